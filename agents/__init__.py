@@ -1,0 +1,1 @@
+"""The Faust agents, their sinks and the runtime that makes them exact."""

@@ -1,0 +1,1 @@
+"""Sources, the spool and the uplink to Kafka."""

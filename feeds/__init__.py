@@ -1,0 +1,1 @@
+"""Bytes to typed, enriched readings. Pure."""

@@ -1,0 +1,1 @@
+"""What every other package shares: the config, records, outputs and expressions."""

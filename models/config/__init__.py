@@ -1,0 +1,39 @@
+"""The schema of the config file."""
+
+from pydantic import Field
+
+from models.config.base import LocalPath, Name, Section, TopicName
+from models.config.feeds import Feed, Lookup
+from models.config.rules import Rule, Schedule
+from models.config.sinks import Sink
+from models.config.sources import Edge, Source
+from models.config.system import Kafka, Registry, Web, Worker
+
+
+class Config(Section):
+    name: TopicName = "headwater"
+    """The prefix of topics and consumer groups."""
+    kafka: Kafka = Field(default_factory=Kafka)
+    """The Kafka cluster."""
+    registry: Registry = Field(default_factory=Registry)
+    """Where Avro schemas are registered."""
+    web: Web = Field(default_factory=Web)
+    """The worker's dashboard and API."""
+    worker: Worker = Field(default_factory=Worker)
+    """This worker."""
+    edge: Edge = Field(default_factory=Edge)
+    """This edge."""
+    plugins: list[LocalPath] = Field(default_factory=list)
+    """Python files with your own agents, functions, formats and sinks."""
+    schedules: dict[Name, Schedule] = Field(default_factory=dict)
+    """Named hours, for `during`."""
+    sources: dict[Name, Source] = Field(default_factory=dict)
+    """Where messages come from."""
+    lookups: dict[Name, Lookup] = Field(default_factory=dict)
+    """Reference data, reloaded when it changes."""
+    feeds: dict[Name, Feed] = Field(default_factory=dict)
+    """Typed streams of readings."""
+    rules: dict[Name, Rule] = Field(default_factory=dict)
+    """What makes window rows and alerts."""
+    sinks: dict[Name, Sink] = Field(default_factory=dict)
+    """Where results are sent."""

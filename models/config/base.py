@@ -1,0 +1,151 @@
+"""The value types that the config's sections share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from models.times import format_duration, parse_duration
+
+
+class Section(BaseModel):
+    """A mapping in the config. Each field's docstring is its entry in the reference."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return bool(re.fullmatch(r"localhost|::1|127(\.\d+){3}", self.host))
+
+
+def _address(value: Any) -> Address:
+    host, _, port = str(value).rpartition(":")
+    if not port.isdecimal() or int(port) > 65_535:
+        raise ValueError(f"{value!r} is not an address; write it like 127.0.0.1:5005")
+    return Address(host.strip("[]") or "127.0.0.1", int(port))
+
+
+def _quantity(kind: str, units: dict[str, float], example: str) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]+)", str(value).lower())
+        if not match or match[2] not in units:
+            raise ValueError(f"{value!r} is not a {kind}; write it like {example}")
+        return float(match[1]) * units[match[2]]
+
+    return parse
+
+
+_bytes = _quantity(
+    "size",
+    {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 2**10, "mib": 2**20, "gib": 2**30},
+    "500kB, 64MB or 1GB",
+)
+_metres = _quantity("distance", {"m": 1, "km": 1000, "mi": 1609.344}, "500m, 80km or 50mi")
+
+
+def _above_zero(ms: int) -> int:
+    if not ms:
+        raise ValueError("this cannot be zero; give a duration such as 30s")
+    return ms
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
+        raise ValueError(f"{name!r} cannot be a name; use letters, digits, '_' and '-'")
+    return name
+
+
+def _topic_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,200}", name, re.ASCII):
+        raise ValueError(f"Kafka refuses the name {name!r}; use letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_expression(value: Any) -> Any:
+    """YAML reads `when: true` and `x: 0` as values before we see them."""
+    return repr(value) if isinstance(value, bool | int | float) else value
+
+
+def _text(title: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "title": title})
+
+
+# Durations are held in milliseconds, sizes in bytes and distances in metres.
+Duration = Annotated[
+    int,
+    PlainValidator(lambda value: parse_duration(str(value))),
+    PlainSerializer(format_duration),
+    _text("duration"),
+]
+Period = Annotated[Duration, AfterValidator(_above_zero)]
+Size = Annotated[
+    int,
+    PlainValidator(lambda value: round(_bytes(value))),
+    PlainSerializer(lambda size: f"{size}B"),
+    _text("size"),
+]
+Distance = Annotated[
+    float, PlainValidator(_metres), PlainSerializer(lambda m: f"{m}m"), _text("distance")
+]
+Listen = Annotated[
+    Address, PlainValidator(_address), PlainSerializer(lambda a: str(a)), _text("host:port")
+]
+LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+TopicName = Annotated[str, AfterValidator(_topic_name)]
+Expr = Annotated[str, BeforeValidator(_as_expression, json_schema_input_type=str | float | bool)]
+
+
+class Tls(Section):
+    ca: LocalPath | None = None
+    """Certificates to trust, in place of the system's."""
+    cert: LocalPath | None = None
+    """Our own certificate."""
+    key: LocalPath | None = None
+    """Its private key, unless `cert` holds it."""
+
+
+# `tls: true` is TLS with the system's certificates.
+OptionalTls = Annotated[
+    Tls | None,
+    BeforeValidator(
+        lambda value: ({} if value else None) if isinstance(value, bool) else value,
+        json_schema_input_type=Tls | bool | None,
+    ),
+]

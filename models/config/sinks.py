@@ -1,0 +1,7 @@
+"""The `sinks` section."""
+
+from models.config.base import Section
+
+
+class Sink(Section):
+    pass

@@ -1,0 +1,52 @@
+"""The sections that say where Headwater's processes run and connect."""
+
+from typing import Literal
+
+from pydantic import Field, SecretStr
+
+from models.config.base import Address, Listen, OptionalTls, Period, Section
+
+
+class KafkaAuth(Section):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
+    """The SASL mechanism."""
+    username: str
+    """The SASL user."""
+    password: SecretStr
+    """That user's password."""
+
+
+class Kafka(Section):
+    servers: str = "127.0.0.1:9092"
+    """Bootstrap brokers, separated by commas."""
+    partitions: int = Field(8, ge=1, le=1000)
+    """Of each topic, and so the most workers that can share a stage. Fixed at first start."""
+    replication: int | None = Field(None, ge=1)
+    """Copies of each new topic. By default three, or as many as there are brokers."""
+    retention: Period = 30 * 86_400_000
+    """How long new topics keep their history."""
+    tls: OptionalTls = None
+    """Connect with TLS."""
+    auth: KafkaAuth | None = None
+    """Log in with SASL."""
+
+
+class Registry(Section):
+    url: SecretStr | None = None
+    """A Confluent-compatible schema registry. Without it, the built-in one serves /registry."""
+    tls: OptionalTls = None
+    """Certificates for an https registry."""
+
+
+class Web(Section):
+    listen: Listen = Address("127.0.0.1", 6066)
+    """Where the dashboard and the API listen."""
+    token: SecretStr | None = None
+    """Required of every request. Must be set to listen beyond loopback."""
+
+
+class Worker(Section):
+    id: str | None = None
+    """Stable across restarts, and unique. By default, made from the host name and web port."""
+    session_timeout: Period = 15_000
+    """How long a dead worker keeps its partitions before the others take them."""

@@ -1,0 +1,13 @@
+"""What a config's plugins have added."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class Extensions:
+    # By the name that the config uses. The package that takes each kind defines its interface.
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    formats: dict[str, Any] = field(default_factory=dict)
+    sinks: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,42 @@
+"""Faults in a config: where, what, and the way out."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    path: KeyPath  # Such as ("rules", "too_warm", "when").
+    problem: str
+    remedy: str = ""
+    warning: bool = False
+    file: str = ""  # This and `line` are filled in by `Document.locate`.
+    line: int = 0
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        kind = "warning" if self.warning else ""
+        what = f"{self.problem}; {self.remedy}" if self.remedy else self.problem
+        return ": ".join(filter(None, (place, kind, ".".join(map(str, self.path)), what)))
+
+
+class ConfigError(Exception):
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__("\n".join(map(str, faults)))
+        self.faults = list(faults)
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message names the cause and the way out."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown name."""
+    names = sorted(known)
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    return f"choose from {', '.join(names)}" if names else "none is defined"

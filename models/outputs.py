@@ -1,0 +1,128 @@
+"""What users see: window rows, alerts, late reports and dead letters, and their JSON."""
+
+import base64
+import hashlib
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from models.readings import Reading
+from models.times import format_time, parse_time, to_ms
+
+
+class _Output(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False):
+    pass
+
+
+class WindowRow(_Output, kw_only=True, tag="window"):
+    id: str
+    rule: str
+    key: str
+    start: int
+    end: int
+    revision: int
+    values: dict[str, Any]
+
+
+class Alert(_Output, kw_only=True, tag="alert"):
+    id: str
+    rule: str
+    key: str
+    state: str  # firing, resolved or matched.
+    time: int
+    since: int
+    severity: str
+    message: str
+    values: dict[str, Any]
+    labels: dict[str, Any]
+    delay_ms: int
+    steps: dict[str, list[dict[str, Any]]] | None = None
+    reason: str | None = None  # Why it was resolved, when no reading did it.
+
+
+class Late(_Output, kw_only=True, tag="late"):
+    rule: str
+    key: str
+    time: int
+    behind_ms: int
+
+
+class Dead(_Output, kw_only=True, tag="dead"):
+    source: str  # Or "sink:NAME" or "agent:NAME".
+    reason: str
+    payload: bytes
+    id: str = ""
+    feed: str | None = None  # Set when only this feed's reading failed.
+    edge: str | None = None
+    received: int | None = None
+    topic: str | None = None
+    peer: str | None = None
+    attributes: dict[str, str] | None = None
+    tags: dict[str, str] | None = None
+
+
+Output = WindowRow | Alert | Late | Dead
+
+_TIMES = ("time", "since", "start", "end", "received")
+_DATA = ("values", "labels", "steps")
+_AS_IS = frozenset({int, float, str, bool, type(None)})
+_encode = msgspec.json.Encoder().encode
+
+
+def stable_id(*parts: object) -> str:
+    """The same parts give the same id, in any process and on any replay."""
+    return hashlib.blake2b(_encode(parts), digest_size=10).hexdigest()
+
+
+def plain(value: Any) -> Any:
+    """Data as JSON holds it: times in ISO 8601 and bytes in base64."""
+    if isinstance(value, dict):
+        return {k: v if type(v) in _AS_IS else plain(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return format_time(to_ms(value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value
+
+
+def public(item: Output | Reading) -> dict[str, Any]:
+    """The object that commands print, the API returns and the output topics carry."""
+    if isinstance(item, Reading):
+        return _public_reading(item)
+    shown: dict[str, Any] = msgspec.to_builtins(item, builtin_types=(datetime,))
+    for name, value in shown.items():
+        if name in _TIMES:
+            shown[name] = format_time(value)
+        elif name in _DATA:
+            shown[name] = plain(value)
+    return shown
+
+
+def to_json(item: Output | Reading) -> bytes:
+    return _encode(public(item))
+
+
+def from_json(encoded: bytes) -> Output:
+    """Read a record of an output topic. Times and bytes inside `values` stay text."""
+    shown = msgspec.json.decode(encoded, type=dict[str, Any])
+    shown.update({name: parse_time(shown[name]) for name in _TIMES if name in shown})
+    output: Output = msgspec.convert(shown, Output)
+    return output
+
+
+def _public_reading(reading: Reading) -> dict[str, Any]:
+    shown = {
+        "type": "reading",
+        "feed": reading.feed,
+        "key": reading.key,
+        "time": format_time(reading.time),
+        "data": plain(reading.data),
+        "flags": list(reading.flags),
+    }
+    if reading.stamp is not None:
+        shown["stamp"] = format_time(reading.stamp)
+    return shown

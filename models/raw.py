@@ -1,0 +1,82 @@
+"""What an edge sends: the records of NAME.raw, keyed by edge."""
+
+from msgspec import Struct
+
+from models.versioned import Codec
+
+MAX_PAYLOAD_BYTES = 32 * 2**20
+
+
+class Message(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
+    source: str
+    received: int
+    listened: int  # Milliseconds that the source had listened since its last heartbeat.
+    payload: bytes
+    topic: str | None = None  # MQTT topic, URL path or file name.
+    peer: str | None = None
+    attributes: dict[str, str] | None = None
+
+
+class Part(Struct, array_like=True, tag=1, gc=False):
+    """A slice of one large Message, encoded with MESSAGE. A message's parts are adjacent."""
+
+    index: int
+    count: int
+    chunk: bytes
+
+
+class SourceBeat(Struct, array_like=True, gc=False):
+    listened: int  # Milliseconds since the last heartbeat, so a lost one counts for nothing.
+    problem: str | None = None  # Why it is not listening now.
+
+
+class EdgeHealth(Struct, gc=False):
+    version: str = ""
+    spool_bytes: int = 0
+    spool_limit_bytes: int = 0
+    disk_free_bytes: int = 0
+    memory_bytes: int = 0
+
+
+class Heartbeat(Struct, array_like=True, tag=2, gc=False):
+    time: int
+    interval: int
+    sources: dict[str, SourceBeat]
+    health: EdgeHealth
+
+
+class EdgeCounts(Struct, array_like=True, gc=False):
+    """One source's messages in one epoch. Each count only rises; the rest are still spooled."""
+
+    received: int = 0
+    filtered: int = 0
+    evicted: int = 0  # By a full spool or a damaged one.
+    delivered: int = 0
+
+    @property
+    def spooled(self) -> int:
+        return self.received - self.filtered - self.evicted - self.delivered
+
+
+Entry = Message | Part | Heartbeat
+
+
+class Shipment(Struct, array_like=True, gc=False):
+    """Consecutive spool entries of one epoch. Each start of an edge draws a new epoch."""
+
+    edge: str
+    epoch: int
+    sequence: int  # Of the first entry. An epoch numbers its entries from 0.
+    entries: list[Entry]
+    sent: int  # By the edge's clock. Kafka's own stamp on the record shows how wrong that is.
+    # True when the entries' times are on the same clock as `sent`, as in the running epoch.
+    same_clock: bool
+    tags: dict[str, str]
+    # By epoch and source, as they will be once this shipment is delivered. Holds this epoch,
+    # and every other whose latest counts Kafka may not have yet.
+    ledgers: dict[int, dict[str, EdgeCounts]]
+    damaged: int = 0  # Times that this epoch found the spool damaged, with an unknown loss.
+
+
+MESSAGE: Codec[Message] = Codec("message", Message)
+SHIPMENT: Codec[Shipment] = Codec("raw record", Shipment)

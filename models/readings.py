@@ -1,0 +1,70 @@
+"""What the rules take in: the records of NAME.readings, each a pack of items in order."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from models.versioned import Codec
+
+
+class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A message's envelope. Edge and source together name the line that listens for its device."""
+
+    edge: str  # For a `kafka` source, "kafka-" and the partition.
+    source: str
+    received: int
+    ingested: int
+    listened: int = 0  # Milliseconds that the line had listened since its last Beat.
+    partition: int = 0  # Where the message lies in NAME.raw, or in a `kafka` source's topic.
+    offset: int = 0
+    index: int = 0  # Its place within that record.
+    topic: str | None = None
+    peer: str | None = None
+    attributes: dict[str, str] | None = None
+    tags: dict[str, str] | None = None
+    # False when `received` comes from a clock that could not be checked against Kafka's.
+    receipt_known: bool = True
+
+
+class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
+    feed: str  # Or the rule whose output this is.
+    key: str
+    time: int
+    data: dict[str, Any]  # As its Shape says. Shared between readings, so never changed.
+    meta: Meta
+    flags: tuple[str, ...] = ()
+    stamp: int | None = None  # The device's own time, when `time` replaced it.
+    # Set on a copy made for rules that key it otherwise, and seen by those rules alone.
+    group: str | None = None
+    device: str | None = None  # Such a copy's original key.
+
+
+class Beat(Struct, array_like=True, tag=1, gc=False):
+    """Listening time that passed on one edge's sources. Every partition gets it."""
+
+    edge: str
+    time: int
+    interval: int
+    listened: dict[str, int]  # Milliseconds by source, since the last Beat.
+
+
+class Retire(Struct, array_like=True, tag=2, gc=False):
+    """Forget a key, and resolve its alerts. Every partition gets it."""
+
+    key: str
+    time: int
+    feed: str | None = None  # None for every feed.
+
+
+class Expect(Struct, array_like=True, tag=3, gc=False):
+    """All the keys of a lookup that a rule `expect`s. Every partition gets it."""
+
+    lookup: str
+    time: int
+    keys: list[str]
+
+
+Item = Reading | Beat | Retire | Expect
+
+PACK: Codec[list[Item]] = Codec("readings record", list[Item])
+READING: Codec[Reading] = Codec("reading", Reading)

@@ -1,0 +1,9 @@
+"""The types of a reading's fields: the one definition that schemas and Records derive from."""
+
+from typing import Literal, TypeAlias
+
+Scalar: TypeAlias = Literal["int", "float", "str", "bool", "time", "bytes"]
+
+# Any value may be None. A nested shape is a dict in the data; "any" is known only when it runs.
+Type: TypeAlias = "Scalar | Literal['any'] | Shape"
+Shape: TypeAlias = dict[str, Type]

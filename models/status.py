@@ -1,0 +1,84 @@
+"""What the workers store about edges, sources and themselves, for the ledger and the views."""
+
+from msgspec import Struct, field
+
+from models.raw import EdgeCounts, EdgeHealth
+from models.versioned import Codec
+
+
+class EpochLedger(Struct, tag="epoch"):
+    """What became of one epoch's messages. An edge's ledger is the sum over its epochs."""
+
+    edge: str
+    epoch: int
+    next_sequence: int = 0
+    repeats: int = 0  # Entries that came again, and were dropped.
+    gaps: int = 0  # Entries that never came.
+    damaged: int = 0
+    reported: dict[str, EdgeCounts] = {}  # By source, as are the next three.
+    taken: dict[str, int] = {}
+    dead: dict[str, int] = {}
+    expired: dict[str, int] = {}  # Delivered, but gone from Kafka before they were read.
+
+
+class SourceStatus(Struct):
+    problem: str | None = None
+    down_since: int | None = None
+    rate: float = 0.0  # Messages a second, between the last two heartbeats.
+
+
+class EdgeStatus(Struct, tag="edge"):
+    edge: str
+    last_seen: int  # By Kafka's clock.
+    clock_error_ms: int = 0
+    tags: dict[str, str] = {}
+    health: EdgeHealth = field(default_factory=EdgeHealth)
+    sources: dict[str, SourceStatus] = {}
+
+
+class FeedCounts(Struct, array_like=True, gc=False):
+    kept: int = 0
+    dropped: int = 0
+    dead: int = 0
+
+    @property
+    def decoded(self) -> int:
+        return self.kept + self.dropped + self.dead
+
+
+class FeedLedger(Struct, tag="feeds"):
+    """One route task's readings. A feed's ledger is the sum over the tasks."""
+
+    partition: int
+    feeds: dict[str, FeedCounts] = {}
+
+
+class TaskStatus(Struct):
+    stage: str  # route, rules, plugins or sink-NAME.
+    partition: int
+    ready: bool
+    lag: int  # Kafka records not yet read.
+    problem: str | None = None
+
+
+class WorkerStatus(Struct):
+    """A record of NAME.workers, keyed by worker, written every few seconds and deleted at exit."""
+
+    worker: str
+    time: int
+    started: int
+    version: str
+    config: str  # The config's fingerprint.
+    config_problem: str | None  # Why an edit was refused.
+    memory_bytes: int
+    tasks: list[TaskStatus]
+    # Committed since `started`, by "KIND/NAME": readings/FEED, windows/RULE, alerts/RULE,
+    # late/RULE, dead/SOURCE and written/SINK.
+    counts: dict[str, int]
+
+
+# The values of NAME.route-state whose keys start with STATUS_PREFIX.
+RouteStatus = EpochLedger | EdgeStatus | FeedLedger
+STATUS_PREFIX = b"status/"
+ROUTE_STATUS: Codec[RouteStatus] = Codec("route state", RouteStatus)
+WORKER_STATUS: Codec[WorkerStatus] = Codec("worker status", WorkerStatus)

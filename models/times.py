@@ -1,0 +1,42 @@
+"""Instants are epoch milliseconds in code, UTC datetimes in a reading's data, ISO 8601 in JSON."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
+DURATION_PATTERN = rf"^(?:{_DURATION_PART.pattern})+$"
+
+
+def to_datetime(ms: int) -> datetime:
+    return _EPOCH + ms * _MILLISECOND
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def format_time(ms: int) -> str:
+    return to_datetime(ms).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def parse_time(text: str) -> int:
+    """Read ISO 8601, which is UTC unless it says otherwise."""
+    moment = datetime.fromisoformat(text)
+    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+
+def parse_duration(text: str) -> int:
+    if text == "0":
+        return 0
+    if not re.match(DURATION_PATTERN, text):
+        raise ValueError(f"{text!r} is not a duration; write it like 250ms, 30s, 5m, 2h or 7d")
+    return round(sum(float(n) * _UNITS_MS[unit] for n, unit in _DURATION_PART.findall(text)))
+
+
+def format_duration(ms: int) -> str:
+    """The largest unit that says it exactly."""
+    unit, size = next((unit, size) for unit, size in _UNITS_MS.items() if ms % size == 0)
+    return f"{ms // size}{unit}" if ms else "0s"

@@ -1,0 +1,85 @@
+"""Headwater's own Kafka topics: their names and settings."""
+
+from dataclasses import dataclass, field
+
+from models.config import Config
+
+# Set on our topics, so that an image or a dead letter fits whatever the broker's default is.
+MAX_RECORD_BYTES = 64 * 2**20
+
+_COMPACTED = {
+    "cleanup.policy": "compact",
+    # The newest segment is never compacted, and all of it is read at each start.
+    "segment.bytes": str(MAX_RECORD_BYTES + 2**20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.3",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    partitions: int
+    settings: dict[str, str] = field(default_factory=dict, compare=False)
+    # Keys find their state by partition, so another count would part them from it.
+    exact_partitions: bool = True
+
+
+class Topics:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        # Shipments by edge, stamped by the broker, whose clock is the one to trust.
+        self.raw = self._log("raw", {"message.timestamp.type": "LogAppendTime"})
+        self.readings = self._log("readings")
+        self.alerts = self._log("alerts")
+        self.windows = self._log("windows")
+        self.late = self._log("late")
+        self.dead = self._log("dead")
+        # Each firing alert's JSON by id, deleted when it resolves.
+        self.open_alerts = self.table("open-alerts")
+        # The last reading received, by `device_key`.
+        self.devices = self.table("devices", {"cleanup.policy": "compact,delete"} | self._retention)
+        self.route_state = self.table("route-state")
+        self.rule_state = self.table("rule-state")
+        # Lookups, and the readings that others are enriched from. Recent history stays whole.
+        self.reference = self._single("reference", {"min.compaction.lag.ms": "7200000"})
+        self.schemas = self._single("schemas")
+        self.actions = self._single("actions")
+        self.workers = self._single("workers")
+        self.configs = self._single("configs")
+
+    def own(self) -> list[Topic]:
+        return [topic for topic in vars(self).values() if isinstance(topic, Topic)]
+
+    def feed(self, name: str) -> Topic | None:
+        topic = self._config.feeds[name].topic
+        return (
+            self.public(topic or f"{self._config.name}.feed.{name}") if topic is not False else None
+        )
+
+    def public(self, name: str) -> Topic:
+        """A topic that the user named, and may have made already with any partition count."""
+        return self._topic(name, self._retention, exact_partitions=False)
+
+    def table(self, name: str, settings: dict[str, str] | None = None) -> Topic:
+        return self._topic(f"{self._config.name}.{name}", _COMPACTED | (settings or {}))
+
+    @property
+    def _retention(self) -> dict[str, str]:
+        return {"retention.ms": str(self._config.kafka.retention)}
+
+    def _log(self, name: str, settings: dict[str, str] | None = None) -> Topic:
+        return self._topic(f"{self._config.name}.{name}", self._retention | (settings or {}))
+
+    def _single(self, name: str, settings: dict[str, str] | None = None) -> Topic:
+        table = self.table(name, settings)
+        return Topic(table.name, 1, table.settings)
+
+    def _topic(self, name: str, settings: dict[str, str], exact_partitions: bool = True) -> Topic:
+        settings = settings | {"max.message.bytes": str(MAX_RECORD_BYTES)}
+        return Topic(name, self._config.kafka.partitions, settings, exact_partitions)
+
+
+def device_key(feed: str, key: str) -> bytes:
+    """A feed's name holds no slash, so the first one splits this."""
+    return f"{feed}/{key}".encode()

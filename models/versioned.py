@@ -1,0 +1,45 @@
+"""How stored values are written: one byte of format version, then MessagePack."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class UnreadableRecord(ValueError):
+    """The bytes are not a value of this format."""
+
+
+class NewerFormat(Exception):
+    """A later release wrote this. Skipping it would lose data, so the reader must stop."""
+
+
+class Codec(Generic[T]):
+    # Versions are small, so that text written to one of our topics is not taken for a newer one.
+    _HIGHEST_VERSION = 8
+
+    def __init__(self, name: str, type_: Any, version: int = 1) -> None:
+        self._name = name
+        self._version = version
+        self._prefix = bytes([version])
+        self._decode = msgspec.msgpack.Decoder(type_).decode
+
+    def encode(self, value: T) -> bytes:
+        return self._prefix + _encode(value)
+
+    def decode(self, stored: bytes) -> T:
+        if stored[:1] != self._prefix:
+            if stored and self._version < stored[0] <= self._HIGHEST_VERSION:
+                raise NewerFormat(
+                    f"{self._name} has format version {stored[0]}, and this release reads "
+                    f"{self._version}; upgrade Headwater here"
+                )
+            raise UnreadableRecord(f"not a Headwater {self._name}")
+        try:
+            value: T = self._decode(memoryview(stored)[1:])
+        except (ValueError, RecursionError) as error:
+            raise UnreadableRecord(f"damaged {self._name}: {error}") from None
+        return value
