@@ -1,0 +1,45 @@
+"""Runs the files in `plugins:`, which register what they add through `app.plugin`."""
+
+import importlib.util
+import sys
+import traceback
+from contextvars import ContextVar
+from pathlib import Path
+
+from models.config.loader import LoadedConfig
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault
+
+# The config whose plugins are running, and what they have added so far.
+loading: ContextVar[tuple[LoadedConfig, Extensions]] = ContextVar("loading")
+
+
+def load_plugins(loaded: LoadedConfig) -> Extensions:
+    extensions = Extensions()
+    token = loading.set((loaded, extensions))
+    try:
+        for index, file in enumerate(loaded.config.plugins):
+            _run(file, index)
+    finally:
+        loading.reset(token)
+    return extensions
+
+
+def _run(file: Path, index: int) -> None:
+    # Prefixed, so that a plugin named site.py or app.py hides no other module.
+    spec = importlib.util.spec_from_file_location(f"headwater_plugin_{file.stem}", file)
+    if not file.is_file() or not spec or not spec.loader:
+        raise ConfigError(
+            Fault(("plugins", index), f"{file} is not a Python file", "check the path")
+        )
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except ConfigError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == spec.origin]
+        line = (lines[-1] if lines else getattr(error, "lineno", 0)) or 0
+        problem = f"{type(error).__name__}: {error}"
+        raise ConfigError(Fault((), problem, file=str(file), line=line)) from None

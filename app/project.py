@@ -1,0 +1,32 @@
+"""A config, checked and compiled: what every command starts from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.plugin_loader import load_plugins
+from feeds.feedset import FeedSet
+from models.config import Config
+from models.config.loader import LoadedConfig, Role, load_config
+from models.extensions import Extensions
+from rules.ruleset import RuleSet
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    loaded: LoadedConfig
+    extensions: Extensions
+    feeds: FeedSet
+    rules: RuleSet
+
+    @property
+    def config(self) -> Config:
+        return self.loaded.config
+
+
+def load_project(file: Path, role: Role) -> Project:
+    loaded = load_config(file, role)
+    with loaded.document.locating():
+        extensions = load_plugins(loaded)
+        feeds = FeedSet(loaded.config, extensions)
+        rules = RuleSet(loaded.config, feeds.shapes, extensions.functions)
+    return Project(loaded, extensions, feeds, rules)

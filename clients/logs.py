@@ -1,0 +1,39 @@
+"""Logs: quiet when all is well, as text or as JSON lines, on standard error."""
+
+import json
+import logging
+import os
+import re
+
+from models.times import format_time
+
+# These log every retry. What matters of that, Headwater says once, in its own words.
+_CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx", "aiohttp.access", "apprise")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time, level = format_time(int(record.created * 1000)), record.levelname.lower()
+        message = _URL_CREDENTIALS.sub("***@", super().format(record))
+        if self._as_json:
+            return json.dumps(
+                {"time": time, "level": level, "logger": record.name, "message": message}
+            )
+        return f"{time} {level:7} {message}"
+
+
+def configure_logs(level: str | None = None) -> None:
+    """HEADWATER_LOG_LEVEL sets the level, and HEADWATER_LOG_FORMAT=json the format."""
+    level = (level or os.environ.get("HEADWATER_LOG_LEVEL") or "info").upper()
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(os.environ.get("HEADWATER_LOG_FORMAT") == "json"))
+    logging.basicConfig(level=level, handlers=[handler], force=True)
+    if level != "DEBUG":
+        handler.addFilter(lambda record: not record.name.startswith(_CHATTY))
+        for name in ("faust", "mode"):
+            logging.getLogger(name).setLevel(logging.WARNING)

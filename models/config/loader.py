@@ -1,0 +1,127 @@
+"""Loads a config for one kind of process, which needs only its own environment variables."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from models.config import Config
+from models.config.document import Document
+from models.faults import ConfigError, Fault, KeyPath
+from models.outputs import stable_id
+
+_VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
+_SHARED_BY_WORKERS = ("schedules", "lookups", "feeds", "rules", "sinks", "plugins", "sources")
+
+
+class Role(Enum):
+    """The sections that a process uses."""
+
+    EDGE = ("name", "kafka", "edge", "sources")
+    OFFLINE = ("plugins", "schedules", "lookups", "feeds", "rules")
+    CLIENT = (*OFFLINE, "name", "kafka", "registry")
+    WORKER = (*CLIENT, "web", "worker", "sinks")
+    ALL = (*WORKER, "edge", "sources")
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedConfig:
+    config: Config
+    document: Document  # As written, with no variable filled in, so it holds none of their secrets.
+    unset: list[
+        Fault
+    ]  # Variables that are missing, in the sections that this process leaves alone.
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for configs that do the same work, wherever their processes run."""
+        return stable_id([self.document.tree.get(section) for section in _SHARED_BY_WORKERS])
+
+
+def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
+    document = Document.read(file)
+    if isinstance(document.tree, dict):
+        document = replace(document, tree={k: v for k, v in document.tree.items() if v is not None})
+    unset: list[Fault] = []
+    filled = replace(document, tree=_fill(document.tree, (), environ, unset))
+    uses = _uses(role, filled.tree)
+    needed = [fault for fault in unset if uses(fault.path)]
+    with document.locating():
+        try:
+            config = _validate(filled, [fault.path for fault in unset])
+        except ConfigError as error:
+            raise ConfigError(*needed, *error.faults) from None
+        if needed:
+            raise ConfigError(*needed)
+    return LoadedConfig(config, document, list(map(document.locate, unset)))
+
+
+def _fill(value: Any, path: KeyPath, environ: Mapping[str, str], unset: list[Fault]) -> Any:
+    def substitute(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return "$"
+        if default is not None:
+            return environ.get(name) or default
+        if name not in environ:
+            problem = f"the environment variable {name} is not set"
+            unset.append(Fault(path, problem, f"set it, or write ${{{name}:-DEFAULT}}"))
+        return environ.get(name, match[0])
+
+    if isinstance(value, dict):
+        return {key: _fill(item, (*path, key), environ, unset) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, (*path, index), environ, unset) for index, item in enumerate(value)]
+    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value
+
+
+def _uses(role: Role, tree: Any) -> Callable[[KeyPath], bool]:
+    def uses(path: KeyPath) -> bool:
+        if len(path) < 3 or role is Role.ALL or not isinstance(entry := _at(tree, path[:2]), dict):
+            return bool(path) and path[0] in role.value
+        if path[0] == "feeds" and path[2] in ("topic", "schema"):
+            return role in (Role.CLIENT, Role.WORKER)
+        if path[0] == "rules" and path[2] == "topic":
+            return role in (Role.CLIENT, Role.WORKER)
+        if path[0] == "sources" and entry.get("type") == "kafka":
+            return role in (Role.CLIENT, Role.WORKER)
+        if path[0] == "sources" and role is Role.EDGE:
+            return False  # Only the edge knows which are its own; it looks for them in `unset`.
+        return path[0] in role.value
+
+    return uses
+
+
+def _validate(document: Document, unset: list[KeyPath]) -> Config:
+    """An unset variable stays as text. Where text will not do, its key is left out, or its entry."""
+    while True:
+        try:
+            return document.validate(Config)
+        except ConfigError as error:
+            excused = [
+                fault.path
+                for fault in error.faults
+                if fault.path in unset
+                or (
+                    fault.problem.endswith("is missing")
+                    and any(p[:-1] == fault.path for p in unset)
+                )
+            ]
+            if not excused or not excused[0]:
+                raise
+            path = excused[0]
+            if len(path) == 2 and path[0] == "sources":
+                # Feeds still name it, so it stays, as a source that no edge runs.
+                _at(document.tree, path[:1])[path[1]] = {"type": "tcp", "listen": "0", "edges": []}
+            else:
+                del _at(document.tree, path[:-1])[path[-1]]
+            unset = [*unset, path]
+
+
+def _at(tree: Any, path: KeyPath) -> Any:
+    for part in path:
+        tree = tree[part]
+    return tree
