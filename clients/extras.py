@@ -1,0 +1,16 @@
+"""Optional drivers, which an edge does not install."""
+
+import importlib
+from typing import Any
+
+from models.faults import UserError
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f"this needs {module.partition('.')[0]}, from the extra {extra!r}; "
+            f"in Headwater's checkout, run: pip install '.[{extra}]'"
+        ) from None
