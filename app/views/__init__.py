@@ -1,0 +1,1 @@
+"""The committed state of the fleet, read from Kafka, for the API and the commands."""

@@ -1,0 +1,36 @@
+"""Puts the dashboard, the API and the health checks on a worker's web server."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from models.config import Config
+from models.faults import Fault
+from models.status import WorkerStatus
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from app.project import Project
+
+
+class Probe(Protocol):
+    """What this worker knows of itself."""
+
+    def status(self) -> WorkerStatus: ...
+
+    def unready(self) -> str | None: ...
+
+    def unhealthy(self) -> str | None: ...
+
+
+def check_web(config: Config) -> list[Fault]:
+    listen, token = config.web.listen, config.web.token
+    if listen.is_loopback or (token and token.get_secret_value()):
+        return []
+    problem = f"anybody who can reach {listen} could read your data and mute your alerts"
+    return [Fault(("web", "listen"), problem, "set web.token, or listen on 127.0.0.1")]
+
+
+def mount(web_app: "web.Application", project: "Project", probe: Probe) -> None:
+    from app.web import health
+
+    web_app.add_routes(health.routes(probe))

@@ -1,0 +1,98 @@
+"""Writes and reads acknowledgements and mutes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+
+from aiokafka import ConsumerRecord
+
+from clients.kafka import OUTAGE, connected, ensure_topics, new_producer
+from clients.reader import Expired, open_reader
+from models.actions import ACTION, Action, Actions
+from models.config import Config
+from models.topics import Topics
+from models.versioned import UnreadableRecord
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 1
+
+
+async def write_actions(config: Config, actions: Iterable[Action]) -> int:
+    """Returns once Kafka has them, with the offset just past the last."""
+    return await _write(config, [(action.id, ACTION.encode(action)) for action in actions])
+
+
+async def withdraw_actions(config: Config, action_ids: Iterable[str]) -> int:
+    return await _write(config, [(action_id, None) for action_id in action_ids])
+
+
+async def read_actions(config: Config) -> Actions:
+    actions = Actions()
+    async with open_reader(config.kafka) as reader:
+        for key, value in (await reader.table(Topics(config).actions.name)).items():
+            apply_record(actions, key, value)
+    return actions
+
+
+@asynccontextmanager
+async def follow_actions(config: Config) -> AsyncIterator[Actions]:
+    """Gives them once all are read, and keeps them up to date, through outages too."""
+    actions, caught_up = Actions(), asyncio.Event()
+    following = asyncio.create_task(_follow(config, actions, caught_up))
+    following.add_done_callback(lambda _: caught_up.set())
+    try:
+        await caught_up.wait()
+        if following.done():
+            following.result()
+        yield actions
+    finally:
+        following.cancel()
+        with suppress(asyncio.CancelledError):
+            await following
+
+
+def apply_record(actions: Actions, key: bytes | None, value: bytes | None) -> None:
+    try:
+        action = None if value is None else ACTION.decode(value)
+    except UnreadableRecord as error:
+        log.warning("Skipped a record of the actions topic: %s", error)
+    else:
+        actions.apply(action.id if action else (key or b"").decode(errors="replace"), action)
+
+
+async def _write(config: Config, records: list[tuple[str, bytes | None]]) -> int:
+    topic = Topics(config).actions
+    await ensure_topics(config.kafka, [topic])
+    async with connected(new_producer(config.kafka), config.kafka) as producer:
+        sends = [await producer.send(topic.name, value, key.encode()) for key, value in records]
+        return max((sent.offset + 1 for sent in await asyncio.gather(*sends)), default=0)
+
+
+async def _follow(config: Config, actions: Actions, caught_up: asyncio.Event) -> None:
+    topic = Topics(config).actions
+    position = 0
+
+    def take(records: list[ConsumerRecord]) -> None:
+        nonlocal position
+        for record in records:
+            apply_record(actions, record.key, record.value)
+        position = records[-1].offset + 1
+
+    while True:
+        try:
+            await ensure_topics(config.kafka, [topic])
+            async with open_reader(config.kafka, fetch_wait_ms=1000) as reader:
+                partitions = await reader.partitions(topic.name)
+                ends = await reader.ends(partitions)
+                async for _, records in reader.read(dict.fromkeys(partitions, position), ends):
+                    take(records)
+                caught_up.set()
+                async for _, records in reader.read(ends):
+                    take(records)
+        except Expired:
+            position = 0  # The topic was made anew.
+        except OUTAGE as error:
+            log.debug("Cannot read acknowledgements and mutes: %s", error)
+        await asyncio.sleep(RETRY_S)
