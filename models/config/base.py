@@ -12,11 +12,14 @@ from pydantic import (
     ConfigDict,
     PlainSerializer,
     PlainValidator,
+    SecretStr,
     ValidationInfo,
     WithJsonSchema,
 )
 
 from models.times import format_duration, parse_duration
+
+SQLITE_PREFIX = "sqlite:///"
 
 
 class Section(BaseModel):
@@ -80,6 +83,15 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
+    text = url.get_secret_value()
+    if file := re.fullmatch(r"sqlite:(?://)?/?(.+)", text):
+        return SecretStr(f"{SQLITE_PREFIX}{_from_config_folder(Path(file[1]), info)}")
+    if not text.startswith(("postgresql://", "postgres://", "${")):
+        raise ValueError("this is no database's url; write postgresql://HOST/DB or sqlite:///FILE")
+    return url
+
+
 def _name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
         raise ValueError(f"{name!r} cannot be a name; use letters, digits, '_' and '-'")
@@ -126,6 +138,7 @@ Listen = Annotated[
     Address, PlainValidator(_address), PlainSerializer(lambda a: str(a)), _text("host:port")
 ]
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 TopicName = Annotated[str, AfterValidator(_topic_name)]

@@ -1,7 +1,179 @@
 """The `sinks` section."""
 
-from models.config.base import Section
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    SecretStr,
+    Tag,
+    field_validator,
+)
+
+from models.config.base import (
+    Duration,
+    Expr,
+    LocalPath,
+    Names,
+    OptionalTls,
+    Period,
+    Section,
+    Size,
+    SqlUrl,
+)
+
+ALERTS = "alerts"
+BUILT_IN_SINKS = ("notify", "http", "mqtt", "sql", "files")
+
+FileFormat = Literal["parquet", "orc", "jsonl", "csv", "raw", "flowfile"]
+Partitioning = Literal["hour", "day", "month", "none"]
 
 
-class Sink(Section):
-    pass
+class BaseSink(Section):
+    from_: Names = Field(alias="from", min_length=1)
+    """`alerts`, a feed or a rule, or a list of them."""
+    where: Expr | None = None
+    """Only records for which this is true are sent."""
+
+
+class Digest(Section):
+    over: int = Field(10, ge=1)
+    """How many notifications a worker sends singly in one period."""
+    every: Period = 60_000
+    """That period. The rest are gathered, and sent as one message at its end."""
+
+
+class NotifySink(BaseSink):
+    type: Literal["notify"]
+    """Chat, e-mail and pagers, through Apprise."""
+    url: SecretStr
+    """An Apprise URL, such as slack://... or mailto://..."""
+    title: str | None = None
+    """A template, with expressions in braces. By default the state, rule and key."""
+    message: str | None = None
+    """A template for the body. By default the alert's message, times, values and labels."""
+    during: str | None = None
+    """A schedule. Outside it nothing is sent, and an alert that is still firing waits for it."""
+    after: Duration = 0
+    """Send an alert only if it is still firing, and not acknowledged, this much later."""
+    repeat: Period | None = None
+    """Send it again this often, until it resolves or is acknowledged."""
+    resolved: bool = True
+    """Also say when an alert that was sent resolves."""
+    digest: Digest = Field(default_factory=Digest)
+    """When a storm becomes one message."""
+
+
+class HttpAuth(Section):
+    username: str | None = None
+    """For basic authentication."""
+    password: SecretStr | None = None
+    """That user's password."""
+    token: SecretStr | None = None
+    """Sent as a bearer token, in place of those two."""
+
+
+class HttpSink(BaseSink):
+    type: Literal["http"]
+    """A request for each record, or for each batch."""
+    url: SecretStr
+    """Where to send them."""
+    method: Literal["POST", "PUT", "PATCH"] = "POST"
+    """The request's method."""
+    format: Literal["json", "wso2_json", "wso2_text"] = "json"
+    """Headwater's own JSON, or one of WSO2's default mappings."""
+    batch: int | None = Field(None, ge=1, le=10_000)
+    """Send arrays of up to this many records. By default, each record goes alone."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Added to every request. Their values are kept secret."""
+    auth: HttpAuth | None = None
+    """Credentials for the receiver."""
+    tls: OptionalTls = None
+    """Certificates for an https receiver."""
+    timeout: Period = 30_000
+    """How long to wait for an answer before trying again."""
+
+
+class MqttSink(BaseSink):
+    type: Literal["mqtt"]
+    """A message for each record."""
+    url: SecretStr
+    """The broker: mqtt://[user:password@]host[:port], or mqtts:// for TLS."""
+    topic: str
+    """A template, such as "fridges/{key}/alarm". Each expression stays within one level."""
+    message: str | None = None
+    """A template for the payload. By default, the record's JSON."""
+    qos: Literal[0, 1, 2] = 1
+    """With 0, the broker confirms nothing, and a message can be lost."""
+    retain: bool = False
+    """Have the broker keep each topic's last message for new subscribers."""
+    tls: OptionalTls = None
+    """Certificates for an mqtts broker."""
+
+
+class SqlSink(BaseSink):
+    type: Literal["sql"]
+    """A row for each record."""
+    url: SqlUrl
+    """postgresql://user:password@host/database, or sqlite:///FILE."""
+    table: str | None = Field(None, min_length=1)
+    """Created if it is missing, and may start with a schema. By default, the sink's name."""
+    upsert: Names = Field(default_factory=list)
+    """Keep only the newest row for each value of these columns. By default, keep every row."""
+
+
+class FilesSink(BaseSink):
+    type: Literal["files"]
+    """Files in a folder, partitioned by time."""
+    path: LocalPath
+    """The folder. Several workers must see the same one."""
+    format: FileFormat = "jsonl"
+    """`raw` writes a file for each record; the others hold many."""
+    partition: Partitioning = "day"
+    """The span of each subfolder, by the record's own time in UTC."""
+    max_size: Size = 64_000_000
+    """Finish the open files once they hold this much."""
+    max_age: Period = 60_000
+    """Finish them this long after their first record, at the latest."""
+    content: str | None = None
+    """For `raw` and `flowfile`: the field that holds the content. By default, the bytes field."""
+    name: str | None = None
+    """For `raw` and `flowfile`: a template for the end of a file's name, such as "{key}.jpg"."""
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _json_is_lines(cls, value: Any) -> Any:
+        return "jsonl" if value in ("json", "ndjson") else value
+
+
+class PluginSink(BaseSink):
+    """Every other key is an option of the plugin's."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    """The name that a plugin registered."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return [("type", self.type)]  # Any option may be a secret.
+
+
+def _kind(sink: Any) -> str:
+    given = sink.get("type") if isinstance(sink, dict) else getattr(sink, "type", None)
+    return str(given) if given in BUILT_IN_SINKS else "plugin"
+
+
+Sink = Annotated[
+    Annotated[NotifySink, Tag("notify")]
+    | Annotated[HttpSink, Tag("http")]
+    | Annotated[MqttSink, Tag("mqtt")]
+    | Annotated[SqlSink, Tag("sql")]
+    | Annotated[FilesSink, Tag("files")]
+    | Annotated[PluginSink, Tag("plugin")],
+    Discriminator(_kind),
+]

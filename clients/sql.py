@@ -1,0 +1,154 @@
+"""One connection to PostgreSQL or SQLite. Every call blocks, so make it in a thread."""
+
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+from pydantic import SecretStr
+
+from clients.extras import require
+from models.config.base import SQLITE_PREFIX
+from models.faults import UserError
+
+_BUSY_S = 10
+# A server that vanishes without closing the connection is noticed within about half a minute.
+_POSTGRES_DEFAULTS = {
+    "application_name": "headwater",
+    "client_encoding": "UTF8",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+_PASSWORDS = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
+
+
+class SqlError(UserError):
+    """The database is away, or cannot run the statement. The message holds no password."""
+
+
+class ValueRefused(SqlError):
+    """The statement would have run with other values."""
+
+
+def is_sqlite(url: SecretStr) -> bool:
+    return url.get_secret_value().startswith(SQLITE_PREFIX)
+
+
+def driver(url: SecretStr) -> Any:
+    """Raises UserError, naming the extra to install, when it is missing."""
+    return sqlite3 if is_sqlite(url) else require("psycopg", "postgres")
+
+
+class Database:
+    """Commits each statement, except inside `transaction`. For one thread at a time."""
+
+    def __init__(self, url: SecretStr, *, create: bool = False) -> None:
+        """`create` makes a missing SQLite file, which to a reader is more likely a wrong path."""
+        self.is_sqlite = is_sqlite(url)
+        self._url = url.get_secret_value()
+        self._driver = driver(url)
+        with self._explained():
+            self._connection = self._open_sqlite(create) if self.is_sqlite else self._open_server()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with suppress(self._driver.Error):
+            self._connection.close()
+
+    def quote(self, name: str) -> str:
+        # SQLite takes a double-quoted name that it does not know for a string, and not an error.
+        mark = "`" if self.is_sqlite else '"'
+        return mark + name.replace(mark, mark * 2) + mark
+
+    def quote_table(self, name: str) -> str:
+        """A table's name, which may start with its schema and a dot."""
+        return ".".join(map(self.quote, name.split(".", 1)))
+
+    def mark(self, number: int) -> str:
+        """The placeholder for a parameter, counting from 1. A percent sign is never special."""
+        return f"?{number}" if self.is_sqlite else f"${number}"
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+        with self._explained():
+            self._connection.execute(statement, parameters)
+
+    def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        with self._explained():
+            cursor = self._connection.execute(statement, parameters)
+            names = [column[0] for column in cursor.description or ()]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self._explained():
+            self._connection.cursor().executemany(statement, rows)
+
+    def copy(self, target: str, rows: Iterable[Sequence[Any]]) -> None:
+        """PostgreSQL's bulk load into `target`, which is a quoted `table (columns)`."""
+        with self._explained(), self._connection.cursor().copy(f"COPY {target} FROM STDIN") as load:
+            for row in rows:
+                load.write_row(row)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(SqlError):
+                self.execute("ROLLBACK")
+            raise
+
+    def _open_sqlite(self, create: bool) -> Any:
+        file = Path(self._url.removeprefix(SQLITE_PREFIX)).absolute()
+        if create:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        elif not file.is_file():
+            raise SqlError(f"there is no SQLite database at {file}; check the url")
+        return sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
+
+    def _open_server(self) -> Any:
+        try:
+            given = self._driver.conninfo.conninfo_to_dict(self._url)
+        except self._driver.ProgrammingError:
+            given = None  # Its message would quote pieces of the password.
+        if given is None or self._url.partition("?")[0].count("@") > 1:
+            raise SqlError(
+                "cannot read the database's url; write it like postgresql://user:password@host/db, "
+                "with any @ / ? or % in the password percent-encoded"
+            )
+        return self._driver.connect(
+            autocommit=True, cursor_factory=self._driver.RawCursor, **_POSTGRES_DEFAULTS | given
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._driver.Error, OSError, OverflowError, UnicodeError) as error:
+            kind = ValueRefused if self._blames_values(error) else SqlError
+            raise kind(self._without_password(error)) from None
+
+    def _blames_values(self, error: Exception) -> bool:
+        kinds = (self._driver.DataError, self._driver.IntegrityError, OverflowError, UnicodeError)
+        # A value too large for its index, and a trigger's RAISE EXCEPTION.
+        return isinstance(error, kinds) or getattr(error, "sqlstate", None) in ("54000", "P0001")
+
+    def _without_password(self, error: Exception) -> str:
+        primary = getattr(getattr(error, "diag", None), "message_primary", None)
+        text = primary or str(error).partition("\n")[0] or type(error).__name__
+        for found in _PASSWORDS.finditer(self._url):
+            password = found[1] or found[2]
+            text = text.replace(password, "***").replace(unquote(password), "***")
+        return " ".join(text.split())
