@@ -1,0 +1,41 @@
+"""Programs and samples that a test cannot do without. A missing one skips it, by name."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = Path(os.environ.get("HEADWATER_SAMPLES") or ROOT.parent / "shared" / "samples")
+
+_DEBIAN_PACKAGES = {
+    "initdb": "postgresql",
+    "postgres": "postgresql",
+    "promtool": "prometheus",
+    "mosquitto_passwd": "mosquitto",
+    "mosquitto_pub": "mosquitto-clients",
+    "systemd-analyze": "systemd",
+}
+
+
+def needs(program):
+    """The path of a program, or of the library `libfaketime`."""
+    if program == "libfaketime":
+        found = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
+    else:
+        postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+        folders = [*os.get_exec_path(), "/usr/sbin", *postgres]
+        found = shutil.which(program, path=os.pathsep.join(folders))
+    if not found:
+        package = _DEBIAN_PACKAGES.get(program, program)
+        pytest.skip(f"needs {program}, from Debian's {package}", allow_module_level=True)
+    return str(found)
+
+
+def sample(relative=""):
+    """The path of a third-party sample, which is read where it lies."""
+    path = SAMPLES / relative
+    if not path.exists():
+        pytest.skip(f"needs the sample {path}", allow_module_level=True)
+    return path

@@ -1,0 +1,81 @@
+"""Mosquitto and PostgreSQL, on loopback."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import paho.mqtt.publish
+
+from app.local.child import Child
+from app.local.mqtt import start_mosquitto
+from app.local.ports import LOOPBACK, free_port
+from tests.support.needs import needs
+
+
+class Mosquitto:
+    """Keeps sessions and queues across `stop` and `start`."""
+
+    def __init__(self, folder, *settings):
+        self.folder, self.settings, self.port = folder, settings, free_port()
+        self.host = LOOPBACK
+        self.address = f"{LOOPBACK}:{self.port}"
+        self.url = f"mqtt://{self.address}"
+        self.child = None
+
+    def start(self):
+        self.child = start_mosquitto(needs("mosquitto"), self.folder, self.port, *self.settings)
+        return self
+
+    def stop(self):
+        if self.child:
+            self.child.stop()
+
+    def kill(self):
+        self.child.kill()
+
+    def restart(self, *settings):
+        """Any `settings` are lines of mosquitto.conf, and replace those given before."""
+        self.stop()
+        self.settings = settings or self.settings
+        return self.start()
+
+    def publish(self, topic, *payloads, qos=1, retain=False):
+        messages = [(topic, payload, qos, retain) for payload in payloads]
+        paho.mqtt.publish.multiple(messages, hostname=LOOPBACK, port=self.port)
+
+
+class Postgres:
+    def __init__(self):
+        self.port = free_port()
+        self.child = None
+        self._programs = Path(needs("initdb")).resolve().parent
+        # PostgreSQL refuses to run as root, and no other user may enter pytest's folders.
+        self.folder = Path(tempfile.mkdtemp(prefix="headwater-postgres-"))
+        self._options = {"cwd": self.folder}
+        if os.geteuid() == 0:
+            shutil.chown(self.folder, "nobody")
+            self._options["user"] = "nobody"
+        initdb = [self._programs / "initdb", "-D", "data", "-U", "postgres", "-A", "trust"]
+        initdb += ["--no-sync", "--encoding=UTF8", "--locale=C"]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@{LOOPBACK}:{self.port}/{database}"
+
+    def start(self):
+        command = [self._programs / "postgres", "-D", "data", "-F", "-k", ""]
+        command += ["-h", LOOPBACK, "-p", str(self.port)]
+        self.child = Child("PostgreSQL", command, self.folder / "log", **self._options)
+        self.child.wait_until(lambda: "ready to accept connections" in self.child.output())
+        return self
+
+    def stop(self):
+        if self.child:
+            self.child.stop(how=signal.SIGINT)  # SIGTERM would wait for its clients.
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
