@@ -110,7 +110,9 @@ class Reader:
 
 
 @asynccontextmanager
-async def open_reader(kafka: Kafka, fetch_wait_ms: int = 100) -> AsyncIterator[Reader]:
+async def open_reader(
+    kafka: Kafka, fetch_wait_ms: int = 100, max_records: int | None = None
+) -> AsyncIterator[Reader]:
     """A fetch at the end of a partition takes `fetch_wait_ms`: raise it to follow cheaply."""
     consumer = AIOKafkaConsumer(
         **client_options(kafka),
@@ -119,6 +121,7 @@ async def open_reader(kafka: Kafka, fetch_wait_ms: int = 100) -> AsyncIterator[R
         auto_offset_reset="none",
         fetch_max_wait_ms=fetch_wait_ms,
         fetch_max_bytes=4 * 2**20,
+        max_poll_records=max_records,
     )
     async with connected(consumer, kafka):
         yield Reader(kafka, consumer)

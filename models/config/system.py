@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, SecretStr
 
-from models.config.base import Address, Listen, OptionalTls, Period, Section
+from models.config.base import Address, Listen, Names, OptionalTls, Period, Section
 
 
 class KafkaAuth(Section):
@@ -42,7 +42,13 @@ class Web(Section):
     listen: Listen = Address("127.0.0.1", 6066)
     """Where the dashboard and the API listen."""
     token: SecretStr | None = None
-    """Required of every request. Must be set to listen beyond loopback."""
+    """Required of every request but the health checks. Must be set to listen beyond loopback."""
+    hosts: Names = Field(default_factory=list)
+    """Further names that browsers reach it by, such as a proxy's. Others are refused."""
+    tiles: str | None = None
+    """A tile server for the map, like https://tiles.example.com/{z}/{x}/{y}.png."""
+    tiles_credit: str = ""
+    """The credit that those tiles ask for, shown on the map."""
 
 
 class Worker(Section):
