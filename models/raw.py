@@ -15,6 +15,8 @@ class Message(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
     topic: str | None = None  # MQTT topic, URL path or file name.
     peer: str | None = None
     attributes: dict[str, str] | None = None
+    # Why the edge could not take it whole. It is a dead letter, and `payload` only its start.
+    refused: str | None = None
 
 
 class Part(Struct, array_like=True, tag=1, gc=False):
@@ -23,6 +25,7 @@ class Part(Struct, array_like=True, tag=1, gc=False):
     index: int
     count: int
     chunk: bytes
+    shift: int = 0  # Add the last part's to `received`: the edge's clock has stepped since.
 
 
 class SourceBeat(Struct, array_like=True, gc=False):

@@ -21,7 +21,8 @@ class Config(Section):
     """The worker's dashboard and API."""
     worker: Worker = Field(default_factory=Worker)
     """This worker."""
-    edge: Edge = Field(default_factory=Edge)
+    # Validated, so that the spool's default path starts at the config file too.
+    edge: Edge = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
     """This edge."""
     plugins: list[LocalPath] = Field(default_factory=list)
     """Python files with your own agents, functions, formats and sinks."""

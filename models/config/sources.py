@@ -1,43 +1,267 @@
 """The `edge` and `sources` sections."""
 
-from typing import Annotated, Literal
+import socket
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from models.config.base import Listen, Names, Period, Section, TopicName
+from models.config.base import (
+    Duration,
+    Listen,
+    LocalPath,
+    Names,
+    OptionalTls,
+    Period,
+    Section,
+    Size,
+    SqlUrl,
+    TopicName,
+)
+from models.raw import MAX_PAYLOAD_BYTES
+
+_MIN_SPOOL_BYTES = 100_000
+
+
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(url: SecretStr) -> SecretStr:
+        try:
+            parts = urlsplit(url.get_secret_value())
+            usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError(
+                f"this is not a URL that we can use; write it like {example}, "
+                "with any / ? or # in a password percent-encoded"
+            )
+        return url
+
+    return AfterValidator(check)
+
+
+def _topic_filters(filters: list[str]) -> list[str]:
+    for text in filters:
+        *levels, last = text.split("/")
+        wildcards = [level for level in (*levels, last) if "+" in level or "#" in level]
+        if not text or "#" in levels or any(len(level) > 1 for level in wildcards):
+            raise ValueError(
+                f"{text!r} is not an MQTT topic filter; '+' stands for one whole level and '#' "
+                "for all the rest, as in trucks/+/gps or trucks/#"
+            )
+    return filters
+
+
+def _spool_size(size: int) -> int:
+    if size < _MIN_SPOOL_BYTES:
+        raise ValueError("this is too small to hold a spool; give it at least 100kB")
+    return size
+
+
+def _payload_size(size: int) -> int:
+    if not 0 < size <= MAX_PAYLOAD_BYTES:
+        raise ValueError(f"give a size above zero, and at most {MAX_PAYLOAD_BYTES >> 20}MiB")
+    return size
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads `5`, `true` and `[]` as values before we see them."""
+    return str(value).lower() if isinstance(value, int | float) or value in ([], {}) else value
+
+
+MqttUrl = Annotated[SecretStr, _url("mqtt://host:1883 or mqtts://host", "mqtt", "mqtts")]
+WebUrl = Annotated[SecretStr, _url("https://host/path", "http", "https")]
+PayloadSize = Annotated[Size, AfterValidator(_payload_size)]
+Secret = Annotated[SecretStr, BeforeValidator(_as_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
+class SpoolSettings(Section):
+    path: LocalPath = Field(Path("spool.db"), validate_default=True)
+    """The file that holds messages until Kafka has them. One for each edge, on a local disk."""
+    max_size: Annotated[Size, AfterValidator(_spool_size)] = 10**9
+    """Past this, the oldest messages are evicted, and `data_lost` fires."""
 
 
 class Edge(Section):
-    id: str | None = None
-    """This edge's name. By default, the host name."""
-    tags: dict[str, str] = Field(default_factory=dict)
+    id: str | None = Field(None, min_length=1, max_length=200)
+    """This edge's name: stable, and unique. By default, the host name."""
+    tags: dict[str, Text] = Field(default_factory=dict)
     """Sent with every message, as `meta.tags`."""
+    spool: SpoolSettings = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    """Where messages wait on disk."""
+    listen: Listen | None = None
+    """Serve /metrics, /healthz and /readyz here. Off by default."""
     heartbeat: Period = 5_000
     """How often listening time is reported."""
     silent_after: Period = 120_000
     """How long before `edge_silent` and `source_down` fire."""
+
+    @property
+    def name(self) -> str:
+        return self.id or socket.gethostname()
 
 
 class EdgeSource(Section):
     edges: Names | None = None
     """The edges that run this source. By default, all."""
 
+    def runs_on(self, edge: str) -> bool:
+        return self.edges is None or edge in self.edges
+
 
 class MqttSource(EdgeSource):
     type: Literal["mqtt"]
-    url: SecretStr
-    topics: Names
+    """Subscribes to a broker, in a persistent session."""
+    url: MqttUrl
+    """The broker: mqtt://[user:password@]host[:port], or mqtts:// for TLS."""
+    topics: Annotated[Names, AfterValidator(_topic_filters)] = Field(min_length=1)
+    """Topic filters, such as "trucks/#"."""
+    username: str | None = None
+    """In place of the one in the URL."""
+    password: Secret | None = None
+    """In place of the one in the URL."""
+    tls: OptionalTls = None
+    """Certificates for the broker, or our own."""
+    version: Annotated[Literal["3.1.1", "5"] | None, BeforeValidator(_as_text)] = None
+    """By default 5, or 3.1.1 with a broker that refuses it."""
+    client_id: str | None = Field(None, min_length=1)
+    """Names our session. By default, made from the config's name, the edge's and the source's."""
+    keepalive: Period = 30_000
+    """A connection that stays silent for this long is given up."""
+    session_expiry: Period = 30 * 86_400_000
+    """How long an MQTT 5 broker is asked to queue messages while we are away."""
+    in_flight: int = Field(1000, ge=1, le=65_535)
+    """How many messages an MQTT 5 broker may send ahead of our acknowledgements."""
 
 
-class TcpSource(EdgeSource):
-    type: Literal["tcp"]
+class Listener(EdgeSource):
     listen: Listen
+    """The address to listen on. Devices on other machines need one such as 0.0.0.0:5005."""
+    tls: OptionalTls = None
+    """Our `cert` and `key`. With a `ca`, each sender must show a certificate signed by it."""
+
+    @model_validator(mode="after")
+    def _has_certificate(self) -> Self:
+        if self.tls and not self.tls.cert:
+            raise ValueError("a listener's `tls` needs a certificate; add tls.cert and tls.key")
+        return self
+
+
+class TcpSource(Listener):
+    type: Literal["tcp"]
+    """Listens for lines, on one connection or many."""
+    delimiter: Annotated[str, Field(min_length=1, max_length=16)] | Literal[False] = "\n"
+    """What ends a message. With `false`, all that a connection sends is one message."""
+    max_size: PayloadSize = 2**20
+    """A longer message is refused."""
+
+
+class HttpAuth(Section):
+    username: str | None = None
+    """For Basic authentication."""
+    password: Secret | None = None
+    """That user's password."""
+    users: dict[str, Secret] = Field(default_factory=dict)
+    """More users, each with its password."""
+    token: Secret | None = None
+    """Sent as `Authorization: Bearer TOKEN`."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("`username` and `password` go together; add the other")
+        if not (self.password or self.users or self.token):
+            raise ValueError("nobody could log in; give `username` and `password`, or a `token`")
+        return self
+
+
+class HttpSource(Listener):
+    type: Literal["http"]
+    """Takes the body of each POST or PUT, on any path."""
+    auth: HttpAuth | None = None
+    """Who may send."""
+    open: bool = False
+    """Let anybody send, even beyond loopback."""
+    reply: Text = ""
+    """The body of our answer. OwnTracks wants "[]"."""
+    max_size: PayloadSize = MAX_PAYLOAD_BYTES
+    """A larger body is refused."""
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if not (self.listen.is_loopback or self.auth or self.open or (self.tls and self.tls.ca)):
+            raise ValueError(
+                f"anybody who can reach {self.listen} could send readings; "
+                "add `auth`, or `open: true` if that is meant"
+            )
+        return self
+
+
+class FileSource(EdgeSource):
+    type: Literal["file"]
+    """Reads the files that are dropped in a folder, or follows files as they grow."""
+    path: LocalPath
+    """A file, a folder or a pattern such as inbox/*.csv. `**` goes into subfolders."""
+    tail: bool = False
+    """Send each line as it is written, through rotation, and not each file whole."""
+    after: Literal["keep", "move", "delete"] = "keep"
+    """What to do with a dropped file once it is stored."""
+    move_to: LocalPath | None = None
+    """Where `after: move` puts it. By default, done/ in the watched folder."""
+    every: Period = 500
+    """How often to look."""
+    settle: Duration = 2_000
+    """How long a dropped file must stay unchanged before it is read."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.tail and self.after != "keep":
+            raise ValueError("a tailed file is never finished; remove `after` or `tail`")
+        if self.move_to and self.after != "move":
+            raise ValueError("`move_to` would do nothing; add `after: move`")
+        return self
+
+
+class PollSource(EdgeSource):
+    type: Literal["poll"]
+    """Fetches a URL again and again."""
+    url: WebUrl
+    """It may hold a user and password."""
+    every: Period = 60_000
+    """How often to ask."""
+    timeout: Period = 120_000
+    """How long one answer may take."""
+    headers: dict[str, Secret] = Field(default_factory=dict)
+    """Sent with each request, such as an API key."""
+    tls: OptionalTls = None
+    """Certificates for the server, or our own."""
+
+
+class SqlSource(EdgeSource):
+    type: Literal["sql"]
+    """Sends each new row of a table as a JSON object."""
+    url: SqlUrl
+    """postgresql://user:password@host/database, or sqlite:///FILE."""
+    table: str = Field(min_length=1)
+    """A table or view, which may start with its schema."""
+    cursor: str = Field(min_length=1)
+    """An indexed column that rises with each new or changed row, such as an id or a time."""
+    every: Period = 10_000
+    """How often to look."""
+    overlap: Duration = 60_000
+    """How long to keep looking behind the cursor for rows that were written out of order."""
 
 
 class KafkaSource(Section):
     type: Literal["kafka"]
+    """Read by the workers, with no edge."""
     topic: TopicName
     """The topic that the workers read, from its earliest record."""
 
 
-Source = Annotated[MqttSource | TcpSource | KafkaSource, Field(discriminator="type")]
+Source = Annotated[
+    MqttSource | TcpSource | HttpSource | FileSource | PollSource | SqlSource | KafkaSource,
+    Field(discriminator="type"),
+]
