@@ -1,16 +1,173 @@
 """The `schedules` and `rules` sections."""
 
-from pydantic import Field
+import re
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, available_timezones
 
-from models.config.base import Names, Section, TopicName
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from models.config.base import Duration, Expr, Name, Names, Period, Section, TopicName
+from models.config.patterns import AfterMatch, Step
+from models.faults import suggest
+
+MAX_OVERLAPPING_WINDOWS = 10_000
+MAX_WINDOW_READINGS = 500_000
+_DAY_MINUTES = 24 * 60
+_WEEK = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = r"\s*(\d\d?):([0-5]\d)\s*"
+
+
+def _minutes(hours: str) -> tuple[int, int]:
+    match = re.fullmatch(rf"{_CLOCK}[-\u2013]{_CLOCK}", hours)
+    if match:
+        start, end = (int(match[n]) * 60 + int(match[n + 1]) for n in (1, 3))
+        if start < _DAY_MINUTES and end <= _DAY_MINUTES:
+            return start, end if end > start else end + _DAY_MINUTES
+    raise ValueError(f"{hours!r} is not a stretch of hours; write it like '20:00-07:00'")
+
+
+def _weekday(name: str) -> int:
+    for number, day in enumerate(_WEEK):
+        if len(name) >= 3 and day.startswith(name):
+            return number
+    raise ValueError(f"{name!r} is not a day; write days like mon-fri or [sat, sun]")
+
+
+def _weekdays(days: str) -> set[int]:
+    first, _, last = (part.strip() for part in days.lower().partition("-"))
+    start = _weekday(first)
+    return {(start + n) % 7 for n in range((_weekday(last or first) - start) % 7 + 1)}
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        remedy = suggest(name, available_timezones())
+        remedy = remedy if remedy.startswith("did you") else "name one such as Europe/London"
+        raise ValueError(f"{name!r} is not a time zone; {remedy}") from None
+    return name
+
+
+def _split_at_commas(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+Listed = Annotated[
+    list[str],
+    BeforeValidator(_split_at_commas, json_schema_input_type=str | list[str]),
+    Field(min_length=1),
+]
 
 
 class Schedule(Section):
-    pass
+    zone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """The time zone whose clocks the hours are read from, such as Europe/London."""
+    hours: Listed = Field(default_factory=lambda: ["00:00-24:00"])
+    """A stretch such as `20:00-07:00`, or a list of them. By default, all day."""
+    days: Listed = Field(default_factory=lambda: ["mon-sun"])
+    """The days on which a stretch starts: `mon-fri` or `[sat, sun]`. By default, every day."""
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        self.stretches()
+        self.weekdays()
+        return self
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """In minutes after midnight. One that ends on the next day ends after 1,440."""
+        return sorted(map(_minutes, self.hours))
+
+    def weekdays(self) -> set[int]:
+        """Monday is 0."""
+        return {day for days in self.days for day in _weekdays(days)}
+
+
+class Window(Section):
+    tumbling: Period | None = None
+    """Back-to-back windows of this length, aligned to the epoch."""
+    hopping: Period | None = None
+    """Overlapping windows of this length, one starting `every` so often."""
+    every: Period | None = None
+    """The time between the starts of hopping windows."""
+    sliding: Period | None = None
+    """A row for each reading, over this much time up to it."""
+    session: Period | None = None
+    """A row for each burst of readings, which a gap of this length ends."""
+    last: int | None = Field(None, ge=1, le=MAX_WINDOW_READINGS)
+    """A row for each reading, over the last so many."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (
+            sum(map(bool, (self.tumbling, self.hopping, self.sliding, self.session, self.last)))
+            != 1
+        ):
+            raise ValueError("give exactly one of tumbling, hopping, sliding, session and last")
+        if bool(self.hopping) != bool(self.every):
+            raise ValueError("hopping and every go together; write {hopping: 5m, every: 1m}")
+        if self.hopping and self.every:
+            if self.every > self.hopping:
+                raise ValueError("readings would fall between the windows; make every shorter")
+            if self.hopping > self.every * MAX_OVERLAPPING_WINDOWS:
+                raise ValueError(
+                    f"over {MAX_OVERLAPPING_WINDOWS:,} windows would overlap; "
+                    "make every longer, or use a sliding window"
+                )
+        return self
 
 
 class Rule(Section):
-    from_: Names = Field(alias="from")
+    from_: Names = Field(alias="from", min_length=1)
     """A feed, several that share keys, or another rule."""
+    where: Expr | None = None
+    """Readings for which this is not true are invisible to the rule."""
+    by: Expr | None = None
+    """Another key, such as `limit.site`. Readings for which it is None are left out."""
+    wait: Duration = 0
+    """How long to hold readings, to put them in order."""
+    when: Expr | None = None
+    """The condition that raises an alert. With a `window`, it judges each row."""
+    for_: Duration = Field(0, alias="for")
+    """How long `when` must hold before the alert fires."""
+    clear: Expr | None = None
+    """What resolves the alert. By default, `when` turning false."""
+    track: dict[Name, Expr] = Field(default_factory=dict)
+    """Aggregates over an incident, such as `peak: max(temp)`, added to its `values`."""
+    changed: Expr | None = None
+    """Alert whenever this value changes."""
+    silent_for: Period | None = None
+    """Alert when a key has sent nothing for this much listening time."""
+    expect: str | None = None
+    """With `silent_for`: a lookup whose keys must report, even if they never have."""
+    during: str | None = None
+    """With `silent_for`: a schedule. Only its hours count as silence."""
+    via: Expr | None = None
+    """With `silent_for`: a reading's gateway. When all its devices go quiet, one alert names it."""
+    window: Window | None = None
+    """Gather readings into windows, each of which gives a row."""
+    compute: dict[Name, Expr] = Field(default_factory=dict)
+    """A row's values, such as `mean_speed: mean(speed)`."""
+    pattern: list[Step] | None = None
+    """Steps that a key's readings must follow."""
+    within: Period | None = None
+    """The time that a pattern has, from its first reading."""
+    after_match: AfterMatch = "skip_past_last"
+    """Which overlapping matches of a pattern are reported."""
+    severity: Name = "warning"
+    """Any word, such as `info`, `warning` or `critical`, for sinks to choose by."""
+    message: str | None = None
+    """The alert's text. Braces hold expressions: `{key} is at {temp:.1f} C`."""
+    labels: dict[Name, Expr] = Field(default_factory=dict)
+    """Expressions whose values go with each alert."""
+    cooldown: Duration = 0
+    """The least time from one of a key's alerts firing to the next."""
+    forget_after: Period = 30 * 86_400_000
+    """How long an idle key with no open alert is remembered."""
     topic: TopicName | None = None
     """A topic for a further copy of its output."""
+
+    @field_validator("from_")
+    @classmethod
+    def _each_once(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
