@@ -1,0 +1,76 @@
+"""A file as the messages that an edge would have made of it, for the commands with no servers."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from feeds.stamps import stamp_reader
+from models.config.formats import Decoding, StampStyle
+from models.faults import UserError
+from models.readings import Meta
+
+EDGE_NAME = "local"
+
+
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
+    """A line of a capture, for formats that depend on the topic or the time of receipt."""
+
+    topic: str
+    payload: str | dict[str, Any] | list[Any]
+    received: str | float | None = None
+    attributes: dict[str, str] | None = None
+
+
+_envelope = msgspec.json.Decoder(_Envelope).decode
+_read_stamp = stamp_reader(StampStyle())
+
+
+def read_bytes(file: str | Path) -> bytes:
+    """`-` is standard input."""
+    try:
+        return sys.stdin.buffer.read() if str(file) == "-" else Path(file).read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+
+
+def file_messages(
+    file: str | Path, feed: Decoding, source: str, now: int
+) -> Iterator[tuple[bytes, Meta]]:
+    """One message, whole, under the file's name; or one for each line of a capture."""
+    name = None if str(file) == "-" else Path(file).name.encode(errors="replace").decode()
+    return messages_in(read_bytes(file), feed, Meta(EDGE_NAME, source, now, now, topic=name))
+
+
+def messages_in(content: bytes, feed: Decoding, meta: Meta) -> Iterator[tuple[bytes, Meta]]:
+    lines = content.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if _wants_envelopes(feed) or not _unwrap(lines[: 2**20].partition(b"\n")[0], meta):
+        yield content, meta
+        return
+    for offset, line in enumerate(filter(bytes.strip, lines.splitlines())):
+        place = replace(meta, offset=offset)
+        yield _unwrap(line, place) or (line, place)
+
+
+def _wants_envelopes(feed: Decoding) -> bool:
+    """A feed that reads a field called `payload` means these very lines."""
+    sources = (spec.from_ or name for name, spec in feed.fields.items())
+    return feed.format_name in ("text", "raw") or any(
+        source.partition(".")[0] == "payload" for source in sources
+    )
+
+
+def _unwrap(line: bytes, meta: Meta) -> tuple[bytes, Meta] | None:
+    try:
+        envelope = _envelope(line)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    body = envelope.payload
+    received = _read_stamp(envelope.received)
+    if received is not None:
+        meta = replace(meta, received=received, ingested=received)
+    payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+    return payload, replace(meta, topic=envelope.topic, attributes=envelope.attributes)

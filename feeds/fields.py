@@ -1,0 +1,227 @@
+"""A sender's values as typed fields. The declared type decides, and nothing is made up."""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from feeds.numbers import plain_number, whole_number
+from feeds.stamps import stamp_reader
+from models.config.formats import FieldSpec, StampStyle
+from models.faults import ConfigError, Fault, KeyPath
+from models.shapes import Scalar
+from models.times import to_datetime
+
+Convert = Callable[[Any], Any]
+Record = Mapping[str, Any]  # One reading as its sender wrote it.
+
+ABSENT: Any = object()
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
+_BLANK = frozenset(("", "null", "NULL", "Null", "None"))
+
+
+def _to_int(value: Any) -> int:
+    if isinstance(value, str):
+        short = len(value) < 19 and value.isascii() and value.isdigit()
+        return int(value) if short else whole_number(Decimal(plain_number(value)))
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise ValueError("not a whole number")
+    return whole_number(value)
+
+
+def _to_float(value: Any) -> float:
+    if isinstance(value, str):
+        value = float(plain_number(value))
+    elif isinstance(value, bool) or not isinstance(value, float | int | Decimal):
+        raise ValueError("not a number")
+    if value != value or not -1e308 < value < 1e308:
+        raise ValueError("not a finite number")
+    return float(value)
+
+
+def _to_str(value: Any) -> str:
+    if isinstance(value, str):
+        if not value.isascii():
+            value.encode()  # Refuses half of a surrogate pair, which nothing could store.
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, int | UUID) or (
+        isinstance(value, float | Decimal) and math.isfinite(value)
+    ):
+        return str(value)
+    raise ValueError("not text")
+
+
+def _to_bool(value: Any) -> bool:
+    truth = _TRUTH.get(str(value).lower()) if isinstance(value, str | int | float) else None
+    if truth is None:
+        raise ValueError("neither true nor false")
+    return truth
+
+
+def _to_bytes(value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if not isinstance(value, str):
+        raise ValueError("not base64")
+    return base64.b64decode("".join(value.split()), validate=True)
+
+
+def _to_time(style: StampStyle) -> Convert:
+    read = stamp_reader(style)
+
+    def convert(value: Any) -> datetime:
+        if (ms := read(value)) is None:
+            raise ValueError("not a time")
+        return to_datetime(ms)
+
+    return convert
+
+
+_CONVERSIONS: dict[Scalar, Convert] = {
+    "int": _to_int,
+    "float": _to_float,
+    "bool": _to_bool,
+    "bytes": _to_bytes,
+}
+
+
+def converter(type_: Scalar, style: StampStyle | None = None) -> Convert:
+    """The function gives None for None or blank text. It raises ValueError for what is unfit."""
+    if type_ == "str":
+        return lambda value: None if value is None else _to_str(value)
+    to_type = _to_time(style or StampStyle()) if type_ == "time" else _CONVERSIONS[type_]
+
+    def convert(value: Any) -> Any:
+        if value is None or (isinstance(value, str) and (value := value.strip()) in _BLANK):
+            return None
+        return to_type(value)
+
+    return convert
+
+
+def number_in(value: Any) -> float | None:
+    """For a format that derives one field from another: the number, if it is one."""
+    try:
+        return _to_float(value)
+    except ValueError:
+        return None
+
+
+def field_converter(spec: FieldSpec) -> Convert:
+    """As `converter`, with the field's `missing`, `pattern`, `scale` and `offset`."""
+    convert = converter(spec.type, spec)
+    if is_plain(spec):
+        return convert
+    words = {word.casefold() for word in spec.missing if isinstance(word, str)}
+    numbers = {number_in(word) for word in spec.missing} - {None}
+    pattern = re.compile(spec.pattern) if spec.pattern else None
+
+    def convert_with_options(value: Any) -> Any:
+        if pattern and isinstance(value, str) and value:
+            if not (match := pattern.search(value)):
+                raise ValueError("does not match the pattern")
+            value = match[min(pattern.groups, 1)]
+        if isinstance(value, str) and (value := value.strip()).casefold() in words:
+            return None
+        if (numbers and number_in(value) in numbers) or (value := convert(value)) is None:
+            return None
+        if (spec.scale, spec.offset) == (1, 0):
+            return value
+        # Rounded, so that 231 tenths are 23.1 and not 23.100000000000001.
+        return _to_float(float(f"{value * spec.scale + spec.offset:.15g}"))
+
+    return convert_with_options
+
+
+def is_plain(spec: FieldSpec) -> bool:
+    return not spec.missing and not spec.pattern and (spec.scale, spec.offset) == (1, 0)
+
+
+def path_steps(path: str) -> list[str]:
+    return re.sub(r"\[(\d+)\]", r".\1", path).removeprefix("$").lstrip(".").split(".")
+
+
+def follow(value: Any, steps: list[str]) -> Any:
+    """What lies at a path within a record, or ABSENT."""
+    for step in steps:
+        if isinstance(value, Mapping):
+            value = value[step] if step in value else _in_any_case(value, step)
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return ABSENT
+    return value
+
+
+def _in_any_case(record: Record, name: str) -> Any:
+    if len(name) == 1:
+        return ABSENT  # `t` and `T` are usually two different things.
+    wanted = name.lower()
+    found = [key for key in record if isinstance(key, str) and key.strip().lower() == wanted]
+    return record[found[0]] if len(found) == 1 else ABSENT
+
+
+def finder(source: str, *, any_case: bool = True) -> Callable[[Record], Any]:
+    """Finds a value by the sender's name for it, or else by reading that name as a path."""
+    steps = path_steps(source)
+    if not any_case and steps == [source]:
+        return lambda record: record.get(source)
+
+    def find(record: Record) -> Any:
+        value = record[source] if source in record else follow(record, steps)
+        return None if value is ABSENT else value
+
+    return find
+
+
+def record_typer(
+    specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True
+) -> Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]:
+    """The function gives a record's data, with every field in it, and its flags."""
+    defaults = _defaults(specs, path)
+    sources = {spec.from_ or name for name, spec in specs.items()}
+    plan = []
+    for name, spec in specs.items():
+        source = spec.from_ or name
+        twins = any(other != source and other.lower() == source.lower() for other in sources)
+        find = finder(source, any_case=any_case and not twins)
+        plan.append((name, source, find, field_converter(spec), defaults[name]))
+
+    def type_record(record: Record) -> tuple[dict[str, Any], tuple[str, ...]]:
+        data: dict[str, Any] = {}
+        flags: tuple[str, ...] = ()
+        for name, source, find, convert, default in plan:
+            try:
+                value = convert(record[source] if source in record else find(record))
+            except (ValueError, ArithmeticError):
+                data[name] = None
+                flags += (f"invalid:{name}",)
+            else:
+                data[name] = default if value is None else value
+        return data, flags
+
+    return type_record
+
+
+def _defaults(specs: Mapping[str, FieldSpec], path: KeyPath) -> dict[str, Any]:
+    defaults, faults = {}, []
+    for name, spec in specs.items():
+        try:
+            defaults[name] = converter(spec.type, spec)(spec.default)
+        except ValueError:
+            problem = f"{spec.default!r} is not of type {spec.type}"
+            faults.append(Fault((*path, name, "default"), problem, "change it, or the type"))
+    if faults:
+        raise ConfigError(*faults)
+    return defaults

@@ -1,0 +1,98 @@
+"""What a format is: a way from bytes to records, and the fields that they usually have."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from feeds.fields import Record
+from models.config.formats import FieldSpec, TimeSpec
+from models.faults import KeyPath
+from models.readings import Meta
+from models.shapes import Scalar
+
+
+class Undecodable(Exception):
+    """The message is not of this format at all. The text is a dead letter's reason."""
+
+    @property
+    def reason(self) -> str:
+        return storable(str(self))
+
+
+class Row(Struct, gc=False):
+    data: dict[str, Any]
+    flags: tuple[str, ...]
+    stamp: Any  # The time field as it was sent, or None.
+    meta: Meta
+    content: bytes = b""  # The message, or the file within it, that the row is from.
+    record: Record | None = None
+
+
+class BadRow(Struct, gc=False):
+    """A part of a message that cannot be read, among others that can."""
+
+    reason: str
+    payload: bytes
+
+
+# The key under which a record keeps what its format's `alone` needs. No sender's name is like it.
+ORIGIN = "\0origin"
+
+Read = Callable[[bytes, Meta], Iterable[Record | BadRow]]
+Quick = Callable[[bytes], dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a feed asks of its format."""
+
+    options: Any = None
+    fields: Mapping[str, FieldSpec] = field(default_factory=dict)
+    time: TimeSpec | None = None
+    path: KeyPath = ()
+
+    @property
+    def wanted(self) -> dict[str, FieldSpec]:
+        """The feed's fields and its time, by the sender's names for them."""
+        wanted = {spec.from_ or name: spec for name, spec in self.fields.items()}
+        if time := self.time:
+            declared = self.fields.get(time.field)
+            source = (declared and declared.from_) or time.field
+            if not declared or declared.type in ("str", "time"):
+                layout = time.format or (declared and declared.format) or None
+                wanted[source] = FieldSpec(type="time", format=layout)
+        return wanted
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    read: Read
+    fields: Mapping[str, FieldSpec] = field(default_factory=dict)
+    key: str | None = None
+    time: TimeSpec | None = None
+    unique: list[str] | None = None
+    # Given the feed's fields, a shortcut for a message of one clean record, if they allow one.
+    quick: Callable[[Mapping[str, FieldSpec]], Quick | None] | None = None
+    opens_archives: bool = True
+    any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
+    # For a format with many records to a message: a message that holds just this one.
+    alone: Callable[[Record], bytes] | None = None
+
+
+def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:
+    return dict.fromkeys(names.split(), FieldSpec(type=type_))
+
+
+def origin_line(record: Record) -> bytes:
+    return str(record[ORIGIN]).encode()
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def excerpt(text: str) -> str:
+    """Enough of a sender's text to find it by."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,0 +1,164 @@
+"""One feed's decoder: containers, then the format, then the fields."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from feeds.fields import Record, field_converter, finder, record_typer
+from feeds.formats.base import BadRow, Format, Quick, Request, Row, Undecodable
+from feeds.formats.catalog import find_format
+from feeds.formats.containers import is_container, open_containers
+from models.config.formats import Decoding, FieldSpec, TimeSpec
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault, KeyPath
+from models.readings import Meta
+from models.shapes import Shape
+
+# After this many bad rows in a row, the rest is not of the format, and is one dead letter.
+MAX_BAD_RUN = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Decoder:
+    shape: Shape
+    key: str | None
+    time: TimeSpec | None  # The feed's own, or else the format's.
+    unique: list[str] | None
+    # One clean record's data, whose stamp is data[time.field]. Anything else is a ValueError.
+    quick: Quick | None
+    format: Format
+    type_record: Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]
+    find_stamp: Callable[[Record], Any]
+
+    def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
+        """Raises Undecodable, here and never later, if no part of the message can be read."""
+        if self.quick:
+            try:
+                data = self.quick(payload)
+                return [Row(data, (), data[self.time.field] if self.time else None, meta, payload)]
+            except ValueError:
+                pass
+        if is_container(payload):
+            return _from_first_good(self._members(payload, meta), payload)
+        return _from_first_good(self._rows(payload, meta), payload)
+
+    def original(self, row: Row) -> bytes:
+        """Bytes that decode to this row without its neighbours, where the format allows that."""
+        if row.record is None or not self.format.alone:
+            return row.content
+        return self.format.alone(row.record)
+
+    def _rows(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
+        for record in self.format.read(payload, meta):
+            if isinstance(record, BadRow):
+                yield record
+            else:
+                yield Row(*self.type_record(record), self.find_stamp(record), meta, payload, record)
+
+    def _members(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
+        for member in open_containers(payload, meta, archives=self.format.opens_archives):
+            if isinstance(member, BadRow):
+                yield member
+                continue
+            try:
+                rows = _from_first_good(self._rows(member.content, member.meta), member.content)
+            except Undecodable as error:
+                rows = [BadRow(error.reason, member.content)]
+            for row in rows:
+                named = member.name and isinstance(row, BadRow)
+                yield _within(member.name, row) if named else row
+
+
+def _within(name: str, row: Any) -> BadRow:
+    return BadRow(f"{name[:200]}: {row.reason}", row.payload)
+
+
+def _from_first_good(rows: Iterator[Row | BadRow], payload: bytes) -> Iterable[Row | BadRow]:
+    bad: list[BadRow] = []
+    try:
+        for row in rows:
+            if isinstance(row, Row):
+                return chain(bad, (row,), _to_the_end(rows, payload))
+            bad.append(row)
+            if len(bad) == MAX_BAD_RUN:
+                break
+    except Undecodable:
+        if not bad:
+            raise
+    if bad:
+        more = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
+        one_line = b"\n" not in payload.rstrip()
+        raise Undecodable(bad[0].reason.removeprefix("line 1: " * one_line) + more)
+    return ()
+
+
+def _to_the_end(rows: Iterator[Row | BadRow], payload: bytes) -> Iterator[Row | BadRow]:
+    bad_run = 0
+    try:
+        for row in rows:
+            yield row
+            bad_run = bad_run + 1 if isinstance(row, BadRow) else 0
+            if bad_run == MAX_BAD_RUN:
+                raise Undecodable(f"gave up after {MAX_BAD_RUN:,} bad records in a row")
+    except Undecodable as error:
+        yield BadRow(error.reason, payload)
+
+
+def build_decoder(
+    feed: Decoding, path: KeyPath = (), extensions: Extensions | None = None
+) -> Decoder:
+    """`path` is the feed's place in the config. Raises ConfigError."""
+    request = Request(feed.format_options, feed.fields, feed.time, path)
+    format_ = find_format(feed.format_name, request, extensions or Extensions())
+    specs = {**format_.fields, **feed.fields}
+    if not specs:
+        problem = f"the format {feed.format_name} has no fields of its own"
+        remedy = "add `fields`; `headwater decode --infer` proposes them from a sample"
+        raise ConfigError(Fault((*path, "fields"), problem, remedy))
+    time = _share_style(feed.time or format_.time, specs)
+    return Decoder(
+        shape={name: spec.type for name, spec in specs.items()},
+        key=format_.key,
+        time=time,
+        unique=format_.unique,
+        quick=_quick(format_, specs, time),
+        format=format_,
+        type_record=record_typer(specs, (*path, "fields"), any_case=format_.any_case),
+        find_stamp=_stamp_finder(specs, time, format_.any_case),
+    )
+
+
+def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec | None:
+    """A stamp that is also a field is one instant, wherever its format or zone was given."""
+    if not time or not (spec := specs.get(time.field)) or spec.type != "time":
+        return time
+    style = {key: getattr(time, key) or getattr(spec, key) for key in ("format", "unit", "zone")}
+    specs[time.field] = spec.model_copy(update=style)
+    return time.model_copy(update=style)
+
+
+def _quick(format_: Format, specs: Mapping[str, FieldSpec], time: TimeSpec | None) -> Quick | None:
+    if not format_.quick or (time and time.field not in specs):
+        return None
+    return format_.quick(specs)
+
+
+def _stamp_finder(
+    specs: Mapping[str, FieldSpec], time: TimeSpec | None, any_case: bool
+) -> Callable[[Record], Any]:
+    if not time:
+        return lambda record: None
+    spec = specs.get(time.field)
+    find = finder((spec and spec.from_) or time.field, any_case=any_case)
+    if not spec or not spec.pattern:
+        return find
+    as_text = field_converter(FieldSpec(type="str", pattern=spec.pattern))
+
+    def find_in_text(record: Record) -> Any:
+        try:
+            return as_text(find(record))
+        except ValueError:
+            return find(record)
+
+    return find_in_text

@@ -1,0 +1,40 @@
+"""A feed's fields as a msgspec Struct, so that a clean record is checked and typed in C."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+
+from feeds.fields import is_plain, path_steps
+from models.config.formats import FieldSpec
+
+_TYPES: dict[str, Any] = {
+    "int": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    "float": Annotated[float, msgspec.Meta(gt=-1e308, lt=1e308)],
+    "str": str,
+    "bool": bool,
+}
+
+
+def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) -> Any:
+    """A Struct that needs every field, or None if some field takes more than a type check.
+
+    With `cells` it is read from a list, in order, and takes no nulls.
+    """
+    sources = {name: spec.from_ or name for name, spec in specs.items()}
+    simple = all(spec.type in _TYPES and is_plain(spec) for spec in specs.values())
+    flat = all(path_steps(source) == [source] for source in sources.values())
+    if not simple or not flat or len(set(sources.values())) < len(sources):
+        return None
+    if any(name.startswith("__") or not name.isidentifier() for name in specs):
+        return None
+    fields = [
+        (name, _TYPES[spec.type] if cells or spec.default is not None else _TYPES[spec.type] | None)
+        for name, spec in specs.items()
+    ]
+    try:
+        return msgspec.defstruct(
+            "Clean", fields, rename=sources, array_like=cells, forbid_unknown_fields=cells, gc=False
+        )
+    except ValueError:  # A sender's name with a quote or a control character in it.
+        return None

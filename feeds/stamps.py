@@ -1,0 +1,144 @@
+"""A device's stamp, however it is written, as epoch milliseconds."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from models.config.formats import StampStyle
+from models.times import to_ms
+
+DateOrder = Literal["day", "month"]  # Which comes first.
+
+_EARLIEST = to_ms(datetime(1, 1, 2, tzinfo=UTC))
+_LATEST = to_ms(datetime(9999, 12, 31, tzinfo=UTC))
+_LONGEST_TEXT = 100
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_RFC_822_HOURS = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5}
+_RFC_822_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+
+_EPOCH_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?", re.ASCII)
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b,?(.*)", re.ASCII)
+_YEAR_FIRST_OR_MONTH_NAME = re.compile(r"^\d{4}\D|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec")
+_NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d?:?(?:\d\d)?)(?: +[A-Z]{2,5}| +\(.*\))?$")
+
+
+def stamp_reader(spec: StampStyle) -> Callable[[Any], int | None]:
+    """The function gives None for a value that is absent or unreadable."""
+    zone = ZoneInfo(spec.zone) if spec.zone else UTC
+    layout, unit = spec.format, spec.unit
+    plain_numbers = layout is None and unit in (None, "ms")
+
+    def read(value: Any) -> int | None:
+        if plain_numbers and type(value) is int and 10**11 <= value < 10**14:
+            return value
+        try:
+            ms = _read(value, layout, unit, zone)
+        except (ValueError, ArithmeticError):
+            return None
+        return ms if _EARLIEST <= ms <= _LATEST else None
+
+    return read
+
+
+def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo) -> int:
+    if type(value) is int and not layout:
+        return _from_epoch(value, unit)
+    if isinstance(value, datetime):
+        return to_ms(value if value.tzinfo else value.replace(tzinfo=zone))
+    if isinstance(value, date):
+        return to_ms(datetime(value.year, value.month, value.day, tzinfo=zone))
+    if not isinstance(value, str | int | float | Decimal) or len(str(value)) > _LONGEST_TEXT:
+        raise ValueError("not a time")
+    text = str(value).strip()
+    if not layout and _EPOCH_NUMBER.fullmatch(text):
+        # Through its digits: as a float, 0.7 s would be cut to 699 ms.
+        return _from_epoch(Decimal(text.replace(",", ".")), unit)
+    return _read(_by_layout(text, layout) if layout else _parse(text), None, None, zone)
+
+
+def _from_epoch(number: int | Decimal, unit: str | None) -> int:
+    size = abs(number)
+    unit = unit or ("s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns")
+    return math.floor(number * 1000) // _PER_SECOND[unit]
+
+
+def _by_layout(text: str, layout: str) -> datetime:
+    try:
+        return datetime.strptime(text, layout)
+    except ValueError:
+        if not re.match(r"\d{4}-\d\d-\d\d", text) or layout.startswith("%Y-%d"):
+            raise
+        return datetime.fromisoformat(text)
+
+
+def _parse(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        if written := numeric_date(text):
+            return _parse(written.as_iso(written.order))
+        return _parse_words(text)
+
+
+@lru_cache(maxsize=1024)
+def _parse_words(text: str) -> datetime:
+    from dateutil import parser
+
+    if not _YEAR_FIRST_OR_MONTH_NAME.search(text.lower()):
+        raise ValueError("not a date")
+    # dateutil reads "GMT+1" as an hour behind GMT, and lets a name spoil the offset before it.
+    text = _NAMED_OFFSET.sub(r"\1", text)
+    # It also takes what the text lacks from a default, which two different defaults reveal.
+    first, second = (
+        parser.parse(text, default=default, tzinfos=_named_zone)
+        for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+    )
+    if first != second:
+        raise ValueError("not a whole date")
+    return first
+
+
+def _named_zone(name: str | None, offset: int | None) -> Any:
+    if offset is not None or name is None:
+        return offset
+    if name not in _RFC_822_HOURS:
+        raise ValueError("a zone's initials do not tell its offset")
+    return _RFC_822_HOURS[name] * 3600
+
+
+class NumericDate(NamedTuple):
+    """A date such as 01/02/2026, where either the day or the month may come first."""
+
+    first: int
+    second: int
+    year: int
+    rest: str
+    dotted: bool
+
+    @property
+    def order(self) -> DateOrder | None:
+        """The order that this date proves, if any."""
+        if self.first > 12 or (self.dotted and self.second <= 12):
+            return "day"
+        return "month" if self.second > 12 else None
+
+    def as_iso(self, order: DateOrder | None) -> str:
+        if order is None and self.first != self.second:
+            raise ValueError("could have the day or the month first")
+        month, day = (self.first, self.second) if order == "month" else (self.second, self.first)
+        return f"{self.year:04}-{month:02}-{day:02}{self.rest}"
+
+
+def numeric_date(text: str) -> NumericDate | None:
+    if not (match := _YEAR_LAST.fullmatch(text)):
+        return None
+    first, mark, second, year, rest = match.groups()
+    if len(year) == 2 and mark == "-":
+        return None  # 26-01-02 may as well have the year first.
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+    return NumericDate(int(first), int(second), century + int(year), rest, mark == ".")

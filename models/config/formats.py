@@ -1,0 +1,209 @@
+"""How a feed's messages become typed fields: its `format`, `fields` and `time`."""
+
+import codecs
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from models.config.base import LocalPath, Section
+from models.shapes import Scalar
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; write it like Europe/London") from None
+    return name
+
+
+def _time_format(layout: str) -> str:
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(layout), layout)
+        usable = "%" in layout
+    except (ValueError, re.error):
+        usable = False
+    if not usable:
+        raise ValueError(f"{layout!r} is not a time format; write it like '%d/%m/%Y %H:%M:%S'")
+    return layout
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"    ".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not an encoding; write it like cp1250") from None
+    return codecs.lookup(name).name
+
+
+def _delimiter(text: str) -> str:
+    mark = "\t" if text in ("tab", "\\t") else text
+    if len(mark) != 1 or mark in '"\r\n':
+        raise ValueError(f"{text!r} cannot separate cells; give one character, or the word tab")
+    return mark
+
+
+def _short_for(key: str) -> Callable[[Any], Any]:
+    return lambda value: {key: value} if isinstance(value, str) else value
+
+
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
+class StampStyle(Section):
+    format: Annotated[str, AfterValidator(_time_format)] | None = None
+    """A time's layout, such as `%d/%m/%Y %H:%M`. ISO 8601, RFC 822 and epoch numbers need none."""
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of an epoch number. By default its size decides."""
+    zone: Annotated[str, AfterValidator(_zone)] | None = None
+    """The zone of a time that names none, such as `Europe/London`. By default UTC."""
+
+
+class TimeSpec(StampStyle):
+    field: str
+    """The field that holds the device's stamp. It need not be listed in `fields`."""
+
+
+class FieldSpec(StampStyle):
+    type: Scalar
+    """What the value is converted to."""
+    from_: str | None = Field(None, alias="from")
+    """The sender's name for it, or a path such as `state.door` or `probes[0].temp`."""
+    default: Any = None
+    """Used when the value is absent or null."""
+    missing: list[str | float] = Field(default_factory=list)
+    """What the sender writes for "unknown", such as `NA` or `-127`. These count as absent."""
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    """A regular expression that finds the value within text: its first group, if it has one."""
+    scale: float = 1
+    """A `float` is multiplied by this."""
+    offset: float = 0
+    """Then this is added."""
+
+    @model_validator(mode="after")
+    def _options_suit_the_type(self) -> Self:
+        if self.type != "time" and (self.format or self.unit or self.zone):
+            raise ValueError("`format`, `unit` and `zone` are for times; use `type: time`")
+        if self.type != "float" and (self.scale, self.offset) != (1, 0):
+            raise ValueError("`scale` and `offset` give fractions; use `type: float`")
+        return self
+
+
+# `temp: float` is short for `temp: {type: float}`, and `time: ts` for `time: {field: ts}`.
+FieldSpecs = dict[
+    str,
+    Annotated[
+        FieldSpec, BeforeValidator(_short_for("type"), json_schema_input_type=Scalar | FieldSpec)
+    ],
+]
+Time = Annotated[
+    TimeSpec, BeforeValidator(_short_for("field"), json_schema_input_type=str | TimeSpec)
+]
+
+
+class JsonOptions(Section):
+    records: str | None = None
+    """The path of the list of readings, such as `data.rows`. The fields around it are shared."""
+
+
+class CsvOptions(Section):
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    """What separates the cells. By default a comma, semicolon, tab or `|`, whichever fits."""
+    header: bool = True
+    """Whether a row names the columns."""
+    columns: list[str] | None = None
+    """The names of the columns, in order. With `header: false`, by default those of `fields`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. By default the file's own numbers decide."""
+    encoding: Encoding | None = None
+    """Needed only if it is not UTF-8, UTF-16 or Windows-1252."""
+
+
+class XmlOptions(Section):
+    records: str | None = None
+    """The name of the element that is one reading. By default, the one that holds the fields."""
+
+
+class AvroOptions(Section):
+    schema_: LocalPath | None = Field(None, alias="schema")
+    """The writer's schema, for framed messages. A container file brings its own."""
+    schemas: dict[str, LocalPath] = Field(default_factory=dict)
+    """Writers' schemas by the id in the header: `7`, or `3.1` for Hortonworks' id and version."""
+    framed: bool = True
+    """Whether messages start with a Confluent or Hortonworks header."""
+
+
+class TextOptions(Section):
+    encoding: Encoding | None = None
+    """Needed only if it is not UTF-8, UTF-16 or Windows-1252."""
+
+
+class RawOptions(Section):
+    unpack: bool = False
+    """Open zip and gzip files, and give a reading for each file within."""
+
+
+class HappyBubblesOptions(Section):
+    bystanders: bool = False
+    """Also report devices that are not beacons, such as people's phones."""
+    status: bool = False
+    """Give the gateways' own status messages, in place of sightings."""
+
+
+class FormatOptions(Section):
+    json_: JsonOptions | None = Field(None, alias="json")
+    """An object, an array of them, or one after another."""
+    csv: CsvOptions | None = None
+    """Rows of cells."""
+    xml: XmlOptions | None = None
+    """Elements and attributes."""
+    avro: AvroOptions | None = None
+    """Container files, and Confluent or Hortonworks messages."""
+    text: TextOptions | None = None
+    """A reading for each line."""
+    raw: RawOptions | None = None
+    """A file or an image, whole."""
+    happy_bubbles: HappyBubblesOptions | None = None
+    """Sightings of Bluetooth beacons."""
+
+    @model_validator(mode="after")
+    def _only_one(self) -> Self:
+        if len(self.model_fields_set) != 1:
+            raise ValueError("name one format, with its options under it: {csv: {header: false}}")
+        return self
+
+    @property
+    def chosen(self) -> tuple[str, Section | None]:
+        (attribute,) = self.model_fields_set
+        return attribute.rstrip("_"), getattr(self, attribute)
+
+
+class Decoding(Section):
+    format: str | FormatOptions | None = None
+    """A format's name, or the name with options: `{csv: {header: false}}`. By default `json`."""
+    fields: FieldSpecs = Field(default_factory=dict)
+    """The fields to keep, each with its type. They add to a built-in format's own."""
+    time: Time | None = None
+    """The field with the device's stamp. By default the format's, or else the time of receipt."""
+
+    @property
+    def format_name(self) -> str:
+        if isinstance(self.format, FormatOptions):
+            return self.format.chosen[0]
+        return self.format or "json"
+
+    @property
+    def format_options(self) -> Any:
+        return self.format.chosen[1] if isinstance(self.format, FormatOptions) else None
