@@ -118,6 +118,8 @@ class Compiler:
         raise ExpressionError(f"unknown name {name!r}", remedy)
 
     def member(self, owner: Code, name: str, node: ast.expr) -> Code:
+        if owner.members and name in owner.members:
+            return _bound(owner.members[name], f"{owner.path}.{name}")
         if owner.type == "time" and name in TIME_PARTS:
             return self.apply(node, FUNCTIONS[name], [self.used(owner)])
         if isinstance(owner.type, dict):
@@ -131,8 +133,6 @@ class Compiler:
             problem = f"{quoted(node)} is {owner.description}, which has no field {name!r}"
             raise ExpressionError(problem, "remove it, or add () to call a method")
         path = owner.path and f"{owner.path}.{name}"
-        if owner.members:
-            return _bound(owner.members[name], path)
         read = [Signature(("dict", "str"), type_, "{0}.get({1})")]
         return replace(self.apply(node, read, [owner, literal(name)]), stored=True, path=path)
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from models.expressions import plugins, templates
@@ -24,10 +24,11 @@ class Expression:
     paths: tuple[str, ...]
     source: str  # In brackets. It never raises, and assigns only to names that start with `_v`.
     functions: Functions = field(default_factory=dict, compare=False, repr=False)
+    escape: Callable[[str], str] | None = None
 
     def function(self, parameters: str) -> Callable[..., Any]:
         source = f"def expression({parameters}):\n    return {self.source}"
-        return define(source, "expression", self.functions)
+        return define(source, "expression", self.functions, _x_escape=self.escape)
 
 
 class Part(NamedTuple):
@@ -46,9 +47,13 @@ def check_condition(text: str, scope: Scope) -> Expression:
     return _finish(text, compiler, compiler.truth(compiler.text(text), quoted(text)))
 
 
-def check_template(text: str, scope: Scope) -> Expression:
+def check_template(
+    text: str, scope: Scope, escape: Callable[[str], str] | None = None
+) -> Expression:
+    """`escape` is applied to the text of each value. Such a template runs only by `.function`."""
     compiler = Compiler(scope)
-    return _finish(text, compiler, templates.message(compiler, text))
+    code = templates.message(compiler, text, escaped=escape is not None)
+    return replace(_finish(text, compiler, code), escape=escape)
 
 
 def trace(text: str, scope: Scope) -> list[Part]:

@@ -21,7 +21,7 @@ _PIECE = re.compile(
 )
 
 
-def message(compiler: "Compiler", template: str) -> Code:
+def message(compiler: "Compiler", template: str, escaped: bool) -> Code:
     """Always gives text: a value that is missing shows as None."""
     require_short(template)
     parts = []
@@ -30,7 +30,8 @@ def message(compiler: "Compiler", template: str) -> Code:
             parts.append(literal(text).source)
         else:
             code = compiler.text(expression)
-            parts.append(_formatter(code, spec).format(code.source, repr(spec)))
+            shown = _formatter(code, spec).format(code.source, repr(spec))
+            parts.append(f"_x_escape({shown})" if escaped else shown)
     return Code(f"''.join([{', '.join(parts)}])[:{MAX_TEXT}]", "str")
 
 

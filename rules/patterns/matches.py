@@ -1,0 +1,74 @@
+"""Turns a candidate's history back into the readings that it took."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from rules.patterns.automaton import SKIPPED, History
+from rules.patterns.progress import Entry, Progress
+from rules.patterns.stages import Stage
+
+
+class Match(Struct, gc=False):
+    since: int
+    time: int
+    steps: dict[str, list[dict[str, Any]]]
+    times: dict[str, list[int]]
+    last: dict[str, Any]
+
+
+class Waiting(NamedTuple):
+    since: int
+    deadline: int
+    step: str  # Empty for an absence.
+    condition: str
+    taken: dict[str, int]
+
+
+def last_number(history: History) -> int:
+    return -min(history)
+
+
+def match_of(stages: Sequence[Stage], progress: Progress, history: History) -> Match:
+    steps, times = {}, {}
+    for name, entries in _taken(stages, progress, history):
+        steps[name] = [entry.data for entry in entries]
+        times[name] = [entry.time for entry in entries]
+    last = progress.log[last_number(history)].data
+    return Match(min(map(min, times.values())), max(map(max, times.values())), steps, times, last)
+
+
+def waiting_in(stages: Sequence[Stage], progress: Progress, within: int) -> list[Waiting]:
+    """The oldest candidate at each place, the furthest along first."""
+    oldest: dict[tuple[int, int], tuple[int, History]] = {}
+    for (place, _), group in progress.groups.items():
+        start = min(members := group.settled())
+        found = start, min(members[start])
+        oldest[place.index, place.count] = min(oldest.get((place.index, place.count), found), found)
+    waiting = []
+    for (index, _), (start, history) in sorted(oldest.items(), reverse=True):
+        stage, first = stages[index], progress.log[start]
+        forbidden = " or ".join(condition.expression.text for condition in stage.not_later)
+        condition = stage.when.expression.text if stage.when else f"not ({forbidden})"
+        taken = {name: len(entries) for name, entries in _taken(stages, progress, history)}
+        waiting.append(Waiting(first.time, first.clock + within, stage.name, condition, taken))
+    return waiting
+
+
+def _taken(
+    stages: Sequence[Stage], progress: Progress, history: History
+) -> Iterator[tuple[str, list[Entry]]]:
+    """A step takes every reading that fits it, from its first to its last."""
+    log = progress.log
+    if len(history) % 2:
+        history += (1 - progress.first - len(log),)
+    for stage, first, minus_last in zip(stages, history[::2], history[1::2], strict=False):
+        if first == SKIPPED[0] or not (when := stage.when):
+            continue
+        entries = [log[number] for number in range(first, 1 - minus_last)]
+        if when.reads:
+            verdict = (when.bit, *(-history[2 * read + 1] for read in when.reads))
+            yield stage.name, [entry for entry in entries if verdict in entry.true_given]
+        else:
+            yield stage.name, [entry for entry in entries if entry.verdicts >> when.bit & 1]

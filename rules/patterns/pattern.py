@@ -1,0 +1,159 @@
+"""Runs one pattern over each key's readings.
+
+After every call, the first entry in a key's log is the start of its oldest live candidate. Time
+and matches end candidates only from that end, so replaying what is left of the log is exact.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from models.config.patterns import AfterMatch, Step
+from models.expressions import Scope, define
+from models.faults import KeyPath
+from models.shapes import Shape
+from rules.patterns.checks import warnings_in
+from rules.patterns.matches import Match, Waiting, last_number, match_of, waiting_in
+from rules.patterns.mover import Mover
+from rules.patterns.progress import ENTRY, Entry, Progress
+from rules.patterns.stages import compile_stages
+
+MAX_HELD = 250_000  # Readings, candidates and verdicts together, for one key.
+MAX_GROUPS = 10_000  # Each costs a test at every reading.
+_TOO_SHORT_TO_OVERFLOW = 4
+_NO_VERDICTS: frozenset[tuple[int, ...]] = frozenset()
+
+
+class Pattern:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        within: int,
+        after_match: AfterMatch,
+        scope: Scope,
+        shape: Shape,
+        path: KeyPath,
+        params: str = "d, m, t, k",
+    ) -> None:
+        """`params` are the variables that the scope reads, and `shape` is that of the data."""
+        stages = self._stages = compile_stages(steps, scope, shape, (*path, "pattern"), params)
+        self._within = within
+        self._skips_past_last = after_match == "skip_past_last"
+        self._keeps_all = after_match == "keep"
+        self._ends_in_absence = stages[-1].step is None
+        self._mover = Mover(stages, self._keeps_all)
+
+        conditions = [condition for stage in stages for condition in stage.conditions]
+        bits = (
+            f"({1 << c.bit} if {c.expression.source} else 0)" for c in conditions if not c.reads
+        )
+        source = f"def verdicts({params}):\n    return {' | '.join(bits)}"
+        self._verdicts = define(source, "verdicts", scope.functions)
+
+        self.warnings = list(warnings_in(steps, after_match, (*path, "pattern")))
+        self.names = frozenset().union(*(condition.expression.names for condition in conditions))
+        self.step_names = [stage.name for stage in stages if stage.step]
+        self.required_steps = [stage.name for stage in stages if stage.step and not stage.optional]
+        openers = stages[: self.step_names.index(self.required_steps[0]) + 1]
+        # True for a reading that may start a match. Any other leaves an empty Progress as it is.
+        self.starts = f"({' or '.join(s.when.expression.source for s in openers if s.when)})"
+        # Whether time alone can give a match. In a lone step, no start overtakes an earlier one.
+        self.timed = self._ends_in_absence or (self._skips_past_last and len(stages) > 1)
+
+    def step(
+        self, progress: Progress, time: int, data: dict[str, Any], args: tuple[Any, ...]
+    ) -> list[Match]:
+        """Take one reading, after the deadlines that its time has reached."""
+        matches: list[Match] = []
+        clock = time
+        if log := progress.log:
+            clock = max(time, log[progress.first + len(log) - 1].clock)
+            if time <= clock - self._within:
+                return matches  # Out of order, and too old to share a window with what is held.
+            if log[progress.first].clock + self._within <= clock:
+                self._expire(progress, clock, matches)
+        entry = Entry(time, clock, self._verdicts(*args), _NO_VERDICTS, data)
+        self._take(progress, entry, args, matches)
+        while len(progress.log) > _TOO_SHORT_TO_OVERFLOW and self._is_over_cap(progress):
+            progress.overflowed = True
+            progress.drop_through(progress.first + len(progress.log) // 4)
+            self._release(progress, matches)
+        return matches
+
+    def deadline(self, progress: Progress) -> int | None:
+        """When time alone may next give a match. Other candidates are left for a stamp to end,
+        so that a device's backlog can still complete them."""
+        if progress.finished:
+            start = progress.first
+        elif self._ends_in_absence and (groups := self._mover.absent(progress)):
+            numbers = range(progress.first, progress.first + len(progress.log))
+            start = next(
+                n for n in numbers if any(n in g.members or n in g.borrowed for g in groups)
+            )
+        else:
+            return None
+        return progress.log[start].clock + self._within
+
+    def advance(self, progress: Progress, clock: int) -> list[Match]:
+        """Let idle time pass."""
+        matches: list[Match] = []
+        while (due := self.deadline(progress)) is not None and due <= clock:
+            self._expire(progress, due, matches)
+        return matches
+
+    def restore(self, pieces: Mapping[int, bytes]) -> Progress:
+        progress = Progress()
+        progress.stored = range(min(pieces, default=0), max(pieces, default=-1) + 1)
+        progress.first = progress.stored.start
+        reported: list[Match] = []
+        for number in progress.stored:
+            entry = ENTRY.decode(pieces[number])
+            self._expire(progress, entry.clock, reported)
+            self._take(progress, entry, None, reported)
+        return progress
+
+    def waiting_for(self, progress: Progress) -> list[Waiting]:
+        return waiting_in(self._stages, progress, self._within)
+
+    def _take(
+        self, progress: Progress, entry: Entry, args: tuple[Any, ...] | None, matches: list[Match]
+    ) -> None:
+        if complete := self._mover.move(progress, entry, args):
+            if not self._keeps_all:
+                progress.drop_starts(complete)
+            for start, histories in sorted(complete.items()):
+                if self._skips_past_last:
+                    progress.finished[start] = histories[0]
+                else:
+                    matches += [match_of(self._stages, progress, h) for h in sorted(histories)]
+        self._release(progress, matches)
+
+    def _release(self, progress: Progress, matches: list[Match]) -> None:
+        """Report the matches that no earlier start holds back, and drop what nothing needs."""
+        while progress.groups or progress.finished:
+            if history := progress.finished.get(progress.first):
+                matches.append(match_of(self._stages, progress, history))
+                progress.drop_through(last_number(history))
+            elif progress.is_live(progress.first):
+                return
+            else:
+                progress.drop_first_entry()
+        progress.clear()
+
+    def _expire(self, progress: Progress, clock: int, matches: list[Match]) -> None:
+        while progress.log and (due := progress.log[progress.first].clock + self._within) <= clock:
+            spent = start = progress.first
+            groups = self._mover.absent(progress) if self._ends_in_absence else ()
+            histories = sorted(history for group in groups for history in group.started_at(start))
+            for history in histories if self._keeps_all else histories[:1]:
+                matches.append(match_of(self._stages, progress, history))
+                matches[-1].time = due
+                if self._skips_past_last:
+                    spent = last_number(history)
+            progress.drop_through(spent)
+            self._release(progress, matches)
+
+    def _is_over_cap(self, progress: Progress) -> bool:
+        held = len(progress.log) + progress.verdicts_held
+        for group in progress.groups.values():
+            held += sum(map(len, group.members.values())) if self._keeps_all else len(group.members)
+        return held > MAX_HELD or len(progress.groups) > MAX_GROUPS

@@ -1,0 +1,85 @@
+"""One key's partial matches.
+
+All that is stored is a log of the readings that moved a candidate, from the oldest live start on,
+each with what the conditions said of it. An entry never changes, so a commit writes the new ones
+and deletes the old. Replaying the log rebuilds the candidates.
+"""
+
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from models.versioned import Codec
+from rules.patterns.automaton import History, Place
+from rules.patterns.groups import Group, remove
+
+# For each step, the number of its last reading if a condition ahead refers to it, or else -1.
+References: TypeAlias = tuple[int, ...]
+
+
+class Entry(Struct, array_like=True, gc=False):
+    time: int
+    clock: int  # The newest time so far, which differs only for merged keys.
+    verdicts: int  # A bit for each true condition, of those that refer to no step.
+    # The other true ones: each one's bit, then the numbers of the readings that it referred to.
+    true_given: frozenset[tuple[int, ...]]
+    data: dict[str, Any]  # Empty unless a candidate took it.
+
+
+ENTRY: Codec[Entry] = Codec("pattern state", Entry)
+
+
+class Progress:
+    __slots__ = ("finished", "first", "groups", "log", "overflowed", "stored", "verdicts_held")
+
+    def __init__(self) -> None:
+        self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
+        self.first = 0
+        self.groups: dict[tuple[Place, References], Group] = {}
+        self.finished: dict[int, History] = {}  # By start: those waiting on an earlier start.
+        self.overflowed = False
+        self.verdicts_held = 0
+        self.stored = range(0)
+
+    def changes(self) -> list[tuple[int, bytes | None]]:
+        """The pieces to write, and with None those to delete, since the last call."""
+        stored, held = self.stored, range(self.first, self.first + len(self.log))
+        self.stored = held
+        changes: list[tuple[int, bytes | None]] = [
+            (number, None) for number in range(stored.start, min(stored.stop, held.start))
+        ]
+        for number in range(max(stored.stop, held.start), held.stop):
+            changes.append((number, ENTRY.encode(self.log[number])))
+        return changes
+
+    def clear(self) -> None:
+        self.first += len(self.log)
+        self.log, self.groups, self.finished, self.verdicts_held = {}, {}, {}, 0
+
+    def is_live(self, start: int) -> bool:
+        for group in self.groups.values():
+            if start in group.members or start in group.borrowed:
+                return True
+        return False
+
+    def drop_starts(self, starts: Collection[int]) -> None:
+        for key, group in list(self.groups.items()):
+            remove(group.members, starts)
+            remove(group.borrowed, starts)
+            if not group.members and not group.borrowed:
+                del self.groups[key]
+
+    def drop_through(self, number: int) -> None:
+        """Forget the log up to this reading, and every candidate that started there."""
+        if number + 1 >= self.first + len(self.log):
+            self.clear()
+            return
+        self.drop_starts(range(self.first, number + 1))
+        while self.first <= number:
+            self.finished.pop(self.first, None)
+            self.drop_first_entry()
+
+    def drop_first_entry(self) -> None:
+        self.verdicts_held -= len(self.log.pop(self.first).true_given)
+        self.first += 1
