@@ -1,1 +1,13 @@
 """The Faust app, the command line, the web views, the local stack and the simulator."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """`faust -A app` asks for `app.app`. Nothing else that imports this package loads Faust."""
+    if name != "app":
+        raise AttributeError(name)
+    from app.worker import app_from_environment
+
+    globals()["app"] = created = app_from_environment()
+    return created

@@ -5,10 +5,14 @@ import sys
 import traceback
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from models.config.loader import LoadedConfig
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
+
+if TYPE_CHECKING:
+    from app.faust_app import HeadwaterApp
 
 # The config whose plugins are running, and what they have added so far.
 loading: ContextVar[tuple[LoadedConfig, Extensions]] = ContextVar("loading")
@@ -23,6 +27,16 @@ def load_plugins(loaded: LoadedConfig) -> Extensions:
     finally:
         loading.reset(token)
     return extensions
+
+
+def faust_app(loaded: LoadedConfig, extensions: Extensions) -> "HeadwaterApp":
+    """The one app of a config, whether a plugin or the worker asks for it first."""
+    from app.faust_app import HeadwaterApp
+
+    if extensions.app is None:
+        extensions.app = HeadwaterApp(loaded, extensions)
+    app: HeadwaterApp = extensions.app
+    return app
 
 
 def _run(file: Path, index: int) -> None:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+from typing import Any
 
 from models.times import format_time
 
@@ -27,10 +28,10 @@ class _Formatter(logging.Formatter):
         return f"{time} {level:7} {message}"
 
 
-def configure_logs(level: str | None = None) -> None:
+def configure_logs(level: str | None = None, file: Any = None) -> None:
     """HEADWATER_LOG_LEVEL sets the level, and HEADWATER_LOG_FORMAT=json the format."""
     level = (level or os.environ.get("HEADWATER_LOG_LEVEL") or "info").upper()
-    handler = logging.StreamHandler()
+    handler = logging.FileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(_Formatter(os.environ.get("HEADWATER_LOG_FORMAT") == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     if level != "DEBUG":

@@ -11,3 +11,4 @@ class Extensions:
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     formats: dict[str, Any] = field(default_factory=dict)
     sinks: dict[str, Any] = field(default_factory=dict)
+    app: Any = None  # The Faust app, if a plugin has put agents on it.

@@ -50,7 +50,7 @@ class Late(_Output, kw_only=True, tag="late"):
 
 
 class Dead(_Output, kw_only=True, tag="dead"):
-    source: str  # Or "sink:NAME" or "agent:NAME".
+    source: str  # Or what refused it: "topic:NAME", "sink:NAME" or "agent:NAME".
     reason: str
     payload: bytes
     id: str = ""
@@ -61,11 +61,12 @@ class Dead(_Output, kw_only=True, tag="dead"):
     peer: str | None = None
     attributes: dict[str, str] | None = None
     tags: dict[str, str] | None = None
+    partial: bool = False  # The payload is not the whole message, so it cannot be redriven.
 
 
 Output = WindowRow | Alert | Late | Dead
 
-_TIMES = ("time", "since", "start", "end", "received")
+TIME_FIELDS = ("time", "since", "start", "end", "received")
 _DATA = ("values", "labels", "steps")
 _AS_IS = frozenset({int, float, str, bool, type(None)})
 _encode = msgspec.json.Encoder().encode
@@ -95,7 +96,7 @@ def public(item: Output | Reading) -> dict[str, Any]:
         return _public_reading(item)
     shown: dict[str, Any] = msgspec.to_builtins(item, builtin_types=(datetime,))
     for name, value in shown.items():
-        if name in _TIMES:
+        if name in TIME_FIELDS:
             shown[name] = format_time(value)
         elif name in _DATA:
             shown[name] = plain(value)
@@ -109,7 +110,7 @@ def to_json(item: Output | Reading) -> bytes:
 def from_json(encoded: bytes) -> Output:
     """Read a record of an output topic. Times and bytes inside `values` stay text."""
     shown = msgspec.json.decode(encoded, type=dict[str, Any])
-    shown.update({name: parse_time(shown[name]) for name in _TIMES if name in shown})
+    shown.update({name: parse_time(shown[name]) for name in TIME_FIELDS if name in shown})
     output: Output = msgspec.convert(shown, Output)
     return output
 

@@ -15,6 +15,8 @@ class EpochLedger(Struct, tag="epoch"):
     repeats: int = 0  # Entries that came again, and were dropped.
     gaps: int = 0  # Entries that never came.
     damaged: int = 0
+    clock_error: int = 0  # Added to this epoch's times.
+    lag: int | None = None  # From `sent` to Kafka's stamp, on its last shipment.
     reported: dict[str, EdgeCounts] = {}  # By source, as are the next three.
     taken: dict[str, int] = {}
     dead: dict[str, int] = {}
@@ -25,12 +27,15 @@ class SourceStatus(Struct):
     problem: str | None = None
     down_since: int | None = None
     rate: float = 0.0  # Messages a second, between the last two heartbeats.
+    since_heartbeat: int = 0
 
 
 class EdgeStatus(Struct, tag="edge"):
     edge: str
     last_seen: int  # By Kafka's clock.
-    clock_error_ms: int = 0
+    clock_error_ms: int = 0  # How far ahead the edge's clock is.
+    heartbeat_time: int = 0
+    heartbeat_epoch: int | None = None
     tags: dict[str, str] = {}
     health: EdgeHealth = field(default_factory=EdgeHealth)
     sources: dict[str, SourceStatus] = {}

@@ -57,9 +57,10 @@ class Topics:
             self.public(topic or f"{self._config.name}.feed.{name}") if topic is not False else None
         )
 
-    def public(self, name: str) -> Topic:
+    def public(self, name: str, partitions: int | None = None) -> Topic:
         """A topic that the user named, and may have made already with any partition count."""
-        return self._topic(name, self._retention, exact_partitions=False)
+        topic = self._topic(name, self._retention)
+        return Topic(name, partitions or topic.partitions, topic.settings, exact_partitions=False)
 
     def table(self, name: str, settings: dict[str, str] | None = None) -> Topic:
         return self._topic(f"{self._config.name}.{name}", _COMPACTED | (settings or {}))
@@ -75,9 +76,9 @@ class Topics:
         table = self.table(name, settings)
         return Topic(table.name, 1, table.settings)
 
-    def _topic(self, name: str, settings: dict[str, str], exact_partitions: bool = True) -> Topic:
+    def _topic(self, name: str, settings: dict[str, str]) -> Topic:
         settings = settings | {"max.message.bytes": str(MAX_RECORD_BYTES)}
-        return Topic(name, self._config.kafka.partitions, settings, exact_partitions)
+        return Topic(name, self._config.kafka.partitions, settings)
 
 
 def device_key(feed: str, key: str) -> bytes:

@@ -28,6 +28,7 @@ class Document:
     file: Path
     tree: Any
     lines: Mapping[KeyPath, int]
+    content: bytes = b""
 
     @classmethod
     def read(cls, file: Path) -> "Document":
@@ -61,7 +62,8 @@ class Document:
             raise fault(problem, "look for an alias that includes itself") from None
         if builder.faults:
             raise ConfigError(*(replace(found, file=str(file)) for found in builder.faults))
-        return cls(file, {} if tree is None else tree, builder.lines)
+        as_read = content if isinstance(content, bytes) else content.encode()
+        return cls(file, {} if tree is None else tree, builder.lines, as_read)
 
     def locate(self, fault: Fault) -> Fault:
         """Add this file and the line of the nearest key that it has."""

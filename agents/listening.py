@@ -1,0 +1,28 @@
+"""Listening time on a Kafka partition: the time spent with nothing waiting in it. Pure."""
+
+_LONGEST_LOOK_MS = 3_000  # Looks are a second apart, so a longer gap means that we were stalled.
+
+
+class Listening:
+    def __init__(self) -> None:
+        self.since_beat = 0
+        self.unbroken = 0
+        self._looked_at: int | None = None
+        self._beat_number = 0
+
+    def look(self, monotonic_ms: int, caught_up: bool) -> None:
+        passed = None if self._looked_at is None else monotonic_ms - self._looked_at
+        if caught_up and passed is not None and passed <= _LONGEST_LOOK_MS:
+            self.since_beat += passed
+            self.unbroken += passed
+        else:
+            self.unbroken = 0
+        self._looked_at = monotonic_ms if caught_up else None
+
+    def take_beat(self, now: int, interval: int) -> int:
+        """The time to report, or 0. All partitions report together, so one commit serves many."""
+        if now // interval == self._beat_number:
+            return 0
+        self._beat_number = now // interval
+        listened, self.since_beat = self.since_beat, 0
+        return listened

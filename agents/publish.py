@@ -1,0 +1,78 @@
+"""Where readings, rows, alerts and dead letters are written."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from agents.runtime.outbox import RecordTooLarge, cached_partition
+from agents.runtime.task import Task
+from models.outputs import Alert, Dead, stable_id, to_json
+from models.readings import PACK, Item, Reading
+from models.topics import Topics
+
+_PACK_ITEMS = 1_000
+_PACK_BYTES = 2**19
+
+
+class Packs:
+    """Items on their way to the rules, in order within each partition."""
+
+    def __init__(self, task: Task, topics: Topics) -> None:
+        self.by_partition: defaultdict[int, list[Item]] = defaultdict(list)
+        self._task = task
+        self._topic = topics.readings
+
+    def add(self, placed_by: str, item: Item) -> None:
+        self.by_partition[cached_partition(placed_by.encode(), self._topic.partitions)].append(item)
+
+    def add_readings(self, readings: Iterable[Reading]) -> None:
+        by_partition, partitions = self.by_partition, self._topic.partitions
+        for reading in readings:
+            by_partition[cached_partition(reading.key.encode(), partitions)].append(reading)
+
+    def broadcast(self, item: Item) -> None:
+        for partition in range(self._topic.partitions):
+            self.by_partition[partition].append(item)
+
+    def send(self) -> None:
+        for partition, items in self.by_partition.items():
+            for start in range(0, len(items), _PACK_ITEMS):
+                self._send(partition, items[start : start + _PACK_ITEMS])
+        self.by_partition.clear()
+
+    def _send(self, partition: int, items: Sequence[Item]) -> None:
+        pack = PACK.encode(list(items))
+        if len(pack) > _PACK_BYTES and len(items) > 1:
+            self._send(partition, items[: len(items) // 2])
+            self._send(partition, items[len(items) // 2 :])
+        else:
+            self._task.send(self._topic.name, None, pack, partition)
+
+
+def send_alert(task: Task, topics: Topics, alert: Alert) -> bytes:
+    """Returns its JSON."""
+    shown = to_json(alert)
+    task.send(topics.alerts.name, alert.key.encode(), shown)
+    if alert.state != "matched":
+        task.send(
+            topics.open_alerts.name, alert.id.encode(), shown if alert.state == "firing" else None
+        )
+    task.count(f"alerts/{alert.rule}")
+    return shown
+
+
+def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
+    task.send(topics.dead.name, letter.source.encode(), to_json(letter))
+    task.count(f"dead/{letter.source}")
+
+
+def send_copy(task: Task, topics: Topics, topic: str, key: str, shown: bytes) -> None:
+    """Send to a topic that the user named, which may take less than ours do."""
+    try:
+        task.send(topic, key.encode(), shown)
+    except RecordTooLarge as error:
+        send_dead(task, topics, refused_by(topic, error, shown))
+
+
+def refused_by(topic: str, error: ValueError, shown: bytes) -> Dead:
+    source = f"topic:{topic}"
+    return Dead(source=source, reason=str(error), payload=shown, id=stable_id(source, shown))

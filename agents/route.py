@@ -1,0 +1,230 @@
+"""The route stage: raw messages in; readings, feed topics, dead letters and built-in alerts out."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass
+
+from agents.feed_topics import FeedTopics
+from agents.listening import Listening
+from agents.publish import Packs, send_alert, send_dead
+from agents.reference import ReferenceData
+from agents.route_status import RouteStatus, system_readings
+from agents.runtime.app import App
+from agents.runtime.task import Batch, Record, Task
+from feeds.feedset import FeedSet
+from feeds.intake import Loss, Parts, Run, refusal
+from feeds.router import Router
+from feeds.unique import Seen
+from models.config.sources import KafkaSource
+from models.notices import Notice, RetireEdge, Skipped, decode_notice
+from models.outputs import Dead
+from models.raw import SHIPMENT, Heartbeat, Shipment
+from models.readings import Beat, Expect, Meta, Reading
+from models.versioned import UnreadableRecord
+from rules.health import Health
+from rules.ruleset import RuleSet
+
+Messages = Sequence[tuple[bytes, Meta]]
+
+
+@dataclass(slots=True)
+class _Work:
+    """One batch's task, with its shares of the tables."""
+
+    task: Task
+    status: RouteStatus
+    health: Health
+    seen: Seen
+    packs: Packs
+
+
+class _Lines(defaultdict[tuple[str, int], Listening]):
+    def __init__(self) -> None:
+        super().__init__(Listening)
+
+
+class Route:
+    feed_topics: FeedTopics  # Set once the schemas are registered.
+
+    def __init__(self, app: App, feeds: FeedSet, rules: RuleSet, reference: ReferenceData) -> None:
+        config = app.shared.config
+        self._topics = app.own_topics
+        self._feeds, self._rules, self._reference = feeds, rules, reference
+        self._router = Router(feeds, reference.references)
+        self._heartbeat = config.edge.heartbeat
+        self._kafka_sources: defaultdict[str, list[str]] = defaultdict(list)
+        for name, source in config.sources.items():
+            if isinstance(source, KafkaSource) and feeds.by_source.get(name):
+                self._kafka_sources[source.topic].append(name)
+        parts = app.state_table("parts", lambda _: Parts(), "Large messages that have begun.")
+        self._status = app.state_table(
+            "status", lambda task: RouteStatus(task.partition, parts.of(task)), "Edges and ledger."
+        )
+        self._health = app.state_table(
+            "health", lambda _: Health(config.edge.silent_after), "Open built-in alerts."
+        )
+        self._seen = app.state_table("unique", lambda _: Seen(), "What `unique` has seen.")
+        self._expected = app.Table("expected", help="The lookup versions sent to the rules.")
+        self._redriven = app.Table("redriven", help="The dead letters that were routed again.")
+        inputs = [self._topics.raw.name, *self._kafka_sources]
+        channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
+
+        @app.agent(channel, name="route")
+        async def route(batches: AsyncIterable[Batch]) -> None:
+            """Decode, enrich and route messages."""
+            async for batch in batches:
+                await self._take(batch)
+
+    async def _take(self, batch: Batch) -> None:
+        task = batch.task
+        shares = self._status.of(task), self._health.of(task), self._seen.of(task)
+        work = _Work(task, *shares, Packs(task, self._topics))
+        line = task.local(_Lines)[batch.topic, batch.partition]
+        line.look(int(time.monotonic() * 1000), batch.caught_up)
+        if batch.topic == self._topics.raw.name:
+            for record in batch.records:
+                await self._take_raw(work, batch, record)
+            if not batch.records:
+                self._keep_watch(work, line)
+        else:
+            await self._take_kafka(work, batch, line)
+        work.packs.send()
+        for alert in work.health.alerts:
+            send_alert(task, self._topics, alert)
+        work.health.alerts.clear()
+
+    async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
+        edge, topic, partition = f"kafka-{batch.partition}", batch.topic, batch.partition
+        now, listened, sources = _now(), line.since_beat, self._kafka_sources[topic]
+        for source in sources if batch.records else ():
+            messages = [
+                (value, Meta(edge, source, at, at, listened, partition, record.offset, 0, topic))
+                for record in batch.records
+                if (value := record.value) is not None
+                for at in [stamp if 0 < (stamp := record.timestamp or 0) < now else now]
+            ]
+            await self._route(work, source, messages)
+        if passed := line.take_beat(now, self._heartbeat):
+            work.packs.broadcast(Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed)))
+
+    async def _take_raw(self, work: _Work, batch: Batch, record: Record) -> None:
+        stored, key = record.value or b"", (record.key or b"").decode(errors="replace")
+        at = record.timestamp
+        meta = Meta(key, batch.topic, at, at, 0, batch.partition, record.offset)
+        try:
+            if notice := decode_notice(stored):
+                await self._take_notice(work, notice, meta)
+            else:
+                await self._take_shipment(work, SHIPMENT.decode(stored), meta)
+        except UnreadableRecord as error:
+            reason = f"{error}; only edges write here, so name your own topic in a `kafka` source"
+            send_dead(work.task, self._topics, refusal(stored, meta, reason))
+
+    async def _take_shipment(self, work: _Work, shipment: Shipment, where: Meta) -> None:
+        status, intake = work.status, work.status.intake
+        status.heard(shipment, where.ingested)
+        work.health.heard_from(shipment.edge, where.ingested)
+        for item in intake.open(shipment, where.partition, where.offset, where.ingested):
+            if isinstance(item, Run):
+                status.note_run(shipment.edge, item)
+                intake.count(
+                    shipment, item.source, *await self._route(work, item.source, item.messages)
+                )
+            elif isinstance(item, Heartbeat):
+                before, beat = status.beat(shipment, item)
+                work.health.check_sources(before, status.edges[shipment.edge], item.time)
+                work.packs.broadcast(beat)
+                self._to_rules(work, list(system_readings(status.edges[shipment.edge])))
+            else:
+                intake.count(shipment, item.source, 0, 1)
+                send_dead(work.task, self._topics, item)
+        if loss := intake.settle(shipment):
+            work.health.lost(loss.edge, where.ingested, *_describe_loss(loss))
+
+    async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
+        if isinstance(notice, RetireEdge):
+            work.status.retire(where.edge)
+            work.health.retire(where.edge, where.ingested)
+        elif isinstance(notice, Skipped):
+            message = (
+                f"Kafka's retention removed up to {notice.records:,} records of {notice.topic} "
+                f"before the {notice.stage} stage read them"
+            )
+            values = {"topic": notice.topic, "stage": notice.stage, "records": notice.records}
+            work.health.lost(notice.topic, where.ingested, message, values)
+        elif notice.letter.id not in self._redriven:
+            self._redriven[notice.letter.id] = where.ingested
+            await self._route(work, notice.letter.source, [_as_message(notice.letter, where)])
+
+    async def _route(self, work: _Work, source: str, messages: Messages) -> tuple[int, int]:
+        """Returns how many of the messages were taken, and how many are dead."""
+        taken = dead = 0
+        await self._reference.prepare(self._router, source, messages)
+        for number, routed in enumerate(self._router.route(source, messages, work.seen)):
+            if number:  # A large file must neither fill memory nor stop our heartbeats.
+                work.packs.send()
+                await asyncio.sleep(0)
+            self.feed_topics.send(work.task, routed.readings)
+            self._share_references(work.task, routed.readings)
+            self._to_rules(work, routed.readings)
+            for letter in routed.dead:
+                send_dead(work.task, self._topics, letter)
+            work.status.count_readings(routed.counts)
+            for feed, counts in routed.counts.items():
+                work.task.count(f"readings/{feed}", counts.kept)
+            taken, dead = taken + routed.taken, dead + routed.dead_messages
+        return taken, dead
+
+    def _to_rules(self, work: _Work, readings: list[Reading]) -> None:
+        work.packs.add_readings(readings)
+        for placed_by, copy in self._rules.regroup(readings):
+            work.packs.add(placed_by, copy)
+
+    def _share_references(self, task: Task, readings: list[Reading]) -> None:
+        if wanted := self._feeds.reference_feeds:
+            records = [self._reference.record(each) for each in readings if each.feed in wanted]
+            if records:
+                task.send_all(self._topics.reference.name, 0, records)
+
+    def _keep_watch(self, work: _Work, line: Listening) -> None:
+        now = _now()
+        work.health.check_silence(work.status.edges, now, line.unbroken)
+        work.health.end_losses(now)
+        for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
+            version, keys = self._reference.lookup_keys(lookup)
+            if self._expected.get(lookup) != version:
+                self._expected[lookup] = version
+                work.packs.broadcast(Expect(lookup, now, keys))
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:
+    only = {"headwater.only_feed": letter.feed} if letter.feed else {}
+    meta = Meta(
+        letter.edge or where.edge,
+        letter.source,
+        letter.received or where.received,
+        where.ingested,
+        partition=where.partition,
+        offset=where.offset,
+        topic=letter.topic,
+        peer=letter.peer,
+        attributes=(letter.attributes or {}) | only or None,
+        tags=letter.tags,
+    )
+    return letter.payload, meta
+
+
+def _describe_loss(loss: Loss) -> tuple[str, dict[str, object]]:
+    causes = [
+        loss.evicted and f"{loss.evicted:,} messages were dropped from its spool",
+        loss.expired and f"{loss.expired:,} messages left Kafka before they were read",
+        loss.damaged and "its spool was damaged",
+    ]
+    message = f"edge {loss.edge} lost data: {'; '.join(cause for cause in causes if cause)}"
+    return message, {"edge": loss.edge, "evicted": loss.evicted, "expired": loss.expired}

@@ -1,0 +1,111 @@
+"""What a route task knows of its edges and feeds: the table that the ledger and views read."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from feeds.intake import Intake, Parts, Run
+from models.raw import Heartbeat, Shipment
+from models.readings import Beat, Meta, Reading
+from models.shares import Changes
+from models.status import ROUTE_STATUS, EdgeStatus, FeedCounts, FeedLedger, SourceStatus
+from models.system_feed import system_reading
+
+
+class RouteStatus:
+    def __init__(self, partition: int, parts: Parts) -> None:
+        self.intake = Intake(parts)
+        self.edges: dict[str, EdgeStatus] = {}
+        self._feeds = FeedLedger(partition)
+        self._feeds_changed = False
+        self._changed_edges: set[str] = set()
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        self.intake.restore(pieces)
+        for status in map(ROUTE_STATUS.decode, pieces.values()):
+            if isinstance(status, EdgeStatus):
+                self.edges[status.edge] = status
+            elif isinstance(status, FeedLedger):
+                self._feeds = status
+
+    def changes(self) -> Changes:
+        changes = self.intake.changes()
+        for edge in self._changed_edges:
+            status = self.edges.get(edge)
+            changes.append((f"edge/{edge}".encode(), status and ROUTE_STATUS.encode(status)))
+        if self._feeds_changed:
+            changes.append((b"feeds/%d" % self._feeds.partition, ROUTE_STATUS.encode(self._feeds)))
+        self._changed_edges, self._feeds_changed = set(), False
+        return changes
+
+    def count_readings(self, counts: Mapping[str, FeedCounts]) -> None:
+        for feed, more in counts.items():
+            total = self._feeds.feeds.setdefault(feed, FeedCounts())
+            total.kept += more.kept
+            total.dropped += more.dropped
+            total.dead += more.dead
+            self._feeds_changed = True
+
+    def heard(self, shipment: Shipment, ingested: int) -> None:
+        status = self.edges.setdefault(shipment.edge, EdgeStatus(shipment.edge, ingested))
+        status.last_seen, status.tags = ingested, shipment.tags
+        if shipment.same_clock:
+            status.clock_error_ms = -self.intake.ledger(shipment.edge, shipment.epoch).clock_error
+        self._changed_edges.add(shipment.edge)
+
+    def note_run(self, edge: str, run: Run) -> None:
+        source = self.edges[edge].sources.setdefault(run.source, SourceStatus())
+        source.since_heartbeat += len(run.messages)
+
+    def beat(self, shipment: Shipment, heartbeat: Heartbeat) -> tuple[EdgeStatus, Beat]:
+        """Take a heartbeat. Returns the edge's status before it, and the time that it passes on."""
+        before = self.edges[shipment.edge]
+        passed = heartbeat.time - before.heartbeat_time
+        sources = {}
+        for name, beat in heartbeat.sources.items():
+            was = before.sources.get(name, SourceStatus())
+            down_since = (was.down_since or heartbeat.time) if beat.problem else None
+            rate = was.since_heartbeat * 1000 / max(passed, heartbeat.interval / 2)
+            sources[name] = SourceStatus(beat.problem, down_since, round(rate, 3))
+        self.edges[shipment.edge] = msgspec.structs.replace(
+            before,
+            health=heartbeat.health,
+            sources=sources,
+            heartbeat_time=heartbeat.time,
+            heartbeat_epoch=shipment.epoch,
+        )
+        listened = {name: beat.listened for name, beat in heartbeat.sources.items()}
+        if before.heartbeat_epoch not in (None, shipment.epoch):
+            # Two edges with one id, as from a cloned SD card, must not make time run double.
+            listened = {name: min(ms, max(0, passed)) for name, ms in listened.items()}
+        return before, Beat(shipment.edge, heartbeat.time, heartbeat.interval, listened)
+
+    def retire(self, edge: str) -> None:
+        self.edges.pop(edge, None)
+        self._changed_edges.add(edge)
+
+
+def system_readings(status: EdgeStatus) -> Iterator[Reading]:
+    edge, time, health = status.edge, status.heartbeat_time, status.health
+    meta = Meta(edge, "system", time, status.last_seen, tags=status.tags or None)
+    yield system_reading(
+        edge,
+        meta,
+        kind="edge",
+        edge=edge,
+        spool_bytes=health.spool_bytes,
+        spool_percent=round(100 * health.spool_bytes / max(1, health.spool_limit_bytes), 3),
+        disk_free_bytes=health.disk_free_bytes,
+        memory_bytes=health.memory_bytes,
+        clock_error_ms=status.clock_error_ms,
+    )
+    for name, source in status.sources.items():
+        yield system_reading(
+            f"{edge}/{name}",
+            meta,
+            kind="source",
+            edge=edge,
+            source=name,
+            listening=source.problem is None,
+            rate=float(source.rate),
+        )

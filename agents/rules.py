@@ -1,0 +1,101 @@
+"""The rules stage: readings in; window rows, alerts and each device's last reading out."""
+
+from collections.abc import AsyncIterable, Iterable, Sequence
+
+from agents.publish import Packs, send_alert, send_copy
+from agents.runtime.app import App
+from agents.runtime.outbox import cached_partition
+from agents.runtime.task import Batch, Task
+from models.outputs import Alert, Late, WindowRow, to_json
+from models.readings import PACK, READING, Item, Reading, Retire
+from models.topics import device_key
+from rules.engine import Engine, Forward
+from rules.ruleset import RuleSet
+
+
+class _LastReadings:
+    """Written once a commit, for the views. No rule reads them, so they are never restored."""
+
+    def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
+        self._task = task
+        self._topic = topic
+        self._latest: dict[str, dict[str, Reading | None]] = {feed: {} for feed in feeds}
+
+    def take(self, items: Sequence[Item]) -> None:
+        latest = self._latest
+        for item in items:
+            if type(item) is Reading:
+                if item.group is None and item.feed in latest:
+                    latest[item.feed][item.key] = item
+            elif type(item) is Retire:
+                for feed in latest.keys() & {item.feed} if item.feed else latest:
+                    latest[feed][item.key] = None
+
+    def before_commit(self) -> None:
+        partitions = self._task.destinations[self._topic].partitions
+        for feed, readings in self._latest.items():
+            records = [
+                (device_key(feed, key), reading and READING.encode(reading))
+                for key, reading in readings.items()
+                if reading or cached_partition(key.encode(), partitions) == self._task.partition
+            ]
+            if records:
+                self._task.send_all(self._topic, self._task.partition, records)
+            readings.clear()
+
+
+class Rules:
+    def __init__(self, app: App, rules: RuleSet, feeds: Iterable[str]) -> None:
+        config = app.shared.config
+        self._topics = app.own_topics
+        self._rules = rules
+        self._feeds = list(feeds)
+        self._copies = {name: rule.topic for name, rule in config.rules.items() if rule.topic}
+        self._state = app.state_table("rules", self._new_engine, "Windows, patterns and alerts.")
+        app.want(*self._copies.values())
+        inputs = [self._topics.readings.name]
+        channel = app.stage("rules", inputs, state=self._topics.rule_state, quarantine=True)
+
+        @app.agent(channel, name="rules")
+        async def apply_rules(batches: AsyncIterable[Batch]) -> None:
+            """Run the rules."""
+            async for batch in batches:
+                self._take(batch)
+
+    def _new_engine(self, task: Task) -> Engine:
+        partitions = self._topics.readings.partitions
+        return Engine(
+            self._rules,
+            owns=lambda key: cached_partition(key.encode(), partitions) == task.partition,
+        )
+
+    def _take(self, batch: Batch) -> None:
+        task = batch.task
+        engine = self._state.of(task)
+        devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
+        packs = Packs(task, self._topics)
+        for record in batch.records or [None]:
+            items = PACK.decode(record.value or b"") if record else []
+            devices.take(items)
+            for output in engine.take(items):
+                if isinstance(output, Forward):
+                    packs.add(*output)
+                else:
+                    self._publish(task, output)
+        packs.send()
+
+    def _publish(self, task: Task, output: WindowRow | Alert | Late) -> None:
+        if isinstance(output, Late):
+            task.send(self._topics.late.name, output.key.encode(), to_json(output))
+            task.count(f"late/{output.rule}")
+            return
+        if isinstance(output, Alert):
+            shown = send_alert(task, self._topics, output)
+        elif self._rules.publishes_rows(output.rule):
+            shown = to_json(output)
+            task.send(self._topics.windows.name, output.key.encode(), shown)
+            task.count(f"windows/{output.rule}")
+        else:
+            return
+        if topic := self._copies.get(output.rule):
+            send_copy(task, self._topics, topic, output.key, shown)

@@ -1,0 +1,178 @@
+"""A Faust app that runs on our runtime."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Literal, NoReturn, TypeVar
+
+import faust
+from faust.web.drivers import aiohttp as faust_aiohttp
+
+from agents.runtime.channels import BatchTopic, Topic
+from agents.runtime.delivery import Agent, Stream
+from agents.runtime.failures import Backoff, describe
+from agents.runtime.stage import Shared, Stage
+from agents.runtime.tables import StateTable, Table
+from agents.runtime.task import Task
+from agents.runtime.transport import Transport
+from agents.runtime.worker import Worker
+from clients.kafka import OUTAGE
+from models import topics
+from models.config import Config
+from models.faults import UserError
+from models.shares import Share
+
+log = logging.getLogger("headwater")
+
+S = TypeVar("S", bound=Share)
+Step = Callable[[], Awaitable[None]]
+
+
+class _Web(faust_aiohttp.Web):
+    def _enabled_blueprints(self) -> list[Any]:
+        """None of Faust's own, which show every table to anybody."""
+        return []
+
+    async def start_server(self) -> None:
+        try:
+            await super().start_server()
+        except OSError as error:
+            where = f"{self.app.conf.web_bind}:{self.app.conf.web_port}"
+            raise UserError(
+                f"the dashboard cannot listen on {where}: {os.strerror(error.errno or 0)}; "
+                "give each worker on this machine its own web.listen"
+            ) from None
+
+
+class _Boot(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+    def server(self) -> Iterable[Any]:
+        # They stop in the reverse order, so tasks commit while their agents are still there.
+        web = [self.app.web] if self.app.conf.web_enabled else []
+        return [self.app.producer, *web, self.app.agents, self.app.consumer]
+
+
+class App(faust.App):
+    BootStrategy = _Boot
+
+    def __init__(self, config: Config, fingerprint: str) -> None:
+        self.shared = Shared(config, fingerprint)
+        self.own_topics = topics.Topics(config)
+        self.stages: dict[str, Stage] = {}
+        self.wanted_topics = {topic.name: topic for topic in self.own_topics.own()}
+        # A worker's life, in order. A step before the work is tried until Kafka lets it succeed.
+        self.before_start: list[Callable[[], None]] = []
+        self.preparations: list[Step] = [self._make_topics]  # Safe to try beside running workers.
+        self.before_work: list[Step] = []
+        self.chores: list[Step] = []  # Run all the while. One that raises stops the worker.
+        self.after_work: list[Step] = []
+        self.preparing: str | None = "starting"  # What it is waiting for; None once prepared.
+        self.prepared = asyncio.Event()
+        super().__init__(
+            config.name,
+            origin="app",
+            broker=[f"kafka://{server.strip()}" for server in config.kafka.servers.split(",")],
+            topic_partitions=config.kafka.partitions,
+            web_bind=config.web.listen.host,
+            web_host=config.web.listen.host,
+            web_port=config.web.listen.port,
+            Agent=Agent,
+            Stream=Stream,
+            Table=Table,
+            Topic=Topic,
+            Worker=Worker,
+        )
+
+    def stage(
+        self,
+        name: str,
+        inputs: Sequence[str],
+        *,
+        start: Literal["earliest", "latest"] = "earliest",
+        state: topics.Topic | None = None,
+        quarantine: bool = False,
+    ) -> BatchTopic:
+        """A consumer group of its own, and the channel that gives an agent its batches."""
+        state = state or self.own_topics.table(f"{name}-state")
+        self.stages[name] = Stage(self.shared, name, state, start == "latest", quarantine)
+        self.wanted_topics[state.name] = state
+        channel = BatchTopic(self, topics=list(inputs))
+        channel.stage = name
+        return channel
+
+    def state_table(self, name: str, open_share: Callable[[Task], S], help: str) -> StateTable[S]:
+        table: StateTable[S] = StateTable(self, name=name, help=help)
+        table.open_share = open_share
+        self.tables.add(table)
+        return table
+
+    def topic(self, *names: str, **options: Any) -> Any:
+        """A topic that the user's code names is made at start, if it is missing."""
+        if options.get("pattern"):
+            raise UserError("an agent cannot read a pattern of topics; name each one")
+        if not any(name.endswith("-changelog") for name in names):
+            self.want(*names, partitions=options.get("partitions"))
+        return super().topic(*names, **options)
+
+    def want(self, *names: str, partitions: int | None = None) -> None:
+        for name in names:
+            self.wanted_topics.setdefault(name, self.own_topics.public(name, partitions))
+
+    async def declare(self, name: str, partitions: int | None) -> None:
+        if name not in self.shared.destinations:
+            self.want(name, partitions=partitions)
+            await self._make_topics()
+
+    def connect_agents(self) -> None:
+        """Call it once every agent is defined."""
+        for agent in self.agents.values():
+            channel: Any = agent.channel
+            if not isinstance(channel, Topic):
+                raise UserError(f"the agent {agent.name} must read a topic, not a memory channel")
+            if channel.stage not in self.stages:
+                self.stage(channel.stage, [])
+            self.want(*channel.topics)
+            for name in channel.topics:
+                self.stages[channel.stage].listeners.setdefault(name, []).append(agent)  # type: ignore[arg-type]
+
+    def tasks(self) -> list[Task]:
+        runners = (runner for stage in self.stages.values() for runner in stage.runners.values())
+        return [runner.task for runner in runners if runner.task]
+
+    async def prepare(self) -> None:
+        backoff = Backoff()
+        for step in [*self.preparations, *self.before_work]:
+            while not await self._try(step):
+                await backoff.wait()
+        self.preparing = None
+        self.prepared.set()
+
+    async def _try(self, step: Callable[[], Awaitable[None]]) -> bool:
+        try:
+            await step()
+        except OUTAGE as error:
+            if describe(error) != self.preparing:
+                log.warning("waiting: %s", describe(error))
+            self.preparing = describe(error)
+            return False
+        return True
+
+    async def _make_topics(self) -> None:
+        await self.shared.destinations.add(self.shared.config.kafka, self.wanted_topics.values())
+
+    def is_leader(self) -> bool:
+        return any(0 in stage.runners for stage in self.stages.values() if stage.name == "route")
+
+    def _refuse_table(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UserError("use app.Table; for data that every worker needs, use a lookup")
+
+    GlobalTable = SetTable = SetGlobalTable = _refuse_table
+
+    def _new_transport(self) -> Transport:
+        return Transport(self.conf.broker, self)
+
+    def _new_web(self) -> _Web:
+        return _Web(self)
+
+    def _create_directories(self) -> None:
+        """Nothing is kept on a worker's disk."""

@@ -1,0 +1,72 @@
+"""What to do about a failure: wait out an outage, and find the one record that breaks an agent."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from aiokafka import TopicPartition
+from aiokafka.errors import ProducerFenced
+
+from agents.runtime.task import Record
+from clients.kafka import OUTAGE
+from models.faults import UserError
+from models.versioned import NewerFormat
+
+NOT_THE_RECORDS_FAULT = (*OUTAGE, UserError, NewerFormat, MemoryError)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, UserError | NewerFormat):
+        return str(error)
+    if isinstance(error, ProducerFenced):
+        return "another worker took it over, or its transaction timed out"
+    if isinstance(error, TimeoutError):
+        return "Kafka did not answer in time"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+class Backoff:
+    _FIRST_S = 0.1
+    _LONGEST_S = 5.0
+
+    def __init__(self) -> None:
+        self._next_s = self._FIRST_S
+
+    def reset(self) -> None:
+        self._next_s = self._FIRST_S
+
+    async def wait(self) -> None:
+        await asyncio.sleep(self._next_s)
+        self._next_s = min(self._LONGEST_S, self._next_s * 2)
+
+
+class Quarantine:
+    """A batch that breaks an agent spoils the task's state, so the task is opened anew.
+
+    That batch's records then come one at a time, and one that breaks it again is a dead letter.
+    """
+
+    def __init__(self) -> None:
+        self._suspect_until: dict[TopicPartition, int] = {}
+        self._guilty: dict[tuple[TopicPartition, int], str] = {}
+
+    def split(self, tp: TopicPartition, records: Sequence[Record]) -> list[Sequence[Record]]:
+        if records and records[0].offset <= self._suspect_until.get(tp, -1):
+            return [[record] for record in records]
+        return [records] if records else []
+
+    def verdict(self, tp: TopicPartition, records: Sequence[Record]) -> str | None:
+        return self._guilty.get((tp, records[0].offset))
+
+    @contextmanager
+    def watching(self, tp: TopicPartition, records: Sequence[Record]) -> Iterator[None]:
+        try:
+            yield
+        except NOT_THE_RECORDS_FAULT:
+            raise
+        except Exception as error:
+            if records[0].offset <= self._suspect_until.get(tp, -1):
+                self._guilty[tp, records[0].offset] = describe(error)
+            else:
+                self._suspect_until[tp] = records[-1].offset
+            raise

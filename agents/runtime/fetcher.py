@@ -1,0 +1,168 @@
+"""One stage's fetching: a queue of committed records for each partition that a task reads.
+
+It stands apart from the consumer group, so a rebalance does not stop the tasks that stay.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import FetchError
+from aiokafka.errors import CorruptRecordException, KafkaError
+
+from agents.runtime.task import Record
+from clients.kafka import client_options
+from clients.reader import Offsets
+from models.config.system import Kafka
+
+_PARTITION_BYTES = 512 * 1024
+_QUEUED_RECORDS = 500
+_FRESH_MS = 3_000
+
+
+@dataclass(slots=True)
+class Fetched:
+    records: list[Record]
+    next_offset: int
+    at_end: bool
+
+
+@dataclass(slots=True)
+class _Queue:
+    wake: Callable[[], None]
+    items: deque[Fetched | BaseException] = field(default_factory=deque)
+
+
+class Fetcher:
+    def __init__(self, settings: Kafka, rest_s: Callable[[], float]) -> None:
+        """Once all partitions are caught up it rests, so that each fetch brings a fair batch."""
+        self.consumer = AIOKafkaConsumer(
+            **client_options(settings),
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            fetch_max_wait_ms=500,
+            max_partition_fetch_bytes=_PARTITION_BYTES,
+            fetch_max_bytes=8 * _PARTITION_BYTES,
+            consumer_timeout_ms=1_000,
+        )
+        self.ends: Offsets = {}
+        self._rest_s = rest_s
+        self._queues: dict[TopicPartition, _Queue] = {}
+
+    async def assign(self, partitions: Iterable[TopicPartition]) -> None:
+        self.consumer.assign(list(partitions))
+        for tp in self.consumer.assignment():
+            self.consumer.seek(tp, 0)
+            self.consumer.pause(tp)
+        await self.refresh_ends()
+
+    async def refresh_ends(self) -> None:
+        """A partition whose task is blocked is not fetched, so its lag has to be asked for."""
+        self.ends = await self.consumer.end_offsets(list(self.consumer.assignment()))
+
+    def open(self, tp: TopicPartition, offset: int, wake: Callable[[], None]) -> None:
+        self._queues[tp] = _Queue(wake)
+        self.consumer.seek(tp, offset)
+        self.consumer.resume(tp)
+
+    def close(self, tp: TopicPartition) -> None:
+        if self._queues.pop(tp, None):
+            self.consumer.seek(tp, 0)
+            self.consumer.pause(tp)
+
+    def take(self, tp: TopicPartition) -> Fetched | None:
+        items = self._queues[tp].items
+        if not items:
+            return None
+        fetched = items.popleft()
+        if isinstance(fetched, BaseException):
+            raise fetched
+        if self._collect(tp):
+            self._fetch_again()
+        return fetched
+
+    def is_caught_up(self, tp: TopicPartition, position: int) -> bool:
+        state = self._state(tp)
+        fresh = time.time() * 1000 - (state.timestamp or 0) < _FRESH_MS
+        return bool(fresh and position >= state.lso)
+
+    async def run(self) -> None:
+        inner = self.consumer._fetcher
+        loop = asyncio.get_running_loop()
+        while not inner.error_future.done():
+            collected = [self._collect(tp) for tp in list(inner._records)]
+            if collected and all(fetched and fetched.at_end for fetched in collected):
+                loop.call_later(self._rest_s(), self._fetch_again)
+            elif any(collected):
+                self._fetch_again()
+            arrived = inner._create_fetch_waiter()
+            await asyncio.wait([arrived, inner.error_future], return_when=asyncio.FIRST_COMPLETED)
+        raise KafkaError("fetching stopped")
+
+    def _fetch_again(self) -> None:
+        inner = self.consumer._fetcher
+        inner._notify(inner._wait_consume_future)
+
+    def _state(self, tp: TopicPartition) -> Any:
+        return self.consumer._subscription.subscription.assignment.state_value(tp)
+
+    def _collect(self, tp: TopicPartition) -> Fetched | None:
+        """What is left with aiokafka stops it from fetching more of that partition."""
+        waiting, queue = self.consumer._fetcher._records, self._queues.get(tp)
+        if tp not in waiting or (queue and _is_full(queue)):
+            return None
+        result = waiting.pop(tp)
+        if queue is None:
+            return None
+        queue.wake()
+        if isinstance(result, FetchError):
+            queue.items.append(result._error)
+            return None
+        if not result.check_assignment(tp):
+            return None
+        records, next_offset = _unpack(result._partition_records)
+        self._state(tp).consumed_to(next_offset)
+        fetched = Fetched(records, next_offset, next_offset >= self._state(tp).lso)
+        if queue.items and isinstance(last := queue.items[-1], Fetched):
+            fetched.records[:0] = last.records
+            queue.items.pop()
+        queue.items.append(fetched)
+        return fetched
+
+
+def _is_full(queue: _Queue) -> bool:
+    last = queue.items[-1] if queue.items else None
+    if not isinstance(last, Fetched):
+        return last is not None
+    return (
+        not last.at_end
+        or len(last.records) > _QUEUED_RECORDS
+        or sum(len(record.value or b"") for record in last.records) > _PARTITION_BYTES
+    )
+
+
+def _unpack(response: Any) -> tuple[list[Record], int]:
+    """As aiokafka does it, but keeping the parser's own records: wrapping each costs 2 µs."""
+    records: list[Record] = []
+    first = next_offset = response.next_fetch_offset
+    aborted = response._aborted_producers
+    while response._records.has_next():
+        batch = response._records.next_batch()
+        if not batch.validate_crc():
+            raise CorruptRecordException(f"bad checksum in {response._tp}")
+        if batch.producer_id is not None:
+            response._consume_aborted_up_to(batch.base_offset)
+        if batch.is_control_batch:
+            if batch.producer_id in aborted and response._contains_abort_marker(batch):
+                aborted.discard(batch.producer_id)
+        elif not (batch.is_transactional and batch.producer_id in aborted):
+            records.extend(batch)
+        next_offset = max(next_offset, batch.next_offset)
+    if records and records[0].offset < first:
+        records = [record for record in records if record.offset >= first]
+    return records, next_offset

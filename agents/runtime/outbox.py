@@ -1,0 +1,85 @@
+"""A task's uncommitted output, written straight into Kafka's batch format."""
+
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from aiokafka import TopicPartition
+from aiokafka.producer.message_accumulator import BatchBuilder
+
+from clients.kafka import ensure_topics, partition_of, record_limits
+from models.config.system import Kafka
+from models.topics import Topic
+
+Headers = list[tuple[str, bytes]]
+Pair = tuple[bytes | None, bytes | None]
+
+_BATCH_BYTES = 2**20
+_FRAMING_BYTES = 128
+_NO_HEADERS: Headers = []
+
+# Hashing a key in Python costs more than all else that happens to a reading.
+cached_partition = lru_cache(maxsize=2**17)(partition_of)
+
+
+class RecordTooLarge(ValueError):
+    pass
+
+
+class Destination(NamedTuple):
+    partitions: int
+    limit: int
+
+
+class Destinations(dict[str, Destination]):
+    """The topics that this worker uses, as Kafka has them."""
+
+    async def add(self, kafka: Kafka, topics: Iterable[Topic]) -> None:
+        if new := [topic for topic in topics if topic.name not in self]:
+            counts = await ensure_topics(kafka, new)
+            limits = await record_limits(kafka, counts)
+            self.update({name: Destination(counts[name], limits[name]) for name in counts})
+
+    def check_size(
+        self, topic: str, key: bytes | None, value: bytes | None, headers: Headers = _NO_HEADERS
+    ) -> None:
+        size = len(key or b"") + len(value or b"") + sum(len(k) + len(v or b"") for k, v in headers)
+        if size + _FRAMING_BYTES > self[topic].limit:
+            raise RecordTooLarge(
+                f"a record of {size:,} bytes is too large for the topic {topic}; "
+                f"raise its max.message.bytes from {self[topic].limit:,}"
+            )
+
+
+class Outbox:
+    def __init__(self, destinations: Destinations) -> None:
+        self._destinations = destinations
+        self.batches: dict[TopicPartition, list[BatchBuilder]] = {}
+        self.full_batches = 0
+
+    def add(
+        self, topic: str, partition: int, pairs: Iterable[Pair], headers: Headers = _NO_HEADERS
+    ) -> None:
+        """Raises RecordTooLarge having added the pairs before that one, and none after it."""
+        batches = self.batches.setdefault(TopicPartition(topic, partition), [])
+        now = int(time.time() * 1000)
+        # BatchBuilder.append costs three times what the compiled builder inside it does.
+        batch: Any = batches[-1] if batches else None
+        append, offset = (batch._builder.append, batch._relative_offset) if batch else (None, 0)
+        try:
+            for key, value in pairs:
+                if append is None or append(offset, now, key, value, headers) is None:
+                    self._destinations.check_size(topic, key, value, headers)
+                    if batch:
+                        batch._relative_offset = offset
+                        self.full_batches += 1
+                    size = min(_BATCH_BYTES, self._destinations[topic].limit)
+                    batch = BatchBuilder(size, 0, is_transactional=True)
+                    batches.append(batch)
+                    append, offset = batch._builder.append, 0
+                    append(offset, now, key, value, headers)
+                offset += 1
+        finally:
+            if batch:
+                batch._relative_offset = offset

@@ -1,0 +1,202 @@
+"""Runs one task: opens it, feeds its agents, commits on time, and opens it anew after a failure."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from aiokafka import TopicPartition
+
+from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Backoff, Quarantine, describe
+from agents.runtime.fetcher import Fetcher
+from agents.runtime.membership import Membership
+from agents.runtime.task import Batch, Record, Task
+from clients.reader import Expired, Reader, open_reader
+from models.notices import Skipped, encode_notice
+from models.status import TaskStatus
+
+if TYPE_CHECKING:
+    from agents.runtime.stage import Stage
+
+log = logging.getLogger("headwater")
+
+_TICK_S = 1.0
+# A transaction costs the same whatever its size, so only fresh output is committed at once.
+_UNHURRIED_COMMIT_S = 1.0
+
+
+class TaskRunner:
+    def __init__(
+        self,
+        stage: "Stage",
+        number: int,
+        inputs: frozenset[TopicPartition],
+        membership: Membership,
+        fetcher: Fetcher,
+    ) -> None:
+        self.inputs = inputs
+        self.member = membership.member
+        self.task: Task | None = None  # Only while it is restored and working.
+        self._moved_at = time.monotonic()
+        self._stage = stage
+        self._number = number
+        self._membership = membership
+        self._fetcher = fetcher
+        self._problem: str | None = None
+        self._quarantine = Quarantine()
+        self._backoff = Backoff()
+        self._awake = asyncio.Event()
+        self._finishing = False
+        self.running = asyncio.create_task(self._run())
+
+    def finish(self) -> None:
+        """End after the batch in hand, and commit."""
+        self._finishing = True
+        self._awake.set()
+        if self.task is None:
+            self.running.cancel()
+
+    def status(self) -> TaskStatus:
+        at = self.task.positions if self.task else {}
+        lag = sum(max(0, self._fetcher.ends.get(tp, 0) - at[tp]) for tp in self.inputs if tp in at)
+        problem = self.task.problem if self.task else self._problem
+        return TaskStatus(self._stage.name, self._number, self.task is not None, lag, problem)
+
+    def stuck_s(self) -> float:
+        """How long there has been work, or a failure, and no progress."""
+        status = self.status()
+        return time.monotonic() - self._moved_at if status.lag or status.problem else 0.0
+
+    async def _run(self) -> None:
+        while not self._finishing:
+            await self._membership.confirm()
+            if self._membership.member != self.member or self._number not in self._membership.tasks:
+                return
+            task = self._stage.new_task(self._number)
+            try:
+                await self._open(task)
+                await self._work(task)
+            except Exception as error:
+                self._report(error)
+            finally:
+                self.task = None
+                for tp in self.inputs:
+                    self._fetcher.close(tp)
+                await task.close()
+            if not self._finishing:
+                await self._backoff.wait()
+
+    def _report(self, error: Exception) -> None:
+        problem = describe(error)
+        if problem != self._problem:
+            trace = None if isinstance(error, NOT_THE_RECORDS_FAULT) else error
+            what = f"{self._stage.name} task {self._number}"
+            log.warning("%s restarts from its last commit: %s", what, problem, exc_info=trace)
+        self._problem = problem
+
+    async def _open(self, task: Task) -> None:
+        await task.fence()
+        async with open_reader(self._stage.config.kafka, fetch_wait_ms=10) as reader:
+            await task.restore(reader)
+            await self._find_positions(task, reader)
+        for tp, offset in (await self._membership.offsets_set_by_others(self.inputs)).items():
+            if offset != task.positions[tp]:
+                log.warning(
+                    "the group %s was moved to offset %d of %s partition %d, but goes on from %d "
+                    "so that nothing is counted twice or missed; `headwater replay` reruns history",
+                    *(self._stage.group, offset, *tp, task.positions[tp]),
+                )
+        for tp in self.inputs:
+            self._fetcher.open(tp, task.positions[tp], self._awake.set)
+
+    async def _find_positions(self, task: Task, reader: Reader) -> None:
+        starts, ends = await reader.starts(self.inputs), await reader.ends(self.inputs)
+        if new := self.inputs - task.positions.keys():
+            since = self._stage.since
+            task.positions |= (
+                await reader.at_time(new, since) if since else {tp: starts[tp] for tp in new}
+            )
+        for tp in self.inputs - new:
+            if (gone := starts[tp] - task.positions[tp]) > 0:
+                log.error("retention removed %d unread records of %s partition %d", gone, *tp)
+                notice = encode_notice(Skipped(self._stage.name, *tp, gone))
+                task.send(self._stage.topics.raw.name, tp.topic.encode(), notice)
+                task.positions[tp] = starts[tp]
+            elif task.positions[tp] > ends[tp] and await _is_shorter(
+                reader, tp, task.positions[tp]
+            ):
+                log.error("%s partition %d was made anew; reading it from its start", *tp)
+                task.positions[tp] = starts[tp]
+
+    async def _work(self, task: Task) -> None:
+        loop = asyncio.get_running_loop()
+        await self._tick(task)  # The agents build their tables from the restored pieces.
+        self.task = task
+        tick_at, committed_at = time.monotonic() + _TICK_S, 0.0
+        while not self._finishing:
+            self._awake.clear()
+            busy, behind = await self._take_fetched(task)
+            now = time.monotonic()
+            if now >= tick_at:
+                await self._tick(task)
+                tick_at = now + _TICK_S
+            hurry = task.has_output and not behind
+            commit_at = committed_at + (self._stage.pace() / 2 if hurry else _UNHURRIED_COMMIT_S)
+            if (now >= commit_at or task.is_full) and task.gather_changes():
+                await self._commit(task)
+                committed_at = now
+            elif busy:
+                await asyncio.sleep(0)
+            else:
+                due = min(tick_at, commit_at) if commit_at > now else tick_at
+                timer = loop.call_later(max(0.001, due - now), self._awake.set)
+                await self._awake.wait()
+                timer.cancel()
+        if task.gather_changes():
+            await self._commit(task)
+
+    async def _commit(self, task: Task) -> None:
+        await task.commit()
+        self._problem, self._moved_at = None, time.monotonic()
+        self._backoff.reset()
+
+    async def _take_fetched(self, task: Task) -> tuple[bool, bool]:
+        busy = behind = False
+        for tp in self.inputs:
+            if fetched := self._fetcher.take(tp):
+                caught_up = self._fetcher.is_caught_up(tp, fetched.next_offset)
+                batch = Batch(task, tp.topic, tp.partition, fetched.records, caught_up)
+                for records in self._quarantine.split(tp, fetched.records):
+                    await self._deliver(replace(batch, records=records), tp)
+                task.positions[tp] = fetched.next_offset
+                busy, behind = True, behind or not fetched.at_end
+        return busy, behind
+
+    async def _deliver(self, batch: Batch, tp: TopicPartition) -> None:
+        records: Sequence[Record] = batch.records
+        if not self._stage.quarantine:
+            await self._stage.deliver(batch)
+        elif reason := self._quarantine.verdict(tp, records):
+            self._stage.dead_letter(batch, records[0], f"agent:{self._stage.name}", reason)
+        else:
+            with self._quarantine.watching(tp, records):
+                await self._stage.deliver(batch)
+        batch.task.positions[tp] = records[-1].offset + 1
+
+    async def _tick(self, task: Task) -> None:
+        for tp in self.inputs:
+            if caught_up := self._fetcher.is_caught_up(tp, task.positions[tp]):
+                self._moved_at = time.monotonic()
+            await self._stage.deliver(Batch(task, tp.topic, tp.partition, (), caught_up))
+
+
+async def _is_shorter(reader: Reader, tp: TopicPartition, position: int) -> bool:
+    """The end can seem to be behind us just after a change of leader. A fetch is never wrong."""
+    try:
+        async with asyncio.timeout(2):
+            await anext(reader.read({tp: position}))
+    except (Expired, TimeoutError) as error:
+        return isinstance(error, Expired)
+    return False

@@ -1,0 +1,213 @@
+"""A task, and the one order of durability.
+
+Opening:    1. Fence. Starting the producer ends the last owner's transaction, and bars its next.
+            2. Restore. Only now is the end of the state topic final.
+            3. Take the input offsets from that state.
+Committing: 4. Send the outputs, the changed state and the offsets, in one transaction.
+            5. Check every send, as aiokafka would commit although one had failed.
+            6. Commit.
+
+A crash before 6 leaves nothing that a reader sees, and the next owner does the work again. After
+any error the task is thrown away, state and producer too, and opened anew.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Protocol, TypeVar
+
+from aiokafka import TopicPartition
+
+from agents.runtime.outbox import Destinations, Headers, Outbox, Pair, cached_partition
+from clients import kafka
+from clients.reader import Offsets, Reader
+from models.config.system import Kafka
+from models.shares import Share
+from models.versioned import Codec
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Share)
+
+TRANSACTION_S = 30
+_OFFSETS_KEY = b"offsets"  # Every other key is a table's name, a slash and the piece's key.
+_OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Task:
+    def __init__(
+        self,
+        settings: Kafka,
+        group: str,
+        state: TopicPartition,
+        destinations: Destinations,
+        totals: Counter[str],
+    ) -> None:
+        self.partition: int = state.partition
+        self.destinations = destinations
+        self.problem: str | None = None
+        self.positions: Offsets = {}  # Just past what the agents have finished.
+        self.committed: Offsets = {}
+        self.has_output = False  # Somebody may be waiting for it, unlike for changed state.
+        self._settings = settings
+        self._state = state
+        self._totals = totals
+        self._counts: Counter[str] = Counter()
+        self._held: Offsets = {}
+        self._outbox = Outbox(destinations)
+        self._stored: dict[bytes, dict[bytes, bytes]] = {}
+        self._shares: dict[bytes, Share] = {}
+        self._locals: dict[Any, Any] = {}
+        self._producer = kafka.new_producer(
+            settings,
+            transactional_id=f"{group}-{self.partition}",
+            transaction_timeout_ms=TRANSACTION_S * 1000,
+        )
+
+    async def fence(self) -> None:
+        await kafka.start(self._producer, self._settings)
+
+    async def restore(self, reader: Reader) -> None:
+        starts, ends = await reader.starts([self._state]), await reader.ends([self._state])
+        latest: dict[bytes, bytes | None] = {}
+        async for _, records in reader.read(starts, ends):
+            latest.update((record.key, record.value) for record in records)
+        if stored := latest.pop(_OFFSETS_KEY, None):
+            self.committed = {TopicPartition(t, p): at for t, p, at in _OFFSETS.decode(stored)}
+            self.positions = dict(self.committed)
+        for key, value in latest.items():
+            if value is not None:
+                table, _, piece = key.partition(b"/")
+                self._stored.setdefault(table, {})[piece] = value
+
+    async def commit(self) -> None:
+        """Inside an agent, this commits the offset of the batch's start, unless told another."""
+        offsets = self.positions | self._held
+        outbox = self._seal(offsets)
+        counts, self._counts = self._counts, Counter()
+        async with asyncio.timeout(TRANSACTION_S):
+            await self._producer.begin_transaction()
+            await _all_succeed(await self._send(outbox))
+            await self._producer.commit_transaction()
+        self.committed = offsets
+        self._totals.update(counts)
+
+    async def close(self) -> None:
+        try:
+            for local in self._locals.values():
+                if hasattr(local, "close") and asyncio.iscoroutine(closing := local.close()):
+                    await closing
+        finally:
+            await kafka.stop(self._producer)
+
+    @property
+    def has_moved(self) -> bool:
+        return self.positions | self._held != self.committed
+
+    @property
+    def is_full(self) -> bool:
+        return self._outbox.full_batches >= 4
+
+    def gather_changes(self) -> bool:
+        """Move changed state to the outbox, and say whether anything awaits a commit."""
+        for local in self._locals.values():
+            if hasattr(local, "before_commit"):
+                local.before_commit()
+        for table, share in self._shares.items():
+            prefix = table + b"/"
+            if pieces := [(prefix + key, value) for key, value in share.changes()]:
+                self._outbox.add(*self._state, pieces)
+        return bool(self._outbox.batches or self._counts) or self.has_moved
+
+    def send(
+        self,
+        topic: str,
+        key: bytes | None,
+        value: bytes | None,
+        partition: int | None = None,
+        headers: Headers | None = None,
+    ) -> None:
+        if partition is None:
+            partition = self.partition_for(topic, key)
+        self.has_output = True
+        self._outbox.add(topic, partition, [(key, value)], headers or [])
+
+    def send_all(self, topic: str, partition: int, pairs: Iterable[Pair]) -> None:
+        self.has_output = True
+        self._outbox.add(topic, partition, pairs)
+
+    def partition_for(self, topic: str, key: bytes | None) -> int:
+        partitions = self.destinations[topic].partitions
+        return self.partition % partitions if key is None else cached_partition(key, partitions)
+
+    def count(self, name: str, amount: int = 1) -> None:
+        self._counts[name] += amount
+
+    def resume_from(self, topic: str, partition: int, offset: int | None) -> None:
+        """Commit this offset in place of the position, for records that are held in memory."""
+        if offset is None:
+            self._held.pop(TopicPartition(topic, partition), None)
+        else:
+            self._held[TopicPartition(topic, partition)] = offset
+
+    def local(self, factory: Callable[..., T], *arguments: Any) -> T:
+        """One object for each factory. If it has `before_commit` or `close`, they are called."""
+        if factory not in self._locals:
+            self._locals[factory] = factory(*arguments)
+        local: T = self._locals[factory]
+        return local
+
+    def share(self, table: str, factory: Callable[["Task"], S]) -> S:
+        name = table.encode()
+        if name not in self._shares:
+            share = factory(self)
+            share.restore(self._stored.pop(name, {}))
+            self._shares[name] = share
+        return self._shares[name]  # type: ignore[return-value]
+
+    def _seal(self, offsets: Offsets) -> Outbox:
+        self.gather_changes()
+        stored = _OFFSETS.encode([(*tp, offset) for tp, offset in offsets.items()])
+        self._outbox.add(*self._state, [(_OFFSETS_KEY, stored)])
+        outbox, self._outbox, self.has_output = self._outbox, Outbox(self.destinations), False
+        return outbox
+
+    async def _send(self, outbox: Outbox) -> list[asyncio.Future[Any]]:
+        # In rounds, so that one request adds every partition to the transaction.
+        sends = []
+        for batches in zip_longest(*outbox.batches.values()):
+            for (topic, partition), batch in zip(outbox.batches, batches, strict=True):
+                if batch is not None:
+                    sends.append(await self._producer.send_batch(batch, topic, partition=partition))
+                    sends[-1].add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+        return sends
+
+
+async def _all_succeed(sends: list[asyncio.Future[Any]]) -> None:
+    for sent in sends:
+        await sent
+
+
+@dataclass(slots=True)
+class Batch:
+    """What a stage's agent gets. About once a second, one has no records."""
+
+    task: Task
+    topic: str
+    partition: int
+    records: Sequence[Record]
+    caught_up: bool  # Kafka has just said that the partition holds nothing after these.
+
+
+# The task whose event this agent is working on.
+current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)

@@ -1,0 +1,66 @@
+"""The Faust worker, with our logs and exit codes, however it was started."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import faust
+
+from clients.logs import configure_logs
+from models.faults import ConfigError, UserError
+
+
+class Restart(Exception):
+    """Crash the app with this to stop cleanly, then start again in the same process."""
+
+
+class Worker(faust.Worker):
+    def execute_from_commandline(self) -> NoReturn:
+        # `faust worker` passes WARN unless it is told otherwise.
+        configure_logs(
+            None if self.loglevel in (None, "WARN") else _level(self.loglevel), self.logfile
+        )
+        outcome = self.loop.run_until_complete(self._serve())
+        if isinstance(outcome, UserError | ConfigError):
+            print(outcome, file=sys.stderr)
+        elif outcome and not isinstance(outcome, Restart):
+            logging.getLogger("headwater").critical("the worker failed", exc_info=outcome)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if isinstance(outcome, Restart):
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        # All is committed. Winding down each client's leftover tasks would only take seconds.
+        os._exit(2 if isinstance(outcome, UserError | ConfigError) else 1 if outcome else 0)
+
+    async def _serve(self) -> BaseException | None:
+        app: Any = self.app
+        app.in_worker = True
+        ended: asyncio.Future[BaseException | None] = self.loop.create_future()
+
+        def end(reason: BaseException | None = None) -> None:
+            if not ended.done():
+                ended.set_result(reason)
+
+        async def crash(reason: BaseException) -> None:
+            end(reason)
+
+        told_to_stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self.loop.add_signal_handler(number, lambda: (told_to_stop.set(), end()))
+        app.crash = app.consumer.crash = crash
+        try:
+            for step in app.before_start:
+                step()
+            await app.start()
+        except Exception as error:
+            return error
+        outcome = await ended
+        await app.stop()
+        return None if told_to_stop.is_set() and isinstance(outcome, Restart) else outcome
+
+
+def _level(name: Any) -> str:
+    return "CRITICAL" if str(name).upper() == "CRIT" else str(name)

@@ -1,0 +1,40 @@
+"""`headwater worker`"""
+
+from pathlib import Path
+
+import click
+
+from app.cli.common import config_option
+from app.faust_app import HeadwaterApp
+from app.worker import create_app
+from clients.logs import configure_logs
+from models.faults import UserError
+
+
+@click.command("worker")
+@config_option()
+@click.option("--try-as", metavar="NAME", hidden=True)
+def command(config_file: Path, try_as: str | None) -> None:
+    """Run the feeds, rules, sinks and dashboard. The same as `faust -A app worker`.
+
+    Start more, anywhere, to share the work. Each needs its own web.listen or worker.id.
+    """
+    app = create_app(config_file)
+    if try_as:
+        _try(app, try_as)
+    else:
+        app.Worker(loop=app.loop).execute_from_commandline()
+
+
+def _try(app: HeadwaterApp, name: str) -> None:
+    """Do all that comes before the work, for a running worker whose config was edited."""
+    config = app.shared.config
+    if config.name != name or not config.feeds:
+        raise UserError(
+            f"it has no feeds, or is no longer named {name!r}; restart the worker for that"
+        )
+    configure_logs("warning")
+    for step in app.before_start:
+        step()
+    for preparation in app.preparations:
+        app.loop.run_until_complete(preparation())

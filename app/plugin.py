@@ -1,0 +1,53 @@
+"""All that a plugin imports: `from app.plugin import app, format, function, sink`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from app.plugin_loader import faust_app, loading
+from models.faults import UserError
+
+if TYPE_CHECKING:
+    from app.faust_app import HeadwaterApp
+
+    app: HeadwaterApp
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+
+class _Register:
+    """A decorator. The config knows the thing by its own name, or by the one given."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    @overload
+    def __call__(self, target: str) -> Callable[[T], T]: ...
+    @overload
+    def __call__(self, target: T) -> T: ...
+    def __call__(self, target: Any) -> Any:
+        if isinstance(target, str):
+            return lambda added: self._add(target, added)
+        return self._add(target.__name__, target)
+
+    def _add(self, name: str, added: T) -> T:
+        # Imported by the user's own unit tests, a plugin adds nothing.
+        if (context := loading.get(None)) is not None:
+            known = getattr(context[1], self._kind)
+            if name in known:
+                raise UserError(f"two {self._kind} are named {name!r}; rename one")
+            known[name] = added
+        return added
+
+
+function = _Register("functions")
+format = _Register("formats")
+sink = _Register("sinks")
+
+
+def __getattr__(name: str) -> Any:
+    """Faust is loaded only for a plugin that asks for the app."""
+    if name != "app":
+        raise AttributeError(name)
+    if (context := loading.get(None)) is None:
+        raise UserError("`app` exists only while Headwater loads the file; list it in `plugins:`")
+    return faust_app(*context)

@@ -1,0 +1,39 @@
+"""Records of NAME.raw that come from an operator or a worker, and not from an edge."""
+
+from msgspec import Struct
+
+from models.outputs import Dead
+from models.versioned import Codec
+
+
+class RetireEdge(Struct, tag="retire"):
+    """Forget the edge that is the record's key."""
+
+
+class Skipped(Struct, tag="skipped"):
+    """Kafka's retention removed records that a stage had not read."""
+
+    stage: str
+    topic: str
+    partition: int
+    records: int
+
+
+class Redrive(Struct, tag="redrive"):
+    """Route a dead letter's message again, unless that has been done."""
+
+    letter: Dead
+
+
+Notice = RetireEdge | Skipped | Redrive
+
+_MARK = b"!"  # No shipment starts with it.
+_NOTICE: Codec[Notice] = Codec("notice", Notice)
+
+
+def encode_notice(notice: Notice) -> bytes:
+    return _MARK + _NOTICE.encode(notice)
+
+
+def decode_notice(stored: bytes) -> Notice | None:
+    return _NOTICE.decode(stored[1:]) if stored.startswith(_MARK) else None
