@@ -73,10 +73,11 @@ class Broker:
         self.wait_ready()
         return self
 
-    def launch(self) -> None:
+    def launch(self) -> Child:
         """Start without waiting, as the nodes of a cluster must."""
-        require_free(self.port, "Kafka", "stop what is using it, or choose another with --port")
+        require_free(self.port, "Kafka", "stop what is using it")
         self.child = Child("Kafka", self.prepare(), self.folder / "kafka.log")
+        return self.child
 
     def wait_ready(self) -> None:
         child = self.child

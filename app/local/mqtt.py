@@ -22,7 +22,7 @@ def start_mqtt(folder: Path, port: int) -> Child:
     if mosquitto := find_mosquitto():
         return start_mosquitto(mosquitto, folder, port)
     require("amqtt", "local")
-    return _start("amqtt", [sys.executable, "-m", __name__, str(port)], folder, port)
+    return _start("amqtt", [sys.executable, "-Pm", __name__, str(port)], folder, port)
 
 
 def start_mosquitto(program: str, folder: Path, port: int, *more_settings: str) -> Child:

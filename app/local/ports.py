@@ -13,9 +13,10 @@ _CANDIDATES = range(20_000, 32_000)
 _claims: list[socket.socket] = []
 
 
-def free_port() -> int:
+def free_port(preferred: int | None = None) -> int:
     """A free TCP port, which no other caller in any process gets while this process lives."""
-    for port in random.SystemRandom().sample(_CANDIDATES, 500):
+    others = random.SystemRandom().sample(_CANDIDATES, 500)
+    for port in [preferred, *others] if preferred else others:
         # Holding the UDP port of the same number is the claim.
         claim = socket.socket(type=socket.SOCK_DGRAM)
         with suppress(OSError):

@@ -3,7 +3,6 @@
 import socket
 import sys
 
-import psutil
 import psycopg
 import pytest
 from confluent_kafka import KafkaException
@@ -13,14 +12,8 @@ from app.local.java import fetch_jars
 from app.local.kafka import Broker
 from models.faults import UserError
 from tests.support import free_port, wait_for
+from tests.support.processes import family_of, survivors
 from tests.support.topics import admin_client, create_topic, produce, read_topic
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_child_ends_when_its_parent_is_killed(processes):
@@ -30,10 +23,10 @@ def test_a_child_ends_when_its_parent_is_killed(processes):
         "from app.local.child import Child; c = Child('nap', ['sleep', '600'], None);"
         "print(c.process.pid, 'started'); c.process.wait()",
     )
-    child = int(parent.wait_for_output("started").output().split()[0])
-    assert not is_gone(child)
+    child = family_of(int(parent.wait_for_output("started").output().split()[0]))
+    assert survivors(child)
     parent.child.process.kill()
-    wait_for(lambda: is_gone(child))
+    wait_for(lambda: not survivors(child))
 
 
 def test_a_child_that_fails_to_start_shows_its_log(tmp_path):

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from ruamel.yaml import YAML
 
 from app.local.child import Child
@@ -149,6 +151,20 @@ def is_ready(web):
     except OSError:
         return False
     return True
+
+
+def family_of(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def survivors(family):
+    alive = []
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
 
 
 def json_lines(text):

@@ -1,0 +1,30 @@
+"""A working copy of an example, so that a demo writes nothing into the installed package."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import config
+
+EXAMPLES_FOLDER = Path(config.__file__).parent
+
+_VARIABLE = re.compile(r"\$\{\w+:-([^}]*)\}")
+_LOOPBACK_ADDRESS = re.compile(r"127\.0\.0\.1:(\d+)")
+
+
+def copy_example(name: str, folder: Path, moved: Mapping[int, str]) -> Path:
+    """Returns the copy's config. `moved` gives the address to use in place of each usual port.
+
+    Every variable is replaced by its default. Simulated readings must never reach a real
+    database or pager because the user's shell happens to name one.
+    """
+    if (EXAMPLES_FOLDER / name).is_dir():
+        (folder / name).mkdir()
+        for file in filter(Path.is_file, (EXAMPLES_FOLDER / name).iterdir()):
+            shutil.copyfile(file, folder / name / file.name)
+    shutil.copyfile(EXAMPLES_FOLDER / f"{name}.test.yaml", folder / f"{name}.test.yaml")
+    text = _VARIABLE.sub(r"\1", (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8"))
+    copy = folder / f"{name}.yaml"
+    copy.write_text(_LOOPBACK_ADDRESS.sub(lambda m: moved.get(int(m[1]), m[0]), text), "utf-8")
+    return copy

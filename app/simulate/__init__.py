@@ -1,0 +1,1 @@
+"""Simulated devices for the examples in config/, speaking their real wire formats."""
