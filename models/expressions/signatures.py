@@ -31,7 +31,8 @@ def _arithmetic(symbol: str, needs: str = "") -> list[Signature]:
     template = f"{{0}} {symbol} {{1}}"
     return [
         Signature(("int", "int"), "int", template, needs, may_overflow=True),
-        Signature(("float", "float"), "float", template, needs, may_overflow=True),
+        # A stored reading may hold a whole number where the field is now a float.
+        Signature(("float", "float"), "float", f"({template}) * 1.0", needs, may_overflow=True),
     ]
 
 
@@ -77,7 +78,7 @@ OPERATORS: dict[type[ast.AST], list[Signature]] = {
     ast.Invert: [Signature(("int",), "int", "-1 - {0}", may_overflow=True)],
     ast.USub: [
         Signature(("int",), "int", "-{0}", may_overflow=True),
-        Signature(("float",), "float", "-{0}"),
+        Signature(("float",), "float", "-1.0 * {0}"),
     ],
     ast.UAdd: [Signature(("int",), "int", "+{0}"), Signature(("float",), "float", "+{0}")],
     ast.Not: [Signature(("bool",), "bool", "not {0}")],
@@ -139,7 +140,7 @@ FUNCTIONS: Table = {
     ],
     "abs": [
         Signature(("int",), "int", "_x_abs({0})", may_overflow=True),
-        *_helper("abs", "float", "float"),
+        Signature(("float",), "float", "_x_abs(1.0 * {0})"),
     ],
     "round": [
         *_helper("round", "int", "float"),
