@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -52,6 +53,7 @@ class Request:
     fields: Mapping[str, FieldSpec] = field(default_factory=dict)
     time: TimeSpec | None = None
     path: KeyPath = ()
+    topic_schema: Path | None = None  # The Avro schema that the feed itself is written with.
 
     @property
     def wanted(self) -> dict[str, FieldSpec]:
@@ -67,12 +69,22 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
+class Twins:
+    """For a sender that publishes one event in two forms: the later of the two is dropped."""
+
+    fields: tuple[str, ...]  # Equal in both.
+    mark: str  # A field that is None in just one of the forms.
+    within: int  # Milliseconds.
+
+
+@dataclass(frozen=True, slots=True)
 class Format:
     read: Read
     fields: Mapping[str, FieldSpec] = field(default_factory=dict)
     key: str | None = None
     time: TimeSpec | None = None
     unique: list[str] | None = None
+    twins: Twins | None = None
     # Given the feed's fields, a shortcut for a message of one clean record, if they allow one.
     quick: Callable[[Mapping[str, FieldSpec]], Quick | None] | None = None
     opens_archives: bool = True

@@ -109,7 +109,9 @@ def build_decoder(
     feed: Decoding, path: KeyPath = (), extensions: Extensions | None = None
 ) -> Decoder:
     """`path` is the feed's place in the config. Raises ConfigError."""
-    request = Request(feed.format_options, feed.fields, feed.time, path)
+    request = Request(
+        feed.format_options, feed.fields, feed.time, path, getattr(feed, "schema_", None)
+    )
     format_ = find_format(feed.format_name, request, extensions or Extensions())
     specs = {**format_.fields, **feed.fields}
     if not specs:

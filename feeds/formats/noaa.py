@@ -47,8 +47,6 @@ def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
         raise Undecodable(f"the XML holds <{root.tag[:40]}>, not NOAA's <current_observation>")
     texts = ((child.tag, " ".join((child.text or "").split())) for child in root)
     record: dict[str, Any] = {tag: text for tag, text in texts if text not in _UNKNOWN}
-    if "station_id" not in record:
-        return  # The archive's blank template.
     record |= position(record.get("latitude"), record.get("longitude")) | _conditions(record)
     _drop_filler(record)
     yield record

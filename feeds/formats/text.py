@@ -26,9 +26,9 @@ def to_text(
     return UnicodeDammit(payload, known, user_encodings=likely).unicode_markup or ""
 
 
-def split_lines(text: str) -> Iterator[str]:
+def split_lines(text: str, start: int = 0) -> Iterator[str]:
     """Lazily, with their endings, and only at CR or LF."""
-    return (match[0] for match in _LINE.finditer(text))
+    return (match[0] for match in _LINE.finditer(text, start))
 
 
 def trim(text: str) -> str:

@@ -1,0 +1,178 @@
+"""Splits CSV text into rows, and finds its separator and its header below any title."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from feeds.formats.base import Undecodable, excerpt
+from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim
+from models.config.formats import CsvOptions
+
+HEAD_ROWS = 100  # The header is looked for among these.
+MAX_LINES_IN_ROW = 200
+_DELIMITERS = (",", ";", "\t", "|")
+_NUMBER = re.compile(r"[+-]?\d[\d.,]*")
+_UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
+
+
+class TextRow(NamedTuple):
+    number: int  # Of its first line.
+    end: int  # Where the next row starts.
+    text: str
+    cells: list[str]
+    problem: str | None = None
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    columns: list[str]
+    header: TextRow | None
+
+
+def split_rows(
+    text: str, delimiter: str, after: TextRow | None = None, width: int = 0
+) -> Iterator[TextRow]:
+    """The rows that are not empty. A stray quote spoils its own line, and no other."""
+    position = after.end if after else 0
+    number = after.number + max(after.text.count("\n"), 1) if after else 1
+    while line := next(split_lines(text, position), ""):
+        lines, cells, problem = [line], [], None
+        if len(line) > MAX_LINE:
+            problem = LINE_TOO_LONG
+        elif '"' not in line:
+            cells = line.split(delimiter) if delimiter != " " else line.split()
+        elif quoted := _quoted_row(text, position, delimiter, width):
+            lines, cells = quoted
+        else:
+            problem = "a quote is not closed, or a cell is over 128 kB"
+        whole = "".join(lines)
+        position += len(whole)
+        cells = [trim(cell) for cell in cells]
+        if problem or any(cells):
+            yield TextRow(number, position, whole, cells, problem)
+        number += len(lines)
+
+
+def _quoted_row(
+    text: str, start: int, delimiter: str, width: int
+) -> tuple[list[str], list[str]] | None:
+    lines: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in islice(split_lines(text, start), MAX_LINES_IN_ROW):
+            if len(line) > MAX_LINE:
+                return
+            lines.append(line)
+            yield line
+
+    try:
+        cells = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True))
+        if len(lines) == 1 or not width or len(cells) == width:
+            return lines, cells
+    except csv.Error:
+        pass
+    if lines[0].count('"') % 2:
+        return None
+    try:  # Such as a space after the closing quote.
+        return lines[:1], next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return None
+
+
+def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> Layout:
+    """`wanted` names the columns that the reader needs. With none, the file's shape decides."""
+    head = text[: 2 * MAX_LINE]
+    delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
+    samples = {mark: list(islice(split_rows(head, mark), HEAD_ROWS)) for mark in delimiters}
+    if not any(samples.values()):
+        return Layout(",", [], None)
+    if wanted and options.header and not options.columns:
+        return _by_names(samples, wanted)
+    columns = options.columns or list(wanted)
+    delimiter, width = _by_shape(samples, len(columns))
+    header = _likely_header(samples[delimiter], width) if options.header else None
+    unnamed = [f"column{number}" for number in range(1, width + 1)]
+    return Layout(delimiter, columns or (name_columns(header.cells) if header else unnamed), header)
+
+
+def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> Layout:
+    folded = {_fold(name) for name in wanted}
+
+    def fit(row: TextRow) -> tuple[int, int]:
+        names = {_fold(name) for cell in row.cells for name in (cell, _without_unit(cell))}
+        return len(folded & names), -row.number
+
+    candidates = ((mark, row) for mark, rows in samples.items() for row in rows)
+    delimiter, header = max(candidates, key=lambda candidate: fit(candidate[1]))
+    if not fit(header)[0]:
+        raise Undecodable(
+            header.problem
+            or f"no row names the columns {', '.join(wanted)}: the first is "
+            f"{excerpt(trim(header.text))}; if there is no header, set `header: false`"
+        )
+    return Layout(delimiter, name_columns(header.cells, wanted), header)
+
+
+def _by_shape(samples: dict[str, list[TextRow]], expected: int) -> tuple[str, int]:
+    """The separator that cuts most rows alike. On a tie, commas may be decimal ones."""
+    widths = Counter((mark, len(row.cells)) for mark, rows in samples.items() for row in rows)
+
+    def fit(choice: tuple[str, int]) -> tuple[bool, bool, int, bool, int]:
+        mark, width = choice
+        return width == expected > 0, width > 1, widths[choice], (mark != ",") == (width > 1), width
+
+    return max(widths, key=fit)
+
+
+def _likely_header(rows: list[TextRow], width: int) -> TextRow | None:
+    """The first well-filled row with no numbers in it, unless data comes before it."""
+    rows = [row for row in rows if abs(len(row.cells) - width) <= 1]
+    fullest = max(sum(map(bool, row.cells)) for row in rows)
+    for row in rows:
+        filled = sum(map(bool, row.cells))
+        if not any(map(_NUMBER.fullmatch, row.cells)):
+            if filled > fullest / 2 and (len(row.cells) >= width or filled >= fullest):
+                return row
+        elif filled == fullest:
+            return None
+    return None
+
+
+def name_columns(header: list[str], wanted: Collection[str] = ()) -> list[str]:
+    """Each column under the name that it is wanted by, or else its own. Repeats are numbered."""
+    names = [cell or f"column{number}" for number, cell in enumerate(header, 1)]
+    for name in wanted:
+        places = _places_of(name, header, wanted)
+        if len(places) > 1 and f"{name}_2" not in wanted:
+            numbers = " and ".join(str(place + 1) for place in places[:2])
+            raise Undecodable(f"columns {numbers} could both be {name!r}; rename one")
+        for place in places:
+            names[place] = name
+    seen: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        seen[name] += 1
+        if seen[name] > 1:
+            names[place] = f"{name}_{seen[name]}"
+    return names
+
+
+def _places_of(name: str, header: list[str], wanted: Collection[str]) -> list[int]:
+    if name in header:
+        return [place for place, cell in enumerate(header) if cell == name]
+    free = [(place, cell) for place, cell in enumerate(header) if cell not in wanted]
+    folded = _fold(name)
+    return [place for place, cell in free if _fold(cell) == folded] or [
+        place for place, cell in free if _fold(_without_unit(cell)) == folded
+    ]
+
+
+def _fold(name: str) -> str:
+    """`Sensor ID` is `sensor_id`."""
+    return re.sub(r"[\s_#*:.-]+", "", name).casefold()
+
+
+def _without_unit(name: str) -> str:
+    return _UNIT.sub("", name) if name.endswith((")", "]")) and len(name) < 200 else name
