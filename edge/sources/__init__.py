@@ -1,0 +1,24 @@
+"""The sources. Each module has `async def run(source, line)`, which listens until cancelled.
+
+A source says when it is listening with `line.up` and `line.down`, retries by itself, and
+acknowledges nothing before the line has stored it. It raises UserError only for what must stop
+the edge from starting, such as a port that is taken.
+"""
+
+import importlib
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from edge.line import Line
+from models.config.sources import EdgeSource, FileSource
+
+Runner = Callable[[Any, Line], Coroutine[Any, Any, None]]
+
+
+def runner_for(source: EdgeSource) -> Runner:
+    """Imported on demand, so that an edge holds only the libraries that it uses."""
+    kind: str = getattr(source, "type")  # noqa: B009
+    if isinstance(source, FileSource):
+        kind = "tail" if source.tail else "drop"
+    run: Runner = importlib.import_module(f"edge.sources.{kind}").run
+    return run

@@ -1,0 +1,245 @@
+"""An MQTT subscriber whose PUBACK follows the spool's sync.
+
+It subscribes at QoS 1, whatever senders use: at QoS 2, paho takes ownership of a message before
+we have seen it. `redelivery` makes up the difference.
+"""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from aiomqtt import MqttError, ProtocolVersion
+from msgspec import msgpack
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from clients.mqtt import client_options, explain_failure
+from edge.line import Line
+from edge.sources.paho import ManualClient
+from edge.sources.redelivery import Redeliveries, mark_of
+from edge.trouble import back_off
+from models.config.sources import MqttSource
+from models.raw import MAX_PAYLOAD_BYTES, Message
+
+_IDLE_PING_S = 2
+_BUSY_PING_S = 0.1
+_SILENT_S = 4  # Until the keepalive ends it, a dead connection must not count as listening.
+_REPEATS_END_S = 10  # A broker repeats first, so this long after the last there are no more.
+_GOODBYE_S = 2
+_SUBSCRIBED = "subscribed"
+
+
+async def run(source: MqttSource, line: Line) -> None:
+    options = client_options(source.url, source.tls, source.username, source.password)
+    failures = 0
+    while True:
+        errors: list[Exception] = []
+        for version in [source.version] if source.version else ["5", "3.1.1"]:
+            await line.room()
+            session = _Session(source, line, version == "5", options)
+            try:
+                await session.run()
+            except (MqttError, OSError) as error:
+                errors.append(error)
+            if session.was_connected or not _may_be_the_version(errors[-1]):
+                break
+        failures = 1 if session.was_subscribed else failures + 1
+        line.down(explain_failure(options, errors[-1]))
+        await asyncio.sleep(back_off(failures, 0.2, 5))
+
+
+def _may_be_the_version(error: Exception) -> bool:
+    """Old brokers answer MQTT 5 with anything from a proper refusal to silence."""
+    return "Errno" not in str(error) and "SSL" not in str(error)
+
+
+def distinct_filters(filters: list[str]) -> list[str]:
+    """Without those that another covers, for which a broker may send each message twice."""
+
+    def covers(wide: str, narrow: str) -> bool:
+        if narrow.startswith("$") and wide[0] in "+#":
+            return False
+        wide_levels, levels = wide.split("/"), narrow.split("/")
+        if wide_levels[-1] == "#":
+            wide_levels.pop()
+            levels = levels[: len(wide_levels)]
+        return len(levels) == len(wide_levels) and all(
+            level != "#" and pattern in ("+", level)
+            for pattern, level in zip(wide_levels, levels, strict=True)
+        )
+
+    unique = list(dict.fromkeys(filters))
+    return [one for one in unique if not any(covers(it, one) for it in unique if it != one)]
+
+
+class _Session:
+    """One connection."""
+
+    def __init__(self, source: MqttSource, line: Line, v5: bool, options: dict[str, Any]) -> None:
+        self.was_connected = False
+        self.was_subscribed = False
+        self._source = source
+        self._line = line
+        self._v5 = v5
+        self._client = ManualClient(self, **options, **self._session_options())
+        self._redeliveries = Redeliveries(line.cursors)
+        self._messages: list[Message] = []
+        self._packet_ids: list[int] = []
+        self._acknowledged: list[str] = []  # Keys of marks, since the last ping.
+        self._pings: deque[list[str]] = deque()  # For each unanswered ping, the keys it confirms.
+        self._heard_at = self._pinged_at = self._repeated_at = time.monotonic()
+        self._is_closing = False
+        self._resuming: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        """Ends only by raising."""
+        try:
+            await self._client.__aenter__()
+            self.was_connected = True
+            await self._subscribe()
+            self.was_subscribed = True
+            await self._keep_alive()
+        except asyncio.CancelledError:
+            if self.was_connected:
+                await self._say_goodbye()
+            raise
+        finally:
+            if self._resuming:
+                self._resuming.cancel()
+            self._client.abort()
+
+    def _session_options(self) -> dict[str, Any]:
+        source = self._source
+        options = {
+            "identifier": source.client_id or self._line.identity,
+            "keepalive": min(65_535, max(1, source.keepalive // 1000)),
+        }
+        if not self._v5:
+            return options | {"protocol": ProtocolVersion.V311, "clean_session": False}
+        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        properties.SessionExpiryInterval = min(2**32 - 1, max(1, source.session_expiry // 1000))
+        properties.ReceiveMaximum = source.in_flight
+        # paho holds a packet whole. Up to this size we can refuse it aloud; past it, memory wins.
+        properties.MaximumPacketSize = 2 * MAX_PAYLOAD_BYTES
+        v5 = {"protocol": ProtocolVersion.V5, "clean_start": False, "properties": properties}
+        return options | v5
+
+    async def _subscribe(self) -> None:
+        """Each time, for the broker may have lost the session, or the config changed."""
+        filters = distinct_filters(self._source.topics)
+        before = msgpack.decode(self._line.cursors.get(_SUBSCRIBED, msgpack.encode([])))
+        how: Any = 1
+        if self._v5:
+            how = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        granted = await self._answer(self._client.subscribe([(each, how) for each in filters]))
+        if refused := [
+            each for each, code in zip(filters, granted, strict=False) if code.is_failure
+        ]:
+            raise MqttError(f"it does not let us subscribe to {refused[0]!r}; check its ACL")
+        if stale := [each for each in before if each not in filters]:
+            await self._answer(self._client.unsubscribe(stale))
+        if before != filters:
+            self._line.put([], {_SUBSCRIBED: msgpack.encode(filters)})
+
+    async def _answer(self, request: Any) -> Any:
+        """A whole queue may come ahead of it, so only a lost connection ends the wait."""
+        self._client.timeout = float("inf")
+        asking = asyncio.ensure_future(request)
+        try:
+            await asyncio.wait([asking, self._client.lost], return_when=asyncio.FIRST_COMPLETED)
+            if not asking.done():
+                raise MqttError("it closed the connection when we subscribed; check its ACL")
+            return asking.result()
+        finally:
+            asking.cancel()
+
+    async def _keep_alive(self) -> None:
+        self._line.up()
+        while not self._client.lost.done():
+            await asyncio.wait([self._client.lost], timeout=_IDLE_PING_S / 4)
+            self._ping_if_due()
+            if self._client.is_reading and time.monotonic() > self._heard_at + _SILENT_S:
+                self._line.down("the MQTT broker has stopped answering")
+        raise MqttError("the connection was lost; if this repeats, another client may have our id")
+
+    async def _say_goodbye(self) -> None:
+        """Acknowledge what is stored. The rest stays with the broker."""
+        self._is_closing = True
+        with suppress(TimeoutError, MqttError):
+            async with asyncio.timeout(_GOODBYE_S):
+                await self._line.store([])
+                self._client.ping()
+                while self._pings and not self._client.lost.done():
+                    await asyncio.sleep(0.01)
+                await self._client.__aexit__(None, None, None)
+
+    def on_message(self, message: MQTTMessage) -> None:
+        if message.qos and self._is_closing:
+            return
+        if message.qos:
+            self._packet_ids.append(message.mid)
+        if message.retain:  # Set only on what the broker replays for a new subscription.
+            return
+        topic = message.topic
+        if message.qos:
+            if message.dup:
+                self._repeated_at = time.monotonic()
+            mark = mark_of(message.mid, topic, message.payload)
+            if self._redeliveries.is_repeat(mark, message.dup):
+                return
+        attributes = _attributes(message.properties) if self._v5 else None
+        self._messages.append(self._line.message(message.payload, topic, None, attributes))
+
+    def on_read(self) -> None:
+        self._heard_at = time.monotonic()
+        if self.was_subscribed and self._line.is_down and not self._client.lost.done():
+            self._line.up()
+        if self._messages or self._packet_ids:
+            marks = self._redeliveries.remember()
+            acknowledge = partial(self._acknowledge, self._packet_ids, list(marks))
+            self._line.put(self._messages, marks, acknowledge if self._packet_ids else None)
+            self._messages, self._packet_ids = [], []
+            if not self._line.has_room:
+                self._client.pause_reading()
+                self._resuming = asyncio.create_task(self._resume())
+
+    def on_ping(self) -> None:
+        self._pinged_at = time.monotonic()
+        self._pings.append(self._acknowledged)
+        self._acknowledged = []
+
+    def on_pong(self) -> None:
+        confirmed = dict.fromkeys(self._pings.popleft() if self._pings else ())
+        repeats_ended = self._pinged_at > self._repeated_at + _REPEATS_END_S
+        if not self._client.session_present or (repeats_ended and not self._line.problem):
+            confirmed |= self._redeliveries.forget_inherited()
+        if confirmed:
+            self._line.put([], confirmed)
+
+    def _acknowledge(self, packet_ids: list[int], keys: list[str]) -> None:
+        self._client.acknowledge(packet_ids)
+        self._acknowledged += keys
+        self._ping_if_due()
+
+    def _ping_if_due(self) -> None:
+        wait_s = _BUSY_PING_S if self._acknowledged else _IDLE_PING_S
+        if not self._pings and time.monotonic() > self._pinged_at + wait_s:
+            self._client.ping()
+
+    async def _resume(self) -> None:
+        await self._line.room()
+        self._heard_at = time.monotonic()
+        self._client.resume_reading()
+
+
+def _attributes(properties: Any) -> dict[str, str] | None:
+    given = vars(properties) if properties else {}
+    attributes = {f"mqtt.user.{name}": value for name, value in given.get("UserProperty", ())}
+    if "ContentType" in given:
+        attributes["mqtt.content-type"] = given["ContentType"]
+    return attributes or None

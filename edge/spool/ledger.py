@@ -1,0 +1,82 @@
+"""The spool's account of every message. It is stored in the same commit as what it counts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from models.raw import EdgeCounts
+from models.versioned import Codec
+
+Counts = dict[str, EdgeCounts]  # By source.
+Fate = Literal["received", "filtered", "evicted", "delivered"]
+
+
+class Epoch(Struct, tag="epoch"):
+    """One run of the edge. It keeps its name and tags, so a renamed edge repeats nothing."""
+
+    number: int
+    edge: str
+    tags: dict[str, str]
+    next_sequence: int = 0
+    last_row: int = 0
+    correction: int = 0  # The last that its clock knew.
+    counts: Counts = {}
+    reported: Counts = {}  # As Kafka has them.
+    damaged: int = 0  # Times that it found damage whose cost it could not count.
+    reported_damaged: int = 0
+
+    @property
+    def is_reported(self) -> bool:
+        return self.counts == self.reported
+
+
+class Book(Struct, tag="book"):
+    """Rows are numbered in order. Those up to `offered_row` may be in Kafka already."""
+
+    name: str  # Of the config, and so of the topic that the rows are meant for.
+    last_row: int = 0
+    offered_row: int = 0
+    delivered_row: int = 0
+    closed: Counts = {}  # The sum of the epochs that are over, and gone from the spool.
+    repairs: int = 0
+
+
+class SourceSnapshot(Struct):
+    problem: str | None
+    rate: float  # Messages a second, between the last two heartbeats.
+    refused: int  # Since the edge started.
+
+
+class Snapshot(Struct, tag="snapshot"):
+    """How the edge was at its last heartbeat, for `status --edge`."""
+
+    time: int
+    uplink_problem: str | None
+    spool_problem: str | None
+    sources: dict[str, SourceSnapshot]
+
+
+Record = Epoch | Book | Snapshot
+RECORD: Codec[Record] = Codec("spool ledger", Record)
+
+
+def key_of(record: Record) -> int:
+    """Epoch numbers are positive."""
+    return record.number if isinstance(record, Epoch) else 0 if isinstance(record, Book) else -1
+
+
+def count(counts: Counts, fate: Fate, messages: Mapping[str, int]) -> None:
+    for source, number in messages.items():
+        before = counts.get(source) or EdgeCounts()
+        counts[source] = structs.replace(before, **{fate: getattr(before, fate) + number})
+
+
+def total(ledgers: Iterable[Counts]) -> Counts:
+    summed: Counts = {}
+    for counts in ledgers:
+        for source, more in counts.items():
+            before = summed.get(source) or EdgeCounts()
+            pairs = zip(structs.astuple(before), structs.astuple(more), strict=True)
+            summed[source] = EdgeCounts(*map(sum, pairs))
+    return summed

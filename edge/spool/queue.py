@@ -1,0 +1,288 @@
+"""The spool itself. One synced commit does all of this, in order:
+
+1. Delete what Kafka has acknowledged, and count it as delivered.
+2. Evict the oldest rows if the new ones need their room, but none that was ever offered: those
+   may be in Kafka, and would be counted twice.
+3. Append the new entries, with the cursors that say where their sources have got to.
+4. Mark the next rows as offered, and hand them to the uplink.
+
+A crash before the commit leaves the new messages unacknowledged, so that their senders repeat
+them. A crash after it repeats at most a shipment, which the worker knows by its sequence.
+"""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from edge.spool.database import Database, Unwritable, explained
+from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
+from edge.spool.lock import lock
+from edge.spool.repair import finish_repair, repair
+from edge.spool.rows import Damaged, Head, Row, pack, unpack
+from models.config.sources import Edge
+from models.faults import UserError
+from models.raw import Entry, Shipment
+
+T = TypeVar("T")
+
+_INDEX_BYTES = 32 * 2**10  # SQLite's -shm file.
+_LEDGERS_PER_SHIPMENT = 100
+_SHRINK_EVERY_S = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A shipment, but for its times, which the uplink puts on the wall clock."""
+
+    shipment: Shipment
+    correction: int  # The last that its epoch's clock knew.
+    size: int
+    more: bool
+
+
+@dataclass(slots=True)
+class Work:
+    entries: list[Entry] = field(default_factory=list)
+    size: int = 0  # Roughly what the entries will take.
+    filtered: Counter[str] = field(default_factory=Counter)
+    cursors: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
+    delivered: Shipment | None = None
+    offer_bytes: int = 0  # How large a shipment the uplink wants, if any.
+    correction: int = 0
+    snapshot: Snapshot | None = None
+
+
+class Spool:
+    """For one thread at a time."""
+
+    def __init__(self, name: str, edge: Edge) -> None:
+        self.path = edge.spool.path
+        self.max_size = edge.spool.max_size
+        self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
+        self._name = name
+        self._edge = edge
+        self._log_bytes = min(2 * 2**20, self.max_size // 8)
+        self._row_bytes = min(32 * 2**10, self.max_size // 32)
+        self._database: Database | None = None
+        self._is_loaded = False
+        self._book = Book(name)
+        self._epochs: dict[int, Epoch] = {}
+        self._changed: set[int] = set()
+        self._running = self._new_epoch()
+        self._shrunk_at = 0.0
+        try:
+            with explained():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._lock = lock(self.path)
+            try:
+                self.cursors = self._guarded(Database.cursors)
+            except BaseException:
+                self.close()
+                raise
+        except Unwritable as error:
+            raise UserError(
+                f"cannot write the spool {self.path}: {error}; check edge.spool.path and its disk"
+            ) from None
+
+    def close(self) -> None:
+        self._close_database()
+        self._lock.close()
+
+    def commit(self, work: Work) -> Offer | None:
+        """Raises Unwritable, having changed nothing."""
+        try:
+            offer = self._guarded(lambda database: self._commit(database, work))
+        except Unwritable:
+            self._guarded(Database.reuse_log)
+            offer = self._guarded(lambda database: self._commit(database, work))
+        if not (offer and offer.more) and time.monotonic() > self._shrunk_at + _SHRINK_EVERY_S:
+            self._shrunk_at = time.monotonic()
+            with suppress(Unwritable):
+                self._guarded(Database.shrink)
+        return offer
+
+    def has_space(self) -> bool:
+        try:
+            self._guarded(lambda database: database.reserve(2 * self._row_bytes))
+        except Unwritable:
+            return False
+        return True
+
+    def _guarded(self, action: Callable[[Database], T]) -> T:
+        """After any failure, the ledger in memory is read again from the disk."""
+        for may_repair in (True, False):
+            try:
+                with explained():
+                    return action(self._open())
+            except Unwritable:
+                self._is_loaded = False
+                raise
+            except Damaged as error:
+                self._close_database()
+                if not may_repair:
+                    raise Unwritable(f"it is damaged again after a repair ({error})") from None
+                self._running = self._new_epoch()
+                with explained():
+                    repair(self.path, self._name, self._running)
+        raise AssertionError
+
+    def _new_epoch(self) -> Epoch:
+        return Epoch(1 + secrets.randbits(52), self._edge.name, self._edge.tags)
+
+    def _close_database(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database, self._is_loaded = None, False
+
+    def _open(self) -> Database:
+        if not self._database:
+            finish_repair(self.path)
+            self._database = Database(self.path, self._log_bytes)
+        if not self._is_loaded:
+            self._load(self._database)
+            self._is_loaded = True
+        return self._database
+
+    def _load(self, database: Database) -> None:
+        records = database.ledger()
+        self._book = next((each for each in records if isinstance(each, Book)), Book(self._name))
+        self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
+        self._add_up()
+        if self._book.name != self._name:
+            if waiting := sum(counts.spooled for counts in self.totals.values()):
+                raise UserError(
+                    f"{self.path} holds {waiting} messages for the config named "
+                    f"{self._book.name!r}; give this one its own edge.spool.path"
+                )
+            with database.transaction():
+                database.empty()
+            self._book, self._epochs, self.totals = Book(self._name), {}, {}
+        blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
+        self._running = self._epochs.setdefault(blank.number, blank)
+
+    def _add_up(self) -> None:
+        self.totals = total([self._book.closed, *(each.counts for each in self._epochs.values())])
+
+    def _commit(self, database: Database, work: Work) -> Offer | None:
+        self._running.correction = work.correction
+        self._changed = {self._running.number}
+        with database.transaction():
+            if work.delivered:
+                self._deliver(database, work.delivered)
+            if work.entries:
+                self._evict(database, work.size)
+            self._append(database, work)
+            offer = self._offer(database, work.offer_bytes) if work.offer_bytes else None
+            for record in (self._book, work.snapshot, *map(self._epochs.get, self._changed)):
+                if record:
+                    database.save(record)
+        self._add_up()
+        return offer
+
+    def _change(self, number: int) -> Epoch:
+        if number not in self._epochs:
+            raise Damaged("a row has no ledger")
+        self._changed.add(number)
+        return self._epochs[number]
+
+    def _deliver(self, database: Database, shipment: Shipment) -> None:
+        end = shipment.sequence + len(shipment.entries)
+        for number, head, _ in database.heads(self._book.delivered_row):
+            if head.epoch != shipment.epoch or head.end > end:
+                break
+            count(self._change(head.epoch).counts, "delivered", head.messages)
+            self._book.delivered_row = number
+        else:
+            self._book.delivered_row = self._book.last_row
+            if any(c.spooled for epoch in self._epochs.values() for c in epoch.counts.values()):
+                raise Damaged("rows are missing")
+        database.delete(0, self._book.delivered_row)
+        for number in shipment.ledgers.keys() & self._epochs.keys():
+            epoch = self._change(number)
+            epoch.reported = shipment.ledgers[number]
+            if number == shipment.epoch:
+                epoch.reported_damaged = shipment.damaged
+        for epoch in list(self._epochs.values()):
+            is_over = epoch is not self._running and epoch.last_row <= self._book.delivered_row
+            if is_over and epoch.is_reported:
+                self._running.damaged += epoch.damaged - epoch.reported_damaged
+                self._book.closed = total([self._book.closed, epoch.counts])
+                database.forget(self._epochs.pop(epoch.number))
+
+    def _evict(self, database: Database, incoming: int) -> None:
+        room = self.max_size - self._log_bytes - _INDEX_BYTES
+        while (excess := database.used_bytes() + incoming - room) > 0:
+            last = 0
+            for number, head, size in database.heads(self._book.offered_row):
+                if excess <= 0 and not head.continues:
+                    break
+                count(self._change(head.epoch).counts, "evicted", head.messages)
+                excess -= size
+                last = number
+            if not last:
+                return
+            database.delete(self._book.offered_row + 1, last)
+
+    def _append(self, database: Database, work: Work) -> None:
+        epoch = self._running
+        for row in pack(work.entries, epoch.number, epoch.next_sequence, self._row_bytes):
+            epoch.last_row = self._book.last_row = self._book.last_row + 1
+            epoch.next_sequence = row.head.end
+            database.append(epoch.last_row, row)
+            count(epoch.counts, "received", row.head.messages)
+        count(epoch.counts, "received", work.filtered)
+        count(epoch.counts, "filtered", work.filtered)
+        database.save_cursors(work.cursors)
+
+    def _offer(self, database: Database, most_bytes: int) -> Offer | None:
+        for epoch in self._epochs.values():
+            # No shipment of this edge can speak for an epoch that ran under another name.
+            is_gone = epoch.last_row <= self._book.delivered_row
+            if is_gone and epoch.edge != self._running.edge and not epoch.is_reported:
+                return self._shipment(epoch, epoch.next_sequence, [], 0, more=True)
+        heads: dict[int, Head] = {}
+        size, last = 0, None
+        for number, head, row_size in database.heads(self._book.delivered_row):
+            follows = last is None or (head.epoch, head.sequence) == (last.epoch, last.end)
+            if last and (not follows or size + row_size > min(most_bytes, self.max_size // 8)):
+                break
+            heads[number] = last = head
+            size += row_size
+        if last is None:
+            return None
+        first, final = min(heads), max(heads)
+        self._book.offered_row = max(self._book.offered_row, final)
+        rows = list(map(Row, heads.values(), database.bodies(first, final)))
+        if len(rows) != len(heads):
+            raise Damaged("rows are missing")
+        epoch = self._change(last.epoch)
+        return self._shipment(epoch, heads[first].sequence, rows, size, final < self._book.last_row)
+
+    def _shipment(
+        self, epoch: Epoch, sequence: int, rows: list[Row], size: int, more: bool
+    ) -> Offer:
+        entries = [entry for row in rows for entry in unpack(row)]
+        if not all(entries):
+            raise Damaged("an entry fails its checksum")
+        owed = [e for e in self._epochs.values() if e.edge == epoch.edge and not e.is_reported]
+        ledgers = {
+            each.number: dict(each.counts) for each in (*owed[:_LEDGERS_PER_SHIPMENT], epoch)
+        }
+        for row in rows:
+            count(ledgers[epoch.number], "delivered", row.head.messages)
+        shipment = Shipment(
+            edge=epoch.edge,
+            epoch=epoch.number,
+            sequence=sequence,
+            entries=cast("list[Entry]", entries),
+            sent=0,
+            same_clock=epoch is self._running,
+            tags=epoch.tags,
+            ledgers=ledgers,
+            damaged=epoch.damaged,
+        )
+        return Offer(shipment, epoch.correction, size, more)

@@ -1,0 +1,109 @@
+"""How entries lie in the spool: many to a row, each under a checksum of its own.
+
+SQLite does not notice a changed byte in a value. With these checksums we do, and it costs one
+entry and not its row.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+from zlib import crc32
+
+from msgspec import Struct, msgpack
+
+from models.raw import MESSAGE, Entry, Message, Part
+from models.versioned import Codec
+
+T = TypeVar("T")
+
+PART_BYTES = 256 * 2**10
+
+_encode = msgpack.Encoder().encode
+_decode_entry = msgpack.Decoder(Entry).decode
+_decode_body = msgpack.Decoder(list[memoryview]).decode
+
+
+class Damaged(Exception):
+    """The spool does not hold what was written to it."""
+
+
+class Head(Struct, array_like=True, gc=False):
+    epoch: int
+    sequence: int  # Of the row's first entry.
+    entries: int
+    messages: dict[str, int]  # By source. A message in parts is counted with its last.
+    continues: bool = False  # It is a part, and of no use without the row before.
+
+    @property
+    def end(self) -> int:
+        return self.sequence + self.entries
+
+
+class Row(NamedTuple):
+    head: Head
+    body: bytes
+
+
+HEAD: Codec[Head] = Codec("spool row", Head)
+
+
+def seal(data: bytes) -> bytes:
+    return data + crc32(data).to_bytes(4)
+
+
+def unseal(sealed: Any) -> bytes:
+    if not isinstance(sealed, bytes) or not _is_intact(sealed):
+        raise Damaged("a record fails its checksum")
+    return sealed[:-4]
+
+
+def read_sealed(codec: Codec[T], sealed: Any) -> T:
+    return codec.decode(unseal(sealed))
+
+
+def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) -> Iterator[Row]:
+    """Number the entries from `sequence`, and cut each large message into parts."""
+    sealed: list[bytes] = []
+    messages: dict[str, int] = {}
+    size = 0
+    for entry in entries:
+        large = type(entry) is Message and len(entry.payload) > PART_BYTES
+        if sealed and (large or size >= row_bytes):
+            yield Row(Head(epoch, sequence, len(sealed), messages), _encode(sealed))
+            sequence += len(sealed)
+            sealed, messages, size = [], {}, 0
+        if type(entry) is Message:
+            if large:
+                for row in _parts(entry, epoch, sequence):
+                    yield row
+                    sequence += 1
+                continue
+            messages[entry.source] = messages.get(entry.source, 0) + 1
+        sealed.append(data := seal(_encode(entry)))
+        size += len(data)
+    if sealed:
+        yield Row(Head(epoch, sequence, len(sealed), messages), _encode(sealed))
+
+
+def unpack(row: Row) -> list[Entry | None]:
+    """The row's entries, with None for each that is damaged."""
+    try:
+        sealed = _decode_body(row.body)
+    except (ValueError, TypeError):
+        sealed = []
+    if len(sealed) != row.head.entries:
+        return [None] * row.head.entries
+    return [_decode_entry(each[:-4]) if _is_intact(each) else None for each in sealed]
+
+
+def _is_intact(sealed: bytes | memoryview) -> bool:
+    return len(sealed) > 4 and crc32(sealed[:-4]).to_bytes(4) == sealed[-4:]
+
+
+def _parts(message: Message, epoch: int, sequence: int) -> Iterator[Row]:
+    whole = MESSAGE.encode(message)
+    starts = range(0, len(whole), PART_BYTES)
+    for index, start in enumerate(starts):
+        part = Part(index, len(starts), whole[start : start + PART_BYTES])
+        counted = {message.source: 1} if start == starts[-1] else {}
+        head = Head(epoch, sequence + index, 1, counted, continues=index > 0)
+        yield Row(head, _encode([seal(_encode(part))]))

@@ -1,0 +1,219 @@
+"""Drives the spool from the event loop, so that everything that waits shares one sync."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from edge.clock import Clock
+from edge.spool.database import Unwritable
+from edge.spool.ledger import Snapshot
+from edge.spool.queue import Offer, Spool, Work
+from edge.trouble import Trouble
+from models.raw import Entry, Heartbeat, Shipment
+
+T = TypeVar("T")
+
+_GATHER_S = 0.002  # Between small commits, so that a trickle does not cost a sync a message.
+_DELETE_WITHIN_S = 0.5  # A delivery waits this long for a commit to share.
+_RETRY_S = 0.25
+_STALL_S = 2
+
+
+@dataclass(slots=True)
+class Deposit:
+    """What must reach the disk in one commit, or not at all."""
+
+    source: str
+    entries: Sequence[Entry]
+    size: int
+    filtered: int = 0
+    cursors: Mapping[str, bytes | None] | None = None
+    stored: Callable[[], object] | None = None
+    # With this, a full disk takes the deposit back and says so. Without, it waits for room.
+    refused: Callable[[], object] | None = None
+
+
+class Store:
+    def __init__(self, spool: Spool, clock: Clock) -> None:
+        self.spool = spool
+        self.clock = clock
+        self.trouble = Trouble("spool", "storing again")
+        self.snapshot: Snapshot | None = None  # Goes with the next commit.
+        self.committed_at = time.monotonic()
+        self.commit_bytes = min(2**20, spool.max_size // 16)
+        self._budget = self.commit_bytes
+        self._deposits: deque[Deposit] = deque()
+        self._waiting_bytes = 0
+        self._delivered: Shipment | None = None
+        self._request: tuple[int, asyncio.Future[Offer]] | None = None
+        self._has_backlog = True
+        self._writing_since: float | None = None
+        self._wake = asyncio.Event()
+        self._room = asyncio.Event()
+        self._thread = ThreadPoolExecutor(1, "spool")
+
+    @property
+    def has_room(self) -> bool:
+        """While it has none, sources must stop reading."""
+        return self._waiting_bytes < 2 * self.commit_bytes
+
+    @property
+    def problem(self) -> str | None:
+        if self._writing_since and time.monotonic() > self._writing_since + _STALL_S:
+            return self.trouble.problem or "the spool's disk is not answering"
+        return self.trouble.problem
+
+    @property
+    def is_drained(self) -> bool:
+        return not self._deposits and not self._has_backlog and self._request is not None
+
+    async def room(self) -> None:
+        while not self.has_room:
+            self._room.clear()
+            await self._room.wait()
+
+    def put(self, deposit: Deposit) -> None:
+        self._deposits.append(deposit)
+        self._waiting_bytes += deposit.size
+        self._wake.set()
+
+    async def flush(self) -> None:
+        """Return once all that was put before is on the disk."""
+        done = asyncio.Event()
+        self.put(Deposit("", (), 0, stored=done.set))
+        await done.wait()
+
+    async def next_offer(self, most_bytes: int) -> Offer:
+        """The oldest entries. They are offered again until `delivered` is told of them."""
+        self._request = most_bytes, asyncio.get_running_loop().create_future()
+        self._wake.set()
+        try:
+            return await self._request[1]
+        finally:
+            self._request = None
+
+    def delivered(self, offer: Offer) -> None:
+        self._delivered = offer.shipment
+        self._wake.set()
+
+    def not_delivered(self) -> None:
+        self._has_backlog = True
+
+    async def run(self) -> None:
+        while True:
+            await self._until_due()
+            deposits = self._next_deposits()
+            try:
+                await self._commit(deposits)
+            except Unwritable as error:
+                self._budget = 0
+                if len(deposits) <= 1:
+                    await self._endure(error)
+                continue
+            self._budget = min(self.commit_bytes, 2 * self._budget + 4096)
+            if self.trouble.problem and await self._in_thread(self.spool.has_space):
+                self.trouble.clear()
+            if self._waiting_bytes < self._budget // 4:
+                await asyncio.sleep(_GATHER_S)
+
+    async def close(self) -> None:
+        await self._in_thread(self.spool.close)
+        self._thread.shutdown()
+
+    async def _until_due(self) -> None:
+        deadline = None
+        while not (self._deposits or self.snapshot or (self._offer_bytes and self._has_backlog)):
+            if deadline is None and self._delivered and _holds_messages(self._delivered):
+                deadline = asyncio.get_running_loop().time() + _DELETE_WITHIN_S
+            self._wake.clear()
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self._wake.wait()
+            except TimeoutError:
+                return
+
+    @property
+    def _offer_bytes(self) -> int:
+        return self._request[0] if self._request and not self._request[1].done() else 0
+
+    def _next_deposits(self) -> list[Deposit]:
+        taken: list[Deposit] = []
+        size = 0
+        for deposit in self._deposits:
+            size += deposit.size
+            if taken and size > self._budget:
+                break
+            taken.append(deposit)
+        return taken
+
+    async def _commit(self, deposits: list[Deposit]) -> None:
+        work, request = self._work(deposits), self._request
+        self._writing_since = time.monotonic()
+        try:
+            offer = await self._in_thread(self.spool.commit, work)
+        finally:
+            self._writing_since = None
+        self.committed_at = time.monotonic()
+        if self._delivered is work.delivered:
+            self._delivered = None
+        if self.snapshot is work.snapshot:
+            self.snapshot = None
+        if work.offer_bytes and request and not request[1].done():
+            self._has_backlog = offer is not None and offer.more
+            if offer:
+                request[1].set_result(offer)
+        elif work.entries:
+            self._has_backlog = True
+        for deposit in deposits:
+            self._deposits.popleft()
+            self._waiting_bytes -= deposit.size
+            if deposit.stored:
+                deposit.stored()
+        self._room.set()
+
+    def _work(self, deposits: list[Deposit]) -> Work:
+        work = Work(
+            delivered=self._delivered,
+            offer_bytes=self._offer_bytes,
+            correction=self.clock.correction(),
+            snapshot=self.snapshot,
+        )
+        for deposit in deposits:
+            work.entries += deposit.entries
+            work.size += deposit.size
+            if deposit.filtered:
+                work.filtered[deposit.source] += deposit.filtered
+            for key, value in (deposit.cursors or {}).items():
+                work.cursors[deposit.source, key] = value
+        return work
+
+    async def _endure(self, error: Unwritable) -> None:
+        """Go on delivering, which needs no new room and makes some."""
+        self.trouble.set(
+            f"cannot write to {self.spool.path}: {error}; "
+            "nothing is acknowledged until its disk has room"
+        )
+        waiting, self._deposits = self._deposits, deque()
+        for deposit in waiting:
+            if deposit.refused:
+                self._waiting_bytes -= deposit.size
+                deposit.refused()
+            else:
+                self._deposits.append(deposit)
+        self._room.set()
+        if self._delivered or self.snapshot or (self._offer_bytes and self._has_backlog):
+            with suppress(Unwritable):
+                await self._commit([])
+        await asyncio.sleep(_RETRY_S)
+
+    async def _in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+
+def _holds_messages(shipment: Shipment) -> bool:
+    return not all(type(entry) is Heartbeat for entry in shipment.entries)

@@ -1,0 +1,129 @@
+"""Sends the spool to Kafka, one shipment at a time, so that an edge has one order."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from aiokafka import AIOKafkaProducer
+
+from clients.kafka import (
+    OUTAGE,
+    KafkaUnavailable,
+    connected,
+    ensure_topics,
+    new_producer,
+    partition_of,
+)
+from edge.spool.queue import Offer
+from edge.store import Store
+from edge.trouble import Trouble, back_off
+from models.config import Config
+from models.faults import UserError
+from models.raw import SHIPMENT, Heartbeat, Message, Shipment
+from models.topics import Topics
+
+_SMALLEST_BYTES, _LARGEST_BYTES = 8 * 2**10, 512 * 2**10
+_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 20, 640
+_GATHER_S = 0.01  # Between shipments, unless there is a backlog.
+
+
+class Pace:
+    """Fits shipments to the link: each should take a second or two, and none time out."""
+
+    def __init__(self) -> None:
+        self.shipment_bytes = 4 * _SMALLEST_BYTES
+        self.patience_s = _SHORTEST_WAIT_S
+
+    def crossed(self, size: int, seconds: float) -> None:
+        if seconds > 4:
+            self.shipment_bytes = max(_SMALLEST_BYTES, self.shipment_bytes // 2)
+        elif seconds < 2 and size > self.shipment_bytes // 3:
+            self.shipment_bytes = min(_LARGEST_BYTES, self.shipment_bytes * 2)
+        if seconds < self.patience_s / 8:
+            self.patience_s = max(_SHORTEST_WAIT_S, self.patience_s // 2)
+
+    def timed_out(self) -> None:
+        """A part cannot be made smaller, so it must be given longer."""
+        self.shipment_bytes = _SMALLEST_BYTES
+        self.patience_s = min(_LONGEST_WAIT_S, self.patience_s * 2)
+
+
+class Uplink:
+    def __init__(self, config: Config, store: Store) -> None:
+        self.trouble = Trouble("uplink", "delivering to Kafka again", "connecting")
+        self._kafka = config.kafka
+        # Any count of partitions will do here. It is for the workers to insist on theirs.
+        self._topic = replace(Topics(config).raw, exact_partitions=False)
+        self._store = store
+        self._pace = Pace()
+        self._failures = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failures > 0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._connect_and_send()
+            except UserError as error:
+                self.trouble.set(str(error))
+            except OUTAGE as error:
+                cause = str(error) or "no answer"
+                self.trouble.set(f"lost Kafka at {self._kafka.servers}: {cause}")
+            self._store.not_delivered()
+            self._failures += 1
+            await asyncio.sleep(back_off(self._failures, 0.2, 5))
+
+    async def _connect_and_send(self) -> None:
+        partitions = (await ensure_topics(self._kafka, [self._topic]))[self._topic.name]
+        producer = new_producer(
+            self._kafka,
+            # Sequence numbers already make a repeat harmless, across restarts too.
+            enable_idempotence=False,
+            acks="all",
+            compression_type="zstd",
+            request_timeout_ms=_LONGEST_WAIT_S * 1000,
+            retry_backoff_ms=500,
+        )
+        async with connected(producer, self._kafka):
+            async with asyncio.timeout(self._pace.patience_s):
+                await producer.client.force_metadata_update()
+            while True:
+                offer = await self._store.next_offer(self._pace.shipment_bytes)
+                await self._send(producer, offer, partitions)
+                self._store.delivered(offer)
+                self._failures = 0
+                self.trouble.clear()
+                if not offer.more:
+                    await asyncio.sleep(_GATHER_S)
+
+    async def _send(self, producer: AIOKafkaProducer, offer: Offer, partitions: int) -> None:
+        topic, shipment = self._topic.name, offer.shipment
+        if not producer.client.cluster.partitions_for_topic(topic):
+            # Sending would have the broker make it, with none of our settings.
+            raise KafkaUnavailable(f"Kafka does not have the topic {topic} now")
+        correction = self._store.clock.correction()
+        restate(shipment, correction if shipment.same_clock else offer.correction)
+        shipment.sent = self._store.clock.now() + correction
+        key, value = shipment.edge.encode(), SHIPMENT.encode(shipment)
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self._pace.patience_s):
+                await producer.send_and_wait(topic, value, key, partition_of(key, partitions))
+        except TimeoutError:
+            self._pace.timed_out()
+            raise
+        self._pace.crossed(offer.size, time.monotonic() - started)
+
+
+def restate(shipment: Shipment, correction: int) -> None:
+    if not correction:
+        return
+    for entry in shipment.entries:
+        if isinstance(entry, Message):
+            entry.received += correction
+        elif isinstance(entry, Heartbeat):
+            entry.time += correction
+        else:
+            entry.shift = correction
