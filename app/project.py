@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.plugin_loader import load_plugins
+from feeds.avro import check_schemas
 from feeds.feedset import FeedSet
 from models.config import Config
 from models.config.loader import LoadedConfig, Role, load_config
@@ -28,5 +29,7 @@ def load_project(file: Path, role: Role) -> Project:
     with loaded.document.locating():
         extensions = load_plugins(loaded)
         feeds = FeedSet(loaded.config, extensions)
+        if role in (Role.WORKER, Role.ALL):
+            check_schemas(loaded.config, feeds.shapes)
         rules = RuleSet(loaded.config, feeds.shapes, extensions.functions)
     return Project(loaded, extensions, feeds, rules)

@@ -1,0 +1,160 @@
+"""Fetches what `http` steps need, before a batch is routed."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from clients.tls import tls_context
+from clients.web_get import NoReply, Reply, get, new_session
+from feeds.enrich.steps import Step
+from feeds.enrich.web import WebRequest
+from feeds.feedset import FeedSet
+from feeds.formats import Row, Undecodable
+from feeds.references import References
+from feeds.router import Messages, Router
+from models.readings import Meta
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+logger = logging.getLogger(__name__)
+
+MAX_ANSWER_BYTES = 2**20
+AT_ONCE = 8
+# After this many failures in a row, a service is left alone for a while, so that routing goes on.
+FAILURES_TO_REST = 5
+REST_S = 30
+LONGEST_REST_S = 3600
+_LONGEST_WAIT_S = 5  # A Retry-After up to this long is waited out.
+_NO_SUCH_THING = (204, 400, 404, 410, 422)
+
+
+class WebAnswers:
+    def __init__(self, feedset: FeedSet, references: References) -> None:
+        self._services = {
+            (feed, step.name): _Service(f"{feed}.{step.name}", step, references)
+            for feed, plan in feedset.plans.items()
+            for step in plan.steps
+            if step.config.http
+        }
+
+    async def prepare(
+        self, router: Router, source: str, messages: Messages, as_feed: str | None = None
+    ) -> None:
+        now = _now()
+        # One round for each step at most, since a URL may rest on an earlier step's answer.
+        for _ in self._services:
+            asked = defaultdict(list)
+            for request in router.missing_answers(source, messages, now, as_feed):
+                asked[self._services[request.feed, request.step]].append(request)
+            if not asked:
+                break
+            await asyncio.gather(*(service.answer(each) for service, each in asked.items()))
+
+
+class _Service:
+    def __init__(self, name: str, step: Step, references: References) -> None:
+        self._name, self._step, self._references = name, step, references
+        self._tls = tls_context(step.config.tls) if step.config.tls else None
+        self._asking: dict[WebRequest, asyncio.Event] = {}
+        self._turn = asyncio.Lock()
+        self._next_at = 0.0
+        self._resting_until = 0.0
+        self._failures = 0
+
+    async def answer(self, requests: list[WebRequest]) -> None:
+        config = self._step.config
+        waiting = iter(requests)
+
+        async def work(session: "ClientSession") -> None:
+            for request in waiting:
+                await self._answer_once(session, request)
+
+        async with new_session(config.headers, config.timeout) as session:
+            await asyncio.gather(*(work(session) for _ in range(AT_ONCE)))
+
+    async def _answer_once(self, session: "ClientSession", request: WebRequest) -> None:
+        """Another task may be asking the same."""
+        while other := self._asking.get(request):
+            await other.wait()
+        if not self._references.answers[request.feed, request.step].lacks(request.url, _now()):
+            return
+        self._asking[request] = asyncio.Event()
+        try:
+            value = await self._ask(session, request.url)
+            self._references.answer(request, value, _now() + self._step.config.cache)
+        except NoReply:
+            self._references.answer(request, None, _now() + REST_S * 1000)
+        finally:
+            self._asking.pop(request).set()
+
+    async def _ask(self, session: "ClientSession", url: str) -> dict[str, Any] | None:
+        reply = await self._get(session, url)
+        if (wait := _retry_after(reply)) is not None and wait <= _LONGEST_WAIT_S:
+            self._next_at = max(self._next_at, time.monotonic() + wait)
+            reply = await self._get(session, url)
+        if reply.status in _NO_SUCH_THING:
+            value = None
+        elif reply.status != 200:
+            raise self._failure(f"it answers {reply.status}", _retry_after(reply))
+        else:
+            value = self._value_of(reply.body)
+        if self._failures:
+            logger.info("the web service of %s answers again", self._name)
+        self._failures = 0
+        return value
+
+    async def _get(self, session: "ClientSession", url: str) -> Reply:
+        from yarl import URL
+
+        async with self._turn:
+            while not self._is_resting and (wait := self._next_at - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            if self._is_resting:
+                raise NoReply
+            self._next_at = time.monotonic() + 1 / self._step.config.rate
+        try:
+            as_it_is = URL(url, encoded=True)
+            return await get(session, as_it_is, self._tls, MAX_ANSWER_BYTES, redirects=False)
+        except NoReply as error:
+            raise self._failure(str(error)) from None
+        except ValueError:
+            raise self._failure("its URL is not valid") from None
+
+    @property
+    def _is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
+    def _value_of(self, body: bytes) -> dict[str, Any] | None:
+        """Of a list, as geocoders give, the first."""
+        assert self._step.decoder
+        if len(body) > MAX_ANSWER_BYTES:
+            raise self._failure(f"its answer is over {MAX_ANSWER_BYTES >> 20} MiB")
+        try:
+            rows = self._step.decoder.decode(body, Meta("", "", 0, 0))
+        except Undecodable:
+            raise self._failure("its answer is no JSON object") from None
+        data = next((row.data for row in rows if isinstance(row, Row)), {})
+        return data if any(value is not None for value in data.values()) else None
+
+    def _failure(self, cause: str, rest: float | None = None) -> NoReply:
+        self._failures += 1
+        if self._failures == 1:
+            logger.warning("readings lack %s, since its web service fails: %s", self._name, cause)
+        if rest is not None or self._failures >= FAILURES_TO_REST:
+            self._resting_until = time.monotonic() + min(rest or REST_S, LONGEST_REST_S)
+        return NoReply(cause)
+
+
+def _retry_after(reply: Reply) -> float | None:
+    if reply.status in (429, 503):
+        with suppress(KeyError, ValueError):
+            return int(reply.headers["Retry-After"])
+    return 1 if reply.status == 429 else None
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

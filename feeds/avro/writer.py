@@ -1,0 +1,176 @@
+"""Writes Avro records with a function generated from the schema.
+
+A record is one `join` over an expression per field, which is a few times faster than walking the
+schema for each. Fields of rarer types are left to fastavro.
+"""
+
+import io
+import struct
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from feeds.avro.types import Named, Schema, branches, field_sources, kind_of
+from models.outputs import plain
+from models.shapes import Shape, Type
+from models.times import format_time, to_ms
+
+Writer = Callable[[dict[str, Any]], bytes]
+
+
+class _Varints(dict[int, bytes]):
+    """Avro's encoding of each whole number, with the small ones remembered."""
+
+    def __init__(self, bits: int) -> None:
+        self._bits = bits
+        self._limit = 1 << bits - 1
+
+    def __missing__(self, number: int) -> bytes:
+        if not -self._limit <= number < self._limit:
+            raise ValueError(f"it does not fit in {self._bits} bits")
+        rest = (number << 1) ^ (number >> 63)
+        if 2**35 <= rest < 2**42:  # As epoch milliseconds are.
+            return _three_pairs(
+                rest & 0x7F | rest << 1 & 0x7F00 | 0x8080,
+                rest >> 14 & 0x7F | rest >> 13 & 0x7F00 | 0x8080,
+                rest >> 28 & 0x7F | rest >> 27 & 0x7F00 | 0x80,
+            )
+        encoded = bytearray()
+        while rest > 0x7F:
+            encoded.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        encoded.append(rest)
+        if -(2**14) <= number < 2**14:
+            self[number] = bytes(encoded)
+        return bytes(encoded)
+
+
+_three_pairs = struct.Struct("<3H").pack
+_HELPERS = {
+    "join": b"".join,
+    "INT": _Varints(32),
+    "LONG": _Varints(64),
+    "BOOLEAN": {False: b"\0", True: b"\1"},
+    "single": struct.Struct("<f").pack,
+    "double": struct.Struct("<d").pack,
+    "to_ms": to_ms,
+    "format_time": format_time,
+}
+_NUMBERS = {"float": ["single({})"], "double": ["double({})"]}
+# By our type and Avro's: the expressions that give a value's bytes.
+_PIECES: dict[str, dict[str, list[str]]] = {
+    "int": {"int": ["INT[{}]"], "long": ["LONG[{}]"], "timestamp-millis": ["LONG[{}]"], **_NUMBERS},
+    "float": _NUMBERS,
+    "str": {"string": ["LONG[len(b := {}.encode())]", "b"]},
+    "bool": {"boolean": ["BOOLEAN[{}]"]},
+    "bytes": {"bytes": ["LONG[len(b := {})]", "b"]},
+    "time": {
+        "long": ["LONG[to_ms({})]"],
+        "timestamp-millis": ["LONG[to_ms({})]"],
+        "timestamp-micros": ["LONG[to_ms({}) * 1000]"],
+        "string": ["LONG[len(b := format_time(to_ms({})).encode())]", "b"],
+    },
+}
+
+
+def record_writer(schema: Schema, shape: Shape, header: bytes) -> Writer:
+    """The writer raises ValueError, naming the field, for data that the schema refuses."""
+    import fastavro
+
+    named: Named = {}
+    return _record_writer(fastavro.parse_schema(schema, named), shape, named, header, "")
+
+
+class _Refused(ValueError):
+    pass
+
+
+def _record_writer(record: Schema, shape: Shape, named: Named, header: bytes, path: str) -> Writer:
+    scope: dict[str, Any] = dict(_HELPERS)
+    fields: dict[str, list[str]] = {}
+    everything = [repr(header)] if header else []
+    for number, (field, source) in enumerate(field_sources(record, shape)):
+        if source is None:
+            everything.append(repr(_library_writer(field, named)({})))
+            continue
+        pieces, scope[f"write_{number}"] = _field_pieces(field, shape[source], named, path + source)
+        pieces = [piece.format(f"d[{source!r}]", write=f"write_{number}") for piece in pieces]
+        fields[source] = pieces
+        everything += pieces
+
+    def refusal(data: dict[str, Any]) -> ValueError:
+        for source, pieces in fields.items():
+            try:
+                eval(f"join(({', '.join(pieces)},))", scope | {"d": data})
+            except _Refused as refused:
+                return refused
+            except Exception as error:
+                value = data.get(source)
+                why = "it has no value" if value is None else f"{value!r:.80}: {error}"
+                return _Refused(f"the Avro schema refuses the field {path + source!r}: {why}")
+        return _Refused("the Avro schema refuses the reading")
+
+    scope["refusal"] = refusal
+    body = f"join(({''.join(f'{piece}, ' for piece in everything)}))"
+    lines = ["def write(d):", " try:", f"  return {body}", " except Exception:"]
+    exec("\n".join([*lines, "  raise refusal(d) from None"]), scope)
+    writer: Writer = scope["write"]
+    return writer
+
+
+def _field_pieces(
+    field: Schema, type_: Type, named: Named, path: str
+) -> tuple[list[str], Callable[[Any], bytes] | None]:
+    """Templates of expressions, where {} is the value and {write} the function returned."""
+    members = branches(field["type"], named)
+    kinds = [kind_of(member) for member in members]
+    index = next((index for index, kind in enumerate(kinds) if kind != "null"), 0)
+    simple = len(kinds) - kinds.count("null") == 1
+    write: Callable[[Any], bytes] | None = None
+    if simple and isinstance(type_, dict) and kinds[index] == "record":
+        pieces = ["{write}({})"]
+        write = _record_writer(members[index], type_, named, b"", f"{path}.")
+    elif simple and isinstance(type_, str) and kinds[index] in _PIECES.get(type_, ()):
+        pieces = _PIECES[type_][kinds[index]]
+    else:
+        return ["{write}({})"], _rare_writer(field, kinds, named)
+    if not isinstance(field["type"], list):
+        return pieces, write
+    present = " + ".join([repr(bytes([2 * index])), *(p.replace("{}", "v") for p in pieces)])
+    if "null" not in kinds:
+        return [f"(v := {{}}, {present})[1]"], write
+    return [f"({bytes([2 * kinds.index('null')])!r} if (v := {{}}) is None else {present})"], write
+
+
+def _rare_writer(field: Schema, kinds: list[str], named: Named) -> Callable[[Any], bytes]:
+    write = _library_writer({"name": "value", "type": field["type"]}, named)
+    if "string" not in kinds or not {"null", "boolean", "long", "double", "string"} >= set(kinds):
+        return lambda value: write({"value": value})
+    return lambda value: write({"value": _as_scalar(value)})
+
+
+def _as_scalar(value: Any) -> Any:
+    """What has no type until it is computed may be something that only text can hold."""
+    if isinstance(value, dict | list | tuple):
+        return msgspec.json.encode(plain(value)).decode()
+    return plain(value) if isinstance(value, datetime | bytes) else value
+
+
+def _library_writer(field: Schema, named: Named) -> Writer:
+    import fastavro
+
+    alone = {"type": "record", "name": "OneFieldAlone", "fields": [field]}
+    schema = fastavro.parse_schema(alone, dict(named))
+
+    def write(record: dict[str, Any]) -> bytes:
+        if not fastavro.validate(record, schema, raise_errors=False):
+            raise ValueError(
+                f"it is not {' or '.join(map(kind_of, branches(field['type'], named)))}"
+            )
+        encoded = io.BytesIO()
+        fastavro.schemaless_writer(encoded, schema, record)
+        return encoded.getvalue()
+
+    return write

@@ -1,0 +1,157 @@
+"""A config's feeds and lookups, checked once, and in an order in which they can run."""
+
+from collections.abc import Collection, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from feeds.enrich.lookups import LookupPlan
+from feeds.plan import FeedPlan, Planner
+from models.config import Config
+from models.config.feeds import Feed
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault, suggest
+from models.shapes import Shape
+from models.system_feed import SYSTEM, SYSTEM_SHAPE
+
+
+class FeedSet:
+    def __init__(self, config: Config, extensions: Extensions) -> None:
+        """Raises ConfigError, with every fault that it finds."""
+        self.config = config
+        self.functions = extensions.functions
+        self.lookups: dict[str, LookupPlan] = {}
+        self.plans: dict[str, FeedPlan] = {}  # Each after those that it reads or enriches from.
+        self.shapes: dict[str, Shape] = {}
+        if faults := [*self._plan_lookups(), *self._plan_feeds(extensions)]:
+            raise ConfigError(*faults)
+        self.shapes[SYSTEM] = SYSTEM_SHAPE
+
+        steps = [step for plan in self.plans.values() for step in plan.steps]
+        self.reference_feeds = {feed for step in steps if (feed := step.config.reference_feed)}
+        self.lookups_used = {step.lookup for step in steps if step.lookup}
+        self.by_source = {
+            source: [name for name, plan in self.plans.items() if source in plan.sources]
+            for source in config.sources
+        }
+        self.warnings = list(self._warnings())
+
+    def needed_for(self, feeds: Collection[str]) -> set[str]:
+        """These feeds, with all that they read or enrich from."""
+        needed = set(feeds)
+        for name, plan in reversed(self.plans.items()):
+            if name in needed:
+                needed.update(plan.inputs_and_references)
+        return needed
+
+    def lineage(self, feed: str) -> tuple[set[str], set[str]]:
+        """The feeds that this one derives from, and those derived from it. Both include it."""
+        above, below = {feed}, {feed}
+        for name, plan in reversed(self.plans.items()):
+            if name in above:
+                above.update(plan.parents)
+        for name, plan in self.plans.items():
+            if below.intersection(plan.parents):
+                below.add(name)
+        return above, below
+
+    def _plan_lookups(self) -> Iterator[Fault]:
+        for name, lookup in self.config.lookups.items():
+            try:
+                self.lookups[name] = LookupPlan.of(name, lookup)
+            except ConfigError as error:
+                yield from error.faults
+
+    def _plan_feeds(self, extensions: Extensions) -> Iterator[Fault]:
+        plans = {name: self._connect(name, feed) for name, feed in self.config.feeds.items()}
+        for plan in plans.values():
+            yield from self._unknown_names(plan)
+        order, cycles = _in_order(plans)
+        yield from cycles
+        for plan in order:
+            if set(plan.config.from_) - {*plan.sources, *self.shapes.keys() & plan.parents}:
+                continue  # An input has a fault of its own.
+            try:
+                yield from Planner(plan, extensions, self.lookups, self.shapes).run()
+            except ConfigError as error:
+                yield from error.faults
+            else:
+                self.plans[plan.name], self.shapes[plan.name] = plan, plan.shape
+
+    def _connect(self, name: str, feed: Feed) -> FeedPlan:
+        """Where a source and a feed share a name, it is the source to a feed that decodes."""
+        plan = FeedPlan(name, feed, [], [])
+        decodes = feed.format or feed.fields
+        for input_ in dict.fromkeys(feed.from_):
+            is_feed = input_ in self.config.feeds
+            if input_ in self.config.sources and (decodes or input_ == name or not is_feed):
+                plan.sources.append(input_)
+            elif is_feed:
+                plan.parents.append(input_)
+        return plan
+
+    def _unknown_names(self, plan: FeedPlan) -> Iterator[Fault]:
+        config, path = self.config, ("feeds", plan.name)
+        if plan.name == SYSTEM:
+            yield Fault(path, f"{SYSTEM!r} is a built-in feed", "choose another name")
+        others = [name for name in config.feeds if name != plan.name]
+        for name in plan.config.from_:
+            if name in plan.sources or name in plan.parents:
+                continue
+            remedy = suggest(name, [*config.sources, *others])
+            if name == SYSTEM or name in config.rules:
+                remedy = "only rules and sinks can read it"
+            yield Fault((*path, "from"), f"{name!r} is neither a source nor a feed", remedy)
+        for step, enrichment in plan.config.enrich.items():
+            at = (*path, "enrich", step, enrichment.kind)
+            kind, known = (
+                ("feed", config.feeds) if enrichment.reference_feed else ("lookup", config.lookups)
+            )
+            if not enrichment.http and (name := getattr(enrichment, enrichment.kind)) not in known:
+                yield Fault(at, f"there is no {kind} {name!r}", suggest(name, known))
+
+    def _warnings(self) -> Iterator[Fault]:
+        for source, feeds in self.by_source.items():
+            if not feeds:
+                problem = "no feed reads it, so its messages will be dead letters"
+                remedy = f"add a feed with `from: {source}`"
+                yield Fault(("sources", source), problem, remedy, warning=True)
+        for name, plan in self.plans.items():
+            types = {self.config.sources[source].type for source in plan.sources}
+            if plan.edge_filter and types == {"kafka"}:
+                problem = "a `kafka` source passes no edge"
+                yield Fault(("feeds", name, "edge_filter"), problem, "use `where`", warning=True)
+            for step in plan.steps:
+                other, by = self.plans.get(step.config.latest or ""), (step.config.by or [""])[0]
+                if other and not other.parents and by in other.shape:
+                    key = other.key or other.format_key
+                    if not key or by not in key.names:
+                        problem = f"`by` is matched with the key of {other.name!r}, not its {by!r}"
+                        remedy = f"enrich from a feed with `key: {by}`"
+                        path = ("feeds", name, "enrich", step.name, "by")
+                        yield Fault(path, problem, remedy, warning=True)
+
+
+def _in_order(plans: dict[str, FeedPlan]) -> tuple[list[FeedPlan], list[Fault]]:
+    """The config's own order, as far as it can be kept. Feeds in a cycle are left out."""
+    before = {name: plan.inputs_and_references for name, plan in plans.items()}
+    faults = []
+    while True:
+        try:
+            TopologicalSorter(before).prepare()
+            break
+        except CycleError as error:
+            cycle = error.args[1]
+            problem = f"it depends on itself: {' needs '.join(reversed(cycle))}"
+            remedy = "change a `from` or an `enrich`; in a rule, `prev` is the reading before"
+            faults.append(Fault(("feeds", cycle[0]), problem, remedy))
+            before = {name: needs for name, needs in before.items() if name not in cycle}
+    order: dict[str, FeedPlan] = {}
+
+    def place(name: str) -> None:
+        if name in before and name not in order:
+            for earlier in before[name]:
+                place(earlier)
+            order[name] = plans[name]
+
+    for name in before:
+        place(name)
+    return list(order.values()), faults

@@ -1,0 +1,276 @@
+"""Generates the function that does a feed's work on one reading, with its expressions inlined.
+
+It comes in two forms. A source's is `run(d, m, flags, stamp, out)` and starts by finding the time.
+A feed's is `run(d, m, flags, stamp, out, t, k)`. In both, `d` is the data, `m` the envelope,
+`t` the time, `k` the key, and `out` the Output being filled. For a small feed it reads:
+
+    t = read_stamp(stamp)
+    ...                                     # wrong clocks
+    found = None if (by := ...) is None else find_0(by)
+    if found is None:
+        flags += ('missing:sky',)
+    d['sky'] = found
+    d['foggy'] = ...                        # set
+    k = ...
+    reading = Reading('truck', k, t, d, m, flags, stamp)
+    out.readings.append(reading)
+    derived_0(d, m, flags, stamp, out, t, k)
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feeds.enrich.steps import Step
+from feeds.enrich.web import WebRequest
+from feeds.feedset import FeedSet
+from feeds.fields import converter, field_converter
+from feeds.matching import Matcher, matcher
+from feeds.plan import FeedPlan
+from feeds.references import UNSTAMPED, References
+from feeds.stamps import stamp_reader
+from feeds.unique import Seen
+from models.expressions import Expression, define, key_text
+from models.readings import Reading
+from models.status import FeedCounts
+
+Run = Callable[..., Any]
+Capture = Callable[[dict[str, Any], Mapping[str, str]], tuple[str, ...]]
+
+WRONG_CLOCK = "clock"
+_LIVE_SOURCES = ("mqtt", "tcp", "http")
+_LIVE_MAX_BEHIND = 30 * 86_400_000
+
+
+class Output:
+    __slots__ = ("counts", "failures", "now", "readings", "requests", "seen")
+
+    def __init__(self, feeds: Collection[str], seen: Seen, now: int = 0) -> None:
+        self.seen = seen
+        self.now = now  # Web answers that expire by then are asked for again.
+        self.readings: list[Reading] = []
+        self.counts = {feed: FeedCounts() for feed in feeds}
+        self.failures: list[tuple[str, str]] = []  # Feed and reason, until they are dead letters.
+        self.requests: set[WebRequest] = set()
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    """Which feeds run, and what they leave behind."""
+
+    running: Collection[str]
+    emitting: Collection[str]  # The others run only to feed or enrich these.
+    check_clocks: bool = True
+    repeating: bool = False  # The feeds that do not emit have had these messages before.
+    rehearsing: bool = False  # Only collect the web requests that a real run would need.
+    source_type: str = ""
+    unmatched: Collection[str] = ()  # The feeds whose `match` is skipped.
+
+
+class Code:
+    """Lines of a function's body, and the objects that they name."""
+
+    def __init__(self, plan: FeedPlan, feedset: FeedSet, references: References) -> None:
+        self.plan, self.feedset, self.references = plan, feedset, references
+        self.lines: list[str] = []
+        self._objects: dict[str, Any] = {"Reading": Reading, "key_text": key_text}
+
+    def add(self, *lines: str) -> None:
+        self.lines += lines
+
+    def name(self, stem: str, value: Any) -> str:
+        self._objects[name := f"{stem}_{len(self._objects)}"] = value
+        return name
+
+    def function(self, parameters: str) -> Run:
+        source = "\n    ".join([f"def run({parameters}):", *self.lines])
+        return define(source, "run", self.feedset.functions, **self._objects)
+
+    def enrich(self, step: Step, rehearsing: bool = False) -> None:
+        place = (self.plan.name, step.name)
+        find = self.name("find", self.references.finders[place])
+        values = ", ".join(each.source for each in step.inputs)
+        time = ", t" if step.config.reference_feed else ""
+        if not step.to_key:
+            self.add(f"found = {find}({values}{time})")
+        else:
+            simple = len(step.inputs) == 1 and not step.config.http
+            key = (
+                _as_key(step.inputs[0]) if simple else f"{self.name('key', step.to_key)}({values})"
+            )
+            self.add(f"by = {key}", f"found = None if by is None else {find}(by{time})")
+        if rehearsing and step.config.http:
+            lacks = self.name("lacks", self.references.answers[place].lacks)
+            self.add(
+                f"if by and {lacks}(by, out.now):",
+                f"    return out.requests.add({self.name('ask', WebRequest)}(*{place!r}, by))",
+            )
+        self.add(
+            "if found is None:",
+            f"    flags += ({'missing:' + step.name!r},)",
+            f"    found = {self.name('default', step.default)}",
+            f"d[{step.name!r}] = found",
+        )
+
+    def compute(self, computed: Mapping[str, Expression]) -> None:
+        self.add(*(f"d[{name!r}] = {expression.source}" for name, expression in computed.items()))
+
+    def find_time(self) -> None:
+        # A receipt by a clock that could not be checked is at least not after the arrival in Kafka.
+        self.add("received = m.received if m.receipt_known else min(m.received, m.ingested)")
+        spec = self.plan.decoder and self.plan.decoder.time
+        if not spec:
+            self.add("t = received", "stamp = None")
+            return
+        self.add(
+            f"t = {self.name('read_stamp', stamp_reader(spec))}(stamp)",
+            "stamp = None",
+            "if t is None:",
+            "    t = received",
+            f"    flags += ({UNSTAMPED!r},)",
+        )
+
+
+def build_pipeline(
+    plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode, parent: str | None = None
+) -> Run:
+    """The source's form or, given the feed that it reads, the feed's. It never raises."""
+    code = Code(plan, feedset, references)
+    if parent is None:
+        code.find_time()
+        _check_clock(code, mode)
+    else:
+        _take_over(code, mode)
+    given = feedset.shapes[parent] if parent else plan.decoder.shape if plan.decoder else {}
+    if plan.incoming.keys() - given.keys():
+        code.add(f"d = {code.name('blank', dict.fromkeys(plan.incoming))} | d")
+    for step in plan.steps:
+        code.enrich(step, mode.rehearsing)
+    code.compute(plan.computed)
+    _find_key(code, mode, parent)
+    if plan.where:
+        code.add(f"if not {plan.where.source}:", *_drop(plan, mode))
+    _keep(code, mode)
+    code.lines = ["try:", *(f"    {line}" for line in code.lines), "except Exception as error:"]
+    code.add(f"    return out.failures.append(({plan.name!r}, {code.name('why', why)}(error)))")
+    for child in feedset.plans.values():
+        if plan.name in child.parents and child.name in mode.running:
+            run = build_pipeline(child, feedset, references, mode, plan.name)
+            code.add(f"{code.name('derived', run)}(data, m, flags, stamp, out, t, k)")
+    return code.function("d, m, flags, stamp, out" + ", t, k" * (parent is not None))
+
+
+def why(error: Exception) -> str:
+    """A dead letter's reason. A ValueError already says it in the user's terms."""
+    reason = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+    return reason[:500].encode(errors="replace").decode()
+
+
+def topic_matcher(plan: FeedPlan, mode: Mode) -> Matcher | None:
+    """Where `match` is skipped, a topic that fits still fills its fields."""
+    if not plan.config.match:
+        return None
+    match = matcher(plan.config.match, mode.source_type)
+    return (lambda topic: match(topic) or {}) if plan.name in mode.unmatched else match
+
+
+def capturer(plan: FeedPlan) -> Capture:
+    """The function puts what `match` captured into the data, and gives the flags of that."""
+    specs, types = plan.config.fields, plan.incoming
+    converters = {
+        name: field_converter(specs[name]) if name in specs else converter(type_)
+        for name in plan.captured
+        if isinstance(type_ := types[name], str) and type_ != "any"
+    }
+
+    def capture(data: dict[str, Any], texts: Mapping[str, str]) -> tuple[str, ...]:
+        flags: tuple[str, ...] = ()
+        for name, text in texts.items():
+            try:
+                data[name] = converters[name](text)
+            except (ValueError, ArithmeticError):
+                data[name] = None
+                flags += (f"invalid:{name}",)
+        return flags
+
+    return capture
+
+
+def _check_clock(code: Code, mode: Mode) -> None:
+    feed, decoder = code.plan.config, code.plan.decoder
+    behind = feed.max_behind
+    if behind is None:
+        behind = _LIVE_MAX_BEHIND if mode.source_type in _LIVE_SOURCES else False
+    tests = []
+    if feed.max_ahead is not False:
+        tests.append(f"t - (received if m.receipt_known else m.ingested) > {feed.max_ahead}")
+    if behind is not False:
+        tests.append(f"received - t > {behind}")
+    if tests and mode.check_clocks and decoder and decoder.time:
+        code.add(
+            f"elif {' or '.join(tests)}:",
+            "    stamp, t = t, received",
+            f"    flags += ({WRONG_CLOCK!r},)",
+        )
+
+
+def _take_over(code: Code, mode: Mode) -> None:
+    plan = code.plan
+    match = topic_matcher(plan, mode)
+    if match:
+        code.add(f"if (texts := {code.name('match', match)}(m.topic)) is None:", "    return")
+    if plan.captured or plan.steps or plan.computed:
+        code.add("d = d.copy()")
+    if plan.captured:
+        code.add(f"flags += {code.name('capture', capturer(plan))}(d, texts)")
+
+
+def _find_key(code: Code, mode: Mode, parent: str | None) -> None:
+    plan = code.plan
+    if key := plan.key or (None if parent else plan.format_key):
+        reason = f"the reading has no key: `{key.text}` has no value"
+        code.add(f"k = {_as_key(key)}", "if k is None:", f"    raise ValueError({reason!r})")
+    elif not parent:
+        by_topic = mode.source_type == "mqtt"
+        code.add(f"k = {'m.topic or ' * by_topic}{plan.name!r}")
+
+
+def _as_key(expression: Expression) -> str:
+    if expression.type == "int":
+        return f"(f'{{v}}' if type(v := {expression.source}) is int else key_text(v))"
+    return f"(v if type(v := {expression.source}) is str and v else key_text(v))"
+
+
+def _drop(plan: FeedPlan, mode: Mode) -> list[str]:
+    counted = [f"    out.counts[{plan.name!r}].dropped += 1"] if plan.name in mode.emitting else []
+    return [*counted, "    return"]
+
+
+def _keep(code: Code, mode: Mode) -> None:
+    plan, name = code.plan, code.plan.name
+    selected = ", ".join(f"{field!r}: d[{field!r}]" for field in plan.shape)
+    code.add(f"data = {{{selected}}}" if plan.config.select else "data = d")
+    if mode.rehearsing:
+        return
+    emitting = name in mode.emitting
+    first_time = emitting or not mode.repeating
+    if first_time:
+        _drop_repeats(code, mode)
+    code.add(f"reading = Reading({name!r}, k, t, data, m, flags, stamp)")
+    if name in code.feedset.reference_feeds and first_time:
+        code.add(f"{code.name('refer', code.references.add)}(reading)")
+    if emitting:
+        code.add("out.readings.append(reading)", f"out.counts[{name!r}].kept += 1")
+
+
+def _drop_repeats(code: Code, mode: Mode) -> None:
+    plan = code.plan
+    if not (unique := plan.unique):
+        return
+    code.add(f"values = [{', '.join(each.source for each in plan.unique_values)}]")
+    if plan.config.unique:
+        # Two readings that both lack a serial number are not the same for that.
+        whole = ", ".join(f"d[{name!r}]" for name in plan.incoming)
+        code.add("if None in values:", f"    values += [k, {whole}]")
+    test = f"out.seen.repeats({plan.name!r}, values, t, {unique.within}, {unique.remember})"
+    code.add(f"if {test}:", *_drop(plan, mode))

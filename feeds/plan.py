@@ -1,0 +1,203 @@
+"""One feed's config, checked in the order in which the feed works."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from feeds.enrich.lookups import LookupPlan
+from feeds.enrich.steps import Step, build_step
+from feeds.formats import Decoder, build_decoder
+from feeds.matching import captured_names
+from models.config.feeds import Feed, Unique
+from models.expressions import (
+    Expression,
+    ExpressionError,
+    Scope,
+    check,
+    check_condition,
+    reading_scope,
+)
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault, KeyPath, suggest
+from models.shapes import Shape
+
+_FOR_MESSAGES = ("format", "fields", "time", "max_ahead", "max_behind", "edge_filter")
+
+
+@dataclass(slots=True)
+class FeedPlan:
+    name: str
+    config: Feed
+    sources: list[str]
+    parents: list[str]
+    decoder: Decoder | None = None
+    captured: list[str] = field(default_factory=list)  # The fields that `match` fills.
+    incoming: Shape = field(default_factory=dict)  # Before `enrich`.
+    steps: list[Step] = field(default_factory=list)
+    computed: dict[str, Expression] = field(default_factory=dict)
+    key: Expression | None = None
+    format_key: Expression | None = None
+    where: Expression | None = None
+    unique: Unique | None = None
+    unique_values: list[Expression] = field(default_factory=list)
+    edge_filter: Expression | None = None
+    shape: Shape = field(default_factory=dict)
+
+    @property
+    def inputs_and_references(self) -> list[str]:
+        """The feeds that must come before this one."""
+        referred = (step.reference_feed for step in self.config.enrich.values())
+        return [*self.parents, *filter(None, referred)]
+
+    def for_the_edge(self) -> tuple[list[Step], dict[str, Expression]]:
+        """The steps and computed fields that `edge_filter` rests on."""
+        needed = set(self.edge_filter.names if self.edge_filter else ())
+        steps, computed = [], {}
+        for name, expression in reversed(self.computed.items()):
+            if name in needed:
+                computed[name] = expression
+                needed = needed - {name} | expression.names
+        for step in reversed(self.steps):
+            if step.name in needed:
+                steps.append(step)
+                needed.update(*(each.names for each in step.inputs))
+        return steps[::-1], dict(reversed(computed.items()))
+
+
+class Planner:
+    """Fills in a plan. A part with a fault is typed `any`, so that the rest is still checked."""
+
+    def __init__(
+        self,
+        plan: FeedPlan,
+        extensions: Extensions,
+        lookups: Mapping[str, LookupPlan],
+        shapes: Mapping[str, Shape],
+    ) -> None:
+        self._plan = plan
+        self._feed = plan.config
+        self._extensions = extensions
+        self._lookups = lookups
+        self._shapes = shapes
+        self._path: KeyPath = ("feeds", plan.name)
+        self._faults: list[Fault] = []
+
+    def run(self) -> list[Fault]:
+        """Raises ConfigError if not even the incoming fields can be known."""
+        plan = self._plan
+        plan.incoming = self._incoming()
+        plan.shape = dict(plan.incoming)
+        self._enrich()
+        for name, text in self._feed.set.items():
+            if expression := self._check(text, "set", name):
+                plan.computed[name] = expression
+            plan.shape[name] = expression.type if expression else "any"
+        self._key()
+        if self._feed.where is not None:
+            plan.where = self._check(self._feed.where, "where", keyed=True, how=check_condition)
+        self._unique()
+        self._edge_filter()
+        self._select()
+        return self._faults
+
+    def _incoming(self) -> Shape:
+        plan = self._plan
+        inputs = [self._shapes[parent] for parent in plan.parents]
+        if plan.sources:
+            plan.decoder = build_decoder(self._feed, self._path, self._extensions)
+            inputs.insert(0, plan.decoder.shape)
+        for key in _FOR_MESSAGES if not plan.sources else ():
+            if key in self._feed.model_fields_set:
+                problem = f"`{key}` is for a feed that reads a source, and this one reads a feed"
+                self._fault(key, problem, "move it to that feed; here, use `set` and `select`")
+        shape: Shape = {}
+        for name, type_ in (item for each in inputs for item in each.items()):
+            if shape.setdefault(name, type_) != type_:
+                problem = f"the inputs give {name!r} different types"
+                self._fault("from", problem, "convert it with `set`, or leave it out with `select`")
+        for pattern in self._feed.match or ():
+            try:
+                plan.captured += [n for n in captured_names(pattern) if n not in plan.captured]
+            except ValueError as error:
+                self._fault("match", str(error), "")
+        for name in plan.captured:
+            if isinstance(shape.setdefault(name, "str"), dict) or shape[name] == "any":
+                self._fault("match", f"{name!r} is a field already", "choose another name")
+        return shape
+
+    def _enrich(self) -> None:
+        plan = self._plan
+        for name, config in self._feed.enrich.items():
+            path = (*self._path, "enrich", name)
+            if name in plan.shape:
+                self._faults.append(Fault(path, f"{name!r} is a field already", "rename this step"))
+                continue
+            scope = self._scope()
+            lookup, feed = config.lookup or config.geofence, config.reference_feed
+            # Whatever is missing here has a fault of its own.
+            if config.http or lookup in self._lookups or feed in self._shapes:
+                try:
+                    step = build_step(name, config, path, scope, self._lookups, self._shapes)
+                except ConfigError as error:
+                    self._faults += error.faults
+                else:
+                    plan.steps.append(step)
+                    plan.shape[name] = step.shape
+            plan.shape.setdefault(name, "any")
+
+    def _key(self) -> None:
+        plan = self._plan
+        if self._feed.key is not None:
+            plan.key = self._check(self._feed.key, "key")
+            if plan.key and isinstance(plan.key.type, dict):
+                self._fault("key", "a nested value cannot be a key", "name one of its fields")
+        elif plan.decoder and plan.decoder.key:
+            plan.format_key = self._check(plan.decoder.key, "format")
+
+    def _unique(self) -> None:
+        plan, unique = self._plan, self._feed.unique
+        if unique is None and plan.decoder and plan.decoder.unique:
+            unique = Unique.model_validate({"fields": plan.decoder.unique})
+        if unique:
+            # A field whose name is no identifier can still be named plainly here.
+            texts = [f"field({text!r})" if text in plan.shape else text for text in unique.fields]
+            checked = [self._check(text, "unique", keyed=True) for text in texts]
+            plan.unique, plan.unique_values = unique, list(filter(None, checked))
+
+    def _edge_filter(self) -> None:
+        plan = self._plan
+        if self._feed.edge_filter is None:
+            return
+        plan.edge_filter = self._check(self._feed.edge_filter, "edge_filter", how=check_condition)
+        for step in plan.for_the_edge()[0]:
+            if not step.lookup:
+                problem = f"it rests on {step.name!r}, and an edge has no `{step.config.kind}`"
+                self._fault("edge_filter", problem, "use fields, lookups and zones; or use `where`")
+
+    def _select(self) -> None:
+        shape = self._plan.shape
+        for name in self._feed.select or ():
+            if name not in shape:
+                remedy = "give it a name with `set`" if "." in name else suggest(name, shape)
+                self._fault("select", f"the feed has no field {name!r}", remedy)
+        self._plan.shape = {name: shape.get(name, "any") for name in self._feed.select or shape}
+
+    def _scope(self, keyed: bool = False) -> Scope:
+        """Until the feed has its own key, `key` is that of the feed that it reads."""
+        key = "k" if keyed or not self._plan.sources else None
+        return reading_scope(self._plan.shape, self._extensions.functions, key=key)
+
+    def _check(
+        self,
+        text: str,
+        *place: str,
+        keyed: bool = False,
+        how: Callable[[str, Scope], Expression] = check,
+    ) -> Expression | None:
+        try:
+            return how(text, self._scope(keyed))
+        except ExpressionError as error:
+            self._faults.append(error.at((*self._path, *place)))
+            return None
+
+    def _fault(self, key: str, problem: str, remedy: str) -> None:
+        self._faults.append(Fault((*self._path, key), problem, remedy))

@@ -1,0 +1,146 @@
+"""Messages in; readings, dead letters and their counts out."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from feeds.delivery import MAX_ROUTED, ONLY_FEED, Delivery, Entrance, Routed
+from feeds.enrich.web import WebRequest
+from feeds.feedset import FeedSet
+from feeds.pipeline import Mode, Output, build_pipeline, capturer, topic_matcher
+from feeds.references import References
+from feeds.unique import Seen
+from models.readings import Meta
+
+__all__ = ["ONLY_FEED", "Routed", "Router"]
+
+Messages = Sequence[tuple[bytes, Meta]]
+
+
+class Router:
+    def __init__(
+        self,
+        feedset: FeedSet,
+        references: References,
+        *,
+        check_clocks: bool = True,
+        only: Collection[str] | None = None,
+    ) -> None:
+        """With `only`, other feeds give no readings, and run only as far as these need them."""
+        self._feedset = feedset
+        self._references = references
+        emitting = feedset.plans.keys() & (feedset.plans if only is None else only)
+        self._mode = Mode(feedset.needed_for(emitting), emitting, check_clocks)
+        self._entrances = cache(self._build_entrances)
+        self._asks_the_web = bool(references.answers)
+
+    def route(self, source: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
+        """In order, a few thousand readings at a time. The last may be empty."""
+        return self._deliver(Delivery(source, self._feedset.plans, seen), messages, source)
+
+    def route_as(self, feed: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
+        """Straight into one feed and those derived from it, whatever its `match` says."""
+        delivery = Delivery(self._source_of(feed), self._feedset.plans, seen)
+        return self._deliver(delivery, messages, self._source_of(feed), feed)
+
+    def missing_answers(
+        self, source: str, messages: Messages, now: int = 0, as_feed: str | None = None
+    ) -> set[WebRequest]:
+        """What `http` steps need first. Ask again once answered: one may lead to the next."""
+        if not self._asks_the_web:
+            return set()
+        source = self._source_of(as_feed) if as_feed else source
+        delivery = Delivery(source, self._feedset.plans, Seen(), now)
+        if self._entrances(source, as_feed, None, True):
+            for _ in self._deliver(delivery, messages, source, as_feed, rehearsing=True):
+                pass
+        return delivery.out.requests
+
+    def _deliver(
+        self,
+        delivery: Delivery,
+        messages: Messages,
+        source: str,
+        as_feed: str | None = None,
+        rehearsing: bool = False,
+    ) -> Iterator[Routed]:
+        entrances = self._entrances(source, as_feed, None, rehearsing)
+        shortcut = _shortcut(entrances)
+        out = delivery.out
+        for payload, meta in messages:
+            if meta.attributes and (feed := meta.attributes.get(ONLY_FEED)):
+                known = feed in self._feedset.plans
+                own = self._entrances(source, as_feed, feed, rehearsing) if known else []
+                yield from delivery.offer(own, payload, meta)
+            elif not shortcut or not shortcut(payload, meta, out):
+                yield from delivery.offer(entrances, payload, meta)
+            else:
+                delivery.taken += 1
+                if out.failures:
+                    delivery.report_failures(payload, meta)
+                elif len(out.readings) < MAX_ROUTED:
+                    continue
+            if delivery.is_full:
+                yield delivery.hand_over()
+        yield delivery.hand_over()
+
+    def _source_of(self, feed: str) -> str:
+        plan = self._feedset.plans[feed]
+        return plan.sources[0] if plan.sources else self._source_of(plan.parents[0])
+
+    def _build_entrances(
+        self, source: str, as_feed: str | None, redriven_for: str | None, rehearsing: bool
+    ) -> list[Entrance]:
+        feedset = self._feedset
+        kind = feedset.config.sources[source].type if source in feedset.config.sources else ""
+        mode = replace(self._mode, source_type=kind, rehearsing=rehearsing)
+        offered = feedset.by_source.get(source, [])
+        if feed := redriven_for or as_feed:
+            above, below = feedset.lineage(feed)
+            offered = [name for name in offered if name in above]
+            mode = replace(
+                mode,
+                running=(above | below).intersection(mode.running),
+                emitting=below.intersection(mode.emitting),
+                repeating=redriven_for is not None,
+                unmatched=above if as_feed else (),
+            )
+        if rehearsing:
+            asking = {feed for feed, _ in self._references.answers}
+            running = feedset.needed_for(asking.intersection(mode.running))
+            mode = replace(mode, running=running.intersection(mode.running), emitting=())
+            offered = [name for name in offered if name in mode.running]
+        return [self._entrance(name, mode) for name in offered]
+
+    def _entrance(self, feed: str, mode: Mode) -> Entrance:
+        plan = self._feedset.plans[feed]
+        assert plan.decoder
+        # A feed that is left out still decodes, so that its messages are no dead letters.
+        running = feed in mode.running
+        run = build_pipeline(plan, self._feedset, self._references, mode) if running else _ignore
+        return Entrance(feed, topic_matcher(plan, mode), plan.decoder, capturer(plan), run)
+
+
+def _ignore(*reading: object) -> None:
+    pass
+
+
+def _shortcut(entrances: list[Entrance]) -> Callable[[bytes, Meta, Output], bool] | None:
+    """For the usual message, one clean record for one feed. False leaves it to `Delivery.offer`."""
+    if len(entrances) != 1 or not (quick := entrances[0].decoder.quick):
+        return None
+    _, match, decoder, capture, run = entrances[0]
+    stamp_field = decoder.time.field if decoder.time else ""
+
+    def take(payload: bytes, meta: Meta, out: Output) -> bool:
+        texts = None
+        if match and (texts := match(meta.topic)) is None:
+            return False
+        try:
+            data = quick(payload)
+        except Exception:
+            return False
+        run(data, meta, capture(data, texts) if texts else (), data.get(stamp_field), out)
+        return True
+
+    return take

@@ -1,0 +1,96 @@
+"""The memory behind `unique`: digests of the values that a task has lately seen.
+
+It is a log, cut into pieces. New digests join the last piece and the first falls off, so a commit
+stores little. A value that keeps coming, like an item of a polled RSS feed, is logged again before
+it can fall off.
+"""
+
+from array import array
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from models.shares import Changes
+from models.versioned import Codec
+
+_PIECE_SIZE = 256
+_PIECE: Codec[list[int]] = Codec("memory of unique readings", list[int])
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.pieces: dict[
+            int, array[int]
+        ] = {}  # Digest, time, digest, time...; oldest piece first.
+        self.places: dict[int, int] = {}  # Where each digest was last logged.
+        self.end = 0
+        self.changed: set[int] = set()
+
+    def time_at(self, place: int) -> int:
+        number, index = divmod(place, _PIECE_SIZE)
+        return self.pieces[number][2 * index + 1]
+
+    def append(self, digest: int, time: int) -> None:
+        number = self.end // _PIECE_SIZE
+        if number not in self.pieces:
+            self.pieces[number] = array("q")
+        self.pieces[number].extend((digest, time))
+        self.places[digest] = self.end
+        self.end += 1
+        self.changed.add(number)
+
+    def trim(self, length: int) -> None:
+        while (len(self.pieces) - 2) * _PIECE_SIZE > length:
+            number = next(iter(self.pieces))
+            for digest in self.pieces.pop(number)[::2]:
+                if self.places.get(digest, -1) // _PIECE_SIZE == number:
+                    del self.places[digest]
+            self.changed.add(number)
+
+
+class Seen:
+    """One task's memory, for all its feeds: a Share."""
+
+    def __init__(self) -> None:
+        self._logs: dict[str, _Log] = {}
+
+    def repeats(self, feed: str, values: Any, time: int, within: int | None, remember: int) -> bool:
+        """Whether `values` came before. They are known until `remember` others have followed."""
+        log = self._logs.get(feed) or self._logs.setdefault(feed, _Log())
+        digest = int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
+        place = log.places.get(digest)
+        margin = remember // 4
+        repeat = False
+        if place is not None:
+            first_time = log.time_at(place)
+            if repeat := within is None or abs(time - first_time) <= within:
+                if log.end - place <= margin:
+                    return True
+                time = first_time
+        log.append(digest, time)
+        log.trim(remember + margin)
+        return repeat
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        for key in sorted(pieces):
+            feed, _, number = key.decode().partition("/")
+            log = self._logs.setdefault(feed, _Log())
+            log.end = int(number) * _PIECE_SIZE
+            stored = _PIECE.decode(pieces[key])
+            for digest, time in zip(stored[::2], stored[1::2], strict=True):
+                log.append(digest, time)
+            log.changed.clear()
+
+    def changes(self) -> Changes:
+        changes: Changes = []
+        for feed, log in self._logs.items():
+            for number in sorted(log.changed):
+                piece = log.pieces.get(number)
+                key = f"{feed}/{number:012}".encode()
+                changes.append((key, _PIECE.encode(piece.tolist()) if piece else None))
+            log.changed.clear()
+        return changes

@@ -1,0 +1,155 @@
+"""The `lookups` section, and the steps of a feed's `enrich`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
+
+from models.config.base import (
+    Distance,
+    Expr,
+    LocalPath,
+    Names,
+    OptionalTls,
+    Period,
+    Section,
+    SqlUrl,
+)
+from models.config.formats import FieldSpecs, FormatOptions
+
+Exprs = Annotated[
+    list[Expr],
+    BeforeValidator(
+        lambda value: value if isinstance(value, list) else [value],
+        json_schema_input_type=str | list[str],
+    ),
+    Field(min_length=1),
+]
+
+# Each kind of step: the keys that it needs, and the others that it takes.
+_STEP_KEYS = {
+    "lookup": (["by"], []),
+    "latest": (["by"], ["max_age", "select"]),
+    "nearest": (["at"], ["max_age", "max_distance", "position", "select"]),
+    "geofence": (["at"], []),
+    "http": (["fields"], ["cache", "rate", "timeout", "headers", "tls"]),
+}
+
+
+class SqlQuery(Section):
+    url: SqlUrl
+    """The database: postgresql://HOST/DB or sqlite:///FILE."""
+    query: str | None = None
+    """A SELECT that gives the rows."""
+    table: str | None = None
+    """Or a table or view, read whole."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_way(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or ("query" in given) == ("table" in given):
+            raise ValueError("write it like {url: DATABASE, query: SELECT ...}, or with a `table`")
+        return given
+
+
+class Lookup(Section):
+    file: LocalPath | None = None
+    """A CSV or JSON file."""
+    url: SecretStr | None = None
+    """Or the web address of one."""
+    sql: SqlQuery | None = None
+    """Or rows from a database."""
+    geojson: LocalPath | None = None
+    """Or a GeoJSON file of zones, for `geofence`. From a `url`, write `format: geojson`."""
+    format: str | FormatOptions | None = None
+    """As a feed's. By default `json` if the content starts with a brace or bracket, else `csv`."""
+    key: Names | None = Field(None, min_length=1)
+    """The column that names a row, or several. For zones, the property; by default `name`."""
+    fields: FieldSpecs = Field(default_factory=dict)
+    """The columns or properties to keep, each with its type."""
+    default: dict[str, Any] | None = None
+    """The values for a reading that finds no row, which is still flagged."""
+    every: Period | None = None
+    """How often to look for a change. By default 1s for a file, else 1m."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Sent with each request to `url`."""
+    tls: OptionalTls = None
+    """Certificates for an https `url`."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if sum(map(bool, (self.file, self.url, self.sql, self.geojson))) != 1:
+            raise ValueError("give exactly one of `file`, `url`, `sql` and `geojson`")
+        if self.url and not self.url.get_secret_value().startswith(("http://", "https://", "${")):
+            raise ValueError("`url` needs http:// or https://; for a database, use `sql`")
+        if not self.key and not self.has_zones:
+            raise ValueError("'key' is missing; name the column that tells the rows apart")
+        return self
+
+    @property
+    def has_zones(self) -> bool:
+        return self.geojson is not None or self.format == "geojson"
+
+    @property
+    def local_file(self) -> LocalPath | None:
+        return self.file or self.geojson
+
+
+class Enrichment(Section):
+    lookup: str | None = None
+    """Take a row of this lookup."""
+    latest: str | None = None
+    """Or the newest reading of this feed that is not after ours."""
+    nearest: str | None = None
+    """Or that of this feed's nearest station."""
+    geofence: str | None = None
+    """Or the smallest of this lookup's zones that holds the position."""
+    http: SecretStr | None = None
+    """Or the JSON answer from this URL, which may hold {expressions}."""
+    by: Exprs | None = None
+    """For `lookup` and `latest`: the key to find. A list, for a lookup with several columns."""
+    at: Exprs | None = None
+    """For `nearest` and `geofence`: our position, as [latitude, longitude]."""
+    max_age: Period | None = None
+    """For `latest` and `nearest`: how much older than ours a reading may be. By default, any."""
+    max_distance: Distance | None = None
+    """For `nearest`: how far away a station may be. By default, any distance."""
+    position: Names | None = None
+    """For `nearest`: the station's two position fields, unless they have the usual names."""
+    select: Names | None = None
+    """For `latest` and `nearest`: the other feed's fields to keep. By default, all."""
+    fields: FieldSpecs = Field(default_factory=dict)
+    """For `http`: the answer's fields to keep, each with its type."""
+    cache: Period = 3_600_000
+    """For `http`: how long an answer is used before we ask again."""
+    rate: float = Field(10, gt=0)
+    """For `http`: the most requests a second from each worker."""
+    timeout: Period = 5_000
+    """For `http`: how long to wait for an answer."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """For `http`: sent with each request."""
+    tls: OptionalTls = None
+    """For `http`: certificates for an https URL."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if len(given & _STEP_KEYS.keys()) != 1:
+            raise ValueError(f"give exactly one of {', '.join(_STEP_KEYS)}")
+        needed, optional = _STEP_KEYS[self.kind]
+        if foreign := sorted(given - {self.kind, *needed, *optional}):
+            allowed = ", ".join([*needed, *optional])
+            raise ValueError(f"`{foreign[0]}` is not for `{self.kind}`, which takes {allowed}")
+        if missing := [key for key in needed if not getattr(self, key)]:
+            raise ValueError(f"{missing[0]!r} is missing; `{self.kind}` needs it")
+        for key, names in (("at", self.at), ("position", self.position)):
+            if names is not None and len(names) != 2:
+                raise ValueError(f"`{key}` needs two items; write it like [latitude, longitude]")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in _STEP_KEYS if getattr(self, kind) is not None)
+
+    @property
+    def reference_feed(self) -> str | None:
+        return self.latest or self.nearest
