@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from feeds.formats import BadRow, Decoder, Row, Undecodable
+from feeds.formats.base import origin_line
 from feeds.matching import Matcher
 from feeds.pipeline import Capture, Output, Run, why
 from feeds.unique import Seen
@@ -16,6 +17,8 @@ from models.status import FeedCounts
 # A redriven message carries this attribute when only one feed had failed on it.
 ONLY_FEED = "headwater.only_feed"
 MAX_ROUTED = 5000
+
+Message = tuple[bytes, Meta]
 
 
 class Entrance(NamedTuple):
@@ -75,7 +78,7 @@ class Delivery:
                 refusals[entrance.feed] = reason
                 continue
             taken = True
-            if len(entrances) > 1 and entrance.decoder.format.one_per_line:
+            if len(entrances) > 1 and entrance.decoder.format.alone is origin_line:
                 rows = _good_rows(rows, unread_lines.setdefault(entrance.feed, []))
             yield from self._take(entrance, rows, texts, payload, meta)
         for feed, row in _read_by_none(unread_lines, payload):
@@ -88,12 +91,35 @@ class Delivery:
             self._dead_messages += 1
             self._post(_why_refused(refusals, entrances, meta), payload, meta, None)
 
-    def report_failures(self, payload: bytes, meta: Meta) -> None:
-        """Of a message whose one reading was run without `offer`."""
-        self._letters = 0
-        for feed, reason in self.out.failures:
-            self._fail(feed, reason, payload, meta)
-        self.out.failures.clear()
+    def take_clean(self, entrance: Entrance, messages: Iterator[Message]) -> Message | None:
+        """The short way for the usual message: one clean record, for a source's only feed.
+
+        Returns the first message that must be offered instead, or None when it has none left.
+        """
+        _, match, decoder, capture, run = entrance
+        quick, out, texts = decoder.quick, self.out, None
+        stamp_field = decoder.time.field if decoder.time else ""
+        assert quick
+        for payload, meta in messages:
+            if (
+                (meta.attributes and ONLY_FEED in meta.attributes)
+                or (match and (texts := match(meta.topic)) is None)
+                or len(out.readings) >= MAX_ROUTED
+            ):
+                return payload, meta
+            try:
+                data = quick(payload)
+            except Exception:
+                return payload, meta
+            run(data, meta, capture(data, texts) if texts else (), data.get(stamp_field), out)
+            self.taken += 1
+            if out.failures:
+                self._letters = 0
+                self._fail_row(decoder, Row(data, (), None, meta, payload), {})
+        return None
+
+    def take_rows(self, entrance: Entrance, rows: Iterable[Row]) -> Iterator[Routed]:
+        return self._take(entrance, rows, {}, b"", Meta("", self._source, 0, 0))
 
     def _take(
         self,

@@ -139,6 +139,7 @@ def build_pipeline(
     if parent is None:
         code.find_time()
         _check_clock(code, mode)
+        _drop_twins(code, mode)
     else:
         _take_over(code, mode)
     given = feedset.shapes[parent] if parent else plan.decoder.shape if plan.decoder else {}
@@ -212,6 +213,15 @@ def _check_clock(code: Code, mode: Mode) -> None:
             "    stamp, t = t, received",
             f"    flags += ({WRONG_CLOCK!r},)",
         )
+
+
+def _drop_twins(code: Code, mode: Mode) -> None:
+    plan = code.plan
+    twins = plan.decoder and plan.decoder.format.twins
+    if twins and not (mode.rehearsing or mode.repeating):
+        values = ", ".join(f"d[{name!r}]" for name in twins.fields)
+        event = f"{plan.name!r}, [{values}], d[{twins.mark!r}] is None, t, {twins.within}"
+        code.add(f"if out.seen.is_twin({event}):", *_drop(plan, mode))
 
 
 def _take_over(code: Code, mode: Mode) -> None:

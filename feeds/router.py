@@ -1,20 +1,20 @@
 """Messages in; readings, dead letters and their counts out."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from feeds.delivery import MAX_ROUTED, ONLY_FEED, Delivery, Entrance, Routed
+from feeds.delivery import ONLY_FEED, Delivery, Entrance, Message, Routed
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
-from feeds.pipeline import Mode, Output, build_pipeline, capturer, topic_matcher
+from feeds.formats import Row
+from feeds.pipeline import Mode, build_pipeline, capturer, topic_matcher
 from feeds.references import References
 from feeds.unique import Seen
-from models.readings import Meta
 
 __all__ = ["ONLY_FEED", "Routed", "Router"]
 
-Messages = Sequence[tuple[bytes, Meta]]
+Messages = Sequence[Message]
 
 
 class Router:
@@ -43,6 +43,13 @@ class Router:
         delivery = Delivery(self._source_of(feed), self._feedset.plans, seen)
         return self._deliver(delivery, messages, self._source_of(feed), feed)
 
+    def route_rows(self, feed: str, rows: Sequence[Row], seen: Seen) -> Iterator[Routed]:
+        """As `route_as`, for rows that are decoded already, with every field of the format."""
+        source = self._source_of(feed)
+        delivery = Delivery(source, self._feedset.plans, seen)
+        yield from delivery.take_rows(self._entrances(source, feed, None, False)[0], rows)
+        yield delivery.hand_over()
+
     def missing_answers(
         self, source: str, messages: Messages, now: int = 0, as_feed: str | None = None
     ) -> set[WebRequest]:
@@ -65,23 +72,19 @@ class Router:
         rehearsing: bool = False,
     ) -> Iterator[Routed]:
         entrances = self._entrances(source, as_feed, None, rehearsing)
-        shortcut = _shortcut(entrances)
-        out = delivery.out
-        for payload, meta in messages:
-            if meta.attributes and (feed := meta.attributes.get(ONLY_FEED)):
-                known = feed in self._feedset.plans
-                own = self._entrances(source, as_feed, feed, rehearsing) if known else []
-                yield from delivery.offer(own, payload, meta)
-            elif not shortcut or not shortcut(payload, meta, out):
-                yield from delivery.offer(entrances, payload, meta)
-            else:
-                delivery.taken += 1
-                if out.failures:
-                    delivery.report_failures(payload, meta)
-                elif len(out.readings) < MAX_ROUTED:
-                    continue
+        has_short_way = len(entrances) == 1 and entrances[0].decoder.quick
+        rest = iter(messages)
+        while message := (
+            delivery.take_clean(entrances[0], rest) if has_short_way else next(rest, None)
+        ):
             if delivery.is_full:
                 yield delivery.hand_over()
+            payload, meta = message
+            offered = entrances
+            if meta.attributes and (feed := meta.attributes.get(ONLY_FEED)):
+                known = feed in self._feedset.plans
+                offered = self._entrances(source, as_feed, feed, rehearsing) if known else []
+            yield from delivery.offer(offered, payload, meta)
         yield delivery.hand_over()
 
     def _source_of(self, feed: str) -> str:
@@ -123,24 +126,3 @@ class Router:
 
 def _ignore(*reading: object) -> None:
     pass
-
-
-def _shortcut(entrances: list[Entrance]) -> Callable[[bytes, Meta, Output], bool] | None:
-    """For the usual message, one clean record for one feed. False leaves it to `Delivery.offer`."""
-    if len(entrances) != 1 or not (quick := entrances[0].decoder.quick):
-        return None
-    _, match, decoder, capture, run = entrances[0]
-    stamp_field = decoder.time.field if decoder.time else ""
-
-    def take(payload: bytes, meta: Meta, out: Output) -> bool:
-        texts = None
-        if match and (texts := match(meta.topic)) is None:
-            return False
-        try:
-            data = quick(payload)
-        except Exception:
-            return False
-        run(data, meta, capture(data, texts) if texts else (), data.get(stamp_field), out)
-        return True
-
-    return take

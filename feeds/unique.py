@@ -16,9 +16,14 @@ from models.shares import Changes
 from models.versioned import Codec
 
 _PIECE_SIZE = 256
+_TWINS_REMEMBERED = 10_000
 _PIECE: Codec[list[int]] = Codec("memory of unique readings", list[int])
 
 _encode = msgspec.json.Encoder().encode
+
+
+def _digest(values: Any) -> int:
+    return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
 
 
 class _Log:
@@ -60,8 +65,8 @@ class Seen:
 
     def repeats(self, feed: str, values: Any, time: int, within: int | None, remember: int) -> bool:
         """Whether `values` came before. They are known until `remember` others have followed."""
-        log = self._logs.get(feed) or self._logs.setdefault(feed, _Log())
-        digest = int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
+        log = self._log(feed)
+        digest = _digest(values)
         place = log.places.get(digest)
         margin = remember // 4
         repeat = False
@@ -75,10 +80,23 @@ class Seen:
         log.trim(remember + margin)
         return repeat
 
+    def is_twin(self, feed: str, values: Any, form: bool, time: int, within: int) -> bool:
+        """For events that come in two forms: whether this one has just come in the other."""
+        log = self._log(f"{feed}.twins")
+        place = log.places.get(_digest([values, not form]))
+        if place is not None and abs(time - log.time_at(place)) <= within:
+            return True
+        log.append(_digest([values, form]), time)
+        log.trim(_TWINS_REMEMBERED)
+        return False
+
+    def _log(self, name: str) -> _Log:
+        return self._logs.get(name) or self._logs.setdefault(name, _Log())
+
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for key in sorted(pieces):
             feed, _, number = key.decode().partition("/")
-            log = self._logs.setdefault(feed, _Log())
+            log = self._log(feed)
             log.end = int(number) * _PIECE_SIZE
             stored = _PIECE.decode(pieces[key])
             for digest, time in zip(stored[::2], stored[1::2], strict=True):

@@ -8,6 +8,7 @@ import io
 import struct
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -20,57 +21,63 @@ from models.times import format_time, to_ms
 Writer = Callable[[dict[str, Any]], bytes]
 
 
-class _Varints(dict[int, bytes]):
-    """Avro's encoding of each whole number, with the small ones remembered."""
-
-    def __init__(self, bits: int) -> None:
-        self._bits = bits
-        self._limit = 1 << bits - 1
-
-    def __missing__(self, number: int) -> bytes:
-        if not -self._limit <= number < self._limit:
-            raise ValueError(f"it does not fit in {self._bits} bits")
-        rest = (number << 1) ^ (number >> 63)
-        if 2**35 <= rest < 2**42:  # As epoch milliseconds are.
-            return _three_pairs(
-                rest & 0x7F | rest << 1 & 0x7F00 | 0x8080,
-                rest >> 14 & 0x7F | rest >> 13 & 0x7F00 | 0x8080,
-                rest >> 28 & 0x7F | rest >> 27 & 0x7F00 | 0x80,
-            )
-        encoded = bytearray()
-        while rest > 0x7F:
-            encoded.append(rest & 0x7F | 0x80)
-            rest >>= 7
-        encoded.append(rest)
-        if -(2**14) <= number < 2**14:
-            self[number] = bytes(encoded)
-        return bytes(encoded)
+_SMALL: dict[int, bytes] = {}  # The small numbers that were written so far.
 
 
-_three_pairs = struct.Struct("<3H").pack
+def _long(number: int) -> bytes:
+    if not -(2**63) <= number < 2**63:
+        raise ValueError("it does not fit in 64 bits")
+    zigzag = number << 1 if number >= 0 else ~(number << 1)
+    if zigzag < 2**15:
+        return _SMALL.setdefault(number, _varint(zigzag))
+    # Stamps that are close in time share all but their first two bytes.
+    return _two_bytes(zigzag & 0x7F | 0x80, zigzag >> 7 & 0x7F | 0x80) + _varint(zigzag >> 14)
+
+
+def _int(number: int) -> bytes:
+    if not -(2**31) <= number < 2**31:
+        raise ValueError("it does not fit in 32 bits")
+    return _long(number)
+
+
+@lru_cache(maxsize=4096)
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    )
+
+
+_two_bytes = struct.Struct("BB").pack
 _HELPERS = {
     "join": b"".join,
-    "INT": _Varints(32),
-    "LONG": _Varints(64),
+    "small": _SMALL.get,
+    "int32": _int,
+    "long": _long,
     "BOOLEAN": {False: b"\0", True: b"\1"},
     "single": struct.Struct("<f").pack,
     "double": struct.Struct("<d").pack,
     "to_ms": to_ms,
     "format_time": format_time,
 }
+_LONG = "(small(n := {}) or long(n))"
 _NUMBERS = {"float": ["single({})"], "double": ["double({})"]}
 # By our type and Avro's: the expressions that give a value's bytes.
 _PIECES: dict[str, dict[str, list[str]]] = {
-    "int": {"int": ["INT[{}]"], "long": ["LONG[{}]"], "timestamp-millis": ["LONG[{}]"], **_NUMBERS},
+    "int": {
+        "int": ["(small(n := {}) or int32(n))"],
+        "long": [_LONG],
+        "timestamp-millis": ["long({})"],
+        **_NUMBERS,
+    },
     "float": _NUMBERS,
-    "str": {"string": ["LONG[len(b := {}.encode())]", "b"]},
+    "str": {"string": [_LONG.format("len(b := {}.encode())"), "b"]},
     "bool": {"boolean": ["BOOLEAN[{}]"]},
-    "bytes": {"bytes": ["LONG[len(b := {})]", "b"]},
+    "bytes": {"bytes": [_LONG.format("len(b := {})"), "b"]},
     "time": {
-        "long": ["LONG[to_ms({})]"],
-        "timestamp-millis": ["LONG[to_ms({})]"],
-        "timestamp-micros": ["LONG[to_ms({}) * 1000]"],
-        "string": ["LONG[len(b := format_time(to_ms({})).encode())]", "b"],
+        "long": ["long(to_ms({}))"],
+        "timestamp-millis": ["long(to_ms({}))"],
+        "timestamp-micros": ["long(to_ms({}) * 1000)"],
+        "string": ["long(len(b := format_time(to_ms({})).encode()))", "b"],
     },
 }
 

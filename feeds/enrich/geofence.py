@@ -7,7 +7,7 @@ filed by bands of latitude, so the test of one looks at few edges, however fine 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import asin, cos, degrees, dist, pi, radians, sin
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -78,14 +78,9 @@ class _Circle:
         return dist(point_at(y, x), self._centre) <= self._chord
 
 
-class _Boxed(NamedTuple):
-    west: float
-    south: float
-    east: float
-    north: float
-    turn: float  # For an outline that lies past the date line: what takes a longitude there.
-    outline: _Polygon | _Circle
-    value: dict[str, Any]
+# West, south, east and north; what takes a longitude to an outline that lies past the date line;
+# the outline; and its zone's value.
+_Boxed = tuple[Any, ...]
 
 
 class Geofence:
@@ -132,13 +127,13 @@ def _boxes(outline: _Polygon | _Circle, value: dict[str, Any]) -> Iterator[_Boxe
     west, south, east, north = outline.box
     for turn in (0.0, 360.0, -360.0):
         if west - turn <= 180 and east - turn >= -180:
-            yield _Boxed(west - turn, south, east - turn, north, turn, outline, value)
+            yield west - turn, south, east - turn, north, turn, outline, value
 
 
 def _tree(boxes: list[_Boxed], depth: int) -> Any:
     """A leaf is a list, in the order given. A branch is (by_latitude, split, below, above)."""
     if len(boxes) <= _LEAF_SIZE or not depth:
-        return [tuple(box) for box in boxes]
+        return boxes
     splits = []
     for axis in (0, 1):
         split = sorted(box[axis] for box in boxes)[len(boxes) // 2]
