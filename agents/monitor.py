@@ -8,14 +8,15 @@ from contextlib import suppress
 from importlib.metadata import version
 
 import psutil
+from rules.ruleset import RuleSet
 
+from agents.reference import ReferenceData
 from agents.runtime.app import App
 from agents.runtime.outbox import cached_partition
 from clients.kafka import OUTAGE
 from models.readings import PACK, Beat, Item, Meta
 from models.status import WORKER_STATUS, WorkerStatus
 from models.system_feed import SYSTEM, system_reading
-from rules.ruleset import RuleSet
 
 log = logging.getLogger("headwater")
 
@@ -26,10 +27,11 @@ _CORE_STAGES = ("route", "rules")
 
 
 class Monitor:
-    def __init__(self, app: App, rules: RuleSet) -> None:
+    def __init__(self, app: App, rules: RuleSet, reference: ReferenceData) -> None:
         self.config_problem: str | None = None
         self._app = app
         self._rules = rules
+        self._reference = reference
         self._started = _now()
         self._version = version("headwater")
         self._process = psutil.Process()
@@ -54,17 +56,20 @@ class Monitor:
 
     def unready(self) -> str | None:
         if self._app.preparing:
-            return self._app.preparing
+            return self._reference.problem or self._app.preparing
         for stage in self._app.stages.values():
             if stage.problem:
                 return f"the {stage.name} stage: {stage.problem}"
-            for task in (runner.status() for runner in stage.runners.values()):
-                if not task.ready and (stage.name in _CORE_STAGES or not task.problem):
+            tasks = [runner.status() for runner in stage.runners.values()]
+            if stage.name not in _CORE_STAGES and any(task.problem for task in tasks):
+                continue
+            for task in tasks:
+                if not task.ready:
                     return f"{stage.name} task {task.partition}: {task.problem or 'restoring'}"
         return self.unhealthy()
 
     def unhealthy(self) -> str | None:
-        """Work waits and none is done, although Kafka answers. A restart would not end an outage."""
+        """Work waits and none is done. An outage does not count: a restart would not end it."""
         for name in _CORE_STAGES:
             stage = self._app.stages[name]
             for number, runner in stage.runners.items():

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 
+from rules.ruleset import RuleSet
+
 from agents.feed_topics import FeedTopics
 from agents.listening import Listening
 from agents.publish import Packs, send_alert, send_dead
@@ -15,7 +17,7 @@ from agents.runtime.app import App
 from agents.runtime.task import Batch, Record, Task
 from feeds.feedset import FeedSet
 from feeds.intake import Loss, Parts, Run, refusal
-from feeds.router import Router
+from feeds.router import ONLY_FEED, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, RetireEdge, Skipped, decode_notice
@@ -24,7 +26,6 @@ from models.raw import SHIPMENT, Heartbeat, Shipment
 from models.readings import Beat, Expect, Meta, Reading
 from models.versioned import UnreadableRecord
 from rules.health import Health
-from rules.ruleset import RuleSet
 
 Messages = Sequence[tuple[bytes, Meta]]
 
@@ -103,7 +104,8 @@ class Route:
                 (value, Meta(edge, source, at, at, listened, partition, record.offset, 0, topic))
                 for record in batch.records
                 if (value := record.value) is not None
-                for at in [stamp if 0 < (stamp := record.timestamp or 0) < now else now]
+                for stamp in [record.timestamp]
+                for at in [stamp if stamp and 0 < stamp < now else now]
             ]
             await self._route(work, source, messages)
         if passed := line.take_beat(now, self._heartbeat):
@@ -204,7 +206,7 @@ def _now() -> int:
 
 
 def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:
-    only = {"headwater.only_feed": letter.feed} if letter.feed else {}
+    only = {ONLY_FEED: letter.feed} if letter.feed else {}
     meta = Meta(
         letter.edge or where.edge,
         letter.source,

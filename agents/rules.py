@@ -2,6 +2,9 @@
 
 from collections.abc import AsyncIterable, Iterable, Sequence
 
+from rules.engine import Engine, Forward
+from rules.ruleset import RuleSet
+
 from agents.publish import Packs, send_alert, send_copy
 from agents.runtime.app import App
 from agents.runtime.outbox import cached_partition
@@ -9,8 +12,6 @@ from agents.runtime.task import Batch, Task
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.readings import PACK, READING, Item, Reading, Retire
 from models.topics import device_key
-from rules.engine import Engine, Forward
-from rules.ruleset import RuleSet
 
 
 class _LastReadings:

@@ -1,5 +1,6 @@
 """All that a plugin imports: `from app.plugin import app, format, function, sink`."""
 
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -7,9 +8,12 @@ from app.plugin_loader import faust_app, loading
 from models.faults import UserError
 
 if TYPE_CHECKING:
+    from agents.sinks.interface import Event, Refused, Sink, Unavailable
     from app.faust_app import HeadwaterApp
 
     app: HeadwaterApp
+
+__all__ = ["Event", "Refused", "Sink", "Unavailable", "app", "format", "function", "sink"]
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -45,7 +49,9 @@ sink = _Register("sinks")
 
 
 def __getattr__(name: str) -> Any:
-    """Faust is loaded only for a plugin that asks for the app."""
+    """Loaded on demand, so that an edge can run a plugin without Faust."""
+    if name in ("Event", "Refused", "Sink", "Unavailable"):
+        return getattr(importlib.import_module("agents.sinks.interface"), name)
     if name != "app":
         raise AttributeError(name)
     if (context := loading.get(None)) is None:

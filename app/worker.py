@@ -70,7 +70,7 @@ def create_app(file: Path) -> HeadwaterApp:
         await app.prepared.wait()
         await reference.follow()
 
-    monitor = Monitor(app, rules)
+    monitor = Monitor(app, rules, reference)
     app.preparations += [register_schemas, reference.load]
     app.before_work += [
         partial(record_deployment, app, project.loaded.document.tree),

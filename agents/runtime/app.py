@@ -114,6 +114,16 @@ class App(faust.App):
             self.want(*names, partitions=options.get("partitions"))
         return super().topic(*names, **options)
 
+    def agent(self, channel: Any = None, **options: Any) -> Any:
+        def define(function: Any) -> Any:
+            name = options.get("name") or function.__name__
+            # Faust would let it replace the other.
+            if name in self.agents:
+                raise UserError(f"two agents are named {name!r}; rename one")
+            return faust.App.agent(self, channel, **options | {"name": name})(function)
+
+        return define
+
     def want(self, *names: str, partitions: int | None = None) -> None:
         for name in names:
             self.wanted_topics.setdefault(name, self.own_topics.public(name, partitions))

@@ -122,7 +122,8 @@ class Agent(faust.Agent):
         events = decode()
         while batch.records:
             try:
-                return await self._run(batch.task, events)
+                await self._run(batch.task, events)
+                return
             except _AgentFailed as failure:
                 error, event = failure.__cause__ or failure, self._stream.current_event
             # With no event in hand it failed in its set-up, and would fail every one.

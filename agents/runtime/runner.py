@@ -134,6 +134,7 @@ class TaskRunner:
         loop = asyncio.get_running_loop()
         await self._tick(task)  # The agents build their tables from the restored pieces.
         self.task = task
+        log.debug("%s task %d is restored", self._stage.name, self._number)
         tick_at, committed_at = time.monotonic() + _TICK_S, 0.0
         while not self._finishing:
             self._awake.clear()
@@ -154,8 +155,7 @@ class TaskRunner:
                 timer = loop.call_later(max(0.001, due - now), self._awake.set)
                 await self._awake.wait()
                 timer.cancel()
-        if task.gather_changes():
-            await self._commit(task)
+        await task.finish()
 
     async def _commit(self, task: Task) -> None:
         await task.commit()

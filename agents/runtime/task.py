@@ -102,6 +102,14 @@ class Task:
         self.committed = offsets
         self._totals.update(counts)
 
+    async def finish(self) -> None:
+        """The last commit, at a clean stop."""
+        for local in list(self._locals.values()):
+            if hasattr(local, "finish"):
+                await local.finish()
+        if self.gather_changes():
+            await self.commit()
+
     async def close(self) -> None:
         try:
             for local in self._locals.values():
@@ -161,7 +169,7 @@ class Task:
             self._held[TopicPartition(topic, partition)] = offset
 
     def local(self, factory: Callable[..., T], *arguments: Any) -> T:
-        """One object for each factory. If it has `before_commit` or `close`, they are called."""
+        """One object for each factory. Its `before_commit`, `finish` and `close` are called."""
         if factory not in self._locals:
             self._locals[factory] = factory(*arguments)
         local: T = self._locals[factory]
