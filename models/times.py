@@ -1,6 +1,7 @@
 """Instants are epoch milliseconds in code, UTC datetimes in a reading's data, ISO 8601 in JSON."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -8,6 +9,11 @@ _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 DURATION_PATTERN = rf"^(?:{_DURATION_PART.pattern})+$"
+
+
+def now_ms() -> int:
+    """The wall clock, which no rule may read."""
+    return time.time_ns() // 1_000_000
 
 
 def to_datetime(ms: int) -> datetime:
