@@ -12,14 +12,8 @@ from app.local.ports import LOOPBACK, is_listening, require_free
 from clients.extras import require
 
 
-def find_mosquitto() -> str | None:
-    # Debian and Homebrew put it in an sbin, which is often not on a user's PATH.
-    folders = [*os.get_exec_path(), "/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin"]
-    return shutil.which("mosquitto", path=os.pathsep.join(folders))
-
-
 def start_mqtt(folder: Path, port: int) -> Child:
-    if mosquitto := find_mosquitto():
+    if mosquitto := shutil.which("mosquitto"):
         return start_mosquitto(mosquitto, folder, port)
     require("amqtt", "local")
     return _start("amqtt", [sys.executable, "-Pm", __name__, str(port)], folder, port)
