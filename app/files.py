@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from feeds.formats.base import storable
 from feeds.stamps import stamp_reader
 from models.config.formats import Decoding, StampStyle
 from models.faults import UserError
@@ -29,20 +30,23 @@ _envelope = msgspec.json.Decoder(_Envelope).decode
 _read_stamp = stamp_reader(StampStyle())
 
 
-def read_bytes(file: str | Path) -> bytes:
-    """`-` is standard input."""
+def read_file(file: str | Path, source: str, now: int) -> tuple[bytes, Meta]:
+    """Its bytes, in an envelope that has its name for the topic. `-` is standard input."""
+    if str(file) == "-":
+        return sys.stdin.buffer.read(), Meta(EDGE_NAME, source, now, now)
     try:
-        return sys.stdin.buffer.read() if str(file) == "-" else Path(file).read_bytes()
+        content = Path(file).read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from None
+    return content, Meta(EDGE_NAME, source, now, now, topic=storable(Path(file).name))
 
 
 def file_messages(
     file: str | Path, feed: Decoding, source: str, now: int
 ) -> Iterator[tuple[bytes, Meta]]:
-    """One message, whole, under the file's name; or one for each line of a capture."""
-    name = None if str(file) == "-" else Path(file).name.encode(errors="replace").decode()
-    return messages_in(read_bytes(file), feed, Meta(EDGE_NAME, source, now, now, topic=name))
+    """One message, whole; or one for each line of a capture."""
+    content, meta = read_file(file, source, now)
+    return messages_in(content, feed, meta)
 
 
 def messages_in(content: bytes, feed: Decoding, meta: Meta) -> Iterator[tuple[bytes, Meta]]:

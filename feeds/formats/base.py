@@ -89,6 +89,7 @@ class Format:
     quick: Callable[[Mapping[str, FieldSpec]], Quick | None] | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
+    one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
     # For a format with many records to a message: a message that holds just this one.
     alone: Callable[[Record], bytes] | None = None
 

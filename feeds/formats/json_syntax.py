@@ -1,9 +1,4 @@
-"""Finds the objects in a message, forgiving what small firmware does to JSON.
-
-Forgiven: JSON5 (trailing commas, single quotes, bare keys, comments), the words that C, Arduino and
-Python print for missing numbers, padded numbers, control characters in text, and NULs around it.
-Never forgiven: anything cut short, where the last number could be half of itself.
-"""
+"""Finds the objects in a message, so that one bad line or item does not cost the others."""
 
 import re
 from collections.abc import Iterator
@@ -13,31 +8,19 @@ import msgspec
 
 from feeds.fields import Record
 from feeds.formats.base import BadRow, Undecodable, excerpt, storable
+from feeds.formats.json_lenient import COMMENT, MAX_DEPTH, read_leniently
 from feeds.formats.text import to_text
 
-# Strict JSON is limited only by Python's stack, at about 900 levels.
-MAX_LENIENT_DEPTH = 200
+MAX_VALUES = 4_000_000  # In one record. An array of records may have any number.
+_MAX_ITEMS_AT_ONCE = 1_000_000
 _TOO_DEEP = "the JSON is nested too deeply"
 
-_strict = msgspec.json.Decoder().decode
+_decode = msgspec.json.Decoder().decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 _QUOTED = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
-_COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-_BETWEEN = re.compile(rf"(?:[\s,\x00-\x1f]++|\xef\xbb\xbf|{_COMMENT})*+".encode("latin-1"))
-_STRUCTURE = re.compile(rf"{_QUOTED}|{_COMMENT}|[{{}}]|\n[ \t]*+(?={{)".encode())
-_NOT_JSON5 = re.compile(
-    r"""(?P<text>"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)"""
-    rf"|(?P<comment>{_COMMENT})"
-    r"|(?<![\w.$#+-])(?:"
-    r"(?P<unknown>[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?|ovf|1\.#\w+))"
-    r"|(?P<word>true|false|null|none|nil|undefined)"
-    r"|(?P<sign>[+-]?)0*(?P<number>\d++(?:\.\d*+)?(?:e[+-]?\d++)?)"
-    r")(?![\w$]|\s*+:)"
-    r"|(?P<empty>:)(?=\s*+[,}])|\w++",
-    re.IGNORECASE | re.DOTALL | re.ASCII,
-)
-_ESCAPED_CONTROLS = {code: f"\\u{code:04x}" for code in (*range(32), 0x2028, 0x2029)}
+_BETWEEN = re.compile(rf"(?:[\s,\x00-\x1f]++|\xef\xbb\xbf|{COMMENT})*+".encode("latin-1"))
+_STRUCTURE = re.compile(rf"{_QUOTED}|{COMMENT}|[{{}}]|\n[ \t]*+(?={{)".encode())
 
 
 def json_objects(payload: bytes) -> Iterator[Record | BadRow]:
@@ -54,9 +37,16 @@ def json_objects(payload: bytes) -> Iterator[Record | BadRow]:
 
 
 def _whole(payload: bytes) -> Any:
-    if payload[:64].lstrip().startswith(b"["):
-        return _items(payload)  # Left as bytes, so that a long array costs little memory.
-    return _strict(payload)
+    if not payload[:64].lstrip().startswith(b"["):
+        return _strict(payload)
+    # Items are left as bytes, and a very long array to `_one_by_one`, to spare memory.
+    return _items(payload) if payload.count(b",") <= _MAX_ITEMS_AT_ONCE else None
+
+
+def _strict(piece: bytes) -> Any:
+    if len(piece) > MAX_VALUES and sum(map(piece.count, b",[{")) > MAX_VALUES:
+        raise ValueError(f"one record has over {MAX_VALUES:,} values")
+    return _decode(piece)
 
 
 def _from_array(items: list[msgspec.Raw]) -> Iterator[Record | BadRow]:
@@ -76,7 +66,7 @@ def _one_by_one(payload: bytes) -> Iterator[Record | BadRow]:
         counted = position
         if payload[position] in b"[]" and not _is_text_in_brackets(payload, position):
             open_arrays += 1 if payload[position] == ord("[") else -1
-            if open_arrays > MAX_LENIENT_DEPTH or open_arrays < -MAX_LENIENT_DEPTH:
+            if abs(open_arrays) > MAX_DEPTH:
                 raise Undecodable(_TOO_DEEP)
             position += 1
             continue
@@ -125,7 +115,7 @@ def _object_end(payload: bytes, start: int) -> int:
     for token in _STRUCTURE.finditer(payload, start):
         if token[0] == b"{":
             depth += 1
-            if depth > MAX_LENIENT_DEPTH:
+            if depth > MAX_DEPTH:
                 return _line_end(payload, token.end())
         elif token[0] == b"}":
             depth -= 1
@@ -141,7 +131,7 @@ def _parse(piece: bytes, place: str) -> Record | BadRow:
         try:
             value = _strict(piece)
         except (ValueError, msgspec.DecodeError) as error:
-            value = _lenient(piece, error)
+            value = read_leniently(piece, error)
     except RecursionError:
         return BadRow(f"{place}: {_TOO_DEEP}", piece)
     except ValueError as error:
@@ -149,35 +139,3 @@ def _parse(piece: bytes, place: str) -> Record | BadRow:
     if not isinstance(value, dict):
         return BadRow(f"{place}: {excerpt(to_text(piece[:200]))} is not a JSON object", piece)
     return value
-
-
-def _lenient(piece: bytes, complaint: Exception) -> Any:
-    import pyjson5
-
-    if not piece.startswith(b"{"):
-        raise ValueError(f"not valid JSON: {excerpt(to_text(piece[:200]).strip())}")
-    try:
-        return pyjson5.decode(_NOT_JSON5.sub(_as_json5, to_text(piece)), MAX_LENIENT_DEPTH)
-    except pyjson5.Json5NestingTooDeep:
-        raise RecursionError from None
-    except pyjson5.Json5EOF:
-        raise ValueError("not valid JSON: it is cut short, or a quote is not closed") from None
-    except pyjson5.Json5Exception:
-        problem = str(complaint).removeprefix("JSON is malformed: ")
-        offset = re.search(r"\(byte (\d+)\)", problem)
-        near = f" at {excerpt(to_text(piece[int(offset[1]) :][:200]))}" if offset else ""
-        raise ValueError(f"not valid JSON: {problem}{near}") from None
-
-
-def _as_json5(token: re.Match[str]) -> str:
-    if token["text"]:
-        return token[0].translate(_ESCAPED_CONTROLS)
-    if token["unknown"]:
-        return "NaN"
-    if word := token["word"]:
-        return word.lower() if word.lower() in ("true", "false") else "null"
-    if number := token["number"]:
-        # Python's own reading of it, so that 1e999 is infinite and not an error.
-        exact = number.isdigit() and len(number) < 400
-        return token["sign"] + (number if exact else repr(float(number)).replace("inf", "NaN"))
-    return ":null" if token["empty"] else token[0]

@@ -14,6 +14,8 @@ _TYPES: dict[str, Any] = {
     "str": str,
     "bool": bool,
 }
+# msgspec reads a cell such as "60.0" through a float, which is exact only so far.
+_CELL_TYPES = _TYPES | {"int": Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)]}
 
 
 def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) -> Any:
@@ -28,8 +30,9 @@ def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) ->
         return None
     if any(name.startswith("__") or not name.isidentifier() for name in specs):
         return None
+    types = _CELL_TYPES if cells else _TYPES
     fields = [
-        (name, _TYPES[spec.type] if cells or spec.default is not None else _TYPES[spec.type] | None)
+        (name, types[spec.type] if cells or spec.default is not None else types[spec.type] | None)
         for name, spec in specs.items()
     ]
     try:

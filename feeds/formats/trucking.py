@@ -67,7 +67,7 @@ def _format(
         return _quick(clean_record_type(specs, cells=True)) if specs == fields else None
 
     time = TimeSpec(field="eventTime")
-    return Format(read, fields, key, time, quick=quick, alone=origin_line)
+    return Format(read, fields, key, time, quick=quick, one_per_line=True, alone=origin_line)
 
 
 def _mismatch(kind: str, expected: int, count: int, line: str) -> str:

@@ -1,0 +1,193 @@
+"""`headwater decode`: the readings that a feed, or a bare format, makes of files."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap
+
+from app.cli.common import config_option, json_option, print_outputs
+from app.files import messages_in, read_file
+from app.plugin_loader import load_plugins
+from feeds.feedset import FeedSet
+from feeds.formats import Undecodable
+from feeds.formats.base import Request
+from feeds.formats.catalog import find_format
+from feeds.infer import Proposal, guess_format, infer
+from feeds.references import References
+from feeds.router import Router
+from feeds.unique import Seen
+from models.config import Config
+from models.config.formats import Decoding
+from models.config.loader import Role, load_config
+from models.config.validation import explain
+from models.extensions import Extensions
+from models.faults import ConfigError, UserError, suggest
+from models.outputs import public
+from models.readings import Meta
+from models.times import parse_time
+
+Messages = list[tuple[bytes, Meta]]
+_SOURCE = "file"
+
+
+@click.command("decode")
+@click.argument("arguments", metavar="[FEED] FILE...", nargs=-1, required=True)
+@click.option(
+    "--format", "format_", metavar="F", help="In place of a feed: csv, or '{csv: {...}}'."
+)
+@click.option("--infer", "inferring", is_flag=True, help="Print a `fields:` block for the files.")
+@click.option("--now", metavar="TIME", help="The time of receipt. Also turns on the clock checks.")
+@json_option
+@config_option(required=False)
+def command(
+    config_file: Path | None,
+    arguments: Sequence[str],
+    format_: str | None,
+    inferring: bool,
+    now: str | None,
+    as_json: bool,
+) -> None:
+    """Print the readings in files; `-` is standard input. Exits with 1 on any dead letter."""
+    received = _receipt(now)
+    names_feed = not format_ and not (inferring and _is_file(arguments[0]))
+    if names_feed and (not config_file or len(arguments) < 2):
+        raise UserError("give a feed and files, with -c CONFIG; or give --format F and files")
+    loaded = load_config(config_file, Role.OFFLINE) if config_file else None
+    with loaded.document.locating() if loaded else nullcontext():
+        extensions = load_plugins(loaded) if loaded else Extensions()
+
+    decoding: Decoding
+    if loaded and names_feed:
+        name, *files = arguments
+        decoding, source = _entrance(loaded.config, name)
+        contents = [read_file(file, source, received) for file in files]
+    else:
+        contents = [read_file(file, _SOURCE, received) for file in arguments]
+        decoding = _decoding(format_ or guess_format(*contents[0]))
+    messages = [m for content, meta in contents for m in messages_in(content, decoding, meta)]
+
+    if inferring:
+        _print_proposal(_infer(decoding, messages, extensions))
+        return
+    if loaded and names_feed:
+        with loaded.document.locating():
+            feeds = FeedSet(loaded.config, extensions)
+    else:
+        name, feeds = _stand_in_feed(decoding, messages, extensions)
+    sys.exit(_print_readings(feeds, name, messages, check_clocks=bool(now), as_json=as_json))
+
+
+def _receipt(now: str | None) -> int:
+    try:
+        return parse_time(now) if now else time.time_ns() // 1_000_000
+    except ValueError:
+        raise UserError(
+            f"--now {now!r} is not a time; write it like 2026-01-01T00:00:00Z"
+        ) from None
+
+
+def _is_file(argument: str) -> bool:
+    return argument == "-" or Path(argument).is_file()
+
+
+def _entrance(config: Config, name: str) -> tuple[Decoding, str]:
+    """The feed that decodes for this one, which may be itself, and its source."""
+    if name not in config.feeds:
+        raise UserError(f"there is no feed {name!r}; {suggest(name, config.feeds)}")
+    feed = config.feeds[name]
+    for _ in config.feeds:
+        if feed.from_[0] in config.sources or feed.from_[0] not in config.feeds:
+            break
+        feed = config.feeds[feed.from_[0]]
+    return feed, feed.from_[0]
+
+
+def _decoding(format_: str) -> Decoding:
+    try:
+        tree = {"format": YAML(typ="safe").load(format_)}
+        return Decoding.model_validate(tree)
+    except YAMLError:
+        raise UserError("--format takes a name, or options like '{csv: {header: false}}'") from None
+    except ValidationError as error:
+        raise ConfigError(*explain(error, Decoding, tree)) from None
+
+
+def _infer(decoding: Decoding, messages: Messages, extensions: Extensions) -> Proposal:
+    try:
+        return infer(decoding, messages, extensions)
+    except Undecodable as error:
+        raise click.ClickException(f"no fields to infer: {error.reason}") from None
+
+
+def _print_proposal(proposal: Proposal) -> None:
+    fields: dict[str, Any] = {}
+    for name, spec in proposal.fields.items():
+        fields[name] = spec.type
+        if spec.from_:
+            fields[name] = CommentedMap({"type": spec.type, "from": spec.from_})
+            fields[name].fa.set_flow_style()
+    yaml = YAML()
+    yaml.width = 1000
+    yaml.dump({"fields": fields}, sys.stdout)
+    for option, guess in (("key", proposal.key), ("time", proposal.time)):
+        if guess:
+            click.echo(f"# {option}: {guess}")
+
+
+def _stand_in_feed(
+    decoding: Decoding, messages: Messages, extensions: Extensions
+) -> tuple[str, FeedSet]:
+    """A config of one feed. Where the format brings no fields, the files' own are taken."""
+    name = decoding.format_name.replace(".", "_")
+    feed: dict[str, Any] = {"from": _SOURCE, "format": decoding.format}
+    request = Request(decoding.format_options)
+    if not find_format(decoding.format_name, request, extensions).fields:
+        try:
+            proposal = infer(decoding, messages, extensions)
+            feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
+        except Undecodable:
+            feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
+    source = {"type": "file", "path": "*"}
+    config = Config.model_validate({"sources": {_SOURCE: source}, "feeds": {name: feed}})
+    return name, FeedSet(config, extensions)
+
+
+def _print_readings(
+    feeds: FeedSet, name: str, messages: Messages, *, check_clocks: bool, as_json: bool
+) -> int:
+    router = Router(feeds, _references(feeds, name), check_clocks=check_clocks, only=[name])
+    kept = dropped = dead = 0
+
+    def outputs() -> Iterator[dict[str, Any]]:
+        nonlocal kept, dropped, dead
+        for routed in router.route_as(name, messages, Seen()):
+            kept += len(routed.readings)
+            dropped += sum(counts.dropped for counts in routed.counts.values())
+            dead += len(routed.dead)
+            yield from map(public, (*routed.readings, *routed.dead))
+
+    print_outputs(outputs(), as_json)
+    if dropped or dead or not kept:
+        click.echo(f"readings: {kept}, dropped: {dropped}, dead letters: {dead}", err=True)
+    return 1 if dead else 0
+
+
+def _references(feeds: FeedSet, name: str) -> References:
+    """With the lookups that the feed needs. Other feeds' readings are for `eval` to bring."""
+    references = References(feeds)
+    steps = (step for feed in feeds.needed_for([name]) for step in feeds.plans[feed].steps)
+    for lookup in {step.lookup for step in steps if step.lookup}:
+        from clients.lookups import load_lookup
+
+        references.set_lookup(
+            lookup, asyncio.run(load_lookup(lookup, feeds.config.lookups[lookup]))
+        )
+    return references

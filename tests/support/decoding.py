@@ -1,0 +1,53 @@
+"""Runs one message through a decoder."""
+
+import pytest
+
+from feeds.formats import BadRow, Row, Undecodable, build_decoder
+from feeds.stamps import stamp_reader
+from models.config.formats import Decoding
+from models.readings import Meta
+from models.times import format_time
+
+
+def decoder_for(format="json", **feed):
+    return build_decoder(Decoding.model_validate({"format": format, **feed}))
+
+
+def envelope(topic=None, attributes=None):
+    return Meta("edge", "source", 0, 0, topic=topic, attributes=attributes)
+
+
+def decode(payload, format="json", *, topic=None, attributes=None, **feed):
+    """Every Row and BadRow."""
+    payload = payload.encode() if isinstance(payload, str) else payload
+    return list(decoder_for(format, **feed).decode(payload, envelope(topic, attributes)))
+
+
+def data(payload, format="json", **feed):
+    """The data of a message that must have no bad row and no flag."""
+    rows = decode(payload, format, **feed)
+    assert [row for row in rows if isinstance(row, BadRow) or row.flags] == []
+    return [row.data for row in rows]
+
+
+def outline(rows, field):
+    """One field of each row, with the word "bad" for a bad one."""
+    return [row.data[field] if isinstance(row, Row) else "bad" for row in rows]
+
+
+def refusal(payload, format="json", **feed):
+    with pytest.raises(Undecodable) as caught:
+        decode(payload, format, **feed)
+    return caught.value.reason
+
+
+def times(payload, format="json", **feed):
+    read = stamp_reader(decoder_for(format, **feed).time)
+    stamps = [read(row.stamp) for row in decode(payload, format, **feed)]
+    return [None if stamp is None else format_time(stamp) for stamp in stamps]
+
+
+def has(found, **expected):
+    """Compares types too, so that True is not 1."""
+    picked = {name: (found[name], type(found[name])) for name in expected}
+    assert picked == {name: (value, type(value)) for name, value in expected.items()}
