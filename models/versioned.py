@@ -6,8 +6,6 @@ import msgspec
 
 T = TypeVar("T")
 
-_encode = msgspec.msgpack.Encoder().encode
-
 
 class UnreadableRecord(ValueError):
     """The bytes are not a value of this format."""
@@ -21,14 +19,17 @@ class Codec(Generic[T]):
     # Versions are small, so that text written to one of our topics is not taken for a newer one.
     _HIGHEST_VERSION = 8
 
-    def __init__(self, name: str, type_: Any, version: int = 1) -> None:
+    def __init__(
+        self, name: str, type_: Any, version: int = 1, enc_hook: Any = None, ext_hook: Any = None
+    ) -> None:
         self._name = name
         self._version = version
         self._prefix = bytes([version])
-        self._decode = msgspec.msgpack.Decoder(type_).decode
+        self._encode = msgspec.msgpack.Encoder(enc_hook=enc_hook).encode
+        self._decode = msgspec.msgpack.Decoder(type_, ext_hook=ext_hook).decode
 
     def encode(self, value: T) -> bytes:
-        return self._prefix + _encode(value)
+        return self._prefix + self._encode(value)
 
     def decode(self, stored: bytes) -> T:
         if stored[:1] != self._prefix:

@@ -36,11 +36,11 @@ class Schedule:
         return sum(min(stop, end) - begin for begin, stop in stretches)
 
     def after(self, start: int, duration: int) -> int:
-        """The last instant at which no more than `duration` of the hours has passed."""
+        """When this much of the hours has passed."""
         stretches = self._from(start)
         while True:
             begin, stop = next(stretches)
-            if duration < stop - begin:
+            if duration <= stop - begin:
                 return begin + duration
             duration -= stop - begin
 

@@ -1,0 +1,149 @@
+"""Checks a `compute` or `track` section: its aggregates, their arguments, and what joins them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from models.expressions import (
+    AggregateCall,
+    Binding,
+    ExpressionError,
+    Scope,
+    check,
+    check_condition,
+    define,
+    split_aggregates,
+)
+from models.expressions.runtime import text
+from models.outputs import stable_id
+from models.readings import Reading
+from models.shapes import Shape, Type
+from rules.aggregates import exact
+from rules.aggregates.functions import AGGREGATES, Aggregate, Count, Percentile, Takes, Top
+from rules.checker import Checker
+
+_NUMBERS = ("int", "float", "bool", "any")
+# A stored reading may be from before its field changed type, so each argument is tested.
+_NUMBER = "(x if type(x := {}) in numbers and x - x == 0 else None)"
+_OF_TYPE = {
+    "int": "(x if type(x := {}) is int else None)",
+    "str": "(x if type(x := {}) is str else None)",
+    "time": "(x if type(x := {}) is _x_datetime else None)",
+}
+_GLOBALS = {
+    "numbers": frozenset({int, float, bool}),
+    "text": text,
+    "plus": exact.plus,
+    "plus_square": exact.plus_square,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    aggregate: Aggregate
+    sources: list[str]  # Of its value, and for `top` its weight.
+
+
+class Calculation:
+    """Aggregates are numbered in sorted order, so the order of the names is no part of the state."""
+
+    def __init__(self, section: str, texts: Mapping[str, str], scope: Scope, checker: Checker):
+        self._scope = scope
+        self._checker = checker
+        self.shape: Shape = {}
+        terms: dict[str, Term] = {}
+        lines = []
+        for name, formula in texts.items():
+            with checker.at(section, name):
+                self.shape[name] = "any"
+                lines.append(f"    values[{name!r}] = {self._formula(name, formula, terms)}")
+        order = sorted(terms)
+        self.terms = [terms[call] for call in order]
+        # Only `min` and `max` keep values that a reading of another type could not be joined to.
+        kept = [t.aggregate.takes == "ordered" and t.aggregate.type in _NUMBERS for t in self.terms]
+        self.fingerprint = stable_id(sorted(texts.items()), kept)
+        results = "".join(f"{call}, " for call in order)
+        head = ["def values(results, key):", f"    [{results}] = results", "    values = {}"]
+        self.values: Callable[[list[Any], str], dict[str, Any]] = self.define(
+            "values", [*head, *lines, "    return values"]
+        )
+        arguments = ", ".join(source for term in self.terms for source in term.sources)
+        # A reading's time and then every argument: all that the aggregates need of it.
+        self.entry: Callable[[Reading], list[Any]] = self.define(
+            "entry", ["def entry(r):", f"    return [r.time, {arguments}]"]
+        )
+
+    def define(self, name: str, lines: list[str]) -> Callable[..., Any]:
+        return define("\n".join(lines), name, self._scope.functions, **_GLOBALS)
+
+    def _formula(self, name: str, formula: str, terms: dict[str, Term]) -> str:
+        outer, calls = split_aggregates(formula, AGGREGATES)
+        names = {"key": Binding("str", "key")}
+        names |= {n: Binding(t, f"values[{n!r}]") for n, t in self.shape.items() if n != name}
+        for call in calls:
+            variable = f"_{stable_id(call.function, call.argument_texts)}"
+            terms[variable] = self._term(call)
+            names[call.placeholder] = Binding(terms[variable].aggregate.type, variable)
+        loose = self._scope.names.keys() - names.keys()
+        expression = check(outer, self._scope.with_names(names))
+        if field := min(expression.names & loose, default=None):
+            raise ExpressionError(
+                f"{field!r} belongs to one reading, and this covers many",
+                f"put it in an aggregate, such as last({field})",
+            )
+        self.shape[name] = expression.type
+        return expression.source
+
+    def _term(self, call: AggregateCall) -> Term:
+        kind, texts = AGGREGATES[call.function], call.argument_texts
+        counts = {Count: (0, 1), Percentile: (2,), Top: (1, 2)}.get(kind, (1,))
+        if len(texts) not in counts:
+            problem = f"{call.function}() has the wrong number of arguments"
+            raise ExpressionError(problem, f"write it like {kind.example}")
+        if not texts:
+            return Term(kind("bool"), ["True"])
+        type_, source = self._argument(texts[0], kind.takes, call.function)
+        if kind is Percentile:
+            return Term(kind(type_, _rank(texts[1])), [source])
+        if kind is Top:
+            weight = (
+                self._argument(texts[1], "number", "the weight of top")[1] if texts[1:] else "1"
+            )
+            return Term(kind(type_), [source, weight])
+        return Term(kind(type_), [source])
+
+    def _argument(self, text: str, takes: Takes, user: str) -> tuple[Type, str]:
+        if split_aggregates(text, AGGREGATES.keys() - self._scope.names.keys())[1]:
+            raise ExpressionError(
+                "one aggregate is inside another", "feed a second rule from this one"
+            )
+        argument = (check_condition if takes == "condition" else check)(text, self._scope)
+        self._checker.note(argument)
+        if guard := _guard(takes, argument.type):
+            return argument.type, guard.format(argument.source)
+        raise ExpressionError(
+            f"{user} cannot work on `{text}`",
+            "name one of its fields" if isinstance(argument.type, dict) else "give it a number",
+        )
+
+
+def _guard(takes: Takes, type_: Type) -> str | None:
+    """Source that gives the value or None. There is none for a type that does not suit."""
+    if takes in ("anything", "condition"):
+        return "{}"
+    if takes == "presence":
+        return "(None if (x := {}) is None or x is False else True)"
+    if isinstance(type_, dict):
+        return None
+    if takes == "hashable":
+        return _OF_TYPE.get(type_, "(text(x) if isinstance(x := {}, dict | list) else x)")
+    if type_ in _NUMBERS:
+        return _OF_TYPE.get(type_, _NUMBER)
+    return _OF_TYPE.get(type_) if takes == "ordered" else None
+
+
+def _rank(text: str) -> Fraction:
+    if text.replace(".", "", 1).isdecimal() and Fraction(text) <= 100:
+        return Fraction(text)
+    raise ExpressionError(f"`{text}` is not a percentile", "give a number from 0 to 100")

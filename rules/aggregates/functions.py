@@ -1,0 +1,234 @@
+"""The aggregate functions, as they fold readings into a summary.
+
+A summary is one flat list, in which each aggregate has a few slots. `fold` is the source that adds
+a value `v` (never None) with weight `w` at time `t`, where {0} and {1} stand for those slots.
+`result` takes the slots of each pane that a window is made of.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from models.shapes import Type
+from rules.aggregates import exact
+
+Parts = Sequence[Sequence[Any]]
+Takes = Literal["anything", "presence", "number", "ordered", "hashable", "condition"]
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    held: bool | None  # What a `duration`'s condition last was before the start.
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregate:
+    argument: Type
+    rank: Fraction = Fraction(0)  # A percentile's.
+
+    example: ClassVar[str]
+    takes: ClassVar[Takes] = "number"
+    empty: ClassVar[tuple[str, ...]]
+    fold: ClassVar[str]
+
+    @property
+    def type(self) -> Type:
+        return self.argument
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        raise NotImplementedError
+
+
+class Count(Aggregate):
+    example = "count(), count(temp) or count(temp > 8)"
+    takes = "presence"
+    empty = ("0",)
+    fold = "{0} += 1"
+    type = "int"
+
+    def result(self, parts: Parts, span: Span) -> int:
+        return sum([part[0] for part in parts])
+
+
+class Sum(Aggregate):
+    example = "sum(litres)"
+    empty = ("0", "0", "0")
+    # Small whole numbers are summed apart, which is faster and cannot outgrow 64 bits.
+    fold = """\
+{0} += 1
+if type(v) is int and -0x1000000 < v < 0x1000000: {1} += v
+else: {2} = plus({2}, v)"""
+
+    @property
+    def type(self) -> Type:
+        return "int" if self.argument in ("int", "bool") else "float"
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        count = total = squares = 0
+        for part in parts:
+            count += part[0]
+            total += (part[1] << exact.UNIT_BITS) + part[2]
+            squares += sum(part[3:])
+        return self.of_totals(count, total, squares) if count else None
+
+    def of_totals(self, count: int, total: int, squares: int) -> float | None:
+        return exact.whole(total) if self.type == "int" else exact.mean(total, 1)
+
+
+class Mean(Sum):
+    example = "mean(temp)"
+    type = "float"
+
+    def of_totals(self, count: int, total: int, squares: int) -> float | None:
+        return exact.mean(total, count)
+
+
+class Stddev(Sum):
+    example = "stddev(temp)"
+    empty = (*Sum.empty, "0")
+    fold = Sum.fold + "\n{3} = plus_square({3}, v)"
+    type = "float"
+
+    def of_totals(self, count: int, total: int, squares: int) -> float | None:
+        return exact.stddev(total, squares, count)
+
+
+class Min(Aggregate):
+    example = "min(temp)"
+    takes = "ordered"
+    empty = ("None",)
+    fold = "if {0} is None or v < {0}: {0} = v"
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        return min((part[0] for part in parts if part[0] is not None), default=None)
+
+
+class Max(Aggregate):
+    example = "max(temp)"
+    takes = "ordered"
+    empty = ("None",)
+    fold = "if {0} is None or v > {0}: {0} = v"
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        return max((part[0] for part in parts if part[0] is not None), default=None)
+
+
+class First(Aggregate):
+    example = "first(temp)"
+    takes = "anything"
+    empty = ("None", "None")
+    fold = "if {0} is None or t < {0}: {0} = t; {1} = v"
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        return next((value for time, value in parts if time is not None), None)
+
+
+class Last(Aggregate):
+    example = "last(temp)"
+    takes = "anything"
+    empty = ("None", "None")
+    fold = "if {0} is None or t >= {0}: {0} = t; {1} = v"
+
+    def result(self, parts: Parts, span: Span) -> Any:
+        return next((value for time, value in reversed(parts) if time is not None), None)
+
+
+class Rate(Aggregate):
+    example = "rate(level)"
+    empty = ("None",) * 4
+    fold = First.fold + "\nif {2} is None or t >= {2}: {2} = t; {3} = v"
+    type = "float"
+
+    def result(self, parts: Parts, span: Span) -> float | None:
+        filled = [part for part in parts if part[0] is not None]
+        return self.between(filled[0][:2], filled[-1][2:]) if filled else None
+
+    @staticmethod
+    def between(first: Sequence[Any], last: Sequence[Any]) -> float | None:
+        return exact.mean((exact.units(last[1]) - exact.units(first[1])) * 1000, last[0] - first[0])
+
+
+def newer(old: Any, new: Any) -> Any:
+    return new
+
+
+class Tallied(Aggregate):
+    """Its first slots are a tally, which can grow long: see `tallies`."""
+
+    empty: ClassVar[tuple[str, ...]] = ("{}", "[]", "0")
+    combine: ClassVar[Callable[[Any, Any], Any]] = staticmethod(newer)
+
+    def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
+        raise NotImplementedError
+
+
+class Distinct(Tallied):
+    example = "distinct(driver)"
+    takes = "hashable"
+    fold = "{0}[v] = None"
+    type = "int"
+
+    def of_tally(self, tally: dict[Any, Any], span: Span) -> int:
+        return len(tally)
+
+
+class Percentile(Tallied):
+    example = "percentile(temp, 95)"
+    fold = "{0}[v] = {0}.get(v, 0) + 1"
+    combine = staticmethod(operator.add)
+
+    def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
+        remaining = self.place(sum(tally.values()))
+        for value in sorted(tally):
+            if (remaining := remaining - tally[value]) <= 0:
+                return value
+        return None
+
+    def place(self, count: int) -> int:
+        """The nearest rank, from 1."""
+        return max(1, math.ceil(self.rank * count / 100))
+
+
+class Top(Tallied):
+    example = "top(gateway, rssi + 100)"
+    takes = "hashable"
+    fold = "if w is not None: {0}[v] = plus({0}.get(v, 0), w)"
+    combine = staticmethod(lambda old, new: exact.Units(old + new))
+
+    def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
+        """A tie goes to the lowest value, so that the order of arrival cannot decide it."""
+        most = max(tally.values(), default=None)
+        tied = [value for value, weight in tally.items() if weight == most]
+        return min(tied, key=str if self.argument == "any" else None, default=None)
+
+
+class Duration(Tallied):
+    """Keeps every reading's time, since an older one may yet arrive between any two."""
+
+    example = "duration(door == 'open')"
+    takes = "condition"
+    empty = (*Tallied.empty, "None", "None")
+    fold = "{0}[t] = v\nif {3} is None or t >= {3}: {3} = t; {4} = v"
+    type = "float"
+
+    def of_tally(self, tally: dict[Any, Any], span: Span) -> float | None:
+        if not tally:
+            return None
+        points = [(span.start, span.held), *sorted(tally.items()), (span.end, None)]
+        stretches = itertools.pairwise(points)
+        held_ms: int = sum(max(end - start, 0) for (start, held), (end, _) in stretches if held)
+        return held_ms / 1000
+
+
+AGGREGATES: dict[str, type[Aggregate]] = {
+    kind.__name__.lower(): kind
+    for kind in (
+        *(Count, Sum, Mean, Stddev, Min, Max, First, Last, Rate),
+        *(Distinct, Percentile, Top, Duration),
+    )
+}

@@ -1,0 +1,242 @@
+"""The aggregate functions over a queue, for `sliding` and `last`: values leave in the order that
+they came, and neither that nor a result costs more for a longer queue.
+
+None of this is stored. It is rebuilt from the queue's entries.
+"""
+
+import bisect
+import operator
+from collections import deque
+from typing import Any, Generic, TypeVar
+
+from rules.aggregates import exact, functions
+from rules.aggregates.calculation import Calculation
+from rules.aggregates.functions import Aggregate, Span
+from rules.aggregates.summaries import Held
+
+Entry = list[Any]  # See `Calculation.entry`.
+A = TypeVar("A", bound=Aggregate)
+
+
+class Running(Generic[A]):
+    """Is given only the entries whose value, at index `at`, is not None."""
+
+    def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
+        self.aggregate = aggregate
+        self.at = at
+        self.held = held
+
+    def add(self, entry: Entry) -> None:
+        raise NotImplementedError
+
+    def remove(self, entry: Entry) -> None:
+        raise NotImplementedError
+
+    def result(self, start: int, end: int) -> Any:
+        raise NotImplementedError
+
+
+class Count(Running[functions.Count]):
+    count = 0
+
+    def add(self, entry: Entry) -> None:
+        self.count += 1
+
+    def remove(self, entry: Entry) -> None:
+        self.count -= 1
+
+    def result(self, start: int, end: int) -> int:
+        return self.count
+
+
+class Totals(Running[functions.Sum]):
+    count = total = squares = 0
+
+    def add(self, entry: Entry) -> None:
+        self._move(entry[self.at], 1)
+
+    def remove(self, entry: Entry) -> None:
+        self._move(entry[self.at], -1)
+
+    def result(self, start: int, end: int) -> Any:
+        return (
+            self.aggregate.of_totals(self.count, self.total, self.squares) if self.count else None
+        )
+
+    def _move(self, value: float, sign: int) -> None:
+        self.count += sign
+        self.total += sign * exact.units(value)
+        if type(self.aggregate) is functions.Stddev:
+            self.squares += sign * exact.plus_square(0, value)
+
+
+class Queued(Running[A]):
+    def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
+        super().__init__(aggregate, at, held)
+        self.entries: deque[Entry] = deque()
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+
+    def remove(self, entry: Entry) -> None:
+        self.entries.popleft()
+
+
+class First(Queued[Aggregate]):
+    def result(self, start: int, end: int) -> Any:
+        return self.entries[0][self.at] if self.entries else None
+
+
+class Last(Queued[functions.Last]):
+    def result(self, start: int, end: int) -> Any:
+        return self.entries[-1][self.at] if self.entries else None
+
+
+class Extreme(First):
+    """Keeps only the values that no later one beats, so the best is always the first."""
+
+    def add(self, entry: Entry) -> None:
+        beats = operator.lt if type(self.aggregate) is functions.Min else operator.gt
+        while self.entries and beats(entry[self.at], self.entries[-1][self.at]):
+            self.entries.pop()
+        self.entries.append(entry)
+
+    def remove(self, entry: Entry) -> None:
+        if self.entries[0] is entry:
+            self.entries.popleft()
+
+
+class Rate(Queued[functions.Rate]):
+    def result(self, start: int, end: int) -> float | None:
+        if not self.entries:
+            return None
+        first, last = self.entries[0], self.entries[-1]
+        return self.aggregate.between((first[0], first[self.at]), (last[0], last[self.at]))
+
+
+class Duration(Queued[functions.Duration]):
+    inner_ms = 0  # From the first entry to the last.
+
+    def add(self, entry: Entry) -> None:
+        if self.entries and self.entries[-1][self.at]:
+            self.inner_ms += entry[0] - self.entries[-1][0]
+        self.entries.append(entry)
+
+    def remove(self, entry: Entry) -> None:
+        self.held = self.entries.popleft()[self.at]
+        if self.entries and self.held:
+            self.inner_ms -= self.entries[0][0] - entry[0]
+
+    def result(self, start: int, end: int) -> float | None:
+        if not self.entries:
+            return None
+        first, last = self.entries[0], self.entries[-1]
+        before: int = first[0] - start if self.held else 0
+        after: int = end - last[0] if last[self.at] else 0
+        return (before + self.inner_ms + after) / 1000
+
+
+class Percentile(Running[functions.Percentile]):
+    def __init__(self, aggregate: functions.Percentile, at: int, held: bool | None) -> None:
+        super().__init__(aggregate, at, held)
+        self.values: list[float] = []
+
+    def add(self, entry: Entry) -> None:
+        bisect.insort(self.values, entry[self.at])
+
+    def remove(self, entry: Entry) -> None:
+        del self.values[bisect.bisect_left(self.values, entry[self.at])]
+
+    def result(self, start: int, end: int) -> Any:
+        return self.values[self.aggregate.place(len(self.values)) - 1] if self.values else None
+
+
+class Distinct(Running[functions.Tallied]):
+    def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
+        super().__init__(aggregate, at, held)
+        self.counts: dict[Any, int] = {}
+
+    def add(self, entry: Entry) -> None:
+        self.counts[entry[self.at]] = self.counts.get(entry[self.at], 0) + 1
+
+    def remove(self, entry: Entry) -> None:
+        self.counts[entry[self.at]] -= 1
+        if not self.counts[entry[self.at]]:
+            del self.counts[entry[self.at]]
+
+    def result(self, start: int, end: int) -> Any:
+        return len(self.counts)
+
+
+class Top(Distinct):
+    """A result takes time in proportion to the distinct values."""
+
+    def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
+        super().__init__(aggregate, at, held)
+        self.weights: dict[Any, int] = {}
+
+    def add(self, entry: Entry) -> None:
+        value, weight = entry[self.at : self.at + 2]
+        if weight is not None:
+            super().add(entry)
+            self.weights[value] = self.weights.get(value, 0) + exact.units(weight)
+
+    def remove(self, entry: Entry) -> None:
+        value, weight = entry[self.at : self.at + 2]
+        if weight is not None:
+            super().remove(entry)
+            self.weights[value] -= exact.units(weight)
+            if value not in self.counts:
+                del self.weights[value]
+
+    def result(self, start: int, end: int) -> Any:
+        return self.aggregate.of_tally(self.weights, Span(start, end, None))
+
+
+_KINDS: dict[type[Aggregate], type[Running[Any]]] = {
+    functions.Count: Count,
+    functions.Sum: Totals,
+    functions.Mean: Totals,
+    functions.Stddev: Totals,
+    functions.Min: Extreme,
+    functions.Max: Extreme,
+    functions.First: First,
+    functions.Last: Last,
+    functions.Rate: Rate,
+    functions.Duration: Duration,
+    functions.Percentile: Percentile,
+    functions.Distinct: Distinct,
+    functions.Top: Top,
+}
+
+
+class Queue:
+    """One key's entries, oldest first, each with the number that it is stored under."""
+
+    def __init__(self, calculation: Calculation, held: Held | None) -> None:
+        self.entries: deque[tuple[int, Entry]] = deque()
+        self._running: list[Running[Any]] = []
+        at = 1
+        for number, term in enumerate(calculation.terms):
+            kind = _KINDS[type(term.aggregate)]
+            self._running.append(kind(term.aggregate, at, held[number] if held else None))
+            at += len(term.sources)
+
+    def append(self, number: int, entry: Entry) -> None:
+        self.entries.append((number, entry))
+        for running in self._running:
+            if entry[running.at] is not None:
+                running.add(entry)
+
+    def pop_oldest(self) -> int:
+        number, entry = self.entries.popleft()
+        for running in self._running:
+            if entry[running.at] is not None:
+                running.remove(entry)
+        return number
+
+    def results(self, start: int, end: int) -> list[Any]:
+        return [running.result(start, end) for running in self._running]
+
+    def held(self) -> Held:
+        return [running.held for running in self._running]

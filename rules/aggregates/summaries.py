@@ -1,0 +1,130 @@
+"""Summaries: what a pane, a session or an incident keeps in place of its readings."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from models.readings import Reading
+from rules.aggregates import tallies
+from rules.aggregates.calculation import Calculation
+from rules.aggregates.functions import Duration, Span, Tallied, newer
+from rules.aggregates.tallies import Chunks, Combine
+
+Summary = list[Any]
+Held = list[bool | None]  # By aggregate: what the condition of each `duration` last was.
+
+
+class Summaries:
+    """`add(summary, reading)` returns True when it is time to `spill`."""
+
+    def __init__(self, calculation: Calculation) -> None:
+        self.calculation = calculation
+        aggregates = [term.aggregate for term in calculation.terms]
+        bounds = itertools.accumulate((len(each.empty) for each in aggregates), initial=0)
+        self._slots = list(zip(aggregates, itertools.pairwise(bounds), strict=True))
+        self._tallies: list[tuple[int, Combine]] = [
+            (at, type(each).combine) for each, (at, _) in self._slots if isinstance(each, Tallied)
+        ]
+        self.has_durations = any(isinstance(each, Duration) for each in aggregates)
+        empty = ", ".join(slot for each in aggregates for slot in each.empty)
+        self.new: Callable[[], Summary] = calculation.define(
+            "new", [f"def new(): return [{empty}]"]
+        )
+        sources = [source for term in calculation.terms for source in term.sources]
+        self.add: Callable[[Summary, Reading], bool | None] = self._adder("r.time", sources)
+
+    def values(
+        self,
+        parts: Sequence[Summary],
+        key: str,
+        start: int,
+        end: int,
+        held: Held | None,
+        chunks: Chunks | None,
+    ) -> dict[str, Any]:
+        """Of a window made of these parts, in order. Without `chunks`, a long tally gives None."""
+        results = []
+        for number, (aggregate, (first, last)) in enumerate(self._slots):
+            span = Span(start, end, held[number] if held else None)
+            slots = [part[first:last] for part in parts]
+            if isinstance(aggregate, Tallied):
+                tally = tallies.whole(slots, type(aggregate).combine, chunks)
+                results.append(None if tally is None else aggregate.of_tally(tally, span))
+            else:
+                results.append(aggregate.result(slots, span))
+        return self.calculation.values(results, key)
+
+    def held_after(self, summary: Summary, held: Held | None, chunks: Chunks | None) -> Held:
+        after = list(held or [None] * len(self._slots))
+        for number, (aggregate, (_, last)) in enumerate(self._slots):
+            if isinstance(aggregate, Duration) and summary[last - 1] is not None:
+                after[number] = summary[last - 1]
+        return after
+
+    def spill(self, summary: Summary, chunks: Chunks) -> bool:
+        """False if a tally is past its cap."""
+        full = [each for each in self._tallies if len(summary[each[0]]) >= tallies.CHUNK_ENTRIES]
+        kept = [tallies.spill(summary, at, combine, chunks) for at, combine in full]
+        return all(kept)
+
+    def has_chunks(self, summary: Summary) -> bool:
+        return any(summary[at + 1] for at, _ in self._tallies)
+
+    def discard(self, summary: Summary, chunks: Chunks) -> None:
+        for at, _ in self._tallies:
+            tallies.discard(summary, at, chunks)
+
+    def _adder(self, time: str, sources: list[str]) -> Callable[..., Any]:
+        remaining = iter(sources)
+        lines = ["def add(summary, r):", f"    t = {time}"]
+        for term, (aggregate, slots) in zip(self.calculation.terms, self._slots, strict=True):
+            lines += [f"    {name} = {next(remaining)}" for name in "vw"[: len(term.sources)]]
+            fold = aggregate.fold.format(*(f"summary[{at}]" for at in range(*slots)))
+            lines += ["    if v is not None:", *(f"        {line}" for line in fold.splitlines())]
+        full = [f"len(summary[{at}]) >= {tallies.CHUNK_ENTRIES}" for at, _ in self._tallies]
+        return self.calculation.define("add", [*lines, f"    return {' or '.join(full)}"])
+
+
+class RowSummaries(Summaries):
+    """For readings that are another rule's rows, where a revision must replace its forerunner.
+
+    The summary is one tally of entries by the row's id, which is folded only for a result.
+    """
+
+    def __init__(self, calculation: Calculation) -> None:
+        super().__init__(calculation)
+        count = sum(len(term.sources) for term in calculation.terms)
+        self._add_entry = self._adder("r[0]", [f"r[{n + 1}]" for n in range(count)])
+        self._new_folded = self.new
+        self._tallies = [(0, newer)]
+        self.new = lambda: [{}, [], 0]
+        self.add = self._add_row
+
+    def values(
+        self,
+        parts: Sequence[Summary],
+        key: str,
+        start: int,
+        end: int,
+        held: Held | None,
+        chunks: Chunks | None,
+    ) -> dict[str, Any]:
+        if (folded := self._folded(parts, chunks)) is None:
+            return dict.fromkeys(self.calculation.shape)
+        return super().values([folded], key, start, end, held, chunks)
+
+    def held_after(self, summary: Summary, held: Held | None, chunks: Chunks | None) -> Held:
+        folded = self._folded([summary], chunks) or self._new_folded()
+        return super().held_after(folded, held, chunks)
+
+    def _add_row(self, summary: Summary, reading: Reading) -> bool:
+        summary[0][reading.data["id"]] = self.calculation.entry(reading)
+        return len(summary[0]) >= tallies.CHUNK_ENTRIES
+
+    def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Summary | None:
+        if (entries := tallies.whole(parts, newer, chunks)) is None:
+            return None
+        folded = self._new_folded()
+        for entry in entries.values():
+            self._add_entry(folded, entry)
+        return folded

@@ -1,0 +1,158 @@
+"""The life of an alert: its id, its cooldown, and that it never resolves before it fired."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from models.outputs import Alert, stable_id
+from rules.outbox import Outbox
+from rules.plan import Plan
+from rules.state import Alarm, InContext, KeyState
+
+TROUBLE_LASTS_MS = 3_600_000
+
+
+def alarm_of(state: KeyState) -> Alarm:
+    if state.alarm is None:
+        state.alarm = Alarm()
+    return state.alarm
+
+
+def is_firing(state: KeyState) -> bool:
+    return state.alarm is not None and state.alarm.open is not None
+
+
+class Alerts:
+    """One rule's. Each `default` is the message for a rule that has none of its own."""
+
+    def __init__(self, plan: Plan, outbox: Outbox, *, for_gateways: bool = False) -> None:
+        self._plan = plan
+        self._outbox = outbox
+        self._for_gateways = for_gateways
+
+    def earliest(self, state: KeyState, time: int) -> int:
+        """When an alert that is due at `time` may fire."""
+        cooldown = self._plan.rule.cooldown
+        return max(time, state.alarm.fired + cooldown) if cooldown and state.alarm else time
+
+    def fire(
+        self,
+        state: KeyState,
+        time: int,
+        since: int,
+        reading: InContext,
+        values: dict[str, Any],
+        default: str,
+    ) -> None:
+        id_ = self._id(state, since, "gateway") if self._for_gateways else self._id(state, since)
+        alert = self._new(state, id_, "firing", time, since, reading, values, default)
+        alarm_of(state).open = alert
+        self._outbox.send(alert, state.line)
+
+    def match(
+        self,
+        state: KeyState,
+        since: int,
+        reading: InContext,
+        values: dict[str, Any],
+        default: str,
+        steps: dict[str, list[dict[str, Any]]] | None = None,
+    ) -> None:
+        id_ = self._id(state, reading.time, since)
+        alert = self._new(state, id_, "matched", reading.time, since, reading, values, default)
+        alert.steps = steps
+        self._outbox.send(alert, state.line)
+
+    def resolve(
+        self, state: KeyState, reading: InContext, values: dict[str, Any], default: str
+    ) -> None:
+        """Severity and labels stay as they fired, so that whoever was paged hears the end."""
+        alarm = alarm_of(state)
+        assert alarm.open
+        alarm.ended = time = max(reading.time, alarm.open.time)
+        resolved = replace(
+            alarm.open,
+            state="resolved",
+            time=time,
+            message=self._message(reading, default),
+            values=values,
+            delay_ms=self._outbox.delay(time),
+        )
+        alarm.open = None
+        self._outbox.send(resolved, state.line)
+
+    def trouble(self, state: KeyState, name: str, problem: str) -> None:
+        """Raise a built-in alert about this rule and key. It ends after an hour with no more."""
+        state.trouble_until = state.time + TROUBLE_LASTS_MS
+        if state.trouble is None:
+            rule = self._plan.name
+            state.trouble = Alert(
+                id=stable_id(name, rule, state.key, state.time),
+                rule=name,
+                key=state.key,
+                state="firing",
+                time=state.time,
+                since=state.time,
+                severity="critical",
+                message=f"{state.key}: rule {rule} {problem}",
+                values={"rule": rule},
+                labels={},
+                delay_ms=self._outbox.delay(state.time),
+            )
+            self._outbox.send(state.trouble, state.line)
+
+    def _id(self, state: KeyState, moment: int, *parts: object) -> str:
+        alarm = alarm_of(state)
+        if moment > alarm.newest_since:
+            alarm.newest_since, alarm.repeats = moment, 0
+        else:
+            alarm.repeats += 1
+            parts += (alarm.newest_since, alarm.repeats)
+        return stable_id(self._plan.name, state.key, moment, *parts)
+
+    def _new(
+        self,
+        state: KeyState,
+        id_: str,
+        phase: str,
+        time: int,
+        since: int,
+        reading: InContext,
+        values: dict[str, Any],
+        default: str,
+    ) -> Alert:
+        alarm_of(state).fired = time
+        return Alert(
+            id=id_,
+            rule=self._plan.name,
+            key=state.key,
+            state=phase,
+            time=time,
+            since=since,
+            severity=self._plan.rule.severity,
+            message=self._message(reading, default),
+            values=values,
+            labels=self._plan.wording.labels(reading),
+            delay_ms=self._outbox.delay(time),
+        )
+
+    def _message(self, reading: InContext, default: str) -> str:
+        """A rule's own message speaks of a device, and so would mislead about a gateway."""
+        return default if self._for_gateways else self._plan.wording.message(reading) or default
+
+
+def end_incident(state: KeyState, time: int, reason: str, outbox: Outbox) -> None:
+    """Resolve what no reading can resolve any longer."""
+    if state.alarm and state.alarm.open:
+        outbox.send(_ended(state.alarm.open, time, reason), state.line)
+        state.alarm.open = None
+
+
+def end_trouble(state: KeyState, time: int, reason: str, outbox: Outbox) -> None:
+    if state.trouble:
+        outbox.send(_ended(state.trouble, time, reason), state.line)
+        state.trouble = None
+
+
+def _ended(alert: Alert, time: int, reason: str) -> Alert:
+    return replace(alert, state="resolved", time=max(time, alert.time), delay_ms=0, reason=reason)

@@ -1,0 +1,199 @@
+"""Items in, rows and alerts out. The same items give the same outputs, however they are batched."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from models.outputs import WindowRow
+from models.readings import Beat, Expect, Item, Meta, Reading, Retire
+from models.shares import Changes
+from rules.description import Description, describe
+from rules.inputs import output_as_reading
+from rules.lines import Lines
+from rules.outbox import Forward, Outbox, Output
+from rules.plan import Plan
+from rules.restoring import restore
+from rules.ruleset import RuleSet, copy_for
+from rules.runners.base import Runner, Shared
+from rules.runners.fixed import FixedRunner
+from rules.runners.gateways import ViaRunner
+from rules.runners.sessions import SessionRunner
+from rules.runners.silence import SilenceRunner
+from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
+from rules.runners.sliding import SlidingRunner
+from rules.tables import Table
+
+__all__ = ["Engine", "Forward", "Output"]
+
+
+class Engine:
+    def __init__(
+        self,
+        ruleset: RuleSet,
+        *,
+        owns: Callable[[str], bool] | None = None,
+        listening: Literal["beats", "stamps"] = "beats",
+    ) -> None:
+        """With `owns` it is one partition's, and without it the whole fleet's."""
+        self._owns = owns
+        plans = ruleset.plans.values()
+        expecting = {plan.name: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
+        self._outbox = Outbox(live=listening == "beats")
+        self._lines = Lines(ruleset.schedules, expecting)
+        self._tables: dict[str, Table] = {}
+        self._runners: list[Runner] = []  # Each after those that feed it.
+        self._stale: Changes = []
+        self._by_rule: dict[str, Runner] = {}
+        self._by_feed: dict[str, list[Runner]] = {}  # Those that take its readings as they are.
+        self._by_group: dict[tuple[str, str], list[Runner]] = {}  # Those that take stored copies.
+        # By feed or rule, and by what it makes: those for which copies are made here.
+        self._copied_for: dict[tuple[str, type], dict[str, list[Runner]]] = {}
+        for plan in plans:
+            self._add(plan)
+        self._regrouped_feeds = {name for name, makes in self._copied_for if makes is Reading}
+
+    def take(self, items: Sequence[Item]) -> list[Output]:
+        outbox, by_feed, regrouped = self._outbox, self._by_feed, self._regrouped_feeds
+        live, to_feed = outbox.live, outbox.to_feed
+        edge = source = line = None
+        self._feed_rules()
+        for item in items:
+            outbox.cause = item
+            if type(item) is not Reading:
+                self._take_notice(item)
+                continue
+            meta = item.meta
+            if line is None or meta.edge != edge or meta.source != source:
+                edge, source = meta.edge, meta.source
+                line = self._lines.get(edge, source)
+            heard = line.listened + meta.listened if live else 0
+            if item.group is None:
+                runners = by_feed.get(item.feed, ())
+            else:
+                runners = self._by_group.get((item.feed, item.group), ())
+            for runner in runners:
+                try:
+                    runner.take(item, line.number, heard)
+                except Exception as error:
+                    runner.fail(item.key, error)
+            if regrouped and item.group is None and item.feed in regrouped:
+                self._copy(item, Reading, line.number, heard)
+            if to_feed:
+                self._feed_rules()
+        return self._taken()
+
+    def finish(self, until: int) -> list[Output]:
+        """Close every window and pass every pattern's deadline. The rest runs on to `until`."""
+        outputs = self.take([])
+        for runner in self._runners:
+            runner.finish(until)
+            self._outbox.outputs.sort(key=_time)
+            self._outbox.to_feed.sort(key=lambda pair: _time(pair[0]))
+            self._feed_rules()
+            outputs += self._taken()
+        return outputs
+
+    def describe(self, rule: str, key: str) -> Description | None:
+        """A key's present state in one rule, or None if the rule knows nothing of it."""
+        runner = self._by_rule[rule]
+        return describe(runner, runner.states[key]) if key in runner.states else None
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        """What an edit of the config has ended comes out of the next `take`."""
+        self._stale = restore(pieces, self._tables, self._runners, self._lines, self._outbox)
+
+    def changes(self) -> Changes:
+        changes, self._stale = [*self._stale, *self._lines.changes()], []
+        for table in self._tables.values():
+            changes += table.changes()
+        return changes
+
+    def _add(self, plan: Plan) -> None:
+        table = self._tables.setdefault(plan.table, Table(plan.table))
+        shared = Shared(self._lines, self._outbox)
+        runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
+        self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
+        for each in plan.inputs:
+            group = plan.group or ""
+            if each.makes is Reading and not group:
+                self._by_feed.setdefault(each.name, []).append(runner)
+                continue
+            if each.makes is not Reading:
+                self._outbox.feeding_rules.add(each.name)
+                group = _forwarded_as(plan, each.makes)
+            if self._owns:
+                self._by_group.setdefault((each.name, group), []).append(runner)
+            if each.makes is not Reading or not self._owns:
+                groups = self._copied_for.setdefault((each.name, each.makes), {})
+                groups.setdefault(group, []).append(runner)
+
+    def _take_notice(self, item: Item) -> None:
+        if isinstance(item, Beat):
+            if self._outbox.live:
+                self._beat(item)
+            return
+        for runner in self._runners:
+            if isinstance(item, Retire) and (item.feed is None or item.feed in runner.plan.feeds):
+                runner.retire(item.key, item.time)
+            elif isinstance(item, Expect) and item.lookup == runner.plan.rule.expect:
+                assert isinstance(runner, SilenceRunner)
+                runner.expect(item, self._owns or (lambda _: True))
+            self._feed_rules()
+
+    def _beat(self, beat: Beat) -> None:
+        if lines := self._lines.beat(beat):
+            for runner in self._runners:
+                runner.beat(lines, beat.interval)
+                self._feed_rules()
+
+    def _feed_rules(self) -> None:
+        waiting = self._outbox.to_feed
+        for output, number in waiting:  # It grows as the rules that are fed make more.
+            line, now = self._lines.by_number[number], self._outbox.now()
+            known, cause = _time(output) if now is None else now, self._outbox.cause
+            meta = Meta(line.edge, line.source, known, known)
+            if isinstance(cause, Reading) and cause.meta.source == line.source:
+                meta.listened = cause.meta.listened if self._outbox.live else 0
+            heard = line.listened + meta.listened
+            self._copy(output_as_reading(output, meta), type(output), number, heard)
+        waiting.clear()
+
+    def _copy(self, reading: Reading, makes: type, line: int, heard: int) -> None:
+        for group, runners in self._copied_for.get((reading.feed, makes), {}).items():
+            if (copy := copy_for(runners[0].plan, reading)) is None:
+                continue
+            text = runners[0].plan.partition_text(copy.key)
+            if self._owns and not self._owns(text):
+                self._outbox.outputs.append(Forward(text, replace(copy, group=group)))
+                continue
+            for runner in runners:
+                try:
+                    runner.take(copy, line, heard)
+                except Exception as error:
+                    runner.fail(copy.key, error)
+
+    def _taken(self) -> list[Output]:
+        outputs, self._outbox.outputs, self._outbox.cause = self._outbox.outputs, [], None
+        return outputs
+
+
+def _runner(plan: Plan) -> type[Runner]:
+    if window := plan.rule.window:
+        if window.session:
+            return SessionRunner
+        return SlidingRunner if window.sliding or window.last else FixedRunner
+    if plan.kind == "silent_for":
+        return ViaRunner if plan.via else SilenceRunner
+    return {"when": WhenRunner, "changed": ChangedRunner, "pattern": PatternRunner}[plan.kind]
+
+
+def _forwarded_as(plan: Plan, makes: type) -> str:
+    """One rule may feed its rows to some rules and its alerts to others."""
+    return f"{makes.__name__} {plan.group or ''}"
+
+
+def _time(output: Output) -> int:
+    if isinstance(output, Forward):
+        return output.reading.time
+    return output.end if isinstance(output, WindowRow) else output.time

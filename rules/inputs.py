@@ -1,0 +1,76 @@
+"""What a rule takes its readings from, and the names that this gives its expressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from models.expressions import Binding, Scope, reading_scope
+from models.expressions.scope import Functions
+from models.outputs import Alert, WindowRow
+from models.readings import Meta, Reading
+from models.shapes import Shape, Type
+from models.times import to_datetime
+
+ROW_FIELDS: Shape = {"id": "str", "key": "str", "start": "time", "end": "time", "revision": "int"}
+ALERT_FIELDS: Shape = {
+    **dict.fromkeys(("id", "rule", "key", "state"), "str"),
+    **dict.fromkeys(("time", "since"), "time"),
+    **dict.fromkeys(("severity", "message", "reason"), "str"),
+    "delay_ms": "int",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    name: str
+    shape: Shape
+    makes: type[Reading | WindowRow | Alert]
+    feeds: frozenset[str]  # Those that its readings come from in the end.
+
+
+def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:
+    if isinstance(output, WindowRow):
+        start, end = to_datetime(output.start), to_datetime(output.end)
+        data = {"id": output.id, "key": output.key, "start": start, "end": end}
+        data |= {"revision": output.revision} | output.values
+        return Reading(output.rule, output.key, output.end, data, meta)
+    data = {name: getattr(output, name) for name in (*ALERT_FIELDS, "values", "labels")}
+    data |= {"time": to_datetime(output.time), "since": to_datetime(output.since)}
+    return Reading(output.rule, output.key, output.time, data, meta)
+
+
+def joined_shape(inputs: list[Input]) -> Shape:
+    """The fields that a reading of any of them may have."""
+    shape: Shape = {}
+    for each in inputs:
+        for name, type_ in each.shape.items():
+            shape[name] = type_ if shape.get(name, type_) == type_ else "any"
+    return shape
+
+
+def own_scope(inputs: list[Input], functions: Functions) -> Scope:
+    """What can be told from the reading `r` alone."""
+    scope = reading_scope(
+        joined_shape(inputs), functions, data="r.data", meta="r.meta", time="r.time", key="r.key"
+    )
+    names = {"feed": Binding("str", "r.feed"), "device": Binding("str", "(r.device or r.key)")}
+    for each in inputs:
+        if len(inputs) == 1:
+            names[each.name] = Binding(each.shape, "r.data")
+        if each.makes is WindowRow:
+            names["values"] = Binding(each.shape, "r.data")
+        elif each.makes is Alert and isinstance(values := each.shape.get("values"), dict):
+            read = "(r.data.get('values') or {{}}).get({!r})"
+            names |= {name: Binding(type_, read.format(name)) for name, type_ in values.items()}
+    return Scope({**names, **scope.names}, functions)
+
+
+def remembered_shape(inputs: list[Input]) -> Shape:
+    """What a rule remembers of earlier readings. A field called `prev` keeps its name."""
+    shape = joined_shape(inputs)
+    previous: Shape = {} if "prev" in shape else {"prev": shape}
+    return previous | {each.name: each.shape for each in inputs if len(inputs) > 1}
+
+
+def with_context(scope: Scope, shape: Mapping[str, Type]) -> Scope:
+    """Add names that are read from an `InContext`."""
+    return scope.with_names({n: Binding(t, f"r.context.get({n!r})") for n, t in shape.items()})

@@ -1,0 +1,62 @@
+"""The kinds of rule, and which settings go with each."""
+
+from typing import Literal
+
+from models.config import Config
+from models.config.rules import Rule
+from models.faults import suggest
+from rules.checker import Checker
+
+Kind = Literal["when", "changed", "silent_for", "window", "pattern"]
+
+OVERFLOW = "rule_overflow"
+FAILURE = "rule_failed"
+_RESERVED = ("alerts", "edge_silent", "source_down", "data_lost", OVERFLOW, FAILURE)
+_NEEDS = {
+    "for": "when",
+    "clear": "when",
+    "track": "when",
+    "expect": "silent_for",
+    "during": "silent_for",
+    "via": "silent_for",
+    "compute": "window",
+    "within": "pattern",
+    "after_match": "pattern",
+    "pattern": "within",
+}
+_KINDS: tuple[Kind, ...] = ("window", "pattern", "silent_for", "changed", "when")
+
+
+def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | None:
+    """None for a rule whose settings do not add up to one."""
+    given = {
+        field.alias or attribute
+        for attribute, field in Rule.model_fields.items()
+        if getattr(rule, attribute) != field.get_default(call_default_factory=True)
+    }
+    if name in _RESERVED:
+        checker.refuse(None, f"{name!r} is a built-in name", "call the rule something else")
+    for setting, needed in _NEEDS.items():
+        if setting in given and needed not in given:
+            checker.refuse(setting, f"`{setting}` needs `{needed}`", f"add `{needed}`")
+    for setting, section, known in (
+        ("expect", "lookup", config.lookups),
+        ("during", "schedule", config.schedules),
+    ):
+        if (named := getattr(rule, setting)) is not None and named not in known:
+            checker.refuse(setting, f"unknown {section} {named!r}", suggest(named, known))
+    if "silent_for" in given and "forget_after" in given:
+        problem = "this has no effect, since a silent key has an open alert"
+        checker.warn("forget_after", problem, "use `headwater retire` for a device that is gone")
+
+    kinds = [kind for kind in _KINDS if kind in given]
+    if kinds[:1] == ["window"] and "when" in kinds:
+        kinds.remove("when")
+    if not kinds:
+        checker.refuse(None, "this rule does nothing", f"give it one of {', '.join(_KINDS)}")
+    elif kinds[1:]:
+        remedy = "use `where` to choose its readings" if kinds[1] == "when" else "make two rules"
+        checker.refuse(kinds[1], f"a rule cannot have both `{kinds[0]}` and `{kinds[1]}`", remedy)
+    return (
+        kinds[0] if len(kinds) == 1 and not {"pattern"} == given & {"pattern", "within"} else None
+    )

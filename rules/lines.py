@@ -1,0 +1,116 @@
+"""Listening time: one counter for each line, and the keys that wait for it to reach a figure."""
+
+import heapq
+from collections.abc import Collection, Mapping
+
+from models.readings import Beat
+from models.shares import Changes
+from rules import pieces
+from rules.schedule import Schedule
+from rules.state import NEVER, KeyState, Line
+
+
+class Lines:
+    """A line is counted from its first reading here. Until then, its Beats cost nothing."""
+
+    def __init__(
+        self, schedules: Mapping[str, Schedule], expecting: Mapping[str, Collection[str]]
+    ) -> None:
+        self.schedules = schedules
+        self._expecting = expecting
+        self.by_number: dict[int, Line] = {}
+        self._by_name: dict[tuple[str, str], Line] = {}
+        self._changed: dict[int, Line] = {}
+
+    def get(self, edge: str, source: str) -> Line:
+        if (line := self._by_name.get((edge, source))) is None:
+            line = Line(len(self.by_number), edge, source)
+            self.restore(line)
+            self._changed[line.number] = line
+        return line
+
+    def anywhere(self, rule: str, since: int) -> Line:
+        """For keys never seen: it listens, from now on, while any edge's source for the rule does."""
+        line = self.get("", f"expect {rule}")
+        self._move(line, 0, since)
+        return line
+
+    def beat(self, beat: Beat) -> list[Line]:
+        """The lines that it tells of."""
+        moved = []
+        for source, listened in beat.listened.items():
+            if line := self._by_name.get((beat.edge, source)):
+                moved.append(self._move(line, listened, beat.time))
+        for rule, sources in self._expecting.items():
+            times = [listened for source, listened in beat.listened.items() if source in sources]
+            if times and (line := self._by_name.get(("", f"expect {rule}"))):
+                if (listened := min(max(times), beat.time - line.time)) > 0:
+                    moved.append(self._move(line, listened, beat.time))
+        return moved
+
+    def clock(self, state: KeyState) -> int:
+        """What the key's clock shows now."""
+        line = self.by_number[state.line]
+        return (
+            line.time if state.time == NEVER else state.time + max(line.listened - state.heard, 0)
+        )
+
+    def restore(self, line: Line) -> None:
+        self.by_number[line.number] = self._by_name[line.edge, line.source] = line
+
+    def changes(self) -> Changes:
+        changed, self._changed = self._changed, {}
+        return [
+            (b"%b%d" % (pieces.LINE_PREFIX, number), pieces.LINE.encode(line))
+            for number, line in changed.items()
+        ]
+
+    def _move(self, line: Line, listened: int, time: int) -> Line:
+        line.listened += listened
+        line.time = max(line.time, time)
+        for name, schedule in self.schedules.items():
+            within = schedule.between(time - listened, time)
+            line.scheduled[name] = line.scheduled.get(name, 0) + within
+        self._changed[line.number] = line
+        return line
+
+
+Wakeup = tuple[int, str, int]  # The listening time, the key and its line.
+
+
+class Wakeups:
+    """A key may be woken early, never late. So putting its deadline off costs nothing."""
+
+    def __init__(self) -> None:
+        self._heaps: dict[int, list[Wakeup]] = {}
+        self._current: dict[str, Wakeup] = {}
+        self._superseded = 0
+
+    def set(self, key: str, line: int, due: int) -> None:
+        if current := self._current.get(key):
+            if current[0] <= due and current[2] == line:
+                return
+            self._superseded += 1
+        wakeup = self._current[key] = (due, key, line)
+        heapq.heappush(self._heaps.setdefault(line, []), wakeup)
+        if self._superseded > len(self._current) + 100:
+            self._rebuild()
+
+    def cancel(self, key: str) -> None:
+        if self._current.pop(key, None):
+            self._superseded += 1
+
+    def take_due(self, line: int, listened: int) -> list[str]:
+        heap, keys = self._heaps.get(line), []
+        while heap and heap[0][0] <= listened:
+            wakeup = heapq.heappop(heap)
+            if self._current.get(wakeup[1]) is wakeup:
+                keys.append(self._current.pop(wakeup[1])[1])
+            else:
+                self._superseded -= 1
+        return keys
+
+    def _rebuild(self) -> None:
+        self._heaps, self._superseded = {}, 0
+        for wakeup in self._current.values():
+            heapq.heappush(self._heaps.setdefault(wakeup[2], []), wakeup)

@@ -1,0 +1,41 @@
+"""What the rules have made of the items in hand."""
+
+from typing import NamedTuple
+
+from models.outputs import Alert, Late, WindowRow
+from models.readings import Item, Reading
+
+
+class Forward(NamedTuple):
+    """A rule's output, as a reading for a rule that keeps its key in another partition."""
+
+    partition_text: str
+    reading: Reading
+
+
+Output = WindowRow | Alert | Late | Forward
+
+
+class Outbox:
+    def __init__(self, live: bool) -> None:
+        self.live = live  # Whether Beats tell the listening time, and not each key's own stamps.
+        self.cause: Item | None = None  # The item being taken.
+        self.outputs: list[Output] = []
+        self.feeding_rules: set[str] = set()
+        self.to_feed: list[tuple[WindowRow | Alert, int]] = []  # With their key's line.
+
+    def send(self, output: WindowRow | Alert, line: int) -> None:
+        self.outputs.append(output)
+        if output.rule in self.feeding_rules:
+            self.to_feed.append((output, line))
+
+    def now(self) -> int | None:
+        """When the item in hand reached us, by its own account."""
+        if isinstance(self.cause, Reading):
+            meta = self.cause.meta
+            return meta.ingested if self.live or meta.receipt_known else None
+        return self.cause.time if self.cause and self.live else None
+
+    def delay(self, time: int) -> int:
+        now = self.now()
+        return 0 if now is None else max(now - time, 0)

@@ -1,0 +1,189 @@
+"""One rule, checked and compiled. Each of its functions takes a reading."""
+
+from collections.abc import Callable
+from typing import Any
+
+from models.config.rules import Rule
+from models.expressions import Expression, Scope, check_condition, define
+from models.expressions.scope import Functions
+from models.outputs import WindowRow, stable_id
+from models.readings import Reading
+from models.shapes import Shape
+from rules.aggregates.calculation import Calculation
+from rules.aggregates.summaries import RowSummaries, Summaries
+from rules.checker import Checker
+from rules.inputs import (
+    ALERT_FIELDS,
+    ROW_FIELDS,
+    Input,
+    joined_shape,
+    own_scope,
+    remembered_shape,
+    with_context,
+)
+from rules.kinds import Kind
+from rules.patterns import Pattern
+from rules.wording import Wording, part_used
+
+Function = Callable[[Reading], Any]
+
+
+class Plan:
+    # Each kind of rule sets its own of these.
+    when: Function | None = None
+    clear: Function | None = None
+    track: Summaries | None = None
+    summaries: Summaries
+    changed: Function
+    changed_needs: list[str]  # Fields without which a None is "not reported", and no change.
+    via: Function | None = None
+    pattern: Pattern
+    starts: Function
+
+    def __init__(
+        self,
+        name: str,
+        rule: Rule,
+        kind: Kind,
+        inputs: list[Input],
+        functions: Functions,
+        checker: Checker,
+    ) -> None:
+        self.name, self.rule, self.kind, self.inputs = name, rule, kind, inputs
+        self._checker = checker
+        self.feeds = frozenset().union(*(each.feeds for each in inputs))
+        self.takes_rows = len(inputs) == 1 and inputs[0].makes is WindowRow
+        self.merged = bool(rule.by) or len(inputs) > 1 or inputs[0].makes is not Reading
+
+        own = own_scope(inputs, functions)
+        remembered = remembered_shape(inputs)
+        self.scope = with_context(own, remembered)
+        self.by = checker.check(rule.by, own, "by").function("r") if rule.by else None
+        where = self._condition("where", self.scope)
+        self.where = where and where.function("r")
+        self.where_looks_back = bool(where and where.names & remembered.keys())
+
+        self.keeps_last = False  # Whether alerts that no reading brings still read its fields.
+        self.when_scope = self.scope
+        self.wording: Wording = getattr(self, f"_compile_{kind}")(own)
+        self.keeps_prev = "prev" in checker.names and "prev" in remembered
+        self.looks_back = self.keeps_prev or len(inputs) > 1
+        read = {part for path in checker.paths for part in (path, *path.split("."))}
+        shape = joined_shape(inputs)
+        self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
+
+    @property
+    def group(self) -> str | None:
+        """What marks the copies of readings that it takes, if it keys or places them otherwise."""
+        return f"via {self.name}" if self.via else self.rule.by
+
+    def partition_text(self, key: str) -> str:
+        return self.name if self.via else key
+
+    @property
+    def table(self) -> str:
+        return stable_id(sorted(self.rule.from_), self.group)[:8]
+
+    @property
+    def column(self) -> str:
+        """The name of its state, which changes with whatever that state cannot outlive."""
+        rule = self.rule
+        window = rule.window and (rule.window.model_dump(), self.summaries.calculation.fingerprint)
+        steps = [dict(step) for step in rule.pattern or ()]
+        inputs = sorted((each.name, each.makes.__name__) for each in self.inputs)
+        fingerprint = stable_id(self.kind, inputs, rule.by, rule.changed, window, steps)
+        return f"{self.name} {fingerprint[:8]}"
+
+    @property
+    def forget_after(self) -> int:
+        """By default, never before a long window or pattern has run its course."""
+        rule = self.rule
+        if "forget_after" in rule.model_fields_set:
+            return rule.forget_after
+        sliding = rule.window and rule.window.sliding
+        return max(rule.forget_after, rule.cooldown, rule.within or 0, sliding or 0)
+
+    @property
+    def row_shape(self) -> Shape:
+        return ROW_FIELDS | self.summaries.calculation.shape
+
+    @property
+    def alert_shape(self) -> Shape:
+        values, labels = self.wording.values_shape, self.wording.labels_shape
+        return ALERT_FIELDS | {"values": values or "any", "labels": labels or "any"}
+
+    def _compile_when(self, own: Scope) -> Wording:
+        paths = self._compile_condition()
+        shape: Shape = {name: binding.type for name, binding in self.scope.names.items()}
+        fields = joined_shape(self.inputs)
+        shape = {n: type_ for n, type_ in shape.items() if n in fields or n not in ("meta", "key")}
+        return self._tracking_wording(part_used(shape, paths))
+
+    def _compile_window(self, own: Scope) -> Wording:
+        checker = self._checker
+        compute = self.rule.compute or {"count": "count()"}
+        calculation = Calculation("compute", compute, self.scope, checker)
+        self.summaries = (RowSummaries if self.takes_rows else Summaries)(calculation)
+        for name in sorted(compute.keys() & ROW_FIELDS.keys()):
+            checker.refuse("compute", f"every row has a field {name!r}", "choose another name")
+        row: Shape = {"start": "time", "end": "time", **calculation.shape}
+        self.when_scope = with_context(self.scope, {"prev": row, **row})
+        of_readings, checker.names = checker.names, set()
+        self._compile_condition()
+        wording = self._tracking_wording(calculation.shape)
+        self.keeps_last = bool(checker.names - {"key", "prev", *row, *self.rule.track})
+        checker.names = of_readings | (checker.names - {"prev"})
+        return wording
+
+    def _compile_changed(self, own: Scope) -> Wording:
+        value = self._checker.check(self.rule.changed or "", self.scope, "changed")
+        self.changed = value.function("r")
+        fields = joined_shape(self.inputs)
+        self.changed_needs = [n for n in value.names if not isinstance(fields.get(n, {}), dict)]
+        values: Shape = {"old": value.type, "new": value.type}
+        return Wording(self.rule, with_context(self.scope, values), values, self._checker)
+
+    def _compile_silent_for(self, own: Scope) -> Wording:
+        if self.rule.via:
+            self.via = self._checker.check(self.rule.via, own, "via").function("r")
+        wording = Wording(self.rule, self.scope, {}, self._checker)
+        wording.values_shape = {"devices": "int"} if self.via else {}
+        self.keeps_last = bool(wording.names - {"key"})
+        return wording
+
+    def _compile_pattern(self, own: Scope) -> Wording:
+        rule, checker, shape = self.rule, self._checker, joined_shape(self.inputs)
+        steps = rule.pattern or []
+        with checker.at("pattern"):
+            self.pattern = Pattern(
+                steps, rule.within or 0, rule.after_match, self.scope, shape, checker.path, "r"
+            )
+            source = f"def starts(r): return {self.pattern.starts}"
+            self.starts = define(source, "starts", own.functions)
+            checker.names |= self.pattern.names
+            checker.warnings += self.pattern.warnings
+        taken = {step.step: shape for step in steps if step.step}
+        wording = Wording(rule, with_context(self.scope, taken), {}, checker)
+        self.keeps_last = bool(wording.names - {"key", *shape, *taken})
+        return wording
+
+    def _compile_condition(self) -> set[str]:
+        """Gives the paths that `when` and `clear` read."""
+        when, clear = (self._condition(name, self.when_scope) for name in ("when", "clear"))
+        self.when = when and when.function("r")
+        self.clear = clear and clear.function("r")
+        return {path for condition in (when, clear) if condition for path in condition.paths}
+
+    def _tracking_wording(self, values: Shape) -> Wording:
+        tracked: Shape = {}
+        if self.rule.track:
+            calculation = Calculation("track", self.rule.track, self.when_scope, self._checker)
+            self.track, tracked = Summaries(calculation), calculation.shape
+        scope = with_context(self.when_scope, tracked)
+        return Wording(self.rule, scope, values | tracked, self._checker)
+
+    def _condition(self, setting: str, scope: Scope) -> Expression | None:
+        text: str | None = getattr(self.rule, setting)
+        if text is None:
+            return None
+        return self._checker.check(text, scope, setting, how=check_condition)

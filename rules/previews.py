@@ -1,0 +1,88 @@
+"""Rows from panes, and a look at the windows that are still open."""
+
+import bisect
+import operator
+from collections.abc import Sequence
+
+from models.outputs import WindowRow, stable_id
+from rules.aggregates.tallies import Chunks
+from rules.grid import Grid
+from rules.plan import Plan
+from rules.state import KeyState, Pane
+
+MOST_PANES_INLINE = 32
+
+start_of = operator.attrgetter("start")
+
+
+def panes_inline(grid: Grid) -> int:
+    """How many of a key's newest panes are stored with its short state."""
+    return min(grid.size // grid.pane, MOST_PANES_INLINE)
+
+
+def within(panes: Sequence[Pane], start: int, end: int) -> slice:
+    first, last = (bisect.bisect_left(panes, time, key=start_of) for time in (start, end))
+    return slice(first, last)
+
+
+def fixed_row(
+    plan: Plan,
+    state: KeyState,
+    panes: Sequence[Pane],
+    span: tuple[int, int],
+    revision: int,
+    chunks: Chunks | None,
+    until: int | None = None,
+) -> WindowRow:
+    """Of a tumbling or hopping window. A `duration` counts to `until`, or else to its end."""
+    (start, end), summaries, key = span, plan.summaries, state.key
+    inside = within(panes, start, end)
+    held = state.windows.held if state.windows else None
+    if summaries.has_durations:
+        for pane in panes[: inside.start]:
+            held = summaries.held_after(pane.summary, held, chunks)
+    parts = [pane.summary for pane in panes[inside]]
+    values = summaries.values(parts, key, start, end if until is None else until, held, chunks)
+    id_ = stable_id(plan.name, key, start, end)
+    return WindowRow(
+        id=id_, rule=plan.name, key=key, start=start, end=end, revision=revision, values=values
+    )
+
+
+def session_row(
+    plan: Plan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
+) -> WindowRow:
+    return WindowRow(
+        id=stable_id(plan.name, state.key, session.origin),
+        rule=plan.name,
+        key=state.key,
+        start=session.start,
+        end=session.end,
+        revision=session.sent,
+        values=plan.summaries.values(
+            [session.summary], state.key, session.start, until, None, chunks
+        ),
+    )
+
+
+def open_rows(plan: Plan, state: KeyState) -> list[WindowRow]:
+    """From the short state alone: a value that needs more is None, and such a window is left out."""
+    window, windows = plan.rule.window, state.windows
+    if not window or not windows or not windows.panes:
+        return [windows.row] if windows and windows.row else []
+    panes = windows.panes
+    if window.session:
+        unsent = [session for session in panes if session.unsent]
+        return [session_row(plan, state, each, None, min(each.end, state.time)) for each in unsent]
+    grid, owed = Grid(window), windows.owed or {}
+    first = grid.first_end(panes[-1].start)
+    if len(panes) == MOST_PANES_INLINE:
+        first = max(first, grid.first_end(panes[0].start + grid.size - 1))
+    ends = range(first, grid.last_end(panes[-1].start) + 1, grid.every)
+    return [
+        fixed_row(
+            plan, state, panes, (end - grid.size, end), owed.get(end, 0), None, min(end, state.time)
+        )
+        for end in ends[:MOST_PANES_INLINE]
+        if end > windows.closed or end in owed
+    ]

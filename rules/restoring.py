@@ -1,0 +1,70 @@
+"""Puts stored pieces back, and ends whatever an edit of the config has left without a rule."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from models.shares import Changes
+from rules import pieces
+from rules.alerts import end_incident, end_trouble
+from rules.lines import Lines
+from rules.outbox import Outbox
+from rules.runners.base import Runner
+from rules.state import NEVER, KeyState
+from rules.tables import Table
+
+
+def restore(
+    stored: Mapping[bytes, bytes],
+    tables: Mapping[str, Table],
+    runners: Sequence[Runner],
+    lines: Lines,
+    outbox: Outbox,
+) -> Changes:
+    """Gives the deletions of the pieces that nothing reads any longer."""
+    by_prefix = {table.prefix: table for table in tables.values()}
+    stores = {prefix: s for runner in runners for prefix, s in runner.column.stores.items()}
+    pages: dict[tuple[bytes, str], dict[int, bytes]] = defaultdict(dict)
+    orphans: list[KeyState] = []
+    stale: Changes = []
+    for piece_key, piece in stored.items():
+        if piece_key.startswith(pieces.KEY_PREFIX):
+            table = by_prefix.get(pieces.split_key(piece_key)[0])
+            orphans += _put_back(pieces.KEY_STATES.decode(piece), table)
+            if table is None:
+                stale.append((piece_key, None))
+        elif piece_key.startswith(pieces.PAGE_PREFIX):
+            prefix, number, key = pieces.split_page(piece_key)
+            if prefix in stores:
+                pages[prefix, key][number] = piece
+            else:
+                stale.append((piece_key, None))
+        elif piece_key.startswith(pieces.LINE_PREFIX):
+            lines.restore(pieces.LINE.decode(piece))
+    for (prefix, key), its_pages in pages.items():
+        stores[prefix].by_key[key] = stores[prefix].load(its_pages)
+
+    names = {runner.plan.name for runner in runners}
+    for state in sorted(orphans, key=lambda state: (state.rule, state.key)):
+        reason = "rule edited" if state.rule.split()[0] in names else "rule removed"
+        end_incident(state, lines.clock(state), reason, outbox)
+        end_trouble(state, lines.clock(state), reason, outbox)
+    for runner in runners:
+        runner.column.unscheduled |= dict.fromkeys(runner.states)
+        for key in sorted(runner.states):
+            runner.restored(runner.states[key])
+    return stale
+
+
+def _put_back(states: list[KeyState], table: Table | None) -> list[KeyState]:
+    """Gives those that have no rule now."""
+    orphans = []
+    for state in states:
+        if table and (column := table.columns.get(state.rule)):
+            state.rule = column.rule  # One string for all the keys.
+            state.calm_until = NEVER  # It was worked out for the rule as it then was.
+            column.states[state.key] = state
+        else:
+            orphans.append(state)
+            if table:
+                table.touched[state.key] = None
+    return orphans

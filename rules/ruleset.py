@@ -1,0 +1,159 @@
+"""A config's rules, checked and compiled once for every engine that runs them."""
+
+import graphlib
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from models.config import Config
+from models.config.rules import Rule
+from models.expressions import key_text
+from models.expressions.scope import Functions
+from models.faults import ConfigError, Fault, suggest
+from models.outputs import Alert, WindowRow
+from models.readings import Meta, Reading
+from models.shapes import Shape
+from rules import pieces
+from rules.checker import Checker
+from rules.inputs import Input, output_as_reading
+from rules.kinds import kind_of
+from rules.plan import Plan
+from rules.previews import open_rows
+from rules.schedule import Schedule
+
+
+class RuleSet:
+    def __init__(self, config: Config, feed_shapes: Mapping[str, Shape], functions: Functions):
+        self._config = config
+        self._feed_shapes = feed_shapes
+        self.plans: dict[str, Plan] = {}  # Each after the rules that feed it.
+        self.warnings: list[Fault] = []
+        faults = [fault for name in self._order() for fault in self._compile(name, functions)]
+        if faults:
+            raise ConfigError(*faults)
+
+        plans = self.plans.values()
+        self.windowed = [plan.name for plan in plans if plan.kind == "window"]
+        self.alert_shapes = {plan.name: plan.alert_shape for plan in plans}
+        self.shapes = self.alert_shapes | {
+            name: self.plans[name].row_shape for name in self.windowed
+        }
+        self.feeds_used = {feed for plan in plans for feed in plan.feeds}
+        self.expected_lookups = {plan.rule.expect for plan in plans if plan.rule.expect}
+        during = {plan.rule.during for plan in plans if plan.rule.during}
+        self.schedules = {name: Schedule(config.schedules[name]) for name in sorted(during)}
+
+        self._regrouping: dict[str, dict[str, Plan]] = {}  # By feed and group.
+        self._with_rows: dict[bytes, dict[str, Plan]] = {}  # By key prefix and column.
+        for plan in plans:
+            for each in plan.inputs:
+                if plan.group and each.makes is Reading:
+                    self._regrouping.setdefault(each.name, {})[plan.group] = plan
+            if plan.kind == "window":
+                self._with_rows.setdefault(pieces.key_prefix(plan.table), {})[plan.column] = plan
+
+    def regroup(self, readings: Iterable[Reading]) -> list[tuple[str, Reading]]:
+        """Copies for the `by` and `via` rules, each with the text that picks its partition."""
+        if not self._regrouping:
+            return []
+        return [
+            (plan.partition_text(copy.key), copy)
+            for reading in readings
+            for plan in self._regrouping.get(reading.feed, {}).values()
+            if (copy := copy_for(plan, reading))
+        ]
+
+    def placement(self, rule: str, key: str) -> tuple[str | None, str]:
+        """The `group` of the readings that a rule takes for a key, and what picks their partition."""
+        return self.plans[rule].group, self.plans[rule].partition_text(key)
+
+    def publishes_rows(self, rule: str) -> bool:
+        window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
+        return window is not None and bool(topic or not (window.sliding or window.last))
+
+    def as_reading(self, output: WindowRow | Alert) -> Reading:
+        known = output.end if isinstance(output, WindowRow) else output.time + output.delay_ms
+        return output_as_reading(output, Meta("", output.rule, known, known))
+
+    def rows_rules(self, piece_key: bytes) -> tuple[str, ...]:
+        """The window rules whose open rows this piece may hold."""
+        return tuple(plan.name for plan in self._plans_with_rows(piece_key).values())
+
+    def open_rows(self, piece_key: bytes, piece_value: bytes) -> list[WindowRow]:
+        """One key's open windows so far, or its newest `sliding` or `last` row."""
+        plans = self._plans_with_rows(piece_key)
+        states = pieces.KEY_STATES.decode(piece_value) if plans else []
+        return [row for s in states if s.rule in plans for row in open_rows(plans[s.rule], s)]
+
+    def sources_of(self, plan: Plan) -> set[str]:
+        """Every name that the plan's feeds lead back to, which includes their sources."""
+        found: set[str] = set()
+        waiting = set(plan.feeds)
+        while waiting:
+            found.add(name := waiting.pop())
+            if name in self._config.feeds:
+                waiting |= set(self._config.feeds[name].from_) - found
+        return found
+
+    def _plans_with_rows(self, piece_key: bytes) -> dict[str, Plan]:
+        if not piece_key.startswith(pieces.KEY_PREFIX):
+            return {}
+        return self._with_rows.get(pieces.split_key(piece_key)[0], {})
+
+    def _order(self) -> list[str]:
+        rules = self._config.rules
+        feeders = {
+            name: [each for each in rule.from_ if each in rules and each not in self._feed_shapes]
+            for name, rule in rules.items()
+        }
+        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(
+            dict.fromkeys(rules, ())
+        )
+        for name, its_feeders in feeders.items():
+            sorter.add(name, *its_feeders)
+        try:
+            return list(sorter.static_order())
+        except graphlib.CycleError as error:
+            circle = error.args[1]
+            problem = f"rules feed each other in a circle: {' -> '.join(circle)}"
+            remedy = "take one of them from a feed"
+            raise ConfigError(Fault(("rules", circle[0], "from"), problem, remedy)) from None
+
+    def _compile(self, name: str, functions: Functions) -> list[Fault]:
+        rule, checker = self._config.rules[name], Checker(name)
+        kind = kind_of(name, rule, self._config, checker)
+        inputs = [each for n in rule.from_ if (each := self._input(n, rule, checker))]
+        if kind and len(inputs) == len(rule.from_):
+            self.plans[name] = Plan(name, rule, kind, inputs, functions, checker)
+        self.warnings += checker.warnings
+        return checker.faults
+
+    def _input(self, name: str, taker: Rule, checker: Checker) -> Input | None:
+        if name in self._feed_shapes:
+            return Input(name, self._feed_shapes[name], Reading, frozenset({name}))
+        if plan := self.plans.get(name):
+            if plan.kind == "window" and not (plan.when and _wants_alerts(taker, plan.row_shape)):
+                return Input(name, plan.row_shape, WindowRow, plan.feeds)
+            return Input(name, plan.alert_shape, Alert, plan.feeds)
+        if name in self._config.sources:
+            checker.refuse("from", f"{name!r} is a source", "name a feed that is made from it")
+        elif name not in self._config.rules:
+            known = [*self._feed_shapes, *self._config.rules]
+            checker.refuse("from", f"unknown feed or rule {name!r}", suggest(name, known))
+        return None
+
+
+def copy_for(plan: Plan, reading: Reading) -> Reading | None:
+    """The reading under the plan's own key, if it has one."""
+    key = key_text(plan.by(reading)) if plan.by else reading.key
+    if key is None:
+        return None
+    return replace(reading, key=key, group=plan.group or "", device=reading.key)
+
+
+def _wants_alerts(taker: Rule, row: Shape) -> bool:
+    """A window rule with `when` makes rows and alerts. Naming `state` chooses the alerts."""
+    steps = [text for step in taker.pattern or () for text in (step.when, step.not_)]
+    texts = [taker.where, taker.when, taker.changed, *taker.compute.values(), *steps]
+    return "state" not in row and any(re.search(r"\bstate\b", text or "") for text in texts)

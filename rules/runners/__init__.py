@@ -1,0 +1,1 @@
+"""Each kind of rule at work. Start with `base`, which holds a key's clock."""

@@ -1,0 +1,284 @@
+"""What every kind of rule shares: each key's clock, and what is late by it.
+
+A key has two marks. `passed` is the newest true stamp taken: it alone makes a reading late and a
+window final. The clock runs on from `time` while the key's line listens, and what it closes or
+fires is provisional, since a backlog may follow and start the clock again from further back.
+"""
+
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from models.outputs import Late
+from models.readings import Reading
+from rules.alerts import Alerts, end_incident, end_trouble, is_firing
+from rules.kinds import FAILURE, OVERFLOW
+from rules.lines import Lines, Wakeups
+from rules.outbox import Outbox
+from rules.plan import Plan
+from rules.runners.held import MAX_HELD, HeldReadings
+from rules.runners.memory import Memory
+from rules.state import FOREVER, NEVER, KeyState, Line
+from rules.tables import Column
+
+REVISABLE_MS = 3_600_000  # How long a merged key's windows accept revisions.
+# Stamps that have been replaced for this long are a wrong clock, and no longer a stray stamp.
+ADRIFT_AFTER_MS = 30_000
+
+
+class Shared(NamedTuple):
+    lines: Lines
+    outbox: Outbox
+
+
+class Runner:
+    """One rule at work. A kind of rule supplies the methods under "For each kind"."""
+
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        self.plan = plan
+        self.column = column
+        self.states = column.states
+        self.lines, self.outbox = shared
+        self.alerts = Alerts(plan, self.outbox)
+        self.memory = Memory(plan)
+        self._touched = column.table.touched
+        self._held = HeldReadings(column)
+        self._wakeups = Wakeups()
+        self._wait = plan.rule.wait
+        self._forget_after = plan.forget_after
+        self._where = None if plan.where_looks_back else plan.where
+        self._quick = self._quick_remembering if self.memory.needed else self.quick
+
+    def take(self, reading: Reading, line: int, heard: int) -> None:
+        """`heard` is how long the line had listened when it received the reading."""
+        if self._where and not self._where(reading):
+            return None
+        state = self.states.get(reading.key)
+        time = reading.time
+        if (
+            state is None
+            or not state.time <= time < state.calm_until
+            or state.line != line
+            or reading.stamp is not None
+        ):
+            return self._take_with_care(state, reading, line, heard)
+        if time != state.time:  # A clock that is stuck must not hold the deadlines still.
+            state.time = state.passed = time
+            state.heard = heard
+        self._touched[reading.key] = None
+        self._quick(state, reading)
+
+    def beat(self, lines: list[Line], grace: int) -> None:
+        for key in self.column.take_unscheduled():
+            if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
+                self._wakeups.set(key, state.line, due)
+            else:
+                self._wakeups.cancel(key)
+        for line in lines:
+            now = self.listened(line, grace)
+            keys = self._wakeups.take_due(line.number, now)
+            for due, key in sorted((self.due(self.states[key]), key) for key in keys):
+                if due > now:
+                    self.column.unscheduled[key] = None
+                    continue
+                try:
+                    self.wake(self.states[key], now)
+                except Exception as error:
+                    self.fail(key, error)
+
+    def finish(self, until: int) -> None:
+        for key, state in sorted(self.states.items()):
+            try:
+                self._release(state, FOREVER - 1)
+                self.finish_key(state, max(until, state.time))
+            except Exception as error:
+                self.fail(key, error)
+            state.calm_until, self._touched[key] = NEVER, None
+
+    def retire(self, key: str, time: int) -> None:
+        if state := self.states.get(key):
+            end_incident(state, time, "retired", self.outbox)
+            end_trouble(state, time, "retired", self.outbox)
+            self.column.remove(key)
+
+    def fail(self, key: str, error: Exception) -> None:
+        """A fault of ours must cost one key its state in one rule, and stop nothing."""
+        if (old := self.states.get(key)) is None:
+            raise error
+        end_incident(old, old.time, "the rule failed", self.outbox)
+        self.column.remove(key)
+        state = self.column.add(key, old.line)
+        state.time, state.heard, state.trouble = max(old.time, 0), old.heard, old.trouble
+        self.alerts.trouble(state, FAILURE, f"failed, and has started afresh: {error!r}")
+
+    def is_merged(self, state: KeyState) -> bool:
+        return self.plan.merged or state.time < (state.merged_until or NEVER)
+
+    def report_late(self, state: KeyState, reading: Reading, newest: int) -> None:
+        behind = newest - reading.time
+        late = Late(rule=self.plan.name, key=state.key, time=reading.time, behind_ms=behind)
+        self.outbox.outputs.append(late)
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        return {"held": self._held.count(state.key), "merged": self.is_merged(state)}
+
+    # For each kind.
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        """Take a reading that is in order. The deadlines before it have passed."""
+        raise NotImplementedError
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        """As `apply`, before `calm_until`. It must lower that if it brings a deadline nearer."""
+        self.apply(state, reading)
+        state.calm_until = min(state.calm_until, self.deadline(state))
+
+    def apply_older(self, state: KeyState, reading: Reading) -> bool:
+        """False if it is late."""
+        if merged := self.is_merged(state):
+            self.apply(state, replace(reading, time=state.passed))
+        return merged
+
+    def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
+        """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""
+        self.apply(state, reading)
+
+    def deadline(self, state: KeyState) -> int:
+        """The first time on the key's clock at which something happens."""
+        return FOREVER
+
+    def calm_until(self, state: KeyState) -> int:
+        return self.deadline(state)
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        """A stamp has reached this time."""
+
+    def idle(self, state: KeyState, clock: int) -> None:
+        """Listening time has."""
+        self.advance(state, clock)
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        self.idle(state, until + 1)
+
+    def restored(self, state: KeyState) -> None:
+        """Suit the state to the rule as it now is."""
+
+    # Listening time.
+
+    def listened(self, line: Line, grace: int) -> int:
+        return line.listened - grace
+
+    def due(self, state: KeyState) -> int:
+        """The listening time at which to `wake` the key."""
+        if (deadline := self._next_deadline(state)) < FOREVER:
+            return state.heard + deadline - state.time
+        return FOREVER if is_firing(state) else state.heard + self._forget_after
+
+    def wake(self, state: KeyState, now: int) -> None:
+        self._touched[state.key] = None
+        self._run_on(state, state.time + now - state.heard)
+        if now - state.heard >= self._forget_after:
+            self._forget_if_spent(state)
+
+    def note_edge(self, state: KeyState, reading: Reading, line: int) -> None:
+        lines = self.lines.by_number
+        if (
+            line != state.line
+            and state.time != NEVER
+            and lines[line].edge != lines[state.line].edge
+        ):
+            state.merged_until = max(state.time, reading.time) + REVISABLE_MS
+
+    def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+        self.note_edge(state, reading, line)
+        if reading.stamp is not None:
+            return self._receive_replaced(state, reading, line, heard)
+        recovered = state.adrift is not None and reading.time >= state.passed
+        if recovered or reading.time > state.time:
+            state.time, state.line, state.heard, state.adrift = reading.time, line, heard, None
+        if not self._wait and not self._held.count(state.key):
+            return self._admit(state, reading)
+        self._held.hold(self.memory.keep(reading))
+        self._release(state, max(state.time - self._wait, state.passed))
+        if self._held.count(state.key) > MAX_HELD:
+            self._admit(state, self._held.release(state.key))
+            problem = f"holds over {MAX_HELD:,} readings for `wait`, and is letting them go early"
+            self.alerts.trouble(state, OVERFLOW, problem)
+
+    def _take_with_care(
+        self, state: KeyState | None, reading: Reading, line: int, heard: int
+    ) -> None:
+        key = reading.key
+        if self.plan.where_looks_back and not self._wait and not self.memory.sees(state, reading):
+            return
+        if state and reading.stamp is None and reading.time - state.time > self._forget_after:
+            self._run_on(state, reading.time)
+            self._forget_if_spent(state)
+        state = self.states.get(key) or self.column.add(key, line)
+        self._touched[key] = None
+        self.receive(state, reading, line, heard)
+        self._end_trouble(state, state.time)
+        needs_care = self._wait or self.plan.where_looks_back or state.trouble
+        if needs_care or state.time != state.passed or state.adrift is not None:
+            state.calm_until = NEVER
+        else:
+            state.calm_until = min(self.calm_until(state), state.time + self._forget_after)
+            if state.merged_until and state.merged_until > state.time:
+                state.calm_until = min(state.calm_until, state.merged_until)
+
+    def _quick_remembering(self, state: KeyState, reading: Reading) -> None:
+        reading = self.memory.recall(state, reading)
+        self.memory.remember(state, reading)
+        self.quick(state, reading)
+
+    def _admit(self, state: KeyState, reading: Reading) -> None:
+        if self.plan.where_looks_back and not self.memory.sees(state, reading):
+            return
+        reading = self.memory.recall(state, reading)
+        if reading.time >= state.passed:
+            self.advance(state, reading.time)
+            state.passed = reading.time
+            self.memory.remember(state, reading)
+            self.apply(state, reading)
+        elif self.apply_older(state, reading):
+            self.memory.remember(state, reading)
+        else:
+            self.report_late(state, reading, state.passed)
+
+    def _receive_replaced(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+        """Its receipt may be hours ahead of a backlog around it, so a stray one moves no mark."""
+        if state.adrift is None:
+            state.adrift = reading.time
+        if state.passed == NEVER or reading.time - state.adrift >= ADRIFT_AFTER_MS:
+            if reading.time > state.time:
+                state.time, state.line, state.heard = reading.time, line, heard
+            clock = state.time
+        else:
+            listened = max(heard - state.heard, 0) if line == state.line else 0
+            clock = max(min(reading.time, state.time + listened), state.passed)
+        self._run_on(state, clock)
+        reading = self.memory.recall(state, replace(reading, time=max(reading.time, state.passed)))
+        self.memory.remember(state, reading)
+        self.apply_replaced(state, reading, clock)
+
+    def _release(self, state: KeyState, until: int) -> None:
+        while self._held.earliest(state.key) <= until:
+            self._admit(state, self._held.release(state.key))
+
+    def _run_on(self, state: KeyState, clock: int) -> None:
+        state.calm_until = NEVER
+        self._release(state, clock - self._wait)
+        self.idle(state, clock - self._wait)
+        self._end_trouble(state, clock)
+
+    def _next_deadline(self, state: KeyState) -> int:
+        deadline = min(self.deadline(state), self._held.earliest(state.key)) + self._wait
+        return min(deadline, state.trouble_until) if state.trouble else deadline
+
+    def _end_trouble(self, state: KeyState, clock: int) -> None:
+        if state.trouble and clock >= state.trouble_until:
+            end_trouble(state, state.trouble_until, "not again for an hour", self.outbox)
+
+    def _forget_if_spent(self, state: KeyState) -> None:
+        if self._next_deadline(state) >= FOREVER and not is_firing(state):
+            self.column.remove(state.key)

@@ -1,0 +1,121 @@
+"""`when`, `for`, `clear` and `track`, over a key's readings or its window rows.
+
+    false  true      None     true             false
+    --|-----|---------|--------|--------|--------|-->
+          since                    since + for
+            |------- pending -----------| firing |
+
+A deadline passes only when the clock is beyond it, so every reading at it is seen first.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from models.readings import Reading
+from models.times import format_duration
+from rules.aggregates.summaries import Summaries, Summary
+from rules.alerts import Alerts, alarm_of
+from rules.plan import Plan
+from rules.runners.chunks import ChunkStore
+from rules.state import FOREVER, Alarm, InContext, KeyState, in_context
+from rules.wording import listed
+
+
+class Condition:
+    def __init__(
+        self, plan: Plan, alerts: Alerts, chunks: ChunkStore, keep: Callable[[Reading], InContext]
+    ) -> None:
+        assert plan.when
+        self.when = plan.when
+        self._plan = plan
+        self._alerts = alerts
+        self._chunks = chunks
+        self._keep = keep
+
+    def judge(self, state: KeyState, reading: Reading) -> None:
+        holds, alarm = self.when(reading), state.alarm
+        if alarm is None or alarm.since is None:
+            if not holds:
+                return None
+            alarm = alarm_of(state)
+            alarm.since = reading.time
+        elif alarm.open is None:
+            if holds is False:
+                return self._reset(state, alarm)
+        elif self._plan.clear(reading) if self._plan.clear else holds is False:
+            return self._resolve(state, alarm, reading)
+
+        if self._plan.track:
+            self._track(state, alarm, reading, self._plan.track)
+        if holds and alarm.open is None:
+            alarm.since = min(alarm.since, reading.time)
+            alarm.reading = self._keep(reading)
+            if not self._plan.rule.for_ and self._fires_at(state, alarm) == alarm.since:
+                self._fire(state, alarm, alarm.since)
+
+    def pending_since(self, state: KeyState) -> int | None:
+        return state.alarm.since if state.alarm and not state.alarm.open else None
+
+    def resume(self, state: KeyState, since: int, reading: Reading) -> None:
+        """Take up a pending `for` again, if the reading that cancelled it was revised."""
+        alarm = alarm_of(state)
+        if not alarm.open and since >= alarm.ended and self.when(reading) is not False:
+            alarm.since, alarm.reading = since, self._keep(reading)
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        deadline = self.deadline(state)
+        since = state.alarm.since if state.alarm else None
+        return {"since": since, "fires_at": deadline - 1 if deadline < FOREVER else None}
+
+    def deadline(self, state: KeyState) -> int:
+        alarm = state.alarm
+        if alarm is None or alarm.since is None or alarm.open:
+            return FOREVER
+        return self._fires_at(state, alarm) + 1
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        if state.alarm and (deadline := self.deadline(state)) <= clock and deadline < FOREVER:
+            self._fire(state, state.alarm, deadline - 1)
+
+    def _fires_at(self, state: KeyState, alarm: Alarm) -> int:
+        assert alarm.since is not None
+        return self._alerts.earliest(state, alarm.since + self._plan.rule.for_)
+
+    def _fire(self, state: KeyState, alarm: Alarm, time: int) -> None:
+        assert alarm.since is not None and alarm.reading
+        reading = in_context(alarm.reading, self._tracked(state, alarm, time))
+        values, rule = self._plan.wording.values(reading), self._plan.rule
+        lasting = f" for {format_duration(rule.for_)}" if rule.for_ else ""
+        default = f"{state.key}: {rule.when}{lasting}{listed(values)}"
+        self._alerts.fire(state, time, alarm.since, reading, values, default)
+        alarm.reading = None
+
+    def _resolve(self, state: KeyState, alarm: Alarm, reading: Reading) -> None:
+        reading = in_context(reading, self._tracked(state, alarm, reading.time))
+        values = self._plan.wording.values(reading)
+        default = f"{state.key}: {self._plan.name} has cleared{listed(values)}"
+        self._alerts.resolve(state, reading, values, default)
+        self._reset(state, alarm)
+
+    def _reset(self, state: KeyState, alarm: Alarm) -> None:
+        self._chunks.store.discard(state.key)
+        alarm.since = alarm.reading = alarm.tracked = None
+
+    def _track(self, state: KeyState, alarm: Alarm, reading: Reading, track: Summaries) -> None:
+        if (summary := self._summary(alarm, track)) is None:
+            self._chunks.store.discard(state.key)
+            summary = alarm.tracked = track.new()
+            alarm.tracked_as = track.calculation.fingerprint
+        if track.add(summary, reading):
+            self._chunks.spill(state, track, summary)
+
+    def _tracked(self, state: KeyState, alarm: Alarm, until: int) -> dict[str, Any]:
+        if (track := self._plan.track) is None or alarm.since is None:
+            return {}
+        parts = [self._summary(alarm, track) or track.new()]
+        return track.values(parts, state.key, alarm.since, until, None, self._chunks.of(state))
+
+    @staticmethod
+    def _summary(alarm: Alarm, track: Summaries) -> Summary | None:
+        """None after an edit of `track`, which starts it afresh and leaves the incident open."""
+        return alarm.tracked if alarm.tracked_as == track.calculation.fingerprint else None

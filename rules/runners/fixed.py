@@ -1,0 +1,102 @@
+"""Tumbling and hopping windows.
+
+Windows are sent in order of their end, and `closed` marks how far that has come. A reading that
+joins a window behind the mark puts it among the `owed`, to be sent when it closes once more.
+"""
+
+import bisect
+
+from models.readings import Reading
+from rules.grid import Grid
+from rules.plan import Plan
+from rules.previews import fixed_row, panes_inline, start_of, within
+from rules.runners.base import Shared
+from rules.runners.panes import PaneRunner
+from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
+from rules.tables import Column
+
+
+class FixedRunner(PaneRunner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        assert plan.rule.window
+        self._grid = Grid(plan.rule.window)
+        self._add = plan.summaries.add
+        self.inline = panes_inline(self._grid)
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        summary = state.windows.panes[-1].summary  # type: ignore[union-attr]
+        if self._add(summary, reading):
+            self.chunks.spill(state, self.summaries, summary)
+
+    def calm_until(self, state: KeyState) -> int:
+        """While readings go to the newest pane, whose windows are all yet to be sent."""
+        windows = state.windows
+        if not windows or not windows.panes or (start := windows.panes[-1].start) > state.time:
+            return NEVER
+        first, last = self._grid.first_end(start), self._grid.last_end(start)
+        closed = range(first, min(last, windows.closed) + 1, self._grid.every)
+        if not all(end in (windows.owed or ()) for end in closed):
+            return NEVER
+        return min(start + self._grid.pane, super().deadline(state))
+
+    def join(self, state: KeyState, windows: Windows, reading: Reading, final: int) -> bool:
+        grid, time = self._grid, reading.time
+        first, last = grid.first_end(max(time, final)), grid.last_end(time)
+        if first > last:
+            return False
+        panes = self.panes(state, windows)
+        for end in range(first, min(last, windows.closed) + 1, grid.every):
+            owed = windows.owed = windows.owed or {}
+            if end not in owed:
+                was_sent = bool(panes[within(panes, end - grid.size, end)])
+                owed[end] = (windows.revised or {}).get(end, int(was_sent))
+        # A merged key's revisions wait for the next close or Beat, so that many make one row.
+        unpassed = max(first, grid.first_end(min(state.passed, windows.closed)))
+        if unpassed <= last:
+            windows.next_end = min(windows.next_end, unpassed)
+
+        start = time - time % grid.pane
+        at = bisect.bisect_left(panes, start, key=start_of)
+        if at < len(panes) and panes[at].start == start:
+            pane = panes[at]
+        else:
+            self.insert(state, windows, pane := Pane(start, self.summaries.new()))
+        self.add(state, pane, reading)
+        return True
+
+    def close(self, state: KeyState, windows: Windows, clock: int) -> None:
+        panes, owed = self.panes(state, windows), windows.owed or {}
+        for end in sorted(end for end in owed if end <= clock):
+            if revision := owed.pop(end):
+                windows.revised = (windows.revised or {}) | {end: revision + 1}
+            self._send(state, panes, end, revision)
+        while (end := self._next_unsent(panes, windows.closed)) <= clock:
+            windows.closed = end
+            self._send(state, panes, end, 0)
+        windows.owed = owed or None
+        windows.next_end = min([end, *owed])
+
+    def deadline(self, state: KeyState) -> int:
+        owed = state.windows and state.windows.owed
+        return min(super().deadline(state), *owed) if owed else super().deadline(state)
+
+    def idle(self, state: KeyState, clock: int) -> None:
+        if state.windows and state.windows.owed:
+            self.close(state, state.windows, clock)
+        self.advance(state, clock)
+
+    def number(self, pane: Pane) -> int:
+        return pane.start // self._grid.pane
+
+    def last_end(self, pane: Pane) -> int:
+        return self._grid.last_end(pane.start)
+
+    def _next_unsent(self, panes: list[Pane], closed: int) -> int:
+        earliest = self._grid.first_end(closed) - self._grid.size
+        at = bisect.bisect_left(panes, earliest, key=start_of)
+        return self._grid.first_end(max(panes[at].start, closed)) if at < len(panes) else FOREVER
+
+    def _send(self, state: KeyState, panes: list[Pane], end: int, revision: int) -> None:
+        span = end - self._grid.size, end
+        self.send(state, fixed_row(self.plan, state, panes, span, revision, self.chunks.of(state)))

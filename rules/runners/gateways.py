@@ -1,0 +1,146 @@
+"""`silent_for` with `via`: one alert for a gateway, in place of one for each of its devices.
+
+A gateway is heard whenever one of its devices is, so it reaches the limit when the last of them
+does. A device that reaches it sooner waits: if the gateway is heard again, the fault is the
+device's own. When a gateway returns, its devices are given the whole limit afresh.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from models.expressions import key_text
+from models.readings import Expect, Reading
+from models.times import format_duration
+from rules.alerts import Alerts, end_incident, is_firing
+from rules.plan import Plan
+from rules.runners.base import Shared
+from rules.runners.silence import SilenceRunner
+from rules.state import FOREVER, KeyState
+from rules.tables import Column
+
+
+class GatewayRunner(SilenceRunner):
+    """Its keys are gateways. It takes no readings but those that `ViaRunner` passes on."""
+
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        self.alerts = Alerts(plan, self.outbox, for_gateways=True)
+        self.devices: dict[str, set[str]] = {}
+
+    def wording(self, state: KeyState, firing: bool) -> tuple[dict[str, Any], str]:
+        count = len(self.devices.get(state.key, ()))
+        if not firing:
+            return {"devices": count}, f"gateway {state.key} is reporting"
+        devices = "its one device" if count == 1 else f"all its {count} devices"
+        limit = format_duration(self.limit)
+        return {
+            "devices": count
+        }, f"gateway {state.key} has been silent for {limit}, with {devices}"
+
+    def expect(self, expect: Expect, owns: Callable[[str], bool]) -> None:
+        """Only devices are expected."""
+
+    def retire(self, key: str, time: int) -> None:
+        self.column.table.touched |= dict.fromkeys(self.devices.get(key, ()))
+        self.drop(key, time, "retired")
+
+    def drop(self, key: str, time: int, reason: str) -> None:
+        if state := self.states.get(key):
+            end_incident(state, time, reason, self.outbox)
+            self.column.remove(key)
+
+
+class ViaRunner(SilenceRunner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        self.gateways = GatewayRunner(plan, column.table.column(f"{column.rule} via"), shared)
+
+    def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:
+        assert self.plan.via
+        old = state.silence.gateway if state.silence else None
+        name = key_text(self.plan.via(reading)) or old
+        if name is not None:
+            self._hear_gateway(name, state, reading, line, mark)
+        if self.comparable(state.line, line):
+            self._fire_unless_covered(state, mark)
+        state.silence = None
+        super().hear(state, reading, line, mark)
+        assert state.silence
+        state.silence.gateway = name
+        if name != old:
+            self.restored(state)
+            self._leave(old, state.key, reading.time)
+
+    def is_overdue(self, state: KeyState, mark: int) -> bool:
+        gateway, due = self._gateway(state), self.due(state)
+        return due <= mark and (gateway is None or self._outlived(gateway, state, due))
+
+    def due(self, state: KeyState) -> int:
+        gateway, due = self._gateway(state), super().due(state)
+        if gateway and is_firing(gateway) and not self._outlived(gateway, state, due):
+            return FOREVER
+        return due
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        """There is nothing more to wait for."""
+        if not self.outbox.live:
+            self._fire_unless_covered(state, until + 1)
+
+    def retire(self, key: str, time: int) -> None:
+        silence = self.states[key].silence if key in self.states else None
+        super().retire(key, time)
+        self._leave(silence and silence.gateway, key, time)
+
+    def restored(self, state: KeyState) -> None:
+        super().restored(state)
+        if state.silence and state.silence.gateway is not None:
+            self.gateways.devices.setdefault(state.silence.gateway, set()).add(state.key)
+
+    def _hear_gateway(
+        self, name: str, device: KeyState, reading: Reading, line: int, mark: int
+    ) -> None:
+        gateways = self.gateways
+        gateway = gateways.states.get(name) or gateways.column.add(name, line)
+        if not self.outbox.live and gateway.silence and mark < gateway.silence.mark:
+            return
+        if is_firing(gateway) or (
+            self.comparable(gateway.line, line) and gateways.is_overdue(gateway, mark)
+        ):
+            self._start_afresh(gateway, max(device.time, gateway.time), line, mark)
+        gateway.time, gateway.heard = max(device.time, gateway.time), device.heard
+        gateways.hear(gateway, reading, line, mark)
+        self.column.table.touched[name] = None
+
+    def _start_afresh(self, gateway: KeyState, time: int, line: int, mark: int) -> None:
+        for key in sorted(self.gateways.devices.get(gateway.key, ())):
+            state = self.states[key]
+            if self.comparable(state.line, line) and self.is_overdue(state, mark):
+                self.fire(state)
+            if state.silence:
+                state.line, state.silence.start, state.silence.mark = line, time, mark
+                self.column.table.touched[key] = None
+
+    def _fire_unless_covered(self, state: KeyState, mark: int) -> None:
+        gateway, due = self._gateway(state), self.due(state)
+        if due > mark:
+            return
+        waits = gateway is not None and not self._outlived(gateway, state, due)
+        if gateway and waits and self.gateways.is_overdue(gateway, mark):
+            self.gateways.fire(gateway)
+        else:
+            self.fire(state)
+
+    def _gateway(self, state: KeyState) -> KeyState | None:
+        return self.gateways.states.get(state.silence.gateway or "") if state.silence else None
+
+    def _outlived(self, gateway: KeyState, device: KeyState, due: int) -> bool:
+        if not self.comparable(gateway.line, device.line):
+            return not is_firing(gateway)
+        return gateway.silence is not None and gateway.silence.mark >= due
+
+    def _leave(self, name: str | None, key: str, time: int) -> None:
+        if name is not None:
+            self.gateways.devices[name].discard(key)
+            if not self.gateways.devices[name]:
+                del self.gateways.devices[name]
+                self.gateways.drop(name, time, "no devices left")

@@ -1,0 +1,94 @@
+"""Windows that are made of panes. The newest few are in a key's short state, the rest in pages."""
+
+import bisect
+import itertools
+
+from models.readings import Reading
+from rules.pieces import stored_as
+from rules.plan import Plan
+from rules.previews import start_of
+from rules.runners.base import REVISABLE_MS, Shared
+from rules.runners.chunks import ChunkStore
+from rules.runners.windows import WindowRunner, windows_of
+from rules.state import KeyState, Pane, Windows
+from rules.tables import Column
+
+_PAGE = stored_as("panes", dict[int, Pane])
+
+
+class PaneRunner(WindowRunner):
+    inline = 1
+
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        self.chunks = ChunkStore(column, "tallies", self.alerts)
+        self._older = column.pages("panes", _PAGE, 8)
+
+    def join(self, state: KeyState, windows: Windows, reading: Reading, final: int) -> bool:
+        """Add a reading to its windows that end after `final`. False if there is none."""
+        raise NotImplementedError
+
+    def number(self, pane: Pane) -> int:
+        """What it is stored under."""
+        raise NotImplementedError
+
+    def last_end(self, pane: Pane) -> int:
+        """Of the last window that needs it."""
+        raise NotImplementedError
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        if not self.apply_older(state, reading):
+            self.report_late(state, reading, windows_of(state).floor)
+
+    def apply_older(self, state: KeyState, reading: Reading) -> bool:
+        windows = windows_of(state)
+        self._drop_final(state, windows)
+        final = windows.floor if self.is_merged(state) else max(windows.floor, state.passed)
+        return self.join(state, windows, reading, final)
+
+    def panes(self, state: KeyState, windows: Windows) -> list[Pane]:
+        """All of them, in order."""
+        if not (older := self._older.by_key.get(state.key)):
+            return windows.panes
+        if older.index is None:
+            older.index = sorted((pane for _, pane in older.items()), key=start_of)
+        return [*older.index, *windows.panes]
+
+    def insert(self, state: KeyState, windows: Windows, pane: Pane) -> None:
+        bisect.insort(windows.panes, pane, key=start_of)
+        if len(windows.panes) > self.inline:
+            older, oldest = self._older.edit(state.key), windows.panes.pop(0)
+            older.put(self.number(oldest), oldest)
+            if older.index is not None:
+                bisect.insort(older.index, oldest, key=start_of)
+
+    def add(self, state: KeyState, pane: Pane, reading: Reading) -> None:
+        if self.summaries.add(pane.summary, reading):
+            self.chunks.spill(state, self.summaries, pane.summary)
+        self.changed(state, pane)
+
+    def changed(self, state: KeyState, pane: Pane) -> None:
+        if (older := self._older.by_key.get(state.key)) and older.get(self.number(pane)) is pane:
+            self._older.edit(state.key).put(self.number(pane), pane)
+
+    def _drop_final(self, state: KeyState, windows: Windows) -> None:
+        final = state.time - REVISABLE_MS - self.plan.rule.wait
+        if not self.is_merged(state):
+            final = state.passed if state.adrift is None else max(state.passed, final)
+        final = min(final, windows.next_end - 1, min(windows.owed or (), default=final + 1) - 1)
+        panes = self.panes(state, windows)
+        for pane in list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes)):
+            windows.floor = max(windows.floor, self.last_end(pane))
+            if self.summaries.has_durations:
+                chunks = self.chunks.of(state)
+                windows.held = self.summaries.held_after(pane.summary, windows.held, chunks)
+            self.chunks.discard(state, self.summaries, pane.summary)
+            if pane is windows.panes[0]:
+                del windows.panes[0]
+            else:
+                older = self._older.edit(state.key)
+                older.remove(self.number(older.index.pop(0)))
+        if windows.revised:
+            windows.revised = {
+                e: n for e, n in windows.revised.items() if e > windows.floor
+            } or None

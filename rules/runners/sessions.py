@@ -1,0 +1,68 @@
+"""Session windows: each is one pane, which grows until a gap ends it."""
+
+from models.readings import Reading
+from rules.plan import Plan
+from rules.previews import session_row
+from rules.runners.base import Shared
+from rules.runners.panes import PaneRunner
+from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
+from rules.tables import Column
+
+
+class SessionRunner(PaneRunner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        assert plan.rule.window and plan.rule.window.session
+        self._gap = plan.rule.window.session
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        assert state.windows
+        session = state.windows.panes[-1]
+        state.windows.next_end = session.end = reading.time + self._gap
+        if self.summaries.add(session.summary, reading):
+            self.chunks.spill(state, self.summaries, session.summary)
+
+    def calm_until(self, state: KeyState) -> int:
+        """While readings go to the newest session, and no other is to be sent."""
+        windows = state.windows
+        if windows and windows.panes and windows.panes[-1].unsent:
+            session = windows.panes[-1]
+            if windows.next_end == session.end == state.time + self._gap:
+                return self.deadline(state)
+        return NEVER
+
+    def join(self, state: KeyState, windows: Windows, reading: Reading, final: int) -> bool:
+        """A row once sent cannot be withdrawn, so a reading between two sessions joins the first."""
+        time, panes = reading.time, self.panes(state, windows)
+        near = (pane for pane in panes if pane.start - self._gap < time < pane.end)
+        session = next(near, None)
+        if time < windows.floor or (session.end if session else time + self._gap) <= final:
+            return False
+        if session is None:
+            session = Pane(time, self.summaries.new(), time, origin=time)
+            self.insert(state, windows, session)
+        session.start, session.end = min(session.start, time), max(session.end, time + self._gap)
+        session.unsent = True
+        self.add(state, session, reading)
+        windows.next_end = self._next_end(state, windows)
+        return True
+
+    def close(self, state: KeyState, windows: Windows, clock: int) -> None:
+        for session in self.panes(state, windows):
+            if session.unsent and session.end <= clock:
+                row = session_row(self.plan, state, session, self.chunks.of(state), session.end)
+                session.sent, session.unsent = session.sent + 1, False
+                self.changed(state, session)
+                self.send(state, row)
+        windows.next_end = self._next_end(state, windows)
+
+    def number(self, pane: Pane) -> int:
+        return pane.origin // self._gap
+
+    def last_end(self, pane: Pane) -> int:
+        return pane.end
+
+    def _next_end(self, state: KeyState, windows: Windows) -> int:
+        return min(
+            (pane.end for pane in self.panes(state, windows) if pane.unsent), default=FOREVER
+        )

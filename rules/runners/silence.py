@@ -1,0 +1,165 @@
+"""`silent_for`, with `expect` and `during`.
+
+Silence is counted in marks: a line's listening time when live, and otherwise a key's own stamps.
+A mark is exact, so there is no grace: an alert is due once the marks are past the limit.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from models.readings import Expect, Reading
+from models.times import format_duration
+from rules.alerts import end_incident, is_firing
+from rules.plan import Plan
+from rules.runners.base import Runner, Shared
+from rules.state import FOREVER, NEVER, KeyState, Line, Silence, in_context
+from rules.tables import Column
+
+
+class SilenceRunner(Runner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        assert plan.rule.silent_for
+        self.limit = plan.rule.silent_for
+        self._during = plan.rule.during
+        self._schedule = self.lines.schedules.get(self._during or "")
+        self._live = self.outbox.live
+        self._forget_after = 2 * FOREVER
+        if self._live:
+            self._wait = 0
+
+    def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+        """When live, any reading is a sign of life, whatever its stamp."""
+        if not self._live:
+            return super().receive(state, reading, line, heard)
+        self.note_edge(state, reading, line)
+        if reading.stamp is None:
+            if reading.time < state.passed - self.plan.rule.wait and not self.is_merged(state):
+                self.report_late(state, reading, state.passed)
+            state.passed = max(state.passed, reading.time)
+        state.time, state.heard = max(reading.time, state.passed), heard
+        reading = self.memory.recall(state, reading)
+        self.hear(state, reading, line, self._mark(reading, line, heard))
+        self.memory.remember(state, reading)
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        self.hear(state, reading, state.line, reading.time)
+
+    def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
+        self.hear(state, reading, state.line, clock)
+
+    def calm_until(self, state: KeyState) -> int:
+        return NEVER
+
+    def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:
+        if self.comparable(state.line, line) and self.is_overdue(state, mark):
+            self.fire(state)
+        if is_firing(state):
+            values, default = self.wording(state, firing=False)
+            self.alerts.resolve(state, in_context(reading, {}), values, default)
+        since = state.time if self._live else mark
+        state.line, state.silence = line, Silence(since, since, mark, self._during)
+        state.last = self.memory.keep(reading) if self.plan.keeps_last else None
+
+    def comparable(self, line: int, other: int) -> bool:
+        """Whether marks on these two are counts of the same thing."""
+        return line == other or not self._live
+
+    def is_overdue(self, state: KeyState, mark: int) -> bool:
+        return self.due(state) <= mark
+
+    def due(self, state: KeyState) -> int:
+        """The first mark past the deadline."""
+        silence = state.silence
+        if silence is None or silence.retired or is_firing(state):
+            return FOREVER
+        if not self._live:
+            return self._fires_at(state, silence) + 1
+        if not self.plan.rule.cooldown:
+            return silence.mark + self.limit + 1
+        start, end = silence.start, self._fires_at(state, silence)
+        counted = self._schedule.between(start, end) if self._schedule else end - start
+        return silence.mark + counted + 1
+
+    def listened(self, line: Line, grace: int) -> int:
+        return line.listened_during(self._during)
+
+    def wake(self, state: KeyState, now: int) -> None:
+        if self.is_overdue(state, now):
+            self.fire(state)
+        else:
+            self.column.unscheduled[state.key] = None
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        if not self._live and self.is_overdue(state, until + 1):
+            self.fire(state)
+
+    def fire(self, state: KeyState) -> None:
+        assert state.silence
+        time, (values, default) = self._fires_at(state, state.silence), self.wording(state, True)
+        reading = self.memory.last(state, state.silence.since)
+        self.alerts.fire(state, time, state.silence.since, reading, values, default)
+        self.column.table.touched[state.key] = None
+
+    def wording(self, state: KeyState, firing: bool) -> tuple[dict[str, Any], str]:
+        """The values and the default message."""
+        if not firing:
+            return {}, f"{state.key} is reporting"
+        if state.silence and not state.silence.seen:
+            return {}, f"{state.key} is expected, and has never reported"
+        return {}, f"{state.key} has been silent for {format_duration(self.limit)}"
+
+    def expect(self, expect: Expect, owns: Callable[[str], bool]) -> None:
+        listed = set(expect.keys)
+        for key, state in sorted(self.states.items()):
+            if state.silence and not state.silence.seen and key not in listed:
+                self._unexpect(state, expect.time)
+        new = [k for k in sorted(listed - self.states.keys()) if owns(self.plan.partition_text(k))]
+        if new:
+            line, time = self.lines.anywhere(self.plan.name, expect.time), expect.time
+            mark = line.listened_during(self._during) if self._live else time
+            for key in new:
+                state = self.column.add(key, line.number)
+                state.silence = Silence(time, time, mark, self._during, seen=False)
+
+    def retire(self, key: str, time: int) -> None:
+        state = self.states.get(key)
+        super().retire(key, time)
+        if state and self.plan.rule.expect:
+            silence = Silence(time, time, 0, self._during, seen=False, retired=True)
+            self.column.add(key, state.line).silence = silence
+
+    def restored(self, state: KeyState) -> None:
+        if (silence := state.silence) is None:
+            return
+        if not silence.seen and not self.plan.rule.expect:
+            self._unexpect(state, self.lines.clock(state))
+        elif silence.during != self._during:
+            line = self.lines.by_number[state.line]
+            if self._live:
+                silence.mark += line.listened_during(self._during)
+                silence.mark -= line.listened_during(silence.during)
+            silence.during = self._during
+            self.column.table.touched[state.key] = None
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        if (silence := state.silence) is None or silence.retired:
+            return super().describe(state)
+        fires_at = None if is_firing(state) else self._fires_at(state, silence)
+        return super().describe(state) | {"since": silence.since, "fires_at": fires_at}
+
+    def _fires_at(self, state: KeyState, silence: Silence) -> int:
+        if self._schedule:
+            return self.alerts.earliest(state, self._schedule.after(silence.start, self.limit))
+        return self.alerts.earliest(state, silence.start + self.limit)
+
+    def _mark(self, reading: Reading, line: int, heard: int) -> int:
+        if not self._schedule:
+            return heard
+        beats, received = self.lines.by_number[line], reading.meta.received
+        since_beat = self._schedule.between(received - (heard - beats.listened), received)
+        return beats.listened_during(self._during) + since_beat
+
+    def _unexpect(self, state: KeyState, time: int) -> None:
+        end_incident(state, time, "no longer expected", self.outbox)
+        self.column.remove(state.key)

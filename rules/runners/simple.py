@@ -1,0 +1,129 @@
+"""Rules that judge readings one by one: `when`, `changed` and `pattern`."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from models.expressions.runtime import text
+from models.readings import Reading
+from rules.kinds import OVERFLOW
+from rules.patterns import Match
+from rules.plan import Plan
+from rules.runners.base import Runner, Shared
+from rules.runners.chunks import ChunkStore
+from rules.runners.condition import Condition
+from rules.state import FOREVER, Change, KeyState, in_context
+from rules.tables import Column
+
+
+class WhenRunner(Runner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        chunks = ChunkStore(column, "tracked", self.alerts)
+        self._condition = Condition(plan, self.alerts, chunks, self.memory.keep)
+        self._when = self._condition.when
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        if (state.alarm and state.alarm.since is not None) or self._when(reading):
+            super().quick(state, reading)
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        self._condition.judge(state, reading)
+
+    def deadline(self, state: KeyState) -> int:
+        return self._condition.deadline(state)
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        self._condition.advance(state, clock)
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        return super().describe(state) | self._condition.describe(state)
+
+
+class ChangedRunner(Runner):
+    """A change within the cooldown is told when that ends, unless it has been undone."""
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        value = self.plan.changed(reading)
+        if value is None and any(reading.data.get(n) is None for n in self.plan.changed_needs):
+            return
+        if state.change is None:
+            state.change = Change(value, value)
+        elif value != state.change.value:
+            state.change.value = value
+            state.change.reading = None if value == state.change.told else self.memory.keep(reading)
+            if self.alerts.earliest(state, reading.time) == reading.time:
+                self.advance(state, reading.time + 1)
+
+    def deadline(self, state: KeyState) -> int:
+        if state.change is None or state.change.reading is None:
+            return FOREVER
+        return self.alerts.earliest(state, state.change.reading.time) + 1
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        change = state.change
+        if change and change.reading and (deadline := self.deadline(state)) <= clock:
+            values = {"old": change.told, "new": change.value}
+            reading = replace(in_context(change.reading, values), time=deadline - 1)
+            old, new = (text(value)[:100] for value in values.values())
+            default = f"{state.key}: {self.plan.rule.changed} changed from {old} to {new}"
+            self.alerts.match(state, change.reading.time, reading, values, default)
+            change.told, change.reading = change.value, None
+
+
+class PatternRunner(Runner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        self._pattern = plan.pattern
+        self._starts = plan.starts
+        self._store = column.store("pattern", plan.pattern.restore, lambda progress: progress.log)
+        self._progress = self._store.by_key
+
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        progress = self._progress.get(reading.key)
+        if (progress is None or not progress.log) and not self._starts(reading):
+            return
+        progress = self._store.edit(reading.key)
+        for match in self._pattern.step(progress, reading.time, reading.data, (reading,)):
+            self._report(state, match)
+        if progress.overflowed:
+            progress.overflowed = False
+            problem = "has too many partial matches, and has dropped the oldest"
+            self.alerts.trouble(state, OVERFLOW, problem)
+
+    # A step passes the deadlines before it, so no stamp needs more care than another.
+    quick = apply
+
+    def calm_until(self, state: KeyState) -> int:
+        return FOREVER
+
+    def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
+        self.apply(state, replace(reading, time=clock))
+
+    def deadline(self, state: KeyState) -> int:
+        if self._pattern.timed and (progress := self._progress.get(state.key)) and progress.log:
+            deadline = self._pattern.deadline(progress)
+            return FOREVER if deadline is None else deadline
+        return FOREVER
+
+    def idle(self, state: KeyState, clock: int) -> None:
+        if self.deadline(state) <= clock:
+            for match in self._pattern.advance(self._store.edit(state.key), clock):
+                self._report(state, match)
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        self.idle(state, FOREVER - 1)
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        progress = self._progress.get(state.key)
+        waiting = self._pattern.waiting_for(progress) if progress else []
+        return super().describe(state) | {"waiting": waiting}
+
+    def _report(self, state: KeyState, match: Match) -> None:
+        if self.alerts.earliest(state, match.time) > match.time:
+            return
+        reading = self.memory.last(state, match.time)
+        reading.data = match.last
+        reading.context |= {step: taken[-1] for step, taken in match.steps.items()}
+        default = f"{state.key}: {self.plan.name} matched ({', then '.join(match.steps)})"
+        self.alerts.match(state, match.since, reading, {}, default, match.steps)

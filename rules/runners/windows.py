@@ -1,0 +1,104 @@
+"""What the five kinds of window share: sending a row, and judging it with `when`."""
+
+from typing import Any
+
+from models.outputs import WindowRow
+from models.times import to_datetime
+from rules.alerts import alarm_of, end_incident
+from rules.plan import Plan
+from rules.previews import open_rows
+from rules.runners.base import Runner, Shared
+from rules.runners.chunks import ChunkStore
+from rules.runners.condition import Condition
+from rules.state import FOREVER, InContext, Judged, KeyState, Windows
+from rules.tables import Column
+
+
+def windows_of(state: KeyState) -> Windows:
+    if state.windows is None:
+        state.windows = Windows([])
+    return state.windows
+
+
+class WindowRunner(Runner):
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        self.summaries = plan.summaries
+        self._tracked = ChunkStore(column, "tracked", self.alerts)
+        self._condition = plan.when and Condition(
+            plan, self.alerts, self._tracked, self.memory.keep
+        )
+
+    def close(self, state: KeyState, windows: Windows, clock: int) -> None:
+        """Send the rows of the windows that have ended by then."""
+
+    def deadline(self, state: KeyState) -> int:
+        end = state.windows.next_end if state.windows else FOREVER
+        return min(end, self._condition.deadline(state)) if self._condition else end
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        if state.windows and state.windows.next_end <= clock:
+            self.close(state, state.windows, clock)
+        if self._condition:
+            self._condition.advance(state, clock)
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        windows = windows_of(state)
+        self.close(state, windows, FOREVER - 1)
+        if self._condition and windows.judged:
+            self._condition.advance(state, max(until, windows.judged.row.end) + 1)
+
+    def restored(self, state: KeyState) -> None:
+        if state.alarm and state.alarm.since is not None and not self._condition:
+            end_incident(state, self.lines.clock(state), "rule edited", self.outbox)
+            state.alarm = None
+            self._tracked.store.discard(state.key)
+            self.column.table.touched[state.key] = None
+
+    def describe(self, state: KeyState) -> dict[str, Any]:
+        pending = self._condition.describe(state) if self._condition else {}
+        return super().describe(state) | pending | {"rows": open_rows(self.plan, state)}
+
+    def send(self, state: KeyState, row: WindowRow) -> None:
+        if self._condition:
+            self._condition.advance(state, row.end)
+        self.outbox.send(row, state.line)
+        if self._condition:
+            self._judge(state, windows_of(state), row, self._condition)
+
+    def _judge(self, state: KeyState, windows: Windows, row: WindowRow, when: Condition) -> None:
+        """A revision is judged in place of its forerunner, as far as what was sent allows."""
+        judged = windows.judged = windows.judged or Judged(row)
+        if row.revision and judged.lapsed and row.start == judged.lapsed[1]:
+            when.resume(state, judged.lapsed[0], self._as_reading(state, row, judged.previous))
+        if row.id != judged.row.id:
+            if row.end < judged.row.end:
+                if not self._reopens(state, row, when):
+                    return None
+                if self.is_merged(state):  # The later rows will not come again.
+                    when.judge(state, self._as_reading(state, row, None))
+                    return when.judge(state, self._as_reading(state, judged.row, judged.previous))
+            judged.previous = _fields(judged.row) if judged.row.end <= row.end else None
+        judged.row = row
+        pending = when.pending_since(state)
+        when.judge(state, self._as_reading(state, row, judged.previous))
+        if pending is not None and alarm_of(state).since is None:
+            judged.lapsed = pending, row.start
+
+    def _reopens(self, state: KeyState, row: WindowRow, when: Condition) -> bool:
+        """An older window may show an incident that was missed. It may not end a newer one."""
+        alarm = alarm_of(state)
+        if alarm.open or row.end < alarm.ended:
+            return False
+        return bool(when.when(self._as_reading(state, row, None)))
+
+    def _as_reading(
+        self, state: KeyState, row: WindowRow, previous: dict[str, Any] | None
+    ) -> InContext:
+        reading = self.memory.last(state, row.end)
+        reading.context |= {"prev": previous} | _fields(row)
+        return reading
+
+
+def _fields(row: WindowRow) -> dict[str, Any]:
+    return {"start": to_datetime(row.start), "end": to_datetime(row.end)} | row.values

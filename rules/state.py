@@ -1,0 +1,129 @@
+"""What a rule remembers of a key, as it is stored. Whatever can grow long is in `pages`."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from models.outputs import Alert, WindowRow
+from models.readings import Meta, Reading
+
+NEVER = -(2**62)  # Before any time.
+FOREVER = 2**62
+NO_META = Meta("", "", 0, 0)
+
+
+class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class InContext(Reading, gc=False):
+    """A reading with what else an expression may name: `prev`, other feeds, a row, `track`."""
+
+    context: dict[str, Any] = {}  # noqa: RUF012
+
+
+def in_context(reading: Reading, context: dict[str, Any]) -> InContext:
+    if type(reading) is InContext:
+        context = reading.context | context
+    return InContext(
+        *(reading.feed, reading.key, reading.time, reading.data, reading.meta, reading.flags),
+        *(reading.stamp, reading.group, reading.device, context),
+    )
+
+
+class Pane(_Stored):
+    """A session, or a slice of time that no window's edge cuts."""
+
+    start: int
+    summary: list[Any]
+    # The rest is for sessions.
+    end: int = 0
+    origin: int = 0  # The time of the reading that opened it.
+    sent: int = 0
+    unsent: bool = False  # It has readings that no row has told of.
+
+
+class Judged(_Stored):
+    """What `when` needs to know of the rows that it has seen."""
+
+    row: WindowRow  # The newest.
+    previous: dict[str, Any] | None = None
+    # A pending `for` that a row cancelled, which its revision may bring back: since, row's start.
+    lapsed: tuple[int, int] | None = None
+
+
+class Windows(_Stored):
+    panes: list[Pane]  # The newest few, in order.
+    next_end: int = FOREVER
+    closed: int = NEVER  # Every window that ends by then has been sent, or is owed.
+    floor: int = NEVER  # Windows that end by then have lost their panes.
+    owed: dict[int, int] | None = None  # By end, the revision that a closed window has to send.
+    revised: dict[int, int] | None = None  # By end, the next revision where that is above 1.
+    held: list[bool | None] | None = None  # See `summaries.Held`; as of the oldest pane or entry.
+    judged: Judged | None = None
+    row: WindowRow | None = None  # The newest of a `sliding` or `last` rule.
+    repeats: int = 0  # Earlier rows with the same end as that.
+
+
+class Alarm(_Stored):
+    since: int | None = None  # Set while `when` holds.
+    open: Alert | None = None
+    reading: InContext | None = None  # The last one for which `when` held.
+    tracked: list[Any] | None = None
+    tracked_as: str = ""  # The fingerprint of the `track` which made that summary.
+    fired: int = NEVER
+    ended: int = NEVER
+    # Ids come from `since`. These tell apart alerts whose `since` is no newer than an earlier one.
+    newest_since: int = NEVER
+    repeats: int = 0
+
+
+class Change(_Stored):
+    told: Any  # The value as of the last alert.
+    value: Any
+    reading: InContext | None = None  # Which brought `value`, while a cooldown holds it back.
+
+
+class Silence(_Stored):
+    since: int
+    start: int  # When the silence began to count, which a gateway's return makes later.
+    mark: int  # The same instant in listening time.
+    during: str | None  # The schedule by which `mark` is counted.
+    gateway: str | None = None
+    seen: bool = True
+    retired: bool = False  # Remembered, so that `expect` does not arm it again.
+
+
+class KeyState(_Stored):
+    rule: str  # Its name and fingerprint.
+    key: str
+    # The key's clock stood at `time` when its line had listened for `heard`.
+    line: int
+    time: int = NEVER
+    heard: int = 0
+    passed: int = NEVER  # The newest true stamp that the rule has taken.
+    calm_until: int = NEVER  # A reading in order and before this needs no more than `quick`.
+    windows: Windows | None = None
+    alarm: Alarm | None = None
+    context: dict[str, Any] | None = None  # The data of `prev` and of each feed.
+    last: InContext | None = None
+    change: Change | None = None
+    silence: Silence | None = None
+    adrift: int | None = None  # When its present run of replaced stamps began.
+    merged_until: int | None = None  # Set when it is heard through a second edge.
+    trouble: Alert | None = None  # An open `rule_overflow` or `rule_failed`.
+    trouble_until: int = 0
+
+
+class Line(_Stored):
+    """One source of one edge, and how long it has listened."""
+
+    number: int
+    edge: str
+    source: str
+    listened: int = 0
+    time: int = NEVER  # Of its last Beat.
+    scheduled: dict[str, int] = {}
+
+    def listened_during(self, schedule: str | None) -> int:
+        return self.listened if schedule is None else self.scheduled.get(schedule, 0)

@@ -1,0 +1,123 @@
+"""Where the rules' state lives, and which of it the next commit has to write."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from models.shares import Changes
+from models.versioned import Codec
+from rules import pieces
+from rules.pages import Pages
+from rules.state import KeyState
+
+
+class Paged(Protocol):
+    def changes(self) -> list[tuple[int, bytes | None]]: ...
+    def clear(self) -> None: ...
+
+
+P = TypeVar("P", bound=Paged)
+T = TypeVar("T")
+
+
+class Store(Generic[P]):
+    """One kind of long state in one rule, by key."""
+
+    def __init__(
+        self, prefix: bytes, load: Callable[[Mapping[int, bytes]], P], holds: Callable[[P], object]
+    ) -> None:
+        self._prefix = prefix
+        self.load = load
+        self._holds = holds
+        self.by_key: dict[str, P] = {}
+        self._edited: dict[str, P] = {}
+
+    def edit(self, key: str) -> P:
+        if (paged := self.by_key.get(key)) is None:
+            paged = self.by_key[key] = self.load({})
+        self._edited[key] = paged
+        return paged
+
+    def discard(self, key: str) -> None:
+        if key in self.by_key:
+            self.edit(key).clear()
+
+    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
+        edited, self._edited = self._edited, {}
+        for key, paged in edited.items():
+            for number, piece in paged.changes():
+                yield b"%b%d/%b" % (self._prefix, number, key.encode()), piece
+            if not self._holds(paged):
+                del self.by_key[key]
+
+
+class Table:
+    """The rules that take the same readings under the same keys, and so change together."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.prefix = pieces.key_prefix(name)
+        self.columns: dict[str, Column] = {}
+        # Taking a reading notes its key here alone. It then waits for both a commit and a Beat.
+        self.touched: dict[str, None] = {}
+        self._unsaved: dict[str, None] = {}
+
+    def column(self, rule: str) -> "Column":
+        return self.columns.setdefault(rule, Column(self, rule))
+
+    def changes(self) -> Changes:
+        self.sort_touched()
+        keys, self._unsaved = self._unsaved, {}
+        prefix, encode = self.prefix, pieces.KEY_STATES.encode
+        by_column = [map(column.states.get, keys) for column in self.columns.values()]
+        changes: Changes = []
+        for key, states in zip(keys, zip(*by_column, strict=True), strict=True):
+            known = list(filter(None, states))
+            changes.append((prefix + key.encode(), encode(known) if known else None))
+        for column in self.columns.values():
+            for store in column.stores.values():
+                changes += store.changes()
+        return changes
+
+    def sort_touched(self) -> None:
+        self._unsaved |= self.touched
+        for column in self.columns.values():
+            column.unscheduled |= self.touched
+        self.touched.clear()
+
+
+class Column:
+    """One rule's state."""
+
+    def __init__(self, table: Table, rule: str) -> None:
+        self.table = table
+        self.rule = rule
+        self.states: dict[str, KeyState] = {}
+        self.stores: dict[bytes, Store[Any]] = {}
+        self.unscheduled: dict[str, None] = {}  # Keys whose deadlines may have moved.
+
+    def take_unscheduled(self) -> dict[str, None]:
+        self.table.sort_touched()
+        keys, self.unscheduled = self.unscheduled, {}
+        return keys
+
+    def store(
+        self, name: str, load: Callable[[Mapping[int, bytes]], P], holds: Callable[[P], object]
+    ) -> Store[P]:
+        prefix = pieces.page_prefix(self.table.name, self.rule, name)
+        store = self.stores[prefix] = Store(prefix, load, holds)
+        return store
+
+    def pages(self, name: str, codec: Codec[dict[int, T]], size: int) -> Store[Pages[T]]:
+        return self.store(name, functools.partial(Pages, codec, size), len)
+
+    def add(self, key: str, line: int) -> KeyState:
+        state = self.states[key] = KeyState(self.rule, key, line)
+        self.table.touched[key] = None
+        return state
+
+    def remove(self, key: str) -> None:
+        del self.states[key]
+        self.table.touched[key] = None
+        for store in self.stores.values():
+            store.discard(key)
