@@ -42,7 +42,12 @@ class LoadedConfig:
 
 
 def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
-    document = Document.read(file)
+    return load_document(Document.read(file), role, environ)
+
+
+def load_document(
+    document: Document, role: Role, environ: Mapping[str, str] = os.environ
+) -> LoadedConfig:
     if isinstance(document.tree, dict):
         document = replace(document, tree={k: v for k, v in document.tree.items() if v is not None})
     unset: list[Fault] = []

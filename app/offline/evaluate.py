@@ -1,0 +1,67 @@
+"""Files through the feeds and rules, as `eval` runs them."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import attrgetter
+
+from app.files import file_messages
+from app.offline.run import (
+    BATCH_SIZE,
+    Input,
+    enriching_lookups,
+    entrance_of,
+    feeds_run,
+    flatten,
+    judge,
+    merged,
+)
+from app.project import Project
+from clients.lookups import load_lookup
+from clients.web_answers import WebAnswers
+from feeds.references import References
+from feeds.router import Routed, Router
+from feeds.unique import Seen
+from models.outputs import Output
+from models.readings import Reading
+
+
+def evaluate(
+    project: Project,
+    files: Sequence[tuple[str, str]],
+    *,
+    now: int | None = None,
+    until: int | None = None,
+    with_readings: bool = False,
+) -> Iterator[Output | Reading]:
+    """`files` are pairs of feed and file. Clocks are checked only if `now` is given."""
+    config, feeds = project.config, project.feeds
+    references, seen = References(feeds), Seen()
+    router = Router(feeds, references, check_clocks=now is not None)
+    answers = WebAnswers(feeds, references)
+    received = time.time_ns() // 1_000_000 if now is None else now
+
+    def route(feed: str, file: str) -> Iterator[Routed]:
+        plan = entrance_of(feeds, feed)
+        messages = file_messages(file, plan.config, plan.sources[0], received)
+        while batch := list(islice(messages, BATCH_SIZE)):
+            if references.answers:
+                runner.run(answers.prepare(router, plan.sources[0], batch, feed))
+            yield from router.route_as(feed, batch, seen)
+
+    with asyncio.Runner() as runner:
+        running = feeds_run(feeds, (feed for feed, _ in files))
+        # A rule whose feed is given no file expects nothing of it.
+        fed = running | config.rules.keys()
+        expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
+        for name in sorted(expected | enriching_lookups(feeds, running)):
+            references.set_lookup(name, runner.run(load_lookup(name, config.lookups[name])))
+        inputs = [Input(feed, flatten(route(feed, file))) for feed, file in files]
+        yield from judge(
+            project,
+            merged(feeds, inputs, attrgetter("time")),
+            {name: references.lookups[name] for name in expected},
+            until=until,
+            with_readings=with_readings,
+        )

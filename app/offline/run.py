@@ -1,0 +1,98 @@
+"""What `eval` and `test` share: several inputs, merged and put through the one engine."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from rules.engine import Engine, Forward
+
+from app.project import Project
+from feeds.enrich.lookups import LookupTable
+from feeds.feedset import FeedSet
+from feeds.plan import FeedPlan
+from feeds.router import Routed
+from models.outputs import Dead, Output
+from models.readings import Expect, Item, Reading
+
+BATCH_SIZE = 2000
+
+
+class Input(NamedTuple):
+    feed: str
+    items: Iterable[Reading | Dead]  # Lazy: they are routed as they are asked for.
+
+
+def flatten(batches: Iterable[Routed]) -> Iterator[Reading | Dead]:
+    for routed in batches:
+        yield from routed.dead
+        yield from routed.readings
+
+
+def merged(
+    feeds: FeedSet, inputs: Sequence[Input], order: Callable[[Reading], int]
+) -> Iterator[Reading | Dead]:
+    """Each input keeps its own order. Those that others enrich from are routed first, in full."""
+    streams = [each.items for each in inputs]
+    for feed in filter(feeds.reference_feeds.__contains__, feeds.plans):
+        above, _ = feeds.lineage(feed)
+        for index, each in enumerate(inputs):
+            if each.feed in above:
+                streams[index] = list(streams[index])
+    at_once = float("-inf")
+    yield from heapq.merge(*streams, key=lambda i: order(i) if isinstance(i, Reading) else at_once)
+
+
+def feeds_run(feeds: FeedSet, given: Iterable[str]) -> set[str]:
+    """These feeds, with those that they derive from and those derived from them."""
+    return {name for feed in given for part in feeds.lineage(feed) for name in part}
+
+
+def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
+    plans = (plan for name, plan in feeds.plans.items() if name in running)
+    return {step.lookup for plan in plans for step in plan.steps if step.lookup}
+
+
+def entrance_of(feeds: FeedSet, feed: str) -> FeedPlan:
+    """The feed that decodes for this one, which is itself unless it derives from another."""
+    plan = feeds.plans[feed]
+    return plan if plan.sources else entrance_of(feeds, plan.parents[0])
+
+
+def judge(
+    project: Project,
+    items: Iterator[Reading | Dead],
+    expected: Mapping[str, LookupTable],
+    *,
+    start: int | None = None,
+    until: int | None = None,
+    with_readings: bool = False,
+) -> Iterator[Output | Reading]:
+    """`start` and `until` are by default the first stamp and the newest."""
+    engine = Engine(project.rules, listening="stamps")
+    newest: int | None = None
+
+    def expectations(since: int) -> list[Item]:
+        return [Expect(name, since, list(table.rows)) for name, table in sorted(expected.items())]
+
+    # With the readings shown, each is followed by what it caused.
+    while batch := list(islice(items, 1 if with_readings else BATCH_SIZE)):
+        readings = [item for item in batch if isinstance(item, Reading)]
+        if with_readings or len(readings) < len(batch):
+            yield from (item for item in batch if with_readings or isinstance(item, Dead))
+        if not readings:
+            continue
+        if newest is None:
+            newest = readings[0].time
+            yield from _outputs(engine.take(expectations(newest if start is None else start)))
+        newest = max(newest, *(reading.time for reading in readings))
+        yield from _outputs(engine.take(readings))
+    if newest is None and start is not None:
+        newest = start
+        yield from _outputs(engine.take(expectations(start)))
+    if newest is not None:
+        yield from _outputs(engine.finish(newest if until is None else until))
+
+
+def _outputs(results: Iterable[Output | Forward]) -> Iterator[Output]:
+    return (result for result in results if not isinstance(result, Forward))

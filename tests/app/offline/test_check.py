@@ -1,0 +1,130 @@
+import pytest
+
+GOOD = """\
+sources:
+  fridges: {type: tcp, listen: "127.0.0.1:5005"}
+lookups:
+  limits: {file: limits.csv, key: id, fields: {max: float}}
+feeds:
+  fridge:
+    from: fridges
+    format: json
+    key: id
+    fields:
+      id: str
+      temp: float
+      door: bool
+    enrich: {limit: {lookup: limits, by: id}}
+    set: {excess: temp - limit.max}
+    where: temp > -50
+rules:
+  warm:
+    from: fridge
+    when: excess > 0
+    for: 5m
+    message: "{key} is at {temp}"
+  ajar: {from: fridge, when: door}
+  stats: {from: fridge, window: {tumbling: 1m}, compute: {mean: mean(temp)}, when: mean > 8}
+  twice: {from: fridge, pattern: [{step: a, when: door, times: 2}], within: 1m}
+sinks:
+  hook: {type: http, from: alerts, url: "http://127.0.0.1:9/", where: "severity == 'critical'"}
+  log: {type: files, from: stats, format: jsonl, path: out/}
+"""
+
+# What is typed in place of what, and a word of the one fault that it must give.
+SLIPS = {
+    "source": ('"127.0.0.1:5005"', "nowhere", "not an address"),
+    "source type": ("type: tcp", "type: tpc", "did you mean 'tcp'"),
+    "lookup file": ("limits.csv", "limit.csv", "cannot load the lookup"),
+    "lookup column": ("{max: float}", "{max: float, min: float}", "no column 'min'"),
+    "feed's source": ("from: fridges", "from: fridgs", "did you mean 'fridges'"),
+    "format": ("format: json\n", "format: jsno\n", "did you mean 'json'"),
+    "feed's key": ("    key: id", "    kye: id", "did you mean 'key'"),
+    "fields": ("    fields:\n", "    feilds:\n", "did you mean 'fields'"),
+    "field type": ("temp: float", "temp: flaot", "flaot"),
+    "enrichment": ("lookup: limits", "lookup: limit", "did you mean 'limits'"),
+    "set": ("temp - limit.max", "temp - limit.mx", "did you mean 'max'"),
+    "where": ("temp > -50", "temp > 'cold'", "compares a number with text"),
+    "rule's key": ("when: excess", "wehn: excess", "did you mean 'when'"),
+    "duration": ("for: 5m", "for: 5 minutes", "not a duration"),
+    "message": ("{key} is", "{kee} is", "did you mean 'key'"),
+    "rule's feed": ("ajar: {from: fridge", "ajar: {from: frige", "did you mean 'fridge'"),
+    "window": ("tumbling: 1m", "tumbling: 0s", "cannot be zero"),
+    "aggregate": ("mean(temp)", "mean(tmep)", "did you mean 'temp'"),
+    "pattern": ("times: 2", "times: 0", "cannot be 0"),
+    "sink": ("severity ==", "sevrity ==", "did you mean 'severity'"),
+    "variable": ("http://127.0.0.1:9/", "${NO_SUCH_URL}", "NO_SUCH_URL is not set"),
+}
+
+
+@pytest.fixture
+def check(write, headwater):
+    write("limits.csv", "id,max\na,8\n")
+
+    def run(text, options=""):
+        write("site.yaml", text)
+        return headwater(f"check -c site.yaml {options}")
+
+    return run
+
+
+def with_slips(*names):
+    text = GOOD
+    for name in names:
+        text = text.replace(*SLIPS[name][:2], 1)
+    return text
+
+
+def line_of(name):
+    return GOOD[: GOOD.index(SLIPS[name][0])].count("\n") + 1
+
+
+def test_a_good_config_passes(check):
+    result = check(GOOD)
+    assert (result.exit_code, result.objects, result.stderr) == (0, [], "site.yaml is good\n")
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_one_slip_gives_one_fault_with_its_line(check, slip):
+    result = check(with_slips(slip))
+    assert result.exit_code == 2
+    (fault,) = result.objects
+    assert SLIPS[slip][2] in f"{fault['problem']}; {fault['remedy']}"
+    if slip != "lookup column":
+        assert fault["line"] == line_of(slip)
+    assert result.stderr.startswith(f"site.yaml:{fault['line']}: {fault['path']}: ")
+
+
+def test_faults_of_every_stage_come_in_one_run(check):
+    slips = ["source", "lookup file", "feed's source", "feed's key", "where", "duration"]
+    slips += ["message", "rule's feed", "aggregate", "pattern", "sink"]
+    assert [fault["line"] for fault in check(with_slips(*slips)).objects] == list(
+        map(line_of, slips)
+    )
+
+
+def test_a_warning_does_not_fail(check):
+    result = check(GOOD.replace("times: 2", "times: [2, 5]"))
+    assert result.exit_code == 0
+    assert [(each["type"], each["line"]) for each in result.objects] == [("warning", 25)]
+
+
+def test_an_edge_needs_none_of_the_workers_variables(check):
+    assert check(with_slips("variable"), "--for edge").exit_code == 0
+    assert check(with_slips("variable"), "--for worker").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a: [", "- 1", "just text", "feeds: 3", "rules: {a: 1}", "feeds: {a: {}}", "sources: [1]"],
+)
+def test_any_nonsense_is_a_fault_and_no_crash(check, text):
+    result = check(text)
+    assert result.exit_code == 2
+    assert len(result.objects) == 1
+
+
+def test_a_missing_config(write, headwater):
+    result = headwater("check -c absent.yaml")
+    assert result.exit_code == 2
+    assert "absent.yaml: No such file" in result.stderr
