@@ -31,6 +31,20 @@ def check_web(config: Config) -> list[Fault]:
 
 
 def mount(web_app: "web.Application", project: "Project", probe: Probe) -> None:
-    from app.web import health
+    from app.views.fleet import Fleet
+    from app.web import answers, api, dashboard, guard, health, metrics, registry
 
-    web_app.add_routes(health.routes(probe))
+    config, fleet = project.config, Fleet(project)
+    headers = guard.safe_headers(config.web)
+
+    async def add_headers(request: "web.Request", response: "web.StreamResponse") -> None:
+        response.headers.update(headers)
+
+    async def close(_: "web.Application") -> None:
+        await fleet.close()
+
+    web_app.middlewares.extend([guard.guard(config.web), answers.refusals])
+    web_app.on_response_prepare.append(add_headers)
+    web_app.on_cleanup.append(close)
+    web_app.add_routes([*health.routes(probe), *metrics.routes(config, probe)])
+    web_app.add_routes([*api.routes(fleet), *dashboard.routes(), *registry.routes(config)])

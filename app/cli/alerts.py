@@ -1,0 +1,169 @@
+"""`headwater alerts`: list, acknowledge and mute alerts, straight in Kafka."""
+
+import asyncio
+import getpass
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from app.cli.common import config_option, json_option, print_json, print_table, wants_json
+from app.views.alerts import AlertListing, Alerts
+from app.views.handling import Handling, Muting, new_ack, new_mute
+from app.views.mirror import reading
+from app.views.paging import Shown
+from clients.actions import read_actions, withdraw_actions, write_actions
+from models.actions import Action, ack_id, mute_id, public_action
+from models.config import Config
+from models.config.loader import Role, load_config
+from models.faults import UserError
+from models.times import now_ms
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+_common = _together(config_option(), json_option)
+_scope = _together(
+    click.option("--rule", help="By default, every rule."),
+    click.option("--key", help="By default, every key."),
+)
+_handling = _together(
+    click.option("--by", default=getpass.getuser, help="Who you are. By default, your user name."),
+    click.option("--why", default="", help="A note for the others."),
+    click.option("--until", "--for", metavar="WHEN", help="A duration such as 2h, or a time."),
+)
+
+
+class _ListingByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Moves the subcommand to the front, so that options may come before it."""
+        for at, argument in enumerate(args):
+            is_a_value = at > 0 and args[at - 1] in ("-c", "--config", "--rule", "--key")
+            if argument in self.commands and not is_a_value:
+                return super().parse_args(ctx, [argument, *args[:at], *args[at + 1 :]])
+        return super().parse_args(ctx, args if args in (["-h"], ["--help"]) else ["list", *args])
+
+
+@click.group(cls=_ListingByDefault)
+def command() -> None:
+    """List, acknowledge and mute alerts. With no subcommand, list."""
+
+
+@command.command("list")
+@_common
+@_scope
+@click.option("--severity", help="By default, every severity.")
+@click.option("--all", "past_too", is_flag=True, help="Recent resolved and matched alerts too.")
+def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
+    """List the open alerts, newest first."""
+    listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
+    alerts = asyncio.run(_list(_config(config_file), listing))
+    columns = ("id", "time", "state", "severity", "rule", "key", "message")
+    if wants_json(as_json):
+        print_json(alerts)
+    elif alerts:
+        rows = ([*(alert[name] for name in columns), _handled(alert)] for alert in alerts)
+        print_table((*columns, "handled"), rows)
+    else:
+        click.echo("No alerts." if past_too else "No open alerts; --all lists recent ones too.")
+
+
+@command.command()
+@click.argument("ids", nargs=-1, required=True)
+@_common
+@_handling
+def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> None:
+    """Say that you have these alerts in hand, which stops their reminders."""
+    config = _config(config_file)
+    acks = [new_ack(id_, Handling(**asked), now_ms()) for id_ in ids]
+    asyncio.run(_require_alerts(config, ids))
+    asyncio.run(write_actions(config, acks))
+    _print_actions(acks, as_json)
+
+
+@command.command()
+@click.argument("ids", nargs=-1, required=True)
+@_common
+def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
+    """Take acknowledgements back."""
+    missing = "that alert is not acknowledged; see `headwater alerts`"
+    _withdraw(_config(config_file), list(map(ack_id, ids)), missing, as_json)
+
+
+@command.command()
+@_common
+@_scope
+@_handling
+def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
+    """Notify nobody of a rule, a key, or a rule for one key."""
+    config = _config(config_file)
+    made = new_mute(config, Muting(**asked), now_ms())
+    asyncio.run(write_actions(config, [made]))
+    _print_actions([made], as_json)
+
+
+@command.command()
+@_common
+@_scope
+def unmute(config_file: Path, as_json: bool, rule: str | None, key: str | None) -> None:
+    """End the mute that has exactly this rule and key."""
+    missing = "no mute has exactly that rule and key; see `headwater alerts mutes`"
+    _withdraw(_config(config_file), [mute_id(rule, key)], missing, as_json)
+
+
+@command.command()
+@_common
+def mutes(config_file: Path, as_json: bool) -> None:
+    """List the mutes that are in force."""
+    _print_actions(list(asyncio.run(read_actions(_config(config_file))).mutes(now_ms())), as_json)
+
+
+def _config(file: Path) -> Config:
+    return load_config(file, Role.CLIENT).config
+
+
+async def _list(config: Config, listing: AlertListing) -> list[Shown]:
+    async with reading(Alerts, config) as alerts:
+        return (await alerts.page(listing, now_ms())).items
+
+
+async def _require_alerts(config: Config, ids: Sequence[str]) -> None:
+    async with reading(Alerts, config) as alerts:
+        for id_ in ids:
+            await alerts.one(id_, now_ms())
+
+
+def _withdraw(config: Config, ids: list[str], missing: str, as_json: bool) -> None:
+    actions = asyncio.run(read_actions(config))
+    found = [action for id_ in ids if (action := actions.get(id_))]
+    if len(found) < len(ids):
+        raise UserError(missing)
+    asyncio.run(withdraw_actions(config, ids))
+    _print_actions([replace(action, until=now_ms()) for action in found], as_json)
+
+
+def _print_actions(actions: Sequence[Action], as_json: bool) -> None:
+    shown = list(map(public_action, actions))
+    if wants_json(as_json):
+        print_json(shown)
+    elif shown:
+        columns = [name for name in ("type", "alert", "rule", "key") if name in shown[0]]
+        columns += ["by", "why", "until"]
+        print_table(columns, ([action[name] for name in columns] for action in shown))
+    else:
+        click.echo("None.")
+
+
+def _handled(alert: Shown) -> list[str]:
+    return [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]

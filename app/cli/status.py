@@ -1,0 +1,100 @@
+"""`headwater status`: the pipeline's health and its ledger, read from Kafka."""
+
+import asyncio
+from pathlib import Path
+
+import click
+import msgspec
+
+from app.cli.common import (
+    cell_text,
+    config_option,
+    json_option,
+    print_json,
+    print_table,
+    wants_json,
+)
+from app.cli.edge_status import print_edge_status
+from app.views.ledger import MessageLedger, ReadingLedger
+from app.views.mirror import reading
+from app.views.status import Health, Status
+from models.config import Config
+from models.config.loader import Role, load_config
+from models.times import now_ms
+
+
+@click.command()
+@config_option()
+@click.option("--edge", "of_edge", is_flag=True, help="Show this machine's spool. Needs no Kafka.")
+@click.option("--check", is_flag=True, help="Exit with 1 if anything is wrong.")
+@json_option
+def command(config_file: Path, of_edge: bool, check: bool, as_json: bool) -> None:
+    """Show the health of workers and edges, and what became of every message."""
+    healthy = (_show_edge if of_edge else _show_fleet)(config_file, as_json)
+    if check and not healthy:
+        raise SystemExit(1)
+
+
+def _show_edge(config_file: Path, as_json: bool) -> bool:
+    from edge.status import read_status
+
+    status = read_status(load_config(config_file, Role.EDGE).config)
+    print_edge_status(status, as_json)
+    return bool(status["healthy"])
+
+
+def _show_fleet(config_file: Path, as_json: bool) -> bool:
+    status = asyncio.run(_read(load_config(config_file, Role.CLIENT).config))
+    if wants_json(as_json):
+        print_json([msgspec.to_builtins(status)])
+    else:
+        _print_tables(status)
+    return status.ok
+
+
+async def _read(config: Config) -> Status:
+    async with reading(Health, config) as health:
+        return await health.status(now_ms())
+
+
+def _print_tables(status: Status) -> None:
+    for problem in status.problems:
+        click.secho(cell_text(problem), fg="red")
+    if status.ok:
+        click.secho(f"{status.name} is healthy", fg="green")
+    workers = [
+        (
+            w.worker,
+            "live" if w.live else f"gone since {w.time}",
+            f"{sum(task.ready for task in w.tasks)}/{len(w.tasks)}",
+            sum(task.lag for task in w.tasks),
+            f"{w.memory_bytes / 1e6:.0f} MB",
+            w.version,
+        )
+        for w in status.workers
+    ]
+    edges = [
+        (
+            edge.edge,
+            "silent" if edge.silent else "live",
+            edge.last_seen,
+            f"{edge.health.spool_bytes / 1e6:,.1f} of {edge.health.spool_limit_bytes / 1e6:,.0f} MB",
+            f"{sum(source.rate for source in edge.sources.values()):,.1f}/s",
+        )
+        for edge in status.edges
+    ]
+    messages = [
+        (f"{edge.edge}/{name}", *msgspec.structs.astuple(source.ledger))
+        for edge in status.edges
+        for name, source in edge.sources.items()
+    ]
+    readings = [(feed, *msgspec.structs.astuple(ledger)) for feed, ledger in status.feeds.items()]
+    for title, columns, rows in (
+        ("Workers", ("worker", "state", "tasks ready", "lag", "memory", "release"), workers),
+        ("Edges", ("edge", "state", "last heard", "spool", "messages"), edges),
+        ("Messages", ("source", *MessageLedger.__struct_fields__), messages),
+        ("Readings", ("feed", *ReadingLedger.__struct_fields__), readings),
+    ):
+        if rows:
+            click.echo()
+            print_table(columns, rows, title)

@@ -1,0 +1,57 @@
+"""Every view of one project, over one set of mirrors."""
+
+import asyncio
+from functools import cached_property
+
+from app.project import Project
+from app.views.alerts import Alerts
+from app.views.charts import RuleChart, Sample
+from app.views.devices import Devices, show_reading
+from app.views.history import History, Span, readings_of
+from app.views.mirror import PATIENCE_S, Mirror
+from app.views.paging import NotFound, Page, Shown
+from app.views.pipeline import Pipeline, describe
+from app.views.status import Health
+from app.views.windows import Windows
+from models.faults import suggest
+from models.topics import Topics
+
+
+class Fleet:
+    """Costs nothing until a view is asked for."""
+
+    def __init__(self, project: Project) -> None:
+        self.config = config = project.config
+        self._project = project
+        self.alerts = Alerts(config, PATIENCE_S)
+        self.windows = Windows(config, project.rules, PATIENCE_S)
+        self.devices = Devices(config, project.feeds.shapes, PATIENCE_S)
+        self.health = Health(config, PATIENCE_S)
+        self._history = History(config.kafka)
+
+    @property
+    def mirrors(self) -> list[Mirror]:
+        views = (self.alerts, self.windows, self.devices, self.health)
+        return [mirror for view in views for mirror in view.mirrors]
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return describe(self._project, self._charts)
+
+    async def readings(self, feed: str, key: str, span: Span, now: int) -> Page[Shown]:
+        self.devices.shape(feed)
+        topic, pick = Topics(self.config).readings, readings_of([feed], key, None)
+        return await self._history.page(topic, key, span, now, lambda p: map(show_reading, pick(p)))
+
+    async def samples(self, rule: str, key: str, span: Span, now: int) -> Page[Sample]:
+        if rule not in self._charts:
+            raise NotFound(f"there is no rule {rule!r}; {suggest(rule, self._charts)}")
+        topic, placed_by, pick = self._charts[rule].source(key)
+        return await self._history.page(topic, placed_by, span, now, pick)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(mirror.close() for mirror in self.mirrors))
+
+    @cached_property
+    def _charts(self) -> dict[str, RuleChart]:
+        return {name: RuleChart(self._project, name) for name in self.config.rules}

@@ -1,0 +1,59 @@
+"""Making acknowledgements and mutes from what a person asked for."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from app.views.paging import BadRequest
+from models.actions import Ack, Mute
+from models.config import Config
+from models.faults import suggest
+from models.times import parse_duration, parse_time
+
+BUILT_IN_RULES = ("edge_silent", "source_down", "data_lost", "rule_overflow", "rule_failed")
+_LONGEST_MS = 100 * 365 * 86_400_000
+
+
+class Handling(Struct, kw_only=True, forbid_unknown_fields=True):
+    by: Annotated[str, Meta(max_length=200, description="Who.")]
+    why: Annotated[str, Meta(max_length=2_000)] = ""
+    until: (
+        Annotated[str, Meta(description="A time in ISO 8601, or a duration such as 2h.")] | None
+    ) = None
+
+
+class Muting(Handling, kw_only=True):
+    rule: Annotated[str, Meta(description="By default, every rule.")] | None = None
+    key: Annotated[str, Meta(min_length=1, description="By default, every key.")] | None = None
+
+
+def new_ack(alert_id: str, asked: Handling, now: int) -> Ack:
+    return Ack(alert=alert_id, by=_who(asked), why=asked.why, time=now, until=_end(asked, now))
+
+
+def new_mute(config: Config, asked: Muting, now: int) -> Mute:
+    rule, key, known = asked.rule, asked.key, [*config.rules, *BUILT_IN_RULES]
+    if rule is not None and rule not in known:
+        raise BadRequest(f"there is no rule {rule!r}; {suggest(rule, known)}")
+    if rule is None and key is None and asked.until is None:
+        raise BadRequest("that would mute everything for ever; name a rule, a key or an end")
+    return Mute(rule=rule, key=key, by=_who(asked), why=asked.why, time=now, until=_end(asked, now))
+
+
+def _who(asked: Handling) -> str:
+    if not asked.by.strip():
+        raise BadRequest("`by` is empty; say who you are, so that others know whom to ask")
+    return asked.by.strip()
+
+
+def _end(asked: Handling, now: int) -> int | None:
+    if (text := asked.until) is None:
+        return None
+    try:
+        end = parse_time(text) if text[4:5] == "-" else now + parse_duration(text)
+    except (ValueError, OverflowError):
+        remedy = "write it like 2h or 2026-01-01T12:00:00Z"
+        raise BadRequest(f"{text!r} is neither a duration nor a time; {remedy}") from None
+    if not now < end < now + _LONGEST_MS:
+        raise BadRequest(f"{text!r} is {'past' if end <= now else 'too far off'}; give another end")
+    return end

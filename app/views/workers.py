@@ -1,0 +1,92 @@
+"""Which workers are alive, what they own, and how fast they work."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from contextlib import suppress
+
+from aiokafka import ConsumerRecord
+from msgspec import Struct
+
+from app.views.mirror import Mirror
+from models.config import Config
+from models.status import WORKER_STATUS, TaskStatus, WorkerStatus
+from models.topics import Topics
+from models.versioned import UnreadableRecord
+
+# The stages whose state the views show.
+CORE_STAGES = ("route", "rules")
+_REPORTS_KEPT = 4  # A rate is the mean over these.
+_LEAST_SILENCE_MS = 10_000
+_FORGOTTEN_MS = 3_600_000
+
+
+class Share(Struct, frozen=True, order=True):
+    stage: str
+    partition: int
+
+
+class Workers(Mirror):
+    def __init__(self, config: Config) -> None:
+        self._silence_ms = max(config.worker.session_timeout, _LEAST_SILENCE_MS)
+        super().__init__(config.kafka, Topics(config).workers)
+
+    def clear(self) -> None:
+        self._reports: dict[bytes, deque[bytes]] = {}
+
+    def take(self, records: list[ConsumerRecord]) -> None:
+        for record in records:
+            if record.value is None:
+                self._reports.pop(record.key, None)
+            elif record.key:
+                reports = self._reports.setdefault(record.key, deque(maxlen=_REPORTS_KEPT))
+                reports.append(record.value)
+
+    def is_live(self, worker: WorkerStatus, now: int) -> bool:
+        return now - worker.time <= self._silence_ms
+
+    def recent(self, now: int) -> list[WorkerStatus]:
+        """Those that live, and those that died within the hour without saying goodbye."""
+        latest = _decoded(reports[-1] for _, reports in sorted(self._reports.items()))
+        return [worker for worker in latest if now - worker.time <= _FORGOTTEN_MS]
+
+    def live(self, now: int) -> list[WorkerStatus]:
+        return [worker for worker in self.recent(now) if self.is_live(worker, now)]
+
+    def tasks(self, now: int) -> dict[Share, TaskStatus]:
+        """While a share changes hands two workers may claim it, and the later report is right."""
+        return {
+            Share(task.stage, task.partition): task
+            for worker in sorted(self.live(now), key=lambda worker: worker.time)
+            for task in worker.tasks
+        }
+
+    def missing(self, now: int) -> list[Share]:
+        """Shares that no live worker is ready to work on, whose results are therefore behind."""
+        tasks = self.tasks(now)
+        shares = (Share(s, p) for s in CORE_STAGES for p in range(self._kafka.partitions))
+        return [share for share in shares if share not in tasks or not tasks[share].ready]
+
+    def counts(self, now: int) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for worker in self.live(now):
+            total.update(worker.counts)
+        return dict(sorted(total.items()))
+
+    def rates(self, now: int) -> dict[str, float]:
+        """Each count's rise in a second, over the last few reports."""
+        total: dict[str, float] = {}
+        for worker in self.live(now):
+            reports = _decoded(self._reports.get(worker.worker.encode(), ()))
+            first = next((r for r in reports if r.started == worker.started), worker)
+            if (seconds := (worker.time - first.time) / 1000) > 0:
+                for name, count in worker.counts.items():
+                    total[name] = total.get(name, 0) + (count - first.counts.get(name, 0)) / seconds
+        return {name: round(rate, 2) for name, rate in sorted(total.items())}
+
+
+def _decoded(stored: Iterable[bytes]) -> list[WorkerStatus]:
+    reports = []
+    for value in stored:
+        with suppress(UnreadableRecord):
+            reports.append(WORKER_STATUS.decode(value))
+    return reports

@@ -1,0 +1,135 @@
+// The frame around the pages: navigation, notices, and the loop that keeps the open page fresh.
+
+import { get } from "./lib/api.js";
+import { h, icon, render } from "./lib/dom.js";
+import { count } from "./lib/format.js";
+import { current, link } from "./lib/route.js";
+import { applyTheme, toggleTheme } from "./lib/theme.js";
+import { alertPage } from "./pages/alert.js";
+import { alertsPage } from "./pages/alerts.js";
+import { devicePage } from "./pages/device.js";
+import { devicesPage } from "./pages/devices.js";
+import { pipelinePage } from "./pages/pipeline.js";
+import { windowPage, windowsPage } from "./pages/windows.js";
+
+const SHORTEST_WAIT_MS = 2000;
+const LONGEST_WAIT_MS = 20000;
+// A worker that is slow to answer is busy, so it is asked less often.
+const WAIT_PER_MS_TAKEN = 12;
+
+const SECTIONS = {
+  alerts: { title: "Alerts", page: ([id]) => (id ? alertPage : alertsPage) },
+  windows: { title: "Windows", page: ([, key]) => (key ? windowPage : windowsPage) },
+  devices: { title: "Devices", page: ([, key]) => (key ? devicePage : devicesPage) },
+  pipeline: { title: "Pipeline", page: () => pipelinePage },
+};
+
+// What every page shares. A page is `(app, names) => { view(), load(), close?() }`.
+const app = { pipeline: null, status: null, open: {}, refresh, draw };
+let page = null;
+let failure = null;
+let timer = 0;
+let round = 0;
+
+function route() {
+  const { names } = current();
+  const [section, ...rest] = Object.hasOwn(SECTIONS, names[0]) ? names : ["alerts"];
+  return { section, rest, id: JSON.stringify([section, ...rest]) };
+}
+
+function openPage() {
+  const { section, rest, id } = route();
+  if (page?.id === id) return;
+  page?.close?.();
+  page = { id, ...SECTIONS[section].page(rest)(app, rest) };
+  failure = null;
+  document.getElementById("page").replaceChildren();
+  scrollTo(0, 0);
+  draw();
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const mine = ++round;
+  const began = performance.now();
+  let problem = null;
+  try {
+    app.pipeline ??= await get(["pipeline"]);
+    openPage();
+    const results = await Promise.allSettled([page.load(), loadFrame()]);
+    problem = results.find((result) => result.status === "rejected")?.reason;
+  } catch (error) {
+    problem = error;
+  }
+  if (mine !== round) return;
+  if (problem && !("status" in problem)) reportError(problem);
+  failure = problem;
+  const wait = problem ? 0 : (performance.now() - began) * WAIT_PER_MS_TAKEN;
+  const bounded = Math.min(LONGEST_WAIT_MS, Math.max(SHORTEST_WAIT_MS, wait));
+  timer = setTimeout(() => document.hidden || refresh(), bounded);
+  draw();
+}
+
+async function loadFrame() {
+  const [status, alerts] = await Promise.all([
+    get(["status"]),
+    get(["alerts"], { state: "firing", limit: 1 }),
+  ]);
+  const configs = (s) => s.workers.filter((w) => w.live).map((w) => w.config).join();
+  if (app.status && configs(app.status) !== configs(status)) app.pipeline = await get(["pipeline"]);
+  Object.assign(app, { status, open: alerts.open });
+}
+
+function draw() {
+  const open = Object.values(app.open).reduce((sum, n) => sum + n, 0);
+  const { section } = route();
+  document.title = `${open ? `(${open}) ` : ""}${SECTIONS[section].title} · Headwater`;
+  render(document.getElementById("side"), side(section, open));
+  render(document.getElementById("notices"), notices());
+  if (page) render(document.getElementById("page"), page.view());
+}
+
+function side(section, open) {
+  const tab = ([name, { title }]) =>
+    h("a", { href: link([name]), "aria-current": name === section && "page" },
+      icon(name),
+      h("span", {}, title),
+      name === "alerts" && open > 0 &&
+        h("span", { class: `tally ${app.open.critical ? "critical" : "warning"}` }, count(open)));
+  const [tone, text] = liveness();
+  return [
+    h("a", { class: "brand", href: link(["alerts"]) },
+      h("img", { src: "static/logo.svg", alt: "" }),
+      h("span", {}, h("b", {}, "Headwater"), h("small", {}, app.pipeline?.name))),
+    h("nav", {}, Object.entries(SECTIONS).map(tab)),
+    h("div", { class: "foot" },
+      h("a", { class: `state ${tone}`, href: link(["pipeline"]) }, text),
+      h("button", {
+        class: "quiet", "aria-label": "Switch between light and dark",
+        onclick: () => { toggleTheme(); draw(); },
+      }, icon("theme"))),
+  ];
+}
+
+function liveness() {
+  if (failure && failure.status !== 404) return ["critical", "Not updating"];
+  if (!app.status) return ["idle", "Connecting"];
+  return app.status.ok ? ["good", "Live"] : ["warning", "Needs attention"];
+}
+
+function notices() {
+  const notice = (tone, lead, text) =>
+    h("p", { class: `notice ${tone}` }, h("b", {}, lead), " ", text);
+  if (failure?.status === 404) return notice("warning", "Not found:", failure.message);
+  if (failure) return notice("critical", "This page is out of date:", failure.message);
+  if (!app.status || app.status.complete) return [];
+  const partitions = new Set(app.status.missing.map((share) => share.partition)).size;
+  return notice("warning", "Part of the fleet is behind:",
+    `no worker is ready for ${count(partitions, "partition")}. They are shown as last committed.`);
+}
+
+applyTheme();
+addEventListener("hashchange", refresh);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+draw();
+refresh();

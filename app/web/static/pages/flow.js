@@ -1,0 +1,110 @@
+// The config as a diagram, with what is passing through each part.
+
+import { h, svg } from "../lib/dom.js";
+import { count, rate, short, sum } from "../lib/format.js";
+import { link } from "../lib/route.js";
+
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, TOP] = [168, 62, 56, 14, 30];
+const LONGEST_NAME = 21;
+const LONGEST_NOTE = 28;
+
+export function flow(pipeline, status) {
+  const columns = arrange(parts(pipeline, status));
+  const placed = columns.flat();
+  const width = columns.length * (WIDTH + GAP_X) - GAP_X + 2;
+  const height = Math.max(TOP, ...placed.map((node) => node.y + HEIGHT)) + 2;
+  const titles = columns.map((column, n) => column[0].group !== columns[n - 1]?.[0].group &&
+    svg("text", { class: "title", x: column[0].x, y: 14 }, title(column[0].group, status)));
+  return h("div", { class: "scroll flow" },
+    svg("svg", { viewBox: `0 0 ${Math.max(0, width)} ${height}`, width: Math.max(0, width), role: "img", "aria-label": "The flow of data" },
+      titles, placed.flatMap(wires), placed.map(box)));
+}
+
+function title(group, { stages }) {
+  const lag = stages[{ Feeds: "route", Rules: "rules" }[group]]?.lag;
+  return lag === undefined ? group : `${group} · lag ${short(lag)}`;
+}
+
+function parts({ sources, feeds, rules, sinks }, status) {
+  const { rates, counts } = status;
+  const tally = (n, word) => n > 0 && `${short(n)} ${word}`;
+  const isRead = ({ name }) => [...rules, ...sinks].some(({ from }) => from.includes(name));
+  const nodes = [
+    ...sources.map(({ name, type }) => {
+      const lines = status.edges.flatMap((edge) => (edge.sources[name] ? [{ ...edge.sources[name], silent: edge.silent }] : []));
+      const perSecond = sum(lines, (line) => line.rate);
+      return {
+        group: "Sources", name, type, perSecond, figure: rate(perSecond), from: [],
+        trouble: tally(sum(lines, (line) => line.ledger.dead), "dead"),
+        problem: lines.map((line) => (line.silent ? "its edge is silent" : line.problem)).find(Boolean),
+      };
+    }),
+    ...feeds.filter((feed) => feed.from.length || isRead(feed)).map(({ name, type, from, enriched_from: joined }) => ({
+      group: "Feeds", name, type, from, joined, href: link(["devices", name]),
+      perSecond: rates[`readings/${name}`], figure: rate(rates[`readings/${name}`]),
+      trouble: tally(status.feeds[name]?.dead, "dead"),
+    })),
+    ...rules.map(({ name, type, from, window, raises }) => ({
+      group: "Rules", name, type, from, raises,
+      href: window ? link(["windows", name]) : link(["alerts"], { rule: name }),
+      perSecond: (rates[`alerts/${name}`] ?? 0) + (rates[`windows/${name}`] ?? 0),
+      figure: raises ? count(counts[`alerts/${name}`] ?? 0, "alert") : count(counts[`windows/${name}`] ?? 0, "row"),
+      trouble: tally(counts[`late/${name}`], "late"),
+    })),
+    ...sinks.map(({ name, type, from }) => ({
+      group: "Sinks", name, type, from, figure: `${short(counts[`written/${name}`] ?? 0)} sent`,
+      problem: status.stages[`sink-${name}`]?.problem,
+      trouble: tally(counts[`dead/sink:${name}`], "dead") || tally(status.stages[`sink-${name}`]?.lag, "lag"),
+    })),
+  ];
+  const UPSTREAM = { Sources: [], Feeds: ["Sources", "Feeds"], Rules: ["Feeds", "Rules"], Sinks: ["Feeds", "Rules"] };
+  const named = (node, name, groups) => nodes.find((other) => other !== node && other.name === name && groups.includes(other.group));
+  for (const node of nodes) {
+    const fromAlerts = node.group === "Sinks" && node.from.includes("alerts");
+    node.inputs = nodes.filter((other) => fromAlerts && other.raises)
+      .concat(node.from.map((name) => named(node, name, UPSTREAM[node.group])).filter(Boolean));
+    node.references = (node.joined ?? []).map((name) => named(node, name, ["Feeds"])).filter(Boolean);
+  }
+  return nodes;
+}
+
+/** Each part goes right of all that feed it, and as level with them as its neighbours allow. */
+function arrange(nodes) {
+  const depth = (node, seen = []) => (seen.includes(node) ? 0 : Math.max(0, ...[...node.inputs, ...node.references]
+    .filter((input) => input.group === node.group).map((input) => 1 + depth(input, [...seen, node]))));
+  const columns = ["Sources", "Feeds", "Rules", "Sinks"].flatMap((group) =>
+    Object.values(Object.groupBy(nodes.filter((node) => node.group === group), (node) => depth(node))));
+  const step = HEIGHT + GAP_Y;
+  const tallest = Math.max(0, ...columns.map((column) => column.length));
+  columns.forEach((column, n) => {
+    const level = (node) => sum(node.inputs, (input) => input.y ?? 0) / node.inputs.length || Infinity;
+    column.sort((a, b) => level(a) - level(b) || 0).forEach((node, row) => {
+      node.x = 1 + n * (WIDTH + GAP_X);
+      node.y = TOP + (row + (tallest - column.length) / 2) * step;
+    });
+  });
+  return columns;
+}
+
+function wires(node) {
+  const wire = (input, kind) => {
+    const [x1, y1, x2, y2] = [input.x + WIDTH, input.y + HEIGHT / 2, node.x, node.y + HEIGHT / 2];
+    const bend = x2 - GAP_X;
+    return svg("path", { class: `wire ${kind}`, d: `M${x1} ${y1}H${bend}C${bend + GAP_X / 2} ${y1} ${bend + GAP_X / 2} ${y2} ${x2} ${y2}` });
+  };
+  return [
+    ...node.inputs.map((input) => wire(input, input.perSecond > 0 ? "busy" : "")),
+    ...node.references.map((input) => wire(input, "reference")),
+  ];
+}
+
+function box(node) {
+  const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+  return svg(node.href ? "a" : "g", { href: node.href, class: `node ${node.problem ? "failing" : ""}`, transform: `translate(${node.x} ${node.y})` },
+    svg("title", {}, node.problem ? `${node.name}: ${node.problem}` : node.name),
+    svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
+    svg("text", { class: "name", x: 12, y: 20 }, cut(node.name, LONGEST_NAME)),
+    svg("text", { class: "kind", x: 12, y: 35 }, cut(node.problem ?? node.type, LONGEST_NOTE)),
+    svg("text", { class: "figure", x: 12, y: 52 }, node.figure),
+    svg("text", { class: "trouble", x: WIDTH - 10, y: 52 }, node.trouble));
+}

@@ -1,0 +1,17 @@
+# One image for the edge and the worker. From the repository's root:
+#   docker build -f deploy/Dockerfile -t headwater .
+
+FROM python:3.13-slim AS build
+ARG EXTRAS=files,postgres,notify
+COPY . /source
+RUN python -m venv /opt/headwater && /opt/headwater/bin/pip install --no-cache-dir "/source[$EXTRAS]"
+
+FROM python:3.13-slim
+COPY --from=build /opt/headwater /opt/headwater
+RUN useradd --uid 10001 --create-home --home-dir /var/lib/headwater headwater
+USER 10001
+WORKDIR /var/lib/headwater
+ENV PATH=/opt/headwater/bin:$PATH HEADWATER_CONFIG=/etc/headwater/headwater.yaml
+EXPOSE 6066
+ENTRYPOINT ["headwater"]
+CMD ["worker"]

@@ -1,0 +1,125 @@
+"""The dashboard in a real Chromium."""
+
+import re
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from models.times import now_ms
+from tests.support import free_port
+from tests.support.waiting import TIMEOUT_S
+from tests.web.rig import MARKUP, new_rig, van
+
+# True once the canvas has the accent colour on it, which only data is drawn in.
+HAS_DATA = """canvas => {
+  if (!canvas.width) return false;
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return data.some((red, i) => i % 4 === 0 && red < 30 && data[i + 2] > 180 && data[i + 3] > 200);
+}"""
+
+expect.set_options(timeout=TIMEOUT_S * 1000)
+
+
+class Tab:
+    def __init__(self, page):
+        self.page, self.errors, self.requests = page, [], []
+        page.set_default_timeout(TIMEOUT_S * 1000)
+        page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("dialog", lambda dialog: (self.errors.append("a script ran"), dialog.dismiss()))
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def section(self, title):
+        self.page.locator("#side nav").get_by_text(title).click()
+
+    def wait_until_drawn(self, figure):
+        self.page.wait_for_selector(f"{figure} canvas")
+        while not self.page.locator(f"{figure} canvas").first.evaluate(HAS_DATA):
+            self.page.wait_for_timeout(100)
+
+
+@contextmanager
+def new_tab(chromium, **options):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield Tab(browser.new_page(color_scheme="light", **options))
+        browser.close()
+
+
+@pytest.mark.timeout(300)
+def test_an_operator_sees_an_alert_acknowledges_it_and_loses_nothing_to_a_kill(
+    kafka, chromium, tmp_path
+):
+    with new_rig(kafka, tmp_path) as rig, new_tab(chromium) as tab:
+        page, site = tab.page, f"http://{rig.start().web}/"
+        page.goto(site)
+        expect(page.locator("#firing")).to_contain_text("All clear")
+
+        temps = enumerate([3, 4, 6, 9])
+        rig.send(*(van(MARKUP, t, now_ms() - 9000 + n * 1000, lat=51 + n / 100) for n, t in temps))
+        row = page.locator("#firing tbody tr")
+        expect(row).to_contain_text(f"{MARKUP} is at 9.0 C")
+        assert tab.requests.count(site) == 1
+        row.get_by_role("button", name="Acknowledge").click()
+        page.get_by_label("Your name").fill("Ana")
+        page.get_by_label("Why").fill(MARKUP)
+        page.get_by_label("Why").press("Enter")
+        expect(row).to_contain_text("Acknowledged by Ana")
+
+        row.get_by_role("link").click()
+        expect(page.locator(".timeline")).to_contain_text(f"Ana: {MARKUP}")
+        tab.wait_until_drawn(".chart")
+        plotted = "Object.values(Chart.instances)[0].data.datasets.map(s => s.data.map(p => p.y))"
+        assert page.evaluate(plotted) == [[3, 4, 6, 9], [8] * 4, [7] * 4]
+
+        page.get_by_role("button", name="Mute").click()
+        page.get_by_role("dialog").get_by_role("button", name="Mute").click()
+        tab.section("Alerts")
+        expect(page.locator("#mutes")).to_contain_text(f"too_warm on {MARKUP}")
+        page.get_by_role("button", name="Unmute").click()
+        expect(page.locator("#mutes")).to_have_count(0)
+
+        for section, figure in (("Windows", ".chart"), ("Devices", ".map")):
+            tab.section(section)
+            tab.wait_until_drawn(figure)
+            page.get_by_role("link", name=MARKUP).click()
+            expect(page.locator("h1")).to_have_text(MARKUP)
+            tab.wait_until_drawn(figure)
+            assert page.locator("main img").count() == 0
+        tab.section("Pipeline")
+        expect(page.locator(".flow .node")).to_have_count(6)
+        expect(page.locator("#edges")).to_contain_text("listening")
+        assert tab.errors == []
+        assert all(url.startswith(site) for url in tab.requests)
+
+        tab.section("Alerts")
+        rig.workers[rig.web].kill()
+        expect(page.locator("#notices")).to_contain_text("out of date")
+        rig.workers[rig.web].start()
+        expect(page.locator("#notices")).to_be_empty()
+        page.reload()
+        expect(row).to_contain_text("Acknowledged by Ana")
+
+
+@pytest.mark.timeout(400)
+def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
+    port = free_port()
+    demo = processes.headwater("demo", "--port", port).wait_for_output("The demo is ready")
+    with new_tab(chromium, viewport={"width": 390, "height": 800}) as tab:
+        page = tab.page
+        page.goto(f"http://127.0.0.1:{port}/")
+        expect(page.locator("table.alerts").first).to_contain_text(re.compile("mph"))
+        for section, figure in (
+            ("Alerts", None),
+            ("Windows", ".chart"),
+            ("Devices", ".map"),
+            ("Pipeline", None),
+        ):
+            tab.section(section)
+            page.wait_for_selector(f"main:has(h1:text('{section}')) table")
+            if figure:
+                tab.wait_until_drawn(figure)
+            assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert tab.errors == []
+    assert demo.stop() == 0

@@ -1,0 +1,117 @@
+"""Several workers, and what the views say while they are killed."""
+
+from models.times import now_ms
+from tests.support import wait_for
+from tests.support.processes import json_lines
+from tests.web.rig import MINUTE, call, get, new_rig, path, van
+
+VIEWS = (
+    "/api/alerts",
+    "/api/windows/hourly?limit=1000",
+    "/api/windows/lately?sort=values.top",
+    "/api/devices/van",
+    "/api/devices/van/v7",
+    "/api/readings/van/v7",
+    "/api/map/van",
+)
+
+
+def answers(web):
+    status = get(web, "/api/status")
+    ledgers = [edge["sources"]["vans"]["ledger"] for edge in status["edges"]]
+    return [*(get(web, view) for view in VIEWS), status["feeds"], ledgers]
+
+
+def owners(web):
+    """The live workers that have a share of the rules, once every share has one."""
+    status = get(web, "/api/status")
+    live = (worker for worker in status["workers"] if worker["live"] and status["complete"])
+    return [w["worker"] for w in live if any(task["stage"] == "rules" for task in w["tasks"])]
+
+
+def test_three_workers_give_the_same_answers_before_and_after_a_kill(kafka, tmp_path):
+    def send(hour, temp):
+        stamps = [now - (5 - hour) * 60 * MINUTE + n for n in range(2)]
+        rig.send(*(van(f"v{n}", temp + n % 4, ts) for n in range(30) for ts in stamps))
+        counts = lambda: [r["values"]["n"] for r in get(rig.web, VIEWS[1])["items"]]  # noqa: E731
+        wait_for(lambda: sum(counts()) == 60 * hour and owners(rig.web))
+        wait_for(
+            lambda: {d["data"]["temp"] // 4 for d in get(rig.web, VIEWS[3])["items"]} == {temp / 4}
+        )
+
+    now = now_ms()
+    with new_rig(kafka, tmp_path, partitions=3) as rig:
+        first, second, third = rig.start(workers=3).workers
+        wait_for(lambda: len(owners(first)) == 3)
+        send(hour=1, temp=8)
+        before = answers(first)
+        assert before[0]["total"] == 22
+        assert answers(second) == answers(third) == before
+
+        target = path("alerts", before[0]["items"][0]["id"])
+        ack = call(third, f"{target}/ack", "POST", {"by": "ana"})[1]
+        rig.workers[third].kill()
+        send(hour=2, temp=12)
+        wait_for(lambda: len(owners(first)) == 2)
+        after = answers(first)
+        assert (after[0]["total"], after[0]["complete"]) == (30, True)
+        assert answers(second) == after
+        assert get(second, target)["ack"] == ack
+
+
+def test_the_ledger_adds_up_after_kills_filtering_garbage_and_eviction(
+    kafka, kafka_link, follow, tmp_path
+):
+    def batch(size):
+        """Of each ten, one is filtered by the edge, one garbage, one dropped and one has no key."""
+        odd = [van("test", 1), "garbage", van("v1", -200), van(None, 1)]
+        lines = [*odd, *(van(f"v{n}", 1) for n in range(2, 8))] * (size // 10)
+        rig.send(*lines)
+        return len(lines)
+
+    def ledger(status):
+        found = [e["sources"]["vans"]["ledger"] for e in status["edges"] if "vans" in e["sources"]]
+        return found[0] if found else dict.fromkeys(("received", "spooled", "waiting"))
+
+    def from_command():
+        return json_lines(rig.run("status").stdout)[0]
+
+    def settled(status):
+        counts = ledger(status)
+        return (counts["received"], counts["spooled"], counts["waiting"]) == (sent, 0, 0) and status
+
+    with new_rig(kafka, tmp_path, edge={"spool": {"path": "spool.db", "max_size": "200kB"}}) as rig:
+        worker = rig.start(KAFKA=kafka_link.address).workers[rig.web]
+        sent = batch(500)
+        wait_for(lambda: settled(get(rig.web, "/api/status")))
+
+        worker.kill()
+        sent += batch(500)
+        backlog = wait_for(
+            lambda: (c := ledger(from_command()))["received"] == sent and not c["spooled"] and c
+        )
+        assert (backlog["waiting"], backlog["taken"] + backlog["dead"]) == (450, 450)
+
+        kafka_link.cut()
+        sent += batch(10_000)
+        wait_for(lambda: f'"received":{sent}' in rig.run("status", "--edge").stdout)
+        rig.edge.restart()
+        wait_for(lambda: from_command()["missing"])
+        kafka_link.mend()
+        worker.start().wait_ready(rig.web)
+        rig.edge.wait_for_output("is ready")
+        sent += batch(500)
+        worker.restart().wait_ready(rig.web)
+        status = wait_for(lambda: settled(get(rig.web, "/api/status")))
+
+        counts, readings = ledger(status), status["feeds"]["van"]
+        kept = len(follow(f"{status['name']}.feed.van").records())
+        dead = follow(f"{status['name']}.dead").json()
+        assert counts["evicted"] > 0
+        assert counts["filtered"] == sent // 10
+        assert counts["expired"] == 0
+        assert counts["dead"] == len(dead)
+        assert counts["taken"] == kept + readings["dropped"]
+        assert sent == sent // 10 + counts["evicted"] + len(dead) + kept + readings["dropped"]
+        assert readings["kept"] == kept
+        assert readings["decoded"] == kept + readings["dropped"] + sum("feed" in d for d in dead)
