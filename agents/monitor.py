@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from contextlib import suppress
 from importlib.metadata import version
 
 import psutil
-from rules.ruleset import RuleSet
 
 from agents.reference import ReferenceData
 from agents.runtime.app import App
@@ -17,6 +15,8 @@ from clients.kafka import OUTAGE
 from models.readings import PACK, Beat, Item, Meta
 from models.status import WORKER_STATUS, WorkerStatus
 from models.system_feed import SYSTEM, system_reading
+from models.times import now_ms
+from rules.ruleset import RuleSet
 
 log = logging.getLogger("headwater")
 
@@ -32,7 +32,7 @@ class Monitor:
         self._app = app
         self._rules = rules
         self._reference = reference
-        self._started = _now()
+        self._started = now_ms()
         self._version = version("headwater")
         self._process = psutil.Process()
         self._counted: Counter[str] = Counter()
@@ -44,7 +44,7 @@ class Monitor:
         )
         return WorkerStatus(
             worker=shared.worker,
-            time=_now(),
+            time=now_ms(),
             started=self._started,
             version=self._version,
             config=shared.fingerprint,
@@ -95,7 +95,7 @@ class Monitor:
         await self._app.prepared.wait()
         interval = self._app.shared.config.edge.heartbeat
         while True:
-            await asyncio.sleep((interval - _now() % interval) / 1000)
+            await asyncio.sleep((interval - now_ms() % interval) / 1000)
             with suppress(*OUTAGE):
                 await self._feed(interval)
 
@@ -133,7 +133,3 @@ class Monitor:
             pack: list[Item] = [beat, item] if item is reading else [item]
             partition = cached_partition(placed_by.encode(), topic.partitions)
             await self._app.producer.send_and_wait(topic.name, None, PACK.encode(pack), partition)  # type: ignore[call-arg]
-
-
-def _now() -> int:
-    return int(time.time() * 1000)

@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 
-from rules.ruleset import RuleSet
-
 from agents.feed_topics import FeedTopics
 from agents.listening import Listening
 from agents.publish import Packs, send_alert, send_dead
@@ -24,8 +22,10 @@ from models.notices import Notice, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead
 from models.raw import SHIPMENT, Heartbeat, Shipment
 from models.readings import Beat, Expect, Meta, Reading
+from models.times import now_ms
 from models.versioned import UnreadableRecord
 from rules.health import Health
+from rules.ruleset import RuleSet
 
 Messages = Sequence[tuple[bytes, Meta]]
 
@@ -98,7 +98,7 @@ class Route:
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
         edge, topic, partition = f"kafka-{batch.partition}", batch.topic, batch.partition
-        now, listened, sources = _now(), line.since_beat, self._kafka_sources[topic]
+        now, listened, sources = now_ms(), line.since_beat, self._kafka_sources[topic]
         for source in sources if batch.records else ():
             messages = [
                 (value, Meta(edge, source, at, at, listened, partition, record.offset, 0, topic))
@@ -191,7 +191,7 @@ class Route:
                 task.send_all(self._topics.reference.name, 0, records)
 
     def _keep_watch(self, work: _Work, line: Listening) -> None:
-        now = _now()
+        now = now_ms()
         work.health.check_silence(work.status.edges, now, line.unbroken)
         work.health.end_losses(now)
         for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
@@ -199,10 +199,6 @@ class Route:
             if self._expected.get(lookup) != version:
                 self._expected[lookup] = version
                 work.packs.broadcast(Expect(lookup, now, keys))
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
 
 
 def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:

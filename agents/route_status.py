@@ -32,7 +32,9 @@ class RouteStatus:
         changes = self.intake.changes()
         for edge in self._changed_edges:
             status = self.edges.get(edge)
-            changes.append((f"edge/{edge}".encode(), status and ROUTE_STATUS.encode(status)))
+            changes.append(
+                (f"edge/{edge}".encode(), ROUTE_STATUS.encode(status) if status else None)
+            )
         if self._feeds_changed:
             changes.append((b"feeds/%d" % self._feeds.partition, ROUTE_STATUS.encode(self._feeds)))
         self._changed_edges, self._feeds_changed = set(), False

@@ -2,9 +2,6 @@
 
 from collections.abc import AsyncIterable, Iterable, Sequence
 
-from rules.engine import Engine, Forward
-from rules.ruleset import RuleSet
-
 from agents.publish import Packs, send_alert, send_copy
 from agents.runtime.app import App
 from agents.runtime.outbox import cached_partition
@@ -12,6 +9,8 @@ from agents.runtime.task import Batch, Task
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.readings import PACK, READING, Item, Reading, Retire
 from models.topics import device_key
+from rules.engine import Engine, Forward
+from rules.ruleset import RuleSet
 
 
 class _LastReadings:
@@ -36,7 +35,7 @@ class _LastReadings:
         partitions = self._task.destinations[self._topic].partitions
         for feed, readings in self._latest.items():
             records = [
-                (device_key(feed, key), reading and READING.encode(reading))
+                (device_key(feed, key), READING.encode(reading) if reading else None)
                 for key, reading in readings.items()
                 if reading or cached_partition(key.encode(), partitions) == self._task.partition
             ]
@@ -75,8 +74,9 @@ class Rules:
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
         packs = Packs(task, self._topics)
-        for record in batch.records or [None]:
-            items = PACK.decode(record.value or b"") if record else []
+        decoded = (PACK.decode(record.value or b"") for record in batch.records)
+        # Given nothing, a restored engine still reports the alerts that an edit has resolved.
+        for items in decoded if batch.records else [[]]:
             devices.take(items)
             for output in engine.take(items):
                 if isinstance(output, Forward):

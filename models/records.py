@@ -24,7 +24,7 @@ _PYTHON_TYPES = {
 }
 
 
-class Record(faust.Record, abstract=True, include_metadata=False, serializer="json"):  # type: ignore[call-arg]
+class Record(faust.Record, abstract=True, include_metadata=False, serializer="json"):
     """Sent on as plain JSON, with no tag that would make a reader build a class of its choosing."""
 
     def to_representation(self) -> Mapping[str, Any]:

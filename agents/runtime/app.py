@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Literal, NoReturn, TypeVar
 
 import faust
+import faust.app
 from faust.web.drivers import aiohttp as faust_aiohttp
 
 from agents.runtime.channels import BatchTopic, Topic
@@ -45,7 +46,7 @@ class _Web(faust_aiohttp.Web):
             ) from None
 
 
-class _Boot(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+class _Boot(faust.app.BootStrategy):
     def server(self) -> Iterable[Any]:
         # They stop in the reverse order, so tasks commit while their agents are still there.
         web = [self.app.web] if self.app.conf.web_enabled else []
@@ -114,7 +115,7 @@ class App(faust.App):
             self.want(*names, partitions=options.get("partitions"))
         return super().topic(*names, **options)
 
-    def agent(self, channel: Any = None, **options: Any) -> Any:
+    def agent(self, channel: Any = None, **options: Any) -> Callable[[Any], Any]:
         def define(function: Any) -> Any:
             name = options.get("name") or function.__name__
             # Faust would let it replace the other.
@@ -143,7 +144,7 @@ class App(faust.App):
                 self.stage(channel.stage, [])
             self.want(*channel.topics)
             for name in channel.topics:
-                self.stages[channel.stage].listeners.setdefault(name, []).append(agent)  # type: ignore[arg-type]
+                self.stages[channel.stage].listeners.setdefault(name, []).append(agent)
 
     def tasks(self) -> list[Task]:
         runners = (runner for stage in self.stages.values() for runner in stage.runners.values())

@@ -63,7 +63,7 @@ class Stream(faust.Stream[Any]):
             "in a table, or send them with their new key to a topic that another agent reads"
         )
 
-    take = take_events = take_with_timestamp = noack_take = noack = _refuse  # type: ignore[assignment]
+    take = take_events = take_with_timestamp = noack_take = noack = _refuse
     group_by = through = _refuse
 
 

@@ -1,6 +1,5 @@
 """A task's uncommitted output, written straight into Kafka's batch format."""
 
-import time
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 
 from clients.kafka import ensure_topics, partition_of, record_limits
 from models.config.system import Kafka
+from models.times import now_ms
 from models.topics import Topic
 
 Headers = list[tuple[str, bytes]]
@@ -63,7 +63,7 @@ class Outbox:
     ) -> None:
         """Raises RecordTooLarge having added the pairs before that one, and none after it."""
         batches = self.batches.setdefault(TopicPartition(topic, partition), [])
-        now = int(time.time() * 1000)
+        now = now_ms()
         # BatchBuilder.append costs three times what the compiled builder inside it does.
         batch: Any = batches[-1] if batches else None
         append, offset = (batch._builder.append, batch._relative_offset) if batch else (None, 0)

@@ -121,7 +121,7 @@ class TaskRunner:
         for tp in self.inputs - new:
             if (gone := starts[tp] - task.positions[tp]) > 0:
                 log.error("retention removed %d unread records of %s partition %d", gone, *tp)
-                notice = encode_notice(Skipped(self._stage.name, *tp, gone))
+                notice = encode_notice(Skipped(self._stage.name, tp.topic, tp.partition, gone))
                 task.send(self._stage.topics.raw.name, tp.topic.encode(), notice)
                 task.positions[tp] = starts[tp]
             elif task.positions[tp] > ends[tp] and await _is_shorter(

@@ -134,7 +134,7 @@ class Task:
         for table, share in self._shares.items():
             prefix = table + b"/"
             if pieces := [(prefix + key, value) for key, value in share.changes()]:
-                self._outbox.add(*self._state, pieces)
+                self._outbox.add(self._state.topic, self.partition, pieces)
         return bool(self._outbox.batches or self._counts) or self.has_moved
 
     def send(
@@ -185,8 +185,8 @@ class Task:
 
     def _seal(self, offsets: Offsets) -> Outbox:
         self.gather_changes()
-        stored = _OFFSETS.encode([(*tp, offset) for tp, offset in offsets.items()])
-        self._outbox.add(*self._state, [(_OFFSETS_KEY, stored)])
+        stored = _OFFSETS.encode([(topic, n, offset) for (topic, n), offset in offsets.items()])
+        self._outbox.add(self._state.topic, self.partition, [(_OFFSETS_KEY, stored)])
         outbox, self._outbox, self.has_output = self._outbox, Outbox(self.destinations), False
         return outbox
 

@@ -48,8 +48,13 @@ class Worker(faust.Worker):
             end(reason)
 
         told_to_stop = asyncio.Event()
+
+        def on_signal() -> None:
+            told_to_stop.set()
+            end()
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            self.loop.add_signal_handler(number, lambda: (told_to_stop.set(), end()))
+            self.loop.add_signal_handler(number, on_signal)
         app.crash = app.consumer.crash = crash
         try:
             for step in app.before_start:

@@ -81,7 +81,7 @@ def test_paths_start_at_the_file(load, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_from_windows_reads_the_same(load, encoding):
-    text = "name: fleet\r\nedge:\r\n  tags: {site: Zürich, door: 007, shift: 20:00, lit: no}\r\nrules:\r\n"
+    text = "edge:\r\n  tags: {site: Zürich, door: 007, shift: 20:00, lit: no}\r\nrules:\r\n"
 
     tags = load(text.encode(encoding)).config.edge.tags
 
