@@ -89,6 +89,18 @@ class Database:
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
+    def columns(self, table: str) -> list[str]:
+        """Empty for a table that does not exist."""
+        if self.is_sqlite:
+            found = self.query("SELECT name FROM pragma_table_info(?1)", [table.split(".", 1)[-1]])
+        else:
+            found = self.query(
+                "SELECT attname AS name FROM pg_attribute WHERE attrelid = to_regclass($1) "
+                "AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+                [self.quote_table(table)],
+            )
+        return [column["name"] for column in found]
+
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._explained():
             self._connection.cursor().executemany(statement, rows)

@@ -1,6 +1,8 @@
 """The `sinks` section."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     ConfigDict,
@@ -9,6 +11,7 @@ from pydantic import (
     SecretStr,
     Tag,
     field_validator,
+    model_validator,
 )
 
 from models.config.base import (
@@ -22,6 +25,7 @@ from models.config.base import (
     Size,
     SqlUrl,
 )
+from models.config.sources import MqttUrl, Secret, WebUrl
 
 ALERTS = "alerts"
 BUILT_IN_SINKS = ("notify", "http", "mqtt", "sql", "files")
@@ -65,19 +69,25 @@ class NotifySink(BaseSink):
     """When a storm becomes one message."""
 
 
-class HttpAuth(Section):
+class Credentials(Section):
     username: str | None = None
     """For basic authentication."""
-    password: SecretStr | None = None
+    password: Secret | None = None
     """That user's password."""
-    token: SecretStr | None = None
+    token: Secret | None = None
     """Sent as a bearer token, in place of those two."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.token) == bool(self.username):
+            raise ValueError("give either a `token`, or a `username` and `password`")
+        return self
 
 
 class HttpSink(BaseSink):
     type: Literal["http"]
     """A request for each record, or for each batch."""
-    url: SecretStr
+    url: WebUrl
     """Where to send them."""
     method: Literal["POST", "PUT", "PATCH"] = "POST"
     """The request's method."""
@@ -85,21 +95,38 @@ class HttpSink(BaseSink):
     """Headwater's own JSON, or one of WSO2's default mappings."""
     batch: int | None = Field(None, ge=1, le=10_000)
     """Send arrays of up to this many records. By default, each record goes alone."""
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: dict[str, Secret] = Field(default_factory=dict)
     """Added to every request. Their values are kept secret."""
-    auth: HttpAuth | None = None
+    auth: Credentials | None = None
     """Credentials for the receiver."""
     tls: OptionalTls = None
     """Certificates for an https receiver."""
     timeout: Period = 30_000
     """How long to wait for an answer before trying again."""
 
+    @model_validator(mode="after")
+    def _sendable(self) -> Self:
+        for name, value in self.headers.items():
+            lines = value.get_secret_value().strip().splitlines()
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or len(lines) > 1:
+                raise ValueError(f"the header {name!r} cannot be sent; write one line, Name: value")
+        if self.batch and self.format == "wso2_text":
+            raise ValueError("the text mapping holds one event in a request; remove `batch`")
+        authorized = self.auth or "authorization" in map(str.lower, self.headers)
+        if authorized and urlsplit(self.url.get_secret_value()).username:
+            raise ValueError("the url holds credentials too; give them in one place")
+        return self
+
 
 class MqttSink(BaseSink):
     type: Literal["mqtt"]
     """A message for each record."""
-    url: SecretStr
+    url: MqttUrl
     """The broker: mqtt://[user:password@]host[:port], or mqtts:// for TLS."""
+    username: str | None = None
+    """In place of the one in the URL."""
+    password: Secret | None = None
+    """In place of the one in the URL."""
     topic: str
     """A template, such as "fridges/{key}/alarm". Each expression stays within one level."""
     message: str | None = None

@@ -1,0 +1,1 @@
+"""Sinks: where readings, window rows and alerts leave Kafka."""

@@ -1,0 +1,110 @@
+"""A stage and a Faust agent for each sink, so that a slow one holds nothing else back."""
+
+import asyncio
+from collections.abc import AsyncIterable, Mapping
+from contextlib import AsyncExitStack
+
+from agents.runtime.app import App
+from agents.runtime.task import Batch, Task, current_task
+from agents.sinks.courier import Courier
+from agents.sinks.delivery import Delivery, FileDelivery
+from agents.sinks.escalation import Escalations
+from agents.sinks.intake import Intake
+from agents.sinks.interface import Sink
+from agents.sinks.pager import Desk, Pager
+from agents.sinks.plan import Plan, plan_sink
+from agents.sinks.progress import Progress
+from agents.sinks.secrets import Redactor
+from clients.actions import follow_actions
+from models.actions import Actions
+from models.config import Config
+from models.config.sinks import FilesSink, NotifySink
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault
+from models.shapes import Shape
+from rules.schedule import Schedule
+
+
+def add_sinks(
+    app: App, config: Config, shapes: Mapping[str, Shape], ruleset: object, extensions: Extensions
+) -> None:
+    """The config must have passed `check_sinks`."""
+    actions = _SharedActions(config)
+    for name in config.sinks:
+        _SinkStage(app, config, plan_sink(name, config, shapes, extensions), actions)
+
+
+class _SharedActions:
+    """Acknowledgements and mutes, followed from the first need until the worker ends."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._following = AsyncExitStack()
+        self._first_read = asyncio.Lock()
+        self.actions: Actions | None = None
+
+    async def follow(self) -> None:
+        async with self._first_read:
+            if self.actions is None:
+                following = follow_actions(self._config)
+                self.actions = await self._following.enter_async_context(following)
+
+
+class _SinkStage:
+    def __init__(self, app: App, config: Config, plan: Plan, actions: _SharedActions) -> None:
+        self._app = app
+        self._config = config
+        self._plan = plan
+        self._actions = actions
+        self._intake = Intake(plan.inputs, app.own_topics, plan.where())
+        self._courier = Courier(plan.name, Redactor(plan.sink))
+        self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
+        self._pager: Pager | None = None
+        if self._sink and isinstance(plan.sink, NotifySink):
+            self._pager = Pager(self._intake, self._courier, self._sink, plan.sink.digest)
+        name = f"sink-{plan.name}"
+        channel = app.stage(
+            name, self._intake.topics, start="latest" if self._pager else "earliest"
+        )
+        app.agent(channel, name=name)(self._run)
+        app.after_work.append(self._close)
+
+    async def _run(self, stream: AsyncIterable[Batch]) -> None:
+        async for batch in stream:
+            # A task's first, empty batch comes before it counts as started, and must not block.
+            if batch.records or batch.task in self._app.tasks():
+                if self._pager:
+                    await self._actions.follow()
+                await batch.task.local(self._open).take(batch)
+
+    def _open(self) -> Delivery | Desk:
+        task, section = current_task.get(), self._plan.sink
+        assert task is not None
+        progress = task.share("progress", self._new_progress)
+        if isinstance(section, FilesSink):
+            return FileDelivery(progress, self._intake, self._courier, self._plan.folder(section))
+        if self._pager:
+            return Desk(self._pager, progress, task.share("escalations", self._new_escalations))
+        assert self._sink is not None
+        return Delivery(progress, self._intake, self._courier, self._sink)
+
+    def _new_progress(self, task: Task) -> Progress:
+        return Progress(task, self._plan.name, self._app.own_topics)
+
+    def _new_escalations(self, _: Task) -> Escalations:
+        section, actions = self._plan.sink, self._actions.actions
+        assert isinstance(section, NotifySink) and actions is not None
+        schedule = Schedule(self._config.schedules[section.during]) if section.during else None
+        on_duty = schedule.active if schedule else lambda _: True
+        return Escalations(section, on_duty, actions, self._intake.takes)
+
+    def _build(self) -> Sink:
+        try:
+            return self._plan.build()
+        except Exception as error:
+            problem = Redactor(self._plan.sink)(f"{type(error).__name__}: {error}")
+            raise ConfigError(Fault(("sinks", self._plan.name), problem)) from None
+
+    async def _close(self) -> None:
+        if self._sink:
+            await self._sink.close()

@@ -1,0 +1,167 @@
+"""Every fault in the `sinks` section that takes the feeds, rules or plugins to find."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from agents.sinks.columns import Column
+from agents.sinks.expressions import literal_text, template
+from agents.sinks.inputs import takes_alerts
+from agents.sinks.notify import load_service
+from agents.sinks.plan import Plan, plan_sink
+from clients.extras import require_installed
+from clients.sql import is_sqlite
+from clients.tls import tls_context
+from models.config import Config
+from models.config.rules import Rule
+from models.config.sinks import (
+    ALERTS,
+    BUILT_IN_SINKS,
+    FilesSink,
+    HttpSink,
+    MqttSink,
+    NotifySink,
+    PluginSink,
+    SqlSink,
+)
+from models.expressions import ExpressionError
+from models.extensions import Extensions
+from models.faults import Fault, UserError, suggest
+from models.shapes import Shape
+
+_LONGEST_POSTGRES_NAME = 63
+_TEMPLATES = ("title", "message", "topic", "name")
+
+_Found = Iterator[tuple[str, str, str]]  # The key, the problem and the remedy.
+
+
+def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensions) -> list[Fault]:
+    faults = []
+    for name in config.sinks:
+        found = list(_origins(name, config, shapes))
+        if not found:
+            plan = plan_sink(name, config, shapes, extensions)
+            faults += _expressions(plan)
+            found = [*_needs(plan), *_options(plan, config)]
+        faults += [Fault(("sinks", name, key), problem, remedy) for key, problem, remedy in found]
+    return faults
+
+
+def _origins(name: str, config: Config, shapes: Mapping[str, Shape]) -> _Found:
+    sink = config.sinks[name]
+    for origin in sink.from_:
+        rule = config.rules.get(origin)
+        if origin != ALERTS and origin not in shapes:
+            yield "from", f"no feed or rule is named {origin!r}", suggest(origin, [ALERTS, *shapes])
+        elif rule and _keeps_rows(rule) and not takes_alerts(sink, rule):
+            problem = f"the rows of {origin!r}, one for each reading, are not written to Kafka"
+            yield "from", problem, "give that rule a `topic`, or take `alerts`"
+
+
+def _keeps_rows(rule: Rule) -> bool:
+    return bool(rule.window and (rule.window.sliding or rule.window.last) and not rule.topic)
+
+
+def _expressions(plan: Plan) -> Iterator[Fault]:
+    keys = () if isinstance(plan.sink, PluginSink) else _TEMPLATES
+    for key in ("where", *keys):
+        try:
+            if key == "where":
+                plan.where()
+            elif text := getattr(plan.sink, key, None):
+                template(text, plan.scope)
+        except ExpressionError as error:
+            yield error.at(("sinks", plan.name, key))
+
+
+def _needs(plan: Plan) -> _Found:
+    """Drivers and certificates."""
+    try:
+        match sink := plan.sink:
+            case SqlSink() if not is_sqlite(sink.url):
+                require_installed("psycopg", "postgres")
+            case FilesSink(format="parquet" | "orc"):
+                require_installed("pyarrow", "files")
+            case HttpSink() | MqttSink() if sink.tls:
+                tls_context(sink.tls)
+    except UserError as error:
+        yield "tls" if isinstance(sink, HttpSink | MqttSink) else "type", str(error), ""
+
+
+def _options(plan: Plan, config: Config) -> _Found:
+    match sink := plan.sink:
+        case SqlSink():
+            yield from _sql(sink, plan.columns(flat=True))
+        case FilesSink():
+            yield from _files(sink, plan)
+        case NotifySink():
+            yield from _notify(sink, plan, config)
+        case MqttSink() if not sink.topic or set(literal_text(sink.topic)) & set("+#\0"):
+            yield "topic", "a message cannot be sent to this topic", "name one without + and #"
+        case PluginSink():
+            yield from _plugin(sink, plan.extensions)
+
+
+def _sql(sink: SqlSink, columns: list[Column]) -> _Found:
+    yield from _clashes(columns)
+    names = [column.name for column in columns]
+    for key in sink.upsert:
+        if key not in names:
+            yield "upsert", f"there is no column {key!r}", suggest(key, names)
+    for name in [] if is_sqlite(sink.url) else names:
+        if len(name.encode()) > _LONGEST_POSTGRES_NAME:
+            yield "from", f"PostgreSQL would cut the column name {name!r}", "shorten the field's"
+
+
+def _clashes(columns: list[Column]) -> _Found:
+    for name, count in Counter(column.name.lower() for column in columns).items():
+        if count > 1:
+            fields = " and ".join(".".join(c.path) for c in columns if c.name.lower() == name)
+            yield "from", f"{fields} would share the column {name!r}", "rename one of them"
+
+
+def _files(sink: FilesSink, plan: Plan) -> _Found:
+    shape = plan.inputs.shape
+    contents = [name for name, type_ in shape.items() if type_ in ("bytes", "str")]
+    if sink.format not in ("raw", "flowfile"):
+        for key in ("content", "name"):
+            if getattr(sink, key):
+                yield key, f"{sink.format} files take no `{key}`", "remove it"
+        if sink.format != "jsonl":
+            yield from _clashes(plan.columns(flat=sink.format == "csv"))
+    elif sink.content and sink.content not in contents:
+        problem = f"{sink.content!r} is no field of bytes or text"
+        yield "content", problem, suggest(sink.content, contents)
+    elif sink.format == "raw" and not plan.content_field(sink):
+        yield "format", "which field to write is unclear", "name it with `content`"
+
+
+def _notify(sink: NotifySink, plan: Plan, config: Config) -> _Found:
+    try:
+        # Better a slower check than to learn of a mistyped pager from the first alert.
+        if "${" not in sink.url.get_secret_value():
+            load_service(sink.url)
+    except UserError as error:
+        yield "url", str(error), ""
+    if sink.during and sink.during not in config.schedules:
+        problem = f"no schedule is named {sink.during!r}"
+        yield "during", problem, suggest(sink.during, config.schedules)
+    if sink.repeat and all(one.kind != "alerts" for one in plan.inputs.each):
+        yield "repeat", "only an alert can be repeated", "remove it, or take `alerts`"
+
+
+def _plugin(sink: PluginSink, extensions: Extensions) -> _Found:
+    if sink.type not in extensions.sinks:
+        problem = f"unknown type {sink.type!r}" if sink.type else "'type' is missing"
+        yield "type", problem, suggest(sink.type, [*BUILT_IN_SINKS, *extensions.sinks])
+        return
+    added = extensions.sinks[sink.type]
+    if not inspect.isclass(added) or not inspect.iscoroutinefunction(getattr(added, "write", None)):
+        yield "type", f"{sink.type!r} is no sink", "make it a class with `async def write`"
+        return
+    signature = inspect.signature(added)
+    try:
+        signature.bind(**sink.options)
+    except TypeError as error:
+        options = ", ".join(signature.parameters) or "none"
+        yield "type", f"the sink {sink.type!r}: {error}", f"its options are {options}"

@@ -1,0 +1,136 @@
+"""Who is owed a notification, and when. Pure: every `now` is the wall clock, in milliseconds.
+
+    firing ──after──▶ sent ──repeat──▶ sent again ... ──▶ resolved: sent, if the firing was
+
+A firing alert waits while it is acknowledged, muted or outside `during`. Anything else happens
+once, so it is dropped if it falls due at such a time.
+"""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct, structs
+
+from agents.sinks.interface import Event
+from models.actions import Actions
+from models.config.sinks import NotifySink
+from models.outputs import Alert
+from models.versioned import Codec
+
+_PREFIX = b"notice/"
+
+
+class Notice(Struct):
+    event: Event
+    due: int | None  # None once it has been sent and will not repeat.
+    # It fell due while it could be sent, so a slow service or a digest only delays it.
+    owed: bool
+    is_open: bool = False  # A firing alert that has not resolved.
+    sent: bool = False
+
+
+_NOTICE: Codec[Notice] = Codec("notification", Notice)
+
+
+class Escalations:
+    def __init__(
+        self,
+        sink: NotifySink,
+        on_duty: Callable[[int], bool],
+        actions: Actions,
+        still_taken: Callable[[Event], bool],
+    ) -> None:
+        self._sink = sink
+        self._on_duty = on_duty
+        self._actions = actions
+        self._still_taken = still_taken
+        self._notices: dict[str, Notice] = {}
+        self._changed: set[str] = set()
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        stored = (_NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(_PREFIX))
+        for notice in sorted(stored, key=lambda n: (n.event.written, n.event.offset)):
+            # After a config edit, the end of an alert that the sink no longer takes would not come.
+            if self._still_taken(notice.event):
+                self._notices[notice.event.id] = notice
+            else:
+                self._changed.add(notice.event.id)
+
+    def changes(self) -> list[tuple[bytes, bytes | None]]:
+        changed, self._changed = self._changed, set()
+        return [
+            (_PREFIX + id_.encode(), _NOTICE.encode(n) if (n := self._notices.get(id_)) else None)
+            for id_ in changed
+        ]
+
+    def take(self, event: Event, wanted: bool) -> None:
+        """A resolution ends its escalation even when `where` does not want it."""
+        state = event.output.state if isinstance(event.output, Alert) else None
+        due = event.written + self._sink.after
+        if state == "resolved":
+            self._resolve(event, wanted)
+        elif wanted and state == "firing":
+            owed = not self._sink.after and self._on_duty(due)
+            self._keep(Notice(event, due, owed, is_open=True))
+        elif wanted and self._on_duty(due):
+            self._keep(Notice(event, due, owed=True))
+
+    def due(self, now: int, caught_up: bool) -> list[Event]:
+        """In order of arrival. Short of `caught_up`, a resolution may yet be on its way."""
+        may_escalate = caught_up and self._on_duty(now)
+        events = []
+        for notice in [n for n in self._notices.values() if self._is_due(n, now)]:
+            if self.is_hushed(notice.event, now):
+                self._pass_over(notice)
+            elif notice.owed or may_escalate:
+                events.append(structs.replace(notice.event, reminder=notice.sent))
+        return events
+
+    def is_hushed(self, event: Event, now: int) -> bool:
+        if not isinstance(alert := event.output, Alert):
+            return False
+        acked = alert.state != "resolved" and self._actions.ack(alert.id, now)
+        return bool(acked or self._actions.mute(alert.rule, alert.key, now))
+
+    def sent(self, event: Event, now: int) -> None:
+        notice = self._notices.get(event.id)
+        if notice and notice.is_open:
+            notice.sent, notice.owed = True, False
+            notice.due = now + self._sink.repeat if self._sink.repeat else None
+            self._keep(notice)
+        elif notice:
+            self._drop(notice)
+
+    def _is_due(self, notice: Notice, now: int) -> bool:
+        # With no `after`, a clock that is behind the one that stamped the record delays nothing.
+        at_once = notice.owed and not self._sink.after
+        return at_once or (notice.due is not None and notice.due <= now)
+
+    def _resolve(self, event: Event, wanted: bool) -> None:
+        assert event.output is not None
+        firing = self._notices.get(f"{event.output.id}-firing")
+        on_duty = self._on_duty(event.written)
+        if firing is None:
+            announced = on_duty and not self._sink.after
+        elif firing.owed:
+            announced, firing.is_open = True, False
+            self._keep(firing)
+        else:
+            announced = firing.sent
+            self._drop(firing)
+        if announced and wanted and self._sink.resolved:
+            self._keep(Notice(event, event.written, owed=on_duty and not self._sink.after))
+
+    def _pass_over(self, notice: Notice) -> None:
+        if not notice.is_open:
+            self._drop(notice)
+        elif notice.owed:
+            notice.owed = False
+            self._keep(notice)
+
+    def _keep(self, notice: Notice) -> None:
+        self._notices[notice.event.id] = notice
+        self._changed.add(notice.event.id)
+
+    def _drop(self, notice: Notice) -> None:
+        del self._notices[notice.event.id]
+        self._changed.add(notice.event.id)

@@ -1,0 +1,97 @@
+"""Parquet and ORC. A chunk is an Arrow record batch; `join` gathers them into row groups."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+from agents.sinks.columns import Column
+from agents.sinks.files.formats import Layout, Record, Unwritable
+from clients.extras import require
+from models.shapes import Type
+
+_GROUP_BYTES = 8 * 2**20
+
+
+class _Columnar(Layout):
+    _time_unit = "ms"
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._arrow = require("pyarrow", "files")
+        self._columns = columns
+        self._schema = self._arrow.schema([(c.name, self._type(c.type)) for c in columns])
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        readings = [record.reading for record in records]
+        arrays = [
+            self._array(column.values(readings), field)
+            for column, field in zip(self._columns, self._schema, strict=True)
+        ]
+        return bytes(self._arrow.record_batch(arrays, schema=self._schema).serialize())
+
+    def _array(self, values: list[Any], field: Any) -> Any:
+        try:
+            # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
+            if field.type == self._arrow.int64() and float in set(map(type, values)):
+                return self._arrow.array(values).cast(field.type)
+            return self._arrow.array(values, field.type)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Unwritable(f"{field.name} does not fit its column: {error}") from None
+
+    def _groups(self, chunks: Iterable[bytes]) -> Iterator[Any]:
+        batches, size = [], 0
+        for chunk in chunks:
+            batches.append(self._arrow.ipc.read_record_batch(chunk, self._schema))
+            size += len(chunk)
+            if size >= _GROUP_BYTES:
+                yield self._arrow.Table.from_batches(batches)
+                batches, size = [], 0
+        if batches:
+            yield self._arrow.Table.from_batches(batches)
+
+    def _type(self, type_: Type) -> Any:
+        arrow = self._arrow
+        if isinstance(type_, dict) and type_:
+            return arrow.struct([(name, self._type(member)) for name, member in type_.items()])
+        scalars = {
+            "int": arrow.int64(),
+            "float": arrow.float64(),
+            "bool": arrow.bool_(),
+            "time": arrow.timestamp(self._time_unit, "UTC"),
+            "bytes": arrow.binary(),
+        }
+        return scalars.get(str(type_), arrow.string())
+
+
+class Parquet(_Columnar):
+    suffix = ".parquet"
+
+    def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        parquet = require("pyarrow.parquet", "files")
+        with parquet.ParquetWriter(file, self._schema, compression="zstd") as writer:
+            for group in self._groups(chunks):
+                writer.write_table(group)
+
+
+class Orc(_Columnar):
+    suffix = ".orc"
+    # Readers take ORC's times as nanoseconds, so one past the year 2262 would spoil its file.
+    _time_unit = "ns"
+
+    def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        orc = require("pyarrow.orc", "files")
+        with orc.ORCWriter(_KeptOpen(file), compression="zlib", stripe_size=_GROUP_BYTES) as writer:
+            writer.write(self._schema.empty_table())
+            for group in self._groups(chunks):
+                writer.write(group)
+
+
+class _KeptOpen:
+    """The ORC writer closes its file, which the caller has yet to sync."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.write = file.write
+        self.flush = file.flush
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,155 @@
+"""One task's share of a sink's folder. Files appear whole, and each record in exactly one.
+
+    write     records go to a nameless spool file, which dies with the process
+    stage     the spool becomes finished files in .headwater/LOG-GENERATION-N/, synced
+              (the caller now commits that name to Kafka, together with its offsets)
+    publish   they are renamed into place
+
+A crash before the commit leaves a staged folder that nobody names: the next owner deletes it, and
+reads the records again. After a crash past the commit, the next owner publishes. A worker that
+has lost its partition cannot commit, and deletes only what generations before its own have left.
+"""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from agents.sinks.files.formats import Layout, Unwritable
+from agents.sinks.files.naming import STAGING
+from agents.sinks.interface import Event, Refused, Sink
+from models.config.sinks import FilesSink
+from models.readings import Reading
+
+_MOST_CHUNKS = 50_000  # Bounds the spool's index, which is all that is held in memory.
+_MOST_FILES = 1_000
+_UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden folders.
+
+
+class Folder(Sink):
+    batch_size = 5_000
+
+    def __init__(
+        self,
+        sink: FilesSink,
+        layout: Layout,
+        folder_of: Callable[[int], str],
+        name_each: Callable[[Reading], str] | None = None,
+    ) -> None:
+        """With `name_each`, every record has a file of its own."""
+        self._root = sink.path
+        self._staging = sink.path / STAGING
+        self._max_size = sink.max_size
+        self.max_age_s = 0 if name_each else sink.max_age / 1000
+        self._layout = layout
+        self._name_each = name_each
+        self._folder_of = folder_of
+        self._spool: IO[bytes] | None = None
+        self._size = 0
+        self._chunk_count = 0
+        # The offset and length of each chunk, by folder and, for a file of its own, by name.
+        self._chunks: dict[tuple[str, str], list[tuple[int, int]]] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return (
+            self._size >= self._max_size
+            or self._chunk_count >= _MOST_CHUNKS
+            or len(self._chunks) >= _MOST_FILES
+        )
+
+    async def write(self, events: Sequence[Event]) -> None:
+        await asyncio.to_thread(self._append, events)
+
+    async def stage(self, name: str) -> None:
+        await asyncio.to_thread(self._stage, name)
+
+    async def publish(self, name: str) -> None:
+        await asyncio.to_thread(self._publish, name)
+
+    async def discard(self, is_abandoned: Callable[[str], bool]) -> None:
+        for folder in self._staging.glob("*/"):
+            if is_abandoned(folder.name):
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    def forget(self) -> None:
+        """Drop the spool, and all that it holds."""
+        if self._spool:
+            self._spool.close()
+        self._spool, self._size, self._chunk_count, self._chunks = None, 0, 0, {}
+
+    def _append(self, events: Sequence[Event]) -> None:
+        groups: dict[tuple[str, str], list[Event]] = {}
+        for event in events:
+            name = f"{event.id}{self._name_each(event.reading)}" if self._name_each else ""
+            groups.setdefault((self._folder_of(event.reading.time), name), []).append(event)
+        try:
+            chunks = {target: self._layout.encode(group) for target, group in groups.items()}
+        except Unwritable as error:
+            raise Refused(str(error)) from None
+        self._spool_at_end(chunks.values())
+        # Only now is the write counted, so one that failed halfway is overwritten by its retry.
+        for target, chunk in chunks.items():
+            self._chunks.setdefault(target, []).append((self._size, len(chunk)))
+            self._size += len(chunk)
+        self._chunk_count += len(chunks)
+
+    def _spool_at_end(self, chunks: Iterable[bytes]) -> None:
+        if self._spool is None:
+            self._staging.mkdir(parents=True, exist_ok=True)
+            self._spool = tempfile.TemporaryFile(buffering=0, dir=self._staging)  # noqa: SIM115
+        self._spool.seek(self._size)
+        rest = memoryview(b"".join(chunks))
+        while rest:
+            rest = rest[self._spool.write(rest) :]
+
+    def _stage(self, name: str) -> None:
+        staged = self._staging / name
+        for (folder, own_name), places in self._chunks.items():
+            file_name = own_name or f"part-{name}{self._layout.suffix}"
+            path = staged / folder / f"{file_name}{_UNFINISHED}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                self._layout.join(file, self._read(places))
+                file.flush()
+                os.fsync(file.fileno())
+        self._sync_up_from({staged / folder for folder, _ in self._chunks})
+        self.forget()
+
+    def _read(self, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+        spool = self._spool
+        assert spool is not None
+        for offset, length in places:
+            spool.seek(offset)
+            yield spool.read(length)
+
+    def _publish(self, name: str) -> None:
+        """Safe to repeat, and to run in two workers at once."""
+        staged, folders = self._staging / name, set()
+        for folder, _, files in os.walk(staged, onerror=_unless_gone):
+            destination = self._root / Path(folder).relative_to(staged)
+            for file in files:
+                destination.mkdir(parents=True, exist_ok=True)
+                folders.add(destination)
+                Path(folder, file).replace(destination / file.removesuffix(_UNFINISHED))
+        self._sync_up_from(folders)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(staged)
+
+    def _sync_up_from(self, folders: set[Path]) -> None:
+        for folder in folders.union(*(folder.parents for folder in folders)):
+            if folder.is_relative_to(self._root):
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
+def _unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error

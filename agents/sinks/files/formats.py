@@ -1,0 +1,140 @@
+"""File formats. Each encodes a few records at a time, and later joins those chunks into a file.
+
+with path.open("wb") as file:
+    layout.join(file, (layout.encode(records) for records in batches))
+"""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, BinaryIO, Protocol
+
+from agents.sinks.columns import Column, columns_of
+from feeds.formats.flowfile import pack
+from models.config.sinks import FileFormat
+from models.outputs import Alert, WindowRow, plain, to_json
+from models.readings import Reading
+from models.shapes import Shape
+
+# A spreadsheet runs a cell that starts like this, unless it is only a number.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+class Unwritable(ValueError):
+    """One of the records holds a value that this format cannot."""
+
+
+class Record(Protocol):
+    @property
+    def reading(self) -> Reading: ...
+
+    @property
+    def output(self) -> WindowRow | Alert | None: ...
+
+
+class Layout:
+    suffix = ""
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        raise NotImplementedError
+
+    def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        file.writelines(chunks)
+
+
+class JsonLines(Layout):
+    suffix = ".jsonl"
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        return b"".join(to_json(record.output or record.reading) + b"\n" for record in records)
+
+
+class Csv(Layout):
+    suffix = ".csv"
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        readings = [record.reading for record in records]
+        cells = (map(_cell, column.values(readings)) for column in self._columns)
+        return _csv(zip(*cells, strict=True))
+
+    def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
+        file.write(_csv([[_cell(column.name) for column in self._columns]]))
+        file.writelines(chunks)
+
+
+class Raw(Layout):
+    """The content of one field, as it is. A file holds one record."""
+
+    def __init__(self, field: str) -> None:
+        self._field = field
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        return b"".join(_content(record, self._field) for record in records)
+
+
+class FlowFiles(Layout):
+    """NiFi's FlowFile Stream v3: the envelope's attributes and the other fields go with it."""
+
+    suffix = ".flowfile"
+
+    def __init__(
+        self, field: str | None, shape: Shape, name: Callable[[Reading], str] | None = None
+    ) -> None:
+        self._field = field
+        self._name = name
+        others = {name: type_ for name, type_ in shape.items() if name != field}
+        self._attributes = columns_of(others, ("feed", "key", "time"), flat=True)
+
+    def encode(self, records: Sequence[Record]) -> bytes:
+        return b"".join(map(self._pack, records))
+
+    def _pack(self, record: Record) -> bytes:
+        reading = record.reading
+        attributes = dict(reading.meta.attributes or {})
+        for column in self._attributes:
+            if (value := column.values([reading])[0]) is not None:
+                attributes[column.name] = as_text(value)
+        if self._name:
+            attributes["filename"] = self._name(reading)
+        if self._field:
+            return pack(attributes, _content(record, self._field))
+        attributes["mime.type"] = "application/json"
+        return pack(attributes, to_json(record.output or reading))
+
+
+def table_layout(format_: FileFormat, shape: Shape, envelope: Sequence[str]) -> Layout:
+    """For the formats that need only a shape: parquet, orc, csv and jsonl."""
+    if format_ == "jsonl":
+        return JsonLines()
+    if format_ == "csv":
+        return Csv(columns_of(shape, envelope, flat=True))
+    from agents.sinks.files.columnar import Orc, Parquet
+
+    return (Orc if format_ == "orc" else Parquet)(columns_of(shape, envelope, flat=False))
+
+
+def as_text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(plain(value))
+
+
+def _content(record: Record, field: str) -> bytes:
+    content = record.reading.data.get(field)
+    if not isinstance(content, bytes | str):
+        raise Unwritable(f"{field} holds no content")
+    return content.encode() if isinstance(content, str) else content
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return value if value is None or type(value) in (int, float) else as_text(value)
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()

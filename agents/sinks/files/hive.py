@@ -1,0 +1,74 @@
+"""The Hive DDL that reads a `files` sink's folder in place."""
+
+from agents.sinks.files.naming import partition_columns
+from agents.sinks.inputs import Input
+from agents.sinks.plan import Plan
+from models.config.sinks import FilesSink
+from models.faults import UserError
+from models.shapes import Shape, Type
+
+_TYPES = {"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN"}
+_COLUMNAR_TYPES = {
+    "parquet": _TYPES | {"bytes": "BINARY", "time": "TIMESTAMP"},
+    "orc": _TYPES | {"bytes": "BINARY", "time": "TIMESTAMP WITH LOCAL TIME ZONE"},
+}
+_STORAGE = {
+    "parquet": "STORED AS PARQUET",
+    "orc": "STORED AS ORC",
+    "jsonl": "ROW FORMAT SERDE 'org.apache.hive.hcatalog.data.JsonSerDe'\nSTORED AS TEXTFILE",
+    "csv": "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'\nSTORED AS TEXTFILE",
+}
+
+
+def hive_ddl(plan: Plan, sink: FilesSink, table: str, location: str) -> str:
+    if sink.format not in _STORAGE:
+        raise UserError(f"{sink.format} files are no table; use one of {', '.join(_STORAGE)}")
+    name = ".".join(map(_quote, table.split(".", 1)))
+    columns = ",\n".join(f"  {_quote(column)} {type_}" for column, type_ in _columns(plan, sink))
+    lines = [f"CREATE EXTERNAL TABLE IF NOT EXISTS {name} (\n{columns}\n)"]
+    if partitions := partition_columns(sink.partition, plan.inputs.shape):
+        lines.append(f"PARTITIONED BY ({', '.join(f'{_quote(p)} STRING' for p in partitions)})")
+    escaped = location.replace("\\", "\\\\").replace("'", "\\'")
+    lines += [_STORAGE[sink.format], f"LOCATION '{escaped}'"]
+    if sink.format == "csv":
+        lines.append("TBLPROPERTIES ('skip.header.line.count' = '1')")
+    return "\n".join(lines) + ";\n" + (f"MSCK REPAIR TABLE {name};\n" if partitions else "")
+
+
+def _columns(plan: Plan, sink: FilesSink) -> list[tuple[str, str]]:
+    if sink.format == "csv":  # Hive's CSV reader knows only strings.
+        return [(column.name, "STRING") for column in plan.columns(flat=True)]
+    if sink.format != "jsonl":
+        types = _COLUMNAR_TYPES[sink.format]
+        return [(column.name, _type(column.type, types)) for column in plan.columns(flat=False)]
+    columns = {}
+    for one in plan.inputs.each:
+        columns |= _json_columns(one, plan.inputs.shape)
+    return list(columns.items())
+
+
+def _json_columns(one: Input, merged: Shape) -> dict[str, str]:
+    shape: Shape
+    if one.kind == "readings":
+        shape = {"feed": "str", "key": "str", "time": "time", "data": merged}
+    elif one.kind == "rows":
+        own = ("id", "start", "end", "revision")
+        values = {name: type_ for name, type_ in one.shape.items() if name not in own}
+        shape = dict.fromkeys(("id", "rule", "key", "start", "end"), "str")
+        shape |= {"revision": "int", "values": values}
+    else:
+        shape = {"key": "str", "time": "time", **one.shape}
+        shape = {name: type_ for name, type_ in shape.items() if type_ and type_ != "any"}
+    columns = {name: _type(type_, _TYPES) for name, type_ in shape.items()}
+    return columns | ({"flags": "ARRAY<STRING>"} if one.kind == "readings" else {})
+
+
+def _type(type_: Type, scalars: dict[str, str]) -> str:
+    if isinstance(type_, dict) and type_:
+        members = (f"{_quote(name)}:{_type(member, scalars)}" for name, member in type_.items())
+        return f"STRUCT<{', '.join(members)}>"
+    return scalars.get(str(type_), "STRING")
+
+
+def _quote(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"

@@ -1,0 +1,46 @@
+"""The names of a sink's folders and files."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from models.config.sinks import Partitioning
+from models.shapes import Shape
+from models.times import format_time
+
+STAGING = ".headwater"
+
+_PARTITION_COLUMNS: dict[Partitioning, tuple[str, ...]] = {
+    "hour": ("dt", "hr"),
+    "day": ("dt",),
+    "month": ("month",),
+    "none": (),
+}
+
+_HOUR_MS = 3_600_000
+_LONGEST_NAME = 120
+_UNSAFE = re.compile(r"[^\w.-]", re.ASCII)
+
+
+def partition_columns(partitioning: Partitioning, shape: Shape) -> list[str]:
+    """Readers would put a partition's value in place of a field of the same name."""
+    fields = {name.lower() for name in shape}
+    return [f"event_{n}" if n in fields else n for n in _PARTITION_COLUMNS[partitioning]]
+
+
+def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[int], str]:
+    """From a record's time to its folder, in Hive's style: dt=2026-01-31/hr=23."""
+    columns = partition_columns(partitioning, shape)
+
+    @functools.lru_cache(maxsize=1024)
+    def folder(hour: int) -> str:
+        time = format_time(hour * _HOUR_MS)
+        values = [time[:7]] if partitioning == "month" else [time[:10], time[11:13]]
+        return "/".join(f"{name}={value}" for name, value in zip(columns, values, strict=False))
+
+    return lambda time_ms: folder(time_ms // _HOUR_MS)
+
+
+def safe_name(text: str) -> str:
+    """A name that leaves its folder on no system. A long one keeps its end, for the suffix."""
+    return _UNSAFE.sub("_", text)[-_LONGEST_NAME:].strip(".")

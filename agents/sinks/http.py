@@ -1,0 +1,80 @@
+"""The `http` sink: at least once, with an Idempotency-Key that is the same on every attempt."""
+
+import base64
+from collections.abc import Sequence
+
+import aiohttp
+import msgspec
+
+from agents.sinks import wso2
+from agents.sinks.http_status import raise_for
+from agents.sinks.interface import Event, Sink, Unavailable
+from clients.tls import tls_context
+from models.config.sinks import Credentials, HttpSink
+from models.outputs import stable_id
+
+_EXCERPT_BYTES = 2_000
+
+
+class HttpWriter(Sink):
+    def __init__(self, sink: HttpSink) -> None:
+        self._sink = sink
+        self.batch_size = sink.batch or 1
+        self._session: aiohttp.ClientSession | None = None
+
+    async def write(self, events: Sequence[Event]) -> None:
+        key = events[0].id if len(events) == 1 else stable_id([event.id for event in events])
+        self._session = self._session or self._open()
+        try:
+            async with self._session.request(
+                self._sink.method,
+                self._sink.url.get_secret_value(),
+                data=self._body(events),
+                headers={"Idempotency-Key": key},
+                allow_redirects=False,  # Most would turn into a GET, and seem to succeed.
+            ) as response:
+                answer = await response.content.read(_EXCERPT_BYTES)
+        except TimeoutError:
+            raise Unavailable(f"no answer within {self._sink.timeout / 1000:g} s") from None
+        except aiohttp.ClientError as error:
+            raise Unavailable(f"cannot reach the receiver: {error}") from None
+        raise_for(response.status, response.headers.get("Retry-After"), answer)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    def _body(self, events: Sequence[Event]) -> bytes:
+        if self._sink.format == "wso2_text":
+            return wso2.text_event(events[0]).encode()
+        shown = [
+            wso2.json_event(event) if self._sink.format == "wso2_json" else self._own(event)
+            for event in events
+        ]
+        return msgspec.json.encode(shown if self._sink.batch else shown[0])
+
+    @staticmethod
+    def _own(event: Event) -> dict[str, object]:
+        """Batches may be cut otherwise after a restart, so a reading carries its id too."""
+        return event.public() if event.output else event.public() | {"id": event.id}
+
+    def _open(self) -> aiohttp.ClientSession:
+        sink = self._sink
+        kind = "text/plain; charset=utf-8" if sink.format == "wso2_text" else "application/json"
+        headers = {"content-type": kind, "user-agent": "headwater"}
+        if sink.auth:
+            headers["authorization"] = _authorization(sink.auth)
+        headers |= {name.lower(): value.get_secret_value() for name, value in sink.headers.items()}
+        return aiohttp.ClientSession(
+            headers={name.title(): value.strip() for name, value in headers.items()},
+            timeout=aiohttp.ClientTimeout(sink.timeout / 1000),
+            connector=aiohttp.TCPConnector(ssl=tls_context(sink.tls) if sink.tls else True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+
+def _authorization(auth: Credentials) -> str:
+    if auth.token:
+        return f"Bearer {auth.token.get_secret_value()}"
+    password = auth.password.get_secret_value() if auth.password else ""
+    return f"Basic {base64.b64encode(f'{auth.username}:{password}'.encode()).decode()}"

@@ -1,0 +1,77 @@
+"""What a sink's `from` names, and the fields that its events have."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from models.config import Config
+from models.config.rules import Rule
+from models.config.sinks import ALERTS, BaseSink, NotifySink
+from models.shapes import Shape, Type
+
+Kind = Literal["readings", "rows", "alerts"]
+
+# Of any rule's alerts. Those of one rule have its own types in `values` and `labels`.
+ALERT_SHAPE: Shape = {
+    **dict.fromkeys(("id", "rule", "state", "severity", "message", "reason"), "str"),
+    "since": "time",
+    "delay_ms": "int",
+    **dict.fromkeys(("values", "labels", "steps"), "any"),
+}
+_ENVELOPE_OF_OUTPUTS = ("key", "time")
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    name: str
+    kind: Kind
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    each: list[Input]
+    shape: Shape  # Every field of any of them.
+    envelope: tuple[str, ...]  # The parts of a reading that a table holds beside its fields.
+
+
+def inputs_of(sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> Inputs:
+    """Every name in its `from` must be known."""
+    each = [_input(name, sink, config, shapes) for name in dict.fromkeys(sink.from_)]
+    shape: Shape = {}
+    for one in each:
+        shape = _merged(shape, one.shape)
+    origin = ("feed",) if len(each) > 1 and any(one.kind != "alerts" for one in each) else ()
+    flags = ("flags",) if any(one.kind == "readings" for one in each) else ()
+    return Inputs(each, shape, (*origin, "key", "time", *flags))
+
+
+def takes_alerts(sink: BaseSink, rule: Rule) -> bool:
+    """A person who is told of a window rule wants its alerts, and not a message for each row."""
+    return not rule.window or bool(rule.when and isinstance(sink, NotifySink))
+
+
+def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> Input:
+    if name == ALERTS:
+        return Input(name, "alerts", ALERT_SHAPE)
+    if (rule := config.rules.get(name)) is None:
+        return Input(name, "readings", shapes[name])
+    if rule.window and takes_alerts(sink, rule):
+        return Input(name, "alerts", ALERT_SHAPE)
+    shape = {field: t for field, t in shapes[name].items() if field not in _ENVELOPE_OF_OUTPUTS}
+    if rule.window:
+        computed = {field: shapes[name][field] for field in rule.compute}
+        return Input(name, "rows", shape | computed)
+    return Input(name, "alerts", shape | ({"steps": "any"} if rule.pattern else {}))
+
+
+def _merged(first: Shape, second: Shape) -> Shape:
+    return first | {name: _either(first.get(name, t), t) for name, t in second.items()}
+
+
+def _either(first: Type, second: Type) -> Type:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return _merged(first, second)
+    if first == second:
+        return first
+    return "float" if first in ("int", "float") and second in ("int", "float") else "any"

@@ -1,0 +1,95 @@
+"""Kafka's records as a sink's events."""
+
+import base64
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from agents.sinks.inputs import Input, Inputs, Kind
+from agents.sinks.interface import Event
+from models.config.sinks import ALERTS
+from models.outputs import Alert, WindowRow, from_json
+from models.readings import PACK, Meta, Reading
+from models.shapes import Type
+from models.times import parse_time, to_datetime
+from models.topics import Topics
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int
+    value: bytes | None
+
+
+class Intake:
+    def __init__(
+        self, inputs: Inputs, topics: Topics, where: Callable[[Reading], Any] | None
+    ) -> None:
+        by_kind = {"readings": topics.readings, "rows": topics.windows, "alerts": topics.alerts}
+        self.topics = sorted({by_kind[one.kind].name for one in inputs.each})
+        self._readings_topic = topics.readings.name
+        self._inputs = {(one.kind, one.name): one for one in inputs.each}
+        self._feeds = {one.name for one in inputs.each if one.kind == "readings"}
+        self._where = where
+
+    def events(self, topic: str, records: Iterable[Record], log: str) -> list[Event]:
+        if topic == self._readings_topic:
+            return [
+                Event(item, None, log, topic, record.offset, index, record.timestamp)
+                for record in records
+                for index, item in enumerate(_decoded(PACK.decode, topic, record) or ())
+                if type(item) is Reading and item.feed in self._feeds and item.group is None
+            ]
+        outputs = ((record, _decoded(from_json, topic, record)) for record in records)
+        return [
+            Event(_as_reading(output, one), output, log, topic, record.offset, 0, record.timestamp)
+            for record, output in outputs
+            if isinstance(output, Alert | WindowRow) and (one := self._input_of(output))
+        ]
+
+    def wanted(self, events: Sequence[Event]) -> Sequence[Event]:
+        where = self._where
+        return [event for event in events if where(event.reading)] if where else events
+
+    def takes(self, event: Event) -> bool:
+        if event.output:
+            return self._input_of(event.output) is not None
+        return event.reading.feed in self._feeds
+
+    def _input_of(self, output: Alert | WindowRow) -> Input | None:
+        kind: Kind = "alerts" if isinstance(output, Alert) else "rows"
+        return self._inputs.get((kind, output.rule)) or self._inputs.get((kind, ALERTS))
+
+
+def _decoded(decode: Callable[[bytes], T], topic: str, record: Record) -> T | None:
+    try:
+        return decode(record.value or b"")
+    except (ValueError, TypeError, RecursionError):
+        _log.warning("Skipped offset %d of %s, which Headwater did not write", record.offset, topic)
+        return None
+
+
+def _as_reading(output: Alert | WindowRow, one: Input) -> Reading:
+    fields = {name: getattr(output, name) for name in output.__struct_fields__}
+    if isinstance(output, WindowRow):
+        fields |= output.values
+    time = output.time if isinstance(output, Alert) else output.end
+    data = {name: _typed(fields.get(name), type_) for name, type_ in one.shape.items()}
+    return Reading(output.rule, output.key, time, data, Meta("", output.rule, time, time))
+
+
+def _typed(value: Any, type_: Type) -> Any:
+    """An output's JSON holds times and bytes as text. What an older config wrote stays as it is."""
+    if isinstance(type_, dict) and isinstance(value, dict):
+        return {name: _typed(value.get(name), member) for name, member in type_.items()}
+    with suppress(ValueError, OverflowError):
+        if type_ == "time" and isinstance(value, int | str):
+            return to_datetime(parse_time(value) if isinstance(value, str) else value)
+        if type_ == "bytes" and isinstance(value, str):
+            return base64.b64decode(value)
+    return value

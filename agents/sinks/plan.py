@@ -1,0 +1,109 @@
+"""A sink's config, compiled. `check` reports its faults, and the worker runs it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agents.sinks.columns import Column, columns_of
+from agents.sinks.expressions import Template, condition, sink_scope, template
+from agents.sinks.files.folder import Folder
+from agents.sinks.files.formats import FlowFiles, Raw, table_layout
+from agents.sinks.files.naming import partition_folders, safe_name
+from agents.sinks.inputs import Inputs, inputs_of
+from agents.sinks.interface import Sink
+from agents.sinks.wording import Wording
+from models.config import Config
+from models.config.sinks import (
+    BaseSink,
+    FilesSink,
+    HttpSink,
+    MqttSink,
+    NotifySink,
+    PluginSink,
+    SqlSink,
+)
+from models.expressions import Scope
+from models.extensions import Extensions
+from models.readings import Reading
+from models.shapes import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    name: str
+    sink: BaseSink
+    inputs: Inputs
+    scope: Scope
+    extensions: Extensions
+
+    def where(self) -> Callable[[Reading], Any] | None:
+        return condition(self.sink.where, self.scope) if self.sink.where else None
+
+    def columns(self, *, flat: bool) -> list[Column]:
+        return columns_of(self.inputs.shape, self.inputs.envelope, flat=flat)
+
+    def content_field(self, sink: FilesSink) -> str | None:
+        binary = [name for name, type_ in self.inputs.shape.items() if type_ == "bytes"]
+        return sink.content or (binary[0] if len(binary) == 1 else None)
+
+    def build(self) -> Sink:
+        """It connects at its first write. Only now is its driver imported."""
+        match sink := self.sink:
+            case SqlSink():
+                from agents.sinks.sql import SqlWriter
+
+                table = sink.table or self.name
+                return SqlWriter(sink.url, table, self.columns(flat=True), sink.upsert)
+            case HttpSink():
+                from agents.sinks.http import HttpWriter
+
+                return HttpWriter(sink)
+            case MqttSink():
+                from agents.sinks.mqtt import MqttWriter, topic_level
+
+                topic = template(sink.topic, self.scope, topic_level)
+                return MqttWriter(sink, topic, self._template(sink.message, str))
+            case NotifySink():
+                from agents.sinks.notify import NotifyWriter, escape_for
+
+                escape = escape_for(sink.url)
+                title, message = (self._template(t, escape) for t in (sink.title, sink.message))
+                return NotifyWriter(sink.url, Wording(escape, title, message))
+            case FilesSink():
+                return self.folder(sink)
+        assert isinstance(sink, PluginSink)
+        added = self.extensions.sinks[sink.type]
+        # A plugin's class need not name Sink as its base to have Sink's defaults.
+        built: Sink = type(added.__name__, (added, Sink), {})(**sink.options)
+        return built
+
+    def folder(self, sink: FilesSink) -> Folder:
+        shape, content = self.inputs.shape, self.content_field(sink)
+        folder_of = partition_folders(sink.partition, shape)
+        name = self._template(sink.name, str)
+        if sink.format == "raw":
+            name = name or self._template("{coalesce(name, '')}" if "name" in shape else None, str)
+            return Folder(sink, Raw(content or ""), folder_of, _file_ending(name))
+        if sink.format == "flowfile":
+            safe = (lambda reading: safe_name(name(reading))) if name else None
+            return Folder(sink, FlowFiles(content, shape, safe), folder_of)
+        return Folder(sink, table_layout(sink.format, shape, self.inputs.envelope), folder_of)
+
+    def _template(self, text: str | None, escape: Callable[[str], str]) -> Template | None:
+        return None if text is None else template(text, self.scope, escape)
+
+
+def plan_sink(
+    name: str, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
+) -> Plan:
+    sink = config.sinks[name]
+    inputs = inputs_of(sink, config, shapes)
+    return Plan(name, sink, inputs, sink_scope(inputs.shape, extensions.functions), extensions)
+
+
+def _file_ending(name: Template | None) -> Template:
+    def ending(reading: Reading) -> str:
+        safe = safe_name(name(reading)) if name else ""
+        return f"-{safe}" if safe else ".bin"
+
+    return ending

@@ -1,0 +1,121 @@
+"""What a sink's task has done since its last commit, and the bookmark that commits with it."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from agents.publish import send_dead
+from agents.runtime.task import Batch, Task
+from agents.sinks.interface import Event
+from models.outputs import Dead
+from models.shares import Changes
+from models.topics import Topics
+from models.versioned import Codec
+
+_KEY = b"bookmark"
+
+
+class Bookmark(Struct):
+    # Drawn once and kept in Kafka, so it is gone when Kafka's offsets start again from 0.
+    log: str
+    # By topic: the offset, index and stamp of the last event done. A record holds many events.
+    done: dict[str, tuple[int, int, int]] = {}
+    remade: dict[str, int] = {}  # By topic: how often it alone was deleted and made anew.
+    generation: int = 0  # How many times a `files` task has started.
+    staged: str | None = None  # The last files that it committed.
+
+
+_BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
+
+
+class Progress:
+    def __init__(self, task: Task, sink: str, topics: Topics) -> None:
+        self.task = task
+        self.bookmark = Bookmark(secrets.token_hex(6))
+        self.dead_bytes = 0
+        self._sink = sink
+        self._topics = topics
+        self._is_stored = False
+        self._changed = False
+        self._written = 0
+        self._dead: list[Dead] = []
+        self._last: dict[str, Event] = {}
+        self._held: set[str] = set()
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        if stored := pieces.get(_KEY):
+            self.bookmark, self._is_stored = _BOOKMARK.decode(stored), True
+
+    def changes(self) -> Changes:
+        changed, self._changed = self._changed, False
+        return [(_KEY, _BOOKMARK.encode(self.bookmark))] if changed else []
+
+    async def log(self, batch: Batch) -> str:
+        """A name within which the batch's offsets are unique. Kafka has it before any sink does."""
+        bookmark = self.bookmark
+        if self._was_remade(batch):
+            del bookmark.done[batch.topic]
+            bookmark.remade[batch.topic] = bookmark.remade.get(batch.topic, 0) + 1
+            self._is_stored = False
+        if batch.records and not self._is_stored:
+            await self.commit_bookmark()
+        remade = bookmark.remade.get(batch.topic)
+        return f"{bookmark.log}.{remade}" if remade else bookmark.log
+
+    def undone(self, events: Sequence[Event]) -> Sequence[Event]:
+        done = self.bookmark.done.get(events[0].topic) if events else None
+        if done is None or events[0].offset > done[0]:
+            return events
+        return [event for event in events if (event.offset, event.index) > done[:2]]
+
+    def note(self, run: Sequence[Event], dead: Dead | None) -> None:
+        """The run, which follows the last, was stored or refused."""
+        self._last[run[-1].topic] = run[-1]
+        self.count(run, dead)
+
+    def count(self, run: Sequence[Event], dead: Dead | None) -> None:
+        if dead:
+            self._dead.append(dead)
+            self.dead_bytes += len(dead.payload)
+        else:
+            self._written += len(run)
+
+    def hold(self, event: Event) -> None:
+        """Keep its topic's offset from passing it, until `release`."""
+        if event.topic not in self._held:
+            self._held.add(event.topic)
+            self.task.resume_from(event.topic, self.task.partition, event.offset)
+
+    def release(self) -> None:
+        """All that was noted joins the task's next commit."""
+        for dead in self._dead:
+            send_dead(self.task, self._topics, dead)
+        if self._written:
+            self.task.count(f"written/{self._sink}", self._written)
+        for topic, event in self._last.items():
+            self.bookmark.done[topic] = event.offset, event.index, event.written
+            self._changed = True
+        for topic in self._held:
+            self.task.resume_from(topic, self.task.partition, None)
+        self._written, self._dead, self.dead_bytes, self._last, self._held = 0, [], 0, {}, set()
+
+    async def commit(self, in_hand: Batch | None) -> None:
+        """Release and commit now. Raises if another worker has taken the task."""
+        last = self._last.get(in_hand.topic) if in_hand else None
+        self.release()
+        if last:
+            self.hold(last)
+        await self.commit_bookmark()
+        self.release()
+
+    async def commit_bookmark(self) -> None:
+        self._changed = True
+        await self.task.commit()
+        self._is_stored = True
+
+    def _was_remade(self, batch: Batch) -> bool:
+        if not batch.records or not (done := self.bookmark.done.get(batch.topic)):
+            return False
+        first, (offset, _, written) = batch.records[0], done
+        return first.offset < offset or (first.offset == offset and first.timestamp != written)

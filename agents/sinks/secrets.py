@@ -1,0 +1,48 @@
+"""Keeps a sink's secrets out of the errors that reach logs, the status and dead letters."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel, SecretStr
+
+from models.config.sinks import BaseSink, PluginSink
+
+_LONGEST_REASON = 500
+_SHORTEST_SECRET = 6
+# A webhook's token may be any part of its URL but the scheme and the host.
+_SCHEME_AND_HOST = re.compile(r"^\w+://([^/]*@)?[^/?]*")
+_SEPARATORS = re.compile(r"[/?&=:@\s]")
+_SECRET_OPTION = re.compile(r"pass|secret|token|key|url|dsn|auth|credential", re.IGNORECASE)
+
+
+class Redactor:
+    def __init__(self, sink: BaseSink) -> None:
+        found = {piece for secret in _secrets_in(sink) for piece in _pieces(secret)}
+        self._secrets = sorted(found, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return " ".join(text.split())[:_LONGEST_REASON]
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, PluginSink):
+        yield from (str(v) for name, v in value.options.items() if _SECRET_OPTION.search(name))
+    elif isinstance(value, BaseModel | dict):
+        for item in dict(value).values():
+            yield from _secrets_in(item)
+
+
+def _pieces(secret: str) -> Iterator[str]:
+    if secret:
+        yield secret
+    if secret.startswith("sqlite:"):
+        return
+    for piece in _SEPARATORS.split(_SCHEME_AND_HOST.sub(r"\1", secret)):
+        if len(piece) >= _SHORTEST_SECRET:
+            yield from (piece, unquote(piece))

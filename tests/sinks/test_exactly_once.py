@@ -1,0 +1,181 @@
+"""The sql and files sinks, through real workers that are killed, paused and cut off."""
+
+import json
+import random
+import threading
+import time
+from collections import Counter
+
+import duckdb
+import psycopg
+import pyarrow.dataset
+import pytest
+
+from models.status import WORKER_STATUS
+from tests.support import free_port, wait_for
+from tests.support.topics import create_topic, delete_topics, produce
+
+T0 = 1_767_225_600
+EXACT = ("table", "parquet", "orc")
+
+
+def is_poison(n):
+    return n % 997 == 500
+
+
+def message(n):
+    """PostgreSQL refuses a NUL in text, and ORC a time this late. Parquet takes both."""
+    poison = {"note": "\0", "at": "9999-01-01T00:00:00Z"} if is_poison(n) else {}
+    key = f"d{n % 20}"
+    return key, json.dumps({"id": key, "n": n, "ts": T0 + 10 * n} | poison)
+
+
+class Site:
+    def __init__(self, kafka, name, postgres, folder, write_config):
+        self.kafka, self.name, self.postgres, self.folder = kafka, name, postgres, folder
+        self.write_config = write_config
+        self.sent = 0
+        create_topic(kafka, f"{name}.in")
+
+    def config(self, worker="w1", **roll):
+        fields = {"id": "str", "n": "int", "note": "str", "at": "time"}
+        feed = {"from": "in", "format": "json", "key": "id", "time": "ts", "fields": fields}
+        files = {"type": "files", "from": "fridge", "max_age": "300ms", "max_size": "20kB"} | roll
+        tree = {
+            "worker": {"id": worker, "session_timeout": "6s"},
+            "web": {"listen": f"127.0.0.1:{free_port()}"},
+            "sources": {"in": {"type": "kafka", "topic": f"{self.name}.in"}},
+            "feeds": {"fridge": feed | {"topic": False, "max_ahead": False}},
+            "sinks": {
+                "table": {"type": "sql", "from": "fridge", "url": self.postgres, "table": "t"},
+                "parquet": files | {"format": "parquet", "path": "parquet"},
+                "orc": files | {"format": "orc", "path": "orc"},
+            },
+        }
+        return self.write_config(tree, f"{worker}.yaml")
+
+    def send(self, count):
+        produce(self.kafka, f"{self.name}.in", map(message, range(self.sent, self.sent + count)))
+        self.sent += count
+
+    def stored(self, sink):
+        if sink == "table":
+            with psycopg.connect(self.postgres) as connection:
+                if not connection.execute("SELECT to_regclass('t')").fetchone()[0]:
+                    return []
+                return [n for (n,) in connection.execute("SELECT n FROM t")]
+        if not any((self.folder / sink).glob(f"*/*.{sink}")):
+            return []
+        dataset = pyarrow.dataset.dataset(self.folder / sink, format=sink)
+        return dataset.to_table(["n"])["n"].to_pylist()
+
+    def expected(self, sink, end=None):
+        return [n for n in range(end or self.sent) if sink == "parquet" or not is_poison(n)]
+
+    def wait_for_progress(self, sink):
+        before = len(self.stored(sink))
+        wait_for(lambda: len(self.stored(sink)) > before, f"{sink} to grow")
+
+    def wait_for_all_before(self, end):
+        for sink in EXACT:
+            wanted = set(self.expected(sink, end))
+            wait_for(lambda s=sink, w=wanted: w <= set(self.stored(s)), f"all of {sink}")
+
+    def assert_exact(self):
+        self.wait_for_all_before(self.sent)
+        for sink in EXACT:
+            assert sorted(self.stored(sink)) == self.expected(sink), sink
+        found = duckdb.sql(f"SELECT n FROM '{self.folder}/parquet/**/*.parquet' ORDER BY n")
+        assert [n for (n,) in found.fetchall()] == self.expected("parquet")
+
+    def assert_one_dead_letter_each(self, dead):
+        count = sum(map(is_poison, range(self.sent)))
+        wait_for(lambda: len({letter["id"] for letter in dead.json()}) >= 2 * count)
+        sources = Counter(letter["source"] for letter in dead.json())
+        assert sources == {"sink:table": count, "sink:orc": count}
+
+
+@pytest.fixture
+def site(kafka, name, postgres, tmp_path, write_config):
+    return Site(kafka, name, postgres, tmp_path, write_config)
+
+
+@pytest.fixture
+def stop_traffic(site):
+    """Messages flow until it is called."""
+    stopped = threading.Event()
+
+    def flow():
+        while not stopped.wait(0.25):
+            site.send(200)
+
+    def stop():
+        stopped.set()
+        thread.join()
+
+    thread = threading.Thread(target=flow)
+    thread.start()
+    yield stop
+    stop()
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(30, marks=pytest.mark.chaos)])
+def test_every_record_is_stored_once_under_kills(site, processes, follow, stop_traffic, kills):
+    worker = processes.worker(site.config())
+    for _ in range(kills):
+        site.wait_for_progress(random.choice(EXACT))
+        worker.restart()
+    stop_traffic()
+    site.assert_exact()
+    site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
+    wait_for(lambda: not list(site.folder.glob("*/.headwater/*")), "staged files to be cleared")
+
+
+@pytest.mark.parametrize("pauses", [1, pytest.param(6, marks=pytest.mark.chaos)])
+def test_a_worker_that_wakes_from_a_pause_repeats_nothing(
+    site, processes, follow, stop_traffic, pauses
+):
+    workers = [processes.worker(site.config("w1"))]
+    site.wait_for_progress("orc")
+    for turn in range(pauses):
+        workers[turn % 2].pause()
+        if len(workers) == 1:
+            workers.append(processes.worker(site.config("w2")))
+        site.wait_for_all_before(site.sent + 400)
+        workers[turn % 2].resume()
+        for sink in EXACT:
+            site.wait_for_progress(sink)
+    stop_traffic()
+    site.assert_exact()
+    site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
+
+
+def test_a_kafka_that_starts_again_from_offset_zero_loses_and_overwrites_nothing(site, processes):
+    worker = processes.worker(site.config())
+    site.send(300)
+    site.assert_exact()
+    worker.kill()
+    delete_topics(site.kafka, site.name)
+    create_topic(site.kafka, f"{site.name}.in")
+    site.send(100)
+    worker.start()
+    site.assert_exact()
+
+
+def test_files_roll_by_size_and_a_clean_stop_finishes_the_rest(site, processes, follow):
+    worker = processes.worker(site.config(max_age="1h", max_size="100kB"))
+    site.send(10_000)
+    wait_for(lambda: site.stored("parquet") and site.stored("orc"))
+    site.send(10)
+    wait_for(lambda: len(site.stored("table")) == len(site.expected("table")))
+    seen = time.time() * 1000
+    reports = follow(f"{site.name}.workers")
+
+    def has_read_everything():
+        status = WORKER_STATUS.decode(reports.records()[-1].value())
+        return status.time > seen + 1000 and not any(task.lag for task in status.tasks)
+
+    wait_for(has_read_everything)
+    assert len(site.stored("parquet")) < site.sent
+    assert worker.stop() == 0
+    site.assert_exact()

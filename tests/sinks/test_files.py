@@ -1,0 +1,171 @@
+import csv
+import json
+
+import duckdb
+import pyarrow.dataset
+import pytest
+
+from agents.sinks.files.hive import hive_ddl
+from feeds.formats.flowfile import unpack
+from models.outputs import public
+from models.times import parse_time, to_datetime
+from tests.sinks.making import SHAPE, T0, alert, reading
+
+HOUR = 3_600_000
+RICH = SHAPE | {"at": "time", "photo": "bytes", "sky": {"foggy": "bool", "more": "any"}}
+IMAGES = {"fridge": {"name": "str", "content": "bytes"}}
+
+
+def files(format_, **options):
+    return {"type": "files", "path": "out", "format": format_} | options
+
+
+def visible(folder):
+    found = (path.relative_to(folder / "out") for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path) for path in found if not str(path).startswith("."))
+
+
+@pytest.mark.parametrize("format_", ["parquet", "orc"])
+async def test_columnar_files_keep_types_nesting_and_gaps(rig, tmp_path, format_):
+    full = {"at": to_datetime(T0 + 1), "photo": b"\0\xff", "sky": {"foggy": True, "more": [1]}}
+    await rig(files(format_), shapes={"fridge": RICH}).send([reading(1, **full), reading(None)])
+    table = pyarrow.dataset.dataset(tmp_path / "out", format=format_, partitioning="hive")
+    usual = {"key": "a", "time": to_datetime(T0), "flags": None, "id": "a", "temp": 4.5}
+    assert table.to_table().to_pylist() == [
+        usual | full | {"n": 1, "sky": {"foggy": True, "more": "[1]"}, "dt": "2026-01-01"},
+        usual | dict.fromkeys(full) | {"n": None, "dt": "2026-01-01"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("partition", "folders"),
+    [
+        ("hour", ["dt=2025-12-31/hr=23/", "dt=2026-01-01/hr=00/", "dt=2026-01-01/hr=01/"]),
+        ("day", ["dt=2025-12-31/", "dt=2026-01-01/"]),
+        ("month", ["month=2025-12/", "month=2026-01/"]),
+        ("none", [""]),
+    ],
+)
+async def test_records_are_filed_by_their_own_time(rig, tmp_path, partition, folders):
+    items = [reading(n, time=T0 + delta) for n, delta in enumerate([0, -1, HOUR, HOUR - 1])]
+    await rig(files("jsonl", partition=partition)).send(items)
+    assert visible(tmp_path) == [f"{folder}part-log1-0001-1.jsonl" for folder in folders]
+    lines = [line for f in tmp_path.rglob("*.jsonl") for line in f.read_text().splitlines()]
+    assert sorted(map(json.loads, lines), key=lambda r: r["data"]["n"]) == list(map(public, items))
+
+
+async def test_a_field_named_like_the_partition_keeps_its_value(rig, tmp_path):
+    await rig(files("parquet"), shapes={"fridge": {"dt": "int"}}).send([reading(1, dt=7)])
+    assert duckdb.sql(f"SELECT dt FROM '{tmp_path}/out/**/*.parquet'").fetchall() == [(7,)]
+
+
+async def test_nothing_shows_until_it_is_published_and_publishing_can_be_repeated(rig, tmp_path):
+    made = rig(files("parquet"))
+    await made.sink.write(made.events([reading(1), reading(2, time=T0 - 1)]))
+    await made.sink.stage("log1-0001-1")
+    assert not list(tmp_path.rglob("*.parquet"))
+    assert visible(tmp_path) == []
+    for _ in range(2):
+        await rig(files("parquet")).sink.publish("log1-0001-1")
+    assert len(visible(tmp_path)) == 2
+    assert not list((tmp_path / "out/.headwater").iterdir())
+
+
+async def test_staging_that_failed_can_be_tried_again(rig, tmp_path):
+    made = rig(files("parquet"))
+    await made.sink.write(made.events([reading(1), reading(2, time=T0 - 1)]))
+    (obstacle := tmp_path / "out/.headwater/x/dt=2025-12-31").parent.mkdir()
+    obstacle.touch()
+    with pytest.raises(OSError):
+        await made.sink.stage("x")
+    obstacle.unlink()
+    await made.sink.stage("x")
+    await made.sink.publish("x")
+    assert duckdb.sql(f"SELECT sum(n) FROM '{tmp_path}/out/**/*.parquet'").fetchall() == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("format_", "bad"),
+    [
+        ("parquet", {"n": 60.5}),
+        ("parquet", {"n": "text"}),
+        ("parquet", {"sky": 3}),
+        ("orc", {"at": to_datetime(parse_time("9999-01-01"))}),
+    ],
+)
+async def test_a_value_that_its_column_would_change_is_refused(rig, tmp_path, format_, bad):
+    sink = rig(files(format_), shapes={"fridge": RICH})
+    [dead] = await sink.send([reading(1), reading(**{"n": 2} | bad)])
+    assert dead.reason.startswith(f"{next(iter(bad))} does not fit")
+    assert pyarrow.dataset.dataset(tmp_path / "out", format=format_).count_rows() == 1
+
+
+async def test_a_csv_cell_is_never_a_formula(rig, tmp_path):
+    texts = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "-5", 'a,"b"\nc']
+    await rig(files("csv")).send([reading(-1, id=text, temp=None) for text in texts])
+    with next(tmp_path.rglob("*.csv")).open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] == [f"'{text}" for text in texts[:6]] + texts[6:]
+    assert (rows[0]["n"], rows[0]["temp"], rows[0]["time"]) == (
+        "-1",
+        "",
+        "2026-01-01T00:00:00.000Z",
+    )
+
+
+async def test_raw_writes_a_file_for_each_record_whatever_the_device_calls_it(rig, tmp_path):
+    names = ["cat.jpg", "cat.jpg", "../../up.png", "x" * 500 + ".gif", None]
+    items = [reading(n, name=name, content=bytes([n])) for n, name in enumerate(names)]
+    sink = rig(files("raw"), shapes=IMAGES)
+    [dead] = await sink.send([*items, reading(9, content=None)])
+    assert "content holds no content" in dead.reason
+    written = sorted((f.read_bytes()[0], f.suffix) for f in tmp_path.glob("out/dt=2026-01-01/*"))
+    assert written == list(enumerate([".jpg", ".jpg", ".png", ".gif", ".bin"]))
+    assert len(visible(tmp_path)) == 5
+
+
+async def test_flowfiles_carry_the_fields_as_attributes(rig, tmp_path):
+    sink = rig(files("flowfile", name="{key}.jpg"), shapes=IMAGES)
+    await sink.send([reading(1, "a/b", name="n", content=b"\xff"), reading(2, content=b"")])
+    (attributes, content), second = unpack(next(tmp_path.rglob("*.flowfile")).read_bytes())
+    assert (content, second[1]) == (b"\xff", b"")
+    assert attributes == {
+        "feed": "fridge",
+        "key": "a/b",
+        "time": "2026-01-01T00:00:00.000Z",
+        "name": "n",
+        "filename": "a_b.jpg",
+    }
+
+
+async def test_alerts_of_any_rule_fit_one_table(rig, tmp_path):
+    await rig(files("parquet") | {"from": "alerts"}).send([alert(), alert(values={"door": True})])
+    found = duckdb.sql(f"SELECT rule, \"values\" FROM '{tmp_path}/out/**/*.parquet'").fetchall()
+    assert found == [("warm", '{"temp":9.5}'), ("warm", '{"door":true}')]
+
+
+async def test_the_ddl_names_the_columns_that_the_files_have(rig):
+    plan = rig(files("orc", partition="hour"), shapes={"fridge": RICH}).plan
+    assert hive_ddl(plan, plan.sink, "iot.out", "hdfs:///it's") == (
+        "CREATE EXTERNAL TABLE IF NOT EXISTS `iot`.`out` (\n"
+        "  `key` STRING,\n  `time` TIMESTAMP WITH LOCAL TIME ZONE,\n  `flags` STRING,\n"
+        "  `id` STRING,\n  `n` BIGINT,\n  `temp` DOUBLE,\n  `at` TIMESTAMP WITH LOCAL TIME ZONE,\n"
+        "  `photo` BINARY,\n  `sky` STRUCT<`foggy`:BOOLEAN, `more`:STRING>\n)\n"
+        "PARTITIONED BY (`dt` STRING, `hr` STRING)\nSTORED AS ORC\nLOCATION 'hdfs:///it\\'s';\n"
+        "MSCK REPAIR TABLE `iot`.`out`;\n"
+    )
+
+
+def test_the_ddl_command_needs_no_other_sinks_secrets(processes, tmp_path):
+    (config := tmp_path / "a.yaml").write_text("""
+        sources: {in: {type: kafka, topic: in}}
+        feeds: {fridge: {from: in, format: json, key: id, fields: {id: str}}}
+        sinks:
+          archive: {type: files, from: fridge, path: out}
+          db: {type: sql, from: fridge, url: "${UNSET_DATABASE}"}
+    """)
+    printed = processes.run("ddl", "archive", config=config).stdout
+    assert "`data` STRUCT<`id`:STRING>" in printed
+    assert f"LOCATION 'file://{tmp_path}/out'" in printed
+    wrong = processes.run("ddl", "archiv", config=config)
+    assert (wrong.returncode, "did you mean 'archive'" in wrong.stderr) == (2, True)

@@ -1,0 +1,143 @@
+"""The sinks that send, through a real worker."""
+
+import json
+import re
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.topics import create_topic, produce
+
+PLUGIN = """
+from app.plugin import sink
+
+@sink("lines")
+class Lines:
+    def __init__(self, file):
+        self.file = open(file, "a", buffering=1)
+
+    async def write(self, events):
+        for event in events:
+            print(event.key, event.data["mean"], file=self.file)
+
+    async def close(self):
+        print("closed", file=self.file)
+"""
+
+
+@pytest.fixture
+def send(kafka, name):
+    create_topic(kafka, f"{name}.in")
+
+    def send_temperatures(**by_key):
+        messages = [(key, json.dumps({"id": key, "temp": temp})) for key, temp in by_key.items()]
+        produce(kafka, f"{name}.in", messages)
+
+    return send_temperatures
+
+
+@pytest.fixture
+def configure(write_config, name):
+    def write(sinks, **sections):
+        fields = {"id": "str", "temp": "float"}
+        mean = {"from": "fridge", "window": {"last": 1}, "compute": {"mean": "mean(temp)"}}
+        tree = {
+            "sources": {"in": {"type": "kafka", "topic": f"{name}.in"}},
+            "feeds": {"fridge": {"from": "in", "format": "json", "key": "id", "fields": fields}},
+            "rules": {
+                "warm": {"from": "fridge", "when": "temp > 8"},
+                "recent": mean | {"topic": f"{name}.recent"},
+            },
+        }
+        return write_config(tree | {"sinks": sinks} | sections)
+
+    return write
+
+
+def titles(receiver, path=""):
+    return [request.json["title"] for request in receiver.accepted(path)]
+
+
+def test_a_sink_that_is_down_loses_nothing_and_delays_nobody(
+    configure, send, processes, receiver, follow, name, tmp_path
+):
+    (tmp_path / "lines.py").write_text(PLUGIN)
+    sinks = {
+        "down": {"type": "http", "from": "alerts", "url": f"{receiver.url}/down"},
+        "up": {"type": "http", "from": "warm", "url": f"{receiver.url}/up"},
+        "own": {"type": "lines", "from": "recent", "file": tmp_path / "lines.txt"},
+    }
+    busy = (429, {"Retry-After": 1}, b"")
+    receiver.answer = lambda request: busy if "down" in request.path else 200
+    worker = processes.worker(configure(sinks, plugins=["lines.py"]))
+
+    send(a=9, b=9, c=9)
+    wait_for(lambda: len(receiver.accepted("/in/up")) == 3)
+    send(a=1, bad=9)
+    wait_for(lambda: len(receiver.accepted("/in/up")) == 5)
+    wait_for(lambda: len((tmp_path / "lines.txt").read_text().splitlines()) == 5)
+    wait_for(lambda: sum(request.status == 429 for request in receiver.requests) >= 3)
+    tries = [request for request in receiver.requests if request.status == 429]
+    assert all(later.time - earlier.time >= 1 for earlier, later in pairwise(tries))
+    assert len({request.headers["Idempotency-Key"] for request in tries}) == 1
+    assert follow(f"{name}.dead").json() == []
+
+    worker.restart()
+    receiver.answer = lambda r: 422 if "down" in r.path and r.json["key"] == "bad" else 200
+    wait_for(lambda: len(receiver.accepted("/in/down")) == 4)
+    [dead] = wait_for(follow(f"{name}.dead").json)
+    assert (dead["source"], "422" in dead["reason"]) == ("sink:down", True)
+    alerts = follow(f"{name}.alerts").json()
+    received = {r.headers["Idempotency-Key"]: r.json for r in receiver.accepted("/in/down")}
+    assert received == {f"{a['id']}-{a['state']}": a for a in alerts if a["key"] != "bad"}
+    assert worker.stop() == 0
+    assert (tmp_path / "lines.txt").read_text().endswith("closed\n")
+
+
+def test_an_acknowledged_alert_stops_escalating_across_a_restart(
+    configure, send, processes, receiver, follow, name
+):
+    url = f"json://{receiver.address}"
+    sink = {"type": "notify", "from": "alerts", "url": url, "after": "1s", "repeat": "1s"}
+    config = configure({"on_call": sink | {"digest": {"over": 1000}}})
+    worker = processes.worker(config)
+    send(a=9, b=9)
+
+    def reminders(key):
+        return titles(receiver).count(f"[STILL FIRING] warm: {key} (warning)")
+
+    wait_for(lambda: reminders("a") and reminders("b"))
+    worker.kill()
+    [incident] = (a["id"] for a in follow(f"{name}.alerts").json() if a["key"] == "a")
+    assert processes.run("alerts", "ack", incident, config=config).returncode == 0
+    before = {key: reminders(key) for key in "ab"}
+    worker.start()
+    wait_for(lambda: reminders("b") >= before["b"] + 3)
+    assert reminders("a") == before["a"]
+    send(a=1)
+    wait_for(lambda: "[RESOLVED] warm: a (warning)" in titles(receiver))
+
+
+def test_a_new_notify_sink_starts_from_now_and_a_storm_becomes_a_digest(
+    configure, send, processes, receiver, follow, name, web
+):
+    worker = processes.worker(configure({}))
+    send(old=9)
+    wait_for(follow(f"{name}.alerts").json)
+    assert worker.stop() == 0
+    sink = {"type": "notify", "from": "warm", "url": f"json://{receiver.address}"}
+    configure({"chat": sink | {"digest": {"over": 3, "every": "20s"}}})
+    worker.start().wait_ready(web)
+
+    send(**{f"k{n:03}": 9 for n in range(100)})
+
+    def mentions():
+        texts = (f"{r.json['title']} {r.json['message']}" for r in receiver.accepted())
+        return Counter(key for text in texts for key in set(re.findall(r"k\d{3}|old", text)))
+
+    wait_for(lambda: len(mentions()) >= 100)
+    assert mentions() == {f"k{n:03}": 1 for n in range(100)}
+    assert sum(title.startswith("[FIRING]") for title in titles(receiver)) == 3
+    assert len(titles(receiver)) <= 6
