@@ -22,6 +22,7 @@ class Line:
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
+        self.spool_path = store.spool.path
         self.wanted: Callable[[Message], bool] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
@@ -84,7 +85,9 @@ class Line:
         """It is stamped when it is put. One that is too large becomes a refusal."""
         if len(payload) > self.max_bytes:
             return self.refusal(self.too_large(len(payload)), payload, topic, peer)
-        return Message(self.name, 0, 0, payload, topic, peer, attributes)
+        if attributes and not all(map(str.isascii, (*attributes, *attributes.values()))):
+            attributes = {_encodable(name): _encodable(text) for name, text in attributes.items()}
+        return Message(self.name, 0, 0, payload, topic and _encodable(topic), peer, attributes)
 
     def too_large(self, size: int | None = None, max_size: int = MAX_PAYLOAD_BYTES) -> str:
         limit = min(max_size, self.max_bytes)
@@ -101,7 +104,7 @@ class Line:
         """Stands for a message whose sender cannot be told, and becomes a dead letter."""
         self.note_refusal(reason, peer or topic)
         sample = start[:_REFUSED_SAMPLE_BYTES]
-        return Message(self.name, 0, 0, sample, topic, peer, refused=reason)
+        return Message(self.name, 0, 0, sample, topic and _encodable(topic), peer, refused=reason)
 
     def note_refusal(self, reason: str, sender: str | None) -> None:
         self.refused += 1
@@ -147,6 +150,11 @@ class Line:
             refused=lambda: outcome.set_result(False),
         )
         return await asyncio.shield(outcome)
+
+
+def _encodable(text: str) -> str:
+    """Python keeps the stray bytes of a file name or a header as surrogates, which UTF-8 lacks."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _size(message: Message) -> int:

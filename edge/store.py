@@ -43,7 +43,7 @@ class Store:
         self.spool = spool
         self.clock = clock
         self.trouble = Trouble("spool", "storing again")
-        self.snapshot: Snapshot | None = None  # Goes with the next commit.
+        self._snapshot: Snapshot | None = None
         self.committed_at = time.monotonic()
         self.commit_bytes = min(2**20, spool.max_size // 16)
         self._budget = self.commit_bytes
@@ -72,6 +72,10 @@ class Store:
     def is_drained(self) -> bool:
         return not self._deposits and not self._has_backlog and self._request is not None
 
+    def count(self, fate: str) -> int:
+        """Messages of all sources, as of the last commit."""
+        return sum(getattr(counts, fate) for counts in self.spool.totals.values())
+
     async def room(self) -> None:
         while not self.has_room:
             self._room.clear()
@@ -80,6 +84,10 @@ class Store:
     def put(self, deposit: Deposit) -> None:
         self._deposits.append(deposit)
         self._waiting_bytes += deposit.size
+        self._wake.set()
+
+    def keep(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._wake.set()
 
     async def flush(self) -> None:
@@ -116,7 +124,7 @@ class Store:
                     await self._endure(error)
                 continue
             self._budget = min(self.commit_bytes, 2 * self._budget + 4096)
-            if self.trouble.problem and await self._in_thread(self.spool.has_space):
+            if self.trouble.problem is not None and await self._in_thread(self.spool.has_space):
                 self.trouble.clear()
             if self._waiting_bytes < self._budget // 4:
                 await asyncio.sleep(_GATHER_S)
@@ -127,7 +135,7 @@ class Store:
 
     async def _until_due(self) -> None:
         deadline = None
-        while not (self._deposits or self.snapshot or (self._offer_bytes and self._has_backlog)):
+        while not (self._deposits or self._snapshot or (self._offer_bytes and self._has_backlog)):
             if deadline is None and self._delivered and _holds_messages(self._delivered):
                 deadline = asyncio.get_running_loop().time() + _DELETE_WITHIN_S
             self._wake.clear()
@@ -161,8 +169,8 @@ class Store:
         self.committed_at = time.monotonic()
         if self._delivered is work.delivered:
             self._delivered = None
-        if self.snapshot is work.snapshot:
-            self.snapshot = None
+        if self._snapshot is work.snapshot:
+            self._snapshot = None
         if work.offer_bytes and request and not request[1].done():
             self._has_backlog = offer is not None and offer.more
             if offer:
@@ -181,7 +189,7 @@ class Store:
             delivered=self._delivered,
             offer_bytes=self._offer_bytes,
             correction=self.clock.correction(),
-            snapshot=self.snapshot,
+            snapshot=self._snapshot,
         )
         for deposit in deposits:
             work.entries += deposit.entries
@@ -206,7 +214,7 @@ class Store:
             else:
                 self._deposits.append(deposit)
         self._room.set()
-        if self._delivered or self.snapshot or (self._offer_bytes and self._has_backlog):
+        if self._delivered or self._snapshot or (self._offer_bytes and self._has_backlog):
             with suppress(Unwritable):
                 await self._commit([])
         await asyncio.sleep(_RETRY_S)

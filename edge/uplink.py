@@ -1,6 +1,7 @@
 """Sends the spool to Kafka, one shipment at a time, so that an edge has one order."""
 
 import asyncio
+import sys
 import time
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from clients.kafka import (
 )
 from edge.spool.queue import Offer
 from edge.store import Store
-from edge.trouble import Trouble, back_off
+from edge.trouble import Trouble, back_off, log
 from models.config import Config
 from models.faults import UserError
 from models.raw import SHIPMENT, Heartbeat, Message, Shipment
@@ -24,6 +25,7 @@ from models.topics import Topics
 
 _SMALLEST_BYTES, _LARGEST_BYTES = 8 * 2**10, 512 * 2**10
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 20, 640
+_USUAL_S = 5.0
 _GATHER_S = 0.01  # Between shipments, unless there is a backlog.
 
 
@@ -33,8 +35,10 @@ class Pace:
     def __init__(self) -> None:
         self.shipment_bytes = 4 * _SMALLEST_BYTES
         self.patience_s = _SHORTEST_WAIT_S
+        self.usual_s = _USUAL_S  # Longer than this is worth a word.
 
     def crossed(self, size: int, seconds: float) -> None:
+        self.usual_s = max(_USUAL_S, 3 * seconds)
         if seconds > 4:
             self.shipment_bytes = max(_SMALLEST_BYTES, self.shipment_bytes // 2)
         elif seconds < 2 and size > self.shipment_bytes // 3:
@@ -71,6 +75,12 @@ class Uplink:
             except OUTAGE as error:
                 cause = str(error) or "no answer"
                 self.trouble.set(f"lost Kafka at {self._kafka.servers}: {cause}")
+            except (Exception, asyncio.CancelledError):
+                # No fault in the Kafka client may stop the edge from taking messages.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                log.debug("the Kafka client failed", exc_info=True)
+                self.trouble.set(f"the Kafka client failed with {sys.exception()!r}")
             self._store.not_delivered()
             self._failures += 1
             await asyncio.sleep(back_off(self._failures, 0.2, 5))
@@ -108,12 +118,16 @@ class Uplink:
         shipment.sent = self._store.clock.now() + correction
         key, value = shipment.edge.encode(), SHIPMENT.encode(shipment)
         started = time.monotonic()
+        late = f"Kafka at {self._kafka.servers} is not answering"
+        overdue = asyncio.get_running_loop().call_later(self._pace.usual_s, self.trouble.set, late)
         try:
             async with asyncio.timeout(self._pace.patience_s):
                 await producer.send_and_wait(topic, value, key, partition_of(key, partitions))
         except TimeoutError:
             self._pace.timed_out()
             raise
+        finally:
+            overdue.cancel()
         self._pace.crossed(offer.size, time.monotonic() - started)
 
 

@@ -8,7 +8,8 @@ import uvloop
 
 from app.cli.common import config_option
 from clients.logs import configure_logs
-from edge.service import own_sources, run_edge
+from edge.service import run_edge
+from edge.sources import own_sources
 from edge.trouble import log
 from models.config.loader import LoadedConfig, Role, load_config
 from models.config.sources import EdgeSource

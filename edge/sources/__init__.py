@@ -10,14 +10,23 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from edge.line import Line
+from models.config import Config
 from models.config.sources import EdgeSource, FileSource
 
 Runner = Callable[[Any, Line], Coroutine[Any, Any, None]]
 
 
+def own_sources(config: Config) -> dict[str, EdgeSource]:
+    return {
+        name: source
+        for name, source in config.sources.items()
+        if isinstance(source, EdgeSource) and source.runs_on(config.edge.name)
+    }
+
+
 def runner_for(source: EdgeSource) -> Runner:
     """Imported on demand, so that an edge holds only the libraries that it uses."""
-    kind: str = getattr(source, "type")  # noqa: B009
+    kind = source.type
     if isinstance(source, FileSource):
         kind = "tail" if source.tail else "drop"
     run: Runner = importlib.import_module(f"edge.sources.{kind}").run

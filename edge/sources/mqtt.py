@@ -29,7 +29,7 @@ from models.raw import MAX_PAYLOAD_BYTES, Message
 _IDLE_PING_S = 2
 _BUSY_PING_S = 0.1
 _SILENT_S = 4  # Until the keepalive ends it, a dead connection must not count as listening.
-_REPEATS_END_S = 10  # A broker repeats first, so this long after the last there are no more.
+_REPEATS_END_S = 10  # With no repeat for this long, the broker has none left.
 _GOODBYE_S = 2
 _SUBSCRIBED = "subscribed"
 
@@ -185,25 +185,22 @@ class _Session:
             self._packet_ids.append(message.mid)
         if message.retain:  # Set only on what the broker replays for a new subscription.
             return
-        topic = message.topic
+        topic, payload = message.topic, bytes(message.payload)
         if message.qos:
             if message.dup:
                 self._repeated_at = time.monotonic()
-            mark = mark_of(message.mid, topic, message.payload)
+            mark = mark_of(message.mid, topic, payload)
             if self._redeliveries.is_repeat(mark, message.dup):
                 return
         attributes = _attributes(message.properties) if self._v5 else None
-        self._messages.append(self._line.message(message.payload, topic, None, attributes))
+        self._messages.append(self._line.message(payload, topic, None, attributes))
 
     def on_read(self) -> None:
         self._heard_at = time.monotonic()
         if self.was_subscribed and self._line.is_down and not self._client.lost.done():
             self._line.up()
         if self._messages or self._packet_ids:
-            marks = self._redeliveries.remember()
-            acknowledge = partial(self._acknowledge, self._packet_ids, list(marks))
-            self._line.put(self._messages, marks, acknowledge if self._packet_ids else None)
-            self._messages, self._packet_ids = [], []
+            self._put(repeats_ended=self._redeliveries.has_seen_new)
             if not self._line.has_room:
                 self._client.pause_reading()
                 self._resuming = asyncio.create_task(self._resume())
@@ -214,12 +211,19 @@ class _Session:
         self._acknowledged = []
 
     def on_pong(self) -> None:
-        confirmed = dict.fromkeys(self._pings.popleft() if self._pings else ())
-        repeats_ended = self._pinged_at > self._repeated_at + _REPEATS_END_S
-        if not self._client.session_present or (repeats_ended and not self._line.problem):
-            confirmed |= self._redeliveries.forget_inherited()
-        if confirmed:
-            self._line.put([], confirmed)
+        if self._pings and (keys := self._pings.popleft()):
+            self._line.put([], self._redeliveries.confirm(keys))
+        is_quiet = self._pinged_at > self._repeated_at + _REPEATS_END_S
+        if is_quiet or not self._client.session_present:
+            self._put(repeats_ended=True)
+
+    def _put(self, repeats_ended: bool) -> None:
+        marks = self._redeliveries.remember()
+        keys = [*marks, *(self._redeliveries.take_inherited() if repeats_ended else ())]
+        if self._messages or self._packet_ids or keys:
+            acknowledge = partial(self._acknowledge, self._packet_ids, keys)
+            self._line.put(self._messages, marks, acknowledge)
+            self._messages, self._packet_ids = [], []
 
     def _acknowledge(self, packet_ids: list[int], keys: list[str]) -> None:
         self._client.acknowledge(packet_ids)

@@ -88,11 +88,11 @@ class ManualClient(aiomqtt.Client):
 
         self._loop.call_soon_threadsafe(watch)
 
-    def _on_connect(self, client: Any, userdata: Any, flags: Any, *more: Any) -> None:  # type: ignore[override]
+    def _on_connect(self, client: Any, userdata: Any, flags: Any, *more: Any) -> None:
         self.session_present = flags.session_present
         super()._on_connect(client, userdata, flags, *more)
 
-    def _on_disconnect(self, *arguments: Any) -> None:  # type: ignore[override]
+    def _on_disconnect(self, *arguments: Any) -> None:
         if not self._connected.done():  # aiomqtt would wait out its time limit.
             self._connected.set_exception(aiomqtt.MqttError("it closed the connection"))
         super()._on_disconnect(*arguments)

@@ -6,7 +6,7 @@ forgotten as soon as the broker is known to have its PUBACK: when a later ping i
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from zlib import crc32
 
 from msgspec import msgpack
@@ -19,33 +19,48 @@ def mark_of(packet_id: int, topic: str, payload: bytes) -> int:
 
 
 class Redeliveries:
-    """For one connection. Its methods return the cursors to store."""
+    """For one connection. Marks are stored in groups, each under a key among the cursors."""
 
     def __init__(self, cursors: Mapping[str, bytes]) -> None:
+        self.has_seen_new = False  # A broker repeats first, so there is then no more to repeat.
         self._inherited = [key for key in cursors if key.startswith(_PREFIX)]
-        self._next = 1 + max((int(k.removeprefix(_PREFIX)) for k in self._inherited), default=0)
+        self._last_key = max((int(key.removeprefix(_PREFIX)) for key in self._inherited), default=0)
         self._expected = Counter(
             mark for key in self._inherited for mark in msgpack.decode(cursors[key])
         )
         self._fresh: list[int] = []
+        self._groups: dict[str, list[int]] = {}
+        self._unconfirmed: set[int] = set()  # Some brokers also repeat within a connection.
 
     def is_repeat(self, mark: int, dup: bool) -> bool:
-        if dup and self._expected[mark] > 0:
+        if not dup:
+            self.has_seen_new = True
+            self._unconfirmed.add(mark)
+        elif self._expected[mark]:
             self._expected[mark] -= 1
+            return True
+        elif mark in self._unconfirmed:
             return True
         self._fresh.append(mark)
         return False
 
     def remember(self) -> dict[str, bytes]:
-        """The marks of the new messages since the last call. A repeat's is stored already."""
+        """The cursor to store with the new messages since the last call."""
         if not self._fresh:
             return {}
-        marks, self._fresh = self._fresh, []
-        self._next += 1
-        return {f"{_PREFIX}{self._next}": msgpack.encode(marks)}
+        self._last_key += 1
+        key = f"{_PREFIX}{self._last_key}"
+        self._groups[key], self._fresh = self._fresh, []
+        return {key: msgpack.encode(self._groups[key])}
 
-    def forget_inherited(self) -> dict[str, None]:
-        """Once the broker has nothing more to repeat from earlier connections."""
+    def take_inherited(self) -> list[str]:
+        """The keys from earlier connections, for when the broker has ended its repeats."""
         keys, self._inherited = self._inherited, []
-        self._expected.clear()
-        return dict.fromkeys(keys)
+        return keys
+
+    def confirm(self, keys: Iterable[str]) -> dict[str, None]:
+        """The cursors to delete, now that the broker has the PUBACKs for these groups."""
+        forgotten = dict.fromkeys(keys)
+        for key in forgotten:
+            self._unconfirmed.difference_update(self._groups.pop(key, ()))
+        return forgotten

@@ -6,8 +6,8 @@ import socket
 from typing import cast
 
 from edge.line import Line
+from edge.listening import BACKLOG, binding, connection_limit, server_tls
 from edge.sources.framing import Framer, Overlong
-from edge.sources.listening import BACKLOG, binding, connection_limit, server_tls
 from models.config.sources import TcpSource
 
 _UNFINISHED_BYTES = 8 * 2**20  # For all connections together, beyond one message's limit.

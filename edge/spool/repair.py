@@ -62,8 +62,9 @@ class _Salvage:
         lost = sum(self._settle(number, saved[number]) for number in {*self._epochs, *saved})
         if not self._is_counted:
             self._epochs.setdefault(self._running.number, self._running).damaged += 1
-        for record in (self._book, *self._epochs.values()):
-            self._new.save(record)
+        self._new.save(self._book)
+        for epoch in self._epochs.values():
+            self._new.save(epoch)
         cursors = self._intact("SELECT * FROM cursors")
         self._new.save_cursors({(source, key): value for source, key, value in cursors})
         kept = sum(messages.total() for messages in saved.values())

@@ -22,7 +22,7 @@ class Config(Section):
     worker: Worker = Field(default_factory=Worker)
     """This worker."""
     # Validated, so that the spool's default path starts at the config file too.
-    edge: Edge = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    edge: Edge = Field(default_factory=dict, validate_default=True)
     """This edge."""
     plugins: list[LocalPath] = Field(default_factory=list)
     """Python files with your own agents, functions, formats and sinks."""

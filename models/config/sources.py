@@ -89,7 +89,7 @@ class Edge(Section):
     """This edge's name: stable, and unique. By default, the host name."""
     tags: dict[str, Text] = Field(default_factory=dict)
     """Sent with every message, as `meta.tags`."""
-    spool: SpoolSettings = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    spool: SpoolSettings = Field(default_factory=dict, validate_default=True)
     """Where messages wait on disk."""
     listen: Listen | None = None
     """Serve /metrics, /healthz and /readyz here. Off by default."""
@@ -104,6 +104,7 @@ class Edge(Section):
 
 
 class EdgeSource(Section):
+    type: str
     edges: Names | None = None
     """The edges that run this source. By default, all."""
 

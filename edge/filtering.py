@@ -1,0 +1,63 @@
+"""Applies the feeds' `edge_filter` to the lines, and keeps its lookups current."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import aclosing
+
+from clients.lookups import watch_lookups
+from edge.clock import Clock
+from edge.line import Line
+from feeds.edge_filter import EdgeFilter
+from feeds.feedset import FeedSet
+from feeds.references import References
+from models.config import Config
+from models.raw import Message
+from models.readings import Meta
+
+_FIRST_LOAD_S = 2
+
+
+class Filtering:
+    """Until a source's lookups are loaded, all its messages are sent."""
+
+    def __init__(
+        self, config: Config, feeds: FeedSet, lines: Mapping[str, Line], clock: Clock
+    ) -> None:
+        self._config = config
+        self._clock = clock
+        self._edge = config.edge.name
+        self._references = References(feeds)
+        self._filter = EdgeFilter(feeds, self._references)
+        own = self._filter.sources & lines.keys()
+        self._lookups = self._filter.lookups if own else set()
+        self._loaded = asyncio.Event()
+        for name in own:
+            lines[name].wanted = self._wanted
+
+    async def first_load(self) -> None:
+        """Worth a short wait, or each start would let a burst through."""
+        if self._lookups:
+            waiting = asyncio.ensure_future(self._loaded.wait())
+            await asyncio.wait([waiting], timeout=_FIRST_LOAD_S)
+            waiting.cancel()
+
+    async def run(self) -> None:
+        async with aclosing(watch_lookups(self._config, self._lookups)) as changes:
+            async for name, table in changes:
+                self._references.set_lookup(name, table)
+                if self._references.lookups.keys() >= self._lookups:
+                    self._loaded.set()
+
+    def _wanted(self, message: Message) -> bool:
+        received = message.received + self._clock.correction()
+        meta = Meta(
+            self._edge,
+            message.source,
+            received,
+            ingested=received,
+            topic=message.topic,
+            peer=message.peer,
+            attributes=message.attributes,
+            tags=self._config.edge.tags or None,
+        )
+        return self._filter.wanted(message.source, message.payload, meta)

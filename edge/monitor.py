@@ -1,0 +1,98 @@
+"""/metrics, /healthz and /readyz, on `edge.listen`."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from edge.web import serving
+from models.config.base import Address
+from models.raw import EdgeCounts
+
+if TYPE_CHECKING:
+    from edge.service import Service
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_STUCK_MARGIN_S = 30
+_FATES = {
+    "received": "Messages taken from the source.",
+    "filtered": "Messages that no feed's edge_filter wanted.",
+    "evicted": "Messages lost to a full or damaged spool.",
+    "delivered": "Messages that Kafka has acknowledged.",
+}
+
+
+async def serve(service: "Service", address: Address) -> None:
+    registry = CollectorRegistry()
+    registry.register(_EdgeCollector(service))
+    ProcessCollector(registry=registry)
+    checks = {"/healthz": _unhealthy, "/readyz": _unready}
+
+    async def handle(request: web.BaseRequest) -> web.Response:
+        if request.path == "/metrics":
+            headers = {"Content-Type": _TEXT_FORMAT}
+            return web.Response(body=generate_latest(registry), headers=headers)
+        if request.path not in checks:
+            return web.Response(status=404, text="try /metrics, /healthz or /readyz\n")
+        problems = checks[request.path](service)
+        return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]))
+
+    async with serving(handle, address, "edge.listen"):
+        await asyncio.Future()
+
+
+def _unhealthy(service: "Service") -> list[str]:
+    """A lost uplink is neither unhealthy nor unready: that is what the spool is for."""
+    quiet_s = time.monotonic() - service.store.committed_at
+    if quiet_s > service.config.edge.heartbeat / 1000 + _STUCK_MARGIN_S:
+        return [f"nothing has reached the spool for {quiet_s:.0f} s"]
+    return ["the spool cannot be written"] if service.store.trouble.problem else []
+
+
+def _unready(service: "Service") -> list[str]:
+    """Anybody may ask, so the details stay in the log and in `status --edge`."""
+    down = [name for name, line in service.lines.items() if line.problem]
+    return _unhealthy(service) or [f"the source {name} is not listening" for name in down]
+
+
+class _EdgeCollector(Collector):
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        service = self._service
+        lines, health = service.lines, service.pulse.health()
+        ledger = dict.fromkeys(lines, EdgeCounts()) | service.store.spool.totals
+        for fate, help_ in _FATES.items():
+            counts = {name: getattr(each, fate) for name, each in ledger.items()}
+            yield _by_source(CounterMetricFamily, f"{fate}_messages", help_, counts)
+        refused = {name: line.refused for name, line in lines.items()}
+        yield _by_source(CounterMetricFamily, "refused_messages", "Messages refused.", refused)
+        spooled = {name: each.spooled for name, each in ledger.items()}
+        yield _by_source(GaugeMetricFamily, "spooled_messages", "Messages that wait.", spooled)
+        listening = {name: int(not line.problem) for name, line in lines.items()}
+        yield _by_source(GaugeMetricFamily, "source_up", "1 while it is listening.", listening)
+        for name, value, help_ in (
+            ("uplink_up", not service.uplink.trouble.problem, "1 while Kafka takes shipments."),
+            ("spool_bytes", health.spool_bytes, "The spool's size on disk."),
+            ("spool_limit_bytes", health.spool_limit_bytes, "edge.spool.max_size."),
+            ("disk_free_bytes", health.disk_free_bytes, "Room on the spool's disk."),
+        ):
+            yield GaugeMetricFamily(f"headwater_edge_{name}", help_, value=int(value))
+
+
+def _by_source(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    help_: str,
+    values: Mapping[str, int],
+) -> Metric:
+    family = kind(f"headwater_edge_{name}", help_, labels=["source"])
+    for source, value in values.items():
+        family.add_metric([source], value)
+    return family

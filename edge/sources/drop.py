@@ -1,0 +1,210 @@
+"""A drop folder. What was read is stored with its message, so that no file is read twice."""
+
+import asyncio
+import fcntl
+import hashlib
+import itertools
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct, msgpack, structs
+
+from edge.line import Line
+from edge.sources.folder import Folder, Version, first_line
+from edge.trouble import Trouble
+from models.config.sources import FileSource
+from models.raw import Message
+
+_HEADER_BYTES = 16 * 2**10
+_REMEMBER_S = 7 * 86_400  # A share that is unmounted looks like a folder that was emptied.
+
+
+class _Known(Struct, array_like=True):
+    name: bytes
+    version: Version
+    digest: bytes | None  # None for a file that was refused, and must stay where it is.
+    gone_since: int | None = None
+
+
+class _Unusable(Exception):
+    pass
+
+
+async def run(source: FileSource, line: Line) -> None:
+    folder = Folder(source.path, line.spool_path)
+    with suppress(OSError):
+        folder.root.mkdir(parents=True, exist_ok=True)
+    inbox = _Inbox(source, line, folder)
+    while True:
+        try:
+            files = await asyncio.to_thread(folder.files)
+        except OSError as error:
+            line.down(folder.problem(error))
+        else:
+            line.up()
+            await inbox.take_new(files)
+        await asyncio.sleep(source.every / 1000)
+
+
+def messages_in(line: Line, name: str, content: bytes, read_before: int) -> list[Message]:
+    """A file is one message, which the worker opens. Of one that has grown, only the new part."""
+    if not read_before:
+        return [line.message(content, name)]
+    added = content[read_before:]
+    header = first_line(content[:_HEADER_BYTES])
+    return [line.message(added, name, None, header)] if added.strip() else []
+
+
+class _Inbox:
+    def __init__(self, source: FileSource, line: Line, folder: Folder) -> None:
+        self._source = source
+        self._line = line
+        self._folder = folder
+        records = (value for key, value in line.cursors.items() if key.startswith("file/"))
+        decoded = (msgpack.decode(value, type=_Known) for value in records)
+        self._known = {os.fsdecode(each.name): each for each in decoded}
+        self._unchanged_since: dict[tuple[str, Version], float] = {}
+        self._tidying = Trouble(f"source {line.name}", "stored files are cleared away again")
+
+    async def take_new(self, files: dict[str, Version]) -> None:
+        root, now = self._folder.root, time.monotonic()
+        done = (self._source.move_to or root / "done").absolute()
+        if self._source.after == "move" and done != root:
+            files = {name: it for name, it in files.items() if done not in (root / name).parents}
+        self._follow_renames(files)
+        self._unchanged_since = {it: self._unchanged_since.get(it, now) for it in files.items()}
+        for (name, version), since in self._unchanged_since.items():
+            is_settled = version.size and now - since >= self._source.settle / 1000
+            if is_settled and not self._is_stored(name, version):
+                await self._take(root / name, name, version)
+            if self._source.after != "keep" and self._is_stored(name, version):
+                await self._clear_away(root / name, name, done / name, version)
+        self._forget_vanished(files)
+
+    def _is_stored(self, name: str, version: Version) -> bool:
+        known = self._known.get(name)
+        return bool(known and known.digest and known.version == version)
+
+    async def _take(self, path: Path, name: str, version: Version) -> None:
+        line, known = self._line, self._known.get(name)
+        await line.room()
+        try:
+            if version.size > line.max_bytes:
+                raise _Unusable(line.too_large(version.size))
+            content = await asyncio.to_thread(_read_if_finished, path, version)
+        except _Unusable as refusal:
+            if not known or known.version != version:
+                reason = f"the file was left where it is: {refusal}"
+                cursors = self._remember(name, _Known(os.fsencode(name), version, None))
+                await line.store([line.refusal(reason, b"", name)], cursors)
+            return
+        if content is not None:
+            messages = messages_in(line, name, content, self._read_before(known, content))
+            record = _Known(os.fsencode(name), version, _digest(content))
+            await line.store(messages, self._remember(name, record))
+
+    def _read_before(self, known: _Known | None, content: bytes) -> int:
+        """How much of a kept file we have had already: all if it was only touched."""
+        if not known or self._source.after != "keep":
+            return 0
+        size = known.version.size
+        breaks_at_a_line = size == len(content) or b"\n" in content[size - 1 : size + 2]
+        is_same = breaks_at_a_line and _digest(memoryview(content)[:size]) == known.digest
+        return size if is_same else 0
+
+    async def _clear_away(self, path: Path, name: str, target: Path, version: Version) -> None:
+        moves = self._source.after == "move"
+        try:
+            await asyncio.to_thread(_remove, path, version, target if moves else None)
+        except OSError as error:
+            self._tidying.set(f"cannot {self._source.after} stored files: {error.strerror}")
+        else:
+            self._tidying.clear()
+            self._line.put([], self._remember(name, None))
+
+    def _follow_renames(self, files: dict[str, Version]) -> None:
+        vanished = {it.version: name for name, it in self._known.items() if name not in files}
+        for name, version in files.items():
+            if name not in self._known and (old := vanished.pop(version, None)):
+                moved = structs.replace(self._known[old], name=os.fsencode(name))
+                self._line.put([], self._remember(old, None) | self._remember(name, moved))
+
+    def _forget_vanished(self, files: dict[str, Version]) -> None:
+        now = int(time.time())
+        changes: dict[str, bytes | None] = {}
+        for name, known in list(self._known.items()):
+            gone_since = None if name in files else known.gone_since or now
+            if gone_since and now - gone_since > _REMEMBER_S:
+                changes |= self._remember(name, None)
+            elif gone_since != known.gone_since:
+                changes |= self._remember(name, structs.replace(known, gone_since=gone_since))
+        if changes:
+            self._line.put([], changes)
+
+    def _remember(self, name: str, known: _Known | None) -> dict[str, bytes | None]:
+        """Returns the cursor to store."""
+        if known:
+            self._known[name] = known
+        else:
+            self._known.pop(name, None)
+        return {f"file/{name!a}": msgpack.encode(known) if known else None}
+
+
+def _digest(content: bytes | memoryview) -> bytes:
+    return hashlib.blake2b(content, digest_size=16).digest()
+
+
+def _read_if_finished(path: Path, version: Version) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            if _has_writer(file):
+                return None
+            content = file.read(version.size)
+            return content if Version.of(os.fstat(file.fileno())) == version else None
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _Unusable(f"it cannot be read ({error.strerror})") from None
+
+
+def _has_writer(file: IO[bytes]) -> bool:
+    """Linux refuses a read lease on a file that is open for writing, if we may ask for one."""
+    if sys.platform == "linux":
+        try:
+            # A writer that arrives during the lease signals us, and SIGIO would be fatal.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        except BlockingIOError:
+            return _is_local(file)
+        except OSError:
+            pass
+    return False
+
+
+def _is_local(file: IO[bytes]) -> bool:
+    """NFS and SMB refuse leases with the same error, when nobody is writing."""
+    device = os.fstat(file.fileno()).st_dev
+    with suppress(OSError):
+        for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
+            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return not mount.partition(" - ")[2].startswith(("nfs", "cifs", "smb"))
+    return True
+
+
+def _remove(path: Path, version: Version, target: Path | None) -> None:
+    """Leaves a file that has been replaced since it was read, and overwrites nothing."""
+    if not path.exists() or Version.of(path.stat()) != version:
+        return
+    if target is None:
+        path.unlink()
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    numbered = (target.with_stem(f"{target.stem}.{number}") for number in itertools.count(1))
+    shutil.move(path, next(it for it in itertools.chain([target], numbered) if not it.exists()))

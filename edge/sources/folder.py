@@ -1,0 +1,75 @@
+"""Finds the files that a `file` source's path names."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_WILDCARD = re.compile(r"[*?[]")
+# What editors, browsers and uploaders call a file until it is whole.
+_UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)$|^~\$", re.I)
+
+
+class Version(NamedTuple):
+    """Differs once a file has been replaced or written to."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Folder:
+    def __init__(self, path: Path, spool: Path) -> None:
+        self._path = path.absolute()
+        self._spool = str(spool.absolute())
+
+    @property
+    def root(self) -> Path:
+        """The deepest folder that holds every match."""
+        if self._path.is_dir():
+            return self._path
+        root = Path(self._path.anchor)
+        for part in self._path.parent.parts[1:]:
+            if _WILDCARD.search(part) and not (root / part).is_dir():
+                break
+            root /= part
+        return root
+
+    def files(self) -> dict[str, Version]:
+        """By name within `root`, oldest first. Raises OSError if the folder cannot be read."""
+        root, found = self.root, {}
+        os.scandir(root).close()
+        for name in self._names(root):
+            with suppress(OSError):
+                status = (path := root / name).stat()
+                if stat.S_ISREG(status.st_mode) and not str(path).startswith(self._spool):
+                    found[name] = Version.of(status)
+        return dict(sorted(found.items(), key=lambda item: (item[1].modified, item[0])))
+
+    def problem(self, error: OSError) -> str:
+        return f"cannot read the folder {str(self.root)!r}: {error.strerror}; check `path`"
+
+    def _names(self, root: Path) -> Iterator[str]:
+        pattern = "*" if root == self._path else str(self._path.relative_to(root))
+        if self._path.is_file():
+            yield pattern
+            return
+        is_meant = _UNFINISHED.search(pattern)
+        for name in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
+            if is_meant or not _UNFINISHED.search(name.rpartition("/")[2]):
+                yield name
+
+
+def first_line(start: bytes) -> dict[str, str] | None:
+    """The attribute that lets a later piece of a table be read without the rest."""
+    header, newline, _ = start.lstrip(b"\r\n").partition(b"\n")
+    text = header.decode("utf-8-sig", errors="replace").rstrip("\r")
+    return {"file.header": text} if newline and text else None
