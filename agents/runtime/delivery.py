@@ -91,6 +91,9 @@ class Agent(faust.Agent):
     def cancel(self) -> None:
         pass
 
+    async def ask_nowait(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UserError("an agent cannot be asked for a reply; have it send to a topic")
+
     async def deliver(self, batch: Batch, stage: Stage) -> None:
         channel: Any = self.channel
         async with self._turn:

@@ -142,7 +142,11 @@ SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 TopicName = Annotated[str, AfterValidator(_topic_name)]
-Expr = Annotated[str, BeforeValidator(_as_expression, json_schema_input_type=str | float | bool)]
+Expr = Annotated[
+    str,
+    BeforeValidator(_as_expression),
+    WithJsonSchema({"type": ["string", "number", "boolean"], "title": "expression"}),
+]
 
 
 class Tls(Section):

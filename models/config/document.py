@@ -54,7 +54,7 @@ class Document:
             tree = builder.build(root, ()) if root else None
         except MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 0
-            raise fault(f"is not valid YAML: {error.problem}", _QUOTE_IT, line) from None
+            raise fault(f"is not valid YAML: {error.problem}", _way_out(error), line) from None
         except YAMLError:
             raise fault("is not readable text", "save it as UTF-8") from None
         except (_TooLarge, RecursionError):
@@ -88,6 +88,12 @@ class Document:
                 return model.model_validate(self.tree, context={"folder": self.file.parent})
             except ValidationError as error:
                 raise ConfigError(*explain(error, model, self.tree)) from None
+
+
+def _way_out(error: MarkedYAMLError) -> str:
+    if "'\\t'" in str(error.problem):
+        return "indent with spaces, not tabs"
+    return f"{_QUOTE_IT}; text pasted from a page may hold no-break spaces"
 
 
 class _TooLarge(Exception):
