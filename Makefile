@@ -3,6 +3,9 @@ PYTHON ?= python3
 EXAMPLE ?= trucking
 BIN := .venv/bin
 
+# The tests start hundreds of processes, each of which would compile everything again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint chaos bench
 
 demo: .venv/has-all

@@ -43,7 +43,7 @@ rules:
     from: phone
     when: batt < 15
     clear: batt > 25
-    message: "{key} has {batt}% left"
+    message: "{key} has {batt:.0f}% left"
 
 sinks:
   # Phones queue fixes while offline. An old one that arrives late never replaces a newer one.

@@ -1,6 +1,7 @@
 """`headwater simulate`: a built-in scenario, sent to servers that are already running."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,9 @@ from models.config.base import Listen
 from models.config.sources import MqttUrl, WebUrl
 
 
-def _address_option(name: str, kind: Any, scheme: str, purpose: str) -> Any:
+def _address_option(
+    name: str, kind: Any, scheme: str, purpose: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def parse(text: str) -> Any:
         try:
             checked = TypeAdapter(kind).validate_python(text)

@@ -4,26 +4,36 @@ from app.local.kafka import Broker
 from tests.examples.running import Demo
 from tests.support.processes import Processes
 
+AT_ONCE = 5
+
 
 @pytest.fixture(scope="module")
 def demos(request, tmp_path_factory):
-    """Every example that the selected tests need, running at once, since they mostly wait."""
+    """Gives the named demo. Demos mostly wait, so those of the next few tests run meanwhile."""
     folder = tmp_path_factory.mktemp("demos")
     tests = [item for item in request.session.items if "demo" in item.fixturenames]
+    queue = list(dict.fromkeys(test.callspec.params["demo"] for test in tests))
+    running = {}
+
+    def advance_to(name):
+        while queue[0] != name:
+            running.pop(queue.pop(0)).process.stop()
+        for upcoming in queue[:AT_ONCE]:
+            if upcoming not in running:
+                running[upcoming] = Demo(processes, upcoming, broker.address)
+        running[name].process.wait_for_output("The demo is ready")
+        return running[name]
+
     # The examples name their own topics, so they cannot share a broker with another run.
     broker = Broker(folder / "kafka", sync=False, heap="1g").start()
     with Processes(folder) as processes:
-        running = {}
-        for name in dict.fromkeys(test.callspec.params["demo"] for test in tests):
-            running[name] = Demo(processes, name, broker.address)
-            running[name].process.wait_for_output("The demo is ready")
-        yield running
+        yield advance_to
     broker.kill()
 
 
 @pytest.fixture
 def demo(request, demos):
-    running = demos[request.param]
+    running = demos(request.param)
     yield running
     for log in running.folder.glob("*.log"):
         text = log.read_text()

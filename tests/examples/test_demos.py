@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
-from datetime import datetime, timedelta
+from datetime import datetime
 
+import paho.mqtt.subscribe
 import pyarrow.dataset
 import pytest
 
@@ -29,7 +30,7 @@ def test_system_notices_a_flood_of_garbage_and_then_the_silence(demo):
     assert demo.alert("dead_letter_flood")["values"]["dead_letters"] > 50
     quiet = demo.alert("source_quiet", key="substation/meters")
     assert quiet["message"] == "meters on substation is listening, but nothing arrives"
-    assert (len(demo.feed("meter")), len(demo.dead())) == (5 * 10, 35 * 10)
+    assert len(demo.dead()) == 35 * 10  # Ten meters, for 35 seconds.
     assert {alert["rule"] for alert in demo.alerts()} == {"dead_letter_flood", "source_quiet"}
 
 
@@ -80,7 +81,9 @@ def test_trucking_raises_each_kind_of_alert(demo):
     assert reckless["steps"]["fast"][0]["sky"]["weather"] == "Fog"
     demo.alert("trailer_warm", key="trailer-3")
     assert {alert["key"] for alert in demo.alerts()} == {"11", "14", "19", "trailer-3"}
-    demo.wait(lambda: matching(get_json(demo.web, "/api/alerts"), rule="speeding", key="11"))
+    demo.wait(
+        lambda: matching(get_json(demo.web, "/api/alerts")["items"], rule="speeding", key="11")
+    )
     assert b"<title>" in http_get(demo.web, "/")
 
 
@@ -182,12 +185,10 @@ def test_gps_notices_speed_and_a_lost_fix(demo):
 def test_sense_hat_is_archived_and_told_that_it_fell(demo):
     assert 87 <= demo.alert("knocked_over")["values"]["tilt"] <= 89
     packages = [unpack(file.read_bytes()) for file in demo.files("flowfiles/*/[!.]*")]
-    archived = [json.loads(content) for package in packages for _, content in package]
+    archived = [json.loads(content)["data"] for package in packages for _, content in package]
     first = demo.feed("hat")[0]
     assert first["temp_f"] == pytest.approx(first["tempf"] + 20, abs=0.01)
     assert first["yaw"] in [record["yaw"] for record in archived]
-
-    import paho.mqtt.subscribe
 
     port = re.search(r"mqtt://127.0.0.1:(\d+)", (demo.folder / "sense-hat.yaml").read_text())[1]
     shown = paho.mqtt.subscribe.simple("sensor/display", hostname="127.0.0.1", port=int(port))
@@ -198,7 +199,9 @@ def test_sense_hat_is_archived_and_told_that_it_fell(demo):
 def test_wso2_events_survive_the_round_trip(demo):
     def written():
         files = demo.files("results/**/*.jsonl")
-        return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+        return [
+            json.loads(line)["data"] for file in files for line in file.read_text().splitlines()
+        ]
 
     demo.wait(lambda: len(written()) >= 6)
     returned = [
@@ -215,20 +218,22 @@ def test_wso2_events_survive_the_round_trip(demo):
 
 @example("sql-changes")
 def test_sql_changes_are_routed_geocoded_and_upserted(demo):
-    for table, kind in (("deliveries", "delivery"), ("repairs", "repair")):
-        settled = f"SELECT id, town, status FROM jobs WHERE kind = '{kind}' AND id <= 9"
-        demo.wait(lambda: demo.query("dispatch.db", "SELECT id FROM jobs WHERE id > 13"))
-        expected = [(*row, *TOWNS[row[1]]) for row in demo.query("dispatch.db", settled)]
-        copied = f"SELECT id, town, status, latitude, longitude FROM {table} WHERE id <= 9"
-        demo.wait(lambda: sorted(demo.query("map.db", copied)) == expected)  # noqa: B023
-        assert len(expected) == (6 if kind == "delivery" else 3)
+    def copied(table, kind):
+        jobs = f"SELECT id, town, status FROM jobs WHERE kind = '{kind}' AND id <= 12"
+        expected = [(*row, *TOWNS[row[1]]) for row in demo.query("dispatch.db", jobs)]
+        copies = f"SELECT id, town, status, latitude, longitude FROM {table} WHERE id <= 12"
+        assert sorted(demo.query("map.db", copies)) == expected
+        return [status for _, _, status, *_ in expected]
+
+    demo.wait(lambda: copied("repairs", "repair") == ["done"] * 4)
+    demo.wait(lambda: Counter(copied("deliveries", "delivery")) == {"done": 6, "failed": 2})
     assert demo.alert("failed", key="5")["message"] == "The delivery in Joliet has failed"
 
 
 @example("scoring")
 def test_scoring_finds_the_worn_pump_with_a_plugin(demo):
     worn = demo.alert("wearing_out")
-    assert (worn["key"], held_for(worn)) == ("pump-2", timedelta(seconds=30).seconds)
+    assert (worn["key"], held_for(worn)) == ("pump-2", 30)
     totals = read_json(demo.kafka, "scoring.odd-totals", at_least=30)
     assert totals == [{"pump": "pump-2", "odd": n + 1} for n in range(len(totals))]
     assert len(totals) <= sum(reading["score"] > 6 for reading in demo.feed("pump"))

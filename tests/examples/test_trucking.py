@@ -18,6 +18,7 @@ from app.simulate.script import Line, Moment, Publish
 from tests.examples import noaa_oracle
 from tests.examples.running import matching, read_avro
 from tests.support import free_port, sample, wait_for
+from tests.support.apicurio import apicurio  # noqa: F401
 from tests.support.processes import json_lines, write_yaml
 from tests.support.topics import read_json, read_topic
 

@@ -74,7 +74,9 @@ def test_the_demo_runs_and_leaves_nothing(origin, broker, request, processes, tm
     demo.wait_for_output("Stop everything")
     assert f"Started {broker}" in demo.output()
     web = re.search(r"ready at http://(.+)/", demo.output())[1]
-    wait_for(lambda: "speeding" in {alert["rule"] for alert in get_json(web, "/api/alerts")})
+    wait_for(
+        lambda: "speeding" in {alert["rule"] for alert in get_json(web, "/api/alerts")["items"]}
+    )
     for asset in re.findall(r'(?:src|href)="(/?\w[^":]*)"', http_get(web, "/").decode()):
         assert http_get(web, "/" + asset.lstrip("/"))
 

@@ -30,7 +30,7 @@ def test_a_config_keeps_its_alerts_between_runs(processes, tmp_path):
     up = processes.headwater("up", config=config).wait_for_output("Headwater is ready")
     with wait_for(lambda: socket.create_connection(("127.0.0.1", ports["tcp"]))) as probe:
         probe.sendall(b'{"id": "a", "temp": 9.5}\n')
-    (alert,) = wait_for(lambda: get_json(web, "/api/alerts"))
+    (alert,) = wait_for(lambda: get_json(web, "/api/alerts")["items"])
     assert (alert["key"], alert["values"]) == ("a", {"temp": 9.5})
 
     second = processes.run("up", "--kafka-only", "--port", free_port(), config=config)
@@ -41,7 +41,7 @@ def test_a_config_keeps_its_alerts_between_runs(processes, tmp_path):
     assert not survivors(family)
 
     up.start().wait_for_output("Headwater is ready")
-    assert [again["id"] for again in wait_for(lambda: get_json(web, "/api/alerts"))] == [
+    assert [again["id"] for again in wait_for(lambda: get_json(web, "/api/alerts")["items"])] == [
         alert["id"]
     ]
 

@@ -65,8 +65,8 @@ class Postgres:
     def url(self, database="postgres"):
         return f"postgresql://postgres@{LOOPBACK}:{self.port}/{database}"
 
-    def start(self):
-        command = [self._programs / "postgres", "-D", "data", "-F", "-k", ""]
+    def start(self, sync=False):
+        command = [self._programs / "postgres", "-D", "data", "-k", "", "-c", f"fsync={sync}"]
         command += ["-h", LOOPBACK, "-p", str(self.port)]
         self.child = Child("PostgreSQL", command, self.folder / "log", **self._options)
         self.child.wait_until(lambda: "ready to accept connections" in self.child.output())

@@ -28,7 +28,7 @@ def _is_open(now: Moment, fridge: str) -> bool:
 def _warming(now: Moment, fridge: str) -> float:
     if fridge == "vaccines-1":
         return 8 * now.swell(-700, 300, every=1800)
-    return 4 * now.swell(-200, 300, every=900) if fridge == "dairy-2" else 0
+    return 2.5 * now.swell(-200, 300, every=900) if fridge == "dairy-2" else 0
 
 
 SCENARIO = Scenario(messages, backlog=_BACKLOG, has_chat=True)
