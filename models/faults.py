@@ -37,6 +37,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for an unknown name."""
     names = sorted(known)
     by_lower_case = {known_name.lower(): known_name for known_name in names}
-    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+    # Swapped letters are the commonest slip, and difflib would take "form" for "format".
+    swapped = [known_name for known_name in by_lower_case if sorted(known_name) == sorted(name)]
+    if close := swapped or difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[close[0]]!r}?"
     return f"choose from {', '.join(names)}" if names else "none is defined"

@@ -1,7 +1,6 @@
 """Files through the feeds and rules, as `eval` runs them."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import attrgetter
@@ -25,6 +24,7 @@ from feeds.router import Routed, Router
 from feeds.unique import Seen
 from models.outputs import Output
 from models.readings import Reading
+from models.times import now_ms
 
 
 def evaluate(
@@ -40,12 +40,17 @@ def evaluate(
     references, seen = References(feeds), Seen()
     router = Router(feeds, references, check_clocks=now is not None)
     answers = WebAnswers(feeds, references)
-    received = time.time_ns() // 1_000_000 if now is None else now
+    received = now_ms() if now is None else now
 
     def route(feed: str, file: str) -> Iterator[Routed]:
         plan = entrance_of(feeds, feed)
         messages = file_messages(file, plan.config, plan.sources[0], received)
         while batch := list(islice(messages, BATCH_SIZE)):
+            for (
+                _,
+                meta,
+            ) in batch:  # The wall clock is no receipt, and would give each alert a delay.
+                meta.receipt_known = now is not None or meta.received != received
             if references.answers:
                 runner.run(answers.prepare(router, plan.sources[0], batch, feed))
             yield from router.route_as(feed, batch, seen)

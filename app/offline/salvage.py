@@ -13,6 +13,7 @@ _STAND_IN = "stand-in"
 _STAND_IN_SOURCE = {"type": "tcp", "listen": "0", "edges": []}
 # Without one of these an entry means something else, so it goes whole.
 _DEFINING = ("from", "format", "fields", "enrich", "set", "match", "window", "compute", "pattern")
+_REFERRED_TO = ("sources", "lookups", "feeds", "rules", "schedules")
 _OF_NAMED_PARTS = ("fields", "enrich", "set", "compute")
 
 
@@ -25,20 +26,7 @@ class Salvage:
 
     def is_our_doing(self, fault: Fault) -> bool:
         """Whether the fault may only follow from a cut."""
-        for path in self._cut:
-            shared = min(len(path), len(fault.path))
-            if path[:shared] == fault.path[:shared]:
-                return True
-            name, in_same_entry = re.escape(str(path[-1])), path[:2] == fault.path[:2]
-            is_a_name = len(path) == 2 or path[-2:-1] in [(key,) for key in _OF_NAMED_PARTS]
-            if in_same_entry and re.search(rf"[`']{name}[`']", f"{fault.problem} {fault.remedy}"):
-                return True
-            if (is_a_name and re.search(rf"'{name}'", fault.problem)) or (
-                len(path) == 1
-                and re.search(r"there is no |neither a|no \w+.* named", fault.problem)
-            ):
-                return True
-        return False
+        return any(_follows_from(path, fault) for path in self._cut)
 
     def cut(self, faults: Iterable[Fault]) -> bool:
         """False if nothing could be cut."""
@@ -46,24 +34,28 @@ class Salvage:
 
     def _mend(self, fault: Fault) -> bool:
         path = fault.path
-        if not path or not self._has(path[:1]):
-            return False
-        while not self._has(path):
+        while not self._has(path) and len(path) > 2:
             path = path[:-1]
-        meant = re.fullmatch(r"did you mean '(\w+)'\?", fault.remedy)
-        if meant and fault.problem.startswith("unknown key") and path == fault.path:
-            if not self._has((*path[:-1], meant[1])):
+        if not path or not self._has(path) or (len(path) == 1 and path[0] in _REFERRED_TO):
+            return False
+        if fault.problem.startswith("unknown key") and path == fault.path:
+            meant = re.fullmatch(r"did you mean '(\w+)'\?", fault.remedy)
+            if meant and not self._has((*path[:-1], meant[1])):
                 self._rename(path, meant[1])
                 return True
+            if isinstance(self._at(path), dict | list):  # It may have defined names.
+                path = path[:2]
         elif path[0] == "feeds" and path[2:] == ("from",) and self._reconnect(path[:2]):
             return True
-        path = _part_to_cut(path)
-        if path[0] == "sources" and len(path) == 2:
-            if self._at(path) == _STAND_IN_SOURCE:
-                return False
+        return self._remove(_part_to_cut(path))
+
+    def _remove(self, path: KeyPath) -> bool:
+        if path[0] != "sources":
+            del self._at(path[:-1])[path[-1]]
+        elif self._at(path) != _STAND_IN_SOURCE:
             self._at(path[:1])[path[1]] = dict(_STAND_IN_SOURCE)
         else:
-            del self._at(path[:-1])[path[-1]]
+            return False
         self._cut.append(path)
         return True
 
@@ -113,3 +105,13 @@ def _part_to_cut(path: KeyPath) -> KeyPath:
     if path[2] == "pattern" and path[-1] in ("times", "follows", "consecutive", "until"):
         return path
     return path[:2] if path[2] in _DEFINING else path
+
+
+def _follows_from(cut: KeyPath, fault: Fault) -> bool:
+    shared, name = min(len(cut), len(fault.path)), str(cut[-1])
+    if cut[:shared] == fault.path[:shared]:
+        return True
+    if cut[:2] == fault.path[:2] and f"`{name}`" in f"{fault.problem} {fault.remedy}":
+        return True
+    defined_a_name = len(cut) == 2 or (len(cut) == 4 and cut[2] in _OF_NAMED_PARTS)
+    return (defined_a_name or cut[:2] == fault.path[:2]) and repr(name) in fault.problem

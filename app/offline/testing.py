@@ -67,8 +67,8 @@ def _unknown_names(project: Project, case: Case, path: KeyPath) -> Iterator[Faul
             yield Fault((*path, "lookups", name), f"there is no lookup {name!r}", remedy)
     for kind, key in _LISTS.items():
         for index, each in enumerate(case.expectations.get(kind, ())):
-            if case.rules and (rule := each.get("rule")) and rule not in case.rules:
-                problem = f"{rule!r} is not among this test's `rules`"
+            if case.rules and (named := each.get("rule")) and named not in case.rules:
+                problem = f"{named!r} is not among this test's `rules`"
                 yield Fault((*path, key, index), problem, "add it there")
 
 

@@ -35,7 +35,13 @@ def explain(error: ValidationError, model: type[BaseModel], tree: Any) -> list[F
             faults[fault.path, fault.problem] = fault
         elif not any(path[: len(fault.path)] == fault.path for path in telling):
             faults.setdefault((fault.path, ""), fault)
-    return list(faults.values())
+    # A misspelt key is one fault, though the key that was meant is missing too.
+    meant = {(f.path[:-1], f.remedy[len("did you mean ") : -1]) for f in faults.values()}
+    return [
+        fault
+        for fault in faults.values()
+        if (fault.path, fault.problem.removesuffix(" is missing")) not in meant
+    ]
 
 
 def _fault(detail: ErrorDetails, model: type[BaseModel], tree: Any) -> Fault:

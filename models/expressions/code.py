@@ -98,6 +98,7 @@ class Writer:
 
     def __init__(self, first_temporary: int) -> None:
         self._next = first_temporary
+        self.mixes_types = False  # True in a message, where any value will be shown as text.
 
     def temporary(self) -> str:
         self._next += 1
@@ -170,6 +171,8 @@ class Writer:
         if "any" in kinds or all(code.type == typed[0].type for code in typed):
             return [code.source for code in codes], "any" if "any" in kinds else typed[0].type
         if not kinds <= {"bool", "int", "float"}:
+            if self.mixes_types:
+                return [code.source for code in codes], "any"
             found = " and ".join(sorted({code.description for code in typed}))
             raise ExpressionError(
                 f"the alternatives are of different types: {found}",

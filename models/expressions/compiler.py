@@ -48,6 +48,8 @@ class Compiler:
                 return self.name(name)
             case ast.Attribute(owner, name):
                 return self.member(self.reference(owner), name, owner)
+            case ast.Subscript(ast.Dict() | ast.List() | ast.Tuple() as table, index):
+                return self._table_item(node, table, self.code(index))
             case ast.Subscript(owner, ast.Constant(str(name))):
                 return self.member(self.reference(owner), name, owner)
             case ast.Subscript(owner, ast.Slice() as bounds):
@@ -75,7 +77,7 @@ class Compiler:
                 return templates.f_string(self, node)
             case ast.List() | ast.Tuple() | ast.Set():
                 raise ExpressionError(
-                    f"{quoted(node)} is a list, which can only follow `in`",
+                    f"{quoted(node)} is a list, which must follow `in` or be indexed",
                     "to join values into one, write f'{a}-{b}'",
                 )
         raise ExpressionError(
@@ -144,6 +146,29 @@ class Compiler:
             Signature(("bytes", "int"), "int", "_x_item({0}, {1})"),
         ]
         return replace(self.apply(node, signatures, [owner, index]), stored=True)
+
+    def _table_item(
+        self, node: ast.expr, table: ast.Dict | ast.List | ast.Tuple, index: Code
+    ) -> Code:
+        """`{'low': 1, 'high': 2}[level]`, or `['N', 'E', 'S', 'W'][quarter]`."""
+        is_dict = isinstance(table, ast.Dict)
+        items = table.values if isinstance(table, ast.Dict) else table.elts
+        keys = [self.code(key) for key in getattr(table, "keys", ()) if key]
+        if not items or (is_dict and sum(key.value is not None for key in keys) < len(items)):
+            problem = f"{quoted(table)} is not a table of fixed keys and their values"
+            raise ExpressionError(problem, "write it like {'low': 1, 'high': 2}[level]")
+        values, type_ = self.writer.unify([self.code(item) for item in items])
+        if is_dict:
+            sources, key_type = self.writer.unify(keys)
+            pairs = ", ".join(map("{}: {}".format, sources, values))
+            whole = Code(f"{{{pairs}}}", {})
+            read = Signature(
+                ("dict", "str" if key_type == "str" else "float"), type_, "{0}.get({1})"
+            )
+        else:
+            whole = Code(f"[{', '.join(values)}]", "list")
+            read = Signature(("list", "int"), type_, "_x_item({0}, {1})")
+        return replace(self.apply(node, [read], [whole, index]), stored=True)
 
     def _slice(self, node: ast.expr, owner: Code, bounds: ast.Slice) -> Code:
         operands, slots = [owner], []

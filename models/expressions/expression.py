@@ -106,7 +106,7 @@ def _outline(node: ast.expr, depth: int) -> Iterator[tuple[int, ast.expr]]:
         case _:
             return
     for operand in operands:
-        is_list = isinstance(operand, ast.List | ast.Tuple | ast.Set)
+        is_list = isinstance(operand, ast.List | ast.Tuple | ast.Set | ast.Dict)
         if not is_list and any(isinstance(part, ast.Name) for part in ast.walk(operand)):
             yield depth, operand
             yield from _outline(operand, depth + 1)

@@ -24,6 +24,7 @@ _PIECE = re.compile(
 def message(compiler: "Compiler", template: str, escaped: bool) -> Code:
     """Always gives text: a value that is missing shows as None."""
     require_short(template)
+    compiler.writer.mixes_types = True
     parts = []
     for text, expression, spec in _pieces(template):
         if expression is None:

@@ -38,6 +38,8 @@ SLIPS = {
     "lookup file": ("limits.csv", "limit.csv", "cannot load the lookup"),
     "lookup column": ("{max: float}", "{max: float, min: float}", "no column 'min'"),
     "feed's source": ("from: fridges", "from: fridgs", "did you mean 'fridges'"),
+    "required key": ("    from: fridges", "    form: fridges", "did you mean 'from'"),
+    "indentation": ("    key: id", "\tkey: id", "not tabs"),
     "format": ("format: json\n", "format: jsno\n", "did you mean 'json'"),
     "feed's key": ("    key: id", "    kye: id", "did you mean 'key'"),
     "fields": ("    fields:\n", "    feilds:\n", "did you mean 'fields'"),
@@ -92,7 +94,7 @@ def test_one_slip_gives_one_fault_with_its_line(check, slip):
     assert SLIPS[slip][2] in f"{fault['problem']}; {fault['remedy']}"
     if slip != "lookup column":
         assert fault["line"] == line_of(slip)
-    assert result.stderr.startswith(f"site.yaml:{fault['line']}: {fault['path']}: ")
+    assert result.stderr.startswith(f"site.yaml:{fault['line']}: {fault['path']}")
 
 
 def test_faults_of_every_stage_come_in_one_run(check):
@@ -101,6 +103,14 @@ def test_faults_of_every_stage_come_in_one_run(check):
     assert [fault["line"] for fault in check(with_slips(*slips)).objects] == list(
         map(line_of, slips)
     )
+
+
+def test_two_faults_in_one_feed_do_not_spread_to_its_rules(check):
+    result = check(GOOD.replace("format: json\n", "format: []\n    max_ahead: soon\n"))
+    assert [fault["path"] for fault in result.objects] == [
+        "feeds.fridge.format",
+        "feeds.fridge.max_ahead",
+    ]
 
 
 def test_a_warning_does_not_fail(check):

@@ -65,6 +65,11 @@ def test_until_is_by_default_the_newest_stamp_of_any_key(evaluate):
     assert brief(result, "key", "time") == [("a", at(5))]
 
 
+def test_the_wall_clock_leaves_no_mark_on_the_output(evaluate):
+    result = evaluate(WARM, "fridge=f", f=[fridge(0, 9), fridge(6, 9)])
+    assert brief(result, "delay_ms") == [(0,)]
+
+
 def test_files_merge_by_next_stamp_and_each_keeps_its_order(evaluate):
     one, two = [fridge(0), fridge(4), fridge(1)], [fridge(2), fridge(5)]
     result = evaluate(WARM, "fridge=one two --readings", one=one, two=two)
