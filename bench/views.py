@@ -52,7 +52,7 @@ OTHER_VIEWS = [
     "/api/charts/fast/7",
 ]
 # As in app/web/static/main.js.
-SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 20, 12
+SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 30, 12
 
 
 class Fleet:

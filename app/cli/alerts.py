@@ -23,6 +23,8 @@ from models.times import now_ms
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+_ACTION_COLUMNS = ("type", "alert", "rule", "key", "by", "why", "until")
+
 
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,12 +71,10 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
     """List the open alerts, newest first."""
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
     alerts = asyncio.run(_list(_config(config_file), listing))
-    columns = ("id", "time", "state", "severity", "rule", "key", "message")
     if wants_json(as_json):
         print_json(alerts)
     elif alerts:
-        rows = ([*(alert[name] for name in columns), _handled(alert)] for alert in alerts)
-        print_table((*columns, "handled"), rows)
+        print_table(("id", "time (UTC)", "state", "alert"), map(_row, alerts))
     else:
         click.echo("No alerts." if past_too else "No open alerts; --all lists recent ones too.")
 
@@ -158,12 +158,15 @@ def _print_actions(actions: Sequence[Action], as_json: bool) -> None:
     if wants_json(as_json):
         print_json(shown)
     elif shown:
-        columns = [name for name in ("type", "alert", "rule", "key") if name in shown[0]]
-        columns += ["by", "why", "until"]
+        columns = [name for name in _ACTION_COLUMNS if name in shown[0]]
         print_table(columns, ([action[name] for name in columns] for action in shown))
     else:
         click.echo("None.")
 
 
-def _handled(alert: Shown) -> list[str]:
-    return [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]
+def _row(alert: Shown) -> tuple[Any, ...]:
+    """Few columns, so that a narrow terminal does not fold the id."""
+    handled = [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]
+    time = alert["time"].partition(".")[0].replace("T", " ")
+    text = f"{alert['rule']} on {alert['key']}: {alert['message']}"
+    return alert["id"], time, [alert["state"], alert["severity"], *handled], text

@@ -68,7 +68,7 @@ def _print_tables(status: Status) -> None:
             "live" if w.live else f"gone since {w.time}",
             f"{sum(task.ready for task in w.tasks)}/{len(w.tasks)}",
             sum(task.lag for task in w.tasks),
-            f"{w.memory_bytes / 1e6:.0f} MB",
+            _size(w.memory_bytes),
             w.version,
         )
         for w in status.workers
@@ -78,7 +78,7 @@ def _print_tables(status: Status) -> None:
             edge.edge,
             "silent" if edge.silent else "live",
             edge.last_seen,
-            f"{edge.health.spool_bytes / 1e6:,.1f} of {edge.health.spool_limit_bytes / 1e6:,.0f} MB",
+            f"{_size(edge.health.spool_bytes)} of {_size(edge.health.spool_limit_bytes)}",
             f"{sum(source.rate for source in edge.sources.values()):,.1f}/s",
         )
         for edge in status.edges
@@ -98,3 +98,7 @@ def _print_tables(status: Status) -> None:
         if rows:
             click.echo()
             print_table(columns, rows, title)
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB"

@@ -22,6 +22,7 @@ from models.topics import Topics
 RECENT_RECORDS = 40_000
 MOST_GROUPS = 200
 ACTIVE_MINUTES = 30
+_MINUTE = len("2026-01-01T00:00")
 _SEVERITY_ORDER = {"info": 0, "warning": 1, "error": 2, "critical": 3}
 
 
@@ -171,15 +172,15 @@ class Alerts:
         return self._show(history[-1], now) | {"history": records}
 
     async def activity(self, now: int) -> list[Minute]:
-        """How many of the recent alerts reached Kafka in each of the last minutes."""
+        """How many of the recent alerts fired or matched in each of the last minutes."""
         await self._recent.refresh(self._patience_s)
         firsts = (history[0] for history in self._recent.histories.values())
-        raised = Counter((h.written // 60_000, h.severity) for h in firsts if h.state != "resolved")
-        numbers = range(now // 60_000 - ACTIVE_MINUTES + 1, now // 60_000 + 1)
-        minutes = {number: Minute(format_time(number * 60_000), {}) for number in numbers}
-        for (number, severity), count in sorted(raised.items()):
-            if number in minutes:
-                minutes[number].raised[severity] = count
+        raised = Counter((h.time[:_MINUTE], h.severity) for h in firsts if h.state != "resolved")
+        starts = (format_time((now // 60_000 - n) * 60_000) for n in range(ACTIVE_MINUTES))
+        minutes = {start[:_MINUTE]: Minute(start, {}) for start in sorted(starts)}
+        for (minute, severity), count in sorted(raised.items()):
+            if minute in minutes:
+                minutes[minute].raised[severity] = count
         return list(minutes.values())
 
     async def actions(self) -> Actions:
@@ -212,6 +213,9 @@ class Alerts:
     def _show(self, head: _Head, now: int) -> Shown:
         actions = self._handled.actions
         shown: Shown = msgspec.json.decode(head.stored)
+        history = self._recent.histories.get(head.id)
+        if head.state == "resolved" and history and history[0].state == "firing":
+            shown["fired"] = {"time": history[0].time, "message": history[0].message}
         shown["ack"] = _public(actions.ack(head.id, now))
         shown["mute"] = _public(actions.mute(head.rule, head.key, now))
         return shown

@@ -30,6 +30,7 @@ _NO_ENVELOPE = Meta("", "", 0, 0)
 class Panel(Struct):
     value: str
     limits: list[str]
+    clear_limits: list[str]  # Those of them that only `clear` names.
 
 
 class Sample(Struct):
@@ -93,7 +94,9 @@ class RuleChart:
         self, rule: Rule, shapes: Mapping[str, Shape], own_rows: bool
     ) -> list[Panel]:
         limits: dict[str, dict[str, None]] = {}
-        for value, limit in _comparisons(rule, own_rows):
+        steps = (text for step in rule.pattern or () for text in (step.when, step.not_, step.until))
+        conditions = [rule.when, rule.clear, rule.changed, *steps]
+        for value, limit in _comparisons(rule, conditions, own_rows):
             if self._names_in(value):
                 found = limits.setdefault(value, {})
                 if limit and self._names_in(limit) is not None:
@@ -108,7 +111,12 @@ class RuleChart:
                 and name not in (position_fields(shape) or ())
             ][:2]
         )
-        return [Panel(value, list(limits.get(value, ()))) for value in values[:MOST_PANELS]]
+        raising = {limit for _, limit in _comparisons(rule, [rule.when], own_rows)}
+        return [
+            Panel(value, its, [limit for limit in its if rule.clear and limit not in raising])
+            for value in values[:MOST_PANELS]
+            for its in [list(limits.get(value, ()))]
+        ]
 
     def _names_in(self, text: str) -> frozenset[str] | None:
         """None unless it is a number that one reading or row is enough to work out."""
@@ -140,10 +148,10 @@ def _compile(texts: list[str], scope: Scope) -> dict[str, Callable[..., Any]]:
     return functions
 
 
-def _comparisons(rule: Rule, own_rows: bool) -> Iterator[tuple[str, str | None]]:
-    steps = (text for step in rule.pattern or () for text in (step.when, step.not_, step.until))
-    conditions = [text for text in (rule.when, rule.clear, rule.changed, *steps) if text]
-    for value, limit in (pair for text in conditions for pair in _compared(parse(text))):
+def _comparisons(
+    rule: Rule, conditions: list[str | None], own_rows: bool
+) -> Iterator[tuple[str, str | None]]:
+    for value, limit in (pair for text in conditions if text for pair in _compared(parse(text))):
         if own_rows or value not in rule.compute:
             yield value, limit
         elif isinstance(call := parse(rule.compute[value]), ast.Call) and call.args:

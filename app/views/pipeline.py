@@ -23,7 +23,8 @@ class _Part(Struct, rename={"from_": "from"}):
 class FeedPart(_Part):
     enriched_from: list[str]
     fields: dict[str, Any]
-    key: str | None
+    key: str | None  # This and `time` name the fields that repeat a reading's own.
+    time: str | None
     position: tuple[str, str] | None
 
 
@@ -70,7 +71,7 @@ def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
 def _feed(project: Project, name: str) -> FeedPart:
     shape = project.feeds.shapes[name]
     if (plan := project.feeds.plans.get(name)) is None:
-        return FeedPart(name, "built-in", [], [], dict(shape), None, None)
+        return FeedPart(name, "built-in", [], [], dict(shape), None, None, None)
     feed, key = plan.config, plan.key or plan.format_key
     return FeedPart(
         name=name,
@@ -79,6 +80,7 @@ def _feed(project: Project, name: str) -> FeedPart:
         enriched_from=[step.reference_feed for step in feed.enrich.values() if step.reference_feed],
         fields=dict(shape),
         key=key.text if key and key.text in shape else None,
+        time=plan.decoder.time.field if plan.decoder and plan.decoder.time else None,
         position=position_fields(shape),
     )
 

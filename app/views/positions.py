@@ -1,5 +1,6 @@
 """Which fields hold a position, and which positions a map should draw."""
 
+import math
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -68,5 +69,6 @@ def cluster(positions: list[tuple[Any, Any, str]], bounds: Bounds) -> MapView:
 
 def _centre(members: list[tuple[Any, Any, str]]) -> Point:
     count = len(members)
-    latitude, longitude = (round(sum([p[i] for p in members]) / count, 6) for i in (0, 1))
+    latitude = round(math.fsum([p[0] for p in members]) / count, 6)
+    longitude = round(math.fsum([p[1] for p in members]) / count, 6)
     return Point(latitude, longitude, count, members[0][2] if count == 1 else None)

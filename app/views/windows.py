@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -39,6 +38,7 @@ _TABLE = b"rules/"
 _SORTS = "key, end or values.NAME"
 
 State = Literal["open", "closed"] | None
+SortValues = dict[str, tuple[int, Any]]  # By key: a hash of what it came from, and the value.
 
 
 class WindowListing(Listing, kw_only=True):
@@ -56,8 +56,9 @@ class KeyListing(Struct, kw_only=True, forbid_unknown_fields=True):
 class _Owner(Struct, gc=False):
     rule: str
     key: str
-    id: str
+    id: str  # These are unused, but a record without them is no row.
     end: str
+    revision: int
 
 
 _decode_owner = msgspec.json.Decoder(_Owner).decode
@@ -73,6 +74,13 @@ class _Pieces(Mirror):
     def clear(self) -> None:
         self.stored_keys: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self.values: dict[bytes, bytes] = {}
+        self._sort_values: dict[str, tuple[object, SortValues]] = {}
+
+    def sort_values(self, rule: str, order: object) -> SortValues:
+        """Working out an open row is slow, so each rule's last order is remembered."""
+        if rule not in self._sort_values or self._sort_values[rule][0] != order:
+            self._sort_values[rule] = order, {}
+        return self._sort_values[rule][1]
 
     def take(self, records: list[ConsumerRecord]) -> None:
         values = self.values
@@ -190,16 +198,23 @@ class Windows:
     async def _sort_values(self, rule: str, keys: list[str], listing: WindowListing) -> list[Any]:
         if listing.sort == "key":
             return list(map(key_order, keys))
-        name = listing.sort.removeprefix("values.")
-        pick: Callable[[Shown], Any]
-        if listing.sort == "end":
-            pick = lambda row: row["end"]  # noqa: E731
-        elif name != listing.sort and name in self._config.rules[rule].compute:
-            pick = lambda row: row["values"].get(name)  # noqa: E731
-        else:
-            raise BadRequest(f"cannot sort by {listing.sort!r}; use {_SORTS}")
-        newest = partial(self._newest, rule, state=listing.state)
-        return await map_in_turns(lambda key: (row := newest(key)) and pick(row), keys)
+        sort, state, name = listing.sort, listing.state, listing.sort.removeprefix("values.")
+        if sort != "end" and (name == sort or name not in self._config.rules[rule].compute):
+            raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
+        remembered = self._pieces.sort_values(rule, (sort, state))
+        pieces, stored_keys = self._pieces.values, self._pieces.stored_keys[rule]
+        sent = self._sent.rows[rule]
+
+        def value_of(key: str) -> Any:
+            rows = sent.get(key)
+            basis = hash((pieces.get(stored_keys.get(key, b"")), rows[-1] if rows else None))
+            if (known := remembered.get(key)) is None or known[0] != basis:
+                row = self._newest(rule, key, state)
+                value = row and (row["end"] if sort == "end" else row["values"].get(name))
+                known = remembered[key] = basis, value
+            return known[1]
+
+        return await map_in_turns(value_of, keys)
 
 
 def _age(row: Shown) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from models.config.system import Web
 
 # Probes and load balancers carry no token, and these tell nothing about the fleet.
 _OPEN_PATHS = ("/healthz", "/readyz")
-_CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="Headwater", charset="UTF-8"'}
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="Headwater", charset="UTF-8"'}
 
 
 def guard(settings: Web) -> Middleware:

@@ -1,6 +1,6 @@
 """/metrics: this worker's own work. Every label is a name from the config, never a device's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
@@ -27,7 +27,7 @@ class _WorkerCollector(Collector):
     def __init__(self, config: Config, probe: Probe) -> None:
         self._probe = probe
         # A counter that starts at zero lets `increase()` see its first event.
-        self._known = {
+        self._known: dict[str, Iterable[str]] = {
             "readings": config.feeds,
             "alerts": config.rules,
             "late": config.rules,

@@ -81,10 +81,11 @@ def _shown_objects() -> dict[str, Schema]:
         return {"anyOf": [schema, {"type": "null"}]}
 
     handled = or_null(_reference("action"))
+    fired = {"type": "object", "properties": {"time": _TIME, "message": _TEXT}}
     history = {"type": "array", "items": _reference("alert")}
     objects = {
         "alert": stored(Alert)
-        | {"ack": handled, "mute": handled, "history": history, "written": _TIME},
+        | {"fired": fired, "ack": handled, "mute": handled, "history": history, "written": _TIME},
         "window": stored(WindowRow) | {"open": {"type": "boolean"}},
         "reading": dict.fromkeys(("type", "feed", "key", "edge", "source"), _TEXT)
         | dict.fromkeys(("time", "received", "stamp"), _TIME)

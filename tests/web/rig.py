@@ -22,7 +22,8 @@ edge: {id: depot, heartbeat: 500ms}
 sources:
   vans: {type: tcp, listen: "${TCP:-127.0.0.1:1}"}
 lookups:
-  limits: {file: limits.csv, key: id, fields: {max: float, site: str}, default: {max: 8, site: north}}
+  limits:
+    {file: limits.csv, key: id, fields: {max: float, site: str}, default: {max: 8, site: north}}
   yards: {geojson: yards.geojson}
 feeds:
   van:
@@ -33,7 +34,7 @@ feeds:
     enrich:
       limit: {lookup: limits, by: id}
       yard: {geofence: yards, at: [lat, lon]}
-    edge_filter: id != 'test'
+    edge_filter: id is None or id != 'test'
     where: temp > -100
 rules:
   too_warm:

@@ -50,6 +50,7 @@ def test_alerts_are_the_topics_objects_in_their_latest_state(rig, kafka):
     name = get(rig.web, "/api/status")["name"]
     latest = {alert["id"]: alert for alert in read_json(kafka, f"{name}.alerts")}
     shown = walk(rig.web, "/api/alerts?limit=1")
+    assert shown[1].pop("fired")["message"] == "v1 is at 6.0 C"
     assert {a["id"]: a for a in shown} == {
         id_: alert | {"ack": None, "mute": None} for id_, alert in latest.items()
     }
@@ -66,8 +67,6 @@ def test_alerts_can_be_filtered_and_grouped(rig):
     page = get(rig.web, "/api/alerts?group=label:site")
     assert page["groups"] == [{"name": "south", "count": 2}, {"name": "north", "count": 1}]
     assert page["open"] == {"critical": 2}
-    minutes = get(rig.web, "/api/activity")["items"]
-    assert sum(minute["raised"].get("critical", 0) for minute in minutes) == 3
 
 
 def test_an_alert_has_its_history_and_a_chart_with_its_own_limits(rig):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from models.times import now_ms
 from tests.support import free_port
 from tests.support.waiting import TIMEOUT_S
-from tests.web.rig import MARKUP, new_rig, van
+from tests.web.rig import MARKUP, get, new_rig, van
 
 # True once the canvas has the accent colour on it, which only data is drawn in.
 HAS_DATA = """canvas => {
@@ -61,6 +61,8 @@ def test_an_operator_sees_an_alert_acknowledges_it_and_loses_nothing_to_a_kill(
         row = page.locator("#firing tbody tr")
         expect(row).to_contain_text(f"{MARKUP} is at 9.0 C")
         assert tab.requests.count(site) == 1
+        minutes = get(rig.web, "/api/activity")["items"]
+        assert [minute["raised"] for minute in minutes if minute["raised"]] == [{"critical": 1}]
         row.get_by_role("button", name="Acknowledge").click()
         page.get_by_label("Your name").fill("Ana")
         page.get_by_label("Why").fill(MARKUP)

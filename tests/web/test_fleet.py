@@ -107,11 +107,11 @@ def test_the_ledger_adds_up_after_kills_filtering_garbage_and_eviction(
         counts, readings = ledger(status), status["feeds"]["van"]
         kept = len(follow(f"{status['name']}.feed.van").records())
         dead = follow(f"{status['name']}.dead").json()
-        assert counts["evicted"] > 0
-        assert counts["filtered"] == sent // 10
-        assert counts["expired"] == 0
-        assert counts["dead"] == len(dead)
-        assert counts["taken"] == kept + readings["dropped"]
-        assert sent == sent // 10 + counts["evicted"] + len(dead) + kept + readings["dropped"]
-        assert readings["kept"] == kept
-        assert readings["decoded"] == kept + readings["dropped"] + sum("feed" in d for d in dead)
+        garbage = sum(letter["reason"].startswith("not valid JSON") for letter in dead)
+        keyless, dropped = len(dead) - garbage, readings["dropped"]
+        assert min(counts["evicted"], garbage, keyless, dropped) > 0
+        assert (counts["filtered"], counts["expired"]) == (sent // 10, 0)
+        assert (counts["dead"], counts["taken"]) == (garbage, kept + dropped + keyless)
+        assert counts["delivered"] == counts["taken"] + counts["dead"]
+        assert sent == counts["filtered"] + counts["evicted"] + counts["delivered"]
+        assert (readings["kept"], readings["dead"]) == (kept, keyless)

@@ -13,7 +13,7 @@ import { pipelinePage } from "./pages/pipeline.js";
 import { windowPage, windowsPage } from "./pages/windows.js";
 
 const SHORTEST_WAIT_MS = 2000;
-const LONGEST_WAIT_MS = 20000;
+const LONGEST_WAIT_MS = 30000;
 // A worker that is slow to answer is busy, so it is asked less often.
 const WAIT_PER_MS_TAKEN = 12;
 

@@ -9,6 +9,9 @@ import { link } from "./route.js";
 
 export const stateTone = (alert) => (alert.state === "resolved" ? "good" : tone(alert.severity));
 
+// What was wrong says more than how things were once it was over.
+export const headline = (alert) => (alert.fired ?? alert).message || alert.rule;
+
 export const lasted = (alert) =>
   duration((alert.state === "firing" ? now() : Date.parse(alert.time)) - Date.parse(alert.since));
 
@@ -18,7 +21,7 @@ export function alertList(app, alerts) {
     flatten(alert.labels).map(([name, shown]) => h("span", { class: "label" }, `${name}: ${value(shown)}`));
   const columns = [
     { title: "Severity", kind: "severity", cell: (a) => h("span", { class: `state ${tone(a.severity)}` }, a.severity) },
-    { title: "Alert", kind: "message", cell: (a) => [h("a", { href: href(a) }, a.message || a.rule), labels(a)] },
+    { title: "Alert", kind: "message", cell: (a) => [h("a", { href: href(a) }, headline(a)), labels(a)] },
     { title: "Rule", kind: "rule", cell: (a) => a.rule },
     { title: "Key", kind: "key", cell: (a) => a.key },
     { title: "When", kind: "when", cell: (a) => ago(a.time) },

@@ -5,8 +5,28 @@ import { clock, value } from "./format.js";
 import { colour } from "./theme.js";
 
 export const SERIES = ["accent", "series-2", "series-3", "series-4", "series-5", "series-6"];
-const FORMATS = { millisecond: "HH:mm:ss", second: "HH:mm:ss", minute: "HH:mm", hour: "d MMM HH:mm", day: "d MMM" };
 const FEW_POINTS = 60;
+const TICK_PX = 90;
+const DAY_S = 86400;
+const TICK_STEPS_S = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10800, 21600, 43200, DAY_S];
+
+/** Ticks at round times on the viewer's clock. */
+function roundTicks(axis) {
+  const least = ((axis.max - axis.min) / 1000) * (TICK_PX / Math.max(TICK_PX, axis.chart.width));
+  const step = 1000 * (TICK_STEPS_S.find((seconds) => seconds >= least) ?? Math.ceil(least / DAY_S) * DAY_S);
+  const zone = new Date(axis.min).getTimezoneOffset() * 60000;
+  axis.ticks = [];
+  for (let value = Math.ceil((axis.min - zone) / step) * step + zone; value <= axis.max; value += step) {
+    axis.ticks.push({ value, step });
+  }
+}
+
+function tickText(time, index, ticks) {
+  const moment = new Date(time);
+  const text = moment.toTimeString().slice(0, ticks[index].step < 60000 ? 8 : 5);
+  const isDay = text === "00:00" || ticks[index].step >= DAY_S * 1000;
+  return isDay ? moment.toLocaleDateString(undefined, { day: "numeric", month: "short" }) : text;
+}
 
 // Shades the time that an alert was open, and draws a labelled line at each of its moments.
 const moments = {
@@ -32,21 +52,30 @@ const moments = {
   },
 };
 
-function dataset({ label, points, tone, limit, stepped, bars }, alone) {
+const isOnOff = (values) => values.every((y) => y === 0 || y === 1 || y === null);
+
+function dataset({ label, points, tone, limit, bars }, alone) {
   const line = colour(tone);
   const common = { label, data: points.map(([x, y]) => ({ x, y })), borderColor: line, backgroundColor: line };
   if (bars) return { ...common, type: "bar", borderRadius: 2, categoryPercentage: 1, barPercentage: 0.72 };
   if (limit) return { ...common, borderWidth: 1.5, borderDash: [6, 4], pointRadius: 0, stepped: true };
   return {
-    ...common, stepped, borderWidth: 1.75, borderJoinStyle: "round", pointBackgroundColor: line,
+    ...common, stepped: isOnOff(points.map(([, y]) => y)), clip: 4, borderWidth: 1.75, borderJoinStyle: "round", pointBackgroundColor: line,
     pointRadius: points.length < FEW_POINTS ? 2 : 0,
-    fill: alone && "start", backgroundColor: colour(tone, 0.09),
+    fill: alone && "start", backgroundColor: colour(tone, 0.07),
   };
 }
 
 function options({ series, from, to, marks, band }) {
   const stacked = series.some((one) => one.bars);
   const ticks = { color: colour("muted"), maxRotation: 0, padding: 6 };
+  const ends = series.flatMap(({ points }) => (points.length ? [points[0][0], points.at(-1)[0]] : []));
+  const [first, last] = [from ?? Math.min(...ends), to ?? Math.max(...ends)];
+  const room = stacked || first === last ? 30000 : 0;
+  const [min, max] = [first - room, last + room];
+  const values = series.flatMap(({ points }) => points.map(([, y]) => y)).filter((y) => y !== null);
+  const integral = values.every(Number.isInteger);
+  const range = isOnOff(values) ? { min: 0, max: 1 } : stacked ? { min: 0 } : { grace: values.some((y) => y <= 0) ? 0 : "4%" };
   const grid = { color: colour("grid"), drawTicks: false };
   return {
     animation: false, maintainAspectRatio: false, parsing: false,
@@ -54,13 +83,13 @@ function options({ series, from, to, marks, band }) {
     interaction: { mode: "nearest", axis: "x", intersect: false },
     scales: {
       x: {
-        type: "time", min: from, max: to, stacked, offset: stacked, time: { displayFormats: FORMATS },
-        ticks: { ...ticks, autoSkipPadding: 48, maxTicksLimit: 9 },
-        grid: { ...grid, display: !stacked }, border: { color: colour("line") },
+        type: "linear", bounds: "data", min, max, stacked, offset: false,
+        afterBuildTicks: roundTicks, ticks: { ...ticks, callback: tickText },
+        grid: { ...grid, display: !stacked, offset: false }, border: { color: colour("line") },
       },
       y: {
-        stacked, grace: stacked ? 0 : "8%", beginAtZero: stacked, grid, border: { display: false },
-        ticks: { ...ticks, maxTicksLimit: stacked ? 3 : 6, precision: stacked ? 0 : undefined },
+        stacked, ...range, grid, border: { display: false },
+        ticks: { ...ticks, maxTicksLimit: stacked ? 3 : 6, precision: integral ? 0 : undefined },
       },
     },
     plugins: {

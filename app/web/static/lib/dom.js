@@ -8,7 +8,7 @@ const ICONS = {
   windows: "M4 20V10M9.3 20V4M14.7 20v-8M20 20V7",
   devices: "M12 21c4-4 7-7.5 7-11a7 7 0 0 0-14 0c0 3.5 3 7 7 11zM12 8a2 2 0 1 0 .01 0",
   pipeline: "M3 9h5v6H3zM16 3h5v6h-5zM16 15h5v6h-5zM8 12h4M16 6h-4v12h4",
-  theme: "M12 3a9 9 0 1 0 .01 0zM12 3v18M12 8l6-2M12 13l8.5-3M12 18l8.5-3",
+  theme: "M20 14.5A8.5 8.5 0 0 1 9.5 4 8.5 8.5 0 1 0 20 14.5z",
   check: "M5 12.5l4.5 4.5L19 7",
   mute: "M4 9h4l5-4v14l-5-4H4zM17 9.5l5 5M22 9.5l-5 5",
   fit: "M4 9V4h5M15 4h5v5M20 15v5h-5M9 20H4v-5",

@@ -74,12 +74,12 @@ export function withdrawButton(app, label, names) {
   return h("button", { onclick }, label);
 }
 
-export function handlingButtons(app, alert) {
+export function handlingButtons(app, alert, roomy = false) {
   return [
     !alert.ack && alert.state !== "resolved" &&
       h("button", { "data-id": "ack", onclick: () => acknowledge(app, alert) }, icon("check"), "Acknowledge"),
     !alert.mute &&
-      h("button", { "data-id": "mute", "aria-label": "Mute", title: "Mute", onclick: () => mute(app, alert) }, icon("mute")),
+      h("button", { "data-id": "mute", "aria-label": "Mute", title: "Mute", onclick: () => mute(app, alert) }, icon("mute"), roomy && "Mute"),
   ];
 }
 

@@ -17,7 +17,7 @@ export function paint(map) {
   ctx.scale(devicePixelRatio, devicePixelRatio);
   ctx.font = `11px ${getComputedStyle(document.body).fontFamily}`;
   ctx.lineJoin = ctx.lineCap = "round";
-  for (const layer of [graticule, tileLayer, fences, track, points, scaleBar]) {
+  for (const layer of [graticule, tileLayer, fences, tracks, points, scaleBar]) {
     ctx.save();
     layer(ctx, map);
     ctx.restore();
@@ -38,7 +38,7 @@ function trace(ctx, pixels) {
 function graticule(ctx, map) {
   const { south, west, north, east } = map.bounds();
   const [width, height] = map.size;
-  const step = round((360 / map.scale) * 190);
+  const step = round((360 / map.scale) * 170);
   const name = (degrees, sides) => `${Number(Math.abs(degrees).toFixed(6))}°${sides[Number(degrees < 0)]}`;
   ctx.strokeStyle = colour("line");
   ctx.fillStyle = colour("muted", 0.85);
@@ -46,13 +46,13 @@ function graticule(ctx, map) {
     const x = Math.round(map.toScreen(0, n * step)[0]) + 0.5;
     trace(ctx, [[x, 0], [x, height]]);
     ctx.stroke();
-    if (x > 50) ctx.fillText(name(n * step, "EW"), x + 5, 15);
+    if (x > 50 && x < width - 50) ctx.fillText(name(n * step, "EW"), x + 5, 15);
   }
   for (let n = Math.ceil(Math.max(south, -84) / step); n * step <= Math.min(north, 84); n++) {
     const y = Math.round(map.toScreen(n * step, 0)[1]) + 0.5;
     trace(ctx, [[0, y], [width, y]]);
     ctx.stroke();
-    if (y < height - 40) ctx.fillText(name(n * step, "NS"), 8, y - 5);
+    if (y > 36 && y < height - 40) ctx.fillText(name(n * step, "NS"), 8, y - 5);
   }
 }
 
@@ -88,12 +88,11 @@ function fences(ctx, map) {
   }
 }
 
-function track(ctx, map) {
-  trace(ctx, map.content.track.map((point) => map.toScreen(point.latitude, point.longitude)));
-  for (const [opacity, width] of [[0.15, 7], [0.9, 2]]) {
-    ctx.strokeStyle = colour("accent", opacity);
-    ctx.lineWidth = width;
-    ctx.stroke();
+function tracks(ctx, map) {
+  const strokes = [[colour("accent", 0.15), 7], [colour("accent", 0.9), 2]];
+  for (const track of map.content.tracks) {
+    trace(ctx, track.map((point) => map.toScreen(point.latitude, point.longitude)));
+    for (const [strokeStyle, lineWidth] of strokes) Object.assign(ctx, { strokeStyle, lineWidth }).stroke();
   }
 }
 

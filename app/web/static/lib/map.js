@@ -12,8 +12,9 @@ export class FleetMap {
   centre = [0.5, 0.5];
   zoom = LEAST_ZOOM;
   moved = false; // Until the user moves it, it follows what it shows.
-  content = { points: [], track: [], fences: [] };
+  content = { points: [], tracks: [], fences: [] };
   hovered = null;
+  size = [0, 0];
   #pointers = new Map();
   #dragged = 0;
   #settling = 0;
@@ -31,10 +32,6 @@ export class FleetMap {
       pipeline.tiles && h("small", { class: "credit" }, pipeline.tiles_credit));
     this.#listen();
     new ResizeObserver(() => this.show({})).observe(this.element);
-  }
-
-  get size() {
-    return [this.element.clientWidth, this.element.clientHeight];
   }
 
   get scale() {
@@ -58,13 +55,14 @@ export class FleetMap {
 
   show(content) {
     Object.assign(this.content, content);
-    if (!this.element.clientWidth) return;
+    this.size = [this.element.clientWidth, this.element.clientHeight];
+    if (!this.size[0]) return;
     if (!this.moved) this.#fit();
     paint(this);
   }
 
   #fit() {
-    const places = [...this.content.points, ...this.content.track].map((p) => project(p.latitude, p.longitude));
+    const places = [...this.content.points, ...this.content.tracks.flat()].map((p) => project(p.latitude, p.longitude));
     if (!places.length) return;
     const range = (i) => places.reduce(([a, b], p) => [Math.min(a, p[i]), Math.max(b, p[i])], [1, 0]);
     const ranges = [range(0), range(1)];

@@ -1,6 +1,6 @@
 // One alert: the readings around it, what happened when, and why.
 
-import { lasted, stateTone } from "../lib/alert-list.js";
+import { headline, lasted, stateTone } from "../lib/alert-list.js";
 import { get, History, now } from "../lib/api.js";
 import { Charts, hasValues, pointsOf } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
@@ -33,11 +33,11 @@ export function alertPage(app, [id]) {
     const rule = ruleOf(alert);
     const values = flatten(alert.values);
     return [
-      heading(alert.message || alert.rule, {
+      heading(headline(alert), {
         trail: [["Alerts", ["alerts"]]],
         note: summary(alert, rule),
         tools: [
-          handlingButtons(app, alert),
+          handlingButtons(app, alert, true),
           alert.ack && withdrawButton(app, "Take back acknowledgement", ["alerts", id, "ack"]),
           alert.mute && withdrawButton(app, "Unmute", ["mutes", alert.mute.id]),
         ],
@@ -45,7 +45,7 @@ export function alertPage(app, [id]) {
       h("div", { class: "split" },
         h("div", {},
           history && rule && chartCards(charts, alert, rule, history),
-          alert.steps && stepsCard(alert.steps),
+          alert.steps && stepsCard(alert.steps, rule),
           explanation.view()),
         h("div", {}, timeline(alert), values.length > 0 && card("Values", facts(values)))),
     ];
@@ -94,15 +94,18 @@ function chartCards(charts, alert, rule, history) {
     tone: tone(alert.severity),
   };
   const line = (label) => ({ label, points: pointsOf(items, (p) => p.time, (p) => p.values[label]) });
-  return rule.charts.map(({ value: name, limits }, n) => {
-    const stepped = items.some((point) => typeof point.values[name] === "boolean");
+  return rule.charts.map(({ value: name, limits, clear_limits: clearing }, n) => {
+    const size = items.some((point) => typeof point.values[name] === "boolean") ? "short" : n ? "" : "tall";
     const series = [
-      { ...line(name), tone: "accent", stepped },
-      ...limits.map((limit, i) => ({ ...line(limit), label: `limit: ${limit}`, limit: true, tone: i ? "muted" : "critical" })),
+      { ...line(name), tone: "accent" },
+      ...limits.map((limit) => {
+        const [role, shade] = clearing.includes(limit) ? ["clears at", "good"] : ["limit", band.tone];
+        return { ...line(limit), label: `${role} ${limit}`, limit: true, tone: shade };
+      }),
     ];
     const note = history.cutShort ? "the partition is busy, so only the readings nearest each moment are shown" : "";
     return hasValues(series[0].points) &&
-      card(name, charts.view(name, { series, from, to, marks, band }, n ? "" : "tall"), { note });
+      card(name, charts.view(name, { series, from, to, marks, band }, size), { note });
   });
 }
 
@@ -120,14 +123,14 @@ function timeline(alert) {
   { note: `${lasted(alert)}${alert.state === "firing" ? " so far" : ""}` });
 }
 
-function stepsCard(steps) {
+function stepsCard(steps, rule) {
   const rows = Object.entries(steps).flatMap(([step, taken]) =>
     taken.map((data) => ({ step, data: Object.fromEntries(flatten(data)) })));
   const names = [...new Set(rows.flatMap((row) => Object.keys(row.data)))];
-  const varies = (name) => rows.some((row) => row.data[name] !== rows[0].data[name]);
+  const tested = (name) => Number(rule?.definition.split(/[^\w.]+/).includes(name) ?? false);
   return card("Steps", table([
     { title: "Step", cell: (row) => badge(row.step, "info") },
-    ...[...names.filter(varies), ...names.filter((name) => !varies(name))]
+    ...names.sort((a, b) => tested(b) - tested(a))
       .map((name) => ({ title: name, cell: (row) => value(row.data[name], name) })),
   ], rows), { note: "the readings that matched" });
 }

@@ -22,29 +22,29 @@ export function devicePage(app, [name, key]) {
     if (past?.span !== span) past = { span, from: now() - span, history: new History(["readings", name, key]) };
     const { history, from } = past;
     [last, alerts] = await Promise.all([
-      get(["devices", name, key]), get(["alerts"], { key, limit: 10 }), history.load(from),
+      get(["devices", name, key]), get(["alerts"], { key, limit: 5 }), history.load(from),
     ]);
     const oldest = Date.parse(last.received) - span;
     readings = history.items((reading) => reading.time, (reading) => Date.parse(reading.received) >= oldest);
     if (!map) return;
     fences ??= await loadFences();
     const here = positions(feed, [last]).map((point) => ({ ...point, key, count: 1 }));
-    map.show({ fences, track: positions(feed, readings), points: here });
+    map.show({ fences, tracks: [positions(feed, readings)], points: here });
   }
 
   function chartCard([field, type], dotted) {
     const points = pointsOf(readings, (reading) => reading.time, (reading) => dotted.get(reading)[field]);
-    const constant = points.every(([, y]) => y === points[0][1]);
+    const constant = new Set(points.map(([, y]) => y).filter((y) => y !== null)).size === 1;
     if (!hasValues(points) || (constant && type !== "float")) return null;
-    const series = [{ label: field, tone: "accent", points, stepped: type === "bool" }];
-    return () => card(field, charts.view(field, { series }), { note: value(points.at(-1)[1]) });
+    const series = [{ label: field, tone: "accent", points }];
+    return (cards) => card(field, charts.view(field, { series }, cards > 2 ? "short" : ""), { note: value(points.at(-1)[1]) });
   }
 
   function chartCards() {
     const dotted = new Map(readings.map((reading) => [reading, Object.fromEntries(flatten(reading.data))]));
     const cards = charted(feed).map((field) => chartCard(field, dotted)).filter(Boolean).slice(0, MOST_CHARTS);
     if (!readings.length) return card("History", empty("No readings arrived in this period."));
-    return h("div", { class: "grid" }, cards.map((make) => make()));
+    return h("div", { class: "grid" }, cards.map((make) => make(cards.length)));
   }
 
   const view = () => [
@@ -74,7 +74,7 @@ const receipt = (reading) => facts([
 
 /** The feed's own numbers first, then those that it was enriched with. */
 function charted(feed) {
-  const left = [feed.key, ...(feed.position ?? [])];
+  const left = [feed.key, feed.time, ...(feed.position ?? [])];
   return flatten(feed.fields)
     .filter(([field, type]) => ["int", "float", "bool"].includes(type) && !left.includes(field))
     .sort(([a], [b]) => a.includes(".") - b.includes("."));

@@ -9,6 +9,8 @@ import { current, link } from "../lib/route.js";
 
 const MOST_COLUMNS = 12;
 const MOST_MARKED = 500;
+const MOST_TRAILS = 150;
+const LONGEST_TRAIL = 600;
 
 export const flagBadges = (reading) => reading.flags.map((flag) =>
   (flag === "clock"
@@ -32,6 +34,7 @@ export function devicesPage(app, [name]) {
     new FleetMap(app.pipeline, { onPick: (key) => location.assign(href({ key })), onMove: app.refresh });
   let page = null;
   let fences = null;
+  let trails = new Map();
 
   async function loadMap(q) {
     fences ??= await loadFences();
@@ -41,7 +44,8 @@ export function devicesPage(app, [name]) {
     ]);
     const ours = new Set(app.pipeline.rules.filter((rule) => rule.devices_in === feed.name).map((rule) => rule.name));
     const tones = new Map(open.items.filter((a) => ours.has(a.rule)).reverse().map((a) => [a.key, tone(a.severity)]));
-    return { fences, points: points.map((point) => ({ ...point, tone: tones.get(point.key) })) };
+    trails = lengthened(trails, points);
+    return { fences, tracks: [...trails.values()], points: points.map((point) => ({ ...point, tone: tones.get(point.key) })) };
   }
 
   const load = latestOnly(() => {
@@ -70,6 +74,12 @@ export function devicesPage(app, [name]) {
   return { load, view };
 }
 
+/** Where each device on the map has been since the page was opened. */
+function lengthened(trails, points) {
+  const followed = points.length > MOST_TRAILS ? [] : points.filter((point) => point.key);
+  return new Map(followed.map((point) => [point.key, [...(trails.get(point.key) ?? []), point].slice(-LONGEST_TRAIL)]));
+}
+
 /** The one that most rules watch. */
 function mainFeed({ feeds, rules }) {
   const watchers = (feed) => rules.filter((rule) => rule.from.includes(feed.name)).length;
@@ -78,7 +88,7 @@ function mainFeed({ feeds, rules }) {
 
 function columns(feed, href) {
   const fields = Object.entries(feed.fields)
-    .filter(([name, type]) => typeof type === "string" && type !== "bytes" && type !== "time" && name !== feed.key)
+    .filter(([name, type]) => typeof type === "string" && type !== "bytes" && ![feed.key, feed.time].includes(name))
     .slice(0, MOST_COLUMNS);
   return [
     { title: "Key", kind: "key", sort: "key", cell: (reading) => h("a", { href: href(reading) }, reading.key) },

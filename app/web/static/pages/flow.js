@@ -4,20 +4,22 @@ import { h, svg } from "../lib/dom.js";
 import { count, rate, short, sum } from "../lib/format.js";
 import { link } from "../lib/route.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y, TOP] = [168, 62, 56, 14, 30];
-const LONGEST_NAME = 21;
-const LONGEST_NOTE = 28;
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, LANE, TOP] = [184, 62, 72, 12, 6, 30];
+const UPSTREAM = { Sources: [], Feeds: ["Sources", "Feeds"], Rules: ["Feeds", "Rules"], Sinks: ["Feeds", "Rules"] };
+const LONGEST_NAME = 22;
+const LONGEST_NOTE = 33;
 
 export function flow(pipeline, status) {
   const columns = arrange(parts(pipeline, status));
   const placed = columns.flat();
   const width = columns.length * (WIDTH + GAP_X) - GAP_X + 2;
-  const height = Math.max(TOP, ...placed.map((node) => node.y + HEIGHT)) + 2;
-  const titles = columns.map((column, n) => column[0].group !== columns[n - 1]?.[0].group &&
-    svg("text", { class: "title", x: column[0].x, y: 14 }, title(column[0].group, status)));
+  const height = Math.max(TOP, ...placed.map((node) => node.y + node.height)) + 2;
+  const heads = columns.map((column) => column.find((node) => node.group));
+  const titles = heads.map(({ group, x }, n) =>
+    group !== heads[n - 1]?.group && svg("text", { class: "title", x, y: 14 }, title(group, status)));
   return h("div", { class: "scroll flow" },
     svg("svg", { viewBox: `0 0 ${Math.max(0, width)} ${height}`, width: Math.max(0, width), role: "img", "aria-label": "The flow of data" },
-      titles, placed.flatMap(wires), placed.map(box)));
+      titles, placed.flatMap(wires), placed.filter((node) => node.name).map(box)));
 }
 
 function title(group, { stages }) {
@@ -40,7 +42,8 @@ function parts({ sources, feeds, rules, sinks }, status) {
       };
     }),
     ...feeds.filter((feed) => feed.from.length || isRead(feed)).map(({ name, type, from, enriched_from: joined }) => ({
-      group: "Feeds", name, type, from, joined, href: link(["devices", name]),
+      group: "Feeds", name, from, type: joined.length ? `${type} + ${joined.join(", ")}` : type,
+      href: link(["devices", name]),
       perSecond: rates[`readings/${name}`], figure: rate(rates[`readings/${name}`]),
       trouble: tally(status.feeds[name]?.dead, "dead"),
     })),
@@ -57,51 +60,61 @@ function parts({ sources, feeds, rules, sinks }, status) {
       trouble: tally(counts[`dead/sink:${name}`], "dead") || tally(status.stages[`sink-${name}`]?.lag, "lag"),
     })),
   ];
-  const UPSTREAM = { Sources: [], Feeds: ["Sources", "Feeds"], Rules: ["Feeds", "Rules"], Sinks: ["Feeds", "Rules"] };
   const named = (node, name, groups) => nodes.find((other) => other !== node && other.name === name && groups.includes(other.group));
   for (const node of nodes) {
     const fromAlerts = node.group === "Sinks" && node.from.includes("alerts");
     node.inputs = nodes.filter((other) => fromAlerts && other.raises)
       .concat(node.from.map((name) => named(node, name, UPSTREAM[node.group])).filter(Boolean));
-    node.references = (node.joined ?? []).map((name) => named(node, name, ["Feeds"])).filter(Boolean);
+    node.height = HEIGHT;
   }
   return nodes;
 }
 
 /** Each part goes right of all that feed it, and as level with them as its neighbours allow. */
 function arrange(nodes) {
-  const depth = (node, seen = []) => (seen.includes(node) ? 0 : Math.max(0, ...[...node.inputs, ...node.references]
-    .filter((input) => input.group === node.group).map((input) => 1 + depth(input, [...seen, node]))));
-  const columns = ["Sources", "Feeds", "Rules", "Sinks"].flatMap((group) =>
-    Object.values(Object.groupBy(nodes.filter((node) => node.group === group), (node) => depth(node))));
-  const step = HEIGHT + GAP_Y;
-  const tallest = Math.max(0, ...columns.map((column) => column.length));
-  columns.forEach((column, n) => {
-    const level = (node) => sum(node.inputs, (input) => input.y ?? 0) / node.inputs.length || Infinity;
-    column.sort((a, b) => level(a) - level(b) || 0).forEach((node, row) => {
-      node.x = 1 + n * (WIDTH + GAP_X);
-      node.y = TOP + (row + (tallest - column.length) / 2) * step;
-    });
-  });
+  const depth = (node) =>
+    Math.max(0, ...node.inputs.filter((input) => input.group === node.group).map((input) => 1 + depth(input)));
+  const columns = Object.keys(UPSTREAM).flatMap((group) =>
+    Object.values(Object.groupBy(nodes.filter((node) => node.group === group), depth)));
+  columns.forEach((column, n) => column.forEach((node) => { node.column = n; }));
+  for (const node of nodes) node.inputs = node.inputs.map((input) => reach(input, node.column - 1, columns));
+  const heightOf = (column) => sum(column, (node) => node.height + GAP_Y);
+  const tallest = Math.max(0, ...columns.map(heightOf));
+  for (const column of columns) {
+    const level = (node) => sum(node.inputs, middle) / node.inputs.length || Infinity;
+    let y = TOP + (tallest - heightOf(column)) / 2;
+    for (const node of column.sort((a, b) => level(a) - level(b) || 0)) {
+      Object.assign(node, { x: 1 + node.column * (WIDTH + GAP_X), y });
+      y += node.height + GAP_Y;
+    }
+  }
   return columns;
 }
 
+/** A wire that skips a column gets a lane of its own there, so that it runs behind no box. */
+function reach(node, column, columns) {
+  if (node.column >= column) return node;
+  if (!node.lane) {
+    node.lane = { column: node.column + 1, height: LANE, inputs: [node], perSecond: node.perSecond };
+    columns[node.lane.column].push(node.lane);
+  }
+  return reach(node.lane, column, columns);
+}
+
+const middle = (node) => node.y + node.height / 2;
+
 function wires(node) {
-  const wire = (input, kind) => {
-    const [x1, y1, x2, y2] = [input.x + WIDTH, input.y + HEIGHT / 2, node.x, node.y + HEIGHT / 2];
-    const bend = x2 - GAP_X;
-    return svg("path", { class: `wire ${kind}`, d: `M${x1} ${y1}H${bend}C${bend + GAP_X / 2} ${y1} ${bend + GAP_X / 2} ${y2} ${x2} ${y2}` });
-  };
-  return [
-    ...node.inputs.map((input) => wire(input, input.perSecond > 0 ? "busy" : "")),
-    ...node.references.map((input) => wire(input, "reference")),
-  ];
+  return node.inputs.map((input) => {
+    const [x1, y1, x2, y2] = [input.x + WIDTH, middle(input), node.x, middle(node)];
+    const curve = `M${x1} ${y1}C${x1 + GAP_X / 2} ${y1} ${x1 + GAP_X / 2} ${y2} ${x2} ${y2}`;
+    return svg("path", { class: `wire ${input.perSecond > 0 ? "busy" : ""}`, d: node.name ? curve : `${curve}h${WIDTH}` });
+  });
 }
 
 function box(node) {
   const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
   return svg(node.href ? "a" : "g", { href: node.href, class: `node ${node.problem ? "failing" : ""}`, transform: `translate(${node.x} ${node.y})` },
-    svg("title", {}, node.problem ? `${node.name}: ${node.problem}` : node.name),
+    svg("title", {}, `${node.name}: ${node.problem ?? node.type}`),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
     svg("text", { class: "name", x: 12, y: 20 }, cut(node.name, LONGEST_NAME)),
     svg("text", { class: "kind", x: 12, y: 35 }, cut(node.problem ?? node.type, LONGEST_NOTE)),

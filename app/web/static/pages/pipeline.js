@@ -75,7 +75,7 @@ function edgeCard(edge) {
     { title: "Rate", kind: "number", cell: ([, source]) => rate(source.rate) },
     ...ledgerColumns(MESSAGES, ([, source]) => source.ledger),
   ], Object.entries(edge.sources)), {
-    note: edge.last_seen && badge([edge.silent ? "silent, last heard " : "heard ", ago(edge.last_seen)], edge.silent ? "critical" : "good"),
+    note: edge.last_seen && badge([edge.silent ? "silent, last heard" : "heard", ago(edge.last_seen)], edge.silent ? "critical" : "good"),
     tools: vitals,
   });
 }
