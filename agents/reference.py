@@ -103,6 +103,7 @@ class ReferenceData:
                 return  # The watcher goes on trying, and logs why it fails.
             raise
         if not shared or shared.version != table.version:
+            logger.info("sharing this worker's copy of the lookup %r", name)
             await self._publish(name, table)
         self.references.set_lookup(name, table)
         self._local_versions[name] = table.version

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -123,7 +124,8 @@ def _client(registry: Registry) -> tuple[Any, str]:
 
 
 def _refusal(status: int | None, answer: Any, where: str, feed: str, subject: str) -> Exception:
-    detail = f" ({str(answer.get('message'))[:300]})" if isinstance(answer, dict) else ""
+    said = str(answer.get("message") or "") if isinstance(answer, dict) else ""
+    detail = f" ({textwrap.shorten(said, 200)})" if said else ""
     if status is None or status >= 500 or status in (408, 429):
         return ConnectionError(f"the registry at {where} answers {status}{detail}")
     if status == 409:

@@ -54,5 +54,5 @@ def _compile(pattern: str, source_type: str) -> re.Pattern[str]:
 
 def _translate(token: str) -> str:
     if token[0] == "{":
-        return f"(?P<{token[1:-1]}>[^/]+)"
+        return f"(?P<{token[1:-1]}>[^/]+?)"
     return _WILDCARDS.get(token) or re.escape(token)

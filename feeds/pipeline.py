@@ -38,6 +38,7 @@ Run = Callable[..., Any]
 Capture = Callable[[dict[str, Any], Mapping[str, str]], tuple[str, ...]]
 
 WRONG_CLOCK = "clock"
+MAX_KEY_LENGTH = 1024
 _LIVE_SOURCES = ("mqtt", "tcp", "http")
 _LIVE_MAX_BEHIND = 30 * 86_400_000
 
@@ -239,7 +240,12 @@ def _find_key(code: Code, mode: Mode, parent: str | None) -> None:
     plan = code.plan
     if key := plan.key or (None if parent else plan.format_key):
         reason = f"the reading has no key: `{key.text}` has no value"
-        code.add(f"k = {_as_key(key)}", "if k is None:", f"    raise ValueError({reason!r})")
+        too_long = f"the reading's key, `{key.text}`, is over {MAX_KEY_LENGTH:,} characters long"
+        code.add(
+            f"k = {_as_key(key)}",
+            f"if k is None or len(k) > {MAX_KEY_LENGTH}:",
+            f"    raise ValueError({too_long!r} if k else {reason!r})",
+        )
     elif not parent:
         by_topic = mode.source_type == "mqtt"
         code.add(f"k = {'m.topic or ' * by_topic}{plan.name!r}")

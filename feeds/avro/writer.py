@@ -54,6 +54,7 @@ _HELPERS = {
     "int32": _int,
     "long": _long,
     "BOOLEAN": {False: b"\0", True: b"\1"},
+    "NULL_OR_BOOLEAN": {None: b"\0", False: b"\2\0", True: b"\2\1"},
     "single": struct.Struct("<f").pack,
     "double": struct.Struct("<d").pack,
     "to_ms": to_ms,
@@ -145,6 +146,8 @@ def _field_pieces(
         return ["{write}({})"], _rare_writer(field, kinds, named)
     if not isinstance(field["type"], list):
         return pieces, write
+    if kinds == ["null", "boolean"] and type_ == "bool":
+        return ["NULL_OR_BOOLEAN[{}]"], None
     present = " + ".join([repr(bytes([2 * index])), *(p.replace("{}", "v") for p in pieces)])
     if "null" not in kinds:
         return [f"(v := {{}}, {present})[1]"], write

@@ -1,21 +1,28 @@
 """The store of a `geofence` step: zones, in a spatial index.
 
-A k-d tree over bounding boxes finds the few outlines that may hold a place. A polygon's edges are
-filed by bands of latitude, so the test of one looks at few edges, however fine its outline is.
+A grid over bounding boxes finds the few outlines that may hold a place; a cell where many crowd is
+a k-d tree. A polygon's edges are filed by bands of latitude, so the test of one looks at few edges,
+however fine its outline is.
 """
 
+import struct
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from math import asin, cos, degrees, dist, pi, radians, sin
+from itertools import pairwise, product
+from math import asin, cos, degrees, dist, floor, pi, radians, sin
 from typing import Any
 
 from msgspec import Struct
 
-from feeds.enrich.sphere import EARTH_RADIUS_M, chord_of, is_position, point_at
+from feeds.enrich.sphere import EARTH_RADIUS_M, chord_of, point_at
 
 Ring = list[tuple[float, float]]  # Longitude and latitude, ending where it began.
 
-_LEAF_SIZE = 2
+_EDGE = struct.Struct("4d")  # Its southern end, then its northern.
+_LEAF_SIZE = 4
+_CELLS_PER_BOX = 16  # At most, on average.
+_FINEST_SCALE = 1024.0
+_ROW_STEP = 400_009  # More than a row has cells.
 
 
 class Zone(Struct, array_like=True):
@@ -26,6 +33,8 @@ class Zone(Struct, array_like=True):
 
 class _Polygon:
     """Its edges are straight in longitude and latitude, as GeoJSON says, and belong to it."""
+
+    __slots__ = ("_bands", "_bands_per_degree", "_south", "area", "box")
 
     def __init__(self, rings: list[Ring]) -> None:
         longitudes, latitudes = zip(*rings[0], strict=True)
@@ -41,17 +50,20 @@ class _Polygon:
         travel = max(sum(y2 - y1 for _, y1, _, y2 in edges), 1e-9)
         self._bands_per_degree = min(2 * len(edges) / travel, len(edges) / max(height, 1e-9))
         last = self._band(self.box[3])
-        self._bands: list[list[tuple[float, ...]]] = [[] for _ in range(last + 1)]
+        bands: list[list[bytes]] = [[] for _ in range(last + 1)]
         for edge in edges:
             for band in range(max(self._band(edge[1]), 0), min(self._band(edge[3]), last) + 1):
-                self._bands[band].append(edge)
+                bands[band].append(_EDGE.pack(*edge))
+        # Packed, since fetching scattered floats from memory took longer than all the arithmetic.
+        self._bands = [b"".join(band) for band in bands]
 
     def _band(self, latitude: float) -> int:
         return int((latitude - self._south) * self._bands_per_degree)
 
     def holds(self, x: float, y: float) -> bool:
         inside = False
-        for x1, y1, x2, y2 in self._bands[int((y - self._south) * self._bands_per_degree)]:
+        band = self._bands[int((y - self._south) * self._bands_per_degree)]
+        for x1, y1, x2, y2 in _EDGE.iter_unpack(band):
             if y1 <= y <= y2:
                 to_the_left = (x2 - x1) * (y - y1) - (y2 - y1) * (x - x1)
                 if to_the_left > 0 and y < y2:
@@ -92,12 +104,21 @@ class Geofence:
         # Smallest first, so that a loading bay wins over the depot around it.
         outlined.sort(key=lambda zone: round(sum(outline.area for outline in zone[0])))
         boxes = [box for parts, value in outlined for part in parts for box in _boxes(part, value)]
-        self._tree = _tree(boxes, len(boxes).bit_length() + 3)
+        self._scale = _cells_per_degree(boxes)
+        cells = defaultdict(list)
+        for box in boxes:
+            for row, column in product(*_cells_under(box, self._scale)):
+                cells[row * _ROW_STEP + column].append(box)
+        self._grid = {key: _tree(each, len(each).bit_length() + 3) for key, each in cells.items()}
 
     def find(self, latitude: Any, longitude: Any) -> dict[str, Any] | None:
-        if not is_position(latitude, longitude):
+        try:
+            key = floor(latitude * self._scale) * _ROW_STEP + floor(longitude * self._scale)
+        except (TypeError, ValueError, OverflowError):
             return None
-        node = self._tree
+        node = self._grid.get(key)
+        if node is None:
+            return None
         while type(node) is tuple:
             by_latitude, split, below, above = node
             node = below if (latitude if by_latitude else longitude) < split else above
@@ -127,7 +148,27 @@ def _boxes(outline: _Polygon | _Circle, value: dict[str, Any]) -> Iterator[_Boxe
     west, south, east, north = outline.box
     for turn in (0.0, 360.0, -360.0):
         if west - turn <= 180 and east - turn >= -180:
-            yield west - turn, south, east - turn, north, turn, outline, value
+            on_the_map = (
+                max(west - turn, -180.0),
+                max(south, -90.0),
+                min(east - turn, 180.0),
+                min(north, 90.0),
+            )
+            yield *on_the_map, turn, outline, value
+
+
+def _cells_under(box: _Boxed, scale: float) -> tuple[range, range]:
+    west, south, east, north = (floor(side * scale) for side in box[:4])
+    return range(south, north + 1), range(west, east + 1)
+
+
+def _cells_per_degree(boxes: list[_Boxed]) -> float:
+    """The finest grid on which the boxes do not take too many cells."""
+    scale = _FINEST_SCALE
+    sides = [(east - west, north - south) for west, south, east, north, *_ in boxes]
+    while sum((w * scale + 1) * (h * scale + 1) for w, h in sides) > _CELLS_PER_BOX * len(boxes):
+        scale /= 2
+    return scale
 
 
 def _tree(boxes: list[_Boxed], depth: int) -> Any:

@@ -18,11 +18,6 @@ class Timeline(Generic[Entry]):
         self.times = [time]
         self.entries = [entry]
 
-    def index_at(self, time: int, max_age: int) -> int:
-        """Where the newest entry is that is neither after `time` nor too old; else -1."""
-        index = bisect_right(self.times, time) - 1
-        return index if index >= 0 and time - self.times[index] <= max_age else -1
-
 
 class History(Generic[Entry]):
     """Keeps each key's newest entry, and `capacity` older ones among all the keys."""
@@ -67,6 +62,8 @@ class Latest:
 
     def find(self, key: str, time: int) -> dict[str, Any] | None:
         timeline = self._history.timelines.get(key)
-        if timeline is None or (index := timeline.index_at(time, self._max_age)) < 0:
+        if timeline is None:
             return None
-        return timeline.entries[index]
+        index = bisect_right(timeline.times, time) - 1
+        usable = index >= 0 and time - timeline.times[index] <= self._max_age
+        return timeline.entries[index] if usable else None

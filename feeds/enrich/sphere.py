@@ -4,7 +4,7 @@ The straight line between two such points, the chord, grows with the distance ov
 So chords can be compared in its place, and they obey the triangle inequality.
 """
 
-from math import asin, cos, pi, sin
+from math import cos, pi, sin
 from typing import Any
 
 Point = tuple[float, float, float]
@@ -29,7 +29,3 @@ def point_at(latitude: float, longitude: float) -> Point:
 
 def chord_of(metres: float) -> float:
     return 2 * sin(min(metres / EARTH_RADIUS_M, pi) / 2)
-
-
-def metres_of(chord: float) -> float:
-    return 2 * EARTH_RADIUS_M * asin(chord / 2 if chord < 2 else 1)

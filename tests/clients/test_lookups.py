@@ -1,0 +1,79 @@
+import asyncio
+from contextlib import aclosing
+
+import pytest
+from aiohttp import web
+
+from clients.lookups import load_lookup, watch_lookups
+from clients.sql import Database
+from models.faults import UserError
+from tests.support import eventually, free_port
+from tests.support.routing import parse_config
+from tests.support.serving import serving
+
+
+def config_of(origin, folder):
+    lookup = f"{{{origin}, key: id, fields: {{max: float}}, every: 20ms}}"
+    return parse_config(f"lookups: {{limits: {lookup}}}", folder)
+
+
+async def next_rows(changes):
+    return (await anext(changes))[1].rows
+
+
+async def test_a_file_is_reloaded_and_a_bad_one_gives_nothing(tmp_path, caplog):
+    file = tmp_path / "limits.csv"
+    config = config_of("file: limits.csv", tmp_path)
+    async with aclosing(watch_lookups(config, ["limits"])) as changes:
+        waiting = asyncio.create_task(next_rows(changes))
+        await eventually(lambda: "No such file" in caplog.text)
+        file.write_text("id,max\na,4\n")
+        assert await waiting == {"a": {"max": 4}}
+
+        waiting = asyncio.create_task(next_rows(changes))
+        file.write_text("id,max\na,five\n")
+        await eventually(lambda: "'five'" in caplog.text)
+        assert not waiting.done()
+        (tmp_path / "new").write_text("id,max\na,5\n")
+        (tmp_path / "new").replace(file)
+        assert await waiting == {"a": {"max": 5}}
+
+
+async def test_a_url_is_polled_and_only_a_change_is_given(tmp_path, caplog):
+    answers = [(200, "id,max\na,4"), (200, "id,max\na,4.0"), (500, ""), (200, '{"a": {"max": 5}}')]
+
+    async def answer(request):
+        assert request.headers["X-Key"] == "k"
+        status, text = answers.pop(0) if len(answers) > 1 else answers[0]
+        return web.Response(status=status, text=text)
+
+    async with serving(web.get("/limits", answer)) as url:
+        config = config_of(f'url: "{url}/limits?token=s3cret", headers: {{X-Key: k}}', tmp_path)
+        async with aclosing(watch_lookups(config, ["limits"])) as changes:
+            assert [(await next_rows(changes))["a"]["max"] for _ in range(2)] == [4, 5]
+    assert "answers 500" in caplog.text and "s3cret" not in caplog.text
+
+
+async def test_an_unreachable_url_is_not_quoted(tmp_path):
+    config = config_of(f'url: "http://me:s3cret@127.0.0.1:{free_port()}/?t=s3cret"', tmp_path)
+    with pytest.raises(UserError, match="cannot connect") as raised:
+        await load_lookup("limits", config.lookups["limits"])
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_sql(database, tmp_path, request):
+    url = request.getfixturevalue("postgres") if database == "postgres" else "sqlite:///l.db"
+
+    def lookup(rows):
+        return config_of(f'sql: {{url: "{url}", {rows}}}', tmp_path).lookups["limits"]
+
+    with Database(lookup("table: limits").sql.url, create=True) as db:
+        db.execute("CREATE TABLE limits (id integer, max numeric)")
+        db.execute("INSERT INTO limits VALUES (1, 4.5), (2, NULL)")
+    whole = await load_lookup("limits", lookup("table: limits"))
+    assert whole.rows == {"1": {"max": 4.5}, "2": {"max": None}}
+    query = 'query: "SELECT id, max * 2 AS max FROM limits WHERE id % 2 = 1;"'
+    assert (await load_lookup("limits", lookup(query))).rows == {"1": {"max": 9}}
+    with pytest.raises(UserError, match=r"lookup 'limits'.*nothing"):
+        await load_lookup("limits", lookup("table: nothing"))
