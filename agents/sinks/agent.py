@@ -31,7 +31,7 @@ def add_sinks(
     """The config must have passed `check_sinks`."""
     actions = _SharedActions(config)
     for name in config.sinks:
-        _SinkStage(app, config, plan_sink(name, config, shapes, extensions), actions)
+        _SinkStage(app, config, plan_sink(name, config, shapes, extensions), actions).add()
 
 
 class _SharedActions:
@@ -62,7 +62,9 @@ class _SinkStage:
         self._pager: Pager | None = None
         if self._sink and isinstance(plan.sink, NotifySink):
             self._pager = Pager(self._intake, self._courier, self._sink, plan.sink.digest)
-        name = f"sink-{plan.name}"
+
+    def add(self) -> None:
+        app, name = self._app, f"sink-{self._plan.name}"
         channel = app.stage(
             name, self._intake.topics, start="latest" if self._pager else "earliest"
         )

@@ -1,11 +1,12 @@
 """Every fault in the `sinks` section that takes the feeds, rules or plugins to find."""
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from agents.sinks.columns import Column
-from agents.sinks.expressions import literal_text, template
+from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.notify import load_service
 from agents.sinks.plan import Plan, plan_sink
@@ -30,13 +31,14 @@ from models.faults import Fault, UserError, suggest
 from models.shapes import Shape
 
 _LONGEST_POSTGRES_NAME = 63
+_EXPRESSION = re.compile(r"\{[^{}]*\}")
 _TEMPLATES = ("title", "message", "topic", "name")
 
 _Found = Iterator[tuple[str, str, str]]  # The key, the problem and the remedy.
 
 
 def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensions) -> list[Fault]:
-    faults = []
+    faults: list[Fault] = []
     for name in config.sinks:
         found = list(_origins(name, config, shapes))
         if not found:
@@ -96,7 +98,7 @@ def _options(plan: Plan, config: Config) -> _Found:
             yield from _files(sink, plan)
         case NotifySink():
             yield from _notify(sink, plan, config)
-        case MqttSink() if not sink.topic or set(literal_text(sink.topic)) & set("+#\0"):
+        case MqttSink() if not sink.topic or set(_EXPRESSION.sub("", sink.topic)) & set("+#\0"):
             yield "topic", "a message cannot be sent to this topic", "name one without + and #"
         case PluginSink():
             yield from _plugin(sink, plan.extensions)

@@ -19,6 +19,7 @@ from agents.sinks.progress import Progress
 
 _COMMIT_EVERY_S = 1.0  # Within one long batch, so that a crash repeats little.
 _MOST_HELD_DEAD_BYTES = 4 * 2**20
+_REMEMBERED_GENERATIONS = 100
 
 
 class Delivery:
@@ -90,8 +91,8 @@ class FileDelivery(Delivery):
         task, bookmark = self._progress.task, self._progress.bookmark
         bookmark.generation += 1
         await self._progress.commit_bookmark()
-        if bookmark.staged:
-            await self._courier.insist(task, self._folder.publish, bookmark.staged)
+        for name in bookmark.staged.values():
+            await self._courier.insist(task, self._folder.publish, name)
         await self._courier.insist(task, self._folder.discard, self._is_abandoned)
         self._recovered = True
 
@@ -105,6 +106,8 @@ class FileDelivery(Delivery):
         self._rolls += 1
         name = f"{bookmark.log}-{bookmark.generation:04}-{self._rolls:06}"
         await self._courier.insist(task, self._folder.stage, name)
-        bookmark.staged, self._opened_at = name, None
+        bookmark.staged[bookmark.generation], self._opened_at = name, None
+        if len(bookmark.staged) > _REMEMBERED_GENERATIONS:
+            del bookmark.staged[min(bookmark.staged)]
         await self._progress.commit(batch)
         await self._courier.insist(task, self._folder.publish, name)

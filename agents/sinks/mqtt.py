@@ -5,9 +5,11 @@ import re
 import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 from urllib.parse import quote
 
 import aiomqtt
+from paho.mqtt.reasoncodes import ReasonCode
 
 from agents.sinks.expressions import Template
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
@@ -15,6 +17,9 @@ from clients.mqtt import client_options, explain_failure
 from models.config.sinks import MqttSink
 
 _LONGEST_TOPIC_BYTES = 65_535
+_LARGEST_PACKET_BYTES = 2**28 - 1
+_FRAMING_BYTES = 10
+_BLAMES_THE_MESSAGE = ("Topic name invalid", "Payload format invalid")
 # Levels, wildcards, a broker's own topics, and the characters for which it drops the connection.
 _NONCHARACTERS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _SPECIAL = re.compile(f"[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]|^\\$")
@@ -22,6 +27,27 @@ _SPECIAL = re.compile(f"[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]|^\
 
 def topic_level(text: str) -> str:
     return _SPECIAL.sub(lambda found: quote(found[0], safe=""), text)
+
+
+class _Client(aiomqtt.Client):
+    """Keeps what aiomqtt drops: that the broker refused a message, and how large one may be."""
+
+    largest_packet = _LARGEST_PACKET_BYTES
+    refusal: ReasonCode | None = None
+
+    def _on_connect(self, *arguments: Any) -> None:
+        self.largest_packet = getattr(arguments[-1], "MaximumPacketSize", self.largest_packet)
+        super()._on_connect(*arguments)
+
+    def _on_disconnect(self, *arguments: Any) -> None:
+        super()._on_disconnect(*arguments)
+        if self._disconnected.done() and not self._disconnected.cancelled():
+            self._disconnected.exception()  # The next write reports it, so asyncio need not.
+
+    def _on_publish(self, *arguments: Any) -> None:
+        if arguments[3].is_failure:
+            self.refusal = arguments[3]
+        super()._on_publish(*arguments)
 
 
 class MqttWriter(Sink):
@@ -33,37 +59,54 @@ class MqttWriter(Sink):
         self._message = message
         self._options = client_options(sink.url, sink.tls, sink.username, sink.password)
         self._connection = AsyncExitStack()
-        self._client: aiomqtt.Client | None = None
+        self._client: _Client | None = None
 
     async def write(self, events: Sequence[Event]) -> None:
-        messages = [self._compose(event) for event in events]
         try:
-            client = self._client or await self._connect()
-            async with asyncio.TaskGroup() as group:
-                for topic, payload in messages:
-                    sending = client.publish(topic, payload, self._sink.qos, self._sink.retain)
-                    group.create_task(sending)
-        except* aiomqtt.MqttError as errors:
+            client = self._client = self._client or await self._connect()
+            await self._publish(client, [self._compose(event, client) for event in events])
+        except aiomqtt.MqttError as error:
             await self.close()
-            raise Unavailable(explain_failure(self._options, errors.exceptions[0])) from None
+            raise Unavailable(explain_failure(self._options, error)) from None
 
     async def close(self) -> None:
         self._client = None
         with suppress(aiomqtt.MqttError):
             await self._connection.aclose()
 
-    def _compose(self, event: Event) -> tuple[str, bytes]:
+    def _compose(self, event: Event, client: _Client) -> tuple[str, bytes]:
         topic = self._topic(event.reading)
-        if not 0 < len(topic.encode()) <= _LONGEST_TOPIC_BYTES:
-            raise Refused(f"its topic would be {len(topic.encode())} bytes long")
-        return topic, self._message(event.reading).encode() if self._message else event.json()
+        payload = self._message(event.reading).encode() if self._message else event.json()
+        if not 0 < (size := len(topic.encode())) <= _LONGEST_TOPIC_BYTES:
+            raise Refused(f"its topic would be {size:,} bytes long")
+        if size + len(payload) + _FRAMING_BYTES > client.largest_packet:
+            raise Refused(f"the broker takes no message over {client.largest_packet:,} bytes")
+        return topic, payload
 
-    async def _connect(self) -> aiomqtt.Client:
-        client = aiomqtt.Client(
-            **self._options,
-            identifier=f"headwater-{secrets.token_hex(6)}",
-            max_inflight_messages=self.batch_size,
+    async def _publish(self, client: _Client, messages: list[tuple[str, bytes]]) -> None:
+        client.refusal = None
+        sends = (
+            client.publish(*message, self._sink.qos, self._sink.retain) for message in messages
         )
+        for outcome in await asyncio.gather(*sends, return_exceptions=True):
+            if outcome:
+                raise outcome
+        if client.refusal is not None:
+            kind = Refused if str(client.refusal) in _BLAMES_THE_MESSAGE else Unavailable
+            raise kind(f"the broker would not publish a message: {client.refusal}")
+
+    async def _connect(self) -> _Client:
+        """Version 5 if it can, as an older broker confirms even a message that it drops."""
+        try:
+            return await self._connect_with(aiomqtt.ProtocolVersion.V5)
+        except aiomqtt.MqttError as error:
+            if "Errno" in str(error):  # The network's doing, and not the version's.
+                raise
+        return await self._connect_with(aiomqtt.ProtocolVersion.V311)
+
+    async def _connect_with(self, version: aiomqtt.ProtocolVersion) -> _Client:
+        identifier = f"headwater-{secrets.token_hex(6)}"
+        client = _Client(**self._options, identifier=identifier, protocol=version)
         client.pending_calls_threshold = self.batch_size
-        self._client = await self._connection.enter_async_context(client)
+        await self._connection.enter_async_context(client)
         return client

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from agents.sinks.columns import Column, columns_of
 from agents.sinks.expressions import Template, condition, sink_scope, template
 from agents.sinks.files.folder import Folder
 from agents.sinks.files.formats import FlowFiles, Raw, table_layout
-from agents.sinks.files.naming import partition_folders, safe_name
+from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, inputs_of
 from agents.sinks.interface import Sink
 from agents.sinks.wording import Wording
@@ -82,8 +83,7 @@ class Plan:
         folder_of = partition_folders(sink.partition, shape)
         name = self._template(sink.name, str)
         if sink.format == "raw":
-            name = name or self._template("{coalesce(name, '')}" if "name" in shape else None, str)
-            return Folder(sink, Raw(content or ""), folder_of, _file_ending(name))
+            return Folder(sink, Raw(content or ""), folder_of, partial(file_ending, name))
         if sink.format == "flowfile":
             safe = (lambda reading: safe_name(name(reading))) if name else None
             return Folder(sink, FlowFiles(content, shape, safe), folder_of)
@@ -99,11 +99,3 @@ def plan_sink(
     sink = config.sinks[name]
     inputs = inputs_of(sink, config, shapes)
     return Plan(name, sink, inputs, sink_scope(inputs.shape, extensions.functions), extensions)
-
-
-def _file_ending(name: Template | None) -> Template:
-    def ending(reading: Reading) -> str:
-        safe = safe_name(name(reading)) if name else ""
-        return f"-{safe}" if safe else ".bin"
-
-    return ending

@@ -23,7 +23,9 @@ class Bookmark(Struct):
     done: dict[str, tuple[int, int, int]] = {}
     remade: dict[str, int] = {}  # By topic: how often it alone was deleted and made anew.
     generation: int = 0  # How many times a `files` task has started.
-    staged: str | None = None  # The last files that it committed.
+    # By generation, the last files that it committed. Older ones are kept for a worker that
+    # crashed before publishing them, to a folder that the others could not see.
+    staged: dict[int, str] = {}
 
 
 _BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 from models.config.sinks import BaseSink, PluginSink
 
 _LONGEST_REASON = 500
-_SHORTEST_SECRET = 6
+_SHORTEST_SECRET = 4  # Hiding "1" or "in" would only garble the message.
 # A webhook's token may be any part of its URL but the scheme and the host.
 _SCHEME_AND_HOST = re.compile(r"^\w+://([^/]*@)?[^/?]*")
 _SEPARATORS = re.compile(r"[/?&=:@\s]")
@@ -39,9 +39,9 @@ def _secrets_in(value: Any) -> Iterator[str]:
 
 
 def _pieces(secret: str) -> Iterator[str]:
-    if secret:
+    if len(secret) >= _SHORTEST_SECRET:
         yield secret
-    if secret.startswith("sqlite:"):
+    if secret.startswith(("sqlite:", "postgres")):  # clients.sql knows which part is the password.
         return
     for piece in _SEPARATORS.split(_SCHEME_AND_HOST.sub(r"\1", secret)):
         if len(piece) >= _SHORTEST_SECRET:

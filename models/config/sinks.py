@@ -154,7 +154,7 @@ class FilesSink(BaseSink):
     type: Literal["files"]
     """Files in a folder, partitioned by time."""
     path: LocalPath
-    """The folder. Several workers must see the same one."""
+    """The folder. Give every worker the same one."""
     format: FileFormat = "jsonl"
     """`raw` writes a file for each record; the others hold many."""
     partition: Partitioning = "day"

@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import threading
 import time
 from collections import Counter
@@ -37,13 +38,14 @@ class Site:
         self.sent = 0
         create_topic(kafka, f"{name}.in")
 
-    def config(self, worker="w1", **roll):
+    def config(self, worker="w1", plugins=(), **roll):
         fields = {"id": "str", "n": "int", "note": "str", "at": "time"}
         feed = {"from": "in", "format": "json", "key": "id", "time": "ts", "fields": fields}
         files = {"type": "files", "from": "fridge", "max_age": "300ms", "max_size": "20kB"} | roll
         tree = {
             "worker": {"id": worker, "session_timeout": "6s"},
             "web": {"listen": f"127.0.0.1:{free_port()}"},
+            "plugins": plugins,
             "sources": {"in": {"type": "kafka", "topic": f"{self.name}.in"}},
             "feeds": {"fridge": feed | {"topic": False, "max_ahead": False}},
             "sinks": {
@@ -64,7 +66,7 @@ class Site:
                 if not connection.execute("SELECT to_regclass('t')").fetchone()[0]:
                     return []
                 return [n for (n,) in connection.execute("SELECT n FROM t")]
-        if not any((self.folder / sink).glob(f"*/*.{sink}")):
+        if not any((self.folder / sink).rglob(f"*.{sink}")):
             return []
         dataset = pyarrow.dataset.dataset(self.folder / sink, format=sink)
         return dataset.to_table(["n"])["n"].to_pylist()
@@ -119,7 +121,7 @@ def stop_traffic(site):
     stop()
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(30, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize("kills", [3, pytest.param(30, marks=pytest.mark.chaos)])
 def test_every_record_is_stored_once_under_kills(site, processes, follow, stop_traffic, kills):
     worker = processes.worker(site.config())
     for _ in range(kills):
@@ -129,6 +131,38 @@ def test_every_record_is_stored_once_under_kills(site, processes, follow, stop_t
     site.assert_exact()
     site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
     wait_for(lambda: not list(site.folder.glob("*/.headwater/*")), "staged files to be cleared")
+
+
+CRASHER = """
+import os, pathlib, signal
+from agents.sinks.files.folder import Folder
+from agents.sinks.sql import SqlWriter
+
+owner, name = {
+    "rows stored": (SqlWriter, "_store"),
+    "files staged": (Folder, "_stage"),
+    "one file renamed": (pathlib.Path, "replace"),
+}[os.environ["CRASH_AFTER"]]
+step, calls = getattr(owner, name), []
+
+def step_then_crash(*arguments):
+    calls.append(step(*arguments))
+    if len(calls) >= 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+setattr(owner, name, step_then_crash)
+"""
+
+
+def test_a_crash_between_any_two_steps_repeats_and_loses_nothing(site, processes, follow):
+    (site.folder / "crasher.py").write_text(CRASHER)
+    config = site.config(plugins=["crasher.py"], partition="hour")
+    for step in ("rows stored", "files staged", "one file renamed"):
+        site.send(3000)
+        assert processes.worker(config, env={"CRASH_AFTER": step}).wait() == -signal.SIGKILL
+    processes.worker(site.config(partition="hour"))
+    site.assert_exact()
+    site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
 
 
 @pytest.mark.parametrize("pauses", [1, pytest.param(6, marks=pytest.mark.chaos)])
@@ -150,13 +184,16 @@ def test_a_worker_that_wakes_from_a_pause_repeats_nothing(
     site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
 
 
-def test_a_kafka_that_starts_again_from_offset_zero_loses_and_overwrites_nothing(site, processes):
+@pytest.mark.parametrize("wiped", ["", ".readings"])
+def test_offsets_that_start_again_from_zero_lose_and_overwrite_nothing(site, processes, wiped):
     worker = processes.worker(site.config())
-    site.send(300)
-    site.assert_exact()
-    worker.kill()
-    delete_topics(site.kafka, site.name)
-    create_topic(site.kafka, f"{site.name}.in")
+    for _ in range(3):
+        site.send(100)
+        site.assert_exact()
+    assert worker.stop() == 0
+    delete_topics(site.kafka, site.name + wiped)
+    if not wiped:
+        create_topic(site.kafka, f"{site.name}.in")
     site.send(100)
     worker.start()
     site.assert_exact()

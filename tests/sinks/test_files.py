@@ -116,12 +116,13 @@ async def test_a_csv_cell_is_never_a_formula(rig, tmp_path):
 async def test_raw_writes_a_file_for_each_record_whatever_the_device_calls_it(rig, tmp_path):
     names = ["cat.jpg", "cat.jpg", "../../up.png", "x" * 500 + ".gif", None]
     items = [reading(n, name=name, content=bytes([n])) for n, name in enumerate(names)]
+    photo = reading(5, name="camera", media_type="image/png", content=b"\5")
     sink = rig(files("raw"), shapes=IMAGES)
-    [dead] = await sink.send([*items, reading(9, content=None)])
+    [dead] = await sink.send([*items, photo, reading(9, content=None)])
     assert "content holds no content" in dead.reason
     written = sorted((f.read_bytes()[0], f.suffix) for f in tmp_path.glob("out/dt=2026-01-01/*"))
-    assert written == list(enumerate([".jpg", ".jpg", ".png", ".gif", ".bin"]))
-    assert len(visible(tmp_path)) == 5
+    assert written == list(enumerate([".jpg", ".jpg", ".png", ".gif", ".bin", ".png"]))
+    assert len(visible(tmp_path)) == 6
 
 
 async def test_flowfiles_carry_the_fields_as_attributes(rig, tmp_path):

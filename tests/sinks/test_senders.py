@@ -1,17 +1,22 @@
 """The sinks that send: http, mqtt and notify."""
 
 import asyncio
+import json
+import tempfile
 import time
 from email.utils import formatdate
+from pathlib import Path
 
 import pytest
+from paho.mqtt.subscribe import simple
 
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Unavailable
 from agents.sinks.wording import chat_text
+from app.local.mqtt import start_mqtt
 from models.outputs import WindowRow, public
 from tests.sinks.making import T0, alert, reading
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 
 def http(receiver, **options):
@@ -110,6 +115,40 @@ async def test_a_device_adds_no_level_or_wildcard_to_a_topic(rig, mosquitto, pub
     await eventually(lambda: len(published) == len(keys))
     levels = ["a%2Fb", "%23", "%2B", "%24SYS", "100%25", "a%00%0A%EF%BF%BF", "plain ü"]
     assert [(m.topic, m.payload) for m in published] == [(f"{x}/set", b"4 C") for x in levels]
+
+
+async def test_a_message_too_large_for_the_broker_is_a_dead_letter(rig, mosquitto):
+    mosquitto.restart("max_packet_size 1000")
+    sink = rig({"type": "mqtt", "url": mosquitto.url, "topic": "out"})
+    [dead] = await sink.send([reading(1), reading(2, id="x" * 1000), reading(3)])
+    assert dead.reason == "the broker takes no message over 1,000 bytes"
+
+
+async def test_a_message_that_the_brokers_acl_denies_is_not_taken_for_sent(rig, mosquitto):
+    with tempfile.NamedTemporaryFile("w") as acl:  # Mosquitto may not enter pytest's folders.
+        print("topic read #", file=acl, flush=True)
+        Path(acl.name).chmod(0o644)
+        mosquitto.restart(f"acl_file {acl.name}")
+    sink = rig({"type": "mqtt", "url": mosquitto.url, "topic": "out"})
+    sending = asyncio.create_task(sink.send([reading(1)]))
+    assert "Not authorized" in await eventually(lambda: sink.task.problem)
+    mosquitto.restart("max_keepalive 600")
+    assert await sending == []
+
+
+async def test_a_broker_that_speaks_only_mqtt_3_is_served(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # With no Mosquitto to be found, this starts amqtt.
+    port = free_port()
+    broker = start_mqtt(tmp_path, port)
+    try:
+        sink = rig(
+            {"type": "mqtt", "url": f"mqtt://127.0.0.1:{port}", "topic": "o", "retain": True}
+        )
+        await sink.send([reading(1)])
+        kept = await asyncio.to_thread(simple, "o", hostname="127.0.0.1", port=port)
+        assert json.loads(kept.payload) == public(reading(1))
+    finally:
+        broker.stop()
 
 
 async def test_the_default_notification_reads_well(rig, receiver):

@@ -2,9 +2,12 @@
 
 import json
 import re
+import sqlite3
 from collections import Counter
+from contextlib import closing, suppress
 from itertools import pairwise
 
+import duckdb
 import pytest
 
 from tests.support import wait_for
@@ -141,3 +144,38 @@ def test_a_new_notify_sink_starts_from_now_and_a_storm_becomes_a_digest(
     assert mentions() == {f"k{n:03}": 1 for n in range(100)}
     assert sum(title.startswith("[FIRING]") for title in titles(receiver)) == 3
     assert len(titles(receiver)) <= 6
+
+
+def test_rows_alerts_and_readings_reach_tables_with_their_types(
+    configure, send, processes, tmp_path
+):
+    sql = {"type": "sql", "url": "sqlite:///a.db"}
+    mixed = {"type": "files", "from": ["fridge", "recent", "alerts"], "format": "parquet"}
+    sinks = {
+        "rows": sql | {"from": "recent"},
+        "incidents": sql | {"from": "warm", "upsert": "id"},
+        "mixed": mixed | {"path": "mixed", "max_age": "200ms"},
+    }
+    processes.worker(configure(sinks))
+    send(a=9.5)
+    send(a=1)
+
+    def in_sqlite(query):
+        with closing(sqlite3.connect(tmp_path / "a.db")) as db, suppress(sqlite3.OperationalError):
+            return db.execute(query).fetchall()
+
+    def in_files():
+        query = f"SELECT feed, temp, mean, state FROM '{tmp_path}/mixed/**/*.parquet' ORDER BY ALL"
+        return any(tmp_path.rglob("*.parquet")) and duckdb.sql(query).fetchall()
+
+    wait_for(lambda: in_sqlite("SELECT key, mean FROM rows") == [("a", 9.5), ("a", 1.0)])
+    wait_for(lambda: in_sqlite("SELECT state, values_temp FROM incidents") == [("resolved", 1.0)])
+    wait_for(lambda: len(in_files() or ()) >= 6)
+    assert in_files() == [
+        ("fridge", 1.0, None, None),
+        ("fridge", 9.5, None, None),
+        ("recent", None, 1.0, None),
+        ("recent", None, 9.5, None),
+        ("warm", None, None, "firing"),
+        ("warm", None, None, "resolved"),
+    ]

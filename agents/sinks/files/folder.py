@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import IO
 
 from agents.sinks.files.formats import Layout, Unwritable
-from agents.sinks.files.naming import STAGING
+from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Refused, Sink
 from models.config.sinks import FilesSink
 from models.readings import Reading
@@ -85,7 +85,7 @@ class Folder(Sink):
     def _append(self, events: Sequence[Event]) -> None:
         groups: dict[tuple[str, str], list[Event]] = {}
         for event in events:
-            name = f"{event.id}{self._name_each(event.reading)}" if self._name_each else ""
+            name = safe_name(event.id) + self._name_each(event.reading) if self._name_each else ""
             groups.setdefault((self._folder_of(event.reading.time), name), []).append(event)
         try:
             chunks = {target: self._layout.encode(group) for target, group in groups.items()}

@@ -41,7 +41,7 @@ def _columns(plan: Plan, sink: FilesSink) -> list[tuple[str, str]]:
     if sink.format != "jsonl":
         types = _COLUMNAR_TYPES[sink.format]
         return [(column.name, _type(column.type, types)) for column in plan.columns(flat=False)]
-    columns = {}
+    columns: dict[str, str] = {}
     for one in plan.inputs.each:
         columns |= _json_columns(one, plan.inputs.shape)
     return list(columns.items())

@@ -1,10 +1,12 @@
 """The names of a sink's folders and files."""
 
 import functools
+import mimetypes
 import re
 from collections.abc import Callable
 
 from models.config.sinks import Partitioning
+from models.readings import Reading
 from models.shapes import Shape
 from models.times import format_time
 
@@ -44,3 +46,10 @@ def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[int
 def safe_name(text: str) -> str:
     """A name that leaves its folder on no system. A long one keeps its end, for the suffix."""
     return _UNSAFE.sub("_", text)[-_LONGEST_NAME:].strip(".")
+
+
+def file_ending(name: Callable[[Reading], str] | None, reading: Reading) -> str:
+    """What follows the id in a `raw` file's name. By default, the `raw` format's own fields."""
+    safe = safe_name(name(reading) if name else str(reading.data.get("name") or ""))
+    suffix = mimetypes.guess_extension(str(reading.data.get("media_type"))) or ".bin"
+    return (f"-{safe}" if safe else "") + ("" if name or "." in safe else suffix)
