@@ -62,7 +62,7 @@ def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo) -> int
 
 
 def _from_epoch(number: int | Decimal, unit: str | None) -> int:
-    size = abs(number)
+    size = abs(int(number))
     unit = unit or ("s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns")
     return math.floor(number * 1000) // _PER_SECOND[unit]
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import click
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
 
 from app.cli.common import config_option, json_option, print_outputs
 from app.files import messages_in, read_file
@@ -172,7 +173,8 @@ def _print_readings(
             kept += len(routed.readings)
             dropped += sum(counts.dropped for counts in routed.counts.values())
             dead += len(routed.dead)
-            yield from map(public, (*routed.readings, *routed.dead))
+            yield from map(public, routed.readings)
+            yield from map(public, routed.dead)
 
     print_outputs(outputs(), as_json)
     if dropped or dead or not kept:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class BadRow(Struct, gc=False):
 
 # The key under which a record keeps what its format's `alone` needs. No sender's name is like it.
 ORIGIN = "\0origin"
+MAX_SHARED_FIELDS = 200
 
 Read = Callable[[bytes, Meta], Iterable[Record | BadRow]]
 Quick = Callable[[bytes], dict[str, Any]]
@@ -63,8 +65,10 @@ class Request:
             declared = self.fields.get(time.field)
             source = (declared and declared.from_) or time.field
             if not declared or declared.type in ("str", "time"):
-                layout = time.format or (declared and declared.format) or None
-                wanted[source] = FieldSpec(type="time", format=layout)
+                style = time.model_dump(exclude={"field"}, exclude_none=True)
+                wanted[source] = (declared or FieldSpec(type="time")).model_copy(
+                    update={"type": "time", **style}
+                )
         return wanted
 
 
@@ -100,6 +104,11 @@ def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:
 
 def origin_line(record: Record) -> bytes:
     return str(record[ORIGIN]).encode()
+
+
+def shared(around: Record) -> dict[str, Any]:
+    """What a wrapper passes to the records within it. Capped, since each of them gets a copy."""
+    return dict(islice(around.items(), MAX_SHARED_FIELDS))
 
 
 def storable(text: str) -> str:

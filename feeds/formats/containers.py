@@ -121,7 +121,8 @@ def _unzip(file: Member, allowance: _Allowance) -> Iterator[Member | BadRow]:
         try:
             content = _extract(archive, entry)
         except (*_DAMAGE, zipfile.BadZipFile) as error:
-            packed = file.content[entry.header_offset :][: entry.compress_size + 2**10]
+            # Only its start: the size that it claims may cover the whole archive.
+            packed = file.content[entry.header_offset : entry.header_offset + 2**10]
             yield BadRow(storable(f"{name[:200]}: cannot be unzipped: {error}"), packed)
         else:
             yield Member(name, content, _with(file.meta, {"filename": name}))

@@ -6,13 +6,12 @@ from typing import Any
 from feeds.fields import Record
 from feeds.formats.base import ORIGIN, BadRow, Format, Request, Undecodable
 from feeds.formats.csv_habits import Ambiguous, Habits
-from feeds.formats.csv_layout import Layout, TextRow, find_layout, split_rows
+from feeds.formats.csv_layout import MAX_HEADER, Layout, TextRow, find_layout
+from feeds.formats.csv_margins import data_rows
 from feeds.formats.text import bad_line, to_text
 from models.config.formats import CsvOptions, FieldSpec
 from models.faults import ConfigError, Fault
 from models.readings import Meta
-
-MAX_COLUMNS = 10_000
 
 
 def build(request: Request) -> Format:
@@ -40,11 +39,11 @@ def read_table(
     text = to_text(payload, options.encoding)
     if options.header and (tailed_header := (meta.attributes or {}).get("file.header")):
         text = tailed_header.rstrip("\r\n") + "\n" + text
-    if "\0" in text[:100].rstrip("\0"):
+    if text[:40].strip("\0").count("\0") > 8:
         raise Undecodable("this is not text; if it is UTF-16, set `encoding: utf-16-le`")
     layout = find_layout(text, wanted, options)
-    if len(layout.columns) > MAX_COLUMNS:
-        raise Undecodable(f"the table has over {MAX_COLUMNS:,} columns")
+    if layout.header and len(layout.header.text) > MAX_HEADER:
+        raise Undecodable(f"the header is over {MAX_HEADER:,} characters long")
     habits = Habits(
         wanted,
         options.decimal,
@@ -63,32 +62,21 @@ def read_table(
 
 def _records(text: str, layout: Layout) -> Iterator[dict[str, Any] | BadRow]:
     header, columns = layout.header, layout.columns
-    names = header.cells if header else columns
     width = len(columns)
     # A separator at the end of the header makes no column that rows must have.
-    least = max((place for place, name in enumerate(names, 1) if name), default=width)
-    for row in split_rows(text, layout.delimiter, header, width):
-        cells = row.cells
-        if cells == names:
-            continue  # As where files were joined, or a tailed one starts again.
-        if not row.problem and len(cells) >= min(least, width) and not any(cells[width:]):
-            record: dict[str, Any] = {
-                name: cell or None for name, cell in zip(columns, cells, strict=False)
-            }
-            record[ORIGIN] = header, row
-            if not _is_comment(row, width):
-                yield record
-        elif not row.text.startswith("#"):
-            yield _bad(layout, row, row.problem or _wrong_width(layout, len(cells)))
-
-
-def _is_comment(row: TextRow, width: int) -> bool:
-    return row.text.startswith("# ") and width > 1 and not any(row.cells[1:])
+    named = (place for place, name in enumerate(header.cells if header else columns, 1) if name)
+    least = min(max(named, default=width), width)
+    for row in data_rows(text, layout):
+        if row.problem or len(row.cells) < least or any(row.cells[width:]):
+            yield _bad(layout, row, row.problem or _wrong_width(layout, len(row.cells)))
+        else:
+            cells = zip(columns, row.cells, strict=False)
+            yield {name: cell or None for name, cell in cells} | {ORIGIN: (header, row)}
 
 
 def _wrong_width(layout: Layout, count: int) -> str:
     width = len(layout.columns)
-    problem = f"{count} cell{'s' * (count != 1)} where there are {width} columns"
+    problem = f"{count} cell{'s' * (count != 1)} in place of {width}"
     if count < width:
         return problem
     quote = f"quote any cell that holds {layout.delimiter!r}"

@@ -1,4 +1,4 @@
-"""Settles 1,234 and 01/02/2026 by the rest of the file, or says that nothing does."""
+"""Settles 1,234, 01/02/2026 and 46023.5 by the rest of the file, or says that nothing does."""
 
 import re
 from collections import defaultdict
@@ -11,6 +11,7 @@ from feeds.stamps import numeric_date
 from models.config.formats import FieldSpec
 
 _THREE_AFTER_MARK = re.compile(r"[+\u2212-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+_DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # Days since 1900, for the years 2009 to 2036.
 
 
 class Ambiguous(Exception):
@@ -31,6 +32,7 @@ class Habits:
         numbers = [name for name, spec in plain.items() if spec.type in ("int", "float")]
         self._numbers = numbers if may_have_commas or decimal else []
         self._dates = [n for n, spec in plain.items() if spec.type == "time" and not spec.format]
+        self._unitless = [name for name in self._dates if not wanted[name].unit]
         self._decimal = decimal
         self._records = records
 
@@ -48,6 +50,12 @@ class Habits:
                         f"{name} {cell!r} could have the day or the month first; "
                         "give the time a `format`, such as '%d/%m/%Y %H:%M'"
                     ) from None
+        for name in self._unitless:
+            if _DAY_NUMBER.fullmatch(cell := record.get(name) or "") and name in self._day_numbers:
+                raise Ambiguous(
+                    f"{name} {cell!r} looks like a spreadsheet's day number; "
+                    "save the column as dates, or give the time a `unit`"
+                )
 
     def _mark(self, name: str, cell: str, written: str) -> str:
         if mark := self._decimal or _only(self._proofs[name]):
@@ -62,6 +70,14 @@ class Habits:
             f"{name} {cell!r} could have a decimal mark or a thousands separator; "
             "set `decimal` to ',' or '.' among the csv options"
         )
+
+    @cached_property
+    def _day_numbers(self) -> set[str]:
+        """The columns of times that hold nothing else."""
+        names = set(self._unitless)
+        for record in self._records():
+            names = {n for n in names if not record.get(n) or _DAY_NUMBER.fullmatch(record[n])}
+        return names
 
     @cached_property
     def _proofs(self) -> dict[str, set[str | None]]:

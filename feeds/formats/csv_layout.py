@@ -12,6 +12,7 @@ from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim
 from models.config.formats import CsvOptions
 
 HEAD_ROWS = 100  # The header is looked for among these.
+MAX_HEADER = 2**16  # Characters. Each bad row's dead letter has a copy.
 MAX_LINES_IN_ROW = 200
 _DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
@@ -84,11 +85,11 @@ def _quoted_row(
 
 def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> Layout:
     """`wanted` names the columns that the reader needs. With none, the file's shape decides."""
-    head = text[: 2 * MAX_LINE]
+    head = text[: 4 * MAX_HEADER]
     delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
     samples = {mark: list(islice(split_rows(head, mark), HEAD_ROWS)) for mark in delimiters}
     if not any(samples.values()):
-        return Layout(",", [], None)
+        raise Undecodable("the message is empty")
     if wanted and options.header and not options.columns:
         return _by_names(samples, wanted)
     columns = options.columns or list(wanted)
@@ -109,8 +110,7 @@ def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> Lay
     delimiter, header = max(candidates, key=lambda candidate: fit(candidate[1]))
     if not fit(header)[0]:
         raise Undecodable(
-            header.problem
-            or f"no row names the columns {', '.join(wanted)}: the first is "
+            f"no row names the columns {', '.join(wanted)}: the first is "
             f"{excerpt(trim(header.text))}; if there is no header, set `header: false`"
         )
     return Layout(delimiter, name_columns(header.cells, wanted), header)

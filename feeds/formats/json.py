@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from feeds.fields import Record, follow, path_steps
-from feeds.formats.base import BadRow, Format, Quick, Request, storable
+from feeds.formats.base import BadRow, Format, Quick, Request, shared, storable
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.structs import clean_record_type
 from models.config.formats import FieldSpec, JsonOptions
@@ -40,7 +40,7 @@ def _read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
 def _records_at(path: str, outer: Record) -> Iterator[Record | BadRow]:
     steps = path_steps(path)
     found = follow(outer, steps)
-    around = _without(outer, steps)
+    around = shared(_without(outer, steps))
     if not isinstance(found, list | dict):
         yield bad_record(f"has no list at {path!r}", outer)
         return

@@ -13,7 +13,7 @@ from feeds.formats.text import to_text
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 200  # Strict JSON is limited only by Python's stack, at about 900 levels.
-COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
+COMMENT = r"//[^\n]*+|/\*(?:(?!/\*|\*/)(?s:.))*+\*/"
 _CUT_SHORT = "not valid JSON: it is cut short, or a quote is not closed"
 
 _NOT_JSON5 = re.compile(

@@ -9,7 +9,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from feeds.fields import Record, path_steps
-from feeds.formats.base import ORIGIN, Format, Request, Undecodable
+from feeds.formats.base import ORIGIN, Format, Request, Undecodable, shared
 from feeds.formats.text import to_text, trim
 from models.config.formats import XmlOptions
 from models.readings import Meta
@@ -119,7 +119,7 @@ def _records(element: Element, tag: str, around: dict[str, Any]) -> Iterator[Rec
         yield around | _fields(element) | {ORIGIN: (element, around)}
         return
     plain = {child.tag: _text(child) for child in element if not len(child) and not child.attrib}
-    around = around | element.attrib | plain
+    around = shared(around | element.attrib | plain)
     for child in element:
         if len(child) or child.attrib or child.tag == tag:
             yield from _records(child, tag, around)

@@ -43,7 +43,8 @@ def test_a_feed_gives_what_the_worker_would_and_a_dead_letter_fails_the_run():
     result = run("-c", "c.yaml", "fridge", "-", input=sent)
     reading, dead = printed(result)
     data = {"id": "a", "temp": 9.0, "limit": {"max": 8.0}}
-    assert reading == dict(type="reading", feed="fridge", key="a", time=NOW, data=data, flags=[])
+    identity = {"type": "reading", "feed": "fridge", "key": "a", "time": NOW}
+    assert reading == identity | {"data": data, "flags": []}
     assert (dead["source"], dead["reason"]) == ("wire", "line 2: not valid JSON: 'oops'")
     assert result.exit_code == 1
 

@@ -78,8 +78,9 @@ BOMBS = {
     "wide.json": (lambda: b'{"a":[' + b"[]," * (ENDLESS // 3) + b"0]}", "over 4,000,000 values"),
     "endless.json": (lambda: b'{"id":"' + b"x" * ENDLESS, "cut short"),
     "endless.csv": (lambda: b"id\n" + b"," * ENDLESS, "characters long"),
+    "header.csv": (lambda: b"id" + b",x" * (ENDLESS // 2), "header is over"),
     "endless.text": (lambda: b"x" * ENDLESS, "characters long"),
-    "quotes.csv": (lambda: b"id\n" + b'a","b\n' * 10**6, "quote is not closed"),
+    "quotes.csv": (lambda: b"id\n" + b'a","b\n' * 10**6, "(and 999 more)"),
 }
 
 

@@ -17,6 +17,7 @@ TEXT = "sensor_id,temp,open\nZo\u00eb,21.5,true\n007,-1234,\n"
         TEXT,
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.replace("\n", "\r"),
+        TEXT.replace("\n", "\n,\u00b0C,\n", 1).replace("007", "007\0"),
         TEXT.replace(",", "\t").encode("utf-16"),
         TEXT.replace(",", " | ").encode("cp1252"),
         TEXT.replace("\n", ",\n"),
@@ -25,7 +26,7 @@ TEXT = "sensor_id,temp,open\nZo\u00eb,21.5,true\n007,-1234,\n"
         'Temp,,\n"Exported 1 May, by Ops"\n\nSensor ID,Temp (\u00b0C),OPEN\n'
         + TEXT.partition("\n")[2],
         '"open","note","temp","sensor_id"\nyes,"two\nlines","21,5","Zo\u00eb"\n,5" pipe,-1234,007',
-        "# logger 2\nsensor_id,temp,open\nZo\u00eb,21.5,1\n# again\nsensor_id,temp,open\n007,-1234,\n",
+        "# v2\nsensor_id,temp,open\nZo\u00eb,21.5,1\n# on\nsensor_id,temp,open\n007,-1234,\n",
         'sensor_id, temp, open\n"Zo\u00eb" , 21.5, on\n007, "-1,234", \n',
     ],
 )
@@ -33,9 +34,9 @@ def test_as_people_save_it(payload):
     assert data(payload, "csv", fields=FIELDS) == CLEAN
 
 
-@pytest.mark.parametrize("bad", ["b,1", "b,21,5,true", 'b,"1,true', "Total: 2 rows"])
+@pytest.mark.parametrize("bad", ["b,1", "b,21,5,true", 'b,"1,true', "Total: 2 rows", "Total,3,"])
 def test_one_bad_line_does_not_cost_the_good_ones(bad):
-    rows = decode(f'sensor_id,temp,open\na,1,1\n{bad}\nc,2,1\n"d",3,1\n', "csv", fields=FIELDS)
+    rows = decode(f'sensor_id,temp,open\na,1,true\n{bad}\nc,2,1\n"d",3,1\n', "csv", fields=FIELDS)
     assert outline(rows, "sensor_id") == ["a", "bad", "c", "d"]
     assert rows[1].reason.startswith("line 3: ")
     assert rows[1].payload == f"sensor_id,temp,open\n{bad}\n".encode()
@@ -61,9 +62,24 @@ def test_the_file_settles_the_order_of_day_and_month():
     assert times(sent + "a,01/13/2026 10:00", "csv", **feed)[0] == "2026-01-02T10:00:00.000Z"
 
 
+def test_a_spreadsheets_day_numbers_are_not_taken_for_1970():
+    feed, sent = {"fields": {"id": "str"}, "time": "at"}, "id,at\na,46023.5\n"
+    assert "spreadsheet's day number" in refusal(sent, "csv", **feed)
+    assert times(sent + "a,60", "csv", **feed)[0] == "1970-01-01T12:47:03.500Z"
+
+
+def test_rows_that_only_look_like_units_or_totals_are_readings():
+    rows = decode(
+        "sensor_id,temp,open\na,n/a,\nb,2,true\ntotal,,true\n#4,1,1", "csv", fields=FIELDS
+    )
+    assert outline(rows, "sensor_id") == ["a", "b", "total", "#4"]
+
+
 def test_with_no_header_the_fields_are_the_columns():
     headless = {"csv": {"header": False}}
-    assert data("Zo\u00eb;21,5;1\n007;-1234,0;", headless, fields=FIELDS) == CLEAN
+    assert (
+        data("sep=;\nFridge log;;\nZo\u00eb;21,5;1\n007;-1234,0;", headless, fields=FIELDS) == CLEAN
+    )
     listed = {"csv": {"header": False, "delimiter": "|", "columns": ["x", "temp"]}}
     assert data("skipped|4", listed, fields={"temp": "int"}) == [{"temp": 4}]
     with pytest.raises(ConfigError, match="no column is called 'ts'"):
@@ -71,6 +87,7 @@ def test_with_no_header_the_fields_are_the_columns():
 
 
 def test_a_header_that_is_lacking_or_unclear_is_named():
+    assert "empty" in refusal("\r\n", "csv", fields=FIELDS)
     assert "header: false" in refusal("a,1,true\n", "csv", fields=FIELDS)
     assert "columns 2 and 3 could both be 'temp'" in refusal(
         "sensor_id,Temp (C),Temp (F)\na,0,32\n", "csv", fields=FIELDS

@@ -62,7 +62,8 @@ def test_a_backslash_that_escapes_nothing_is_kept():
 
 
 @pytest.mark.parametrize(
-    "bad", [b"oops", b'{"id":"x","temp":2', b'{"id":"x', b"[INFO] boot", b"\xff\xfe\x01", b"42"]
+    "bad",
+    [b"oops", b'{"id":"x","temp":2', b'{"id":"x', b"[INFO] boot", b"/* x", b"\xff\xfe\x01", b"42"],
 )
 def test_one_bad_line_does_not_cost_the_good_ones(bad):
     rows = decode(b"\n".join([A.encode(), bad, B.encode()]), fields=FIELDS)

@@ -60,7 +60,7 @@ def test_travel_advisories(samples):
 
 
 def test_atom():
-    entry = "<entry><id>urn:1</id><title>A &amp; B</title><updated>2026-01-01T00:00:00Z</updated></entry>"
-    feed = f'<feed xmlns="http://www.w3.org/2005/Atom">{entry}</feed>'
+    entry = "<id>urn:1</id><title>A &amp; B</title><updated>2026-01-01T00:00:00Z</updated>"
+    feed = f'<feed xmlns="http://www.w3.org/2005/Atom"><entry>{entry}</entry></feed>'
     has(data(feed, "rss")[0], guid="urn:1", title="A & B", level=None)
     assert times(feed, "rss") == ["2026-01-01T00:00:00.000Z"]
