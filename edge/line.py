@@ -62,16 +62,16 @@ class Line:
         self.tick()
         self._trouble.problem = "the edge was stopped"
 
-    def tick(self) -> int:
+    def tick(self, now: int | None = None) -> int:
         """Bring the listening time up to now, and return now."""
-        now = self._clock.now()
+        now = self._clock.now() if now is None else now
         if now - self._ticked <= _PAUSE_MS and not self.problem:
             self._listened += now - self._ticked
         self._ticked = now
         return now
 
-    def beat(self) -> SourceBeat:
-        self.tick()
+    def beat(self, now: int) -> SourceBeat:
+        self.tick(now)
         listened, self._listened = self._listened, 0
         return SourceBeat(listened, self.problem)
 

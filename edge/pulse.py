@@ -64,8 +64,9 @@ class Pulse:
         if self._beat_is_waiting:  # For a full disk. The next one will cover this one's time.
             return
         self._beat_is_waiting = True
-        sources = {name: line.beat() for name, line in self._lines.items()}
-        beat = Heartbeat(self._clock.now(), self._edge.heartbeat, sources, self.health())
+        now = self._clock.now()
+        sources = {name: line.beat(now) for name, line in self._lines.items()}
+        beat = Heartbeat(now, self._edge.heartbeat, sources, self.health())
         self._store.put(Deposit("", [beat], 200 * (1 + len(sources)), stored=self._beat_stored))
 
     def _beat_stored(self) -> None:

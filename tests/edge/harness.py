@@ -8,6 +8,7 @@ from edge.clock import Clock
 from edge.line import Line
 from edge.sources import runner_for
 from edge.spool.queue import Spool
+from edge.status import read_status
 from edge.store import Store
 from models.config import Config
 from models.config.loader import Role, load_config
@@ -49,6 +50,7 @@ class Received:
             self._parts = [*(self._parts if entry.index else []), entry.chunk]
             if entry.index == entry.count - 1:
                 self.messages.append(MESSAGE.decode(b"".join(self._parts)))
+                self.messages[-1].received += entry.shift
         else:
             {Message: self.messages, Heartbeat: self.beats}[type(entry)].append(entry)
 
@@ -69,8 +71,6 @@ class EdgeUnderTest:
         return self
 
     def status(self):
-        from edge.status import read_status
-
         return read_status(self.config)
 
     def received(self):
@@ -145,12 +145,14 @@ async def running(folder, source, ready=True, **spool):
     finally:
         listening.cancel()
         (outcome,) = await asyncio.gather(listening, return_exceptions=True)
-        await it.store.flush()
-        await eventually(lambda: it.store.is_drained, "an empty spool")
-        await it.store.flush()
+        if not any(helper.done() for helper in helpers):
+            await it.store.flush()
+            await eventually(lambda: it.store.is_drained, "an empty spool")
+            await it.store.flush()
         for helper in helpers:
             helper.cancel()
-        await asyncio.gather(*helpers, return_exceptions=True)
+        ended = await asyncio.gather(*helpers, return_exceptions=True)
         await it.store.close()
-        if isinstance(outcome, Exception):
-            raise outcome
+        for failure in (outcome, *ended):
+            if isinstance(failure, Exception):
+                raise failure
