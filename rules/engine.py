@@ -16,6 +16,7 @@ from rules.plan import Plan
 from rules.restoring import restore
 from rules.ruleset import RuleSet, copy_for
 from rules.runners.base import Runner, Shared
+from rules.runners.common_path import Take
 from rules.runners.fixed import FixedRunner
 from rules.runners.gateways import ViaRunner
 from rules.runners.sessions import SessionRunner
@@ -45,10 +46,10 @@ class Engine:
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._by_rule: dict[str, Runner] = {}
-        self._by_feed: dict[str, list[Runner]] = {}  # Those that take its readings as they are.
-        self._by_group: dict[tuple[str, str], list[Runner]] = {}  # Those that take stored copies.
+        self._by_feed: dict[str, list[Take]] = {}  # Those that take its readings as they are.
+        self._by_group: dict[tuple[str, str], list[Take]] = {}  # Those that take stored copies.
         # By feed or rule, and by what it makes: those for which copies are made here.
-        self._copied_for: dict[tuple[str, type], dict[str, list[Runner]]] = {}
+        self._copied_for: dict[tuple[str, type], dict[str, tuple[Plan, list[Take]]]] = {}
         for plan in plans:
             self._add(plan)
         self._regrouped_feeds = {name for name, makes in self._copied_for if makes is Reading}
@@ -69,14 +70,11 @@ class Engine:
                 line = self._lines.get(edge, source)
             heard = line.listened + meta.listened if live else 0
             if item.group is None:
-                runners = by_feed.get(item.feed, ())
+                takers = by_feed.get(item.feed, ())
             else:
-                runners = self._by_group.get((item.feed, item.group), ())
-            for runner in runners:
-                try:
-                    runner.take(item, line.number, heard)
-                except Exception as error:
-                    runner.fail(item.key, error)
+                takers = self._by_group.get((item.feed, item.group), ())
+            for take in takers:
+                take(item, line.number, heard)
             if regrouped and item.group is None and item.feed in regrouped:
                 self._copy(item, Reading, line.number, heard)
             if to_feed:
@@ -114,19 +112,20 @@ class Engine:
         shared = Shared(self._lines, self._outbox)
         runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
+        take = runner.taker()
         for each in plan.inputs:
             group = plan.group or ""
             if each.makes is Reading and not group:
-                self._by_feed.setdefault(each.name, []).append(runner)
+                self._by_feed.setdefault(each.name, []).append(take)
                 continue
             if each.makes is not Reading:
                 self._outbox.feeding_rules.add(each.name)
                 group = _forwarded_as(plan, each.makes)
             if self._owns:
-                self._by_group.setdefault((each.name, group), []).append(runner)
+                self._by_group.setdefault((each.name, group), []).append(take)
             if each.makes is not Reading or not self._owns:
                 groups = self._copied_for.setdefault((each.name, each.makes), {})
-                groups.setdefault(group, []).append(runner)
+                groups.setdefault(group, (plan, []))[1].append(take)
 
     def _take_notice(self, item: Item) -> None:
         if isinstance(item, Beat):
@@ -160,18 +159,15 @@ class Engine:
         waiting.clear()
 
     def _copy(self, reading: Reading, makes: type, line: int, heard: int) -> None:
-        for group, runners in self._copied_for.get((reading.feed, makes), {}).items():
-            if (copy := copy_for(runners[0].plan, reading)) is None:
+        for group, (plan, takers) in self._copied_for.get((reading.feed, makes), {}).items():
+            if (copy := copy_for(plan, reading)) is None:
                 continue
-            text = runners[0].plan.partition_text(copy.key)
+            text = plan.partition_text(copy.key)
             if self._owns and not self._owns(text):
                 self._outbox.outputs.append(Forward(text, replace(copy, group=group)))
                 continue
-            for runner in runners:
-                try:
-                    runner.take(copy, line, heard)
-                except Exception as error:
-                    runner.fail(copy.key, error)
+            for take in takers:
+                take(copy, line, heard)
 
     def _taken(self) -> list[Output]:
         outputs, self._outbox.outputs, self._outbox.cause = self._outbox.outputs, [], None

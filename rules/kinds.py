@@ -57,6 +57,4 @@ def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | N
     elif kinds[1:]:
         remedy = "use `where` to choose its readings" if kinds[1] == "when" else "make two rules"
         checker.refuse(kinds[1], f"a rule cannot have both `{kinds[0]}` and `{kinds[1]}`", remedy)
-    return (
-        kinds[0] if len(kinds) == 1 and not {"pattern"} == given & {"pattern", "within"} else None
-    )
+    return kinds[0] if len(kinds) == 1 else None

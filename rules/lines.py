@@ -30,7 +30,7 @@ class Lines:
         return line
 
     def anywhere(self, rule: str, since: int) -> Line:
-        """For keys never seen: it listens, from now on, while any edge's source for the rule does."""
+        """For keys never seen. From now on it listens while any edge listens for the rule."""
         line = self.get("", f"expect {rule}")
         self._move(line, 0, since)
         return line
@@ -43,9 +43,10 @@ class Lines:
                 moved.append(self._move(line, listened, beat.time))
         for rule, sources in self._expecting.items():
             times = [listened for source, listened in beat.listened.items() if source in sources]
-            if times and (line := self._by_name.get(("", f"expect {rule}"))):
-                if (listened := min(max(times), beat.time - line.time)) > 0:
-                    moved.append(self._move(line, listened, beat.time))
+            line = self._by_name.get(("", f"expect {rule}"))
+            # Edges listen at the same time, and that time must count once.
+            if line and (listened := min(max(times, default=0), beat.time - line.time)) > 0:
+                moved.append(self._move(line, listened, beat.time))
         return moved
 
     def clock(self, state: KeyState) -> int:

@@ -1,10 +1,10 @@
-"""One rule, checked and compiled. Each of its functions takes a reading."""
+"""One rule, checked and compiled. Its expressions read from one reading, `r`."""
 
 from collections.abc import Callable
 from typing import Any
 
 from models.config.rules import Rule
-from models.expressions import Expression, Scope, check_condition, define
+from models.expressions import Expression, Scope, check_condition
 from models.expressions.scope import Functions
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
@@ -30,15 +30,14 @@ Function = Callable[[Reading], Any]
 
 class Plan:
     # Each kind of rule sets its own of these.
-    when: Function | None = None
-    clear: Function | None = None
+    when: Expression | None = None
+    clear: Expression | None = None
     track: Summaries | None = None
     summaries: Summaries
     changed: Function
-    changed_needs: list[str]  # Fields without which a None is "not reported", and no change.
+    changed_reads: Shape
     via: Function | None = None
     pattern: Pattern
-    starts: Function
 
     def __init__(
         self,
@@ -59,9 +58,8 @@ class Plan:
         remembered = remembered_shape(inputs)
         self.scope = with_context(own, remembered)
         self.by = checker.check(rule.by, own, "by").function("r") if rule.by else None
-        where = self._condition("where", self.scope)
-        self.where = where and where.function("r")
-        self.where_looks_back = bool(where and where.names & remembered.keys())
+        self.where = self._condition("where", self.scope)
+        self.where_looks_back = bool(self.where and self.where.names & remembered.keys())
 
         self.keeps_last = False  # Whether alerts that no reading brings still read its fields.
         self.when_scope = self.scope
@@ -139,7 +137,7 @@ class Plan:
         value = self._checker.check(self.rule.changed or "", self.scope, "changed")
         self.changed = value.function("r")
         fields = joined_shape(self.inputs)
-        self.changed_needs = [n for n in value.names if not isinstance(fields.get(n, {}), dict)]
+        self.changed_reads = {name: fields.get(name, "any") for name in value.names}
         values: Shape = {"old": value.type, "new": value.type}
         return Wording(self.rule, with_context(self.scope, values), values, self._checker)
 
@@ -148,7 +146,6 @@ class Plan:
             self.via = self._checker.check(self.rule.via, own, "via").function("r")
         wording = Wording(self.rule, self.scope, {}, self._checker)
         wording.values_shape = {"devices": "int"} if self.via else {}
-        self.keeps_last = bool(wording.names - {"key"})
         return wording
 
     def _compile_pattern(self, own: Scope) -> Wording:
@@ -156,10 +153,8 @@ class Plan:
         steps = rule.pattern or []
         with checker.at("pattern"):
             self.pattern = Pattern(
-                steps, rule.within or 0, rule.after_match, self.scope, shape, checker.path, "r"
+                steps, rule.within or 1, rule.after_match, self.scope, shape, checker.path, "r"
             )
-            source = f"def starts(r): return {self.pattern.starts}"
-            self.starts = define(source, "starts", own.functions)
             checker.names |= self.pattern.names
             checker.warnings += self.pattern.warnings
         taken = {step.step: shape for step in steps if step.step}
@@ -170,8 +165,7 @@ class Plan:
     def _compile_condition(self) -> set[str]:
         """Gives the paths that `when` and `clear` read."""
         when, clear = (self._condition(name, self.when_scope) for name in ("when", "clear"))
-        self.when = when and when.function("r")
-        self.clear = clear and clear.function("r")
+        self.when, self.clear = when, clear
         return {path for condition in (when, clear) if condition for path in condition.paths}
 
     def _tracking_wording(self, values: Shape) -> Wording:

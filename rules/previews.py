@@ -66,7 +66,7 @@ def session_row(
 
 
 def open_rows(plan: Plan, state: KeyState) -> list[WindowRow]:
-    """From the short state alone: a value that needs more is None, and such a window is left out."""
+    """From the short state alone. A value that needs more is None; a window, left out."""
     window, windows = plan.rule.window, state.windows
     if not window or not windows or not windows.panes:
         return [windows.row] if windows and windows.row else []

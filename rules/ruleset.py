@@ -65,7 +65,7 @@ class RuleSet:
         ]
 
     def placement(self, rule: str, key: str) -> tuple[str | None, str]:
-        """The `group` of the readings that a rule takes for a key, and what picks their partition."""
+        """The `group` of the readings that a rule takes for a key, and their partition text."""
         return self.plans[rule].group, self.plans[rule].partition_text(key)
 
     def publishes_rows(self, rule: str) -> bool:

@@ -89,6 +89,7 @@ class Silence(_Stored):
     start: int  # When the silence began to count, which a gateway's return makes later.
     mark: int  # The same instant in listening time.
     during: str | None  # The schedule by which `mark` is counted.
+    reading: InContext | None = None  # The last, if the message or a label reads it.
     gateway: str | None = None
     seen: bool = True
     retired: bool = False  # Remembered, so that `expect` does not arm it again.

@@ -1,5 +1,6 @@
 """Checks a `compute` or `track` section: its aggregates, their arguments, and what joins them."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,6 +17,7 @@ from models.expressions import (
     split_aggregates,
 )
 from models.expressions.runtime import text
+from models.faults import suggest
 from models.outputs import stable_id
 from models.readings import Reading
 from models.shapes import Shape, Type
@@ -31,7 +33,7 @@ _OF_TYPE = {
     "str": "(x if type(x := {}) is str else None)",
     "time": "(x if type(x := {}) is _x_datetime else None)",
 }
-_GLOBALS = {
+HELPERS = {
     "numbers": frozenset({int, float, bool}),
     "text": text,
     "plus": exact.plus,
@@ -46,7 +48,7 @@ class Term:
 
 
 class Calculation:
-    """Aggregates are numbered in sorted order, so the order of the names is no part of the state."""
+    """Aggregates are kept in sorted order, so that reordering the names loses no state."""
 
     def __init__(self, section: str, texts: Mapping[str, str], scope: Scope, checker: Checker):
         self._scope = scope
@@ -75,7 +77,7 @@ class Calculation:
         )
 
     def define(self, name: str, lines: list[str]) -> Callable[..., Any]:
-        return define("\n".join(lines), name, self._scope.functions, **_GLOBALS)
+        return define("\n".join(lines), name, self._scope.functions, **HELPERS)
 
     def _formula(self, name: str, formula: str, terms: dict[str, Term]) -> str:
         outer, calls = split_aggregates(formula, AGGREGATES)
@@ -86,7 +88,12 @@ class Calculation:
             terms[variable] = self._term(call)
             names[call.placeholder] = Binding(terms[variable].aggregate.type, variable)
         loose = self._scope.names.keys() - names.keys()
-        expression = check(outer, self._scope.with_names(names))
+        try:
+            expression = check(outer, self._scope.with_names(names))
+        except ExpressionError as error:
+            if calls or not (misspelt := re.fullmatch(r"unknown function '(.+)'", error.problem)):
+                raise
+            raise ExpressionError(error.problem, suggest(misspelt[1], AGGREGATES)) from None
         if field := min(expression.names & loose, default=None):
             raise ExpressionError(
                 f"{field!r} belongs to one reading, and this covers many",

@@ -6,9 +6,7 @@ a value `v` (never None) with weight `w` at time `t`, where {0} and {1} stand fo
 """
 
 import itertools
-import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -57,7 +55,7 @@ class Count(Aggregate):
 
 class Sum(Aggregate):
     example = "sum(litres)"
-    empty = ("0", "0", "0")
+    empty: ClassVar[tuple[str, ...]] = ("0", "0", "0")
     # Small whole numbers are summed apart, which is faster and cannot outgrow 64 bits.
     fold = """\
 {0} += 1
@@ -153,15 +151,15 @@ class Rate(Aggregate):
         return exact.mean((exact.units(last[1]) - exact.units(first[1])) * 1000, last[0] - first[0])
 
 
-def newer(old: Any, new: Any) -> Any:
-    return new
-
-
 class Tallied(Aggregate):
     """Its first slots are a tally, which can grow long: see `tallies`."""
 
     empty: ClassVar[tuple[str, ...]] = ("{}", "[]", "0")
-    combine: ClassVar[Callable[[Any, Any], Any]] = staticmethod(newer)
+
+    @staticmethod
+    def combine(old: Any, new: Any) -> Any:
+        """Two entries for one value."""
+        return new
 
     def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
         raise NotImplementedError
@@ -180,7 +178,10 @@ class Distinct(Tallied):
 class Percentile(Tallied):
     example = "percentile(temp, 95)"
     fold = "{0}[v] = {0}.get(v, 0) + 1"
-    combine = staticmethod(operator.add)
+
+    @staticmethod
+    def combine(old: Any, new: Any) -> Any:
+        return old + new
 
     def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
         remaining = self.place(sum(tally.values()))
@@ -191,14 +192,17 @@ class Percentile(Tallied):
 
     def place(self, count: int) -> int:
         """The nearest rank, from 1."""
-        return max(1, math.ceil(self.rank * count / 100))
+        return max(1, -(-self.rank.numerator * count // (self.rank.denominator * 100)))
 
 
 class Top(Tallied):
     example = "top(gateway, rssi + 100)"
     takes = "hashable"
     fold = "if w is not None: {0}[v] = plus({0}.get(v, 0), w)"
-    combine = staticmethod(lambda old, new: exact.Units(old + new))
+
+    @staticmethod
+    def combine(old: Any, new: Any) -> Any:
+        return exact.Units(old + new)
 
     def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
         """A tie goes to the lowest value, so that the order of arrival cannot decide it."""

@@ -7,7 +7,7 @@ from typing import Any
 from models.readings import Reading
 from rules.aggregates import tallies
 from rules.aggregates.calculation import Calculation
-from rules.aggregates.functions import Duration, Span, Tallied, newer
+from rules.aggregates.functions import Duration, Span, Tallied
 from rules.aggregates.tallies import Chunks, Combine
 
 Summary = list[Any]
@@ -23,7 +23,7 @@ class Summaries:
         bounds = itertools.accumulate((len(each.empty) for each in aggregates), initial=0)
         self._slots = list(zip(aggregates, itertools.pairwise(bounds), strict=True))
         self._tallies: list[tuple[int, Combine]] = [
-            (at, type(each).combine) for each, (at, _) in self._slots if isinstance(each, Tallied)
+            (at, each.combine) for each, (at, _) in self._slots if isinstance(each, Tallied)
         ]
         self.has_durations = any(isinstance(each, Duration) for each in aggregates)
         empty = ", ".join(slot for each in aggregates for slot in each.empty)
@@ -31,7 +31,14 @@ class Summaries:
             "new", [f"def new(): return [{empty}]"]
         )
         sources = [source for term in calculation.terms for source in term.sources]
-        self.add: Callable[[Summary, Reading], bool | None] = self._adder("r.time", sources)
+        # Adds the reading `r`, of time `t`, to `summary`. Then `is_full` says whether to spill.
+        self.folding = self._folding(sources)
+        self.add: Callable[[Summary, Reading], bool] = self._adder("r.time", self.folding)
+
+    @property
+    def is_full(self) -> str:
+        full = [f"len(summary[{at}]) >= {tallies.CHUNK_ENTRIES}" for at, _ in self._tallies]
+        return " or ".join(full) or "False"
 
     def values(
         self,
@@ -48,7 +55,7 @@ class Summaries:
             span = Span(start, end, held[number] if held else None)
             slots = [part[first:last] for part in parts]
             if isinstance(aggregate, Tallied):
-                tally = tallies.whole(slots, type(aggregate).combine, chunks)
+                tally = tallies.whole(slots, aggregate.combine, chunks)
                 results.append(None if tally is None else aggregate.of_tally(tally, span))
             else:
                 results.append(aggregate.result(slots, span))
@@ -74,15 +81,17 @@ class Summaries:
         for at, _ in self._tallies:
             tallies.discard(summary, at, chunks)
 
-    def _adder(self, time: str, sources: list[str]) -> Callable[..., Any]:
-        remaining = iter(sources)
-        lines = ["def add(summary, r):", f"    t = {time}"]
+    def _folding(self, sources: list[str]) -> list[str]:
+        remaining, lines = iter(sources), []
         for term, (aggregate, slots) in zip(self.calculation.terms, self._slots, strict=True):
-            lines += [f"    {name} = {next(remaining)}" for name in "vw"[: len(term.sources)]]
+            lines += [f"{name} = {next(remaining)}" for name in "vw"[: len(term.sources)]]
             fold = aggregate.fold.format(*(f"summary[{at}]" for at in range(*slots)))
-            lines += ["    if v is not None:", *(f"        {line}" for line in fold.splitlines())]
-        full = [f"len(summary[{at}]) >= {tallies.CHUNK_ENTRIES}" for at, _ in self._tallies]
-        return self.calculation.define("add", [*lines, f"    return {' or '.join(full)}"])
+            lines += ["if v is not None:", *(f"    {line}" for line in fold.splitlines())]
+        return lines
+
+    def _adder(self, time: str, folding: list[str]) -> Callable[..., Any]:
+        body = [f"t = {time}", *folding, f"return {self.is_full}"]
+        return self.calculation.define("add", ["def add(summary, r):", *(f"    {x}" for x in body)])
 
 
 class RowSummaries(Summaries):
@@ -94,9 +103,9 @@ class RowSummaries(Summaries):
     def __init__(self, calculation: Calculation) -> None:
         super().__init__(calculation)
         count = sum(len(term.sources) for term in calculation.terms)
-        self._add_entry = self._adder("r[0]", [f"r[{n + 1}]" for n in range(count)])
+        self._add_entry = self._adder("r[0]", self._folding([f"r[{n + 1}]" for n in range(count)]))
         self._new_folded = self.new
-        self._tallies = [(0, newer)]
+        self._tallies = [(0, Tallied.combine)]
         self.new = lambda: [{}, [], 0]
         self.add = self._add_row
 
@@ -122,7 +131,7 @@ class RowSummaries(Summaries):
         return len(summary[0]) >= tallies.CHUNK_ENTRIES
 
     def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Summary | None:
-        if (entries := tallies.whole(parts, newer, chunks)) is None:
+        if (entries := tallies.whole(parts, Tallied.combine, chunks)) is None:
             return None
         folded = self._new_folded()
         for entry in entries.values():

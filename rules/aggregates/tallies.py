@@ -41,7 +41,7 @@ def spill(summary: list[Any], at: int, combine: Combine, chunks: Chunks) -> bool
     """Move the newest entries into a chunk. False if the tally is past the cap, and lost."""
     entries, numbers, most = summary[at : at + 3]
     if numbers is not None and len(numbers) >= most:
-        entries = whole([(entries, numbers)], combine, chunks)
+        entries = whole([(entries, numbers)], combine, chunks) or {}
         discard(summary, at, chunks)
         numbers = [] if len(entries) <= MAX_ENTRIES else None
         most = min(2 * len(entries), MAX_ENTRIES * 5 // 4) // CHUNK_ENTRIES + 2

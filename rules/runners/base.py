@@ -16,6 +16,7 @@ from rules.kinds import FAILURE, OVERFLOW
 from rules.lines import Lines, Wakeups
 from rules.outbox import Outbox
 from rules.plan import Plan
+from rules.runners.common_path import Inlined, Take, write_take
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
 from rules.state import FOREVER, NEVER, KeyState, Line
@@ -46,27 +47,17 @@ class Runner:
         self._wakeups = Wakeups()
         self._wait = plan.rule.wait
         self._forget_after = plan.forget_after
-        self._where = None if plan.where_looks_back else plan.where
-        self._quick = self._quick_remembering if self.memory.needed else self.quick
 
-    def take(self, reading: Reading, line: int, heard: int) -> None:
-        """`heard` is how long the line had listened when it received the reading."""
-        if self._where and not self._where(reading):
-            return None
-        state = self.states.get(reading.key)
-        time = reading.time
-        if (
-            state is None
-            or not state.time <= time < state.calm_until
-            or state.line != line
-            or reading.stamp is not None
-        ):
-            return self._take_with_care(state, reading, line, heard)
-        if time != state.time:  # A clock that is stuck must not hold the deadlines still.
-            state.time = state.passed = time
-            state.heard = heard
-        self._touched[reading.key] = None
-        self._quick(state, reading)
+    def taker(self) -> Take:
+        remembering = Inlined("quick(state, r)", {"quick": self._quick_remembering})
+        return write_take(
+            self.plan,
+            remembering if self.memory.needed else self.inlined(),
+            states=self.states,
+            touched=self._touched,
+            take_with_care=self._take_with_care,
+            fail=self.fail,
+        )
 
     def beat(self, lines: list[Line], grace: int) -> None:
         for key in self.column.take_unscheduled():
@@ -133,6 +124,10 @@ class Runner:
         self.apply(state, reading)
         state.calm_until = min(state.calm_until, self.deadline(state))
 
+    def inlined(self) -> Inlined:
+        """The source of `quick`, or of the tests that mostly make it needless."""
+        return Inlined("quick(state, r)", {"quick": self.quick})
+
     def apply_older(self, state: KeyState, reading: Reading) -> bool:
         """False if it is late."""
         if merged := self.is_merged(state):
@@ -142,6 +137,9 @@ class Runner:
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""
         self.apply(state, reading)
+
+    def true_again(self, state: KeyState, time: int) -> None:
+        """A true stamp has come after replaced ones."""
 
     def deadline(self, state: KeyState) -> int:
         """The first time on the key's clock at which something happens."""
@@ -192,12 +190,16 @@ class Runner:
     def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
         self.note_edge(state, reading, line)
         if reading.stamp is not None:
-            return self._receive_replaced(state, reading, line, heard)
+            self._receive_replaced(state, reading, line, heard)
+            return
         recovered = state.adrift is not None and reading.time >= state.passed
+        if recovered:
+            self.true_again(state, reading.time)
         if recovered or reading.time > state.time:
             state.time, state.line, state.heard, state.adrift = reading.time, line, heard, None
         if not self._wait and not self._held.count(state.key):
-            return self._admit(state, reading)
+            self._admit(state, reading)
+            return
         self._held.hold(self.memory.keep(reading))
         self._release(state, max(state.time - self._wait, state.passed))
         if self._held.count(state.key) > MAX_HELD:
@@ -209,7 +211,7 @@ class Runner:
         self, state: KeyState | None, reading: Reading, line: int, heard: int
     ) -> None:
         key = reading.key
-        if self.plan.where_looks_back and not self._wait and not self.memory.sees(state, reading):
+        if not self._wait and not self.memory.sees(state, reading):
             return
         if state and reading.stamp is None and reading.time - state.time > self._forget_after:
             self._run_on(state, reading.time)
@@ -232,7 +234,7 @@ class Runner:
         self.quick(state, reading)
 
     def _admit(self, state: KeyState, reading: Reading) -> None:
-        if self.plan.where_looks_back and not self.memory.sees(state, reading):
+        if not self.memory.sees(state, reading):
             return
         reading = self.memory.recall(state, reading)
         if reading.time >= state.passed:
@@ -249,7 +251,8 @@ class Runner:
         """Its receipt may be hours ahead of a backlog around it, so a stray one moves no mark."""
         if state.adrift is None:
             state.adrift = reading.time
-        if state.passed == NEVER or reading.time - state.adrift >= ADRIFT_AFTER_MS:
+        had_true_stamp = state.passed != NEVER or self._held.count(state.key)
+        if not had_true_stamp or reading.time - state.adrift >= ADRIFT_AFTER_MS:
             if reading.time > state.time:
                 state.time, state.line, state.heard = reading.time, line, heard
             clock = state.time

@@ -26,7 +26,8 @@ class Condition:
         self, plan: Plan, alerts: Alerts, chunks: ChunkStore, keep: Callable[[Reading], InContext]
     ) -> None:
         assert plan.when
-        self.when = plan.when
+        self.when = plan.when.function("r")
+        self._clear = plan.clear.function("r") if plan.clear else None
         self._plan = plan
         self._alerts = alerts
         self._chunks = chunks
@@ -36,14 +37,16 @@ class Condition:
         holds, alarm = self.when(reading), state.alarm
         if alarm is None or alarm.since is None:
             if not holds:
-                return None
+                return
             alarm = alarm_of(state)
             alarm.since = reading.time
         elif alarm.open is None:
             if holds is False:
-                return self._reset(state, alarm)
-        elif self._plan.clear(reading) if self._plan.clear else holds is False:
-            return self._resolve(state, alarm, reading)
+                self._reset(state, alarm)
+                return
+        elif self._clear(reading) if self._clear else holds is False:
+            self._resolve(state, alarm, reading)
+            return
 
         if self._plan.track:
             self._track(state, alarm, reading, self._plan.track)

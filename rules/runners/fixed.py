@@ -7,10 +7,12 @@ joins a window behind the mark puts it among the `owed`, to be sent when it clos
 import bisect
 
 from models.readings import Reading
+from rules.aggregates.calculation import HELPERS
 from rules.grid import Grid
 from rules.plan import Plan
 from rules.previews import fixed_row, panes_inline, start_of, within
 from rules.runners.base import Shared
+from rules.runners.common_path import Inlined
 from rules.runners.panes import PaneRunner
 from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
 from rules.tables import Column
@@ -21,13 +23,22 @@ class FixedRunner(PaneRunner):
         super().__init__(plan, column, shared)
         assert plan.rule.window
         self._grid = Grid(plan.rule.window)
-        self._add = plan.summaries.add
         self.inline = panes_inline(self._grid)
 
     def quick(self, state: KeyState, reading: Reading) -> None:
-        summary = state.windows.panes[-1].summary  # type: ignore[union-attr]
-        if self._add(summary, reading):
-            self.chunks.spill(state, self.summaries, summary)
+        assert state.windows
+        self.add(state, state.windows.panes[-1], reading)
+
+    def inlined(self) -> Inlined:
+        if self.plan.takes_rows:
+            return super().inlined()
+        lines = [
+            "summary = state.windows.panes[-1].summary",
+            *self.summaries.folding,
+            f"if {self.summaries.is_full}: spill(state, summaries, summary)",
+        ]
+        names = {"spill": self.chunks.spill, "summaries": self.summaries}
+        return Inlined("\n".join(lines), HELPERS | names)
 
     def calm_until(self, state: KeyState) -> int:
         """While readings go to the newest pane, whose windows are all yet to be sent."""
@@ -45,6 +56,8 @@ class FixedRunner(PaneRunner):
         first, last = grid.first_end(max(time, final)), grid.last_end(time)
         if first > last:
             return False
+        if grid.first_end(time) < first:  # Its earlier windows are over, even if they were empty.
+            windows.floor, windows.closed = final, max(windows.closed, final)
         panes = self.panes(state, windows)
         for end in range(first, min(last, windows.closed) + 1, grid.every):
             owed = windows.owed = windows.owed or {}

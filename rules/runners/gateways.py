@@ -89,7 +89,7 @@ class ViaRunner(SilenceRunner):
     def retire(self, key: str, time: int) -> None:
         silence = self.states[key].silence if key in self.states else None
         super().retire(key, time)
-        self._leave(silence and silence.gateway, key, time)
+        self._leave(silence.gateway if silence else None, key, time)
 
     def restored(self, state: KeyState) -> None:
         super().restored(state)

@@ -9,12 +9,12 @@ class Memory:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._several_feeds = len(plan.inputs) > 1
+        self._where = plan.where.function("r") if plan.where and plan.where_looks_back else None
         self.needed = plan.looks_back or plan.keeps_last
 
     def sees(self, state: KeyState | None, reading: Reading) -> bool:
-        """Judge a `where` that looks back."""
-        assert self._plan.where
-        return bool(self._plan.where(self.recall(state, reading)))
+        """Judge a `where` that looks back. Any other has been judged on arrival."""
+        return self._where is None or bool(self._where(self.recall(state, reading)))
 
     def recall(self, state: KeyState | None, reading: Reading) -> Reading:
         if not self._plan.looks_back:

@@ -72,9 +72,10 @@ class PaneRunner(WindowRunner):
             self._older.edit(state.key).put(self.number(pane), pane)
 
     def _drop_final(self, state: KeyState, windows: Windows) -> None:
-        final = state.time - REVISABLE_MS - self.plan.rule.wait
-        if not self.is_merged(state):
-            final = state.passed if state.adrift is None else max(state.passed, final)
+        final = state.passed - REVISABLE_MS * self.is_merged(state)
+        # No true stamp may ever come to pass the windows of a device with a wrong clock.
+        if state.adrift is not None and state.time - state.adrift > REVISABLE_MS:
+            final = max(final, state.time - REVISABLE_MS)
         final = min(final, windows.next_end - 1, min(windows.owed or (), default=final + 1) - 1)
         panes = self.panes(state, windows)
         for pane in list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes)):

@@ -19,8 +19,7 @@ class SessionRunner(PaneRunner):
         assert state.windows
         session = state.windows.panes[-1]
         state.windows.next_end = session.end = reading.time + self._gap
-        if self.summaries.add(session.summary, reading):
-            self.chunks.spill(state, self.summaries, session.summary)
+        self.add(state, session, reading)
 
     def calm_until(self, state: KeyState) -> int:
         """While readings go to the newest session, and no other is to be sent."""
@@ -32,7 +31,7 @@ class SessionRunner(PaneRunner):
         return NEVER
 
     def join(self, state: KeyState, windows: Windows, reading: Reading, final: int) -> bool:
-        """A row once sent cannot be withdrawn, so a reading between two sessions joins the first."""
+        """No row can be withdrawn, so a reading that would bridge two sessions joins the first."""
         time, panes = reading.time, self.panes(state, windows)
         near = (pane for pane in panes if pane.start - self._gap < time < pane.end)
         session = next(near, None)

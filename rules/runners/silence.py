@@ -23,6 +23,7 @@ class SilenceRunner(Runner):
         self.limit = plan.rule.silent_for
         self._during = plan.rule.during
         self._schedule = self.lines.schedules.get(self._during or "")
+        self._quotes_reading = bool(plan.wording.names - {"key"})
         self._live = self.outbox.live
         self._forget_after = 2 * FOREVER
         if self._live:
@@ -31,7 +32,8 @@ class SilenceRunner(Runner):
     def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
         """When live, any reading is a sign of life, whatever its stamp."""
         if not self._live:
-            return super().receive(state, reading, line, heard)
+            super().receive(state, reading, line, heard)
+            return
         self.note_edge(state, reading, line)
         if reading.stamp is None:
             if reading.time < state.passed - self.plan.rule.wait and not self.is_merged(state):
@@ -58,8 +60,8 @@ class SilenceRunner(Runner):
             values, default = self.wording(state, firing=False)
             self.alerts.resolve(state, in_context(reading, {}), values, default)
         since = state.time if self._live else mark
-        state.line, state.silence = line, Silence(since, since, mark, self._during)
-        state.last = self.memory.keep(reading) if self.plan.keeps_last else None
+        kept = self.memory.keep(reading) if self._quotes_reading else None
+        state.line, state.silence = line, Silence(since, since, mark, self._during, kept)
 
     def comparable(self, line: int, other: int) -> bool:
         """Whether marks on these two are counts of the same thing."""
@@ -97,7 +99,7 @@ class SilenceRunner(Runner):
     def fire(self, state: KeyState) -> None:
         assert state.silence
         time, (values, default) = self._fires_at(state, state.silence), self.wording(state, True)
-        reading = self.memory.last(state, state.silence.since)
+        reading = state.silence.reading or self.memory.last(state, state.silence.since)
         self.alerts.fire(state, time, state.silence.since, reading, values, default)
         self.column.table.touched[state.key] = None
 

@@ -1,5 +1,6 @@
 """Rules that judge readings one by one: `when`, `changed` and `pattern`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -7,10 +8,11 @@ from msgspec.structs import replace
 from models.expressions.runtime import text
 from models.readings import Reading
 from rules.kinds import OVERFLOW
-from rules.patterns import Match
+from rules.patterns import Match, Progress
 from rules.plan import Plan
 from rules.runners.base import Runner, Shared
 from rules.runners.chunks import ChunkStore
+from rules.runners.common_path import Inlined
 from rules.runners.condition import Condition
 from rules.state import FOREVER, Change, KeyState, in_context
 from rules.tables import Column
@@ -21,11 +23,11 @@ class WhenRunner(Runner):
         super().__init__(plan, column, shared)
         chunks = ChunkStore(column, "tracked", self.alerts)
         self._condition = Condition(plan, self.alerts, chunks, self.memory.keep)
-        self._when = self._condition.when
 
-    def quick(self, state: KeyState, reading: Reading) -> None:
-        if (state.alarm and state.alarm.since is not None) or self._when(reading):
-            super().quick(state, reading)
+    def inlined(self) -> Inlined:
+        assert self.plan.when
+        matters = f"(state.alarm and state.alarm.since is not None) or {self.plan.when.source}"
+        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick})
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         self._condition.judge(state, reading)
@@ -45,7 +47,7 @@ class ChangedRunner(Runner):
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         value = self.plan.changed(reading)
-        if value is None and any(reading.data.get(n) is None for n in self.plan.changed_needs):
+        if value is None and not self._none_is_news(reading):
             return
         if state.change is None:
             state.change = Change(value, value)
@@ -70,19 +72,22 @@ class ChangedRunner(Runner):
             self.alerts.match(state, change.reading.time, reading, values, default)
             change.told, change.reading = change.value, None
 
+    def _none_is_news(self, reading: Reading) -> bool:
+        """Being in no zone is a state. A field that was left out or unreadable is not."""
+        return all(
+            name in reading.data and (reading.data[name] is None) == isinstance(type_, dict)
+            for name, type_ in self.plan.changed_reads.items()
+        )
+
 
 class PatternRunner(Runner):
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         super().__init__(plan, column, shared)
         self._pattern = plan.pattern
-        self._starts = plan.starts
-        self._store = column.store("pattern", plan.pattern.restore, lambda progress: progress.log)
+        self._store = column.store("pattern", self._load, lambda progress: progress.log)
         self._progress = self._store.by_key
 
     def apply(self, state: KeyState, reading: Reading) -> None:
-        progress = self._progress.get(reading.key)
-        if (progress is None or not progress.log) and not self._starts(reading):
-            return
         progress = self._store.edit(reading.key)
         for match in self._pattern.step(progress, reading.time, reading.data, (reading,)):
             self._report(state, match)
@@ -94,11 +99,23 @@ class PatternRunner(Runner):
     # A step passes the deadlines before it, so no stamp needs more care than another.
     quick = apply
 
+    def inlined(self) -> Inlined:
+        matters = f"(key in progress and progress[key].log) or {self._pattern.starts}"
+        names = {"apply": self.apply, "progress": self._progress}
+        return Inlined(f"if {matters}: apply(state, r)", names)
+
     def calm_until(self, state: KeyState) -> int:
         return FOREVER
 
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         self.apply(state, replace(reading, time=clock))
+
+    def true_again(self, state: KeyState, time: int) -> None:
+        """A match begun by a replaced stamp, far ahead, would shut out every true one till then."""
+        if progress := self._progress.get(state.key):
+            horizon = time + (self.plan.rule.within or 0)
+            if any(entry.clock >= horizon for entry in progress.log.values()):
+                self._store.discard(state.key)
 
     def deadline(self, state: KeyState) -> int:
         if self._pattern.timed and (progress := self._progress.get(state.key)) and progress.log:
@@ -118,6 +135,9 @@ class PatternRunner(Runner):
         progress = self._progress.get(state.key)
         waiting = self._pattern.waiting_for(progress) if progress else []
         return super().describe(state) | {"waiting": waiting}
+
+    def _load(self, stored: Mapping[int, bytes]) -> Progress:
+        return self._pattern.restore(stored) if stored else Progress()
 
     def _report(self, state: KeyState, match: Match) -> None:
         if self.alerts.earliest(state, match.time) > match.time:

@@ -25,8 +25,8 @@ class WindowRunner(Runner):
         super().__init__(plan, column, shared)
         self.summaries = plan.summaries
         self._tracked = ChunkStore(column, "tracked", self.alerts)
-        self._condition = plan.when and Condition(
-            plan, self.alerts, self._tracked, self.memory.keep
+        self._condition = (
+            Condition(plan, self.alerts, self._tracked, self.memory.keep) if plan.when else None
         )
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
@@ -74,10 +74,11 @@ class WindowRunner(Runner):
         if row.id != judged.row.id:
             if row.end < judged.row.end:
                 if not self._reopens(state, row, when):
-                    return None
+                    return
                 if self.is_merged(state):  # The later rows will not come again.
                     when.judge(state, self._as_reading(state, row, None))
-                    return when.judge(state, self._as_reading(state, judged.row, judged.previous))
+                    when.judge(state, self._as_reading(state, judged.row, judged.previous))
+                    return
             judged.previous = _fields(judged.row) if judged.row.end <= row.end else None
         judged.row = row
         pending = when.pending_since(state)

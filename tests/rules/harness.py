@@ -15,8 +15,15 @@ T0 = 1_767_225_600_000
 BEAT_S = 5
 SHAPES = {
     "fridge": {
-        "temp": "float", "n": "int", "open": "bool", "mode": "str", "site": "str",
-        "gateway": "str", "loose": "any", "at": "time", "photo": "bytes",
+        "temp": "float",
+        "n": "int",
+        "open": "bool",
+        "mode": "str",
+        "site": "str",
+        "gateway": "str",
+        "loose": "any",
+        "at": "time",
+        "photo": "bytes",
         "limit": {"max": "float", "site": "str"},
         "zone": {"name": "str"},
     },
@@ -125,7 +132,7 @@ class Worker:
         self.engine.restore(dict(reversed(self.pieces.items())))
         return self.take([])
 
-    def keys(self):
+    def key_pieces(self):
         return [key for key in self.pieces if not key.startswith(b"line/")]
 
 

@@ -1,0 +1,264 @@
+import itertools
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from models.outputs import Alert, Late, WindowRow, to_json
+from models.readings import Expect, Retire
+from rules.aggregates import tallies
+from rules.engine import Engine
+from tests.rules import brute_force
+from tests.rules.harness import Edge, Worker, compiled, evaluate, final_rows, ms, reading
+
+seeded = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+
+WINDOWS = {
+    "tumbling": {"tumbling": 20_000},
+    "hopping": {"hopping": 30_000, "every": 10_000},
+    "uneven": {"hopping": 25_000, "every": 10_000},
+    "many_panes": {"hopping": 40_000, "every": 1_000},
+    "sliding": {"sliding": 20_000},
+    "session": {"session": 10_000},
+    "last": {"last": 3},
+}
+
+
+def window_rule(name, **more):
+    window = {k: v if k == "last" else f"{v}ms" for k, v in WINDOWS[name].items()}
+    return {"from": "fridge", "window": window, "compute": brute_force.COMPUTE, **more}
+
+
+STEP = {"step": "hot", "when": "temp > 0"}
+OTHERS = {
+    "plain": {"when": "temp > 0"},
+    "held": {"when": "temp > 0", "for": "15s", "clear": "temp < -5", "cooldown": "40s"},
+    "tracked": {"when": "open", "for": "5s", "track": brute_force.COMPUTE},
+    "waiting": {"when": "temp > prev.temp", "wait": "12s", "where": "mode != 'c'"},
+    "looking_back": {"when": "temp > 0", "where": "prev.n is None or n != prev.n"},
+    "forgetful": {"changed": "mode", "forget_after": "30s"},
+    "cooling": {"changed": "mode", "cooldown": "20s"},
+    "two_feeds": {"from": ["fridge", "door"], "when": "door.open and fridge.temp > 0", "for": "9s"},
+    "quiet": {"silent_for": "20s", "expect": "register", "message": "{key} at {temp}"},
+    "quiet_via": {"silent_for": "20s", "via": "site", "cooldown": "30s"},
+    "streak": {"pattern": [STEP | {"times": 2}], "within": "20s"},
+    "absence": {"pattern": [STEP, {"not": "temp < hot.temp"}], "within": "15s"},
+    "escalated": {"from": "plain", "by": "'all'", "window": {"sliding": "1m"}, "when": "count > 3"},
+    "rolled_up": {"from": "tumbling", "window": {"tumbling": "1m"}, "compute": {"n": "sum(temps)"}},
+}
+EVERY_KIND = json.dumps(
+    {name: {"from": "fridge"} | rule for name, rule in OTHERS.items()}
+    | {name: window_rule(name, when="mean > 0", **{"for": "10s"}) for name in WINDOWS}
+    | {f"by_{name}": window_rule(name, by="site") for name in ("tumbling", "hopping", "session")}
+    | {"in_order": window_rule("hopping", wait="8s", when="mean > prev.mean")}
+)
+
+temps = st.sampled_from([0.1, 0.2, 0.3, -7.5, 1e16, -1e16, 3.0]) | st.floats(-50, 50, width=32)
+fields = st.fixed_dictionaries(
+    {
+        "temp": st.none() | temps | temps,
+        "n": st.none() | st.integers(-3, 3) | st.just(2**40),
+        "open": st.none() | st.booleans(),
+        "mode": st.sampled_from([None, "a", "b", "c"]),
+        "site": st.sampled_from(["north", "north", "south", None]),
+    }
+)
+gaps = st.sampled_from([0, 0.001, 1, 1, 3, 5, 5, 10, 20, 45])
+keys = st.sampled_from("aab")
+
+
+@st.composite
+def series(draw):
+    """(time, key, fields), in order."""
+    steps, now = draw(st.lists(st.tuples(gaps, keys, fields), min_size=4, max_size=30)), 0
+    return [(now := round(now + gap, 3), key, data) for gap, key, data in steps]
+
+
+@st.composite
+def troubled_items(draw):
+    """Two edges, with outages, readings out of order, wrong stamps and retirements."""
+    edges, items = [Edge("e"), Edge("f")], [Expect("register", ms(0), ["a", "z"])]
+    mishaps = [None] * 8 + ["older", "older", "clock", "edge", "down", "retire", "door", "hours"]
+    skipped = 0
+    for time, key, data in draw(series()):
+        mishap = draw(st.sampled_from(mishaps))
+        skipped += 4_000 * (mishap == "hours" and not skipped)
+        time += skipped
+        for edge in edges:
+            edge.run_to(time, listening=mishap not in ("down", "hours"))
+        if mishap == "retire":
+            items.append(Retire(key, ms(time)))
+        edges[mishap == "edge"].send(
+            time - draw(gaps) * (mishap == "older"),
+            key,
+            at=time,
+            stamp=-1e9 if mishap == "clock" else None,
+            feed="door" if mishap == "door" else "fridge",
+            **data,
+        )
+        for edge in edges:
+            items += [
+                item for item in edge.items if any(getattr(item, "listened", {0: 1}).values())
+            ]
+            edge.items = []
+    edges[0].run_to(time + 90)
+    return items + edges[0].items
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    """So that short series reach the code for long tallies."""
+    monkeypatch.setattr(tallies, "CHUNK_ENTRIES", 2)
+    compiled.cache_clear()
+    yield
+    compiled.cache_clear()
+
+
+def batched(items, cuts):
+    bounds = sorted({0, len(items), *(cut % len(items) for cut in cuts)})
+    return [items[start:end] for start, end in itertools.pairwise(bounds)]
+
+
+def without_retirements(items):
+    """A retired key starts afresh, so its ids and revisions may come again."""
+    return [item for item in items if not isinstance(item, Retire)]
+
+
+def assert_brute_force(name, outputs, readings):
+    for key in {each.key for each in readings}:
+        expected = brute_force.windows(WINDOWS[name], [r for r in readings if r.key == key])
+        made = [row[2:] for row in final_rows(outputs).values() if row[1] == key]
+        for (*span, values), (*wanted_span, wanted) in zip(made, expected, strict=True):
+            assert span == wanted_span
+            spread = wanted["spread"] and pytest.approx(wanted["spread"], rel=1e-14)
+            assert values == wanted | {"spread": spread}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+@seeded
+@given(series())
+def test_windows_equal_a_brute_force_calculation(name, steps):
+    readings = [reading(time, key, **data) for time, key, data in steps]
+    assert_brute_force(name, evaluate(json.dumps({name: window_rule(name)}), readings), readings)
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+@settings(seeded, max_examples=15)
+@given(series(), st.randoms(use_true_random=True))
+def test_wait_puts_shuffled_readings_in_order(name, steps, chance):
+    readings = [reading(time, key, **data) for time, key, data in steps]
+    shuffled = sorted(readings, key=lambda each: each.time + chance.randrange(30_000))
+    outputs = evaluate(json.dumps({name: window_rule(name, wait="30s")}), shuffled)
+    assert_brute_force(name, outputs, sorted(shuffled, key=lambda each: each.time))
+
+
+@seeded
+@given(troubled_items(), st.lists(st.integers(0, 999), min_size=3, max_size=12))
+def test_saving_and_restoring_at_any_point_changes_nothing(items, cuts):
+    worker, steady = Worker(EVERY_KIND), Worker(EVERY_KIND)
+    for batch in batched(items, cuts):
+        worker.take(batch)
+        assert worker.restart() == []
+    assert worker.outputs == steady.take(items)
+
+
+@seeded
+@given(troubled_items(), st.lists(st.integers(0, 999), max_size=40))
+def test_other_batches_change_nothing(items, cuts):
+    worker, at_once = Worker(EVERY_KIND), Worker(EVERY_KIND)
+    for batch in batched(items, cuts):
+        worker.take(batch)
+    assert worker.outputs == at_once.take(items)
+    worker.restart()
+    assert worker.engine.finish(0) == at_once.engine.finish(0)
+
+
+@seeded
+@given(troubled_items())
+def test_every_incident_fires_once_and_resolves_at_most_once_and_no_sooner(items):
+    outputs = Engine(compiled(EVERY_KIND)).take(without_retirements(items))
+    fired = {}
+    for alert in (output for output in outputs if isinstance(output, Alert)):
+        assert alert.rule != "rule_failed", alert.message
+        assert alert.since <= alert.time
+        assert alert.delay_ms >= 0
+        if alert.state == "resolved":
+            assert fired[alert.id].state == "firing"
+            assert fired[alert.id].time <= alert.time
+        else:
+            assert alert.id not in fired
+        fired[alert.id] = alert
+
+
+@settings(seeded, max_examples=20)
+@given(troubled_items())
+def test_revisions_count_up_from_zero(items):
+    items = without_retirements(items)
+    seen = Counter()
+    for row in Engine(compiled(EVERY_KIND)).take(items):
+        if isinstance(row, WindowRow):
+            assert row.revision == seen[row.id]
+            seen[row.id] += 1
+
+
+@seeded
+@given(troubled_items())
+def test_a_reading_is_in_a_window_or_reported_late(items):
+    items = without_retirements(items)
+    rules = {name: window_rule(name) for name in ("tumbling", "session")}
+    engine = Engine(compiled(json.dumps(rules | {"by": window_rule("tumbling", by="1")})))
+    outputs = engine.take(items) + engine.finish(0)
+    counted = Counter(output.rule for output in outputs if isinstance(output, Late))
+    for rule, *_, values in final_rows(outputs).values():
+        counted[rule] += values["readings"]
+    taken = sum(getattr(item, "feed", None) == "fridge" for item in items)
+    assert [counted[rule] for rule in (*rules, "by")] == [taken] * 3
+
+
+@seeded
+@given(series(), st.lists(st.sampled_from([0, 0, 0, 7, 30, 200]), min_size=30, max_size=30))
+def test_delaying_a_device_in_order_changes_no_final_window_and_loses_no_match(steps, delays):
+    kept = {name: {"from": "fridge"} | OTHERS[name] for name in ("rolled_up", "streak", "plain")}
+    rules = json.dumps({name: window_rule(name) for name in WINDOWS} | kept)
+
+    def run(delays):
+        edge = Edge()
+        for (time, key, data), delay in zip(steps, delays, strict=False):
+            edge.send(time, key, at=time + delay, **data)
+        edge.run_to(steps[-1][0] + 400)
+        outputs = Engine(compiled(rules)).take(edge.items)
+        assert all(isinstance(output, WindowRow | Alert) for output in outputs)
+        alerts = {(o.id, o.state, o.time) for o in outputs if isinstance(o, Alert)}
+        return final_rows(outputs), alerts
+
+    assert run(delays) == run([0] * 30)
+
+
+@seeded
+@given(series())
+def test_a_punctual_fleet_gives_what_eval_gives(steps):
+    """Deadlines of other keys interleave otherwise, so rules that merge them are left out."""
+    rules = json.loads(EVERY_KIND)
+    rules = json.dumps({name: rule for name, rule in rules.items() if name != "escalated"})
+    edge, end = Edge(), steps[-1][0] + 400
+    for time, key, data in steps:
+        edge.send(time, key, **data)
+    edge.run_to(end)
+    live = Engine(compiled(rules)).take(edge.items)
+    offline = evaluate(rules, [reading(time, key, **data) for time, key, data in steps], end)
+
+    def told(outputs):
+        alerts = (replace(output, delay_ms=0) for output in outputs if isinstance(output, Alert))
+        return final_rows(outputs), sorted(map(to_json, alerts))
+
+    assert told(live) == told(offline)
