@@ -18,6 +18,7 @@ class Packs:
 
     def __init__(self, task: Task, topics: Topics) -> None:
         self.by_partition: defaultdict[int, list[Item]] = defaultdict(list)
+        self.reached: set[int] = set()
         self._task = task
         self._topic = topics.readings
 
@@ -29,14 +30,15 @@ class Packs:
         for reading in readings:
             by_partition[cached_partition(reading.key.encode(), partitions)].append(reading)
 
-    def broadcast(self, item: Item) -> None:
-        for partition in range(self._topic.partitions):
+    def broadcast(self, item: Item, partitions: Iterable[int] | None = None) -> None:
+        for partition in range(self._topic.partitions) if partitions is None else partitions:
             self.by_partition[partition].append(item)
 
     def send(self) -> None:
         for partition, items in self.by_partition.items():
             for start in range(0, len(items), _PACK_ITEMS):
                 self._send(partition, items[start : start + _PACK_ITEMS])
+        self.reached.update(self.by_partition)
         self.by_partition.clear()
 
     def _send(self, partition: int, items: Sequence[Item]) -> None:

@@ -68,6 +68,10 @@ class Route:
         )
         self._seen = app.state_table("unique", lambda _: Seen(), "What `unique` has seen.")
         self._expected = app.Table("expected", help="The lookup versions sent to the rules.")
+        self._reached = app.Table("reached", help="Where each Kafka partition's readings went.")
+        self._any_partition_listens = bool(rules.expected_lookups) or any(
+            name in config.rules for rule in config.rules.values() for name in rule.from_
+        )
         self._redriven = app.Table("redriven", help="The dead letters that were routed again.")
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
@@ -97,19 +101,23 @@ class Route:
         work.health.alerts.clear()
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
-        edge, topic, partition = f"kafka-{batch.partition}", batch.topic, batch.partition
-        now, listened, sources = now_ms(), line.since_beat, self._kafka_sources[topic]
+        edge, sources, now = f"kafka-{batch.partition}", self._kafka_sources[batch.topic], now_ms()
         for source in sources if batch.records else ():
-            messages = [
-                (value, Meta(edge, source, at, at, listened, partition, record.offset, 0, topic))
-                for record in batch.records
-                if (value := record.value) is not None
-                for stamp in [record.timestamp]
-                for at in [stamp if stamp and 0 < stamp < now else now]
-            ]
-            await self._route(work, source, messages)
+            await self._route(work, source, _messages(batch, edge, source, line.since_beat, now))
+        work.packs.send()
+        listeners = self._listeners(f"{batch.topic}/{batch.partition}", work.packs.reached)
         if passed := line.take_beat(now, self._heartbeat):
-            work.packs.broadcast(Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed)))
+            beat = Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed))
+            work.packs.broadcast(beat, listeners)
+
+    def _listeners(self, line: str, just_reached: set[int]) -> list[int] | None:
+        """The partitions that need a line's beats. Sent to all, they would grow with the square."""
+        if self._any_partition_listens:
+            return None
+        reached: list[int] = self._reached.get(line, [])
+        if not just_reached.issubset(reached):
+            reached = self._reached[line] = sorted(just_reached.union(reached))
+        return reached
 
     async def _take_raw(self, work: _Work, batch: Batch, record: Record) -> None:
         stored, key = record.value or b"", (record.key or b"").decode(errors="replace")
@@ -199,6 +207,21 @@ class Route:
             if self._expected.get(lookup) != version:
                 self._expected[lookup] = version
                 work.packs.broadcast(Expect(lookup, now, keys))
+
+
+def _messages(batch: Batch, edge: str, source: str, listened: int, now: int) -> Messages:
+    """A `kafka` source's records. The key is the peer, and the headers are the attributes."""
+    topic, partition, messages = batch.topic, batch.partition, []
+    for record in batch.records:
+        if (value := record.value) is None:
+            continue
+        at = stamp if (stamp := record.timestamp) and 0 < stamp < now else now
+        peer = key.decode("utf-8", "replace") if (key := record.key) else None
+        meta = Meta(edge, source, at, at, listened, partition, record.offset, 0, topic, peer)
+        if headers := record.headers:
+            meta.attributes = {n: (v or b"").decode("utf-8", "replace") for n, v in headers}
+        messages.append((value, meta))
+    return messages
 
 
 def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:

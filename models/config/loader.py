@@ -14,7 +14,7 @@ from models.faults import ConfigError, Fault, KeyPath
 from models.outputs import stable_id
 
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
-_SHARED_BY_WORKERS = ("schedules", "lookups", "feeds", "rules", "sinks", "plugins", "sources")
+_SHARED_BY_WORKERS = ("sources", "lookups", "feeds", "sinks")
 
 
 class Role(Enum):
@@ -31,14 +31,8 @@ class Role(Enum):
 class LoadedConfig:
     config: Config
     document: Document  # As written, with no variable filled in, so it holds none of their secrets.
-    unset: list[
-        Fault
-    ]  # Variables that are missing, in the sections that this process leaves alone.
-
-    @property
-    def fingerprint(self) -> str:
-        """Equal for configs that do the same work, wherever their processes run."""
-        return stable_id([self.document.tree.get(section) for section in _SHARED_BY_WORKERS])
+    unset: list[Fault]  # Missing variables, in the sections that this process does not use.
+    fingerprint: str  # Equal for configs that do the same work, wherever their workers run.
 
 
 def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
@@ -61,7 +55,15 @@ def load_document(
             raise ConfigError(*needed, *error.faults) from None
         if needed:
             raise ConfigError(*needed)
-    return LoadedConfig(config, document, list(map(document.locate, unset)))
+    fingerprint = _fingerprint(config, document)
+    return LoadedConfig(config, document, list(map(document.locate, unset)), fingerprint)
+
+
+def _fingerprint(config: Config, document: Document) -> str:
+    """Variables count only in the rules: elsewhere they hold each machine's paths and secrets."""
+    written = [document.tree.get(section) for section in _SHARED_BY_WORKERS]
+    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
+    return stable_id(written, rules, [file.read_bytes() for file in config.plugins if file.is_file()])
 
 
 def _fill(value: Any, path: KeyPath, environ: Mapping[str, str], unset: list[Fault]) -> Any:
