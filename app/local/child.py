@@ -25,10 +25,10 @@ class Child:
         self.name = name
         self.log = log
         with ExitStack() as files:
-            self._log_start = 0
+            self._log_start = self._news_start = 0
             if log:
                 output = files.enter_context(log.open("ab"))
-                self._log_start = output.tell()
+                self._log_start = self._news_start = output.tell()
                 popen = {"stdout": output, "stderr": output} | popen
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, start_new_session=True, **popen
@@ -47,7 +47,13 @@ class Child:
 
     def output(self) -> str:
         """What it has logged since this start."""
-        return self.log.read_bytes()[self._log_start :].decode(errors="replace") if self.log else ""
+        return self._log_from(self._log_start).decode(errors="replace")
+
+    def news(self) -> list[str]:
+        """The whole lines that it has logged since the last call."""
+        lines, end, _ = self._log_from(self._news_start).rpartition(b"\n")
+        self._news_start += len(lines + end)
+        return lines.decode(errors="replace").splitlines()
 
     def check(self) -> None:
         if not self.running:
@@ -79,6 +85,13 @@ class Child:
             self._tether.kill()
             self._tether.communicate()
         self.process.wait()
+
+    def _log_from(self, position: int) -> bytes:
+        if not self.log:
+            return b""
+        with self.log.open("rb") as log:
+            log.seek(position)
+            return log.read()
 
     def _failure(self, what: str) -> UserError:
         last_lines = self.output().splitlines()[-15:]

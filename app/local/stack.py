@@ -23,6 +23,7 @@ class Stack:
         self._say = say
         self._cleanup = cleanup
         self._children: list[Child] = []
+        self._quiet: list[Child] = []
 
     @contextmanager
     def step(self, doing: str) -> Iterator[None]:
@@ -44,18 +45,22 @@ class Stack:
             broker.wait_ready()
 
     def start_headwater(self, command: str, config: Path, *, quiet: bool = False) -> Child:
-        """If `quiet`, it logs to a file in our folder and not to the terminal."""
+        """If `quiet`, it logs to a file in our folder, and only its trouble is shown."""
         # -P, or a folder named app in the working directory would be run instead.
         arguments = [sys.executable, "-Pm", "app", command, "-c", str(config)]
         if not quiet:
             return self.adopt(Child(f"The {command}", arguments, None))
-        environment = os.environ | {"HEADWATER_LOG_LEVEL": "info"}
+        environment = os.environ | {"HEADWATER_LOG_LEVEL": "info", "HEADWATER_LOG_FORMAT": "text"}
         log = self.folder / f"{command}.log"
-        return self.adopt(Child(f"The {command}", arguments, log, env=environment))
+        self._quiet.append(self.adopt(Child(f"The {command}", arguments, log, env=environment)))
+        return self._quiet[-1]
 
     def check(self) -> None:
         for child in self._children:
             child.check()
+        for line in (line for child in self._quiet for line in child.news()):
+            if line.split()[1:2] != ["info"]:
+                self._say(line)
 
     def watch(self, until: Callable[[], bool] = lambda: False) -> None:
         """Raises when a part stops."""

@@ -68,6 +68,7 @@ class Player:
             for message in self._scenario.messages(now):
                 await links.send(message)
                 self.sent += 1
+                _heed_cancellation()
         except Unreachable as error:
             # At first it means a wrong address. Later, devices just carry on through an outage.
             if now.second <= 0:
@@ -79,7 +80,8 @@ class Player:
             if not self._first_page_served.is_set():
                 self._say(f"Waiting for an edge to fetch {self._scenario.first_page}")
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._first_page_served.wait(), _FIRST_PAGE_WAIT_S)
+                async with asyncio.timeout(_FIRST_PAGE_WAIT_S):
+                    await self._first_page_served.wait()
             await asyncio.sleep(1)  # For the edge to spool it.
 
     async def _get(self, request: web.Request) -> web.Response:
@@ -105,6 +107,12 @@ class Player:
 
     async def _list_posts(self, request: web.Request) -> web.Response:
         return web.json_response(list(self._posts))
+
+
+def _heed_cancellation() -> None:
+    """Python 3.11's `wait_for`, within aiomqtt, swallows one that comes with an acknowledgement."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def _title(notification: bytes) -> str:

@@ -237,3 +237,13 @@ def test_scoring_finds_the_worn_pump_with_a_plugin(demo):
     totals = read_json(demo.kafka, "scoring.odd-totals", at_least=30)
     assert totals == [{"pump": "pump-2", "odd": n + 1} for n in range(len(totals))]
     assert len(totals) <= sum(reading["score"] > 6 for reading in demo.feed("pump"))
+
+
+@example("scoring")
+def test_a_demo_takes_up_an_edited_rule_and_shows_a_bad_edit(demo):
+    file = demo.folder / "scoring.yaml"
+    original = file.read_text()
+    file.write_text(original.replace("when: score > 6", "when: scor > 6"))
+    demo.process.wait_for_output("did you mean 'score'?")
+    file.write_text(original + "  running: {from: pump, when: amps > 0}\n")
+    demo.alert("running", key="pump-1")
