@@ -1,14 +1,12 @@
 """Offers messages to the feeds of one source, and accounts for each: taken, or a dead letter."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
+from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Decoder, Row, Undecodable
-from feeds.formats.base import origin_line
-from feeds.matching import Matcher
-from feeds.pipeline import Capture, Output, Run, why
+from feeds.pipeline import Output, why
 from feeds.unique import Seen
 from models.outputs import Dead, stable_id
 from models.readings import Meta, Reading
@@ -19,16 +17,6 @@ ONLY_FEED = "headwater.only_feed"
 MAX_ROUTED = 5000
 
 Message = tuple[bytes, Meta]
-
-
-class Entrance(NamedTuple):
-    """A feed, as its source sees it."""
-
-    feed: str
-    match: Matcher | None
-    decoder: Decoder
-    capture: Capture
-    run: Run
 
 
 class Routed(Struct):
@@ -78,7 +66,7 @@ class Delivery:
                 refusals[entrance.feed] = reason
                 continue
             taken = True
-            if len(entrances) > 1 and entrance.decoder.format.alone is origin_line:
+            if len(entrances) > 1 and entrance.decoder.format.one_per_line:
                 rows = _good_rows(rows, unread_lines.setdefault(entrance.feed, []))
             yield from self._take(entrance, rows, texts, payload, meta)
         for feed, row in _read_by_none(unread_lines, payload):
@@ -91,31 +79,31 @@ class Delivery:
             self._dead_messages += 1
             self._post(_why_refused(refusals, entrances, meta), payload, meta, None)
 
-    def take_clean(self, entrance: Entrance, messages: Iterator[Message]) -> Message | None:
-        """The short way for the usual message: one clean record, for a source's only feed.
+    def take_clean(self, entrances: Entrances, messages: Iterator[Message]) -> Message | None:
+        """The short way for the usual message: one clean record, which only one feed can want.
 
         Returns the first message that must be offered instead, or None when it has none left.
         """
-        _, match, decoder, capture, run = entrance
-        quick, out, texts = decoder.quick, self.out, None
-        stamp_field = decoder.time.field if decoder.time else ""
-        assert quick
+        out, short_ways = self.out, entrances.short_ways
         for payload, meta in messages:
-            if (
-                (meta.attributes and ONLY_FEED in meta.attributes)
-                or (match and (texts := match(meta.topic)) is None)
-                or len(out.readings) >= MAX_ROUTED
+            if len(out.readings) >= MAX_ROUTED or (
+                meta.attributes and ONLY_FEED in meta.attributes
             ):
                 return payload, meta
-            try:
-                data = quick(payload)
-            except Exception:
+            for quick, stamp_field, texts, entrance in short_ways(meta.topic) or ():
+                try:
+                    data = quick(payload)
+                except Exception:
+                    continue
+                flags = entrance.capture(data, texts) if texts else ()
+                entrance.run(data, meta, flags, data.get(stamp_field), out)
+                self.taken += 1
+                if out.failures:
+                    self._letters = 0
+                    self._fail_row(entrance.decoder, Row(data, (), None, meta, payload), {})
+                break
+            else:
                 return payload, meta
-            run(data, meta, capture(data, texts) if texts else (), data.get(stamp_field), out)
-            self.taken += 1
-            if out.failures:
-                self._letters = 0
-                self._fail_row(decoder, Row(data, (), None, meta, payload), {})
         return None
 
     def take_rows(self, entrance: Entrance, rows: Iterable[Row]) -> Iterator[Routed]:

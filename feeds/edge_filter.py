@@ -1,9 +1,10 @@
 """Decides in the edge which messages are worth the uplink. In doubt, a message is sent."""
 
-from feeds.delivery import Entrance
+from feeds.code import Code
+from feeds.entrance import Entrance
 from feeds.feedset import FeedSet
 from feeds.formats import BadRow, Undecodable
-from feeds.pipeline import Code, Mode, capturer, topic_matcher
+from feeds.pipeline import Mode, capturer, topic_matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
 from models.readings import Meta

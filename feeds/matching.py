@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
+T = TypeVar("T")
 Matcher = Callable[[str | None], dict[str, str] | None]
 
 MAX_TOPIC_LENGTH = 1024  # A longer one matches nothing, which bounds the time that a pattern takes.
@@ -21,12 +23,17 @@ def matcher(patterns: Sequence[str], source_type: str) -> Matcher:
     """Gives what the first pattern that fits has captured, or None."""
     compiled = [_compile(pattern, source_type) for pattern in patterns]
 
-    @lru_cache(maxsize=16_384)
     def captures(topic: str) -> dict[str, str] | None:
         fits = (found for pattern in compiled if (found := pattern.fullmatch(topic)))
         return next((found.groupdict() for found in fits), None)
 
-    return lambda topic: captures(topic) if topic and len(topic) <= MAX_TOPIC_LENGTH else None
+    return remembering(captures)
+
+
+def remembering(of_topic: Callable[[str], T]) -> Callable[[str | None], T | None]:
+    """The function gives None where there is no topic, or one that is too long."""
+    cached = lru_cache(maxsize=16_384)(of_topic)
+    return lambda topic: cached(topic) if topic and len(topic) <= MAX_TOPIC_LENGTH else None
 
 
 def _compile(pattern: str, source_type: str) -> re.Pattern[str]:

@@ -21,20 +21,17 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from feeds.enrich.steps import Step
+from feeds.code import Code, Run, as_key
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.fields import converter, field_converter
 from feeds.matching import Matcher, matcher
 from feeds.plan import FeedPlan
-from feeds.references import UNSTAMPED, References
-from feeds.stamps import stamp_reader
+from feeds.references import References
 from feeds.unique import Seen
-from models.expressions import Expression, define, key_text
 from models.readings import Reading
 from models.status import FeedCounts
 
-Run = Callable[..., Any]
 Capture = Callable[[dict[str, Any], Mapping[str, str]], tuple[str, ...]]
 
 WRONG_CLOCK = "clock"
@@ -66,70 +63,6 @@ class Mode:
     rehearsing: bool = False  # Only collect the web requests that a real run would need.
     source_type: str = ""
     unmatched: Collection[str] = ()  # The feeds whose `match` is skipped.
-
-
-class Code:
-    """Lines of a function's body, and the objects that they name."""
-
-    def __init__(self, plan: FeedPlan, feedset: FeedSet, references: References) -> None:
-        self.plan, self.feedset, self.references = plan, feedset, references
-        self.lines: list[str] = []
-        self._objects: dict[str, Any] = {"Reading": Reading, "key_text": key_text}
-
-    def add(self, *lines: str) -> None:
-        self.lines += lines
-
-    def name(self, stem: str, value: Any) -> str:
-        self._objects[name := f"{stem}_{len(self._objects)}"] = value
-        return name
-
-    def function(self, parameters: str) -> Run:
-        source = "\n    ".join([f"def run({parameters}):", *self.lines])
-        return define(source, "run", self.feedset.functions, **self._objects)
-
-    def enrich(self, step: Step, rehearsing: bool = False) -> None:
-        place = (self.plan.name, step.name)
-        find = self.name("find", self.references.finders[place])
-        values = ", ".join(each.source for each in step.inputs)
-        time = ", t" if step.config.reference_feed else ""
-        if not step.to_key:
-            self.add(f"found = {find}({values}{time})")
-        else:
-            simple = len(step.inputs) == 1 and not step.config.http
-            key = (
-                _as_key(step.inputs[0]) if simple else f"{self.name('key', step.to_key)}({values})"
-            )
-            self.add(f"by = {key}", f"found = None if by is None else {find}(by{time})")
-        if rehearsing and step.config.http:
-            lacks = self.name("lacks", self.references.answers[place].lacks)
-            self.add(
-                f"if by and {lacks}(by, out.now):",
-                f"    return out.requests.add({self.name('ask', WebRequest)}(*{place!r}, by))",
-            )
-        self.add(
-            "if found is None:",
-            f"    flags += ({'missing:' + step.name!r},)",
-            f"    found = {self.name('default', step.default)}",
-            f"d[{step.name!r}] = found",
-        )
-
-    def compute(self, computed: Mapping[str, Expression]) -> None:
-        self.add(*(f"d[{name!r}] = {expression.source}" for name, expression in computed.items()))
-
-    def find_time(self) -> None:
-        # A receipt by a clock that could not be checked is at least not after the arrival in Kafka.
-        self.add("received = m.received if m.receipt_known else min(m.received, m.ingested)")
-        spec = self.plan.decoder and self.plan.decoder.time
-        if not spec:
-            self.add("t = received", "stamp = None")
-            return
-        self.add(
-            f"t = {self.name('read_stamp', stamp_reader(spec))}(stamp)",
-            "stamp = None",
-            "if t is None:",
-            "    t = received",
-            f"    flags += ({UNSTAMPED!r},)",
-        )
 
 
 def build_pipeline(
@@ -242,19 +175,13 @@ def _find_key(code: Code, mode: Mode, parent: str | None) -> None:
         reason = f"the reading has no key: `{key.text}` has no value"
         too_long = f"the reading's key, `{key.text}`, is over {MAX_KEY_LENGTH:,} characters long"
         code.add(
-            f"k = {_as_key(key)}",
+            f"k = {as_key(key)}",
             f"if k is None or len(k) > {MAX_KEY_LENGTH}:",
             f"    raise ValueError({too_long!r} if k else {reason!r})",
         )
     elif not parent:
         by_topic = mode.source_type == "mqtt"
         code.add(f"k = {'m.topic or ' * by_topic}{plan.name!r}")
-
-
-def _as_key(expression: Expression) -> str:
-    if expression.type == "int":
-        return f"(f'{{v}}' if type(v := {expression.source}) is int else key_text(v))"
-    return f"(v if type(v := {expression.source}) is str and v else key_text(v))"
 
 
 def _drop(plan: FeedPlan, mode: Mode) -> list[str]:

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from feeds.delivery import ONLY_FEED, Delivery, Entrance, Message, Routed
+from feeds.delivery import ONLY_FEED, Delivery, Message, Routed
 from feeds.enrich.web import WebRequest
+from feeds.entrance import Entrance, Entrances
 from feeds.feedset import FeedSet
 from feeds.formats import Row
 from feeds.pipeline import Mode, build_pipeline, capturer, topic_matcher
@@ -47,7 +48,7 @@ class Router:
         """As `route_as`, for rows that are decoded already, with every field of the format."""
         source = self._source_of(feed)
         delivery = Delivery(source, self._feedset.plans, seen)
-        yield from delivery.take_rows(self._entrances(source, feed, None, False)[0], rows)
+        yield from delivery.take_rows(self._entrances(source, feed, None, False).all[0], rows)
         yield delivery.hand_over()
 
     def missing_answers(
@@ -58,7 +59,7 @@ class Router:
             return set()
         source = self._source_of(as_feed) if as_feed else source
         delivery = Delivery(source, self._feedset.plans, Seen(), now)
-        if self._entrances(source, as_feed, None, True):
+        if self._entrances(source, as_feed, None, True).all:
             for _ in self._deliver(delivery, messages, source, as_feed, rehearsing=True):
                 pass
         return delivery.out.requests
@@ -72,18 +73,15 @@ class Router:
         rehearsing: bool = False,
     ) -> Iterator[Routed]:
         entrances = self._entrances(source, as_feed, None, rehearsing)
-        has_short_way = len(entrances) == 1 and entrances[0].decoder.quick
         rest = iter(messages)
-        while message := (
-            delivery.take_clean(entrances[0], rest) if has_short_way else next(rest, None)
-        ):
+        while message := delivery.take_clean(entrances, rest):
             if delivery.is_full:
                 yield delivery.hand_over()
             payload, meta = message
-            offered = entrances
+            offered = entrances.all
             if meta.attributes and (feed := meta.attributes.get(ONLY_FEED)):
                 known = feed in self._feedset.plans
-                offered = self._entrances(source, as_feed, feed, rehearsing) if known else []
+                offered = self._entrances(source, as_feed, feed, rehearsing).all if known else []
             yield from delivery.offer(offered, payload, meta)
         yield delivery.hand_over()
 
@@ -93,7 +91,7 @@ class Router:
 
     def _build_entrances(
         self, source: str, as_feed: str | None, redriven_for: str | None, rehearsing: bool
-    ) -> list[Entrance]:
+    ) -> Entrances:
         feedset = self._feedset
         kind = feedset.config.sources[source].type if source in feedset.config.sources else ""
         mode = replace(self._mode, source_type=kind, rehearsing=rehearsing)
@@ -113,7 +111,7 @@ class Router:
             running = feedset.needed_for(asking.intersection(mode.running))
             mode = replace(mode, running=running.intersection(mode.running), emitting=())
             offered = [name for name in offered if name in mode.running]
-        return [self._entrance(name, mode) for name in offered]
+        return Entrances([self._entrance(name, mode) for name in offered])
 
     def _entrance(self, feed: str, mode: Mode) -> Entrance:
         plan = self._feedset.plans[feed]

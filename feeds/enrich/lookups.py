@@ -23,12 +23,9 @@ from models.faults import ConfigError, Fault, UserError, suggest
 from models.outputs import stable_id
 from models.readings import Meta
 from models.shapes import Shape
-from models.times import to_ms
 
 MAX_LOOKUP_BYTES = 32 * 2**20
 _PROBLEMS_SHOWN = 5
-# A spreadsheet may save a date as its count of days, which reads as seconds into 1970.
-_DAY_NUMBERS = range(1000, 100_000_000)
 _NO_ENVELOPE = Meta("", "", 0, 0)
 
 
@@ -143,7 +140,6 @@ class LookupPlan:
         self, records: Iterable[Record | BadRow], problems: list[str]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         type_record = record_typer(self.columns)
-        times = [name for name, spec in self.columns.items() if spec.type == "time"]
         unseen, present = dict(self.columns), set[str]()
         for number, record in enumerate(records, 1):
             if isinstance(record, BadRow):
@@ -155,9 +151,7 @@ class LookupPlan:
             data, flags = type_record(record)
             key = row_key(*(data[name] for name in self.keys))
             row = f"the row of {key!r}" if key else f"row {number}"
-            unfit = [flag.removeprefix("invalid:") for flag in flags]
-            unfit += [name for name in times if data[name] and to_ms(data[name]) in _DAY_NUMBERS]
-            for name in unfit:
+            for name in (flag.removeprefix("invalid:") for flag in flags):
                 spec = self.columns[name]
                 problems.append(
                     f"{row} has {_cell(record, name, spec)!r:.60} for {name!r}, which is no "
@@ -165,7 +159,7 @@ class LookupPlan:
                 )
             if key is not None:
                 yield key, {name: data[name] for name in self.shape}
-            elif not unfit and any(
+            elif not flags and any(
                 data[n] not in ("", s.default, None) for n, s in self.columns.items()
             ):
                 problems.append(f"{row} has no {' or '.join(self.keys)}; fill it in, or remove it")

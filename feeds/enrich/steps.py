@@ -98,9 +98,11 @@ def _feed_step(
 
 
 def _web_step(name: str, config: Enrichment, url: str, path: KeyPath, scope: Scope) -> Step:
+    decoder = build_decoder(Decoding(fields=config.fields), path)
+    if "${" in url:  # Unset in this process: an edge, which needs only the step's shape.
+        return Step(name, config, decoder.shape, [], lambda: None, decoder=decoder)
     try:
         to_url, inputs = url_builder(url, lambda text: check(text, scope))
     except ExpressionError as error:
         raise ConfigError(error.at((*path, "http"))) from None
-    decoder = build_decoder(Decoding(fields=config.fields), path)
     return Step(name, config, decoder.shape, inputs, to_url, decoder=decoder)

@@ -19,6 +19,7 @@ feeds:
       limit: {lookup: limits, by: id}
       other: {lookup: unused, by: id}
       jam: {latest: traffic, by: id}
+      place: {http: "${SET_ONLY_ON_WORKERS}/{id}", fields: {town: str}}
     set: {over: temp - limit.max, slow: jam.congestionLevel > 50}
     edge_filter: over > 0
   traffic: {from: broker, format: trucking.traffic}

@@ -95,6 +95,12 @@ def test_every_feed_tries_each_message_and_readings_keep_their_order():
     assert "truck:" in dead.reason and "traffic:" in dead.reason
 
 
+def test_feeds_of_one_format_each_get_the_message():
+    routing = Routing(TRUCKING + "  again: {from: line, format: trucking.truck, match: a/+}")
+    for topic, expected in [("a/1", ["truck", "again"]), ("b", ["truck"]), (None, ["truck"])]:
+        assert [reading.feed for reading in routing.send(TRUCK, topic=topic).readings] == expected
+
+
 def test_in_a_file_of_mixed_lines_only_one_that_no_feed_reads_is_dead():
     outcome = Routing(TRUCKING).send("\n".join([TRUCK, TRAFFIC, "oops", TRUCK]))
     assert sorted(reading.feed for reading in outcome.readings) == ["traffic", "truck", "truck"]

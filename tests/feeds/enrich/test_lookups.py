@@ -57,7 +57,7 @@ def test_a_doubtful_file_is_refused_whole(content, expected):
 
 
 def test_a_spreadsheets_day_number_is_not_taken_for_a_time_in_1970():
-    with pytest.raises(LookupUnusable, match="'45371' for 'since', which is no time"):
+    with pytest.raises(LookupUnusable, match="line 2: since '45371'"):
         parse("id,since\na,45371\n", fields={"since": "time"})
 
 

@@ -4,6 +4,8 @@ import random
 import pytest
 
 from feeds.enrich.nearest import Nearest
+from tests.support import sample
+from tests.support.routing import Routing
 
 # Where the places cluster, and by how many degrees they spread.
 REGIONS = {
@@ -96,3 +98,34 @@ def test_the_very_edges_of_the_map(at):
     index = Nearest(1000, None, None)
     index.add("a", 0, {}, at[0], -at[1])
     assert index.find(*at, 0)["distance_km"] == 0
+
+
+def test_real_routes_under_a_real_archive_get_the_nearest_usable_station():
+    routing = Routing("""
+        feeds:
+          stations: {from: inbox, format: noaa}
+          truck:
+            from: inbox
+            match: "*.json"
+            time: ts
+            fields: {lat: float, lon: float}
+            enrich: {sky: {nearest: stations, at: [lat, lon], max_distance: 80km, max_age: 2h}}
+    """)
+    archive = sample("noaa/all_xml_2011-03-09.zip").read_bytes()
+    observed = routing.send(archive, source="inbox").readings
+    time = sorted(reading.time for reading in observed)[len(observed) * 3 // 4]
+    stations = {
+        reading.key: {reading.time: (reading.data["latitude"], reading.data["longitude"])}
+        for reading in observed
+        if reading.data["latitude"] is not None and "unstamped" not in reading.flags
+    }
+    routes = sorted(sample("trucking/routes").glob("*.route"))
+    lines = [line for route in routes for line in route.read_text().splitlines()[2::8]]
+    found = set()
+    for latitude, longitude in (map(float, line.split()) for line in lines if line.strip()):
+        payload = {"lat": latitude, "lon": longitude, "ts": time}
+        sky = routing.one(payload, source="inbox", topic="a.json").data["sky"]
+        expected = brute_force(stations, (latitude, longitude), time, 80_000, 7_200_000)
+        assert (sky and sky["station_id"]) == (expected and expected[1])
+        found.add(sky and sky["station_id"])
+    assert len(found) > 20

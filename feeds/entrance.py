@@ -1,0 +1,53 @@
+"""A feed as its source sees it, and the short way in for the usual message."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from feeds.code import Run
+from feeds.formats import Decoder
+from feeds.formats.base import Quick
+from feeds.matching import Matcher, remembering
+from feeds.pipeline import Capture
+
+
+class Entrance(NamedTuple):
+    feed: str
+    match: Matcher | None
+    decoder: Decoder
+    capture: Capture
+    run: Run
+
+
+# The reader of one clean record, its time field, what `match` captured, and where it goes.
+ShortWay = tuple[Quick, str, dict[str, str], Entrance]
+
+
+class Entrances:
+    """The feeds that a message is offered to."""
+
+    def __init__(self, entrances: list[Entrance]) -> None:
+        self.all = entrances
+        # For a topic, the ways to try. Whichever reads the message, no other feed could have.
+        self.short_ways: Callable[[str | None], list[ShortWay] | None]
+        if any(entrance.match for entrance in entrances):
+            self.short_ways = remembering(self._short_ways)
+        else:
+            always = self._short_ways("")
+            self.short_ways = lambda topic: always
+
+    def _short_ways(self, topic: str) -> list[ShortWay]:
+        fitting = [
+            (each, texts)
+            for each in self.all
+            if (texts := each.match(topic) if each.match else {}) is not None
+        ]
+        # Formats whose lines can share a file never take each other's.
+        formats = (entrance.decoder.format for entrance, _ in fitting)
+        kinds = {tuple(each.fields) for each in formats if each.one_per_line}
+        if len(fitting) > max(len(kinds), 1):
+            return []
+        return [
+            (quick, time.field if (time := entrance.decoder.time) else "", texts, entrance)
+            for entrance, texts in fitting
+            if (quick := entrance.decoder.quick)
+        ]
