@@ -120,7 +120,7 @@ def test_real_routes_under_a_real_archive_get_the_nearest_usable_station():
         if reading.data["latitude"] is not None and "unstamped" not in reading.flags
     }
     routes = sorted(sample("trucking/routes").glob("*.route"))
-    lines = [line for route in routes for line in route.read_text().splitlines()[2::8]]
+    lines = [line for route in routes for line in route.read_text().splitlines()[2::4]]
     found = set()
     for latitude, longitude in (map(float, line.split()) for line in lines if line.strip()):
         payload = {"lat": latitude, "lon": longitude, "ts": time}
