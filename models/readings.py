@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from models.versioned import Codec
+from models.versioned import Codec, CompressedCodec
 
 
 class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -66,5 +66,5 @@ class Expect(Struct, array_like=True, tag=3, gc=False):
 
 Item = Reading | Beat | Retire | Expect
 
-PACK: Codec[list[Item]] = Codec("readings record", list[Item])
+PACK: Codec[list[Item]] = CompressedCodec("readings record", list[Item])
 READING: Codec[Reading] = Codec("reading", Reading)

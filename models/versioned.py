@@ -2,6 +2,7 @@
 
 from typing import Any, Generic, TypeVar
 
+import cramjam
 import msgspec
 
 T = TypeVar("T")
@@ -32,6 +33,15 @@ class Codec(Generic[T]):
         return self._prefix + self._encode(value)
 
     def decode(self, stored: bytes) -> T:
+        body = self.body(stored)
+        try:
+            value: T = self._decode(body)
+        except (ValueError, RecursionError) as error:
+            raise UnreadableRecord(f"damaged {self._name}: {error}") from None
+        return value
+
+    def body(self, stored: bytes) -> bytes:
+        """The MessagePack, for a reader that decodes only a part of it."""
         if stored[:1] != self._prefix:
             if stored and self._version < stored[0] <= self._HIGHEST_VERSION:
                 raise NewerFormat(
@@ -39,8 +49,17 @@ class Codec(Generic[T]):
                     f"{self._version}; upgrade Headwater here"
                 )
             raise UnreadableRecord(f"not a Headwater {self._name}")
+        return stored[1:]
+
+
+class CompressedCodec(Codec[T]):
+    """With Zstandard around the MessagePack."""
+
+    def encode(self, value: T) -> bytes:
+        return self._prefix + bytes(cramjam.zstd.compress(self._encode(value), level=1))
+
+    def body(self, stored: bytes) -> bytes:
         try:
-            value: T = self._decode(memoryview(stored)[1:])
-        except (ValueError, RecursionError) as error:
+            return bytes(cramjam.zstd.decompress(super().body(stored)))
+        except cramjam.DecompressionError as error:
             raise UnreadableRecord(f"damaged {self._name}: {error}") from None
-        return value

@@ -13,10 +13,9 @@ from app.views.paging import BadRequest, Cursor, Page, decode_cursor, encode_cur
 from clients.kafka import OUTAGE, partition_of
 from clients.reader import Expired, Reader, open_reader
 from models.config.system import Kafka
-from models.readings import Item, Reading
+from models.readings import PACK, Item, Reading
 from models.times import parse_time
 from models.topics import Topic
-from models.versioned import Codec, UnreadableRecord
 
 T = TypeVar("T")
 
@@ -28,7 +27,7 @@ _AT_ONCE = 3
 _RECORDS_AT_ONCE = 200
 _PATIENCE_S = 20
 
-_UNDECODED_PACK: Codec[list[msgspec.Raw]] = Codec("readings record", list[msgspec.Raw])
+_split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 
 
@@ -85,8 +84,8 @@ def readings_of(
 
     def pick(pack: bytes) -> list[Reading]:
         try:
-            items = _UNDECODED_PACK.decode(pack) if spelt in pack else []
-        except UnreadableRecord:
+            items = _split_pack(body) if spelt in (body := PACK.body(pack)) else []
+        except ValueError:
             return []
         found = (_decode_item(item) for item in items if spelt in bytes(item))
         readings = (item for item in found if isinstance(item, Reading))

@@ -62,7 +62,7 @@ def load_document(
 def _fingerprint(config: Config, document: Document) -> str:
     """Variables count only in the rules: elsewhere they hold each machine's paths and secrets."""
     written = [document.tree.get(section) for section in _SHARED_BY_WORKERS]
-    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
+    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True, warnings=False)
     return stable_id(written, rules, [file.read_bytes() for file in config.plugins if file.is_file()])
 
 
