@@ -1,0 +1,119 @@
+"""The messages of NAME.raw and of `kafka` sources, as the route stage saw them."""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from agents.route_status import RouteStatus, system_readings
+from app.history.extents import Extent
+from app.history.progress import Progress
+from app.history.streams import note_foreign, records
+from feeds.intake import Parts, Run
+from models.config import Config
+from models.config.sources import KafkaSource
+from models.faults import UserError
+from models.notices import decode_notice
+from models.outputs import Dead
+from models.raw import SHIPMENT, Heartbeat
+from models.readings import Beat, Meta, Reading
+from models.times import now_ms
+from models.topics import Topics
+from models.versioned import NewerFormat, UnreadableRecord
+
+# A Dead is a message that an edge refused, and a Reading one of the feed `system`.
+Entry = Run | Dead | Beat | Reading
+
+
+def raw_topics(config: Config) -> list[str]:
+    return [Topics(config).raw.name, *_kafka_sources(config)]
+
+
+class RawHistory:
+    """Each message comes once: repeats are dropped, and so are redrives, whose original is here."""
+
+    def __init__(self, config: Config, progress: Progress) -> None:
+        self._config = config
+        self._progress = progress
+        self._status = RouteStatus(0, Parts())
+        self._sources = _kafka_sources(config)
+        # Nothing records when a `kafka` source listened, so it is taken always to have done.
+        self._lines: dict[str, set[str]] = {}  # Sources by edge.
+        self._last_beat: int | None = None
+
+    async def entries(self, extent: Extent) -> AsyncGenerator[Entry]:
+        """It may be called again, for the extent that follows."""
+        async with aclosing(records(self._config.kafka, extent, self._progress)) as chunks:
+            async for tp, chunk in chunks:
+                opened = self._from_kafka if tp.topic in self._sources else self._from_edges
+                for entry in opened(tp, chunk):
+                    self._progress.count += len(entry.messages) if isinstance(entry, Run) else 0
+                    yield entry
+
+    def listened_until(self, time: int) -> list[Beat]:
+        """The heartbeats of `kafka` sources that are due by then."""
+        interval = self._config.edge.heartbeat
+        if self._last_beat is None:
+            self._last_beat = time
+        if (passed := time - self._last_beat) < interval:
+            return []
+        self._last_beat = time
+        return [
+            Beat(edge, time, interval, dict.fromkeys(sorted(sources), passed))
+            for edge, sources in self._lines.items()
+        ]
+
+    def _from_edges(self, tp: TopicPartition, chunk: Sequence[ConsumerRecord]) -> Iterator[Entry]:
+        status = self._status
+        for record in chunk:
+            try:
+                if decode_notice(record.value or b""):
+                    continue
+                shipment = SHIPMENT.decode(record.value or b"")
+            except UnreadableRecord:
+                note_foreign(tp, self._progress)
+                continue
+            except NewerFormat as error:
+                raise UserError(str(error)) from None
+            status.heard(shipment, record.timestamp)
+            for entry in status.intake.open(
+                shipment, tp.partition, record.offset, record.timestamp
+            ):
+                if isinstance(entry, Heartbeat):
+                    yield status.beat(shipment, entry)[1]
+                    yield from system_readings(status.edges[shipment.edge])
+                    continue
+                if isinstance(entry, Run):
+                    status.note_run(shipment.edge, entry)
+                yield entry
+
+    def _from_kafka(self, tp: TopicPartition, chunk: Sequence[ConsumerRecord]) -> Iterator[Entry]:
+        edge, now = f"kafka-{tp.partition}", now_ms()
+        runs = [Run(source) for source in self._sources[tp.topic]]
+        self._lines.setdefault(edge, set()).update(self._sources[tp.topic])
+        for record in (record for record in chunk if record.value is not None):
+            at = record.timestamp if 0 < (record.timestamp or 0) < now else now
+            if beats := self.listened_until(at):
+                yield from (run for run in runs if run.messages)
+                yield from beats
+                runs = [Run(run.source) for run in runs]
+            listened = max(0, at - (self._last_beat or at))
+            for run in runs:
+                meta = Meta(edge, run.source, at, at, listened, tp.partition, record.offset)
+                meta.topic, meta.peer = tp.topic, _text(record.key) or None
+                meta.attributes = {name: _text(value) for name, value in record.headers} or None
+                run.messages.append((record.value, meta))
+        yield from (run for run in runs if run.messages)
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
+
+
+def _kafka_sources(config: Config) -> dict[str, list[str]]:
+    """By topic."""
+    found: dict[str, list[str]] = {}
+    for name, source in config.sources.items():
+        if isinstance(source, KafkaSource):
+            found.setdefault(source.topic, []).append(name)
+    return found
