@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge.web import serving
+from edge.web import Reply, Request, serving
 from models.config.base import Address
 from models.raw import EdgeCounts
 
@@ -33,14 +32,13 @@ async def serve(service: "Service", address: Address) -> None:
     ProcessCollector(registry=registry)
     checks = {"/healthz": _unhealthy, "/readyz": _unready}
 
-    async def handle(request: web.BaseRequest) -> web.Response:
+    async def handle(request: Request) -> Reply:
         if request.path == "/metrics":
-            headers = {"Content-Type": _TEXT_FORMAT}
-            return web.Response(body=generate_latest(registry), headers=headers)
+            return Reply(200, generate_latest(registry), media_type=_TEXT_FORMAT)
         if request.path not in checks:
-            return web.Response(status=404, text="try /metrics, /healthz or /readyz\n")
+            return Reply(404, b"try /metrics, /healthz or /readyz\n")
         problems = checks[request.path](service)
-        return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]))
+        return Reply(503 if problems else 200, "\n".join(problems or ["ok"]).encode())
 
     async with serving(handle, address, "edge.listen"):
         await asyncio.Future()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from feeds.feedset import FeedSet
 
 _RESTART_S = 5
+_GOODBYE_S = 3  # Longer than any source takes to stop.
 _LAST_SYNC_S = 5
 _LAST_DELIVERY_S = 3
 
@@ -118,6 +119,9 @@ class Service:
 
 
 async def _cancel(tasks: list["asyncio.Task[Any]"]) -> None:
-    for task in tasks:
-        task.cancel()
+    """Again and again, for on Python 3.11 a library's `wait_for` can swallow a cancellation."""
+    while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running, timeout=_GOODBYE_S)
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -45,7 +45,7 @@ class Store:
         self.trouble = Trouble("spool", "storing again")
         self._snapshot: Snapshot | None = None
         self.committed_at = time.monotonic()
-        self.commit_bytes = min(2**20, spool.max_size // 16)
+        self.commit_bytes = min(2**18, spool.max_size // 16)
         self._budget = self.commit_bytes
         self._deposits: deque[Deposit] = deque()
         self._waiting_bytes = 0

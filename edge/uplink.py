@@ -23,7 +23,7 @@ from models.faults import UserError
 from models.raw import SHIPMENT, Heartbeat, Message, Shipment
 from models.topics import Topics
 
-_SMALLEST_BYTES, _LARGEST_BYTES = 8 * 2**10, 512 * 2**10
+_SMALLEST_BYTES, _LARGEST_BYTES = 8 * 2**10, 256 * 2**10
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 20, 640
 _USUAL_S = 5.0
 _GATHER_S = 0.01  # Between shipments, unless there is a backlog.
@@ -109,26 +109,35 @@ class Uplink:
                     await asyncio.sleep(_GATHER_S)
 
     async def _send(self, producer: AIOKafkaProducer, offer: Offer, partitions: int) -> None:
-        topic, shipment = self._topic.name, offer.shipment
-        if not producer.client.cluster.partitions_for_topic(topic):
-            # Sending would have the broker make it, with none of our settings.
-            raise KafkaUnavailable(f"Kafka does not have the topic {topic} now")
-        correction = self._store.clock.correction()
+        self._require_topic(producer)
+        shipment, correction = offer.shipment, self._store.clock.correction()
         restate(shipment, correction if shipment.same_clock else offer.correction)
         shipment.sent = self._store.clock.now() + correction
         key, value = shipment.edge.encode(), SHIPMENT.encode(shipment)
         started = time.monotonic()
-        late = f"Kafka at {self._kafka.servers} is not answering"
-        overdue = asyncio.get_running_loop().call_later(self._pace.usual_s, self.trouble.set, late)
+        answer = await producer.send(self._topic.name, value, key, partition_of(key, partitions))
         try:
-            async with asyncio.timeout(self._pace.patience_s):
-                await producer.send_and_wait(topic, value, key, partition_of(key, partitions))
-        except TimeoutError:
-            self._pace.timed_out()
-            raise
+            while not answer.done():
+                self._watch(producer, time.monotonic() - started)
+                await asyncio.wait([answer], timeout=0.5)
+            answer.result()
         finally:
-            overdue.cancel()
+            answer.cancel()
         self._pace.crossed(offer.size, time.monotonic() - started)
+
+    def _watch(self, producer: AIOKafkaProducer, waited_s: float) -> None:
+        """The producer retries in silence, whatever is wrong."""
+        self._require_topic(producer)
+        if waited_s > self._pace.patience_s:
+            self._pace.timed_out()
+            raise TimeoutError
+        if waited_s > self._pace.usual_s:
+            self.trouble.set(f"Kafka at {self._kafka.servers} is not answering")
+
+    def _require_topic(self, producer: AIOKafkaProducer) -> None:
+        """Asking for a missing topic would have the broker make it, with none of our settings."""
+        if not producer.client.cluster.partitions_for_topic(self._topic.name):
+            raise KafkaUnavailable(f"Kafka does not have the topic {self._topic.name} now")
 
 
 def restate(shipment: Shipment, correction: int) -> None:

@@ -6,15 +6,11 @@ import hmac
 import re
 from contextlib import suppress
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError, HttpVersion11
-
 from edge.line import Line
 from edge.listening import server_tls
-from edge.web import serving
+from edge.web import Reply, Request, serving
 from models.config.sources import HttpAuth, HttpSource
 
-_STALL_S = 60
 _UNFINISHED_BYTES = 8 * 2**20  # For all requests together, beyond one body's limit.
 # What NiFi's ListenHTTP says, which its senders ask before they choose a packaging.
 _CAPABILITIES = {
@@ -39,7 +35,7 @@ async def run(source: HttpSource, line: Line) -> None:
 class _Refused(Exception):
     def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
-        self.response = web.Response(status=status, text=f"{reason}\n", headers=headers)
+        self.reply = Reply(status, f"{reason}\n".encode(), headers or {})
 
 
 def _busy(reason: str) -> _Refused:
@@ -52,24 +48,28 @@ class _Receiver:
         self._line = line
         self._limit = min(source.max_size, line.max_bytes)
         self._unfinished_bytes = 0
-        self._reply_type = "application/json" if source.reply[:1] in ("[", "{") else "text/plain"
+        self._stored = Reply(200, source.reply.encode())
+        if source.reply.startswith(("[", "{")):
+            self._stored = self._stored._replace(media_type="application/json")
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: Request) -> Reply:
         try:
             user = self._admit(request)
             if request.method == "HEAD":
-                return web.Response(headers=_CAPABILITIES)
+                return Reply(200, headers=_CAPABILITIES)
             self._check(request)
             await self._take(request, user)
         except _Refused as refusal:
-            if refusal.response.status not in (405, 503):
-                self._line.note_refusal(str(refusal), request.remote)
-            return refusal.response
-        return web.Response(text=self._source.reply, content_type=self._reply_type)
+            # Some senders show their password only after a first 401.
+            is_challenge = refusal.reply.status == 401 and "authorization" not in request.headers
+            if refusal.reply.status not in (405, 503) and not is_challenge:
+                self._line.note_refusal(str(refusal), request.peer)
+            return refusal.reply
+        return self._stored
 
-    def _admit(self, request: web.BaseRequest) -> str | None:
+    def _admit(self, request: Request) -> str | None:
         """Returns the Basic user, if there is one."""
-        scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         user, secret = None, credentials.strip().encode(errors="replace")
         if scheme.lower() == "basic":
             with suppress(ValueError):
@@ -78,29 +78,26 @@ class _Receiver:
         if self._source.auth and not _may_send(self._source.auth, user, secret):
             challenge = {"WWW-Authenticate": 'Basic realm="headwater", charset="UTF-8"'}
             raise _Refused(401, "the password or token is wrong or missing", challenge)
-        if "Origin" in request.headers and not (self._source.auth or self._source.open):
+        if "origin" in request.headers and not (self._source.auth or self._source.open):
             # Or any page that is open on this machine could post readings to loopback.
             raise _Refused(403, "a web page may post only to a source with `auth` or `open: true`")
         return user
 
-    def _check(self, request: web.BaseRequest) -> None:
+    def _check(self, request: Request) -> None:
         if request.method not in ("POST", "PUT"):
             raise _Refused(405, "send with POST or PUT", {"Allow": "POST, PUT, HEAD"})
-        encoding = request.headers.get("Content-Encoding", "").lower()
+        encoding = request.headers.get("content-encoding", "").lower()
         if encoding in ("br", "compress", "deflate", "zstd"):
             raise _Refused(415, "send it plain, or with gzip", {"Accept-Encoding": "gzip"})
-        if (request.content_length or 0) > self._limit:
-            raise _Refused(413, self._line.too_large(request.content_length, self._source.max_size))
+        if (size := int(request.headers.get("content-length", 0))) > self._limit:
+            raise _Refused(413, self._line.too_large(size, self._source.max_size))
 
-    async def _take(self, request: web.BaseRequest, user: str | None) -> None:
+    async def _take(self, request: Request, user: str | None) -> None:
         await self._wait_for_room()
-        expects = request.headers.get("Expect", "").lower() == "100-continue"
-        if expects and request.version >= HttpVersion11 and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await self._read(request)
         if not body:  # OwnTracks sends these, and would repeat one that we refused for ever.
             return
-        message = self._line.message(body, request.path, request.remote, _attributes(request, user))
+        message = self._line.message(body, request.path, request.peer, _attributes(request, user))
         if not await self._line.try_to_store(message):
             raise _busy("the edge's disk is full")
 
@@ -112,13 +109,12 @@ class _Receiver:
                 async with asyncio.timeout(1):
                     await self._line.room()
 
-    async def _read(self, request: web.BaseRequest) -> bytes:
+    async def _read(self, request: Request) -> bytes:
         chunks: list[bytes] = []
         size = 0
         try:
-            while not request.content.at_eof():
-                async with asyncio.timeout(_STALL_S):
-                    chunks.append(chunk := await request.content.readany())
+            async for chunk in request.chunks():
+                chunks.append(chunk)
                 size += len(chunk)
                 self._unfinished_bytes += len(chunk)
                 if size > self._limit:
@@ -126,8 +122,6 @@ class _Receiver:
                 is_crowded = self._unfinished_bytes > self._limit + _UNFINISHED_BYTES
                 if is_crowded and size > self._line.batch_bytes:
                     raise _busy("too many large bodies are arriving at once")
-        except (OSError, HttpProcessingError, web.RequestPayloadError):
-            raise _Refused(400, "the body did not arrive whole") from None
         finally:
             self._unfinished_bytes -= size
         return b"".join(chunks)
@@ -141,12 +135,11 @@ def _may_send(auth: HttpAuth, user: str | None, secret: bytes) -> bool:
     return bool(expected and hmac.compare_digest(expected.get_secret_value().encode(), secret))
 
 
-def _attributes(request: web.BaseRequest, user: str | None) -> dict[str, str]:
-    headers = ((name.lower(), value) for name, value in request.headers.items())
+def _attributes(request: Request, user: str | None) -> dict[str, str]:
     attributes = {
         f"http.{place}.{name}": value
-        for place, pairs in (("header", headers), ("query", request.query.items()))
-        for name, value in pairs
+        for place, pairs in (("header", request.headers), ("query", request.query))
+        for name, value in pairs.items()
         if not _CREDENTIAL.search(name)
     }
     if user:

@@ -30,6 +30,7 @@ _IDLE_PING_S = 2
 _BUSY_PING_S = 0.1
 _SILENT_S = 4  # Until the keepalive ends it, a dead connection must not count as listening.
 _REPEATS_END_S = 10  # With no repeat for this long, the broker has none left.
+_PROBE_S = 3  # For an answer to MQTT 5, before 3.1.1 is tried.
 _GOODBYE_S = 2
 _SUBSCRIBED = "subscribed"
 
@@ -126,8 +127,12 @@ class _Session:
         properties.ReceiveMaximum = source.in_flight
         # paho holds a packet whole. Up to this size we can refuse it aloud; past it, memory wins.
         properties.MaximumPacketSize = 2 * MAX_PAYLOAD_BYTES
-        v5 = {"protocol": ProtocolVersion.V5, "clean_start": False, "properties": properties}
-        return options | v5
+        return options | {
+            "protocol": ProtocolVersion.V5,
+            "clean_start": False,
+            "properties": properties,
+            "timeout": None if source.version else _PROBE_S,
+        }
 
     async def _subscribe(self) -> None:
         """Each time, for the broker may have lost the session, or the config changed."""

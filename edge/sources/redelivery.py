@@ -5,6 +5,7 @@ One that comes with the DUP flag and a stored mark is a repeat. Packet ids are r
 forgotten as soon as the broker is known to have its PUBACK: when a later ping is answered.
 """
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from zlib import crc32
@@ -29,17 +30,18 @@ class Redeliveries:
             mark for key in self._inherited for mark in msgpack.decode(cursors[key])
         )
         self._fresh: list[int] = []
-        self._groups: dict[str, list[int]] = {}
-        self._unconfirmed: set[int] = set()  # Some brokers also repeat within a connection.
+        # Some brokers repeat within a connection too. Arrays, as others send a whole queue at once.
+        self._first_tries: dict[str, array[int]] = {}
+        self._fresh_first_tries = array("Q")
 
     def is_repeat(self, mark: int, dup: bool) -> bool:
         if not dup:
             self.has_seen_new = True
-            self._unconfirmed.add(mark)
+            self._fresh_first_tries.append(mark)
         elif self._expected[mark]:
             self._expected[mark] -= 1
             return True
-        elif mark in self._unconfirmed:
+        elif any(mark in each for each in (self._fresh_first_tries, *self._first_tries.values())):
             return True
         self._fresh.append(mark)
         return False
@@ -50,8 +52,10 @@ class Redeliveries:
             return {}
         self._last_key += 1
         key = f"{_PREFIX}{self._last_key}"
-        self._groups[key], self._fresh = self._fresh, []
-        return {key: msgpack.encode(self._groups[key])}
+        if self._fresh_first_tries:
+            self._first_tries[key], self._fresh_first_tries = self._fresh_first_tries, array("Q")
+        marks, self._fresh = self._fresh, []
+        return {key: msgpack.encode(marks)}
 
     def take_inherited(self) -> list[str]:
         """The keys from earlier connections, for when the broker has ended its repeats."""
@@ -62,5 +66,5 @@ class Redeliveries:
         """The cursors to delete, now that the broker has the PUBACKs for these groups."""
         forgotten = dict.fromkeys(keys)
         for key in forgotten:
-            self._unconfirmed.difference_update(self._groups.pop(key, ()))
+            self._first_tries.pop(key, None)
         return forgotten

@@ -108,7 +108,7 @@ class _Table:
         if not self._database.is_sqlite:
             found = self._database.query(f"FETCH {_PAGE_ROWS} FROM headwater_scan")
             return [self._row(row["value"], row["json"].encode()) for row in found]
-        query = f"SELECT * FROM headwater_scan LIMIT {_PAGE_ROWS} OFFSET {self._read}"
+        query = f"SELECT * FROM headwater_scan WHERE _rowid_ > {self._read} LIMIT {_PAGE_ROWS}"
         found = self._database.query(query)
         self._read += len(found)
         return [self._row(row.pop("headwater_cursor"), json.encode(row)) for row in found]

@@ -94,7 +94,7 @@ class Database:
                 PRAGMA fullfsync = ON;
                 PRAGMA secure_delete = OFF;
                 PRAGMA temp_store = MEMORY;
-                PRAGMA cache_size = -1024;
+                PRAGMA cache_size = -512;
                 PRAGMA wal_autocheckpoint = {max(1, log_bytes // 2 // PAGE_BYTES)};
                 PRAGMA journal_size_limit = {log_bytes};
             """)

@@ -21,8 +21,9 @@ from typing import TypeVar, cast
 from edge.spool.database import Database, Unwritable, explained
 from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
 from edge.spool.lock import lock
-from edge.spool.repair import finish_repair, repair
+from edge.spool.repair import finish_repair, has_lost_commits, repair
 from edge.spool.rows import Damaged, Head, Row, pack, unpack
+from edge.trouble import log
 from models.config.sources import Edge
 from models.faults import UserError
 from models.raw import Entry, Shipment
@@ -74,19 +75,28 @@ class Spool:
         self._changed: set[int] = set()
         self._running = self._new_epoch()
         self._shrunk_at = 0.0
+        self._found_short = False
         try:
-            with explained():
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                self._lock = lock(self.path)
-            try:
-                self.cursors = self._guarded(Database.cursors)
-            except BaseException:
-                self.close()
-                raise
+            self._start()
         except Unwritable as error:
             raise UserError(
                 f"cannot write the spool {self.path}: {error}; check edge.spool.path and its disk"
             ) from None
+
+    def _start(self) -> None:
+        with explained():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = lock(self.path)
+        try:
+            self._found_short = has_lost_commits(self.path, was_used=self._lock.tell() > 0)
+            if self._found_short:
+                log.error("the spool %s was cut short, and may have lost messages", self.path)
+            self.cursors = self._guarded(Database.cursors)
+        except BaseException:
+            self.close()
+            raise
+        with suppress(OSError):
+            self._lock.truncate(1)  # From now on, an empty spool file is a damaged one.
 
     def close(self) -> None:
         self._close_database()
@@ -162,6 +172,7 @@ class Spool:
                 database.empty()
             self._book, self._epochs, self.totals = Book(self._name), {}, {}
         blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
+        blank.damaged = int(self._found_short)
         self._running = self._epochs.setdefault(blank.number, blank)
 
     def _add_up(self) -> None:

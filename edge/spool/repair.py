@@ -1,6 +1,8 @@
 """Rebuilds a damaged spool from whatever in it is intact, and counts the rest as evicted."""
 
+import os
 import sqlite3
+import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -8,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from edge.spool.database import Database, beside
+from edge.spool.database import PAGE_BYTES, Database, beside
 from edge.spool.ledger import RECORD, Book, Epoch, count
 from edge.spool.rows import HEAD, PART_BYTES, Damaged, Row, pack, read_sealed, unpack, unseal
 from edge.trouble import log
@@ -40,6 +42,21 @@ def repair(path: Path, name: str, running: Epoch) -> None:
 def finish_repair(path: Path) -> None:
     if not path.exists() and beside(path, ".new").exists():
         beside(path, ".new").replace(path)
+
+
+def has_lost_commits(path: Path, was_used: bool) -> bool:
+    """Finds the damage that SQLite takes for a new file, or for a commit that never finished.
+
+    Ask before the spool is opened. The log's index outlives a crash, and says how long the log was.
+    """
+    with suppress(OSError, struct.error):
+        if not path.stat().st_size:
+            return was_used
+        with beside(path, "-shm").open("rb") as index, beside(path, "-wal").open("rb") as wal:
+            frames, salt = struct.unpack("=16xI12x8s", index.read(40))
+            is_same_log = wal.read(32)[16:24] == salt
+            return is_same_log and wal.seek(0, os.SEEK_END) < 32 + frames * (24 + PAGE_BYTES)
+    return False
 
 
 class _Salvage:

@@ -195,7 +195,7 @@ def test_shipments_fit_a_slow_link_and_grow_on_a_fast_one():
     pace = Pace()
     for _ in range(10):
         cross(pace.shipment_bytes, 10**7)
-    assert pace.shipment_bytes == 512 * 1024
+    assert pace.shipment_bytes == 256 * 1024
     assert cross(256 * 1024, 1200) <= 5
     assert [cross(256 * 1024, 1200) for _ in range(5)] == [1] * 5
     assert pace.shipment_bytes == 8 * 1024

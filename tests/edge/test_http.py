@@ -1,9 +1,10 @@
 import asyncio
 import base64
 import gzip
+import http.client
 import socket
 import ssl
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 
 import aiohttp
 import pytest
@@ -130,3 +131,28 @@ async def test_tls(tmp_path):
     async with listening(tmp_path, tls=tls) as (source, web):
         await web.post("/", data=b"x", ssl=ssl.create_default_context(cafile=tls["cert"]))
     assert source.payloads == [b"x"]
+
+
+async def test_requests_as_small_firmware_writes_them(tmp_path):
+    old = b"POST /a HTTP/1.0\nContent-Length: 1\n\n1"
+    pipelined = b"POST /b HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\n2" * 2
+    println = b"POST /c HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\n3\r\n" * 2
+    async with listening(tmp_path) as (source, _):
+        for request, answers in ((old, 1), (pipelined, 2), (println, 2)):
+            reader, writer = await asyncio.open_connection("127.0.0.1", source.port)
+            writer.write(request)
+            writer.write_eof()
+            answered = await reader.read()
+            assert (answered.count(b"HTTP/1.1 "), answered.count(b" 200 OK")) == (answers, answers)
+            writer.close()
+    assert source.payloads == [b"1", b"2", b"2", b"3", b"3"]
+
+
+async def test_a_sender_that_writes_all_before_it_reads_still_sees_the_refusal(tmp_path):
+    def post(port):
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("POST", "/", b"x" * 40_000_000)
+            return connection.getresponse().status
+
+    async with listening(tmp_path) as (source, _):
+        assert await asyncio.to_thread(post, source.port) == 413

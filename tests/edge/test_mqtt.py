@@ -126,7 +126,7 @@ async def test_tls_and_a_password_and_what_is_said_when_either_is_wrong(
     tmp_path, mosquitto, processes, caplog
 ):
     tls, users = self_signed(tmp_path), tmp_path / "users"
-    assert processes.spawn("mosquitto_passwd", "-cb", users, "ann", "p@ss/1").wait() == 0
+    assert processes.spawn("mosquitto_passwd", "-c", "-b", users, "ann", "p@ss/1").wait() == 0
     secure = [f"certfile {tls['cert']}", f"keyfile {tls['key']}"]
     mosquitto.restart(*secure, f"password_file {users}", "allow_anonymous false")
     url, trust = f"mqtts://ann:p%40ss%2F1@{mosquitto.address}", {"ca": tls["cert"]}

@@ -1,4 +1,5 @@
 import random
+import shutil
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -165,6 +166,20 @@ def test_any_page_may_be_ruined_and_the_loss_is_counted_or_declared(tmp_path):
         declared = any(shipment.damaged for shipment in kafka.shipments)
         assert declared or kafka.count("evicted") == 200 - len(saved)
         assert start < 4 * 4096 or len(saved) >= 160
+
+
+@pytest.mark.parametrize(("file", "cut"), [("", 0), ("spool.db-wal", 7), ("spool.db", 10**6)])
+def test_a_cut_that_sqlite_cannot_see_is_declared_and_a_plain_crash_is_not(tmp_path, file, cut):
+    crashed, sent = tmp_path / "crashed", numbered(range(100))
+    with closing(open_spool(tmp_path / "running")) as spool:
+        for payload in sent:
+            add(spool, [payload])
+        shutil.copytree(tmp_path / "running", crashed)
+    if cut:
+        (crashed / file).write_bytes((crashed / file).read_bytes()[:-cut])
+    saved, kafka = recover(crashed, sent)
+    assert len(saved) == {0: 100, 7: 99}.get(cut, 0)
+    assert kafka.shipments[-1].damaged == bool(cut)
 
 
 def test_a_large_message_with_a_damaged_part_is_lost_whole(tmp_path):
