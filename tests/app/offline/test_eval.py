@@ -1,4 +1,7 @@
 import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -140,6 +143,34 @@ def test_a_missing_lookup_is_an_error_and_not_an_empty_table(evaluate):
     assert "cannot load the lookup 'limits'" in result.stderr
 
 
+def test_a_web_service_is_asked(write, headwater, tmp_path):
+    write("a", '{"town": "Leeds"}')
+    write("f", [fridge(0)])
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
+        threading.Thread(target=web.serve_forever, args=(0.01,)).start()
+        step = f"{{http: 'http://127.0.0.1:{web.server_port}/{{id}}', fields: {{town: str}}}}"
+        write("site.yaml", CONFIG.replace("{lookup: limits, by: id}", step))
+        try:
+            result = headwater("eval -c site.yaml fridge=f --readings")
+        finally:
+            web.shutdown()
+    assert result.objects[0]["data"]["limit"] == {"town": "Leeds"}
+
+
+def test_what_it_prints_can_be_given_back_as_a_rule_test(write, headwater):
+    config = CONFIG.replace("temp: float}", "temp: float, ts: time, photo: bytes}")
+    write("site.yaml", config + WARM.replace("for: 5m", "labels: {photo: photo, at: ts}"))
+    write("limits.csv", "id,max\na,8\n")
+    write("f", [fridge(0, 9) | {"photo": "/wAB"}])
+    reading, alert = headwater("eval -c site.yaml fridge=f --readings").objects
+    Path("limits.csv").unlink()
+    given = {"feed": "fridge", "key": "a", "time": reading["time"], "reading": reading["data"]}
+    expected = {k: v for k, v in alert.items() if k not in ("type", "id", "delay_ms")}
+    case = {"name": "incident", "input": [given], "alerts": [expected]}
+    write("site.test.yaml", json.dumps({"tests": [case]}))
+    assert headwater("test -c site.yaml").objects[0]["differences"] == []
+
+
 def test_every_pattern_conformance_case_through_the_whole_pipeline(write, headwater):
     cases = {f"case{n}": case for n, case in enumerate(conformance_cases())}
     fields = EVENT_FIELDS | {"case": "str"}
@@ -151,7 +182,9 @@ def test_every_pattern_conformance_case_through_the_whole_pipeline(write, headwa
         sources = {"net": {"type": "tcp", "listen": "127.0.0.1:0"}}
         write("site.yaml", json.dumps({"sources": sources, "feeds": {"e": feed}, "rules": rules}))
         write("f", [event | {"case": n} for n, case in some.items() for event in case["events"]])
-        for alert in headwater("eval -c site.yaml e=f").objects:
+        alerts = headwater("eval -c site.yaml e=f").objects
+        assert len({alert["id"] for alert in alerts}) == len(alerts)
+        for alert in alerts:
             steps = {step: [data["n"] for data in taken] for step, taken in alert["steps"].items()}
             found[alert["rule"]].append({"key": alert["key"], "steps": steps})
     assert [c["id"] for n, c in cases.items() if multiset(found[n]) != multiset(c["matches"])] == []
