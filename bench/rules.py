@@ -83,8 +83,9 @@ def beat_us(keys: int) -> float:
 def bytes_per_key(keys: int) -> float:
     engine = engine_for(HOT, STATS)
     tracemalloc.start()
-    for batch in batches(keys, 0, 2 * keys):
-        engine.take(batch)
+    for minute in range(5):
+        for batch in batches(keys, minute * 60 * keys, keys):
+            engine.take(batch)
     engine.take([Beat("depot", START_MS, 5_000, {"trucks": 5_000})])
     engine.changes()
     del batch

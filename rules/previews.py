@@ -11,13 +11,14 @@ from rules.plan import Plan
 from rules.state import KeyState, Pane
 
 MOST_PANES_INLINE = 32
+SPARE_PANES = 2  # Kept after their windows are final. An hour of them would cost every key dearly.
 
 start_of = operator.attrgetter("start")
 
 
 def panes_inline(grid: Grid) -> int:
     """How many of a key's newest panes are stored with its short state."""
-    return min(grid.size // grid.pane, MOST_PANES_INLINE)
+    return min(grid.size // grid.pane + SPARE_PANES, MOST_PANES_INLINE)
 
 
 def within(panes: Sequence[Pane], start: int, end: int) -> slice:

@@ -139,6 +139,8 @@ def _guard(takes: Takes, type_: Type) -> str | None:
     """Source that gives the value or None. There is none for a type that does not suit."""
     if takes in ("anything", "condition"):
         return "{}"
+    if takes == "presence" and type_ == "bool":
+        return "(True if {} else None)"
     if takes == "presence":
         return "(None if (x := {}) is None or x is False else True)"
     if isinstance(type_, dict):

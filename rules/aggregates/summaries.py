@@ -50,10 +50,12 @@ class Summaries:
         chunks: Chunks | None,
     ) -> dict[str, Any]:
         """Of a window made of these parts, in order. Without `chunks`, a long tally gives None."""
+        if (folded := self._folded(parts, chunks)) is None:
+            return dict.fromkeys(self.calculation.shape)
         results = []
         for number, (aggregate, (first, last)) in enumerate(self._slots):
             span = Span(start, end, held[number] if held else None)
-            slots = [part[first:last] for part in parts]
+            slots = [part[first:last] for part in folded]
             if isinstance(aggregate, Tallied):
                 tally = tallies.whole(slots, aggregate.combine, chunks)
                 results.append(None if tally is None else aggregate.of_tally(tally, span))
@@ -63,9 +65,11 @@ class Summaries:
 
     def held_after(self, summary: Summary, held: Held | None, chunks: Chunks | None) -> Held:
         after = list(held or [None] * len(self._slots))
+        if not (folded := self._folded([summary], chunks)):
+            return after
         for number, (aggregate, (_, last)) in enumerate(self._slots):
-            if isinstance(aggregate, Duration) and summary[last - 1] is not None:
-                after[number] = summary[last - 1]
+            if isinstance(aggregate, Duration) and folded[0][last - 1] is not None:
+                after[number] = folded[0][last - 1]
         return after
 
     def spill(self, summary: Summary, chunks: Chunks) -> bool:
@@ -80,6 +84,10 @@ class Summaries:
     def discard(self, summary: Summary, chunks: Chunks) -> None:
         for at, _ in self._tallies:
             tallies.discard(summary, at, chunks)
+
+    def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Sequence[Summary] | None:
+        """The parts as the aggregates' slots, or None if they cannot be had."""
+        return parts
 
     def _folding(self, sources: list[str]) -> list[str]:
         remaining, lines = iter(sources), []
@@ -109,31 +117,14 @@ class RowSummaries(Summaries):
         self.new = lambda: [{}, [], 0]
         self.add = self._add_row
 
-    def values(
-        self,
-        parts: Sequence[Summary],
-        key: str,
-        start: int,
-        end: int,
-        held: Held | None,
-        chunks: Chunks | None,
-    ) -> dict[str, Any]:
-        if (folded := self._folded(parts, chunks)) is None:
-            return dict.fromkeys(self.calculation.shape)
-        return super().values([folded], key, start, end, held, chunks)
-
-    def held_after(self, summary: Summary, held: Held | None, chunks: Chunks | None) -> Held:
-        folded = self._folded([summary], chunks) or self._new_folded()
-        return super().held_after(folded, held, chunks)
-
     def _add_row(self, summary: Summary, reading: Reading) -> bool:
         summary[0][reading.data["id"]] = self.calculation.entry(reading)
         return len(summary[0]) >= tallies.CHUNK_ENTRIES
 
-    def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Summary | None:
+    def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Sequence[Summary] | None:
         if (entries := tallies.whole(parts, Tallied.combine, chunks)) is None:
             return None
         folded = self._new_folded()
         for entry in entries.values():
             self._add_entry(folded, entry)
-        return folded
+        return [folded]

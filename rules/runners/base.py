@@ -16,7 +16,8 @@ from rules.kinds import FAILURE, OVERFLOW
 from rules.lines import Lines, Wakeups
 from rules.outbox import Outbox
 from rules.plan import Plan
-from rules.runners.common_path import Inlined, Take, write_take
+from rules.runners.behaviour import Behaviour
+from rules.runners.common_path import STUCK_AFTER_MS, Inlined, Take, write_take
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
 from rules.state import FOREVER, NEVER, KeyState, Line
@@ -32,8 +33,8 @@ class Shared(NamedTuple):
     outbox: Outbox
 
 
-class Runner:
-    """One rule at work. A kind of rule supplies the methods under "For each kind"."""
+class Runner(Behaviour):
+    """One rule at work."""
 
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         self.plan = plan
@@ -113,55 +114,11 @@ class Runner:
     def describe(self, state: KeyState) -> dict[str, Any]:
         return {"held": self._held.count(state.key), "merged": self.is_merged(state)}
 
-    # For each kind.
-
-    def apply(self, state: KeyState, reading: Reading) -> None:
-        """Take a reading that is in order. The deadlines before it have passed."""
-        raise NotImplementedError
-
-    def quick(self, state: KeyState, reading: Reading) -> None:
-        """As `apply`, before `calm_until`. It must lower that if it brings a deadline nearer."""
-        self.apply(state, reading)
-        state.calm_until = min(state.calm_until, self.deadline(state))
-
-    def inlined(self) -> Inlined:
-        """The source of `quick`, or of the tests that mostly make it needless."""
-        return Inlined("quick(state, r)", {"quick": self.quick})
-
     def apply_older(self, state: KeyState, reading: Reading) -> bool:
         """False if it is late."""
         if merged := self.is_merged(state):
             self.apply(state, replace(reading, time=state.passed))
         return merged
-
-    def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
-        """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""
-        self.apply(state, reading)
-
-    def true_again(self, state: KeyState, time: int) -> None:
-        """A true stamp has come after replaced ones."""
-
-    def deadline(self, state: KeyState) -> int:
-        """The first time on the key's clock at which something happens."""
-        return FOREVER
-
-    def calm_until(self, state: KeyState) -> int:
-        return self.deadline(state)
-
-    def advance(self, state: KeyState, clock: int) -> None:
-        """A stamp has reached this time."""
-
-    def idle(self, state: KeyState, clock: int) -> None:
-        """Listening time has."""
-        self.advance(state, clock)
-
-    def finish_key(self, state: KeyState, until: int) -> None:
-        self.idle(state, until + 1)
-
-    def restored(self, state: KeyState) -> None:
-        """Suit the state to the rule as it now is."""
-
-    # Listening time.
 
     def listened(self, line: Line, grace: int) -> int:
         return line.listened - grace
@@ -180,11 +137,7 @@ class Runner:
 
     def note_edge(self, state: KeyState, reading: Reading, line: int) -> None:
         lines = self.lines.by_number
-        if (
-            line != state.line
-            and state.time != NEVER
-            and lines[line].edge != lines[state.line].edge
-        ):
+        if state.time != NEVER and lines[line].edge != lines[state.line].edge:
             state.merged_until = max(state.time, reading.time) + REVISABLE_MS
 
     def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
@@ -197,6 +150,17 @@ class Runner:
             self.true_again(state, reading.time)
         if recovered or reading.time > state.time:
             state.time, state.line, state.heard, state.adrift = reading.time, line, heard, None
+            self._admit_or_hold(state, reading)
+            return
+        # A stamp that is no newer leaves the clock running, or a stuck one would stop every
+        # deadline. But a deadline that this reading sets must be counted from its receipt.
+        deadline = self._next_deadline(state)
+        self._admit_or_hold(state, reading)
+        ran_on = line != state.line or heard - state.heard >= STUCK_AFTER_MS
+        if ran_on and self._next_deadline(state) < deadline:
+            state.line, state.heard = line, heard
+
+    def _admit_or_hold(self, state: KeyState, reading: Reading) -> None:
         if not self._wait and not self._held.count(state.key):
             self._admit(state, reading)
             return
@@ -220,13 +184,16 @@ class Runner:
         self._touched[key] = None
         self.receive(state, reading, line, heard)
         self._end_trouble(state, state.time)
-        needs_care = self._wait or self.plan.where_looks_back or state.trouble
-        if needs_care or state.time != state.passed or state.adrift is not None:
-            state.calm_until = NEVER
-        else:
-            state.calm_until = min(self.calm_until(state), state.time + self._forget_after)
-            if state.merged_until and state.merged_until > state.time:
-                state.calm_until = min(state.calm_until, state.merged_until)
+        state.calm_until = self._no_care_until(state)
+
+    def _no_care_until(self, state: KeyState) -> int:
+        if self._wait or self.plan.where_looks_back or state.trouble:
+            return NEVER
+        if state.time != state.passed or state.adrift is not None:
+            return NEVER
+        until = min(self.calm_until(state), state.time + self._forget_after)
+        merged_until = state.merged_until or NEVER
+        return min(until, merged_until) if merged_until > state.time else until
 
     def _quick_remembering(self, state: KeyState, reading: Reading) -> None:
         reading = self.memory.recall(state, reading)

@@ -14,6 +14,8 @@ from rules.plan import Plan
 # The reading, its line, and how long that had listened when it was received.
 Take = Callable[[Reading, int, int], None]
 
+STUCK_AFTER_MS = 1_000  # Equal stamps that come within this are merely coarse.
+
 _TAKE = """\
 def take(r, line, heard):
     if not {where}:
@@ -21,14 +23,15 @@ def take(r, line, heard):
     key, t = r.key, r.time
     state = states.get(key)
     try:
-        if state and state.time <= t < state.calm_until and state.line == line and r.stamp is None:
-            if t != state.time:  # A clock that is stuck must not hold the deadlines still.
-                state.time = state.passed = t
-                state.heard = heard
-            touched[key] = None
+        if state is None or t >= state.calm_until or state.line != line or r.stamp is not None:
+            return take_with_care(state, r, line, heard)
+        if t > state.time:
+            state.time = state.passed = t
+            state.heard = heard
+        elif t < state.time or heard - state.heard >= {stuck_after}:
+            return take_with_care(state, r, line, heard)
+        touched[key] = None
 {quick}
-        else:
-            take_with_care(state, r, line, heard)
     except Exception as error:
         fail(key, error)
 """
@@ -43,5 +46,6 @@ class Inlined(NamedTuple):
 
 def write_take(plan: Plan, quick: Inlined, **names: Any) -> Take:
     where = plan.where.source if plan.where and not plan.where_looks_back else "True"
-    source = _TAKE.format(where=where, quick=textwrap.indent(quick.source, " " * 12))
+    body = textwrap.indent(quick.source, " " * 8)
+    source = _TAKE.format(where=where, stuck_after=STUCK_AFTER_MS, quick=body)
     return define(source, "take", plan.scope.functions, **names, **quick.names)

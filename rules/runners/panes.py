@@ -6,7 +6,7 @@ import itertools
 from models.readings import Reading
 from rules.pieces import stored_as
 from rules.plan import Plan
-from rules.previews import start_of
+from rules.previews import SPARE_PANES, start_of
 from rules.runners.base import REVISABLE_MS, Shared
 from rules.runners.chunks import ChunkStore
 from rules.runners.windows import WindowRunner, windows_of
@@ -17,7 +17,7 @@ _PAGE = stored_as("panes", dict[int, Pane])
 
 
 class PaneRunner(WindowRunner):
-    inline = 1
+    inline = 1 + SPARE_PANES
 
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         super().__init__(plan, column, shared)
@@ -71,6 +71,11 @@ class PaneRunner(WindowRunner):
         if (older := self._older.by_key.get(state.key)) and older.get(self.number(pane)) is pane:
             self._older.edit(state.key).put(self.number(pane), pane)
 
+    def _is_worth_keeping(self, state: KeyState, pane: Pane) -> bool:
+        """In case a second edge turns up with an older reading, and makes the key a merged one."""
+        recent = self.last_end(pane) > max(state.passed, state.time) - REVISABLE_MS
+        return recent and not self.summaries.has_chunks(pane.summary)
+
     def _drop_final(self, state: KeyState, windows: Windows) -> None:
         final = state.passed - REVISABLE_MS * self.is_merged(state)
         # No true stamp may ever come to pass the windows of a device with a wrong clock.
@@ -78,7 +83,11 @@ class PaneRunner(WindowRunner):
             final = max(final, state.time - REVISABLE_MS)
         final = min(final, windows.next_end - 1, min(windows.owed or (), default=final + 1) - 1)
         panes = self.panes(state, windows)
-        for pane in list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes)):
+        over = list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes))
+        for _ in range(SPARE_PANES):
+            if over and self._is_worth_keeping(state, over[-1]):
+                over.pop()
+        for pane in over:
             windows.floor = max(windows.floor, self.last_end(pane))
             if self.summaries.has_durations:
                 chunks = self.chunks.of(state)

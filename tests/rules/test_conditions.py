@@ -51,7 +51,8 @@ def test_an_id_does_not_depend_on_where_a_replay_starts():
 
 def test_an_alert_carries_its_message_labels_and_the_values_that_were_judged():
     rule = """
-    warm: {from: fridge, when: temp > limit.max, severity: critical, message: "{key} is at {temp} C",
+    warm: {from: fridge, when: temp > limit.max, severity: critical,
+           message: "{key} is at {temp} C",
            labels: {site: limit.site, hot: temp > 10}, track: {peak: max(temp), n: count()}}
     """
     limit = {"max": 8.0, "site": "north"}
@@ -135,7 +136,8 @@ def test_several_feeds_each_keep_their_last_value_and_none_is_late():
 
 
 def test_by_gives_another_key_and_leaves_out_readings_with_none():
-    rule = "site: {from: fridge, by: limit.site, window: {tumbling: 1m}, compute: {n: distinct(device)}}"
+    compute = "compute: {n: distinct(device)}"
+    rule = f"site: {{from: fridge, by: limit.site, window: {{tumbling: 1m}}, {compute}}}"
     readings = [reading(t, key, limit={"site": "north"}) for t, key in enumerate("abca")]
     [row] = evaluate(rule, [*readings, reading(9, "d")])
     assert (row.key, row.values) == ("north", {"n": 3})
@@ -177,8 +179,10 @@ def test_a_change_within_the_cooldown_is_told_at_its_end_unless_undone():
 
 def test_a_match_is_one_alert_timed_at_its_completion():
     rule = """
-    rising: {from: fridge, within: 1m, message: "{low.temp} to {temp} by {meta.edge}", cooldown: 30s,
-             pattern: [{step: low, when: temp < 5, times: 2}, {step: high, when: temp > low.temp + 5}]}
+    rising: {from: fridge, within: 1m, message: "{low.temp} to {temp} by {meta.edge}",
+             cooldown: 30s,
+             pattern: [{step: low, when: temp < 5, times: 2},
+                       {step: high, when: temp > low.temp + 5}]}
     """
     [match] = evaluate(rule, temps((0, 1), (5, 2), (9, 6), (12, 8), (13, 1), (14, 1), (15, 9)))
     assert (match.state, match.since, match.time) == ("matched", ms(0), ms(12))
@@ -190,7 +194,8 @@ def test_a_match_is_one_alert_timed_at_its_completion():
 
 
 def test_matches_with_the_same_stamps_and_data_have_different_ids():
-    rule = "two: {from: fridge, within: 1m, pattern: [{step: hot, when: temp > prev.temp - 1, times: 2}]}"
+    steps = "[{step: hot, when: temp > prev.temp - 1, times: 2}]"
+    rule = f"two: {{from: fridge, within: 1m, pattern: {steps}}}"
     assert len({alert.id for alert in evaluate(rule, temps(*[(0, 9)] * 7))}) == 3
 
 

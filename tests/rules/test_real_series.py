@@ -41,7 +41,8 @@ def series(request, samples):
         database.execute(
             """
             CREATE TABLE series AS SELECT *, max(time) OVER (ORDER BY line) AS newest FROM (
-                SELECT row_number() OVER () AS line, epoch_ms(timestamp) AS time, value::DOUBLE value
+                SELECT row_number() OVER () AS line, epoch_ms(timestamp) AS time,
+                    value::DOUBLE AS value
                 FROM read_csv(?))
             """,
             [str(path)],

@@ -11,7 +11,7 @@ from rules.aggregates import tallies
 from rules.engine import Forward
 from rules.runners import base, sliding
 from rules.runners.simple import ChangedRunner
-from tests.rules.harness import Edge, Live, Worker, alerts, compiled, ms, reading, rows
+from tests.rules.harness import SHAPES, Edge, Live, Worker, alerts, compiled, ms, reading, rows
 
 WARM = {"from": "fridge", "when": "temp > 8", "for": "10s", "track": {"peak": "max(temp)"}}
 MINUTE = {
@@ -63,6 +63,16 @@ def test_a_window_survives_an_edit_of_when_and_a_new_order_of_compute():
     live.send(80, temp=3)
     row, resolved = live.run_to(200)
     assert (row.values, resolved.state) == ({"n": 2, "avg": 6}, "resolved")
+
+
+def test_a_window_survives_its_field_turning_from_int_to_float(monkeypatch):
+    rule = MINUTE | {"compute": {"avg": "mean(n)", "top": "max(n)"}}
+    live = Live(named(rule))
+    live.send(0, n=1)
+    monkeypatch.setitem(SHAPES["fridge"], "n", "float")
+    live.restart(named(rule, message="compiled anew"))
+    live.send(1, n=2.5)
+    assert rows(live.run_to(75)) == [(0, 60, {"avg": 1.75, "top": 2.5})]
 
 
 def test_an_edit_of_for_or_wait_moves_what_is_pending():

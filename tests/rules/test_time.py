@@ -85,11 +85,20 @@ def test_a_clock_stands_still_while_its_source_is_not_listening():
     assert len(live.run_to(3_045)) == 2
 
 
-def test_a_device_whose_clock_is_stuck_still_reaches_its_deadlines():
+def test_a_device_whose_clock_is_stuck_reaches_its_deadlines_in_listening_time():
     live = Live(WARM)
-    for now in range(0, 80, 2):
-        live.send(0, at=now, temp=9)
+    for now in range(0, 576, 2):
+        outputs = live.send(0, at=now, temp=9 if now >= 500 else 4)
+        assert not outputs or now > 560
     assert alerts(live.outputs) == [("a", "firing", 60)]
+
+
+def test_an_older_reading_of_a_merged_key_is_given_its_whole_for():
+    live = Live("ajar: {from: [fridge, door], when: door.open, for: 60s}")
+    live.send(0)
+    live.send(-300, at=200, feed="door", open=True)
+    assert live.run_to(260) == []
+    assert len(live.run_to(275)) == 1
 
 
 def test_a_backlog_is_judged_and_an_alert_that_delay_added_is_not_withdrawn():
@@ -138,6 +147,16 @@ def test_a_key_heard_through_two_edges_takes_readings_as_they_come():
     assert lates(outputs) == []
     assert alerts(outputs) == [("a", "firing", 70), ("a", "resolved", 130)]
     assert [row[-1]["count"] for row in final_rows(outputs).values()] == [3, 1]
+
+
+@pytest.mark.parametrize("window", ["{tumbling: 1m}", "{session: 30s}"])
+def test_a_second_edges_first_reading_may_revise_the_last_two_final_windows(window):
+    worker = Worker(f"w: {{from: fridge, window: {window}}}")
+    worker.take([reading(time) for time in (10, 70, 130, 190)])
+    worker.restart()
+    worker.take([reading(75, edge="f"), reading(15, edge="f"), reading(250)])
+    assert [row[-1]["count"] for row in final_rows(worker.outputs).values()] == [1, 2, 1, 1]
+    assert lates(worker.outputs) == [("a", 15, 175_000)]
 
 
 def test_a_key_that_moves_to_another_edge_follows_that_ones_listening():

@@ -123,7 +123,7 @@ def test_for_when_a_row_is_a_reading_at_its_end():
     ]
     outputs = evaluate(counting("{tumbling: 1m}", more), readings)
     assert alerts(outputs) == [("a", "firing", 240), ("a", "resolved", 300)]
-    assert [o.message for o in outputs if type(o) is not WindowRow][0] == "10.0 until 00:04"
+    assert next(o.message for o in outputs if type(o) is not WindowRow) == "10.0 until 00:04"
 
 
 def test_when_sees_the_row_before_and_the_windows_last_reading():
@@ -224,7 +224,8 @@ def test_a_revised_row_replaces_its_forerunner_in_a_window_that_it_feeds(window)
     live = Live(
         f"""
         minute: {{from: fridge, window: {{tumbling: 1m}}}}
-        hour: {{from: minute, window: {window}, compute: {{total: sum(values.count), rows: count()}}}}
+        hour: {{from: minute, window: {window},
+               compute: {{total: sum(values.count), rows: count()}}}}
         """
     )
     for stamp, now in ((5, 5), (6, 100), (70, 100)):

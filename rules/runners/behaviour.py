@@ -1,0 +1,47 @@
+"""What a kind of rule supplies. `base.Runner` decides when each is called."""
+
+from models.readings import Reading
+from rules.runners.common_path import Inlined
+from rules.state import FOREVER, KeyState
+
+
+class Behaviour:
+    def apply(self, state: KeyState, reading: Reading) -> None:
+        """Take a reading that is in order. The deadlines before it have passed."""
+        raise NotImplementedError
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        """As `apply`, before `calm_until`. It must lower that if it brings a deadline nearer."""
+        self.apply(state, reading)
+        state.calm_until = min(state.calm_until, self.deadline(state))
+
+    def inlined(self) -> Inlined:
+        """The source of `quick`, or of the tests that mostly make it needless."""
+        return Inlined("quick(state, r)", {"quick": self.quick})
+
+    def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
+        """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""
+        self.apply(state, reading)
+
+    def true_again(self, state: KeyState, time: int) -> None:
+        """A true stamp has come after replaced ones."""
+
+    def deadline(self, state: KeyState) -> int:
+        """The first time on the key's clock at which something happens."""
+        return FOREVER
+
+    def calm_until(self, state: KeyState) -> int:
+        return self.deadline(state)
+
+    def advance(self, state: KeyState, clock: int) -> None:
+        """A stamp has reached this time."""
+
+    def idle(self, state: KeyState, clock: int) -> None:
+        """Listening time has."""
+        self.advance(state, clock)
+
+    def finish_key(self, state: KeyState, until: int) -> None:
+        self.idle(state, until + 1)
+
+    def restored(self, state: KeyState) -> None:
+        """Suit the state to the rule as it now is."""
