@@ -21,7 +21,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from clients.mqtt import client_options, explain_failure
 from edge.line import Line
 from edge.sources.paho import ManualClient
-from edge.sources.redelivery import Redeliveries, mark_of
+from edge.sources.redelivery import Redeliveries
 from edge.trouble import back_off
 from models.config.sources import MqttSource
 from models.raw import MAX_PAYLOAD_BYTES, Message
@@ -194,8 +194,7 @@ class _Session:
         if message.qos:
             if message.dup:
                 self._repeated_at = time.monotonic()
-            mark = mark_of(message.mid, topic, payload)
-            if self._redeliveries.is_repeat(mark, message.dup):
+            if self._redeliveries.is_repeat(message.mid, topic, payload, message.dup):
                 return
         attributes = _attributes(message.properties) if self._v5 else None
         self._messages.append(self._line.message(payload, topic, None, attributes))

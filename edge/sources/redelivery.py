@@ -1,48 +1,53 @@
 """Recognises the messages that an MQTT broker sends again because our PUBACK never reached it.
 
 A message's mark is its packet id and a checksum, and is stored in the same commit as the message.
-One that comes with the DUP flag and a stored mark is a repeat. Packet ids are reused, so a mark is
-forgotten as soon as the broker is known to have its PUBACK: when a later ping is answered.
+One that comes with the DUP flag and a stored mark is a repeat. But packet ids are reused, and a
+device may say the same thing for ever, so three rules keep a new message from passing for one:
+
+- A mark is forgotten once the broker is known to have its PUBACK: when a later ping is answered.
+- A topic keeps its order, so its repeats have ended at its first message that is not one.
+- Only the newest marks count, which are fewer than there are packet ids.
 """
 
 from array import array
-from collections import Counter
+from collections import deque
 from collections.abc import Iterable, Mapping
 from zlib import crc32
 
 from msgspec import msgpack
 
 _PREFIX = "unconfirmed/"
-
-
-def mark_of(packet_id: int, topic: str, payload: bytes) -> int:
-    return crc32(payload, crc32(topic.encode())) << 16 | packet_id
+_NEWEST_MARKS = 60_000
 
 
 class Redeliveries:
     """For one connection. Marks are stored in groups, each under a key among the cursors."""
 
     def __init__(self, cursors: Mapping[str, bytes]) -> None:
-        self.has_seen_new = False  # A broker repeats first, so there is then no more to repeat.
-        self._inherited = [key for key in cursors if key.startswith(_PREFIX)]
-        self._last_key = max((int(key.removeprefix(_PREFIX)) for key in self._inherited), default=0)
-        self._expected = Counter(
-            mark for key in self._inherited for mark in msgpack.decode(cursors[key])
-        )
+        self.has_seen_new = False
+        numbers = sorted(int(key[len(_PREFIX) :]) for key in cursors if key.startswith(_PREFIX))
+        self._inherited = [f"{_PREFIX}{number}" for number in numbers]
+        self._last_key = max(numbers, default=0)
+        marks = (mark for key in self._inherited for mark in msgpack.decode(cursors[key]))
+        self._expected: set[int] = set(deque(marks, _NEWEST_MARKS))
+        self._expected_topics = {mark >> 48 for mark in self._expected}
         self._fresh: list[int] = []
         # Some brokers repeat within a connection too. Arrays, as others send a whole queue at once.
         self._first_tries: dict[str, array[int]] = {}
         self._fresh_first_tries = array("Q")
 
-    def is_repeat(self, mark: int, dup: bool) -> bool:
+    def is_repeat(self, packet_id: int, topic: str, payload: bytes, dup: bool) -> bool:
+        of_topic = crc32(topic.encode())
+        mark = (of_topic & 0xFFFF) << 48 | crc32(payload, of_topic) << 16 | packet_id
         if not dup:
-            self.has_seen_new = True
             self._fresh_first_tries.append(mark)
-        elif self._expected[mark]:
-            self._expected[mark] -= 1
+        elif mark in self._expected and mark >> 48 in self._expected_topics:
+            self._expected.remove(mark)
             return True
         elif any(mark in each for each in (self._fresh_first_tries, *self._first_tries.values())):
             return True
+        self.has_seen_new = True
+        self._expected_topics.discard(mark >> 48)
         self._fresh.append(mark)
         return False
 

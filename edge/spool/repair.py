@@ -55,7 +55,8 @@ def has_lost_commits(path: Path, was_used: bool) -> bool:
         with beside(path, "-shm").open("rb") as index, beside(path, "-wal").open("rb") as wal:
             frames, salt = struct.unpack("=16xI12x8s", index.read(40))
             is_same_log = wal.read(32)[16:24] == salt
-            return is_same_log and wal.seek(0, os.SEEK_END) < 32 + frames * (24 + PAGE_BYTES)
+            committed: int = 32 + frames * (24 + PAGE_BYTES)
+            return is_same_log and wal.seek(0, os.SEEK_END) < committed
     return False
 
 

@@ -1,6 +1,6 @@
 """The `edge` and `sources` sections."""
 
-import socket
+import platform
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -100,7 +100,7 @@ class Edge(Section):
 
     @property
     def name(self) -> str:
-        return self.id or socket.gethostname()
+        return self.id or platform.node()
 
 
 class EdgeSource(Section):
@@ -133,7 +133,7 @@ class MqttSource(EdgeSource):
     """A connection that stays silent for this long is given up."""
     session_expiry: Period = 30 * 86_400_000
     """How long an MQTT 5 broker is asked to queue messages while we are away."""
-    in_flight: int = Field(1000, ge=1, le=65_535)
+    in_flight: int = Field(1000, ge=1, le=50_000)
     """How many messages an MQTT 5 broker may send ahead of our acknowledgements."""
 
 

@@ -37,8 +37,8 @@ def test_a_quiet_run_a_second_edge_and_a_clean_stop(edge, port, processes, capsy
     assert edge.received().payloads == [b"last"]
     assert edge.received().beats[-1].sources["s"].problem == "the edge was stopped"
     assert [line.split()[1] for line in edge.process.output().splitlines()] == ["info"]
-    print_edge_status(edge.status(), as_json=True)
-    assert json.loads(capsys.readouterr().out)["sources"]["s"]["delivered"] == 1
+    status = processes.run("status", "--edge", config=edge.file)
+    assert json.loads(status.stdout)["sources"]["s"]["delivered"] == 1
     monkeypatch.setattr("app.cli.edge_status.wants_json", lambda _: False)
     print_edge_status(edge.status(), as_json=False)
     assert "0 messages wait" in capsys.readouterr().out

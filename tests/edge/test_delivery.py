@@ -5,6 +5,7 @@ import resource
 import threading
 import urllib.error
 import urllib.request
+from base64 import b64decode
 from contextlib import contextmanager
 
 import paho.mqtt.client as paho
@@ -107,6 +108,20 @@ def test_f15_a_stalled_kafka_holds_back_no_ping_and_loses_nothing(edge, mosquitt
     edge.process.start()
     assert edge.wait_for_payload(b"499") == numbers(0, 500)
     assert edge.received().repeats
+
+
+def test_f17_garbage_uses_up_no_allowance(edge, mosquitto, processes, follow, name):
+    source = {"type": "mqtt", "url": mosquitto.url, "topics": "t/#", "in_flight": 10}
+    feed = {"from": "s", "format": "json", "key": "id", "fields": {"id": "str"}}
+    edge = edge({"s": source}, feeds={"f": feed}).start()
+    processes.worker(edge.file)
+    mosquitto.publish("t/a", *[b"oops"] * 11, b'{"id": "a"}')
+    readings, dead = follow(f"{name}.feed.f"), follow(f"{name}.dead")
+    wait_for(lambda: readings.records() and len(dead.json()) >= 11)
+    assert [record.key() for record in readings.records()] == [b"a"]
+    assert [(b64decode(it["payload"]), bool(it["reason"])) for it in dead.json()] == [
+        (b"oops", True)
+    ] * 11
 
 
 def test_f19_a_start_with_no_uplink_spools_and_then_makes_the_topic(edge, kafka_link, kafka, name):

@@ -6,7 +6,7 @@ import pytest
 
 from app.local.mqtt import start_mqtt
 from edge.sources.mqtt import distinct_filters
-from edge.sources.redelivery import Redeliveries, mark_of
+from edge.sources.redelivery import Redeliveries
 from tests.edge.certificates import self_signed
 from tests.edge.harness import running
 from tests.support import eventually, free_port
@@ -98,7 +98,7 @@ async def test_a_topic_that_left_the_config_is_unsubscribed(tmp_path, mosquitto)
         assert await source.has(1) == [b"new"]
 
 
-async def test_f17_refused_messages_are_acknowledged_and_block_nothing(tmp_path, mosquitto):
+async def test_refused_messages_are_acknowledged_and_block_nothing(tmp_path, mosquitto):
     async with running(tmp_path, mqtt(mosquitto.url, in_flight=2), max_size="400kB") as source:
         await asyncio.to_thread(mosquitto.publish, "t/a", *[b"x" * 200_001] * 3, b"good")
         await source.until(b"good")
@@ -164,8 +164,8 @@ async def test_a_broker_without_mqtt_5_needs_no_setting(tmp_path, monkeypatch):
 
 def test_only_a_dup_with_the_same_id_and_content_is_a_repeat():
     stored = Redeliveries({})
-    assert not stored.is_repeat(mark_of(7, "t", b"a"), dup=False)
-    assert stored.is_repeat(mark_of(7, "t", b"a"), dup=True)
+    assert not stored.is_repeat(7, "t", b"a", dup=False)
+    assert stored.is_repeat(7, "t", b"a", dup=True)
     cursors = stored.remember()
     for packet_id, topic, payload, dup, expected in (
         (7, "t", b"a", True, True),
@@ -174,9 +174,21 @@ def test_only_a_dup_with_the_same_id_and_content_is_a_repeat():
         (7, "u", b"a", True, False),
         (7, "t", b"b", True, False),
     ):
-        assert Redeliveries(cursors).is_repeat(mark_of(packet_id, topic, payload), dup) == expected
+        assert Redeliveries(cursors).is_repeat(packet_id, topic, payload, dup) == expected
     stored.confirm(cursors)
-    assert not stored.is_repeat(mark_of(7, "t", b"a"), dup=True)
+    assert not stored.is_repeat(7, "t", b"a", dup=True)
+
+
+@pytest.mark.parametrize(("stored", "repeats"), [(8000, 300), (70_000, 300), (70_000, 0)])
+def test_a_queue_of_equal_messages_longer_than_the_packet_ids(stored, repeats):
+    def is_repeat(connection, number):
+        return connection.is_repeat(number % 65_535 + 1, "t", b"same", dup=True)
+
+    before = Redeliveries({})
+    assert not any(is_repeat(before, number) for number in range(stored))
+    after = Redeliveries(before.remember())
+    found = [number for number in range(stored - repeats, 90_000) if is_repeat(after, number)]
+    assert found == list(range(stored - repeats, stored))
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,8 @@ async def test_a_row_written_out_of_order_is_found_and_an_edit_is_no_new_row(tmp
 async def test_a_row_from_the_future_hides_no_other(tmp_path, database, monkeypatch):
     url, db = database
     db.execute("CREATE TABLE orders (id int, at timestamp)")
-    db.execute("INSERT INTO orders VALUES (1, '2020-01-01 10:00'), (2, '2999-01-01 10:00')")
+    for number, year in enumerate((2020, 2999), 1):
+        db.execute(f"INSERT INTO orders VALUES ({number}, '{year}-01-01 10:00')")
     async with running(tmp_path, sql(url, "at", overlap="0")) as source:
         await scans(monkeypatch)
         db.execute("INSERT INTO orders VALUES (3, '2020-01-01 11:00')")
