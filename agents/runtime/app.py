@@ -13,6 +13,7 @@ from faust.web.drivers import aiohttp as faust_aiohttp
 from agents.runtime.channels import BatchTopic, Topic
 from agents.runtime.delivery import Agent, Stream
 from agents.runtime.failures import Backoff, describe
+from agents.runtime.outbox import forget_old_keys
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
@@ -65,7 +66,8 @@ class App(faust.App):
         self.before_start: list[Callable[[], None]] = []
         self.preparations: list[Step] = [self._make_topics]  # Safe to try beside running workers.
         self.before_work: list[Step] = []
-        self.chores: list[Step] = []  # Run all the while. One that raises stops the worker.
+        # Run all the while. One that raises stops the worker.
+        self.chores: list[Step] = [forget_old_keys]
         self.after_work: list[Step] = []
         self.preparing: str | None = "starting"  # What it is waiting for; None once prepared.
         self.prepared = asyncio.Event()
