@@ -68,6 +68,10 @@ class MqttWriter(Sink):
         except aiomqtt.MqttError as error:
             await self.close()
             raise Unavailable(explain_failure(self._options, error)) from None
+        finally:
+            # aiomqtt's waits swallow a cancellation that comes together with their result.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
 
     async def close(self) -> None:
         self._client = None
