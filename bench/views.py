@@ -10,7 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from bench.rig import Rig, broker, cpu_s, resident_mib, rig
 from models.raw import SHIPMENT, Entry, Message, Shipment
@@ -52,7 +54,7 @@ OTHER_VIEWS = [
     "/api/charts/fast/7",
 ]
 # As in app/web/static/main.js.
-SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 30, 12
+SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 30, 30
 
 
 class Fleet:
@@ -119,7 +121,8 @@ def watching(web: str, views: list[str]) -> Iterator[None]:
     closed = threading.Event()
 
     def update() -> float:
-        taken = sum(timed(web, view) for view in views)
+        with ThreadPoolExecutor(len(views)) as connections:
+            taken = max(connections.map(partial(timed, web), views))
         return min(LONGEST_WAIT_S, max(SHORTEST_WAIT_S, taken * WAIT_PER_S_TAKEN))
 
     def keep_updating() -> None:

@@ -36,8 +36,10 @@ def photograph(site: str) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=1.5)
         page.goto(f"{site}#/alerts?rule=too_fast")
-        page.locator("#past tbody a").last.click(timeout=PATIENCE_MS)
+        page.set_default_timeout(PATIENCE_MS)
+        page.locator("#firing tbody a").first.click()
         page.mouse.move(0, 0)
+        page.wait_for_selector(".timeline .good")
         page.wait_for_timeout(AFTERMATH_MS)
         page.screenshot(path=PICTURE)
 

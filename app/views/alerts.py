@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
-from aiokafka import ConsumerRecord
 from msgspec import Meta, Struct
 
+from agents.runtime.task import Record
 from app.views.mirror import Mirror, Tail
 from app.views.paging import Listing, NotFound, Page, Shown, key_order, page_of, places
 from clients.actions import apply_record
@@ -93,9 +93,9 @@ _SORT_VALUES: dict[str, Callable[[_Head], Any]] = {
 }
 
 
-def _head(record: ConsumerRecord) -> _Head:
-    head = _decode_head(record.value)
-    head.stored, head.written, head.labels = record.value, record.timestamp, head.labels or None
+def _head(value: bytes, written: int) -> _Head:
+    head = _decode_head(value)
+    head.stored, head.written, head.labels = value, written, head.labels or None
     return head
 
 
@@ -103,11 +103,11 @@ class _Open(Mirror):
     def clear(self) -> None:
         self.heads: dict[str, _Head] = {}
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         for record in records:
             with suppress(ValueError):
                 if record.value:
-                    head = _head(record)
+                    head = _head(record.value, record.timestamp)
                     self.heads[head.id] = head
                 elif record.key:
                     self.heads.pop(record.key.decode(), None)
@@ -118,8 +118,8 @@ class _Recent(Tail[str]):
         super().clear()
         self.histories: dict[str, list[_Head]] = {}
 
-    def add(self, record: ConsumerRecord) -> str:
-        head = _head(record)
+    def add(self, value: bytes, written: int) -> str:
+        head = _head(value, written)
         self.histories.setdefault(head.id, []).append(head)
         return head.id
 
@@ -133,7 +133,7 @@ class ActionsMirror(Mirror):
     def clear(self) -> None:
         self.actions = Actions()
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         for record in records:
             apply_record(self.actions, record.key, record.value)
 

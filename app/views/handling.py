@@ -9,8 +9,9 @@ from models.actions import Ack, Mute
 from models.config import Config
 from models.faults import suggest
 from models.times import parse_duration, parse_time
+from rules.kinds import FAILURE, OVERFLOW
 
-BUILT_IN_RULES = ("edge_silent", "source_down", "data_lost", "rule_overflow", "rule_failed")
+BUILT_IN_RULES = ("edge_silent", "source_down", "data_lost", OVERFLOW, FAILURE)
 _LONGEST_MS = 100 * 365 * 86_400_000
 
 

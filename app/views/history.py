@@ -19,7 +19,7 @@ from models.topics import Topic
 
 T = TypeVar("T")
 
-STRETCH_BYTES = 8 * 2**20
+STRETCH_BYTES = 2 * 2**20  # As stored, and packs of readings are compressed.
 STRETCH_OFFSETS = 4_000
 MOST_ITEMS = 5_000
 DEFAULT_SPAN_MS = 3_600_000

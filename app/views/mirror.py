@@ -10,12 +10,14 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
-from aiokafka import ConsumerRecord
+from aiokafka import TopicPartition
 
+from agents.runtime.task import Record
+from app.views.bulk import read_in_bulk
 from clients.kafka import OUTAGE
 from clients.reader import Expired, Offsets, Reader, open_reader
 from models.config import Config
@@ -59,7 +61,7 @@ class Mirror(ABC):
         """Start again with no records."""
 
     @abstractmethod
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         """Take the next records of one partition."""
 
     async def first_wanted(self, ends: Offsets) -> Offsets:
@@ -69,6 +71,10 @@ class Mirror(ABC):
     @property
     def running(self) -> bool:
         return self._task is not None and not self._task.done()
+
+    @property
+    def age_ms(self) -> int:
+        return int((time.monotonic() - self._fresh_at) * 1000)
 
     async def refresh(self, patience_s: float = PATIENCE_S, *, exact: bool = False) -> None:
         """With `exact`, a copy from a few seconds ago will not do."""
@@ -95,7 +101,7 @@ class Mirror(ABC):
     async def _run(self) -> None:
         while await self._wait_for_request():
             try:
-                async with open_reader(self._kafka, FETCH_WAIT_MS, RECORDS_AT_ONCE) as reader:
+                async with open_reader(self._kafka, FETCH_WAIT_MS) as reader:
                     await self._serve(reader)
             except Expired:
                 self._forget()
@@ -130,11 +136,19 @@ class Mirror(ABC):
         if any(ends[tp] < position for tp, position in self._positions.items()):
             raise Expired("the topic was made anew")
         starts = {tp: max(position, wanted[tp]) for tp, position in self._positions.items()}
-        async for tp, records in reader.read(starts, ends):
-            self.take(records)
-            self._positions[tp] = records[-1].offset + 1
-            await asyncio.sleep(0)
+        if sum(ends[tp] - start for tp, start in starts.items()) > RECORDS_AT_ONCE:
+            await read_in_bulk(self._kafka, starts, ends, self._take_in_turns)
+        else:
+            async for tp, records in reader.read(starts, ends):
+                await self._take_in_turns(tp, records)
         self._positions = dict(ends)
+
+    async def _take_in_turns(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+        for start in range(0, len(records), RECORDS_AT_ONCE):
+            some = records[start : start + RECORDS_AT_ONCE]
+            self.take(tp.partition, some)
+            self._positions[tp] = some[-1].offset + 1
+            await asyncio.sleep(0)
 
     async def _wait_for_request(self) -> bool:
         with suppress(TimeoutError):
@@ -182,14 +196,14 @@ class Table(Mirror):
     def clear(self) -> None:
         self.values: dict[bytes, bytes] = {}
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         values, prefix = self.values, self._prefix
         for record in records:
-            key = record.key
-            if record.value is None:
+            key, value = record.key or b"", record.value
+            if value is None:
                 values.pop(key, None)
-            elif key and (not prefix or key.startswith(prefix)):
-                values[key] = record.value
+            elif not prefix or key.startswith(prefix):
+                values[key] = value
 
 
 class Tail(Mirror, Generic[T]):
@@ -200,7 +214,7 @@ class Tail(Mirror, Generic[T]):
         super().__init__(kafka, topic)
 
     @abstractmethod
-    def add(self, record: ConsumerRecord) -> T:
+    def add(self, value: bytes, written: int) -> T:
         """Keep a record, and give what `drop` needs. Raises ValueError if it is not one of ours."""
 
     @abstractmethod
@@ -210,12 +224,12 @@ class Tail(Mirror, Generic[T]):
     def clear(self) -> None:
         self._kept: defaultdict[int, deque[tuple[int, T]]] = defaultdict(deque)
 
-    def take(self, records: list[ConsumerRecord]) -> None:
-        kept = self._kept[records[0].partition]
+    def take(self, partition: int, records: Sequence[Record]) -> None:
+        kept = self._kept[partition]
         for record in records:
             try:
                 if record.value:
-                    kept.append((record.offset, self.add(record)))
+                    kept.append((record.offset, self.add(record.value, record.timestamp)))
             except ValueError:
                 continue  # These topics are public, so anything may have been written to them.
 

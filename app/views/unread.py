@@ -1,10 +1,12 @@
 """What edges have reported in shipments that no worker has read yet."""
 
+from collections.abc import Sequence
+
 import msgspec
-from aiokafka import ConsumerRecord
 from aiokafka.admin import AIOKafkaAdminClient
 from msgspec import Struct
 
+from agents.runtime.task import Record
 from app.views.ledger import later
 from app.views.mirror import Mirror
 from clients.kafka import client_options, connected
@@ -54,7 +56,7 @@ class Unread(Mirror):
         }
         return {tp: read.get(tp.partition, 0) for tp in ends}
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         for record in records:
             try:
                 shipment = _LABEL.decode(record.value or b"")
@@ -64,5 +66,5 @@ class Unread(Mirror):
                 earlier = self.reports.get((shipment.edge, epoch))
                 merged = earlier.counts if earlier else {}
                 merged |= {source: later(merged.get(source, c), c) for source, c in counts.items()}
-                report = Report(record.partition, record.offset, record.timestamp, merged)
+                report = Report(partition, record.offset, record.timestamp, merged)
                 self.reports[shipment.edge, epoch] = report

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
-from aiokafka import ConsumerRecord
 from msgspec import Meta, Struct
 
+from agents.runtime.task import Record
 from app.views.mirror import Mirror, Tail
 from app.views.paging import (
     BadRequest,
@@ -82,13 +82,14 @@ class _Pieces(Mirror):
             self._sort_values[rule] = order, {}
         return self._sort_values[rule][1]
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         values = self.values
         for record in records:
-            if record.value is not None and record.key in values:
-                values[record.key] = record.value
-            elif record.key and record.key.startswith(_TABLE):
-                self._add_or_remove(record.key, record.value)
+            key, value = record.key or b"", record.value
+            if value is not None and key in values:
+                values[key] = value
+            elif key.startswith(_TABLE):
+                self._add_or_remove(key, value)
 
     def _add_or_remove(self, stored_key: bytes, value: bytes | None) -> None:
         piece = stored_key.removeprefix(_TABLE)
@@ -109,9 +110,9 @@ class _Sent(Tail[tuple[str, str]]):
         super().clear()
         self.rows: defaultdict[str, dict[str, list[bytes]]] = defaultdict(dict)
 
-    def add(self, record: ConsumerRecord) -> tuple[str, str]:
-        row = _decode_owner(record.value)
-        self.rows[row.rule].setdefault(row.key, []).append(record.value)
+    def add(self, value: bytes, written: int) -> tuple[str, str]:
+        row = _decode_owner(value)
+        self.rows[row.rule].setdefault(row.key, []).append(value)
         return row.rule, row.key
 
     def drop(self, added: tuple[str, str]) -> None:

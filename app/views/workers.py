@@ -1,12 +1,12 @@
 """Which workers are alive, what they own, and how fast they work."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from aiokafka import ConsumerRecord
 from msgspec import Struct
 
+from agents.runtime.task import Record
 from app.views.mirror import Mirror
 from models.config import Config
 from models.status import WORKER_STATUS, TaskStatus, WorkerStatus
@@ -16,7 +16,7 @@ from models.versioned import UnreadableRecord
 # The stages whose state the views show.
 CORE_STAGES = ("route", "rules")
 _REPORTS_KEPT = 4  # A rate is the mean over these.
-_LEAST_SILENCE_MS = 10_000
+_SILENCE_MS = 7_000  # Three reports missed.
 _FORGOTTEN_MS = 3_600_000
 
 
@@ -27,22 +27,21 @@ class Share(Struct, frozen=True, order=True):
 
 class Workers(Mirror):
     def __init__(self, config: Config) -> None:
-        self._silence_ms = max(config.worker.session_timeout, _LEAST_SILENCE_MS)
         super().__init__(config.kafka, Topics(config).workers)
 
     def clear(self) -> None:
         self._reports: dict[bytes, deque[bytes]] = {}
 
-    def take(self, records: list[ConsumerRecord]) -> None:
+    def take(self, partition: int, records: Sequence[Record]) -> None:
         for record in records:
             if record.value is None:
-                self._reports.pop(record.key, None)
+                self._reports.pop(record.key or b"", None)
             elif record.key:
                 reports = self._reports.setdefault(record.key, deque(maxlen=_REPORTS_KEPT))
                 reports.append(record.value)
 
     def is_live(self, worker: WorkerStatus, now: int) -> bool:
-        return now - worker.time <= self._silence_ms
+        return now - self.age_ms - worker.time <= _SILENCE_MS
 
     def recent(self, now: int) -> list[WorkerStatus]:
         """Those that live, and those that died within the hour without saying goodbye."""

@@ -6,6 +6,7 @@ Struct, and `now`. What it returns is sent as JSON.
 
 import inspect
 import re
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
@@ -41,13 +42,16 @@ class Endpoint:
 
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
-            result = await self.handler(fleet, **await self._arguments(request))
-            if not self.of_workers:
-                return answer(result)
-            missing = await fleet.health.missing(now_ms())
-            if isinstance(result, Page):
-                result.complete, result.missing = not missing, missing
-            return answer(result, headers={"Headwater-Complete": "false" if missing else "true"})
+            arguments, began = await self._arguments(request), time.monotonic()
+            result, headers = await self.handler(fleet, **arguments), {}
+            # The dashboard paces itself by this.
+            headers["Server-Timing"] = f"view;dur={(time.monotonic() - began) * 1000:.0f}"
+            if self.of_workers:
+                missing = await fleet.health.missing(now_ms())
+                headers["Headwater-Complete"] = "false" if missing else "true"
+                if isinstance(result, Page):
+                    result.complete, result.missing = not missing, missing
+            return answer(result, headers=headers)
 
         pattern = self.path.replace("{key}", r"{key:[\s\S]+}")
         return web.route(self.method, pattern, handle)

@@ -1,8 +1,9 @@
 """The sections that say where Headwater's processes run and connect."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
+from pydantic import AfterValidator, Field, SecretStr
 
 from models.config.base import Address, Listen, Names, OptionalTls, Period, Section
 
@@ -38,6 +39,13 @@ class Registry(Section):
     """Certificates for an https registry."""
 
 
+def _tile_url(url: str) -> str:
+    if not re.match(r"https?://[\w.:-]+/", url) or not all(f"{{{axis}}}" in url for axis in "zxy"):
+        example = "https://tiles.example.com/{z}/{x}/{y}.png"
+        raise ValueError(f"this is not a tile server's URL; name one host, as in {example}")
+    return url
+
+
 class Web(Section):
     listen: Listen = Address("127.0.0.1", 6066)
     """Where the dashboard and the API listen."""
@@ -45,7 +53,7 @@ class Web(Section):
     """Required of every request but the health checks. Must be set to listen beyond loopback."""
     hosts: Names = Field(default_factory=list)
     """Further names that browsers reach it by, such as a proxy's. Others are refused."""
-    tiles: str | None = None
+    tiles: Annotated[str, AfterValidator(_tile_url)] | None = None
     """A tile server for the map, like https://tiles.example.com/{z}/{x}/{y}.png."""
     tiles_credit: str = ""
     """The credit that those tiles ask for, shown on the map."""

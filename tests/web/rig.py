@@ -17,7 +17,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 MINUTE = 60_000
 
 CONFIG = """
-worker: {session_timeout: 6s}
+worker: {session_timeout: "${SESSION:-6s}"}
 edge: {id: depot, heartbeat: 500ms}
 sources:
   vans: {type: tcp, listen: "${TCP:-127.0.0.1:1}"}
@@ -109,10 +109,10 @@ class Rig:
         self.tcp_port = free_port()
         self.workers = {}
 
-    def start(self, workers=1, **edge_env):
+    def start(self, workers=1, session="6s", **edge_env):
         webs = [f"127.0.0.1:{free_port()}" for _ in range(workers)]
         for web in webs:
-            self.workers[web] = self.processes.worker(self.config, env={"WEB": web})
+            self.workers[web] = self.processes.worker(self.config, {"WEB": web, "SESSION": session})
         self.edge = self.processes.edge(
             self.config, {"TCP": f"127.0.0.1:{self.tcp_port}"} | edge_env
         )

@@ -3,20 +3,25 @@
 import re
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from models.times import now_ms
-from tests.support import free_port
+from tests.support import free_port, wait_for
 from tests.support.waiting import TIMEOUT_S
 from tests.web.rig import MARKUP, get, new_rig, van
 
-# True once the canvas has the accent colour on it, which only data is drawn in.
+# Only data is drawn in a solid, strong red or blue.
 HAS_DATA = """canvas => {
   if (!canvas.width) return false;
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  return data.some((red, i) => i % 4 === 0 && red < 30 && data[i + 2] > 180 && data[i + 3] > 200);
+  const strong = (i) => Math.abs(data[i] - data[i + 2]) > 140 && data[i + 3] > 240;
+  return data.some((_, i) => i % 4 === 0 && strong(i));
 }"""
+
+TILE = """<svg xmlns="http://www.w3.org/2000/svg" width="256" height="256">
+  <rect width="256" height="256" fill="#cde"/></svg>"""
+# A canvas refuses to be read once an image from another origin has been drawn on it.
+IS_TILED = "canvas => { try { canvas.toDataURL(); return false; } catch { return true; } }"
 
 expect.set_options(timeout=TIMEOUT_S * 1000)
 
@@ -34,9 +39,8 @@ class Tab:
         self.page.locator("#side nav").get_by_text(title).click()
 
     def wait_until_drawn(self, figure):
-        self.page.wait_for_selector(f"{figure} canvas")
-        while not self.page.locator(f"{figure} canvas").first.evaluate(HAS_DATA):
-            self.page.wait_for_timeout(100)
+        canvas = self.page.locator(f"{figure} canvas").first
+        wait_for(lambda: canvas.evaluate(HAS_DATA), f"data in {figure}")
 
 
 @contextmanager
@@ -47,7 +51,6 @@ def new_tab(chromium, **options):
         browser.close()
 
 
-@pytest.mark.timeout(300)
 def test_an_operator_sees_an_alert_acknowledges_it_and_loses_nothing_to_a_kill(
     kafka, chromium, tmp_path
 ):
@@ -104,7 +107,43 @@ def test_an_operator_sees_an_alert_acknowledges_it_and_loses_nothing_to_a_kill(
         expect(row).to_contain_text("Acknowledged by Ana")
 
 
-@pytest.mark.timeout(400)
+def test_a_large_fleet_can_be_searched_paged_grouped_and_mapped(kafka, chromium, tmp_path):
+    tiles = f"http://127.0.0.1:{free_port()}"
+    web = {"listen": "${WEB}", "token": "s3cret", "tiles": tiles + "/{z}/{x}/{y}.svg"}
+    login = {"username": "ana", "password": "s3cret"}
+    with new_rig(kafka, tmp_path, web=web) as rig, new_tab(chromium, http_credentials=login) as tab:
+        page = tab.page
+        page.route(
+            f"{tiles}/**", lambda route: route.fulfill(body=TILE, content_type="image/svg+xml")
+        )
+        vans = (
+            van(f"v{n}", 9 * (n < 30), lat=50 + n % 40 / 20, lon=n // 40 / 10) for n in range(1_600)
+        )
+        rig.start().send(*vans, van("..", 20))
+        page.goto(f"http://{rig.web}/")
+        expect(page.locator("#firing header")).to_contain_text("31")
+        page.locator("#firing").get_by_role("button", name="Next").click()
+        expect(page.locator("#firing tbody tr")).to_have_count(11)
+        page.get_by_label("Grouping").select_option("label:site")
+        page.get_by_role("link", name="south").click()
+        expect(page.locator("#firing td.key")).to_have_text(["v1"])
+
+        tab.section("Devices")
+        expect(page.locator("main")).to_contain_text("1,601 devices")
+        wait_for(lambda: page.locator(".map canvas").evaluate(IS_TILED))
+        with page.expect_request(re.compile("/api/map/van.*south=")):
+            page.get_by_role("button", name="Zoom in").click()
+        page.get_by_label("Search keys").fill("V159")
+        expect(page.locator("td.key")).to_have_count(11)
+        page.get_by_label("Search keys").fill("")
+        expect(page.locator("td.key")).to_have_count(25)
+        page.get_by_role("button", name="temp").click()
+        expect(page.locator("td.key").nth(1)).to_have_text("v9")
+        page.locator("td.key a").first.click()
+        expect(page.locator(".facts").first).to_contain_text("id..temp20")
+        assert tab.errors == []
+
+
 def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
     port = free_port()
     demo = processes.headwater("demo", "--port", port).wait_for_output("The demo is ready")

@@ -59,6 +59,21 @@ def test_three_workers_give_the_same_answers_before_and_after_a_kill(kafka, tmp_
         assert get(second, target)["ack"] == ack
 
 
+def test_answers_say_which_share_is_missing_until_it_is_taken_over(kafka, tmp_path):
+    with new_rig(kafka, tmp_path) as rig:
+        survivor, doomed = rig.start(workers=2, session="2m").workers
+        rig.send(*(van(f"v{n}", 1) for n in range(10)))
+        wait_for(lambda: len(owners(survivor)) == 2)
+        wait_for(lambda: get(survivor, "/api/devices/van")["total"] == 10)
+        rig.workers[doomed].kill()
+        page = wait_for(lambda: not (p := get(survivor, "/api/devices/van"))["complete"] and p)
+        status = get(survivor, "/api/status")
+    (dead,) = (worker for worker in status["workers"] if not worker["live"])
+    shares = [{"stage": task["stage"], "partition": task["partition"]} for task in dead["tasks"]]
+    assert page["missing"] == status["missing"] == shares
+    assert (page["total"], status["ok"]) == (10, False)
+
+
 def test_the_ledger_adds_up_after_kills_filtering_garbage_and_eviction(
     kafka, kafka_link, follow, tmp_path
 ):

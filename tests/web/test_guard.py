@@ -89,3 +89,9 @@ def test_the_page_may_load_images_from_the_tile_server_alone():
         in safe_headers(tiles)["Content-Security-Policy"]
     )
     assert "img-src 'self';" in safe_headers(Web())["Content-Security-Policy"]
+
+
+@pytest.mark.parametrize("url", ["https://{s}.example.com/{z}/{x}/{y}.png", "https://example.com/"])
+def test_a_tile_url_that_the_map_could_not_use_is_refused(url):
+    with pytest.raises(ValueError, match="name one host"):
+        Web(tiles=url)

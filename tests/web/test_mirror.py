@@ -35,9 +35,11 @@ async def table(kafka_link, name, topic):
     await made.close()
 
 
+@pytest.mark.parametrize("bulk_above", [1, 5_000])
 async def test_it_shows_what_was_committed_before_the_call_and_nothing_else(
-    kafka, name, topic, table
+    kafka, name, topic, table, monkeypatch, bulk_above
 ):
+    monkeypatch.setattr(mirror, "RECORDS_AT_ONCE", bulk_above)
     settings = config_for(name, kafka).kafka
     async with connected(new_producer(settings, transactional_id=name), settings) as producer:
         async with producer.transaction():

@@ -1,6 +1,6 @@
 // The frame around the pages: navigation, notices, and the loop that keeps the open page fresh.
 
-import { get } from "./lib/api.js";
+import { get, takeSlowest } from "./lib/api.js";
 import { h, icon, render } from "./lib/dom.js";
 import { count } from "./lib/format.js";
 import { current, link } from "./lib/route.js";
@@ -15,7 +15,7 @@ import { windowPage, windowsPage } from "./pages/windows.js";
 const SHORTEST_WAIT_MS = 2000;
 const LONGEST_WAIT_MS = 30000;
 // A worker that is slow to answer is busy, so it is asked less often.
-const WAIT_PER_MS_TAKEN = 12;
+const WAIT_PER_MS_TAKEN = 30;
 
 const SECTIONS = {
   alerts: { title: "Alerts", page: ([id]) => (id ? alertPage : alertsPage) },
@@ -30,6 +30,7 @@ let page = null;
 let failure = null;
 let timer = 0;
 let round = 0;
+let takenBefore = 0;
 
 function route() {
   const { names } = current();
@@ -51,7 +52,6 @@ function openPage() {
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  const began = performance.now();
   let problem = null;
   try {
     app.pipeline ??= await get(["pipeline"]);
@@ -64,7 +64,10 @@ async function refresh() {
   if (mine !== round) return;
   if (problem && !("status" in problem)) reportError(problem);
   failure = problem;
-  const wait = problem ? 0 : (performance.now() - began) * WAIT_PER_MS_TAKEN;
+  // One slow answer proves nothing: a view's first has to read its topics.
+  const taken = takeSlowest();
+  const wait = problem ? 0 : Math.min(taken, takenBefore) * WAIT_PER_MS_TAKEN;
+  takenBefore = taken;
   const bounded = Math.min(LONGEST_WAIT_MS, Math.max(SHORTEST_WAIT_MS, wait));
   timer = setTimeout(() => document.hidden || refresh(), bounded);
   draw();

@@ -20,6 +20,15 @@ function address(names, query) {
 let skew = 0;
 export const now = () => Date.now() + skew;
 
+let slowest = 0;
+
+/** The longest that the worker has spent on one answer, in ms, since the last call. */
+export function takeSlowest() {
+  const taken = slowest;
+  slowest = 0;
+  return taken;
+}
+
 async function request(url, options) {
   let response, body;
   try {
@@ -30,6 +39,7 @@ async function request(url, options) {
   }
   const apart = Date.parse(response.headers.get("Date")) + 500 - Date.now();
   skew = Math.abs(apart) > 5000 ? apart : 0;
+  slowest = Math.max(slowest, response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
   if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
   return body;
 }

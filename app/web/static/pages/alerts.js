@@ -9,7 +9,7 @@ import { covers, withdrawButton } from "../lib/handling.js";
 import { bar, card, choice, empty, heading, loading, Pager, search, stat, table, tone } from "../lib/parts.js";
 import { current, link, setQuery } from "../lib/route.js";
 
-const BUILT_IN = ["edge_silent", "source_down", "data_lost", "rule_overflow"];
+const BUILT_IN = ["edge_silent", "source_down", "data_lost", "rule_overflow", "rule_failed"];
 const FILTERS = ["q", "rule", "key", "severity", "label", "handled", "group"];
 
 export function alertsPage(app) {
