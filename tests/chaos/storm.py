@@ -1,0 +1,92 @@
+"""Plans rounds of overlapping faults from a seed, strikes them, and times each recovery."""
+
+import random
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+
+from tests.chaos.faults import KINDS, Kind
+from tests.chaos.outputs import Outputs
+from tests.chaos.site import Site
+from tests.chaos.traffic import Traffic
+from tests.support import wait_for
+
+_SPREAD_S = 3
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    target: object
+    after_s: float
+    lasts_s: float
+
+    @property
+    def needs(self):
+        return {self.target, *(need.format(self.target) for need in self.kind.also_needs)}
+
+    def __str__(self):
+        return f"{self.kind.name} ({self.target}, at {self.after_s:.1f} s for {self.lasts_s:.1f} s)"
+
+
+def plan(seed, times_each, at_once):
+    rng, rounds = random.Random(seed), []
+    for kind in rng.sample(KINDS * times_each, len(KINDS) * times_each):
+        timing = rng.uniform(0, _SPREAD_S), rng.uniform(*kind.lasts_s)
+        choices = [Fault(kind, it, *timing) for it in rng.sample(kind.targets, len(kind.targets))]
+        faults, fault = next(
+            (faults, fault)
+            for faults in [*rounds, []]
+            for fault in choices
+            if len(faults) < at_once and not any(fault.needs & other.needs for other in faults)
+        )
+        if not faults:
+            rounds.append(faults)
+        faults.append(fault)
+    return rounds
+
+
+@dataclass
+class Storm:
+    site: Site
+    traffic: Traffic
+    outputs: Outputs
+    struck: list[Fault] = field(default_factory=list)
+    recoveries_s: list[float] = field(default_factory=list)
+
+    def run(self, rounds):
+        self.wait_for_outputs(self.traffic.next_time())
+        for number, faults in enumerate(rounds, 1):
+            print(time.strftime("%T"), f"Round {number}:", *faults, sep="\n  ")
+            with ThreadPoolExecutor(len(faults)) as threads:
+                list(threads.map(self._strike, faults))
+            waits_s = self.wait_for_outputs(self.traffic.next_time())
+            self.recoveries_s.append(max(waits_s.values()))
+            print(time.strftime("%T"), "Seconds from the last mend to each output:", waits_s)
+
+    def wait_for_outputs(self, stamp):
+        began, waits_s = time.monotonic(), {}
+        for stage, has_reached in self.outputs.checks_for(stamp).items():
+            wait_for(has_reached, f"the {stage} stage to catch up")
+            waits_s[stage] = round(time.monotonic() - began, 1)
+        return waits_s
+
+    def report(self):
+        counts = Counter(fault.kind for fault in self.struck)
+        return [
+            *(f"{counts[kind]:4} x {kind.name}" for kind in KINDS),
+            f"{len(self.struck)} faults in {len(self.recoveries_s)} rounds, "
+            f"among {self.traffic.messages.total():,} messages",
+            f"Every output had caught up {median(self.recoveries_s):.1f} s after a round "
+            f"(the median), and {max(self.recoveries_s):.1f} s at worst",
+        ]
+
+    def _strike(self, fault):
+        time.sleep(fault.after_s)
+        wait_for(lambda: len(self.traffic.trucks) > self.outputs.feed.total(), "work in flight")
+        with contextmanager(fault.kind.strike)(self, fault.target):
+            self.struck.append(fault)
+            time.sleep(fault.lasts_s)

@@ -1,0 +1,70 @@
+"""Whatever breaks, every output is exact and the ledger adds up. CHAOS_SEED picks other faults."""
+
+import json
+import os
+import time
+
+import pytest
+
+from tests.chaos.faults import KINDS
+from tests.chaos.outputs import Outputs, expected_ledger, ledger_in
+from tests.chaos.site import WORKERS, running_site
+from tests.chaos.storm import Storm, plan
+from tests.chaos.traffic import Traffic
+from tests.support import wait_for
+
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+MOST_LOG_LINES_A_FAULT = 30
+FULL_LENGTH = [pytest.mark.chaos, pytest.mark.timeout(3600)]
+
+
+@pytest.fixture
+def site(tmp_path):
+    with running_site(tmp_path) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("times_each", "at_once"),
+    [pytest.param(1, 8, id="short"), pytest.param(7, 6, id="full", marks=FULL_LENGTH)],
+)
+def test_nothing_is_lost_or_doubled(site, times_each, at_once, capsys):
+    began = time.monotonic()
+    with Outputs(site) as outputs:
+        traffic = Traffic(site.mosquitto, SEED)
+        storm = Storm(site, traffic, outputs)
+        try:
+            storm.run(plan(SEED, times_each, at_once))
+        finally:
+            traffic.stop()
+        storm.wait_for_outputs(traffic.trucks[-1].time)
+        status = wait_for(lambda: settled_status(site), "a healthy status with nothing waiting")
+        assert [site.workers[name].process.stop() for name in WORKERS] == [0, 0, 0]
+        assert [edge.process.stop() for edge in site.edges.values()] == [0, 0]
+        with capsys.disabled():
+            print(f"\nSeed {SEED}, {time.monotonic() - began:.0f} s", *storm.report(), sep="\n")
+
+        assert outputs.differences(traffic) == {}
+    assert ledger_in(status) == expected_ledger(traffic)
+    assert len(storm.struck) == times_each * len(KINDS)
+    logs = "".join(process.log.read_text() for process in site.processes.started)
+    assert "Traceback" not in logs
+    assert logs.count("\n") < MOST_LOG_LINES_A_FAULT * len(storm.struck)
+
+
+def settled_status(site):
+    done = site.processes.run("status", config=site.config)
+    assert done.returncode == 0, done.stdout + done.stderr
+    status = json.loads(done.stdout)
+    ledgers = ledger_in(status).values()
+    assert not any(ledger.get("spooled") or ledger.get("waiting") for ledger in ledgers), ledgers
+    return status
+
+
+def test_a_plan_is_seeded_and_its_faults_never_share_a_target():
+    rounds = plan(1, 7, 6)
+    assert rounds == plan(1, 7, 6) != plan(2, 7, 6)
+    assert sum(map(len, rounds)) >= 200
+    for faults in rounds:
+        needs = [need for fault in faults for need in fault.needs]
+        assert len(needs) == len(set(needs))
