@@ -29,10 +29,11 @@ bench: .venv/has-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Headwater needs Python 3.11 or later; name one, as in: make PYTHON=python3.12"; exit 1; }
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv || { echo "On Debian and Ubuntu, install python3-venv first."; exit 1; }
 
 # The stamp's name holds the extra to install.
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing Headwater[$*] into .venv"
 	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
+	@$(BIN)/python -m compileall -q agents app clients edge feeds models rules
 	@touch $@

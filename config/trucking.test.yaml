@@ -6,10 +6,10 @@ tests:
     input:
       - feed: truck
         every: 5s
-        data: {driverId: 7, driverName: Driver 7, routeName: the ring road}
+        data: {driverId: 7, driverName: Driver 7}
         series: {speed: 70 99 80 97 101 98 90 84}
     alerts:
-      - {key: "7", state: firing, since: 15s, time: 25s, message: Driver 7 is doing 98 mph on the ring road}
+      - {key: "7", state: firing, since: 15s, time: 25s, message: Driver 7 is doing 98 mph}
       - {key: "7", state: resolved, time: 35s, values: {top_speed: 101}}
 
   - name: three fast minutes

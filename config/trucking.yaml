@@ -74,7 +74,7 @@ rules:
     for: 10s
     clear: speed < 85
     severity: critical
-    message: "{driverName} is doing {speed} mph on {routeName}"
+    message: "{driverName} is doing {speed} mph"
     labels: {route: routeName}
     track: {top_speed: max(speed)}
 

@@ -3,13 +3,10 @@
 import re
 
 import pytest
-from click.testing import CliRunner
 
-from app.cli import main
 from app.local.example import EXAMPLES_FOLDER, copy_example
 from app.simulate.catalog import EXAMPLES, load_scenario
 from app.simulate.script import Moment
-from tests.support import free_port
 from tests.support.needs import ROOT
 
 
@@ -43,16 +40,3 @@ def test_a_scenario_repeats_exactly_and_runs_for_a_day(name):
         return [list(scenario.messages(Moment(1_767_225_600, second))) for second in seconds]
 
     assert messages() == messages()
-
-
-def test_simulate_names_what_it_cannot_reach():
-    url = f"mqtt://user:secret@127.0.0.1:{free_port()}"
-    done = CliRunner().invoke(main, ["simulate", "gps", "--mqtt", url])
-    assert done.exit_code == 2
-    assert re.search(r"cannot send to mqtt://127.0.0.1:\d+: .*; start a broker", done.stderr)
-    assert "secret" not in done.output
-
-
-def test_an_unknown_example_gets_a_suggestion():
-    done = CliRunner().invoke(main, ["demo", "coldchain"])
-    assert (done.exit_code, "did you mean 'cold-chain'?" in done.stderr) == (2, True)

@@ -30,7 +30,7 @@ def test_system_notices_a_flood_of_garbage_and_then_the_silence(demo):
     assert demo.alert("dead_letter_flood")["values"]["dead_letters"] > 50
     quiet = demo.alert("source_quiet", key="substation/meters")
     assert quiet["message"] == "meters on substation is listening, but nothing arrives"
-    assert len(demo.dead()) == 35 * 10  # Ten meters, for 35 seconds.
+    demo.wait(lambda: len(demo.dead()) == 15 * 10)  # Ten meters, for 15 seconds.
     assert {alert["rule"] for alert in demo.alerts()} == {"dead_letter_flood", "source_quiet"}
 
 

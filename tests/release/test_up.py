@@ -65,6 +65,15 @@ def test_the_broker_alone_keeps_what_it_acknowledged_through_kill_9(processes, t
     assert [record.value() for record in read_topic(servers, "notes")] == [b"kept"]
 
 
+def test_ctrl_c_while_kafka_starts_leaves_nothing(processes, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    demo = processes.headwater("demo", "--port", free_port(), env={"TMPDIR": scratch})
+    wait_for(lambda: list(scratch.glob("*/kafka/kafka.log")))
+    family = family_of(demo.pid)
+    assert demo.stop(signal.SIGINT) == 0
+    assert (survivors(family), list(scratch.iterdir())) == ([], [])
+
+
 @pytest.mark.parametrize("command", [("up", "--kafka-only"), ("demo",)], ids=" ".join)
 def test_a_taken_port_is_said_plainly(processes, command):
     port = free_port()

@@ -6,10 +6,10 @@ from app.simulate.script import Line, Message, Moment, Scenario, to_json
 
 
 def messages(now: Moment) -> Iterator[Message]:
-    if now.during(40, 140, every=240):
+    if now.during(20, 100, every=180):
         return
     for number in range(1, 11):
-        if now.during(5, 40, every=240):
+        if now.during(5, 20, every=180):
             yield Line(f"ERR 0x{now.random.getrandbits(16):04x} watchdog reset")
         else:
             watts = round(900 + 300 * now.wave(60, number))

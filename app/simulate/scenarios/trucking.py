@@ -45,11 +45,11 @@ def _driving(now: Moment, driver: int) -> tuple[int, str]:
     cruise = 62 + 5 * now.wave(170, driver) + now.noise(2)
     if driver == 11 and now.during(-360, 120, every=900):
         return round(cruise + 22), "Speeding"
-    if driver == 14 and now.during(-10, 50, every=150):
+    if driver == 14 and now.during(-310, -260, every=150):
         return round(98 + now.noise(3)), "Speeding"
-    if driver == 19 and now.during(4, 8, every=180):
+    if driver == 19 and now.during(-356, -352, every=180):
         return round(cruise), "Lane Departure"
-    if driver == 19 and now.during(12, 20, every=180):
+    if driver == 19 and now.during(-348, -340, every=180):
         return round(cruise + 18), "Speeding"
     slipped = now.random.random() < 0.01
     return round(cruise), now.random.choice(_SLIPS) if slipped else "Normal"
