@@ -13,11 +13,10 @@ from faust.web.drivers import aiohttp as faust_aiohttp
 from agents.runtime.channels import BatchTopic, Topic
 from agents.runtime.delivery import Agent, Stream
 from agents.runtime.failures import Backoff, describe
-from agents.runtime.outbox import forget_old_keys
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
-from agents.runtime.transport import Transport
+from agents.runtime.transport import FAUST_LOG, Transport
 from agents.runtime.worker import Worker
 from clients.kafka import OUTAGE
 from models import topics
@@ -32,6 +31,8 @@ Step = Callable[[], Awaitable[None]]
 
 
 class _Web(faust_aiohttp.Web):
+    logger = FAUST_LOG
+
     def _enabled_blueprints(self) -> list[Any]:
         """None of Faust's own, which show every table to anybody."""
         return []
@@ -56,6 +57,7 @@ class _Boot(faust.app.BootStrategy):
 
 class App(faust.App):
     BootStrategy = _Boot
+    logger = FAUST_LOG
 
     def __init__(self, config: Config, fingerprint: str) -> None:
         self.shared = Shared(config, fingerprint)
@@ -67,7 +69,7 @@ class App(faust.App):
         self.preparations: list[Step] = [self._make_topics]  # Safe to try beside running workers.
         self.before_work: list[Step] = []
         # Run all the while. One that raises stops the worker.
-        self.chores: list[Step] = [forget_old_keys]
+        self.chores: list[Step] = [self.shared.sweeper.run]
         self.after_work: list[Step] = []
         self.preparing: str | None = "starting"  # What it is waiting for; None once prepared.
         self.prepared = asyncio.Event()

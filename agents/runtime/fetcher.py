@@ -117,6 +117,8 @@ class Fetcher:
         if tp not in waiting or (queue and _is_full(queue)):
             return None
         result = waiting.pop(tp)
+        if response := getattr(result, "_partition_records", None):
+            response._records_iterator = None  # A cycle, which would keep the fetched bytes alive.
         if queue is None:
             return None
         queue.wake()
@@ -125,7 +127,7 @@ class Fetcher:
             return None
         if not result.check_assignment(tp):
             return None
-        records, next_offset = _unpack(result._partition_records)
+        records, next_offset = _unpack(response)
         self._state(tp).consumed_to(next_offset)
         fetched = Fetched(records, next_offset, next_offset >= self._state(tp).lso)
         if queue.items and isinstance(last := queue.items[-1], Fetched):

@@ -1,6 +1,5 @@
 """A task's uncommitted output, written straight into Kafka's batch format."""
 
-import asyncio
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -22,13 +21,6 @@ _NO_HEADERS: Headers = []
 
 # Hashing a key in Python costs more than all else that happens to a reading.
 cached_partition = lru_cache(maxsize=2**17)(partition_of)
-
-
-async def forget_old_keys(every_s: float = 60) -> None:
-    """Keys that come and go would fill the cache, which looks like a leak for hours."""
-    while True:
-        await asyncio.sleep(every_s)
-        cached_partition.cache_clear()
 
 
 class RecordTooLarge(ValueError):

@@ -84,7 +84,7 @@ class TaskRunner:
                 self.task = None
                 for tp in self.inputs:
                     self._fetcher.close(tp)
-                await task.close()
+                await self._stage.close_task(task)
             if not self._finishing:
                 await self._backoff.wait()
 

@@ -15,6 +15,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Backoff, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.membership import Membership
+from agents.runtime.memory import Sweeper
 from agents.runtime.outbox import Destinations
 from agents.runtime.runner import TaskRunner
 from agents.runtime.task import Batch, Record, Task
@@ -44,6 +45,7 @@ class Shared:
     worker: str = ""
     destinations: Destinations = field(default_factory=Destinations)
     totals: Counter[str] = field(default_factory=Counter)
+    sweeper: Sweeper = field(default_factory=Sweeper)
 
 
 class Stage:
@@ -70,6 +72,12 @@ class Stage:
         state = TopicPartition(self.state.name, number)
         shared = self._shared
         return Task(self.config.kafka, self.group, state, shared.destinations, shared.totals)
+
+    async def close_task(self, task: Task) -> None:
+        try:
+            await task.close()
+        finally:
+            self._shared.sweeper.note_ended_task()
 
     def pace(self) -> float:
         """Seconds between fetches, and so between commits, once caught up."""

@@ -1,0 +1,29 @@
+"""Gives back the memory that keys and tasks leave behind."""
+
+import asyncio
+import gc
+
+from agents.runtime.outbox import cached_partition
+
+_EVERY_S = 60
+
+
+class Sweeper:
+    """A worker collects garbage rarely, and by itself would hardly ever look at old objects."""
+
+    def __init__(self) -> None:
+        self._task_ended = False
+
+    def note_ended_task(self) -> None:
+        self._task_ended = True
+
+    def sweep(self) -> None:
+        cached_partition.cache_clear()  # Keys that come and go would fill it.
+        # A full collection walks all the state, so it waits until there is state to free.
+        gc.collect(2 if self._task_ended else 1)
+        self._task_ended = False
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_EVERY_S)
+            self.sweep()
