@@ -66,7 +66,8 @@ class History:
                 end = end if before is None else min(end, before)
                 reached, records = await _last_stretch(reader, tp, first, end)
         except (*OUTAGE, Expired) as error:
-            raise NotReady(f"cannot read {topic.name}: {error or 'no answer in time'}") from None
+            why = str(error) or "no answer in time"
+            raise NotReady(f"cannot read {topic.name}: {why}") from None
         items: list[T] = []
         for record in reversed(records):
             items += reversed(list(pick(record.value or b"")))

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from app.project import load_project
+from app.views.fleet import Fleet
+from models.config.loader import Role
+from tests.support.processes import write_yaml
+
+# Loading a plugin would make a Faust app in this process.
+EXAMPLES = [
+    file
+    for file in (Path(__file__).parents[2] / "config").glob("*.yaml")
+    if ".test" not in file.name and "plugins:" not in file.read_text()
+]
+CONFIG = {
+    "sources": {"in": {"type": "mqtt", "url": "mqtt://u:hunter2@127.0.0.1", "topics": "#"}},
+    "feeds": {
+        "probe": {"from": "in", "key": "id", "fields": {"id": "str", "temp": "float"}},
+        "door": {"from": "in", "key": "id", "fields": {"id": "str", "open": "bool"}},
+    },
+}
+
+
+def described(tmp_path, rule):
+    file = write_yaml(tmp_path / "c.yaml", CONFIG | {"rules": {"r": {"from": "probe"} | rule}})
+    return Fleet(load_project(file, Role.WORKER)).pipeline
+
+
+@pytest.mark.parametrize(
+    ("rule", "panels"),
+    [
+        ({"when": "not 2 < temp < 8"}, {"temp": ["2", "8"]}),
+        ({"when": "8 < temp and id == 'a'"}, {"temp": ["8"]}),
+        ({"when": "temp > prev.temp + 2"}, {"temp": []}),
+        ({"silent_for": "1m"}, {"temp": []}),
+        (
+            {"from": ["probe", "door"], "when": "probe.temp > 8 and not door.open"},
+            {"probe.temp": ["8"], "door.open": []},
+        ),
+        (
+            {"window": {"tumbling": "1m"}, "compute": {"m": "sum(temp)"}, "when": "m > 8"},
+            {"m": ["8"]},
+        ),
+        ({"window": {"last": 3}, "compute": {"m": "mean(temp)"}, "when": "m > 8"}, {"temp": ["8"]}),
+        ({"window": {"last": 3}, "compute": {"m": "sum(temp)"}, "when": "m > 8"}, {"temp": []}),
+    ],
+)
+def test_a_rule_is_charted_by_what_it_compares(tmp_path, rule, panels):
+    (found,) = described(tmp_path, rule).rules
+    assert {panel.value: panel.limits for panel in found.charts} == panels
+
+
+def test_no_secret_is_described(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODE", "hunter2")
+    shown = msgspec.json.encode(described(tmp_path, {"when": "id == '${CODE}'"}))
+    assert b"${CODE}" in shown
+    assert b"hunter2" not in shown
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES), ids=lambda file: file.stem)
+def test_an_example_can_be_described(example):
+    project = load_project(example, Role.OFFLINE)
+    shown = msgspec.json.decode(msgspec.json.encode(Fleet(project).pipeline))
+    assert [rule["name"] for rule in shown["rules"]] == list(project.config.rules)
