@@ -52,7 +52,7 @@ def command(
     More files may follow a FEED=FILE, and - is standard input. Exits with 1 on any dead letter.
     """
     project = load_project(config_file, Role.OFFLINE)
-    files = list(_files(inputs, project.config.feeds))
+    files = list(feed_files(inputs, project.config.feeds))
     dead = 0
 
     def shown() -> Iterator[dict[str, Any]]:
@@ -67,7 +67,7 @@ def command(
         raise SystemExit(1)
 
 
-def _files(inputs: tuple[str, ...], feeds: Collection[str]) -> Iterator[tuple[str, str]]:
+def feed_files(inputs: tuple[str, ...], feeds: Collection[str]) -> Iterator[tuple[str, str]]:
     feed = None
     for text in inputs:
         name, equals, file = text.partition("=")

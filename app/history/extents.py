@@ -33,6 +33,14 @@ class Extent:
         """Whether nothing was ever written before it."""
         return not any(self.starts.values())
 
+    @property
+    def at_end(self) -> "Extent":
+        return Extent(self.ends, self.ends)
+
+    def only(self, partition: int) -> "Extent":
+        chosen = [tp for tp in self.starts if tp.partition == partition]
+        return Extent(*({tp: side[tp] for tp in chosen} for side in (self.starts, self.ends)))
+
 
 async def locate(config: Config, topics: Sequence[str], span: Range, progress: Progress) -> Extent:
     """Raises Expired if the range reaches back past what Kafka has kept."""
@@ -126,3 +134,12 @@ async def _report_removed(
         if topic == Topics(config).readings.name or span.start < now_ms() - config.kafka.retention:
             raise Expired(f"{removed}; start then, or read what is left with `--from start`")
         progress.note(f"{removed}; any that were in this range are missing")
+
+
+async def preceding(config: Config, extent: Extent, since: int | None) -> Extent:
+    """What is kept of the records before an extent, from that time on."""
+    async with open_reader(config.kafka) as reader:
+        starts = await reader.at_time(extent.starts, since or 0)
+        kept = await reader.starts(extent.starts)
+    firsts = kept if since is None else starts
+    return Extent({tp: min(firsts[tp], end) for tp, end in extent.starts.items()}, extent.starts)

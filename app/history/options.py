@@ -1,13 +1,22 @@
 """The options by which a command is given a range."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
 
-from app.history.ranges import Bound, Earliest, Range, parse_bound, parse_moment, parse_offsets
-from models.times import now_ms
+from app.history.ranges import (
+    Bound,
+    Earliest,
+    Passage,
+    Range,
+    parse_bound,
+    parse_moment,
+    parse_offsets,
+)
+from models.faults import UserError, suggest
+from models.times import now_ms, parse_duration
 
 Command = Callable[..., Any]
 
@@ -80,3 +89,37 @@ def _only(side: str, *bounds: Bound | None) -> Bound | None:
     if len(given) > 1:
         raise click.UsageError(f"the range's {side} is given twice; keep one")
     return given[0] if given else None
+
+
+def passage_options(function: Command) -> Command:
+    """A range, and how to run it again. Passes `passage`."""
+
+    @range_options
+    @click.option(
+        "--from-raw",
+        "--raw",
+        is_flag=True,
+        help="Decode and enrich the messages again, in place of using the stored readings.",
+    )
+    @click.option(
+        "--warm",
+        metavar="DURATION",
+        callback=parsed_by(lambda text: None if text == "all" else parse_duration(text)),
+        help="How much history before --from is read for the rules' state. By default, all.",
+    )
+    @click.option("--no-warm", is_flag=True, hidden=True)
+    @functools.wraps(function)
+    def with_passage(
+        span: Range, from_raw: bool, warm: int | None, no_warm: bool, **arguments: Any
+    ) -> Any:
+        return function(passage=Passage(span, from_raw, 0 if no_warm else warm), **arguments)
+
+    return with_passage
+
+
+def chosen_rules(wanted: Collection[str], known: Collection[str]) -> set[str]:
+    """What `--rule` names; by default, all."""
+    for name in wanted:
+        if name not in known:
+            raise UserError(f"there is no rule {name!r}; {suggest(name, known)}")
+    return set(wanted or known)

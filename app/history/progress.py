@@ -58,11 +58,12 @@ class Progress:
             self._drawn = False
 
     def _show(self, taken: float) -> None:
-        if not 0 < self._passed < self._expected:
+        line = f"{self.count:,} {self.unit}, {self._rate(taken)}"
+        if 0 < self._passed < self._expected:
+            share = self._passed / self._expected
+            line = f"{share:.0%}, {line}, {_clock(taken / share - taken)} left"
+        elif self._expected or not self.count:
             return
-        share = self._passed / self._expected
-        left = _clock(taken / share - taken)
-        line = f"{share:.0%}, {self.count:,} {self.unit}, {self._rate(taken)}, {left} left"
         self._write(f"\r{line}\x1b[K" if self._on_terminal else f"{line}\n")
         self._drawn = self._on_terminal
 

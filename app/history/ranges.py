@@ -37,6 +37,15 @@ class Range:
     end: Bound | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A range that is to be run through the rules again."""
+
+    span: Range
+    from_raw: bool = False
+    warm: int | None = None  # How much of what came before is read for its state. By default, all.
+
+
 def parse_moment(text: str, now: int) -> int:
     """A time, or a duration ago. Raises ValueError, as the next two do."""
     words = text.strip().lower()

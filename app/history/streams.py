@@ -14,7 +14,7 @@ from app.history.progress import Progress
 from clients.reader import Chunk, open_reader
 from models.config.system import Kafka
 from models.faults import UserError
-from models.readings import PACK, Item
+from models.readings import PACK, Item, Reading
 from models.versioned import NewerFormat, UnreadableRecord
 
 _FOLLOW_WAIT_MS = 500
@@ -71,7 +71,7 @@ async def packs(
                     continue
                 except NewerFormat as error:
                     raise UserError(str(error)) from None
-                progress.count += len(items)
+                progress.count += sum([type(i) is Reading and i.group is None for i in items])
                 yield Pack(tp.partition, record.offset, record.timestamp, items)
 
 
@@ -139,3 +139,10 @@ async def _partition(
     async with open_reader(kafka, max_records=_RECORDS_AT_ONCE) as reader:
         async for _, chunk in reader.read({tp: extent.starts[tp]}, extent.ends):
             yield chunk
+
+
+async def first_written(kafka: Kafka, extent: Extent) -> int | None:
+    async with aclosing(_merged(kafka, extent)) as chunks:
+        async for _, chunk in chunks:
+            return int(chunk[0].timestamp)
+    return None

@@ -1,7 +1,7 @@
 """Files through the feeds and rules, as `eval` runs them."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from operator import attrgetter
 
@@ -34,26 +34,31 @@ def evaluate(
     now: int | None = None,
     until: int | None = None,
     with_readings: bool = False,
+    received: int | None = None,
+    on_routed: Callable[[int], None] = lambda readings: None,
 ) -> Iterator[Output | Reading]:
-    """`files` are pairs of feed and file. Clocks are checked only if `now` is given."""
+    """`files` are pairs of feed and file. Clocks are checked only if `now` is given.
+
+    Without that, unstamped readings get `received`, which is by default the wall clock.
+    """
     config, feeds = project.config, project.feeds
     references, seen = References(feeds), Seen()
     router = Router(feeds, references, check_clocks=now is not None)
     answers = WebAnswers(feeds, references)
-    received = now_ms() if now is None else now
+    receipt = (received or now_ms()) if now is None else now
 
     def route(feed: str, file: str) -> Iterator[Routed]:
         plan = entrance_of(feeds, feed)
-        messages = file_messages(file, plan.config, plan.sources[0], received)
+        messages = file_messages(file, plan.config, plan.sources[0], receipt)
         while batch := list(islice(messages, BATCH_SIZE)):
-            for (
-                _,
-                meta,
-            ) in batch:  # The wall clock is no receipt, and would give each alert a delay.
-                meta.receipt_known = now is not None or meta.received != received
+            # The wall clock is no receipt, and would give each alert a delay.
+            for _, meta in batch:
+                meta.receipt_known = now is not None or meta.received != receipt
             if references.answers:
                 runner.run(answers.prepare(router, plan.sources[0], batch, feed))
-            yield from router.route_as(feed, batch, seen)
+            for routed in router.route_as(feed, batch, seen):
+                on_routed(len(routed.readings))
+                yield routed
 
     with asyncio.Runner() as runner:
         running = feeds_run(feeds, (feed for feed, _ in files))

@@ -24,6 +24,7 @@ class Waiting(NamedTuple):
     step: str  # Empty for an absence.
     condition: str
     taken: dict[str, int]
+    lasts: dict[str, tuple[int, dict[str, Any]]]  # The time and data of each step's last reading.
 
 
 def last_number(history: History) -> int:
@@ -51,8 +52,11 @@ def waiting_in(stages: Sequence[Stage], progress: Progress, within: int) -> list
         stage, first = stages[index], progress.log[start]
         forbidden = " or ".join(condition.expression.text for condition in stage.not_later)
         condition = stage.when.expression.text if stage.when else f"not ({forbidden})"
-        taken = {name: len(entries) for name, entries in _taken(stages, progress, history)}
-        waiting.append(Waiting(first.time, first.clock + within, stage.name, condition, taken))
+        steps = dict(_taken(stages, progress, history))
+        taken = {name: len(entries) for name, entries in steps.items()}
+        lasts = {name: (e[-1].time, e[-1].data) for name, e in steps.items() if e}
+        deadline = first.clock + within
+        waiting.append(Waiting(first.time, deadline, stage.name, condition, taken, lasts))
     return waiting
 
 

@@ -284,7 +284,9 @@ def test_clearing_deletes_what_was_stored():
 def test_it_says_what_it_waits_for():
     pattern, progress = compiled([kind("a", times=2), kind("b")]), Progress()
     feed(pattern, progress, events_of("axa"))
-    assert pattern.waiting_for(progress) == [
+    waiting = pattern.waiting_for(progress)
+    assert [each[:5] for each in waiting] == [
         (0, 10_000, "b", "kind == 'b'", {"a": 2}),
         (2000, 12_000, "a", "kind == 'a'", {"a": 1}),
     ]
+    assert [each.lasts["a"][0] for each in waiting] == [2000, 2000]

@@ -1,0 +1,87 @@
+"""`headwater explain`"""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from app.cli.common import config_option, json_option, print_json, wants_json
+from app.history.explain.as_test import incident_as_test, moment_as_test
+from app.history.explain.explanation import Explanation
+from app.history.explain.gathering import Budget
+from app.history.explain.incidents import find_incident
+from app.history.explain.inquiry import Inquiry
+from app.history.explain.text import print_explanation
+from app.history.options import as_moment
+from app.history.progress import Progress
+from app.history.running import run, write_file
+from app.project import load_project
+from models.config.loader import Role
+from models.faults import UserError
+from models.times import now_ms
+
+
+@click.command()
+@config_option()
+@click.argument("words", metavar="[ALERT_ID]", nargs=-1)
+@click.option("--rule", metavar="RULE", help="With --key: say why this rule did not fire.")
+@click.option("--key", metavar="KEY")
+@click.option(
+    *("--at", "--time", "at"),
+    metavar="TIME",
+    callback=as_moment,
+    help="By the readings' stamps: a time, or a duration ago. By default, now.",
+)
+@click.option("--as-test", is_flag=True, help="Print it as a case for `headwater test`.")
+@click.option("-o", "--output", metavar="FILE", help="Write that case to a new file.")
+@json_option
+def command(
+    config_file: Path,
+    words: tuple[str, ...],
+    rule: str | None,
+    key: str | None,
+    at: int | None,
+    as_test: bool,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Say why an alert fired, given its id or the start of it; or why a rule did not."""
+    ids = list(words)
+    if as_test and output is None and len(ids) > (rule is None):
+        output = ids.pop()  # As in `--as-test FILE`.
+    asks_why_not = rule is not None and key is not None and not ids
+    if not asks_why_not and (len(ids) != 1 or not ids[0].strip() or (rule, key, at) != (None,) * 3):
+        raise click.UsageError("give either an alert's id, or --rule RULE --key KEY [--at TIME]")
+    file = Path(output) if output not in (None, "-") else None
+    if file and file.is_file() and file.stat().st_size:
+        raise UserError(f"{file} exists already; name a new file")
+    project = load_project(config_file, Role.CLIENT)
+    as_test = as_test or output is not None
+    with Progress() as progress:
+        inquiry = Inquiry(project, Budget(), progress)
+        if rule is not None and key is not None:
+            answer = run(_why_not(inquiry, rule, key, now_ms() if at is None else at, as_test))
+        else:
+            answer = run(_why(inquiry, ids[0].strip().lower(), as_test))
+    if isinstance(answer, Explanation):
+        print_json([msgspec.to_builtins(answer)]) if wants_json(as_json) else print_explanation(
+            answer
+        )
+    elif file:
+        write_file(file, answer)
+    else:
+        sys.stdout.buffer.write(answer.encode())
+
+
+async def _why(inquiry: Inquiry, prefix: str, as_test: bool) -> Explanation | str:
+    incident = await find_incident(inquiry.project.config, prefix, inquiry.progress)
+    explanation, witness = await inquiry.why(incident)
+    return await incident_as_test(inquiry, incident, witness) if as_test else explanation
+
+
+async def _why_not(
+    inquiry: Inquiry, rule: str, key: str, at: int, as_test: bool
+) -> Explanation | str:
+    explanation, witness = await inquiry.why_not(rule, key, at)
+    return await moment_as_test(inquiry, witness) if as_test else explanation

@@ -1,0 +1,106 @@
+"""Fills a comparison from Kafka or from files."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, aclosing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from app.history.backtest.comparison import CHANGES, Comparison
+from app.history.backtest.pairing import Side
+from app.history.backtest.proposal import Proposal
+from app.history.progress import Progress
+from app.history.ranges import Passage
+from app.history.rerun import Rerun
+from app.history.trials import Trial
+from app.history.versions import with_rules
+from app.offline.evaluate import evaluate
+from models.times import now_ms
+
+NOISIEST_KEYS = 5
+_OUTPUTS_AT_ONCE = 5_000
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    by_feed: Sequence[tuple[str, str]]
+    now: int | None
+    until: int | None
+
+
+class Backtest:
+    def __init__(
+        self, proposal: Proposal, rules: Collection[str], comparison: Comparison, progress: Progress
+    ) -> None:
+        self.proposal, self.comparison, self._progress = proposal, comparison, progress
+        self._rules = [name for name in proposal.status if name in rules]
+        unchanged = {name for name in rules if proposal.status[name] == "unchanged"}
+        self._shared = set() if proposal.changed_inputs else unchanged
+        current, new = proposal.current, proposal.new
+        self._trials = [
+            Trial(current, current.config.rules.keys() & rules),
+            Trial(new, (new.config.rules.keys() & rules) - self._shared),
+        ]
+
+    async def over_history(self, passage: Passage) -> None:
+        if changed := self.proposal.changed_inputs:
+            self._progress.note(
+                f"the new config changes {', '.join(changed)}, which stored readings cannot "
+                "reflect; so both configs decode and enrich the raw messages again"
+            )
+            passage = replace(passage, from_raw=True)
+        self._progress.unit = "messages" if passage.from_raw else "readings"
+        async with aclosing(Rerun(self._trials, passage, self._progress).outcomes()) as outcomes:
+            async for number, results in outcomes:
+                self.comparison.add(Side(number), results, self._shared)
+        self.comparison.settle()
+
+    def over_files(self, files: Files) -> None:
+        with ExitStack() as stack:
+            by_feed = [(feed, _rereadable(file, stack)) for feed, file in files.by_feed]
+            received = now_ms()
+            for side, trial in zip(Side, self._trials, strict=False):
+                if trial.rules:
+                    # Only now is it known how many there are.
+                    self._progress.expect(2 * self._progress.count)
+                    self._evaluate(side, trial, replace(files, by_feed=by_feed), received)
+        self.comparison.settle()
+
+    def summaries(self) -> list[dict[str, Any]]:
+        counts, kinds = self.comparison.counts, ("current", "new", *CHANGES, "reworded")
+        return [
+            {"type": "summary", "rule": rule, "status": self.proposal.status[rule]}
+            | {kind: counts[rule, kind] for kind in kinds}
+            | {"noisiest": [n._asdict() for n in self.comparison.noisiest(rule, NOISIEST_KEYS)]}
+            for rule in self._rules
+        ]
+
+    def _evaluate(self, side: Side, trial: Trial, files: Files, received: int) -> None:
+        outputs = evaluate(
+            with_rules(trial.project, trial.project.config, trial.rules),
+            [(feed, file) for feed, file in files.by_feed if feed in trial.project.config.feeds],
+            now=files.now,
+            until=files.until,
+            received=received,
+            on_routed=self._count,
+        )
+        wanted = (o for o in outputs if not hasattr(o, "rule") or o.rule in trial.rules)
+        while batch := list(islice(wanted, _OUTPUTS_AT_ONCE)):
+            self.comparison.add(side, batch, self._shared)
+
+    def _count(self, readings: int) -> None:
+        self._progress.count += readings
+        self._progress.advance(readings)
+
+
+def _rereadable(file: str, stack: ExitStack) -> str:
+    """Each config reads the files for itself, and standard input can be read only once."""
+    if file != "-":
+        return file
+    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(sys.stdin.buffer, copy)
+    copy.flush()
+    return copy.name

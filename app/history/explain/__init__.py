@@ -1,0 +1,1 @@
+"""Why a rule fired for a key, or why it did not, from running its readings again."""

@@ -1,0 +1,162 @@
+"""Runs a range of history through one or more sets of rules, reading it once."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from app.history.extents import Extent, locate, offsets_text, preceding
+from app.history.progress import Progress
+from app.history.ranges import Offsets, Passage
+from app.history.raw import RawHistory, raw_topics
+from app.history.regrouping import Arrivals, lacking_copies
+from app.history.streams import first_written, packs
+from app.history.trials import RawTrial, Results, StoredTrial, Trial
+from app.history.versions import config_then, in_force, meaning, read_deployments
+from clients.kafka import existing_topics
+from models.config import Config
+from models.faults import ConfigError
+from models.times import format_time, now_ms
+from models.topics import Topics
+
+Outcome = tuple[int, Results]  # The trial's number, and what it made.
+
+_UNSURE_WITHOUT_STATE = {
+    "when": "incidents that began earlier",
+    "window": "windows and incidents that began earlier",
+    "pattern": "matches that began earlier, or overlap one that did",
+    "changed": "each key's first change",
+    "silent_for": "keys that were last heard earlier",
+}
+
+
+class Rerun:
+    """The first trial's config says where the history is."""
+
+    def __init__(self, trials: Sequence[Trial], passage: Passage, progress: Progress) -> None:
+        self._trials, self._passage, self._progress = trials, passage, progress
+        self._config = trials[0].project.config
+
+    async def outcomes(self) -> AsyncGenerator[Outcome]:
+        config, passage = self._config, self._passage
+        topics = raw_topics(config) if passage.from_raw else [Topics(config).readings.name]
+        extent = await locate(config, topics, passage.span, self._progress)
+        if not extent.size:
+            return
+        warming = await self._warming(extent)
+        run = self._from_raw if passage.from_raw else self._from_readings
+        async with aclosing(run(warming, extent)) as outcomes:
+            async for number, results in outcomes:
+                if results:
+                    yield number, results
+        if passage.span.end is not None and len({tp.topic for tp in extent.ends}) == 1:
+            self._progress.note(f"the range that follows is --from {offsets_text(extent.ends)}")
+
+    async def _warming(self, extent: Extent) -> Extent:
+        config, warm = self._config, self._passage.warm
+        if warm == 0 or extent.is_from_the_first:
+            warming = Extent(extent.starts, extent.starts)
+        else:
+            began = warm and await first_written(config.kafka, extent)
+            since = max(0, began - warm) if warm and began else None
+            warming = await preceding(config, extent, since)
+        self._progress.expect(warming.size)
+        if warming.size:
+            self._progress.note("the rules first read earlier history, for its state; see --warm")
+        if not warming.is_from_the_first:
+            began = await first_written(config.kafka, Extent(warming.starts, extent.ends))
+            self._progress.note(
+                f"the rules start with no state at {format_time(began or now_ms())}, so these may "
+                f"differ from the live run: {self._unsure()}"
+            )
+        return warming
+
+    def _unsure(self) -> str:
+        by_kind: dict[str, dict[str, None]] = {}
+        for trial in self._trials:
+            for name in sorted(trial.rules):
+                by_kind.setdefault(trial.project.rules.plans[name].kind, {})[name] = None
+        return "; ".join(
+            f"{_UNSURE_WITHOUT_STATE[kind]} ({', '.join(names)})" for kind, names in by_kind.items()
+        )
+
+    async def _from_raw(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
+        trials = [await RawTrial.load(trial) for trial in self._trials]
+        history, end = RawHistory(self._config, self._progress), self._passage.span.end
+        for part in (warming, extent):
+            async with aclosing(history.entries(part)) as entries:
+                async for entry in entries:
+                    for number, trial in enumerate(trials):
+                        results = await trial.take(entry)
+                        yield number, results if part is extent else []
+        if not isinstance(end, Offsets):
+            now = now_ms()
+            for beat in history.listened_until(min(end, now) if isinstance(end, int) else now):
+                for number, trial in enumerate(trials):
+                    yield number, await trial.take(beat)
+
+    async def _from_readings(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
+        trials = await self._stored_trials(Extent(warming.starts, extent.ends))
+        regrouped_feeds = {feed for trial in trials for feed in trial.regrouped_feeds}
+        arrivals = Arrivals(regrouped_feeds)
+        for part in (warming, extent):
+            async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
+                async for pack in stream:
+                    arrived = arrivals.add(pack) if regrouped_feeds else []
+                    for number, trial in enumerate(trials):
+                        results = trial.take(pack, arrived)
+                        yield number, results if part is extent else []
+            arrived = arrivals.flush()
+            for number, trial in enumerate(trials):
+                results = trial.take_arrived(arrived)
+                yield number, results if part is extent else []
+
+    async def _stored_trials(self, whole: Extent) -> list[StoredTrial]:
+        ran = await self._configs_that_ran(whole)
+        # A rule is regrouped in every trial or in none, so that this makes no difference of itself.
+        regrouped = {
+            name
+            for trial in self._trials
+            for name in lacking_copies(trial.project.config, trial.project.rules, ran)
+            if name in trial.rules
+        }
+        self._note_changes(ran, regrouped)
+        stored = [{rule.expect for rule in config.rules.values()} for config in ran]
+        partitions = (await existing_topics(self._config.kafka))[min(whole.starts).topic]
+        trials = []
+        for trial in self._trials:
+            lacking = {
+                lookup
+                for lookup in trial.compile(trial.rules).expected_lookups
+                if not (whole.is_from_the_first and all(lookup in each for each in stored))
+            }
+            expected = await trial.expected_keys(lacking)
+            trials.append(StoredTrial(trial, regrouped, partitions, expected))
+        return trials
+
+    async def _configs_that_ran(self, whole: Extent) -> list[Config]:
+        config, end = self._config, self._passage.span.end
+        deployments = await read_deployments(config)
+        began = await first_written(config.kafka, whole) if deployments[1:] else None
+        ran = []
+        for deployment in in_force(deployments, began or 0, end if isinstance(end, int) else None):
+            try:
+                ran.append(config_then(self._trials[0].project, deployment))
+            except ConfigError:  # Nothing can be taken for granted of it.
+                ran.append(config.model_copy(update={"rules": {}}))
+        return ran or [config]
+
+    def _note_changes(self, ran: Sequence[Config], regrouped: set[str]) -> None:
+        edited = [
+            name
+            for name in sorted(self._trials[0].rules)
+            if any(meaning(then, name) != meaning(self._config, name) for then in ran)
+        ]
+        if edited:
+            self._progress.note(
+                "for some of this history the workers ran other rules than this config's, so "
+                f"these may differ from the live run: {', '.join(edited)}"
+            )
+        if regrouped:
+            self._progress.note(
+                "readings were not stored under these rules' keys, so they are regrouped in "
+                f"their order of arrival: {', '.join(sorted(regrouped))}"
+            )

@@ -1,0 +1,106 @@
+"""What `tail` shows of a feed, a rule or an output topic."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from app.history.extents import Extent, NoHistory, locate
+from app.history.progress import Progress
+from app.history.ranges import Range
+from app.history.streams import outputs, packs
+from models.config import Config
+from models.faults import UserError, suggest
+from models.outputs import public
+from models.readings import Reading
+from models.system_feed import SYSTEM
+from models.topics import Topics
+
+Shown = dict[str, Any]
+
+_OUTPUTS = ("alerts", "windows", "late", "dead")
+_RETRY_S = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    topics: list[str]
+    feeds: Collection[str] = ()  # Given for readings, and only for them.
+    rules: Collection[str] = ()  # Empty for any, as are the keys.
+    keys: Collection[str] = ()
+    with_offsets: bool = False
+
+
+def subject_of(config: Config, name: str, progress: Progress) -> Subject:
+    """A feed wins over a rule or an output of the same name; NAME.alerts is always the topic."""
+    topics, short = Topics(config), name.removeprefix(f"{config.name}.").removeprefix("feed.")
+    is_topic = name == f"{config.name}.{short}" and short in _OUTPUTS
+    if short in (*config.feeds, SYSTEM) and not is_topic:
+        return Subject([topics.readings.name], feeds=[short])
+    if rule := config.rules.get(name):
+        window = rule.window
+        has_rows = window and (rule.topic or not (window.sliding or window.last))
+        if window and not has_rows:
+            progress.note(f"{name} has no `topic`, so Kafka has its alerts but not its rows")
+        return Subject([topics.alerts.name, *[topics.windows.name] * bool(has_rows)], rules=[name])
+    if short in _OUTPUTS:
+        return Subject([getattr(topics, short).name])
+    if short == "readings":
+        return Subject([topics.readings.name], feeds=list(config.feeds))
+    known = [*config.feeds, *config.rules, *_OUTPUTS, "readings", SYSTEM]
+    raise UserError(f"there is no feed, rule or output {name!r}; {suggest(name, known)}")
+
+
+async def tail(
+    config: Config, subject: Subject, span: Range, follow: bool, progress: Progress
+) -> AsyncGenerator[list[Shown]]:
+    extent = await _locate(config, subject, span, follow, progress)
+    shown = _readings if subject.feeds else _outputs
+    async with aclosing(shown(config, subject, extent, follow, progress)) as batches:
+        async for batch in batches:
+            if batch:
+                yield batch
+
+
+async def _locate(
+    config: Config, subject: Subject, span: Range, follow: bool, progress: Progress
+) -> Extent:
+    while True:
+        try:
+            return await locate(config, subject.topics, span, progress)
+        except NoHistory:
+            if not follow:
+                raise
+        progress.note(f"waiting for a worker to make {subject.topics[0]}")
+        span = replace(span, start=None)
+        await asyncio.sleep(_RETRY_S)
+
+
+async def _readings(
+    config: Config, subject: Subject, extent: Extent, follow: bool, progress: Progress
+) -> AsyncGenerator[list[Shown]]:
+    async with aclosing(packs(config.kafka, extent, progress, follow)) as stream:
+        async for partition, offset, _, items in stream:
+            place = {"partition": partition, "offset": offset} if subject.with_offsets else {}
+            yield [
+                public(item) | place
+                for item in items
+                if type(item) is Reading and item.group is None and item.feed in subject.feeds
+                if not subject.keys or item.key in subject.keys
+            ]
+
+
+async def _outputs(
+    config: Config, subject: Subject, extent: Extent, follow: bool, progress: Progress
+) -> AsyncGenerator[list[Shown]]:
+    async with aclosing(outputs(config.kafka, extent, progress, follow)) as stream:
+        async for found in stream:
+            yield [
+                shown | {"partition": partition, "offset": offset}
+                if subject.with_offsets
+                else shown
+                for partition, offset, _, shown in found
+                if not subject.rules or shown.get("rule") in subject.rules
+                if not subject.keys or shown.get("key") in subject.keys
+            ]

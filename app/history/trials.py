@@ -1,0 +1,141 @@
+"""Engines that are given history in place of live input."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from agents.reference import HISTORY_VALUES
+from app.history.raw import Entry
+from app.history.streams import Pack
+from app.history.versions import with_rules
+from app.project import Project
+from clients.kafka import partition_of
+from clients.lookups import load_lookup
+from clients.web_answers import WebAnswers
+from feeds.intake import Run
+from feeds.references import References
+from feeds.router import Router
+from feeds.unique import Seen
+from models.outputs import Dead, Output
+from models.readings import Expect, Item, Reading
+from rules.engine import Engine, Forward
+from rules.ruleset import RuleSet
+
+Results = list[Output | Reading]
+
+_TIDY_AFTER_ITEMS = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    project: Project
+    rules: Collection[str]  # Those whose outputs are wanted.
+    with_readings: bool = False
+
+    def compile(self, names: Collection[str]) -> RuleSet:
+        return with_rules(self.project, self.project.config, names).rules
+
+    async def expected_keys(self, lookups: Collection[str]) -> dict[str, list[str]]:
+        known = self.project.config.lookups
+        return {name: list((await load_lookup(name, known[name])).rows) for name in lookups}
+
+
+def partition_engine(rules: RuleSet, partition: int, partitions: int) -> Engine:
+    return Engine(rules, owns=lambda text: partition_of(text.encode(), partitions) == partition)
+
+
+class _Judge:
+    """An engine whose state is never stored. `expected` is given to it before anything else."""
+
+    def __init__(
+        self, engine: Engine, wanted: Collection[str], expected: dict[str, list[str]]
+    ) -> None:
+        self._engine, self._wanted, self._expected = engine, wanted, expected
+        self._untidy = 0
+
+    def take(self, items: Sequence[Item]) -> Results:
+        if not items:
+            return []
+        if self._expected:
+            time = items[0].meta.received if isinstance(items[0], Reading) else items[0].time
+            self._engine.take([Expect(name, time, keys) for name, keys in self._expected.items()])
+            self._expected = {}
+        outputs = self._engine.take(items)
+        self._untidy += len(items)
+        if self._untidy > _TIDY_AFTER_ITEMS:
+            self._engine.changes()  # Until then, it holds on to the keys that it has forgotten.
+            self._untidy = 0
+        # What was forwarded at the time is stored in its partition already.
+        return [o for o in outputs if not isinstance(o, Forward) and o.rule in self._wanted]
+
+
+class StoredTrial:
+    """One engine for each partition, as in a worker, and one for the `regrouped` rules."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        regrouped: Collection[str],
+        partitions: int,
+        expected: dict[str, list[str]],
+    ) -> None:
+        self._with_readings = trial.with_readings
+        moved = {name for name in trial.rules if name in regrouped}
+        placed = set(trial.rules) - moved
+        placed_rules, moved_rules = trial.compile(placed), trial.compile(moved)
+        self.regrouped_feeds = moved_rules.feeds_used
+        self._fleet = _Judge(Engine(moved_rules), moved, expected) if moved else None
+        self._partitions = {
+            number: _Judge(partition_engine(placed_rules, number, partitions), placed, expected)
+            for number in (range(partitions) if placed else ())
+        }
+
+    def take(self, pack: Pack, arrived: Sequence[Item]) -> Results:
+        results: Results = []
+        if self._with_readings:
+            results += [item for item in pack.items if type(item) is Reading and item.group is None]
+        if judge := self._partitions.get(pack.partition):
+            results += judge.take(pack.items)
+        return results + self.take_arrived(arrived)
+
+    def take_arrived(self, arrived: Sequence[Item]) -> Results:
+        return self._fleet.take(arrived) if self._fleet else []
+
+
+class RawTrial:
+    """The feeds as well as the rules, with the lookups as they are now."""
+
+    def __init__(self, trial: Trial, references: References, judge: _Judge) -> None:
+        feeds = trial.project.feeds
+        self._with_readings = trial.with_readings
+        self._router, self._seen = Router(feeds, references), Seen()
+        self._answers = WebAnswers(feeds, references)
+        self._unread = {
+            name
+            for name, source in trial.project.config.sources.items()
+            if source.type == "kafka" and not feeds.by_source.get(name)
+        }
+        self._judge = judge
+
+    @classmethod
+    async def load(cls, trial: Trial) -> Self:
+        feeds, rules = trial.project.feeds, trial.compile(trial.rules)
+        references = References(feeds, HISTORY_VALUES)
+        for name in sorted(feeds.lookups_used):
+            references.set_lookup(name, await load_lookup(name, trial.project.config.lookups[name]))
+        expected = await trial.expected_keys(rules.expected_lookups)
+        return cls(trial, references, _Judge(Engine(rules), trial.rules, expected))
+
+    async def take(self, entry: Entry) -> Results:
+        if isinstance(entry, Dead):
+            return [entry]
+        if not isinstance(entry, Run):
+            return self._judge.take([entry])
+        results: Results = []
+        if entry.source not in self._unread:
+            await self._answers.prepare(self._router, entry.source, entry.messages)
+            for routed in self._router.route(entry.source, entry.messages, self._seen):
+                results += routed.dead
+                results += routed.readings if self._with_readings else ()
+                results += self._judge.take(routed.readings)
+        return results
