@@ -13,6 +13,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaConnectionError, KafkaError, TopicAlreadyExistsError, for_code
 from aiokafka.partitioner import murmur2
 
+from clients.kafka_client import inner_client, mend
 from clients.tls import tls_context
 from models.config.system import Kafka
 from models.faults import UserError
@@ -23,6 +24,7 @@ Client = TypeVar("Client", bound=Any)
 # What an outage raises. Whoever catches these throws the client away, and makes another.
 OUTAGE = (KafkaError, OSError, TimeoutError)
 START_S = 30
+ANSWER_S = 12  # A worker then takes a broker for lost. Kafka replaces one after 9 s.
 STOP_S = 3  # With a broker gone, aiokafka's stop can hang.
 
 
@@ -61,6 +63,7 @@ def partition_of(key: bytes, partitions: int) -> int:
 
 
 async def start(client: Any, kafka: Kafka) -> None:
+    mend(client)
     causes = _ConnectionErrors()
     logging.getLogger("aiokafka").addHandler(causes)
     try:
@@ -86,9 +89,7 @@ async def stop(client: Any) -> None:
         if isinstance(client, AIOKafkaProducer) and client._sender.sender_task:
             client._sender.sender_task.cancel()
         with suppress(*OUTAGE):
-            await (
-                client.client if isinstance(client, AIOKafkaProducer) else client._client
-            ).close()
+            await inner_client(client).close()
 
 
 @asynccontextmanager

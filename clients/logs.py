@@ -28,6 +28,15 @@ class _Formatter(logging.Formatter):
         return f"{time} {level:7} {message}"
 
 
+def _is_litter(record: logging.LogRecord) -> bool:
+    """What asyncio says of the futures and connections of a Kafka client that was thrown away."""
+    if record.name != "asyncio":
+        return False
+    message, raised = record.getMessage(), record.exc_info and record.exc_info[0]
+    unheard = message.startswith("Future exception") and "aiokafka" in repr(raised)
+    return unheard or "aiokafka" in message.lower()
+
+
 def configure_logs(level: str | None = None, file: Any = None) -> None:
     """HEADWATER_LOG_LEVEL sets the level, and HEADWATER_LOG_FORMAT=json the format."""
     level = (level or os.environ.get("HEADWATER_LOG_LEVEL") or "info").upper()
@@ -35,6 +44,8 @@ def configure_logs(level: str | None = None, file: Any = None) -> None:
     handler.setFormatter(_Formatter(os.environ.get("HEADWATER_LOG_FORMAT") == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     if level != "DEBUG":
-        handler.addFilter(lambda record: not record.name.startswith(_CHATTY))
+        handler.addFilter(
+            lambda record: not (record.name.startswith(_CHATTY) or _is_litter(record))
+        )
         for name in ("faust", "mode"):
             logging.getLogger(name).setLevel(logging.WARNING)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from aiokafka import TopicPartition
-from aiokafka.errors import ProducerFenced
+from aiokafka.errors import KafkaError, KafkaTimeoutError, ProducerFenced
 
 from agents.runtime.task import Record
 from clients.kafka import OUTAGE
@@ -20,8 +20,10 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, ProducerFenced):
         return "another worker took it over, or its transaction timed out"
-    if isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError | KafkaTimeoutError):
         return "Kafka did not answer in time"
+    if isinstance(error, KafkaError):
+        return str(error)  # It starts with its own name.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

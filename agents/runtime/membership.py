@@ -16,6 +16,7 @@ from aiokafka.protocol.group import LeaveGroupRequest
 
 from agents.runtime.assignment import share_out
 from clients import kafka
+from clients.kafka_client import mend
 from clients.reader import Offsets
 from models.config import Config
 from models.faults import UserError
@@ -73,7 +74,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=config.worker.session_timeout,
             rebalance_timeout_ms=config.worker.session_timeout,
             heartbeat_interval_ms=min(1_000, config.worker.session_timeout // 3),
-            request_timeout_ms=config.worker.session_timeout + 20_000,
+            request_timeout_ms=config.worker.session_timeout + 6_000,
             metadata_max_age_ms=30_000,
             enable_auto_commit=False,
             max_poll_interval_ms=_NEVER_MS,
@@ -81,6 +82,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         )
 
     async def join(self, topics: Iterable[str]) -> None:
+        mend(self._consumer)
         self._consumer.subscribe(list(topics), listener=self)
         try:
             async with asyncio.timeout(self._config.worker.session_timeout / 1000 + kafka.START_S):

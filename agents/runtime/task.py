@@ -1,7 +1,8 @@
 """A task, and the one order of durability.
 
 Opening:    1. Fence. Starting the producer ends the last owner's transaction, and bars its next.
-            2. Restore. Only now is the end of the state topic final.
+            2. Restore. Only now is the end of the state topic final. We find it by writing there,
+               since a broker that has yet to learn that it was replaced would tell of an old one.
             3. Take the input offsets from that state.
 Committing: 4. Send the outputs, the changed state and the offsets, in one transaction.
             5. Check every send, as aiokafka would commit although one had failed.
@@ -32,7 +33,8 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Share)
 
 TRANSACTION_S = 30
-_OFFSETS_KEY = b"offsets"  # Every other key is a table's name, a slash and the piece's key.
+# Every other key is a table's name, a slash and the piece's key.
+_OFFSETS_KEY, _END_KEY = b"offsets", b"end"
 _OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
 
 
@@ -72,13 +74,14 @@ class Task:
             settings,
             transactional_id=f"{group}-{self.partition}",
             transaction_timeout_ms=TRANSACTION_S * 1000,
+            request_timeout_ms=kafka.ANSWER_S * 1000,
         )
 
     async def fence(self) -> None:
         await kafka.start(self._producer, self._settings)
 
     async def restore(self, reader: Reader) -> None:
-        starts, ends = await reader.starts([self._state]), await reader.ends([self._state])
+        starts, ends = await reader.starts([self._state]), {self._state: await self._mark_end()}
         latest: dict[bytes, bytes | None] = {}
         async for _, records in reader.read(starts, ends):
             latest.update((record.key, record.value) for record in records)
@@ -182,6 +185,14 @@ class Task:
             share.restore(self._stored.pop(name, {}))
             self._shares[name] = share
         return self._shares[name]  # type: ignore[return-value]
+
+    async def _mark_end(self) -> int:
+        topic, partition = self._state
+        async with asyncio.timeout(TRANSACTION_S):
+            await self._producer.begin_transaction()
+            written = await self._producer.send_and_wait(topic, None, _END_KEY, partition)
+            await self._producer.commit_transaction()
+        return int(written.offset)
 
     def _seal(self, offsets: Offsets) -> Outbox:
         self.gather_changes()

@@ -1,4 +1,4 @@
-"""Each kind of fault. One breaks its target, yields while it lasts, and then mends it."""
+"""Each kind of fault. One breaks its target on entry, and mends it on exit."""
 
 import resource
 import signal
@@ -21,40 +21,49 @@ PAST_THE_SESSION_S = (SESSION_S + 1, SESSION_S + 3)
 DAY_S = 86_400
 
 
+@contextmanager
 def kill(scene, name):
     _process(scene, name).kill()
     yield
     _process(scene, name).start()
 
 
+@contextmanager
 def pause(scene, name):
     _process(scene, name).pause()
     yield
     _process(scene, name).resume()
 
 
+@contextmanager
 def remove_worker(scene, name):
     _stop_cleanly(scene, name)
     yield
     _process(scene, name).start()
 
 
+@contextmanager
 def join_worker(scene, _):
     _process(scene, SPARE).start().wait_for_output("is ready")
     yield
     _stop_cleanly(scene, SPARE)
 
 
+@contextmanager
 def kill_in_restore(scene, name):
     _catch_restoring(scene.site.workers[name])
-    yield from kill(scene, name)
+    with kill(scene, name):
+        yield
 
 
+@contextmanager
 def remove_in_restore(scene, name):
     _catch_restoring(scene.site.workers[name])
-    yield from remove_worker(scene, name)
+    with remove_worker(scene, name):
+        yield
 
 
+@contextmanager
 def join_in_restore(scene, name):
     """The newcomer waits behind a stalled link, and the restore is held up while it joins."""
     spare, links = scene.site.workers[SPARE], scene.site.links
@@ -70,18 +79,21 @@ def join_in_restore(scene, name):
     _stop_cleanly(scene, SPARE)
 
 
+@contextmanager
 def cut(scene, link):
     scene.site.links[link].cut()
     yield
     scene.site.links[link].mend()
 
 
+@contextmanager
 def stall(scene, link):
     scene.site.links[link].stall()
     yield
     scene.site.links[link].mend()
 
 
+@contextmanager
 def lose_replies(scene, link):
     """Requests land, and their sender never learns it."""
     scene.site.links[link].stall(replies_only=True)
@@ -90,6 +102,7 @@ def lose_replies(scene, link):
     scene.site.links[link].mend()
 
 
+@contextmanager
 def fill_disk(scene, name):
     edge = _process(scene, name)
     complaints = edge.output().count("cannot write to")
@@ -100,6 +113,7 @@ def fill_disk(scene, name):
     resource.prlimit(edge.pid, resource.RLIMIT_FSIZE, usual)
 
 
+@contextmanager
 def step_clock(seconds, scene, clock):
     edge = scene.site.edges[clock.removesuffix("-clock")]
     edge.set_clock(seconds)
@@ -107,17 +121,20 @@ def step_clock(seconds, scene, clock):
     edge.set_clock(0)
 
 
+@contextmanager
 def kill_broker(scene, number):
     scene.site.brokers[number].kill()
     yield
     scene.site.brokers[number].start()
 
 
+@contextmanager
 def pause_broker(scene, number):
     with _paused(scene.site.brokers[number]):
         yield
 
 
+@contextmanager
 def kill_mosquitto(scene, _):
     """Just after it has saved, since it forgets all else, and with deliveries unacknowledged."""
     mosquitto, links = scene.site.mosquitto, [scene.site.links[link] for link in MQTT_LINKS]
@@ -137,11 +154,13 @@ def kill_mosquitto(scene, _):
         mosquitto.start()
 
 
+@contextmanager
 def pause_mosquitto(scene, _):
     with _paused(scene.site.mosquitto):
         yield
 
 
+@contextmanager
 def kill_postgres(scene, _):
     with _paused(scene.site.postgres) as family:
         _signal(family, signal.SIGKILL)
@@ -151,6 +170,7 @@ def kill_postgres(scene, _):
     scene.site.postgres.start()
 
 
+@contextmanager
 def pause_postgres(scene, _):
     with _paused(scene.site.postgres):
         yield

@@ -128,6 +128,7 @@ class Site:
             "FAKETIME_TIMESTAMP_FILE": clock,
             "FAKETIME_NO_CACHE": 1,
             "FAKETIME_DONT_FAKE_MONOTONIC": 1,
+            "FAKETIME_FORCE_MONOTONIC_FIX": 0,  # With it, a thread spins for Python's lock.
             "FAKETIME_DISABLE_SHM": 1,
         }
         return Edge(self.processes.edge(self.config, env), clock)

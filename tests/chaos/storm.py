@@ -4,7 +4,6 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -60,7 +59,7 @@ class Storm:
     def run(self, rounds):
         self.wait_for_outputs(self.traffic.next_time())
         for number, faults in enumerate(rounds, 1):
-            print(time.strftime("%T"), f"Round {number}:", *faults, sep="\n  ")
+            print(f"\n{time.strftime('%T')} Round {number} of {len(rounds)}", *faults, sep="\n  ")
             with ThreadPoolExecutor(len(faults)) as threads:
                 list(threads.map(self._strike, faults))
             waits_s = self.wait_for_outputs(self.traffic.next_time())
@@ -87,6 +86,6 @@ class Storm:
     def _strike(self, fault):
         time.sleep(fault.after_s)
         wait_for(lambda: len(self.traffic.trucks) > self.outputs.feed.total(), "work in flight")
-        with contextmanager(fault.kind.strike)(self, fault.target):
+        with fault.kind.strike(self, fault.target):
             self.struck.append(fault)
             time.sleep(fault.lasts_s)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.chaos.faults import KINDS
 from tests.chaos.outputs import Outputs, expected_ledger, ledger_in
-from tests.chaos.site import WORKERS, running_site
+from tests.chaos.site import WORKERS
 from tests.chaos.storm import Storm, plan
 from tests.chaos.traffic import Traffic
 from tests.support import wait_for
@@ -18,31 +18,21 @@ MOST_LOG_LINES_A_FAULT = 30
 FULL_LENGTH = [pytest.mark.chaos, pytest.mark.timeout(3600)]
 
 
-@pytest.fixture
-def site(tmp_path):
-    with running_site(tmp_path) as running:
-        yield running
-
-
 @pytest.mark.parametrize(
     ("times_each", "at_once"),
     [pytest.param(1, 8, id="short"), pytest.param(7, 6, id="full", marks=FULL_LENGTH)],
 )
 def test_nothing_is_lost_or_doubled(site, times_each, at_once, capsys):
     began = time.monotonic()
-    with Outputs(site) as outputs:
-        traffic = Traffic(site.mosquitto, SEED)
-        storm = Storm(site, traffic, outputs)
-        try:
+    with capsys.disabled(), Outputs(site) as outputs:
+        with Traffic(site.mosquitto, SEED) as traffic:
+            storm = Storm(site, traffic, outputs)
             storm.run(plan(SEED, times_each, at_once))
-        finally:
-            traffic.stop()
         storm.wait_for_outputs(traffic.trucks[-1].time)
         status = wait_for(lambda: settled_status(site), "a healthy status with nothing waiting")
         assert [site.workers[name].process.stop() for name in WORKERS] == [0, 0, 0]
         assert [edge.process.stop() for edge in site.edges.values()] == [0, 0]
-        with capsys.disabled():
-            print(f"\nSeed {SEED}, {time.monotonic() - began:.0f} s", *storm.report(), sep="\n")
+        print(f"\nSeed {SEED}, {time.monotonic() - began:.0f} s", *storm.report(), sep="\n")
 
         assert outputs.differences(traffic) == {}
     assert ledger_in(status) == expected_ledger(traffic)

@@ -33,7 +33,10 @@ class Traffic:
             self._sending.result()
         return self._coming[len(self.trucks)].time
 
-    def stop(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         self._stopping.set()
         self._thread.shutdown()
         self._sending.result()
