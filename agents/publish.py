@@ -1,7 +1,7 @@
 """Where readings, rows, alerts and dead letters are written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from agents.runtime.outbox import RecordTooLarge, cached_partition
 from agents.runtime.task import Task
@@ -9,7 +9,7 @@ from models.outputs import Alert, Dead, stable_id, to_json
 from models.readings import PACK, Item, Reading
 from models.topics import Topics
 
-_PACK_ITEMS = 1_000
+_PACK_ITEMS = 256
 _PACK_BYTES = 2**19
 
 
@@ -34,15 +34,17 @@ class Packs:
         for partition in range(self._topic.partitions) if partitions is None else partitions:
             self.by_partition[partition].append(item)
 
-    def send(self) -> None:
+    def send(self, at_least: int = 1) -> None:
+        """Each pack has a cost of its own, so a partition with fewer items can wait for more."""
         for partition, items in self.by_partition.items():
-            for start in range(0, len(items), _PACK_ITEMS):
-                self._send(partition, items[start : start + _PACK_ITEMS])
-        self.reached.update(self.by_partition)
-        self.by_partition.clear()
+            if len(items) >= at_least:
+                for start in range(0, len(items), _PACK_ITEMS):
+                    self._send(partition, items[start : start + _PACK_ITEMS])
+                self.reached.add(partition)
+                items.clear()
 
-    def _send(self, partition: int, items: Sequence[Item]) -> None:
-        pack = PACK.encode(list(items))
+    def _send(self, partition: int, items: list[Item]) -> None:
+        pack = PACK.encode(items)
         if len(pack) > _PACK_BYTES and len(items) > 1:
             self._send(partition, items[: len(items) // 2])
             self._send(partition, items[len(items) // 2 :])

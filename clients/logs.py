@@ -10,6 +10,8 @@ from models.times import format_time
 
 # These log every retry. What matters of that, Headwater says once, in its own words.
 _CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx", "aiohttp.access", "apprise")
+# Each Faust service logs its start and stop, under the name of the module that defines it.
+_SERVICES = ("faust", "mode", "agents.runtime", "app.faust_app")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
 
@@ -47,5 +49,5 @@ def configure_logs(level: str | None = None, file: Any = None) -> None:
         handler.addFilter(
             lambda record: not (record.name.startswith(_CHATTY) or _is_litter(record))
         )
-        for name in ("faust", "mode"):
+        for name in _SERVICES:
             logging.getLogger(name).setLevel(logging.WARNING)

@@ -61,7 +61,7 @@ class Dead(_Output, kw_only=True, tag="dead"):
     peer: str | None = None
     attributes: dict[str, str] | None = None
     tags: dict[str, str] | None = None
-    partial: bool = False  # The payload is not the whole message, so it cannot be redriven.
+    partial: bool = False  # Not all of its message, or more than failed: it cannot be redriven.
 
 
 Output = WindowRow | Alert | Late | Dead

@@ -16,7 +16,7 @@ from agents.runtime.failures import Backoff, describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
-from agents.runtime.transport import FAUST_LOG, Transport
+from agents.runtime.transport import Transport
 from agents.runtime.worker import Worker
 from clients.kafka import OUTAGE
 from models import topics
@@ -31,8 +31,6 @@ Step = Callable[[], Awaitable[None]]
 
 
 class _Web(faust_aiohttp.Web):
-    logger = FAUST_LOG
-
     def _enabled_blueprints(self) -> list[Any]:
         """None of Faust's own, which show every table to anybody."""
         return []
@@ -57,7 +55,6 @@ class _Boot(faust.app.BootStrategy):
 
 class App(faust.App):
     BootStrategy = _Boot
-    logger = FAUST_LOG
 
     def __init__(self, config: Config, fingerprint: str) -> None:
         self.shared = Shared(config, fingerprint)

@@ -1,7 +1,6 @@
 """The Faust transport: its consumer runs our stages, and its producer serves all other sends."""
 
 import asyncio
-import logging
 from typing import TYPE_CHECKING, Any
 
 from faust.transport import base
@@ -14,8 +13,6 @@ from models.config.system import Kafka
 if TYPE_CHECKING:
     from agents.runtime.app import App
 
-# A service would log under our module's name, where its routine lines cannot be turned down.
-FAUST_LOG = logging.getLogger("faust")
 _HAND_OVER_S = 20
 
 
