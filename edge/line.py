@@ -47,6 +47,12 @@ class Line:
     def has_room(self) -> bool:
         return self._store.has_room
 
+    @property
+    def spooled(self) -> int:
+        """Its messages that have not reached Kafka, as of the last commit."""
+        counts = self._store.spool.totals.get(self.name)
+        return counts.spooled if counts else 0
+
     async def room(self) -> None:
         await self._store.room()
 
@@ -124,7 +130,7 @@ class Line:
         for message in messages:
             message.received, message.listened = now, listened
         kept = [m for m in messages if m.refused or self.wanted(m)] if self.wanted else messages
-        size = _MESSAGE_OVERHEAD_BYTES + sum(map(_size, kept))
+        size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
         for key, value in (cursors or {}).items():
             if value is None:
                 self.cursors.pop(key, None)
@@ -157,7 +163,7 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _size(message: Message) -> int:
+def stored_size(message: Message) -> int:
     size = _MESSAGE_OVERHEAD_BYTES + len(message.payload) + len(message.topic or "")
     if message.attributes:
         size += sum(len(name) + len(value) for name, value in message.attributes.items())

@@ -8,12 +8,15 @@ from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Decoder, Row, Undecodable
 from feeds.pipeline import Output, why
 from feeds.unique import Seen
+from models.exports import ORIGIN_ATTRIBUTE
 from models.outputs import Dead, stable_id
 from models.readings import Meta, Reading
 from models.status import FeedCounts
 
 # A redriven message carries this attribute when only one feed had failed on it.
 ONLY_FEED = "headwater.only_feed"
+# A message with one of these is not for all of its source's feeds.
+DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
 MAX_ROUTED = 5000
 
 Message = tuple[bytes, Meta]
@@ -25,6 +28,20 @@ class Routed(Struct):
     counts: dict[str, FeedCounts]  # Of the feeds that decoded anything.
     taken: int  # Messages that some feed decoded, whatever became of their readings.
     dead_messages: int
+
+
+class _File:
+    """A message, or a file within one. Redriving all of it would repeat the readings it gave."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.gave_readings = False
+        self._posted_whole: list[Dead] = []
+
+    def add(self, letters: list[Dead]) -> None:
+        self._posted_whole += (letter for letter in letters if letter.payload is self.content)
+        for letter in self._posted_whole:
+            letter.partial = self.gave_readings
 
 
 class Delivery:
@@ -71,6 +88,7 @@ class Delivery:
             yield from self._take(entrance, rows, texts, payload, meta)
         for feed, row in _read_by_none(unread_lines, payload):
             self._fail(feed, row.reason, row.payload, meta, alone=len(unread_lines) == 1)
+            self._dead[-1].partial = row.payload is payload
             if self.is_full:
                 yield self.hand_over()
         if taken:
@@ -87,7 +105,7 @@ class Delivery:
         out, short_ways = self.out, entrances.short_ways
         for payload, meta in messages:
             if len(out.readings) >= MAX_ROUTED or (
-                meta.attributes and ONLY_FEED in meta.attributes
+                meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING)
             ):
                 return payload, meta
             for quick, stamp_field, texts, entrance in short_ways(meta.topic) or ():
@@ -119,14 +137,23 @@ class Delivery:
     ) -> Iterator[Routed]:
         out = self.out
         posted_whole: dict[str, bytes] = {}
+        file = _File(payload)
         for row in _guarded(rows, payload):
             if isinstance(row, BadRow):
                 self._fail(entrance.feed, row.reason, row.payload, meta)
+                self._dead[-1].partial = row.payload is payload or row.payload is file.content
             else:
+                if row.content is not file.content:
+                    file = _File(row.content)
                 flags = row.flags + entrance.capture(row.data, texts) if texts else row.flags
                 entrance.run(row.data, row.meta, flags, row.stamp, out)
                 if out.failures:
+                    posted = len(self._dead)
                     self._fail_row(entrance.decoder, row, posted_whole)
+                    file.add(self._dead[posted:])
+                elif not file.gave_readings:
+                    file.gave_readings = True
+                    file.add([])
             if self.is_full:
                 yield self.hand_over()
 

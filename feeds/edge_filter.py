@@ -7,6 +7,7 @@ from feeds.formats import BadRow, Undecodable
 from feeds.pipeline import Mode, capturer, topic_matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
+from models.exports import ORIGIN_ATTRIBUTE
 from models.readings import Meta
 
 
@@ -37,6 +38,8 @@ class EdgeFilter:
         """False only if a feed could read all of it, and no feed wants any of it."""
         if source not in self.sources or self._lookups[source] - self._references.lookups.keys():
             return True
+        if meta.attributes and ORIGIN_ATTRIBUTE in meta.attributes:
+            return True  # It is from an export, and so has passed an edge before.
         understood = False
         for _, match, decoder, capture, wants in self._entrances[source]:
             texts = match(meta.topic) if match else {}

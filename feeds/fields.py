@@ -13,7 +13,7 @@ from feeds.numbers import plain_number, whole_number
 from feeds.stamps import stamp_reader
 from models.config.formats import FieldSpec, StampStyle
 from models.faults import ConfigError, Fault, KeyPath
-from models.shapes import Scalar
+from models.shapes import Scalar, Type
 from models.times import to_datetime
 
 Convert = Callable[[Any], Any]
@@ -108,6 +108,29 @@ def converter(type_: Scalar, style: StampStyle | None = None) -> Convert:
         return to_type(value)
 
     return convert
+
+
+def restorer(type_: Type) -> Convert:
+    """For a value of ours, from JSON or from before a config edit. What is unfit gives None."""
+    if not type_ or type_ == "any":
+        return lambda value: value
+    if isinstance(type_, dict):
+        members = [(name, restorer(member)) for name, member in type_.items()]
+        return lambda value: (
+            {name: restore(value.get(name)) for name, restore in members}
+            if isinstance(value, dict)
+            else None
+        )
+    convert = _to_bytes if type_ == "bytes" else converter(type_)
+    native = {"float": float, "str": str, "bool": bool}.get(type_)
+
+    def restore(value: Any) -> Any:
+        try:
+            return value if value is None or type(value) is native else convert(value)
+        except (ValueError, ArithmeticError):
+            return None
+
+    return restore
 
 
 def number_in(value: Any) -> float | None:

@@ -4,14 +4,23 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from feeds.delivery import ONLY_FEED, Delivery, Message, Routed
+from feeds.delivery import DIVERTING, ONLY_FEED, Delivery, Message, Routed
 from feeds.enrich.web import WebRequest
 from feeds.entrance import Entrance, Entrances
 from feeds.feedset import FeedSet
 from feeds.formats import Row
 from feeds.pipeline import Mode, build_pipeline, capturer, topic_matcher
 from feeds.references import References
+from feeds.restoring import (
+    Arrival,
+    as_first_received,
+    loads_files,
+    message_takers,
+    on_first_line,
+    reading_entrances,
+)
 from feeds.unique import Seen
+from models.readings import Meta
 
 __all__ = ["ONLY_FEED", "Routed", "Router"]
 
@@ -59,7 +68,7 @@ class Router:
             return set()
         source = self._source_of(as_feed) if as_feed else source
         delivery = Delivery(source, self._feedset.plans, Seen(), now)
-        if self._entrances(source, as_feed, None, True).all:
+        if self._entrances(source, as_feed, None, True).all or loads_files(self._feedset, source):
             for _ in self._deliver(delivery, messages, source, as_feed, rehearsing=True):
                 pass
         return delivery.out.requests
@@ -79,23 +88,43 @@ class Router:
                 yield delivery.hand_over()
             payload, meta = message
             offered = entrances.all
-            if meta.attributes and (feed := meta.attributes.get(ONLY_FEED)):
-                known = feed in self._feedset.plans
-                offered = self._entrances(source, as_feed, feed, rehearsing).all if known else []
+            if meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING):
+                offered, meta = self._diverted(source, as_feed, rehearsing, meta)
+                if as_feed and not any(_fits(entrance, meta) for entrance in offered):
+                    continue  # An export may hold other feeds' messages too.
             yield from delivery.offer(offered, payload, meta)
         yield delivery.hand_over()
+
+    def _diverted(
+        self, source: str, as_feed: str | None, rehearsing: bool, meta: Meta
+    ) -> tuple[list[Entrance], Meta]:
+        """The way of a message that is redriven, or that was loaded from an export, or both."""
+        arrival = None
+        if as_feed or loads_files(self._feedset, source):
+            meta, arrival = as_first_received(meta, self._feedset)
+        feed = (meta.attributes or {}).get(ONLY_FEED) or None
+        if feed and feed not in self._feedset.plans:
+            return [], meta
+        return self._entrances(source, as_feed, feed, rehearsing, arrival).all, meta
 
     def _source_of(self, feed: str) -> str:
         plan = self._feedset.plans[feed]
         return plan.sources[0] if plan.sources else self._source_of(plan.parents[0])
 
     def _build_entrances(
-        self, source: str, as_feed: str | None, redriven_for: str | None, rehearsing: bool
+        self,
+        source: str,
+        as_feed: str | None,
+        redriven_for: str | None,
+        rehearsing: bool,
+        arrival: Arrival | None = None,
     ) -> Entrances:
         feedset = self._feedset
         kind = feedset.config.sources[source].type if source in feedset.config.sources else ""
-        mode = replace(self._mode, source_type=kind, rehearsing=rehearsing)
         offered = feedset.by_source.get(source, [])
+        if arrival:
+            kind, offered = arrival.source_type, message_takers(feedset, source, arrival.source)
+        mode = replace(self._mode, source_type=kind, rehearsing=rehearsing)
         if feed := redriven_for or as_feed:
             above, below = feedset.lineage(feed)
             offered = [name for name in offered if name in above]
@@ -104,14 +133,18 @@ class Router:
                 running=(above | below).intersection(mode.running),
                 emitting=below.intersection(mode.emitting),
                 repeating=redriven_for is not None,
-                unmatched=above if as_feed else (),
+                unmatched=above if as_feed and not arrival else (),
             )
         if rehearsing:
             asking = {feed for feed, _ in self._references.answers}
             running = feedset.needed_for(asking.intersection(mode.running))
             mode = replace(mode, running=running.intersection(mode.running), emitting=())
             offered = [name for name in offered if name in mode.running]
-        return Entrances([self._entrance(name, mode) for name in offered])
+        if arrival and arrival.feed is not None:
+            found = reading_entrances(feedset, self._references, mode, source, arrival, as_feed)
+        else:
+            found = [self._entrance(name, mode) for name in offered]
+        return Entrances(list(map(on_first_line, found)) if arrival else found)
 
     def _entrance(self, feed: str, mode: Mode) -> Entrance:
         plan = self._feedset.plans[feed]
@@ -120,6 +153,10 @@ class Router:
         running = feed in mode.running
         run = build_pipeline(plan, self._feedset, self._references, mode) if running else _ignore
         return Entrance(feed, topic_matcher(plan, mode), plan.decoder, capturer(plan), run)
+
+
+def _fits(entrance: Entrance, meta: Meta) -> bool:
+    return not entrance.match or entrance.match(meta.topic) is not None
 
 
 def _ignore(*reading: object) -> None:

@@ -9,16 +9,20 @@ import shutil
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct, msgpack, structs
 
+from clients.exports import Records, open_export
 from edge.line import Line
+from edge.sources import restore
 from edge.sources.folder import Folder, Version, first_line
 from edge.trouble import Trouble
 from models.config.sources import FileSource
+from models.faults import UserError
 from models.raw import Message
 
 _HEADER_BYTES = 16 * 2**10
@@ -95,19 +99,41 @@ class _Inbox:
         line, known = self._line, self._known.get(name)
         await line.room()
         try:
-            if version.size > line.max_bytes:
-                raise _Unusable(line.too_large(version.size))
-            content = await asyncio.to_thread(_read_if_finished, path, version)
-        except _Unusable as refusal:
+            with _readable(), await asyncio.to_thread(path.open, "rb") as file:
+                if await asyncio.to_thread(_has_writer, file):
+                    return
+                if records := await asyncio.to_thread(open_export, file):
+                    await self._take_export(file, records, name, version)
+                else:
+                    await self._take_whole(file, name, version)
+        except (_Unusable, UserError) as refusal:
             if not known or known.version != version:
                 reason = f"the file was left where it is: {refusal}"
                 cursors = self._remember(name, _Known(os.fsencode(name), version, None))
                 await line.store([line.refusal(reason, b"", name)], cursors)
-            return
-        if content is not None:
+
+    async def _take_whole(self, file: IO[bytes], name: str, version: Version) -> None:
+        line, known = self._line, self._known.get(name)
+        if version.size > line.max_bytes:
+            raise _Unusable(line.too_large(version.size))
+        file.seek(0)
+        content = await asyncio.to_thread(file.read, version.size)
+        if _is_unchanged(file, version):
             messages = messages_in(line, name, content, self._read_before(known, content))
             record = _Known(os.fsencode(name), version, _digest(content))
             await line.store(messages, self._remember(name, record))
+
+    async def _take_export(
+        self, file: IO[bytes], records: Records, name: str, version: Version
+    ) -> None:
+        known, digest = self._known.get(name), await asyncio.to_thread(_digest_file, file)
+        if not _is_unchanged(file, version):
+            return
+        place = f"export/{digest.hex()}"  # By content, so a rename does not start it again.
+        if not (known and known.digest == digest and self._source.after == "keep"):
+            await restore.load(self._line, name, place, records)
+        record = _Known(os.fsencode(name), version, digest)
+        await self._line.store([], self._remember(name, record) | {place: None})
 
     def _read_before(self, known: _Known | None, content: bytes) -> int:
         """How much of a kept file we have had already: all if it was only touched."""
@@ -160,15 +186,24 @@ def _digest(content: bytes | memoryview) -> bytes:
     return hashlib.blake2b(content, digest_size=16).digest()
 
 
-def _read_if_finished(path: Path, version: Version) -> bytes | None:
+def _digest_file(file: IO[bytes]) -> bytes:
+    digest = hashlib.blake2b(digest_size=16)
+    file.seek(0)
+    while piece := file.read(2**20):
+        digest.update(piece)
+    return digest.digest()
+
+
+def _is_unchanged(file: IO[bytes], version: Version) -> bool:
+    return Version.of(os.fstat(file.fileno())) == version
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            if _has_writer(file):
-                return None
-            content = file.read(version.size)
-            return content if Version.of(os.fstat(file.fileno())) == version else None
+        yield
     except FileNotFoundError:
-        return None
+        pass
     except OSError as error:
         raise _Unusable(f"it cannot be read ({error.strerror})") from None
 

@@ -1,6 +1,8 @@
 """NiFi's FlowFile Stream v3: files with attributes, back to back."""
 
+import io
 from collections.abc import Iterator, Mapping
+from typing import IO
 
 from feeds.formats.base import Undecodable
 
@@ -25,28 +27,38 @@ def _length(length: int) -> bytes:
 
 def unpack(package: bytes) -> Iterator[tuple[dict[str, str], bytes]]:
     """Each file's attributes and content. Raises Undecodable where the damage starts."""
-    position = 0
+    return read(io.BytesIO(package), len(package))
 
-    def take(size: int) -> bytes:
-        nonlocal position
-        if size > len(package) - position:
-            raise Undecodable(f"the FlowFile package is cut short at byte {len(package)}")
-        position += size
-        return package[position - size : position]
+
+def read(stream: IO[bytes], largest: int) -> Iterator[tuple[dict[str, str], bytes]]:
+    """As `unpack`, a file at a time. A length over `largest` is taken for damage."""
+    while (attributes := read_attributes(stream, largest)) is not None:
+        yield attributes, _take(stream, int.from_bytes(_take(stream, 8, largest)), largest)
+
+
+def read_attributes(stream: IO[bytes], largest: int) -> dict[str, str] | None:
+    """Those of the file that starts here, or None at the end."""
+    start, magic = stream.tell(), stream.read(len(MAGIC))
+    # A newline after the last file is an editor's or a shell's doing.
+    if len(magic) <= 2 and not magic.strip():
+        return None
+    if magic != MAGIC:
+        raise Undecodable(f"no FlowFile v3 starts at byte {start} of the package")
 
     def length() -> int:
-        short = int.from_bytes(take(2))
-        return int.from_bytes(take(4)) if short == _LONG else short
+        short = int.from_bytes(_take(stream, 2, largest))
+        return int.from_bytes(_take(stream, 4, largest)) if short == _LONG else short
 
     def text() -> str:
-        return take(length()).decode(errors="replace")
+        return _take(stream, length(), largest + start - stream.tell()).decode(errors="replace")
 
-    # A newline after the last file is an editor's or a shell's doing.
-    while len(package) - position > 2 or package[position:].strip():
-        if not package.startswith(MAGIC, position):
-            raise Undecodable(f"no FlowFile v3 starts at byte {position} of the package")
-        take(len(MAGIC))
-        if (count := length()) > MAX_ATTRIBUTES:
-            raise Undecodable(f"a FlowFile has over {MAX_ATTRIBUTES:,} attributes")
-        attributes = {text(): text() for _ in range(count)}
-        yield attributes, take(int.from_bytes(take(8)))
+    if (count := length()) > MAX_ATTRIBUTES:
+        raise Undecodable(f"a FlowFile has over {MAX_ATTRIBUTES:,} attributes")
+    return {text(): text() for _ in range(count)}
+
+
+def _take(stream: IO[bytes], size: int, largest: int) -> bytes:
+    taken = stream.read(max(0, min(size, largest)))
+    if len(taken) < size:
+        raise Undecodable(f"the FlowFile package is cut short at byte {stream.tell()}")
+    return taken
