@@ -45,6 +45,8 @@ def guess_format(payload: bytes, meta: Meta) -> str:
     content = next((file.content for file in members), b"")
     if content.startswith(b"Obj\x01"):
         return "avro"
+    if b"<current_observation" in content[:1024] or b"<wx_station_index" in content[:1024]:
+        return "noaa"
     return {"{": "json", "[": "json", "<": "xml"}.get(trim(to_text(content[:1024]))[:1], "csv")
 
 

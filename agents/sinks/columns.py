@@ -34,9 +34,11 @@ class Column:
         values = [reading.data.get(first) for reading in readings]
         for name in deeper:
             values = [value.get(name) if isinstance(value, dict) else None for value in values]
-        if _holds_any(self.type):
-            return [_fixed(value, self.type) for value in values]
-        return values
+        return in_fixed_types(values, self.type)
+
+
+def in_fixed_types(values: list[Any], type_: Type) -> list[Any]:
+    return [_fixed(value, type_) for value in values] if _holds_any(type_) else values
 
 
 def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[Column]:

@@ -1,6 +1,5 @@
 """`headwater decode`: the readings that a feed, or a bare format, makes of files."""
 
-import asyncio
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -9,34 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.error import YAMLError
 
 from app.cli.common import config_option, json_option, print_outputs
+from app.decoding import SOURCE, parse_format, references_for, stand_in_feed
 from app.files import messages_in, read_file
 from app.plugin_loader import load_plugins
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.formats.base import Request
-from feeds.formats.catalog import find_format
 from feeds.infer import Proposal, guess_format, infer
-from feeds.references import References
-from feeds.router import Router
+from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.config.formats import Decoding
 from models.config.loader import Role, load_config
-from models.config.validation import explain
 from models.extensions import Extensions
-from models.faults import ConfigError, UserError, suggest
+from models.faults import UserError, suggest
 from models.outputs import public
-from models.readings import Meta
 from models.times import parse_time
-
-Messages = list[tuple[bytes, Meta]]
-_SOURCE = "file"
 
 
 @click.command("decode")
@@ -71,8 +61,8 @@ def command(
         decoding, source = _entrance(loaded.config, name)
         contents = [read_file(file, source, received) for file in files]
     else:
-        contents = [read_file(file, _SOURCE, received) for file in arguments]
-        decoding = _decoding(format_ or guess_format(*contents[0]))
+        contents = [read_file(file, SOURCE, received) for file in arguments]
+        decoding = parse_format(format_ or guess_format(*contents[0]))
     messages = [m for content, meta in contents for m in messages_in(content, decoding, meta)]
 
     if inferring:
@@ -82,7 +72,7 @@ def command(
         with loaded.document.locating():
             feeds = FeedSet(loaded.config, extensions)
     else:
-        name, feeds = _stand_in_feed(decoding, messages, extensions)
+        name, feeds = stand_in_feed(decoding, messages, extensions)
     sys.exit(_print_readings(feeds, name, messages, check_clocks=bool(now), as_json=as_json))
 
 
@@ -111,16 +101,6 @@ def _entrance(config: Config, name: str) -> tuple[Decoding, str]:
     return feed, feed.from_[0]
 
 
-def _decoding(format_: str) -> Decoding:
-    try:
-        tree = {"format": YAML(typ="safe").load(format_)}
-        return Decoding.model_validate(tree)
-    except YAMLError:
-        raise UserError("--format takes a name, or options like '{csv: {header: false}}'") from None
-    except ValidationError as error:
-        raise ConfigError(*explain(error, Decoding, tree)) from None
-
-
 def _infer(decoding: Decoding, messages: Messages, extensions: Extensions) -> Proposal:
     try:
         return infer(decoding, messages, extensions)
@@ -143,28 +123,10 @@ def _print_proposal(proposal: Proposal) -> None:
             click.echo(f"# {option}: {guess}")
 
 
-def _stand_in_feed(
-    decoding: Decoding, messages: Messages, extensions: Extensions
-) -> tuple[str, FeedSet]:
-    """A config of one feed. Where the format brings no fields, the files' own are taken."""
-    name = decoding.format_name.replace(".", "_")
-    feed: dict[str, Any] = {"from": _SOURCE, "format": decoding.format}
-    request = Request(decoding.format_options)
-    if not find_format(decoding.format_name, request, extensions).fields:
-        try:
-            proposal = infer(decoding, messages, extensions)
-            feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
-        except Undecodable:
-            feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
-    source = {"type": "file", "path": "*"}
-    config = Config.model_validate({"sources": {_SOURCE: source}, "feeds": {name: feed}})
-    return name, FeedSet(config, extensions)
-
-
 def _print_readings(
     feeds: FeedSet, name: str, messages: Messages, *, check_clocks: bool, as_json: bool
 ) -> int:
-    router = Router(feeds, _references(feeds, name), check_clocks=check_clocks, only=[name])
+    router = Router(feeds, references_for(feeds, name), check_clocks=check_clocks, only=[name])
     kept = dropped = dead = 0
 
     def outputs() -> Iterator[dict[str, Any]]:
@@ -180,16 +142,3 @@ def _print_readings(
     if dropped or dead or not kept:
         click.echo(f"readings: {kept}, dropped: {dropped}, dead letters: {dead}", err=True)
     return 1 if dead else 0
-
-
-def _references(feeds: FeedSet, name: str) -> References:
-    """With the lookups that the feed needs. Other feeds' readings are for `eval` to bring."""
-    references = References(feeds)
-    steps = (step for feed in feeds.needed_for([name]) for step in feeds.plans[feed].steps)
-    for lookup in {step.lookup for step in steps if step.lookup}:
-        from clients.lookups import load_lookup
-
-        references.set_lookup(
-            lookup, asyncio.run(load_lookup(lookup, feeds.config.lookups[lookup]))
-        )
-    return references

@@ -11,30 +11,48 @@ from models.shapes import Type
 _GROUP_BYTES = 8 * 2**20
 
 
+def arrow_type(type_: Type, time_unit: str = "ms") -> Any:
+    arrow = require("pyarrow", "files")
+    if isinstance(type_, dict) and type_:
+        return arrow.struct([(name, arrow_type(each, time_unit)) for name, each in type_.items()])
+    scalars = {
+        "int": arrow.int64(),
+        "float": arrow.float64(),
+        "bool": arrow.bool_(),
+        "time": arrow.timestamp(time_unit, "UTC"),
+        "bytes": arrow.binary(),
+    }
+    return scalars.get(str(type_), arrow.string())
+
+
+def arrow_array(values: list[Any], field: Any) -> Any:
+    arrow = require("pyarrow", "files")
+    try:
+        # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
+        if field.type == arrow.int64() and float in set(map(type, values)):
+            return arrow.array(values).cast(field.type)
+        return arrow.array(values, field.type)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Unwritable(f"{field.name} does not fit its column: {error}") from None
+
+
 class _Columnar(Layout):
     _time_unit = "ms"
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._arrow = require("pyarrow", "files")
         self._columns = columns
-        self._schema = self._arrow.schema([(c.name, self._type(c.type)) for c in columns])
+        self._schema = self._arrow.schema(
+            [(c.name, arrow_type(c.type, self._time_unit)) for c in columns]
+        )
 
     def encode(self, records: Sequence[Record]) -> bytes:
         readings = [record.reading for record in records]
         arrays = [
-            self._array(column.values(readings), field)
+            arrow_array(column.values(readings), field)
             for column, field in zip(self._columns, self._schema, strict=True)
         ]
         return bytes(self._arrow.record_batch(arrays, schema=self._schema).serialize())
-
-    def _array(self, values: list[Any], field: Any) -> Any:
-        try:
-            # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
-            if field.type == self._arrow.int64() and float in set(map(type, values)):
-                return self._arrow.array(values).cast(field.type)
-            return self._arrow.array(values, field.type)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise Unwritable(f"{field.name} does not fit its column: {error}") from None
 
     def _groups(self, chunks: Iterable[bytes]) -> Iterator[Any]:
         batches, size = [], 0
@@ -46,19 +64,6 @@ class _Columnar(Layout):
                 batches, size = [], 0
         if batches:
             yield self._arrow.Table.from_batches(batches)
-
-    def _type(self, type_: Type) -> Any:
-        arrow = self._arrow
-        if isinstance(type_, dict) and type_:
-            return arrow.struct([(name, self._type(member)) for name, member in type_.items()])
-        scalars = {
-            "int": arrow.int64(),
-            "float": arrow.float64(),
-            "bool": arrow.bool_(),
-            "time": arrow.timestamp(self._time_unit, "UTC"),
-            "bytes": arrow.binary(),
-        }
-        return scalars.get(str(type_), arrow.string())
 
 
 class Parquet(_Columnar):

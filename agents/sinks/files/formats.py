@@ -18,7 +18,8 @@ from models.readings import Reading
 from models.shapes import Shape
 
 # A spreadsheet runs a cell that starts like this, unless it is only a number.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+FORMULA = r"\s*[=+\-@]|[\t\r]"
+_IS_RUN = re.compile(rf"(?![+-]\d+(\.\d+)?\Z)({FORMULA})")
 
 
 class Unwritable(ValueError):
@@ -58,11 +59,11 @@ class Csv(Layout):
 
     def encode(self, records: Sequence[Record]) -> bytes:
         readings = [record.reading for record in records]
-        cells = (map(_cell, column.values(readings)) for column in self._columns)
+        cells = (map(csv_cell, column.values(readings)) for column in self._columns)
         return _csv(zip(*cells, strict=True))
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
-        file.write(_csv([[_cell(column.name) for column in self._columns]]))
+        file.write(_csv([[csv_cell(column.name) for column in self._columns]]))
         file.writelines(chunks)
 
 
@@ -128,9 +129,9 @@ def _content(record: Record, field: str) -> bytes:
     return content.encode() if isinstance(content, str) else content
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return f"'{value}" if _IS_RUN.match(value) else value
     return value if value is None or type(value) in (int, float) else as_text(value)
 
 

@@ -1,0 +1,1 @@
+"""Dead letters: finding them, grouping them and routing them again."""

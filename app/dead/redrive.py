@@ -1,0 +1,90 @@
+"""Hands dead letters back to the route stage, which routes each id once, and sees how they fare."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from app.dead.letters import Choice, Letter, Redriven, letters
+from app.history.extents import Extent, locate
+from app.history.progress import Progress
+from app.history.ranges import Range
+from clients.kafka import OUTAGE, KafkaUnavailable, connected, new_producer, partition_of
+from models.config import Config
+from models.notices import Redrive, encode_notice
+from models.outputs import Dead, stable_id
+from models.topics import Topics
+
+_LOOK_EVERY_S = 0.25
+_SENDS_AT_ONCE = 1_000
+
+
+@dataclass(slots=True)
+class Outcome:
+    sent: set[str] = field(default_factory=set)  # Ids.
+    messages: set[str] = field(default_factory=set)  # What their letters would share with new ones.
+    earlier: int = 0  # Those that had been redriven before.
+    obstacles: Counter[tuple[str, str]] = field(default_factory=Counter)  # By source and cause.
+    queued: int = 0  # Of those sent, the ones that no worker has taken yet.
+    dead_again: int = 0
+
+    def is_to_send(self, letter: Letter) -> bool:
+        if letter.redriven:
+            self.earlier += 1
+        elif letter.obstacle:
+            self.obstacles[letter.dead.source, letter.obstacle] += 1
+        elif letter.dead.id not in self.sent:
+            self.sent.add(letter.dead.id)
+            self.messages.add(_message_of(letter.dead))
+            return True
+        return False
+
+
+async def send(config: Config, chosen: AsyncIterable[Letter], outcome: Outcome) -> None:
+    """A letter always goes to its edge's partition, whose task remembers that it has been there."""
+    raw, sends = Topics(config).raw.name, []
+    async with connected(new_producer(config.kafka), config.kafka) as producer:
+        try:
+            partitions = len(await producer.partitions_for(raw))
+            async for letter in chosen:
+                if not outcome.is_to_send(letter):
+                    continue
+                key, notice = (letter.dead.edge or "").encode(), encode_notice(Redrive(letter.dead))
+                sends.append(await producer.send(raw, notice, key, partition_of(key, partitions)))
+                if len(sends) == _SENDS_AT_ONCE:
+                    await asyncio.gather(*sends)
+                    sends = []
+            await asyncio.gather(*sends)
+        except OUTAGE as error:
+            raise KafkaUnavailable(
+                f"Kafka did not take all the letters ({error}); it is safe to redrive them again"
+            ) from None
+    outcome.queued = len(outcome.sent)
+
+
+async def watch(
+    config: Config, before: Extent, redriven: Redriven, outcome: Outcome, patience_s: float
+) -> None:
+    """Until the workers have taken them all, or have taken none for that long."""
+    deadline = time.monotonic() + patience_s
+    while outcome.queued and time.monotonic() < deadline:
+        await asyncio.sleep(_LOOK_EVERY_S)
+        queued = len(outcome.sent.difference((await redriven.catch_up()).times))
+        if queued < outcome.queued:
+            outcome.queued, deadline = queued, time.monotonic() + patience_s
+    if outcome.queued < len(outcome.sent):
+        quiet = Progress(quiet=True)
+        since = Extent(before.ends, (await whole_topic(config)).ends)
+        async with aclosing(letters(config, since, Choice(), redriven, quiet)) as new:
+            async for letter in new:
+                outcome.dead_again += _message_of(letter.dead) in outcome.messages
+
+
+async def whole_topic(config: Config) -> Extent:
+    return await locate(config, [Topics(config).dead.name], Range(), Progress(quiet=True))
+
+
+def _message_of(dead: Dead) -> str:
+    return stable_id(dead.source, dead.edge, dead.received, dead.topic, dead.peer)

@@ -1,0 +1,1 @@
+"""Saves readings or raw messages to a file that a `file` source can load back."""

@@ -1,0 +1,99 @@
+"""A query's rows as a table, CSV or JSON."""
+
+import csv
+import io
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+import click
+import msgspec
+
+from agents.sinks.files.formats import csv_cell
+from app.cli.common import print_json, print_table
+from models.outputs import plain
+
+_TABLE_ROWS = 1_000
+_ROWS_AT_ONCE = 256
+
+
+def print_result(cursor: Any, format_: str) -> None:
+    names = _distinct([column[0] for column in cursor.description or ()])
+    rows = _rows(cursor) if names else iter(())
+    if format_ == "json":
+        print_json(dict(zip(names, row, strict=True)) for row in rows)
+    elif format_ == "csv":
+        _print_csv(names, rows)
+    elif names:
+        print_table(names, ([*map(_rounded, row)] for row in islice(rows, _TABLE_ROWS)))
+        if next(rows, None) is not None:
+            click.echo(f"only the first {_TABLE_ROWS:,} rows; --csv and --json give all", err=True)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A join may give two columns one name, which an object cannot hold."""
+    distinct: list[str] = []
+    for name in names:
+        while name in distinct:
+            name += "_"
+        distinct.append(name)
+    return distinct
+
+
+def _rows(cursor: Any) -> Iterator[list[Any]]:
+    shows = [_from_json if str(column[1]) == "JSON" else _shown for column in cursor.description]
+    while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+        for row in rows:
+            yield [show(value) for show, value in zip(shows, row, strict=True)]
+
+
+def _from_json(text: str | None) -> Any:
+    try:
+        return text and msgspec.json.decode(text)
+    except ValueError:  # DuckDB lets NaN into its JSON.
+        return text
+
+
+def _shown(value: Any) -> Any:
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case datetime():
+            return plain(value if value.tzinfo else value.replace(tzinfo=UTC))
+        case bytes():
+            return plain(value)
+        case dict():
+            return {str(_shown(name)): _shown(member) for name, member in value.items()}
+        case list() | tuple():
+            return [_shown(item) for item in value]
+        case timedelta():
+            return value.total_seconds()
+        case Decimal():
+            return float(value)
+    return str(value)
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.10g}") if isinstance(value, float) else value
+
+
+def _print_csv(names: Sequence[str], rows: Iterator[list[Any]]) -> None:
+    text = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
+    try:
+        writer = csv.writer(text)
+        writer.writerows([map(csv_cell, names)] if names else [])
+        writer.writerows(map(_cell, row) for row in rows)
+    finally:
+        text.detach().flush()
+
+
+def _cell(value: Any) -> Any:
+    return csv_cell(
+        msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
+    )

@@ -1,0 +1,53 @@
+"""Exports and Kafka records, made with no worker."""
+
+import asyncio
+import io
+
+from app.export.records import Record, envelope_of
+from app.export.writers import writer
+from clients.exports import open_export
+from clients.kafka import ensure_topics
+from models.config.loader import Role, load_config
+from models.outputs import to_json
+from models.readings import Meta, Reading
+from models.topics import Topics
+from tests.support.topics import produce
+
+FORMATS = ("jsonl", "parquet", "flowfile")
+LOADED_AT = 1_800_000_000_000
+
+
+def export(routing, format_, items, feeds=()):
+    """The bytes of an export of readings, or of (payload, meta) pairs."""
+    pairs = ((item, item.meta) if isinstance(item, Reading) else item for item in items)
+    file = io.BytesIO()
+    with writer(file, format_, {feed: routing.feeds.shapes[feed] for feed in feeds}) as write:
+        write([Record(content, envelope_of(meta, routing.config)) for content, meta in pairs])
+    return file.getvalue()
+
+
+def records_in(content):
+    return list(open_export(io.BytesIO(content)))
+
+
+def loaded(content, source="inbox"):
+    """The messages that a worker gets when a file source has loaded it."""
+    return [
+        (it.payload, Meta("hq", source, LOADED_AT, LOADED_AT, 0, 0, n, 0, *it[1:4]))
+        for n, it in enumerate(records_in(content))
+    ]
+
+
+class Installation:
+    """A config's topics, which the test fills."""
+
+    def __init__(self, file):
+        self.file = file
+        self.config = load_config(file, Role.CLIENT).config
+        self.topics = topics = Topics(self.config)
+        logs = (topics.raw, topics.readings, topics.alerts, topics.windows, topics.dead)
+        asyncio.run(ensure_topics(self.config.kafka, [*logs, topics.open_alerts]))
+
+    def write(self, topic, *values):
+        encoded = (value if isinstance(value, bytes) else to_json(value) for value in values)
+        produce(self.config.kafka.servers, topic.name, [(b"k", value) for value in encoded])
