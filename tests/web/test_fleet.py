@@ -23,10 +23,10 @@ def answers(web):
 
 
 def owners(web):
-    """The live workers that have a share of the rules, once every share has one."""
+    """The live workers that have a share of both stages, once every share has one."""
     status = get(web, "/api/status")
     live = (worker for worker in status["workers"] if worker["live"] and status["complete"])
-    return [w["worker"] for w in live if any(task["stage"] == "rules" for task in w["tasks"])]
+    return [w["worker"] for w in live if len({task["stage"] for task in w["tasks"]}) == 2]
 
 
 def test_three_workers_give_the_same_answers_before_and_after_a_kill(kafka, tmp_path):
@@ -60,18 +60,20 @@ def test_three_workers_give_the_same_answers_before_and_after_a_kill(kafka, tmp_
 
 
 def test_answers_say_which_share_is_missing_until_it_is_taken_over(kafka, tmp_path):
+    def workers():
+        return get(survivor, "/api/status")["workers"]
+
     with new_rig(kafka, tmp_path) as rig:
         survivor, doomed = rig.start(workers=2, session="2m").workers
         rig.send(*(van(f"v{n}", 1) for n in range(10)))
-        wait_for(lambda: len(owners(survivor)) == 2)
+        wait_for(lambda: [[t["ready"] for t in w["tasks"]] for w in workers()] == [[True] * 2] * 2)
         wait_for(lambda: get(survivor, "/api/devices/van")["total"] == 10)
         rig.workers[doomed].kill()
-        page = wait_for(lambda: not (p := get(survivor, "/api/devices/van"))["complete"] and p)
-        status = get(survivor, "/api/status")
-    (dead,) = (worker for worker in status["workers"] if not worker["live"])
+        (dead,) = wait_for(lambda: [worker for worker in workers() if not worker["live"]])
+        page, status = get(survivor, "/api/devices/van"), get(survivor, "/api/status")
     shares = [{"stage": task["stage"], "partition": task["partition"]} for task in dead["tasks"]]
     assert page["missing"] == status["missing"] == shares
-    assert (page["total"], status["ok"]) == (10, False)
+    assert (page["total"], page["complete"], status["ok"]) == (10, False, False)
 
 
 def test_the_ledger_adds_up_after_kills_filtering_garbage_and_eviction(
