@@ -1,7 +1,7 @@
 """What an export holds, and how its records travel when a `file` source loads them back."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -65,6 +65,7 @@ _decode_origin = msgspec.json.Decoder(Origin).decode
 def exported(record: Mapping[str, Any]) -> Exported:
     """From a record as JSON lines hold it, or with true times and bytes. Raises ValueError."""
     origin, sent = msgspec.convert(record, Origin), msgspec.convert(record, _Sent)
+    origin.received = origin.received.astimezone(UTC)
     if origin.feed is None:
         payload = msgspec.convert(record.get("payload"), bytes)
     else:
@@ -84,8 +85,8 @@ def origin_in(attributes: Mapping[str, str] | None) -> Origin | None:
 
 
 def check_version(version: object) -> None:
-    if version != VERSION:
+    if isinstance(version, int) and version > VERSION:
         raise ValueError(
-            f"its format has version {version!r:.20}, and this release reads {VERSION}; "
+            f"its format has version {version}, and this release reads {VERSION}; "
             "upgrade Headwater here"
         )

@@ -107,6 +107,8 @@ def command(config_file: Path, words: Sequence[str], span: Range, **options: Any
     action, ids = _action(words, options)
     parts = {name: options[name] for name in ("sources", "feeds", "edges", "reasons", "pending")}
     config = load_config(config_file, Role.CLIENT).config
+    parts["sources"] += tuple(word for word in ids if word in config.sources)
+    ids = [word for word in ids if word not in config.sources]
     as_json = wants_json(options["as_json"])
     with Progress("dead letters") as progress:
         search = _Search(config, span, Choice(ids, **parts), progress, Redriven(config))

@@ -50,7 +50,7 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
                 if number == count:
                     whole, package = b"".join(package), []
                     yield exported(_record(ours, {}, whole))
-        except (ValueError, RecursionError) as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             yield Damaged(str(error), content)
     if package:
         raise ValueError("it is cut short")

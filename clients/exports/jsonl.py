@@ -32,9 +32,8 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
         except (ValueError, RecursionError) as error:
             yield Damaged(str(error), line)
             continue
-        if MARK in record:
-            check_version(record[MARK])
+        check_version(record.get(MARK))
         try:
             yield exported(record)
-        except (ValueError, RecursionError) as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             yield Damaged(str(error), line)

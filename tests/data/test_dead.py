@@ -57,6 +57,7 @@ def test_letters_are_listed_grouped_and_shown(stored, run):
     assert [it["redrivable"] for it in listed] == [True, True, False, False]
     assert ids("list", "--reason", "at byte N") == ids("a") == ["a1", "a2"]
     assert ids("--source", "sink:db") == ids("-n", "1") == ["c1"]
+    assert ids("line") == ["a1", "a2", "b1"]
     assert ids("--reason", "nothing like it", status=0) == []
     groups = json_lines(dead("group").stdout)
     assert groups == json_lines(dead("--by-reason").stdout)
