@@ -43,7 +43,8 @@ class Cost:
 
 def measure(kafka: str, readings: int) -> Cost:
     rules = backlog._rule_set(0)
-    # Every rule is edited, or it would be run once for both sides.
+    # A rule that cannot alert would not be run, and an unedited one only once for both sides.
+    rules["stats0"]["when"] = "violations > 20"
     edited = {name: rule | {"severity": "info"} for name, rule in rules.items()}
     edited["streak0"]["pattern"] = [rules["streak0"]["pattern"][0] | {"times": 4}]
     with rig(kafka) as run:

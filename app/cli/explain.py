@@ -58,16 +58,22 @@ def command(
         raise UserError(f"{file} exists already; name a new file")
     project = load_project(config_file, Role.CLIENT)
     as_test = as_test or output is not None
-    with Progress() as progress:
-        inquiry = Inquiry(project, Budget(), progress)
+    inquiry = Inquiry(project, Budget(), Progress())
+    try:
         if rule is not None and key is not None:
             answer = run(_why_not(inquiry, rule, key, now_ms() if at is None else at, as_test))
         else:
             answer = run(_why(inquiry, ids[0].strip().lower(), as_test))
-    if isinstance(answer, Explanation):
-        print_json([msgspec.to_builtins(answer)]) if wants_json(as_json) else print_explanation(
-            answer
-        )
+    finally:
+        inquiry.progress.clear()
+    _deliver(answer, file, as_json)
+
+
+def _deliver(answer: Explanation | str, file: Path | None, as_json: bool) -> None:
+    if isinstance(answer, Explanation) and wants_json(as_json):
+        print_json([msgspec.to_builtins(answer)])
+    elif isinstance(answer, Explanation):
+        print_explanation(answer)
     elif file:
         write_file(file, answer)
     else:

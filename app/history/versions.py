@@ -46,7 +46,8 @@ def with_rules(project: Project, config: Config, names: Collection[str]) -> Proj
     needed = lineage(config, names)
     rules = {name: rule for name, rule in config.rules.items() if name in needed}
     config = config.model_copy(update={"rules": rules})
-    ruleset = RuleSet(config, project.feeds.shapes, project.extensions.functions)
+    feeds = project.feeds
+    ruleset = RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
     return replace(project, loaded=replace(project.loaded, config=config), rules=ruleset)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from functools import cached_property
 
+from app.history.explain.serving import Explainer
 from app.project import Project
 from app.views.alerts import Alerts
 from app.views.charts import RuleChart, Sample
@@ -27,6 +28,7 @@ class Fleet:
         self.windows = Windows(config, project.rules, PATIENCE_S)
         self.devices = Devices(config, project.feeds.shapes, PATIENCE_S)
         self.health = Health(config, PATIENCE_S)
+        self.explainer = Explainer(project)
         self._history = History(config.kafka)
 
     @property

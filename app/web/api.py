@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from app.history.explain.explanation import Explanation
 from app.views.alerts import AlertListing, AlertPage, Minute, ShownAlert
 from app.views.charts import Sample
 from app.views.devices import DeviceListing, MapQuery
@@ -47,6 +48,12 @@ async def alerts(fleet: Fleet, query: AlertListing, now: int) -> AlertPage:
 async def alert(fleet: Fleet, id: str, now: int) -> ShownAlert:
     """One alert, with the `history` of its records."""
     return await fleet.alerts.one(id, now)
+
+
+@api.add("GET", "alerts/{id}/explanation")
+async def explanation(fleet: Fleet, id: str, now: int) -> Explanation:
+    """Why an alert fired, as `headwater explain` tells it."""
+    return await fleet.explainer.explain((await fleet.alerts.one(id, now))["history"])
 
 
 @api.add("POST", "alerts/{id}/ack")

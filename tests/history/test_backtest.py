@@ -71,7 +71,7 @@ def test_alerts_are_gained_lost_and_moved(depot):
     assert moved["was"] == depot.alert("too_warm", "a")
     assert lost["alert"] == depot.alert("too_warm", MARKUP)
     assert "too_warm (changed): 2 current, 2 new, 1 gained, 1 lost, 1 moved" in result.err
-    assert "noisiest keys: a (1 -> 1), b (0 -> 1)" in result.err
+    assert "noisiest keys: a (1), b (0 -> 1)" in result.err
 
 
 def test_a_new_rule_may_have_a_key_of_its_own(depot):

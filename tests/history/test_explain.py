@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 from ruamel.yaml import YAML
 
 from app.history.explain import serving
@@ -8,7 +9,7 @@ from app.history.explain.witness import Witness
 from app.project import load_project
 from models.config.loader import Role
 from models.history import DEPLOYMENT, Deployment
-from models.outputs import public
+from models.outputs import public, to_json
 from models.readings import PACK, Expect
 from models.times import format_time, now_ms
 from tests.history.depot import MARKUP, T0, at, beat, headwater, reading
@@ -79,11 +80,9 @@ def test_an_alert_is_traced_to_its_conditions_readings_edge_and_weather(depot):
         (r.partition(), r.offset()): r.value()
         for r in read_topic(depot.kafka, f"{depot.name}.readings")
     }
-    for reading in told["readings"]:
-        items = PACK.decode(stored[reading["partition"], reading["offset"]])
-        assert ("a", reading["time"]) in {
-            (getattr(i, "key", ""), format_time(i.time)) for i in items
-        }
+    for each in told["readings"]:
+        items = PACK.decode(stored[each["partition"], each["offset"]])
+        assert ("a", each["time"]) in {(getattr(i, "key", ""), format_time(i.time)) for i in items}
 
 
 def test_a_match_shows_each_step_against_the_steps_before_it(depot):
@@ -196,6 +195,14 @@ def test_a_key_that_never_reported_is_explained_and_tested(stored, tmp_path):
     headwater(config, "test", case)
     config.write_text(config.read_text().replace("1m", "2m"))
     headwater(config, "test", case, status=1)
+
+
+def test_a_built_in_alert_is_explained_but_makes_no_test(stored, kafka, name):
+    config, [alert] = stored({"when": "n > 0"}, [[reading(0, 1)]])
+    produce(kafka, f"{name}.alerts", [to_json(replace(alert, id="edge1", rule="edge_silent"))])
+    [told] = headwater(config, "explain", "edge1").objects
+    assert "edge_silent is built in: Kafka had nothing from this edge" in told["summary"]
+    assert "cannot raise" in headwater(config, "explain", "edge1", "--as-test", status=2).err
 
 
 def test_silence_that_nobody_listened_to_is_told_apart(stored):

@@ -111,9 +111,7 @@ def test_it_writes_to_new_topics_and_never_to_live_ones(depot):
         ("a b", "cannot start a topic's name"),
     ]:
         assert problem in depot.run("replay", "--into", name, status=2).err
-    assert depot.live("alerts", "windows", "late") and tally(depot.live("alerts")) == tally(
-        depot.alerts
-    )
+    assert tally(depot.live("alerts", "windows", "late")) == tally(depot.outputs)
 
 
 def test_from_raw_reads_a_kafka_source_and_closes_its_last_window(write_config, kafka, name):

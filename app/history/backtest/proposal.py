@@ -56,7 +56,7 @@ def _load(current: Project, file: Path) -> Project:
     with loaded.document.locating():
         extensions = load_plugins(loaded)
         feeds = FeedSet(config, extensions)
-        rules = RuleSet(config, feeds.shapes, extensions.functions)
+        rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
     return Project(loaded, extensions, feeds, rules)
 
 

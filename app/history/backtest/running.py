@@ -18,6 +18,7 @@ from app.history.rerun import Rerun
 from app.history.trials import Trial
 from app.history.versions import with_rules
 from app.offline.evaluate import evaluate
+from app.project import Project
 from models.times import now_ms
 
 NOISIEST_KEYS = 5
@@ -36,13 +37,13 @@ class Backtest:
         self, proposal: Proposal, rules: Collection[str], comparison: Comparison, progress: Progress
     ) -> None:
         self.proposal, self.comparison, self._progress = proposal, comparison, progress
-        self._rules = [name for name in proposal.status if name in rules]
         unchanged = {name for name in rules if proposal.status[name] == "unchanged"}
+        self._rules = sorted((n for n in proposal.status if n in rules), key=unchanged.__contains__)
         self._shared = set() if proposal.changed_inputs else unchanged
         current, new = proposal.current, proposal.new
         self._trials = [
-            Trial(current, current.config.rules.keys() & rules),
-            Trial(new, (new.config.rules.keys() & rules) - self._shared),
+            Trial(current, _alerting(current).intersection(rules)),
+            Trial(new, _alerting(new).intersection(rules) - self._shared),
         ]
 
     async def over_history(self, passage: Passage) -> None:
@@ -94,6 +95,11 @@ class Backtest:
     def _count(self, readings: int) -> None:
         self._progress.count += readings
         self._progress.advance(readings)
+
+
+def _alerting(project: Project) -> set[str]:
+    """A rule that only makes rows is run only if it feeds one of these."""
+    return {name for name, rule in project.config.rules.items() if rule.when or not rule.window}
 
 
 def _rereadable(file: str, stack: ExitStack) -> str:

@@ -19,7 +19,11 @@ def verdict(comparison: Comparison) -> str:
 
 
 def noise_text(summary: Mapping[str, Any]) -> str:
-    return ", ".join(f"{n['key']} ({n['current']} -> {n['new']})" for n in summary["noisiest"])
+    """Such as "a (4 -> 9), b (2)"."""
+    return ", ".join(
+        f"{key} ({current} -> {new})" if current != new else f"{key} ({new})"
+        for key, current, new in map(dict.values, summary["noisiest"])
+    )
 
 
 def diff_row(diff: Mapping[str, Any]) -> tuple[str, ...]:

@@ -177,7 +177,7 @@ class MomentWitness(Witness):
                 self._last, self.listened, self.written = item, -item.meta.listened, written
             self._run(item, offset)
         elif (
-            self._is_own(item) and item.stamp is None and item.time > self.at + self.plan.rule.wait
+            self._is_own(item) and item.has_true_time and item.time > self.at + self.plan.rule.wait
         ):
             self._stop(item, written)
             self._run(item, offset)
