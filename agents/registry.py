@@ -1,13 +1,13 @@
 """Registers each feed's schema, with a real registry or in the built-in one's topic."""
 
 import asyncio
-import logging
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from clients.kafka import OUTAGE, connected, ensure_topics, new_producer
+from clients.retries import Trouble, back_off
 from clients.schemas import SCHEMA, StoredSchema, read_schemas
 from clients.tls import tls_context
 from feeds.avro import feed_schema, record_header, record_writer
@@ -18,12 +18,10 @@ from models.config.system import Registry
 from models.faults import UserError
 from models.topics import Topics
 
-logger = logging.getLogger(__name__)
-
 _Wanted = Mapping[str, tuple[str, dict[str, Any]]]  # By feed: the subject and the schema.
 
 TIMEOUT_S = 10
-LONGEST_PAUSE_S = 10
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 10
 
 
 async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
@@ -44,17 +42,16 @@ async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
 
 
 async def _register(config: Config, wanted: _Wanted) -> dict[str, int]:
-    said, pause = "", 0.25
+    trouble, failures = Trouble("waiting to register the feeds' schemas", ""), 0
     while True:
         try:
             if config.registry.url:
                 return await _register_outside(config.registry, wanted)
             return await _register_built_in(config, wanted)
         except OUTAGE as error:
-            if said != (said := str(error) or type(error).__name__):
-                logger.warning("waiting to register the feeds' schemas: %s", said)
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, LONGEST_PAUSE_S)
+            trouble.set(str(error) or type(error).__name__)
+        failures += 1
+        await asyncio.sleep(back_off(failures, FIRST_PAUSE_S, LONGEST_PAUSE_S))
 
 
 async def _register_built_in(config: Config, wanted: _Wanted) -> dict[str, int]:

@@ -59,7 +59,7 @@ def create_app(file: Path) -> HeadwaterApp:
     reference = ReferenceData(config, feeds, {*feeds.lookups_used, *rules.expected_lookups})
     route = Route(app, feeds, rules, reference)
     Rules(app, rules, feeds.shapes)
-    add_sinks(app, config, shapes, rules, project.extensions)
+    add_sinks(app, config, shapes, project.extensions)
     app.want(*(topic.name for feed in config.feeds if (topic := app.own_topics.feed(feed))))
     app.connect_agents()
 

@@ -5,8 +5,8 @@ import logging
 from collections.abc import AsyncGenerator, Collection, Mapping
 from pathlib import Path
 
+from clients.threads import in_own_thread
 from clients.tls import tls_context
-from clients.web_get import NoReply, get, new_session
 from feeds.enrich.lookups import MAX_LOOKUP_BYTES, LookupPlan, LookupTable, LookupUnusable
 from models.config import Config
 from models.config.enrichment import Lookup, SqlQuery
@@ -28,7 +28,7 @@ async def load_lookup(name: str, lookup: Lookup) -> LookupTable:
     if lookup.sql:
         try:
             async with asyncio.timeout(TIMEOUT_MS / 1000):
-                return await asyncio.to_thread(_query, plan, lookup.sql)
+                return await in_own_thread(_query, plan, lookup.sql)
         except TimeoutError:
             raise LookupUnusable(name, "its database did not answer in time") from None
     if file := lookup.local_file:
@@ -110,12 +110,17 @@ def _read(name: str, file: Path) -> bytes:
 
 
 async def _download(name: str, lookup: Lookup) -> bytes:
-    url = lookup.url.get_secret_value() if lookup.url else ""
+    from yarl import URL
+
+    from clients.web_get import Getter, NoReply
+
+    try:
+        url = URL(lookup.url.get_secret_value() if lookup.url else "")
+    except ValueError:
+        raise LookupUnusable(name, "its `url` is not valid") from None
     try:
         tls = tls_context(lookup.tls) if lookup.tls else None
-        async with new_session(lookup.headers, TIMEOUT_MS) as session:
-            # Our headers may be credentials, and a redirect could take them to another host.
-            reply = await get(session, url, tls, MAX_LOOKUP_BYTES, redirects=not lookup.headers)
+        reply = await Getter(lookup.headers, tls, TIMEOUT_MS, MAX_LOOKUP_BYTES).follow(url)
     except (NoReply, UserError) as error:
         raise LookupUnusable(name, f"{error}; check its `url`") from None
     if reply.status != 200:
@@ -128,6 +133,8 @@ def _query(plan: LookupPlan, sql: SqlQuery) -> LookupTable:
 
     try:
         with Database(sql.url) as database:
+            if not database.is_sqlite:  # Or each try that we give up would leave a session behind.
+                database.execute(f"SET statement_timeout = {TIMEOUT_MS}")
             query = (sql.query or "").strip().rstrip(";")
             rows = f"({query}\n) AS lookup" if query else database.quote_table(sql.table or "")
             records = database.query(f"SELECT * FROM {rows} LIMIT {MAX_SQL_ROWS + 1}")

@@ -1,5 +1,6 @@
 """Connecting to an MQTT broker."""
 
+import asyncio
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -26,6 +27,17 @@ def client_options(
         "password": secret or None,
         "tls_context": tls_context(tls or Tls()) if secure else None,
     }
+
+
+def may_be_the_version(error: Exception) -> bool:
+    """Old brokers answer MQTT 5 with anything from a proper refusal to silence."""
+    return "Errno" not in str(error) and "SSL" not in str(error)
+
+
+def heed_cancellation() -> None:
+    """Python 3.11's `wait_for`, within aiomqtt, swallows one that comes with its result."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 def explain_failure(options: dict[str, Any], error: BaseException) -> str:

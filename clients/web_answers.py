@@ -1,14 +1,15 @@
 """Fetches what `http` steps need, before a batch is routed."""
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from yarl import URL
+
+from clients.retries import Trouble, retry_after_s
 from clients.tls import tls_context
-from clients.web_get import NoReply, Reply, get, new_session
+from clients.web_get import Getter, NoReply, Reply
 from feeds.enrich.steps import Step
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
@@ -16,11 +17,7 @@ from feeds.formats import Row, Undecodable
 from feeds.references import References
 from feeds.router import Messages, Router
 from models.readings import Meta
-
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
-
-logger = logging.getLogger(__name__)
+from models.times import now_ms
 
 MAX_ANSWER_BYTES = 2**20
 AT_ONCE = 8
@@ -44,7 +41,7 @@ class WebAnswers:
     async def prepare(
         self, router: Router, source: str, messages: Messages, as_feed: str | None = None
     ) -> None:
-        now = _now()
+        now = now_ms()
         # One round for each step at most, since a URL may rest on an earlier step's answer.
         for _ in self._services:
             asked = defaultdict(list)
@@ -57,8 +54,10 @@ class WebAnswers:
 
 class _Service:
     def __init__(self, name: str, step: Step, references: References) -> None:
-        self._name, self._step, self._references = name, step, references
-        self._tls = tls_context(step.config.tls) if step.config.tls else None
+        self._step, self._references = step, references
+        tls = tls_context(step.config.tls) if step.config.tls else None
+        self._getter = Getter(step.config.headers, tls, step.config.timeout, MAX_ANSWER_BYTES)
+        self._trouble = Trouble(f"the web service of {name}", "it answers again")
         self._asking: dict[WebRequest, asyncio.Event] = {}
         self._turn = asyncio.Lock()
         self._next_at = 0.0
@@ -66,50 +65,45 @@ class _Service:
         self._failures = 0
 
     async def answer(self, requests: list[WebRequest]) -> None:
-        config = self._step.config
         waiting = iter(requests)
 
-        async def work(session: "ClientSession") -> None:
+        async def work() -> None:
             for request in waiting:
-                await self._answer_once(session, request)
+                await self._answer_once(request)
 
-        async with new_session(config.headers, config.timeout) as session:
-            await asyncio.gather(*(work(session) for _ in range(AT_ONCE)))
+        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
 
-    async def _answer_once(self, session: "ClientSession", request: WebRequest) -> None:
+    async def _answer_once(self, request: WebRequest) -> None:
         """Another task may be asking the same."""
         while other := self._asking.get(request):
             await other.wait()
-        if not self._references.answers[request.feed, request.step].lacks(request.url, _now()):
+        if not self._references.answers[request.feed, request.step].lacks(request.url, now_ms()):
             return
         self._asking[request] = asyncio.Event()
         try:
-            value = await self._ask(session, request.url)
-            self._references.answer(request, value, _now() + self._step.config.cache)
+            value = await self._ask(request.url)
+            self._references.answer(request, value, now_ms() + self._step.config.cache)
         except NoReply:
-            self._references.answer(request, None, _now() + REST_S * 1000)
+            self._references.answer(request, None, now_ms() + REST_S * 1000)
         finally:
             self._asking.pop(request).set()
 
-    async def _ask(self, session: "ClientSession", url: str) -> dict[str, Any] | None:
-        reply = await self._get(session, url)
+    async def _ask(self, url: str) -> dict[str, Any] | None:
+        reply = await self._get(url)
         if (wait := _retry_after(reply)) is not None and wait <= _LONGEST_WAIT_S:
             self._next_at = max(self._next_at, time.monotonic() + wait)
-            reply = await self._get(session, url)
+            reply = await self._get(url)
         if reply.status in _NO_SUCH_THING:
             value = None
         elif reply.status != 200:
             raise self._failure(f"it answers {reply.status}", _retry_after(reply))
         else:
             value = self._value_of(reply.body)
-        if self._failures:
-            logger.info("the web service of %s answers again", self._name)
+        self._trouble.clear()
         self._failures = 0
         return value
 
-    async def _get(self, session: "ClientSession", url: str) -> Reply:
-        from yarl import URL
-
+    async def _get(self, url: str) -> Reply:
         async with self._turn:
             while not self._is_resting and (wait := self._next_at - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
@@ -117,8 +111,7 @@ class _Service:
                 raise NoReply
             self._next_at = time.monotonic() + 1 / self._step.config.rate
         try:
-            as_it_is = URL(url, encoded=True)
-            return await get(session, as_it_is, self._tls, MAX_ANSWER_BYTES, redirects=False)
+            return await self._getter.get(URL(url, encoded=True))
         except NoReply as error:
             raise self._failure(str(error)) from None
         except ValueError:
@@ -142,19 +135,12 @@ class _Service:
 
     def _failure(self, cause: str, rest: float | None = None) -> NoReply:
         self._failures += 1
-        if self._failures == 1:
-            logger.warning("readings lack %s, since its web service fails: %s", self._name, cause)
+        self._trouble.set(f"{cause}, so readings go without its answers")
         if rest is not None or self._failures >= FAILURES_TO_REST:
             self._resting_until = time.monotonic() + min(rest or REST_S, LONGEST_REST_S)
         return NoReply(cause)
 
 
 def _retry_after(reply: Reply) -> float | None:
-    if reply.status in (429, 503):
-        with suppress(KeyError, ValueError):
-            return int(reply.headers["Retry-After"])
-    return 1 if reply.status == 429 else None
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
+    asked = retry_after_s(reply.headers.get("Retry-After")) if reply.status in (429, 503) else None
+    return 1 if asked is None and reply.status == 429 else asked

@@ -1,52 +1,118 @@
-"""One bounded GET, for reference data. Its errors never quote the URL, which may hold a secret."""
+"""One bounded GET. Its errors never quote the URL, which may hold a secret.
 
+It is the standard library's, as importing aiohttp would cost an edge some 12 MB.
+"""
+
+import asyncio
+import base64
+import functools
+import gzip
+import io
+import ssl
+import time
+import zlib
 from collections.abc import Mapping
-from ssl import SSLContext
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPResponse, HTTPSConnection
+from typing import NamedTuple
 
 from pydantic import SecretStr
+from yarl import URL
 
-if TYPE_CHECKING:
-    from aiohttp import ClientSession
-    from yarl import URL
+from clients.threads import in_own_thread
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MAX_REDIRECTS = 5
+_USUAL_HEADERS = {"User-Agent": "Headwater", "Accept": "*/*", "Accept-Encoding": "gzip"}
+
+_public_tls = functools.cache(ssl.create_default_context)
 
 
 class Reply(NamedTuple):
     status: int
-    headers: Mapping[str, str]
-    body: bytes
+    headers: HTTPMessage
+    body: bytes  # One that is over the limit is cut soon after it.
 
 
 class NoReply(Exception):
     pass
 
 
-def new_session(headers: Mapping[str, SecretStr], timeout_ms: int) -> "ClientSession":
-    import aiohttp
+class Getter(NamedTuple):
+    secret_headers: Mapping[str, SecretStr]
+    tls: ssl.SSLContext | None
+    timeout_ms: int
+    max_bytes: int
 
-    return aiohttp.ClientSession(
-        headers={"User-Agent": "Headwater"} | {k: v.get_secret_value() for k, v in headers.items()},
-        timeout=aiohttp.ClientTimeout(total=timeout_ms / 1000),
-    )
+    async def follow(self, url: URL, headers: Mapping[str, str] = {}) -> Reply:
+        """`get`, through redirects. The secret headers never reach another origin."""
+        getter = self
+        for _ in range(_MAX_REDIRECTS + 1):
+            reply = await getter.get(url, headers)
+            if reply.status not in _REDIRECTS or "Location" not in reply.headers:
+                return reply
+            try:
+                left, url = url.origin(), url.join(URL(reply.headers["Location"]))
+                if url.origin() != left:
+                    getter = self._replace(secret_headers={})
+            except ValueError:
+                raise NoReply("it redirects to something that is not a URL") from None
+        raise NoReply(f"it redirects more than {_MAX_REDIRECTS} times")
 
+    async def get(self, url: URL, headers: Mapping[str, str] = {}) -> Reply:
+        try:
+            async with asyncio.timeout(self.timeout_ms / 1000):
+                return await in_own_thread(self._exchange, url, headers)
+        except TimeoutError:
+            raise NoReply("it did not answer in time") from None
+        except (HTTPException, OSError, ValueError, EOFError, zlib.error) as error:
+            raise NoReply(f"the request failed ({type(error).__name__})") from None
 
-async def get(
-    session: "ClientSession", url: "str | URL", tls: SSLContext | None, limit: int, redirects: bool
-) -> Reply:
-    """A body over `limit` bytes is cut soon after it."""
-    import aiohttp
+    def _exchange(self, url: URL, headers: Mapping[str, str]) -> Reply:
+        deadline = time.monotonic() + self.timeout_ms / 1000
+        with closing(self._connect(url)) as connection:
+            connection.request("GET", url.raw_path_qs, headers=self._headers(url, headers))
+            with connection.getresponse() as response:
+                return Reply(response.status, response.headers, self._read(response, deadline))
 
-    try:
-        async with session.get(url, ssl=tls or True, allow_redirects=redirects) as response:
-            body = bytearray()
-            while len(body) <= limit and (chunk := await response.content.read(2**16)):
-                body += chunk
-            return Reply(response.status, response.headers, bytes(body))
-    except TimeoutError:
-        raise NoReply("it did not answer in time") from None
-    except aiohttp.ClientConnectorCertificateError:
-        raise NoReply("its certificate is not trusted; check `tls.ca`") from None
-    except aiohttp.ClientConnectorError as error:
-        raise NoReply(f"cannot connect to {error.host}:{error.port}") from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise NoReply(f"the request failed ({type(error).__name__})") from None
+    def _connect(self, url: URL) -> HTTPConnection:
+        host, timeout = url.raw_host, self.timeout_ms / 1000
+        if url.scheme not in ("http", "https") or not host:
+            raise NoReply("its address does not start with http:// or https://")
+        connection = (
+            HTTPSConnection(host, url.port, timeout=timeout, context=self.tls or _public_tls())
+            if url.scheme == "https"
+            else HTTPConnection(host, url.port, timeout)
+        )
+        try:
+            connection.connect()
+        except TimeoutError:
+            raise
+        except ssl.SSLCertVerificationError:
+            raise NoReply("its certificate is not trusted; check `tls.ca`") from None
+        except OSError:
+            raise NoReply(f"cannot connect to {url.host}:{url.port}") from None
+        return connection
+
+    def _headers(self, url: URL, given: Mapping[str, str]) -> dict[str, bytes]:
+        headers = {**_USUAL_HEADERS, **given}
+        if url.user or url.password:
+            login = f"{url.user or ''}:{url.password or ''}".encode()
+            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        headers |= {name: it.get_secret_value() for name, it in self.secret_headers.items()}
+        # Of two that differ only in case, the later is sent.
+        return dict({n.lower(): (n, it.strip().encode()) for n, it in headers.items()}.values())
+
+    def _read(self, response: HTTPResponse, deadline: float) -> bytes:
+        body = io.BytesIO()
+        while body.write(response.read1(2**16)):
+            if body.tell() > self.max_bytes:
+                return body.getvalue()
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        if response.length:
+            raise NoReply("its answer was cut short")
+        if response.headers.get("Content-Encoding", "").lower() != "gzip":
+            return body.getvalue()
+        body.seek(0)
+        return gzip.GzipFile(fileobj=body).read(self.max_bytes + 1)

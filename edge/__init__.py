@@ -1,1 +1,5 @@
 """Sources, the spool and the uplink to Kafka."""
+
+import logging
+
+log = logging.getLogger("headwater.edge")

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
+from clients.retries import Trouble
+from edge import log
 from edge.store import Deposit, Store
-from edge.trouble import Trouble, log
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
 
 TICK_S = 0.25

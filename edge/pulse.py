@@ -10,11 +10,11 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from edge import log
 from edge.line import TICK_S, Line
 from edge.spool.database import size_on_disk
 from edge.spool.ledger import Snapshot, SourceSnapshot
 from edge.store import Deposit, Store
-from edge.trouble import log
 from edge.uplink import Uplink
 from models.config.sources import Edge
 from models.raw import EdgeHealth, Heartbeat

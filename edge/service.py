@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from clients.kafka import client_options
+from edge import log
 from edge.clock import Clock
 from edge.line import Line
 from edge.pulse import Pulse
 from edge.sources import own_sources, runner_for
 from edge.spool.queue import Spool
 from edge.store import Store
-from edge.trouble import log
 from edge.uplink import Uplink
 from models.config import Config
 from models.faults import UserError

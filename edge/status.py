@@ -1,7 +1,6 @@
 """An edge's state, read from its spool. It needs no uplink, and the edge may be stopped."""
 
 import sqlite3
-import time
 from contextlib import closing
 from typing import Any
 
@@ -20,7 +19,7 @@ from edge.spool.rows import Damaged
 from models.config import Config
 from models.faults import UserError
 from models.raw import EdgeCounts
-from models.times import format_time
+from models.times import format_time, now_ms
 
 _STOPPED = "the edge is not running"
 _STALE_BEATS, _STALE_MARGIN_MS = 3, 10_000
@@ -82,7 +81,7 @@ def _present(config: Config, snapshot: Snapshot | None, running: bool) -> Snapsh
         why = _STOPPED
     elif not snapshot:
         why = "the edge is starting"
-    elif time.time() * 1000 - snapshot.time > stale_ms:
+    elif now_ms() - snapshot.time > stale_ms:
         why = "the edge has stopped reporting; check its log and its disk"
     else:
         return snapshot

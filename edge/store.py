@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from clients.retries import Trouble
 from edge.clock import Clock
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
-from edge.trouble import Trouble
 from models.raw import Entry, Heartbeat, Shipment
 
 T = TypeVar("T")

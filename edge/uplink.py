@@ -15,9 +15,10 @@ from clients.kafka import (
     new_producer,
     partition_of,
 )
+from clients.retries import Trouble, back_off
+from edge import log
 from edge.spool.queue import Offer
 from edge.store import Store
-from edge.trouble import Trouble, back_off, log
 from models.config import Config
 from models.faults import UserError
 from models.raw import SHIPMENT, Heartbeat, Message, Shipment

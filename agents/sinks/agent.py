@@ -26,7 +26,7 @@ from rules.schedule import Schedule
 
 
 def add_sinks(
-    app: App, config: Config, shapes: Mapping[str, Shape], ruleset: object, extensions: Extensions
+    app: App, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
 ) -> None:
     """The config must have passed `check_sinks`."""
     actions = _SharedActions(config)

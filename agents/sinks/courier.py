@@ -1,14 +1,13 @@
 """Gets events into a sink: batching, retries, back-off and finding what it refuses."""
 
 import asyncio
-import logging
-import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar
 
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
 from agents.sinks.secrets import Redactor
+from clients.retries import Trouble, back_off
 from models.faults import UserError
 from models.outputs import Dead, stable_id
 
@@ -17,8 +16,6 @@ T = TypeVar("T")
 FIRST_PAUSE_S = 0.2
 LONGEST_PAUSE_S = 10.0
 LONGEST_RETRY_AFTER_S = 3600.0
-
-log = logging.getLogger(__name__)
 
 
 class Troubled(Protocol):
@@ -34,8 +31,8 @@ class Courier:
         self.name = name
         self._redact = redact
         self._not_before = 0.0
-        self._pause_s = FIRST_PAUSE_S
-        self._problem: str | None = None
+        self._failures = 0
+        self._trouble = Trouble(f"sink {name}", "writing again")
 
     async def deliver(
         self, sink: Sink, events: Sequence[Event], task: Troubled
@@ -89,17 +86,13 @@ class Courier:
 
     def _back_off(self, task: Troubled, error: Exception) -> None:
         asked_s = error.retry_after_s if isinstance(error, Unavailable) else 0
-        pause_s = self._pause_s * random.uniform(0.75, 1)
+        self._failures += 1
+        pause_s = back_off(self._failures, FIRST_PAUSE_S, LONGEST_PAUSE_S)
         self._not_before = time.monotonic() + max(pause_s, min(asked_s, LONGEST_RETRY_AFTER_S))
-        self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
         worded = isinstance(error, Unavailable | UserError)
-        problem = self._redact(str(error) if worded else f"{type(error).__name__}: {error}")
-        if self._problem is None:
-            log.warning("Sink %s is held up, and will keep trying: %s", self.name, problem)
-        task.problem = self._problem = problem
+        task.problem = self._redact(str(error) if worded else f"{type(error).__name__}: {error}")
+        self._trouble.set(f"it is held up, and will keep trying: {task.problem}")
 
     def _recovered(self, task: Troubled) -> None:
-        if self._problem is not None:
-            log.info("Sink %s is writing again", self.name)
-        task.problem = self._problem = None
-        self._pause_s = FIRST_PAUSE_S
+        self._trouble.clear()
+        task.problem, self._failures = None, 0

@@ -13,7 +13,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from agents.sinks.expressions import Template
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
-from clients.mqtt import client_options, explain_failure
+from clients.mqtt import client_options, explain_failure, heed_cancellation, may_be_the_version
 from models.config.sinks import MqttSink
 
 _LONGEST_TOPIC_BYTES = 65_535
@@ -69,9 +69,7 @@ class MqttWriter(Sink):
             await self.close()
             raise Unavailable(explain_failure(self._options, error)) from None
         finally:
-            # aiomqtt's waits swallow a cancellation that comes together with their result.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError
+            heed_cancellation()
 
     async def close(self) -> None:
         self._client = None
@@ -104,7 +102,7 @@ class MqttWriter(Sink):
         try:
             return await self._connect_with(aiomqtt.ProtocolVersion.V5)
         except aiomqtt.MqttError as error:
-            if "Errno" in str(error):  # The network's doing, and not the version's.
+            if not may_be_the_version(error):
                 raise
         return await self._connect_with(aiomqtt.ProtocolVersion.V311)
 

@@ -1,6 +1,5 @@
 """The `notify` sink: one message through Apprise for each batch, so a batch of many is a digest."""
 
-import asyncio
 import functools
 import logging
 import sys
@@ -14,6 +13,7 @@ from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Event, Sink, Unavailable
 from agents.sinks.wording import Wording, chat_text, one_line
 from clients.extras import require
+from clients.threads import in_own_thread
 from models.faults import UserError
 from models.outputs import Alert
 
@@ -47,7 +47,7 @@ class NotifyWriter(Sink):
         self._service: Any = None
 
     async def write(self, events: Sequence[Event]) -> None:
-        await asyncio.to_thread(self._send, *self._wording(events), _urgency(events))
+        await in_own_thread(self._send, *self._wording(events), _urgency(events))
 
     def _send(self, title: str, body: str, urgency: str) -> None:
         if self._service is None:

@@ -3,7 +3,6 @@
 A notice leaves its table only after it was sent, so a crash can repeat one but never lose one.
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -15,10 +14,7 @@ from agents.sinks.interface import Event, Sink
 from agents.sinks.progress import Progress
 from agents.sinks.storm import Storm
 from models.config.sinks import Digest
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
+from models.times import now_ms
 
 
 class Pager:
@@ -33,12 +29,12 @@ class Pager:
     async def send_due(self, desk: "Desk", batch: Batch) -> None:
         for event in desk.due():
             storm = self._storms[event.reading.feed]
-            if storm.allows_single(_now()):
+            if storm.allows_single(now_ms()):
                 await self._send({desk: [event]}, desk, batch)
             else:
-                storm.gather([event.id], _now())
+                storm.gather([event.id], now_ms())
         for rule, storm in self._storms.items():
-            if storm.digest_is_due(_now()):
+            if storm.digest_is_due(now_ms()):
                 due = {d: [e for e in d.due() if e.reading.feed == rule] for d in self.desks}
                 await self._send(due, desk, batch)
                 storm.digested()
@@ -46,11 +42,11 @@ class Pager:
     async def _send(self, due: dict["Desk", list[Event]], sender: "Desk", batch: Batch) -> None:
         owners = {event.id: desk.escalations for desk, events in due.items() for event in events}
         events = sorted((e for events in due.values() for e in events), key=lambda e: e.written)
-        sink = _Unless(self._sink, lambda event: sender.escalations.is_hushed(event, _now()))
+        sink = _Unless(self._sink, lambda event: sender.escalations.is_hushed(event, now_ms()))
         async for run, dead in self._courier.deliver(sink, events, batch.task):
             sender.progress.count(run, dead)
             for event in run:
-                owners[event.id].sent(event, _now())
+                owners[event.id].sent(event, now_ms())
 
 
 class Desk:
@@ -67,7 +63,7 @@ class Desk:
         self._pager.desks.remove(self)
 
     def due(self) -> list[Event]:
-        return self.escalations.due(_now(), all(self._caught_up.values()))
+        return self.escalations.due(now_ms(), all(self._caught_up.values()))
 
     async def take(self, batch: Batch) -> None:
         intake = self._pager.intake

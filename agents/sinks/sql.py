@@ -5,7 +5,6 @@ matter who offers an event again: a restarted worker, a retry after a lost reply
 that woke from a pause to find its partition given away.
 """
 
-import asyncio
 import threading
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from agents.sinks.columns import Column
 from agents.sinks.interface import Event, Refused, Sink
 from agents.sinks.sql_table import Table
 from clients.sql import Database, SqlError, ValueRefused
+from clients.threads import in_own_thread
 
 POSITIONS_TABLE = "headwater_positions"
 POSITIONS_VERSION = 1
@@ -38,7 +38,7 @@ class SqlWriter(Sink):
         self._busy = threading.Lock()  # A cancelled write runs on in its thread.
 
     async def write(self, events: Sequence[Event]) -> None:
-        await asyncio.to_thread(self._write, events)
+        await in_own_thread(self._write, events)
 
     async def close(self) -> None:
         if not self._busy.locked():

@@ -8,9 +8,9 @@ import uvloop
 
 from app.cli.common import config_option
 from clients.logs import configure_logs
+from edge import log
 from edge.service import run_edge
 from edge.sources import own_sources
-from edge.trouble import log
 from models.config.loader import LoadedConfig, Role, load_config
 from models.config.sources import EdgeSource
 from models.faults import ConfigError

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import aiohttp
 import aiomqtt
+from pydantic import SecretStr
 from yarl import URL
 
 from app.simulate.script import File, Line, Message, Post, Publish, Statement
+from clients.mqtt import client_options, heed_cancellation
 from models.config.base import Address
 from models.faults import UserError
 
@@ -61,18 +63,10 @@ class Links:
 
     async def _publish(self, message: Publish) -> None:
         if not self._mqtt:
-            url = URL(self._targets.mqtt)
-            secure = url.scheme == "mqtts"
-            client = aiomqtt.Client(
-                url.host or "",
-                url.port or (8883 if secure else 1883),
-                username=url.user,
-                password=url.password,
-                tls_params=aiomqtt.TLSParameters() if secure else None,
-                timeout=60,
-            )
+            client = aiomqtt.Client(**client_options(SecretStr(self._targets.mqtt)), timeout=60)
             self._mqtt = await self._open.enter_async_context(client)
         await self._mqtt.publish(message.topic, message.payload, message.qos, message.retain)
+        heed_cancellation()
 
     async def _write_line(self, message: Line) -> None:
         if not self._tcp:

@@ -68,7 +68,6 @@ class Player:
             for message in self._scenario.messages(now):
                 await links.send(message)
                 self.sent += 1
-                _heed_cancellation()
         except Unreachable as error:
             # At first it means a wrong address. Later, devices just carry on through an outage.
             if now.second <= 0:
@@ -107,12 +106,6 @@ class Player:
 
     async def _list_posts(self, request: web.Request) -> web.Response:
         return web.json_response(list(self._posts))
-
-
-def _heed_cancellation() -> None:
-    """Python 3.11's `wait_for`, within aiomqtt, swallows one that comes with an acknowledgement."""
-    if (task := asyncio.current_task()) and task.cancelling():
-        raise asyncio.CancelledError
 
 
 def _title(notification: bytes) -> str:

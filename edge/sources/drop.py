@@ -17,10 +17,10 @@ from typing import IO
 from msgspec import Struct, msgpack, structs
 
 from clients.exports import Records, open_export
+from clients.retries import Trouble
 from edge.line import Line
 from edge.sources import restore
 from edge.sources.folder import Folder, Version, first_line
-from edge.trouble import Trouble
 from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import Message

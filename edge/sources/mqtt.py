@@ -18,11 +18,11 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from clients.mqtt import client_options, explain_failure
+from clients.mqtt import client_options, explain_failure, may_be_the_version
+from clients.retries import back_off
 from edge.line import Line
 from edge.sources.paho import ManualClient
 from edge.sources.redelivery import Redeliveries
-from edge.trouble import back_off
 from models.config.sources import MqttSource
 from models.raw import MAX_PAYLOAD_BYTES, Message
 
@@ -47,16 +47,11 @@ async def run(source: MqttSource, line: Line) -> None:
                 await session.run()
             except (MqttError, OSError) as error:
                 errors.append(error)
-            if session.was_connected or not _may_be_the_version(errors[-1]):
+            if session.was_connected or not may_be_the_version(errors[-1]):
                 break
         failures = 1 if session.was_subscribed else failures + 1
         line.down(explain_failure(options, errors[-1]))
         await asyncio.sleep(back_off(failures, 0.2, 5))
-
-
-def _may_be_the_version(error: Exception) -> bool:
-    """Old brokers answer MQTT 5 with anything from a proper refusal to silence."""
-    return "Errno" not in str(error) and "SSL" not in str(error)
 
 
 def distinct_filters(filters: list[str]) -> list[str]:

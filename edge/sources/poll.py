@@ -2,24 +2,20 @@
 
 import asyncio
 import re
-import ssl
 import time
 from http import HTTPStatus
 from zlib import crc32
 
 from msgspec import msgpack
-from pydantic import SecretStr
 from yarl import URL
 
+from clients.retries import back_off, retry_after_s
 from clients.tls import tls_context
-from clients.web_get import NoReply, Reply, get, new_session
+from clients.web_get import Getter, NoReply
 from edge.line import Line
-from edge.trouble import back_off
 from models.config.sources import PollSource
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MAX_REDIRECTS = 5
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2, 300
 _LONGEST_RETRY_AFTER_S = 86_400
 _FILE_NAME = re.compile(r"[\w.-]{1,40}\.[a-z]\w{1,6}", re.ASCII)
@@ -28,26 +24,27 @@ _TOKEN = re.compile(r"[a-z\d]{16}|[a-z]\d+[a-z]|\d[a-z]+\d", re.IGNORECASE)
 
 
 class _Failed(NoReply):
-    def __init__(self, problem: str, retry_after_s: float = 0) -> None:
+    def __init__(self, problem: str, wait_s: float) -> None:
         super().__init__(problem)
-        self.retry_after_s = retry_after_s
+        self.wait_s = wait_s
 
 
 async def run(source: PollSource, line: Line) -> None:
     url = URL(source.url.get_secret_value())
     tls = tls_context(source.tls) if source.tls else None
+    getter = Getter(source.headers, tls, source.timeout, line.max_bytes)
     every_s, failures = source.every / 1000, 0
     while True:
         await line.room()
         started = time.monotonic()
         try:
-            await _poll(source, url, tls, line)
+            await _poll(source, getter, url, line)
         except NoReply as failure:
             line.down(f"cannot fetch from {url.host}: {failure}")
             failures += 1
             longest_s = min(_LONGEST_RETRY_S, max(every_s, 30))
             wait_s = back_off(failures, min(every_s, _FIRST_RETRY_S), longest_s)
-            await asyncio.sleep(max(wait_s, getattr(failure, "retry_after_s", 0)))
+            await asyncio.sleep(max(wait_s, failure.wait_s if isinstance(failure, _Failed) else 0))
         else:
             line.up()
             failures = 0
@@ -59,15 +56,14 @@ def file_name(url: URL) -> str | None:
     return url.name if _FILE_NAME.fullmatch(url.name) and not _TOKEN.search(url.name) else None
 
 
-async def _poll(source: PollSource, url: URL, tls: ssl.SSLContext | None, line: Line) -> None:
+async def _poll(source: PollSource, getter: Getter, url: URL, line: Line) -> None:
     key = f"conditions/{crc32(str(url).encode())}"
     conditions = msgpack.decode(line.cursors[key]) if key in line.cursors else {}
-    reply = await _follow(source, url, tls, conditions, line.max_bytes)
+    reply = await getter.follow(url, conditions)
     if reply.status == HTTPStatus.NOT_MODIFIED:
         return
     if not 200 <= reply.status < 300:
-        asked = reply.headers.get("Retry-After", "")
-        wait_s = min(float(asked), _LONGEST_RETRY_AFTER_S) if asked.isdecimal() else 0
+        wait_s = min(retry_after_s(reply.headers.get("Retry-After")) or 0, _LONGEST_RETRY_AFTER_S)
         remedy = "; check the url and `headers`" if reply.status in (401, 403, 404) else ""
         raise _Failed(f"it answered with status {reply.status}{remedy}", wait_s)
     if len(reply.body) > line.max_bytes:
@@ -81,23 +77,3 @@ async def _poll(source: PollSource, url: URL, tls: ssl.SSLContext | None, line: 
     attributes = {"http.header.content-type": media_type} if media_type else None
     messages = [line.message(reply.body, file_name(url), None, attributes)] if reply.body else []
     await line.store(messages, dict.fromkeys(line.cursors) | {key: msgpack.encode(conditions)})
-
-
-async def _follow(
-    source: PollSource, url: URL, tls: ssl.SSLContext | None, conditions: dict[str, str], limit: int
-) -> Reply:
-    """Follows redirects by hand, because aiohttp would show our API key to any other host."""
-    secret = source.headers
-    plain = {name: SecretStr(value) for name, value in conditions.items()}
-    for _ in range(_MAX_REDIRECTS + 1):
-        async with new_session(plain | secret, source.timeout) as session:
-            reply = await get(session, url, tls, limit, redirects=False)
-        if reply.status not in _REDIRECTS or "Location" not in reply.headers:
-            return reply
-        try:
-            target = url.join(URL(reply.headers["Location"]))
-            secret = secret if target.origin() == url.origin() else {}
-        except ValueError:
-            raise _Failed("it redirects to something that is not a URL") from None
-        url = target
-    raise _Failed(f"it redirects more than {_MAX_REDIRECTS} times; check the url")

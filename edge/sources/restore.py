@@ -5,8 +5,8 @@ from collections import deque
 from itertools import islice
 
 from clients.exports import Records
+from edge import log
 from edge.line import Line, stored_size
-from edge.trouble import log
 from models.exports import Damaged, Exported
 from models.raw import Message
 

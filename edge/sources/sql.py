@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
+from clients.retries import Trouble, back_off
 from clients.sql import Database, SqlError, driver
+from clients.threads import in_own_thread
 from edge.line import Line
 from edge.sources.sql_window import MOST_ROWS, Window
-from edge.trouble import Trouble, back_off
 from models.config.sources import SqlSource
+from models.times import now_ms
 
 _PAGE_ROWS = 200
 _OPEN_TRANSACTIONS = """
@@ -57,21 +59,21 @@ async def run(source: SqlSource, line: Line) -> None:
 
 async def _scan(source: SqlSource, line: Line, window: Window) -> bool:
     """Returns whether there are more rows already."""
-    database = await asyncio.to_thread(Database, source.url)
+    database = await in_own_thread(Database, source.url)
     try:
         table = _Table(database, source)
-        before, after = await asyncio.to_thread(table.snapshot, window.floor, window.limit)
+        before, after = await in_own_thread(table.snapshot, window.floor, window.limit)
         line.up()
         window.begin(time.monotonic_ns() // 1_000_000, before, after)
-        while rows := await asyncio.to_thread(table.next_page):
+        while rows := await in_own_thread(table.next_page):
             new = [row for row in rows if window.is_new(row.identity, row.value)]
             if new:
                 line.put([line.message(row.json, source.table) for row in new], window.remember())
                 await line.room()
     finally:
-        await asyncio.to_thread(database.close)
+        await in_own_thread(database.close)
     more = window.was_cut_short
-    if cursors := window.end(time.time_ns() // 1_000_000):
+    if cursors := window.end(now_ms()):
         line.put([], cursors)
     return more
 

@@ -18,12 +18,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
+from edge import log
 from edge.spool.database import Database, Unwritable, explained
 from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
 from edge.spool.lock import lock
 from edge.spool.repair import finish_repair, has_lost_commits, repair
 from edge.spool.rows import Damaged, Head, Row, pack, unpack
-from edge.trouble import log
 from models.config.sources import Edge
 from models.faults import UserError
 from models.raw import Entry, Shipment

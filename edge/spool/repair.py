@@ -10,10 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from edge import log
 from edge.spool.database import PAGE_BYTES, Database, beside
 from edge.spool.ledger import RECORD, Book, Epoch, count
 from edge.spool.rows import HEAD, PART_BYTES, Damaged, Row, pack, read_sealed, unpack, unseal
-from edge.trouble import log
 
 _BLIND_PROBES = 100_000  # How far to look for rows past the last readable one, with no book.
 

@@ -4,6 +4,7 @@ from contextlib import aclosing
 import pytest
 from aiohttp import web
 
+from clients import lookups
 from clients.lookups import load_lookup, watch_lookups
 from clients.sql import Database
 from models.faults import UserError
@@ -77,3 +78,14 @@ async def test_sql(database, tmp_path, request):
     assert (await load_lookup("limits", lookup(query))).rows == {"1": {"max": 9}}
     with pytest.raises(UserError, match=r"lookup 'limits'.*nothing"):
         await load_lookup("limits", lookup("table: nothing"))
+
+
+async def test_a_query_that_is_given_up_leaves_no_session_behind(postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr(lookups, "TIMEOUT_MS", 1000)
+    rows = f'sql: {{url: "{postgres}", query: "SELECT 1 AS id, 1 AS max FROM pg_sleep(3600)"}}'
+    lookup = config_of(rows, tmp_path).lookups["limits"]
+    with pytest.raises(UserError, match="time"):
+        await load_lookup("limits", lookup)
+    others = "SELECT pid FROM pg_stat_activity WHERE query LIKE $1 AND pid <> pg_backend_pid()"
+    with Database(lookup.sql.url) as database:
+        await eventually(lambda: not database.query(others, ["%pg_sleep(3600)%"]))

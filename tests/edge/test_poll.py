@@ -1,4 +1,7 @@
 import asyncio
+import gzip
+import subprocess
+import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -80,6 +83,27 @@ async def test_a_stalled_or_oversize_answer_is_given_up(tmp_path):
         async with running(tmp_path, poll(f"{url}/big"), ready=False, max_size="100kB") as source:
             await source.reports("raise edge.spool.max_size")
         assert source.messages == []
+
+
+async def test_half_an_answer_is_no_message_and_a_compressed_one_is_unpacked(tmp_path):
+    async def answer(request, number):
+        if number > 1:
+            return web.Response(
+                body=gzip.compress(b"temp,19"), headers={"Content-Encoding": "gzip"}
+            )
+        response = web.StreamResponse(headers={"Content-Length": "7"})
+        await response.prepare(request)
+        await response.write(b"temp,1")
+        request.transport.close()
+        return response
+
+    async with site(answer) as (url, _), running(tmp_path, poll(url)) as source:
+        assert set(await source.has(1)) == {b"temp,19"}
+
+
+def test_polling_and_lookups_load_no_aiohttp():
+    check = "import sys, edge.filtering, edge.sources.poll; sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 async def test_a_redirect_takes_our_secrets_only_to_the_same_origin(tmp_path):

@@ -1,12 +1,18 @@
-"""A part's present problem, logged when it starts and when it ends, and not at each retry."""
+"""Trying again: how long to wait, and what to log meanwhile."""
 
 import logging
 import random
+import time
+from email.utils import mktime_tz, parsedate_tz
 
-log = logging.getLogger("headwater.edge")
+log = logging.getLogger("headwater")
+
+_MOST_LOGGED = 10  # Different problems, within one outage.
 
 
 class Trouble:
+    """A part's present problem, logged when it starts and when it ends, and not at each retry."""
+
     def __init__(self, part: str, recovery: str, problem: str | None = None) -> None:
         self.problem = problem
         self._part = part
@@ -15,7 +21,7 @@ class Trouble:
 
     def set(self, problem: str) -> None:
         self.problem = problem
-        if problem not in self._logged and len(self._logged) < 10:
+        if problem not in self._logged and len(self._logged) < _MOST_LOGGED:
             self._logged.add(problem)
             log.warning("%s: %s", self._part, problem)
 
@@ -29,3 +35,12 @@ class Trouble:
 def back_off(failures: int, first_s: float, longest_s: float) -> float:
     """Doubles with each failure, and is spread so that a fleet does not retry in step."""
     return min(longest_s, first_s * 2.0 ** min(failures - 1, 30)) * random.uniform(0.8, 1)
+
+
+def retry_after_s(header: str | None) -> float | None:
+    """HTTP's Retry-After is seconds or a date. None if it is absent, or neither."""
+    try:
+        date = parsedate_tz(header)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(header or ""))
+    except (ValueError, OverflowError):
+        return None
