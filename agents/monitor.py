@@ -102,7 +102,8 @@ class Monitor:
     async def sign_off(self) -> None:
         if self._app.prepared.is_set():
             with suppress(*OUTAGE):
-                await asyncio.wait_for(self._write(None), 2)
+                async with asyncio.timeout(2):
+                    await self._write(None)
 
     async def _report(self) -> None:
         with suppress(*OUTAGE):  # The stages say what is wrong.

@@ -79,7 +79,8 @@ class Route:
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
 
-        @app.agent(channel, name="route")
+        # A task that waits for a web service's answer holds no other back.
+        @app.agent(channel, name="route", concurrency=config.kafka.partitions)
         async def route(batches: AsyncIterable[Batch]) -> None:
             """Decode, enrich and route messages."""
             async for batch in batches:

@@ -9,7 +9,9 @@ from typing import Any
 from models.times import format_time
 
 # These log every retry. What matters of that, Headwater says once, in its own words.
-_CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx", "aiohttp.access", "apprise")
+_CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx")
+# These quote whole requests: a SASL login, a webhook's path, a token. No level shows them.
+_INDISCREET = ("aiokafka.conn", "aiohttp.access", "apprise", "urllib3", "requests", "oauthlib")
 # Each Faust service logs its start and stop, under the name of the module that defines it.
 _SERVICES = ("faust", "mode", "agents.runtime", "app.faust_app")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
@@ -45,6 +47,7 @@ def configure_logs(level: str | None = None, file: Any = None) -> None:
     handler = logging.FileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(_Formatter(os.environ.get("HEADWATER_LOG_FORMAT") == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
+    handler.addFilter(lambda record: not record.name.startswith(_INDISCREET))
     if level != "DEBUG":
         handler.addFilter(
             lambda record: not (record.name.startswith(_CHATTY) or _is_litter(record))

@@ -15,7 +15,7 @@ from models.faults import UserError
 Offsets = dict[TopicPartition, int]
 Chunk = tuple[TopicPartition, list[ConsumerRecord]]
 
-STALL_S = 90  # Longer than an abandoned transaction can hold a reader back.
+STALL_S = 150  # Longer than an abandoned transaction can hold a reader back.
 
 
 class Expired(UserError):

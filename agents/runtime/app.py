@@ -10,8 +10,9 @@ import faust
 import faust.app
 from faust.web.drivers import aiohttp as faust_aiohttp
 
+from agents.runtime.actor import Stream
 from agents.runtime.channels import BatchTopic, Topic
-from agents.runtime.delivery import Agent, Stream
+from agents.runtime.delivery import Agent
 from agents.runtime.failures import Backoff, describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table

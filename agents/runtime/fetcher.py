@@ -15,7 +15,7 @@ from aiokafka.consumer.fetcher import FetchError
 from aiokafka.errors import CorruptRecordException, KafkaError
 
 from agents.runtime.task import Record
-from clients.kafka import ANSWER_S, client_options
+from clients.kafka import client_options
 from clients.reader import Offsets
 from models.config.system import Kafka
 
@@ -49,7 +49,6 @@ class Fetcher:
             max_partition_fetch_bytes=_PARTITION_BYTES,
             fetch_max_bytes=8 * _PARTITION_BYTES,
             consumer_timeout_ms=1_000,
-            request_timeout_ms=ANSWER_S * 1000,
         )
         self.ends: Offsets = {}
         self._rest_s = rest_s

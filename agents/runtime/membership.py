@@ -74,7 +74,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=config.worker.session_timeout,
             rebalance_timeout_ms=config.worker.session_timeout,
             heartbeat_interval_ms=min(1_000, config.worker.session_timeout // 3),
-            request_timeout_ms=config.worker.session_timeout + 6_000,
+            request_timeout_ms=config.worker.session_timeout + 20_000,
             metadata_max_age_ms=30_000,
             enable_auto_commit=False,
             max_poll_interval_ms=_NEVER_MS,

@@ -71,22 +71,28 @@ class TaskRunner:
 
     async def _run(self) -> None:
         while not self._finishing:
-            await self._membership.confirm()
-            if self._membership.member != self.member or self._number not in self._membership.tasks:
-                return
-            task = self._stage.new_task(self._number)
             try:
-                await self._open(task)
-                await self._work(task)
+                await self._membership.confirm()
+                if (
+                    self._membership.member != self.member
+                    or self._number not in self._membership.tasks
+                ):
+                    return
+                await self._run_task(self._stage.new_task(self._number))
             except Exception as error:
                 self._report(error)
-            finally:
-                self.task = None
-                for tp in self.inputs:
-                    self._fetcher.close(tp)
-                await self._stage.close_task(task)
             if not self._finishing:
                 await self._backoff.wait()
+
+    async def _run_task(self, task: Task) -> None:
+        try:
+            await self._open(task)
+            await self._work(task)
+        finally:
+            self.task = None
+            for tp in self.inputs:
+                self._fetcher.close(tp)
+            await self._stage.close_task(task)
 
     def _report(self, error: Exception) -> None:
         problem = describe(error)

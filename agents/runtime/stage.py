@@ -19,6 +19,7 @@ from agents.runtime.memory import Sweeper
 from agents.runtime.outbox import Destinations
 from agents.runtime.runner import TaskRunner
 from agents.runtime.task import Batch, Record, Task
+from clients.cancelling import cancel
 from clients.kafka import connected, existing_topics
 from clients.reader import Offsets
 from models.config import Config
@@ -135,8 +136,7 @@ class Stage:
                     chores = [fetcher.run(), self._keep_house(membership, fetcher)]
                     running = [group.create_task(chore) for chore in chores]
                     await self._follow_assignment(membership, fetcher)
-                    for chore in running:
-                        chore.cancel()
+                    await cancel(running)
             finally:
                 await self._drop(list(self.runners))
                 await membership.close(leave=self._finishing)
@@ -161,7 +161,8 @@ class Stage:
             await self._changed.wait()
         offsets = await self._finish_tasks()
         with suppress(*NOT_THE_RECORDS_FAULT):
-            await asyncio.wait_for(membership.show_offsets(offsets), 1)
+            async with asyncio.timeout(1):
+                await membership.show_offsets(offsets)
 
     async def _finish_tasks(self) -> Offsets:
         tasks = [runner.task for runner in self.runners.values() if runner.task]
@@ -172,10 +173,7 @@ class Stage:
         return {tp: offset for task in tasks for tp, offset in task.committed.items()}
 
     async def _drop(self, numbers: Iterable[int]) -> None:
-        dropped = [self.runners.pop(number).running for number in list(numbers)]
-        for running in dropped:
-            running.cancel()
-        await asyncio.gather(*dropped, return_exceptions=True)
+        await cancel([self.runners.pop(number).running for number in list(numbers)])
 
     async def _keep_house(self, membership: Membership, fetcher: Fetcher) -> None:
         shown: Offsets = {}
@@ -188,7 +186,8 @@ class Stage:
             # Both errors mean a rebalance, which `membership` deals with.
             with suppress(CommitFailedError, IllegalStateError, TimeoutError):
                 if offsets != shown:
-                    await asyncio.wait_for(membership.show_offsets(offsets), _ASK_LAG_S)
+                    async with asyncio.timeout(_ASK_LAG_S):
+                        await membership.show_offsets(offsets)
                     shown = offsets
             if time.monotonic() - asked_at > _ASK_LAG_S:
                 await self._ask_lag(fetcher)

@@ -11,6 +11,7 @@ from models.shares import Changes, Share
 
 S = TypeVar("S", bound=Share)
 
+MAX_ROW_BYTES = 32 * 2**20
 _VERSION = b"\x01"
 
 
@@ -43,7 +44,12 @@ class _Rows(MutableMapping[Any, Any]):
         """Apart from `keep`, as it can fail."""
         dump = self._table.dump_value
         altered = {k: now for k, (v, was) in self._defaults.items() if (now := dump(v)) != was}
-        return altered | {key: dump(value) for key, value in self._on_loan.items()}
+        encoded = altered | {key: dump(value) for key, value in self._on_loan.items()}
+        if any(len(key) + len(value) > MAX_ROW_BYTES for key, value in encoded.items()):
+            raise ValueError(
+                f"a row of the table {self._table.name} is over {MAX_ROW_BYTES >> 20} MiB"
+            )
+        return encoded
 
     def keep(self, encoded: dict[bytes, bytes] | None = None) -> None:
         encoded = self.encode_loans() if encoded is None else encoded

@@ -32,7 +32,8 @@ from models.versioned import Codec
 T = TypeVar("T")
 S = TypeVar("S", bound=Share)
 
-TRANSACTION_S = 30
+COMMIT_S = 30  # And a second more for each megabyte, since one large file is one transaction.
+TRANSACTION_S = 120  # How long a dead worker's transaction holds readers back, if none takes over.
 # Every other key is a table's name, a slash and the piece's key.
 _OFFSETS_KEY, _END_KEY = b"offsets", b"end"
 _OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
@@ -74,7 +75,6 @@ class Task:
             settings,
             transactional_id=f"{group}-{self.partition}",
             transaction_timeout_ms=TRANSACTION_S * 1000,
-            request_timeout_ms=kafka.ANSWER_S * 1000,
         )
 
     async def fence(self) -> None:
@@ -98,7 +98,7 @@ class Task:
         offsets = self.positions | self._held
         outbox = self._seal(offsets)
         counts, self._counts = self._counts, Counter()
-        async with asyncio.timeout(TRANSACTION_S):
+        async with asyncio.timeout(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
             await self._producer.begin_transaction()
             await _all_succeed(await self._send(outbox))
             await self._producer.commit_transaction()
@@ -188,7 +188,7 @@ class Task:
 
     async def _mark_end(self) -> int:
         topic, partition = self._state
-        async with asyncio.timeout(TRANSACTION_S):
+        async with asyncio.timeout(COMMIT_S):
             await self._producer.begin_transaction()
             written = await self._producer.send_and_wait(topic, None, _END_KEY, partition)
             await self._producer.commit_transaction()

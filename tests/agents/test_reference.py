@@ -82,6 +82,32 @@ async def test_workers_whose_files_differ_agree_on_the_last_one_loaded(start):
     await eventually(lambda: first.sees("limit", "max") == second.sees("limit", "max") == 6)
 
 
+async def test_a_worker_that_starts_with_a_stale_file_reverts_nobody(start, tmp_path, name, kafka):
+    stale = Worker(tmp_path / "stale", name, kafka)
+    stale.file.write_text(LIMITS.format(4))
+    await (owner := start(5)).loaded
+    await stale.data.load()
+    await (witness := start()).loaded
+    assert [each.sees("limit", "max") for each in (stale, owner, witness)] == [5, 5, 5]
+
+    following = asyncio.create_task(stale.data.follow())
+    stale.file.write_text(LIMITS.format(6))
+    await eventually(lambda: stale.sees("limit", "max") == owner.sees("limit", "max") == 6)
+    following.cancel()
+    await asyncio.wait([following])
+
+
+async def test_a_worker_may_go_back_to_an_older_file_of_its_own(tmp_path, name, kafka):
+    worker = Worker(tmp_path / "only", name, kafka)
+    for limit in (4, 5):
+        worker.file.with_name(f"{limit}.csv").write_text(LIMITS.format(limit))
+    for limit in (5, 4):
+        worker.file.unlink(missing_ok=True)
+        worker.file.symlink_to(f"{limit}.csv")
+        await (data := ReferenceData(worker.config, worker.feeds, {"limits"})).load()
+        assert data.references.lookups["limits"].rows["a"]["max"] == limit
+
+
 async def test_a_copy_made_under_another_config_is_not_used(start):
     await start(4).loaded
     edited = start(max_type="str")

@@ -116,3 +116,9 @@ def test_a_newer_format_stops_the_reader_but_garbage_does_not():
     for garbage in (b"", b"{}", b"\x01\xc1"):
         with pytest.raises(UnreadableRecord):
             codec.decode(garbage)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_patterns_counts_are_part_of_the_fingerprint(load):
+    rule = "rules: {r: {from: f, within: 1m, pattern: [{step: a, when: x, times: %s}]}}"
+    assert len({load(rule % times).fingerprint for times in ("2", "[2, 3]", "[2, null]")}) == 3

@@ -1,0 +1,66 @@
+"""What each release stored opens, whole, in this one."""
+
+import base64
+import shutil
+from collections import defaultdict
+
+import pytest
+
+from models.readings import PACK
+from tests.stored import sample
+from tests.support import wait_for
+from tests.support.processes import json_lines
+from tests.support.topics import create_topic, delete_topics, produce, read_json
+
+VERSIONS = sorted(folder.name for folder in sample.HERE.glob("v*"))
+
+
+@pytest.fixture(params=VERSIONS)
+def stored(request, kafka, tmp_path):
+    """That release's files in tmp_path, and its topics in Kafka. Gives its name."""
+    name = f"stored-{request.param}"
+    shutil.copytree(sample.HERE / request.param, tmp_path, dirs_exist_ok=True)
+    topics = defaultdict(dict)
+    for line in json_lines((tmp_path / "topics.jsonl").read_text()):
+        pair = tuple(line[part] and base64.b64decode(line[part]) for part in ("key", "value"))
+        topics[line["topic"]][line["offset"]] = pair
+    readings = topics[f"{name}.readings"]
+    # Stored offsets count the commit markers, so something must stand where those did.
+    for offset in range(max(readings) + 2):
+        readings.setdefault(offset, (None, PACK.encode([])))
+    for topic, records in topics.items():
+        create_topic(kafka, topic, partitions=1)
+        produce(kafka, topic, [records[offset] for offset in sorted(records)])
+    yield name
+    delete_topics(kafka, name)
+
+
+def test_work_goes_on_from_its_spool_topics_and_tables(stored, processes, kafka, tmp_path):
+    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    [firing] = read_json(kafka, f"{stored}.alerts")
+    processes.worker(config, env)
+    processes.edge(config, env).wait_for_output("is ready")
+
+    sample.send(env, sample.AFTERWARDS)
+
+    alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
+    by_rule = {alert["rule"]: alert for alert in alerts}
+    assert (by_rule["too_warm"]["id"], by_rule["too_warm"]["state"]) == (firing["id"], "resolved")
+    assert by_rule["too_warm"]["values"]["peak"] == 12
+    assert by_rule["rebound"]["steps"]["high"] == [{"id": "a", "n": 3, "temp": 12.0}]
+    assert by_rule["recent"]["values"] == {"readings": 5}
+    [row] = read_json(kafka, f"{stored}.windows", at_least=1)
+    assert row["values"] == {"total": 35.0, "kinds": 4}
+    numbered = read_json(kafka, f"{stored}.numbered", at_least=5)
+    assert numbered == [{"n": n, "count": n} for n in range(1, 6)]
+
+    def archived():
+        lines = (json_lines(file.read_text()) for file in tmp_path.glob("archive/*.jsonl"))
+        return sorted(line.get("data", line)["n"] for file in lines for line in file)
+
+    wait_for(lambda: len(archived()) >= 5)
+    assert archived() == [1, 2, 3, 4, 5]
+
+    for source in ([], ["--from-raw"]):
+        replayed = json_lines(processes.run("replay", *source, config=config, env=env).stdout)
+        assert sorted(o["id"] for o in replayed) == sorted(o["id"] for o in [*alerts, row])
