@@ -93,6 +93,7 @@ class Silence(_Stored):
     gateway: str | None = None
     seen: bool = True
     retired: bool = False  # Remembered, so that `expect` does not arm it again.
+    longest_gap: int = 0  # With `via`: between two of its readings, of those within the limit.
 
 
 class KeyState(_Stored):

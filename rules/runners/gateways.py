@@ -1,8 +1,9 @@
 """`silent_for` with `via`: one alert for a gateway, in place of one for each of its devices.
 
 A gateway is heard whenever one of its devices is, so it reaches the limit when the last of them
-does. A device that reaches it sooner waits: if the gateway is heard again, the fault is the
-device's own. When a gateway returns, its devices are given the whole limit afresh.
+does. A device that reaches it sooner is at fault itself if the gateway has clearly outlived it.
+Otherwise it waits until the gateway is heard again, or reaches the limit too. When a gateway
+returns, its devices are given the whole limit afresh.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from rules.alerts import Alerts, end_incident, is_firing
 from rules.plan import Plan
 from rules.runners.base import Shared
 from rules.runners.silence import SilenceRunner
-from rules.state import FOREVER, KeyState
+from rules.state import FOREVER, KeyState, Silence
 from rules.tables import Column
 
 
@@ -27,15 +28,22 @@ class GatewayRunner(SilenceRunner):
         self.alerts = Alerts(plan, self.outbox, for_gateways=True)
         self.devices: dict[str, set[str]] = {}
 
+    def is_gone(self, state: KeyState, mark: int) -> bool:
+        """Whether it is silent past the limit, even if a cooldown holds its alert back."""
+        if state.silence is None or is_firing(state):
+            return is_firing(state)
+        if self._live:
+            return mark > state.silence.mark + self.limit
+        return mark > self.reaches_limit_at(state.silence)
+
     def wording(self, state: KeyState, firing: bool) -> tuple[dict[str, Any], str]:
         count = len(self.devices.get(state.key, ()))
         if not firing:
             return {"devices": count}, f"gateway {state.key} is reporting"
         devices = "its one device" if count == 1 else f"all its {count} devices"
         limit = format_duration(self.limit)
-        return {
-            "devices": count
-        }, f"gateway {state.key} has been silent for {limit}, with {devices}"
+        message = f"gateway {state.key} has been silent for {limit}, with {devices}"
+        return {"devices": count}, message
 
     def expect(self, expect: Expect, owns: Callable[[str], bool]) -> None:
         """Only devices are expected."""
@@ -63,10 +71,11 @@ class ViaRunner(SilenceRunner):
             self._hear_gateway(name, state, reading, line, mark)
         if self.comparable(state.line, line):
             self._fire_unless_covered(state, mark)
+        longest_gap = self._longest_gap(state, line, mark)
         state.silence = None
         super().hear(state, reading, line, mark)
         assert state.silence
-        state.silence.gateway = name
+        state.silence.gateway, state.silence.longest_gap = name, longest_gap
         if name != old:
             self.restored(state)
             self._leave(old, state.key, reading.time)
@@ -104,7 +113,7 @@ class ViaRunner(SilenceRunner):
         if not self.outbox.live and gateway.silence and mark < gateway.silence.mark:
             return
         if is_firing(gateway) or (
-            self.comparable(gateway.line, line) and gateways.is_overdue(gateway, mark)
+            self.comparable(gateway.line, line) and gateways.is_gone(gateway, mark)
         ):
             self._start_afresh(gateway, max(device.time, gateway.time), line, mark)
         gateway.time, gateway.heard = max(device.time, gateway.time), device.heard
@@ -125,10 +134,16 @@ class ViaRunner(SilenceRunner):
         if due > mark:
             return
         waits = gateway is not None and not self._outlived(gateway, state, due)
-        if gateway and waits and self.gateways.is_overdue(gateway, mark):
-            self.gateways.fire(gateway)
-        else:
+        if not (gateway and waits and self.gateways.is_gone(gateway, mark)):
             self.fire(state)
+        elif self.gateways.is_overdue(gateway, mark):
+            self.gateways.fire(gateway)
+
+    def _longest_gap(self, state: KeyState, line: int, mark: int) -> int:
+        if (silence := state.silence) is None or not silence.seen:
+            return 0
+        gap = self._since(silence, mark) if self.comparable(state.line, line) else 0
+        return max(silence.longest_gap, gap if gap <= self.limit else 0)
 
     def _gateway(self, state: KeyState) -> KeyState | None:
         return self.gateways.states.get(state.silence.gateway or "") if state.silence else None
@@ -136,7 +151,17 @@ class ViaRunner(SilenceRunner):
     def _outlived(self, gateway: KeyState, device: KeyState, due: int) -> bool:
         if not self.comparable(gateway.line, device.line):
             return not is_firing(gateway)
-        return gateway.silence is not None and gateway.silence.mark >= due
+        if gateway.silence is None or device.silence is None:
+            return False
+        # A device that its gateway took down was last heard at most one gap before it.
+        gap, lead = device.silence.longest_gap, self._since(device.silence, gateway.silence.mark)
+        return gateway.silence.mark >= due or (gap > 0 and lead > max(1.5 * gap, self.limit / 2))
+
+    def _since(self, silence: Silence, mark: int) -> int:
+        """The marks of `eval` are stamps, and so run on outside a schedule's hours."""
+        if self._schedule and not self._live:
+            return self._schedule.between(silence.mark, mark)
+        return mark - silence.mark
 
     def _leave(self, name: str | None, key: str, time: int) -> None:
         if name is not None:

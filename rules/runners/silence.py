@@ -35,7 +35,7 @@ class SilenceRunner(Runner):
             super().receive(state, reading, line, heard)
             return
         self.note_edge(state, reading, line)
-        if reading.stamp is None:
+        if reading.has_true_time:
             if reading.time < state.passed - self.plan.rule.wait and not self.is_merged(state):
                 self.report_late(state, reading, state.passed)
             state.passed = max(state.passed, reading.time)
@@ -150,10 +150,13 @@ class SilenceRunner(Runner):
         fires_at = None if is_firing(state) else self._fires_at(state, silence)
         return super().describe(state) | {"since": silence.since, "fires_at": fires_at}
 
-    def _fires_at(self, state: KeyState, silence: Silence) -> int:
+    def reaches_limit_at(self, silence: Silence) -> int:
         if self._schedule:
-            return self.alerts.earliest(state, self._schedule.after(silence.start, self.limit))
-        return self.alerts.earliest(state, silence.start + self.limit)
+            return self._schedule.after(silence.start, self.limit)
+        return silence.start + self.limit
+
+    def _fires_at(self, state: KeyState, silence: Silence) -> int:
+        return self.alerts.earliest(state, self.reaches_limit_at(silence))
 
     def _mark(self, reading: Reading, line: int, heard: int) -> int:
         if not self._schedule:

@@ -168,6 +168,24 @@ def test_via_still_tells_of_one_quiet_device(run):
     assert run(VIA, *devices, until=300) == [("a", "firing", 60), ("c", "firing", 65)]
 
 
+def test_a_device_that_its_gateway_has_clearly_outlived_is_told_of_on_time():
+    live = Live("quiet: {from: fridge, silent_for: 15m, via: gateway}")
+    for time, key in ((0, "a"), (200, "b"), (300, "a"), (500, "b"), (800, "b"), (1_100, "b")):
+        live.send(time, key, gateway="g")
+    assert alerts(live.run_to(1_215)) == [("a", "firing", 1_200)]
+
+
+def test_devices_that_report_rarely_still_go_down_with_their_gateway(run):
+    rare, often = ("a", "g", [0, 55, 55.1, 110]), ("b", "g", every(5, 0, 161))
+    assert run(VIA, rare, often, until=500) == [("g", "firing", 220)]
+
+
+def test_a_gateways_cooldown_does_not_turn_its_outage_into_device_alerts(run):
+    rule = "quiet: {from: fridge, silent_for: 60s, via: gateway, cooldown: 1h}"
+    devices = ("a", "g", [0, 100, 300]), ("b", "g", [1, 101, 301])
+    assert run(rule, *devices, until=500) == [("g", "firing", 61), ("g", "resolved", 100)]
+
+
 def test_after_a_gateway_returns_only_the_devices_that_do_not_are_reported(run):
     back = ("a", "g", [0, *every(20, 500, 700)]), ("b", "g", [5, *every(20, 540, 700)])
     assert run(VIA, *back, ("c", "g", [9]), until=700) == [
