@@ -62,8 +62,10 @@ def load_document(
 def _fingerprint(config: Config, document: Document) -> str:
     """Variables count only in the rules: elsewhere they hold each machine's paths and secrets."""
     written = [document.tree.get(section) for section in _SHARED_BY_WORKERS]
-    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True, warnings=False)
-    return stable_id(written, rules, [file.read_bytes() for file in config.plugins if file.is_file()])
+    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
+    return stable_id(
+        written, rules, [file.read_bytes() for file in config.plugins if file.is_file()]
+    )
 
 
 def _fill(value: Any, path: KeyPath, environ: Mapping[str, str], unset: list[Fault]) -> Any:
@@ -103,7 +105,7 @@ def _uses(role: Role, tree: Any) -> Callable[[KeyPath], bool]:
 
 
 def _validate(document: Document, unset: list[KeyPath]) -> Config:
-    """An unset variable stays as text. Where text will not do, its key is left out, or its entry."""
+    """An unset variable stays as text. Where that will not do, its key or entry is left out."""
     while True:
         try:
             return document.validate(Config)

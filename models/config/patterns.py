@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from models.config.base import Expr, Name, Section
 
@@ -27,7 +27,9 @@ def _times(value: Any) -> tuple[int, int | None]:
 
 
 Times = Annotated[
-    tuple[int, int | None], PlainValidator(_times, json_schema_input_type=int | list[int | None])
+    tuple[int, int | None],
+    PlainValidator(_times, json_schema_input_type=int | list[int | None]),
+    PlainSerializer(lambda times: list(times)),
 ]
 
 
