@@ -31,5 +31,5 @@ def load_project(file: Path, role: Role) -> Project:
         feeds = FeedSet(loaded.config, extensions)
         if role in (Role.WORKER, Role.ALL):
             check_schemas(loaded.config, feeds.shapes)
-        rules = RuleSet(loaded.config, feeds.shapes, extensions.functions)
+        rules = RuleSet(loaded.config, feeds.shapes, extensions.functions, feeds.enriched)
     return Project(loaded, extensions, feeds, rules)

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from feeds.enrich.sphere import is_position
 from feeds.enrich.steps import Step
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
-from feeds.references import UNSTAMPED, References
+from feeds.references import References
 from feeds.stamps import stamp_reader
 from models.expressions import Expression, define, key_text
-from models.readings import Reading
+from models.readings import UNASKED, UNSTAMPED, Reading
 
 Run = Callable[..., Any]
 
@@ -40,20 +41,23 @@ class Code:
         values = ", ".join(each.source for each in step.inputs)
         time = ", t" if step.config.reference_feed else ""
         if not step.to_key:
-            self.add(f"found = {find}({values}{time})")
+            self.add(f"north, east = {values}", f"found = {find}(north, east{time})")
+            asked = f"{self.name('is_position', is_position)}(north, east)"
         else:
             simple = len(step.inputs) == 1 and not step.config.http
             key = as_key(step.inputs[0]) if simple else f"{self.name('key', step.to_key)}({values})"
             self.add(f"by = {key}", f"found = None if by is None else {find}(by{time})")
+            asked = "by is not None"
         if rehearsing and step.config.http:
             lacks = self.name("lacks", self.references.answers[place].lacks)
             self.add(
                 f"if by and {lacks}(by, out.now):",
                 f"    return out.requests.add({self.name('ask', WebRequest)}(*{place!r}, by))",
             )
+        missing, unasked = f"missing:{step.name}", UNASKED + step.name
         self.add(
             "if found is None:",
-            f"    flags += ({'missing:' + step.name!r},)",
+            f"    flags += {(missing,)} if {asked} else {(missing, unasked)}",
             f"    found = {self.name('default', step.default)}",
             f"d[{step.name!r}] = found",
         )

@@ -9,7 +9,7 @@ from models.config import Config
 from models.config.feeds import Feed
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, suggest
-from models.shapes import Shape
+from models.shapes import Enriched, Shape
 from models.system_feed import SYSTEM, SYSTEM_SHAPE
 
 
@@ -24,6 +24,10 @@ class FeedSet:
         if faults := [*self._plan_lookups(), *self._plan_feeds(extensions)]:
             raise ConfigError(*faults)
         self.shapes[SYSTEM] = SYSTEM_SHAPE
+        self.enriched: dict[str, Enriched] = {}
+        for name, plan in self.plans.items():
+            inherited = (item for parent in plan.parents for item in self.enriched[parent].items())
+            self.enriched[name] = plan.enriched(dict(inherited))
 
         steps = [step for plan in self.plans.values() for step in plan.steps]
         self.reference_feeds = {feed for step in steps if (feed := step.config.reference_feed)}

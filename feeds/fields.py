@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -20,6 +21,7 @@ Convert = Callable[[Any], Any]
 Record = Mapping[str, Any]  # One reading as its sender wrote it.
 
 ABSENT: Any = object()
+MAX_FLOAT = sys.float_info.max
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
 _BLANK = frozenset(("", "null", "NULL", "Null", "None"))
@@ -39,7 +41,7 @@ def _to_float(value: Any) -> float:
         value = float(plain_number(value))
     elif isinstance(value, bool) or not isinstance(value, float | int | Decimal):
         raise ValueError("not a number")
-    if value != value or not -1e308 < value < 1e308:
+    if value != value or not -MAX_FLOAT <= value <= MAX_FLOAT:
         raise ValueError("not a finite number")
     return float(value)
 

@@ -28,6 +28,7 @@ from feeds.fields import converter, field_converter
 from feeds.matching import Matcher, matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
+from feeds.stamps import has_wrong_unit
 from feeds.unique import Seen
 from models.readings import Reading
 from models.status import FeedCounts
@@ -141,7 +142,11 @@ def _check_clock(code: Code, mode: Mode) -> None:
         tests.append(f"t - (received if m.receipt_known else m.ingested) > {feed.max_ahead}")
     if behind is not False:
         tests.append(f"received - t > {behind}")
-    if tests and mode.check_clocks and decoder and decoder.time:
+    if not mode.check_clocks:
+        tests.clear()
+    if decoder and decoder.time and decoder.time.unit and feed.max_behind is not False:
+        tests.append(f"{code.name('has_wrong_unit', has_wrong_unit)}(t)")
+    if tests and decoder and decoder.time:
         code.add(
             f"elif {' or '.join(tests)}:",
             "    stamp, t = t, received",

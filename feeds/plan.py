@@ -18,7 +18,7 @@ from models.expressions import (
 )
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, KeyPath, suggest
-from models.shapes import Shape
+from models.shapes import Enriched, Shape
 
 _FOR_MESSAGES = ("format", "fields", "time", "max_ahead", "max_behind", "edge_filter")
 
@@ -47,6 +47,23 @@ class FeedPlan:
         """The feeds that must come before this one."""
         referred = (step.reference_feed for step in self.config.enrich.values())
         return [*self.parents, *filter(None, referred)]
+
+    def enriched(self, inherited: Enriched) -> Enriched:
+        """A lookup's data is whole, so its miss is an answer. Another step's is only a gap."""
+        found = dict(inherited)
+
+        def steps_behind(names: frozenset[str]) -> frozenset[str]:
+            alone = names <= found.keys()
+            return frozenset(step for name in names if alone for step in found[name])
+
+        for step in (step for step in self.steps if step.lookup):
+            asked_by = frozenset(name for each in step.inputs for name in each.names)
+            found[step.name] = steps_behind(asked_by) or frozenset({step.name})
+        for name, expression in self.computed.items():
+            found[name] = steps_behind(expression.names)
+            if not found[name]:
+                del found[name]
+        return {name: steps for name, steps in found.items() if name in self.shape}
 
     def for_the_edge(self) -> tuple[list[Step], dict[str, Expression]]:
         """The steps and computed fields that `edge_filter` rests on."""

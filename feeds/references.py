@@ -13,8 +13,6 @@ from feeds.enrich.web import Answers, WebRequest
 from feeds.feedset import FeedSet
 from models.readings import Reading
 
-# The flag of a reading whose stamp was absent or unreadable, and which has its time of receipt.
-UNSTAMPED = "unstamped"
 _ENTRY_OVERHEAD = 4  # What an entry costs beside its fields, counted in fields.
 
 
@@ -46,7 +44,7 @@ class References:
 
     def add(self, reading: Reading) -> None:
         """Adding one again changes nothing."""
-        if not has_true_time(reading):
+        if not reading.has_true_time:  # A stand-in time could make an old reading look new.
             return
         data = reading.data
         for step, store in self._followers.get(reading.feed, ()):
@@ -75,8 +73,3 @@ class References:
         )
         self._followers[config.reference_feed].append((step, store))
         return store.find
-
-
-def has_true_time(reading: Reading) -> bool:
-    """Whether it may enrich others: a stand-in time could make an old reading look new."""
-    return reading.stamp is None and UNSTAMPED not in reading.flags

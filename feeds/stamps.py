@@ -16,6 +16,7 @@ DateOrder = Literal["day", "month"]  # Which comes first.
 
 _EARLIEST = to_ms(datetime(1, 1, 2, tzinfo=UTC))
 _LATEST = to_ms(datetime(9999, 12, 31, tzinfo=UTC))
+_THIS_CENTURY = range(10**12, 4 * 10**12)  # From 2001 to 2096.
 _LONGEST_TEXT = 100
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _RFC_822_HOURS = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5}
@@ -43,6 +44,11 @@ def stamp_reader(spec: StampStyle) -> Callable[[Any], int | None]:
         return ms if _EARLIEST <= ms <= _LATEST else None
 
     return read
+
+
+def has_wrong_unit(ms: int) -> bool:
+    """Whether a time in early 1970 would be of this century, had its number a larger unit."""
+    return ms < _THIS_CENTURY.start and any(ms * 1000**n in _THIS_CENTURY for n in (1, 2))
 
 
 def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo) -> int:

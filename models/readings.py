@@ -6,6 +6,11 @@ from msgspec import Struct
 
 from models.versioned import Codec, CompressedCodec
 
+# The flag of a reading whose stamp was absent or unreadable, and which has its time of receipt.
+UNSTAMPED = "unstamped"
+# Before an `enrich` step's name: the reading had no key or position to look for.
+UNASKED = "unasked:"
+
 
 class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
     """A message's envelope. Edge and source together name the line that listens for its device."""
@@ -26,6 +31,9 @@ class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
     receipt_known: bool = True
 
 
+NO_META = Meta("", "", 0, 0)  # For what came in no message.
+
+
 class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
     feed: str  # Or the rule whose output this is.
     key: str
@@ -37,6 +45,11 @@ class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
     # Set on a copy made for rules that key it otherwise, and seen by those rules alone.
     group: str | None = None
     device: str | None = None  # Such a copy's original key.
+
+    @property
+    def has_true_time(self) -> bool:
+        """False where the time of receipt stands in for a wrong or unreadable stamp."""
+        return self.stamp is None and UNSTAMPED not in self.flags
 
 
 class Beat(Struct, array_like=True, tag=1, gc=False):

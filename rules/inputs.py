@@ -1,13 +1,13 @@
 """What a rule takes its readings from, and the names that this gives its expressions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from models.expressions import Binding, Scope, reading_scope
 from models.expressions.scope import Functions
 from models.outputs import Alert, WindowRow
 from models.readings import Meta, Reading
-from models.shapes import Shape, Type
+from models.shapes import Enriched, Shape, Type
 from models.times import to_datetime
 
 ROW_FIELDS: Shape = {"id": "str", "key": "str", "start": "time", "end": "time", "revision": "int"}
@@ -25,6 +25,7 @@ class Input:
     shape: Shape
     makes: type[Reading | WindowRow | Alert]
     feeds: frozenset[str]  # Those that its readings come from in the end.
+    enriched: Enriched = field(default_factory=dict)
 
 
 def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:

@@ -35,7 +35,7 @@ class Plan:
     track: Summaries | None = None
     summaries: Summaries
     changed: Function
-    changed_reads: Shape
+    changed_reads: dict[str, frozenset[str]]  # Each name, with any `enrich` steps behind it.
     via: Function | None = None
     pattern: Pattern
 
@@ -136,8 +136,8 @@ class Plan:
     def _compile_changed(self, own: Scope) -> Wording:
         value = self._checker.check(self.rule.changed or "", self.scope, "changed")
         self.changed = value.function("r")
-        fields = joined_shape(self.inputs)
-        self.changed_reads = {name: fields.get(name, "any") for name in value.names}
+        enriched = {name: steps for each in self.inputs for name, steps in each.enriched.items()}
+        self.changed_reads = {name: enriched.get(name, frozenset()) for name in value.names}
         values: Shape = {"old": value.type, "new": value.type}
         return Wording(self.rule, with_context(self.scope, values), values, self._checker)
 

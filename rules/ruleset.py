@@ -13,7 +13,7 @@ from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
 from models.outputs import Alert, WindowRow
 from models.readings import Meta, Reading
-from models.shapes import Shape
+from models.shapes import Enriched, Shape
 from rules import pieces
 from rules.checker import Checker
 from rules.inputs import Input, output_as_reading
@@ -24,9 +24,16 @@ from rules.schedule import Schedule
 
 
 class RuleSet:
-    def __init__(self, config: Config, feed_shapes: Mapping[str, Shape], functions: Functions):
+    def __init__(
+        self,
+        config: Config,
+        feed_shapes: Mapping[str, Shape],
+        functions: Functions,
+        enriched: Mapping[str, Enriched] | None = None,
+    ) -> None:
         self._config = config
         self._feed_shapes = feed_shapes
+        self._enriched = enriched or {}
         self.plans: dict[str, Plan] = {}  # Each after the rules that feed it.
         self.warnings: list[Fault] = []
         faults = [fault for name in self._order() for fault in self._compile(name, functions)]
@@ -103,15 +110,9 @@ class RuleSet:
 
     def _order(self) -> list[str]:
         rules = self._config.rules
-        feeders = {
-            name: [each for each in rule.from_ if each in rules and each not in self._feed_shapes]
-            for name, rule in rules.items()
-        }
-        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter(
-            dict.fromkeys(rules, ())
-        )
-        for name, its_feeders in feeders.items():
-            sorter.add(name, *its_feeders)
+        sorter = graphlib.TopologicalSorter[str](dict.fromkeys(rules, ()))
+        for name, rule in rules.items():
+            sorter.add(name, *(n for n in rule.from_ if n in rules and n not in self._feed_shapes))
         try:
             return list(sorter.static_order())
         except graphlib.CycleError as error:
@@ -131,7 +132,8 @@ class RuleSet:
 
     def _input(self, name: str, taker: Rule, checker: Checker) -> Input | None:
         if name in self._feed_shapes:
-            return Input(name, self._feed_shapes[name], Reading, frozenset({name}))
+            shape, enriched = self._feed_shapes[name], self._enriched.get(name, {})
+            return Input(name, shape, Reading, frozenset({name}), enriched)
         if plan := self.plans.get(name):
             if plan.kind == "window" and not (plan.when and _wants_alerts(taker, plan.row_shape)):
                 return Input(name, plan.row_shape, WindowRow, plan.feeds)

@@ -1,7 +1,7 @@
 """`headwater decode`: the readings that a feed, or a bare format, makes of files."""
 
+import asyncio
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +15,7 @@ from app.cli.common import config_option, json_option, print_outputs
 from app.decoding import SOURCE, parse_format, references_for, stand_in_feed
 from app.files import messages_in, read_file
 from app.plugin_loader import load_plugins
+from clients.web_answers import WebAnswers
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
 from feeds.infer import Proposal, guess_format, infer
@@ -26,7 +27,7 @@ from models.config.loader import Role, load_config
 from models.extensions import Extensions
 from models.faults import UserError, suggest
 from models.outputs import public
-from models.times import parse_time
+from models.times import now_ms, parse_time
 
 
 @click.command("decode")
@@ -78,7 +79,7 @@ def command(
 
 def _receipt(now: str | None) -> int:
     try:
-        return parse_time(now) if now else time.time_ns() // 1_000_000
+        return parse_time(now) if now else now_ms()
     except ValueError:
         raise UserError(
             f"--now {now!r} is not a time; write it like 2026-01-01T00:00:00Z"
@@ -126,7 +127,10 @@ def _print_proposal(proposal: Proposal) -> None:
 def _print_readings(
     feeds: FeedSet, name: str, messages: Messages, *, check_clocks: bool, as_json: bool
 ) -> int:
-    router = Router(feeds, references_for(feeds, name), check_clocks=check_clocks, only=[name])
+    references = references_for(feeds, name)
+    router = Router(feeds, references, check_clocks=check_clocks, only=[name])
+    if references.answers:
+        asyncio.run(WebAnswers(feeds, references).prepare(router, SOURCE, messages, name))
     kept = dropped = dead = 0
 
     def outputs() -> Iterator[dict[str, Any]]:

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from operator import attrgetter
 
 from app.files import file_messages
 from app.offline.run import (
     BATCH_SIZE,
     Input,
+    by_stamp,
     enriching_lookups,
     entrance_of,
     feeds_run,
@@ -70,7 +70,7 @@ def evaluate(
         inputs = [Input(feed, flatten(route(feed, file))) for feed, file in files]
         yield from judge(
             project,
-            merged(feeds, inputs, attrgetter("time")),
+            merged(feeds, inputs, by_stamp),
             {name: references.lookups[name] for name in expected},
             until=until,
             with_readings=with_readings,

@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from itertools import islice
 from typing import NamedTuple
 
-from rules.engine import Engine, Forward
-
 from app.project import Project
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
 from feeds.router import Routed
 from models.outputs import Dead, Output
-from models.readings import Expect, Item, Reading
+from models.readings import UNSTAMPED, Expect, Item, Reading
+from rules.engine import Engine, Forward
 
 BATCH_SIZE = 2000
+_AT_ONCE = float("-inf")
 
 
 class Input(NamedTuple):
@@ -30,7 +30,7 @@ def flatten(batches: Iterable[Routed]) -> Iterator[Reading | Dead]:
 
 
 def merged(
-    feeds: FeedSet, inputs: Sequence[Input], order: Callable[[Reading], int]
+    feeds: FeedSet, inputs: Sequence[Input], order: Callable[[Reading], float]
 ) -> Iterator[Reading | Dead]:
     """Each input keeps its own order. Those that others enrich from are routed first, in full."""
     streams = [each.items for each in inputs]
@@ -39,8 +39,12 @@ def merged(
         for index, each in enumerate(inputs):
             if each.feed in above:
                 streams[index] = list(streams[index])
-    at_once = float("-inf")
-    yield from heapq.merge(*streams, key=lambda i: order(i) if isinstance(i, Reading) else at_once)
+    yield from heapq.merge(*streams, key=lambda i: order(i) if isinstance(i, Reading) else _AT_ONCE)
+
+
+def by_stamp(reading: Reading) -> float:
+    """An unstamped reading has the wall clock's time, which must not hold up its file."""
+    return _AT_ONCE if UNSTAMPED in reading.flags else reading.time
 
 
 def feeds_run(feeds: FeedSet, given: Iterable[str]) -> set[str]:
@@ -70,7 +74,7 @@ def judge(
 ) -> Iterator[Output | Reading]:
     """`start` and `until` are by default the first stamp and the newest."""
     engine = Engine(project.rules, listening="stamps")
-    newest: int | None = None
+    newest: Reading | None = None
 
     def expectations(since: int) -> list[Item]:
         return [Expect(name, since, list(table.rows)) for name, table in sorted(expected.items())]
@@ -83,15 +87,15 @@ def judge(
         if not readings:
             continue
         if newest is None:
-            newest = readings[0].time
-            yield from _outputs(engine.take(expectations(newest if start is None else start)))
-        newest = max(newest, *(reading.time for reading in readings))
+            newest = next((each for each in readings if UNSTAMPED not in each.flags), readings[0])
+            yield from _outputs(engine.take(expectations(newest.time if start is None else start)))
+        newest = max(newest, *readings, key=by_stamp)
         yield from _outputs(engine.take(readings))
-    if newest is None and start is not None:
-        newest = start
-        yield from _outputs(engine.take(expectations(start)))
     if newest is not None:
-        yield from _outputs(engine.finish(newest if until is None else until))
+        yield from _outputs(engine.finish(newest.time if until is None else until))
+    elif start is not None:
+        yield from _outputs(engine.take(expectations(start)))
+        yield from _outputs(engine.finish(start if until is None else until))
 
 
 def _outputs(results: Iterable[Output | Forward]) -> Iterator[Output]:

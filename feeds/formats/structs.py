@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from feeds.fields import is_plain, path_steps
+from feeds.fields import MAX_FLOAT, is_plain, path_steps
 from models.config.formats import FieldSpec
 
 _TYPES: dict[str, Any] = {
     "int": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
-    "float": Annotated[float, msgspec.Meta(gt=-1e308, lt=1e308)],
+    "float": Annotated[float, msgspec.Meta(ge=-MAX_FLOAT, le=MAX_FLOAT)],
     "str": str,
     "bool": bool,
 }

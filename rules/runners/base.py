@@ -142,7 +142,7 @@ class Runner(Behaviour):
 
     def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
         self.note_edge(state, reading, line)
-        if reading.stamp is not None:
+        if not reading.has_true_time:
             self._receive_replaced(state, reading, line, heard)
             return
         recovered = state.adrift is not None and reading.time >= state.passed
@@ -177,7 +177,7 @@ class Runner(Behaviour):
         key = reading.key
         if not self._wait and not self.memory.sees(state, reading):
             return
-        if state and reading.stamp is None and reading.time - state.time > self._forget_after:
+        if state and reading.time - state.time > self._forget_after and reading.has_true_time:
             self._run_on(state, reading.time)
             self._forget_if_spent(state)
         state = self.states.get(key) or self.column.add(key, line)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from models.expressions import define
-from models.readings import Reading
+from models.readings import UNSTAMPED, Reading
 from rules.plan import Plan
 
 # The reading, its line, and how long that had listened when it was received.
@@ -23,7 +23,9 @@ def take(r, line, heard):
     key, t = r.key, r.time
     state = states.get(key)
     try:
-        if state is None or t >= state.calm_until or state.line != line or r.stamp is not None:
+        if state is None or t >= state.calm_until or state.line != line or (
+            r.flags and (r.stamp is not None or {unstamped!r} in r.flags)
+        ):
             return take_with_care(state, r, line, heard)
         if t > state.time:
             state.time = state.passed = t
@@ -47,5 +49,5 @@ class Inlined(NamedTuple):
 def write_take(plan: Plan, quick: Inlined, **names: Any) -> Take:
     where = plan.where.source if plan.where and not plan.where_looks_back else "True"
     body = textwrap.indent(quick.source, " " * 8)
-    source = _TAKE.format(where=where, stuck_after=STUCK_AFTER_MS, quick=body)
+    source = _TAKE.format(where=where, stuck_after=STUCK_AFTER_MS, unstamped=UNSTAMPED, quick=body)
     return define(source, "take", plan.scope.functions, **names, **quick.names)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from models.expressions.runtime import text
-from models.readings import Reading
+from models.readings import UNASKED, Reading
 from rules.kinds import OVERFLOW
 from rules.patterns import Match, Progress
 from rules.plan import Plan
@@ -45,9 +45,15 @@ class WhenRunner(Runner):
 class ChangedRunner(Runner):
     """A change within the cooldown is told when that ends, unless it has been undone."""
 
+    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+        super().__init__(plan, column, shared)
+        behind = plan.changed_reads.values()
+        self._unasked = frozenset(UNASKED + step for steps in behind for step in steps)
+        self._reads_only_enrichments = bool(behind) and all(behind)
+
     def apply(self, state: KeyState, reading: Reading) -> None:
         value = self.plan.changed(reading)
-        if value is None and not self._none_is_news(reading):
+        if not self._is_known(value, reading):
             return
         if state.change is None:
             state.change = Change(value, value)
@@ -72,12 +78,20 @@ class ChangedRunner(Runner):
             self.alerts.match(state, change.reading.time, reading, values, default)
             change.told, change.reading = change.value, None
 
-    def _none_is_news(self, reading: Reading) -> bool:
-        """Being in no zone is a state. A field that was left out or unreadable is not."""
-        return all(
-            name in reading.data and (reading.data[name] is None) == isinstance(type_, dict)
-            for name, type_ in self.plan.changed_reads.items()
+    def _is_known(self, value: Any, reading: Reading) -> bool:
+        """Being in no zone is a state. Having no position, or a field left out, is not."""
+        if value is not None:
+            return not (self._reads_only_enrichments and self._unasked.issubset(reading.flags))
+        data = reading.data
+        return self._unasked.isdisjoint(reading.flags) and all(
+            name in data and data[name] is None if steps else _is_a_value(data.get(name))
+            for name, steps in self.plan.changed_reads.items()
         )
+
+
+def _is_a_value(value: Any) -> bool:
+    """A nested one is not, since the part that was read may be missing from it."""
+    return value is not None and not isinstance(value, dict)
 
 
 class PatternRunner(Runner):

@@ -281,6 +281,25 @@ def test_an_edges_wrong_clock_spoils_no_good_stamp(edge_error):
     assert wrong.flags == ("clock",) and wrong.time <= T0 + 1000
 
 
+@pytest.mark.parametrize("check_clocks", [True, False])
+@pytest.mark.parametrize("source", ["broker", "inbox"])
+@pytest.mark.parametrize(("unit", "sent"), [("ms", T0 // 1000), ("us", T0), ("ns", T0 * 1000)])
+def test_f4_a_stamp_in_too_large_a_unit_is_flagged_everywhere(check_clocks, source, unit, sent):
+    feed = f"from: {source}, time: {{field: ts, unit: {unit}}}, fields: {{ts: int}}"
+    routing = Routing(f"feeds: {{f: {{{feed}}}}}", check_clocks=check_clocks)
+    reading = routing.one({"ts": sent}, source=source)
+    assert (reading.time, reading.stamp, reading.flags) == (T0, T0 // 1000, ("clock",))
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"), [("", 0), ("", 10**12), ("max_behind: false,", T0 // 1000)]
+)
+def test_other_old_stamps_in_a_fixed_unit_are_believed(options, sent):
+    feed = f"{options} from: inbox, time: {{field: ts, unit: ms}}, fields: {{ts: int}}"
+    reading = Routing(f"feeds: {{f: {{{feed}}}}}").one({"ts": sent}, source="inbox")
+    assert (reading.time, reading.flags) == (sent, ())
+
+
 def test_clocks_can_be_left_unchecked():
     assert Routing(FRIDGE, check_clocks=False).one({"id": "a", "ts": T0 + DAY}).time == T0 + DAY
 
@@ -289,3 +308,16 @@ def test_clocks_can_be_left_unchecked():
 def test_an_unreadable_stamp_gives_the_time_of_receipt_and_a_flag(stamp):
     reading = Routing(FRIDGE).one({"id": "a", "ts": stamp})
     assert (reading.time, reading.stamp, reading.flags[-1]) == (T0, None, "unstamped")
+
+
+@pytest.mark.parametrize("sent", [1e308, -1.79e308, "1e308"])
+def test_every_finite_float_is_kept(sent):
+    reading = Routing("feeds: {f: {from: line, fields: {x: float}}}").one({"x": sent})
+    assert (reading.data, reading.flags) == ({"x": float(sent)}, ())
+
+
+def test_an_ambiguous_number_is_flagged_and_the_manuals_way_out_reads_it():
+    feed = "feeds: {f: {from: line, fields: {litres: %s}%s}}"
+    assert Routing(feed % ("float", "")).one({"litres": "1,234"}).flags == ("invalid:litres",)
+    settled = feed % ("str", """, set: {litres: "float(replace(litres, ',', ''))"}""")
+    assert Routing(settled).one({"litres": "1,234"}).data == {"litres": 1234}

@@ -29,6 +29,7 @@ SHAPES = {
     },
     "door": {"open": "bool", "site": "str"},
 }
+ENRICHED = {"fridge": {step: frozenset({step}) for step in ("limit", "zone")}}
 SECTIONS = {
     "feeds": {"fridge": {"from": "fridges"}, "door": {"from": "fridges"}},
     "lookups": {"register": {"file": "register.csv", "key": "id"}},
@@ -47,7 +48,7 @@ def seconds(time):
 @functools.cache
 def compiled(rules):
     tree = YAML(typ="safe").load(textwrap.dedent(rules))
-    return RuleSet(Config.model_validate(SECTIONS | {"rules": tree}), SHAPES, {})
+    return RuleSet(Config.model_validate(SECTIONS | {"rules": tree}), SHAPES, {}, ENRICHED)
 
 
 def reading(t, key="a", *, feed="fridge", edge="e", meta=None, stamp=None, **data):

@@ -1,7 +1,7 @@
 import pytest
 
 from models.outputs import Alert
-from models.readings import Beat, Meta
+from models.readings import UNSTAMPED, Beat, Meta
 from tests.rules.harness import (
     Edge,
     Live,
@@ -215,3 +215,12 @@ def test_a_device_whose_every_stamp_is_replaced_runs_on_the_time_of_receipt():
     assert alerts(live.outputs) == [("a", "firing", 60)]
     assert [values["count"] for *_, values in rows(live.outputs)] == [1] + [3] * 149
     assert sum(map(len, live.pieces.values())) < 3_000
+
+
+def test_an_unreadable_stamp_in_a_backlog_makes_none_of_the_rest_late():
+    live = Live("warm: {from: fridge, when: temp > 8, for: 60s}", now=3_600)
+    for stamp, temp in ((0, 4), (3_600, 4), (60, 9), (180, 4)):
+        live.edge.send(stamp, at=3_600, temp=temp)
+    live.edge.items[1].flags = (UNSTAMPED,)
+    outputs = live.run_to(3_600)
+    assert (alerts(outputs), lates(outputs)) == ([("a", "firing", 120), ("a", "resolved", 180)], [])

@@ -143,7 +143,67 @@ def test_a_missing_lookup_is_an_error_and_not_an_empty_table(evaluate):
     assert "cannot load the lookup 'limits'" in result.stderr
 
 
-def test_a_web_service_is_asked(write, headwater, tmp_path):
+def test_an_unreadable_stamp_makes_nothing_late_and_does_not_move_the_end(evaluate):
+    garbled = fridge(0) | {"ts": "soon"}
+    files = {
+        "f": [fridge(0), garbled, fridge(1, 9), fridge(7, 9)],
+        "g": [fridge(0, id="b"), fridge(4, id="b"), fridge(8, 5)],
+    }
+    rules = WARM + "\n      quiet: {from: fridge, silent_for: 1h}"
+    assert brief(evaluate(rules, "fridge=f g", **files), "rule", "state", "time") == [
+        ("warm", "firing", at(6)),
+        ("warm", "resolved", at(8)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("value", "outside"),
+    [("zone.name", None), ("place", None), ("named", "road"), ("site.name", None)],
+)
+def test_leaving_a_zone_is_a_change_and_a_lost_fix_is_none(write, headwater, value, outside):
+    circle = {"type": "Point", "coordinates": [0, 0]}
+    depot = {"type": "Feature", "geometry": circle, "properties": {"name": "depot", "radius": 99}}
+    write("zones.json", json.dumps(depot))
+    write("sites.csv", "name\ndepot\n")
+    write(
+        "site.yaml",
+        f"""
+        sources: {{net: {{type: tcp, listen: "5005"}}}}
+        lookups: {{zones: {{geojson: zones.json}}, sites: {{file: sites.csv, key: name}}}}
+        feeds:
+          fix:
+            from: net
+            time: ts
+            fields: {{lat: float, lon: float}}
+            enrich:
+              zone: {{geofence: zones, at: [lat, lon]}}
+              site: {{lookup: sites, by: zone.name}}
+          truck:
+            from: fix
+            set: {{place: zone.name, named: "coalesce(place, 'road')"}}
+            select: [zone, site, place, named]
+        rules: {{moved: {{from: truck, changed: {value}}}}}
+        """,
+    )
+    latitudes = [0, None, 0, 91, 0, 5, None, 5, 0]
+    write("f", [{"ts": at(n), "lat": lat, "lon": 0} for n, lat in enumerate(latitudes)])
+    assert brief(headwater("eval -c site.yaml fix=f"), "time", "values") == [
+        (at(5), {"old": "depot", "new": outside}),
+        (at(8), {"old": outside, "new": "depot"}),
+    ]
+
+
+def test_a_reference_that_goes_stale_is_no_change(evaluate):
+    rooms = [{"id": "a", "ts": at(minutes), "heat": heat} for minutes, heat in ((0, 20), (99, 21))]
+    files = {"r": rooms, "f": [fridge(1), fridge(90), fridge(100)]}
+    result = evaluate(
+        "      heated: {from: fridge, changed: room.heat}", "room=r fridge=f", **files
+    )
+    assert brief(result, "time", "values") == [(at(100), {"old": 20, "new": 21})]
+
+
+@pytest.mark.parametrize("command", ["eval fridge=f --readings", "decode fridge f"])
+def test_a_web_service_is_asked(write, headwater, tmp_path, command):
     write("a", '{"town": "Leeds"}')
     write("f", [fridge(0)])
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as web:
@@ -151,7 +211,7 @@ def test_a_web_service_is_asked(write, headwater, tmp_path):
         step = f"{{http: 'http://127.0.0.1:{web.server_port}/{{id}}', fields: {{town: str}}}}"
         write("site.yaml", CONFIG.replace("{lookup: limits, by: id}", step))
         try:
-            result = headwater("eval -c site.yaml fridge=f --readings")
+            result = headwater(f"{command} -c site.yaml")
         finally:
             web.shutdown()
     assert result.objects[0]["data"]["limit"] == {"town": "Leeds"}

@@ -39,10 +39,10 @@ def test_a_lookup_by_an_earlier_ones_value_and_a_default_on_a_miss():
     hit = routing.one({"id": 17, "floor": 2.0})
     assert hit.data["limit"] == {"max": 4.0, "site": "north"}
     assert (hit.data["site"], hit.flags) == ({"floor": 2, "phone": "0117"}, ())
-    for payload in ({"id": 18}, {}):
+    for payload, unasked in (({"id": 18}, ()), ({}, ("unasked:limit",))):
         miss = routing.one(payload)
         assert (miss.data["limit"], miss.data["site"]) == ({"max": 8.0, "site": None}, None)
-        assert miss.flags == ("missing:limit", "missing:site")
+        assert miss.flags == ("missing:limit", *unasked, "missing:site", "unasked:site")
 
 
 def test_a_reload_changes_later_readings_and_not_earlier_ones():
