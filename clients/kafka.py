@@ -24,7 +24,6 @@ Client = TypeVar("Client", bound=Any)
 # What an outage raises. Whoever catches these throws the client away, and makes another.
 OUTAGE = (KafkaError, OSError, TimeoutError)
 START_S = 30
-ANSWER_S = 12  # A worker then takes a broker for lost. Kafka replaces one after 9 s.
 STOP_S = 3  # With a broker gone, aiokafka's stop can hang.
 
 

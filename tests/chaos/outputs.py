@@ -17,6 +17,13 @@ from tests.support.processes import get_json
 from tests.support.topics import TopicReader
 
 _SCHEMA = fastavro.parse_schema(fleet.SCHEMA)
+# Or the reader's own minute of waiting for a lost broker would pass for Headwater's.
+_IMPATIENT = {
+    "socket.timeout.ms": 3_000,
+    "socket.connection.setup.timeout.ms": 3_000,
+    "topic.metadata.refresh.interval.ms": 2_000,
+    "reconnect.backoff.max.ms": 500,
+}
 _ROWS = 'SELECT key, extract(epoch FROM time) * 1000, speed, "eventType" FROM trucks'
 
 
@@ -80,7 +87,7 @@ class Outputs(ExitStack):
         }
 
     def _follow(self, topic):
-        return self.enter_context(TopicReader(self._site.servers, topic))
+        return self.enter_context(TopicReader(self._site.servers, topic, _IMPATIENT))
 
     def _devices_have_reached(self, time):
         page = get_json(self._site.workers[WORKERS[0]].web, "/api/devices/truck?sort=time&limit=1")

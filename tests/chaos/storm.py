@@ -13,6 +13,7 @@ from tests.chaos.site import Site
 from tests.chaos.traffic import Traffic
 from tests.support import wait_for
 
+_AT_ONCE = 8
 _SPREAD_S = 3
 
 
@@ -31,7 +32,7 @@ class Fault:
         return f"{self.kind.name} ({self.target}, at {self.after_s:.1f} s for {self.lasts_s:.1f} s)"
 
 
-def plan(seed, times_each, at_once):
+def plan(seed, times_each):
     rng, rounds = random.Random(seed), []
     for kind in rng.sample(KINDS * times_each, len(KINDS) * times_each):
         timing = rng.uniform(0, _SPREAD_S), rng.uniform(*kind.lasts_s)
@@ -40,7 +41,7 @@ def plan(seed, times_each, at_once):
             (faults, fault)
             for faults in [*rounds, []]
             for fault in choices
-            if len(faults) < at_once and not any(fault.needs & other.needs for other in faults)
+            if len(faults) < _AT_ONCE and not any(fault.needs & other.needs for other in faults)
         )
         if not faults:
             rounds.append(faults)

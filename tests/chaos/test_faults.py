@@ -19,15 +19,14 @@ FULL_LENGTH = [pytest.mark.chaos, pytest.mark.timeout(3600)]
 
 
 @pytest.mark.parametrize(
-    ("times_each", "at_once"),
-    [pytest.param(1, 8, id="short"), pytest.param(7, 6, id="full", marks=FULL_LENGTH)],
+    "times_each", [pytest.param(1, id="short"), pytest.param(7, id="full", marks=FULL_LENGTH)]
 )
-def test_nothing_is_lost_or_doubled(site, times_each, at_once, capsys):
+def test_nothing_is_lost_or_doubled(site, times_each, capsys):
     began = time.monotonic()
     with capsys.disabled(), Outputs(site) as outputs:
         with Traffic(site.mosquitto, SEED) as traffic:
             storm = Storm(site, traffic, outputs)
-            storm.run(plan(SEED, times_each, at_once))
+            storm.run(plan(SEED, times_each))
         storm.wait_for_outputs(traffic.trucks[-1].time)
         status = wait_for(lambda: settled_status(site), "a healthy status with nothing waiting")
         assert [site.workers[name].process.stop() for name in WORKERS] == [0, 0, 0]
@@ -52,8 +51,8 @@ def settled_status(site):
 
 
 def test_a_plan_is_seeded_and_its_faults_never_share_a_target():
-    rounds = plan(1, 7, 6)
-    assert rounds == plan(1, 7, 6) != plan(2, 7, 6)
+    rounds = plan(1, 7)
+    assert rounds == plan(1, 7) != plan(2, 7)
     assert sum(map(len, rounds)) >= 200
     for faults in rounds:
         needs = [need for fault in faults for need in fault.needs]

@@ -14,7 +14,7 @@ _QUIET = {"log_level": 0}
 class TopicReader:
     """Follows a topic's committed records from its start. The topic need not exist yet."""
 
-    def __init__(self, servers, topic):
+    def __init__(self, servers, topic, settings=None):
         self.topic = topic
         self._records = []
         self._behind = None
@@ -27,6 +27,7 @@ class TopicReader:
                 "isolation.level": "read_committed",
                 "fetch.wait.max.ms": 100,
                 **_QUIET,
+                **(settings or {}),
             }
         )
 
