@@ -7,16 +7,15 @@ from contextlib import asynccontextmanager, suppress
 
 from aiokafka import ConsumerRecord
 
-from clients.kafka import OUTAGE, connected, ensure_topics, new_producer
-from clients.reader import Expired, open_reader
+from clients.follower import Follower
+from clients.kafka import connected, ensure_topics, new_producer
+from clients.reader import open_reader
 from models.actions import ACTION, Action, Actions
 from models.config import Config
 from models.topics import Topics
 from models.versioned import UnreadableRecord
 
 log = logging.getLogger(__name__)
-
-RETRY_S = 1
 
 
 async def write_actions(config: Config, actions: Iterable[Action]) -> int:
@@ -40,7 +39,13 @@ async def read_actions(config: Config) -> Actions:
 async def follow_actions(config: Config) -> AsyncIterator[Actions]:
     """Gives them once all are read, and keeps them up to date, through outages too."""
     actions, caught_up = Actions(), asyncio.Event()
-    following = asyncio.create_task(_follow(config, actions, caught_up))
+
+    def take(records: list[ConsumerRecord]) -> None:
+        for record in records:
+            apply_record(actions, record.key, record.value)
+
+    follower = Follower(config.kafka, Topics(config).actions, take)
+    following = asyncio.create_task(follower.follow(caught_up.set))
     following.add_done_callback(lambda _: caught_up.set())
     try:
         await caught_up.wait()
@@ -68,31 +73,3 @@ async def _write(config: Config, records: list[tuple[str, bytes | None]]) -> int
     async with connected(new_producer(config.kafka), config.kafka) as producer:
         sends = [await producer.send(topic.name, value, key.encode()) for key, value in records]
         return max((sent.offset + 1 for sent in await asyncio.gather(*sends)), default=0)
-
-
-async def _follow(config: Config, actions: Actions, caught_up: asyncio.Event) -> None:
-    topic = Topics(config).actions
-    position = 0
-
-    def take(records: list[ConsumerRecord]) -> None:
-        nonlocal position
-        for record in records:
-            apply_record(actions, record.key, record.value)
-        position = records[-1].offset + 1
-
-    while True:
-        try:
-            await ensure_topics(config.kafka, [topic])
-            async with open_reader(config.kafka, fetch_wait_ms=1000) as reader:
-                partitions = await reader.partitions(topic.name)
-                ends = await reader.ends(partitions)
-                async for _, records in reader.read(dict.fromkeys(partitions, position), ends):
-                    take(records)
-                caught_up.set()
-                async for _, records in reader.read(ends):
-                    take(records)
-        except Expired:
-            position = 0  # The topic was made anew.
-        except OUTAGE as error:
-            log.debug("Cannot read acknowledgements and mutes: %s", error)
-        await asyncio.sleep(RETRY_S)
