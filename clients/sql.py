@@ -89,17 +89,19 @@ class Database:
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
-    def columns(self, table: str) -> list[str]:
-        """Empty for a table that does not exist."""
+    def columns(self, table: str) -> dict[str, str]:
+        """Each one's type, by name. Empty for a table that does not exist."""
         if self.is_sqlite:
-            found = self.query("SELECT name FROM pragma_table_info(?1)", [table.split(".", 1)[-1]])
+            name = table.split(".", 1)[-1]
+            found = self.query("SELECT name, type FROM pragma_table_info(?1)", [name])
         else:
             found = self.query(
-                "SELECT attname AS name FROM pg_attribute WHERE attrelid = to_regclass($1) "
-                "AND attnum > 0 AND NOT attisdropped ORDER BY attnum",
+                "SELECT attname AS name, atttypid::regtype::text AS type FROM pg_attribute "
+                "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped "
+                "ORDER BY attnum",
                 [self.quote_table(table)],
             )
-        return [column["name"] for column in found]
+        return {column["name"]: column["type"] for column in found}
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         with self._explained():

@@ -26,6 +26,7 @@ class Notice(Struct):
     owed: bool
     is_open: bool = False  # A firing alert that has not resolved.
     sent: bool = False
+    sent_alone: bool = False  # In a message of its own, and not a digest.
 
 
 _NOTICE: Codec[Notice] = Codec("notification", Notice)
@@ -91,10 +92,11 @@ class Escalations:
         acked = alert.state != "resolved" and self._actions.ack(alert.id, now)
         return bool(acked or self._actions.mute(alert.rule, alert.key, now))
 
-    def sent(self, event: Event, now: int) -> None:
+    def sent(self, event: Event, now: int, alone: bool = True) -> None:
         notice = self._notices.get(event.id)
         if notice and notice.is_open:
             notice.sent, notice.owed = True, False
+            notice.sent_alone |= alone
             notice.due = now + self._sink.repeat if self._sink.repeat else None
             self._keep(notice)
         elif notice:
@@ -116,6 +118,7 @@ class Escalations:
             self._keep(firing)
         else:
             announced = firing.sent
+            event = structs.replace(event, digested=not firing.sent_alone)
             self._drop(firing)
         if announced and wanted and self._sink.resolved:
             self._keep(Notice(event, event.written, owed=on_duty and not self._sink.after))

@@ -21,6 +21,7 @@ class Event(Struct, gc=False):
     index: int
     written: int  # When it was written there, by the wall clock.
     reminder: bool = False
+    digested: bool = False  # It resolves an alert that was only ever sent within digests.
 
     @property
     def id(self) -> str:

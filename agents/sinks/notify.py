@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import parse_qs
 
 from pydantic import SecretStr
 
@@ -15,7 +16,7 @@ from agents.sinks.wording import Wording, chat_text, one_line
 from clients.extras import require
 from clients.threads import in_own_thread
 from models.faults import UserError
-from models.outputs import Alert
+from models.outputs import Alert, stable_id
 
 # These show no markup, so they are given text exactly as it is.
 _PLAIN_SCHEMES = ("json", "xml", "form", "mailto", "syslog", "rsyslog", "pagerduty", "twilio")
@@ -47,12 +48,18 @@ class NotifyWriter(Sink):
         self._service: Any = None
 
     async def write(self, events: Sequence[Event]) -> None:
-        await in_own_thread(self._send, *self._wording(events), _urgency(events))
+        await self._notify(events)
 
-    def _send(self, title: str, body: str, urgency: str) -> None:
+    async def _notify(self, events: Sequence[Event], **options: str) -> None:
+        """`options` are the service's own, as its URL could give them."""
+        await in_own_thread(self._send, *self._wording(events), _urgency(events), options)
+
+    def _send(self, title: str, body: str, urgency: str, options: dict[str, str]) -> None:
         if self._service is None:
             self._service = load_service(self._url)
             _watch_responses()
+        for service in self._service:
+            vars(service).update(options)
         responses: list[Any] = []
         _responses.set(responses)
         result = self._service.notify(
@@ -64,6 +71,35 @@ class NotifyWriter(Sink):
             raise_for(last.status_code, last.headers.get("Retry-After"), last.content[:2000])
         causes = [entry.message for entry in result.logs()]
         raise Unavailable(causes[-1] if causes else "the service did not take the notification")
+
+
+class PagerDutyWriter(NotifyWriter):
+    """An alert's id names its incident, which a repeat updates and the resolution closes."""
+
+    async def write(self, events: Sequence[Event]) -> None:
+        here = {event.id for event in events}
+        for event in filter(_is_resolution, events):
+            # Each request takes a second, too long to close the incidents that a storm never had.
+            if not event.digested and f"{_incident(event)}-firing" not in here:
+                await self._notify([event], action="resolve", dedup=_incident(event))
+        if not all(map(_is_resolution, events)):
+            name = _incident(events[0]) if len(events) == 1 else stable_id(sorted(here))
+            await self._notify(events, action="trigger", dedup=name)
+
+
+def notify_writer(url: SecretStr, wording: Wording) -> NotifyWriter:
+    address, _, query = url.get_secret_value().lower().partition("?")
+    if address.startswith("pagerduty:") and not parse_qs(query).keys() & {"action", "dedup"}:
+        return PagerDutyWriter(url, wording)
+    return NotifyWriter(url, wording)
+
+
+def _is_resolution(event: Event) -> bool:
+    return isinstance(event.output, Alert) and event.output.state == "resolved"
+
+
+def _incident(event: Event) -> str:
+    return event.output.id if isinstance(event.output, Alert) else event.id
 
 
 @functools.cache

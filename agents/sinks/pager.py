@@ -46,7 +46,7 @@ class Pager:
         async for run, dead in self._courier.deliver(sink, events, batch.task):
             sender.progress.count(run, dead)
             for event in run:
-                owners[event.id].sent(event, now_ms())
+                owners[event.id].sent(event, now_ms(), alone=sink.last_size == 1)
 
 
 class Desk:
@@ -81,7 +81,10 @@ class _Unless(Sink):
         self._sink = sink
         self._is_hushed = is_hushed
         self.batch_size = sink.batch_size
+        self.last_size = 0
 
     async def write(self, events: Sequence[Event]) -> None:
-        if remaining := [event for event in events if not self._is_hushed(event)]:
+        remaining = [event for event in events if not self._is_hushed(event)]
+        self.last_size = len(remaining)
+        if remaining:
             await self._sink.write(remaining)

@@ -65,11 +65,11 @@ class Plan:
                 topic = template(sink.topic, self.scope, topic_level)
                 return MqttWriter(sink, topic, self._template(sink.message, str))
             case NotifySink():
-                from agents.sinks.notify import NotifyWriter, escape_for
+                from agents.sinks.notify import escape_for, notify_writer
 
                 escape = escape_for(sink.url)
                 title, message = (self._template(t, escape) for t in (sink.title, sink.message))
-                return NotifyWriter(sink.url, Wording(escape, title, message))
+                return notify_writer(sink.url, Wording(escape, title, message))
             case FilesSink():
                 return self.folder(sink)
         assert isinstance(sink, PluginSink)

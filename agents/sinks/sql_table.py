@@ -18,6 +18,8 @@ _TYPES = {  # In PostgreSQL and in SQLite, which keeps times as ISO 8601 text.
     "bytes": ("bytea", "BLOB"),
     "any": ("jsonb", "TEXT"),
 }
+# Unlike SQLite's, these take no float at all: not even 60.0.
+_POSTGRES_INTEGERS = ("smallint", "integer", "bigint")
 _STAGE = "pg_temp.headwater_stage"
 
 
@@ -30,6 +32,8 @@ class Table:
         self._table = database.quote_table(name)
         self._columns = columns
         self._quoted = self._fit()
+        if not database.is_sqlite:
+            self._widen()
         self._listed = ", ".join(self._quoted.values())
         self._keys = [[column.name for column in columns].index(key) for key in upsert]
         self._on_conflict = self._prepare_upsert(upsert) if upsert else ""
@@ -92,6 +96,16 @@ class Table:
             name: quote(name if name in existing else spelling.get(name.lower(), name))
             for name in (column.name for column in self._columns)
         }
+
+    def _widen(self) -> None:
+        """For a field that was edited from `int` to `float`."""
+        existing = self._database.columns(self._name)
+        types = {self._database.quote(name): type_ for name, type_ in existing.items()}
+        for name in (self._quoted[each.name] for each in self._columns if each.type == "float"):
+            if types[name] in _POSTGRES_INTEGERS:
+                self._database.execute(
+                    f"ALTER TABLE {self._table} ALTER COLUMN {name} TYPE {_TYPES['float'][0]}"
+                )
 
     def _prepare_upsert(self, upsert: Sequence[str]) -> str:
         keys = ", ".join(self._quoted[name] for name in upsert)

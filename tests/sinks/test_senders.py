@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from paho.mqtt.subscribe import simple
 
+from agents.sinks.escalation import Escalations
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Unavailable
 from agents.sinks.wording import chat_text
 from app.local.mqtt import start_mqtt
+from models.actions import Actions
 from models.outputs import WindowRow, public
 from tests.sinks.making import T0, alert, reading
 from tests.support import eventually, free_port
@@ -173,6 +175,36 @@ async def test_a_digest_counts_all_and_names_their_keys(rig, receiver):
     [digest] = (request.json for request in receiver.requests)
     assert digest["title"] == "[DIGEST] warm: 50 firing"
     assert all(f"k{n}" in digest["message"] for n in range(50))
+
+
+@pytest.fixture
+def pagerduty(rig, receiver, monkeypatch):
+    from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP, NotifyPagerDuty
+
+    monkeypatch.setitem(PAGERDUTY_API_LOOKUP, "us", receiver.url)
+    monkeypatch.setattr(NotifyPagerDuty, "request_rate_per_sec", 0)
+    return rig({"type": "notify", "from": "alerts", "url": "pagerduty://routing@api"})
+
+
+def incidents(receiver):
+    return [(it.json["event_action"], it.json["dedup_key"]) for it in receiver.requests]
+
+
+async def test_a_resolution_closes_its_pagerduty_incident(pagerduty, receiver):
+    for state in ("firing", "firing", "resolved"):
+        await pagerduty.send([alert(state)])
+    assert incidents(receiver) == [("trigger", "a1"), ("trigger", "a1"), ("resolve", "a1")]
+
+
+async def test_a_storms_end_closes_only_the_incidents_that_were_opened(pagerduty, receiver):
+    book = Escalations(pagerduty.plan.sink, lambda _: True, Actions(), lambda _: True)
+    for event in pagerduty.events([alert(id=f"a{n}") for n in range(50)]):
+        book.take(event, wanted=True)
+        book.sent(event, T0, alone=event.offset in (3, 40))
+    for event in pagerduty.events([alert("resolved", id=f"a{n}") for n in range(50)], offset=50):
+        book.take(event, wanted=True)
+    await pagerduty.sink.write(book.due(T0, caught_up=True))
+    assert incidents(receiver) == [("resolve", "a3"), ("resolve", "a40")]
 
 
 async def test_in_chat_the_template_can_mention_and_a_device_cannot(rig, receiver):

@@ -105,6 +105,15 @@ async def test_a_table_that_cannot_be_upserted_blocks_and_says_why(rig, url, sql
     assert await sending == []
 
 
+@pytest.mark.parametrize("options", [{}, {"upsert": "id"}])
+async def test_a_field_edited_from_int_to_float_loses_no_row(rig, url, sql, options):
+    sink = {"type": "sql", "url": url} | options
+    await rig(sink).send([reading(1)])
+    edited = rig(sink, shapes={"fridge": SHAPE | {"n": "float"}})
+    assert await edited.send([reading(2, "b"), reading(2.5, "c")], offset=1) == []
+    assert sql("SELECT n FROM out ORDER BY n") == [(1,), (2,), (2.5,)]
+
+
 async def test_a_dropped_table_is_made_again(rig, url, sql):
     sink = rig({"type": "sql", "url": url})
     await sink.send([reading(1)])
