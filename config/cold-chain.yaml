@@ -9,7 +9,7 @@ web: {listen: "${WEB:-127.0.0.1:6066}"}
 edge: {id: shop, spool: {path: data/cold-chain/spool.db}}
 
 schedules:
-  night: {zone: Europe/London, hours: "20:00-07:00"}
+  night: {zone: Europe/London, hours: "${NIGHT_HOURS:-20:00-07:00}"}
 
 sources:
   probes:
@@ -89,5 +89,5 @@ sinks:
     where: severity == 'critical'
     url: ${PAGER_URL:-json://127.0.0.1:8099/pager}
     during: night
-    after: 15m
-    repeat: 30m
+    after: ${PAGE_AFTER:-15m}
+    repeat: ${PAGE_REPEAT:-30m}
