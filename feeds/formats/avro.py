@@ -9,7 +9,7 @@ import fastavro
 
 from feeds.fields import Record
 from feeds.formats.avro_container import MAGIC, read_blocks
-from feeds.formats.avro_framing import HORTONWORKS_JSON, read_frame
+from feeds.formats.avro_framing import CONFLUENT, HORTONWORKS_JSON, read_frame
 from feeds.formats.avro_schema import fields_of, parse_schema
 from feeds.formats.base import ORIGIN, Format, Request, Undecodable
 from models.config.formats import AvroOptions
@@ -36,6 +36,8 @@ def build(request: Request) -> Format:
         id_ = ".".join(map(str, frame.ids))
         if not (schema := by_id.get(id_) or by_id.get(str(frame.ids[0])) or usual):
             remedy = f'give its file: format: {{avro: {{schemas: {{"{id_}": FILE}}}}}}'
+            if frame.protocol == CONFLUENT:
+                remedy += f", which its registry serves at /schemas/ids/{id_}/schema"
             raise Undecodable(f"the Avro schema with id {id_} is not known; {remedy}")
         return _from_message(frame.body, schema, as_json=frame.protocol == HORTONWORKS_JSON)
 
