@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from clients.kafka import OUTAGE, connected, ensure_topics, new_producer
-from clients.retries import Trouble, back_off
+from clients.retries import Backoff, Trouble
 from clients.schemas import SCHEMA, StoredSchema, read_schemas
 from clients.tls import tls_context
 from feeds.avro import feed_schema, record_header, record_writer
@@ -21,7 +21,6 @@ from models.topics import Topics
 _Wanted = Mapping[str, tuple[str, dict[str, Any]]]  # By feed: the subject and the schema.
 
 TIMEOUT_S = 10
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 10
 
 
 async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
@@ -42,7 +41,7 @@ async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
 
 
 async def _register(config: Config, wanted: _Wanted) -> dict[str, int]:
-    trouble, failures = Trouble("waiting to register the feeds' schemas", ""), 0
+    trouble, backoff = Trouble("waiting to register the feeds' schemas", ""), Backoff(0.25, 10)
     while True:
         try:
             if config.registry.url:
@@ -50,8 +49,7 @@ async def _register(config: Config, wanted: _Wanted) -> dict[str, int]:
             return await _register_built_in(config, wanted)
         except OUTAGE as error:
             trouble.set(str(error) or type(error).__name__)
-        failures += 1
-        await asyncio.sleep(back_off(failures, FIRST_PAUSE_S, LONGEST_PAUSE_S))
+        await backoff.wait()
 
 
 async def _register_built_in(config: Config, wanted: _Wanted) -> dict[str, int]:

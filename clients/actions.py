@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from aiokafka import ConsumerRecord
 
+from clients.cancelling import cancel
 from clients.follower import Follower
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.reader import open_reader
@@ -53,9 +54,7 @@ async def follow_actions(config: Config) -> AsyncIterator[Actions]:
             following.result()
         yield actions
     finally:
-        following.cancel()
-        with suppress(asyncio.CancelledError):
-            await following
+        await cancel([following])
 
 
 def apply_record(actions: Actions, key: bytes | None, value: bytes | None) -> None:

@@ -1,5 +1,6 @@
 """Trying again: how long to wait, and what to log meanwhile."""
 
+import asyncio
 import logging
 import random
 import time
@@ -35,6 +36,21 @@ class Trouble:
 def back_off(failures: int, first_s: float, longest_s: float) -> float:
     """Doubles with each failure, and is spread so that a fleet does not retry in step."""
     return min(longest_s, first_s * 2.0 ** min(failures - 1, 30)) * random.uniform(0.8, 1)
+
+
+class Backoff:
+    """For a loop that has nothing to do between its tries but wait."""
+
+    def __init__(self, first_s: float = 0.1, longest_s: float = 5) -> None:
+        self.failures = 0
+        self._range_s = first_s, longest_s
+
+    def reset(self) -> None:
+        self.failures = 0
+
+    async def wait(self) -> None:
+        self.failures += 1
+        await asyncio.sleep(back_off(self.failures, *self._range_s))
 
 
 def retry_after_s(header: str | None) -> float | None:

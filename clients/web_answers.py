@@ -16,7 +16,7 @@ from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
 from feeds.references import References
 from feeds.router import Messages, Router
-from models.readings import Meta
+from models.readings import NO_META
 from models.times import now_ms
 
 MAX_ANSWER_BYTES = 2**20
@@ -127,7 +127,7 @@ class _Service:
         if len(body) > MAX_ANSWER_BYTES:
             raise self._failure(f"its answer is over {MAX_ANSWER_BYTES >> 20} MiB")
         try:
-            rows = self._step.decoder.decode(body, Meta("", "", 0, 0))
+            rows = self._step.decoder.decode(body, NO_META)
         except Undecodable:
             raise self._failure("its answer is no JSON object") from None
         data = next((row.data for row in rows if isinstance(row, Row)), {})

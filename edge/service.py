@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
+from clients.cancelling import cancel
 from clients.kafka import client_options
 from edge import log
 from edge.clock import Clock
@@ -69,7 +70,7 @@ class Service:
     def _start(self, parts: AsyncExitStack, jobs: Iterable[Coroutine[Any, Any, Any]]) -> None:
         tasks = [asyncio.create_task(job) for job in jobs]
         self._tasks += tasks
-        parts.push_async_callback(_cancel, tasks)
+        parts.push_async_callback(cancel, tasks, _GOODBYE_S)
 
     async def _start_extras(self, parts: AsyncExitStack) -> None:
         """Each is imported only if it is used."""
@@ -116,12 +117,3 @@ class Service:
             log.error("stopped with messages that were neither stored nor acknowledged")
         if waiting := self.store.count("spooled"):
             log.info("stopped; %d messages wait in the spool for the next start", waiting)
-
-
-async def _cancel(tasks: list["asyncio.Task[Any]"]) -> None:
-    """Again and again, for on Python 3.11 a library's `wait_for` can swallow a cancellation."""
-    while running := [task for task in tasks if not task.done()]:
-        for task in running:
-            task.cancel()
-        await asyncio.wait(running, timeout=_GOODBYE_S)
-    await asyncio.gather(*tasks, return_exceptions=True)

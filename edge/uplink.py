@@ -15,7 +15,7 @@ from clients.kafka import (
     new_producer,
     partition_of,
 )
-from clients.retries import Trouble, back_off
+from clients.retries import Backoff, Trouble
 from edge import log
 from edge.spool.queue import Offer
 from edge.store import Store
@@ -61,11 +61,11 @@ class Uplink:
         self._topic = replace(Topics(config).raw, exact_partitions=False)
         self._store = store
         self._pace = Pace()
-        self._failures = 0
+        self._backoff = Backoff(0.2)
 
     @property
     def has_failed(self) -> bool:
-        return self._failures > 0
+        return self._backoff.failures > 0
 
     async def run(self) -> None:
         while True:
@@ -83,8 +83,7 @@ class Uplink:
                 log.debug("the Kafka client failed", exc_info=True)
                 self.trouble.set(f"the Kafka client failed with {sys.exception()!r}")
             self._store.not_delivered()
-            self._failures += 1
-            await asyncio.sleep(back_off(self._failures, 0.2, 5))
+            await self._backoff.wait()
 
     async def _connect_and_send(self) -> None:
         partitions = (await ensure_topics(self._kafka, [self._topic]))[self._topic.name]
@@ -104,7 +103,7 @@ class Uplink:
                 offer = await self._store.next_offer(self._pace.shipment_bytes)
                 await self._send(producer, offer, partitions)
                 self._store.delivered(offer)
-                self._failures = 0
+                self._backoff.reset()
                 self.trouble.clear()
                 if not offer.more:
                     await asyncio.sleep(_GATHER_S)

@@ -13,13 +13,14 @@ from faust.web.drivers import aiohttp as faust_aiohttp
 from agents.runtime.actor import Stream
 from agents.runtime.channels import BatchTopic, Topic
 from agents.runtime.delivery import Agent
-from agents.runtime.failures import Backoff, describe
+from agents.runtime.failures import describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
 from agents.runtime.transport import Transport
 from agents.runtime.worker import Worker
 from clients.kafka import OUTAGE
+from clients.retries import Backoff
 from models import topics
 from models.config import Config
 from models.faults import UserError

@@ -1,6 +1,5 @@
 """What to do about a failure: wait out an outage, and find the one record that breaks an agent."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -25,21 +24,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, KafkaError):
         return str(error)  # It starts with its own name.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-class Backoff:
-    _FIRST_S = 0.1
-    _LONGEST_S = 5.0
-
-    def __init__(self) -> None:
-        self._next_s = self._FIRST_S
-
-    def reset(self) -> None:
-        self._next_s = self._FIRST_S
-
-    async def wait(self) -> None:
-        await asyncio.sleep(self._next_s)
-        self._next_s = min(self._LONGEST_S, self._next_s * 2)
 
 
 class Quarantine:

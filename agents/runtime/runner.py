@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 from aiokafka import TopicPartition
 
-from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Backoff, Quarantine, describe
+from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.membership import Membership
 from agents.runtime.task import Batch, Record, Task
 from clients.reader import Expired, Reader, open_reader
+from clients.retries import Backoff
 from models.notices import Skipped, encode_notice
 from models.status import TaskStatus
 

@@ -12,7 +12,7 @@ from typing import Protocol
 from aiokafka import TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
-from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Backoff, describe
+from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.membership import Membership
 from agents.runtime.memory import Sweeper
@@ -22,6 +22,7 @@ from agents.runtime.task import Batch, Record, Task
 from clients.cancelling import cancel
 from clients.kafka import connected, existing_topics
 from clients.reader import Offsets
+from clients.retries import Backoff
 from models.config import Config
 from models.outputs import Dead, stable_id, to_json
 from models.raw import MAX_PAYLOAD_BYTES

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from yarl import URL
 
 from app.simulate.script import File, Line, Message, Post, Publish, Statement
-from clients.mqtt import client_options, heed_cancellation
+from clients.mqtt import client_options
 from models.config.base import Address
 from models.faults import UserError
 
@@ -66,7 +66,6 @@ class Links:
             client = aiomqtt.Client(**client_options(SecretStr(self._targets.mqtt)), timeout=60)
             self._mqtt = await self._open.enter_async_context(client)
         await self._mqtt.publish(message.topic, message.payload, message.qos, message.retain)
-        heed_cancellation()
 
     async def _write_line(self, message: Line) -> None:
         if not self._tcp:

@@ -13,6 +13,7 @@ from aiohttp import web
 from app.local.ports import require_free
 from app.simulate.links import Links, Targets, Unreachable
 from app.simulate.script import Moment, Scenario
+from clients.mqtt import heed_cancellation
 
 _FIRST_PAGE_WAIT_S = 40
 
@@ -68,6 +69,7 @@ class Player:
             for message in self._scenario.messages(now):
                 await links.send(message)
                 self.sent += 1
+                heed_cancellation()
         except Unreachable as error:
             # At first it means a wrong address. Later, devices just carry on through an outage.
             if now.second <= 0:

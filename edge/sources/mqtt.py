@@ -19,7 +19,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from clients.mqtt import client_options, explain_failure, may_be_the_version
-from clients.retries import back_off
+from clients.retries import Backoff
 from edge.line import Line
 from edge.sources.paho import ManualClient
 from edge.sources.redelivery import Redeliveries
@@ -37,7 +37,7 @@ _SUBSCRIBED = "subscribed"
 
 async def run(source: MqttSource, line: Line) -> None:
     options = client_options(source.url, source.tls, source.username, source.password)
-    failures = 0
+    backoff = Backoff(0.2)
     while True:
         errors: list[Exception] = []
         for version in [source.version] if source.version else ["5", "3.1.1"]:
@@ -49,9 +49,10 @@ async def run(source: MqttSource, line: Line) -> None:
                 errors.append(error)
             if session.was_connected or not may_be_the_version(errors[-1]):
                 break
-        failures = 1 if session.was_subscribed else failures + 1
+        if session.was_subscribed:
+            backoff.reset()
         line.down(explain_failure(options, errors[-1]))
-        await asyncio.sleep(back_off(failures, 0.2, 5))
+        await backoff.wait()
 
 
 def distinct_filters(filters: list[str]) -> list[str]:

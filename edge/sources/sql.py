@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
-from clients.retries import Trouble, back_off
+from clients.retries import Backoff, Trouble
 from clients.sql import Database, SqlError, driver
 from clients.threads import in_own_thread
 from edge.line import Line
@@ -38,16 +38,15 @@ async def run(source: SqlSource, line: Line) -> None:
     driver(source.url)
     window = Window(line.cursors, f"{source.table}/{source.cursor}", source.overlap)
     waiting = Trouble(f"source {line.name}", "")
-    failures = 0
+    backoff = Backoff(min(1, source.every / 1000), 30)
     while True:
         try:
             more = await _scan(source, line, window)
         except SqlError as error:
             line.down(f"cannot read {source.table}: {error}")
-            failures += 1
-            await asyncio.sleep(back_off(failures, min(1, source.every / 1000), 30))
+            await backoff.wait()
             continue
-        failures = 0
+        backoff.reset()
         if window.gave_up_waiting:
             waiting.set(
                 f"a transaction has stayed open while {MOST_ROWS:,} rows came; "
