@@ -70,7 +70,8 @@ async def test_one_answer_leads_to_the_next(service):
 async def test_a_devices_text_stays_one_piece_of_the_url(service):
     readings = await Geocoded(service.url).ask("../a b?x=1&y#ü", "..", None, "x" * 5000)
     assert service.asked == ["/find/..%2Fa%20b%3Fx%3D1%26y%23%C3%BC?key=s3cret"]
-    assert [reading.flags for reading in readings] == [(), *[("missing:place",)] * 3]
+    unasked = ("missing:place", "unasked:place")
+    assert [reading.flags for reading in readings] == [(), *[unasked] * 3]
 
 
 async def test_an_expired_answer_is_asked_for_again(service):
