@@ -1,6 +1,7 @@
 """How long each view takes with 100,000 devices, and what an open dashboard costs the worker.
 
-Give a smaller number of devices for a quick run.
+Each view is timed cold, when it must first read its topics; with nothing changed; and straight
+after every device has sent another reading. Give a smaller number of devices for a quick run.
 """
 
 import random
@@ -9,6 +10,7 @@ import statistics
 import sys
 import threading
 import time
+import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +24,7 @@ from tests.support.processes import Process, http_get
 from tests.support.topics import produce
 
 ROUNDS = 6  # Of one reading from each device, in each timed run.
+CHANGES = 3
 SHIPMENT_SIZE = 500
 RULES = {
     "fast": {"from": "truck", "when": "speed > 99"},
@@ -40,12 +43,19 @@ PAGES = {
         "/api/windows/stats?latest=true&limit=25",
         *(f"/api/windows/stats/{key}?limit=200" for key in range(6)),
     ],
-    "devices": ["/api/devices/truck?limit=25", "/api/map/truck"],
+    "sorted windows": [
+        "/api/windows/stats?latest=true&limit=25&sort=values.mean&order=desc",
+        *(f"/api/windows/stats/{key}?limit=200" for key in range(6)),
+    ],
+    "devices": [
+        "/api/devices/truck?limit=25",
+        "/api/map/truck",
+        "/api/alerts?state=firing&sort=severity&limit=500",
+    ],
 }
 OTHER_VIEWS = [
     "/api/alerts?group=rule&q=7",
     "/api/windows/stats?latest=true&q=777",
-    "/api/windows/stats?latest=true&sort=values.mean&order=desc",
     "/api/devices/truck?q=777",
     "/api/devices/truck?sort=data.speed&order=desc",
     "/api/devices/truck?flag=clock",
@@ -55,6 +65,7 @@ OTHER_VIEWS = [
 ]
 # As in app/web/static/main.js.
 SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 30, 30
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Fleet:
@@ -109,10 +120,35 @@ class Fleet:
         return Message("trucks", self._clock, 0, line.encode())
 
 
-def timed(web: str, view: str) -> float:
+def ask(web: str, view: str) -> tuple[float, int]:
+    """The seconds that an answer took, with any refusals before it, and its age."""
+
+    def age() -> str:
+        with _DIRECT.open(f"http://{web}{view}", timeout=60) as reply:
+            reply.read()
+            return str(reply.headers["Age"])
+
     began = time.monotonic()
-    wait_for(lambda: http_get(web, view), view)
-    return time.monotonic() - began
+    age_s = int(wait_for(age, view))
+    return time.monotonic() - began, age_s
+
+
+def timed(web: str, view: str) -> float:
+    return ask(web, view)[0]
+
+
+def time_views(fleet: Fleet) -> None:
+    print("   cold  unchanged  all changed: the slowest, and oldest")
+    views = [*FRAME, *(view for page in PAGES.values() for view in page[:2]), *OTHER_VIEWS]
+    for view in dict.fromkeys(views):
+        cold, *unchanged = (timed(fleet.web, view) for _ in range(6))
+        changed = []
+        for _ in range(CHANGES):
+            fleet.work_off(1)
+            changed.append(ask(fleet.web, view))
+        slowest, oldest = map(max, zip(*changed, strict=True))
+        times = (f"{s * 1000:5.0f} ms" for s in (cold, statistics.median(unchanged), slowest))
+        print(*times, f"{oldest:3} s", view, sep="  ", flush=True)
 
 
 @contextmanager
@@ -146,10 +182,7 @@ def main() -> None:
         fleet.work_off(2)
         alone, memory = fleet.work_off(ROUNDS), resident_mib(fleet.worker)
         print(f"{devices:,} devices; unwatched, {alone:.1f} µs of CPU an event, {memory:.0f} MiB")
-        views = [*FRAME, *(view for page in PAGES.values() for view in page[:2]), *OTHER_VIEWS]
-        for view in views:
-            first, *later = (timed(fleet.web, view) * 1000 for _ in range(6))
-            print(f"{statistics.median(later):5.0f} ms, at first {first:6.0f}  {view}", flush=True)
+        time_views(fleet)
         print(f"with every view open, {resident_mib(fleet.worker):.0f} MiB")
         for name, page in PAGES.items():
             alone = fleet.work_off(ROUNDS)

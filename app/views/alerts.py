@@ -164,7 +164,8 @@ class Alerts:
         still_open = self._open.heads.get(alert_id)
         history = self._recent.histories.get(alert_id) or ([still_open] if still_open else [])
         if not history:
-            raise NotFound(f"no open or recent alert has the id {alert_id!r}")
+            remedy = "for an older one, use `headwater explain` or `headwater query`"
+            raise NotFound(f"no open or recent alert has the id {alert_id!r}; {remedy}")
         records = [
             msgspec.json.decode(head.stored) | {"written": format_time(head.written)}
             for head in history
@@ -189,7 +190,9 @@ class Alerts:
         return self._handled.actions
 
     async def _refresh(self, exact: bool = False) -> None:
-        await asyncio.gather(*(m.refresh(self._patience_s, exact=exact) for m in self.mirrors))
+        """Whoever has just acknowledged an alert, on any worker, must see that."""
+        alerts = (m.refresh(self._patience_s, exact=exact) for m in (self._open, self._recent))
+        await asyncio.gather(self.actions(), *alerts)
 
     def _matching(self, heads: list[_Head], listing: AlertListing, now: int) -> list[_Head]:
         if listing.state == "past":

@@ -14,7 +14,7 @@ from app.views.positions import position_fields
 from models.config.rules import Rule
 from models.expressions import Binding, ExpressionError, Scope, check, reading_scope
 from models.expressions.syntax import parse
-from models.readings import Meta
+from models.readings import NO_META, Meta
 from models.shapes import Shape
 from models.times import format_time, parse_time
 from models.topics import Topic, Topics
@@ -24,7 +24,6 @@ _PLOTTED = ("int", "float", "bool")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 # These give a value on the scale of their argument, so a limit on one suits the other.
 _SAME_SCALE = ("mean", "min", "max", "first", "last", "percentile")
-_NO_ENVELOPE = Meta("", "", 0, 0)
 
 
 class Panel(Struct):
@@ -80,7 +79,7 @@ class RuleChart:
                 row = msgspec.json.decode(stored)
                 if (row["rule"], row["key"]) == (self._rows_of, key):
                     end = parse_time(row["end"])
-                    return self._sample(row["rule"], row["values"], _NO_ENVELOPE, end, key)
+                    return self._sample(row["rule"], row["values"], NO_META, end, key)
         return []
 
     def _sample(self, feed: str, data: Any, meta: Meta, time: int, key: str) -> list[Sample]:

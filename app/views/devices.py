@@ -1,36 +1,41 @@
 """Each device's last reading, as a list and as points on a map."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from app.views.mirror import Mirror, Table
+from agents.runtime.task import Record
+from app.views.mirror import Mirror
 from app.views.paging import (
     BadRequest,
     Listing,
     NotFound,
     Page,
+    Place,
     Shown,
-    containing,
     key_order,
-    map_in_turns,
     page_of,
-    places,
+    place_of,
+    places_by_key,
 )
-from app.views.positions import Bounds, MapView, cluster, position_fields
+from app.views.positions import Bounds, MapView, Position, cluster, position_fields
+from app.views.surveys import Surveys
 from models.config import Config
 from models.faults import suggest
 from models.outputs import public
 from models.readings import READING, Reading
 from models.shapes import Shape
 from models.times import format_time
-from models.topics import Topics, device_key
+from models.topics import Topics
 from models.versioned import Codec
 
 _SORTS = "key, time, received or data.FIELD"
+_TIMES = {"time": "time", "received": "meta.received"}
 
 
 class DeviceListing(Listing, kw_only=True):
@@ -69,29 +74,39 @@ def _glance(*fields: str) -> Callable[[bytes], Any]:
     return Codec("reading", glance).decode
 
 
+class _LastReadings(Mirror):
+    def clear(self) -> None:
+        self.by_feed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self.surveys = Surveys()
+
+    def take(self, partition: int, records: Sequence[Record]) -> None:
+        for record in records:
+            feed, _, key = (record.key or b"").decode().partition("/")
+            if record.value is None:
+                self.by_feed[feed].pop(key, None)
+            else:
+                self.by_feed[feed][key] = record.value
+
+
 class Devices:
     def __init__(self, config: Config, shapes: Mapping[str, Shape], patience_s: float) -> None:
         self._shapes = shapes
         self._patience_s = patience_s
-        self._table = Table(config.kafka, Topics(config).devices)
-        self.mirrors: list[Mirror] = [self._table]
+        self._last = _LastReadings(config.kafka, Topics(config).devices)
+        self.mirrors: list[Mirror] = [self._last]
 
     async def page(self, feed: str, listing: DeviceListing) -> Page[Shown]:
-        stored = await self._of_feed(feed)
-        keys = containing(listing.q, stored)
-        if flag := listing.flag:
-            glance, spelt = _glance(), flag.encode()
-            keys = [key for key in keys if spelt in stored[key]]
-            flags = await map_in_turns(lambda key: glance(stored[key]).flags, keys)
-            keys = [key for key, raised in zip(keys, flags, strict=True) if flag in raised]
-        values = await self._sort_values(feed, listing.sort, keys, stored)
-        ordered = places(values, keys, listing)
+        stored, sort, flag = await self._of_feed(feed), listing.sort, listing.flag
+        if sort == "key" and not flag:
+            ordered = places_by_key(stored, listing)
+        else:
+            name, place = (feed, sort, listing.order, flag), _placer(listing, self.shape(feed))
+            survey = await self._last.surveys.of(name, stored, _flagged(stored, flag), place)
+            stored, ordered = survey.records, survey.of_keys_containing(listing.q)
         return page_of(ordered, listing, lambda key: show_reading(READING.decode(stored[key])))
 
     async def one(self, feed: str, key: str) -> Shown:
-        self.shape(feed)
-        await self._table.refresh(self._patience_s)
-        if (stored := self._table.values.get(device_key(feed, key))) is None:
+        if (stored := (await self._of_feed(feed)).get(key)) is None:
             raise NotFound(f"the feed {feed!r} has no device {key!r}")
         return show_reading(READING.decode(stored))
 
@@ -99,9 +114,13 @@ class Devices:
         if not (fields := position_fields(self.shape(feed))):
             raise NotFound(f"the feed {feed!r} has no fields named like latitude and longitude")
         stored, glance = await self._of_feed(feed), _glance(*fields)
-        keys = containing(query.q, stored)
-        found = await map_in_turns(lambda key: glance(stored[key]).data, keys)
-        return cluster([(d.f0, d.f1, key) for d, key in zip(found, keys, strict=True)], query)
+
+        def position(key: str, reading: bytes) -> Position:
+            data = glance(reading).data
+            return data.f0, data.f1, key
+
+        survey = await self._last.surveys.of(feed, stored, stored.get, position)
+        return cluster(survey.of_keys_containing(query.q), query)
 
     def shape(self, feed: str) -> Shape:
         if feed not in self._shapes:
@@ -110,23 +129,29 @@ class Devices:
 
     async def _of_feed(self, feed: str) -> dict[str, bytes]:
         self.shape(feed)
-        await self._table.refresh(self._patience_s)
-        prefix = device_key(feed, "")
-        skip = len(prefix)
-        return {k[skip:].decode(): v for k, v in self._table.values.items() if k[:skip] == prefix}
+        await self._last.refresh(self._patience_s)
+        return self._last.by_feed[feed]
 
-    async def _sort_values(
-        self, feed: str, sort: str, keys: Sequence[str], stored: Mapping[str, bytes]
-    ) -> list[Any]:
-        if sort == "key":
-            return list(map(key_order, keys))
-        readings, whole = [stored[key] for key in keys], _glance()
-        if sort == "time":
-            return await map_in_turns(lambda value: whole(value).time, readings)
-        if sort == "received":
-            return await map_in_turns(lambda value: whole(value).meta.received, readings)
-        field = sort.removeprefix("data.")
-        if field == sort or field not in self._shapes[feed]:
-            raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
-        narrowed = _glance(field)
-        return await map_in_turns(lambda value: narrowed(value).data.f0, readings)
+
+def _flagged(stored: Mapping[str, bytes], flag: str) -> Callable[[str], bytes | None]:
+    """Gives a key's stored reading, unless it lacks the flag."""
+    glance, spelt = _glance(), flag.encode()
+
+    def if_flagged(key: str) -> bytes | None:
+        reading = stored.get(key, b"")
+        return reading if spelt in reading and flag in glance(reading).flags else None
+
+    return if_flagged if flag else stored.get
+
+
+def _placer(listing: DeviceListing, shape: Shape) -> Callable[[str, bytes], Place]:
+    sort, field = listing.sort, listing.sort.removeprefix("data.")
+    if sort == "key":
+        return lambda key, _: place_of(key_order(key), key, listing)
+    if sort in _TIMES:
+        glance, pick = _glance(), attrgetter(_TIMES[sort])
+    elif field != sort and field in shape:
+        glance, pick = _glance(field), attrgetter("data.f0")
+    else:
+        raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
+    return lambda key, reading: place_of(pick(glance(reading)), key, listing)

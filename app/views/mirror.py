@@ -17,6 +17,7 @@ from typing import Generic, Protocol, TypeVar
 from aiokafka import TopicPartition
 
 from agents.runtime.task import Record
+from app.views.age import note_age
 from app.views.bulk import read_in_bulk
 from clients.kafka import OUTAGE
 from clients.reader import Expired, Offsets, Reader, open_reader
@@ -39,6 +40,7 @@ BRIEF_S = 0.15
 LIFETIME_S = 86_400.0
 RECORDS_AT_ONCE = 5_000
 FETCH_WAIT_MS = 5
+_NEVER = -1e9
 
 
 class NotReady(UserError):
@@ -50,7 +52,7 @@ class Mirror(ABC):
         self._kafka = kafka
         self._topic = topic
         self._positions: Offsets = {}
-        self._fresh_at = -FRESH_S
+        self._fresh_at = _NEVER
         self._asked = asyncio.Event()
         self._next_round: asyncio.Future[str | None] | None = None  # Gives the problem, if any.
         self._task: asyncio.Task[None] | None = None
@@ -84,13 +86,14 @@ class Mirror(ABC):
         self._asked.set()
         if not self.running:
             self._task = asyncio.create_task(self._run())
-        fresh = not exact and time.monotonic() - self._fresh_at < FRESH_S
-        await asyncio.wait([this_round], timeout=BRIEF_S if fresh else patience_s)
-        if not exact and time.monotonic() - self._fresh_at < FRESH_S:
-            return
-        if not this_round.done():
+        asked, oldest_s = time.monotonic(), 0.0 if exact else FRESH_S
+        will_do = asked - self._fresh_at < oldest_s
+        await asyncio.wait([this_round], timeout=BRIEF_S if will_do else patience_s)
+        if (age_s := asked - self._fresh_at) <= oldest_s:
+            note_age(max(0.0, age_s))
+        elif not this_round.done():
             raise NotReady(f"still reading {self._topic.name} from Kafka; try again in a moment")
-        if problem := this_round.result():
+        elif problem := this_round.result():
             raise NotReady(problem)
 
     async def close(self) -> None:
@@ -165,7 +168,7 @@ class Mirror(ABC):
 
     def _forget(self) -> None:
         self._positions = {}
-        self._fresh_at = -FRESH_S
+        self._fresh_at = _NEVER
         self.clear()
 
 

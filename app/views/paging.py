@@ -4,12 +4,11 @@ A cursor holds the place of the last item shown, not a count, so an item that co
 between two requests makes no other one repeat or vanish.
 """
 
-import asyncio
 import base64
 import heapq
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from itertools import repeat
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -20,14 +19,13 @@ from models.faults import UserError
 from models.times import to_ms
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 Shown = dict[str, Any]
 Place = tuple[int, int | float | str, str]  # The kind of value, the value, and the item's id.
 Cursor = Annotated[str, Meta(description="The `next` of the page before.")]
 
-_TURN_S = 0.05
-_SLICE = 1_000
+_KINDS: dict[type, int] = {int: 0, float: 0, str: 1}
+_FOREIGN_CURSOR = "that cursor is not from this list; start again without it"
 
 
 class BadRequest(UserError):
@@ -62,7 +60,7 @@ def decode_cursor(cursor: str, type_: Any) -> Any:
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=type_)
     except ValueError:
-        raise BadRequest("that cursor is not from this list; start again without it") from None
+        raise BadRequest(_FOREIGN_CURSOR) from None
 
 
 def key_order(key: str) -> int | str:
@@ -70,25 +68,27 @@ def key_order(key: str) -> int | str:
     return int(key) if key.isdecimal() and len(key) < 19 else key
 
 
-def places(values: Iterable[Any], ids: Iterable[str], listing: Listing) -> list[Place]:
+def place_of(value: Any, id_: str, listing: Listing) -> Place:
     """Numbers come before text, and items with no value come last in either order."""
-    absent = -1 if listing.order == "desc" else 2
+    if (kind := _KINDS.get(type(value))) is not None:
+        return kind, value, id_
+    if isinstance(value, bool | datetime):
+        return 0, to_ms(value) if isinstance(value, datetime) else int(value), id_
+    return -1 if listing.order == "desc" else 2, 0, id_
 
-    def unusual(value: Any, id_: str) -> Place:
-        if isinstance(value, bool | datetime):
-            return 0, to_ms(value) if isinstance(value, datetime) else int(value), id_
-        return absent, 0, id_
 
-    kinds: dict[type, int] = {int: 0, float: 0, str: 1}
-    return [
-        unusual(value, id_) if (kind := kinds.get(type(value))) is None else (kind, value, id_)
-        for value, id_ in zip(values, ids, strict=True)
-    ]
+def places(values: Iterable[Any], ids: Iterable[str], listing: Listing) -> list[Place]:
+    return list(map(place_of, values, ids, repeat(listing)))
+
+
+def places_by_key(keys: Iterable[str], listing: Listing) -> list[Place]:
+    found = containing(listing.q, keys)
+    return places(map(key_order, found), found, listing)
 
 
 def first_after(all_: list[Place], after: Place | None, listing: Listing, n: int) -> list[Place]:
     if after and (after[0] == 1) != isinstance(after[1], str):
-        raise BadRequest("that cursor is not from this list; start again without it")
+        raise BadRequest(_FOREIGN_CURSOR)
     if listing.order == "desc":
         return heapq.nlargest(n, [p for p in all_ if p < after] if after else all_)
     return heapq.nsmallest(n, [p for p in all_ if p > after] if after else all_)
@@ -106,15 +106,3 @@ def page_of(all_: list[Place], listing: Listing, show: Callable[[str], T]) -> Pa
 def containing(text: str, keys: Iterable[str]) -> list[str]:
     wanted = text.casefold()
     return [key for key in keys if wanted in key.casefold()] if wanted else list(keys)
-
-
-async def map_in_turns(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Like `map`, but lets the agents run meanwhile."""
-    results: list[R] = []
-    turn_began = time.monotonic()
-    for start in range(0, len(items), _SLICE):
-        results += map(function, items[start : start + _SLICE])
-        if time.monotonic() - turn_began > _TURN_S:
-            await asyncio.sleep(0)
-            turn_began = time.monotonic()
-    return results

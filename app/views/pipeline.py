@@ -73,6 +73,8 @@ def _feed(project: Project, name: str) -> FeedPart:
     if (plan := project.feeds.plans.get(name)) is None:
         return FeedPart(name, "built-in", [], [], dict(shape), None, None, None)
     feed, key = plan.config, plan.key or plan.format_key
+    parent = _feed(project, plan.parents[0]) if plan.parents else None
+    time = plan.decoder.time.field if plan.decoder and plan.decoder.time else None
     return FeedPart(
         name=name,
         type=feed.format_name if plan.sources else "derived",
@@ -80,7 +82,7 @@ def _feed(project: Project, name: str) -> FeedPart:
         enriched_from=[step.reference_feed for step in feed.enrich.values() if step.reference_feed],
         fields=dict(shape),
         key=key.text if key and key.text in shape else None,
-        time=plan.decoder.time.field if plan.decoder and plan.decoder.time else None,
+        time=time or (parent.time if parent else None),
         position=position_fields(shape),
     )
 

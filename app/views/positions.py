@@ -1,6 +1,7 @@
 """Which fields hold a position, and which positions a map should draw."""
 
-import math
+from collections import defaultdict
+from math import floor, fsum
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -12,6 +13,7 @@ _GRID = 24
 _PAIRS = (("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), ("lat", "long"))
 _NUMBERS = (float, int)
 
+Position = tuple[Any, Any, str]  # A latitude and longitude as they were reported, and the key.
 Latitude = Annotated[float, Meta(ge=-90, le=90)]
 Longitude = Annotated[float, Meta(ge=-180, le=180)]
 
@@ -41,7 +43,7 @@ def position_fields(shape: Shape) -> tuple[str, str] | None:
     return next(pairs, None)
 
 
-def cluster(positions: list[tuple[Any, Any, str]], bounds: Bounds) -> MapView:
+def cluster(positions: list[Position], bounds: Bounds) -> MapView:
     """Each device within the bounds or, when they are too many to draw, a count for each area."""
     south, west, north, east = bounds.south, bounds.west, bounds.north, bounds.east
     inside = [
@@ -60,15 +62,15 @@ def cluster(positions: list[tuple[Any, Any, str]], bounds: Bounds) -> MapView:
     )
     if len(inside) <= MOST_POINTS:
         return MapView([Point(lat, lon, 1, key) for lat, lon, key in sorted(inside)], extent)
-    size = max(extent.north - extent.south, extent.east - extent.west, 1e-6) / _GRID
-    cells: dict[float, list[tuple[Any, Any, str]]] = {}
+    scale = _GRID / max(extent.north - extent.south, extent.east - extent.west, 1e-6)
+    cells: defaultdict[tuple[int, int], list[Position]] = defaultdict(list)
     for p in inside:
-        cells.setdefault(p[0] // size * 1e9 + p[1] // size, []).append(p)
+        cells[floor(p[0] * scale), floor(p[1] * scale)].append(p)
     return MapView([_centre(members) for _, members in sorted(cells.items())], extent)
 
 
-def _centre(members: list[tuple[Any, Any, str]]) -> Point:
+def _centre(members: list[Position]) -> Point:
     count = len(members)
-    latitude = round(math.fsum([p[0] for p in members]) / count, 6)
-    longitude = round(math.fsum([p[1] for p in members]) / count, 6)
+    latitude = round(fsum([p[0] for p in members]) / count, 6)
+    longitude = round(fsum([p[1] for p in members]) / count, 6)
     return Point(latitude, longitude, count, members[0][2] if count == 1 else None)

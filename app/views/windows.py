@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from agents.runtime.task import Record
+from app.views.known import RULES_TABLE
 from app.views.mirror import Mirror, Tail
 from app.views.paging import (
     BadRequest,
@@ -18,14 +20,13 @@ from app.views.paging import (
     Page,
     Place,
     Shown,
-    containing,
     decode_cursor,
     encode_cursor,
     first_after,
-    key_order,
-    map_in_turns,
-    places,
+    place_of,
+    places_by_key,
 )
+from app.views.surveys import Survey, Surveys
 from models.config import Config
 from models.faults import suggest
 from models.outputs import public
@@ -34,11 +35,9 @@ from rules.pieces import owner
 from rules.ruleset import RuleSet
 
 RECENT_RECORDS = 200_000
-_TABLE = b"rules/"
 _SORTS = "key, end or values.NAME"
 
 State = Literal["open", "closed"] | None
-SortValues = dict[str, tuple[int, Any]]  # By key: a hash of what it came from, and the value.
 
 
 class WindowListing(Listing, kw_only=True):
@@ -61,6 +60,14 @@ class _Owner(Struct, gc=False):
     revision: int
 
 
+class _Held(Struct, gc=False):
+    """What one key's rows are worked out from."""
+
+    stored_key: bytes
+    piece: bytes | None
+    sent: tuple[bytes, ...]
+
+
 _decode_owner = msgspec.json.Decoder(_Owner).decode
 
 
@@ -74,13 +81,7 @@ class _Pieces(Mirror):
     def clear(self) -> None:
         self.stored_keys: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
         self.values: dict[bytes, bytes] = {}
-        self._sort_values: dict[str, tuple[object, SortValues]] = {}
-
-    def sort_values(self, rule: str, order: object) -> SortValues:
-        """Working out an open row is slow, so each rule's last order is remembered."""
-        if rule not in self._sort_values or self._sort_values[rule][0] != order:
-            self._sort_values[rule] = order, {}
-        return self._sort_values[rule][1]
+        self.surveys = Surveys()
 
     def take(self, partition: int, records: Sequence[Record]) -> None:
         values = self.values
@@ -88,11 +89,11 @@ class _Pieces(Mirror):
             key, value = record.key or b"", record.value
             if value is not None and key in values:
                 values[key] = value
-            elif key.startswith(_TABLE):
+            elif key.startswith(RULES_TABLE):
                 self._add_or_remove(key, value)
 
     def _add_or_remove(self, stored_key: bytes, value: bytes | None) -> None:
-        piece = stored_key.removeprefix(_TABLE)
+        piece = stored_key.removeprefix(RULES_TABLE)
         if not (rules := self._rules.rows_rules(piece)) or (key := owner(piece)) is None:
             return
         if value is None:
@@ -132,20 +133,25 @@ class Windows:
     async def page(self, rule: str, listing: WindowListing) -> Page[Shown]:
         """Key by key, and newest first within a key. The total is of keys."""
         await self._refresh(rule)
-        keys = self._sent.rows[rule].keys() | self._pieces.stored_keys[rule].keys()
-        found = containing(listing.q, keys)
-        ordered = places(await self._sort_values(rule, found, listing), found, listing)
+        keys = self._pieces.stored_keys[rule] | self._sent.rows[rule]
+        held_by: Callable[[str], _Held] = partial(self._held, rule, newest=listing.latest)
+        if listing.sort == "key":
+            ordered = places_by_key(keys, listing)
+        else:
+            survey = await self._survey(rule, keys, listing)
+            ordered = survey.of_keys_containing(listing.q)
+            held_by = survey.records.__getitem__ if listing.latest else held_by
         rows: list[tuple[Place, Shown]] = []
-        for place, row in self._rows_in_order(rule, ordered, listing):
+        for place, row in self._rows_in_order(rule, held_by, ordered, listing):
             if len(rows) == listing.limit:
                 cursor = encode_cursor((rows[-1][0], _age(rows[-1][1])))
-                return Page([row for _, row in rows], len(found), cursor)
+                return Page([row for _, row in rows], len(ordered), cursor)
             rows.append((place, row))
-        return Page([row for _, row in rows], len(found), None)
+        return Page([row for _, row in rows], len(ordered), None)
 
     async def of_key(self, rule: str, key: str, listing: KeyListing) -> Page[Shown]:
         await self._refresh(rule)
-        rows = self._rows(rule, key, listing.state)
+        rows = self._rows(rule, self._held(rule, key), listing.state)
         total = len(rows)
         if listing.cursor:
             last = decode_cursor(listing.cursor, tuple[str, str])
@@ -162,60 +168,60 @@ class Windows:
         await asyncio.gather(*(mirror.refresh(self._patience_s) for mirror in self.mirrors))
 
     def _rows_in_order(
-        self, rule: str, ordered: list[Place], listing: WindowListing
+        self,
+        rule: str,
+        held_by: Callable[[str], _Held],
+        ordered: list[Place],
+        listing: WindowListing,
     ) -> Iterator[tuple[Place, Shown]]:
         after: Place | None = None
         if listing.cursor:
             after, last = decode_cursor(listing.cursor, tuple[Place, tuple[str, str]])
             if after and not listing.latest:
-                rest = self._rows(rule, after[2], listing.state)
+                rest = self._rows(rule, held_by(after[2]), listing.state)
                 yield from ((after, row) for row in rest if _age(row) < last)
         # A key may have no row to show, so look further each time, and finish in a few passes.
         count = listing.limit + 1
         while chosen := first_after(ordered, after, listing, count):
             for place in chosen:
-                if not listing.latest:
-                    yield from ((place, row) for row in self._rows(rule, place[2], listing.state))
-                elif row := self._newest(rule, place[2], listing.state):
-                    yield place, row
+                rows = self._rows(rule, held_by(place[2]), listing.state)
+                yield from ((place, row) for row in (rows[:1] if listing.latest else rows))
             after, count = chosen[-1], count * 8
 
-    def _rows(self, rule: str, key: str, state: State, most: int = 0) -> list[Shown]:
-        """Newest first, each in its last revision. `most` limits how many sent rows are decoded."""
-        sent = self._sent.rows[rule].get(key, [])[-most:]
-        rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, sent)}
-        if stored_key := self._pieces.stored_keys[rule].get(key):
-            piece = stored_key.removeprefix(_TABLE), self._pieces.values[stored_key]
-            for row in self._rules.open_rows(*piece):
+    def _held(self, rule: str, key: str, newest: bool = False) -> _Held:
+        """With `newest`, only as much as the newest row needs."""
+        stored_key = self._pieces.stored_keys[rule].get(key, b"")
+        sent = self._sent.rows[rule].get(key, ())
+        piece = self._pieces.values.get(stored_key)
+        return _Held(stored_key, piece, tuple(sent[-2:] if newest else sent))
+
+    def _rows(self, rule: str, held: _Held, state: State) -> list[Shown]:
+        """Newest first, each in its last revision."""
+        rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, held.sent)}
+        if held.piece:
+            for row in self._rules.open_rows(held.stored_key.removeprefix(RULES_TABLE), held.piece):
                 superseded = row.id in rows and rows[row.id]["revision"] >= row.revision
                 if row.rule == rule and not superseded:
                     rows[row.id] = public(row) | {"open": True}
         wanted = (row for row in rows.values() if not state or row["open"] == (state == "open"))
         return sorted(wanted, key=_age, reverse=True)
 
-    def _newest(self, rule: str, key: str, state: State) -> Shown | None:
-        return next(iter(self._rows(rule, key, state, most=2)), None)
-
-    async def _sort_values(self, rule: str, keys: list[str], listing: WindowListing) -> list[Any]:
-        if listing.sort == "key":
-            return list(map(key_order, keys))
+    async def _survey(
+        self, rule: str, keys: Collection[str], listing: WindowListing
+    ) -> Survey[_Held, Place]:
         sort, state, name = listing.sort, listing.state, listing.sort.removeprefix("values.")
         if sort != "end" and (name == sort or name not in self._config.rules[rule].compute):
             raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
-        remembered = self._pieces.sort_values(rule, (sort, state))
-        pieces, stored_keys = self._pieces.values, self._pieces.stored_keys[rule]
-        sent = self._sent.rows[rule]
 
-        def value_of(key: str) -> Any:
-            rows = sent.get(key)
-            basis = hash((pieces.get(stored_keys.get(key, b"")), rows[-1] if rows else None))
-            if (known := remembered.get(key)) is None or known[0] != basis:
-                row = self._newest(rule, key, state)
-                value = row and (row["end"] if sort == "end" else row["values"].get(name))
-                known = remembered[key] = basis, value
-            return known[1]
+        def place(key: str, held: _Held) -> Place:
+            row = next(iter(self._rows(rule, held, state)), None)
+            value = row and (row["end"] if sort == "end" else row["values"].get(name))
+            return place_of(value, key, listing)
 
-        return await map_in_turns(value_of, keys)
+        held_by = partial(self._held, rule, newest=True)
+        return await self._pieces.surveys.of(
+            (rule, sort, state, listing.order), keys, held_by, place
+        )
 
 
 def _age(row: Shown) -> tuple[str, str]:

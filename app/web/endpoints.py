@@ -4,7 +4,9 @@ A handler takes the fleet, then the names in its path, and may take `query` and 
 Struct, and `now`. What it returns is sent as JSON.
 """
 
+import asyncio
 import inspect
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -15,6 +17,7 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
+from app.views.age import age_so_far, collecting_ages
 from app.views.fleet import Fleet
 from app.views.paging import BadRequest, Page
 from app.web.answers import answer
@@ -43,18 +46,24 @@ class Endpoint:
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             arguments, began = await self._arguments(request), time.monotonic()
-            result, headers = await self.handler(fleet, **arguments), {}
+            with collecting_ages():
+                result, headers = await self._answer(fleet, arguments)
+                headers["Age"] = str(math.ceil(age_so_far()))
             # The dashboard paces itself by this.
             headers["Server-Timing"] = f"view;dur={(time.monotonic() - began) * 1000:.0f}"
-            if self.of_workers:
-                missing = await fleet.health.missing(now_ms())
-                headers["Headwater-Complete"] = "false" if missing else "true"
-                if isinstance(result, Page):
-                    result.complete, result.missing = not missing, missing
             return answer(result, headers=headers)
 
         pattern = self.path.replace("{key}", r"{key:[\s\S]+}")
         return web.route(self.method, pattern, handle)
+
+    async def _answer(self, fleet: Fleet, arguments: dict[str, Any]) -> tuple[Any, dict[str, str]]:
+        viewing = self.handler(fleet, **arguments)
+        if not self.of_workers:
+            return await viewing, {}
+        result, missing = await asyncio.gather(viewing, fleet.health.missing(now_ms()))
+        if isinstance(result, Page):
+            result.complete, result.missing = not missing, missing
+        return result, {"Headwater-Complete": "false" if missing else "true"}
 
     async def _arguments(self, request: web.Request) -> dict[str, Any]:
         query = dict(request.query)
@@ -66,7 +75,7 @@ class Endpoint:
             if "query" in self.types:
                 arguments["query"] = msgspec.convert(query, self.types["query"], strict=False)
             if "body" in self.types:
-                sent = await request.read()
+                sent = await request.read() or b"{}"
                 arguments["body"] = msgspec.json.decode(sent, type=self.types["body"])
         except (ValueError, RecursionError) as error:
             raise BadRequest(f"{error}; see /api/openapi.json") from None

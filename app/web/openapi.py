@@ -14,6 +14,7 @@ Schema = dict[str, Any]
 _REFERENCE = "#/components/schemas/{name}"
 _TEXT: Schema = {"type": "string"}
 _TIME: Schema = {"type": "string", "format": "date-time"}
+_ANSWER_NOTE = "The answer. Its `Age` header is how many seconds behind it may be."
 _KEY_NOTE = "Any text, percent-encoded. For `.` and `..`, write `-` here and add `?key=`."
 _REFUSALS = {
     "400": "The request is wrong.",
@@ -55,7 +56,7 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     ]
     query = _properties(endpoint.types["query"]) if "query" in endpoint.types else {}
     in_query = [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()]
-    responses = {"200": {"description": "The answer."} | content(schemas[endpoint.types["return"]])}
+    responses = {"200": {"description": _ANSWER_NOTE} | content(schemas[endpoint.types["return"]])}
     for code, text in _REFUSALS.items():
         responses[code] = {"description": text} | content(_reference("refusal"))
     operation = {

@@ -3,10 +3,13 @@ import asyncio
 import pytest
 
 from app.views import history, mirror
+from app.views.age import age_so_far, collecting_ages
 from app.views.alerts import AlertListing, Alerts
 from app.views.history import History, Span
 from app.views.mirror import NotReady, Table, reading
+from clients.actions import write_actions
 from clients.kafka import connected, ensure_topics, new_producer
+from models.actions import Ack
 from models.config import Config
 from models.outputs import Alert, to_json
 from models.times import now_ms
@@ -123,3 +126,27 @@ async def test_history_comes_newest_first_in_bounded_pages(kafka, name, topic, m
         cursor = page.next
     assert [n for page in pages for n in page] == list(reversed(range(50)))
     assert max(map(len, pages)) <= 25
+
+
+async def test_an_older_copy_says_so_and_never_hides_an_acknowledgement(
+    kafka, kafka_link, name, topic, table, monkeypatch
+):
+    monkeypatch.setattr(mirror, "FRESH_S", 3600)
+    monkeypatch.setattr(mirror, "BRIEF_S", 0)
+    config = config_for(name, kafka)
+    topics = Topics(config)
+    await ensure_topics(config.kafka, [topics.alerts, topics.open_alerts, topics.actions])
+    fields = {"severity": "info", "message": "", "values": {}, "labels": {}, "delay_ms": 0}
+    alert = Alert(id="a", rule="r", key="k", state="firing", time=0, since=0, **fields)
+    produce(kafka, topics.alerts.name, [(b"k", to_json(alert))])
+    async with reading(Alerts, config) as alerts:
+        assert (await alerts.one("a", now_ms()))["ack"] is None
+        await write_actions(config, [Ack(alert="a", by="ana", why="", time=now_ms())])
+        assert (await alerts.page(AlertListing(), now_ms())).items[0]["ack"]["by"] == "ana"
+
+    with collecting_ages():
+        await table.refresh(PATIENCE_S)
+        assert age_so_far() == 0
+        kafka_link.cut()
+        await table.refresh(PATIENCE_S)
+        assert age_so_far() > 0

@@ -1,0 +1,65 @@
+import asyncio
+
+import pytest
+
+from app.views import surveys
+from app.views.age import age_so_far, collecting_ages
+from app.views.surveys import Surveys
+from tests.support import eventually
+
+
+class Doubling:
+    def __init__(self, keys):
+        self.stored = {str(n): n for n in range(keys)}
+        self.surveys, self.worked_out = Surveys(), []
+
+    def double(self, key, record):
+        self.worked_out.append(key)
+        return 2 * record
+
+    async def ask(self):
+        with collecting_ages():
+            survey = await self.surveys.of("double", self.stored, self.stored.get, self.double)
+            return survey.records["1"], survey.values["1"], age_so_far() > 0
+
+
+async def test_a_few_keys_are_never_behind_and_only_changes_are_worked_out():
+    few = Doubling(3)
+    assert await few.ask() == (1, 2, False)
+    few.stored["1"] = 7
+    assert await few.ask() == (7, 14, False)
+    assert few.worked_out == ["0", "1", "2", "1"]
+
+
+@pytest.fixture
+def many(monkeypatch):
+    monkeypatch.setattr(surveys, "REST_PER_S_SPENT", 0)
+    monkeypatch.setattr(surveys, "GRACE_S", 3600)
+    return Doubling(surveys.FEW_KEYS + 1)
+
+
+async def test_many_keys_are_answered_from_the_survey_before_which_says_so(many):
+    assert await many.ask() == (1, 2, False)
+    many.stored["1"] = 7
+    assert await many.ask() == (1, 2, True)
+    await eventually(lambda: many.worked_out.count("1") == 2)
+    while (answer := await many.ask())[0] == 1:
+        await asyncio.sleep(0)
+    assert answer == (7, 14, True)
+
+
+async def test_a_survey_that_is_too_old_is_not_shown(many, monkeypatch):
+    await many.ask()
+    many.stored["1"] = 7
+    monkeypatch.setattr(surveys, "GRACE_S", 0)
+    assert await many.ask() == (7, 14, False)
+
+
+async def test_requests_share_a_survey_and_other_work_goes_on_meanwhile(many, monkeypatch):
+    monkeypatch.setattr(surveys, "_TURN_S", -1)
+    asking, progress = asyncio.gather(many.ask(), many.ask()), set()
+    while not asking.done():
+        progress.add(len(many.worked_out))
+        await asyncio.sleep(0)
+    assert len(progress) > 10
+    assert many.worked_out == list(many.stored)
