@@ -227,7 +227,9 @@ def test_the_status_command_prints_the_ledger(rig):
 
 def test_retiring_forgets_a_device_and_an_edge(rig):
     alert = open_alert(rig, "v2")["id"]
-    assert rig.run("retire", "v2").returncode == 0
+    slip = rig.run("retire", "v22")
+    assert (slip.returncode, slip.stdout, "did you mean 'v2'" in slip.stderr) == (2, "", True)
+    assert rig.run("retire", "--feed", "van", "v2", "south").returncode == 0  # The last is a `by`.
     wait_for(lambda: call(rig.web, "/api/devices/van/v2")[0] == 404)
     wait_for(lambda: "retire" in get(rig.web, path("alerts", alert)).get("reason", ""))
 
