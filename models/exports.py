@@ -70,6 +70,7 @@ def exported(record: Mapping[str, Any]) -> Exported:
         payload = msgspec.convert(record.get("payload"), bytes)
     else:
         parts = {name: record[name] for name in _READING_PARTS if record.get(name) is not None}
+        parts.setdefault("flags", [])
         payload = msgspec.json.encode({"type": "reading", **plain(parts)})
     carried = {ORIGIN_ATTRIBUTE: msgspec.json.encode(origin).decode()}
     return Exported(payload, sent.topic, sent.peer, (sent.attributes or {}) | carried, origin)

@@ -101,10 +101,9 @@ def command(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the temporary files are removed.
     with Progress("records") as progress, open_database(memory, progress) as database:
-        cursor = database.run(sql, tables, more)
+        columns = database.run(sql, tables, more)
         progress.clear()
-        with database.explaining():
-            print_result(cursor, output or ("json" if wants_json(False) else "table"))
+        print_result(columns, database.rows(), output or ("json" if wants_json(False) else "table"))
     if files.dead:
         click.echo(f"dead letters, left out of the tables: {files.dead:,}", err=True)
         sys.exit(1)

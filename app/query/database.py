@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -17,6 +18,7 @@ from models.faults import UserError, suggest
 from models.shapes import Shape
 
 _MISSING = re.compile(r'Catalog Error: Table with name (?:"(.*)"|(.*)) does not exist')
+_ROWS_AT_ONCE = 256
 _MOST_THREADS = 4  # Each needs its share of the memory limit.
 
 
@@ -43,6 +45,8 @@ class Database:
         self._folder = folder
         self._numbers = count()
         self._loaded: set[str] = set()
+        # DuckDB works here, since it would keep the main thread from noticing Ctrl-C.
+        self._thread = ThreadPoolExecutor(1)
         settings = {
             "memory_limit": memory,
             "threads": min(_MOST_THREADS, os.cpu_count() or 1),
@@ -60,8 +64,8 @@ class Database:
 
     def run(
         self, sql: str, tables: Mapping[str, Table], more: Callable[[str], Table | None]
-    ) -> Any:
-        """Gives the last statement's cursor. `more` is asked for a table that is not listed."""
+    ) -> list[tuple[str, str]]:
+        """Gives the last statement's columns and types. `more` finds tables not listed."""
         with self.explaining():
             if not (statements := self.connection.extract_statements(sql)):
                 raise UserError('the SQL is empty; try "FROM incidents", or --tables')
@@ -70,7 +74,18 @@ class Database:
             for statement in statements:
                 while missing := self._missing_for(statement):
                     self._load(missing, tables, more)
-        return self.connection
+        return [(name, str(type_)) for name, type_, *_ in self.connection.description or ()]
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """The last statement's."""
+        with self.explaining():
+            while some := self._thread.submit(self.connection.fetchmany, _ROWS_AT_ONCE).result():
+                yield from some
+
+    def close(self) -> None:
+        self.connection.interrupt()
+        self._thread.shutdown()
+        self.connection.close()
 
     def new_file(self, suffix: str) -> Path:
         return self._folder / f"{next(self._numbers)}{suffix}"
@@ -110,7 +125,7 @@ class Database:
     def _missing_for(self, statement: Any) -> str | None:
         """Run it, or else give the name of a table that it lacks."""
         try:
-            self.connection.execute(statement)
+            self._thread.submit(self.connection.execute, statement).result()
         except self._duckdb.CatalogException as error:
             if not (found := _MISSING.match(str(error))):
                 raise
@@ -142,4 +157,4 @@ def open_database(memory: str, progress: Progress) -> Iterator[Database]:
         try:
             yield database
         finally:
-            database.connection.close()
+            database.close()

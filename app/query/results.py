@@ -18,17 +18,20 @@ from app.cli.common import print_json, print_table
 from models.outputs import plain
 
 _TABLE_ROWS = 1_000
-_ROWS_AT_ONCE = 256
 
 
-def print_result(cursor: Any, format_: str) -> None:
-    names = _distinct([column[0] for column in cursor.description or ()])
-    rows = _rows(cursor) if names else iter(())
+def print_result(
+    columns: Sequence[tuple[str, str]], found: Iterator[Sequence[Any]], format_: str
+) -> None:
+    if not (names := _distinct([name for name, _ in columns])):
+        return
+    shows = [_from_json if type_ == "JSON" else _shown for _, type_ in columns]
+    rows = ([show(value) for show, value in zip(shows, row, strict=True)] for row in found)
     if format_ == "json":
         print_json(dict(zip(names, row, strict=True)) for row in rows)
     elif format_ == "csv":
         _print_csv(names, rows)
-    elif names:
+    else:
         print_table(names, ([*map(_rounded, row)] for row in islice(rows, _TABLE_ROWS)))
         if next(rows, None) is not None:
             click.echo(f"only the first {_TABLE_ROWS:,} rows; --csv and --json give all", err=True)
@@ -42,13 +45,6 @@ def _distinct(names: Sequence[str]) -> list[str]:
             name += "_"
         distinct.append(name)
     return distinct
-
-
-def _rows(cursor: Any) -> Iterator[list[Any]]:
-    shows = [_from_json if str(column[1]) == "JSON" else _shown for column in cursor.description]
-    while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-        for row in rows:
-            yield [show(value) for show, value in zip(shows, row, strict=True)]
 
 
 def _from_json(text: str | None) -> Any:
@@ -87,7 +83,7 @@ def _print_csv(names: Sequence[str], rows: Iterator[list[Any]]) -> None:
     text = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
     try:
         writer = csv.writer(text)
-        writer.writerows([map(csv_cell, names)] if names else [])
+        writer.writerow(map(csv_cell, names))
         writer.writerows(map(_cell, row) for row in rows)
     finally:
         text.detach().flush()

@@ -7,6 +7,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from agents.sinks.plan import plan_sink
@@ -18,6 +19,7 @@ from models.outputs import Alert, Dead, WindowRow
 from models.readings import PACK, Meta, Reading
 from models.times import format_time, to_ms
 from tests.data.making import FORMATS, Installation, export
+from tests.support import wait_for
 from tests.support.needs import ROOT, sample
 from tests.support.processes import json_lines
 from tests.support.routing import T0, Routing, message
@@ -191,8 +193,8 @@ def test_loose_files(tmp_path, run, rows):
 @pytest.mark.parametrize("format_", FORMATS)
 def test_exports_are_tables(format_, tmp_path, rows):
     routing, file = Routing(CONFIG), tmp_path / f"saved.{format_}"
-    file.write_bytes(export(routing, format_, READINGS, ["fridge"]))
-    assert rows("SELECT key, time, temp FROM saved", file)[0] == ("=a", format_time(T0), 4.5)
+    file.write_bytes(export(routing, format_, READINGS[:1], ["fridge"]))
+    assert rows("SELECT key, time, temp FROM saved", file) == [("=a", format_time(T0), 4.5)]
     file.write_bytes(export(routing, format_, [message({"id": "a", "temp": 2})]))
     assert rows("SELECT key, time, temp FROM saved", file) == [("a", format_time(T0), 2)]
 
@@ -224,3 +226,16 @@ def test_no_extension_is_ever_fetched(run, rows):
     refused = run("query", "INSTALL './none.duckdb_extension'", status=2)
     assert "no DuckDB extension" in refused.stderr
     assert "locked" in run("query", "SET autoinstall_known_extensions = true", status=2).stderr
+
+
+def test_a_long_query_can_be_stopped_and_leaves_nothing(processes, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    sql = "COPY (SELECT 1) TO 'begun.csv'; SELECT sum(hash(i)) FROM range(100000000000) t(i)"
+    query = processes.headwater("query", sql, env={"TMPDIR": scratch})
+    wait_for((tmp_path / "begun.csv").exists)
+    used = psutil.Process(query.pid).cpu_times
+    before = used().user
+    wait_for(lambda: used().user > before + 0.2)
+    assert query.stop() == 1
+    assert "Traceback" not in query.output()
+    assert not any(scratch.iterdir())
