@@ -1,8 +1,8 @@
 // The frame around the pages: navigation, notices, and the loop that keeps the open page fresh.
 
-import { get, takeSlowest } from "./lib/api.js";
+import { get, takeWorst } from "./lib/api.js";
 import { h, icon, render } from "./lib/dom.js";
-import { count } from "./lib/format.js";
+import { count, duration } from "./lib/format.js";
 import { current, link } from "./lib/route.js";
 import { applyTheme, toggleTheme } from "./lib/theme.js";
 import { alertPage } from "./pages/alert.js";
@@ -16,6 +16,7 @@ const SHORTEST_WAIT_MS = 2000;
 const LONGEST_WAIT_MS = 30000;
 // A worker that is slow to answer is busy, so it is asked less often.
 const WAIT_PER_MS_TAKEN = 30;
+const LIVE_S = 5;
 
 const SECTIONS = {
   alerts: { title: "Alerts", page: ([id]) => (id ? alertPage : alertsPage) },
@@ -30,7 +31,7 @@ let page = null;
 let failure = null;
 let timer = 0;
 let round = 0;
-let takenBefore = 0;
+let worst = { takenMs: 0, ageS: 0 };
 
 function route() {
   const { names } = current();
@@ -65,9 +66,9 @@ async function refresh() {
   if (problem && !("status" in problem)) reportError(problem);
   failure = problem;
   // One slow answer proves nothing: a view's first has to read its topics.
-  const taken = takeSlowest();
-  const wait = problem ? 0 : Math.min(taken, takenBefore) * WAIT_PER_MS_TAKEN;
-  takenBefore = taken;
+  const before = worst;
+  worst = takeWorst();
+  const wait = problem ? 0 : Math.min(worst.takenMs, before.takenMs) * WAIT_PER_MS_TAKEN;
   const bounded = Math.min(LONGEST_WAIT_MS, Math.max(SHORTEST_WAIT_MS, wait));
   timer = setTimeout(() => document.hidden || refresh(), bounded);
   draw();
@@ -109,7 +110,7 @@ function side(section, open) {
       h("a", { class: `state ${tone}`, href: link(["pipeline"]) }, text),
       h("button", {
         class: "quiet", "aria-label": "Switch between light and dark",
-        onclick: () => { toggleTheme(); draw(); },
+        onclick: () => { toggleTheme(); recolour(); },
       }, icon("theme"))),
   ];
 }
@@ -120,12 +121,20 @@ function liveness() {
   return app.status.ok ? ["good", "Live"] : ["warning", "Needs attention"];
 }
 
+// Charts and the map are canvases, which no style sheet reaches.
+function recolour() {
+  draw();
+  refresh();
+}
+
 function notices() {
   const notice = (tone, lead, text) =>
     h("p", { class: `notice ${tone}` }, h("b", {}, lead), " ", text);
   if (failure?.status === 404) return notice("warning", "Not found:", failure.message);
   if (failure) return notice("critical", "This page is out of date:", failure.message);
-  if (!app.status || app.status.complete) return [];
+  if (!app.status || app.status.complete) {
+    return worst.ageS > LIVE_S && h("p", { class: "age note" }, `Parts of this page are ${duration(worst.ageS * 1000)} old`);
+  }
   const partitions = new Set(app.status.missing.map((share) => share.partition)).size;
   return notice("warning", "Part of the fleet is behind:",
     `no worker is ready for ${count(partitions, "partition")}. They are shown as last committed.`);
@@ -133,6 +142,7 @@ function notices() {
 
 applyTheme();
 addEventListener("hashchange", refresh);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", recolour);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 draw();
 refresh();

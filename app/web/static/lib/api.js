@@ -20,13 +20,13 @@ function address(names, query) {
 let skew = 0;
 export const now = () => Date.now() + skew;
 
-let slowest = 0;
+let worst = { takenMs: 0, ageS: 0 };
 
-/** The longest that the worker has spent on one answer, in ms, since the last call. */
-export function takeSlowest() {
-  const taken = slowest;
-  slowest = 0;
-  return taken;
+/** Since the last call: the longest that the worker spent on an answer, and the oldest that it gave. */
+export function takeWorst() {
+  const found = worst;
+  worst = { takenMs: 0, ageS: 0 };
+  return found;
 }
 
 async function request(url, options) {
@@ -39,7 +39,8 @@ async function request(url, options) {
   }
   const apart = Date.parse(response.headers.get("Date")) + 500 - Date.now();
   skew = Math.abs(apart) > 5000 ? apart : 0;
-  slowest = Math.max(slowest, response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
+  worst.takenMs = Math.max(worst.takenMs, response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
+  worst.ageS = Math.max(worst.ageS, response.headers.get("Age"));
   if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
   return body;
 }

@@ -44,7 +44,7 @@ const moments = {
       const [left, width] = [within(time), ctx.measureText(label).width];
       ctx.fillStyle = colour(tone);
       ctx.fillRect(left - 0.5, area.top - 2, 1.5, area.height + 2);
-      const start = Math.max(taken + 8, Math.min(left - width / 2, area.right - width));
+      const start = Math.max(taken + 8, area.left, Math.min(left - width / 2, area.right - width));
       ctx.fillText(label, start, area.top - 7);
       taken = start + width;
     }

@@ -6,8 +6,10 @@ import { h } from "./dom.js";
 const formatter = (options) => new Intl.NumberFormat(undefined, options).format;
 const whole = formatter({});
 const precise = formatter({ maximumFractionDigits: 2, useGrouping: false });
+const aligned = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2, useGrouping: false });
 const small = formatter({ maximumSignificantDigits: 3 });
 const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
+const COORDINATE = /(^|[._])(lat|latitude|lon|long|lng|longitude)$/i;
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
 export const count = (n, noun) => (noun ? `${whole(n)} ${noun}${n === 1 ? "" : "s"}` : whole(n));
@@ -48,11 +50,17 @@ export function ago(time) {
 export function value(shown, name = "") {
   if (shown === null || shown === undefined) return "–";
   if (typeof shown === "number") {
-    if (/lat|lon|lng/i.test(name)) return String(Number(shown.toFixed(5)));
+    if (COORDINATE.test(name)) return String(Number(shown.toFixed(5)));
     return Math.abs(shown) < 1 ? small(shown) : precise(shown);
   }
   const text = typeof shown === "object" ? JSON.stringify(shown) : String(shown);
   return text.length > 200 ? `${text.slice(0, 200)}…` : text;
+}
+
+/** Shows one column's values, with their decimal points in line. */
+export function columnOf(values) {
+  const fractional = values.some((one) => typeof one === "number" && !Number.isInteger(one));
+  return (one) => (fractional && typeof one === "number" && (one === 0 || Math.abs(one) >= 1) ? aligned(one) : value(one));
 }
 
 /** Nested values as [dotted name, value] pairs. */

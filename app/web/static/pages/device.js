@@ -10,6 +10,7 @@ import { card, empty, facts, heading, loading, spanChoice, spanMs } from "../lib
 import { flagBadges, loadFences } from "./devices.js";
 
 const MOST_CHARTS = 8;
+const MOST_ALERTS = 5;
 
 export function devicePage(app, [name, key]) {
   const feed = app.pipeline.feeds.find((one) => one.name === name);
@@ -22,7 +23,7 @@ export function devicePage(app, [name, key]) {
     if (past?.span !== span) past = { span, from: now() - span, history: new History(["readings", name, key]) };
     const { history, from } = past;
     [last, alerts] = await Promise.all([
-      get(["devices", name, key]), get(["alerts"], { key, limit: 5 }), history.load(from),
+      get(["devices", name, key]), get(["alerts"], { key, limit: MOST_ALERTS }), history.load(from),
     ]);
     const oldest = Date.parse(last.received) - span;
     readings = history.items((reading) => reading.time, (reading) => Date.parse(reading.received) >= oldest);
@@ -56,9 +57,9 @@ export function devicePage(app, [name, key]) {
     }),
     last ? h("div", { class: "split" },
       h("div", {},
+        h("div", {}, alerts.total > 0 && card("Alerts", alertList(app, alerts.items), { note: count(alerts.total) })),
         map && card("Track", keep(map.element), { note: count(readings.length, "reading") }),
-        chartCards(),
-        alerts.total > 0 && card("Alerts", alertList(app, alerts.items), { note: count(alerts.total) })),
+        chartCards()),
       h("div", {}, card("Last reading", facts(flatten(last.data))), card("Receipt", receipt(last)))) : loading(),
   ];
   return { load, view, close: () => charts.close() };

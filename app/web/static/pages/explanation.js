@@ -37,9 +37,9 @@ export class Explanation {
     return h("div", { id: "explanation" },
       card("Why", found ? why(found) : waiting),
       found?.readings.length > 0 && readings(found),
-      found?.enrichment.map(({ name, kind, source, value: joined }) =>
+      h("div", { class: "grid top" }, found?.enrichment.map(({ name, kind, source, value: joined }) =>
         card(name, joined ? facts(flatten(joined)) : empty("None was found"),
-          { note: `${kind} ${source ?? "service"}, as it was then` })),
+          { note: `${kind} ${source ?? "service"}, as it was then` }))),
       definition && card("Rule", h("pre", {}, definition), { note: found && version(found.rule) }));
   }
 }

@@ -34,10 +34,13 @@ function parts({ sources, feeds, rules, sinks }, status) {
   const nodes = [
     ...sources.map(({ name, type }) => {
       const lines = status.edges.flatMap((edge) => (edge.sources[name] ? [{ ...edge.sources[name], silent: edge.silent }] : []));
-      const perSecond = sum(lines, (line) => line.rate);
+      // Only edges count messages, so a source that passes none is judged by its feeds.
+      const readings = feeds.filter(({ from }) => from.includes(name)).map((feed) => rates[`readings/${feed.name}`] ?? 0);
+      const perSecond = type === "kafka" ? sum(readings) : sum(lines, (line) => line.rate);
+      const dead = type === "kafka" ? counts[`dead/${name}`] : sum(lines, (line) => line.ledger.dead);
       return {
         group: "Sources", name, type, perSecond, figure: rate(perSecond), from: [],
-        trouble: tally(sum(lines, (line) => line.ledger.dead), "dead"),
+        trouble: tally(dead, "dead"),
         problem: lines.map((line) => (line.silent ? "its edge is silent" : line.problem)).find(Boolean),
       };
     }),

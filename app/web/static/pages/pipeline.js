@@ -30,7 +30,7 @@ export function pipelinePage(app) {
       stats(app.status),
       card("Flow", flow(app.pipeline, app.status), { note: "late and sink counts are since each worker started" }),
       edgeCards(app.status),
-      h("div", { class: "grid" }, feedsCard(app.status), workersCard(app.status)),
+      h("div", { class: "grid top" }, feedsCard(app.status), workersCard(app.status)),
     ] : loading(),
   ];
   return { load: async () => {}, view };

@@ -3,20 +3,26 @@
 import { get, latestOnly } from "../lib/api.js";
 import { Charts, hasValues, pointsOf, SERIES } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
-import { at, count, value } from "../lib/format.js";
+import { at, columnOf, count, value } from "../lib/format.js";
 import { badge, card, choice, empty, heading, loading, Pager, search, table, tabs } from "../lib/parts.js";
 import { current, link } from "../lib/route.js";
 
 const CHARTED_ROWS = 200;
 const windowRules = (app) => app.pipeline.rules.filter((rule) => rule.window);
 
-function columns(rule, sortable) {
+function columns(rule, rows, sortable) {
   const state = (row) => (row.open ? badge(rule.window.rolling ? "latest" : "open", "info") : badge("closed"));
+  const computed = (name) => {
+    const show = columnOf(rows.map((row) => row.values[name]));
+    return { title: name, kind: "number", sort: sortable && `values.${name}`, cell: (row) => show(row.values[name]) };
+  };
+  const values = rule.window.columns.map(computed);
+  const span = [
+    { title: "Start", cell: (row) => at(row.start) },
+    { title: "End", sort: sortable && "end", cell: (row) => at(row.end) },
+  ].map((column) => ({ ...column, kind: sortable ? "number" : "" }));
   return [
-    ...rule.window.columns.map((name) =>
-      ({ title: name, kind: "number", sort: sortable && `values.${name}`, cell: (row) => value(row.values[name]) })),
-    { title: "Start", kind: "number", cell: (row) => at(row.start) },
-    { title: "End", kind: "number", sort: sortable && "end", cell: (row) => at(row.end) },
+    ...(sortable ? [...values, ...span] : [...span, ...values]),
     { title: "", kind: "actions", cell: (row) => h("div", {}, row.revision > 0 && badge(`revision ${row.revision}`), state(row)) },
   ];
 }
@@ -54,7 +60,7 @@ export function windowsPage(app, [name]) {
     const { page } = shown;
     const key = { title: "Key", kind: "key", sort: "key", cell: (row) => h("a", { href: href(row) }, row.key) };
     const body = page.total
-      ? [table([key, ...columns(rule, true)], page.items, { id: (row) => row.key, href, sorted: "key" }), pager.view(page)]
+      ? [table([key, ...columns(rule, page.items, true)], page.items, { id: (row) => row.key, href, sorted: "key" }), pager.view(page)]
       : empty("No rows.");
     return card("Newest window", body, { note: count(page.total, "key"), tools: search("Search keys") });
   }
@@ -90,7 +96,7 @@ export function windowPage(app, [name, key]) {
     }),
     rows && rule ? [
       h("div", { class: "grid" }, rule.window.columns.map(chartCard)),
-      card("Open and recent windows", rows.length ? table(columns(rule, false), rows) : empty("No rows."), { note: count(rows.length) }),
+      card("Open and recent windows", rows.length ? table(columns(rule, rows, false), rows) : empty("No rows."), { note: count(rows.length) }),
     ] : loading(),
   ];
   return { load, view, close: () => charts.close() };
