@@ -9,7 +9,14 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from app.cli.common import config_option, json_option, print_json, print_table, wants_json
+from app.cli.common import (
+    config_option,
+    config_to_reach,
+    json_option,
+    print_json,
+    print_table,
+    wants_json,
+)
 from app.views.alerts import AlertListing, Alerts
 from app.views.handling import Handling, Muting, new_ack, new_mute
 from app.views.mirror import reading
@@ -70,7 +77,7 @@ def command() -> None:
 def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
     """List the open alerts, newest first."""
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
-    alerts = asyncio.run(_list(_config(config_file), listing))
+    alerts = asyncio.run(_list(config_to_reach(config_file), listing))
     if wants_json(as_json):
         print_json(alerts)
     elif alerts:
@@ -85,9 +92,9 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
 @_handling
 def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> None:
     """Say that you have these alerts in hand, which stops their reminders."""
-    config = _config(config_file)
-    acks = [new_ack(id_, Handling(**asked), now_ms()) for id_ in ids]
-    asyncio.run(_require_alerts(config, ids))
+    config = config_to_reach(config_file)
+    whole_ids = asyncio.run(_whole_ids(config, ids))
+    acks = [new_ack(id_, Handling(**asked), now_ms()) for id_ in whole_ids]
     asyncio.run(write_actions(config, acks))
     _print_actions(acks, as_json)
 
@@ -97,8 +104,8 @@ def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> N
 @_common
 def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
     """Take acknowledgements back."""
-    missing = "that alert is not acknowledged; see `headwater alerts`"
-    _withdraw(_config(config_file), list(map(ack_id, ids)), missing, as_json)
+    missing = "that alert is not acknowledged; give its whole id, from `headwater alerts`"
+    _withdraw(config_to_reach(config_file), list(map(ack_id, ids)), missing, as_json)
 
 
 @command.command()
@@ -107,7 +114,12 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
 @_handling
 def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
     """Notify nobody of a rule, a key, or a rule for one key."""
-    config = _config(config_file)
+    # A rule's name can be checked only against a sound config.
+    config = (
+        load_config(config_file, Role.CLIENT).config
+        if asked["rule"]
+        else config_to_reach(config_file)
+    )
     made = new_mute(config, Muting(**asked), now_ms())
     asyncio.run(write_actions(config, [made]))
     _print_actions([made], as_json)
@@ -119,18 +131,15 @@ def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
 def unmute(config_file: Path, as_json: bool, rule: str | None, key: str | None) -> None:
     """End the mute that has exactly this rule and key."""
     missing = "no mute has exactly that rule and key; see `headwater alerts mutes`"
-    _withdraw(_config(config_file), [mute_id(rule, key)], missing, as_json)
+    _withdraw(config_to_reach(config_file), [mute_id(rule, key)], missing, as_json)
 
 
 @command.command()
 @_common
 def mutes(config_file: Path, as_json: bool) -> None:
     """List the mutes that are in force."""
-    _print_actions(list(asyncio.run(read_actions(_config(config_file))).mutes(now_ms())), as_json)
-
-
-def _config(file: Path) -> Config:
-    return load_config(file, Role.CLIENT).config
+    actions = asyncio.run(read_actions(config_to_reach(config_file)))
+    _print_actions(list(actions.mutes(now_ms())), as_json)
 
 
 async def _list(config: Config, listing: AlertListing) -> list[Shown]:
@@ -138,10 +147,18 @@ async def _list(config: Config, listing: AlertListing) -> list[Shown]:
         return (await alerts.page(listing, now_ms())).items
 
 
-async def _require_alerts(config: Config, ids: Sequence[str]) -> None:
-    async with reading(Alerts, config) as alerts:
-        for id_ in ids:
-            await alerts.one(id_, now_ms())
+async def _whole_ids(config: Config, beginnings: Sequence[str]) -> list[str]:
+    known = [alert["id"] for alert in await _list(config, AlertListing(limit=10**9))]
+    return [_whole_id(beginning, known) for beginning in beginnings]
+
+
+def _whole_id(beginning: str, known: Sequence[str]) -> str:
+    found = [id_ for id_ in known if beginning and id_.startswith(beginning)]
+    if not found:
+        raise UserError(f"no open or recent alert has the id {beginning!r}; see `headwater alerts`")
+    if len(found) > 1:
+        raise UserError(f"{len(found)} alerts' ids begin with {beginning!r}; give more of it")
+    return found[0]
 
 
 def _withdraw(config: Config, ids: list[str], missing: str, as_json: bool) -> None:
@@ -168,5 +185,6 @@ def _row(alert: Shown) -> tuple[Any, ...]:
     """Few columns, so that a narrow terminal does not fold the id."""
     handled = [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]
     time = alert["time"].partition(".")[0].replace("T", " ")
-    text = f"{alert['rule']} on {alert['key']}: {alert['message']}"
+    message = alert["message"].removeprefix(f"{alert['key']}: ")
+    text = f"{alert['rule']} on {alert['key']}: {message}"
     return alert["id"], time, [alert["state"], alert["severity"], *handled], text

@@ -5,12 +5,15 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from models.faults import UserError
+
+if TYPE_CHECKING:
+    from models.config import Config
 
 # A device's text must not reach the terminal as escape sequences.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
@@ -34,6 +37,16 @@ def config_option(required: bool = True) -> Callable[[Callable[..., Any]], Calla
         return with_config
 
     return decorate
+
+
+def config_to_reach(file: Path) -> "Config":
+    """The workers run on through a bad edit, so the commands that watch them must too."""
+    from models.config.loader import load_connection
+
+    config, faults = load_connection(file)
+    for fault in faults:
+        click.secho(fault, err=True, fg="yellow")
+    return config
 
 
 def wants_json(as_json: bool) -> bool:

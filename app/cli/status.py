@@ -9,6 +9,7 @@ import msgspec
 from app.cli.common import (
     cell_text,
     config_option,
+    config_to_reach,
     json_option,
     print_json,
     print_table,
@@ -44,7 +45,7 @@ def _show_edge(config_file: Path, as_json: bool) -> bool:
 
 
 def _show_fleet(config_file: Path, as_json: bool) -> bool:
-    status = asyncio.run(_read(load_config(config_file, Role.CLIENT).config))
+    status = asyncio.run(_read(config_to_reach(config_file)))
     if wants_json(as_json):
         print_json([msgspec.to_builtins(status)])
     else:

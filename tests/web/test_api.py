@@ -225,6 +225,18 @@ def test_the_status_command_prints_the_ledger(rig):
     assert status["feeds"] == {"van": {"decoded": 18, "kept": 18, "dropped": 0, "dead": 0}}
 
 
+def test_status_and_ack_work_while_the_file_holds_a_bad_edit(rig, tmp_path):
+    edited = tmp_path / "edited.yaml"
+    edited.write_text(rig.config.read_text().replace("when", "wehn", 1))
+    ran = rig.run("status", "-c", edited)
+    assert (ran.returncode, "wehn" in ran.stderr) == (0, True)
+    assert json_lines(ran.stdout)[0]["edges"]
+    alert = open_alert(rig, "v2")["id"]
+    (ack,) = json_lines(rig.run("alerts", "ack", alert[:6], "-c", edited).stdout)
+    assert ack["alert"] == alert
+    assert rig.run("alerts", "unack", alert).returncode == 0
+
+
 def test_retiring_forgets_a_device_and_an_edge(rig):
     alert = open_alert(rig, "v2")["id"]
     slip = rig.run("retire", "v22")
