@@ -154,9 +154,10 @@ def field_converter(spec: FieldSpec) -> Convert:
 
     def convert_with_options(value: Any) -> Any:
         if pattern and isinstance(value, str) and value:
-            if not (match := pattern.search(value)):
+            if match := pattern.search(value):
+                value = match[min(pattern.groups, 1)]
+            elif value.strip().casefold() not in words and number_in(value) not in numbers:
                 raise ValueError("does not match the pattern")
-            value = match[min(pattern.groups, 1)]
         if isinstance(value, str) and (value := value.strip()).casefold() in words:
             return None
         if (numbers and number_in(value) in numbers) or (value := convert(value)) is None:

@@ -87,6 +87,12 @@ def test_from_takes_a_name_or_a_path():
     ]
 
 
+def test_a_word_for_missing_need_not_fit_the_pattern():
+    humidity = {"type": "float", "pattern": r"(\S+) %", "missing": ["n/a", -1]}
+    rows = decode('{"c":"61 %"}{"c":"N/A"}{"c":"-1"}', fields={"c": humidity})
+    assert [(row.data["c"], row.flags) for row in rows] == [(61.0, ()), (None, ()), (None, ())]
+
+
 def test_missing_pattern_and_scale():
     temp = {"type": "float", "pattern": r"t=(\S+)", "missing": [-1270, "ERR"], "scale": 0.1}
     rows = decode('{"c":"t=231"}{"c":"t=-1270.0"}{"c":"t=err"}{"c":"?"}', fields={"c": temp})
