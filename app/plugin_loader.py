@@ -42,6 +42,8 @@ def faust_app(loaded: LoadedConfig, extensions: Extensions) -> "HeadwaterApp":
 def _run(file: Path, index: int) -> None:
     # Prefixed, so that a plugin named site.py or app.py hides no other module.
     spec = importlib.util.spec_from_file_location(f"headwater_plugin_{file.stem}", file)
+    if not file.exists():
+        raise ConfigError(Fault(("plugins", index), f"{file} does not exist", "check the path"))
     if not file.is_file() or not spec or not spec.loader:
         raise ConfigError(
             Fault(("plugins", index), f"{file} is not a Python file", "check the path")

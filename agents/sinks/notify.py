@@ -32,6 +32,11 @@ def escape_for(url: SecretStr) -> Callable[[str], str]:
 def load_service(url: SecretStr) -> Any:
     service = require("apprise", "notify").Apprise()
     if not service.add(url.get_secret_value()):
+        if url.get_secret_value().lower().startswith(("http://", "https://")):
+            raise UserError(
+                "Apprise knows no service at this url; for a webhook of your own, begin it with "
+                "json:// (jsons:// for TLS), or use a sink of type http"
+            )
         raise UserError(
             "Apprise cannot use this url; write it like slack://TOKEN_A/TOKEN_B/TOKEN_C or "
             "mailto://user:password@host, as `apprise --details` lists them"

@@ -27,6 +27,7 @@ from models.config.loader import Role, load_config
 from models.extensions import Extensions
 from models.faults import UserError, suggest
 from models.outputs import public
+from models.readings import Reading
 from models.times import now_ms, parse_time
 
 
@@ -74,7 +75,12 @@ def command(
             feeds = FeedSet(loaded.config, extensions)
     else:
         name, feeds = stand_in_feed(decoding, messages, extensions)
-    sys.exit(_print_readings(feeds, name, messages, check_clocks=bool(now), as_json=as_json))
+    declared = [field for field in decoding.fields or () if field in feeds.shapes[name]]
+    sys.exit(
+        _print_readings(
+            feeds, name, messages, expected=declared, check_clocks=bool(now), as_json=as_json
+        )
+    )
 
 
 def _receipt(now: str | None) -> int:
@@ -125,24 +131,40 @@ def _print_proposal(proposal: Proposal) -> None:
 
 
 def _print_readings(
-    feeds: FeedSet, name: str, messages: Messages, *, check_clocks: bool, as_json: bool
+    feeds: FeedSet,
+    name: str,
+    messages: Messages,
+    *,
+    expected: Sequence[str],
+    check_clocks: bool,
+    as_json: bool,
 ) -> int:
     references = references_for(feeds, name)
     router = Router(feeds, references, check_clocks=check_clocks, only=[name])
     if references.answers:
         asyncio.run(WebAnswers(feeds, references).prepare(router, SOURCE, messages, name))
     kept = dropped = dead = 0
+    empty = list(expected)
 
     def outputs() -> Iterator[dict[str, Any]]:
-        nonlocal kept, dropped, dead
+        nonlocal kept, dropped, dead, empty
         for routed in router.route_as(name, messages, Seen()):
             kept += len(routed.readings)
             dropped += sum(counts.dropped for counts in routed.counts.values())
             dead += len(routed.dead)
+            empty = [field for field in empty if _is_absent(field, routed.readings)]
             yield from map(public, routed.readings)
             yield from map(public, routed.dead)
 
     print_outputs(outputs(), as_json)
+    if kept and empty:
+        names = ", ".join(empty)
+        remedy = "`decode --infer` shows the sender's own names"
+        click.echo(f"note: no reading has a value for {names}; {remedy}", err=True)
     if dropped or dead or not kept:
         click.echo(f"readings: {kept}, dropped: {dropped}, dead letters: {dead}", err=True)
     return 1 if dead else 0
+
+
+def _is_absent(field: str, readings: Sequence[Reading]) -> bool:
+    return all(r.data[field] is None and f"invalid:{field}" not in r.flags for r in readings)

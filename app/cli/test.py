@@ -32,6 +32,8 @@ def command(config_file: Path | None, paths: tuple[Path, ...], words: str, as_js
     load = cache(lambda file: load_project(file, Role.OFFLINE))
     for file in _test_files(paths, config_file):
         document = Document.read(file)
+        if isinstance(tree := document.tree, dict) and "feeds" in tree and "tests" not in tree:
+            raise UserError(f"{file} is a config, not its tests; run `headwater test -c {file}`")
         cases = document.validate(CaseFile)
         project = load(cases.config or _config_for(file, config_file, in_folder=file not in paths))
         for index, case in enumerate(cases.tests):

@@ -133,3 +133,17 @@ def test_wrong_usage(arguments, message):
     result = run(*arguments.split(), input="{}")
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("sent", "noted"),
+    [
+        ('{"id":"a","temperature":9}', True),
+        ('{"id":"a"}{"id":"a","temp":0}', False),
+        ('{"id":"a","temp":"warm"}', False),
+    ],
+)
+def test_a_field_that_no_reading_has_is_pointed_out(sent, noted):
+    result = run("-c", "c.yaml", "fridge", "-", input=sent)
+    assert ("no reading has a value for temp;" in result.stderr) == noted
+    assert result.exit_code == 0

@@ -49,6 +49,7 @@ def faults(sink):
         (NOTIFY | {"during": "night"}, "no schedule is named 'night'"),
         (NOTIFY | {"repeat": "1m"}, "only an alert can be repeated"),
         (NOTIFY | {"url": "slakc://secret"}, "url: Apprise cannot use this url"),
+        (NOTIFY | {"url": "http://127.0.0.1:9/secret"}, "url: Apprise knows no service"),
         ({"type": "file"}, "unknown type 'file'; did you mean 'files'?"),
         ({"type": "lamp", "color": "red"}, "its options are colour"),
         ({"type": "blocking"}, "async def write"),

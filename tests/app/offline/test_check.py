@@ -81,6 +81,10 @@ def line_of(name):
     return GOOD[: GOOD.index(SLIPS[name][0])].count("\n") + 1
 
 
+def test_a_missing_plugin_is_called_missing(check):
+    assert "nowhere.py does not exist" in check(f"{GOOD}plugins: [nowhere.py]").stderr
+
+
 def test_a_good_config_passes(check):
     result = check(GOOD)
     assert (result.exit_code, result.objects, result.stderr) == (0, [], "site.yaml is good\n")

@@ -37,6 +37,12 @@ def test_a_broken_rule_fails_as_the_manual_shows(run, write):
     assert re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1] == result.stderr
 
 
+def test_a_config_given_in_place_of_its_tests_is_named_as_one(run):
+    result = run(TESTS, "fridges.yaml")
+    assert "run `headwater test -c fridges.yaml`" in result.stderr
+    assert result.exit_code == 2
+
+
 @pytest.mark.parametrize("arguments", ["fridges.test.yaml", ".", "-c fridges.yaml -k WARM"])
 def test_ways_to_name_the_tests(run, arguments):
     assert run(TESTS, arguments).exit_code == 0
