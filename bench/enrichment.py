@@ -3,7 +3,8 @@
 A pipeline here is the worker's own work on a truck's record, without Kafka: decode, route, write
 Avro, pack, unpack, and the rules. Leaving Kafka out makes the slowdown look larger than it is.
 The example config/trucking.yaml must slow by less than a third. A lean pipeline, of one feed and
-two rules, shows the same costs against far less work.
+two rules, shows the same costs against far less work. It, and a `nearest` that keeps all of a
+station's fields, can be over a third: each line says so, though only the example sets the status.
 """
 
 import argparse
@@ -35,6 +36,7 @@ START = 1_767_225_600_000
 STATIONS, ZONES, TRUCKS = 5000, 1000, 1000
 BATCH = 1000
 LIMIT = 1 / 3
+ALL_FIELDS = "nearest, all fields"
 COUNTRY = (25, 49, -124, -67)  # South, north, west and east: the stations' range.
 ROADS = (35, 42, -97, -87)  # That of the trucks and the zones.
 
@@ -83,12 +85,13 @@ def cases() -> dict[str, dict[str, dict[str, Any]]]:
             "plain": example(weather=False),
             "geofence": example(weather=False, zone=ZONE),
             "nearest": example(weather=True),
+            ALL_FIELDS: example(weather=True, sky=SKY),
         },
         "lean": {
             "plain": lean(),
             "geofence": lean(zone=ZONE),
             "nearest": lean(sky=SKY | {"select": ["foggy", "rainy", "windy"]}),
-            "nearest, all fields": lean(sky=SKY),
+            ALL_FIELDS: lean(sky=SKY),
         },
     }
 
@@ -195,10 +198,11 @@ def main() -> int:
     too_slow = False
     for (family, name), pipeline in pipelines.items():
         slowdown = pipeline.cpu_s / pipelines[family, "plain"].cpu_s - 1
-        too_slow |= family == "trucking" and slowdown >= LIMIT
+        too_slow |= family == "trucking" and name != ALL_FIELDS and slowdown >= LIMIT
         line = f"{family:9}{name:20} {pipeline.cpu_s / events * 1e6:6.2f} us an event"
         if name != "plain":
-            line += f"  {slowdown:+5.0%}  found for {pipeline.found / events:.0%}"
+            verdict = "OVER a third " if slowdown >= LIMIT else "under a third"
+            line += f"  {slowdown:+5.0%}  {verdict}  found for {pipeline.found / events:.0%}"
         print(line)
     return too_slow
 
