@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feeds.enrich.sphere import is_position
 from feeds.enrich.steps import Step
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
@@ -12,6 +11,7 @@ from feeds.references import References
 from feeds.stamps import stamp_reader
 from models.expressions import Expression, define, key_text
 from models.readings import UNASKED, UNSTAMPED, Reading
+from models.sphere import is_position
 
 Run = Callable[..., Any]
 

@@ -25,6 +25,7 @@ from feeds.code import Code, Run, as_key
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.fields import converter, field_converter
+from feeds.formats.base import storable
 from feeds.matching import Matcher, matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
@@ -32,13 +33,14 @@ from feeds.stamps import has_wrong_unit
 from feeds.unique import Seen
 from models.readings import Reading
 from models.status import FeedCounts
+from models.times import DAY_MS
 
 Capture = Callable[[dict[str, Any], Mapping[str, str]], tuple[str, ...]]
 
 WRONG_CLOCK = "clock"
 MAX_KEY_LENGTH = 1024
 _LIVE_SOURCES = ("mqtt", "tcp", "http")
-_LIVE_MAX_BEHIND = 30 * 86_400_000
+_LIVE_MAX_BEHIND = 30 * DAY_MS
 
 
 class Output:
@@ -99,7 +101,7 @@ def build_pipeline(
 def why(error: Exception) -> str:
     """A dead letter's reason. A ValueError already says it in the user's terms."""
     reason = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-    return reason[:500].encode(errors="replace").decode()
+    return storable(reason[:500])
 
 
 def topic_matcher(plan: FeedPlan, mode: Mode) -> Matcher | None:

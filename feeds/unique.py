@@ -28,9 +28,7 @@ def _digest(values: Any) -> int:
 
 class _Log:
     def __init__(self) -> None:
-        self.pieces: dict[
-            int, array[int]
-        ] = {}  # Digest, time, digest, time...; oldest piece first.
+        self.pieces: dict[int, array[int]] = {}  # Oldest first; each is digest, time, digest...
         self.places: dict[int, int] = {}  # Where each digest was last logged.
         self.end = 0
         self.changed: set[int] = set()

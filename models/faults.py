@@ -33,12 +33,17 @@ class UserError(Exception):
     """Something that the user can mend. The message names the cause and the way out."""
 
 
+def closest(name: str, known: Iterable[str]) -> str | None:
+    by_lower_case = {known_name.lower(): known_name for known_name in sorted(known)}
+    # Swapped letters are the commonest slip, and difflib would take "form" for "format".
+    swapped = [known_name for known_name in by_lower_case if sorted(known_name) == sorted(name)]
+    close = swapped or difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for an unknown name."""
     names = sorted(known)
-    by_lower_case = {known_name.lower(): known_name for known_name in names}
-    # Swapped letters are the commonest slip, and difflib would take "form" for "format".
-    swapped = [known_name for known_name in by_lower_case if sorted(known_name) == sorted(name)]
-    if close := swapped or difflib.get_close_matches(name.lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
+    if close := closest(name, names):
+        return f"did you mean {close!r}?"
     return f"choose from {', '.join(names)}" if names else "none is defined"

@@ -3,10 +3,15 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, available_timezones
 
+from models.faults import closest
+
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1_000, "ms": 1}
+_UNITS_MS = {"d": DAY_MS, "h": HOUR_MS, "m": 60_000, "s": 1_000, "ms": 1}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 DURATION_PATTERN = rf"^(?:{_DURATION_PART.pattern})+$"
 
@@ -32,6 +37,17 @@ def parse_time(text: str) -> int:
     """Read ISO 8601, which is UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+
+def check_zone(name: str) -> str:
+    """Raises ValueError, with the way out."""
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        close = closest(name, available_timezones())
+        remedy = f"did you mean {close!r}?" if close else "write it like Europe/London"
+        raise ValueError(f"{name!r} is not a time zone; {remedy}") from None
+    return name
 
 
 def parse_duration(text: str) -> int:

@@ -5,11 +5,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from models.outputs import Alert, stable_id
+from models.times import HOUR_MS
 from rules.outbox import Outbox
 from rules.plan import Plan
 from rules.state import Alarm, InContext, KeyState
 
-TROUBLE_LASTS_MS = 3_600_000
+TROUBLE_LASTS_MS = HOUR_MS
 
 
 def alarm_of(state: KeyState) -> Alarm:

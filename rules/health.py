@@ -8,7 +8,7 @@ import msgspec
 from models.outputs import Alert, stable_id
 from models.shares import Changes
 from models.status import EdgeStatus
-from models.times import format_time
+from models.times import HOUR_MS, format_time
 from models.versioned import Codec
 
 EDGE_SILENT = "edge_silent"
@@ -16,7 +16,7 @@ SOURCE_DOWN = "source_down"
 DATA_LOST = "data_lost"
 
 # Losses come in runs, as while a spool stays full, and one run should page once.
-DATA_LOST_RESOLVES_AFTER_MS = 3_600_000
+DATA_LOST_RESOLVES_AFTER_MS = HOUR_MS
 # After an outage of Kafka or of the worker, the edges get this long to show themselves.
 _RECONNECT_MS = 60_000
 

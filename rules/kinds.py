@@ -6,12 +6,13 @@ from models.config import Config
 from models.config.rules import Rule
 from models.faults import suggest
 from rules.checker import Checker
+from rules.health import DATA_LOST, EDGE_SILENT, SOURCE_DOWN
 
 Kind = Literal["when", "changed", "silent_for", "window", "pattern"]
 
 OVERFLOW = "rule_overflow"
 FAILURE = "rule_failed"
-_RESERVED = ("alerts", "edge_silent", "source_down", "data_lost", OVERFLOW, FAILURE)
+_RESERVED = ("alerts", EDGE_SILENT, SOURCE_DOWN, DATA_LOST, OVERFLOW, FAILURE)
 _NEEDS = {
     "for": "when",
     "clear": "when",

@@ -63,7 +63,14 @@ class Plan:
 
         self.keeps_last = False  # Whether alerts that no reading brings still read its fields.
         self.when_scope = self.scope
-        self.wording: Wording = getattr(self, f"_compile_{kind}")(own)
+        compilers: dict[Kind, Callable[[], Wording]] = {
+            "when": self._compile_when,
+            "window": self._compile_window,
+            "changed": self._compile_changed,
+            "silent_for": lambda: self._compile_silent_for(own),
+            "pattern": self._compile_pattern,
+        }
+        self.wording = compilers[kind]()
         self.keeps_prev = "prev" in checker.names and "prev" in remembered
         self.looks_back = self.keeps_prev or len(inputs) > 1
         read = {part for path in checker.paths for part in (path, *path.split("."))}
@@ -110,14 +117,14 @@ class Plan:
         values, labels = self.wording.values_shape, self.wording.labels_shape
         return ALERT_FIELDS | {"values": values or "any", "labels": labels or "any"}
 
-    def _compile_when(self, own: Scope) -> Wording:
+    def _compile_when(self) -> Wording:
         paths = self._compile_condition()
         shape: Shape = {name: binding.type for name, binding in self.scope.names.items()}
         fields = joined_shape(self.inputs)
         shape = {n: type_ for n, type_ in shape.items() if n in fields or n not in ("meta", "key")}
         return self._tracking_wording(part_used(shape, paths))
 
-    def _compile_window(self, own: Scope) -> Wording:
+    def _compile_window(self) -> Wording:
         checker = self._checker
         compute = self.rule.compute or {"count": "count()"}
         calculation = Calculation("compute", compute, self.scope, checker)
@@ -133,7 +140,7 @@ class Plan:
         checker.names = of_readings | (checker.names - {"prev"})
         return wording
 
-    def _compile_changed(self, own: Scope) -> Wording:
+    def _compile_changed(self) -> Wording:
         value = self._checker.check(self.rule.changed or "", self.scope, "changed")
         self.changed = value.function("r")
         enriched = {name: steps for each in self.inputs for name, steps in each.enriched.items()}
@@ -148,7 +155,7 @@ class Plan:
         wording.values_shape = {"devices": "int"} if self.via else {}
         return wording
 
-    def _compile_pattern(self, own: Scope) -> Wording:
+    def _compile_pattern(self) -> Wording:
         rule, checker, shape = self.rule, self._checker, joined_shape(self.inputs)
         steps = rule.pattern or []
         with checker.at("pattern"):

@@ -12,11 +12,11 @@ from models.expressions import key_text
 from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
 from models.outputs import Alert, WindowRow
-from models.readings import Meta, Reading
+from models.readings import Reading
 from models.shapes import Enriched, Shape
 from rules import pieces
 from rules.checker import Checker
-from rules.inputs import Input, output_as_reading
+from rules.inputs import Input
 from rules.kinds import kind_of
 from rules.plan import Plan
 from rules.previews import open_rows
@@ -78,10 +78,6 @@ class RuleSet:
     def publishes_rows(self, rule: str) -> bool:
         window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
         return window is not None and bool(topic or not (window.sliding or window.last))
-
-    def as_reading(self, output: WindowRow | Alert) -> Reading:
-        known = output.end if isinstance(output, WindowRow) else output.time + output.delay_ms
-        return output_as_reading(output, Meta("", output.rule, known, known))
 
     def rows_rules(self, piece_key: bytes) -> tuple[str, ...]:
         """The window rules whose open rows this piece may hold."""

@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from models.config import rules as config
-from models.times import to_datetime, to_ms
+from models.times import DAY_MS, to_datetime, to_ms
 
-_DAY_MS = 86_400_000
 _FIRST_DAY = datetime(1970, 1, 1)
 
 
@@ -46,7 +45,7 @@ class Schedule:
 
     def _from(self, time: int) -> Iterator[tuple[int, int]]:
         """Endless, in order, and with no instant twice."""
-        for day in itertools.count(time // _DAY_MS - 2):
+        for day in itertools.count(time // DAY_MS - 2):
             for begin, stop in self._starting_on(day):
                 if stop > (begin := max(begin, time)):
                     yield begin, stop

@@ -5,11 +5,10 @@ from typing import Any
 from msgspec import Struct
 
 from models.outputs import Alert, WindowRow
-from models.readings import Meta, Reading
+from models.readings import Reading
 
 NEVER = -(2**62)  # Before any time.
 FOREVER = 2**62
-NO_META = Meta("", "", 0, 0)
 
 
 class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -13,8 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from app.simulate.catalog import LISTING, USUAL_PORTS, load_scenario
 from app.simulate.links import Targets
 from app.simulate.player import Player
-from models.config.base import Listen
-from models.config.sources import MqttUrl, WebUrl
+from models.config.base import Listen, MqttUrl, WebUrl
 
 
 def _address_option(

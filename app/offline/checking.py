@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
-from rules.ruleset import RuleSet
-
 from agents.sinks.check import check_sinks
 from app.offline.salvage import Salvage
 from app.plugin_loader import load_plugins
@@ -18,6 +16,7 @@ from models.config.document import Document
 from models.config.loader import Role, load_document
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, UserError
+from rules.ruleset import RuleSet
 
 _MAX_ROUNDS = 30
 
@@ -54,7 +53,7 @@ class _Checker:
         config = loaded.config
         extensions = self._extensions = self._extensions or load_plugins(loaded)
         feeds = FeedSet(config, extensions)
-        rules = RuleSet(config, feeds.shapes, extensions.functions)
+        rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
         found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
         if "sinks" in self._role.value:
             found += check_sinks(config, {**feeds.shapes, **rules.shapes}, extensions)

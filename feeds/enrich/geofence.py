@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from feeds.enrich.sphere import EARTH_RADIUS_M, chord_of, point_at
+from models.sphere import EARTH_RADIUS_M, chord_of, point_at
 
 Ring = list[tuple[float, float]]  # Longitude and latitude, ending where it began.
 

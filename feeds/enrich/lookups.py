@@ -12,7 +12,7 @@ from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
 from feeds.fields import ABSENT, Record, converter, follow, path_steps, record_typer
 from feeds.formats import BadRow, Undecodable
-from feeds.formats.base import Request
+from feeds.formats.base import Read, Request
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container
 from models.config.feeds import Lookup
@@ -21,12 +21,11 @@ from models.expressions import key_text
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, UserError, suggest
 from models.outputs import stable_id
-from models.readings import Meta
+from models.readings import NO_META
 from models.shapes import Shape
 
 MAX_LOOKUP_BYTES = 32 * 2**20
 _PROBLEMS_SHOWN = 5
-_NO_ENVELOPE = Meta("", "", 0, 0)
 
 
 class LookupTable(Struct):
@@ -95,7 +94,7 @@ class LookupPlan:
         try:
             if self.config.has_zones:
                 return self._zones(list(read_zones(content)))
-            return self.table(self._by_member(list(self._reader(content)(content, _NO_ENVELOPE))))
+            return self.table(self._by_member(list(self._reader(content)(content, NO_META))))
         except (Undecodable, ValueError) as error:
             raise self._unusable(str(error)) from None
 
@@ -121,7 +120,7 @@ class LookupPlan:
             zone.value = value
         return self._finish(LookupTable(dict(rows), zones), problems)
 
-    def _reader(self, content: bytes) -> Any:
+    def _reader(self, content: bytes) -> Read:
         looks_like_json = content[:200].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in b"[{"
         decoding = Decoding(format=self.config.format or ("json" if looks_like_json else "csv"))
         request = Request(decoding.format_options, self.columns, None, ("lookups", self.name))

@@ -19,8 +19,8 @@ from operator import itemgetter
 from typing import Any
 
 from feeds.enrich.history import ANY_AGE, History
-from feeds.enrich.sphere import EARTH_RADIUS_M, RADIANS, Point, chord_of, is_position, point_at
 from models.shapes import Shape
+from models.sphere import EARTH_RADIUS_M, RADIANS, Point, chord_of, is_position, point_at
 
 # What the step records beside the station's own fields.
 RECORDED: Shape = {"station": "str", "distance_km": "float", "age_s": "float"}

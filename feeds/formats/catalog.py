@@ -39,10 +39,9 @@ def find_format(name: str, request: Request, extensions: Extensions) -> Format:
         return _from_plugin(name, extensions.formats[name])
     if name in _MODULES:
         module, function = _MODULES[name].split(":")
-        built: Format = getattr(importlib.import_module(f"feeds.formats.{module}"), function)(
-            request
-        )
-        return built
+        imported = importlib.import_module(f"feeds.formats.{module}")
+        build: Callable[[Request], Format] = getattr(imported, function)
+        return build(request)
     if name in built_in_names():
         from feeds.formats.preset import load_preset
 

@@ -1,6 +1,7 @@
 """What `noaa` and `metar` share: when it is windy, and when a position is unknown."""
 
 from feeds.fields import number_in
+from models.sphere import is_position
 
 # Where the National Weather Service starts to write "Breezy".
 WINDY_FROM_MPH = 20
@@ -18,6 +19,6 @@ def is_windy(mph: object, knots: object) -> bool | None:
 def position(latitude: object, longitude: object) -> dict[str, float | None]:
     """Stations say "unknown" with 0,0 or with -99.99."""
     north, east = number_in(latitude), number_in(longitude)
-    if north is None or east is None or abs(north) > 90 or abs(east) > 180 or north == east == 0:
+    if not is_position(north, east) or north == east == 0:
         north = east = None
     return {"latitude": north, "longitude": east}

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     PlainValidator,
     SecretStr,
@@ -17,7 +19,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from models.times import format_duration, parse_duration
+from models.times import check_zone, format_duration, parse_duration
 
 SQLITE_PREFIX = "sqlite:///"
 
@@ -92,6 +94,23 @@ def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     return url
 
 
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(url: SecretStr) -> SecretStr:
+        try:
+            parts = urlsplit(url.get_secret_value())
+            usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError(
+                f"this is not a URL that we can use; write it like {example}, "
+                "with any / ? or # in a password percent-encoded"
+            )
+        return url
+
+    return AfterValidator(check)
+
+
 def _name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
         raise ValueError(f"{name!r} cannot be a name; use letters, digits, '_' and '-'")
@@ -111,6 +130,16 @@ def _as_list(value: Any) -> Any:
 def _as_expression(value: Any) -> Any:
     """YAML reads `when: true` and `x: 0` as values before we see them."""
     return repr(value) if isinstance(value, bool | int | float) else value
+
+
+def as_text(value: Any) -> Any:
+    """YAML reads `5`, `true` and `[]` as values before we see them."""
+    return str(value).lower() if isinstance(value, int | float) or value in ([], {}) else value
+
+
+def short_for(key: str) -> Callable[[Any], Any]:
+    """Lets plain text stand for a mapping with just this key."""
+    return lambda value: {key: value} if isinstance(value, str) else value
 
 
 def _text(title: str) -> WithJsonSchema:
@@ -139,6 +168,11 @@ Listen = Annotated[
 ]
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
 SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]
+MqttUrl = Annotated[SecretStr, _url("mqtt://host:1883 or mqtts://host", "mqtt", "mqtts")]
+WebUrl = Annotated[SecretStr, _url("https://host/path", "http", "https")]
+Secret = Annotated[SecretStr, BeforeValidator(as_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(as_text)]
+Zone = Annotated[str, AfterValidator(check_zone)]
 Name = Annotated[str, AfterValidator(_name)]
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 TopicName = Annotated[str, AfterValidator(_topic_name)]
@@ -146,6 +180,11 @@ Expr = Annotated[
     str,
     BeforeValidator(_as_expression),
     WithJsonSchema({"type": ["string", "number", "boolean"], "title": "expression"}),
+]
+Exprs = Annotated[
+    list[Expr],
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
+    Field(min_length=1),
 ]
 
 

@@ -1,12 +1,12 @@
 """The `lookups` section, and the steps of a feed's `enrich`."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from models.config.base import (
     Distance,
-    Expr,
+    Exprs,
     LocalPath,
     Names,
     OptionalTls,
@@ -15,15 +15,7 @@ from models.config.base import (
     SqlUrl,
 )
 from models.config.formats import FieldSpecs, FormatOptions
-
-Exprs = Annotated[
-    list[Expr],
-    BeforeValidator(
-        lambda value: value if isinstance(value, list) else [value],
-        json_schema_input_type=str | list[str],
-    ),
-    Field(min_length=1),
-]
+from models.times import HOUR_MS
 
 # Each kind of step: the keys that it needs, and the others that it takes.
 _STEP_KEYS = {
@@ -119,7 +111,7 @@ class Enrichment(Section):
     """For `latest` and `nearest`: the other feed's fields to keep. By default, all."""
     fields: FieldSpecs = Field(default_factory=dict)
     """For `http`: the answer's fields to keep, each with its type."""
-    cache: Period = 3_600_000
+    cache: Period = HOUR_MS
     """For `http`: how long an answer is used before we ask again."""
     rate: float = Field(10, gt=0)
     """For `http`: the most requests a second from each worker."""

@@ -4,8 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from models.config.base import Duration, Expr, LocalPath, Names, Period, Section, TopicName
-from models.config.enrichment import Enrichment, Exprs, Lookup
+from models.config.base import (
+    Duration,
+    Expr,
+    Exprs,
+    LocalPath,
+    Names,
+    Period,
+    Section,
+    TopicName,
+    short_for,
+)
+from models.config.enrichment import Enrichment, Lookup
 from models.config.formats import Decoding
 
 __all__ = ["Enrichment", "Feed", "Framing", "Lookup", "Unique"]
@@ -52,7 +62,7 @@ _Unique = Annotated[
 _Framing = Annotated[
     Framing,
     BeforeValidator(
-        lambda value: {"type": value} if isinstance(value, str) else value,
+        short_for("type"),
         json_schema_input_type=Literal["confluent", "hortonworks"] | Framing,
     ),
 ]

@@ -2,23 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from models.config.base import LocalPath, Section
+from models.config.base import LocalPath, Section, Zone, short_for
 from models.shapes import Scalar
-
-
-def _zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone; write it like Europe/London") from None
-    return name
 
 
 def _time_format(layout: str) -> str:
@@ -55,10 +45,6 @@ def _delimiter(text: str) -> str:
     return mark
 
 
-def _short_for(key: str) -> Callable[[Any], Any]:
-    return lambda value: {key: value} if isinstance(value, str) else value
-
-
 Encoding = Annotated[str, AfterValidator(_encoding)]
 
 
@@ -67,7 +53,7 @@ class StampStyle(Section):
     """A time's layout, such as `%d/%m/%Y %H:%M`. ISO 8601, RFC 822 and epoch numbers need none."""
     unit: Literal["s", "ms", "us", "ns"] | None = None
     """The unit of an epoch number. By default its size decides."""
-    zone: Annotated[str, AfterValidator(_zone)] | None = None
+    zone: Zone | None = None
     """The zone of a time that names none, such as `Europe/London`. By default UTC."""
 
 
@@ -105,11 +91,11 @@ class FieldSpec(StampStyle):
 FieldSpecs = dict[
     str,
     Annotated[
-        FieldSpec, BeforeValidator(_short_for("type"), json_schema_input_type=Scalar | FieldSpec)
+        FieldSpec, BeforeValidator(short_for("type"), json_schema_input_type=Scalar | FieldSpec)
     ],
 ]
 Time = Annotated[
-    TimeSpec, BeforeValidator(_short_for("field"), json_schema_input_type=str | TimeSpec)
+    TimeSpec, BeforeValidator(short_for("field"), json_schema_input_type=str | TimeSpec)
 ]
 
 

@@ -2,13 +2,12 @@
 
 import re
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from models.config.base import Duration, Expr, Name, Names, Period, Section, TopicName
+from models.config.base import Duration, Expr, Name, Names, Period, Section, TopicName, Zone
 from models.config.patterns import AfterMatch, Step
-from models.faults import suggest
+from models.times import DAY_MS
 
 MAX_OVERLAPPING_WINDOWS = 10_000
 MAX_WINDOW_READINGS = 500_000
@@ -39,16 +38,6 @@ def _weekdays(days: str) -> set[int]:
     return {(start + n) % 7 for n in range((_weekday(last or first) - start) % 7 + 1)}
 
 
-def _zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        remedy = suggest(name, available_timezones())
-        remedy = remedy if remedy.startswith("did you") else "name one such as Europe/London"
-        raise ValueError(f"{name!r} is not a time zone; {remedy}") from None
-    return name
-
-
 def _split_at_commas(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
@@ -61,7 +50,7 @@ Listed = Annotated[
 
 
 class Schedule(Section):
-    zone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    zone: Zone = "UTC"
     """The time zone whose clocks the hours are read from, such as Europe/London."""
     hours: Listed = Field(default_factory=lambda: ["00:00-24:00"])
     """A stretch such as `20:00-07:00`, or a list of them. By default, all day."""
@@ -99,10 +88,8 @@ class Window(Section):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (
-            sum(map(bool, (self.tumbling, self.hopping, self.sliding, self.session, self.last)))
-            != 1
-        ):
+        kinds = (self.tumbling, self.hopping, self.sliding, self.session, self.last)
+        if sum(map(bool, kinds)) != 1:
             raise ValueError("give exactly one of tumbling, hopping, sliding, session and last")
         if bool(self.hopping) != bool(self.every):
             raise ValueError("hopping and every go together; write {hopping: 5m, every: 1m}")
@@ -162,7 +149,7 @@ class Rule(Section):
     """Expressions whose values go with each alert."""
     cooldown: Duration = 0
     """The least time from one of a key's alerts firing to the next."""
-    forget_after: Period = 30 * 86_400_000
+    forget_after: Period = 30 * DAY_MS
     """How long an idle key with no open alert is remembered."""
     topic: TopicName | None = None
     """A topic for a further copy of its output."""

@@ -18,14 +18,16 @@ from models.config.base import (
     Duration,
     Expr,
     LocalPath,
+    MqttUrl,
     Names,
     OptionalTls,
     Period,
+    Secret,
     Section,
     Size,
     SqlUrl,
+    WebUrl,
 )
-from models.config.sources import MqttUrl, Secret, WebUrl
 
 ALERTS = "alerts"
 BUILT_IN_SINKS = ("notify", "http", "mqtt", "sql", "files")

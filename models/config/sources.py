@@ -2,43 +2,31 @@
 
 import platform
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from models.config.base import (
     Duration,
     Listen,
     LocalPath,
+    MqttUrl,
     Names,
     OptionalTls,
     Period,
+    Secret,
     Section,
     Size,
     SqlUrl,
+    Text,
     TopicName,
+    WebUrl,
+    as_text,
 )
 from models.raw import MAX_PAYLOAD_BYTES
+from models.times import DAY_MS
 
 _MIN_SPOOL_BYTES = 100_000
-
-
-def _url(example: str, *schemes: str) -> AfterValidator:
-    def check(url: SecretStr) -> SecretStr:
-        try:
-            parts = urlsplit(url.get_secret_value())
-            usable = parts.scheme in schemes and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
-            raise ValueError(
-                f"this is not a URL that we can use; write it like {example}, "
-                "with any / ? or # in a password percent-encoded"
-            )
-        return url
-
-    return AfterValidator(check)
 
 
 def _topic_filters(filters: list[str]) -> list[str]:
@@ -65,16 +53,7 @@ def _payload_size(size: int) -> int:
     return size
 
 
-def _as_text(value: Any) -> Any:
-    """YAML reads `5`, `true` and `[]` as values before we see them."""
-    return str(value).lower() if isinstance(value, int | float) or value in ([], {}) else value
-
-
-MqttUrl = Annotated[SecretStr, _url("mqtt://host:1883 or mqtts://host", "mqtt", "mqtts")]
-WebUrl = Annotated[SecretStr, _url("https://host/path", "http", "https")]
 PayloadSize = Annotated[Size, AfterValidator(_payload_size)]
-Secret = Annotated[SecretStr, BeforeValidator(_as_text), Field(min_length=1)]
-Text = Annotated[str, BeforeValidator(_as_text)]
 
 
 class SpoolSettings(Section):
@@ -125,13 +104,13 @@ class MqttSource(EdgeSource):
     """In place of the one in the URL."""
     tls: OptionalTls = None
     """Certificates for the broker, or our own."""
-    version: Annotated[Literal["3.1.1", "5"] | None, BeforeValidator(_as_text)] = None
+    version: Annotated[Literal["3.1.1", "5"] | None, BeforeValidator(as_text)] = None
     """By default 5, or 3.1.1 with a broker that refuses it."""
     client_id: str | None = Field(None, min_length=1)
     """Names our session. By default, made from the config's name, the edge's and the source's."""
     keepalive: Period = 30_000
     """A connection that stays silent for this long is given up."""
-    session_expiry: Period = 30 * 86_400_000
+    session_expiry: Period = 30 * DAY_MS
     """How long an MQTT 5 broker is asked to queue messages while we are away."""
     in_flight: int = Field(1000, ge=1, le=50_000)
     """How many messages an MQTT 5 broker may send ahead of our acknowledgements."""

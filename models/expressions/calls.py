@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
 
 from models.expressions import plugins
 from models.expressions.code import Code, Signature, after
@@ -11,6 +10,7 @@ from models.expressions.runtime import regex
 from models.expressions.signatures import FUNCTIONS, METHODS, TIME_PARTS
 from models.expressions.syntax import ExpressionError, quoted
 from models.faults import suggest
+from models.times import check_zone
 
 if TYPE_CHECKING:
     from models.expressions.compiler import Compiler
@@ -128,7 +128,7 @@ def _check_regex(pattern: str | None) -> None:
 
 def _check_zone(zone: str) -> None:
     try:
-        ZoneInfo(zone)
-    except (LookupError, ValueError, OSError):
+        check_zone(zone)
+    except ValueError:
         problem = f"unknown time zone {zone!r}"
         raise ExpressionError(problem, "use a name such as 'Europe/London'") from None

@@ -11,7 +11,7 @@ from models.expressions.code import Code, Signature, Writer, literal
 from models.expressions.scope import Binding, Scope
 from models.expressions.signatures import FUNCTIONS, OPERATORS, TIME_PARTS, TRUTH, WHOLE_POWER
 from models.expressions.syntax import ExpressionError, parse, quoted
-from models.faults import suggest
+from models.faults import closest, suggest
 
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None, "pi": 3.141592653589793}
 
@@ -114,9 +114,10 @@ class Compiler:
             return _bound(self.scope.names[known], known)
         if name.lower() in _CONSTANTS:
             return literal(_CONSTANTS[name.lower()])
-        remedy = suggest(name, (known for known in self.scope.names if not known.startswith("_a")))
-        if not remedy.startswith("did you"):
-            remedy = f"put text in quotes, or {remedy}" if self.scope.names else remedy
+        names = [each for each in self.scope.names if not each.startswith("_a")]
+        remedy = suggest(name, names)
+        if self.scope.names and not closest(name, names):
+            remedy = f"put text in quotes, or {remedy}"
         raise ExpressionError(f"unknown name {name!r}", remedy)
 
     def member(self, owner: Code, name: str, node: ast.expr) -> Code:

@@ -9,11 +9,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from models.outputs import plain
+from models.sphere import metres_between
 from models.times import parse_time, to_datetime
 
 MAX_TEXT = 1_000_000
 INT_RANGE = range(-(2**63), 2**63)
-_EARTH_RADIUS_M = 6_371_008.8
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -101,15 +101,6 @@ def _extract(value: str, pattern: str) -> str | None:
     return found.group(min(compiled.groups, 1)) if found else None
 
 
-def _distance(lat1: float, lon1: float, lat2: float, lon2: float) -> float | None:
-    if abs(lat1) > 90 or abs(lat2) > 90:
-        return None
-    north, east = math.radians(lat2 - lat1), math.radians(lon2 - lon1)
-    narrowing = math.cos(math.radians(lat1)) * math.cos(math.radians(lat2))
-    haversine = math.sin(north / 2) ** 2 + narrowing * math.sin(east / 2) ** 2
-    return 2 * _EARTH_RADIUS_M * math.asin(math.sqrt(min(haversine, 1)))
-
-
 def _local(moment: datetime, zone: str = "") -> datetime:
     return moment.astimezone(ZoneInfo(zone) if zone else UTC)
 
@@ -129,7 +120,7 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "decode": lambda value: value.decode(),
     "matches": lambda value, pattern: regex(pattern).search(value) is not None,
     "extract": _extract,
-    "distance": _distance,
+    "distance": metres_between,
     "moment": to_datetime,
     "parse_time": lambda value: to_datetime(parse_time(value)),
     "from_epoch": lambda seconds: to_datetime(round(seconds * 1000)),

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from models.outputs import Late
 from models.readings import Reading
+from models.times import HOUR_MS
 from rules.alerts import Alerts, end_incident, end_trouble, is_firing
 from rules.kinds import FAILURE, OVERFLOW
 from rules.lines import Lines, Wakeups
@@ -23,7 +24,7 @@ from rules.runners.memory import Memory
 from rules.state import FOREVER, NEVER, KeyState, Line
 from rules.tables import Column
 
-REVISABLE_MS = 3_600_000  # How long a merged key's windows accept revisions.
+REVISABLE_MS = HOUR_MS  # How long a merged key's windows accept revisions.
 # Stamps that have been replaced for this long are a wrong clock, and no longer a stray stamp.
 ADRIFT_AFTER_MS = 30_000
 

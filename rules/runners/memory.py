@@ -1,8 +1,8 @@
 """What a rule remembers of a key's earlier readings: `prev`, each feed's last, and the last."""
 
-from models.readings import Reading
+from models.readings import NO_META, Reading
 from rules.plan import Plan
-from rules.state import NO_META, InContext, KeyState, in_context
+from rules.state import InContext, KeyState, in_context
 
 
 class Memory:

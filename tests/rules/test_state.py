@@ -4,11 +4,12 @@ import zlib
 import pytest
 
 from models.outputs import Alert, WindowRow
-from models.readings import PACK, Beat, Expect, Reading, Retire
+from models.readings import NO_META, PACK, Beat, Expect, Reading, Retire
 from models.versioned import NewerFormat
 from rules import pieces
 from rules.aggregates import tallies
 from rules.engine import Forward
+from rules.inputs import output_as_reading
 from rules.runners import base, sliding
 from rules.runners.simple import ChangedRunner
 from tests.rules.harness import SHAPES, Edge, Live, Worker, alerts, compiled, ms, reading, rows
@@ -311,7 +312,7 @@ def test_outputs_become_readings_of_the_rules_shape():
     outputs = worker.take([reading(0, temp=9), Beat("e", ms(99), 5_000, {"fridges": 99_000})])
     for output in outputs:
         shapes = ruleset.shapes if isinstance(output, WindowRow) else ruleset.alert_shapes
-        made = ruleset.as_reading(output)
+        made = output_as_reading(output, NO_META)
         assert (made.feed, made.time, made.data.keys()) == ("r", ms(60), shapes["r"].keys())
     assert len(outputs) == 2
     assert (ruleset.shapes["r"]["avg"], ruleset.shapes["r"]["n"]) == ("float", "int")

@@ -7,11 +7,12 @@ from app.history.explain.explanation import Check, Part
 from app.history.explain.witness import Taken, Witness
 from models.expressions import ExpressionError, Scope, check, trace
 from models.outputs import WindowRow, plain
+from models.readings import NO_META
 from models.times import format_time, to_datetime
 from rules.inputs import joined_shape, with_context
 from rules.plan import Plan
 from rules.runners.memory import Memory
-from rules.state import NO_META, InContext, KeyState, in_context
+from rules.state import InContext, KeyState, in_context
 
 Lasts = Mapping[str, tuple[int, dict[str, Any]]]  # By step, the time and data that it last took.
 

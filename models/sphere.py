@@ -4,7 +4,7 @@ The straight line between two such points, the chord, grows with the distance ov
 So chords can be compared in its place, and they obey the triangle inequality.
 """
 
-from math import cos, pi, sin
+from math import asin, cos, pi, radians, sin, sqrt
 from typing import Any
 
 Point = tuple[float, float, float]
@@ -29,3 +29,12 @@ def point_at(latitude: float, longitude: float) -> Point:
 
 def chord_of(metres: float) -> float:
     return 2 * sin(min(metres / EARTH_RADIUS_M, pi) / 2)
+
+
+def metres_between(lat1: float, lon1: float, lat2: float, lon2: float) -> float | None:
+    if abs(lat1) > 90 or abs(lat2) > 90:
+        return None
+    north, east = radians(lat2 - lat1), radians(lon2 - lon1)
+    narrowing = cos(radians(lat1)) * cos(radians(lat2))
+    haversine = sin(north / 2) ** 2 + narrowing * sin(east / 2) ** 2
+    return 2 * EARTH_RADIUS_M * asin(sqrt(min(haversine, 1)))
