@@ -1,6 +1,5 @@
 """The route stage: raw messages in; readings, feed topics, dead letters and built-in alerts out."""
 
-import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterable, Sequence
@@ -13,6 +12,7 @@ from agents.reference import ReferenceData
 from agents.route_status import RouteStatus, system_readings
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Record, Task
+from agents.runtime.turns import Turn
 from feeds.feedset import FeedSet
 from feeds.intake import Loss, Parts, Run, refusal
 from feeds.router import ONLY_FEED, Router
@@ -42,6 +42,7 @@ class _Work:
     health: Health
     seen: Seen
     packs: Packs
+    turn: Turn
 
 
 class _Lines(defaultdict[tuple[str, int], Listening]):
@@ -89,7 +90,7 @@ class Route:
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         shares = self._status.of(task), self._health.of(task), self._seen.of(task)
-        work = _Work(task, *shares, Packs(task, self._topics))
+        work = _Work(task, *shares, Packs(task, self._topics), Turn())
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)
         if batch.topic == self._topics.raw.name:
@@ -178,9 +179,7 @@ class Route:
         """Returns how many of the messages were taken, and how many are dead."""
         taken = dead = 0
         await self._reference.prepare(self._router, source, messages)
-        for number, routed in enumerate(self._router.route(source, messages, work.seen)):
-            if number:  # A large file must not stop our heartbeats.
-                await asyncio.sleep(0)
+        for routed in self._router.route(source, messages, work.seen):
             self.feed_topics.send(work.task, routed.readings)
             self._share_references(work.task, routed.readings)
             self._to_rules(work, routed.readings)
@@ -190,6 +189,7 @@ class Route:
             for feed, counts in routed.counts.items():
                 work.task.count(f"readings/{feed}", counts.kept)
             taken, dead = taken + routed.taken, dead + routed.dead_messages
+            await work.turn.give_way()
         return taken, dead
 
     def _to_rules(self, work: _Work, readings: list[Reading]) -> None:

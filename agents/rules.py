@@ -6,6 +6,7 @@ from agents.publish import Packs, send_alert, send_copy
 from agents.runtime.app import App
 from agents.runtime.outbox import cached_partition
 from agents.runtime.task import Batch, Task
+from agents.runtime.turns import Turn
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.readings import PACK, READING, Item, Reading, Retire
 from models.topics import device_key
@@ -60,7 +61,7 @@ class Rules:
         async def apply_rules(batches: AsyncIterable[Batch]) -> None:
             """Run the rules."""
             async for batch in batches:
-                self._take(batch)
+                await self._take(batch)
 
     def _new_engine(self, task: Task) -> Engine:
         partitions = self._topics.readings.partitions
@@ -69,11 +70,11 @@ class Rules:
             owns=lambda key: cached_partition(key.encode(), partitions) == task.partition,
         )
 
-    def _take(self, batch: Batch) -> None:
+    async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
-        packs = Packs(task, self._topics)
+        packs, turn = Packs(task, self._topics), Turn()
         decoded = (PACK.decode(record.value or b"") for record in batch.records)
         # Given nothing, a restored engine still reports the alerts that an edit has resolved.
         for items in decoded if batch.records else [[]]:
@@ -83,6 +84,7 @@ class Rules:
                     packs.add(*output)
                 else:
                     self._publish(task, output)
+            await turn.give_way()
         packs.send()
 
     def _publish(self, task: Task, output: WindowRow | Alert | Late) -> None:

@@ -11,6 +11,7 @@ from mode.utils.futures import maybe_async
 from agents.runtime.channels import PendingSends
 from agents.runtime.tables import Loans
 from agents.runtime.task import Task, current_task
+from agents.runtime.turns import Turn
 from clients.cancelling import cancel
 from models.faults import UserError
 
@@ -35,6 +36,7 @@ class Stream(faust.Stream[Any]):
         while True:
             task, events, finished = await self._offers.get()
             current_task.set(task)
+            turn = Turn()
             for event in events:
                 self._set_current_event(event)
                 value = event.value
@@ -47,6 +49,7 @@ class Stream(faust.Stream[Any]):
                     yield value
                 task.local(Loans).keep()
                 task.local(PendingSends).keep(task)
+                await turn.give_way()
             self._set_current_event(None)
             current_task.set(None)
             finished.set_result(None)
