@@ -165,13 +165,15 @@ class LookupPlan:
         for name, spec in unseen.items() if present else ():
             if spec.default is None:
                 column = spec.from_ or name
+                if name in self.keys:
+                    problems.clear()  # Every row then lacks its key, and is not to blame.
                 problems.insert(0, f"it has no column {column!r}; {suggest(column, present)}")
 
     def _finish(self, table: LookupTable, problems: list[str]) -> LookupTable:
         if problems:
             more = len(problems) - _PROBLEMS_SHOWN
             shown = [*problems[:_PROBLEMS_SHOWN], *[f"And {more} more"] * (more > 0)]
-            raise self._unusable(". ".join(shown))
+            raise self._unusable(". ".join(shown).replace("?. ", "? "))
         table.version = hashlib.blake2b(msgspec.msgpack.encode(table), digest_size=10).hexdigest()
         return table
 

@@ -116,7 +116,14 @@ class Compiler:
             return literal(_CONSTANTS[name.lower()])
         names = [each for each in self.scope.names if not each.startswith("_a")]
         remedy = suggest(name, names)
-        if self.scope.names and not closest(name, names):
+        owners = [
+            o
+            for o in names
+            if isinstance(parts := self.scope.names[o].type, dict) and name in parts
+        ]
+        if owners and not closest(name, names):
+            remedy = f"did you mean {' or '.join(repr(f'{o}.{name}') for o in owners)}?"
+        elif self.scope.names and not closest(name, names):
             remedy = f"put text in quotes, or {remedy}"
         raise ExpressionError(f"unknown name {name!r}", remedy)
 

@@ -46,6 +46,7 @@ SLIPS = {
     "field type": ("temp: float", "temp: flaot", "flaot"),
     "enrichment": ("lookup: limits", "lookup: limit", "did you mean 'limits'"),
     "set": ("temp - limit.max", "temp - limit.mx", "did you mean 'max'"),
+    "bare part": ("temp - limit.max", "temp - max", "did you mean 'limit.max'"),
     "where": ("temp > -50", "temp > 'cold'", "compares a number with text"),
     "rule's key": ("when: excess", "wehn: excess", "did you mean 'when'"),
     "duration": ("for: 5m", "for: 5 minutes", "not a duration"),
@@ -83,6 +84,13 @@ def line_of(name):
 
 def test_a_missing_plugin_is_called_missing(check):
     assert "nowhere.py does not exist" in check(f"{GOOD}plugins: [nowhere.py]").stderr
+
+
+def test_a_misnamed_key_column_is_not_blamed_on_the_rows(check, write):
+    write("named.csv", "fridge,max\na,8\n")
+    said = check(GOOD.replace("limits.csv", "named.csv")).stderr
+    assert "it has no column 'id'" in said
+    assert "row 1" not in said
 
 
 def test_a_good_config_passes(check):
