@@ -4,6 +4,8 @@ from tests.history.depot import MARKUP
 from tests.web.rig import call, get
 from tests.web.test_browser import new_tab
 
+WITH_UTC_TIMES = "p => [...p.childNodes].map(n => n.dateTime ?? n.textContent).join('')"
+
 
 def test_the_alert_page_shows_what_the_command_tells(depot, chromium):
     alert = depot.alert("too_warm", MARKUP)
@@ -15,7 +17,8 @@ def test_the_alert_page_shows_what_the_command_tells(depot, chromium):
         with new_tab(chromium) as tab:
             tab.page.goto(f"http://{depot.web}/#/alerts/{alert['id']}")
             shown = tab.page.locator("#explanation")
-            expect(shown).to_contain_text(told["summary"].replace("`", ""))
+            summary = shown.locator(".prose").first.evaluate(WITH_UTC_TIMES)
+            assert summary == told["summary"].replace("`", "")
             expect(shown.locator("tr", has_text="began")).to_contain_text("depot/fridges")
             expect(shown).to_contain_text("latest weather, as it was then")
             assert tab.errors == []

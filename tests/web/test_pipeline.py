@@ -52,6 +52,13 @@ def test_a_rule_is_charted_by_what_it_compares(tmp_path, rule, panels):
     assert {panel.value: panel.limits for panel in found.charts} == panels
 
 
+def test_a_derived_feed_names_the_time_field_of_its_parent(tmp_path):
+    feeds = {"truck": {"from": "in", "format": "trucking.truck"}, "copy": {"from": "truck"}}
+    file = write_yaml(tmp_path / "c.yaml", CONFIG | {"feeds": feeds})
+    times = {feed.name: feed.time for feed in Fleet(load_project(file, Role.WORKER)).pipeline.feeds}
+    assert times["copy"] == times["truck"] == "eventTime"
+
+
 def test_no_secret_is_described(tmp_path, monkeypatch):
     monkeypatch.setenv("CODE", "hunter2")
     shown = msgspec.json.encode(described(tmp_path, {"when": "id == '${CODE}'"}))

@@ -7,6 +7,7 @@ import { badge, card, empty, facts, loading, table } from "../lib/parts.js";
 
 const RETRY_MS = 10000;
 const MOST_READINGS = 12;
+const TIME = /(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z)/;
 
 export class Explanation {
   #asked = "";
@@ -47,8 +48,10 @@ export class Explanation {
 const version = ({ deployed, edited_since: edited }) =>
   deployed && `as deployed ${clock(deployed)}${edited ? "; edited since" : ""}`;
 
+const withLocalTimes = (text) => text.split(TIME).map((part, n) => (n % 2 ? at(part) : part));
+
 // The summary sets expressions between backticks.
-const prose = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : part));
+const prose = (text) => text.split("`").map((part, n) => (n % 2 ? h("code", {}, part) : withLocalTimes(part)));
 
 function why({ summary, notes, conditions }) {
   const rows = conditions.flatMap((check) => [{ ...check, depth: 0 }, ...check.parts]);
