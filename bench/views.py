@@ -25,6 +25,7 @@ from tests.support.topics import produce
 
 ROUNDS = 6  # Of one reading from each device, in each timed run.
 CHANGES = 3
+QUIET_CPU_S = 0.15  # In a second.
 SHIPMENT_SIZE = 500
 RULES = {
     "fast": {"from": "truck", "when": "speed > 99"},
@@ -92,6 +93,14 @@ class Fleet:
         self._sent += rounds * self._devices
         wait_for(lambda: time.sleep(0.5) or self._caught_up(), timeout=900)
         return (cpu_s(self.worker) - before) / (rounds * self._devices) * 1e6
+
+    def settle(self) -> float:
+        """Its CPU time, once whatever requests left running in the background has ended."""
+        before = -1.0
+        while (used := cpu_s(self.worker)) - before > QUIET_CPU_S:
+            before = used
+            time.sleep(1)
+        return used
 
     def _caught_up(self) -> bool:
         metrics = http_get(self.web, "/metrics").decode()
@@ -185,13 +194,13 @@ def main() -> None:
         time_views(fleet)
         print(f"with every view open, {resident_mib(fleet.worker):.0f} MiB")
         for name, page in PAGES.items():
+            fleet.settle()
             alone = fleet.work_off(ROUNDS)
             with watching(fleet.web, [*FRAME, *page]):
-                before = cpu_s(fleet.worker)
+                before = fleet.settle()
                 fleet.work_off(ROUNDS)
-            for view in page[:1]:  # Whatever the page has yet to read is part of its cost.
-                timed(fleet.web, view)
-            watched = (cpu_s(fleet.worker) - before) / (ROUNDS * devices) * 1e6
+            timed(fleet.web, page[0])  # Whatever the page has yet to read is part of its cost.
+            watched = (fleet.settle() - before) / (ROUNDS * devices) * 1e6
             print(f"the {name} page costs {1 - alone / watched:.1%} of throughput", flush=True)
 
 
