@@ -30,8 +30,6 @@ def leads_somewhere(page, link):
 @pytest.mark.parametrize("page", [ROOT / "README.md", *MANUAL], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     broken = [link for link in links(page) if not leads_somewhere(page, link)]
-    if {Path(link).name for link in broken} == {"performance.md"}:
-        pytest.xfail("docs/performance.md is not written yet")
     assert broken == []
 
 
