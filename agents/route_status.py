@@ -63,10 +63,13 @@ class RouteStatus:
         """Take a heartbeat. Returns the edge's status before it, and the time that it passes on."""
         before = self.edges[shipment.edge]
         passed = heartbeat.time - before.heartbeat_time
+        # Any more was a step of the edge's clock, or a stop: no source was seen to be down in it.
+        unseen = passed - min(max(passed, 0), 3 * heartbeat.interval)
         sources = {}
         for name, beat in heartbeat.sources.items():
             was = before.sources.get(name, SourceStatus())
-            down_since = (was.down_since or heartbeat.time) if beat.problem else None
+            since = heartbeat.time if was.down_since is None else was.down_since + unseen
+            down_since = since if beat.problem else None
             rate = was.since_heartbeat * 1000 / max(passed, heartbeat.interval / 2)
             sources[name] = SourceStatus(beat.problem, down_since, round(rate, 3))
         self.edges[shipment.edge] = msgspec.structs.replace(

@@ -4,20 +4,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError, KafkaTimeoutError, ProducerFenced
+from aiokafka.errors import IllegalOperation, KafkaError, KafkaTimeoutError, ProducerFenced
 
 from agents.runtime.task import Record
 from clients.kafka import OUTAGE
 from models.faults import UserError
 from models.versioned import NewerFormat
 
-NOT_THE_RECORDS_FAULT = (*OUTAGE, UserError, NewerFormat, MemoryError)
+# A producer that is fenced between two sends refuses the second as illegal.
+NOT_THE_RECORDS_FAULT = (*OUTAGE, IllegalOperation, UserError, NewerFormat, MemoryError)
 
 
 def describe(error: BaseException) -> str:
     if isinstance(error, UserError | NewerFormat):
         return str(error)
-    if isinstance(error, ProducerFenced):
+    if isinstance(error, ProducerFenced | IllegalOperation):
         return "another worker took it over, or its transaction timed out"
     if isinstance(error, TimeoutError | KafkaTimeoutError):
         return "Kafka did not answer in time"

@@ -231,7 +231,9 @@ def _process(scene, name):
 
 
 def _stop_cleanly(scene, name):
-    assert _process(scene, name).stop() == 0, f"{name} did not stop cleanly"
+    worker = scene.site.workers[name]
+    wait_for(lambda: _readiness(worker), f"{name} to be far enough into its start to hear a signal")
+    assert worker.process.stop() == 0, f"{name} did not stop cleanly"
 
 
 def _readiness(worker):

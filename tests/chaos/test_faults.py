@@ -29,7 +29,8 @@ def test_nothing_is_lost_or_doubled(site, times_each, capsys):
             storm.run(plan(SEED, times_each))
         storm.wait_for_outputs(traffic.trucks[-1].time)
         status = wait_for(lambda: settled_status(site), "a healthy status with nothing waiting")
-        assert [site.workers[name].process.stop() for name in WORKERS] == [0, 0, 0]
+        workers = [site.workers[name] for name in WORKERS]
+        assert [it.process.wait_ready(it.web).stop() for it in workers] == [0, 0, 0]
         assert [edge.process.stop() for edge in site.edges.values()] == [0, 0]
         print(f"\nSeed {SEED}, {time.monotonic() - began:.0f} s", *storm.report(), sep="\n")
 

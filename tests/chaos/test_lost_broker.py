@@ -1,14 +1,36 @@
 """Two brokers of three are enough, whether the third refuses connections or says nothing."""
 
+import asyncio
+import signal
 import time
 
 import pytest
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from clients.kafka import client_options, connected
+from models.config.system import Kafka
 from tests.chaos.faults import kill_broker, pause_broker
 from tests.chaos.outputs import Outputs
 from tests.chaos.site import WORKERS
 from tests.chaos.storm import Storm
 from tests.chaos.traffic import Traffic
+from tests.support.brokers import cluster
+from tests.support.topics import create_topic
+from tests.support.waiting import TIMEOUT_S
+
+
+async def test_a_client_leaves_a_silent_broker_without_waiting_for_its_own_timeout(tmp_path):
+    with cluster(tmp_path) as brokers:
+        settings = Kafka(servers=",".join(broker.address for broker in brokers))
+        create_topic(settings.servers, "spread", partitions=3)
+        partitions = [TopicPartition("spread", number) for number in range(3)]
+        consumer = AIOKafkaConsumer(**client_options(settings), request_timeout_ms=3_600_000)
+        async with connected(consumer, settings), asyncio.timeout(TIMEOUT_S):
+            ends = await consumer.end_offsets(partitions)
+            leader = consumer._client.cluster.leader_for_partition(partitions[0])
+            brokers[leader].child.process.send_signal(signal.SIGSTOP)
+
+            assert await consumer.end_offsets(partitions) == ends
 
 
 @pytest.mark.chaos

@@ -8,14 +8,19 @@ import weakref
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import ProducerFenced
+from aiokafka.errors import IllegalOperation, ProducerFenced
 
+from agents.route_status import RouteStatus
+from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.memory import Sweeper
 from agents.runtime.outbox import cached_partition
 from clients.kafka import client_options, connected, existing_topics
 from clients.logs import _is_litter
+from feeds.intake import Parts
 from models.config.system import Kafka
+from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
+from rules.health import Health
 from tests.support import eventually, fleet, wait_for
 from tests.support.topics import create_topic, produce
 
@@ -119,3 +124,24 @@ def test_a_restore_is_whole_although_a_broker_tells_of_an_old_end(
 
     wait_for(lambda: results.has_at_least(fleet.expected(trucks)))
     assert results.differences(fleet.expected(trucks)) == {}
+
+
+@pytest.mark.parametrize("step_ms", [0, 40 * 86_400_000, -40 * 86_400_000])
+def test_a_step_of_an_edges_clock_neither_hastens_nor_delays_source_down(step_ms):
+    status, health, now = RouteStatus(0, Parts()), Health(silent_after=60_000), 1_800_000_000_000
+    for second in range(120):
+        time = now + second * 1000 + (step_ms if second >= 5 else 0)
+        beat = Heartbeat(time, 1000, {"trucks": SourceBeat(0, "no connection")}, EdgeHealth())
+        shipment = Shipment("north", 1, second, [beat], time, True, {}, {})
+        status.heard(shipment, time)
+        before, _ = status.beat(shipment, beat)
+        health.check_sources(before, status.edges["north"], time)
+        if health.alerts:
+            break
+    assert 58 <= second <= 61
+
+
+def test_a_producer_fenced_between_two_sends_is_no_fault_of_the_program():
+    refusal = IllegalOperation("Can't send messages while not in transaction")
+    assert isinstance(refusal, NOT_THE_RECORDS_FAULT)
+    assert describe(refusal) == describe(ProducerFenced())

@@ -18,7 +18,7 @@ SECONDS = round(60 * float(os.environ.get("SOAK_MINUTES", "30")))
 ARRIVALS_A_SECOND = 60
 STAY_S = 5
 BADGE_EVERY = 10
-# A leak of 50 bytes a key, or 10 a message, would pass this.
+# A leak of 50 bytes a key, or 10 a message, would exceed this.
 MOST_GROWTH_MIB = 2
 
 VISIT = {"from": "visit", "forget_after": "20s"}
