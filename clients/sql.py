@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,6 +54,7 @@ class Database:
         self.is_sqlite = is_sqlite(url)
         self._url = url.get_secret_value()
         self._driver = driver(url)
+        self._in_use = threading.RLock()
         with self._explained():
             self._connection = self._open_sqlite(create) if self.is_sqlite else self._open_server()
 
@@ -63,7 +65,8 @@ class Database:
         self.close()
 
     def close(self) -> None:
-        with suppress(self._driver.Error):
+        """Waits for a statement that another thread has abandoned: the driver would crash."""
+        with self._in_use, suppress(self._driver.Error):
             self._connection.close()
 
     def quote(self, name: str) -> str:
@@ -152,7 +155,8 @@ class Database:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with self._in_use:
+                yield
         except (self._driver.Error, OSError, OverflowError, UnicodeError) as error:
             kind = ValueRefused if self._blames_values(error) else SqlError
             raise kind(self._without_password(error)) from None
