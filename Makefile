@@ -12,7 +12,7 @@ demo: .venv/has-all
 	@exec $(BIN)/headwater demo $(EXAMPLE)
 
 test: .venv/has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

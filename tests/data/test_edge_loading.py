@@ -30,8 +30,8 @@ async def test_an_export_larger_than_a_message_and_than_the_spool_loses_nothing(
     async with running(tmp_path, SOURCE | {"after": "delete"}, max_size="8MB") as source:
         assert await source.has(400) == payloads
         await eventually(lambda: not (tmp_path / "inbox/saved").exists())
+        await eventually(lambda: not source.line.cursors)
     assert source.count("evicted") == 0
-    assert not source.line.cursors
 
 
 async def test_a_restart_goes_on_where_it_was_and_a_touch_loads_nothing(tmp_path):

@@ -3,6 +3,7 @@
 import random
 import resource
 import threading
+import time
 import urllib.error
 import urllib.request
 from base64 import b64decode
@@ -94,12 +95,16 @@ def test_kill_9_under_load_loses_and_doubles_nothing(edge, mosquitto, kafka, nam
 
 
 def test_f15_a_stalled_kafka_holds_back_no_ping_and_loses_nothing(edge, mosquitto, kafka_link):
-    source = {"type": "mqtt", "url": mosquitto.url, "topics": "t/#", "keepalive": "1s"}
+    # Pings and Mosquitto's clock both go by whole seconds, so a shorter one is missed by chance.
+    keepalive_s = 4
+    source = {"type": "mqtt", "url": mosquitto.url, "topics": "t/#", "keepalive": f"{keepalive_s}s"}
     edge = edge({"s": source}, kafka={"servers": kafka_link.address}, edge=QUICK).start()
     edge.wait_for_beats()
     kafka_link.stall(replies_only=True)
     mosquitto.publish("t/a", *numbers(0, 250))
+    three_keepalives_on = time.monotonic() + 3 * keepalive_s
     wait_for(lambda: "is not answering" in (edge.status()["uplink"]["problem"] or ""))
+    wait_for(lambda: time.monotonic() > three_keepalives_on)
     assert ledger(edge)["spooled"] == 250
     assert "source s" not in edge.process.output()
     edge.process.kill()
