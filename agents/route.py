@@ -80,8 +80,11 @@ class Route:
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
 
-        # A task that waits for a web service's answer holds no other back.
-        @app.agent(channel, name="route", concurrency=config.kafka.partitions)
+        # A task that waits for a web service must hold no other back. Otherwise they take turns,
+        # or together they would leave the rules a small share of the core, and far behind.
+        at_once = config.kafka.partitions if reference.references.answers else 1
+
+        @app.agent(channel, name="route", concurrency=at_once)
         async def route(batches: AsyncIterable[Batch]) -> None:
             """Decode, enrich and route messages."""
             async for batch in batches:

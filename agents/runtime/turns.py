@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-_TURN_S = 0.005
+_TURN_S = 0.02
 
 
 class Turn:
