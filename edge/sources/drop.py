@@ -34,6 +34,12 @@ class _Known(Struct, array_like=True):
     version: Version
     digest: bytes | None  # None for a file that was refused, and must stay where it is.
     gone_since: int | None = None
+    stored_before: tuple[int, bytes] | None = None  # What a refused file had already given.
+
+    @property
+    def stored(self) -> tuple[int, bytes] | None:
+        """The size and digest of the content that we last took."""
+        return (self.version.size, self.digest) if self.digest else self.stored_before
 
 
 class _Unusable(Exception):
@@ -109,7 +115,9 @@ class _Inbox:
         except (_Unusable, UserError) as refusal:
             if not known or known.version != version:
                 reason = f"the file was left where it is: {refusal}"
-                cursors = self._remember(name, _Known(os.fsencode(name), version, None))
+                stored = known.stored if known else None
+                refused = _Known(os.fsencode(name), version, None, stored_before=stored)
+                cursors = self._remember(name, refused)
                 await line.store([line.refusal(reason, b"", name)], cursors)
 
     async def _take_whole(self, file: IO[bytes], name: str, version: Version) -> None:
@@ -137,11 +145,11 @@ class _Inbox:
 
     def _read_before(self, known: _Known | None, content: bytes) -> int:
         """How much of a kept file we have had already: all if it was only touched."""
-        if not known or self._source.after != "keep":
+        if not known or not known.stored or self._source.after != "keep":
             return 0
-        size = known.version.size
+        size, digest = known.stored
         breaks_at_a_line = size == len(content) or b"\n" in content[size - 1 : size + 2]
-        is_same = breaks_at_a_line and _digest(memoryview(content)[:size]) == known.digest
+        is_same = breaks_at_a_line and _digest(memoryview(content)[:size]) == digest
         return size if is_same else 0
 
     async def _clear_away(self, path: Path, name: str, target: Path, version: Version) -> None:

@@ -51,6 +51,18 @@ async def test_a_kept_file_that_grows_gives_its_new_rows_and_one_rewritten_is_ne
     assert source.messages[1].attributes == {"file.header": "id,t"}
 
 
+async def test_a_kept_file_that_was_refused_for_a_while_repeats_no_row(tmp_path, inbox):
+    file = inbox / "a.csv"
+    file.write_bytes(b"id,t\na,1\n")
+    async with running(tmp_path, files(inbox)) as source:
+        await source.has(1)
+        os.truncate(file, 40 * 2**20)
+        await source.has(2)
+        file.write_bytes(b"id,t\na,1\nb,2\n")
+        assert (await source.has(3))[2] == b"b,2\n"
+    assert source.messages[1].refused
+
+
 async def test_a_file_is_not_read_while_its_writer_has_it_open(tmp_path, inbox):
     async with running(tmp_path, files(inbox)) as source:
         with (inbox / "slow.csv").open("wb", buffering=0) as slow:
