@@ -1,17 +1,15 @@
 """Writes readings to their feeds' public Avro topics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from agents.publish import refused_by, send_dead
 from agents.runtime.outbox import cached_partition
 from agents.runtime.task import Task
+from feeds.avro.writer import Writer
 from models.outputs import to_json
 from models.readings import Reading
 from models.topics import Topics
-
-Writer = Callable[[dict[str, Any]], bytes]
 
 
 class FeedTopics:

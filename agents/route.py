@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable
 from dataclasses import dataclass, replace
 
 from agents.feed_topics import FeedTopics
@@ -15,7 +15,7 @@ from agents.runtime.task import Batch, Record, Task
 from agents.runtime.turns import Turn
 from feeds.feedset import FeedSet
 from feeds.intake import Loss, Parts, Run, refusal
-from feeds.router import ONLY_FEED, Router
+from feeds.router import ONLY_FEED, Messages, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, RetireEdge, Skipped, decode_notice
@@ -26,8 +26,6 @@ from models.times import now_ms
 from models.versioned import UnreadableRecord
 from rules.health import Health
 from rules.ruleset import RuleSet
-
-Messages = Sequence[tuple[bytes, Meta]]
 
 # So many readings stay in the processor's cache from decoding to packing, which saves a quarter.
 _AT_ONCE = 256

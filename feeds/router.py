@@ -22,7 +22,7 @@ from feeds.restoring import (
 from feeds.unique import Seen
 from models.readings import Meta
 
-__all__ = ["ONLY_FEED", "Routed", "Router"]
+__all__ = ["ONLY_FEED", "Messages", "Routed", "Router"]
 
 Messages = Sequence[Message]
 
