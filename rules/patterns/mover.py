@@ -13,8 +13,8 @@ _Taker: TypeAlias = tuple[tuple[Place, References], Members]
 
 
 class Mover:
-    def __init__(self, stages: Sequence[Stage], keep_all: bool) -> None:
-        self._automaton = Automaton(stages)
+    def __init__(self, stages: Sequence[Stage], automaton: Automaton, keep_all: bool) -> None:
+        self._automaton = automaton
         self._keep_all = keep_all
         self._last_stage = len(stages) - 1
         has_references = any(c.reads for stage in stages for c in stage.conditions)

@@ -4,16 +4,18 @@ After every call, the first entry in a key's log is the start of its oldest live
 and matches end candidates only from that end, so replaying what is left of the log is exact.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from models.config.patterns import AfterMatch, Step
 from models.expressions import Scope, define
 from models.faults import KeyPath
 from models.shapes import Shape
+from rules.patterns.automaton import Automaton
 from rules.patterns.checks import warnings_in
 from rules.patterns.matches import Match, Waiting, last_number, match_of, waiting_in
 from rules.patterns.mover import Mover
+from rules.patterns.outlooks import Outlooks
 from rules.patterns.progress import ENTRY, Entry, Progress
 from rules.patterns.stages import compile_stages
 
@@ -40,7 +42,9 @@ class Pattern:
         self._skips_past_last = after_match == "skip_past_last"
         self._keeps_all = after_match == "keep"
         self._ends_in_absence = stages[-1].step is None
-        self._mover = Mover(stages, self._keeps_all)
+        automaton = Automaton(stages)
+        self._mover = Mover(stages, automaton, self._keeps_all)
+        self._outlooks = Outlooks(automaton, len(stages) - 1 if self._ends_in_absence else None)
 
         conditions = [condition for stage in stages for condition in stage.conditions]
         bits = (
@@ -70,9 +74,24 @@ class Pattern:
             if time <= clock - self._within:
                 return matches  # Out of order, and too old to share a window with what is held.
             if log[progress.first].clock + self._within <= clock:
+                self._work_out(progress)
                 self._expire(progress, clock, matches)
-        entry = Entry(time, clock, self._verdicts(*args), _NO_VERDICTS, data)
-        self._take(progress, entry, args, matches)
+                log = progress.log
+        verdicts = self._verdicts(*args)
+        if outlook := progress.outlook if log else self._outlooks.empty:
+            ahead, moves, taken = outlook.turns.get(verdicts) or self._outlooks.turn(
+                outlook, verdicts
+            )
+            if ahead and not ahead.places:
+                progress.clear()
+                return matches
+            if ahead and len(log) < _TOO_SHORT_TO_OVERFLOW:
+                if moves:
+                    entry = Entry(time, clock, verdicts, _NO_VERDICTS, data if taken else {})
+                    log[progress.first + len(log)], progress.outlook = entry, ahead
+                return matches
+            self._work_out(progress)
+        self._take(progress, Entry(time, clock, verdicts, _NO_VERDICTS, data), args, matches)
         while len(progress.log) > _TOO_SHORT_TO_OVERFLOW and self._is_over_cap(progress):
             progress.overflowed = True
             progress.drop_through(progress.first + len(progress.log) // 4)
@@ -104,15 +123,24 @@ class Pattern:
         progress = Progress()
         progress.stored = range(min(pieces, default=0), max(pieces, default=-1) + 1)
         progress.first = progress.stored.start
-        reported: list[Match] = []
-        for number in progress.stored:
-            entry = ENTRY.decode(pieces[number])
-            self._expire(progress, entry.clock, reported)
-            self._take(progress, entry, None, reported)
+        self._replay(progress, (ENTRY.decode(pieces[number]) for number in progress.stored))
         return progress
 
     def waiting_for(self, progress: Progress) -> list[Waiting]:
+        self._work_out(progress)
         return waiting_in(self._stages, progress, self._within)
+
+    def _work_out(self, progress: Progress) -> None:
+        """Make the candidates that an outlook has stood in for."""
+        if progress.outlook:
+            entries, progress.log, progress.outlook = progress.log.values(), {}, None
+            self._replay(progress, entries)
+
+    def _replay(self, progress: Progress, entries: Iterable[Entry]) -> None:
+        reported: list[Match] = []
+        for entry in entries:
+            self._expire(progress, entry.clock, reported)
+            self._take(progress, entry, None, reported)
 
     def _take(
         self, progress: Progress, entry: Entry, args: tuple[Any, ...] | None, matches: list[Match]

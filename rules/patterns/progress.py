@@ -13,6 +13,7 @@ from msgspec import Struct
 from models.versioned import Codec
 from rules.patterns.automaton import History, Place
 from rules.patterns.groups import Group, remove
+from rules.patterns.outlooks import Outlook
 
 # For each step, the number of its last reading if a condition ahead refers to it, or else -1.
 References: TypeAlias = tuple[int, ...]
@@ -31,11 +32,21 @@ ENTRY: Codec[Entry] = Codec("pattern state", Entry)
 
 
 class Progress:
-    __slots__ = ("finished", "first", "groups", "log", "overflowed", "stored", "verdicts_held")
+    __slots__ = (
+        "finished",
+        "first",
+        "groups",
+        "log",
+        "outlook",
+        "overflowed",
+        "stored",
+        "verdicts_held",
+    )
 
     def __init__(self) -> None:
         self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
         self.first = 0
+        self.outlook: Outlook | None = None  # While set, the log has yet to be replayed.
         self.groups: dict[tuple[Place, References], Group] = {}
         self.finished: dict[int, History] = {}  # By start: those waiting on an earlier start.
         self.overflowed = False
@@ -56,6 +67,7 @@ class Progress:
     def clear(self) -> None:
         self.first += len(self.log)
         self.log, self.groups, self.finished, self.verdicts_held = {}, {}, {}, 0
+        self.outlook = None
 
     def is_live(self, start: int) -> bool:
         for group in self.groups.values():
