@@ -1,29 +1,41 @@
-"""What `decode` and `query` need to read files: a feed made of a bare format, and its lookups."""
+"""Files through a feed, or through one that is made up for a bare format."""
 
 import asyncio
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from app.files import PIECE_BYTES, InputFile, Message
+from clients.lookups import load_lookup
+from clients.web_answers import WebAnswers
+from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
 from feeds.formats.base import Request
 from feeds.formats.catalog import find_format
-from feeds.infer import infer
+from feeds.infer import Proposal, infer
+from feeds.plan import FeedPlan
 from feeds.references import References
+from feeds.router import Routed, Router
+from feeds.unique import Seen
 from models.config import Config
 from models.config.formats import Decoding
 from models.config.validation import explain
 from models.extensions import Extensions
 from models.faults import ConfigError, UserError
-from models.readings import Meta
+from models.outputs import Dead
+from models.readings import NO_META
+from models.times import now_ms
 
 SOURCE = "file"
 
-Messages = Iterable[tuple[bytes, Meta]]
+_BATCH_MESSAGES = 2_000
+_LINE = re.compile(r"(?<=^line )\d+(?=: )")
 
 
 def parse_format(format_: str) -> Decoding:
@@ -36,8 +48,21 @@ def parse_format(format_: str) -> Decoding:
         raise ConfigError(*explain(error, Decoding, tree)) from None
 
 
+def first_message(file: InputFile) -> Message:
+    """Enough of a file to tell its format by."""
+    return next(file.messages(parse_format("json"), SOURCE, 0), (b"", NO_META))
+
+
+def infer_fields(
+    decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
+) -> Proposal:
+    """Raises Undecodable if they hold no record."""
+    messages = (each for file in files for each in file.messages(decoding, SOURCE, now_ms()))
+    return infer(decoding, messages, extensions)
+
+
 def stand_in_feed(
-    decoding: Decoding, messages: Messages, extensions: Extensions
+    decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
 ) -> tuple[str, FeedSet]:
     """A config of one feed. Where the format brings no fields, the files' own are taken."""
     name = decoding.format_name.replace(".", "_")
@@ -45,7 +70,7 @@ def stand_in_feed(
     request = Request(decoding.format_options)
     if not find_format(decoding.format_name, request, extensions).fields:
         try:
-            proposal = infer(decoding, messages, extensions)
+            proposal = infer_fields(decoding, files, extensions)
             feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
         except Undecodable:
             feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
@@ -54,14 +79,82 @@ def stand_in_feed(
     return name, FeedSet(config, extensions)
 
 
-def references_for(feeds: FeedSet, name: str) -> References:
-    """With the lookups that the feed needs. Other feeds' readings are for `eval` to bring."""
-    references = References(feeds)
-    steps = (step for feed in feeds.needed_for([name]) for step in feeds.plans[feed].steps)
-    for lookup in {step.lookup for step in steps if step.lookup}:
-        from clients.lookups import load_lookup
+def entrance_of(feeds: FeedSet, feed: str) -> FeedPlan:
+    """The feed that decodes for this one, which is itself unless it derives from another."""
+    plan = feeds.plans[feed]
+    return plan if plan.sources else entrance_of(feeds, plan.parents[0])
 
-        references.set_lookup(
-            lookup, asyncio.run(load_lookup(lookup, feeds.config.lookups[lookup]))
+
+def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
+    plans = (plan for name, plan in feeds.plans.items() if name in running)
+    return {step.lookup for plan in plans for step in plan.steps if step.lookup}
+
+
+class FileRouter(AbstractContextManager["FileRouter"]):
+    """Clocks are checked only if `now` is given.
+
+    Without that, unstamped readings get `received`, which is by default the wall clock.
+    """
+
+    def __init__(
+        self,
+        feeds: FeedSet,
+        *,
+        only: str | None = None,
+        now: int | None = None,
+        received: int | None = None,
+    ) -> None:
+        self._feeds, self._references, self._seen = feeds, References(feeds), Seen()
+        self._router = Router(
+            feeds, self._references, check_clocks=now is not None, only=[only] if only else None
         )
-    return references
+        self._answers = WebAnswers(feeds, self._references)
+        self._knows_receipt = now is not None
+        self._receipt = (received or now_ms()) if now is None else now
+        self._runner = asyncio.Runner()
+        if only:
+            self.load_lookups(enriching_lookups(feeds, feeds.needed_for([only])))
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.close()
+
+    def load_lookups(self, names: Collection[str]) -> Mapping[str, LookupTable]:
+        for name in sorted(names):
+            table = asyncio.run(load_lookup(name, self._feeds.config.lookups[name]))
+            self._references.set_lookup(name, table)
+        return self._references.lookups
+
+    def route(
+        self, feed: str, file: InputFile, decoding: Decoding | None = None
+    ) -> Iterator[Routed]:
+        """`decoding` is the bare format of a stand-in feed."""
+        plan = entrance_of(self._feeds, feed)
+        source = plan.sources[0]
+        for batch in _batches(file.messages(decoding or plan.config, source, self._receipt)):
+            # The wall clock is no receipt, and would give each alert a delay.
+            for _, meta in batch:
+                meta.receipt_known = self._knows_receipt or meta.received != self._receipt
+            if self._references.answers:
+                self._runner.run(self._answers.prepare(self._router, source, batch, feed))
+            for routed in self._router.route_as(feed, batch, self._seen):
+                _count_lines_from(batch[0][1].index, routed.dead)
+                yield routed
+
+
+def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    """A piece of a file fills one."""
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
+        size += len(message[0])
+        if len(batch) == _BATCH_MESSAGES or size >= PIECE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _count_lines_from(before: int, letters: Iterable[Dead]) -> None:
+    """A reason names the line in the file, and not in the piece."""
+    for letter in letters:
+        letter.reason = _LINE.sub(lambda line: str(before + int(line[0])), letter.reason)

@@ -1,25 +1,38 @@
 """A file as the messages that an edge would have made of it, for the commands with no servers."""
 
-import io
+import os
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+import weakref
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from clients.exports import Records, open_export
 from feeds.formats.base import storable
+from feeds.formats.containers import is_container
 from feeds.stamps import stamp_reader
 from models.config.formats import Decoding, StampStyle
 from models.exports import Damaged
-from models.faults import UserError
+from models.faults import UserError, suggest
 from models.readings import Meta
 from models.times import to_ms
 
+Message = tuple[bytes, Meta]
+
 EDGE_NAME = "local"
+PIECE_BYTES = 2**18
+MAX_WHOLE_BYTES = 2**30
+_HEAD_BYTES = 2**20
+# Where a file can be cut, so that its pieces hold the same records as the whole.
+_AFTER_A_LINE = re.compile(rb"\n")
+_BETWEEN_OBJECTS = re.compile(rb"\}[ \r]{0,8}\n(?=\{)")
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,50 +48,127 @@ _envelope = msgspec.json.Decoder(_Envelope).decode
 _read_stamp = stamp_reader(StampStyle())
 
 
-def read_file(file: str | Path, source: str, now: int) -> tuple[bytes, Meta]:
-    """Its bytes, in an envelope that has its name for the topic. `-` is standard input."""
-    if str(file) == "-":
-        return sys.stdin.buffer.read(), Meta(EDGE_NAME, source, now, now)
-    try:
-        content = Path(file).read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
-    return content, Meta(EDGE_NAME, source, now, now, topic=storable(Path(file).name))
+class InputFile:
+    """`-` is standard input. That or any other pipe is copied, so that it can be read again."""
 
+    def __init__(self, name: str | Path) -> None:
+        self.path, piped = Path(name), str(name) == "-"
+        self._name = "standard input" if piped else str(name)
+        self._topic = None if piped else storable(self.path.name)
+        with self._explaining(), nullcontext(sys.stdin.buffer) if piped else self._open() as stream:
+            if piped or not self.path.is_file():
+                self.path = self._copy(stream)
 
-def file_messages(
-    file: str | Path, feed: Decoding, source: str, now: int
-) -> Iterator[tuple[bytes, Meta]]:
-    """One message, whole; or one for each line of a capture, or for each record of an export."""
-    if Path(file).is_file():
-        with suppress(PermissionError), Path(file).open("rb") as stream:
+    def messages(self, feed: Decoding, source: str, now: int) -> Iterator[Message]:
+        """A capture's lines, an export's records, or else the file itself.
+
+        Of that, JSON lines and text come in pieces, whose `index` is the number of lines before.
+        """
+        meta = Meta(EDGE_NAME, source, now, now, topic=self._topic)
+        with self._explaining(), self._open() as stream:
             if records := open_export(stream):
-                yield from _exported(records, Meta(EDGE_NAME, source, now, now, topic=str(file)))
+                yield from self._exported(records, meta)
                 return
-    content, meta = read_file(file, source, now)
-    yield from messages_in(content, feed, meta)
+            stream.seek(0)
+            head = stream.read(_HEAD_BYTES).removeprefix(BOM_UTF8).lstrip()
+            is_capture = not _wants_envelopes(feed) and _unwrap(head.partition(b"\n")[0], meta)
+            cut = _cut_for(feed, head)
+            del head  # Any number of files may be open at once.
+            stream.seek(0)
+            if is_capture:
+                yield from _captured(self._pieces(stream, _AFTER_A_LINE), meta)
+                return
+            lines = 0
+            for piece in self._pieces(stream, cut) if cut else [self._whole(stream)]:
+                yield piece, replace(meta, index=lines)
+                lines += piece.count(b"\n")
+
+    def read(self) -> bytes:
+        with self._explaining(), self._open() as stream:
+            return self._whole(stream)
+
+    def _open(self) -> IO[bytes]:
+        return self.path.open("rb")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(f"cannot read {self._name}: {error.strerror or error}") from None
+
+    def _copy(self, pipe: IO[bytes]) -> Path:
+        copy = NamedTemporaryFile(prefix="headwater-")  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        while block := pipe.read(PIECE_BYTES):
+            copy.write(block)
+            self._check_size(copy.tell())
+        copy.flush()
+        return Path(copy.name)
+
+    def _whole(self, stream: IO[bytes]) -> bytes:
+        self._check_size(os.fstat(stream.fileno()).st_size)
+        return stream.read()
+
+    def _pieces(self, stream: IO[bytes], cut: re.Pattern[bytes]) -> Iterator[bytes]:
+        held = bytearray(stream.read(PIECE_BYTES))
+        while block := stream.read(PIECE_BYTES):
+            start = max(len(held), PIECE_BYTES)
+            held += block
+            if found := cut.search(held, start):
+                yield bytes(held[: found.end()])
+                held = held[found.end() :]
+            self._check_size(len(held))
+        yield bytes(held)
+
+    def _check_size(self, size: int) -> None:
+        if size > MAX_WHOLE_BYTES:
+            raise UserError(
+                f"{self._name} is over {MAX_WHOLE_BYTES >> 20:,} MiB, the most that can be held "
+                "whole; split it into several files, or save it as a file of JSON lines"
+            )
+
+    def _exported(self, records: Records, meta: Meta) -> Iterator[Message]:
+        for offset, record in enumerate(records):
+            if isinstance(record, Damaged):
+                raise UserError(f"{self._name}: {record.reason}")
+            at = to_ms(record.origin.received)
+            sent = {"topic": record.topic, "peer": record.peer, "attributes": record.attributes}
+            yield record.payload, replace(meta, received=at, ingested=at, offset=offset, **sent)
 
 
-def messages_in(content: bytes, feed: Decoding, meta: Meta) -> Iterator[tuple[bytes, Meta]]:
-    if records := open_export(io.BytesIO(content)):
-        yield from _exported(records, meta)
-        return
-    lines = content.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if _wants_envelopes(feed) or not _unwrap(lines[: 2**20].partition(b"\n")[0], meta):
-        yield content, meta
-        return
-    for offset, line in enumerate(filter(bytes.strip, lines.splitlines())):
+def feed_files(inputs: Sequence[str], feeds: Collection[str]) -> Iterator[tuple[str, InputFile]]:
+    """From arguments such as `fridge=monday.csv tuesday.csv`."""
+    feed = None
+    for text in inputs:
+        name, equals, file = text.partition("=")
+        if equals and name in feeds:
+            feed = name
+        elif feed and (not equals or Path(text).exists()):
+            file = text
+        elif equals:
+            raise UserError(f"there is no feed {name!r}; {suggest(name, feeds)}")
+        else:
+            raise UserError(
+                f"say which feed reads {text}, as in {next(iter(feeds), 'FEED')}={text}"
+            )
+        # A shell leaves the ~ in FEED=~/file alone.
+        yield feed, InputFile(Path(file).expanduser())
+
+
+def _cut_for(feed: Decoding, head: bytes) -> re.Pattern[bytes] | None:
+    """None for CSV, whose rows settle each other's doubts, and for containers and UTF-16."""
+    if feed.format_name == "json" and head.startswith(b"{"):
+        return _BETWEEN_OBJECTS
+    is_text = feed.format_name == "text" and b"\0" not in head and not is_container(head)
+    return _AFTER_A_LINE if is_text else None
+
+
+def _captured(pieces: Iterator[bytes], meta: Meta) -> Iterator[Message]:
+    lines = (line for piece in pieces for line in piece.removeprefix(BOM_UTF8).splitlines())
+    for offset, line in enumerate(filter(bytes.strip, lines)):
         place = replace(meta, offset=offset)
         yield _unwrap(line, place) or (line, place)
-
-
-def _exported(records: Records, meta: Meta) -> Iterator[tuple[bytes, Meta]]:
-    for offset, record in enumerate(records):
-        if isinstance(record, Damaged):
-            raise UserError(f"{meta.topic or 'standard input'}: {record.reason}")
-        at = to_ms(record.origin.received)
-        sent = {"topic": record.topic, "peer": record.peer, "attributes": record.attributes}
-        yield record.payload, replace(meta, received=at, ingested=at, offset=offset, **sent)
 
 
 def _wants_envelopes(feed: Decoding) -> bool:
@@ -89,7 +179,7 @@ def _wants_envelopes(feed: Decoding) -> bool:
     )
 
 
-def _unwrap(line: bytes, meta: Meta) -> tuple[bytes, Meta] | None:
+def _unwrap(line: bytes, meta: Meta) -> Message | None:
     try:
         envelope = _envelope(line)
     except (ValueError, RecursionError, msgspec.DecodeError):

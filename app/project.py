@@ -25,7 +25,10 @@ class Project:
 
 
 def load_project(file: Path, role: Role) -> Project:
-    loaded = load_config(file, role)
+    return compile_project(load_config(file, role), role)
+
+
+def compile_project(loaded: LoadedConfig, role: Role) -> Project:
     with loaded.document.locating():
         extensions = load_plugins(loaded)
         feeds = FeedSet(loaded.config, extensions)

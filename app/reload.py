@@ -6,6 +6,7 @@ Open incidents are in Kafka, so they outlast this like any restart.
 import asyncio
 import logging
 import sys
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,8 +58,7 @@ def _contents(files: Sequence[Path]) -> list[bytes]:
 async def _try(file: Path, name: str) -> str | None:
     """What is wrong with the config, if anything."""
     command = [sys.executable, "-P", "-m", "app", "worker", "-c", str(file), "--try-as", name]
-    pipe = asyncio.subprocess.PIPE
-    trial = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
+    trial = await asyncio.create_subprocess_exec(*command, stdout=DEVNULL, stderr=PIPE)
     assert trial.stderr
     printed = asyncio.ensure_future(trial.stderr.read())
     try:

@@ -1,22 +1,17 @@
 """`headwater alerts`: list, acknowledge and mute alerts, straight in Kafka."""
 
-import asyncio
 import getpass
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from app.cli.common import (
-    config_option,
-    config_to_reach,
-    json_option,
-    print_json,
-    print_table,
-    wants_json,
-)
+from app.cli.options import config_option, json_option
+from app.outline import Outline
+from app.running import run
+from app.terminal import print_json, print_table, wants_json
 from app.views.alerts import AlertListing, Alerts
 from app.views.handling import Handling, Muting, new_ack, new_mute
 from app.views.mirror import reading
@@ -24,13 +19,20 @@ from app.views.paging import Shown
 from clients.actions import read_actions, withdraw_actions, write_actions
 from models.actions import Action, ack_id, mute_id, public_action
 from models.config import Config
-from models.config.loader import Role, load_config
 from models.faults import UserError
 from models.times import now_ms
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _ACTION_COLUMNS = ("type", "alert", "rule", "key", "by", "why", "until")
+_WITH_VALUES = ("-c", "--config", "--rule", "--key", "--severity", "--by", "--why")
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have none. `--by` is then asked for.
+        return ""
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -48,7 +50,7 @@ _scope = _together(
     click.option("--key", help="By default, every key."),
 )
 _handling = _together(
-    click.option("--by", default=getpass.getuser, help="Who you are. By default, your user name."),
+    click.option("--by", default=_user_name, help="Who you are. By default, your user name."),
     click.option("--why", default="", help="A note for the others."),
     click.option("--until", "--for", metavar="WHEN", help="A duration such as 2h, or a time."),
 )
@@ -58,7 +60,7 @@ class _ListingByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Moves the subcommand to the front, so that options may come before it."""
         for at, argument in enumerate(args):
-            is_a_value = at > 0 and args[at - 1] in ("-c", "--config", "--rule", "--key")
+            is_a_value = at > 0 and args[at - 1] in _WITH_VALUES
             if argument in self.commands and not is_a_value:
                 return super().parse_args(ctx, [argument, *args[:at], *args[at + 1 :]])
         return super().parse_args(ctx, args if args in (["-h"], ["--help"]) else ["list", *args])
@@ -77,7 +79,7 @@ def command() -> None:
 def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
     """List the open alerts, newest first."""
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
-    alerts = asyncio.run(_list(config_to_reach(config_file), listing))
+    alerts = run(_list(Outline(config_file).config, listing))
     if wants_json(as_json):
         print_json(alerts)
     elif alerts:
@@ -92,10 +94,11 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
 @_handling
 def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> None:
     """Say that you have these alerts in hand, which stops their reminders."""
-    config = config_to_reach(config_file)
-    whole_ids = asyncio.run(_whole_ids(config, ids))
+    config = Outline(config_file).config
+    known = run(_known_ids(config))
+    whole_ids = [_whole_id(id_, known, "open or recent") for id_ in ids]
     acks = [new_ack(id_, Handling(**asked), now_ms()) for id_ in whole_ids]
-    asyncio.run(write_actions(config, acks))
+    run(write_actions(config, acks))
     _print_actions(acks, as_json)
 
 
@@ -104,8 +107,12 @@ def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> N
 @_common
 def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
     """Take acknowledgements back."""
-    missing = "that alert is not acknowledged; give its whole id, from `headwater alerts`"
-    _withdraw(config_to_reach(config_file), list(map(ack_id, ids)), missing, as_json)
+    config = Outline(config_file).config
+    actions = run(read_actions(config))
+    # A whole id will do even for an alert that is no longer recent.
+    named = {*run(_known_ids(config)), *ids}
+    acks = {id_: ack for id_ in named if (ack := actions.get(ack_id(id_)))}
+    _withdraw(config, [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids], as_json)
 
 
 @command.command()
@@ -114,14 +121,10 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
 @_handling
 def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
     """Notify nobody of a rule, a key, or a rule for one key."""
-    # A rule's name can be checked only against a sound config.
-    config = (
-        load_config(config_file, Role.CLIENT).config
-        if asked["rule"]
-        else config_to_reach(config_file)
-    )
-    made = new_mute(config, Muting(**asked), now_ms())
-    asyncio.run(write_actions(config, [made]))
+    outline = Outline(config_file)
+    named = outline.config.model_copy(update={"rules": outline.entries("rules")})
+    made = new_mute(named, Muting(**asked), now_ms())
+    run(write_actions(outline.config, [made]))
     _print_actions([made], as_json)
 
 
@@ -130,15 +133,17 @@ def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
 @_scope
 def unmute(config_file: Path, as_json: bool, rule: str | None, key: str | None) -> None:
     """End the mute that has exactly this rule and key."""
-    missing = "no mute has exactly that rule and key; see `headwater alerts mutes`"
-    _withdraw(config_to_reach(config_file), [mute_id(rule, key)], missing, as_json)
+    config = Outline(config_file).config
+    if not (found := run(read_actions(config)).get(mute_id(rule, key))):
+        raise UserError("no mute has exactly that rule and key; see `headwater alerts mutes`")
+    _withdraw(config, [found], as_json)
 
 
 @command.command()
 @_common
 def mutes(config_file: Path, as_json: bool) -> None:
     """List the mutes that are in force."""
-    actions = asyncio.run(read_actions(config_to_reach(config_file)))
+    actions = run(read_actions(Outline(config_file).config))
     _print_actions(list(actions.mutes(now_ms())), as_json)
 
 
@@ -147,27 +152,22 @@ async def _list(config: Config, listing: AlertListing) -> list[Shown]:
         return (await alerts.page(listing, now_ms())).items
 
 
-async def _whole_ids(config: Config, beginnings: Sequence[str]) -> list[str]:
-    known = [alert["id"] for alert in await _list(config, AlertListing(limit=10**9))]
-    return [_whole_id(beginning, known) for beginning in beginnings]
+async def _known_ids(config: Config) -> list[str]:
+    return [alert["id"] for alert in await _list(config, AlertListing(limit=10**9))]
 
 
-def _whole_id(beginning: str, known: Sequence[str]) -> str:
+def _whole_id(beginning: str, known: Collection[str], kind: str) -> str:
     found = [id_ for id_ in known if beginning and id_.startswith(beginning)]
     if not found:
-        raise UserError(f"no open or recent alert has the id {beginning!r}; see `headwater alerts`")
+        raise UserError(f"no {kind} alert has the id {beginning!r}; see `headwater alerts`")
     if len(found) > 1:
         raise UserError(f"{len(found)} alerts' ids begin with {beginning!r}; give more of it")
     return found[0]
 
 
-def _withdraw(config: Config, ids: list[str], missing: str, as_json: bool) -> None:
-    actions = asyncio.run(read_actions(config))
-    found = [action for id_ in ids if (action := actions.get(id_))]
-    if len(found) < len(ids):
-        raise UserError(missing)
-    asyncio.run(withdraw_actions(config, ids))
-    _print_actions([replace(action, until=now_ms()) for action in found], as_json)
+def _withdraw(config: Config, actions: Sequence[Action], as_json: bool) -> None:
+    run(withdraw_actions(config, [action.id for action in actions]))
+    _print_actions([replace(action, until=now_ms()) for action in actions], as_json)
 
 
 def _print_actions(actions: Sequence[Action], as_json: bool) -> None:

@@ -5,15 +5,8 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import (
-    cell_text,
-    config_option,
-    json_option,
-    print_json,
-    print_table,
-    wants_json,
-)
-from app.cli.eval import feed_files
+from app.cli.options import as_moment, chosen_rules, config_option, json_option, passage_options
+from app.files import feed_files
 from app.history.backtest.comparison import CHANGES, Comparison
 from app.history.backtest.pairing import Side
 from app.history.backtest.proposal import propose
@@ -26,11 +19,12 @@ from app.history.backtest.wording import (
     noise_text,
     verdict,
 )
-from app.history.options import as_moment, chosen_rules, passage_options
-from app.history.progress import Progress
 from app.history.ranges import Passage
-from app.history.running import run, write_file
+from app.progress import Progress
 from app.project import load_project
+from app.running import run
+from app.terminal import cell_text, print_json, print_table, wants_json
+from app.whole_file import whole_file
 from models.config.loader import Role
 
 _MOST_ON_A_TERMINAL = 50
@@ -44,7 +38,7 @@ _MOST_ON_A_TERMINAL = 50
 @click.option("--rule", "rules", metavar="RULE", multiple=True, help="Only this. May be repeated.")
 @click.option("--now", metavar="TIME", callback=as_moment, help="For files, as in `eval`.")
 @click.option(
-    *("--html", "--report", "html"),
+    "--html",
     metavar="FILE",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Write a report with a timeline.",
@@ -89,7 +83,8 @@ def command(
                     f"and {dead[Side.NEW]:,} under the new"
                 )
         if html:
-            write_file(html, report(backtest, progress.notes))
+            with whole_file(html) as file:
+                file.write(report(backtest, progress.notes).encode())
         (_print_objects if wants_json(as_json) else _print_tables)(backtest, summary)
         if dead or (check and comparison.total(*CHANGES)):
             raise SystemExit(1)

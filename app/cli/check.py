@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from app.cli.common import config_option, json_option, print_json, wants_json
+from app.cli.options import config_option, json_option
 from app.offline.checking import faults_in
+from app.terminal import counted, print_json, wants_json
 from models.config.loader import Role
 from models.faults import Fault
 
@@ -28,14 +29,10 @@ def command(config_file: Path, process: str | None, as_json: bool) -> None:
     for fault in found:
         click.secho(fault, err=True, fg="yellow" if fault.warning else None)
     if faults := sum(not fault.warning for fault in found):
-        click.secho(f"{_counted(faults, 'fault')} in {config_file}", err=True, fg="red")
+        click.secho(f"{counted(faults, 'fault')} in {config_file}", err=True, fg="red")
         raise SystemExit(2)
-    warnings = f", with {_counted(len(found), 'warning')}" if found else ""
+    warnings = f", with {counted(len(found), 'warning')}" if found else ""
     click.secho(f"{config_file} is good{warnings}", err=True, fg="green")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _public(fault: Fault) -> dict[str, Any]:

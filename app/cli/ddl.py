@@ -7,7 +7,7 @@ import click
 from agents.sinks.check import check_sinks
 from agents.sinks.files.hive import hive_ddl
 from agents.sinks.plan import plan_sink
-from app.cli.common import config_option
+from app.cli.options import config_option
 from app.project import load_project
 from models.config.loader import Role
 from models.config.sinks import FilesSink

@@ -1,68 +1,28 @@
 """`headwater dead`: list, group, show and redrive dead letters."""
 
 import sys
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from app.cli.common import cell_text, config_option, json_option, print_json, wants_json
+from app.cli.options import config_option, json_option, parsed_by, range_options
 from app.dead import printing, redrive
-from app.dead.letters import Choice, Letter, Redriven, letters
+from app.dead.letters import Choice
 from app.dead.reasons import Groups
-from app.history.extents import locate
-from app.history.options import parsed_by, range_options
-from app.history.progress import Progress
+from app.dead.search import Search
 from app.history.ranges import Range
-from app.history.running import run
-from models.config import Config
-from models.config.loader import Role, load_config
-from models.faults import UserError, suggest
+from app.outline import Outline
+from app.progress import Progress
+from app.running import run
+from app.terminal import cell_text, print_json, wants_json
+from models.faults import UserError
 from models.times import parse_duration
-from models.topics import Topics
 
-_ACTIONS = {
-    **dict.fromkeys(("list", "ls"), "list"),
-    **dict.fromkeys(("group", "groups", "reasons", "summary"), "group"),
-    **dict.fromkeys(("show", "bytes"), "show"),
-    **dict.fromkeys(("redrive", "retry"), "redrive"),
-}
+_ACTIONS = ("list", "group", "show", "redrive")
 _TABLE_ROWS = 100
-
-
-@dataclass(slots=True)
-class _Search:
-    config: Config
-    span: Range
-    choice: Choice
-    progress: Progress
-    redriven: Redriven
-    states: Counter[str] = field(default_factory=Counter)
-
-    async def found(self) -> AsyncIterator[Letter]:
-        """At its end, raises UserError for an id or a source that led to nothing."""
-        config, choice = self.config, self.choice
-        extent = await locate(config, [Topics(config).dead.name], self.span, self.progress)
-        await self.redriven.catch_up()
-        unseen = set(choice.ids)
-        async with aclosing(letters(config, extent, choice, self.redriven, self.progress)) as each:
-            async for letter in each:
-                self.states[letter.state] += 1
-                unseen -= {id_ for id_ in unseen if letter.dead.id.startswith(id_)}
-                yield letter
-        if unseen:
-            raise UserError(f"no dead letter here has the id {min(unseen)!r}; `dead` lists them")
-        for source in choice.sources if not self.states else ():
-            if source not in config.sources and ":" not in source:
-                raise UserError(f"there is no source {source!r}; {suggest(source, config.sources)}")
-
-    @property
-    def status(self) -> int:
-        return int(self.states.total() > self.states["redriven"])
 
 
 @click.command()
@@ -83,17 +43,19 @@ class _Search:
     callback=parsed_by(parse_duration),
     help="redrive: how long to wait for a worker that takes none.  [default: 10s]",
 )
-# Other ways to say the same.
-@click.option("--id", "ids", multiple=True, hidden=True)
-@click.option("--list", "list_", is_flag=True, hidden=True)
-@click.option("--group", "--by-reason", "--reasons", "--summary", is_flag=True, hidden=True)
-@click.option("--group-by", "--by", type=click.Choice(["reason"]), hidden=True)
-@click.option("--show", "--bytes", "--payload", "--show-bytes", is_flag=True, hidden=True)
-@click.option("--redrive", is_flag=True, hidden=True)
-@click.option("--all", "--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 @json_option
 @config_option()
-def command(config_file: Path, words: Sequence[str], span: Range, **options: Any) -> None:
+def command(
+    config_file: Path,
+    words: Sequence[str],
+    span: Range,
+    limit: int | None,
+    raw: bool,
+    dry_run: bool,
+    wait: int,
+    as_json: bool,
+    **choice: Any,
+) -> None:
     """List dead letters, group them by reason, show their bytes, or redrive them after a fix.
 
     A letter is routed again only once, however often it is redriven. Listing exits with 1 if
@@ -104,37 +66,24 @@ def command(config_file: Path, words: Sequence[str], span: Range, **options: Any
       headwater dead show 3fa9c1
       headwater dead redrive --source probes --reason "has no key"
     """
-    action, ids = _action(words, options)
-    parts = {name: options[name] for name in ("sources", "feeds", "edges", "reasons", "pending")}
-    config = load_config(config_file, Role.CLIENT).config
-    parts["sources"] += tuple(word for word in ids if word in config.sources)
-    ids = [word for word in ids if word not in config.sources]
-    as_json = wants_json(options["as_json"])
+    action, ids = (words[0], words[1:]) if words and words[0] in _ACTIONS else ("list", words)
+    if "" in ids or "" in choice["reasons"]:
+        raise click.UsageError("an id or a reason is empty, and so would choose every letter")
+    if raw and action != "show":
+        raise click.UsageError("--raw goes with `show`, as in `dead show ID --raw > FILE`")
+    as_json = wants_json(as_json)
     with Progress("dead letters") as progress:
-        search = _Search(config, span, Choice(ids, **parts), progress, Redriven(config))
+        search = Search(Outline(config_file), span, Choice(ids, **choice), progress)
         jobs = {
-            "list": lambda: _list(search, options["limit"], as_json),
+            "list": lambda: _list(search, limit, as_json),
             "group": lambda: _group(search, as_json),
-            "show": lambda: _show(search, options["raw"], as_json),
-            "redrive": lambda: _redrive(search, options["dry_run"], options["wait"], as_json),
+            "show": lambda: _show(search, raw, as_json),
+            "redrive": lambda: _redrive(search, dry_run, wait, as_json),
         }
         sys.exit(run(jobs[action]()))
 
 
-def _action(words: Sequence[str], options: dict[str, Any]) -> tuple[str, list[str]]:
-    asked = {_ACTIONS[word] for word in words if word in _ACTIONS}
-    asked |= {name for name in ("group", "show", "redrive") if options[name]}
-    asked |= {"group"} if options["group_by"] else set()
-    asked |= {"show"} if options["raw"] else set()
-    if len(asked := asked - {"list"}) > 1:
-        raise click.UsageError(f"choose one of {' and '.join(sorted(asked))}")
-    ids = [*(word for word in words if word not in _ACTIONS), *options["ids"]]
-    if "" in ids or "" in options["reasons"]:
-        raise click.UsageError("an id or a reason is empty, and so would choose every letter")
-    return (asked.pop() if asked else "list"), ids
-
-
-async def _list(search: _Search, limit: int | None, as_json: bool) -> int:
+async def _list(search: Search, limit: int | None, as_json: bool) -> int:
     newest: deque[Any] = deque(maxlen=limit or _TABLE_ROWS)
     async for letter in search.found():
         if as_json and not limit:
@@ -150,10 +99,10 @@ async def _list(search: _Search, limit: int | None, as_json: bool) -> int:
     states = ", ".join(f"{count:,} {state}" for state, count in sorted(search.states.items()))
     shown = f"; these are the newest {len(newest):,}" if 0 < len(newest) < total else ""
     click.echo(f"dead letters: {states or 'none'}{shown}", err=True)
-    return search.status
+    return int(search.any_pending)
 
 
-async def _group(search: _Search, as_json: bool) -> int:
+async def _group(search: Search, as_json: bool) -> int:
     groups = Groups()
     async for letter in search.found():
         groups.add(letter.dead, letter.written, bool(letter.redriven))
@@ -161,10 +110,10 @@ async def _group(search: _Search, as_json: bool) -> int:
         click.echo("dead letters: none", err=True)
     else:
         (print_json if as_json else printing.print_groups)(groups.shown())
-    return search.status
+    return int(search.any_pending)
 
 
-async def _show(search: _Search, raw: bool, as_json: bool) -> int:
+async def _show(search: Search, raw: bool, as_json: bool) -> int:
     if raw and sys.stdout.isatty():
         raise UserError(
             "a device's bytes could upset this terminal; add > FILE, or leave out --raw"
@@ -177,21 +126,11 @@ async def _show(search: _Search, raw: bool, as_json: bool) -> int:
             print_json([letter.shown() | {"text": printing.text_of(letter.dead.payload)}])
         else:
             printing.print_letter(letter)
-    return 0 if search.choice.ids else search.status
+    return 0 if search.choice.ids else int(search.any_pending)
 
 
-async def _redrive(search: _Search, dry_run: bool, wait: int, as_json: bool) -> int:
-    outcome, config = redrive.Outcome(), search.config
-    if dry_run:
-        async for letter in search.found():
-            outcome.is_to_send(letter)
-    else:
-        if search.choice.ids:  # A mistyped one stops it before anything is sent.
-            async for _ in search.found():
-                pass
-        before = await redrive.whole_topic(config)
-        await redrive.send(config, search.found(), outcome)
-        await redrive.watch(config, before, search.redriven, outcome, wait / 1000)
+async def _redrive(search: Search, dry_run: bool, wait: int, as_json: bool) -> int:
+    outcome = await (redrive.rehearse(search) if dry_run else redrive.perform(search, wait / 1000))
     counts = {
         "would_redrive" if dry_run else "redriven": len(outcome.sent),
         "already_redriven": outcome.earlier,

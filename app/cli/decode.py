@@ -1,8 +1,7 @@
 """`headwater decode`: the readings that a feed, or a bare format, makes of files."""
 
-import asyncio
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,21 @@ import click
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from app.cli.common import config_option, json_option, print_outputs
-from app.decoding import SOURCE, parse_format, references_for, stand_in_feed
-from app.files import messages_in, read_file
+from app.cli.options import as_time, config_option, json_option
+from app.decoding import (
+    FileRouter,
+    first_message,
+    infer_fields,
+    parse_format,
+    stand_in_feed,
+)
+from app.files import InputFile
 from app.plugin_loader import load_plugins
-from clients.web_answers import WebAnswers
+from app.terminal import print_outputs
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.infer import Proposal, guess_format, infer
-from feeds.router import Messages, Router
-from feeds.unique import Seen
+from feeds.infer import Proposal, guess_format
+from feeds.router import Routed
 from models.config import Config
 from models.config.formats import Decoding
 from models.config.loader import Role, load_config
@@ -28,7 +32,6 @@ from models.extensions import Extensions
 from models.faults import UserError, suggest
 from models.outputs import public
 from models.readings import Reading
-from models.times import now_ms, parse_time
 
 
 @click.command("decode")
@@ -37,7 +40,12 @@ from models.times import now_ms, parse_time
     "--format", "format_", metavar="F", help="In place of a feed: csv, or '{csv: {...}}'."
 )
 @click.option("--infer", "inferring", is_flag=True, help="Print a `fields:` block for the files.")
-@click.option("--now", metavar="TIME", help="The time of receipt. Also turns on the clock checks.")
+@click.option(
+    "--now",
+    metavar="TIME",
+    callback=as_time,
+    help="The time of receipt. Also turns on the clock checks.",
+)
 @json_option
 @config_option(required=False)
 def command(
@@ -45,74 +53,52 @@ def command(
     arguments: Sequence[str],
     format_: str | None,
     inferring: bool,
-    now: str | None,
+    now: int | None,
     as_json: bool,
 ) -> None:
     """Print the readings in files; `-` is standard input. Exits with 1 on any dead letter."""
-    received = _receipt(now)
     names_feed = not format_ and not (inferring and _is_file(arguments[0]))
     if names_feed and (not config_file or len(arguments) < 2):
         raise UserError("give a feed and files, with -c CONFIG; or give --format F and files")
     loaded = load_config(config_file, Role.OFFLINE) if config_file else None
     with loaded.document.locating() if loaded else nullcontext():
         extensions = load_plugins(loaded) if loaded else Extensions()
-
-    decoding: Decoding
     if loaded and names_feed:
-        name, *files = arguments
-        decoding, source = _entrance(loaded.config, name)
-        contents = [read_file(file, source, received) for file in files]
+        name, decoding = arguments[0], _decoding_of(loaded.config, arguments[0])
+        files = list(map(InputFile, arguments[1:]))
     else:
-        contents = [read_file(file, SOURCE, received) for file in arguments]
-        decoding = parse_format(format_ or guess_format(*contents[0]))
-    messages = [m for content, meta in contents for m in messages_in(content, decoding, meta)]
-
+        files = list(map(InputFile, arguments))
+        decoding = parse_format(format_ or guess_format(*first_message(files[0])))
     if inferring:
-        _print_proposal(_infer(decoding, messages, extensions))
-        return
+        try:
+            return _print_proposal(infer_fields(decoding, files, extensions))
+        except Undecodable as error:
+            raise click.ClickException(f"no fields to infer: {error.reason}") from None
     if loaded and names_feed:
         with loaded.document.locating():
             feeds = FeedSet(loaded.config, extensions)
     else:
-        name, feeds = stand_in_feed(decoding, messages, extensions)
+        name, feeds = stand_in_feed(decoding, files, extensions)
     declared = [field for field in decoding.fields or () if field in feeds.shapes[name]]
-    sys.exit(
-        _print_readings(
-            feeds, name, messages, expected=declared, check_clocks=bool(now), as_json=as_json
-        )
-    )
-
-
-def _receipt(now: str | None) -> int:
-    try:
-        return parse_time(now) if now else now_ms()
-    except ValueError:
-        raise UserError(
-            f"--now {now!r} is not a time; write it like 2026-01-01T00:00:00Z"
-        ) from None
+    with FileRouter(feeds, only=name, now=now) as router:
+        batches = (routed for file in files for routed in router.route(name, file, decoding))
+        sys.exit(_print_readings(batches, declared, as_json))
 
 
 def _is_file(argument: str) -> bool:
-    return argument == "-" or Path(argument).is_file()
+    return argument == "-" or (Path(argument).exists() and not Path(argument).is_dir())
 
 
-def _entrance(config: Config, name: str) -> tuple[Decoding, str]:
-    """The feed that decodes for this one, which may be itself, and its source."""
+def _decoding_of(config: Config, name: str) -> Decoding:
+    """Of the feed that decodes for this one. With --infer, it may have no fields to plan yet."""
     if name not in config.feeds:
         raise UserError(f"there is no feed {name!r}; {suggest(name, config.feeds)}")
     feed = config.feeds[name]
-    for _ in config.feeds:
-        if feed.from_[0] in config.sources or feed.from_[0] not in config.feeds:
+    for _ in config.feeds:  # They may form a cycle.
+        if feed.format or feed.fields or feed.from_[0] not in config.feeds:
             break
         feed = config.feeds[feed.from_[0]]
-    return feed, feed.from_[0]
-
-
-def _infer(decoding: Decoding, messages: Messages, extensions: Extensions) -> Proposal:
-    try:
-        return infer(decoding, messages, extensions)
-    except Undecodable as error:
-        raise click.ClickException(f"no fields to infer: {error.reason}") from None
+    return feed
 
 
 def _print_proposal(proposal: Proposal) -> None:
@@ -130,25 +116,13 @@ def _print_proposal(proposal: Proposal) -> None:
             click.echo(f"# {option}: {guess}")
 
 
-def _print_readings(
-    feeds: FeedSet,
-    name: str,
-    messages: Messages,
-    *,
-    expected: Sequence[str],
-    check_clocks: bool,
-    as_json: bool,
-) -> int:
-    references = references_for(feeds, name)
-    router = Router(feeds, references, check_clocks=check_clocks, only=[name])
-    if references.answers:
-        asyncio.run(WebAnswers(feeds, references).prepare(router, SOURCE, messages, name))
+def _print_readings(batches: Iterable[Routed], expected: Sequence[str], as_json: bool) -> int:
     kept = dropped = dead = 0
     empty = list(expected)
 
     def outputs() -> Iterator[dict[str, Any]]:
         nonlocal kept, dropped, dead, empty
-        for routed in router.route_as(name, messages, Seen()):
+        for routed in batches:
             kept += len(routed.readings)
             dropped += sum(counts.dropped for counts in routed.counts.values())
             dead += len(routed.dead)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 import uvloop
 
-from app.cli.common import config_option
+from app.cli.options import config_option
 from clients.logs import configure_logs
 from edge import log
 from edge.service import run_edge

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from app.cli.common import print_json, print_table, wants_json
+from app.terminal import print_json, print_table, wants_json
 
 _COUNTS = ("received", "filtered", "spooled", "evicted", "delivered", "refused")
 

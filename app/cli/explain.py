@@ -1,22 +1,22 @@
 """`headwater explain`"""
 
-import sys
 from pathlib import Path
 
 import click
 import msgspec
 
-from app.cli.common import config_option, json_option, print_json, wants_json
+from app.cli.options import as_moment, config_option, json_option
 from app.history.explain.as_test import incident_as_test, moment_as_test
 from app.history.explain.explanation import Explanation
 from app.history.explain.gathering import Budget
 from app.history.explain.incidents import find_incident
 from app.history.explain.inquiry import Inquiry
 from app.history.explain.text import print_explanation
-from app.history.options import as_moment
-from app.history.progress import Progress
-from app.history.running import run, write_file
+from app.progress import Progress
 from app.project import load_project
+from app.running import run
+from app.terminal import print_json, wants_json
+from app.whole_file import whole_file
 from models.config.loader import Role
 from models.faults import UserError
 from models.times import now_ms
@@ -24,11 +24,11 @@ from models.times import now_ms
 
 @click.command()
 @config_option()
-@click.argument("words", metavar="[ALERT_ID]", nargs=-1)
+@click.argument("alert_id", required=False)
 @click.option("--rule", metavar="RULE", help="With --key: say why this rule did not fire.")
 @click.option("--key", metavar="KEY")
 @click.option(
-    *("--at", "--time", "at"),
+    "--at",
     metavar="TIME",
     callback=as_moment,
     help="By the readings' stamps: a time, or a duration ago. By default, now.",
@@ -38,7 +38,7 @@ from models.times import now_ms
 @json_option
 def command(
     config_file: Path,
-    words: tuple[str, ...],
+    alert_id: str | None,
     rule: str | None,
     key: str | None,
     at: int | None,
@@ -47,11 +47,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Say why an alert fired, given its id or the start of it; or why a rule did not."""
-    ids = list(words)
-    if as_test and output is None and len(ids) > (rule is None):
-        output = ids.pop()  # As in `--as-test FILE`.
-    asks_why_not = rule is not None and key is not None and not ids
-    if not asks_why_not and (len(ids) != 1 or not ids[0].strip() or (rule, key, at) != (None,) * 3):
+    prefix = (alert_id or "").strip().lower()
+    asks_why = prefix and (rule, key, at) == (None, None, None)
+    asks_why_not = rule is not None and key is not None and alert_id is None
+    if not (asks_why or asks_why_not):
         raise click.UsageError("give either an alert's id, or --rule RULE --key KEY [--at TIME]")
     file = Path(output) if output not in (None, "-") else None
     if file and file.is_file() and file.stat().st_size:
@@ -63,7 +62,7 @@ def command(
         if rule is not None and key is not None:
             answer = run(_why_not(inquiry, rule, key, now_ms() if at is None else at, as_test))
         else:
-            answer = run(_why(inquiry, ids[0].strip().lower(), as_test))
+            answer = run(_why(inquiry, prefix, as_test))
     finally:
         inquiry.progress.clear()
     _deliver(answer, file, as_json)
@@ -74,10 +73,9 @@ def _deliver(answer: Explanation | str, file: Path | None, as_json: bool) -> Non
         print_json([msgspec.to_builtins(answer)])
     elif isinstance(answer, Explanation):
         print_explanation(answer)
-    elif file:
-        write_file(file, answer)
     else:
-        sys.stdout.buffer.write(answer.encode())
+        with whole_file(file) as case:
+            case.write(answer.encode())
 
 
 async def _why(inquiry: Inquiry, prefix: str, as_test: bool) -> Explanation | str:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import config_option, json_option, print_outputs
+from app.cli.options import chosen_rules, config_option, json_option, passage_options
 from app.history.destination import open_destination
-from app.history.options import chosen_rules, passage_options
-from app.history.progress import Progress
 from app.history.ranges import Passage
 from app.history.rerun import Rerun
-from app.history.running import run
 from app.history.trials import Results, Trial
+from app.progress import Progress
 from app.project import load_project
+from app.running import run
+from app.terminal import counted, print_outputs
 from models.config.loader import Role
 from models.outputs import Dead, WindowRow, public
 from models.readings import Reading
@@ -27,7 +27,7 @@ from models.readings import Reading
 @click.option("--key", "keys", metavar="KEY", multiple=True, help="Only this key's. Likewise.")
 @click.option("--readings", is_flag=True, help="Print the readings too.")
 @click.option(
-    *("--into", "--name", "--as", "--output", "into"),
+    "--into",
     metavar="NAME",
     help="Write to the new topics NAME.alerts, NAME.windows, NAME.late and NAME.dead.",
 )
@@ -53,7 +53,7 @@ def command(
         replay = _Replay(trial, passage, keys, progress)
         run(replay.print(as_json) if into is None else replay.write(into))
     if replay.dead:
-        click.echo(f"{replay.dead:,} dead letter{'s' * (replay.dead != 1)}", err=True)
+        click.echo(counted(replay.dead, "dead letter"), err=True)
         raise SystemExit(1)
 
 

@@ -1,26 +1,20 @@
 """`headwater status`: the pipeline's health and its ledger, read from Kafka."""
 
-import asyncio
 from pathlib import Path
 
 import click
 import msgspec
 
-from app.cli.common import (
-    cell_text,
-    config_option,
-    config_to_reach,
-    json_option,
-    print_json,
-    print_table,
-    wants_json,
-)
 from app.cli.edge_status import print_edge_status
+from app.cli.options import config_option, json_option
+from app.outline import Outline
+from app.running import run
+from app.terminal import cell_text, print_json, print_table, wants_json
 from app.views.ledger import MessageLedger, ReadingLedger
 from app.views.mirror import reading
 from app.views.status import Health, Status
 from models.config import Config
-from models.config.loader import Role, load_config
+from models.config.loader import Role
 from models.times import now_ms
 
 
@@ -39,13 +33,13 @@ def command(config_file: Path, of_edge: bool, check: bool, as_json: bool) -> Non
 def _show_edge(config_file: Path, as_json: bool) -> bool:
     from edge.status import read_status
 
-    status = read_status(load_config(config_file, Role.EDGE).config)
+    status = read_status(Outline(config_file, "edge", "sources", role=Role.EDGE).config)
     print_edge_status(status, as_json)
     return bool(status["healthy"])
 
 
 def _show_fleet(config_file: Path, as_json: bool) -> bool:
-    status = asyncio.run(_read(config_to_reach(config_file)))
+    status = run(_read(Outline(config_file, "edge").config))
     if wants_json(as_json):
         print_json([msgspec.to_builtins(status)])
     else:

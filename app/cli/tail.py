@@ -7,14 +7,16 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import config_option, json_option, print_outputs
-from app.history.options import range_options
-from app.history.progress import Progress
+from app.cli.options import config_option, json_option, range_options
 from app.history.ranges import Range
-from app.history.running import run
 from app.history.tailing import Subject, subject_of, tail
+from app.outline import Outline
+from app.progress import Progress
+from app.running import run
+from app.terminal import print_outputs
+from app.views.handling import BUILT_IN_RULES
 from models.config import Config
-from models.config.loader import Role, load_config
+from models.faults import suggest
 from models.times import now_ms
 
 
@@ -24,9 +26,8 @@ from models.times import now_ms
 @range_options
 @click.option("--key", "keys", metavar="KEY", multiple=True, help="Only this key. May be repeated.")
 @click.option("--rule", "rules", metavar="RULE", multiple=True, help="Only this rule's. Likewise.")
-@click.option("--feed", hidden=True)
 @click.option(
-    *("-n", "--limit", "--count", "limit"),
+    *("-n", "--limit", "limit"),
     type=click.IntRange(min=1),
     help="Stop after printing this many.",
 )
@@ -41,7 +42,6 @@ def command(
     span: Range,
     keys: tuple[str, ...],
     rules: tuple[str, ...],
-    feed: str | None,
     limit: int | None,
     follow: bool,
     with_offsets: bool,
@@ -52,11 +52,14 @@ def command(
     Given --to or --no-follow, and no --from, it starts with the oldest that Kafka has.
     """
     now, progress = now_ms(), Progress()
-    config = load_config(config_file, Role.CLIENT).config
-    name = name or feed or (rules[0] if len(rules) == 1 else "alerts")
-    subject = subject_of(config, name, progress)
-    if rules and subject.feeds:
+    outline = Outline(config_file)
+    name = name or (rules[0] if len(rules) == 1 else "alerts")
+    subject = subject_of(outline, name, progress)
+    if rules and subject.feeds is not None:
         raise click.UsageError(f"{name} holds readings, which belong to no rule; leave out --rule")
+    known = {*outline.entries("rules"), *BUILT_IN_RULES}
+    for rule in sorted(set(rules) - known):  # Not an error: history may still hold its output.
+        progress.note(f"the config has no rule {rule!r}; {suggest(rule, known)}")
     subject = replace(subject, keys=keys, rules=rules or subject.rules, with_offsets=with_offsets)
     stop_at = span.end if follow and isinstance(span.end, int) and span.end > now else None
     follow = follow and (span.end is None or stop_at is not None)
@@ -68,7 +71,7 @@ def command(
     async def show() -> None:
         try:
             async with asyncio.timeout(stop_at and (stop_at - now_ms()) / 1000) as deadline:
-                await _print(config, subject, span, follow, limit, as_json, progress)
+                await _print(outline.config, subject, span, follow, limit, as_json, progress)
         except TimeoutError:
             if not deadline.expired():
                 raise

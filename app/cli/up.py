@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import config_option
+from app.cli.options import config_option
 from app.local.ports import LOOPBACK, require_free
 from app.local.stack import local_stack, reachable, worker_is_ready
 from models.config import Config

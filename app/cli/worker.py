@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from app.cli.common import config_option
+from app.cli.options import config_option
 from app.faust_app import HeadwaterApp
 from app.worker import create_app
 from clients.logs import configure_logs

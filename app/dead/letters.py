@@ -9,8 +9,8 @@ import msgspec
 
 from app.dead.reasons import pattern_of
 from app.history.extents import Extent
-from app.history.progress import Progress
 from app.history.streams import note_foreign, records
+from app.progress import Progress
 from clients.reader import Offsets, open_reader
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from app.cli.common import cell_text, print_table
 from app.dead.letters import Letter
+from app.terminal import cell_text, print_table
 from models.times import format_time
 
 _PREVIEW = 40

@@ -8,9 +8,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from app.dead.letters import Choice, Letter, Redriven, letters
+from app.dead.search import Search
 from app.history.extents import Extent, locate
-from app.history.progress import Progress
 from app.history.ranges import Range
+from app.progress import Progress
 from clients.kafka import OUTAGE, KafkaUnavailable, connected, new_producer, partition_of
 from models.config import Config
 from models.notices import Redrive, encode_notice
@@ -42,7 +43,23 @@ class Outcome:
         return False
 
 
-async def send(config: Config, chosen: AsyncIterable[Letter], outcome: Outcome) -> None:
+async def rehearse(search: Search) -> Outcome:
+    outcome = Outcome()
+    async for letter in search.found():
+        outcome.is_to_send(letter)
+    return outcome
+
+
+async def perform(search: Search, patience_s: float) -> Outcome:
+    if search.choice.ids:  # A mistyped one stops it before anything is sent.
+        await rehearse(search)
+    outcome, before = Outcome(), await _whole_topic(search.config)
+    await _send(search.config, search.found(), outcome)
+    await _watch(search.config, before, search.redriven, outcome, patience_s)
+    return outcome
+
+
+async def _send(config: Config, chosen: AsyncIterable[Letter], outcome: Outcome) -> None:
     """A letter always goes to its edge's partition, whose task remembers that it has been there."""
     raw, sends = Topics(config).raw.name, []
     async with connected(new_producer(config.kafka), config.kafka) as producer:
@@ -64,7 +81,7 @@ async def send(config: Config, chosen: AsyncIterable[Letter], outcome: Outcome) 
     outcome.queued = len(outcome.sent)
 
 
-async def watch(
+async def _watch(
     config: Config, before: Extent, redriven: Redriven, outcome: Outcome, patience_s: float
 ) -> None:
     """Until the workers have taken them all, or have taken none for that long."""
@@ -76,13 +93,13 @@ async def watch(
             outcome.queued, deadline = queued, time.monotonic() + patience_s
     if outcome.queued < len(outcome.sent):
         quiet = Progress(quiet=True)
-        since = Extent(before.ends, (await whole_topic(config)).ends)
+        since = Extent(before.ends, (await _whole_topic(config)).ends)
         async with aclosing(letters(config, since, Choice(), redriven, quiet)) as new:
             async for letter in new:
                 outcome.dead_again += _message_of(letter.dead) in outcome.messages
 
 
-async def whole_topic(config: Config) -> Extent:
+async def _whole_topic(config: Config) -> Extent:
     return await locate(config, [Topics(config).dead.name], Range(), Progress(quiet=True))
 
 

@@ -1,14 +1,14 @@
 """The readings or messages that an export takes from Kafka, with their envelopes."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from app.history.extents import Extent
-from app.history.progress import Progress
 from app.history.raw import RawHistory
 from app.history.streams import packs
+from app.progress import Progress
 from feeds.intake import Run
 from feeds.router import ONLY_FEED
 from models.config import Config
@@ -37,7 +37,7 @@ class Record(NamedTuple):
 class Selection:
     """An empty collection leaves nothing out."""
 
-    feeds: Collection[str]  # None at all for raw messages.
+    feeds: Mapping[str, Shape]  # None at all for raw messages.
     sources: Collection[str] = ()
     edges: Collection[str] = ()
     keys: Collection[str] = ()
@@ -93,6 +93,7 @@ async def readings(
                     envelope = envelope_of(item.meta, config)
                     if selection.takes(item.meta, envelope):
                         records.append(Record(item, envelope))
+            progress.count += len(records)
             yield records
 
 

@@ -19,10 +19,9 @@ Write = Callable[[Sequence[Record]], None]
 
 # What a format may be called, in an option or at the end of a file's name.
 FORMAT_NAMES = {
-    **dict.fromkeys(("jsonl", "json", "ndjson", "jsonlines", "json-lines"), "jsonl"),
+    **dict.fromkeys(("jsonl", "json", "ndjson"), "jsonl"),
     **dict.fromkeys(("parquet", "pq"), "parquet"),
-    **dict.fromkeys(("flowfile", "flowfile-v3", "flowfilev3", "flowfile3"), "flowfile"),
-    **dict.fromkeys(("ff3", "ffv3", "pkg", "nifi"), "flowfile"),
+    **dict.fromkeys(("flowfile", "pkg"), "flowfile"),
 }
 
 

@@ -7,8 +7,8 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from agents.route_status import RouteStatus, system_readings
 from app.history.extents import Extent
-from app.history.progress import Progress
 from app.history.streams import note_foreign, records
+from app.progress import Progress
 from feeds.intake import Parts, Run
 from models.config import Config
 from models.config.sources import KafkaSource

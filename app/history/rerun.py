@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from app.history.extents import Extent, locate, offsets_text, preceding
-from app.history.progress import Progress
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
 from app.history.regrouping import Arrivals, lacking_copies
 from app.history.streams import first_written, packs
 from app.history.trials import RawTrial, Results, StoredTrial, Trial
 from app.history.versions import config_then, in_force, meaning, read_deployments
+from app.progress import Progress
 from clients.kafka import existing_topics
 from models.config import Config
 from models.faults import ConfigError
@@ -80,6 +80,7 @@ class Rerun:
 
     async def _from_raw(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
         trials = [await RawTrial.load(trial) for trial in self._trials]
+        self._note_todays_data()
         history, end = RawHistory(self._config, self._progress), self._passage.span.end
         for part in (warming, extent):
             async with aclosing(history.entries(part)) as entries:
@@ -93,6 +94,18 @@ class Rerun:
                 for number, trial in enumerate(trials):
                     yield number, await trial.take(beat)
 
+    def _note_todays_data(self) -> None:
+        """NAME.reference is compacted, so it does not have a lookup's earlier versions."""
+        names: set[str] = set()
+        for feeds in (trial.project.feeds for trial in self._trials):
+            steps = ((feed, step) for feed, plan in feeds.plans.items() for step in plan.steps)
+            names |= feeds.lookups_used | {f"{f}.{s.name}" for f, s in steps if s.config.http}
+        if names:
+            self._progress.note(
+                "these lookups and web services answer as they do today, and not as they did when "
+                f"the messages came: {', '.join(sorted(names))}"
+            )
+
     async def _from_readings(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
         trials = await self._stored_trials(Extent(warming.starts, extent.ends))
         regrouped_feeds = {feed for trial in trials for feed in trial.regrouped_feeds}
@@ -100,6 +113,7 @@ class Rerun:
         for part in (warming, extent):
             async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
                 async for pack in stream:
+                    self._progress.count += len(pack.readings(self._config.feeds))
                     arrived = arrivals.add(pack) if regrouped_feeds else []
                     for number, trial in enumerate(trials):
                         results = trial.take(pack, arrived)

@@ -2,7 +2,7 @@
 
 import asyncio
 import heapq
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Container
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
 from app.history.extents import Extent
-from app.history.progress import Progress
+from app.progress import Progress
 from clients.reader import Chunk, open_reader
 from models.config.system import Kafka
 from models.faults import UserError
@@ -23,12 +23,16 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Pack(NamedTuple):
-    """A record of NAME.readings. Of its readings, those with a `group` are copies."""
+    """A record of NAME.readings."""
 
     partition: int
     offset: int
     written: int
     items: list[Item]
+
+    def readings(self, feeds: Container[str]) -> list[Reading]:
+        """Without the copies that were made for rules."""
+        return [i for i in self.items if type(i) is Reading and i.group is None and i.feed in feeds]
 
 
 class Stored(NamedTuple):
@@ -71,7 +75,6 @@ async def packs(
                     continue
                 except NewerFormat as error:
                     raise UserError(str(error)) from None
-                progress.count += sum([type(i) is Reading and i.group is None for i in items])
                 yield Pack(tp.partition, record.offset, record.timestamp, items)
 
 

@@ -6,14 +6,17 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from app.history.extents import Extent, NoHistory, locate
-from app.history.progress import Progress
 from app.history.ranges import Range
 from app.history.streams import outputs, packs
+from app.outline import Outline
+from app.progress import Progress
 from models.config import Config
+from models.config.rules import Rule
 from models.faults import UserError, suggest
 from models.outputs import public
-from models.readings import Reading
 from models.system_feed import SYSTEM
 from models.topics import Topics
 
@@ -26,37 +29,46 @@ _RETRY_S = 1
 @dataclass(frozen=True, slots=True)
 class Subject:
     topics: list[str]
-    feeds: Collection[str] = ()  # Given for readings, and only for them.
+    feeds: Collection[str] | None = None  # Given for readings, and only for them.
     rules: Collection[str] = ()  # Empty for any, as are the keys.
     keys: Collection[str] = ()
     with_offsets: bool = False
 
 
-def subject_of(config: Config, name: str, progress: Progress) -> Subject:
+def subject_of(outline: Outline, name: str, progress: Progress) -> Subject:
     """A feed wins over a rule or an output of the same name; NAME.alerts is always the topic."""
+    config, feeds, rules = outline.config, outline.entries("feeds"), outline.entries("rules")
     topics, short = Topics(config), name.removeprefix(f"{config.name}.").removeprefix("feed.")
     is_topic = name == f"{config.name}.{short}" and short in _OUTPUTS
-    if short in (*config.feeds, SYSTEM) and not is_topic:
+    if short in (*feeds, SYSTEM) and not is_topic:
         return Subject([topics.readings.name], feeds=[short])
-    if rule := config.rules.get(name):
-        window = rule.window
-        has_rows = window and (rule.topic or not (window.sliding or window.last))
-        if window and not has_rows:
-            progress.note(f"{name} has no `topic`, so Kafka has its alerts but not its rows")
-        return Subject([topics.alerts.name, *[topics.windows.name] * bool(has_rows)], rules=[name])
+    if name in rules:
+        rows = [topics.windows.name] if _may_have_rows(name, rules[name], progress) else []
+        return Subject([topics.alerts.name, *rows], rules=[name])
     if short in _OUTPUTS:
         return Subject([getattr(topics, short).name])
     if short == "readings":
-        return Subject([topics.readings.name], feeds=list(config.feeds))
-    known = [*config.feeds, *config.rules, *_OUTPUTS, "readings", SYSTEM]
+        return Subject([topics.readings.name], feeds=list(feeds))
+    known = [*feeds, *rules, *_OUTPUTS, "readings", SYSTEM]
     raise UserError(f"there is no feed, rule or output {name!r}; {suggest(name, known)}")
+
+
+def _may_have_rows(name: str, written: object, progress: Progress) -> bool:
+    try:
+        rule = Rule.model_validate(written)
+    except ValidationError:
+        return True  # The workers run it as it was before this edit.
+    if (window := rule.window) and (window.sliding or window.last) and not rule.topic:
+        progress.note(f"{name} has no `topic`, so Kafka has its alerts but not its rows")
+        return False
+    return window is not None
 
 
 async def tail(
     config: Config, subject: Subject, span: Range, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     extent = await _locate(config, subject, span, follow, progress)
-    shown = _readings if subject.feeds else _outputs
+    shown = _outputs if subject.feeds is None else _readings
     async with aclosing(shown(config, subject, extent, follow, progress)) as batches:
         async for batch in batches:
             if batch:
@@ -81,13 +93,14 @@ async def _readings(
     config: Config, subject: Subject, extent: Extent, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     async with aclosing(packs(config.kafka, extent, progress, follow)) as stream:
-        async for partition, offset, _, items in stream:
-            place = {"partition": partition, "offset": offset} if subject.with_offsets else {}
+        async for pack in stream:
+            place = {"partition": pack.partition, "offset": pack.offset}
+            found = pack.readings(subject.feeds or ())
+            progress.count += len(found)
             yield [
-                public(item) | place
-                for item in items
-                if type(item) is Reading and item.group is None and item.feed in subject.feeds
-                if not subject.keys or item.key in subject.keys
+                public(reading) | place if subject.with_offsets else public(reading)
+                for reading in found
+                if not subject.keys or reading.key in subject.keys
             ]
 
 

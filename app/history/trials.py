@@ -79,7 +79,7 @@ class StoredTrial:
         partitions: int,
         expected: dict[str, list[str]],
     ) -> None:
-        self._with_readings = trial.with_readings
+        self._shown_feeds = trial.project.config.feeds if trial.with_readings else {}
         moved = {name for name in trial.rules if name in regrouped}
         placed = set(trial.rules) - moved
         placed_rules, moved_rules = trial.compile(placed), trial.compile(moved)
@@ -92,8 +92,8 @@ class StoredTrial:
 
     def take(self, pack: Pack, arrived: Sequence[Item]) -> Results:
         results: Results = []
-        if self._with_readings:
-            results += [item for item in pack.items if type(item) is Reading and item.group is None]
+        if self._shown_feeds:
+            results += pack.readings(self._shown_feeds)
         if judge := self._partitions.get(pack.partition):
             results += judge.take(pack.items)
         return results + self.take_arrived(arrived)

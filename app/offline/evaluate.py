@@ -1,35 +1,22 @@
 """Files through the feeds and rules, as `eval` runs them."""
 
-import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+import pickle
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 
-from app.files import file_messages
-from app.offline.run import (
-    BATCH_SIZE,
-    Input,
-    by_stamp,
-    enriching_lookups,
-    entrance_of,
-    feeds_run,
-    flatten,
-    judge,
-    merged,
-)
+from app.decoding import FileRouter, enriching_lookups
+from app.files import InputFile
+from app.offline.run import Input, by_stamp, feeds_run, flatten, judge, merged
 from app.project import Project
-from clients.lookups import load_lookup
-from clients.web_answers import WebAnswers
-from feeds.references import References
-from feeds.router import Routed, Router
-from feeds.unique import Seen
-from models.outputs import Output
+from feeds.router import Routed
+from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.readings import Reading
-from models.times import now_ms
 
 
 def evaluate(
     project: Project,
-    files: Sequence[tuple[str, str]],
+    files: Sequence[tuple[str, InputFile]],
     *,
     now: int | None = None,
     until: int | None = None,
@@ -37,41 +24,46 @@ def evaluate(
     received: int | None = None,
     on_routed: Callable[[int], None] = lambda readings: None,
 ) -> Iterator[Output | Reading]:
-    """`files` are pairs of feed and file. Clocks are checked only if `now` is given.
-
-    Without that, unstamped readings get `received`, which is by default the wall clock.
-    """
+    """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
     config, feeds = project.config, project.feeds
-    references, seen = References(feeds), Seen()
-    router = Router(feeds, references, check_clocks=now is not None)
-    answers = WebAnswers(feeds, references)
-    receipt = (received or now_ms()) if now is None else now
+    running = feeds_run(feeds, (feed for feed, _ in files))
+    # A rule whose feed is given no file expects nothing of it.
+    fed = running | config.rules.keys()
+    expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
 
-    def route(feed: str, file: str) -> Iterator[Routed]:
-        plan = entrance_of(feeds, feed)
-        messages = file_messages(file, plan.config, plan.sources[0], receipt)
-        while batch := list(islice(messages, BATCH_SIZE)):
-            # The wall clock is no receipt, and would give each alert a delay.
-            for _, meta in batch:
-                meta.receipt_known = now is not None or meta.received != receipt
-            if references.answers:
-                runner.run(answers.prepare(router, plan.sources[0], batch, feed))
-            for routed in router.route_as(feed, batch, seen):
-                on_routed(len(routed.readings))
-                yield routed
+    def route(feed: str, file: InputFile) -> Iterator[Routed]:
+        for routed in router.route(feed, file):
+            on_routed(len(routed.readings))
+            yield routed
 
-    with asyncio.Runner() as runner:
-        running = feeds_run(feeds, (feed for feed, _ in files))
-        # A rule whose feed is given no file expects nothing of it.
-        fed = running | config.rules.keys()
-        expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
-        for name in sorted(expected | enriching_lookups(feeds, running)):
-            references.set_lookup(name, runner.run(load_lookup(name, config.lookups[name])))
+    with FileRouter(feeds, now=now, received=received) as router:
+        lookups = router.load_lookups(expected | enriching_lookups(feeds, running))
         inputs = [Input(feed, flatten(route(feed, file))) for feed, file in files]
         yield from judge(
             project,
             merged(feeds, inputs, by_stamp),
-            {name: references.lookups[name] for name in expected},
+            {name: lookups[name] for name in expected},
             until=until,
             with_readings=with_readings,
         )
+
+
+def in_time_order(outputs: Iterable[Output | Reading]) -> Iterator[Output | Reading]:
+    """Each key has its own clock, so the last output may be the earliest. They wait on disk."""
+    with closing(sqlite3.connect("")) as waiting:  # A file that SQLite deletes, however we end.
+        waiting.executescript("PRAGMA temp_store = FILE; CREATE TABLE outputs (time, output)")
+        for output in outputs:
+            if isinstance(output, Dead):
+                yield output
+            else:
+                row = _time(output), pickle.dumps(output)
+                waiting.execute("INSERT INTO outputs VALUES (?, ?)", row)
+        for (stored,) in waiting.execute("SELECT output FROM outputs ORDER BY time, rowid"):
+            yield pickle.loads(stored)
+
+
+def _time(output: Alert | WindowRow | Late | Reading) -> int:
+    """What its key's clock showed."""
+    if isinstance(output, Late):
+        return output.time + output.behind_ms
+    return output.end if isinstance(output, WindowRow) else output.time

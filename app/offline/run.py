@@ -1,20 +1,19 @@
 """What `eval` and `test` share: several inputs, merged and put through the one engine."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from app.project import Project
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
-from feeds.plan import FeedPlan
 from feeds.router import Routed
 from models.outputs import Dead, Output
 from models.readings import UNSTAMPED, Expect, Item, Reading
 from rules.engine import Engine, Forward
 
-BATCH_SIZE = 2000
+_BATCH_SIZE = 2000
 _AT_ONCE = float("-inf")
 
 
@@ -52,17 +51,6 @@ def feeds_run(feeds: FeedSet, given: Iterable[str]) -> set[str]:
     return {name for feed in given for part in feeds.lineage(feed) for name in part}
 
 
-def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
-    plans = (plan for name, plan in feeds.plans.items() if name in running)
-    return {step.lookup for plan in plans for step in plan.steps if step.lookup}
-
-
-def entrance_of(feeds: FeedSet, feed: str) -> FeedPlan:
-    """The feed that decodes for this one, which is itself unless it derives from another."""
-    plan = feeds.plans[feed]
-    return plan if plan.sources else entrance_of(feeds, plan.parents[0])
-
-
 def judge(
     project: Project,
     items: Iterator[Reading | Dead],
@@ -80,7 +68,7 @@ def judge(
         return [Expect(name, since, list(table.rows)) for name, table in sorted(expected.items())]
 
     # With the readings shown, each is followed by what it caused.
-    while batch := list(islice(items, 1 if with_readings else BATCH_SIZE)):
+    while batch := list(islice(items, 1 if with_readings else _BATCH_SIZE)):
         readings = [item for item in batch if isinstance(item, Reading)]
         if with_readings or len(readings) < len(batch):
             yield from (item for item in batch if with_readings or isinstance(item, Dead))

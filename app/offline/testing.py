@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from app.decoding import enriching_lookups
 from app.offline.cases import Case
 from app.offline.compare import Difference, Shown, differences
-from app.offline.run import enriching_lookups, feeds_run, judge, merged
+from app.offline.run import feeds_run, judge, merged
 from app.offline.timeline import Timeline
 from app.project import Project
 from clients.lookups import load_lookup

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from app.decoding import entrance_of
 from app.offline.cases import Case, Given
-from app.offline.run import Input, entrance_of, flatten
+from app.offline.run import Input, flatten
 from app.offline.series import GAP
 from feeds.feedset import FeedSet
 from feeds.fields import converter

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from app.history.progress import Progress
+from app.progress import Progress
 from app.tabular import ParquetRows
 from clients.extras import require
 from models.faults import UserError, suggest

@@ -2,16 +2,14 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from app.cli.common import cell_text
-from app.decoding import SOURCE, parse_format, references_for, stand_in_feed
+from app.decoding import SOURCE, FileRouter, first_message, parse_format, stand_in_feed
 from app.export.records import ENVELOPE_SHAPE, envelope_of
-from app.files import file_messages, messages_in, read_file
-from app.offline.run import entrance_of
+from app.files import InputFile
 from app.project import Project
 from app.query import shapes
 from app.query.database import Database, Table, literal
@@ -21,16 +19,10 @@ from clients.exports import open_export
 from feeds.feedset import FeedSet
 from feeds.formats.catalog import built_in_names
 from feeds.infer import guess_format
-from feeds.router import Router
-from feeds.unique import Seen
 from models.config.formats import Decoding
 from models.exports import Exported, origin_in
 from models.extensions import Extensions
 from models.faults import UserError
-from models.readings import Meta
-from models.times import now_ms
-
-Message = tuple[bytes, Meta]
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _REASONS_SHOWN = 5
@@ -51,7 +43,7 @@ class LooseFiles:
         self._format = format_
         self._formats = [*built_in_names(), *self._extensions.formats, "parquet", "orc"]
         self._meta = ENVELOPE_SHAPE if with_meta else None
-        self._now = now_ms()
+        self._open = cache(InputFile)  # A pipe may stand behind two names.
 
     def tables(self, arguments: Sequence[str]) -> dict[str, Table]:
         """Each is [NAME=][FORMAT:]FILE. Those with no name are also the one table `files`."""
@@ -91,27 +83,19 @@ class LooseFiles:
         return Table(about, partial(self._load, name, input_))
 
     def _load(self, name: str, input_: _Input, database: Database) -> str:
-        files = input_.files
-        format_ = input_.format or _native_format(files[0])
+        files = list(map(self._open, input_.files))
+        paths = [file.path for file in files]
+        format_ = input_.format or _native_format(paths[0])
         if format_ in ("parquet", "orc"):
-            return read_parquet(files) if format_ == "parquet" else read_orc(database, files)
+            return read_parquet(paths) if format_ == "parquet" else read_orc(database, paths)
         if self._project and self._is_feed(name) and not format_:
-            feeds = self._project.feeds
-            plan = entrance_of(feeds, name)
-            messages = self._messages(files, plan.config, plan.sources[0])
-            return self._decoded(database, feeds, name, messages, shapes.PARTS)
-        piped = read_file("-", SOURCE, self._now) if str(files[0]) == "-" else None
-
-        def read(decoding: Decoding) -> Iterator[Message]:
-            if piped:
-                return messages_in(piped[0], decoding, piped[1])
-            return self._messages(files, decoding, SOURCE)
-
-        first = next(read(parse_format("json")), (b"", Meta("", SOURCE, 0, 0)))
+            return self._decoded(database, self._project.feeds, name, files, shapes.PARTS)
+        first = first_message(files[0])
         if (origin := origin_in(first[1].attributes)) and origin.feed is not None:
-            return _exported_readings(database, read(parse_format("json")))
+            return _exported_readings(database, files)
         decoding = parse_format(format_ or guess_format(*first))
-        feed, feeds = stand_in_feed(decoding, read(decoding), self._extensions)
+        del first  # It may be a whole file.
+        feed, feeds = stand_in_feed(decoding, files, self._extensions)
         decoder = feeds.plans[feed].decoder
         assert decoder
         # What the files do not say is left out, and not made up.
@@ -122,35 +106,30 @@ class LooseFiles:
         }
         taken = {name.lower() for name in decoder.shape}
         parts = [p for p in shapes.PARTS if has[p] and (p == "flags" or p not in taken)]
-        return self._decoded(database, feeds, feed, read(decoding), parts)
-
-    def _messages(self, files: list[Path], decoding: Decoding, source: str) -> Iterator[Message]:
-        for file in files:
-            yield from file_messages(file, decoding, source, self._now)
+        return self._decoded(database, feeds, feed, files, parts, decoding)
 
     def _decoded(
         self,
         database: Database,
         feeds: FeedSet,
         feed: str,
-        messages: Iterator[Message],
+        files: Sequence[InputFile],
         parts: Sequence[str],
+        decoding: Decoding | None = None,
     ) -> str:
-        router = Router(feeds, references_for(feeds, feed), check_clocks=False, only=[feed])
-        layout, seen = ReadingRows([feeds.shapes[feed]], parts, self._meta), Seen()
+        layout = ReadingRows([feeds.shapes[feed]], parts, self._meta)
         flags: set[str] = set()
-        with database.spool(layout.shape) as (rows, select):
-            for message in messages:
-                for routed in router.route_as(feed, [message], seen):
-                    for reading in routed.readings:
-                        meta = envelope_of(reading.meta, feeds.config) if self._meta else None
-                        rows.add([layout.row(reading, meta)])
-                        flags.update(reading.flags)
-                    for dead in routed.dead[: max(0, _REASONS_SHOWN - self.dead)]:
-                        database.progress.note(cell_text(f"{dead.topic or '-'}: {dead.reason}"))
-                    self.dead += len(routed.dead)
-                    database.progress.count += len(routed.readings)
-                    database.progress.advance(0)
+        with FileRouter(feeds, only=feed) as router, database.spool(layout.shape) as (rows, select):
+            for routed in (each for file in files for each in router.route(feed, file, decoding)):
+                for reading in routed.readings:
+                    meta = envelope_of(reading.meta, feeds.config) if self._meta else None
+                    rows.add([layout.row(reading, meta)])
+                    flags.update(reading.flags)
+                for dead in routed.dead[: max(0, _REASONS_SHOWN - self.dead)]:
+                    database.progress.note(f"{dead.topic or '-'}: {dead.reason}")
+                self.dead += len(routed.dead)
+                database.progress.count += len(routed.readings)
+                database.progress.advance(0)
         for flag in sorted(flag for flag in flags if flag.startswith("invalid:")):
             name = flag.partition(":")[2]
             database.progress.note(
@@ -169,7 +148,9 @@ def _native_format(file: Path) -> str | None:
     return format_
 
 
-def _exported_readings(database: Database, messages: Iterator[Message]) -> str:
+def _exported_readings(database: Database, files: Sequence[InputFile]) -> str:
+    as_json = parse_format("json")
+    messages = (each for export in files for each in export.messages(as_json, SOURCE, 0))
     copy = database.new_file(".jsonl")
     with copy.open("wb") as file:
         file.writelines(payload + b"\n" for payload, _ in messages)

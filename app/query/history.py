@@ -10,15 +10,15 @@ import msgspec
 from app.dead.letters import Choice, Redriven, letters
 from app.export.records import ENVELOPE_SHAPE, Selection, envelope_of, messages
 from app.history.extents import Extent, locate
-from app.history.progress import Progress
 from app.history.ranges import Range
 from app.history.raw import raw_topics
-from app.history.running import run
 from app.history.streams import outputs, packs
+from app.progress import Progress
 from app.project import Project
 from app.query import shapes
 from app.query.database import Database, Table
 from app.query.incidents import Incidents
+from app.running import run
 from app.tabular import ReadingRows, Row
 from clients.actions import read_actions
 from clients.reader import open_reader
@@ -102,11 +102,9 @@ class History:
         config, extent = self._config, await self._extent(self._topics.readings, progress)
         async with aclosing(packs(config.kafka, extent, progress)) as stored:
             async for pack in stored:
-                yield [
-                    row(item, envelope_of(item.meta, config) if self._meta else None)
-                    for item in pack.items
-                    if type(item) is Reading and item.group is None and item.feed in feeds
-                ]
+                found = pack.readings(feeds)
+                progress.count += len(found)
+                yield [row(r, envelope_of(r.meta, config) if self._meta else None) for r in found]
 
     async def _outputs(
         self,
@@ -147,7 +145,7 @@ class History:
     async def _messages(self, progress: Progress) -> Batches:
         config = self._config
         extent = await locate(config, raw_topics(config), self._span, progress)
-        async with aclosing(messages(config, extent, Selection(()), progress)) as batches:
+        async with aclosing(messages(config, extent, Selection({}), progress)) as batches:
             async for batch in batches:
                 yield [record.envelope | {"payload": record.content} for record in batch]
 

@@ -14,10 +14,8 @@ import click
 import msgspec
 
 from agents.sinks.files.formats import csv_cell
-from app.cli.common import print_json, print_table
+from app.terminal import TABLE_ROWS, print_json, print_table
 from models.outputs import plain
-
-_TABLE_ROWS = 1_000
 
 
 def print_result(
@@ -32,9 +30,9 @@ def print_result(
     elif format_ == "csv":
         _print_csv(names, rows)
     else:
-        print_table(names, ([*map(_rounded, row)] for row in islice(rows, _TABLE_ROWS)))
+        print_table(names, ([*map(_rounded, row)] for row in islice(rows, TABLE_ROWS)))
         if next(rows, None) is not None:
-            click.echo(f"only the first {_TABLE_ROWS:,} rows; --csv and --json give all", err=True)
+            click.echo(f"only the first {TABLE_ROWS:,} rows; --csv and --json give all", err=True)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

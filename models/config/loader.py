@@ -15,7 +15,6 @@ from models.outputs import stable_id
 
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 _SHARED_BY_WORKERS = ("sources", "lookups", "feeds", "sinks")
-_WORK = (*_SHARED_BY_WORKERS, "rules", "schedules", "plugins")
 
 
 class Role(Enum):
@@ -38,18 +37,6 @@ class LoadedConfig:
 
 def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
     return load_document(Document.read(file), role, environ)
-
-
-def load_connection(file: Path) -> tuple[Config, list[Fault]]:
-    """The config or, if only its work is at fault, the rest of it and those faults."""
-    document = Document.read(file)
-    try:
-        return load_document(document, Role.CLIENT).config, []
-    except ConfigError as error:
-        if not all(fault.path and fault.path[0] in _WORK for fault in error.faults):
-            raise
-        rest = {name: section for name, section in document.tree.items() if name not in _WORK}
-        return load_document(replace(document, tree=rest), Role.CLIENT).config, list(error.faults)
 
 
 def load_document(

@@ -57,10 +57,9 @@ def test_letters_are_listed_grouped_and_shown(stored, run):
     assert [it["redrivable"] for it in listed] == [True, True, False, False]
     assert ids("list", "--reason", "at byte N") == ids("a") == ["a1", "a2"]
     assert ids("--source", "sink:db") == ids("-n", "1") == ["c1"]
-    assert ids("line") == ["a1", "a2", "b1"]
+    assert ids("--source", "line") == ["a1", "a2", "b1"]
     assert ids("--reason", "nothing like it", status=0) == []
     groups = json_lines(dead("group").stdout)
-    assert groups == json_lines(dead("--by-reason").stdout)
     assert [(it["reason"], it["count"]) for it in groups] == [
         ("bad at byte N", 2),
         ("too long", 1),
@@ -70,6 +69,7 @@ def test_letters_are_listed_grouped_and_shown(stored, run):
     assert json_lines(dead("show", "a2", status=0).stdout)[0]["text"] == "hi"
     assert "no dead letter" in dead("show", "zz", status=2).stderr
     assert "did you mean" in dead("--source", "lin", status=2).stderr
+    assert "no feed" in dead("--feed", "line", status=2).stderr
 
 
 def test_a_devices_bytes_never_reach_the_terminal(capsys):
@@ -82,7 +82,7 @@ def test_a_devices_bytes_never_reach_the_terminal(capsys):
 def test_only_what_can_be_routed_again_is_sent(stored, run, kafka):
     run("dead", "redrive", "a1", "zz", "-c", stored.file, status=2)
     run("dead", "redrive", "--dry-run", "-c", stored.file, status=1)
-    result = run("dead", "redrive", "--all", "--wait", "0", "-c", stored.file, status=1)
+    result = run("dead", "redrive", "--wait", "0", "-c", stored.file, status=1)
     (said,) = json_lines(result.stdout)
     assert (said["redriven"], said["cannot_redrive"], said["queued"]) == (2, 2, 2)
     assert "1 of sink:db: a sink refused it" in result.stderr

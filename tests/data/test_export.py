@@ -41,9 +41,9 @@ def test_readings_are_chosen_by_feed_key_and_range(fridges, run, tmp_path):
         return [f"{it['feed']}/{it['key']}" for it in found]
 
     assert keys() == ["fridge/a", "fridge/b", "door/a"]
-    assert keys("readings", "--key", "a") == ["fridge/a", "door/a"]
-    assert keys("--feed", "door") == keys("--from", "1") == ["door/a"]
-    run("export", "fridge", "out/week.parquet", "-c", fridges.file)
+    assert keys("--key", "a") == ["fridge/a", "door/a"]
+    assert keys("door") == keys("--from", "1") == ["door/a"]
+    run("export", "fridge", "-o", "out/week.parquet", "-c", fridges.file)
     first, _ = pyarrow.parquet.read_table(tmp_path / "out/week.parquet").to_pylist()
     assert (first["key"], first["temp"], first["meta"]["edge"]) == ("a", 4.5, "shop")
 
@@ -125,7 +125,7 @@ def test_exports_load_whole_in_another_installation(
 
     for inbox in inboxes:
         kind, format_ = inbox.split("_")
-        run("export", kind, "-o", f"{inbox}/saved.{format_}", "-c", first)
+        run("export", *["--raw"] * (kind == "raw"), "-o", f"{inbox}/saved.{format_}", "-c", first)
     sent = [file for package in packages.values() for file in flowfile.unpack(package)]
     for inbox in ("raw_flowfile", "readings_flowfile"):
         files = [

@@ -180,7 +180,7 @@ def test_loose_files(tmp_path, run, rows):
     assert rows("logs/*.log", "SELECT sum(temp) FROM files") == [(12,)]
     assert rows("SELECT count(*) FROM 'logs/*.log'") == [(2,)]
     assert rows("SELECT count(line) FROM t", "t=text:logs") == [(2,)]
-    assert rows("SELECT count(line) FROM text", "--format", "text", "logs") == [(2,)]
+    assert rows("SELECT count(line) FROM files", "--input-format", "text", "logs") == [(2,)]
     assert rows("SELECT a FROM t", "t=-", input="a,b\n1,2\n") == [(1,)]
     assert rows("SELECT key, temp FROM fridge", "fridge=logs/2.log", "-c", "h.yaml") == [("8", 9.0)]
     (tmp_path / "logs/3.log").write_text("{oops")

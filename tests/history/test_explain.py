@@ -116,7 +116,7 @@ def test_a_written_test_passes_and_fails_once_the_rule_is_broken(
     alert, case = depot.alert(rule, key), tmp_path / "incident.test.yaml"
     assert cause in explain(depot, alert["id"])["summary"]
 
-    depot.run("explain", alert["id"], "--as-test", case)
+    depot.run("explain", alert["id"], "--as-test", "-o", case)
 
     [written] = YAML(typ="safe").load(case)["tests"]
     assert (rule, key, alert["message"]) in {

@@ -3,9 +3,9 @@ import re
 import pytest
 from confluent_kafka import TopicPartition
 
-from app.history import progress as progress_module
-from app.history.progress import Progress
+from app import progress as progress_module
 from app.history.ranges import Earliest, Offsets, parse_bound
+from app.progress import Progress
 from models.readings import PACK, Meta, Reading
 from models.times import format_time, now_ms, parse_time
 from tests.history.depot import headwater
@@ -74,8 +74,8 @@ def numbers(result):
     [
         "--from 3 --to 6",
         "--since 0:3 --until 0:6",
-        "--from-offset 3 --to-offset 6",
-        "--offsets 0:3 --limit 3",
+        "--since 3 --until 6",
+        "--from 0:3 --limit 3",
     ],
 )
 def test_offsets_run_up_to_the_end_given_and_not_through_it(ten_packs, options):
@@ -87,7 +87,6 @@ def test_offsets_run_up_to_the_end_given_and_not_through_it(ten_packs, options):
     [
         ("--from yesterday", "is not a time"),
         ("--from 1h --to 2h", "ends before it starts"),
-        ("--from 1h --from-offset 3", "given twice"),
         ("--from 10:30", "has no partition 10"),
         ("--from 1767225600000", "past the end, which is 0:10"),
     ],
@@ -127,3 +126,8 @@ def test_foreign_records_and_missing_topics_are_told_of(ten_packs, kafka, name):
     assert numbers(result) == list(range(10))
     assert "did not write" in result.err
     assert "has no topic" in headwater(ten_packs[0], "tail", "late", "--no-follow", status=2).err
+
+
+def test_a_devices_text_in_a_note_cannot_steer_the_terminal(capsys):
+    Progress().note("\x1b[2J")
+    assert capsys.readouterr().err == "note: \\x1b[2J\n"

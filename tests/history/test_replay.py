@@ -24,7 +24,9 @@ def test_a_replay_gives_what_the_worker_gave_for_every_kind_of_rule(depot):
     assert len({alert["rule"] for alert in depot.alerts}) == 18
     assert tally(result.objects) == tally(depot.outputs)
     assert "may differ" not in result.err
-    assert re.search(r"read [\d,]+ readings in .*/s", result.err)
+    readings = len(depot.run("tail", "readings", "--no-follow").objects)
+    assert re.search(rf"read {readings:,} readings in .*/s", result.err)
+    assert depot.run("tail", "system", "--no-follow").objects
 
 
 def test_from_the_middle_it_warms_its_state_or_says_what_may_differ(depot):
@@ -43,8 +45,9 @@ def test_from_the_middle_it_warms_its_state_or_says_what_may_differ(depot):
 
 def test_from_raw_gives_the_same_and_follows_a_mended_feed(depot):
     # A forwarded alert comes a moment later in a worker, which only its delay shows.
-    again = depot.run("replay", "--from-raw").objects
-    assert tally(without_delay(again)) == tally(without_delay(depot.outputs))
+    again = depot.run("replay", "--from-raw")
+    assert re.search("answer as they do today.*: limits", again.err)
+    assert tally(without_delay(again.objects)) == tally(without_delay(depot.outputs))
 
     mended = depot.edited("mended.yaml", ("default: {max: 8,", "default: {max: 9,"))
     stored, raw = (

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from models.config.loader import Role, load_config, load_connection
+from models.config.loader import Role, load_config
 from models.faults import ConfigError
 from models.times import format_duration, parse_duration
 from models.versioned import Codec, NewerFormat, UnreadableRecord
@@ -122,15 +122,3 @@ def test_a_newer_format_stops_the_reader_but_garbage_does_not():
 def test_a_patterns_counts_are_part_of_the_fingerprint(load):
     rule = "rules: {r: {from: f, within: 1m, pattern: [{step: a, when: x, times: %s}]}}"
     assert len({load(rule % times).fingerprint for times in ("2", "[2, 3]", "[2, null]")}) == 3
-
-
-def test_kafka_can_be_reached_through_a_bad_rule_but_not_through_a_misspelt_section(tmp_path):
-    file = tmp_path / "c.yaml"
-    text = "name: n\nkafka: {servers: 'k:1'}\nrules: {r: {from: f, when: x, for: 5x}}"
-    file.write_text(text)
-    config, found = load_connection(file)
-    assert (config.name, config.kafka.servers) == ("n", "k:1")
-    assert [fault.path for fault in found] == [("rules", "r", "for")]
-    file.write_text(text.replace("kafka", "kafak"))
-    with pytest.raises(ConfigError, match="kafak"):
-        load_connection(file)

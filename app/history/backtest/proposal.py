@@ -5,12 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from app.history.versions import meaning
-from app.plugin_loader import load_plugins
-from app.project import Project
-from feeds.feedset import FeedSet
+from app.project import Project, compile_project
 from models.config.loader import Role, load_config
 from models.faults import UserError
-from rules.ruleset import RuleSet
 
 _COMPARED = ("plugins", "schedules", "sources", "lookups", "feeds", "rules")
 _NOT_IN_READINGS = ("topic", "schema", "edge_filter")
@@ -52,12 +49,8 @@ def _load(current: Project, file: Path) -> Project:
     kept = [section for section in _COMPARED if section not in written]
     config = loaded.config.model_copy(update={s: getattr(current.config, s) for s in kept})
     tree = {section: current.loaded.document.tree.get(section) for section in kept} | written
-    loaded = replace(loaded, config=config, document=replace(loaded.document, tree=tree))
-    with loaded.document.locating():
-        extensions = load_plugins(loaded)
-        feeds = FeedSet(config, extensions)
-        rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
-    return Project(loaded, extensions, feeds, rules)
+    document = replace(loaded.document, tree=tree)
+    return compile_project(replace(loaded, config=config, document=document), Role.OFFLINE)
 
 
 def _changed_feeds(current: Project, new: Project) -> list[str]:

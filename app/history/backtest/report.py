@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, tostring
 from app.history.backtest.comparison import CHANGES
 from app.history.backtest.running import Backtest
 from app.history.backtest.wording import DIFF_COLUMNS, SUMMARY_COLUMNS, diff_row, verdict
-from app.history.yaml_text import definition_text
+from app.yaml_text import definition_text
 from models.times import format_duration, format_time, parse_duration
 
 MOST_LISTED = 1_000

@@ -1,23 +1,21 @@
 """Fills a comparison from Kafka or from files."""
 
-import shutil
-import sys
-import tempfile
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from app.files import InputFile
 from app.history.backtest.comparison import CHANGES, Comparison
 from app.history.backtest.pairing import Side
 from app.history.backtest.proposal import Proposal
-from app.history.progress import Progress
 from app.history.ranges import Passage
 from app.history.rerun import Rerun
 from app.history.trials import Trial
 from app.history.versions import with_rules
 from app.offline.evaluate import evaluate
+from app.progress import Progress
 from app.project import Project
 from models.times import now_ms
 
@@ -27,7 +25,7 @@ _OUTPUTS_AT_ONCE = 5_000
 
 @dataclass(frozen=True, slots=True)
 class Files:
-    by_feed: Sequence[tuple[str, str]]
+    by_feed: Sequence[tuple[str, InputFile]]
     now: int | None
     until: int | None
 
@@ -60,14 +58,11 @@ class Backtest:
         self.comparison.settle()
 
     def over_files(self, files: Files) -> None:
-        with ExitStack() as stack:
-            by_feed = [(feed, _rereadable(file, stack)) for feed, file in files.by_feed]
-            received = now_ms()
-            for side, trial in zip(Side, self._trials, strict=False):
-                if trial.rules:
-                    # Only now is it known how many there are.
-                    self._progress.expect(2 * self._progress.count)
-                    self._evaluate(side, trial, replace(files, by_feed=by_feed), received)
+        received = now_ms()
+        for side, trial in zip(Side, self._trials, strict=False):
+            if trial.rules:
+                self._progress.expect(2 * self._progress.count)  # Only now is their number known.
+                self._evaluate(side, trial, files, received)
         self.comparison.settle()
 
     def summaries(self) -> list[dict[str, Any]]:
@@ -100,13 +95,3 @@ class Backtest:
 def _alerting(project: Project) -> set[str]:
     """A rule that only makes rows is run only if it feeds one of these."""
     return {name for name, rule in project.config.rules.items() if rule.when or not rule.window}
-
-
-def _rereadable(file: str, stack: ExitStack) -> str:
-    """Each config reads the files for itself, and standard input can be read only once."""
-    if file != "-":
-        return file
-    copy = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(sys.stdin.buffer, copy)
-    copy.flush()
-    return copy.name

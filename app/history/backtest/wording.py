@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from app.history.backtest.comparison import CHANGES, Comparison
+from app.terminal import counted
 from models.times import format_duration
 
 SUMMARY_COLUMNS = ("rule", "status", "current", "new", *CHANGES, "reworded")
@@ -13,7 +14,7 @@ DIFF_COLUMNS = ("change", "time", "rule", "key", "details")
 def verdict(comparison: Comparison) -> str:
     current, new = comparison.total("current"), comparison.total("new")
     if not comparison.total(*CHANGES):
-        return f"No change: the same {new:,} alert{'s' * (new != 1)} under both configs"
+        return f"No change: the same {counted(new, 'alert')} under both configs"
     changes = ", ".join(f"{comparison.total(change):,} {change}" for change in CHANGES)
     return f"{changes}: {current:,} alerts under the current rules, and {new:,} under the new"
 

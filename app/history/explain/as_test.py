@@ -13,11 +13,11 @@ from app.history.explain.incidents import Incident
 from app.history.explain.inquiry import Inquiry
 from app.history.explain.witness import MomentWitness, Witness, is_same_alert
 from app.history.versions import with_rules
-from app.history.yaml_text import yaml_text
 from app.offline.cases import CaseFile, moment_text
 from app.offline.run import judge
 from app.offline.testing import run_case
 from app.project import Project
+from app.yaml_text import yaml_text
 from feeds.enrich.lookups import LookupTable
 from models.config.document import MAX_BYTES, Document
 from models.faults import ConfigError, UserError

@@ -9,9 +9,9 @@ from itertools import takewhile
 
 from app.history.explain.witness import Witness
 from app.history.extents import locate, preceding
-from app.history.progress import Progress
 from app.history.ranges import Range
 from app.history.streams import records
+from app.progress import Progress
 from app.project import Project
 from models.config.rules import Rule
 from models.topics import Topics

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.history.extents import locate
-from app.history.progress import Progress
 from app.history.ranges import Range
 from app.history.streams import outputs
+from app.progress import Progress
 from clients.kafka import partition_of
 from models.config import Config
 from models.faults import UserError

@@ -10,10 +10,10 @@ from app.history.explain.gathering import Budget, gather, reach, starts
 from app.history.explain.incidents import Incident, incidents_around
 from app.history.explain.quiet import Quiet
 from app.history.explain.witness import AlertWitness, MomentWitness
-from app.history.progress import Progress
 from app.history.versions import config_then, in_force, meaning, read_deployments, with_rules
-from app.history.yaml_text import definition_text
+from app.progress import Progress
 from app.project import Project
+from app.yaml_text import definition_text
 from models.faults import ConfigError, UserError, suggest
 from models.history import Deployment
 from models.times import format_time, now_ms

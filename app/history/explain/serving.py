@@ -8,7 +8,7 @@ from app.history.explain.explanation import Explanation
 from app.history.explain.gathering import Budget
 from app.history.explain.incidents import Incident, Shown
 from app.history.explain.inquiry import Inquiry
-from app.history.progress import Progress
+from app.progress import Progress
 from app.project import Project
 from app.views.mirror import NotReady
 from models.faults import UserError

@@ -4,9 +4,9 @@ import textwrap
 
 import click
 
-from app.cli.common import cell_text, print_table
 from app.history.explain.conditions import value_text
 from app.history.explain.explanation import Check, Explanation
+from app.terminal import cell_text, print_table
 
 _MOST_READINGS = 20
 

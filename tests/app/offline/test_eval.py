@@ -202,7 +202,9 @@ def test_a_reference_that_goes_stale_is_no_change(evaluate):
     assert brief(result, "time", "values") == [(at(100), {"old": 20, "new": 21})]
 
 
-@pytest.mark.parametrize("command", ["eval fridge=f --readings", "decode fridge f"])
+@pytest.mark.parametrize(
+    "command", ["eval fridge=f --readings", "decode fridge f", "query 'FROM fridge' fridge=f"]
+)
 def test_a_web_service_is_asked(write, headwater, tmp_path, command):
     write("a", '{"town": "Leeds"}')
     write("f", [fridge(0)])
@@ -214,7 +216,7 @@ def test_a_web_service_is_asked(write, headwater, tmp_path, command):
             result = headwater(f"{command} -c site.yaml")
         finally:
             web.shutdown()
-    assert result.objects[0]["data"]["limit"] == {"town": "Leeds"}
+    assert result.objects[0].get("data", result.objects[0])["limit"] == {"town": "Leeds"}
 
 
 def test_what_it_prints_can_be_given_back_as_a_rule_test(write, headwater):
@@ -248,3 +250,20 @@ def test_every_pattern_conformance_case_through_the_whole_pipeline(write, headwa
             steps = {step: [data["n"] for data in taken] for step, taken in alert["steps"].items()}
             found[alert["rule"]].append({"key": alert["key"], "steps": steps})
     assert [c["id"] for n, c in cases.items() if multiset(found[n]) != multiset(c["matches"])] == []
+
+
+def test_output_is_in_order_of_time_across_rules_and_keys(evaluate):
+    rules = f"""{WARM}
+      quiet: {{from: fridge, silent_for: 3m}}
+      stats: {{from: fridge, window: {{tumbling: 4m}}}}"""
+    lines = [fridge(0, 9, id="b"), *(fridge(n, 9 if n > 1 else 5) for n in range(9))]
+    found = evaluate(rules, "fridge=f", f=lines).objects
+    assert [(each["rule"], each["key"], each.get("time") or each["end"]) for each in found] == [
+        ("quiet", "b", at(3)),
+        ("stats", "a", at(4)),
+        ("stats", "b", at(4)),
+        ("warm", "b", at(5)),
+        ("warm", "a", at(7)),
+        ("stats", "a", at(8)),
+        ("stats", "a", at(12)),
+    ]

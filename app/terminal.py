@@ -1,52 +1,16 @@
-"""What the subcommands share: the config option, and printing."""
+"""Printing: one JSON object a line when piped, and tables for a person."""
 
-import functools
-import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
 
 import click
 import msgspec
 
-from models.faults import UserError
-
-if TYPE_CHECKING:
-    from models.config import Config
-
+TABLE_ROWS = 1_000  # A table is laid out whole, so it cannot be any length.
 # A device's text must not reach the terminal as escape sequences.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-
-
-def config_option(required: bool = True) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Passes `config_file`. The option may come before the subcommand or after it."""
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @click.option("-c", "--config", metavar="FILE", help="The config; or set HEADWATER_CONFIG.")
-        @functools.wraps(function)
-        def with_config(config: str | None, **arguments: Any) -> Any:
-            earlier = click.get_current_context().find_root().params.get("config")
-            name = config or earlier or os.environ.get("HEADWATER_CONFIG")
-            if required and not name:
-                raise UserError("no config given; pass -c FILE, or set HEADWATER_CONFIG")
-            return function(config_file=Path(name) if name else None, **arguments)
-
-        return with_config
-
-    return decorate
-
-
-def config_to_reach(file: Path) -> "Config":
-    """The workers run on through a bad edit, so the commands that watch them must too."""
-    from models.config.loader import load_connection
-
-    config, faults = load_connection(file)
-    for fault in faults:
-        click.secho(fault, err=True, fg="yellow")
-    return config
 
 
 def wants_json(as_json: bool) -> bool:
@@ -87,25 +51,33 @@ def cell_text(value: Any) -> str:
 def print_outputs(
     objects: Iterable[Mapping[str, Any]], as_json: bool, follow: bool = False
 ) -> None:
-    """Print objects made by `models.outputs.public`. A table needs them all; `follow` does not."""
+    """Print objects made by `models.outputs.public`: as a table, if they are few and all known."""
     if wants_json(as_json):
         print_json(objects)
-    elif follow:
-        for shown in objects:
-            click.echo("  ".join(map(cell_text, _summary(shown))))
-    elif rows := [_summary(shown) for shown in objects]:
-        print_table(("time", "type", "from", "key", "details"), rows)
+        return
+    rows = map(_summary, objects)
+    first = [] if follow else list(islice(rows, TABLE_ROWS + 1))
+    if 0 < len(first) <= TABLE_ROWS:
+        print_table(("time", "type", "from", "key", "details"), first)
+        return
+    for row in chain(first, rows):
+        click.echo("  ".join(map(cell_text, row)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _summary(shown: Mapping[str, Any]) -> tuple[Any, ...]:
     kind = shown["type"]
-    time = shown.get("time") or shown.get("start") or shown.get("received")
+    time = shown.get("time") or shown.get("end") or shown.get("received")
     origin = shown.get("rule") or shown.get("feed") or shown.get("source")
     if kind == "reading":
         details = [shown["data"], *shown["flags"]]
     elif kind == "window":
         details = [
             shown["values"],
+            f"from {shown['start']}",
             *([f"revision {shown['revision']}"] if shown["revision"] else []),
         ]
     elif kind == "late":

@@ -1,9 +1,8 @@
-"""What the commands that read history share."""
+"""Runs a command's work against Kafka."""
 
 import asyncio
 import gc
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any, TypeVar
 
 from aiokafka.errors import KafkaError
@@ -21,10 +20,3 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run(work)
     except KafkaError as error:
         raise UserError(f"Kafka failed part of the way through ({error!r}); try again") from None
-
-
-def write_file(file: Path, text: str) -> None:
-    try:
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}; choose another path") from None

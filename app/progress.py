@@ -4,6 +4,8 @@ import sys
 import time
 from typing import Self
 
+from app.terminal import cell_text
+
 _FIRST_AFTER_S = 1.0
 _TERMINAL_EVERY_S = 0.2
 _LOG_EVERY_S = 5.0
@@ -49,7 +51,7 @@ class Progress:
             self.notes.append(text)
             if not self._quiet:
                 self.clear()
-                self._write(f"note: {text}\n")
+                self._write(f"note: {cell_text(text)}\n")
 
     def clear(self) -> None:
         """Call it before printing, as both streams may go to one terminal."""
