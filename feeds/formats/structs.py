@@ -1,5 +1,6 @@
 """A feed's fields as a msgspec Struct, so that a clean record is checked and typed in C."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -31,8 +32,12 @@ def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) ->
     if any(name.startswith("__") or not name.isidentifier() for name in specs):
         return None
     types = _CELL_TYPES if cells else _TYPES
+    # Interned, as generated code's names are, so that a look-up need not compare their letters.
     fields = [
-        (name, types[spec.type] if cells or spec.default is not None else types[spec.type] | None)
+        (
+            sys.intern(name),
+            types[spec.type] if cells or spec.default is not None else types[spec.type] | None,
+        )
         for name, spec in specs.items()
     ]
     try:
