@@ -26,6 +26,10 @@ _POSTGRES_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 30_000,
 }
+# A value too large for its index, a trigger's RAISE EXCEPTION, and two upserts of what the column
+# takes for one key.
+_BAD_VALUE_STATES = ("54000", "P0001", "21000")
+_COPIED_COLUMN = re.compile(r"COPY \w+, line \d+, (column [^:\n]+)")
 _PASSWORDS = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
 
 
@@ -110,9 +114,12 @@ class Database:
         with self._explained():
             self._connection.cursor().executemany(statement, rows)
 
-    def copy(self, target: str, rows: Iterable[Sequence[Any]]) -> None:
-        """PostgreSQL's bulk load into `target`, which is a quoted `table (columns)`."""
-        with self._explained(), self._connection.cursor().copy(f"COPY {target} FROM STDIN") as load:
+    def copy(self, table: str, rows: Iterable[Sequence[Any]], types: Sequence[str] | None) -> None:
+        """PostgreSQL's bulk load. Given the columns' exact types, it is binary."""
+        statement = f"COPY {table} FROM STDIN (FORMAT {'binary' if types else 'text'})"
+        with self._explained(), self._connection.cursor().copy(statement) as load:
+            if types:
+                load.set_types(types)
             for row in rows:
                 load.write_row(row)
 
@@ -163,12 +170,13 @@ class Database:
 
     def _blames_values(self, error: Exception) -> bool:
         kinds = (self._driver.DataError, self._driver.IntegrityError, OverflowError, UnicodeError)
-        # A value too large for its index, and a trigger's RAISE EXCEPTION.
-        return isinstance(error, kinds) or getattr(error, "sqlstate", None) in ("54000", "P0001")
+        return isinstance(error, kinds) or getattr(error, "sqlstate", None) in _BAD_VALUE_STATES
 
     def _without_password(self, error: Exception) -> str:
         primary = getattr(getattr(error, "diag", None), "message_primary", None)
         text = primary or str(error).partition("\n")[0] or type(error).__name__
+        if place := _COPIED_COLUMN.search(str(error)):
+            text = f"{place[1]}: {text}"
         for found in _PASSWORDS.finditer(self._url):
             password = found[1] or found[2]
             text = text.replace(password, "***").replace(unquote(password), "***")

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 from agents.sinks.columns import Column
@@ -14,12 +16,32 @@ _TYPES = {  # In PostgreSQL and in SQLite, which keeps times as ISO 8601 text.
     "float": ("double precision", "REAL"),
     "str": ("text", "TEXT"),
     "bool": ("boolean", "INTEGER"),
-    "time": ("timestamptz", "TEXT"),
+    "time": ("timestamp with time zone", "TEXT"),
     "bytes": ("bytea", "BLOB"),
     "any": ("jsonb", "TEXT"),
 }
+# The fields that a column of ours can hold. Any other would be refused, or changed: "007" to 7.
+_HOLDS = {
+    "bigint": ("int",),
+    "double precision": ("int", "float"),
+    "boolean": ("bool",),
+    "timestamp with time zone": ("time", "str"),
+    "bytea": ("bytes",),
+    "jsonb": ("int", "float", "str"),
+    **dict.fromkeys(("INTEGER", "REAL"), ("int", "float", "bool", "time", "bytes")),
+}
 # Unlike SQLite's, these take no float at all: not even 60.0.
 _POSTGRES_INTEGERS = ("smallint", "integer", "bigint")
+# What can be copied into a column in binary, which costs a fifth of what text does.
+_BINARY = {
+    "bigint": {int, NoneType},
+    "double precision": {float, int, NoneType},
+    "text": {str, NoneType},
+    "boolean": {bool, NoneType},
+    "timestamp with time zone": {datetime, NoneType},
+    "bytea": {bytes, NoneType},
+}
+# Rows pass through a table of our own, as nobody can change its types under a binary copy.
 _STAGE = "pg_temp.headwater_stage"
 
 
@@ -32,50 +54,43 @@ class Table:
         self._table = database.quote_table(name)
         self._columns = columns
         self._quoted = self._fit()
-        if not database.is_sqlite:
-            self._widen()
+        self._types = self._fit_types()
         self._listed = ", ".join(self._quoted.values())
-        self._keys = [[column.name for column in columns].index(key) for key in upsert]
-        self._on_conflict = self._prepare_upsert(upsert) if upsert else ""
+        self._keys = [column for column in columns if column.name in upsert]
+        self._insert = f"INSERT INTO {self._table} ({self._listed}) {self._rows_from(upsert)}"
+        if upsert:
+            self._insert += self._prepare_upsert(upsert)
 
     def write(self, readings: Sequence[Reading]) -> None:
-        values = (self._values(column, readings) for column in self._columns)
-        rows = list(zip(*values, strict=True))
         if self._keys:
-            rows = self._newest(rows, readings)
-        insert = f"INSERT INTO {self._table} ({self._listed})"
+            readings = self._newest(readings)
+        values, kinds = zip(*(self._values(each, readings) for each in self._columns), strict=True)
+        rows = zip(*values, strict=True)
         if self._database.is_sqlite:
-            marks = ", ".join("?" * len(self._columns))
-            self._database.execute_many(f"{insert} VALUES ({marks}) {self._on_conflict}", rows)
-        elif self._keys:
-            self._database.copy(f"{_STAGE} ({self._listed})", rows)
-            self._database.execute(f"{insert} SELECT * FROM {_STAGE} {self._on_conflict}")
-        else:
-            self._database.copy(f"{self._table} ({self._listed})", rows)
+            self._database.execute_many(self._insert, rows)
+            return
+        fit = (it <= _BINARY.get(t, set()) for it, t in zip(kinds, self._types, strict=True))
+        self._database.copy(_STAGE, rows, self._types if all(fit) else None)
+        self._database.execute(self._insert)
 
-    def _values(self, column: Column, readings: Sequence[Reading]) -> list[Any]:
+    def _values(self, column: Column, readings: Sequence[Reading]) -> tuple[list[Any], set[type]]:
         values = column.values(readings)
         # A reading stored before a config edit may hold another type, even a nested value.
         if dict in (kinds := set(map(type, values))) or list in kinds:
             raise ValueRefused(f"{column.name} holds a nested value, and not a {column.type}")
         if self._database.is_sqlite and datetime in kinds:
-            return [plain(value) for value in values]
-        return values
+            values = [plain(value) for value in values]
+        return values, kinds
 
-    def _newest(
-        self, rows: Sequence[tuple[Any, ...]], readings: Sequence[Reading]
-    ) -> list[tuple[Any, ...]]:
-        """One row for each key, as one statement cannot change a row twice."""
-        newest: dict[tuple[Any, ...], tuple[int, tuple[Any, ...]]] = {}
-        for row, reading in zip(rows, readings, strict=True):
-            key = tuple(row[at] for at in self._keys)
-            if None in key:
-                name = self._columns[self._keys[key.index(None)]].name
-                raise ValueRefused(f"{name} has no value, and `upsert` needs one")
-            if key not in newest or newest[key][0] <= reading.time:
-                newest[key] = reading.time, row
-        # Workers that lock rows in the same order cannot deadlock.
-        return [newest[key][1] for key in sorted(newest, key=repr)]
+    def _newest(self, readings: Sequence[Reading]) -> list[Reading]:
+        """One for each key, as one statement cannot change a row twice."""
+        readings, keys = sorted(readings, key=attrgetter("time")), []
+        for column in self._keys:
+            values, kinds = self._values(column, readings)
+            if NoneType in kinds:
+                raise ValueRefused(f"{column.name} has no value, and `upsert` needs one")
+            keys.append(values)
+        return list(dict(zip(zip(*keys, strict=True), readings, strict=True)).values())
 
     def _fit(self) -> dict[str, str]:
         """Create what is missing. Gives each column's quoted name, as the table spells it."""
@@ -97,15 +112,34 @@ class Table:
             for name in (column.name for column in self._columns)
         }
 
-    def _widen(self) -> None:
-        """For a field that was edited from `int` to `float`."""
+    def _fit_types(self) -> list[str]:
+        """Each column's type. After an edit to its field, it is widened or else holds all up."""
         existing = self._database.columns(self._name)
-        types = {self._database.quote(name): type_ for name, type_ in existing.items()}
-        for name in (self._quoted[each.name] for each in self._columns if each.type == "float"):
-            if types[name] in _POSTGRES_INTEGERS:
-                self._database.execute(
-                    f"ALTER TABLE {self._table} ALTER COLUMN {name} TYPE {_TYPES['float'][0]}"
+        by_name = {self._database.quote(name): type_ for name, type_ in existing.items()}
+        types = []
+        for column in self._columns:
+            type_ = by_name[name := self._quoted[column.name]]
+            if column.type == "float" and type_ in _POSTGRES_INTEGERS:
+                type_ = _TYPES["float"][0]
+                self._database.execute(f"ALTER TABLE {self._table} ALTER {name} TYPE {type_}")
+            elif not _holds(type_, column):
+                raise SqlError(
+                    f"the column {name} of {self._name} is {type_}, which cannot hold a "
+                    f"{column.type} field; alter its type, or rename it so that a new one is added"
                 )
+            types.append(type_)
+        return types
+
+    def _rows_from(self, upsert: Sequence[str]) -> str:
+        if self._database.is_sqlite:
+            return f"VALUES ({', '.join('?' * len(self._columns))})"
+        self._database.execute(
+            f"CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DELETE ROWS "
+            f"AS SELECT {self._listed} FROM {self._table} WITH NO DATA"
+        )
+        # Workers that lock rows in the same order cannot deadlock.
+        order = ", ".join(self._quoted[name] for name in upsert)
+        return f"SELECT * FROM {_STAGE}" + (order and f" ORDER BY {order}")
 
     def _prepare_upsert(self, upsert: Sequence[str]) -> str:
         keys = ", ".join(self._quoted[name] for name in upsert)
@@ -113,14 +147,9 @@ class Table:
         changes = ", ".join(f"{name} = excluded.{name}" for name in self._quoted.values())
         if not self._is_unique(keys):
             self._make_unique(keys)
-        if not self._database.is_sqlite:
-            self._database.execute(
-                f"CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DELETE ROWS "
-                f"AS SELECT {self._listed} FROM {self._table} WITH NO DATA"
-            )
         stored = f"{self._database.quote(self._name.split('.', 1)[-1])}.{time}"
         return (
-            f"ON CONFLICT ({keys}) DO UPDATE SET {changes} "
+            f" ON CONFLICT ({keys}) DO UPDATE SET {changes} "
             f"WHERE {stored} IS NULL OR {stored} <= excluded.{time}"
         )
 
@@ -146,3 +175,9 @@ class Table:
                 f"{self._name} already has several rows for one value of {keys}, so `upsert` "
                 "cannot use it; remove them, or name another table"
             ) from None
+
+
+def _holds(type_: str, column: Column) -> bool:
+    """What we cannot know beforehand is left to the database, which judges each value."""
+    unknown = column.envelope or column.type == "any" or type_ not in _HOLDS
+    return bool(unknown) or column.type in _HOLDS[type_]

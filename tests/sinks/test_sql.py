@@ -9,6 +9,8 @@ from models.times import to_datetime
 from tests.sinks.making import SHAPE, T0, alert, reading
 from tests.support import eventually, free_port
 
+AT = to_datetime(T0)
+
 
 @pytest.fixture(params=["postgres", "sqlite"])
 def url(request, tmp_path):
@@ -112,6 +114,57 @@ async def test_a_field_edited_from_int_to_float_loses_no_row(rig, url, sql, opti
     edited = rig(sink, shapes={"fridge": SHAPE | {"n": "float"}})
     assert await edited.send([reading(2, "b"), reading(2.5, "c")], offset=1) == []
     assert sql("SELECT n FROM out ORDER BY n") == [(1,), (2,), (2.5,)]
+
+
+SAMPLES = {"int": 7, "float": 2.5, "str": "007", "bool": True, "bytes": b"07", "time": AT}
+
+
+@pytest.mark.parametrize("before", SAMPLES)
+async def test_a_field_of_another_type_is_stored_unchanged_or_waits_and_says_why(
+    rig, url, sql, before
+):
+    for after, value in SAMPLES.items():
+        if (before, after) == ("time", "str") and url.startswith("postgres"):
+            value = "2026-01-01T00:00:00Z"  # Text that is no time would be a dead letter.
+        sink = {"type": "sql", "url": url, "table": f"to_{after}"}
+        await rig(sink, shapes={"fridge": {"n": before}}).send([reading(SAMPLES[before])])
+        edited = rig(sink, shapes={"fridge": {"n": after}})
+        sending = asyncio.create_task(edited.send([reading(value)], offset=1))
+        await eventually(lambda: sending.done() or edited.task.problem)  # noqa: B023
+        if not sending.done():
+            assert f"cannot hold a {after} field; alter its type, or rename" in edited.task.problem
+            await asyncio.to_thread(sql, f"ALTER TABLE to_{after} RENAME COLUMN n TO old")
+        assert await sending == []
+        spellings = {"bool": ("t", "1"), "bytes": ("\\x3037",), "str": ("007",)}.get(after, ())
+        if after == "time" or value == "2026-01-01T00:00:00Z":
+            spellings = (AT, str(AT), "2026-01-01T00:00:00.000Z")
+        assert sql(f"SELECT n FROM to_{after}")[1][0] in (value, str(value), *spellings)
+
+
+async def test_a_column_altered_under_a_running_sink_gets_the_right_values(rig, postgres):
+    sink = rig({"type": "sql", "url": postgres})
+    await sink.send([reading(1)])
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute("ALTER TABLE out ALTER n TYPE double precision")
+        await sink.send([reading(2)], offset=1)
+        assert connection.execute("SELECT n FROM out ORDER BY n").fetchall() == [(1,), (2,)]
+
+
+async def test_a_value_that_its_column_refuses_is_one_dead_letter(rig, postgres):
+    items = [reading("x"), reading(2**63), reading(1, id="a\0"), reading(True), reading(5)]
+    dead = await rig({"type": "sql", "url": postgres}).send(items)
+    assert len(dead) == 4
+    assert dead[0].reason == 'column n: invalid input syntax for type bigint: "x"'
+    with psycopg.connect(postgres) as connection:
+        assert connection.execute("SELECT n FROM out").fetchall() == [(5,)]
+
+
+async def test_keys_that_only_the_column_takes_for_one_do_not_block_an_upsert(rig, postgres):
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute("CREATE TABLE out (id integer PRIMARY KEY)")
+        sink = rig({"type": "sql", "url": postgres, "upsert": "id"})
+        assert await sink.send([reading(1, "7"), reading(2, "07")]) == []
+        assert connection.execute("SELECT id, n FROM out").fetchall() == [(7, 2)]
 
 
 async def test_a_dropped_table_is_made_again(rig, url, sql):
