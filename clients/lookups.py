@@ -32,7 +32,7 @@ async def load_lookup(name: str, lookup: Lookup) -> LookupTable:
         except TimeoutError:
             raise LookupUnusable(name, "its database did not answer in time") from None
     if file := lookup.local_file:
-        return await asyncio.to_thread(lambda: plan.parse(_read(name, file)))
+        return await in_own_thread(lambda: plan.parse(_read(name, file)))
     return await asyncio.to_thread(plan.parse, await _download(name, lookup))
 
 
@@ -65,7 +65,7 @@ async def _watch(
     tried: object = None
     problem = ""
     while True:
-        if not file or tried != _signature(file):
+        if not file or tried != await _signature(file):
             before = await _settled(file) if file else None
             try:
                 table = await load_lookup(name, lookup)
@@ -74,7 +74,7 @@ async def _watch(
                     unforeseen = not isinstance(error, UserError)
                     logger.warning("%s. Any earlier data stays in use", error, exc_info=unforeseen)
             else:
-                if file and before != _signature(file):
+                if file and before != await _signature(file):
                     continue
                 if problem or (version and version != table.version):
                     logger.info("loaded the lookup %r: %d rows", name, len(table.rows))
@@ -85,9 +85,9 @@ async def _watch(
         await asyncio.sleep((min(every, RETRY_MS) if problem else every) / 1000)
 
 
-def _signature(file: Path) -> tuple[int, ...]:
+async def _signature(file: Path) -> tuple[int, ...]:
     try:
-        status = file.stat()
+        status = await in_own_thread(file.stat)
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -95,9 +95,9 @@ def _signature(file: Path) -> tuple[int, ...]:
 
 async def _settled(file: Path) -> tuple[int, ...]:
     while True:
-        before = _signature(file)
+        before = await _signature(file)
         await asyncio.sleep(_SETTLE_S)
-        if before == _signature(file):
+        if before == await _signature(file):
             return before
 
 

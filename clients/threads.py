@@ -1,4 +1,4 @@
-"""Blocking calls to servers that may never answer."""
+"""Blocking calls to servers and mounts that may never answer."""
 
 import asyncio
 import threading
@@ -15,6 +15,11 @@ async def in_own_thread(function: Callable[..., T], *arguments: Any) -> T:
     `asyncio.to_thread` has a few threads for the whole process, which waits for them at its end.
     There, calls that hang would hold up every other sink and source, and a stop.
     """
+    return await asyncio.wrap_future(start_thread(function, *arguments))
+
+
+def start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """By itself, this is for tidying up that nobody waits for."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -25,4 +30,4 @@ async def in_own_thread(function: Callable[..., T], *arguments: Any) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=call, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome

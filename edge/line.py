@@ -2,17 +2,23 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from clients.retries import Trouble
+from clients.threads import in_own_thread
 from edge import log
 from edge.store import Deposit, Store
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
 
+T = TypeVar("T")
+
 TICK_S = 0.25
+STALL_S = 5.0
 _PAUSE_MS = 1000  # A longer wait for a tick means that the process was not running.
 _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
 _MESSAGE_OVERHEAD_BYTES = 64
+_STALLED = "what it reads from is not answering; check its mount or its server"
 
 Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
@@ -64,6 +70,18 @@ class Line:
     def down(self, problem: str) -> None:
         self.tick()
         self._trouble.set(problem)
+
+    async def fetch(self, function: Callable[..., T], *arguments: Any) -> T:
+        """A blocking call to a folder or a database. While it hangs, we are not listening."""
+        if self.is_down:
+            return await in_own_thread(function, *arguments)
+        stalled = asyncio.get_running_loop().call_later(STALL_S, self.down, _STALLED)
+        try:
+            result = await in_own_thread(function, *arguments)
+        finally:
+            stalled.cancel()
+        self.up()
+        return result
 
     def stop(self) -> None:
         self.tick()

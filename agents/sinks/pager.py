@@ -32,7 +32,7 @@ class Pager:
             if storm.allows_single(now_ms()):
                 await self._send({desk: [event]}, desk, batch)
             else:
-                storm.gather([event.id], now_ms())
+                storm.gather(event.id, now_ms())
         for rule, storm in self._storms.items():
             if storm.digest_is_due(now_ms()):
                 due = {d: [e for e in d.due() if e.reading.feed == rule] for d in self.desks}

@@ -1,7 +1,5 @@
 """Turns a storm of one rule's notifications into digests. Pure."""
 
-from collections.abc import Iterable
-
 from models.config.sinks import Digest
 
 _MOST_GATHERED = 5_000  # Each waits in memory and in a table.
@@ -25,10 +23,9 @@ class Storm:
         self._singles += 1
         return self._singles <= self._digest.over
 
-    def gather(self, event_ids: Iterable[str], now: int) -> None:
-        before = len(self._gathered)
-        self._gathered.update(event_ids)
-        if len(self._gathered) > before:
+    def gather(self, event_id: str, now: int) -> None:
+        if event_id not in self._gathered:
+            self._gathered.add(event_id)
             self._lull_ends = now + self._digest.every // _LULLS_IN_A_PERIOD
 
     def digest_is_due(self, now: int) -> bool:

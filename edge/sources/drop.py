@@ -11,13 +11,16 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from msgspec import Struct, msgpack, structs
 
 from clients.exports import Records, open_export
 from clients.retries import Trouble
+from clients.threads import start_thread
 from edge.line import Line
 from edge.sources import restore
 from edge.sources.folder import Folder, Version, first_line
@@ -25,8 +28,8 @@ from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import Message
 
-_HEADER_BYTES = 16 * 2**10
 _REMEMBER_S = 7 * 86_400  # A share that is unmounted looks like a folder that was emptied.
+_new_hash = partial(hashlib.blake2b, digest_size=16)
 
 
 class _Known(Struct, array_like=True):
@@ -48,12 +51,11 @@ class _Unusable(Exception):
 
 async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
-    with suppress(OSError):
-        folder.root.mkdir(parents=True, exist_ok=True)
+    await line.fetch(folder.create)
     inbox = _Inbox(source, line, folder)
     while True:
         try:
-            files = await asyncio.to_thread(folder.files)
+            files = await line.fetch(folder.files)
         except OSError as error:
             line.down(folder.problem(error))
         else:
@@ -62,12 +64,12 @@ async def run(source: FileSource, line: Line) -> None:
         await asyncio.sleep(source.every / 1000)
 
 
-def messages_in(line: Line, name: str, content: bytes, read_before: int) -> list[Message]:
+def _messages_in(line: Line, name: str, content: bytes, read_before: int) -> list[Message]:
     """A file is one message, which the worker opens. Of one that has grown, only the new part."""
     if not read_before:
         return [line.message(content, name)]
     added = content[read_before:]
-    header = first_line(content[:_HEADER_BYTES])
+    header = first_line(content)
     return [line.message(added, name, None, header)] if added.strip() else []
 
 
@@ -105,13 +107,8 @@ class _Inbox:
         line, known = self._line, self._known.get(name)
         await line.room()
         try:
-            with _readable(), await asyncio.to_thread(path.open, "rb") as file:
-                if await asyncio.to_thread(_has_writer, file):
-                    return
-                if records := await asyncio.to_thread(open_export, file):
-                    await self._take_export(file, records, name, version)
-                else:
-                    await self._take_whole(file, name, version)
+            with _readable():
+                await self._take_open(await line.fetch(path.open, "rb"), name, version)
         except (_Unusable, UserError) as refusal:
             if not known or known.version != version:
                 reason = f"the file was left where it is: {refusal}"
@@ -120,22 +117,33 @@ class _Inbox:
                 cursors = self._remember(name, refused)
                 await line.store([line.refusal(reason, b"", name)], cursors)
 
+    async def _take_open(self, file: IO[bytes], name: str, version: Version) -> None:
+        try:
+            if await self._line.fetch(_has_writer, file):
+                return
+            if records := await self._line.fetch(open_export, file):
+                await self._take_export(file, records, name, version)
+            else:
+                await self._take_whole(file, name, version)
+        finally:
+            start_thread(file.close)
+
     async def _take_whole(self, file: IO[bytes], name: str, version: Version) -> None:
         line, known = self._line, self._known.get(name)
         if version.size > line.max_bytes:
             raise _Unusable(line.too_large(version.size))
-        file.seek(0)
-        content = await asyncio.to_thread(file.read, version.size)
-        if _is_unchanged(file, version):
-            messages = messages_in(line, name, content, self._read_before(known, content))
+        await line.fetch(file.seek, 0)
+        content = await line.fetch(file.read, version.size)
+        if await line.fetch(_is_unchanged, file, version):
+            messages = _messages_in(line, name, content, self._read_before(known, content))
             record = _Known(os.fsencode(name), version, _digest(content))
             await line.store(messages, self._remember(name, record))
 
     async def _take_export(
         self, file: IO[bytes], records: Records, name: str, version: Version
     ) -> None:
-        known, digest = self._known.get(name), await asyncio.to_thread(_digest_file, file)
-        if not _is_unchanged(file, version):
+        known, digest = self._known.get(name), await self._line.fetch(_digest_file, file)
+        if not await self._line.fetch(_is_unchanged, file, version):
             return
         place = f"export/{digest.hex()}"  # By content, so a rename does not start it again.
         if not (known and known.digest == digest and self._source.after == "keep"):
@@ -155,7 +163,7 @@ class _Inbox:
     async def _clear_away(self, path: Path, name: str, target: Path, version: Version) -> None:
         moves = self._source.after == "move"
         try:
-            await asyncio.to_thread(_remove, path, version, target if moves else None)
+            await self._line.fetch(_remove, path, version, target if moves else None)
         except OSError as error:
             self._tidying.set(f"cannot {self._source.after} stored files: {error.strerror}")
         else:
@@ -191,15 +199,12 @@ class _Inbox:
 
 
 def _digest(content: bytes | memoryview) -> bytes:
-    return hashlib.blake2b(content, digest_size=16).digest()
+    return _new_hash(content).digest()
 
 
 def _digest_file(file: IO[bytes]) -> bytes:
-    digest = hashlib.blake2b(digest_size=16)
     file.seek(0)
-    while piece := file.read(2**20):
-        digest.update(piece)
-    return digest.digest()
+    return hashlib.file_digest(cast(BufferedIOBase, file), _new_hash).digest()
 
 
 def _is_unchanged(file: IO[bytes], version: Version) -> bool:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+HEADER_BYTES = 16 * 2**10
 _WILDCARD = re.compile(r"[*?[]")
 # What editors, browsers and uploaders call a file until it is whole.
 _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)$|^~\$", re.I)
@@ -27,13 +28,18 @@ class Version(NamedTuple):
 
 
 class Folder:
+    """`create` and `files` block, and on a network mount they may do so for ever."""
+
     def __init__(self, path: Path, spool: Path) -> None:
         self._path = path.absolute()
         self._spool = str(spool.absolute())
+        self.root = self._path.parent  # The deepest folder that holds every match, as last seen.
 
-    @property
-    def root(self) -> Path:
-        """The deepest folder that holds every match."""
+    def create(self) -> None:
+        with suppress(OSError):
+            self._find_root().mkdir(parents=True, exist_ok=True)
+
+    def _find_root(self) -> Path:
         if self._path.is_dir():
             return self._path
         root = Path(self._path.anchor)
@@ -45,7 +51,8 @@ class Folder:
 
     def files(self) -> dict[str, Version]:
         """By name within `root`, oldest first. Raises OSError if the folder cannot be read."""
-        root, found = self.root, {}
+        root = self.root = self._find_root()
+        found = {}
         os.scandir(root).close()
         for name in self._names(root):
             with suppress(OSError):
@@ -70,6 +77,6 @@ class Folder:
 
 def first_line(start: bytes) -> dict[str, str] | None:
     """The attribute that lets a later piece of a table be read without the rest."""
-    header, newline, _ = start.lstrip(b"\r\n").partition(b"\n")
+    header, newline, _ = start[:HEADER_BYTES].lstrip(b"\r\n").partition(b"\n")
     text = header.decode("utf-8-sig", errors="replace").rstrip("\r")
     return {"file.header": text} if newline and text else None

@@ -19,7 +19,7 @@ async def load(line: Line, name: str, place: str, records: Records) -> None:
     stored = int(line.cursors.get(place, b"0"))
     log.info("source %s: loading the export %r from record %d", line.name, name, stored + 1)
     rest, pace = islice(records, stored, None), _Pace(line)
-    while batch := await asyncio.to_thread(_next_batch, rest, line.max_bytes // 8):
+    while batch := await line.fetch(_next_batch, rest, line.max_bytes // 8):
         messages = [_message(line, name, record) for record in batch]
         await pace.room_for(messages)
         stored += len(messages)

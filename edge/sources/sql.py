@@ -8,7 +8,6 @@ from msgspec import json
 
 from clients.retries import Backoff, Trouble
 from clients.sql import Database, SqlError, driver
-from clients.threads import in_own_thread
 from edge.line import Line
 from edge.sources.sql_window import MOST_ROWS, Window
 from models.config.sources import SqlSource
@@ -58,19 +57,19 @@ async def run(source: SqlSource, line: Line) -> None:
 
 async def _scan(source: SqlSource, line: Line, window: Window) -> bool:
     """Returns whether there are more rows already."""
-    database = await in_own_thread(Database, source.url)
+    database = await line.fetch(Database, source.url)
     try:
         table = _Table(database, source)
-        before, after = await in_own_thread(table.snapshot, window.floor, window.limit)
+        before, after = await line.fetch(table.snapshot, window.floor, window.limit)
         line.up()
         window.begin(time.monotonic_ns() // 1_000_000, before, after)
-        while rows := await in_own_thread(table.next_page):
+        while rows := await line.fetch(table.next_page):
             new = [row for row in rows if window.is_new(row.identity, row.value)]
             if new:
                 line.put([line.message(row.json, source.table) for row in new], window.remember())
                 await line.room()
     finally:
-        await in_own_thread(database.close)
+        await line.fetch(database.close)
     more = window.was_cut_short
     if cursors := window.end(now_ms()):
         line.put([], cursors)

@@ -7,22 +7,24 @@ one that was emptied, or by an inode that was used again.
 
 import asyncio
 import os
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 from msgspec import Struct, msgpack
 
-from edge.line import Line
-from edge.sources.folder import Folder, Version, first_line
+from clients.threads import start_thread
+from edge.line import Cursors, Line
+from edge.sources.folder import HEADER_BYTES, Folder, Version, first_line
 from edge.sources.framing import Framer, Overlong
 from models.config.sources import FileSource
 from models.raw import Message
 
 _MAX_LINE_BYTES = 2**20
-_HEADER_BYTES = 16 * 2**10
 _SAMPLE_BYTES = 512
 _LINGER_S = 30  # A writer may go on with a rotated file until it is told to open the new one.
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -75,26 +77,67 @@ class _Followed:
         return frames
 
 
+class _Step(NamedTuple):
+    """Lines of one file, and the cursors to store with them."""
+
+    cursors: Cursors
+    name: str = ""
+    header: dict[str, str] | None = None
+    frames: Sequence[bytes | Overlong] = ()
+
+
 async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
     tails = _Tails(source, line, folder)
     try:
         while True:
             try:
-                await tails.catch_up(await asyncio.to_thread(folder.files))
+                files = await line.fetch(folder.files)
             except OSError as error:
                 line.down(folder.problem(error))
+            else:
+                try:
+                    await _catch_up(tails, files, line)
+                except OSError as error:
+                    # A stale handle never mends, so the files are found again by what was stored.
+                    line.down(folder.problem(error))
+                    start_thread(tails.close)
+                    tails = _Tails(source, line, folder)
             await asyncio.sleep(source.every / 1000)
     finally:
-        tails.close()
+        start_thread(tails.close)
+
+
+async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line) -> None:
+    def message(frame: bytes | Overlong, step: _Step) -> Message:
+        if isinstance(frame, Overlong):
+            reason = f"a line is over the limit of {tails.limit:,} bytes; send it without `tail`"
+            return line.refusal(reason, frame.start, step.name)
+        return line.message(frame, step.name, None, step.header)
+
+    steps = tails.steps(files)
+    while True:
+        step = await line.fetch(tails.next_of, steps)
+        if tails.problem:
+            line.down(tails.problem)
+        else:
+            line.up()
+        if step is None:
+            return
+        line.put([message(frame, step) for frame in step.frames], step.cursors)
+        await line.room()
 
 
 class _Tails:
+    """The followed files. Every method blocks, and so none is called on the event loop."""
+
     def __init__(self, source: FileSource, line: Line, folder: Folder) -> None:
+        self.limit = min(_MAX_LINE_BYTES, line.max_bytes)
+        self.problem: str | None = None
         self._settle_s = source.settle / 1000
-        self._line = line
+        self._batch_bytes = line.batch_bytes
         self._folder = folder
-        self._limit = min(_MAX_LINE_BYTES, line.max_bytes)
+        self._in_use = threading.Lock()  # A cancelled step runs on in its thread.
         self._followed: list[_Followed] = []  # Oldest first.
         self._unopened = {
             key: msgpack.decode(value, type=_Place)
@@ -103,34 +146,39 @@ class _Tails:
         }
 
     def close(self) -> None:
-        for each in self._followed:
-            os.close(each.file)
+        with self._in_use:
+            for each in self._followed:
+                with suppress(OSError):
+                    os.close(each.file)
 
-    async def catch_up(self, files: dict[str, Version]) -> None:
-        self._resume()
+    def next_of(self, steps: Iterator[_Step]) -> _Step | None:
+        with self._in_use:
+            return next(steps, None)
+
+    def steps(self, files: dict[str, Version]) -> Iterator[_Step]:
+        # A share that is not mounted looks like an empty folder, so there no place is given up.
+        yield from self._reopen(give_up=bool(files))
         for each in list(self._followed):
             if not each.is_continued_by(each.file) and not self._find_again(each):
-                self._forget(each)
-        if problem := self._open_new(files):
-            self._line.down(problem)
-        else:
-            self._line.up()
+                yield from self._drop(each, for_good=True)
+        self.problem = self._open_new(files)
         named = {version.inode for version in files.values()}
         for each in list(self._followed):
-            await self._read(each, to_the_end=False)
+            yield from self._read(each, to_the_end=False)
             quiet_s = time.monotonic() - each.grew_at
             if each.place.inode not in named and quiet_s >= self._settle_s:
-                await self._read(each, to_the_end=True)
+                yield from self._read(each, to_the_end=True)
                 if quiet_s > _LINGER_S:
-                    self._forget(each)
+                    is_deleted = not os.fstat(each.file).st_nlink
+                    yield from self._drop(each, for_good=bool(files) or is_deleted)
 
-    def _resume(self) -> None:
-        for key, place in self._unopened.items():
-            each = _Followed(key, place, os.open(os.devnull, os.O_RDONLY), self._limit)
+    def _reopen(self, give_up: bool) -> Iterator[_Step]:
+        places, self._unopened = self._unopened, {}
+        for key, place in places.items():
+            each = _Followed(key, place, os.open(os.devnull, os.O_RDONLY), self.limit)
             self._followed.append(each)
             if not self._find_again(each):
-                self._forget(each)
-        self._unopened = {}
+                yield from self._drop(each, for_good=give_up)
 
     def _find_again(self, lost: _Followed) -> bool:
         taken = {each.place.inode for each in self._followed if each is not lost}
@@ -184,27 +232,18 @@ class _Tails:
             (int(each.key.removeprefix(_PREFIX)) for each in self._followed), default=0
         )
         key = f"{_PREFIX}{number:012}"
-        self._followed.append(_Followed(key, _Place(name, inode), file, self._limit))
+        self._followed.append(_Followed(key, _Place(name, inode), file, self.limit))
 
-    def _forget(self, each: _Followed) -> None:
-        os.close(each.file)
+    def _drop(self, each: _Followed, for_good: bool) -> Iterator[_Step]:
         self._followed.remove(each)
-        self._line.put([], {each.key: None})
+        os.close(each.file)
+        if for_good:
+            yield _Step({each.key: None})
+        else:
+            self._unopened[each.key] = each.place
 
-    async def _read(self, each: _Followed, to_the_end: bool) -> None:
-        line = self._line
-        while (frames := each.read(line.batch_bytes, to_the_end)) is not None:
-            name = os.fsdecode(each.place.name)
-            header = first_line(os.pread(each.file, _HEADER_BYTES, 0))
-            messages = [self._message(frame, name, header) for frame in frames]
-            line.put(messages, {each.key: msgpack.encode(each.place)})
-            await line.room()
-            await asyncio.sleep(0)
-
-    def _message(
-        self, frame: bytes | Overlong, name: str, header: dict[str, str] | None
-    ) -> Message:
-        if isinstance(frame, Overlong):
-            reason = f"a line is over the limit of {self._limit:,} bytes; send it without `tail`"
-            return self._line.refusal(reason, frame.start, name)
-        return self._line.message(frame, name, None, header)
+    def _read(self, each: _Followed, to_the_end: bool) -> Iterator[_Step]:
+        while (frames := each.read(self._batch_bytes, to_the_end)) is not None:
+            header = first_line(os.pread(each.file, HEADER_BYTES, 0))
+            cursors = {each.key: msgpack.encode(each.place)}
+            yield _Step(cursors, os.fsdecode(each.place.name), header, frames)

@@ -1,8 +1,12 @@
+import errno
 import os
 import shutil
+import threading
+import traceback
 
 import pytest
 
+from edge.sources import drop, folder, tail
 from tests.edge.harness import running
 from tests.support import eventually
 
@@ -174,3 +178,81 @@ async def test_a_tail_finishes_a_deleted_file_and_goes_on_in_a_longer_copy(tmp_p
         append(log, b"three")
         log.unlink()
         assert await source.has(3) == [b"one", b"two", b"three"]
+
+
+class Mount:
+    """Stands between the sources and the file system, as a network share does."""
+
+    def __init__(self, monkeypatch):
+        self.answers = threading.Event()
+        self.answers.set()
+        self.called_on_the_loop = set()
+        for name in ("stat", "fstat", "open", "pread", "close", "scandir", "mkdir", "rename"):
+            monkeypatch.setattr(os, name, self._slowed(getattr(os, name)))
+
+    def _slowed(self, function):
+        def call(*arguments, **options):
+            callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+            if {drop.__file__, folder.__file__, tail.__file__} & set(callers):
+                if threading.current_thread() is threading.main_thread():
+                    self.called_on_the_loop.add(function.__name__)
+                else:
+                    self.answers.wait()
+            return function(*arguments, **options)
+
+        return call
+
+
+@pytest.mark.parametrize("options", [{"tail": True}, {"after": "move"}])
+async def test_a_hung_mount_takes_down_only_its_source(tmp_path, inbox, monkeypatch, options):
+    monkeypatch.setattr("edge.line.STALL_S", 0.2)
+    mount = Mount(monkeypatch)
+    (inbox / "a").write_bytes(b"a\n")
+    try:
+        async with running(tmp_path, files(inbox, **options)) as source:
+            await source.has(1)
+            mount.answers.clear()
+            await source.reports("is not answering")
+            await source.line.store([source.line.message(b"the spool goes on")])
+            (inbox / "b").write_bytes(b"b\n")
+            mount.answers.set()
+            payloads = [payload.strip() for payload in await source.has(3)]
+            await eventually(lambda: not source.line.problem)
+            mount.answers.clear()  # Nor does it hold up a stop.
+            await source.reports("is not answering")
+    finally:
+        mount.answers.set()
+    assert payloads == [b"a", b"the spool goes on", b"b"]
+    assert not mount.called_on_the_loop
+
+
+async def test_a_tail_that_starts_before_its_share_is_mounted_repeats_nothing(tmp_path, inbox):
+    log = inbox / "app.log"
+    log.write_bytes(b"one\n")
+    async with running(tmp_path, files(log, tail=True)) as source:
+        await source.has(1)
+    inbox.rename(tmp_path / "share")
+    inbox.mkdir()
+    async with running(tmp_path, files(log, tail=True)) as source:
+        (tmp_path / "share").replace(inbox)
+        append(log, b"two\n")
+        assert await source.until(b"two") == [b"two"]
+
+
+async def test_a_tail_outlives_a_stale_handle_and_loses_no_line(tmp_path, inbox, monkeypatch):
+    def pread(file, size, offset, real=os.pread):
+        if size == tail.HEADER_BYTES and not went_stale:  # The lines were read already.
+            went_stale.append(os.pipe())
+            os.dup2(went_stale[0][0], file)
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return real(file, size, offset)
+
+    log, went_stale = inbox / "app.log", []
+    log.write_bytes(b"one\n")
+    async with running(tmp_path, files(log, tail=True)) as source:
+        await source.has(1)
+        monkeypatch.setattr(os, "pread", pread)
+        append(log, b"two\n")
+        assert await source.has(2) == [b"one", b"two"]
+    for end in went_stale[0]:
+        os.close(end)

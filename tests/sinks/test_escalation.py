@@ -125,11 +125,11 @@ def test_an_alert_that_the_sink_no_longer_takes_stops_repeating():
 def test_a_storm_is_gathered_until_a_lull_or_the_end_of_the_period():
     storm = Storm(Digest(over=2, every="60s"))
     assert [storm.allows_single(T0) for _ in range(3)] == [True, True, False]
-    storm.gather(["a"], T0)
-    storm.gather(["a"], T0 + 5_000)
+    storm.gather("a", T0)
+    storm.gather("a", T0 + 5_000)
     assert [storm.digest_is_due(T0 + ms) for ms in (5_999, 6_000)] == [False, True]
     storm.digested()
-    storm.gather(["b"], T0 + 59_000)
+    storm.gather("b", T0 + 59_000)
     assert not storm.allows_single(T0 + 60_000)
     assert [storm.digest_is_due(T0 + ms) for ms in (59_999, 60_000)] == [False, True]
     storm.digested()

@@ -170,3 +170,12 @@ def test_the_ddl_command_needs_no_other_sinks_secrets(processes, tmp_path):
     assert f"LOCATION 'file://{tmp_path}/out'" in printed
     wrong = processes.run("ddl", "archiv", config=config)
     assert (wrong.returncode, "did you mean 'archive'" in wrong.stderr) == (2, True)
+
+
+async def test_only_abandoned_staged_files_are_discarded(rig, tmp_path):
+    made = rig({"type": "files", "path": "out"})
+    for name in ("abandoned", "committed"):
+        await made.sink.write(made.events([reading(1)]))
+        await made.sink.stage(name)
+    await made.sink.discard(lambda name: name == "abandoned")
+    assert [each.name for each in (tmp_path / "out/.headwater").iterdir()] == ["committed"]

@@ -10,7 +10,6 @@ reads the records again. After a crash past the commit, the next owner publishes
 has lost its partition cannot commit, and deletes only what generations before its own have left.
 """
 
-import asyncio
 import os
 import shutil
 import tempfile
@@ -22,6 +21,7 @@ from typing import IO
 from agents.sinks.files.formats import Layout, Unwritable
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Refused, Sink
+from clients.threads import in_own_thread, start_thread
 from models.config.sinks import FilesSink
 from models.readings import Reading
 
@@ -63,23 +63,21 @@ class Folder(Sink):
         )
 
     async def write(self, events: Sequence[Event]) -> None:
-        await asyncio.to_thread(self._append, events)
+        await in_own_thread(self._append, events)
 
     async def stage(self, name: str) -> None:
-        await asyncio.to_thread(self._stage, name)
+        await in_own_thread(self._stage, name)
 
     async def publish(self, name: str) -> None:
-        await asyncio.to_thread(self._publish, name)
+        await in_own_thread(self._publish, name)
 
     async def discard(self, is_abandoned: Callable[[str], bool]) -> None:
-        for folder in self._staging.glob("*/"):
-            if is_abandoned(folder.name):
-                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await in_own_thread(self._discard, is_abandoned)
 
     def forget(self) -> None:
         """Drop the spool, and all that it holds."""
         if self._spool:
-            self._spool.close()
+            start_thread(self._spool.close)
         self._spool, self._size, self._chunk_count, self._chunks = None, 0, 0, {}
 
     def _append(self, events: Sequence[Event]) -> None:
@@ -139,6 +137,11 @@ class Folder(Sink):
         self._sync_up_from(folders)
         with suppress(FileNotFoundError):
             shutil.rmtree(staged)
+
+    def _discard(self, is_abandoned: Callable[[str], bool]) -> None:
+        for folder in self._staging.glob("*/"):
+            if is_abandoned(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _sync_up_from(self, folders: set[Path]) -> None:
         for folder in folders.union(*(folder.parents for folder in folders)):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from models.config.sinks import Partitioning
 from models.readings import Reading
 from models.shapes import Shape
-from models.times import format_time
+from models.times import HOUR_MS, format_time
 
 STAGING = ".headwater"
 
@@ -19,7 +19,6 @@ _PARTITION_COLUMNS: dict[Partitioning, tuple[str, ...]] = {
     "none": (),
 }
 
-_HOUR_MS = 3_600_000
 _LONGEST_NAME = 120
 _UNSAFE = re.compile(r"[^\w.-]", re.ASCII)
 
@@ -36,11 +35,11 @@ def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[int
 
     @functools.lru_cache(maxsize=1024)
     def folder(hour: int) -> str:
-        time = format_time(hour * _HOUR_MS)
+        time = format_time(hour * HOUR_MS)
         values = [time[:7]] if partitioning == "month" else [time[:10], time[11:13]]
         return "/".join(f"{name}={value}" for name, value in zip(columns, values, strict=False))
 
-    return lambda time_ms: folder(time_ms // _HOUR_MS)
+    return lambda time_ms: folder(time_ms // HOUR_MS)
 
 
 def safe_name(text: str) -> str:
