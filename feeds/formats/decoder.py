@@ -9,6 +9,7 @@ from feeds.fields import Record, field_converter, finder, record_typer
 from feeds.formats.base import BadRow, Format, Quick, Request, Row, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
+from feeds.formats.structs import STAMP
 from models.config.formats import Decoding, FieldSpec, TimeSpec
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, KeyPath
@@ -30,6 +31,8 @@ class Decoder:
     format: Format
     type_record: Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]
     find_stamp: Callable[[Record], Any]
+    # In place of `quick` where the stamp is no field: it must be popped from the data.
+    quick_with_stamp: Quick | None = None
 
     def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
         """Raises Undecodable, here and never later, if no part of the message can be read."""
@@ -37,6 +40,12 @@ class Decoder:
             try:
                 data = self.quick(payload)
                 return [Row(data, (), data[self.time.field] if self.time else None, meta, payload)]
+            except ValueError:
+                pass
+        elif self.quick_with_stamp and self.time:
+            try:
+                data = self.quick_with_stamp(payload)
+                return [Row(data, (), data.pop(self.time.field), meta, payload)]
             except ValueError:
                 pass
         if is_container(payload):
@@ -119,12 +128,15 @@ def build_decoder(
         remedy = "add `fields`; `headwater decode --infer` proposes them from a sample"
         raise ConfigError(Fault((*path, "fields"), problem, remedy))
     time = _share_style(feed.time or format_.time, specs)
+    stamp = {time.field: STAMP} if time and time.field not in specs else {}
+    quick = format_.quick(specs | stamp) if format_.quick else None
     return Decoder(
         shape={name: spec.type for name, spec in specs.items()},
         key=format_.key,
         time=time,
         unique=format_.unique,
-        quick=_quick(format_, specs, time),
+        quick=None if stamp else quick,
+        quick_with_stamp=quick if stamp else None,
         format=format_,
         type_record=record_typer(specs, (*path, "fields"), any_case=format_.any_case),
         find_stamp=_stamp_finder(specs, time, format_.any_case),
@@ -138,12 +150,6 @@ def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec
     style = {key: getattr(time, key) or getattr(spec, key) for key in ("format", "unit", "zone")}
     specs[time.field] = spec.model_copy(update=style)
     return time.model_copy(update=style)
-
-
-def _quick(format_: Format, specs: Mapping[str, FieldSpec], time: TimeSpec | None) -> Quick | None:
-    if not format_.quick or (time and time.field not in specs):
-        return None
-    return format_.quick(specs)
 
 
 def _stamp_finder(

@@ -17,6 +17,8 @@ _TYPES: dict[str, Any] = {
 }
 # msgspec reads a cell such as "60.0" through a float, which is exact only so far.
 _CELL_TYPES = _TYPES | {"int": Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)]}
+# Stands among the fields for a stamp that is not one of them, and is wanted as it was sent.
+STAMP = FieldSpec(type="str")
 
 
 def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) -> Any:
@@ -31,18 +33,19 @@ def clean_record_type(specs: Mapping[str, FieldSpec], *, cells: bool = False) ->
         return None
     if any(name.startswith("__") or not name.isidentifier() for name in specs):
         return None
-    types = _CELL_TYPES if cells else _TYPES
     # Interned, as generated code's names are, so that a look-up need not compare their letters.
-    fields = [
-        (
-            sys.intern(name),
-            types[spec.type] if cells or spec.default is not None else types[spec.type] | None,
-        )
-        for name, spec in specs.items()
-    ]
+    fields = [(sys.intern(name), _type(spec, cells)) for name, spec in specs.items()]
     try:
         return msgspec.defstruct(
             "Clean", fields, rename=sources, array_like=cells, forbid_unknown_fields=cells, gc=False
         )
     except ValueError:  # A sender's name with a quote or a control character in it.
         return None
+
+
+def _type(spec: FieldSpec, cells: bool) -> Any:
+    if spec is STAMP:
+        return int | float | str
+    if cells:
+        return _CELL_TYPES[spec.type]
+    return _TYPES[spec.type] | None if spec.default is None else _TYPES[spec.type]

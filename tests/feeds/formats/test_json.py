@@ -174,3 +174,20 @@ def test_quick_agrees_with_the_full_reader_whenever_it_answers():
 
     agree()
     assert len(answers) > 50
+
+
+def test_a_stamp_that_is_no_field_is_read_quickly_and_as_the_full_reader_does():
+    decoder = decoder_for(fields={"i": "int", "s": "str"}, time="sent")
+    full = replace(decoder, quick_with_stamp=None)
+    assert decoder.quick_with_stamp(b'{"i": 1, "s": "a", "sent": 2.5}')["sent"] == 2.5
+
+    @seed(1)
+    @settings(max_examples=200, deadline=None, database=None)
+    @given(_objects())
+    def agree(payload):
+        (ours,), (theirs,) = (each.decode(payload, envelope()) for each in (decoder, full))
+        assert repr((ours.data, ours.flags, ours.stamp)) == repr(
+            (theirs.data, theirs.flags, theirs.stamp)
+        )
+
+    agree()
