@@ -52,6 +52,11 @@ class _Unusable(Exception):
 async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
     await line.fetch(folder.create)
+    if source.move_to and await line.fetch(folder.is_root, source.move_to):
+        raise UserError(
+            f"sources.{line.name}.move_to is the watched folder, so each file would be read again "
+            "and again; name another"
+        )
     inbox = _Inbox(source, line, folder)
     while True:
         try:
@@ -87,7 +92,7 @@ class _Inbox:
     async def take_new(self, files: dict[str, Version]) -> None:
         root, now = self._folder.root, time.monotonic()
         done = (self._source.move_to or root / "done").absolute()
-        if self._source.after == "move" and done != root:
+        if self._source.after == "move" and not root.is_relative_to(done):
             files = {name: it for name, it in files.items() if done not in (root / name).parents}
         self._follow_renames(files)
         self._unchanged_since = {it: self._unchanged_since.get(it, now) for it in files.items()}

@@ -9,8 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from feeds.formats.text import to_text
+
 HEADER_BYTES = 16 * 2**10
 _WILDCARD = re.compile(r"[*?[]")
+_BESIDE_THE_SPOOL = r"(\.lock|\.new|\.damaged)?(-wal|-shm|-journal)?"
 # What editors, browsers and uploaders call a file until it is whole.
 _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)$|^~\$", re.I)
 
@@ -28,16 +31,19 @@ class Version(NamedTuple):
 
 
 class Folder:
-    """`create` and `files` block, and on a network mount they may do so for ever."""
+    """All but `problem` block, and on a network mount they may do so for ever."""
 
     def __init__(self, path: Path, spool: Path) -> None:
         self._path = path.absolute()
-        self._spool = str(spool.absolute())
+        self._spool = re.compile(re.escape(str(spool.absolute())) + _BESIDE_THE_SPOOL)
         self.root = self._path.parent  # The deepest folder that holds every match, as last seen.
 
     def create(self) -> None:
         with suppress(OSError):
             self._find_root().mkdir(parents=True, exist_ok=True)
+
+    def is_root(self, other: Path) -> bool:
+        return self._find_root().resolve() == other.resolve()
 
     def _find_root(self) -> Path:
         if self._path.is_dir():
@@ -57,7 +63,7 @@ class Folder:
         for name in self._names(root):
             with suppress(OSError):
                 status = (path := root / name).stat()
-                if stat.S_ISREG(status.st_mode) and not str(path).startswith(self._spool):
+                if stat.S_ISREG(status.st_mode) and not self._spool.fullmatch(str(path)):
                     found[name] = Version.of(status)
         return dict(sorted(found.items(), key=lambda item: (item[1].modified, item[0])))
 
@@ -78,5 +84,5 @@ class Folder:
 def first_line(start: bytes) -> dict[str, str] | None:
     """The attribute that lets a later piece of a table be read without the rest."""
     header, newline, _ = start[:HEADER_BYTES].lstrip(b"\r\n").partition(b"\n")
-    text = header.decode("utf-8-sig", errors="replace").rstrip("\r")
+    text = to_text(header).rstrip("\r")
     return {"file.header": text} if newline and text else None

@@ -7,6 +7,7 @@ import traceback
 import pytest
 
 from edge.sources import drop, folder, tail
+from models.faults import UserError
 from tests.edge.harness import running
 from tests.support import eventually
 
@@ -256,3 +257,29 @@ async def test_a_tail_outlives_a_stale_handle_and_loses_no_line(tmp_path, inbox,
         assert await source.has(2) == [b"one", b"two"]
     for end in went_stale[0]:
         os.close(end)
+
+
+async def test_files_named_like_the_spool_are_still_input(tmp_path):
+    (inbox := tmp_path / "spool.db-inbox").mkdir()
+    (inbox / "a").write_bytes(b"a")
+    async with running(tmp_path, files(inbox)) as source:
+        assert await source.has(1) == [b"a"]
+
+
+async def test_a_tailed_header_keeps_the_letters_of_windows_1252(tmp_path, inbox):
+    (inbox / "a.csv").write_bytes("id;température\r\na;1\r\n".encode("cp1252"))
+    async with running(tmp_path, files(inbox, tail=True)) as source:
+        await source.has(2)
+    assert source.messages[1].attributes == {"file.header": "id;température"}
+
+
+async def test_moving_files_into_their_own_folder_is_refused(tmp_path, inbox):
+    with pytest.raises(UserError, match="move_to is the watched folder"):
+        async with running(tmp_path, files(inbox / "*.csv", after="move", move_to=str(inbox))):
+            pass
+
+
+async def test_files_may_be_moved_to_the_folder_above(tmp_path, inbox):
+    (inbox / "a.csv").write_bytes(b"a")
+    async with running(tmp_path, files(inbox, after="move", move_to=str(tmp_path))):
+        await eventually((tmp_path / "a.csv").exists)
