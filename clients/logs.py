@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from models.faults import UserError
 from models.times import format_time
 
 # These log every retry. What matters of that, Headwater says once, in its own words.
@@ -14,7 +15,7 @@ _CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx")
 _INDISCREET = ("aiokafka.conn", "aiohttp.access", "apprise", "urllib3", "requests", "oauthlib")
 # Each Faust service logs its start and stop, under the name of the module that defines it.
 _SERVICES = ("faust", "mode", "agents.runtime", "app.faust_app")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
 class _Formatter(logging.Formatter):
@@ -44,6 +45,8 @@ def _is_litter(record: logging.LogRecord) -> bool:
 def configure_logs(level: str | None = None, file: Any = None) -> None:
     """HEADWATER_LOG_LEVEL sets the level, and HEADWATER_LOG_FORMAT=json the format."""
     level = (level or os.environ.get("HEADWATER_LOG_LEVEL") or "info").upper()
+    if level not in logging.getLevelNamesMapping():
+        raise UserError(f"{level.lower()!r} is no log level; use debug, info, warning or error")
     handler = logging.FileHandler(file) if file else logging.StreamHandler()
     handler.setFormatter(_Formatter(os.environ.get("HEADWATER_LOG_FORMAT") == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)

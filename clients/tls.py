@@ -16,6 +16,8 @@ def tls_context(tls: Tls, *, server: bool = False) -> ssl.SSLContext:
     except OSError as error:
         files = ", ".join(str(file) for file in (tls.ca, tls.cert, tls.key) if file)
         raise UserError(f"cannot load {files}: {error.strerror}; `tls` needs PEM files") from None
+    if tls.ca:  # From Python 3.13, this would refuse the CA that `openssl req -x509` makes.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if server and tls.ca:
         context.verify_mode = ssl.CERT_REQUIRED
     return context

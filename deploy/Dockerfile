@@ -1,12 +1,12 @@
 # One image for the edge and the worker. From the repository's root:
 #   docker build -f deploy/Dockerfile -t headwater .
 
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 ARG EXTRAS=files,postgres,notify
 COPY . /source
 RUN python -m venv /opt/headwater && /opt/headwater/bin/pip install --no-cache-dir "/source[$EXTRAS]"
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 COPY --from=build /opt/headwater /opt/headwater
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/headwater headwater
 USER 10001

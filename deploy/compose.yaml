@@ -1,4 +1,4 @@
-# Kafka, Mosquitto, an edge and a worker on one machine, running config/headwater.yaml:
+# Kafka, Mosquitto, an edge and a worker on one machine, running deploy/config/headwater.yaml:
 #   HEADWATER_TOKEN=choose-one docker compose -f deploy/compose.yaml up --build
 # The dashboard is then at http://127.0.0.1:6066/. Log in with any name, and the token.
 
