@@ -18,7 +18,7 @@ from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
 from feeds.formats.base import Request
 from feeds.formats.catalog import find_format
-from feeds.infer import Proposal, infer
+from feeds.infer import Proposal, guess_format, infer
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Routed, Router
@@ -51,6 +51,18 @@ def parse_format(format_: str) -> Decoding:
 def first_message(file: InputFile) -> Message:
     """Enough of a file to tell its format by."""
     return next(file.messages(parse_format("json"), SOURCE, 0), (b"", NO_META))
+
+
+def told_format(files: Sequence[InputFile]) -> str:
+    """The first file's. Nearly any text can be read as CSV, so the others must then be CSV too."""
+    format_ = guess_format(*first_message(files[0]))
+    for file in files[1:] if format_ == "csv" else ():
+        if (other := guess_format(*first_message(file))) != format_:
+            raise UserError(
+                f"{files[0].name} looks like csv, but {file.name} like {other}; "
+                "read them apart, or name their format"
+            )
+    return format_
 
 
 def infer_fields(

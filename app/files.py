@@ -53,7 +53,7 @@ class InputFile:
 
     def __init__(self, name: str | Path) -> None:
         self.path, piped = Path(name), str(name) == "-"
-        self._name = "standard input" if piped else str(name)
+        self.name = "standard input" if piped else str(name)
         self._topic = None if piped else storable(self.path.name)
         with self._explaining(), nullcontext(sys.stdin.buffer) if piped else self._open() as stream:
             if piped or not self.path.is_file():
@@ -95,7 +95,7 @@ class InputFile:
         try:
             yield
         except OSError as error:
-            raise UserError(f"cannot read {self._name}: {error.strerror or error}") from None
+            raise UserError(f"cannot read {self.name}: {error.strerror or error}") from None
 
     def _copy(self, pipe: IO[bytes]) -> Path:
         copy = NamedTemporaryFile(prefix="headwater-")  # noqa: SIM115
@@ -124,17 +124,22 @@ class InputFile:
     def _check_size(self, size: int) -> None:
         if size > MAX_WHOLE_BYTES:
             raise UserError(
-                f"{self._name} is over {MAX_WHOLE_BYTES >> 20:,} MiB, the most that can be held "
+                f"{self.name} is over {MAX_WHOLE_BYTES >> 20:,} MiB, the most that can be held "
                 "whole; split it into several files, or save it as a file of JSON lines"
             )
 
     def _exported(self, records: Records, meta: Meta) -> Iterator[Message]:
         for offset, record in enumerate(records):
             if isinstance(record, Damaged):
-                raise UserError(f"{self._name}: {record.reason}")
+                raise UserError(f"{self.name}: {record.reason}")
             at = to_ms(record.origin.received)
             sent = {"topic": record.topic, "peer": record.peer, "attributes": record.attributes}
             yield record.payload, replace(meta, received=at, ingested=at, offset=offset, **sent)
+
+
+def expanded(name: str) -> Path:
+    """A shell leaves the ~ in NAME=~/file alone. Path.expanduser would raise for `~$book.csv`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def feed_files(inputs: Sequence[str], feeds: Collection[str]) -> Iterator[tuple[str, InputFile]]:
@@ -152,8 +157,7 @@ def feed_files(inputs: Sequence[str], feeds: Collection[str]) -> Iterator[tuple[
             raise UserError(
                 f"say which feed reads {text}, as in {next(iter(feeds), 'FEED')}={text}"
             )
-        # A shell leaves the ~ in FEED=~/file alone.
-        yield feed, InputFile(Path(file).expanduser())
+        yield feed, InputFile(expanded(file))
 
 
 def _cut_for(feed: Decoding, head: bytes) -> re.Pattern[bytes] | None:

@@ -122,8 +122,7 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
 def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
     """Notify nobody of a rule, a key, or a rule for one key."""
     outline = Outline(config_file)
-    named = outline.config.model_copy(update={"rules": outline.entries("rules")})
-    made = new_mute(named, Muting(**asked), now_ms())
+    made = new_mute(outline.entries("rules"), Muting(**asked), now_ms())
     run(write_actions(outline.config, [made]))
     _print_actions([made], as_json)
 

@@ -13,17 +13,17 @@ from ruamel.yaml.comments import CommentedMap
 from app.cli.options import as_time, config_option, json_option
 from app.decoding import (
     FileRouter,
-    first_message,
     infer_fields,
     parse_format,
     stand_in_feed,
+    told_format,
 )
 from app.files import InputFile
 from app.plugin_loader import load_plugins
 from app.terminal import print_outputs
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.infer import Proposal, guess_format
+from feeds.infer import Proposal
 from feeds.router import Routed
 from models.config import Config
 from models.config.formats import Decoding
@@ -68,7 +68,7 @@ def command(
         files = list(map(InputFile, arguments[1:]))
     else:
         files = list(map(InputFile, arguments))
-        decoding = parse_format(format_ or guess_format(*first_message(files[0])))
+        decoding = parse_format(format_ or told_format(files))
     if inferring:
         try:
             return _print_proposal(infer_fields(decoding, files, extensions))

@@ -1,5 +1,6 @@
 """`headwater eval`"""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from app.project import load_project
 from app.terminal import counted, print_outputs
 from models.config.loader import Role
 from models.outputs import Dead, public
+from models.readings import Reading
 
 
 @click.command()
@@ -46,16 +48,24 @@ def command(
     """
     project = load_project(config_file, Role.OFFLINE)
     files = list(feed_files(inputs, project.config.feeds))
-    dead = 0
+    dead, flags = 0, Counter[str]()
+
+    def count_flags(routed: list[Reading]) -> None:
+        flags.update(flag for reading in routed for flag in reading.flags)
 
     def shown() -> Iterator[dict[str, Any]]:
         nonlocal dead
-        outputs = evaluate(project, files, now=now, until=until, with_readings=readings)
+        outputs = evaluate(
+            project, files, now=now, until=until, with_readings=readings, on_routed=count_flags
+        )
         for output in outputs if readings else in_time_order(outputs):
             dead += isinstance(output, Dead)
             yield public(output)
 
     print_outputs(shown(), as_json)
+    # Such a reading may be the one that should have raised an alert.
+    for flag in sorted(flag for flag in flags if flag.startswith("invalid:")):
+        click.echo(f"note: {counted(flags[flag], 'reading')} with the flag {flag}", err=True)
     if dead:
         click.echo(counted(dead, "dead letter"), err=True)
         raise SystemExit(1)

@@ -22,7 +22,7 @@ def evaluate(
     until: int | None = None,
     with_readings: bool = False,
     received: int | None = None,
-    on_routed: Callable[[int], None] = lambda readings: None,
+    on_routed: Callable[[list[Reading]], None] = lambda readings: None,
 ) -> Iterator[Output | Reading]:
     """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
     config, feeds = project.config, project.feeds
@@ -33,7 +33,7 @@ def evaluate(
 
     def route(feed: str, file: InputFile) -> Iterator[Routed]:
         for routed in router.route(feed, file):
-            on_routed(len(routed.readings))
+            on_routed(routed.readings)
             yield routed
 
     with FileRouter(feeds, now=now, received=received) as router:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from app.decoding import SOURCE, FileRouter, first_message, parse_format, stand_in_feed
+from app.decoding import SOURCE, FileRouter, first_message, parse_format, stand_in_feed, told_format
 from app.export.records import ENVELOPE_SHAPE, envelope_of
-from app.files import InputFile
+from app.files import InputFile, expanded
 from app.project import Project
 from app.query import shapes
 from app.query.database import Database, Table, literal
@@ -18,7 +18,6 @@ from app.tabular import ReadingRows
 from clients.exports import open_export
 from feeds.feedset import FeedSet
 from feeds.formats.catalog import built_in_names
-from feeds.infer import guess_format
 from models.config.formats import Decoding
 from models.exports import Exported, origin_in
 from models.extensions import Extensions
@@ -90,11 +89,10 @@ class LooseFiles:
             return read_parquet(paths) if format_ == "parquet" else read_orc(database, paths)
         if self._project and self._is_feed(name) and not format_:
             return self._decoded(database, self._project.feeds, name, files, shapes.PARTS)
-        first = first_message(files[0])
-        if (origin := origin_in(first[1].attributes)) and origin.feed is not None:
+        origin = origin_in(first_message(files[0])[1].attributes)
+        if origin and origin.feed is not None:
             return _exported_readings(database, files)
-        decoding = parse_format(format_ or guess_format(*first))
-        del first  # It may be a whole file.
+        decoding = parse_format(format_ or told_format(files))
         feed, feeds = stand_in_feed(decoding, files, self._extensions)
         decoder = feeds.plans[feed].decoder
         assert decoder
@@ -161,7 +159,7 @@ def _exported_readings(database: Database, files: Sequence[InputFile]) -> str:
 
 def _files(text: str) -> list[Path]:
     """A file, the files in a folder and those within it, or a pattern's."""
-    path = Path(text).expanduser()
+    path = expanded(text)
     if text == "-" or (path.exists() and not path.is_dir()):
         return [path]
     pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else str(path)

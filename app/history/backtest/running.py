@@ -1,6 +1,6 @@
 """Fills a comparison from Kafka or from files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -87,9 +87,9 @@ class Backtest:
         while batch := list(islice(wanted, _OUTPUTS_AT_ONCE)):
             self.comparison.add(side, batch, self._shared)
 
-    def _count(self, readings: int) -> None:
-        self._progress.count += readings
-        self._progress.advance(readings)
+    def _count(self, readings: Sized) -> None:
+        self._progress.count += len(readings)
+        self._progress.advance(len(readings))
 
 
 def _alerting(project: Project) -> set[str]:

@@ -10,7 +10,7 @@ from app.history.explain.incidents import Incident, Shown
 from app.history.explain.inquiry import Inquiry
 from app.progress import Progress
 from app.project import Project
-from app.views.mirror import NotReady
+from app.views.requests import NotReady
 from models.faults import UserError
 from models.times import parse_time
 

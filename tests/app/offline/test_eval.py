@@ -267,3 +267,9 @@ def test_output_is_in_order_of_time_across_rules_and_keys(evaluate):
         ("stats", "a", at(8)),
         ("stats", "a", at(12)),
     ]
+
+
+def test_values_that_cannot_be_read_are_counted(evaluate):
+    result = evaluate(WARM, "fridge=f", f=[fridge(0, "9 C"), fridge(6, "9 C")])
+    assert (result.exit_code, result.objects) == (0, [])
+    assert "2 readings with the flag invalid:temp" in result.stderr

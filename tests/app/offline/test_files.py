@@ -103,3 +103,17 @@ def test_a_terminal_gets_long_output_as_it_comes(monkeypatch, capsys):
 
     monkeypatch.setattr("app.terminal.wants_json", lambda _: False)
     print_outputs(lates(), as_json=False)
+
+
+def test_json_among_csv_files_is_not_read_as_rows(write, headwater):
+    write("a.csv", "id,n\na,1\n")
+    write("b.jsonl", RECORDS)
+    result = headwater(["query", "FROM files", "a.csv", "b.jsonl"])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "b.jsonl like json" in result.stderr
+
+
+def test_a_name_may_start_with_a_tilde(write, headwater):
+    write("site.yaml", CONFIG)
+    write("~$day", RECORDS)
+    assert len(headwater("eval -c site.yaml probe=~$day").objects) == 1
