@@ -1,6 +1,5 @@
 """A drop folder. What was read is stored with its message, so that no file is read twice."""
 
-import asyncio
 import fcntl
 import hashlib
 import itertools
@@ -23,7 +22,7 @@ from clients.retries import Trouble
 from clients.threads import start_thread
 from edge.line import Line
 from edge.sources import restore
-from edge.sources.folder import Folder, Version, first_line
+from edge.sources.folder import Folder, Version, first_line, watch
 from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import Message
@@ -58,15 +57,9 @@ async def run(source: FileSource, line: Line) -> None:
             "and again; name another"
         )
     inbox = _Inbox(source, line, folder)
-    while True:
-        try:
-            files = await line.fetch(folder.files)
-        except OSError as error:
-            line.down(folder.problem(error))
-        else:
-            line.up()
-            await inbox.take_new(files)
-        await asyncio.sleep(source.every / 1000)
+    async for files in watch(folder, line, source.every):
+        line.up()
+        await inbox.take_new(files)
 
 
 def _messages_in(line: Line, name: str, content: bytes, read_before: int) -> list[Message]:

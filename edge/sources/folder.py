@@ -1,14 +1,16 @@
 """Finds the files that a `file` source's path names."""
 
+import asyncio
 import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from edge.line import Line
 from feeds.formats.text import to_text
 
 HEADER_BYTES = 16 * 2**10
@@ -79,6 +81,18 @@ class Folder:
         for name in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
             if is_meant or not _UNFINISHED.search(name.rpartition("/")[2]):
                 yield name
+
+
+async def watch(folder: Folder, line: Line, every_ms: int) -> AsyncIterator[dict[str, Version]]:
+    """The files at each look. While the folder cannot be read, the line is down."""
+    while True:
+        try:
+            files = await line.fetch(folder.files)
+        except OSError as error:
+            line.down(folder.problem(error))
+        else:
+            yield files
+        await asyncio.sleep(every_ms / 1000)
 
 
 def first_line(start: bytes) -> dict[str, str] | None:

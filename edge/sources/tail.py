@@ -5,7 +5,6 @@ finish one that was renamed or copied away, even while the edge was stopped, and
 one that was emptied, or by an inode that was used again.
 """
 
-import asyncio
 import os
 import threading
 import time
@@ -19,7 +18,7 @@ from msgspec import Struct, msgpack
 
 from clients.threads import start_thread
 from edge.line import Cursors, Line
-from edge.sources.folder import HEADER_BYTES, Folder, Version, first_line
+from edge.sources.folder import HEADER_BYTES, Folder, Version, first_line, watch
 from edge.sources.framing import Framer, Overlong
 from models.config.sources import FileSource
 from models.raw import Message
@@ -90,20 +89,14 @@ async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
     tails = _Tails(source, line, folder)
     try:
-        while True:
+        async for files in watch(folder, line, source.every):
             try:
-                files = await line.fetch(folder.files)
+                await _catch_up(tails, files, line)
             except OSError as error:
+                # A stale handle never mends, so the files are found again by what was stored.
                 line.down(folder.problem(error))
-            else:
-                try:
-                    await _catch_up(tails, files, line)
-                except OSError as error:
-                    # A stale handle never mends, so the files are found again by what was stored.
-                    line.down(folder.problem(error))
-                    start_thread(tails.close)
-                    tails = _Tails(source, line, folder)
-            await asyncio.sleep(source.every / 1000)
+                start_thread(tails.close)
+                tails = _Tails(source, line, folder)
     finally:
         start_thread(tails.close)
 

@@ -22,6 +22,8 @@ def to_text(
 ) -> str:
     from bs4.dammit import UnicodeDammit
 
+    if not payload:  # The library would log that it cannot be decoded.
+        return ""
     known = [encoding] if encoding else []
     return UnicodeDammit(payload, known, user_encodings=likely).unicode_markup or ""
 

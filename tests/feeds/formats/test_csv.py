@@ -1,5 +1,6 @@
 import pytest
 
+from feeds.formats.text import to_text
 from models.faults import ConfigError
 from tests.support.decoding import data, decode, decoder_for, envelope, outline, refusal, times
 
@@ -116,3 +117,8 @@ def test_real_time_series(samples):
     rows = data(motes, "csv", fields={"reading": "int", "mote_id": "int", "label": "bool"})
     induced = [row["reading"] for row in rows if row["label"] and row["mote_id"] == 1]
     assert (induced[0], induced[-1]) == (2441, 2498)
+
+
+def test_no_bytes_are_no_text_and_no_warning(caplog):
+    assert to_text(b"") == ""
+    assert not caplog.records
