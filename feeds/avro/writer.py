@@ -1,86 +1,28 @@
 """Writes Avro records with a function generated from the schema.
 
 A record is one `join` over an expression per field, which is a few times faster than walking the
-schema for each. Fields of rarer types are left to fastavro.
+schema for each. Ids, names and states repeat, so their bytes are remembered, until a field proves
+to have too many values. Fields of rarer types are left to fastavro.
 """
 
 import io
-import struct
 from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from feeds.avro.pieces import HELPERS, PIECES
 from feeds.avro.types import Named, Schema, branches, field_sources, kind_of
 from models.outputs import plain
 from models.shapes import Shape, Type
-from models.times import format_time, to_ms
 
 Writer = Callable[[dict[str, Any]], bytes]
 
-
-_SMALL: dict[int, bytes] = {}  # The small numbers that were written so far.
-
-
-def _long(number: int) -> bytes:
-    if not -(2**63) <= number < 2**63:
-        raise ValueError("it does not fit in 64 bits")
-    zigzag = number << 1 if number >= 0 else ~(number << 1)
-    if zigzag < 2**15:
-        return _SMALL.setdefault(number, _varint(zigzag))
-    # Stamps that are close in time share all but their first two bytes.
-    return _two_bytes(zigzag & 0x7F | 0x80, zigzag >> 7 & 0x7F | 0x80) + _varint(zigzag >> 14)
-
-
-def _int(number: int) -> bytes:
-    if not -(2**31) <= number < 2**31:
-        raise ValueError("it does not fit in 32 bits")
-    return _long(number)
-
-
-@lru_cache(maxsize=4096)
-def _varint(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
-    )
-
-
-_two_bytes = struct.Struct("BB").pack
-_HELPERS = {
-    "join": b"".join,
-    "small": _SMALL.get,
-    "int32": _int,
-    "long": _long,
-    "BOOLEAN": {False: b"\0", True: b"\1"},
-    "NULL_OR_BOOLEAN": {None: b"\0", False: b"\2\0", True: b"\2\1"},
-    "single": struct.Struct("<f").pack,
-    "double": struct.Struct("<d").pack,
-    "to_ms": to_ms,
-    "format_time": format_time,
-}
-_LONG = "(small(n := {}) or long(n))"
-_NUMBERS = {"float": ["single({})"], "double": ["double({})"]}
-# By our type and Avro's: the expressions that give a value's bytes.
-_PIECES: dict[str, dict[str, list[str]]] = {
-    "int": {
-        "int": ["(small(n := {}) or int32(n))"],
-        "long": [_LONG],
-        "timestamp-millis": ["long({})"],
-        **_NUMBERS,
-    },
-    "float": _NUMBERS,
-    "str": {"string": [_LONG.format("len(b := {}.encode())"), "b"]},
-    "bool": {"boolean": ["BOOLEAN[{}]"]},
-    "bytes": {"bytes": [_LONG.format("len(b := {})"), "b"]},
-    "time": {
-        "long": ["long(to_ms({}))"],
-        "timestamp-millis": ["long(to_ms({}))"],
-        "timestamp-micros": ["long(to_ms({}) * 1000)"],
-        "string": ["long(len(b := format_time(to_ms({})).encode()))", "b"],
-    },
-}
+MOST_REMEMBERED = 2048  # Values of one field.
+_LONGEST_REMEMBERED = 100
+# Equal values of these have equal bytes, which 0.0 and -0.0 do not.
+_REPEATING = ("int", "str", "bool")
 
 
 def record_writer(schema: Schema, shape: Shape, header: bytes) -> Writer:
@@ -88,44 +30,77 @@ def record_writer(schema: Schema, shape: Shape, header: bytes) -> Writer:
     import fastavro
 
     named: Named = {}
-    return _record_writer(fastavro.parse_schema(schema, named), shape, named, header, "")
+    return _Record(fastavro.parse_schema(schema, named), shape, named, header, "").write
 
 
 class _Refused(ValueError):
     pass
 
 
-def _record_writer(record: Schema, shape: Shape, named: Named, header: bytes, path: str) -> Writer:
-    scope: dict[str, Any] = dict(_HELPERS)
-    fields: dict[str, list[str]] = {}
-    everything = [repr(header)] if header else []
-    for number, (field, source) in enumerate(field_sources(record, shape)):
-        if source is None:
-            everything.append(repr(_library_writer(field, named)({})))
-            continue
-        pieces, scope[f"write_{number}"] = _field_pieces(field, shape[source], named, path + source)
-        pieces = [piece.format(f"d[{source!r}]", write=f"write_{number}") for piece in pieces]
-        fields[source] = pieces
-        everything += pieces
+class _Field(NamedTuple):
+    source: str | None  # Its name in the data, or None if it is always the same.
+    pieces: list[str]
+    write: Writer
 
-    def refusal(data: dict[str, Any]) -> ValueError:
-        for source, pieces in fields.items():
-            try:
-                eval(f"join(({', '.join(pieces)},))", scope | {"d": data})
-            except _Refused as refused:
-                return refused
-            except Exception as error:
-                value = data.get(source)
-                why = "it has no value" if value is None else f"{value!r:.80}: {error}"
-                return _Refused(f"the Avro schema refuses the field {path + source!r}: {why}")
-        return _Refused("the Avro schema refuses the reading")
 
-    scope["refusal"] = refusal
-    body = f"join(({''.join(f'{piece}, ' for piece in everything)}))"
-    lines = ["def write(d):", " try:", f"  return {body}", " except Exception:"]
-    exec("\n".join([*lines, "  raise refusal(d) from None"]), scope)
-    writer: Writer = scope["write"]
-    return writer
+class _Record:
+    def __init__(
+        self, record: Schema, shape: Shape, named: Named, header: bytes, path: str
+    ) -> None:
+        self._path = path
+        self._scope: dict[str, Any] = HELPERS | {"field_by_field": self._field_by_field}
+        self._fields = [self._field(None, [repr(header)])] if header else []
+        self._remembered: dict[int, dict[Any, bytes]] = {}
+        for field, source in field_sources(record, shape):
+            number = len(self._fields)
+            if source is None:
+                self._fields.append(self._field(None, [repr(_library_writer(field, named)({}))]))
+                continue
+            pieces, write = _field_pieces(field, shape[source], named, path + source)
+            self._scope[f"write_{number}"] = write
+            pieces = [piece.format(f"d[{source!r}]", write=f"write_{number}") for piece in pieces]
+            self._fields.append(self._field(source, pieces))
+            if shape[source] in _REPEATING:
+                self._scope[f"known_{number}"] = self._remembered[number] = {}
+        self.write = self._generate()
+
+    def _field(self, source: str | None, pieces: list[str]) -> _Field:
+        return _Field(source, pieces, eval(f"lambda d: {' + '.join(pieces)}", self._scope))
+
+    def _generate(self) -> Writer:
+        pieces = "".join(
+            f"known_{number}[d[{field.source!r}]], "
+            if number in self._remembered
+            else f"{', '.join(field.pieces)}, "
+            for number, field in enumerate(self._fields)
+        )
+        lines = ["def write(d):", " try:", f"  return join(({pieces}))", " except Exception:"]
+        exec("\n".join([*lines, "  return field_by_field(d)"]), self._scope)
+        write: Writer = self._scope["write"]
+        return write
+
+    def _field_by_field(self, data: dict[str, Any]) -> bytes:
+        """For a record with a value that is new, or wrong."""
+        written = [self._write_field(field, data) for field in self._fields]
+        for number, known in list(self._remembered.items()):
+            value = data[self._fields[number].source or ""]
+            if len(known) < MOST_REMEMBERED and len(written[number]) <= _LONGEST_REMEMBERED:
+                known[value] = written[number]
+            else:
+                self._remembered.pop(number).clear()
+                self.write.__code__ = self._generate().__code__  # Callers hold the function.
+        return b"".join(written)
+
+    def _write_field(self, field: _Field, data: dict[str, Any]) -> bytes:
+        try:
+            return field.write(data)
+        except _Refused:
+            raise
+        except Exception as error:
+            value = data.get(source := field.source or "")
+            why = "it has no value" if value is None else f"{value!r:.80}: {error}"
+            message = f"the Avro schema refuses the field {self._path + source!r}: {why}"
+            raise _Refused(message) from None
 
 
 def _field_pieces(
@@ -139,15 +114,13 @@ def _field_pieces(
     write: Callable[[Any], bytes] | None = None
     if simple and isinstance(type_, dict) and kinds[index] == "record":
         pieces = ["{write}({})"]
-        write = _record_writer(members[index], type_, named, b"", f"{path}.")
-    elif simple and isinstance(type_, str) and kinds[index] in _PIECES.get(type_, ()):
-        pieces = _PIECES[type_][kinds[index]]
+        write = _Record(members[index], type_, named, b"", f"{path}.").write
+    elif simple and isinstance(type_, str) and kinds[index] in PIECES.get(type_, ()):
+        pieces = PIECES[type_][kinds[index]]
     else:
         return ["{write}({})"], _rare_writer(field, kinds, named)
     if not isinstance(field["type"], list):
         return pieces, write
-    if kinds == ["null", "boolean"] and type_ == "bool":
-        return ["NULL_OR_BOOLEAN[{}]"], None
     present = " + ".join([repr(bytes([2 * index])), *(p.replace("{}", "v") for p in pieces)])
     if "null" not in kinds:
         return [f"(v := {{}}, {present})[1]"], write

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from feeds.avro import check_schemas, feed_schema, record_header, record_writer
 from feeds.avro.types import avro_names
+from feeds.avro.writer import MOST_REMEMBERED
 from models.config.feeds import Framing
 from models.faults import ConfigError
 from models.times import to_datetime
@@ -77,8 +78,8 @@ def renamed(data, shape):
 def test_a_derived_schema_is_valid_and_written_as_fastavro_does(shape, draw):
     schema = feed_schema(DERIVED, "my-feed", shape)
     data = draw.draw(data_of(shape))
-    written = record_writer(schema, shape, b"{head}")(data)
-    assert written == b"{head}" + by_fastavro(schema, renamed(data, shape))
+    write = record_writer(schema, shape, b"{head}")
+    assert write(data) == write(data) == b"{head}" + by_fastavro(schema, renamed(data, shape))
 
 
 @given(st.lists(st.sampled_from(PAIRS), unique_by=id, max_size=5), st.data())
@@ -92,7 +93,21 @@ def test_a_users_schema_is_written_as_fastavro_does(pairs, draw):
         fields.append({"name": name, "type": type_})
         shape[name], data[name] = ours, draw.draw(st.none() | values if nullable else values)
     schema = record(*fields)
-    assert record_writer(schema, shape, b"")(data) == by_fastavro(schema, data)
+    write = record_writer(schema, shape, b"")
+    assert write(data) == write(data) == by_fastavro(schema, data)
+
+
+@pytest.mark.parametrize("type_", ["int", "long", ["null", "long"]])
+def test_fields_are_written_alike_before_and_after_they_prove_too_varied_to_remember(type_):
+    schema = record({"name": "n", "type": type_}, {"name": "s", "type": "string"})
+    write = record_writer(schema, {"n": "int", "s": "str"}, b"")
+    edges = [sign * 2**bit + step for bit in range(31) for sign in (1, -1) for step in (-1, 0, 1)]
+    for number in [*edges, *edges, *range(2 * MOST_REMEMBERED), *edges]:
+        data = {"n": number, "s": f"é{number}"}
+        assert write(data) == by_fastavro(schema, data)
+    for number in (2**63, -(2**63) - 1, *((2**31, -(2**31) - 1) if type_ == "int" else ())):
+        with pytest.raises(ValueError, match=r"field 'n'.* does not fit"):
+            write({"n": number, "s": ""})
 
 
 def test_any_name_becomes_a_valid_and_distinct_one():
