@@ -1,9 +1,10 @@
 """How stored values are written: one byte of format version, then MessagePack."""
 
+import threading
 from typing import Any, Generic, TypeVar
 
-import cramjam
 import msgspec
+import zstandard
 
 T = TypeVar("T")
 
@@ -52,14 +53,25 @@ class Codec(Generic[T]):
         return stored[1:]
 
 
+class _Zstandard(threading.local):
+    """Making a context costs as much as using it, and two threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=-1).compress
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_ZSTD = _Zstandard()
+
+
 class CompressedCodec(Codec[T]):
     """With Zstandard around the MessagePack."""
 
     def encode(self, value: T) -> bytes:
-        return self._prefix + bytes(cramjam.zstd.compress(self._encode(value), level=1))
+        return self._prefix + _ZSTD.compress(self._encode(value))
 
     def body(self, stored: bytes) -> bytes:
         try:
-            return bytes(cramjam.zstd.decompress(super().body(stored)))
-        except cramjam.DecompressionError as error:
+            return _ZSTD.decompressor.decompressobj().decompress(super().body(stored))
+        except zstandard.ZstdError as error:
             raise UnreadableRecord(f"damaged {self._name}: {error}") from None
