@@ -8,7 +8,7 @@ from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.stamps import stamp_reader
+from feeds.stamps import plain_stamp_test, stamp_reader
 from models.expressions import Expression, define, key_text
 from models.readings import UNASKED, UNSTAMPED, Reading
 from models.sphere import is_position
@@ -72,8 +72,9 @@ class Code:
         if not spec:
             self.add("t = received", "stamp = None")
             return
+        read = self.name("read_stamp", stamp_reader(spec))
         self.add(
-            f"t = {self.name('read_stamp', stamp_reader(spec))}(stamp)",
+            f"t = stamp if {plain_stamp_test(spec, 'stamp')} else {read}(stamp)",
             "stamp = None",
             "if t is None:",
             "    t = received",

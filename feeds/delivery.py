@@ -102,21 +102,24 @@ class Delivery:
 
         Returns the first message that must be offered instead, or None when it has none left.
         """
-        out, short_ways = self.out, entrances.short_ways
+        out, readings, failures = self.out, self.out.readings, self.out.failures
+        topic, ways = None, entrances.short_ways(None) or ()
         for payload, meta in messages:
-            if len(out.readings) >= MAX_ROUTED or (
+            if len(readings) >= MAX_ROUTED or (
                 meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING)
             ):
                 return payload, meta
-            for quick, stamp_field, texts, entrance in short_ways(meta.topic) or ():
+            if meta.topic is not topic:
+                topic, ways = meta.topic, entrances.short_ways(meta.topic) or ()
+            for quick, take_stamp, stamp_field, texts, run, entrance in ways:
                 try:
                     data = quick(payload)
                 except Exception:
                     continue
                 flags = entrance.capture(data, texts) if texts else ()
-                entrance.run(data, meta, flags, data.get(stamp_field), out)
+                run(data, meta, flags, take_stamp(data, stamp_field), out)
                 self.taken += 1
-                if out.failures:
+                if failures:
                     self._letters = 0
                     self._fail_row(entrance.decoder, Row(data, (), None, meta, payload), {})
                 break

@@ -1,7 +1,7 @@
 """A feed as its source sees it, and the short way in for the usual message."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feeds.code import Run
 from feeds.formats import Decoder
@@ -18,8 +18,8 @@ class Entrance(NamedTuple):
     run: Run
 
 
-# The reader of one clean record, its time field, what `match` captured, and where it goes.
-ShortWay = tuple[Quick, str, dict[str, str], Entrance]
+# The reader of one clean record, how its stamp is had, what `match` captured, and where it goes.
+ShortWay = tuple[Quick, Callable[..., Any], str, dict[str, str], Run, Entrance]
 
 
 class Entrances:
@@ -46,8 +46,13 @@ class Entrances:
         kinds = {tuple(each.fields) for each in formats if each.one_per_line}
         if len(fitting) > max(len(kinds), 1):
             return []
-        return [
-            (quick, time.field if (time := entrance.decoder.time) else "", texts, entrance)
-            for entrance, texts in fitting
-            if (quick := entrance.decoder.quick)
-        ]
+        return [way for each, texts in fitting if (way := _short_way(each, texts))]
+
+
+def _short_way(entrance: Entrance, texts: dict[str, str]) -> ShortWay | None:
+    decoder = entrance.decoder
+    if not (quick := decoder.quick or decoder.quick_with_stamp):
+        return None
+    take_stamp = dict.get if decoder.quick else dict.pop
+    stamp_field = decoder.time.field if decoder.time else ""
+    return quick, take_stamp, stamp_field, texts, entrance.run, entrance

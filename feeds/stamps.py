@@ -32,11 +32,8 @@ def stamp_reader(spec: StampStyle) -> Callable[[Any], int | None]:
     """The function gives None for a value that is absent or unreadable."""
     zone = ZoneInfo(spec.zone) if spec.zone else UTC
     layout, unit = spec.format, spec.unit
-    plain_numbers = layout is None and unit in (None, "ms")
 
     def read(value: Any) -> int | None:
-        if plain_numbers and type(value) is int and 10**11 <= value < 10**14:
-            return value
         try:
             ms = _read(value, layout, unit, zone)
         except (ValueError, ArithmeticError):
@@ -44,6 +41,12 @@ def stamp_reader(spec: StampStyle) -> Callable[[Any], int | None]:
         return ms if _EARLIEST <= ms <= _LATEST else None
 
     return read
+
+
+def plain_stamp_test(spec: StampStyle, name: str) -> str:
+    """Source that is true if the variable `name` holds epoch milliseconds already."""
+    plain = spec.format is None and spec.unit in (None, "ms")
+    return f"type({name}) is int and 10**11 <= {name} < 10**14" if plain else "False"
 
 
 def has_wrong_unit(ms: int) -> bool:

@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from models.faults import closest
@@ -29,6 +30,7 @@ def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
 
 
+@lru_cache(maxsize=256)  # The rows of one window share their times.
 def format_time(ms: int) -> str:
     return to_datetime(ms).isoformat(timespec="milliseconds")[:-6] + "Z"
 
