@@ -1,12 +1,12 @@
 """Writes readings to their feeds' public Avro topics."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from agents.publish import refused_by, send_dead
-from agents.runtime.outbox import cached_partition
+from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from feeds.avro.writer import Writer
+from feeds.pipeline import MAX_KEY_LENGTH
 from models.outputs import to_json
 from models.readings import Reading
 from models.topics import Topics
@@ -21,27 +21,27 @@ class FeedTopics:
             if (topic := topics.feed(feed))
         }
 
-    def send(self, task: Task, readings: Sequence[Reading]) -> None:
+    def send(self, task: Task, readings: list[Reading], feeds: Collection[str]) -> None:
         """A reading that its topic refuses is a dead letter. It still goes on to the rules."""
-        by_feed: defaultdict[str, list[Reading]] = defaultdict(list)
-        for reading in readings:
-            by_feed[reading.feed].append(reading)
-        for feed in by_feed.keys() & self._feeds.keys():
-            self._send_feed(task, *self._feeds[feed], by_feed[feed])
+        for feed in self._feeds.keys() & feeds:
+            own = readings if len(feeds) == 1 else [r for r in readings if r.feed == feed]
+            self._send_feed(task, *self._feeds[feed], own)
 
     def _send_feed(self, task: Task, topic: str, write: Writer, readings: list[Reading]) -> None:
         partitions, limit = task.destinations[topic]
-        surely_fits = limit // 4
-        records: defaultdict[int, list[tuple[bytes, bytes]]] = defaultdict(list)
+        keys = [reading.key for reading in readings]
+        try:
+            values = [write(reading.data) for reading in readings]
+            surely_fit = max(map(len, values), default=0) + 4 * MAX_KEY_LENGTH < limit // 2
+        except ValueError:
+            surely_fit = False
+        if surely_fit:
+            pairs = list(zip(map(str.encode, keys), values, strict=True))
+            for partition, placed in placement(partitions).split(keys, pairs).items():
+                task.send_all(topic, partition, placed)
+            return
         for reading in readings:
-            key = reading.key.encode()
             try:
-                value = write(reading.data)
-                if len(value) + len(key) > surely_fits:
-                    task.destinations.check_size(topic, key, value)
+                task.send(topic, reading.key.encode(), write(reading.data))
             except ValueError as error:
                 send_dead(task, self._topics, refused_by(topic, error, to_json(reading)))
-            else:
-                records[cached_partition(key, partitions)].append((key, value))
-        for partition, pairs in records.items():
-            task.send_all(topic, partition, pairs)

@@ -10,7 +10,7 @@ import psutil
 
 from agents.reference import ReferenceData
 from agents.runtime.app import App
-from agents.runtime.outbox import cached_partition
+from agents.runtime.placement import placement
 from clients.kafka import OUTAGE
 from models.readings import PACK, Beat, Item, Meta
 from models.status import WORKER_STATUS, WorkerStatus
@@ -132,5 +132,5 @@ class Monitor:
         beat = Beat(status.worker, status.time, interval, {SYSTEM: interval})
         for placed_by, item in [(reading.key, reading), *self._rules.regroup([reading])]:
             pack: list[Item] = [beat, item] if item is reading else [item]
-            partition = cached_partition(placed_by.encode(), topic.partitions)
+            partition = placement(topic.partitions)[placed_by]
             await self._app.producer.send_and_wait(topic.name, None, PACK.encode(pack), partition)  # type: ignore[call-arg]

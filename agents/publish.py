@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from agents.runtime.outbox import RecordTooLarge, cached_partition
+from agents.runtime.outbox import RecordTooLarge
+from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from models.outputs import Alert, Dead, stable_id, to_json
 from models.readings import PACK, Item, Reading
@@ -23,12 +24,12 @@ class Packs:
         self._topic = topics.readings
 
     def add(self, placed_by: str, item: Item) -> None:
-        self.by_partition[cached_partition(placed_by.encode(), self._topic.partitions)].append(item)
+        self.by_partition[placement(self._topic.partitions)[placed_by]].append(item)
 
-    def add_readings(self, readings: Iterable[Reading]) -> None:
-        by_partition, partitions = self.by_partition, self._topic.partitions
-        for reading in readings:
-            by_partition[cached_partition(reading.key.encode(), partitions)].append(reading)
+    def add_readings(self, readings: list[Reading]) -> None:
+        keys = [reading.key for reading in readings]
+        for partition, placed in placement(self._topic.partitions).split(keys, readings).items():
+            self.by_partition[partition] += placed
 
     def broadcast(self, item: Item, partitions: Iterable[int] | None = None) -> None:
         for partition in range(self._topic.partitions) if partitions is None else partitions:

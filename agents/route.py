@@ -28,7 +28,7 @@ from rules.health import Health
 from rules.ruleset import RuleSet
 
 # So many readings stay in the processor's cache from decoding to packing, which saves a quarter.
-_AT_ONCE = 256
+_AT_ONCE = 128
 
 
 @dataclass(slots=True)
@@ -181,7 +181,7 @@ class Route:
         taken = dead = 0
         await self._reference.prepare(self._router, source, messages)
         for routed in self._router.route(source, messages, work.seen):
-            self.feed_topics.send(work.task, routed.readings)
+            self.feed_topics.send(work.task, routed.readings, routed.counts)
             self._share_references(work.task, routed.readings)
             self._to_rules(work, routed.readings)
             for letter in routed.dead:

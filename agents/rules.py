@@ -4,11 +4,12 @@ from collections.abc import AsyncIterable, Iterable, Sequence
 
 from agents.publish import Packs, send_alert, send_copy
 from agents.runtime.app import App
-from agents.runtime.outbox import cached_partition
+from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
+from models.glances import stored_alone
 from models.outputs import Alert, Late, WindowRow, to_json
-from models.readings import PACK, READING, Item, Reading, Retire
+from models.readings import Item, Reading, Retire
 from models.topics import device_key
 from rules.engine import Engine, Forward
 from rules.ruleset import RuleSet
@@ -25,7 +26,7 @@ class _LastReadings:
     def take(self, items: Sequence[Item]) -> None:
         latest = self._latest
         for item in items:
-            if type(item) is Reading:
+            if isinstance(item, Reading):
                 if item.group is None and item.feed in latest:
                     latest[item.feed][item.key] = item
             elif type(item) is Retire:
@@ -36,9 +37,9 @@ class _LastReadings:
         partitions = self._task.destinations[self._topic].partitions
         for feed, readings in self._latest.items():
             records = [
-                (device_key(feed, key), READING.encode(reading) if reading else None)
+                (device_key(feed, key), stored_alone(reading) if reading else None)
                 for key, reading in readings.items()
-                if reading or cached_partition(key.encode(), partitions) == self._task.partition
+                if reading or placement(partitions)[key] == self._task.partition
             ]
             if records:
                 self._task.send_all(self._topic, self._task.partition, records)
@@ -65,17 +66,14 @@ class Rules:
 
     def _new_engine(self, task: Task) -> Engine:
         partitions = self._topics.readings.partitions
-        return Engine(
-            self._rules,
-            owns=lambda key: cached_partition(key.encode(), partitions) == task.partition,
-        )
+        return Engine(self._rules, owns=lambda key: placement(partitions)[key] == task.partition)
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
         packs, turn = Packs(task, self._topics), Turn()
-        decoded = (PACK.decode(record.value or b"") for record in batch.records)
+        decoded = (engine.unpack(record.value or b"") for record in batch.records)
         # Given nothing, a restored engine still reports the alerts that an edit has resolved.
         for items in decoded if batch.records else [[]]:
             devices.take(items)
@@ -84,6 +82,7 @@ class Rules:
                     packs.add(*output)
                 else:
                     self._publish(task, output)
+            del items  # The next pack then reuses memory that is still in the processor's cache.
             await turn.give_way()
         packs.send()
 

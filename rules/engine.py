@@ -1,12 +1,14 @@
 """Items in, rows and alerts out. The same items give the same outputs, however they are batched."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from models.expressions.scope import Functions
+from models.glances import Glances, can_glance
 from models.outputs import WindowRow
-from models.readings import Beat, Expect, Item, Meta, Reading, Retire
+from models.readings import PACK, Beat, Expect, Item, Meta, Reading, Retire
 from models.shares import Changes
 from rules.description import Description, describe
 from rules.inputs import output_as_reading
@@ -16,7 +18,7 @@ from rules.plan import Plan
 from rules.restoring import restore
 from rules.ruleset import RuleSet, copy_for
 from rules.runners.base import Runner, Shared
-from rules.runners.common_path import Take
+from rules.runners.common_path import Inlined, Take, fields_read, write_take
 from rules.runners.fixed import FixedRunner
 from rules.runners.gateways import ViaRunner
 from rules.runners.sessions import SessionRunner
@@ -26,6 +28,8 @@ from rules.runners.sliding import SlidingRunner
 from rules.tables import Table
 
 __all__ = ["Engine", "Forward", "Output"]
+
+_Input = str | tuple[str, str]  # A feed, or a feed and the group that its copies are for.
 
 
 class Engine:
@@ -46,22 +50,30 @@ class Engine:
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._by_rule: dict[str, Runner] = {}
-        self._by_feed: dict[str, list[Take]] = {}  # Those that take its readings as they are.
-        self._by_group: dict[tuple[str, str], list[Take]] = {}  # Those that take stored copies.
+        self._stored_for: dict[_Input, list[Inlined]] = {}  # Those that take it as it comes.
         # By feed or rule, and by what it makes: those for which copies are made here.
         self._copied_for: dict[tuple[str, type], dict[str, tuple[Plan, list[Take]]]] = {}
         for plan in plans:
             self._add(plan)
         self._regrouped_feeds = {name for name, makes in self._copied_for if makes is Reading}
+        self._takes = {Reading: self._write_takes(ruleset.functions)}
+        self.unpack: Callable[[bytes], list[Item]] = PACK.decode  # As little as `take` needs.
+        parts = [part for parts in self._stored_for.values() for part in parts]
+        fields = sorted(fields_read(parts))
+        if not self._regrouped_feeds and all(p.selective for p in parts) and can_glance(fields):
+            glances = Glances(fields)
+            self._takes[glances.type] = self._write_takes(ruleset.functions, fields)
+            self.unpack = glances.unpack
 
     def take(self, items: Sequence[Item]) -> list[Output]:
-        outbox, by_feed, regrouped = self._outbox, self._by_feed, self._regrouped_feeds
+        outbox, by_type, regrouped = self._outbox, self._takes, self._regrouped_feeds
         live, to_feed = outbox.live, outbox.to_feed
         edge = source = line = None
         self._feed_rules()
+        item: Any
         for item in items:
             outbox.cause = item
-            if type(item) is not Reading:
+            if (takes := by_type.get(type(item))) is None:
                 self._take_notice(item)
                 continue
             meta = item.meta
@@ -69,11 +81,7 @@ class Engine:
                 edge, source = meta.edge, meta.source
                 line = self._lines.get(edge, source)
             heard = line.listened + meta.listened if live else 0
-            if item.group is None:
-                takers = by_feed.get(item.feed, ())
-            else:
-                takers = self._by_group.get((item.feed, item.group), ())
-            for take in takers:
+            if take := takes.get(item.feed if item.group is None else (item.feed, item.group)):
                 take(item, line.number, heard)
             if regrouped and item.group is None and item.feed in regrouped:
                 self._copy(item, Reading, line.number, heard)
@@ -112,20 +120,30 @@ class Engine:
         shared = Shared(self._lines, self._outbox)
         runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
-        take = runner.taker()
+        part = runner.part_of_take()
         for each in plan.inputs:
             group = plan.group or ""
             if each.makes is Reading and not group:
-                self._by_feed.setdefault(each.name, []).append(take)
+                self._stored_for.setdefault(each.name, []).append(part)
                 continue
             if each.makes is not Reading:
                 self._outbox.feeding_rules.add(each.name)
                 group = _forwarded_as(plan, each.makes)
             if self._owns:
-                self._by_group.setdefault((each.name, group), []).append(take)
+                self._stored_for.setdefault((each.name, group), []).append(part)
             if each.makes is not Reading or not self._owns:
                 groups = self._copied_for.setdefault((each.name, each.makes), {})
-                groups.setdefault(group, (plan, []))[1].append(take)
+                groups.setdefault(group, (plan, []))[1].append(
+                    write_take([part], plan.scope.functions)
+                )
+
+    def _write_takes(
+        self, functions: Functions, glanced: Sequence[str] | None = None
+    ) -> dict[_Input, Take]:
+        return {
+            input_: write_take(parts, functions, glanced)
+            for input_, parts in self._stored_for.items()
+        }
 
     def _take_notice(self, item: Item) -> None:
         if isinstance(item, Beat):

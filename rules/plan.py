@@ -34,7 +34,7 @@ class Plan:
     clear: Expression | None = None
     track: Summaries | None = None
     summaries: Summaries
-    changed: Function
+    changed: Expression
     changed_reads: dict[str, frozenset[str]]  # Each name, with any `enrich` steps behind it.
     via: Function | None = None
     pattern: Pattern
@@ -142,7 +142,7 @@ class Plan:
 
     def _compile_changed(self) -> Wording:
         value = self._checker.check(self.rule.changed or "", self.scope, "changed")
-        self.changed = value.function("r")
+        self.changed = value
         enriched = {name: steps for each in self.inputs for name, steps in each.enriched.items()}
         self.changed_reads = {name: enriched.get(name, frozenset()) for name in value.names}
         values: Shape = {"old": value.type, "new": value.type}

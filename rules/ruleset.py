@@ -31,12 +31,13 @@ class RuleSet:
         functions: Functions,
         enriched: Mapping[str, Enriched] | None = None,
     ) -> None:
+        self.functions = functions
         self._config = config
         self._feed_shapes = feed_shapes
         self._enriched = enriched or {}
         self.plans: dict[str, Plan] = {}  # Each after the rules that feed it.
         self.warnings: list[Fault] = []
-        faults = [fault for name in self._order() for fault in self._compile(name, functions)]
+        faults = [fault for name in self._order() for fault in self._compile(name)]
         if faults:
             raise ConfigError(*faults)
 
@@ -117,12 +118,12 @@ class RuleSet:
             remedy = "take one of them from a feed"
             raise ConfigError(Fault(("rules", circle[0], "from"), problem, remedy)) from None
 
-    def _compile(self, name: str, functions: Functions) -> list[Fault]:
+    def _compile(self, name: str) -> list[Fault]:
         rule, checker = self._config.rules[name], Checker(name)
         kind = kind_of(name, rule, self._config, checker)
         inputs = [each for n in rule.from_ if (each := self._input(n, rule, checker))]
         if kind and len(inputs) == len(rule.from_):
-            self.plans[name] = Plan(name, rule, kind, inputs, functions, checker)
+            self.plans[name] = Plan(name, rule, kind, inputs, self.functions, checker)
         self.warnings += checker.warnings
         return checker.faults
 

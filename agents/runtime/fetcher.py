@@ -127,7 +127,7 @@ class Fetcher:
             return None
         if not result.check_assignment(tp):
             return None
-        records, next_offset = _unpack(response)
+        records, next_offset = unpack(response)
         self._state(tp).consumed_to(next_offset)
         fetched = Fetched(records, next_offset, next_offset >= self._state(tp).lso)
         if queue.items and isinstance(last := queue.items[-1], Fetched):
@@ -148,7 +148,7 @@ def _is_full(queue: _Queue) -> bool:
     )
 
 
-def _unpack(response: Any) -> tuple[list[Record], int]:
+def unpack(response: Any) -> tuple[list[Record], int]:
     """As aiokafka does it, but keeping the parser's own records: wrapping each costs 2 µs."""
     records: list[Record] = []
     first = next_offset = response.next_fetch_offset

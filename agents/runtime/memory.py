@@ -3,7 +3,7 @@
 import asyncio
 import gc
 
-from agents.runtime.outbox import cached_partition
+from agents.runtime.placement import placement
 
 _EVERY_S = 60
 
@@ -18,7 +18,7 @@ class Sweeper:
         self._task_ended = True
 
     def sweep(self) -> None:
-        cached_partition.cache_clear()  # Keys that come and go would fill it.
+        placement.cache_clear()  # Keys that come and go would fill it.
         # A full collection walks all the state, so it waits until there is state to free.
         gc.collect(2 if self._task_ended else 1)
         self._task_ended = False

@@ -1,13 +1,12 @@
 """A task's uncommitted output, written straight into Kafka's batch format."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from clients.kafka import ensure_topics, partition_of, record_limits
+from clients.kafka import ensure_topics, record_limits
 from models.config.system import Kafka
 from models.times import now_ms
 from models.topics import Topic
@@ -18,9 +17,6 @@ Pair = tuple[bytes | None, bytes | None]
 _BATCH_BYTES = 2**20
 _FRAMING_BYTES = 128
 _NO_HEADERS: Headers = []
-
-# Hashing a key in Python costs more than all else that happens to a reading.
-cached_partition = lru_cache(maxsize=2**17)(partition_of)
 
 
 class RecordTooLarge(ValueError):

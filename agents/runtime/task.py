@@ -22,7 +22,8 @@ from typing import Any, Protocol, TypeVar
 
 from aiokafka import TopicPartition
 
-from agents.runtime.outbox import Destinations, Headers, Outbox, Pair, cached_partition
+from agents.runtime.outbox import Destinations, Headers, Outbox, Pair
+from agents.runtime.placement import placement
 from clients import kafka
 from clients.reader import Offsets, Reader
 from models.config.system import Kafka
@@ -35,8 +36,8 @@ S = TypeVar("S", bound=Share)
 COMMIT_S = 30  # And a second more for each megabyte, since one large file is one transaction.
 TRANSACTION_S = 120  # How long a dead worker's transaction holds readers back, if none takes over.
 # Every other key is a table's name, a slash and the piece's key.
-_OFFSETS_KEY, _END_KEY = b"offsets", b"end"
-_OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
+OFFSETS_KEY, _END_KEY = b"offsets", b"end"
+OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
 
 
 class Record(Protocol):
@@ -85,8 +86,8 @@ class Task:
         latest: dict[bytes, bytes | None] = {}
         async for _, records in reader.read(starts, ends):
             latest.update((record.key, record.value) for record in records)
-        if stored := latest.pop(_OFFSETS_KEY, None):
-            self.committed = {TopicPartition(t, p): at for t, p, at in _OFFSETS.decode(stored)}
+        if stored := latest.pop(OFFSETS_KEY, None):
+            self.committed = {TopicPartition(t, p): at for t, p, at in OFFSETS.decode(stored)}
             self.positions = dict(self.committed)
         for key, value in latest.items():
             if value is not None:
@@ -159,7 +160,7 @@ class Task:
 
     def partition_for(self, topic: str, key: bytes | None) -> int:
         partitions = self.destinations[topic].partitions
-        return self.partition % partitions if key is None else cached_partition(key, partitions)
+        return self.partition % partitions if key is None else placement(partitions)[key]
 
     def count(self, name: str, amount: int = 1) -> None:
         self._counts[name] += amount
@@ -196,8 +197,8 @@ class Task:
 
     def _seal(self, offsets: Offsets) -> Outbox:
         self.gather_changes()
-        stored = _OFFSETS.encode([(topic, n, offset) for (topic, n), offset in offsets.items()])
-        self._outbox.add(self._state.topic, self.partition, [(_OFFSETS_KEY, stored)])
+        stored = OFFSETS.encode([(topic, n, offset) for (topic, n), offset in offsets.items()])
+        self._outbox.add(self._state.topic, self.partition, [(OFFSETS_KEY, stored)])
         outbox, self._outbox, self.has_output = self._outbox, Outbox(self.destinations), False
         return outbox
 

@@ -3,7 +3,9 @@
 import asyncio
 import time
 
-_TURN_S = 0.02
+_TURN_S = 0.01
+# A request or a commit is a chain of small steps, each of which needs a pass of the loop.
+_PASSES = 6
 
 
 class Turn:
@@ -13,5 +15,6 @@ class Turn:
     async def give_way(self) -> None:
         """Let the others run, if this has had its time."""
         if time.monotonic() > self._ends:
-            await asyncio.sleep(0)
+            for _ in range(_PASSES):
+                await asyncio.sleep(0)
             self._ends = time.monotonic() + _TURN_S

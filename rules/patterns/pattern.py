@@ -10,6 +10,7 @@ from typing import Any
 from models.config.patterns import AfterMatch, Step
 from models.expressions import Scope, define
 from models.faults import KeyPath
+from models.glances import Glance
 from models.shapes import Shape
 from rules.patterns.automaton import Automaton
 from rules.patterns.checks import warnings_in
@@ -50,7 +51,8 @@ class Pattern:
         bits = (
             f"({1 << c.bit} if {c.expression.source} else 0)" for c in conditions if not c.reads
         )
-        source = f"def verdicts({params}):\n    return {' | '.join(bits)}"
+        self.verdicts = " | ".join(bits)  # As source.
+        source = f"def verdicts({params}):\n    return {self.verdicts}"
         self._verdicts = define(source, "verdicts", scope.functions)
 
         self.warnings = list(warnings_in(steps, after_match, (*path, "pattern")))
@@ -68,35 +70,44 @@ class Pattern:
     ) -> list[Match]:
         """Take one reading, after the deadlines that its time has reached."""
         matches: list[Match] = []
-        clock = time
+        clock, verdicts = time, self._verdicts(*args)
+        if self.follow(progress, time, verdicts, data):
+            return matches
+        self._work_out(progress)
         if log := progress.log:
             clock = max(time, log[progress.first + len(log) - 1].clock)
             if time <= clock - self._within:
                 return matches  # Out of order, and too old to share a window with what is held.
             if log[progress.first].clock + self._within <= clock:
-                self._work_out(progress)
                 self._expire(progress, clock, matches)
-                log = progress.log
-        verdicts = self._verdicts(*args)
-        if outlook := progress.outlook if log else self._outlooks.empty:
-            ahead, moves, taken = outlook.turns.get(verdicts) or self._outlooks.turn(
-                outlook, verdicts
-            )
-            if ahead and not ahead.places:
-                progress.clear()
-                return matches
-            if ahead and len(log) < _TOO_SHORT_TO_OVERFLOW:
-                if moves:
-                    entry = Entry(time, clock, verdicts, _NO_VERDICTS, data if taken else {})
-                    log[progress.first + len(log)], progress.outlook = entry, ahead
-                return matches
-            self._work_out(progress)
         self._take(progress, Entry(time, clock, verdicts, _NO_VERDICTS, data), args, matches)
         while len(progress.log) > _TOO_SHORT_TO_OVERFLOW and self._is_over_cap(progress):
             progress.overflowed = True
             progress.drop_through(progress.first + len(progress.log) // 4)
             self._release(progress, matches)
         return matches
+
+    def follow(
+        self, progress: Progress, time: int, verdicts: int, data: dict[str, Any] | Glance
+    ) -> bool:
+        """Take a reading as `step` would, if that needs no more than an outlook."""
+        log, outlook = progress.log, self._outlooks.empty
+        following = progress.first + len(log)
+        if log:
+            if progress.outlook is None or time < log[following - 1].clock:
+                return False
+            if time >= log[progress.first].clock + self._within:
+                return False
+            outlook = progress.outlook
+        ahead, moves, taken = outlook.turns.get(verdicts) or self._outlooks.turn(outlook, verdicts)
+        if ahead is self._outlooks.empty:
+            progress.clear()
+        elif ahead is None or len(log) == _TOO_SHORT_TO_OVERFLOW:
+            return False
+        elif moves:
+            log[following] = Entry(time, time, verdicts, _NO_VERDICTS, data if taken else {})
+            progress.outlook = ahead
+        return True
 
     def deadline(self, progress: Progress) -> int | None:
         """When time alone may next give a match. Other candidates are left for a stamp to end,
@@ -133,6 +144,7 @@ class Pattern:
     def _work_out(self, progress: Progress) -> None:
         """Make the candidates that an outlook has stood in for."""
         if progress.outlook:
+            progress.read_in()
             entries, progress.log, progress.outlook = progress.log.values(), {}, None
             self._replay(progress, entries)
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from models.glances import Glance
 from models.versioned import Codec
 from rules.patterns.automaton import History, Place
 from rules.patterns.groups import Group, remove
@@ -25,7 +26,7 @@ class Entry(Struct, array_like=True, gc=False):
     verdicts: int  # A bit for each true condition, of those that refer to no step.
     # The other true ones: each one's bit, then the numbers of the readings that it referred to.
     true_given: frozenset[tuple[int, ...]]
-    data: dict[str, Any]  # Empty unless a candidate took it.
+    data: Any  # Empty unless a candidate took it. A Glance until `read_in`, and otherwise a dict.
 
 
 ENTRY: Codec[Entry] = Codec("pattern state", Entry)
@@ -55,6 +56,8 @@ class Progress:
 
     def changes(self) -> list[tuple[int, bytes | None]]:
         """The pieces to write, and with None those to delete, since the last call."""
+        if self.outlook:
+            self.read_in()
         stored, held = self.stored, range(self.first, self.first + len(self.log))
         self.stored = held
         changes: list[tuple[int, bytes | None]] = [
@@ -63,6 +66,11 @@ class Progress:
         for number in range(max(stored.stop, held.start), held.stop):
             changes.append((number, ENTRY.encode(self.log[number])))
         return changes
+
+    def read_in(self) -> None:
+        for entry in self.log.values():
+            if isinstance(entry.data, Glance):
+                entry.data = entry.data.whole().data
 
     def clear(self) -> None:
         self.first += len(self.log)

@@ -18,7 +18,7 @@ from rules.lines import Lines, Wakeups
 from rules.outbox import Outbox
 from rules.plan import Plan
 from rules.runners.behaviour import Behaviour
-from rules.runners.common_path import STUCK_AFTER_MS, Inlined, Take, write_take
+from rules.runners.common_path import STUCK_AFTER_MS, Inlined, guarded
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
 from rules.state import FOREVER, NEVER, KeyState, Line
@@ -50,11 +50,14 @@ class Runner(Behaviour):
         self._wait = plan.rule.wait
         self._forget_after = plan.forget_after
 
-    def taker(self) -> Take:
-        remembering = Inlined("quick(state, r)", {"quick": self._quick_remembering})
-        return write_take(
+    def part_of_take(self) -> Inlined:
+        if self.memory.needed or self._wait:
+            quick = Inlined("quick(state, r)", {"quick": self._quick_remembering})
+        else:
+            quick = self.inlined()
+        return guarded(
             self.plan,
-            remembering if self.memory.needed else self.inlined(),
+            quick,
             states=self.states,
             touched=self._touched,
             take_with_care=self._take_with_care,

@@ -1,13 +1,19 @@
-"""Writes a rule's `take`: one call for a reading that is in order and reaches no deadline.
+"""Writes a `take`: one call for all the rules that a reading goes to.
 
-Everything else goes to the runner's own methods, which would give the same result for any reading.
+It deals with a reading that is in order and reaches no deadline. Everything else goes to the
+runner's own methods, which would give the same result for any reading.
 """
 
+import ast
+import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from models.expressions import define
+from models.expressions.scope import Functions
+from models.glances import attribute
 from models.readings import UNSTAMPED, Reading
 from rules.plan import Plan
 
@@ -16,27 +22,34 @@ Take = Callable[[Reading, int, int], None]
 
 STUCK_AFTER_MS = 1_000  # Equal stamps that come within this are merely coarse.
 
-_TAKE = """\
+_TAKE = f"""\
 def take(r, line, heard):
-    if not {where}:
-        return
-    key, t = r.key, r.time
-    state = states.get(key)
+    key, t, data = r.key, r.time, {{data}}
+    stamped = not r.flags or (r.stamp is None and {UNSTAMPED!r} not in r.flags)
+{{rules}}
+"""
+_RULE = f"""\
+if {{where}}:
     try:
-        if state is None or t >= state.calm_until or state.line != line or (
-            r.flags and (r.stamp is not None or {unstamped!r} in r.flags)
+        state = states.get(key)
+        if state is not None and t < state.calm_until and state.line == line and stamped and (
+            t > state.time or (t == state.time and heard - state.heard < {STUCK_AFTER_MS})
         ):
-            return take_with_care(state, r, line, heard)
-        if t > state.time:
-            state.time = state.passed = t
-            state.heard = heard
-        elif t < state.time or heard - state.heard >= {stuck_after}:
-            return take_with_care(state, r, line, heard)
-        touched[key] = None
-{quick}
+            if t > state.time:
+                state.time = state.passed = t
+                state.heard = heard
+            touched[key] = None
+{{quick}}
+        else:
+            take_with_care(state, r, line, heard)
     except Exception as error:
         fail(key, error)
 """
+
+# Generated source writes every text with repr, so this finds them all, and the names outside them.
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NAME = re.compile(rf"{_TEXT}|(?<![\w.])\w+")
+_USE = re.compile(rf"{_TEXT}|(?<![\w.])r(?:\.data\.get\(({_TEXT})\)|(?=\.data\b)|(?![\w.]))")
 
 
 class Inlined(NamedTuple):
@@ -44,10 +57,42 @@ class Inlined(NamedTuple):
 
     source: str
     names: dict[str, Any]
+    selective: bool = False  # Whether it mostly reads a few fields, and passes `r` to nothing.
 
 
-def write_take(plan: Plan, quick: Inlined, **names: Any) -> Take:
+def guarded(plan: Plan, quick: Inlined, **names: Any) -> Inlined:
+    """A rule's whole part of a `take`."""
     where = plan.where.source if plan.where and not plan.where_looks_back else "True"
-    body = textwrap.indent(quick.source, " " * 8)
-    source = _TAKE.format(where=where, stuck_after=STUCK_AFTER_MS, unstamped=UNSTAMPED, quick=body)
-    return define(source, "take", plan.scope.functions, **names, **quick.names)
+    source = _RULE.format(where=where, quick=textwrap.indent(quick.source, " " * 12))
+    return Inlined(source, names | quick.names, quick.selective)
+
+
+def fields_read(rules: Sequence[Inlined]) -> set[str]:
+    return {ast.literal_eval(text) for each in rules for text in _USE.findall(each.source) if text}
+
+
+def write_take(
+    rules: Sequence[Inlined], functions: Functions, glanced: Sequence[str] | None = None
+) -> Take:
+    """With `glanced`, it takes Glances at those fields. `data` is then the Glance itself."""
+    body = ""
+    names: dict[str, Any] = {}
+    for number, rule in enumerate(rules):
+        own = {name: f"{name}_{number}" for name in rule.names}
+        body += _NAME.sub(partial(_renamed, own), rule.source)
+        names |= {own[name]: value for name, value in rule.names.items()}
+    if glanced is not None:
+        body = _USE.sub(partial(_from_a_glance, glanced), body)
+    data = "r.data" if glanced is None else "r"
+    source = _TAKE.format(data=data, rules=textwrap.indent(body, " " * 4))
+    return define(source, "take", functions, **names)
+
+
+def _renamed(names: dict[str, str], found: re.Match[str]) -> str:
+    return names.get(found[0], found[0])
+
+
+def _from_a_glance(fields: Sequence[str], found: re.Match[str]) -> str:
+    if found[1]:
+        return f"r.data.{attribute(fields.index(ast.literal_eval(found[1])))}"
+    return "r.whole()" if found[0] == "r" else found[0]

@@ -38,7 +38,7 @@ class FixedRunner(PaneRunner):
             f"if {self.summaries.is_full}: spill(state, summaries, summary)",
         ]
         names = {"spill": self.chunks.spill, "summaries": self.summaries}
-        return Inlined("\n".join(lines), HELPERS | names)
+        return Inlined("\n".join(lines), HELPERS | names, selective=True)
 
     def calm_until(self, state: KeyState) -> int:
         """While readings go to the newest pane, whose windows are all yet to be sent."""

@@ -12,8 +12,17 @@ from models.times import format_duration
 from rules.alerts import end_incident, is_firing
 from rules.plan import Plan
 from rules.runners.base import Runner, Shared
+from rules.runners.common_path import Inlined
 from rules.state import FOREVER, NEVER, KeyState, Line, Silence, in_context
 from rules.tables import Column
+
+_IN_TIME = """\
+silence = state.silence
+if heard - silence.mark <= {limit} and not (state.alarm and state.alarm.open):
+    silence.since = silence.start = t
+    silence.mark = state.heard = heard
+else:
+    receive(state, r, line, heard)"""
 
 
 class SilenceRunner(Runner):
@@ -28,6 +37,8 @@ class SilenceRunner(Runner):
         self._forget_after = 2 * FOREVER
         if self._live:
             self._wait = 0
+        needs_more = self._during or plan.via or self._quotes_reading or self.memory.needed
+        self._only_moves_marks = self._live and not needs_more
 
     def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
         """When live, any reading is a sign of life, whatever its stamp."""
@@ -51,7 +62,12 @@ class SilenceRunner(Runner):
         self.hear(state, reading, state.line, clock)
 
     def calm_until(self, state: KeyState) -> int:
-        return NEVER
+        heard_from = state.silence and state.silence.seen and not state.silence.retired
+        return FOREVER if self._only_moves_marks and heard_from else NEVER
+
+    def inlined(self) -> Inlined:
+        source = _IN_TIME.format(limit=self.limit)
+        return Inlined(source, {"receive": self.receive}, selective=self._only_moves_marks)
 
     def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:
         if self.comparable(state.line, line) and self.is_overdue(state, mark):

@@ -27,7 +27,7 @@ class WhenRunner(Runner):
     def inlined(self) -> Inlined:
         assert self.plan.when
         matters = f"(state.alarm and state.alarm.since is not None) or {self.plan.when.source}"
-        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick})
+        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick}, selective=True)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         self._condition.judge(state, reading)
@@ -47,12 +47,17 @@ class ChangedRunner(Runner):
 
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         super().__init__(plan, column, shared)
+        self._value = plan.changed.function("r")
         behind = plan.changed_reads.values()
         self._unasked = frozenset(UNASKED + step for steps in behind for step in steps)
         self._reads_only_enrichments = bool(behind) and all(behind)
 
+    def inlined(self) -> Inlined:
+        matters = f"state.change is None or {self.plan.changed.source} != state.change.value"
+        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick}, selective=True)
+
     def apply(self, state: KeyState, reading: Reading) -> None:
-        value = self.plan.changed(reading)
+        value = self._value(reading)
         if not self._is_known(value, reading):
             return
         if state.change is None:
@@ -114,9 +119,11 @@ class PatternRunner(Runner):
     quick = apply
 
     def inlined(self) -> Inlined:
-        matters = f"(key in progress and progress[key].log) or {self._pattern.starts}"
-        names = {"apply": self.apply, "progress": self._progress}
-        return Inlined(f"if {matters}: apply(state, r)", names)
+        pattern = self._pattern
+        matters = f"(key in progress and progress[key].log) or {pattern.starts}"
+        source = f"if ({matters}) and not follow(edit(key), t, {pattern.verdicts}, data):"
+        names = {"progress": self._progress, "edit": self._store.edit, "follow": pattern.follow}
+        return Inlined(f"{source} apply(state, r)", names | {"apply": self.apply}, selective=True)
 
     def calm_until(self, state: KeyState) -> int:
         return FOREVER

@@ -71,7 +71,7 @@ def test_the_comparison_notices_a_commit_that_leaves_the_offsets_out(
     kafka, processes, write_config, follow, tmp_path, name, web
 ):
     (tmp_path / "sabotage.py").write_text(
-        "from agents.runtime import task\ntask._OFFSETS.encode = lambda offsets: b''\n"
+        "from agents.runtime import task\ntask.OFFSETS.encode = lambda offsets: b''\n"
     )
     trucks = fleet.drive(3_000)
     wanted = fleet.expected(trucks)

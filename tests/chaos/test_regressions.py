@@ -14,7 +14,7 @@ from agents.route_status import RouteStatus
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.memory import Sweeper
-from agents.runtime.outbox import cached_partition
+from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
 from clients.logs import _is_litter
 from feeds.intake import Parts
@@ -56,10 +56,10 @@ def test_a_sweep_frees_old_keys_and_the_state_of_an_ended_task(no_collections):
     state.cycle, alive = state, weakref.ref(state)
     gc.collect()  # It is old now.
     del state
-    cached_partition(b"a visitor", 8)
+    placement(8)["a visitor"]
     sweeper = Sweeper()
     sweeper.sweep()
-    assert (cached_partition.cache_info().currsize, bool(alive())) == (0, True)
+    assert (len(placement(8)), bool(alive())) == (0, True)
     sweeper.note_ended_task()
     sweeper.sweep()
     assert not alive()

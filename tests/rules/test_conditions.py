@@ -1,6 +1,10 @@
 import pytest
 
+from models.config import Config
 from models.outputs import Alert, to_json
+from models.readings import NO_META, PACK, Reading
+from rules.engine import Engine
+from rules.ruleset import RuleSet
 from tests.rules.harness import Live, alerts, evaluate, lates, ms, reading, seconds
 
 WARM = "warm: {from: fridge, when: temp > 8, for: 60s}"
@@ -238,3 +242,13 @@ def test_an_idle_key_is_forgotten_but_not_while_its_alert_is_open():
     assert live.key_pieces() == []
     readings = [reading(0, mode="run"), reading(60, mode="off"), reading(121, mode="run")]
     assert alerts(evaluate(rules, readings)) == [("a", "matched", 60)]
+
+
+@pytest.mark.parametrize("name", ["plain", "a b", "é", "it's", 'say "x"', "back\\slash", "r"])
+def test_a_stored_field_of_any_name_reaches_its_rule(name):
+    rule = {"from": "odd", "when": f"field({name!r}) > 8"}
+    config = Config.model_validate({"rules": {"high": rule}})
+    engine = Engine(RuleSet(config, {"odd": {name: "int"}}, {}))
+    readings = [Reading("odd", "a", time, {name: time}, NO_META) for time in range(7, 11)]
+    [alert] = engine.take(engine.unpack(PACK.encode(readings)))
+    assert (alert.state, alert.time) == ("firing", 9)

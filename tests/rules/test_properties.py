@@ -1,6 +1,7 @@
 import itertools
 import json
 from collections import Counter
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from models.outputs import Alert, Late, WindowRow, to_json
-from models.readings import Expect, Retire
+from models.readings import PACK, Expect, Reading, Retire
 from rules.aggregates import tallies
 from rules.engine import Engine
+from rules.runners.base import Runner
+from rules.state import NEVER
 from tests.rules import brute_force
 from tests.rules.harness import Edge, Worker, compiled, evaluate, final_rows, ms, reading
 
@@ -51,6 +54,10 @@ OTHERS = {
     "two_feeds": {"from": ["fridge", "door"], "when": "door.open and fridge.temp > 0", "for": "9s"},
     "quiet": {"silent_for": "20s", "expect": "register", "message": "{key} at {temp}"},
     "quiet_via": {"silent_for": "20s", "via": "site", "cooldown": "30s"},
+    "quiet_plain": {"silent_for": "20s"},
+    "quiet_cooling": {"silent_for": "9s", "cooldown": "30s", "expect": "register"},
+    "unbroken": {"pattern": [STEP | {"times": 3, "consecutive": True}], "within": "20s"},
+    "odd_texts": {"when": "mode in ['r', 'r.data.get(\\'n\\')', 'fail', 'a'] and fridge.n > 0"},
     "streak": {"pattern": [STEP | {"times": 2}], "within": "20s"},
     "absence": {"pattern": [STEP, {"not": "temp < hot.temp"}], "within": "15s"},
     "escalated": {"from": "plain", "by": "'all'", "window": {"sliding": "1m"}, "when": "count > 3"},
@@ -181,6 +188,31 @@ def test_other_batches_change_nothing(items, cuts):
     assert worker.outputs == at_once.take(items)
     worker.restart()
     assert worker.engine.finish(0) == at_once.engine.finish(0)
+
+
+@seeded
+@given(troubled_items(), st.lists(st.integers(0, 999), max_size=6))
+def test_glancing_at_readings_changes_no_output_and_no_state(items, cuts):
+    every = json.loads(EVERY_KIND)
+    names = ["tumbling", "hopping", "plain", "held", "tracked", "forgetful", "cooling", "odd_texts"]
+    names += ["quiet_plain", "quiet_cooling", "unbroken", "streak", "absence", "by_tumbling"]
+    rules = json.dumps({name: every[name] for name in names})
+    glancing, whole = (Worker(rules, owns=lambda key: True) for _ in range(2))
+    for batch in batched(items, cuts):
+        readings = [item for item in batch if isinstance(item, Reading)]
+        pack = PACK.encode([*batch, *(copy for _, copy in compiled(rules).regroup(readings))])
+        glances = glancing.engine.unpack(pack)
+        assert not any(type(item) is Reading for item in glances)
+        assert glancing.take(glances) == whole.take(PACK.decode(pack))
+        assert glancing.pieces == whole.pieces
+
+
+@seeded
+@given(troubled_items())
+def test_the_common_path_gives_what_the_careful_one_does(items):
+    hurried = Worker(EVERY_KIND).take(items)
+    with mock.patch.object(Runner, "_no_care_until", return_value=NEVER):
+        assert Worker(EVERY_KIND).take(items) == hurried
 
 
 @seeded

@@ -108,7 +108,7 @@ class Firing:
                 self._roles[each.number] = "resolved"
 
     def _tell_changed(self) -> str:
-        changed, values = self._plan.changed, self._alert.values
+        changed, values = self._plan.changed.function("r"), self._alert.values
         new = [each for each in self._before if each.reading.time == self._alert.since]
         new = [each for each in new if changed(each.reading) == values["new"]][-1:]
         earlier = (each for each in self._before if new and each.taken.number < new[0].taken.number)

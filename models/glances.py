@@ -1,0 +1,61 @@
+"""Readings of which only a few fields are decoded.
+
+Building and freeing a reading's dict costs more than the rules spend on it, and most readings
+change nothing that takes more than a field or two.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from models.readings import PACK, READING, Beat, Expect, Item, Reading, Retire
+from models.versioned import UnreadableRecord
+
+split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode_whole = msgspec.msgpack.Decoder(Reading).decode
+
+
+class Glance(Reading, gc=False):
+    """Its `data` has an attribute for each field that was asked for: see `attribute`."""
+
+    data: Any
+    packed: msgspec.Raw = msgspec.Raw()  # Keeps its whole pack in memory.
+
+    def whole(self) -> Reading:
+        return _decode_whole(self.packed)
+
+
+def stored_alone(reading: Reading) -> bytes:
+    """As READING writes it."""
+    whole: Any = reading.packed if isinstance(reading, Glance) else reading
+    return READING.encode(whole)
+
+
+def attribute(number: int) -> str:
+    return f"field_{number}"
+
+
+def can_glance(fields: Sequence[str]) -> bool:
+    """msgspec takes no name that JSON would have to escape."""
+    return not any(letter in '"\\' or letter < " " for field in fields for letter in field)
+
+
+class Glances:
+    def __init__(self, fields: Sequence[str]) -> None:
+        names = {attribute(number): field for number, field in enumerate(fields)}
+        data = msgspec.defstruct("Data", [(n, Any, None) for n in names], rename=names, gc=False)
+        self.type: Any = msgspec.defstruct("Narrow", [("data", data)], bases=(Glance,), gc=False)
+        item: Any = self.type | Beat | Retire | Expect
+        self._decode = msgspec.msgpack.Decoder(list[item]).decode
+
+    def unpack(self, stored: bytes) -> list[Item]:
+        body, glance = PACK.body(stored), self.type
+        try:
+            items: list[Any] = self._decode(body)
+        except (ValueError, RecursionError) as error:
+            raise UnreadableRecord(f"damaged readings record: {error}") from None
+        for item, packed in zip(items, split_pack(body), strict=True):
+            if type(item) is glance:
+                item.packed = packed
+        return items
