@@ -1,37 +1,47 @@
 """How long each view takes with 100,000 devices, and what an open dashboard costs the worker.
 
-Each view is timed cold, when it must first read its topics; with nothing changed; and straight
-after every device has sent another reading. Give a smaller number of devices for a quick run.
+A view is timed cold, on an idle worker, and on one that is working off a backlog. Views share
+what they load, so only the first of each kind is wholly cold.
+
+A machine's speed drifts by more than a page costs. So two workers do the same work at the same
+time, one of them watched, and their CPU times are compared. "No page" shows the method's noise.
+
+Give a smaller number of devices for a quick run.
 """
 
+import http.client
 import random
 import re
 import statistics
 import sys
 import threading
 import time
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 
+from app.views.mirror import WATCHED_S
 from bench.rig import Rig, broker, cpu_s, resident_mib, rig
 from models.raw import SHIPMENT, Entry, Message, Shipment
 from models.times import now_ms
-from tests.support import wait_for
 from tests.support.processes import Process, http_get
 from tests.support.topics import produce
 
-ROUNDS = 6  # Of one reading from each device, in each timed run.
-CHANGES = 3
-QUIET_CPU_S = 0.15  # In a second.
+SLOWEST_S, DEAREST = 0.3, 0.1  # The targets.
+ROUNDS = 6  # Of one reading from each device, in a minute.
+LOADED_MINUTES = 2
+IDLE_ASKS = 9
+QUIET_CPU_S = 0.3  # In two seconds.
+PATIENCE_S = 300
 SHIPMENT_SIZE = 500
+UPDATE_S, LOADING_UPDATE_S = 2, 0.4  # As in app/web/static/main.js.
 RULES = {
     "fast": {"from": "truck", "when": "speed > 99"},
     "stats": {"from": "truck", "window": {"tumbling": "1m"}, "compute": {"mean": "mean(speed)"}},
 }
 FRAME = ["/api/status", "/api/alerts?state=firing&limit=1"]
+CHARTED = [f"/api/windows/stats/{key}?limit=200" for key in range(6)]
 # What each of the dashboard's pages asks for at every update, beside the frame's.
 PAGES = {
     "alerts": [
@@ -40,18 +50,15 @@ PAGES = {
         "/api/mutes",
         "/api/activity",
     ],
-    "windows": [
-        "/api/windows/stats?latest=true&limit=25",
-        *(f"/api/windows/stats/{key}?limit=200" for key in range(6)),
-    ],
-    "sorted windows": [
-        "/api/windows/stats?latest=true&limit=25&sort=values.mean&order=desc",
-        *(f"/api/windows/stats/{key}?limit=200" for key in range(6)),
-    ],
     "devices": [
         "/api/devices/truck?limit=25",
         "/api/map/truck",
         "/api/alerts?state=firing&sort=severity&limit=500",
+    ],
+    "windows": ["/api/windows/stats?latest=true&limit=25", *CHARTED],
+    "sorted windows": [
+        "/api/windows/stats?latest=true&limit=25&sort=values.mean&order=desc",
+        *CHARTED,
     ],
 }
 OTHER_VIEWS = [
@@ -60,21 +67,49 @@ OTHER_VIEWS = [
     "/api/devices/truck?q=777",
     "/api/devices/truck?sort=data.speed&order=desc",
     "/api/devices/truck?flag=clock",
+    "/api/map/truck?south=31&north=40&west=-110&east=-90",
     "/api/devices/truck/7",
     "/api/readings/truck/7",
     "/api/charts/fast/7",
 ]
-# As in app/web/static/main.js.
-SHORTEST_WAIT_S, LONGEST_WAIT_S, WAIT_PER_S_TAKEN = 2, 30, 30
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+VIEWS = [*dict.fromkeys([*FRAME, *(v for page in PAGES.values() for v in page), *OTHER_VIEWS])]
+VIEWS = [view for view in VIEWS if view not in CHARTED[1:]]
+
+Shipments = list[tuple[str, bytes]]
 
 
-class Fleet:
-    def __init__(self, run: Rig, devices: int) -> None:
-        self._run, self._devices = run, devices
+class Trucks:
+    """Each batch ends with the round that closes every device's window."""
+
+    def __init__(self, devices: int) -> None:
+        self.devices = devices
+        self.rows = 0  # That all the batches so far will make.
         self._random = random.Random(1)
-        self._clock = now_ms() - 86_400_000
-        self._sent = 0
+        self._clock = (now_ms() - 86_400_000) // 60_000 * 60_000 - 20_000
+
+    def batch(self, rounds: int) -> Shipments:
+        return [shipment for _ in range(rounds) for shipment in self._round()]
+
+    def _round(self) -> Iterator[tuple[str, bytes]]:
+        self._clock += 10_000
+        self.rows += self.devices * (self._clock % 60_000 == 0)
+        for first in range(0, self.devices, SHIPMENT_SIZE):
+            keys = range(first, min(self.devices, first + SHIPMENT_SIZE))
+            entries: list[Entry] = [self._message(key) for key in keys]
+            edge, sequence = f"e{first // SHIPMENT_SIZE % 16}", self._clock * 1_000 + first
+            shipment = Shipment(edge, 1, sequence, entries, now_ms(), False, {}, {})
+            yield edge, SHIPMENT.encode(shipment)
+
+    def _message(self, key: int) -> Message:
+        speed = self._random.randint(1, 100)
+        place = f"{30 + key % 317 / 20}|{-120 + key % 401 / 10}"
+        line = f"{self._clock}|7|{key}|Driver {key}|100|Route 100|{place}|{speed}|Normal"
+        return Message("trucks", self._clock, 0, line.encode())
+
+
+class Worker:
+    def __init__(self, run: Rig) -> None:
+        self._run = run
         config = run.config(
             worker={"session_timeout": "2m"},
             edge={"silent_after": "1h"},
@@ -82,126 +117,178 @@ class Fleet:
             feeds={"truck": {"from": "trucks", "format": "trucking.truck"}},
             rules=RULES,
         )
-        self.worker: Process = run.workers(config)[0]
-        self.web: str = self.worker.env["WEB"]
+        self.process: Process = run.workers(config)[0]
+        self.web: str = self.process.env["WEB"]
 
-    def work_off(self, rounds: int) -> float:
-        """The worker's CPU time for each event, in microseconds."""
-        shipments = list(self._shipments(rounds))
-        before = cpu_s(self.worker)
+    def send(self, shipments: Shipments) -> None:
         produce(self._run.kafka, f"{self._run.name}.raw", shipments)
-        self._sent += rounds * self._devices
-        wait_for(lambda: time.sleep(0.5) or self._caught_up(), timeout=900)
-        return (cpu_s(self.worker) - before) / (rounds * self._devices) * 1e6
 
-    def settle(self) -> float:
-        """Its CPU time, once whatever requests left running in the background has ended."""
-        before = -1.0
-        while (used := cpu_s(self.worker)) - before > QUIET_CPU_S:
-            before = used
-            time.sleep(1)
-        return used
+    def work_off(self, shipments: Shipments, rows: int) -> float:
+        """The CPU time that it took."""
+        before = cpu_s(self.process)
+        self.send(shipments)
+        _repeat(lambda: self.rows() >= rows, every_s=0.25)
+        return cpu_s(self.process) - before
 
-    def _caught_up(self) -> bool:
+    def rows(self) -> float:
         metrics = http_get(self.web, "/metrics").decode()
-        read, lag = (
-            sum(map(float, re.findall(rf"^headwater_{name}\S* (\S+)$", metrics, re.MULTILINE)))
-            for name in ("readings_total", "task_lag")
-        )
-        return read >= self._sent and not lag
+        return sum(map(float, re.findall(r"(?m)^headwater_window_rows_total\S* (\S+)$", metrics)))
 
-    def _shipments(self, rounds: int) -> Iterator[tuple[str, bytes]]:
-        for _ in range(rounds):
-            self._clock += 10_000
-            for first in range(0, self._devices, SHIPMENT_SIZE):
-                keys = range(first, min(self._devices, first + SHIPMENT_SIZE))
-                entries: list[Entry] = [self._message(key) for key in keys]
-                edge, sequence = f"e{first // SHIPMENT_SIZE % 16}", self._clock * 1_000 + first
-                shipment = Shipment(edge, 1, sequence, entries, now_ms(), False, {}, {})
-                yield edge, SHIPMENT.encode(shipment)
-
-    def _message(self, key: int) -> Message:
-        speed, place = (
-            self._random.randint(1, 100),
-            f"{30 + key % 317 / 20}|{-120 + key % 401 / 10}",
-        )
-        line = f"{self._clock}|7|{key}|Driver {key}|100|Route 100|{place}|{speed}|Normal"
-        return Message("trucks", self._clock, 0, line.encode())
+    def settle(self) -> None:
+        """Wait for whatever is going on in the background."""
+        before = -1.0
+        while (used := cpu_s(self.process)) - before > QUIET_CPU_S:
+            before = used
+            time.sleep(2)
 
 
-def ask(web: str, view: str) -> tuple[float, int]:
-    """The seconds that an answer took, with any refusals before it, and its age."""
-
-    def age() -> str:
-        with _DIRECT.open(f"http://{web}{view}", timeout=60) as reply:
-            reply.read()
-            return str(reply.headers["Age"])
-
-    began = time.monotonic()
-    age_s = int(wait_for(age, view))
-    return time.monotonic() - began, age_s
+@dataclass
+class Answer:
+    seconds: float
+    age_s: int | None  # None when it said that it was not ready.
 
 
-def timed(web: str, view: str) -> float:
-    return ask(web, view)[0]
+class Browser:
+    """Asks over kept connections. A real one would itself take a core from the workers."""
+
+    def __init__(self, web: str, headers: dict[str, str]) -> None:
+        self._web, self._headers, self._threads = web, headers, threading.local()
+
+    def ask(self, view: str) -> Answer:
+        if not hasattr(self._threads, "connection"):
+            self._threads.connection = http.client.HTTPConnection(self._web, timeout=60)
+        began = time.monotonic()
+        self._threads.connection.request("GET", view, headers=self._headers)
+        reply = self._threads.connection.getresponse()
+        body = reply.read()
+        if reply.status not in (200, 503):
+            sys.exit(f"{view} gave {reply.status}: {body}")
+        age = reply.headers["Age"]
+        return Answer(time.monotonic() - began, None if age is None else int(age))
+
+    def until_ready(self, view: str) -> list[Answer]:
+        answers: list[Answer] = []
+
+        def is_ready() -> bool:
+            answers.append(self.ask(view))
+            return answers[-1].age_s is not None
+
+        _repeat(is_ready, every_s=LOADING_UPDATE_S)
+        return answers
 
 
-def time_views(fleet: Fleet) -> None:
-    print("   cold  unchanged  all changed: the slowest, and oldest")
-    views = [*FRAME, *(view for page in PAGES.values() for view in page[:2]), *OTHER_VIEWS]
-    for view in dict.fromkeys(views):
-        cold, *unchanged = (timed(fleet.web, view) for _ in range(6))
-        changed = []
-        for _ in range(CHANGES):
-            fleet.work_off(1)
-            changed.append(ask(fleet.web, view))
-        slowest, oldest = map(max, zip(*changed, strict=True))
-        times = (f"{s * 1000:5.0f} ms" for s in (cold, statistics.median(unchanged), slowest))
-        print(*times, f"{oldest:3} s", view, sep="  ", flush=True)
+def _repeat(done: Callable[[], bool], every_s: float) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not done():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up after {PATIENCE_S} s")
+        time.sleep(every_s)
 
 
 @contextmanager
-def watching(web: str, views: list[str]) -> Iterator[None]:
-    """Asks as a browser would, which would itself take a core from the worker."""
-    closed = threading.Event()
-
-    def update() -> float:
-        with ThreadPoolExecutor(len(views)) as connections:
-            taken = max(connections.map(partial(timed, web), views))
-        return min(LONGEST_WAIT_S, max(SHORTEST_WAIT_S, taken * WAIT_PER_S_TAKEN))
+def watching(worker: Worker, views: list[str]) -> Iterator[None]:
+    browser, closed = Browser(worker.web, {"Headwater-Keep-Warm": "1"}), threading.Event()
 
     def keep_updating() -> None:
-        while not closed.wait(update()):
-            pass
+        while not closed.wait(UPDATE_S):
+            list(connections.map(browser.until_ready, views))
 
-    update()
-    tab = threading.Thread(target=keep_updating)
-    tab.start()
-    try:
-        yield
-    finally:
-        closed.set()
-        tab.join()
+    with ThreadPoolExecutor(6) as connections, ThreadPoolExecutor(1) as tab:
+        list(connections.map(browser.until_ready, views))
+        updating = tab.submit(keep_updating)
+        try:
+            yield
+        finally:
+            closed.set()
+            updating.result()
+
+
+def cost(trucks: Trucks, watched: Worker, twin: Worker, what: str, rounds: int = ROUNDS) -> float:
+    """The share of its throughput that the watched worker loses."""
+    shipments = trucks.batch(rounds)
+    watched.settle()
+    with ThreadPoolExecutor(2) as both:
+        spent, alone = both.map(lambda w: w.work_off(shipments, trucks.rows), (watched, twin))
+    events = rounds * trucks.devices / 1e6
+    figures = f"{spent / events:.1f} µs of CPU an event, against {alone / events:.1f}"
+    print(f"{1 - alone / spent:6.1%}  {what}: {figures}", flush=True)
+    return 1 - alone / spent
+
+
+def page_costs(trucks: Trucks, watched: Worker, twin: Worker) -> Iterator[float]:
+    for name, page in PAGES.items():
+        if name in ("alerts", "windows"):  # Until what was asked for before is no longer followed.
+            time.sleep(WATCHED_S)
+        with watching(watched, [*FRAME, *page]):
+            yield cost(trucks, watched, twin, f"the {name} page")
+
+
+def time_cold(worker: Worker) -> dict[str, tuple[float, list[Answer], list[Answer]]]:
+    """For each view: the time to its first full answer, those up to it, and some after it."""
+    browser, found = Browser(worker.web, {}), {}
+    for view in VIEWS:
+        began = time.monotonic()
+        first = browser.until_ready(view)
+        full_s = time.monotonic() - began
+        found[view] = full_s, first, [browser.ask(view) for _ in range(IDLE_ASKS)]
+    return found
+
+
+def time_loaded(trucks: Trucks, worker: Worker) -> dict[str, list[Answer]]:
+    """With every view open, each asked as often as the dashboard would, until the work is done."""
+    browser, shipments = Browser(worker.web, {}), trucks.batch(ROUNDS * LOADED_MINUTES)
+    found: dict[str, list[Answer]] = {view: [] for view in VIEWS}
+    for view in VIEWS * 2:  # The first time may only have begun a survey.
+        browser.until_ready(view)
+    worker.send(shipments)
+
+    def ask_all() -> bool:
+        for view in VIEWS:
+            found[view].append(answer := browser.ask(view))
+            time.sleep(max(0.0, UPDATE_S / len(VIEWS) - answer.seconds))
+        return worker.rows() >= trucks.rows
+
+    _repeat(ask_all, every_s=0)
+    return found
+
+
+def _ms(*seconds: float) -> str:
+    return "".join(f"{each * 1000:8.0f}" for each in seconds)
+
+
+def _spread(answers: Sequence[Answer]) -> str:
+    seconds = [answer.seconds for answer in answers]
+    return _ms(statistics.median(seconds), max(seconds))
 
 
 def main() -> None:
-    devices = int(sys.argv[1]) if sys.argv[1:] else 100_000
-    with broker() as kafka, rig(kafka) as run:
-        fleet = Fleet(run, devices)
-        fleet.work_off(2)
-        alone, memory = fleet.work_off(ROUNDS), resident_mib(fleet.worker)
-        print(f"{devices:,} devices; unwatched, {alone:.1f} µs of CPU an event, {memory:.0f} MiB")
-        time_views(fleet)
-        print(f"with every view open, {resident_mib(fleet.worker):.0f} MiB")
-        for name, page in PAGES.items():
-            fleet.settle()
-            alone = fleet.work_off(ROUNDS)
-            with watching(fleet.web, [*FRAME, *page]):
-                before = fleet.settle()
-                fleet.work_off(ROUNDS)
-            timed(fleet.web, page[0])  # Whatever the page has yet to read is part of its cost.
-            watched = (fleet.settle() - before) / (ROUNDS * devices) * 1e6
-            print(f"the {name} page costs {1 - alone / watched:.1%} of throughput", flush=True)
+    trucks = Trucks(int(sys.argv[1]) if sys.argv[1:] else 100_000)
+    with broker() as kafka, rig(kafka) as run, rig(kafka) as twin_run:
+        watched, twin = Worker(run), Worker(twin_run)
+        print(f"{trucks.devices:,} devices. Throughput lost:")
+        cost(trucks, watched, twin, "no page, first readings", rounds=2)
+        cost(trucks, watched, twin, "no page")
+        cold = time_cold(watched)
+        costs = list(page_costs(trucks, watched, twin))
+        unwatched_mib = resident_mib(twin.process)
+        twin.process.kill()
+        loaded = time_loaded(trucks, watched)
+        print(
+            f"{unwatched_mib:.0f} MiB unwatched, {resident_mib(watched.process):.0f} with all open"
+        )
+
+    print("       cold, ms        idle, ms   full load, ms")
+    print("    full slowest  median slowest  median slowest  oldest, s")
+    for view, (full_s, first, idle) in cold.items():
+        oldest = max(answer.age_s or 0 for answer in loaded[view])
+        times = _ms(full_s, max(a.seconds for a in first)) + _spread(idle) + _spread(loaded[view])
+        print(f"{times}{oldest:8}  {view}")
+    warm = [answer for view in VIEWS for answer in (*cold[view][2], *loaded[view])]
+    answers = [*warm, *(answer for _, first, _ in cold.values() for answer in first)]
+    slow = sum(answer.seconds > SLOWEST_S for answer in answers)
+    refused = sum(answer.age_s is None for answer in warm)
+    print(f"{slow} of {len(answers):,} answers took over 300 ms; {refused} warm ones were refusals")
+    sys.exit(1 if slow or refused or max(costs) >= DEAREST else 0)
 
 
 if __name__ == "__main__":

@@ -1,29 +1,19 @@
 """Each device's last reading, as a list and as points on a map."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from agents.runtime.task import Record
+from app.views.copies import Table
 from app.views.mirror import Mirror
-from app.views.paging import (
-    BadRequest,
-    Listing,
-    NotFound,
-    Page,
-    Place,
-    Shown,
-    key_order,
-    page_of,
-    place_of,
-    places_by_key,
-)
-from app.views.positions import Bounds, MapView, Position, cluster, position_fields
+from app.views.order import Index, Order, Place, place_of, place_of_key
+from app.views.paging import BadRequest, Listing, NotFound, Page, Shown, page_of
+from app.views.positions import Bounds, MapView, Position, cluster, position_fields, position_of
 from app.views.surveys import Surveys
 from models.config import Config
 from models.faults import suggest
@@ -31,10 +21,11 @@ from models.outputs import public
 from models.readings import READING, Reading
 from models.shapes import Shape
 from models.times import format_time
-from models.topics import Topics
+from models.topics import Topics, device_key
 from models.versioned import Codec
 
 _SORTS = "key, time, received or data.FIELD"
+_MAPS_KEPT = 8
 _TIMES = {"time": "time", "received": "meta.received"}
 
 
@@ -43,7 +34,7 @@ class DeviceListing(Listing, kw_only=True):
     sort: Annotated[str, Meta(description=f"One of {_SORTS}.")] = "key"
 
 
-class MapQuery(Bounds, kw_only=True):
+class MapQuery(Bounds, frozen=True, kw_only=True):
     q: Annotated[str, Meta(description="Text to look for in the keys.")] = ""
 
 
@@ -74,84 +65,96 @@ def _glance(*fields: str) -> Callable[[bytes], Any]:
     return Codec("reading", glance).decode
 
 
-class _LastReadings(Mirror):
-    def clear(self) -> None:
-        self.by_feed: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
-        self.surveys = Surveys()
+class _LastReadings(Table):
+    def __init__(self, config: Config) -> None:
+        super().__init__(Topics(config).devices)
+        self.keys: defaultdict[str, Index] = defaultdict(Index)
+        self.surveys = Surveys(self)
 
-    def take(self, partition: int, records: Sequence[Record]) -> None:
-        for record in records:
-            feed, _, key = (record.key or b"").decode().partition("/")
-            if record.value is None:
-                self.by_feed[feed].pop(key, None)
-            else:
-                self.by_feed[feed][key] = record.value
+    def admit(self, key: bytes) -> bool:
+        feed, _, device = key.decode().partition("/")
+        self.keys[feed].add(place_of_key(device))
+        return True
+
+    def deleted(self, key: bytes) -> None:
+        feed, _, device = key.decode().partition("/")
+        self.keys[feed].discard(device)
+
+    def of_feed(self, feed: str) -> Callable[[str], bytes | None]:
+        """Gives a key's stored reading."""
+        prefix, get = device_key(feed, ""), self.values.get
+        return lambda key: get(prefix + key.encode())
 
 
 class Devices:
-    def __init__(self, config: Config, shapes: Mapping[str, Shape], patience_s: float) -> None:
+    def __init__(self, config: Config, shapes: Mapping[str, Shape]) -> None:
         self._shapes = shapes
-        self._patience_s = patience_s
-        self._last = _LastReadings(config.kafka, Topics(config).devices)
-        self.mirrors: list[Mirror] = [self._last]
+        self._last = Mirror(config.kafka, partial(_LastReadings, config))
+        self.mirrors: list[Mirror[Any]] = [self._last]
 
     async def page(self, feed: str, listing: DeviceListing) -> Page[Shown]:
-        stored, sort, flag = await self._of_feed(feed), listing.sort, listing.flag
-        if sort == "key" and not flag:
-            ordered = places_by_key(stored, listing)
-        else:
-            name, place = (feed, sort, listing.order, flag), _placer(listing, self.shape(feed))
-            survey = await self._last.surveys.of(name, stored, _flagged(stored, flag), place)
-            stored, ordered = survey.records, survey.of_keys_containing(listing.q)
-        return page_of(ordered, listing, lambda key: show_reading(READING.decode(stored[key])))
+        place = _placer(listing.sort, self.shape(feed))
+        last = await self._last.read()
+        order: Order = last.keys[feed]
+        stored = last.of_feed(feed)
+        if listing.sort != "key" or listing.flag:
+            name = feed, listing.sort, listing.flag
+            survey = await last.surveys.of(name, order, _flagged(stored, listing.flag), place)
+            order, stored = survey.order, survey.records.get
+        return page_of(order.containing(listing.q), listing, lambda key: _show(stored(key) or b""))
 
     async def one(self, feed: str, key: str) -> Shown:
-        if (stored := (await self._of_feed(feed)).get(key)) is None:
+        self.shape(feed)
+        if (stored := (await self._last.read()).of_feed(feed)(key)) is None:
             raise NotFound(f"the feed {feed!r} has no device {key!r}")
-        return show_reading(READING.decode(stored))
+        return _show(stored)
 
     async def map(self, feed: str, query: MapQuery) -> MapView:
         if not (fields := position_fields(self.shape(feed))):
             raise NotFound(f"the feed {feed!r} has no fields named like latitude and longitude")
-        stored, glance = await self._of_feed(feed), _glance(*fields)
+        last, glance = await self._last.read(), _glance(*fields)
 
-        def position(key: str, reading: bytes) -> Position:
+        def position(key: str, reading: bytes) -> Position | None:
             data = glance(reading).data
-            return data.f0, data.f1, key
+            return position_of(data.f0, data.f1, key)
 
-        survey = await self._last.surveys.of(feed, stored, stored.get, position)
-        return cluster(survey.of_keys_containing(query.q), query)
+        survey = await last.surveys.of(feed, last.keys[feed], last.of_feed(feed), position)
+        maps: dict[Hashable, MapView] = survey.derived
+        if query not in maps:
+            if len(maps) == _MAPS_KEPT:
+                maps.clear()
+            maps[query] = cluster(survey.order.containing(query.q), query)
+        return maps[query]
 
     def shape(self, feed: str) -> Shape:
         if feed not in self._shapes:
             raise NotFound(f"there is no feed {feed!r}; {suggest(feed, self._shapes)}")
         return self._shapes[feed]
 
-    async def _of_feed(self, feed: str) -> dict[str, bytes]:
-        self.shape(feed)
-        await self._last.refresh(self._patience_s)
-        return self._last.by_feed[feed]
+
+def _show(stored: bytes) -> Shown:
+    return show_reading(READING.decode(stored))
 
 
-def _flagged(stored: Mapping[str, bytes], flag: str) -> Callable[[str], bytes | None]:
+def _flagged(stored: Callable[[str], bytes | None], flag: str) -> Callable[[str], bytes | None]:
     """Gives a key's stored reading, unless it lacks the flag."""
     glance, spelt = _glance(), flag.encode()
 
     def if_flagged(key: str) -> bytes | None:
-        reading = stored.get(key, b"")
+        reading = stored(key) or b""
         return reading if spelt in reading and flag in glance(reading).flags else None
 
-    return if_flagged if flag else stored.get
+    return if_flagged if flag else stored
 
 
-def _placer(listing: DeviceListing, shape: Shape) -> Callable[[str, bytes], Place]:
-    sort, field = listing.sort, listing.sort.removeprefix("data.")
+def _placer(sort: str, shape: Shape) -> Callable[[str, bytes], Place]:
+    field = sort.removeprefix("data.")
     if sort == "key":
-        return lambda key, _: place_of(key_order(key), key, listing)
+        return lambda key, _: place_of_key(key)
     if sort in _TIMES:
         glance, pick = _glance(), attrgetter(_TIMES[sort])
     elif field != sort and field in shape:
         glance, pick = _glance(field), attrgetter("data.f0")
     else:
         raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
-    return lambda key, reading: place_of(pick(glance(reading)), key, listing)
+    return lambda key, reading: place_of(pick(glance(reading)), key)

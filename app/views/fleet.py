@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import cached_property
+from typing import Any
 
 from app.history.explain.serving import Explainer
 from app.project import Project
@@ -9,7 +10,7 @@ from app.views.alerts import Alerts
 from app.views.charts import RuleChart, Sample
 from app.views.devices import Devices, show_reading
 from app.views.history import History, Span, readings_of
-from app.views.mirror import PATIENCE_S, Mirror
+from app.views.mirror import Mirror
 from app.views.paging import NotFound, Page, Shown
 from app.views.pipeline import Pipeline, describe
 from app.views.status import Health
@@ -24,17 +25,23 @@ class Fleet:
     def __init__(self, project: Project) -> None:
         self.config = config = project.config
         self._project = project
-        self.alerts = Alerts(config, PATIENCE_S)
-        self.windows = Windows(config, project.rules, PATIENCE_S)
-        self.devices = Devices(config, project.feeds.shapes, PATIENCE_S)
-        self.health = Health(config, PATIENCE_S)
+        self.alerts = Alerts(config)
+        self.windows = Windows(config, project.rules)
+        self.devices = Devices(config, project.feeds.shapes)
+        self.health = Health(config)
         self.explainer = Explainer(project)
         self._history = History(config.kafka)
 
     @property
-    def mirrors(self) -> list[Mirror]:
+    def mirrors(self) -> list[Mirror[Any]]:
         views = (self.alerts, self.windows, self.devices, self.health)
         return [mirror for view in views for mirror in view.mirrors]
+
+    def keep_warm(self) -> None:
+        """Somebody has the dashboard open, and may turn to any of its pages."""
+        for view in (self.alerts, self.windows, self.devices):
+            for mirror in view.mirrors:
+                mirror.keep_warm()
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -52,7 +59,7 @@ class Fleet:
         return await self._history.page(topic, placed_by, span, now, pick)
 
     async def close(self) -> None:
-        await asyncio.gather(*(mirror.close() for mirror in self.mirrors))
+        await asyncio.gather(self._history.close(), *(mirror.close() for mirror in self.mirrors))
 
     @cached_property
     def _charts(self) -> dict[str, RuleChart]:

@@ -1,12 +1,12 @@
 """Making acknowledgements and mutes from what a person asked for."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from app.views.paging import BadRequest
 from models.actions import Ack, Mute
-from models.config import Config
 from models.faults import suggest
 from models.times import parse_duration, parse_time
 from rules.kinds import FAILURE, OVERFLOW
@@ -32,8 +32,8 @@ def new_ack(alert_id: str, asked: Handling, now: int) -> Ack:
     return Ack(alert=alert_id, by=_who(asked), why=asked.why, time=now, until=_end(asked, now))
 
 
-def new_mute(config: Config, asked: Muting, now: int) -> Mute:
-    rule, key, known = asked.rule, asked.key, [*config.rules, *BUILT_IN_RULES]
+def new_mute(rules: Collection[str], asked: Muting, now: int) -> Mute:
+    rule, key, known = asked.rule, asked.key, [*rules, *BUILT_IN_RULES]
     if rule is not None and rule not in known:
         raise BadRequest(f"there is no rule {rule!r}; {suggest(rule, known)}")
     if rule is None and key is None and asked.until is None:

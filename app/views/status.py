@@ -1,17 +1,22 @@
 """The health of the whole pipeline, and its ledger."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from aiokafka import TopicPartition
 from msgspec import Struct
 
+from agents.runtime.task import OFFSETS, OFFSETS_KEY, Record
+from app.views.copies import Table
 from app.views.ledger import MessageLedger, ReadingLedger, message_ledgers, reading_ledgers
-from app.views.mirror import Mirror, NotReady, Table
-from app.views.unread import Unread
+from app.views.mirror import Mirror
+from app.views.requests import NotReady
+from app.views.unread import Report, Unread
 from app.views.workers import CORE_STAGES, Share, Workers
+from clients.reader import Offsets
 from models.config import Config
 from models.raw import EdgeHealth
 from models.status import (
@@ -80,24 +85,41 @@ class Status(Struct, tag="status"):
     rates: dict[str, float]
 
 
-class Health:
-    def __init__(self, config: Config, patience_s: float) -> None:
-        self._config = config
-        self._patience_s = patience_s
-        self.workers = Workers(config)
-        self._routes = Table(config.kafka, Topics(config).route_state, STATUS_PREFIX)
-        self._unread = Unread(config)
-        self.mirrors: list[Mirror] = [self.workers, self._routes, self._unread]
+class _Routes(Table):
+    """The route tasks' ledgers, and how far into their input those go."""
 
-    async def missing(self, now: int) -> list[Share]:
-        await self.workers.refresh(self._patience_s)
-        return self.workers.missing(now)
+    def __init__(self, config: Config) -> None:
+        super().__init__(Topics(config).route_state)
+        self.routed: Offsets = {}
+
+    def admit(self, key: bytes) -> bool:
+        return key.startswith(STATUS_PREFIX)
+
+    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+        super().take(tp, records)
+        if stored := next((r.value for r in reversed(records) if r.key == OFFSETS_KEY), None):
+            self.routed |= {TopicPartition(t, n): at for t, n, at in OFFSETS.decode(stored)}
+
+
+class Health:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.workers = Mirror(config.kafka, partial(Workers, config))
+        self._routes = routes = Mirror(config.kafka, partial(_Routes, config))
+        self._unread = Mirror(config.kafka, lambda: Unread(config, lambda: routes.copy.routed))
+        self.mirrors: list[Mirror[Any]] = [self.workers, self._routes, self._unread]
 
     async def status(self, now: int) -> Status:
-        missing, counted = await asyncio.gather(self.missing(now), self._refresh_ledger())
-        stored = [ROUTE_STATUS.decode(value) for value in self._routes.values.values()]
-        workers, stages = self._worker_views(now), self._stage_views(now)
-        edges = self._edge_views(stored, now)
+        self.workers.ask()
+        routes, counted = await self._routes.read(), False
+        reports = await self.workers.read()
+        with suppress(NotReady):  # A long backlog is when the rest of the status matters most.
+            await self._unread.read()
+            counted = True
+        stored = [ROUTE_STATUS.decode(value) for value in routes.values.values()]
+        workers, stages = _worker_views(reports, now), _stage_views(reports, now)
+        edges = self._edge_views(stored, self._unread.copy.reports(), now)
+        missing = reports.missing(now)
         problems = [*_worker_problems(workers, stages, missing), *_edge_problems(edges)]
         return Status(
             name=self._config.name,
@@ -110,50 +132,17 @@ class Health:
             edges=edges,
             feeds=reading_ledgers(s for s in stored if isinstance(s, FeedLedger)),
             backlog_counted=counted,
-            counts=self.workers.counts(now),
-            rates=self.workers.rates(now),
+            counts=reports.counts(now),
+            rates=reports.rates(now),
         )
 
-    async def _refresh_ledger(self) -> bool:
-        """In this order, a shipment that a worker reads meanwhile is seen in one or the other."""
-        counted = False
-        with suppress(NotReady):  # A long backlog is when the rest of the status matters most.
-            await self._unread.refresh(self._patience_s / 2)
-            counted = True
-        await self._routes.refresh(self._patience_s)
-        return counted
-
-    def _worker_views(self, now: int) -> list[WorkerView]:
-        return [
-            WorkerView(
-                worker=w.worker,
-                live=self.workers.is_live(w, now),
-                time=format_time(w.time),
-                started=format_time(w.started),
-                version=w.version,
-                config=w.config,
-                config_problem=w.config_problem,
-                memory_bytes=w.memory_bytes,
-                tasks=w.tasks,
-            )
-            for w in self.workers.recent(now)
-        ]
-
-    def _stage_views(self, now: int) -> dict[str, StageView]:
-        stages = {name: StageView() for name in CORE_STAGES}
-        for share, task in sorted(self.workers.tasks(now).items()):
-            stage = stages.setdefault(share.stage, StageView())
-            stage.ready += task.ready
-            stage.lag += task.lag
-            stage.problem = stage.problem or task.problem
-        return stages
-
-    def _edge_views(self, stored: list[Any], now: int) -> list[EdgeView]:
+    def _edge_views(
+        self, stored: list[Any], unread: dict[tuple[str, int], Report], now: int
+    ) -> list[EdgeView]:
         known = {s.edge: s for s in stored if isinstance(s, EdgeStatus)}
         epochs: dict[str, list[EpochLedger]] = defaultdict(list)
         for ledger in (s for s in stored if isinstance(s, EpochLedger)):
             epochs[ledger.edge].append(ledger)
-        unread = self._unread.reports
         for (edge, _), report in unread.items():
             status = known.setdefault(edge, EdgeStatus(edge, 0))
             status.last_seen = max(status.last_seen, report.written)
@@ -166,6 +155,33 @@ class Health:
             _edge_view(known[edge], epochs[edge], ledgers.get(edge, {}), silent_before)
             for edge in sorted(known)  # A retired edge keeps its epochs, to tell repeats by.
         ]
+
+
+def _worker_views(workers: Workers, now: int) -> list[WorkerView]:
+    return [
+        WorkerView(
+            worker=w.worker,
+            live=workers.is_live(w, now),
+            time=format_time(w.time),
+            started=format_time(w.started),
+            version=w.version,
+            config=w.config,
+            config_problem=w.config_problem,
+            memory_bytes=w.memory_bytes,
+            tasks=w.tasks,
+        )
+        for w in workers.recent(now)
+    ]
+
+
+def _stage_views(workers: Workers, now: int) -> dict[str, StageView]:
+    stages = {name: StageView() for name in CORE_STAGES}
+    for share, task in sorted(workers.tasks(now).items()):
+        stage = stages.setdefault(share.stage, StageView())
+        stage.ready += task.ready
+        stage.lag += task.lag
+        stage.problem = stage.problem or task.problem
+    return stages
 
 
 def _edge_view(

@@ -1,4 +1,4 @@
-"""One value for every key, such as its place in an order, when working them all out is slow.
+"""Every key in an order that depends on its record, which is too slow to keep up as they change.
 
 A few keys are surveyed for each request. Many are surveyed in the background, in short turns and
 with rests between, and requests are meanwhile answered from the survey before.
@@ -6,95 +6,103 @@ with rests between, and requests are meanwhile answered from the survey before.
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from app.views.age import age_so_far, note_age
-from app.views.paging import containing
+from agents.runtime.turns import Turn
+from app.views.copies import Copy
+from app.views.order import Item, Order
+from app.views.requests import Loading, current_request, is_busy
 
 R = TypeVar("R")
-V = TypeVar("V")
 
 FEW_KEYS = 5_000
-REST_PER_S_SPENT = 25  # So that surveying takes 4% of the worker's time at most.
+MANY_KEYS = 30_000  # A request waits for fewer, however slow the machine.
+# So that a survey takes a fiftieth of a busy worker's time, and a tenth of an idle one's.
+BUSY_REST, IDLE_REST = 50, 10
 GRACE_S = 10.0
 _MOST_KEPT = 4
-_TURN_S = 0.01
-_SLICE = 250
+_RUN = 500
 
 
 @dataclass(slots=True)
-class Survey(Generic[R, V]):
-    """With the records that the values came from, so that a page of them is in the right order."""
+class Survey(Generic[R]):
+    """With the records that the order came from, so that a page of them is in that order."""
 
+    as_of: float
     began: float = field(default_factory=time.monotonic)
-    behind_s: float = field(default_factory=age_so_far)  # The records' own age at that moment.
     spent_s: float = 0.0
+    progress: float = 0.0
+    order: Order = field(default_factory=Order)
     records: dict[str, R] = field(default_factory=dict)
-    values: dict[str, V] = field(default_factory=dict)
+    derived: dict[Hashable, Any] = field(default_factory=dict)  # For its users to keep things in.
 
-    @property
-    def age_s(self) -> float:
-        return time.monotonic() - self.began
-
-    @property
-    def rest_s(self) -> float:
-        return self.spent_s * REST_PER_S_SPENT
-
-    def of_keys_containing(self, text: str) -> list[V]:
-        if not text:
-            return list(self.values.values())
-        return [self.values[key] for key in containing(text, self.values)]
+    def is_older_than(self, rests: float, and_s: float = 0.0) -> bool:
+        return time.monotonic() - self.began > self.spent_s * rests + and_s
 
 
 class Surveys:
-    def __init__(self) -> None:
-        self._finished: dict[Hashable, Survey[Any, Any]] = {}
-        self._running: dict[Hashable, asyncio.Task[Survey[Any, Any]]] = {}
+    def __init__(self, copy: Copy) -> None:
+        self._copy = copy
+        self._finished: dict[Hashable, Survey[Any]] = {}
+        self._running: dict[Hashable, tuple[Survey[Any], asyncio.Task[None]]] = {}
 
     async def of(
         self,
         name: Hashable,
-        keys: Collection[str],
+        keys: Order,
         record_of: Callable[[str], R | None],
-        value_of: Callable[[str, R], V],
-    ) -> Survey[R, V]:
-        """A key with no record is left out. The same `name` must mean the same two functions."""
-        asked, last = time.monotonic(), self._finished.get(name)
-        if len(keys) <= FEW_KEYS:
-            return await self._take(name, list(keys), record_of, value_of)
-        if name not in self._running and (last is None or last.age_s > last.rest_s):
-            taking = asyncio.create_task(self._take(name, list(keys), record_of, value_of))
+        item_of: Callable[[str, R], Item | None],
+    ) -> Survey[R]:
+        """A key with no record or item is left out. One `name` must mean the same two functions."""
+        request, last = current_request(), self._finished.get(name)
+        if len(keys) <= FEW_KEYS or not request:
+            last = Survey(self._copy.as_of)
+            await self._take(name, last, keys.ids(), record_of, item_of)
+            return last
+        if name not in self._running and (
+            not last or last.is_older_than(BUSY_REST if is_busy() else IDLE_REST)
+        ):
+            survey: Survey[R] = Survey(self._copy.as_of)
+            taking = asyncio.create_task(self._take(name, survey, keys.ids(), record_of, item_of))
             taking.add_done_callback(lambda _: self._running.pop(name))
-            self._running[name] = taking
-        if last is None or last.age_s > 2 * last.rest_s + GRACE_S:
-            last = await asyncio.shield(self._running[name])
-        note_age(max(0.0, asked - last.began + last.behind_s))
+            self._running[name] = survey, taking
+        if not last or last.is_older_than(2 * BUSY_REST, and_s=GRACE_S):
+            last, taking = self._running[name]
+            await asyncio.wait([taking], timeout=request.spare_s if len(keys) > MANY_KEYS else None)
+            if not taking.done():
+                raise Loading(f"going through {len(keys):,} keys", last.progress)
+            taking.result()
+        request.shows(last.as_of)
         return last
 
     async def _take(
         self,
         name: Hashable,
+        survey: Survey[R],
         keys: list[str],
         record_of: Callable[[str], R | None],
-        value_of: Callable[[str, R], V],
-    ) -> Survey[R, V]:
-        last: Survey[R, V] = self._finished.get(name) or Survey()
-        survey: Survey[R, V] = Survey()
-        turn_began = time.thread_time()
-        for start in range(0, len(keys), _SLICE):
-            for key in keys[start : start + _SLICE]:
-                if (record := record_of(key)) is not None:
-                    unchanged = record == last.records.get(key)
-                    survey.values[key] = last.values[key] if unchanged else value_of(key, record)
-                    survey.records[key] = record
-            if (turn_s := time.thread_time() - turn_began) > _TURN_S:
-                survey.spent_s += turn_s
-                await asyncio.sleep(0)
-                turn_began = time.thread_time()
+        item_of: Callable[[str, R], Item | None],
+    ) -> None:
+        last: Survey[R] = self._finished.get(name) or Survey(survey.as_of)
+        records, earlier_runs, turn = survey.records, iter(last.order.runs), Turn()
+        for start in range(0, len(keys), _RUN):
+            began, run = time.thread_time(), []
+            # Keys keep their turn, so most of these were in the same run last time.
+            earlier = {item[2]: item for item in next(earlier_runs, ())}
+            for key in keys[start : start + _RUN]:
+                if (record := record_of(key)) is None:
+                    continue
+                records[key] = record
+                unchanged = key in earlier and record == last.records[key]
+                if item := earlier[key] if unchanged else item_of(key, record):
+                    run.append(item)
+            survey.order.runs.append(tuple(sorted(run)))  # The collector can pass over a tuple.
+            survey.spent_s += time.thread_time() - began
+            survey.progress = start / len(keys)
+            await turn.give_way()
         self._finished.pop(name, None)
         self._finished[name] = survey
         if len(self._finished) > _MOST_KEPT:
             del self._finished[next(iter(self._finished))]
-        return survey

@@ -1,15 +1,14 @@
 """What edges have reported in shipments that no worker has read yet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka import TopicPartition
 from msgspec import Struct
 
 from agents.runtime.task import Record
+from app.views.copies import Copy
 from app.views.ledger import later
-from app.views.mirror import Mirror
-from clients.kafka import client_options, connected
 from clients.reader import Offsets
 from models.config import Config
 from models.raw import EdgeCounts, Shipment
@@ -30,41 +29,37 @@ _LABEL: Codec[Shipment] = Codec("raw record", _Label)
 
 
 class Report(Struct):
-    partition: int
+    tp: TopicPartition
     offset: int  # This and `written` are those of the last shipment that told of this epoch.
     written: int
     counts: dict[str, EdgeCounts]
 
 
-class Unread(Mirror):
-    def __init__(self, config: Config) -> None:
-        self._group = f"{config.name}-route"
-        super().__init__(config.kafka, Topics(config).raw)
+class Unread(Copy):
+    def __init__(self, config: Config, routed: Callable[[], Offsets]) -> None:
+        """`routed` gives the offsets up to which the ledger covers everything."""
+        super().__init__(Topics(config).raw)
+        self._routed = routed
+        self._reports: dict[tuple[str, int], Report] = {}
 
-    def clear(self) -> None:
-        self.reports: dict[tuple[str, int], Report] = {}
+    def reports(self) -> dict[tuple[str, int], Report]:
+        """By edge and epoch."""
+        routed = self._routed()
+        self._reports = {e: r for e, r in self._reports.items() if r.offset >= routed.get(r.tp, 0)}
+        return self._reports
 
-    async def first_wanted(self, ends: Offsets) -> Offsets:
-        admin = AIOKafkaAdminClient(**client_options(self._kafka))
-        async with connected(admin, self._kafka):
-            found = await admin.list_consumer_group_offsets(self._group, partitions=list(ends))
-        read = {tp.partition: committed.offset for tp, committed in found.items()}
-        self.reports = {
-            epoch: report
-            for epoch, report in self.reports.items()
-            if report.offset >= read.get(report.partition, 0)
-        }
-        return {tp: read.get(tp.partition, 0) for tp in ends}
+    def first_wanted(self, tp: TopicPartition, end: int) -> int:
+        return self._routed().get(tp, 0)
 
-    def take(self, partition: int, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
         for record in records:
             try:
                 shipment = _LABEL.decode(record.value or b"")
             except UnreadableRecord:
                 continue
             for epoch, counts in shipment.ledgers.items():
-                earlier = self.reports.get((shipment.edge, epoch))
+                earlier = self._reports.get((shipment.edge, epoch))
                 merged = earlier.counts if earlier else {}
                 merged |= {source: later(merged.get(source, c), c) for source, c in counts.items()}
-                report = Report(partition, record.offset, record.timestamp, merged)
-                self.reports[shipment.edge, epoch] = report
+                report = Report(tp, record.offset, record.timestamp, merged)
+                self._reports[shipment.edge, epoch] = report

@@ -1,43 +1,31 @@
 """Window rows: the open ones from the rules' state, and the recent ones from NAME.windows."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
-from agents.runtime.task import Record
-from app.views.known import RULES_TABLE
-from app.views.mirror import Mirror, Tail
+from app.views.mirror import Mirror
+from app.views.order import Order, Place, place_of
 from app.views.paging import (
     BadRequest,
     Cursor,
     Listing,
     NotFound,
     Page,
-    Place,
     Shown,
     decode_cursor,
     encode_cursor,
-    first_after,
-    place_of,
-    places_by_key,
+    places_after,
 )
-from app.views.surveys import Survey, Surveys
+from app.views.rows import Held, Rows, RuleRows, State, age_of
+from app.views.surveys import Survey
 from models.config import Config
 from models.faults import suggest
-from models.outputs import public
-from models.topics import Topics
-from rules.pieces import owner
 from rules.ruleset import RuleSet
 
-RECENT_RECORDS = 200_000
 _SORTS = "key, end or values.NAME"
-
-State = Literal["open", "closed"] | None
 
 
 class WindowListing(Listing, kw_only=True):
@@ -52,177 +40,74 @@ class KeyListing(Struct, kw_only=True, forbid_unknown_fields=True):
     cursor: Cursor = ""
 
 
-class _Owner(Struct, gc=False):
-    rule: str
-    key: str
-    id: str  # These are unused, but a record without them is no row.
-    end: str
-    revision: int
-
-
-class _Held(Struct, gc=False):
-    """What one key's rows are worked out from."""
-
-    stored_key: bytes
-    piece: bytes | None
-    sent: tuple[bytes, ...]
-
-
-_decode_owner = msgspec.json.Decoder(_Owner).decode
-
-
-class _Pieces(Mirror):
-    """For each window rule and key, the one piece of state that holds its open rows."""
-
-    def __init__(self, config: Config, rules: RuleSet) -> None:
-        self._rules = rules
-        super().__init__(config.kafka, Topics(config).rule_state)
-
-    def clear(self) -> None:
-        self.stored_keys: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
-        self.values: dict[bytes, bytes] = {}
-        self.surveys = Surveys()
-
-    def take(self, partition: int, records: Sequence[Record]) -> None:
-        values = self.values
-        for record in records:
-            key, value = record.key or b"", record.value
-            if value is not None and key in values:
-                values[key] = value
-            elif key.startswith(RULES_TABLE):
-                self._add_or_remove(key, value)
-
-    def _add_or_remove(self, stored_key: bytes, value: bytes | None) -> None:
-        piece = stored_key.removeprefix(RULES_TABLE)
-        if not (rules := self._rules.rows_rules(piece)) or (key := owner(piece)) is None:
-            return
-        if value is None:
-            self.values.pop(stored_key, None)
-            for rule in rules:
-                self.stored_keys[rule].pop(key, None)
-        else:
-            self.values[stored_key] = value
-            for rule in rules:
-                self.stored_keys[rule][key] = stored_key
-
-
-class _Sent(Tail[tuple[str, str]]):
-    def clear(self) -> None:
-        super().clear()
-        self.rows: defaultdict[str, dict[str, list[bytes]]] = defaultdict(dict)
-
-    def add(self, value: bytes, written: int) -> tuple[str, str]:
-        row = _decode_owner(value)
-        self.rows[row.rule].setdefault(row.key, []).append(value)
-        return row.rule, row.key
-
-    def drop(self, added: tuple[str, str]) -> None:
-        rule, key = added
-        del self.rows[rule][key][0]
-        if not self.rows[rule][key]:
-            del self.rows[rule][key]
-
-
 class Windows:
-    def __init__(self, config: Config, rules: RuleSet, patience_s: float) -> None:
-        self._config, self._rules, self._patience_s = config, rules, patience_s
-        self._pieces = _Pieces(config, rules)
-        self._sent = _Sent(config.kafka, Topics(config).windows, RECENT_RECORDS)
-        self.mirrors: list[Mirror] = [self._pieces, self._sent]
+    def __init__(self, config: Config, rules: RuleSet) -> None:
+        self._config, self._rules = config, rules
+        self._stored = Mirror(config.kafka, partial(Rows, config, rules))
+        self.mirrors: list[Mirror[Any]] = [self._stored] if rules.windowed else []
 
     async def page(self, rule: str, listing: WindowListing) -> Page[Shown]:
         """Key by key, and newest first within a key. The total is of keys."""
-        await self._refresh(rule)
-        keys = self._pieces.stored_keys[rule] | self._sent.rows[rule]
-        held_by: Callable[[str], _Held] = partial(self._held, rule, newest=listing.latest)
-        if listing.sort == "key":
-            ordered = places_by_key(keys, listing)
-        else:
-            survey = await self._survey(rule, keys, listing)
-            ordered = survey.of_keys_containing(listing.q)
-            held_by = survey.records.__getitem__ if listing.latest else held_by
+        stored = await self._read(rule)
+        its = stored.of_rule[rule]
+        order: Order = its.keys
+        held_by: Callable[[str], Held | None] = its.lately_held if listing.latest else its.held
+        if listing.sort != "key":
+            survey = await self._survey(stored, rule, listing)
+            order, held_by = survey.order, survey.records.get if listing.latest else held_by
+        order = order.containing(listing.q)
         rows: list[tuple[Place, Shown]] = []
-        for place, row in self._rows_in_order(rule, held_by, ordered, listing):
+        for place, row in _rows_in_order(its, held_by, order, listing):
             if len(rows) == listing.limit:
-                cursor = encode_cursor((rows[-1][0], _age(rows[-1][1])))
-                return Page([row for _, row in rows], len(ordered), cursor)
+                cursor = encode_cursor((rows[-1][0], age_of(rows[-1][1])))
+                return Page([row for _, row in rows], len(order), cursor)
             rows.append((place, row))
-        return Page([row for _, row in rows], len(ordered), None)
+        return Page([row for _, row in rows], len(order), None)
 
     async def of_key(self, rule: str, key: str, listing: KeyListing) -> Page[Shown]:
-        await self._refresh(rule)
-        rows = self._rows(rule, self._held(rule, key), listing.state)
+        its = (await self._read(rule)).of_rule[rule]
+        rows = its.rows(its.held(key), listing.state)
         total = len(rows)
         if listing.cursor:
             last = decode_cursor(listing.cursor, tuple[str, str])
-            rows = [row for row in rows if _age(row) < last]
+            rows = [row for row in rows if age_of(row) < last]
         more = len(rows) > listing.limit
         del rows[listing.limit :]
-        return Page(rows, total, encode_cursor(_age(rows[-1])) if more else None)
+        return Page(rows, total, encode_cursor(age_of(rows[-1])) if more else None)
 
-    async def _refresh(self, rule: str) -> None:
+    async def _read(self, rule: str) -> Rows:
         if rule not in self._rules.windowed:
             raise NotFound(
                 f"there is no window rule {rule!r}; {suggest(rule, self._rules.windowed)}"
             )
-        await asyncio.gather(*(mirror.refresh(self._patience_s) for mirror in self.mirrors))
+        return await self._stored.read()
 
-    def _rows_in_order(
-        self,
-        rule: str,
-        held_by: Callable[[str], _Held],
-        ordered: list[Place],
-        listing: WindowListing,
-    ) -> Iterator[tuple[Place, Shown]]:
-        after: Place | None = None
-        if listing.cursor:
-            after, last = decode_cursor(listing.cursor, tuple[Place, tuple[str, str]])
-            if after and not listing.latest:
-                rest = self._rows(rule, held_by(after[2]), listing.state)
-                yield from ((after, row) for row in rest if _age(row) < last)
-        # A key may have no row to show, so look further each time, and finish in a few passes.
-        count = listing.limit + 1
-        while chosen := first_after(ordered, after, listing, count):
-            for place in chosen:
-                rows = self._rows(rule, held_by(place[2]), listing.state)
-                yield from ((place, row) for row in (rows[:1] if listing.latest else rows))
-            after, count = chosen[-1], count * 8
-
-    def _held(self, rule: str, key: str, newest: bool = False) -> _Held:
-        """With `newest`, only as much as the newest row needs."""
-        stored_key = self._pieces.stored_keys[rule].get(key, b"")
-        sent = self._sent.rows[rule].get(key, ())
-        piece = self._pieces.values.get(stored_key)
-        return _Held(stored_key, piece, tuple(sent[-2:] if newest else sent))
-
-    def _rows(self, rule: str, held: _Held, state: State) -> list[Shown]:
-        """Newest first, each in its last revision."""
-        rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, held.sent)}
-        if held.piece:
-            for row in self._rules.open_rows(held.stored_key.removeprefix(RULES_TABLE), held.piece):
-                superseded = row.id in rows and rows[row.id]["revision"] >= row.revision
-                if row.rule == rule and not superseded:
-                    rows[row.id] = public(row) | {"open": True}
-        wanted = (row for row in rows.values() if not state or row["open"] == (state == "open"))
-        return sorted(wanted, key=_age, reverse=True)
-
-    async def _survey(
-        self, rule: str, keys: Collection[str], listing: WindowListing
-    ) -> Survey[_Held, Place]:
-        sort, state, name = listing.sort, listing.state, listing.sort.removeprefix("values.")
-        if sort != "end" and (name == sort or name not in self._config.rules[rule].compute):
+    async def _survey(self, stored: Rows, rule: str, listing: WindowListing) -> Survey[Held]:
+        sort, column, its = listing.sort, listing.sort.removeprefix("values."), stored.of_rule[rule]
+        if sort != "end" and (column == sort or column not in self._config.rules[rule].compute):
             raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
-
-        def place(key: str, held: _Held) -> Place:
-            row = next(iter(self._rows(rule, held, state)), None)
-            value = row and (row["end"] if sort == "end" else row["values"].get(name))
-            return place_of(value, key, listing)
-
-        held_by = partial(self._held, rule, newest=True)
-        return await self._pieces.surveys.of(
-            (rule, sort, state, listing.order), keys, held_by, place
+        value_of = its.newest(listing.state, None if sort == "end" else column)
+        return await stored.surveys.of(
+            (rule, sort, listing.state),
+            its.keys,
+            its.lately_held,
+            lambda key, held: place_of(value_of(held), key),
         )
 
 
-def _age(row: Shown) -> tuple[str, str]:
-    return row["end"], row["id"]
+def _rows_in_order(
+    its: RuleRows, held_by: Callable[[str], Held | None], order: Order, listing: WindowListing
+) -> Iterator[tuple[Place, Shown]]:
+    def rows_at(place: Place) -> list[Shown]:
+        held = held_by(place[2])
+        if not held or (listing.state == "closed" and not held.sent):
+            return []
+        return its.rows(held, listing.state)[: 1 if listing.latest else None]
+
+    after: Place | None = None
+    if listing.cursor:
+        after, last = decode_cursor(listing.cursor, tuple[Place, tuple[str, str]])
+        if after and not listing.latest:
+            yield from ((after, row) for row in rows_at(after) if age_of(row) < last)
+    for place in places_after(order, after, listing):
+        yield from ((place, row) for row in rows_at(place))

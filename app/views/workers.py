@@ -1,13 +1,15 @@
 """Which workers are alive, what they own, and how fast they work."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from aiokafka import TopicPartition
 from msgspec import Struct
 
 from agents.runtime.task import Record
-from app.views.mirror import Mirror
+from app.views.copies import Copy
 from models.config import Config
 from models.status import WORKER_STATUS, TaskStatus, WorkerStatus
 from models.topics import Topics
@@ -25,14 +27,13 @@ class Share(Struct, frozen=True, order=True):
     partition: int
 
 
-class Workers(Mirror):
+class Workers(Copy):
     def __init__(self, config: Config) -> None:
-        super().__init__(config.kafka, Topics(config).workers)
-
-    def clear(self) -> None:
+        super().__init__(Topics(config).workers)
+        self._partitions = config.kafka.partitions
         self._reports: dict[bytes, deque[bytes]] = {}
 
-    def take(self, partition: int, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
         for record in records:
             if record.value is None:
                 self._reports.pop(record.key or b"", None)
@@ -41,7 +42,8 @@ class Workers(Mirror):
                 reports.append(record.value)
 
     def is_live(self, worker: WorkerStatus, now: int) -> bool:
-        return now - self.age_ms - worker.time <= _SILENCE_MS
+        age_ms = (time.monotonic() - self.as_of) * 1000
+        return now - age_ms - worker.time <= _SILENCE_MS
 
     def recent(self, now: int) -> list[WorkerStatus]:
         """Those that live, and those that died within the hour without saying goodbye."""
@@ -62,7 +64,7 @@ class Workers(Mirror):
     def missing(self, now: int) -> list[Share]:
         """Shares that no live worker is ready to work on, whose results are therefore behind."""
         tasks = self.tasks(now)
-        shares = (Share(s, p) for s in CORE_STAGES for p in range(self._kafka.partitions))
+        shares = (Share(s, p) for s in CORE_STAGES for p in range(self._partitions))
         return [share for share in shares if share not in tasks or not tasks[share].ready]
 
     def counts(self, now: int) -> dict[str, int]:

@@ -6,8 +6,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from app.views.mirror import NotReady
 from app.views.paging import BadRequest, NotFound
+from app.views.requests import Loading, NotReady
 from clients.kafka import OUTAGE
 from models.versioned import NewerFormat
 
@@ -37,5 +37,7 @@ async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse
         return refusal(404, str(error))
     except web.HTTPClientError as error:
         return refusal(error.status, f"{error.reason.lower()}; see /api/openapi.json")
+    except Loading as error:
+        return answer({"error": str(error), "progress": error.progress}, 503, {"Retry-After": "1"})
     except (NotReady, NewerFormat, *OUTAGE) as error:
         return refusal(503, str(error) or "Kafka did not answer", {"Retry-After": "2"})

@@ -80,7 +80,7 @@ async def mutes(fleet: Fleet, now: int) -> Page[ShownAction]:
 @api.add("POST", "mutes")
 async def mute(fleet: Fleet, body: Muting, now: int) -> ShownAction:
     """Mute a rule, a key, or a rule for one key. This replaces a mute that covers the same."""
-    return await _write(fleet, new_mute(fleet.config, body, now))
+    return await _write(fleet, new_mute(fleet.config.rules, body, now))
 
 
 @api.add("DELETE", "mutes/{id}")

@@ -4,11 +4,9 @@ A handler takes the fleet, then the names in its path, and may take `query` and 
 Struct, and `now`. What it returns is sent as JSON.
 """
 
-import asyncio
 import inspect
 import math
 import re
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_type_hints
@@ -17,9 +15,9 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from app.views.age import age_so_far, collecting_ages
 from app.views.fleet import Fleet
 from app.views.paging import BadRequest, Page
+from app.views.requests import answering
 from app.web.answers import answer
 from models.times import now_ms
 
@@ -45,22 +43,23 @@ class Endpoint:
 
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
-            arguments, began = await self._arguments(request), time.monotonic()
-            with collecting_ages():
+            arguments = await self._arguments(request)
+            if "Headwater-Keep-Warm" in request.headers:
+                fleet.keep_warm()
+            with answering() as asked:
                 result, headers = await self._answer(fleet, arguments)
-                headers["Age"] = str(math.ceil(age_so_far()))
-            # The dashboard paces itself by this.
-            headers["Server-Timing"] = f"view;dur={(time.monotonic() - began) * 1000:.0f}"
+            headers["Age"] = str(math.ceil(asked.age_s))
             return answer(result, headers=headers)
 
         pattern = self.path.replace("{key}", r"{key:[\s\S]+}")
         return web.route(self.method, pattern, handle)
 
     async def _answer(self, fleet: Fleet, arguments: dict[str, Any]) -> tuple[Any, dict[str, str]]:
-        viewing = self.handler(fleet, **arguments)
         if not self.of_workers:
-            return await viewing, {}
-        result, missing = await asyncio.gather(viewing, fleet.health.missing(now_ms()))
+            return await self.handler(fleet, **arguments), {}
+        fleet.health.workers.ask()
+        result = await self.handler(fleet, **arguments)
+        missing = (await fleet.health.workers.read()).missing(now_ms())
         if isinstance(result, Page):
             result.complete, result.missing = not missing, missing
         return result, {"Headwater-Complete": "false" if missing else "true"}

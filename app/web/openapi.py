@@ -16,6 +16,7 @@ _TEXT: Schema = {"type": "string"}
 _TIME: Schema = {"type": "string", "format": "date-time"}
 _ANSWER_NOTE = "The answer. Its `Age` header is how many seconds behind it may be."
 _KEY_NOTE = "Any text, percent-encoded. For `.` and `..`, write `-` here and add `?key=`."
+_PROGRESS_NOTE = "From 0 to 1. Only in a 503 from a view that is loading."
 _REFUSALS = {
     "400": "The request is wrong.",
     "401": "The token is missing or wrong.",
@@ -94,7 +95,7 @@ def _shown_objects() -> dict[str, Schema]:
         "action": dict.fromkeys(("type", "id", "by", "why", "alert"), _TEXT)
         | dict.fromkeys(("rule", "key"), or_null(_TEXT))
         | {"time": _TIME, "until": or_null(_TIME)},
-        "refusal": {"error": _TEXT},
+        "refusal": {"error": _TEXT, "progress": {"type": "number", "description": _PROGRESS_NOTE}},
     }
     return {name: {"type": "object", "properties": fields} for name, fields in objects.items()}
 

@@ -10,6 +10,7 @@ from rules import pieces
 from rules.aggregates import tallies
 from rules.engine import Forward
 from rules.inputs import output_as_reading
+from rules.previews import open_rows, state_in
 from rules.runners import base, sliding
 from rules.runners.simple import ChangedRunner
 from tests.rules.harness import SHAPES, Edge, Live, Worker, alerts, compiled, ms, reading, rows
@@ -262,6 +263,13 @@ def test_partitions_together_give_what_one_engine_gives():
     assert told(Worker(rules).take(copies + edge.items)) == whole
 
 
+def stored_open_rows(worker, key):
+    plan = compiled(worker.rules).plans["r"]
+    piece_key = pieces.key_prefix(plan.table) + key.encode()
+    assert pieces.owner(piece_key) == key
+    return open_rows(plan, state_in(worker.pieces[piece_key], plan.column))
+
+
 @pytest.mark.parametrize(
     ("window", "expected"),
     [
@@ -275,21 +283,18 @@ def test_one_piece_shows_a_keys_open_rows(window, expected):
     live = Live(named({"from": "fridge", "window": window, "compute": {"n": "distinct(n)"}}))
     for time in (5, 70, 80):
         live.send(time, "a/b", n=time)
-    ruleset = compiled(live.rules)
-    [key] = [key for key in live.pieces if ruleset.rows_rules(key) == ("r",)]
-    shown = ruleset.open_rows(key, live.pieces[key])
-    assert pieces.owner(key) == "a/b"
+    shown = stored_open_rows(live, "a/b")
     assert [(start, end, values["n"]) for start, end, values in rows(shown)] == expected
     live.run_to(300)
     assert all(row in live.outputs for row in shown)
-    assert ruleset.open_rows(key, live.pieces[key]) == (shown if "sliding" in window else [])
+    assert stored_open_rows(live, "a/b") == (shown if "sliding" in window else [])
 
 
 def test_open_rows_of_a_long_hopping_window_are_whole():
     rules = named({"from": "fridge", "window": {"hopping": "100s", "every": "1s"}})
     worker = Worker(rules)
     worker.take([reading(time) for time in range(200)])
-    shown = [row for piece in worker.pieces.items() for row in compiled(rules).open_rows(*piece)]
+    shown = stored_open_rows(worker, "a")
     assert rows(shown) == [(t, t + 100, {"count": 200 - t}) for t in range(168, 200)]
 
 

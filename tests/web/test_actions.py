@@ -75,7 +75,7 @@ def test_an_end_is_a_duration_or_a_time(until, after_ms):
 )
 def test_a_mistaken_mute_is_refused(asked, told):
     with pytest.raises(BadRequest, match=told):
-        new_mute(CONFIG, Muting(**{"by": "ana"} | asked), NOW)
+        new_mute(CONFIG.rules, Muting(**{"by": "ana"} | asked), NOW)
 
 
 async def test_a_follower_keeps_up_through_garbage_and_an_outage(kafka, kafka_link, name):

@@ -229,7 +229,7 @@ def test_status_and_ack_work_while_the_file_holds_a_bad_edit(rig, tmp_path):
     edited = tmp_path / "edited.yaml"
     edited.write_text(rig.config.read_text().replace("when", "wehn", 1))
     ran = rig.run("status", "-c", edited)
-    assert (ran.returncode, "wehn" in ran.stderr) == (0, True)
+    assert (ran.returncode, ran.stderr) == (0, "")
     assert json_lines(ran.stdout)[0]["edges"]
     alert = open_alert(rig, "v2")["id"]
     (ack,) = json_lines(rig.run("alerts", "ack", alert[:6], "-c", edited).stdout)

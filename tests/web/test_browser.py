@@ -144,6 +144,20 @@ def test_a_large_fleet_can_be_searched_paged_grouped_and_mapped(kafka, chromium,
         assert tab.errors == []
 
 
+def test_a_view_that_is_loading_shows_its_progress_and_then_its_page(kafka, chromium, tmp_path):
+    refusal = {"error": "still reading (40%); try again in a moment", "progress": 0.4}
+    with new_rig(kafka, tmp_path) as rig, new_tab(chromium) as tab:
+        page = tab.page
+        rig.start().send(van("v1", 1))
+        page.route("**/api/devices/van?*", lambda route: route.fulfill(status=503, json=refusal))
+        page.goto(f"http://{rig.web}/#/devices")
+        expect(page.locator("#notices")).to_have_text("Loading a large fleet: 40%")
+        expect(page.locator("#side .state")).to_have_text("Loading")
+        page.unroute_all()
+        expect(page.locator("td.key")).to_have_text(["v1"])
+        expect(page.locator("#notices")).to_be_empty()
+
+
 def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
     port = free_port()
     demo = processes.headwater("demo", "--port", port).wait_for_output("The demo is ready")

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.views.ledger import MessageLedger, message_ledgers
-from app.views.paging import BadRequest, Listing, encode_cursor, key_order, page_of, places
-from app.views.positions import MOST_POINTS, Bounds, cluster
+from app.views.order import Index, Order, key_order, place_of
+from app.views.paging import BadRequest, Listing, encode_cursor, page_of
+from app.views.positions import MOST_POINTS, Bounds, cluster, position_of
 from models.raw import EdgeCounts
 from models.status import EpochLedger
 
@@ -12,8 +13,10 @@ VALUES = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(-5, 5) | st.
 
 
 def page(values, **listing):
-    listing = Listing(**listing)
-    return page_of(places(values.values(), values, listing), listing, str)
+    index = Index()
+    for key, value in values.items():
+        index.add(place_of(value, key))
+    return page_of(index, Listing(**listing), str)
 
 
 @given(st.dictionaries(st.text(), VALUES), st.sampled_from(["asc", "desc"]), st.integers(1, 4))
@@ -25,6 +28,17 @@ def test_pages_hold_each_item_once_with_the_valueless_last(values, order, limit)
     assert sorted(seen) == sorted(values)
     assert seen == page(values, order=order, limit=1000).items
     assert [values[key] is None for key in seen] == sorted(v is None for v in values.values())
+
+
+@given(st.lists(st.tuples(st.booleans(), st.text("aB9", max_size=2))))
+def test_an_index_and_its_searches_follow_what_comes_and_goes(changes):
+    index, present = Index(), set()
+    for comes, key in changes:
+        index.add(place_of(key, key)) if comes else index.discard(key)
+        (present.add if comes else present.discard)(key)
+        assert page_of(index, Listing(), str).items == sorted(present)
+        found = page_of(index.containing("b"), Listing(order="desc"), str)
+        assert found.items == sorted((key for key in present if "B" in key), reverse=True)
 
 
 def test_an_item_that_goes_between_two_pages_hides_no_other():
@@ -42,10 +56,15 @@ def test_a_foreign_cursor_is_refused(cursor):
 
 def test_a_crowded_map_counts_every_device_and_a_zoomed_one_names_them():
     positions = [(50 + n // 100 / 100, n % 100 / 100, str(n)) for n in range(2 * MOST_POINTS)]
-    whole = cluster([*positions, (None, 1.0, "lost"), (95.0, 1.0, "wrong")], Bounds())
+    wrong = [(None, 1.0, "lost"), (95.0, 1.0, "wrong"), (float("nan"), 1.0, "odd")]
+    placed = list(filter(None, (position_of(*reported) for reported in positions + wrong)))
+    order = Order(sorted(placed[n::7]) for n in range(7))
+    whole = cluster(order, Bounds())
+    assert whole == cluster(Order([sorted(placed)]), Bounds())
+    assert whole.extent == Bounds(south=50, west=0, north=50.29, east=0.99)
     assert len(whole.points) < MOST_POINTS
     assert sum(point.count for point in whole.points) == len(positions)
-    corner = cluster(positions, Bounds(south=50, north=50.001, west=0, east=0.011))
+    corner = cluster(order, Bounds(south=50, north=50.001, west=0, east=0.011))
     assert [point.key for point in corner.points] == ["0", "1"]
 
 

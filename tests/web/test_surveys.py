@@ -1,9 +1,13 @@
 import asyncio
+import time
+from contextlib import suppress
 
 import pytest
 
-from app.views import surveys
-from app.views.age import age_so_far, collecting_ages
+from app.views import requests, surveys
+from app.views.copies import Table
+from app.views.order import Order, place_of
+from app.views.requests import Loading, answering
 from app.views.surveys import Surveys
 from tests.support import eventually
 
@@ -11,16 +15,20 @@ from tests.support import eventually
 class Doubling:
     def __init__(self, keys):
         self.stored = {str(n): n for n in range(keys)}
-        self.surveys, self.worked_out = Surveys(), []
+        self.keys = Order([[(0, n, key) for key, n in self.stored.items()]])
+        self.copy = Table()
+        self.surveys, self.worked_out = Surveys(self.copy), []
 
     def double(self, key, record):
         self.worked_out.append(key)
-        return 2 * record
+        return place_of(2 * record, key)
 
     async def ask(self):
-        with collecting_ages():
-            survey = await self.surveys.of("double", self.stored, self.stored.get, self.double)
-            return survey.records["1"], survey.values["1"], age_so_far() > 0
+        with answering() as request:
+            self.copy.as_of = time.monotonic()
+            survey = await self.surveys.of("double", self.keys, self.stored.get, self.double)
+            (value,) = (value for _, value, key in survey.order.runs[0] if key == "1")
+            return survey.records["1"], value, request.age_s > 0
 
 
 async def test_a_few_keys_are_never_behind_and_only_changes_are_worked_out():
@@ -33,7 +41,8 @@ async def test_a_few_keys_are_never_behind_and_only_changes_are_worked_out():
 
 @pytest.fixture
 def many(monkeypatch):
-    monkeypatch.setattr(surveys, "REST_PER_S_SPENT", 0)
+    monkeypatch.setattr(surveys, "BUSY_REST", 0)
+    monkeypatch.setattr(surveys, "IDLE_REST", 0)
     monkeypatch.setattr(surveys, "GRACE_S", 3600)
     return Doubling(surveys.FEW_KEYS + 1)
 
@@ -55,8 +64,22 @@ async def test_a_survey_that_is_too_old_is_not_shown(many, monkeypatch):
     assert await many.ask() == (7, 14, False)
 
 
+async def test_a_first_survey_of_very_many_keys_tells_its_progress(many, monkeypatch):
+    monkeypatch.setattr("agents.runtime.turns._TURN_S", -1)
+    monkeypatch.setattr(surveys, "MANY_KEYS", surveys.FEW_KEYS)
+    monkeypatch.setattr(requests, "BRIEF_S", 0)
+    with pytest.raises(Loading, match="5,001 keys") as refusal:
+        await many.ask()
+    assert refusal.value.progress < 1
+    answer = None
+    while not answer:
+        with suppress(Loading):
+            answer = await many.ask()
+    assert answer == (1, 2, True)
+
+
 async def test_requests_share_a_survey_and_other_work_goes_on_meanwhile(many, monkeypatch):
-    monkeypatch.setattr(surveys, "_TURN_S", -1)
+    monkeypatch.setattr("agents.runtime.turns._TURN_S", -1)
     asking, progress = asyncio.gather(many.ask(), many.ask()), set()
     while not asking.done():
         progress.add(len(many.worked_out))

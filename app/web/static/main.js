@@ -1,6 +1,6 @@
 // The frame around the pages: navigation, notices, and the loop that keeps the open page fresh.
 
-import { get, takeWorst } from "./lib/api.js";
+import { get, takeOldest } from "./lib/api.js";
 import { h, icon, render } from "./lib/dom.js";
 import { count, duration } from "./lib/format.js";
 import { current, link } from "./lib/route.js";
@@ -12,10 +12,8 @@ import { devicesPage } from "./pages/devices.js";
 import { pipelinePage } from "./pages/pipeline.js";
 import { windowPage, windowsPage } from "./pages/windows.js";
 
-const SHORTEST_WAIT_MS = 2000;
-const LONGEST_WAIT_MS = 30000;
-// A worker that is slow to answer is busy, so it is asked less often.
-const WAIT_PER_MS_TAKEN = 30;
+const UPDATE_MS = 2000;
+const LOADING_UPDATE_MS = 400;
 const LIVE_S = 5;
 
 const SECTIONS = {
@@ -31,7 +29,9 @@ let page = null;
 let failure = null;
 let timer = 0;
 let round = 0;
-let worst = { takenMs: 0, ageS: 0 };
+let ageS = 0;
+
+const isLoading = (problem) => problem?.progress !== undefined;
 
 function route() {
   const { names } = current();
@@ -58,19 +58,16 @@ async function refresh() {
     app.pipeline ??= await get(["pipeline"]);
     openPage();
     const results = await Promise.allSettled([page.load(), loadFrame()]);
-    problem = results.find((result) => result.status === "rejected")?.reason;
+    const problems = results.filter((result) => result.status === "rejected").map((result) => result.reason);
+    problem = problems.find((one) => !isLoading(one)) ?? problems[0];
   } catch (error) {
     problem = error;
   }
   if (mine !== round) return;
   if (problem && !("status" in problem)) reportError(problem);
   failure = problem;
-  // One slow answer proves nothing: a view's first has to read its topics.
-  const before = worst;
-  worst = takeWorst();
-  const wait = problem ? 0 : Math.min(worst.takenMs, before.takenMs) * WAIT_PER_MS_TAKEN;
-  const bounded = Math.min(LONGEST_WAIT_MS, Math.max(SHORTEST_WAIT_MS, wait));
-  timer = setTimeout(() => document.hidden || refresh(), bounded);
+  ageS = takeOldest();
+  timer = setTimeout(() => document.hidden || refresh(), isLoading(problem) ? LOADING_UPDATE_MS : UPDATE_MS);
   draw();
 }
 
@@ -116,6 +113,7 @@ function side(section, open) {
 }
 
 function liveness() {
+  if (isLoading(failure)) return ["idle", "Loading"];
   if (failure && failure.status !== 404) return ["critical", "Not updating"];
   if (!app.status) return ["idle", "Connecting"];
   return app.status.ok ? ["good", "Live"] : ["warning", "Needs attention"];
@@ -130,10 +128,11 @@ function recolour() {
 function notices() {
   const notice = (tone, lead, text) =>
     h("p", { class: `notice ${tone}` }, h("b", {}, lead), " ", text);
+  if (isLoading(failure)) return notice("info", "Loading a large fleet:", `${Math.round(failure.progress * 100)}%`);
   if (failure?.status === 404) return notice("warning", "Not found:", failure.message);
   if (failure) return notice("critical", "This page is out of date:", failure.message);
   if (!app.status || app.status.complete) {
-    return worst.ageS > LIVE_S && h("p", { class: "age note" }, `Parts of this page are ${duration(worst.ageS * 1000)} old`);
+    return ageS > LIVE_S && h("p", { class: "age note" }, `Parts of this page are ${duration(ageS * 1000)} old`);
   }
   const partitions = new Set(app.status.missing.map((share) => share.partition)).size;
   return notice("warning", "Part of the fleet is behind:",

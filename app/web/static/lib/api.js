@@ -1,7 +1,7 @@
 // Talks to the worker that served this page.
 
 const PATIENCE_MS = 30000;
-const MOST_HISTORY_PAGES = 8;
+const MOST_HISTORY_PAGES = 16;
 // A record becomes visible a little after it was written, when its transaction commits.
 const OVERLAP_MS = 15000;
 
@@ -20,12 +20,12 @@ function address(names, query) {
 let skew = 0;
 export const now = () => Date.now() + skew;
 
-let worst = { takenMs: 0, ageS: 0 };
+let oldestS = 0;
 
-/** Since the last call: the longest that the worker spent on an answer, and the oldest that it gave. */
-export function takeWorst() {
-  const found = worst;
-  worst = { takenMs: 0, ageS: 0 };
+/** The age of the oldest answer since the last call. */
+export function takeOldest() {
+  const found = oldestS;
+  oldestS = 0;
   return found;
 }
 
@@ -39,13 +39,13 @@ async function request(url, options) {
   }
   const apart = Date.parse(response.headers.get("Date")) + 500 - Date.now();
   skew = Math.abs(apart) > 5000 ? apart : 0;
-  worst.takenMs = Math.max(worst.takenMs, response.headers.get("Server-Timing")?.split("dur=")[1] ?? 0);
-  worst.ageS = Math.max(worst.ageS, response.headers.get("Age"));
-  if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
+  oldestS = Math.max(oldestS, response.headers.get("Age"));
+  if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status, progress: body.progress });
   return body;
 }
 
-export const get = (names, query = {}) => request(address(names, query));
+// The header has the worker load the other pages' topics too, in its spare time.
+export const get = (names, query = {}) => request(address(names, query), { headers: { "Headwater-Keep-Warm": "1" } });
 
 export const send = (method, names, body) =>
   request(address(names, {}), {

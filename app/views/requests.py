@@ -1,0 +1,76 @@
+"""The web request that is being answered: how long it may wait, and how old its answer is."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from models.faults import UserError
+
+BRIEF_S = 0.15
+BUSY_SHARE = 0.5  # Of a core.
+_SAMPLE_S = 0.5
+
+
+class NotReady(UserError):
+    """There is no answer that is known to be right. Ask again."""
+
+
+class Loading(NotReady):
+    """All is well, but there is much to do first."""
+
+    def __init__(self, doing: str, progress: float) -> None:
+        super().__init__(f"still {doing} ({progress:.0%}); try again in a moment")
+        self.progress = round(progress, 2)
+
+
+class _Load:
+    def __init__(self) -> None:
+        self._sample: tuple[float, float] | None = None
+        self._share = 0.0
+
+    def is_busy(self) -> bool:
+        """Whether this process has lately had so much to do that the views must hold back."""
+        now, used = time.monotonic(), time.process_time()
+        if self._sample is None:
+            self._sample = now, used
+        elif (passed := now - self._sample[0]) >= _SAMPLE_S:
+            self._share, self._sample = (used - self._sample[1]) / passed, (now, used)
+        return self._share > BUSY_SHARE
+
+
+is_busy = _Load().is_busy
+
+
+class Request:
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.age_s = 0.0
+        # On a busy worker every wait is long, and the answer would be overtaken at once.
+        self._brief_s = 0.0 if is_busy() else BRIEF_S
+
+    @property
+    def spare_s(self) -> float:
+        """How much longer it may wait for a better answer than the one at hand."""
+        return max(0.0, self.began + self._brief_s - time.monotonic())
+
+    def shows(self, as_of: float) -> None:
+        """A part of the answer is complete only up to this time."""
+        self.age_s = max(self.age_s, self.began - as_of)
+
+
+_current: ContextVar[Request | None] = ContextVar("request", default=None)
+
+
+@contextmanager
+def answering() -> Iterator[Request]:
+    token = _current.set(request := Request())
+    try:
+        yield request
+    finally:
+        _current.reset(token)
+
+
+def current_request() -> Request | None:
+    """None in a command, which would rather wait than get an old answer or be told to ask again."""
+    return _current.get()
