@@ -14,12 +14,10 @@ from models.faults import ConfigError, Fault, suggest
 from models.outputs import Alert, WindowRow
 from models.readings import Reading
 from models.shapes import Enriched, Shape
-from rules import pieces
 from rules.checker import Checker
 from rules.inputs import Input
 from rules.kinds import kind_of
 from rules.plan import Plan
-from rules.previews import open_rows
 from rules.schedule import Schedule
 
 
@@ -53,13 +51,10 @@ class RuleSet:
         self.schedules = {name: Schedule(config.schedules[name]) for name in sorted(during)}
 
         self._regrouping: dict[str, dict[str, Plan]] = {}  # By feed and group.
-        self._with_rows: dict[bytes, dict[str, Plan]] = {}  # By key prefix and column.
         for plan in plans:
             for each in plan.inputs:
                 if plan.group and each.makes is Reading:
                     self._regrouping.setdefault(each.name, {})[plan.group] = plan
-            if plan.kind == "window":
-                self._with_rows.setdefault(pieces.key_prefix(plan.table), {})[plan.column] = plan
 
     def regroup(self, readings: Iterable[Reading]) -> list[tuple[str, Reading]]:
         """Copies for the `by` and `via` rules, each with the text that picks its partition."""
@@ -80,16 +75,6 @@ class RuleSet:
         window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
         return window is not None and bool(topic or not (window.sliding or window.last))
 
-    def rows_rules(self, piece_key: bytes) -> tuple[str, ...]:
-        """The window rules whose open rows this piece may hold."""
-        return tuple(plan.name for plan in self._plans_with_rows(piece_key).values())
-
-    def open_rows(self, piece_key: bytes, piece_value: bytes) -> list[WindowRow]:
-        """One key's open windows so far, or its newest `sliding` or `last` row."""
-        plans = self._plans_with_rows(piece_key)
-        states = pieces.KEY_STATES.decode(piece_value) if plans else []
-        return [row for s in states if s.rule in plans for row in open_rows(plans[s.rule], s)]
-
     def sources_of(self, plan: Plan) -> set[str]:
         """Every name that the plan's feeds lead back to, which includes their sources."""
         found: set[str] = set()
@@ -99,11 +84,6 @@ class RuleSet:
             if name in self._config.feeds:
                 waiting |= set(self._config.feeds[name].from_) - found
         return found
-
-    def _plans_with_rows(self, piece_key: bytes) -> dict[str, Plan]:
-        if not piece_key.startswith(pieces.KEY_PREFIX):
-            return {}
-        return self._with_rows.get(pieces.split_key(piece_key)[0], {})
 
     def _order(self) -> list[str]:
         rules = self._config.rules
