@@ -12,7 +12,7 @@ from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
 from feeds.fields import ABSENT, Record, converter, follow, path_steps, record_typer
 from feeds.formats import BadRow, Undecodable
-from feeds.formats.base import Read, Request
+from feeds.formats.base import ORIGIN, Read, Request
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container
 from models.config.feeds import Lookup
@@ -145,7 +145,7 @@ class LookupPlan:
                 problems.append(record.reason)
                 continue
             if unseen:
-                present.update(record)
+                present.update(record.keys() - {ORIGIN})
                 unseen = {n: s for n, s in unseen.items() if _cell(record, n, s) is ABSENT}
             data, flags = type_record(record)
             key = row_key(*(data[name] for name in self.keys))

@@ -42,6 +42,7 @@ def test_a_file_as_people_save_it_gives_the_same_table(content):
         ("id,max,site\na,1,x\na,2,x\n", "'a' has two rows that differ"),
         ("id,max,site\na,1,x\n,2,x\n", "row 2 has no id"),
         ("id,maxx,site\na,1,x\n", "no column 'max'; did you mean 'maxx'?"),
+        ("id,max\na,1\n", "no column 'site'; choose from id, max"),
         ("id,max,site\na,1,x\nb,2\n", "line 3"),
         ("id,max,site\n" + "a,x,y\n" * 9, "And 4 more"),
         ('[{"id": "a", "max": 1, "site": "x"}, {"id": "b", "ma', ""),
