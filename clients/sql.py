@@ -140,7 +140,9 @@ class Database:
             file.parent.mkdir(parents=True, exist_ok=True)
         elif not file.is_file():
             raise SqlError(f"there is no SQLite database at {file}; check the url")
-        connection = sqlite3.connect(file, _BUSY_S, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            file, timeout=_BUSY_S, isolation_level=None, check_same_thread=False
+        )
         # SQLite stores any bytes as text, and one such cell must not fail every query.
         connection.text_factory = lambda text: text.decode(errors="replace")
         return connection

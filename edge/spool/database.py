@@ -84,7 +84,7 @@ class Database:
     def __init__(self, path: Path, log_bytes: int) -> None:
         # Closing any descriptor of the file drops SQLite's locks, so this outlives the connection.
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o640)
-        self._sql = sqlite3.connect(path, 1, isolation_level=None, check_same_thread=False)
+        self._sql = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
         try:
             is_new = not has_tables(self._sql, path)
             self._sql.executescript(f"""
