@@ -51,7 +51,7 @@ class _Unusable(Exception):
 async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
     await line.fetch(folder.create)
-    if source.move_to and await line.fetch(folder.is_root, source.move_to):
+    if source.move_to is not None and await line.fetch(folder.is_root, source.move_to):
         raise UserError(
             f"sources.{line.name}.move_to is the watched folder, so each file would be read again "
             "and again; name another"

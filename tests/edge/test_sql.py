@@ -15,7 +15,7 @@ def database(request, tmp_path):
     """Its URL, and a connection."""
     if request.param == "sqlite":
         url = f"sqlite:///{tmp_path}/shop.db"
-        connection = sqlite3.connect(tmp_path / "shop.db", 60, isolation_level=None)
+        connection = sqlite3.connect(tmp_path / "shop.db", timeout=60, isolation_level=None)
     else:
         url = request.getfixturevalue("postgres")
         connection = psycopg.connect(url, autocommit=True)
