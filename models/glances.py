@@ -16,10 +16,21 @@ split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_whole = msgspec.msgpack.Decoder(Reading).decode
 
 
+class _Line(msgspec.Struct, array_like=True, gc=False):
+    """The start of a Meta."""
+
+    edge: str
+    source: str
+    received: int
+    ingested: int
+    listened: int = 0
+
+
 class Glance(Reading, gc=False):
     """Its `data` has an attribute for each field that was asked for: see `attribute`."""
 
     data: Any
+    meta: _Line  # type: ignore[assignment]
     packed: msgspec.Raw = msgspec.Raw()  # Keeps its whole pack in memory.
 
     def whole(self) -> Reading:

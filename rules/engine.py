@@ -60,7 +60,8 @@ class Engine:
         self.unpack: Callable[[bytes], list[Item]] = PACK.decode  # As little as `take` needs.
         parts = [part for parts in self._stored_for.values() for part in parts]
         fields = sorted(fields_read(parts))
-        if not self._regrouped_feeds and all(p.selective for p in parts) and can_glance(fields):
+        selective = all(part.selective for part in parts) and not self._regrouped_feeds
+        if self._outbox.live and selective and can_glance(fields):
             glances = Glances(fields)
             self._takes[glances.type] = self._write_takes(ruleset.functions, fields)
             self.unpack = glances.unpack

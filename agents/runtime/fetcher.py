@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -26,9 +27,26 @@ _FRESH_MS = 3_000
 
 @dataclass(slots=True)
 class Fetched:
-    records: list[Record]
+    """Committed batches, as Kafka sent them. As records, they take several times the memory."""
+
+    batches: list[Any]
+    first_offset: int
     next_offset: int
-    at_end: bool
+    size: int
+    at_end: bool = False
+
+    def unpack(self) -> list[Record]:
+        """Only once. These are the parser's own records: aiokafka's wrapping of each costs 2 µs."""
+        records: list[Record] = list(chain.from_iterable(self.batches))
+        self.batches.clear()
+        if records and records[0].offset < self.first_offset:
+            return [record for record in records if record.offset >= self.first_offset]
+        return records
+
+    def extend(self, later: "Fetched") -> None:
+        self.batches += later.batches
+        self.size += later.size
+        self.next_offset, self.at_end = later.next_offset, later.at_end
 
 
 @dataclass(slots=True)
@@ -127,13 +145,13 @@ class Fetcher:
             return None
         if not result.check_assignment(tp):
             return None
-        records, next_offset = unpack(response)
-        self._state(tp).consumed_to(next_offset)
-        fetched = Fetched(records, next_offset, next_offset >= self._state(tp).lso)
+        fetched = committed_in(response)
+        self._state(tp).consumed_to(fetched.next_offset)
+        fetched.at_end = fetched.next_offset >= self._state(tp).lso
         if queue.items and isinstance(last := queue.items[-1], Fetched):
-            fetched.records[:0] = last.records
-            queue.items.pop()
-        queue.items.append(fetched)
+            last.extend(fetched)
+        else:
+            queue.items.append(fetched)
         return fetched
 
 
@@ -141,18 +159,14 @@ def _is_full(queue: _Queue) -> bool:
     last = queue.items[-1] if queue.items else None
     if not isinstance(last, Fetched):
         return last is not None
-    return (
-        not last.at_end
-        or len(last.records) > _QUEUED_RECORDS
-        or sum(len(record.value or b"") for record in last.records) > _PARTITION_BYTES
-    )
+    many = last.next_offset - last.first_offset > _QUEUED_RECORDS
+    return not last.at_end or many or last.size > _PARTITION_BYTES
 
 
-def unpack(response: Any) -> tuple[list[Record], int]:
-    """As aiokafka does it, but keeping the parser's own records: wrapping each costs 2 µs."""
-    records: list[Record] = []
-    first = next_offset = response.next_fetch_offset
-    aborted = response._aborted_producers
+def committed_in(response: Any) -> Fetched:
+    """Leaves out markers and aborted batches, as aiokafka does."""
+    first, aborted = response.next_fetch_offset, response._aborted_producers
+    fetched = Fetched([], first, first, response._records.size_in_bytes())
     while response._records.has_next():
         batch = response._records.next_batch()
         if not batch.validate_crc():
@@ -163,8 +177,11 @@ def unpack(response: Any) -> tuple[list[Record], int]:
             if batch.producer_id in aborted and response._contains_abort_marker(batch):
                 aborted.discard(batch.producer_id)
         elif not (batch.is_transactional and batch.producer_id in aborted):
-            records.extend(batch)
-        next_offset = max(next_offset, batch.next_offset)
-    if records and records[0].offset < first:
-        records = [record for record in records if record.offset >= first]
-    return records, next_offset
+            fetched.batches.append(batch)
+        fetched.next_offset = max(fetched.next_offset, batch.next_offset)
+    return fetched
+
+
+def unpack(response: Any) -> tuple[list[Record], int]:
+    fetched = committed_in(response)
+    return fetched.unpack(), fetched.next_offset

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from aiokafka import TopicPartition
@@ -174,12 +173,17 @@ class TaskRunner:
         for tp in self.inputs:
             if fetched := self._fetcher.take(tp):
                 caught_up = self._fetcher.is_caught_up(tp, fetched.next_offset)
-                batch = Batch(task, tp.topic, tp.partition, fetched.records, caught_up)
-                for records in self._quarantine.split(tp, fetched.records):
-                    await self._deliver(replace(batch, records=records), tp)
+                async with self._stage.turn:
+                    await self._deliver_all(task, tp, fetched.unpack(), caught_up)
                 task.positions[tp] = fetched.next_offset
                 busy, behind = True, behind or not fetched.at_end
         return busy, behind
+
+    async def _deliver_all(
+        self, task: Task, tp: TopicPartition, records: list[Record], caught_up: bool
+    ) -> None:
+        for some in self._quarantine.split(tp, records):
+            await self._deliver(Batch(task, tp.topic, tp.partition, some, caught_up), tp)
 
     async def _deliver(self, batch: Batch, tp: TopicPartition) -> None:
         records: Sequence[Record] = batch.records

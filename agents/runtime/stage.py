@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from aiokafka import TopicPartition
@@ -35,6 +36,8 @@ _ASK_LAG_S = 5
 
 
 class Listener(Protocol):
+    concurrency: int
+
     async def deliver(self, batch: Batch, stage: "Stage") -> None: ...
 
 
@@ -69,6 +72,12 @@ class Stage:
         self._changed = asyncio.Event()
         self._finishing = False
         self._backoff = Backoff()
+
+    @cached_property
+    def turn(self) -> asyncio.Semaphore:
+        """Records are unpacked only when an agent is free, so they are still in the cache."""
+        agents = {id(each): each for some in self.listeners.values() for each in some}
+        return asyncio.Semaphore(sum(each.concurrency for each in agents.values()))
 
     def new_task(self, number: int) -> Task:
         state = TopicPartition(self.state.name, number)

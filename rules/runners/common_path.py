@@ -49,7 +49,7 @@ if {{where}}:
 # Generated source writes every text with repr, so this finds them all, and the names outside them.
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NAME = re.compile(rf"{_TEXT}|(?<![\w.])\w+")
-_USE = re.compile(rf"{_TEXT}|(?<![\w.])r(?:\.data\.get\(({_TEXT})\)|(?=\.data\b)|(?![\w.]))")
+_USE = re.compile(rf"{_TEXT}|(?<![\w.])r(?:\.data\.get\(({_TEXT})\)|(?=\.(?:data|meta)\b)|(?![\w.]))")
 
 
 class Inlined(NamedTuple):

@@ -120,7 +120,7 @@ class PatternRunner(Runner):
 
     def inlined(self) -> Inlined:
         pattern = self._pattern
-        matters = f"(key in progress and progress[key].log) or {pattern.starts}"
+        matters = f"{pattern.starts} or ((begun := progress.get(key)) is not None and begun.log)"
         source = f"if ({matters}) and not follow(edit(key), t, {pattern.verdicts}, data):"
         names = {"progress": self._progress, "edit": self._store.edit, "follow": pattern.follow}
         return Inlined(f"{source} apply(state, r)", names | {"apply": self.apply}, selective=True)

@@ -58,6 +58,7 @@ OTHERS = {
     "quiet_cooling": {"silent_for": "9s", "cooldown": "30s", "expect": "register"},
     "unbroken": {"pattern": [STEP | {"times": 3, "consecutive": True}], "within": "20s"},
     "odd_texts": {"when": "mode in ['r', 'r.data.get(\\'n\\')', 'fail', 'a'] and fridge.n > 0"},
+    "by_envelope": {"when": "meta.peer is None and meta.edge == 'f'"},
     "streak": {"pattern": [STEP | {"times": 2}], "within": "20s"},
     "absence": {"pattern": [STEP, {"not": "temp < hot.temp"}], "within": "15s"},
     "escalated": {"from": "plain", "by": "'all'", "window": {"sliding": "1m"}, "when": "count > 3"},
@@ -196,6 +197,7 @@ def test_glancing_at_readings_changes_no_output_and_no_state(items, cuts):
     every = json.loads(EVERY_KIND)
     names = ["tumbling", "hopping", "plain", "held", "tracked", "forgetful", "cooling", "odd_texts"]
     names += ["quiet_plain", "quiet_cooling", "unbroken", "streak", "absence", "by_tumbling"]
+    names += ["by_envelope"]
     rules = json.dumps({name: every[name] for name in names})
     glancing, whole = (Worker(rules, owns=lambda key: True) for _ in range(2))
     for batch in batched(items, cuts):
