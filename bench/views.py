@@ -4,12 +4,14 @@ A view is timed cold, on an idle worker, and on one that is working off a backlo
 what they load, so only the first of each kind is wholly cold.
 
 A machine's speed drifts by more than a page costs. So two workers do the same work at the same
-time, one of them watched, and their CPU times are compared. "No page" shows the method's noise.
+time, swapping cores, one of them watched, and their CPU times are compared. "No page" shows the
+method's noise.
 
-Give a smaller number of devices for a quick run.
+Give a smaller number of devices for a quick run, whose costs are mostly noise.
 """
 
 import http.client
+import itertools
 import random
 import re
 import statistics
@@ -21,6 +23,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import psutil
+
 from app.views.mirror import WATCHED_S
 from bench.rig import Rig, broker, cpu_s, resident_mib, rig
 from models.raw import SHIPMENT, Entry, Message, Shipment
@@ -30,7 +34,6 @@ from tests.support.topics import produce
 
 SLOWEST_S, DEAREST = 0.3, 0.1  # The targets.
 ROUNDS = 6  # Of one reading from each device, in a minute.
-LOADED_MINUTES = 2
 IDLE_ASKS = 9
 QUIET_CPU_S = 0.3  # In two seconds.
 PATIENCE_S = 300
@@ -190,11 +193,11 @@ def watching(worker: Worker, views: list[str]) -> Iterator[None]:
     browser, closed = Browser(worker.web, {"Headwater-Keep-Warm": "1"}), threading.Event()
 
     def keep_updating() -> None:
-        while not closed.wait(UPDATE_S):
+        while not closed.is_set():
             list(connections.map(browser.until_ready, views))
+            closed.wait(UPDATE_S)
 
     with ThreadPoolExecutor(6) as connections, ThreadPoolExecutor(1) as tab:
-        list(connections.map(browser.until_ready, views))
         updating = tab.submit(keep_updating)
         try:
             yield
@@ -203,12 +206,31 @@ def watching(worker: Worker, views: list[str]) -> Iterator[None]:
             updating.result()
 
 
-def cost(trucks: Trucks, watched: Worker, twin: Worker, what: str, rounds: int = ROUNDS) -> float:
+def _swap_cores(workers: list[Worker], until: Callable[[], bool]) -> None:
+    """Cores differ in speed too."""
+    processes = [psutil.Process(worker.process.pid) for worker in workers]
+    cores, turns = psutil.Process().cpu_affinity(), itertools.count()
+
+    def swap() -> bool:
+        for number, process in enumerate(processes, start=next(turns)):
+            process.cpu_affinity([cores[number % len(processes) % len(cores)]])
+        return until()
+
+    _repeat(swap, every_s=0.25)
+    for process in processes:
+        process.cpu_affinity(cores)
+
+
+def cost(
+    trucks: Trucks, watched: Worker, twin: Worker, what: str, views: list[str], rounds: int = ROUNDS
+) -> float:
     """The share of its throughput that the watched worker loses."""
     shipments = trucks.batch(rounds)
     watched.settle()
-    with ThreadPoolExecutor(2) as both:
-        spent, alone = both.map(lambda w: w.work_off(shipments, trucks.rows), (watched, twin))
+    with watching(watched, views), ThreadPoolExecutor(2) as both:
+        jobs = [both.submit(each.work_off, shipments, trucks.rows) for each in (watched, twin)]
+        _swap_cores([watched, twin], until=lambda: all(job.done() for job in jobs))
+    spent, alone = (job.result() for job in jobs)
     events = rounds * trucks.devices / 1e6
     figures = f"{spent / events:.1f} µs of CPU an event, against {alone / events:.1f}"
     print(f"{1 - alone / spent:6.1%}  {what}: {figures}", flush=True)
@@ -216,11 +238,13 @@ def cost(trucks: Trucks, watched: Worker, twin: Worker, what: str, rounds: int =
 
 
 def page_costs(trucks: Trucks, watched: Worker, twin: Worker) -> Iterator[float]:
+    """A page's topics are loaded beforehand, but its first pass over the keys is counted."""
     for name, page in PAGES.items():
         if name in ("alerts", "windows"):  # Until what was asked for before is no longer followed.
             time.sleep(WATCHED_S)
-        with watching(watched, [*FRAME, *page]):
-            yield cost(trucks, watched, twin, f"the {name} page")
+        # That pass is repeated about once in two of these minutes.
+        rounds = 2 * ROUNDS if name == "sorted windows" else ROUNDS
+        yield cost(trucks, watched, twin, f"the {name} page", [*FRAME, *page], rounds)
 
 
 def time_cold(worker: Worker) -> dict[str, tuple[float, list[Answer], list[Answer]]]:
@@ -236,7 +260,7 @@ def time_cold(worker: Worker) -> dict[str, tuple[float, list[Answer], list[Answe
 
 def time_loaded(trucks: Trucks, worker: Worker) -> dict[str, list[Answer]]:
     """With every view open, each asked as often as the dashboard would, until the work is done."""
-    browser, shipments = Browser(worker.web, {}), trucks.batch(ROUNDS * LOADED_MINUTES)
+    browser, shipments = Browser(worker.web, {}), trucks.batch(ROUNDS)
     found: dict[str, list[Answer]] = {view: [] for view in VIEWS}
     for view in VIEWS * 2:  # The first time may only have begun a survey.
         browser.until_ready(view)
@@ -266,8 +290,8 @@ def main() -> None:
     with broker() as kafka, rig(kafka) as run, rig(kafka) as twin_run:
         watched, twin = Worker(run), Worker(twin_run)
         print(f"{trucks.devices:,} devices. Throughput lost:")
-        cost(trucks, watched, twin, "no page, first readings", rounds=2)
-        cost(trucks, watched, twin, "no page")
+        cost(trucks, watched, twin, "no page, first readings", [], rounds=2)
+        cost(trucks, watched, twin, "no page", [])
         cold = time_cold(watched)
         costs = list(page_costs(trucks, watched, twin))
         unwatched_mib = resident_mib(twin.process)

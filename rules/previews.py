@@ -115,11 +115,15 @@ def newest_open(plan: Plan) -> Callable[[KeyState], tuple[int, dict[str, Any]] |
     window = plan.rule.window
     if not window or not (window.tumbling or window.hopping):
         return of_any
-    grid = Grid(window)
+    grid, summaries = Grid(window), plan.summaries
+    is_one_pane = grid.size == grid.every and not summaries.has_durations
 
     def of_fixed(state: KeyState) -> tuple[int, dict[str, Any]] | None:
         if not (windows := state.windows) or not (panes := windows.panes):
             return of_any(state)
+        if is_one_pane and (end := (pane := panes[-1]).start + grid.size) > windows.closed:
+            until = min(end, state.time)
+            return end, summaries.values([pane.summary], state.key, pane.start, until, None, None)
         if not (ends := _open_ends(grid, windows)):
             return None
         end, until = ends[-1], min(ends[-1], state.time)

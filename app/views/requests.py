@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from models.faults import UserError
 
 BRIEF_S = 0.15
-BUSY_SHARE = 0.5  # Of a core.
+BUSY_SHARE, CALM_SHARE = 0.5, 0.3  # Of a core. Between the two, it stays as it was.
 _SAMPLE_S = 0.5
 
 
@@ -27,7 +27,7 @@ class Loading(NotReady):
 class _Load:
     def __init__(self) -> None:
         self._sample: tuple[float, float] | None = None
-        self._share = 0.0
+        self._busy = False
 
     def is_busy(self) -> bool:
         """Whether this process has lately had so much to do that the views must hold back."""
@@ -35,8 +35,9 @@ class _Load:
         if self._sample is None:
             self._sample = now, used
         elif (passed := now - self._sample[0]) >= _SAMPLE_S:
-            self._share, self._sample = (used - self._sample[1]) / passed, (now, used)
-        return self._share > BUSY_SHARE
+            share, self._sample = (used - self._sample[1]) / passed, (now, used)
+            self._busy = share > (CALM_SHARE if self._busy else BUSY_SHARE)
+        return self._busy
 
 
 is_busy = _Load().is_busy

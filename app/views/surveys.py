@@ -19,8 +19,8 @@ R = TypeVar("R")
 
 FEW_KEYS = 5_000
 MANY_KEYS = 30_000  # A request waits for fewer, however slow the machine.
-# So that a survey takes a fiftieth of a busy worker's time, and a tenth of an idle one's.
-BUSY_REST, IDLE_REST = 50, 10
+# So that a survey takes about 1% of a busy worker's time, and a tenth of an idle one's.
+BUSY_REST, IDLE_REST = 75, 10
 GRACE_S = 10.0
 _MOST_KEPT = 4
 _RUN = 500
@@ -32,14 +32,30 @@ class Survey(Generic[R]):
 
     as_of: float
     began: float = field(default_factory=time.monotonic)
+    used_before_s: float = field(default_factory=time.process_time)
     spent_s: float = 0.0
+    dearest_s: float = 0.0  # Of this and those before it: about what it takes when all changed.
     progress: float = 0.0
     order: Order = field(default_factory=Order)
     records: dict[str, R] = field(default_factory=dict)
     derived: dict[Hashable, Any] = field(default_factory=dict)  # For its users to keep things in.
 
-    def is_older_than(self, rests: float, and_s: float = 0.0) -> bool:
-        return time.monotonic() - self.began > self.spent_s * rests + and_s
+    @property
+    def is_due(self) -> bool:
+        return self._rested_s > (
+            self.dearest_s * BUSY_REST if is_busy() else self.spent_s * IDLE_REST
+        )
+
+    @property
+    def is_too_old(self) -> bool:
+        return self._rested_s > self.dearest_s * BUSY_REST * 1.5 + GRACE_S
+
+    @property
+    def _rested_s(self) -> float:
+        """In CPU time when that is scarce, since a worker may have less than a whole core."""
+        if is_busy():
+            return time.process_time() - self.used_before_s
+        return time.monotonic() - self.began
 
 
 class Surveys:
@@ -61,14 +77,12 @@ class Surveys:
             last = Survey(self._copy.as_of)
             await self._take(name, last, keys.ids(), record_of, item_of)
             return last
-        if name not in self._running and (
-            not last or last.is_older_than(BUSY_REST if is_busy() else IDLE_REST)
-        ):
+        if name not in self._running and (not last or last.is_due):
             survey: Survey[R] = Survey(self._copy.as_of)
             taking = asyncio.create_task(self._take(name, survey, keys.ids(), record_of, item_of))
             taking.add_done_callback(lambda _: self._running.pop(name))
             self._running[name] = survey, taking
-        if not last or last.is_older_than(2 * BUSY_REST, and_s=GRACE_S):
+        if not last or last.is_too_old:
             last, taking = self._running[name]
             await asyncio.wait([taking], timeout=request.spare_s if len(keys) > MANY_KEYS else None)
             if not taking.done():
@@ -102,6 +116,7 @@ class Surveys:
             survey.spent_s += time.thread_time() - began
             survey.progress = start / len(keys)
             await turn.give_way()
+        survey.dearest_s = max(survey.spent_s, last.dearest_s)
         self._finished.pop(name, None)
         self._finished[name] = survey
         if len(self._finished) > _MOST_KEPT:
