@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping
 
+from msgspec.structs import replace
+
 from agents.publish import refused_by, send_dead
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from feeds.avro.writer import Writer
 from feeds.pipeline import MAX_KEY_LENGTH
+from models.compact import as_dict
 from models.outputs import to_json
 from models.readings import Reading
 from models.topics import Topics
@@ -44,4 +47,5 @@ class FeedTopics:
             try:
                 task.send(topic, reading.key.encode(), write(reading.data))
             except ValueError as error:
-                send_dead(task, self._topics, refused_by(topic, error, to_json(reading)))
+                shown = to_json(replace(reading, data=as_dict(reading.data)))
+                send_dead(task, self._topics, refused_by(topic, error, shown))

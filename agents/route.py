@@ -55,7 +55,9 @@ class Route:
         config = app.shared.config
         self._topics = app.own_topics
         self._feeds, self._rules, self._reference = feeds, rules, reference
-        self._router = Router(feeds, reference.references)
+        self._router = Router(
+            feeds, reference.references, compact=feeds.shapes.keys() - rules.regrouped_feeds
+        )
         self._heartbeat = config.edge.heartbeat
         self._kafka_sources: defaultdict[str, list[str]] = defaultdict(list)
         for name, source in config.sources.items():

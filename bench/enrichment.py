@@ -123,7 +123,7 @@ class Pipeline:
         (routed,) = self._router.route("trucks", messages, self._seen)
         for reading in routed.readings:
             self._writers[reading.feed](reading.data)
-        self._engine.take(PACK.decode(PACK.encode(list(routed.readings))))
+        self._engine.take(self._engine.unpack(PACK.encode(list(routed.readings))))
         self._engine.changes()
         self.cpu_s += time.process_time() - started
         trucks = [reading.data for reading in routed.readings if reading.feed == "truck"]

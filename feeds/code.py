@@ -11,6 +11,7 @@ from feeds.references import References
 from feeds.stamps import plain_stamp_test, stamp_reader
 from models.expressions import Expression, define, key_text
 from models.readings import UNASKED, UNSTAMPED, Reading
+from models.shapes import Shape
 from models.sphere import is_position
 
 Run = Callable[..., Any]
@@ -34,6 +35,14 @@ class Code:
     def function(self, parameters: str) -> Run:
         source = "\n    ".join([f"def run({parameters}):", *self.lines])
         return define(source, "run", self.feedset.functions, **self._objects)
+
+    def fill_in(self, given: Shape) -> None:
+        if self.plan.incoming.keys() - given.keys():
+            self.add(f"d = {self.name('blank', dict.fromkeys(self.plan.incoming))} | d")
+
+    def build_data(self) -> None:
+        selected = ", ".join(f"{field!r}: d[{field!r}]" for field in self.plan.shape)
+        self.add(f"data = {{{selected}}}" if self.plan.config.select else "data = d")
 
     def enrich(self, step: Step, rehearsing: bool = False) -> None:
         place = (self.plan.name, step.name)

@@ -111,17 +111,16 @@ class Delivery:
                 return payload, meta
             if meta.topic is not topic:
                 topic, ways = meta.topic, entrances.short_ways(meta.topic) or ()
-            for quick, take_stamp, stamp_field, texts, run, entrance in ways:
+            for clean, run, captured, flags, entrance in ways:
                 try:
-                    data = quick(payload)
+                    record = clean(payload)
                 except Exception:
                     continue
-                flags = entrance.capture(data, texts) if texts else ()
-                run(data, meta, flags, take_stamp(data, stamp_field), out)
+                run(record, captured, meta, flags, out)
                 self.taken += 1
                 if failures:
                     self._letters = 0
-                    self._fail_row(entrance.decoder, Row(data, (), None, meta, payload), {})
+                    self._fail_row(entrance.decoder, Row({}, (), None, meta, payload), {})
                 break
             else:
                 return payload, meta

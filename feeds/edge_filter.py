@@ -41,7 +41,7 @@ class EdgeFilter:
         if meta.attributes and ORIGIN_ATTRIBUTE in meta.attributes:
             return True  # It is from an export, and so has passed an edge before.
         understood = False
-        for _, match, decoder, capture, wants in self._entrances[source]:
+        for _, match, decoder, capture, wants, _ in self._entrances[source]:
             texts = match(meta.topic) if match else {}
             if texts is None:
                 continue

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from feeds.code import Run
 from feeds.formats import Decoder
-from feeds.formats.base import Quick
+from feeds.formats.base import Clean
 from feeds.matching import Matcher, remembering
 from feeds.pipeline import Capture
 
@@ -16,10 +16,11 @@ class Entrance(NamedTuple):
     decoder: Decoder
     capture: Capture
     run: Run
+    run_clean: Run | None = None  # For what `decoder.clean` gives.
 
 
-# The reader of one clean record, how its stamp is had, what `match` captured, and where it goes.
-ShortWay = tuple[Quick, Callable[..., Any], str, dict[str, str], Run, Entrance]
+# The reader of one clean record, where that goes, and the values and flags that `match` captured.
+ShortWay = tuple[Clean, Run, dict[str, Any], tuple[str, ...], Entrance]
 
 
 class Entrances:
@@ -50,9 +51,8 @@ class Entrances:
 
 
 def _short_way(entrance: Entrance, texts: dict[str, str]) -> ShortWay | None:
-    decoder = entrance.decoder
-    if not (quick := decoder.quick or decoder.quick_with_stamp):
+    if not entrance.decoder.clean or not entrance.run_clean:
         return None
-    take_stamp = dict.get if decoder.quick else dict.pop
-    stamp_field = decoder.time.field if decoder.time else ""
-    return quick, take_stamp, stamp_field, texts, entrance.run, entrance
+    captured: dict[str, Any] = {}
+    flags = entrance.capture(captured, texts)
+    return entrance.decoder.clean, entrance.run_clean, captured, flags, entrance

@@ -21,6 +21,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from feeds.clean_way import CleanCode
 from feeds.code import Code, Run, as_key
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
@@ -65,6 +66,7 @@ class Mode:
     repeating: bool = False  # The feeds that do not emit have had these messages before.
     rehearsing: bool = False  # Only collect the web requests that a real run would need.
     source_type: str = ""
+    compact: Collection[str] = ()
     unmatched: Collection[str] = ()  # The feeds whose `match` is skipped.
 
 
@@ -72,16 +74,35 @@ def build_pipeline(
     plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode, parent: str | None = None
 ) -> Run:
     """The source's form or, given the feed that it reads, the feed's. It never raises."""
-    code = Code(plan, feedset, references)
+    code = _write(Code(plan, feedset, references), mode, parent)
+    return code.function("d, m, flags, stamp, out" + ", t, k" * (parent is not None))
+
+
+def source_pipelines(
+    plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode
+) -> tuple[Run, Run | None]:
+    """The source's form, and the same for a clean record if the feed can have one."""
+    run = build_pipeline(plan, feedset, references, mode)
+    if not plan.decoder or not plan.decoder.clean:
+        return run, None
+    is_read = plan.name in feedset.reference_feeds or any(_children(plan, feedset, mode))
+    code = CleanCode(plan, feedset, references, plan.name in mode.compact and not is_read)
+    return run, _write(code, mode, None).function("record, captured, m, flags, out")
+
+
+def _children(plan: FeedPlan, feedset: FeedSet, mode: Mode) -> list[FeedPlan]:
+    return [p for p in feedset.plans.values() if plan.name in p.parents and p.name in mode.running]
+
+
+def _write(code: Code, mode: Mode, parent: str | None) -> Code:
+    plan, feedset = code.plan, code.feedset
     if parent is None:
         code.find_time()
         _check_clock(code, mode)
         _drop_twins(code, mode)
     else:
         _take_over(code, mode)
-    given = feedset.shapes[parent] if parent else plan.decoder.shape if plan.decoder else {}
-    if plan.incoming.keys() - given.keys():
-        code.add(f"d = {code.name('blank', dict.fromkeys(plan.incoming))} | d")
+    code.fill_in(feedset.shapes[parent] if parent else plan.decoder.shape if plan.decoder else {})
     for step in plan.steps:
         code.enrich(step, mode.rehearsing)
     code.compute(plan.computed)
@@ -91,11 +112,10 @@ def build_pipeline(
     _keep(code, mode)
     code.lines = ["try:", *(f"    {line}" for line in code.lines), "except Exception as error:"]
     code.add(f"    return out.failures.append(({plan.name!r}, {code.name('why', why)}(error)))")
-    for child in feedset.plans.values():
-        if plan.name in child.parents and child.name in mode.running:
-            run = build_pipeline(child, feedset, references, mode, plan.name)
-            code.add(f"{code.name('derived', run)}(data, m, flags, stamp, out, t, k)")
-    return code.function("d, m, flags, stamp, out" + ", t, k" * (parent is not None))
+    for child in _children(plan, feedset, mode):
+        run = build_pipeline(child, feedset, code.references, mode, plan.name)
+        code.add(f"{code.name('derived', run)}(data, m, flags, stamp, out, t, k)")
+    return code
 
 
 def why(error: Exception) -> str:
@@ -197,9 +217,8 @@ def _drop(plan: FeedPlan, mode: Mode) -> list[str]:
 
 
 def _keep(code: Code, mode: Mode) -> None:
-    plan, name = code.plan, code.plan.name
-    selected = ", ".join(f"{field!r}: d[{field!r}]" for field in plan.shape)
-    code.add(f"data = {{{selected}}}" if plan.config.select else "data = d")
+    name = code.plan.name
+    code.build_data()
     if mode.rehearsing:
         return
     emitting = name in mode.emitting

@@ -151,7 +151,7 @@ def _entrance(feed: str, read: Read, shape: Any, run: Any) -> Entrance:
         key=None,
         time=None,
         unique=None,
-        quick=None,
+        clean=None,
         format=Format(read),
         type_record=lambda record: (restore(record["stored"].data), record["stored"].flags),
         find_stamp=lambda record: record["stored"],

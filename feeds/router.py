@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from feeds.code import Run
 from feeds.delivery import DIVERTING, ONLY_FEED, Delivery, Message, Routed
 from feeds.enrich.web import WebRequest
 from feeds.entrance import Entrance, Entrances
 from feeds.feedset import FeedSet
 from feeds.formats import Row
-from feeds.pipeline import Mode, build_pipeline, capturer, topic_matcher
+from feeds.pipeline import Mode, capturer, source_pipelines, topic_matcher
 from feeds.references import References
 from feeds.restoring import (
     Arrival,
@@ -35,12 +36,16 @@ class Router:
         *,
         check_clocks: bool = True,
         only: Collection[str] | None = None,
+        compact: Collection[str] = (),
     ) -> None:
-        """With `only`, other feeds give no readings, and run only as far as these need them."""
+        """With `only`, other feeds give no readings, and run only as far as these need them.
+
+        The readings of the `compact` feeds may have compact data.
+        """
         self._feedset = feedset
         self._references = references
         emitting = feedset.plans.keys() & (feedset.plans if only is None else only)
-        self._mode = Mode(feedset.needed_for(emitting), emitting, check_clocks)
+        self._mode = Mode(feedset.needed_for(emitting), emitting, check_clocks, compact=compact)
         self._entrances = cache(self._build_entrances)
         self._asks_the_web = bool(references.answers)
 
@@ -150,9 +155,10 @@ class Router:
         plan = self._feedset.plans[feed]
         assert plan.decoder
         # A feed that is left out still decodes, so that its messages are no dead letters.
-        running = feed in mode.running
-        run = build_pipeline(plan, self._feedset, self._references, mode) if running else _ignore
-        return Entrance(feed, topic_matcher(plan, mode), plan.decoder, capturer(plan), run)
+        runs: tuple[Run, Run | None] = _ignore, _ignore
+        if feed in mode.running:
+            runs = source_pipelines(plan, self._feedset, self._references, mode)
+        return Entrance(feed, topic_matcher(plan, mode), plan.decoder, capturer(plan), *runs)
 
 
 def _fits(entrance: Entrance, meta: Meta) -> bool:

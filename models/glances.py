@@ -4,7 +4,6 @@ Building and freeing a reading's dict costs more than the rules spend on it, and
 change nothing that takes more than a field or two.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -27,7 +26,7 @@ class _Line(msgspec.Struct, array_like=True, gc=False):
 
 
 class Glance(Reading, gc=False):
-    """Its `data` has an attribute for each field that was asked for: see `attribute`."""
+    """Its `data` is compact, and has only the fields that were asked for."""
 
     data: Any
     meta: _Line  # type: ignore[assignment]
@@ -43,19 +42,9 @@ def stored_alone(reading: Reading) -> bytes:
     return READING.encode(whole)
 
 
-def attribute(number: int) -> str:
-    return f"field_{number}"
-
-
-def can_glance(fields: Sequence[str]) -> bool:
-    """msgspec takes no name that JSON would have to escape."""
-    return not any(letter in '"\\' or letter < " " for field in fields for letter in field)
-
-
 class Glances:
-    def __init__(self, fields: Sequence[str]) -> None:
-        names = {attribute(number): field for number, field in enumerate(fields)}
-        data = msgspec.defstruct("Data", [(n, Any, None) for n in names], rename=names, gc=False)
+    def __init__(self, data: Any) -> None:
+        """`data` is the compact type of the fields that are wanted."""
         self.type: Any = msgspec.defstruct("Narrow", [("data", data)], bases=(Glance,), gc=False)
         item: Any = self.type | Beat | Retire | Expect
         self._decode = msgspec.msgpack.Decoder(list[item]).decode

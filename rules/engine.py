@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from models.compact import compact_type
 from models.expressions.scope import Functions
-from models.glances import Glances, can_glance
+from models.glances import Glances
 from models.outputs import WindowRow
 from models.readings import PACK, Beat, Expect, Item, Meta, Reading, Retire
 from models.shares import Changes
@@ -61,8 +62,8 @@ class Engine:
         parts = [part for parts in self._stored_for.values() for part in parts]
         fields = sorted(fields_read(parts))
         selective = all(part.selective for part in parts) and not self._regrouped_feeds
-        if self._outbox.live and selective and can_glance(fields):
-            glances = Glances(fields)
+        if self._outbox.live and selective and (data := compact_type(fields)):
+            glances = Glances(data)
             self._takes[glances.type] = self._write_takes(ruleset.functions, fields)
             self.unpack = glances.unpack
 

@@ -55,6 +55,7 @@ class RuleSet:
             for each in plan.inputs:
                 if plan.group and each.makes is Reading:
                     self._regrouping.setdefault(each.name, {})[plan.group] = plan
+        self.regrouped_feeds = self._regrouping.keys()
 
     def regroup(self, readings: Iterable[Reading]) -> list[tuple[str, Reading]]:
         """Copies for the `by` and `via` rules, each with the text that picks its partition."""

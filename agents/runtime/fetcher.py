@@ -180,8 +180,3 @@ def committed_in(response: Any) -> Fetched:
             fetched.batches.append(batch)
         fetched.next_offset = max(fetched.next_offset, batch.next_offset)
     return fetched
-
-
-def unpack(response: Any) -> tuple[list[Record], int]:
-    fetched = committed_in(response)
-    return fetched.unpack(), fetched.next_offset

@@ -6,6 +6,7 @@ import gc
 from agents.runtime.placement import placement
 
 _EVERY_S = 60
+_YOUNG_EVERY_S = 5  # A minute's young objects would hold the loop for a fifth of a second.
 
 
 class Sweeper:
@@ -25,5 +26,7 @@ class Sweeper:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(_EVERY_S)
+            for _ in range(_EVERY_S // _YOUNG_EVERY_S):
+                await asyncio.sleep(_YOUNG_EVERY_S)
+                gc.collect(1)
             self.sweep()

@@ -24,7 +24,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from agents.runtime.fetcher import unpack
+from agents.runtime.fetcher import committed_in
 from agents.runtime.task import Record
 from clients.kafka import client_options, start, stop
 from clients.kafka_client import inner_client
@@ -49,7 +49,8 @@ class Stretch:
     def unpack(self) -> tuple[list[Record], int]:
         """The committed records, and the offset to go on from."""
         self._packed._records_iterator = None  # A cycle, which would keep the bytes alive.
-        return unpack(self._packed)
+        fetched = committed_in(self._packed)
+        return fetched.unpack(), fetched.next_offset
 
 
 class Link:

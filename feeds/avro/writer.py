@@ -14,6 +14,7 @@ import msgspec
 
 from feeds.avro.pieces import HELPERS, PIECES
 from feeds.avro.types import Named, Schema, branches, field_sources, kind_of
+from models.compact import as_dict, attribute
 from models.outputs import plain
 from models.shapes import Shape, Type
 
@@ -23,6 +24,13 @@ MOST_REMEMBERED = 2048  # Values of one field.
 _LONGEST_REMEMBERED = 100
 # Equal values of these have equal bytes, which 0.0 and -0.0 do not.
 _REPEATING = ("int", "str", "bool")
+_WRITE = """\
+def write(d):
+    try:
+        return {from_dict} if isinstance(d, dict) else {from_compact}
+    except Exception:
+        return field_by_field(d)
+"""
 
 
 def record_writer(schema: Schema, shape: Shape, header: bytes) -> Writer:
@@ -49,38 +57,43 @@ class _Record:
     ) -> None:
         self._path = path
         self._scope: dict[str, Any] = HELPERS | {"field_by_field": self._field_by_field}
-        self._fields = [self._field(None, [repr(header)])] if header else []
+        self._attributes = {name: attribute(number) for number, name in enumerate(shape)}
+        self._fields = [self._constant(header)] if header else []
         self._remembered: dict[int, dict[Any, bytes]] = {}
         for field, source in field_sources(record, shape):
-            number = len(self._fields)
             if source is None:
-                self._fields.append(self._field(None, [repr(_library_writer(field, named)({}))]))
+                self._fields.append(self._constant(_library_writer(field, named)({})))
                 continue
+            number = len(self._fields)
             pieces, write = _field_pieces(field, shape[source], named, path + source)
             self._scope[f"write_{number}"] = write
-            pieces = [piece.format(f"d[{source!r}]", write=f"write_{number}") for piece in pieces]
-            self._fields.append(self._field(source, pieces))
+            alone = " + ".join(_filled(pieces, f"d[{source!r}]", number))
+            self._fields.append(_Field(source, pieces, eval(f"lambda d: {alone}", self._scope)))
             if shape[source] in _REPEATING:
                 self._scope[f"known_{number}"] = self._remembered[number] = {}
         self.write = self._generate()
 
-    def _field(self, source: str | None, pieces: list[str]) -> _Field:
-        return _Field(source, pieces, eval(f"lambda d: {' + '.join(pieces)}", self._scope))
+    def _constant(self, written: bytes) -> _Field:
+        self._scope[name := f"constant_{len(self._scope)}"] = written
+        return _Field(None, [name], lambda _: written)
 
     def _generate(self) -> Writer:
-        pieces = "".join(
-            f"known_{number}[d[{field.source!r}]], "
-            if number in self._remembered
-            else f"{', '.join(field.pieces)}, "
-            for number, field in enumerate(self._fields)
-        )
-        lines = ["def write(d):", " try:", f"  return join(({pieces}))", " except Exception:"]
-        exec("\n".join([*lines, "  return field_by_field(d)"]), self._scope)
+        from_dict = self._joined(lambda source: f"d[{source!r}]")
+        from_compact = self._joined(lambda source: f"d.{self._attributes[source]}")
+        exec(_WRITE.format(from_dict=from_dict, from_compact=from_compact), self._scope)
         write: Writer = self._scope["write"]
         return write
 
+    def _joined(self, read: Callable[[str], str]) -> str:
+        pieces = []
+        for number, field in enumerate(self._fields):
+            templates = [f"known_{number}[{{}}]"] if number in self._remembered else field.pieces
+            pieces += _filled(templates, "" if field.source is None else read(field.source), number)
+        return f"join(({''.join(f'{piece}, ' for piece in pieces)}))"
+
     def _field_by_field(self, data: dict[str, Any]) -> bytes:
         """For a record with a value that is new, or wrong."""
+        data = as_dict(data)
         written = [self._write_field(field, data) for field in self._fields]
         for number, known in list(self._remembered.items()):
             value = data[self._fields[number].source or ""]
@@ -101,6 +114,10 @@ class _Record:
             why = "it has no value" if value is None else f"{value!r:.80}: {error}"
             message = f"the Avro schema refuses the field {self._path + source!r}: {why}"
             raise _Refused(message) from None
+
+
+def _filled(pieces: list[str], value: str, number: int) -> list[str]:
+    return [piece.format(value, write=f"write_{number}") for piece in pieces]
 
 
 def _field_pieces(

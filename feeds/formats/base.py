@@ -44,7 +44,7 @@ ORIGIN = "\0origin"
 MAX_SHARED_FIELDS = 200
 
 Read = Callable[[bytes, Meta], Iterable[Record | BadRow]]
-Quick = Callable[[bytes], dict[str, Any]]
+Clean = Callable[[bytes], Any]  # Gives a `clean_record_type`, or raises ValueError.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ class Format:
     unique: list[str] | None = None
     twins: Twins | None = None
     # Given the feed's fields, a shortcut for a message of one clean record, if they allow one.
-    quick: Callable[[Mapping[str, FieldSpec]], Quick | None] | None = None
+    clean: Callable[[Mapping[str, FieldSpec]], Clean | None] | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.

@@ -1,12 +1,15 @@
 """One feed's decoder: containers, then the format, then the fields."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from msgspec.structs import asdict
+
 from feeds.fields import Record, field_converter, finder, record_typer
-from feeds.formats.base import BadRow, Format, Quick, Request, Row, Undecodable
+from feeds.formats.base import BadRow, Clean, Format, Request, Row, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
 from feeds.formats.structs import STAMP
@@ -26,28 +29,20 @@ class Decoder:
     key: str | None
     time: TimeSpec | None  # The feed's own, or else the format's.
     unique: list[str] | None
-    # One clean record's data, whose stamp is data[time.field]. Anything else is a ValueError.
-    quick: Quick | None
+    clean: Clean | None  # Its Struct has the fields in order, then a stamp that is none of them.
     format: Format
     type_record: Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]
     find_stamp: Callable[[Record], Any]
-    # In place of `quick` where the stamp is no field: it must be popped from the data.
-    quick_with_stamp: Quick | None = None
 
     def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
         """Raises Undecodable, here and never later, if no part of the message can be read."""
-        if self.quick:
-            try:
-                data = self.quick(payload)
-                return [Row(data, (), data[self.time.field] if self.time else None, meta, payload)]
-            except ValueError:
-                pass
-        elif self.quick_with_stamp and self.time:
-            try:
-                data = self.quick_with_stamp(payload)
-                return [Row(data, (), data.pop(self.time.field), meta, payload)]
-            except ValueError:
-                pass
+        if self.clean:
+            with suppress(ValueError, RecursionError):
+                data = asdict(self.clean(payload))
+                stamp = self.time and data[self.time.field]
+                if len(data) > len(self.shape):
+                    data.popitem()
+                return [Row(data, (), stamp, meta, payload)]
         if is_container(payload):
             return _from_first_good(self._members(payload, meta), payload)
         return _from_first_good(self._rows(payload, meta), payload)
@@ -129,14 +124,12 @@ def build_decoder(
         raise ConfigError(Fault((*path, "fields"), problem, remedy))
     time = _share_style(feed.time or format_.time, specs)
     stamp = {time.field: STAMP} if time and time.field not in specs else {}
-    quick = format_.quick(specs | stamp) if format_.quick else None
     return Decoder(
         shape={name: spec.type for name, spec in specs.items()},
         key=format_.key,
         time=time,
         unique=format_.unique,
-        quick=None if stamp else quick,
-        quick_with_stamp=quick if stamp else None,
+        clean=format_.clean(specs | stamp) if format_.clean else None,
         format=format_,
         type_record=record_typer(specs, (*path, "fields"), any_case=format_.any_case),
         find_stamp=_stamp_finder(specs, time, format_.any_case),

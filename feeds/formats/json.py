@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 
 from feeds.fields import Record, follow, path_steps
-from feeds.formats.base import BadRow, Format, Quick, Request, shared, storable
+from feeds.formats.base import BadRow, Clean, Format, Request, shared, storable
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.structs import clean_record_type
 from models.config.formats import FieldSpec, JsonOptions
@@ -18,7 +17,7 @@ from models.readings import Meta
 def build(request: Request) -> Format:
     options: JsonOptions = request.options or JsonOptions()
     if not (path := options.records):
-        return Format(_read, quick=quick, any_case=True, alone=to_json)
+        return Format(_read, clean=clean, any_case=True, alone=to_json)
 
     def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
         for outer in json_objects(payload):
@@ -70,15 +69,6 @@ def bad_record(reason: str, record: Any) -> BadRow:
     return BadRow(storable(reason), to_json(record))
 
 
-def quick(specs: Mapping[str, FieldSpec]) -> Quick | None:
-    if not (struct := clean_record_type(specs)):
-        return None
-    decode = msgspec.json.Decoder(struct).decode
-
-    def read(payload: bytes) -> dict[str, Any]:
-        try:
-            return asdict(decode(payload))
-        except (msgspec.DecodeError, RecursionError):
-            raise ValueError("not one clean record") from None
-
-    return read
+def clean(specs: Mapping[str, FieldSpec]) -> Clean | None:
+    struct = clean_record_type(specs)
+    return msgspec.json.Decoder(struct).decode if struct else None

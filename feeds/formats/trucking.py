@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
 
 from feeds.fields import Record
 from feeds.formats.base import (
     ORIGIN,
     BadRow,
+    Clean,
     Format,
-    Quick,
     Request,
     Undecodable,
     origin_line,
@@ -63,11 +62,11 @@ def _format(
         if empty:
             raise Undecodable("the message is empty")
 
-    def quick(specs: Mapping[str, FieldSpec]) -> Quick | None:
-        return _quick(clean_record_type(specs, cells=True)) if specs == fields else None
+    def clean(specs: Mapping[str, FieldSpec]) -> Clean | None:
+        return _clean(clean_record_type(specs, cells=True)) if specs == fields else None
 
     time = TimeSpec(field="eventTime")
-    return Format(read, fields, key, time, quick=quick, one_per_line=True, alone=origin_line)
+    return Format(read, fields, key, time, clean=clean, one_per_line=True, alone=origin_line)
 
 
 def _mismatch(kind: str, expected: int, count: int, line: str) -> str:
@@ -77,18 +76,15 @@ def _mismatch(kind: str, expected: int, count: int, line: str) -> str:
     return f"a {kind} record has {expected} fields joined by '|'; this has {count}{other}"
 
 
-def _quick(struct: Any) -> Quick:
+def _clean(struct: Any) -> Clean:
     convert, separators = msgspec.convert, len(struct.__struct_fields__) - 1
 
-    def read(payload: bytes) -> dict[str, Any]:
+    def read(payload: bytes) -> Any:
         text = payload.decode()
         cells = text.split("|", separators + 1)
         # Padding and blanks are for the full reader.
         if not text.isprintable() or "" in cells or "| " in text or " |" in text or text[-1] == " ":
             raise ValueError("not one clean record")
-        try:
-            return asdict(convert(cells, struct, strict=False))
-        except msgspec.ValidationError:
-            raise ValueError("not one clean record") from None
+        return convert(cells, struct, strict=False)
 
     return read

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from models.compact import TEXT, attribute
 from models.expressions import define
 from models.expressions.scope import Functions
-from models.glances import attribute
 from models.readings import UNSTAMPED, Reading
 from rules.plan import Plan
 
@@ -46,10 +46,8 @@ if {{where}}:
         fail(key, error)
 """
 
-# Generated source writes every text with repr, so this finds them all, and the names outside them.
-_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_NAME = re.compile(rf"{_TEXT}|(?<![\w.])\w+")
-_USE = re.compile(rf"{_TEXT}|(?<![\w.])r(?:\.data\.get\(({_TEXT})\)|(?=\.(?:data|meta)\b)|(?![\w.]))")
+_NAME = re.compile(rf"{TEXT}|(?<![\w.])\w+")
+_USE = re.compile(rf"{TEXT}|(?<![\w.])r(?:\.data\.get\(({TEXT})\)|(?=\.(?:data|meta)\b)|(?![\w.]))")
 
 
 class Inlined(NamedTuple):

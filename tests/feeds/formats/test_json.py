@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from feeds.formats import BadRow, build_decoder
 from models.config.formats import Decoding
@@ -159,14 +160,14 @@ def test_quick_agrees_with_the_full_reader_whenever_it_answers():
     fields = {"i": "int", "f": "float", "s": "str", "b": "bool"}
     fields["d"] = {"type": "float", "from": "sent", "default": 5}
     decoder = decoder_for(fields=fields, time="i")
-    full, answers = replace(decoder, quick=None), []
+    full, answers = replace(decoder, clean=None), []
 
     @seed(1)
     @settings(max_examples=400, deadline=None, database=None)
     @given(_objects())
     def agree(payload):
         try:
-            answers.append(decoder.quick(payload))
+            answers.append(asdict(decoder.clean(payload)))
         except ValueError:
             return
         (row,) = full.decode(payload, envelope())
@@ -178,8 +179,8 @@ def test_quick_agrees_with_the_full_reader_whenever_it_answers():
 
 def test_a_stamp_that_is_no_field_is_read_quickly_and_as_the_full_reader_does():
     decoder = decoder_for(fields={"i": "int", "s": "str"}, time="sent")
-    full = replace(decoder, quick_with_stamp=None)
-    assert decoder.quick_with_stamp(b'{"i": 1, "s": "a", "sent": 2.5}')["sent"] == 2.5
+    full = replace(decoder, clean=None)
+    assert decoder.clean(b'{"i": 1, "s": "a", "sent": 2.5}').sent == 2.5
 
     @seed(1)
     @settings(max_examples=200, deadline=None, database=None)

@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from msgspec.structs import asdict
 
 from tests.support.decoding import data, decode, decoder_for, envelope, has, outline, refusal, times
 
@@ -48,7 +49,7 @@ def test_a_file_of_truck_records():
 
 def test_quick_trucks_agree_with_the_full_reader():
     decoder, dice, answers = decoder_for("trucking.truck"), random.Random(1), 0
-    full = replace(decoder, quick=None)
+    full = replace(decoder, clean=None)
     odd = [
         "",
         " ",
@@ -82,7 +83,7 @@ def test_quick_trucks_agree_with_the_full_reader():
             cells[dice.randrange(10)] = dice.choice(odd)
         payload = "|".join(cells).encode()
         try:
-            quick = decoder.quick(payload)
+            quick = asdict(decoder.clean(payload))
         except ValueError:
             continue
         answers += 1
