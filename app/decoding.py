@@ -19,7 +19,6 @@ from feeds.formats import Undecodable
 from feeds.formats.base import Request
 from feeds.formats.catalog import find_format
 from feeds.infer import Proposal, guess_format, infer
-from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Routed, Router
 from feeds.unique import Seen
@@ -91,12 +90,6 @@ def stand_in_feed(
     return name, FeedSet(config, extensions)
 
 
-def entrance_of(feeds: FeedSet, feed: str) -> FeedPlan:
-    """The feed that decodes for this one, which is itself unless it derives from another."""
-    plan = feeds.plans[feed]
-    return plan if plan.sources else entrance_of(feeds, plan.parents[0])
-
-
 def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
     plans = (plan for name, plan in feeds.plans.items() if name in running)
     return {step.lookup for plan in plans for step in plan.steps if step.lookup}
@@ -140,7 +133,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         self, feed: str, file: InputFile, decoding: Decoding | None = None
     ) -> Iterator[Routed]:
         """`decoding` is the bare format of a stand-in feed."""
-        plan = entrance_of(self._feeds, feed)
+        plan = self._feeds.entrance(feed)
         source = plan.sources[0]
         for batch in _batches(file.messages(decoding or plan.config, source, self._receipt)):
             # The wall clock is no receipt, and would give each alert a delay.

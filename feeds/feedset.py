@@ -46,6 +46,11 @@ class FeedSet:
                 needed.update(plan.inputs_and_references)
         return needed
 
+    def entrance(self, feed: str) -> FeedPlan:
+        """The feed that decodes for this one, which is itself unless it derives from another."""
+        plan = self.plans[feed]
+        return plan if plan.sources else self.entrance(plan.parents[0])
+
     def lineage(self, feed: str) -> tuple[set[str], set[str]]:
         """The feeds that this one derives from, and those derived from it. Both include it."""
         above, below = {feed}, {feed}

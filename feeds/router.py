@@ -113,8 +113,7 @@ class Router:
         return self._entrances(source, as_feed, feed, rehearsing, arrival).all, meta
 
     def _source_of(self, feed: str) -> str:
-        plan = self._feedset.plans[feed]
-        return plan.sources[0] if plan.sources else self._source_of(plan.parents[0])
+        return self._feedset.entrance(feed).sources[0]
 
     def _build_entrances(
         self,

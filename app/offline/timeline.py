@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from app.decoding import entrance_of
 from app.offline.cases import Case, Given
 from app.offline.run import Input, flatten
 from app.offline.series import GAP
@@ -51,7 +50,7 @@ class Timeline:
         if given.feed not in self._feeds.plans:
             remedy = "give it a `key` and a `reading`"
             raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
-        entrance = entrance_of(self._feeds, given.feed)
+        entrance = self._feeds.entrance(given.feed)
         rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
         if given.message is None:
             return Input(given.feed, self._decoded(given.feed, entrance, rows))
