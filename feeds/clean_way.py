@@ -52,9 +52,9 @@ class CleanCode(Code):
             targets.append(stamp := "stamp")
         return [
             f"[{', '.join(targets)}] = {self.name('astuple', astuple)}(record)",
+            f"stamp = {stamp}",
             *(f"{variables[name]} = None" for name in plan.incoming if name not in decoder.shape),
             *(f"{variables[n]} = captured.get({n!r}, {variables[n]})" for n in plan.captured),
-            f"stamp = {stamp}",
         ]
 
     def _variable(self, found: re.Match[str]) -> str:

@@ -20,6 +20,7 @@ FEEDS = {
     "renamed": {"fields": FIELDS | {"temp": {"type": "float", "from": "class"}, "class": "int"}},
     "captured": {"match": ["{site}/{n}", "{site}"], "fields": FIELDS | {"n": "int"}},
     "captured alone": {"match": ["{site}/{place}", "{site}"]},
+    "captured stamp": {"match": ["{site}/{at}", "{site}"]},
     "enriched": {"enrich": {"d": {"lookup": "sites", "by": "id"}}, "set": {"a b": "d.limit"}},
     "overwritten": {"set": {"temp": "temp * 2", "at": "0", "data": "\"d['temp']\" + id"}},
     "selected": {"set": {"hot": "temp > 0"}, "select": ["hot", "id"], "where": "temp != 1"},
