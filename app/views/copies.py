@@ -71,7 +71,7 @@ class Tail(Generic[T]):
         for record in records:
             try:
                 added.append(add(record))
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue  # These topics are public, so anything may have been written to them.
             offsets.append(record.offset)
 

@@ -1,5 +1,6 @@
 """Window rows as they are stored: the open ones in the rules' state, the others in NAME.windows."""
 
+from bisect import insort
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal
@@ -32,8 +33,8 @@ class _Label(Struct, gc=False):
     rule: str
     key: str
     end: str
-    id: str  # These are unused, but a record without them is no row.
-    revision: int
+    id: str
+    revision: int  # Unused, but a record without it is no row.
 
 
 class Held(Struct, gc=False):
@@ -53,7 +54,7 @@ class RuleRows:
     def __init__(self, plan: Plan, stored: dict[bytes, bytes]) -> None:
         self.prefix = RULES_TABLE + pieces.key_prefix(plan.table)
         self.keys = Index()
-        self.sent: dict[str, list[bytes]] = {}
+        self.sent: dict[str, list[bytes]] = {}  # By age, and then as they came.
         self._plan, self._column, self._stored = plan, plan.column, stored
 
     def held(self, key: str) -> Held:
@@ -135,17 +136,19 @@ class Rows(Table):
         label = _decode_label(stored := record.value or b"")
         if (rows := self.of_rule.get(label.rule)) is None:
             raise ValueError("not a rule in this config")
-        if sent := rows.sent.get(label.key):
-            sent.append(stored)
-        else:
+        if not (sent := rows.sent.get(label.key)):
             rows.sent[label.key] = [stored]
             rows.keys.add(place_of_key(label.key))
+        elif _stored_age(sent[-1]) <= (label.end, label.id):
+            sent.append(stored)
+        else:
+            insort(sent, stored, key=_stored_age)
         return stored
 
     def _drop(self, stored: bytes) -> None:
         label = _decode_label(stored)
         rows = self.of_rule[label.rule]
-        del (sent := rows.sent[label.key])[0]
+        (sent := rows.sent[label.key]).remove(stored)
         if not sent:
             del rows.sent[label.key]
             _forget_if_bare(rows, label.key)
@@ -153,6 +156,11 @@ class Rows(Table):
 
 def age_of(row: Shown) -> tuple[str, str]:
     return row["end"], row["id"]
+
+
+def _stored_age(stored: bytes) -> tuple[str, str]:
+    label = _decode_label(stored)
+    return label.end, label.id
 
 
 def _forget_if_bare(rows: RuleRows, key: str) -> None:

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.views.rows import Rows
+from app.views.rows import RECENT_RECORDS, Rows
 from models.config import Config
 from models.outputs import WindowRow, to_json
 from tests.rules.harness import Live, compiled
@@ -24,17 +24,18 @@ WINDOWS = [
 
 
 class Followed:
-    def __init__(self, window):
+    def __init__(self, window, **more):
         compute = {"n": "count()", "top": "max(temp)"}
-        self.live = Live(
-            json.dumps({"r": {"from": "fridge", "window": window, "compute": compute}})
-        )
+        rule = {"from": "fridge", "window": window, "compute": compute, **more}
+        self.live, self.written = Live(json.dumps({"r": rule})), []
         self.copy, self.offsets = Rows(CONFIG, compiled(self.live.rules)), count()
         self.rows = self.copy.of_rule["r"]
 
     def write(self, topic, key, value):
         tp, offset = TopicPartition(f"t.{topic}", 0), next(self.offsets)
-        self.copy.take(tp, [SimpleNamespace(key=key, value=value, offset=offset)])
+        record = SimpleNamespace(key=key, value=value, offset=offset)
+        self.written += [record] if topic == "windows" else []
+        self.copy.take(tp, [record])
 
     def send(self, time, key="a", **data):
         for output in self.live.send(time, key, **data):
@@ -69,3 +70,31 @@ def test_a_key_is_listed_until_both_its_state_and_its_recent_rows_are_gone():
     assert sorted(followed.rows.keys.ids()) == ["a/b", "c"]
     followed.copy.first_wanted(TopicPartition("t.windows", 0), 10**9)
     assert (followed.rows.keys.ids(), followed.rows.sent) == (["c"], {})
+
+
+def test_revisions_of_older_windows_do_not_hide_the_newest_row():
+    followed = Followed(WINDOWS[0], by="'a'")
+    for time in (5, 65, 125, 185):
+        followed.send(time, temp=float(time))
+    followed.send(6, at=190, temp=1.0)
+    followed.send(66, at=191, temp=1.0)
+    followed.send(210, temp=1.0)
+    rows = followed.rows
+    closed = rows.rows(rows.held("a"), "closed")
+    assert [(row["values"]["top"], row["revision"]) for row in closed] == [
+        (125, 0),
+        (65, 1),
+        (5, 1),
+    ]
+    assert rows.rows(rows.lately_held("a"), "closed")[0] == closed[0]
+    assert rows.newest("closed", "top")(rows.lately_held("a")) == 125
+
+    revisions = [record.offset for record in followed.written if b'"revision":1' in record.value]
+    followed.copy.first_wanted(TopicPartition("t.windows", 0), revisions[0] + RECENT_RECORDS)
+    assert rows.rows(rows.held("a"), "closed") == closed[1:]
+
+
+def test_a_record_nested_too_deeply_to_read_is_passed_over():
+    followed = Followed(WINDOWS[0])
+    followed.write("windows", b"x", b'{"values":' + b"[" * 100_000)
+    assert followed.rows.sent == {}
