@@ -15,6 +15,7 @@ from app.views.order import Index, Order, Place, place_of, place_of_key
 from app.views.paging import BadRequest, Listing, NotFound, Page, Shown, page_of
 from app.views.positions import Bounds, MapView, Position, cluster, position_fields, position_of
 from app.views.surveys import Surveys
+from models.compact import compact_type
 from models.config import Config
 from models.faults import suggest
 from models.outputs import public
@@ -55,9 +56,8 @@ def show_reading(reading: Reading) -> Shown:
 
 @lru_cache(maxsize=64)
 def _glance(*fields: str) -> Callable[[bytes], Any]:
-    """Decodes a stored reading for a fraction of the cost, keeping these fields as f0, f1..."""
-    names = {f"f{number}": name for number, name in enumerate(fields)}
-    data = msgspec.defstruct("Data", [(f, Any, None) for f in names], rename=names, gc=False)
+    """Decodes a stored reading for a fraction of the cost, with compact data of these fields."""
+    data = compact_type(fields)
     narrowed = {"time": int, "data": data, "meta": _Receipt, "flags": tuple[str, ...]}
     parts = [(name, narrowed.get(name, msgspec.Raw), ()) for name in Reading.__struct_fields__[:6]]
     tag = Reading.__struct_config__.tag
@@ -116,7 +116,7 @@ class Devices:
 
         def position(key: str, reading: bytes) -> Position | None:
             data = glance(reading).data
-            return position_of(data.f0, data.f1, key)
+            return position_of(data.field_0, data.field_1, key)
 
         survey = await last.surveys.of(feed, last.keys[feed], last.of_feed(feed), position)
         maps: dict[Hashable, MapView] = survey.derived
@@ -153,8 +153,10 @@ def _placer(sort: str, shape: Shape) -> Callable[[str, bytes], Place]:
         return lambda key, _: place_of_key(key)
     if sort in _TIMES:
         glance, pick = _glance(), attrgetter(_TIMES[sort])
-    elif field != sort and field in shape:
-        glance, pick = _glance(field), attrgetter("data.f0")
-    else:
+    elif field == sort or field not in shape:
         raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
+    elif compact_type([field]):
+        glance, pick = _glance(field), attrgetter("data.field_0")
+    else:
+        return lambda key, reading: place_of(READING.decode(reading).data.get(field), key)
     return lambda key, reading: place_of(pick(glance(reading)), key)

@@ -15,6 +15,7 @@ from app.views.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
 from clients.reader import Expired
 from models.config.system import Kafka
+from models.glances import split_pack
 from models.readings import PACK, Item, Reading
 from models.times import parse_time
 from models.topics import Topic
@@ -30,7 +31,6 @@ _AT_ONCE = 3
 _KEPT_S = 900
 _PATIENCE_S = 20
 
-_split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 
 
@@ -134,7 +134,7 @@ def readings_of(
 
     def pick(pack: bytes) -> list[Reading]:
         try:
-            items = _split_pack(body) if spelt in (body := PACK.body(pack)) else []
+            items = split_pack(body) if spelt in (body := PACK.body(pack)) else []
         except ValueError:
             return []
         found = (_decode_item(item) for item in items if spelt in bytes(item))
