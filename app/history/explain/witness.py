@@ -12,6 +12,7 @@ from app.history.trials import partition_engine
 from app.project import Project
 from clients.kafka import partition_of
 from models.expressions import key_text
+from models.glances import split_pack
 from models.outputs import Alert, Late, WindowRow, public
 from models.readings import PACK, Beat, Item, Meta, Reading
 from rules.description import Description
@@ -20,7 +21,6 @@ from rules.inputs import output_as_reading
 from rules.ruleset import copy_for
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
-_split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _decode_item = msgspec.msgpack.Decoder(Item).decode
 _READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
 
@@ -76,7 +76,7 @@ class Witness:
         if not self._key_alone:
             return PACK.decode(stored)
         spelt = msgspec.msgpack.encode(self.key)
-        packed = map(bytes, _split_pack(PACK.body(stored)))
+        packed = map(bytes, split_pack(PACK.body(stored)))
         items = (
             _decode_item(each) for each in packed if each[1:2] != _READING_TAG or spelt in each
         )
