@@ -11,6 +11,8 @@ from models.shares import Changes
 from models.status import ROUTE_STATUS, EdgeStatus, FeedCounts, FeedLedger, SourceStatus
 from models.system_feed import system_reading
 
+_OVERDUE_SPANS = 1.5
+
 
 class RouteStatus:
     def __init__(self, partition: int, parts: Parts) -> None:
@@ -65,13 +67,16 @@ class RouteStatus:
         passed = heartbeat.time - before.heartbeat_time
         # Any more was a step of the edge's clock, or a stop: no source was seen to be down in it.
         unseen = passed - min(max(passed, 0), 3 * heartbeat.interval)
+        elapsed = max(passed, heartbeat.interval / 2)
+        is_first = not before.heartbeat_time
         sources = {}
         for name, beat in heartbeat.sources.items():
             was = before.sources.get(name, SourceStatus())
             since = heartbeat.time if was.down_since is None else was.down_since + unseen
             down_since = since if beat.problem else None
-            rate = was.since_heartbeat * 1000 / max(passed, heartbeat.interval / 2)
-            sources[name] = SourceStatus(beat.problem, down_since, round(rate, 3))
+            sources[name] = source = SourceStatus(beat.problem, down_since)
+            source.heartbeat_rate = round(was.since_heartbeat * 1000 / elapsed, 3)
+            _follow_pace(source, was, heartbeat.interval if is_first else round(elapsed))
         self.edges[shipment.edge] = msgspec.structs.replace(
             before,
             health=heartbeat.health,
@@ -88,6 +93,17 @@ class RouteStatus:
     def retire(self, edge: str) -> None:
         self.edges.pop(edge, None)
         self._changed_edges.add(edge)
+
+
+def _follow_pace(source: SourceStatus, was: SourceStatus, elapsed_ms: int) -> None:
+    """A source that sends less often than the heartbeat keeps its rate until it is overdue."""
+    waited = was.quiet_ms + max(1, elapsed_ms)
+    if was.since_heartbeat:
+        source.span_ms, source.rate = waited, was.since_heartbeat * 1000 / waited
+    else:
+        source.span_ms, source.quiet_ms = was.span_ms, waited
+        if not source.problem and waited <= _OVERDUE_SPANS * was.span_ms:
+            source.rate = was.rate
 
 
 def system_readings(status: EdgeStatus) -> Iterator[Reading]:
@@ -112,5 +128,5 @@ def system_readings(status: EdgeStatus) -> Iterator[Reading]:
             edge=edge,
             source=name,
             listening=source.problem is None,
-            rate=float(source.rate),
+            rate=float(source.heartbeat_rate),
         )

@@ -26,8 +26,11 @@ class EpochLedger(Struct, tag="epoch"):
 class SourceStatus(Struct):
     problem: str | None = None
     down_since: int | None = None
-    rate: float = 0.0  # Messages a second, between the last two heartbeats.
+    rate: float = 0.0  # Messages a second, over `span_ms`.
     since_heartbeat: int = 0
+    heartbeat_rate: float = 0.0  # Messages a second, between the last two heartbeats.
+    span_ms: int = 0  # Between the last two heartbeats that had messages.
+    quiet_ms: int = 0  # Since the later of those.
 
 
 class EdgeStatus(Struct, tag="edge"):
