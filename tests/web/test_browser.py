@@ -158,6 +158,51 @@ def test_a_view_that_is_loading_shows_its_progress_and_then_its_page(kafka, chro
         expect(page.locator("#notices")).to_be_empty()
 
 
+def test_a_wrong_address_says_so_and_does_not_seem_to_be_loading(kafka, chromium, tmp_path):
+    with new_rig(kafka, tmp_path) as rig, new_tab(chromium) as tab:
+        page, site = tab.page, f"http://{rig.start().web}/"
+        for path, said in (("alerts/gone", "Not found"), ("devices/van?sort=x", "cannot sort")):
+            page.goto(f"{site}#/{path}")
+            expect(page.locator("#notices")).to_contain_text(said)
+            expect(page.get_by_text("Loading…")).to_be_hidden()
+            expect(page.locator("#side .state")).to_have_text("Live")
+
+
+def test_a_hidden_tab_counts_alerts_in_its_title_or_says_that_it_cannot(kafka, chromium, tmp_path):
+    with new_rig(kafka, tmp_path) as rig, new_tab(chromium) as tab:
+        page = tab.page
+
+        def title_starts(text):
+            page.clock.fast_forward(30_000)
+            return page.title().startswith(text)
+
+        page.clock.install()
+        page.goto(f"http://{rig.start().web}/")
+        expect(page.locator("#firing")).to_contain_text("All clear")
+        page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")
+        rig.send(van("v1", 9))
+        wait_for(lambda: title_starts("(1) Alerts"))
+        rig.workers[rig.web].kill()
+        wait_for(lambda: title_starts("(?) Alerts"))
+
+
+def test_a_resolved_alert_shows_what_fired_it_and_no_later_mute(kafka, chromium, tmp_path):
+    with new_rig(kafka, tmp_path) as rig, new_tab(chromium) as tab:
+        rig.start().send(van("v1", 9, now_ms() - 2000), van("v1", 3, now_ms() - 1000))
+        tab.page.goto(f"http://{rig.web}/")
+        tab.page.locator("#past").get_by_role("link").click()
+        cards = tab.page.locator(".card:has(h2:text-is('Values'))")
+        expect(cards).to_contain_text(["when it firedtemp9", "when it resolvedtemp3"])
+
+        tab.page.get_by_role("button", name="Mute").click()
+        tab.page.get_by_label("Your name").fill("Ana")
+        tab.page.get_by_label("Why").press("Enter")
+        tab.section("Alerts")
+        expect(tab.page.locator("#mutes")).to_contain_text("too_warm on v1")
+        tab.page.reload()
+        expect(tab.page.locator("#past td.actions")).to_have_text(re.compile("^Resolved"))
+
+
 def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
     port = free_port()
     demo = processes.headwater("demo", "--port", port).wait_for_output("The demo is ready")

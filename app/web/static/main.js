@@ -1,6 +1,6 @@
 // The frame around the pages: navigation, notices, and the loop that keeps the open page fresh.
 
-import { get, takeOldest } from "./lib/api.js";
+import { get, glance, takeOldest } from "./lib/api.js";
 import { h, icon, render } from "./lib/dom.js";
 import { count, duration } from "./lib/format.js";
 import { current, link } from "./lib/route.js";
@@ -14,6 +14,7 @@ import { windowPage, windowsPage } from "./pages/windows.js";
 
 const UPDATE_MS = 2000;
 const LOADING_UPDATE_MS = 400;
+const HIDDEN_UPDATE_MS = 30000;
 const LIVE_S = 5;
 
 const SECTIONS = {
@@ -32,6 +33,8 @@ let round = 0;
 let ageS = 0;
 
 const isLoading = (problem) => problem?.progress !== undefined;
+const isBadAddress = (problem) => [400, 404].includes(problem?.status);
+const isStale = () => Boolean(failure) && !isLoading(failure) && !isBadAddress(failure);
 
 function route() {
   const { names } = current();
@@ -67,7 +70,18 @@ async function refresh() {
   if (problem && !("status" in problem)) reportError(problem);
   failure = problem;
   ageS = takeOldest();
-  timer = setTimeout(() => document.hidden || refresh(), isLoading(problem) ? LOADING_UPDATE_MS : UPDATE_MS);
+  timer = setTimeout(() => (document.hidden ? refreshTitle() : refresh()), isLoading(problem) ? LOADING_UPDATE_MS : UPDATE_MS);
+  draw();
+}
+
+// All that shows of a hidden tab is its title, so it asks only for the count in that.
+async function refreshTitle() {
+  const mine = ++round;
+  const [open, problem] = await glance(["alerts"], { state: "firing", limit: 1 })
+    .then((alerts) => [alerts.open, null], (error) => [app.open, error]);
+  if (mine !== round) return;
+  [app.open, failure] = [open, problem];
+  timer = setTimeout(refreshTitle, HIDDEN_UPDATE_MS);
   draw();
 }
 
@@ -84,9 +98,11 @@ async function loadFrame() {
 function draw() {
   const open = Object.values(app.open).reduce((sum, n) => sum + n, 0);
   const { section } = route();
-  document.title = `${open ? `(${open}) ` : ""}${SECTIONS[section].title} · Headwater`;
+  const tally = isStale() ? "(?) " : open ? `(${open}) ` : "";
+  document.title = `${tally}${SECTIONS[section].title} · Headwater`;
   render(document.getElementById("side"), side(section, open));
   render(document.getElementById("notices"), notices());
+  document.body.classList.toggle("refused", isBadAddress(failure));
   if (page) render(document.getElementById("page"), page.view());
 }
 
@@ -114,7 +130,7 @@ function side(section, open) {
 
 function liveness() {
   if (isLoading(failure)) return ["idle", "Loading"];
-  if (failure && failure.status !== 404) return ["critical", "Not updating"];
+  if (isStale()) return ["critical", "Not updating"];
   if (!app.status) return ["idle", "Connecting"];
   return app.status.ok ? ["good", "Live"] : ["warning", "Needs attention"];
 }
@@ -130,6 +146,7 @@ function notices() {
     h("p", { class: `notice ${tone}` }, h("b", {}, lead), " ", text);
   if (isLoading(failure)) return notice("info", "Loading a large fleet:", `${Math.round(failure.progress * 100)}%`);
   if (failure?.status === 404) return notice("warning", "Not found:", failure.message);
+  if (failure?.status === 400) return notice("warning", "This address is wrong:", failure.message);
   if (failure) return notice("critical", "This page is out of date:", failure.message);
   if (!app.status || app.status.complete) {
     return ageS > LIVE_S && h("p", { class: "age note" }, `Parts of this page are ${duration(ageS * 1000)} old`);

@@ -47,6 +47,8 @@ async function request(url, options) {
 // The header has the worker load the other pages' topics too, in its spare time.
 export const get = (names, query = {}) => request(address(names, query), { headers: { "Headwater-Keep-Warm": "1" } });
 
+export const glance = (names, query) => request(address(names, query), {});
+
 export const send = (method, names, body) =>
   request(address(names, {}), {
     method,

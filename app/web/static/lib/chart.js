@@ -66,6 +66,12 @@ function dataset({ label, points, tone, limit, bars }, alone) {
   };
 }
 
+/** Room above and below the values, unless that would take the axis under zero. */
+function grace(values) {
+  const [low, high] = values.reduce(([a, b], y) => [Math.min(a, y), Math.max(b, y)], [Infinity, -Infinity]);
+  return low > (high - low) * 0.04 ? "4%" : 0;
+}
+
 function options({ series, from, to, marks, band }) {
   const stacked = series.some((one) => one.bars);
   const ticks = { color: colour("muted"), maxRotation: 0, padding: 6 };
@@ -75,7 +81,7 @@ function options({ series, from, to, marks, band }) {
   const [min, max] = [first - room, last + room];
   const values = series.flatMap(({ points }) => points.map(([, y]) => y)).filter((y) => y !== null);
   const integral = values.every(Number.isInteger);
-  const range = isOnOff(values) ? { min: 0, max: 1 } : stacked ? { min: 0 } : { grace: values.some((y) => y <= 0) ? 0 : "4%" };
+  const range = isOnOff(values) ? { min: 0, max: 1 } : stacked ? { min: 0 } : { grace: grace(values) };
   const grid = { color: colour("grid"), drawTicks: false };
   return {
     animation: false, maintainAspectRatio: false, parsing: false,

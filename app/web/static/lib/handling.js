@@ -83,7 +83,11 @@ export function handlingButtons(app, alert, roomy = false) {
   ];
 }
 
-export const handlingBadges = ({ ack, mute: muted }) => [
-  ack && badge([icon("check"), `Acknowledged by ${ack.by}`], "good", describe(ack)),
-  muted && badge([icon("mute"), "Muted"], "idle", describe(muted)),
+// A mute that was set after an alert ended kept nobody from hearing of it.
+const wasMuted = ({ state, time, delay_ms: delay = 0, mute: muted }) =>
+  muted && (state === "firing" || Date.parse(muted.time) <= Date.parse(time) + delay);
+
+export const handlingBadges = (alert) => [
+  alert.ack && badge([icon("check"), `Acknowledged by ${alert.ack.by}`], "good", describe(alert.ack)),
+  wasMuted(alert) && badge([icon("mute"), "Muted"], "idle", describe(alert.mute)),
 ];

@@ -5,7 +5,7 @@ import { get, History, now } from "../lib/api.js";
 import { Charts, hasValues, pointsOf } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
 import { at, duration, flatten, value } from "../lib/format.js";
-import { covers, describe, handlingButtons, withdrawButton } from "../lib/handling.js";
+import { covers, describe, handlingBadges, handlingButtons, withdrawButton } from "../lib/handling.js";
 import { badge, card, facts, heading, loading, table, tone } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 import { Explanation } from "./explanation.js";
@@ -31,7 +31,6 @@ export function alertPage(app, [id]) {
   function view() {
     if (!alert) return [heading("Alert", { trail: [["Alerts", ["alerts"]]] }), loading()];
     const rule = ruleOf(alert);
-    const values = flatten(alert.values);
     return [
       heading(headline(alert), {
         trail: [["Alerts", ["alerts"]]],
@@ -47,7 +46,7 @@ export function alertPage(app, [id]) {
           history && rule && chartCards(charts, alert, rule, history),
           alert.steps && stepsCard(alert.steps, rule),
           explanation.view()),
-        h("div", {}, timeline(alert), values.length > 0 && card("Values", facts(values)))),
+        h("div", {}, timeline(alert), valueCards(alert))),
     ];
   }
   return { load, view, close: () => charts.close() };
@@ -76,10 +75,18 @@ function summary(alert, rule) {
     h("span", {}, h("a", { href: link(["alerts"], { rule: alert.rule }) }, alert.rule), " on ",
       key ? h("a", { href: link(key) }, alert.key) : alert.key),
     flatten(alert.labels).map(([name, shown]) => h("span", { class: "label" }, `${name}: ${value(shown)}`)),
+    handlingBadges(alert),
   ];
 }
 
 const VERBS = { firing: "Fired", resolved: "Resolved", matched: "Matched" };
+
+function valueCards(alert) {
+  return alert.history.map((record) => {
+    const values = flatten(record.values);
+    return values.length > 0 && card("Values", facts(values), { note: `when it ${VERBS[record.state].toLowerCase()}` });
+  });
+}
 
 function chartCards(charts, alert, rule, history) {
   const items = history.items((point) => point.time);

@@ -59,7 +59,7 @@ export function devicesPage(app, [name]) {
   function tableCard() {
     const body = page.total
       ? [table(columns(feed, href), page.items, { id: (reading) => reading.key, href, sorted: "key" }), pager.view(page)]
-      : empty("No devices.");
+      : empty(current().query.q || current().query.flag ? "None match these filters." : "No devices.");
     const tools = [choice("flag", [["", "All devices"], ["clock", "Clock faults"]], "Flag"), search("Search keys")];
     return card("Last readings", body, { note: count(page.total, "device"), tools });
   }

@@ -63,7 +63,7 @@ function why({ summary, notes, conditions }) {
     rows.length > 0 && table([
       { title: "Setting", cell: (row) => row.setting },
       { title: "At", cell: (row) => row.time && at(row.time) },
-      { title: "Expression", cell: (row) => h("code", {}, "\u00a0\u00a0".repeat(row.depth), row.text) },
+      { title: "Expression", kind: "expression", cell: (row) => h("code", {}, "\u00a0\u00a0".repeat(row.depth), row.text) },
       { title: "Value", cell: (row) => shown(row.value) },
     ], rows),
   ];

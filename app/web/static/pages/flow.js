@@ -54,7 +54,7 @@ function parts({ sources, feeds, rules, sinks }, status) {
       group: "Rules", name, type, from, raises,
       href: window ? link(["windows", name]) : link(["alerts"], { rule: name }),
       perSecond: (rates[`alerts/${name}`] ?? 0) + (rates[`windows/${name}`] ?? 0),
-      figure: raises ? count(counts[`alerts/${name}`] ?? 0, "alert") : count(counts[`windows/${name}`] ?? 0, "row"),
+      figure: raises ? count(counts[`alerts/${name}`] ?? 0, "alert event") : count(counts[`windows/${name}`] ?? 0, "row"),
       trouble: tally(counts[`late/${name}`], "late"),
     })),
     ...sinks.map(({ name, type, from }) => ({

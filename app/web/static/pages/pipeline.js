@@ -28,7 +28,7 @@ export function pipelinePage(app) {
     app.status ? [
       h("div", {}, app.status.problems.slice(0, 10).map((text) => h("p", { class: "notice warning" }, text))),
       stats(app.status),
-      card("Flow", flow(app.pipeline, app.status), { note: "late and sink counts are since each worker started" }),
+      card("Flow", flow(app.pipeline, app.status), { note: "the counts of rules and sinks are since each worker started" }),
       edgeCards(app.status),
       h("div", { class: "grid top" }, feedsCard(app.status), workersCard(app.status)),
     ] : loading(),

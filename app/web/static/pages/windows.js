@@ -61,7 +61,7 @@ export function windowsPage(app, [name]) {
     const key = { title: "Key", kind: "key", sort: "key", cell: (row) => h("a", { href: href(row) }, row.key) };
     const body = page.total
       ? [table([key, ...columns(rule, page.items, true)], page.items, { id: (row) => row.key, href, sorted: "key" }), pager.view(page)]
-      : empty("No rows.");
+      : empty(current().query.q ? "No key matches." : "No rows.");
     return card("Newest window", body, { note: count(page.total, "key"), tools: search("Search keys") });
   }
 
