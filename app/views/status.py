@@ -195,7 +195,7 @@ def _edge_view(
     for name in sorted(status.sources.keys() | ledgers.keys()):
         source = status.sources.get(name) or SourceStatus()
         down_since = None if source.down_since is None else format_time(source.down_since)
-        rate = 0.0 if silent else round(source.rate, 2)
+        rate = 0.0 if silent else source.rate
         ledger = ledgers.get(name) or MessageLedger()
         sources[name] = SourceView(source.problem, down_since, rate, ledger)
     return EdgeView(
