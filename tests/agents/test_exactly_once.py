@@ -62,7 +62,7 @@ def test_kills_a_pause_and_a_kafka_restart_change_no_output(
             publishing.result()
 
     wait_for(lambda: results.has_at_least(wanted), "all the output")
-    assert [worker.stop() for worker in workers] == [0, 0]
+    assert [it.wait_ready(web).stop() for it, web in zip(workers, webs, strict=True)] == [0, 0]
     assert fleet.Results(partial(follow, servers=own_kafka.address), name).differences(wanted) == {}
     assert results.built_in_alerts() == []
 

@@ -148,12 +148,13 @@ def test_a_record_that_breaks_a_built_in_agent_is_one_dead_letter(
 ):
     bug = """
         from agents.feed_topics import FeedTopics
+        from models.compact import as_dict
 
         send = FeedTopics.send
 
-        def send_or_fail(self, task, readings):
-            send(self, task, readings)
-            if any(reading.data.get("temp") == 13 for reading in readings):
+        def send_or_fail(self, task, readings, feeds):
+            send(self, task, readings, feeds)
+            if any(as_dict(reading.data).get("temp") == 13 for reading in readings):
                 raise RuntimeError("a bug of ours")
 
         FeedTopics.send = send_or_fail
