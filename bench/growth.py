@@ -23,6 +23,7 @@ CASES = {
     "four_workers": replace(BASE, workers=4),
 }
 IDLE_S = 30
+ROUNDS = 3  # The machine's speed drifts by more than the cases differ, so each shows its best.
 
 
 def measure(kafka: str, load: Load) -> Cost:
@@ -68,8 +69,10 @@ def restart_s(kafka: str) -> float:
 def main() -> None:
     wanted = sys.argv[1:] or [*CASES, "idle", "restart"]
     with broker() as kafka:
-        for name in (name for name in CASES if name in wanted):
-            cost = measure(kafka, CASES[name])
+        names = [name for name in CASES if name in wanted]
+        rounds = [{name: measure(kafka, CASES[name]) for name in names} for _ in range(ROUNDS)]
+        for name in names:
+            cost = min((costs[name] for costs in rounds), key=lambda cost: cost.cpu_us)
             print(
                 f"{name:13} {cost.cpu_us:6.1f} µs of CPU an event  {cost.per_wall_s:9,.0f} a second"
                 f"  {cost.resident_mib:5.0f} MiB  machine {cost.machine_busy:.0%} busy",
