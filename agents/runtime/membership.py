@@ -11,7 +11,11 @@ from aiokafka.coordinator.protocol import (
     ConsumerProtocolMemberAssignment,
     ConsumerProtocolMemberMetadata,
 )
-from aiokafka.errors import InconsistentGroupProtocolError, InvalidSessionTimeoutError
+from aiokafka.errors import (
+    CommitFailedError,
+    InconsistentGroupProtocolError,
+    InvalidSessionTimeoutError,
+)
 from aiokafka.protocol.group import LeaveGroupRequest
 
 from agents.runtime.assignment import share_out
@@ -146,6 +150,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def show_offsets(self, offsets: Offsets) -> None:
         """Copy committed offsets to the group, where Kafka's tools and lag monitors look."""
+        # It would wait behind our join and be refused as stale, whereupon aiokafka joins again.
+        if self._consumer._subscription.reassignment_in_progress:
+            raise CommitFailedError("the group is rebalancing")
         assigned = self._consumer.assignment()
         ours = {tp: OffsetAndMetadata(at, _OURS) for tp, at in offsets.items() if tp in assigned}
         if ours:
