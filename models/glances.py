@@ -12,6 +12,7 @@ from models.readings import PACK, READING, Beat, Expect, Item, Reading, Retire
 from models.versioned import UnreadableRecord
 
 split_pack = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+decode_item = msgspec.msgpack.Decoder(Item).decode
 _decode_whole = msgspec.msgpack.Decoder(Reading).decode
 
 

@@ -15,8 +15,8 @@ from app.views.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
 from clients.reader import Expired
 from models.config.system import Kafka
-from models.glances import split_pack
-from models.readings import PACK, Item, Reading
+from models.glances import decode_item, split_pack
+from models.readings import PACK, Reading
 from models.times import parse_time
 from models.topics import Topic
 
@@ -30,8 +30,6 @@ _FIRST_STEP = 64
 _AT_ONCE = 3
 _KEPT_S = 900
 _PATIENCE_S = 20
-
-_decode_item = msgspec.msgpack.Decoder(Item).decode
 
 
 class Span(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -137,7 +135,7 @@ def readings_of(
             items = split_pack(body) if spelt in (body := PACK.body(pack)) else []
         except ValueError:
             return []
-        found = (_decode_item(item) for item in items if spelt in bytes(item))
+        found = (decode_item(item) for item in items if spelt in bytes(item))
         readings = (item for item in found if isinstance(item, Reading))
         return [r for r in readings if r.key == key and r.feed in feeds and r.group == group]
 

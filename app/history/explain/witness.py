@@ -12,7 +12,7 @@ from app.history.trials import partition_engine
 from app.project import Project
 from clients.kafka import partition_of
 from models.expressions import key_text
-from models.glances import split_pack
+from models.glances import decode_item, split_pack
 from models.outputs import Alert, Late, WindowRow, public
 from models.readings import PACK, Beat, Item, Meta, Reading
 from rules.description import Description
@@ -21,7 +21,6 @@ from rules.inputs import output_as_reading
 from rules.ruleset import copy_for
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
-_decode_item = msgspec.msgpack.Decoder(Item).decode
 _READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
 
 
@@ -77,9 +76,7 @@ class Witness:
             return PACK.decode(stored)
         spelt = msgspec.msgpack.encode(self.key)
         packed = map(bytes, split_pack(PACK.body(stored)))
-        items = (
-            _decode_item(each) for each in packed if each[1:2] != _READING_TAG or spelt in each
-        )
+        items = (decode_item(each) for each in packed if each[1:2] != _READING_TAG or spelt in each)
         return [item for item in items if type(item) is not Reading or item.key == self.key]
 
     def _offer(self, item: Item, offset: int, written: int) -> None:
