@@ -10,14 +10,16 @@ class Listening:
         self._looked_at: int | None = None
         self._beat_number = 0
 
-    def look(self, monotonic_ms: int, caught_up: bool) -> None:
+    def look(self, monotonic_ms: int, caught_up: bool) -> int:
+        """Returns the listening time since the last look."""
         passed = None if self._looked_at is None else monotonic_ms - self._looked_at
-        if caught_up and passed is not None and passed <= _LONGEST_LOOK_MS:
-            self.since_beat += passed
-            self.unbroken += passed
-        else:
-            self.unbroken = 0
         self._looked_at = monotonic_ms if caught_up else None
+        if not caught_up or passed is None or passed > _LONGEST_LOOK_MS:
+            self.unbroken = 0
+            return 0
+        self.since_beat += passed
+        self.unbroken += passed
+        return passed
 
     def take_beat(self, now: int, interval: int) -> int:
         """The time to report, or 0. All partitions report together, so one commit serves many."""

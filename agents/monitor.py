@@ -8,12 +8,15 @@ from importlib.metadata import version
 
 import psutil
 
+from agents.health import HealthStage
 from agents.reference import ReferenceData
 from agents.runtime.app import App
 from agents.runtime.placement import placement
+from agents.stuck import stuck_problems
 from clients.kafka import OUTAGE
+from models.problems import CONFIG_REFUSED, REPORT, Noted, Problem
 from models.readings import PACK, Beat, Item, Meta
-from models.status import WORKER_STATUS, WorkerStatus
+from models.status import CORE_STAGES, WORKER_STATUS, WorkerStatus
 from models.system_feed import SYSTEM, system_reading
 from models.times import now_ms
 from rules.ruleset import RuleSet
@@ -22,13 +25,14 @@ log = logging.getLogger("headwater")
 
 _REPORT_S = 2
 _STUCK_S = 300
-# A sink or a user's agent may wait long for a system of its own. The status shows that.
-_CORE_STAGES = ("route", "rules")
 
 
 class Monitor:
-    def __init__(self, app: App, rules: RuleSet, reference: ReferenceData) -> None:
+    def __init__(
+        self, app: App, rules: RuleSet, reference: ReferenceData, health: HealthStage
+    ) -> None:
         self.config_problem: str | None = None
+        self.open_built_in_alerts = health.open_alerts
         self._app = app
         self._rules = rules
         self._reference = reference
@@ -52,6 +56,7 @@ class Monitor:
             memory_bytes=self._process.memory_info().rss,
             tasks=[runner.status() for runner in runners],
             counts=dict(shared.totals),
+            problems=self._problems(),
         )
 
     def unready(self) -> str | None:
@@ -61,7 +66,8 @@ class Monitor:
             if stage.problem:
                 return f"the {stage.name} stage: {stage.problem}"
             tasks = [runner.status() for runner in stage.runners.values()]
-            if stage.name not in _CORE_STAGES and any(task.problem for task in tasks):
+            # A sink or a user's agent may wait long for a system of its own.
+            if stage.name not in CORE_STAGES and any(task.problem for task in tasks):
                 continue
             for task in tasks:
                 if not task.ready:
@@ -70,7 +76,7 @@ class Monitor:
 
     def unhealthy(self) -> str | None:
         """Work waits and none is done. An outage does not count: a restart would not end it."""
-        for name in _CORE_STAGES:
+        for name in CORE_STAGES:
             stage = self._app.stages[name]
             for number, runner in stage.runners.items():
                 if not stage.problem and runner.stuck_s() > _STUCK_S:
@@ -105,9 +111,24 @@ class Monitor:
                 async with asyncio.timeout(2):
                     await self._write(None)
 
+    def _problems(self) -> list[Problem]:
+        shared = self._app.shared
+        refused = [_refused(shared.worker, self.config_problem)] if self.config_problem else []
+        stuck = stuck_problems(self._app.stages.values(), shared.worker)
+        return [*shared.reporter.held(), *refused, *stuck]
+
     async def _report(self) -> None:
-        with suppress(*OUTAGE):  # The stages say what is wrong.
+        reporter, topic = self._app.shared.reporter, self._app.own_topics.problems.name
+        unsent = reporter.take_noted()
+        try:
             await self._write(WORKER_STATUS.encode(self.status()))
+            while unsent:
+                report = REPORT.encode(Noted(unsent[-1]))
+                await self._app.producer.send_and_wait(topic, None, report)  # type: ignore[call-arg]
+                unsent.pop()
+        except OUTAGE:  # The stages say what is wrong.
+            for event in unsent:
+                reporter.note(event)
 
     async def _write(self, status: bytes | None) -> None:
         topic, worker = self._app.own_topics.workers.name, self._app.shared.worker
@@ -134,3 +155,16 @@ class Monitor:
             pack: list[Item] = [beat, item] if item is reading else [item]
             partition = placement(topic.partitions)[placed_by]
             await self._app.producer.send_and_wait(topic.name, None, PACK.encode(pack), partition)  # type: ignore[call-arg]
+
+
+def _refused(worker: str, why: str) -> Problem:
+    return Problem(
+        rule=CONFIG_REFUSED,
+        key="workers",
+        what=f"an edit to the config was refused, and the old one runs on: {why}",
+        remedy="mend the file, or put the old one back",
+        count=1,
+        unit="worker",
+        examples=(worker,),
+        at_once=True,
+    )

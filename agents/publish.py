@@ -65,6 +65,11 @@ def send_alert(task: Task, topics: Topics, alert: Alert) -> bytes:
     return shown
 
 
+def send_open_alert(task: Task, topics: Topics, alert: Alert) -> None:
+    """Bring an open alert up to date in the views, and in no sink."""
+    task.send(topics.open_alerts.name, alert.id.encode(), to_json(alert))
+
+
 def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
     task.send(topics.dead.name, letter.source.encode(), to_json(letter))
     task.count(f"dead/{letter.source}")

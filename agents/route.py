@@ -1,30 +1,31 @@
-"""The route stage: raw messages in; readings, feed topics, dead letters and built-in alerts out."""
+"""The route stage: raw messages in; readings, feed topics, dead letters and problems out."""
 
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterable
 from dataclasses import dataclass, replace
 
+from agents.edge_problems import EdgeProblems
 from agents.feed_topics import FeedTopics
 from agents.listening import Listening
-from agents.publish import Packs, send_alert, send_dead
+from agents.publish import Packs, send_dead
 from agents.reference import ReferenceData
 from agents.route_status import RouteStatus, system_readings
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Record, Task
 from agents.runtime.turns import Turn
 from feeds.feedset import FeedSet
-from feeds.intake import Loss, Parts, Run, refusal
+from feeds.intake import Parts, Run, refusal
 from feeds.router import ONLY_FEED, Messages, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead
+from models.problems import EdgeRetired
 from models.raw import SHIPMENT, Heartbeat, Shipment
 from models.readings import Beat, Expect, Meta, Reading
 from models.times import now_ms
 from models.versioned import UnreadableRecord
-from rules.health import Health
 from rules.ruleset import RuleSet
 
 # So many readings stay in the processor's cache from decoding to packing, which saves a quarter.
@@ -37,7 +38,7 @@ class _Work:
 
     task: Task
     status: RouteStatus
-    health: Health
+    edges: EdgeProblems
     seen: Seen
     packs: Packs
     turn: Turn
@@ -67,8 +68,8 @@ class Route:
         self._status = app.state_table(
             "status", lambda task: RouteStatus(task.partition, parts.of(task)), "Edges and ledger."
         )
-        self._health = app.state_table(
-            "health", lambda _: Health(config.edge.silent_after), "Open built-in alerts."
+        self._edges = app.state_table(
+            "health", lambda task: EdgeProblems(config, task.reporter), "The edges' problems."
         )
         self._seen = app.state_table("unique", lambda _: Seen(), "What `unique` has seen.")
         self._expected = app.Table("expected", help="The lookup versions sent to the rules.")
@@ -92,7 +93,7 @@ class Route:
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task
-        shares = self._status.of(task), self._health.of(task), self._seen.of(task)
+        shares = self._status.of(task), self._edges.of(task), self._seen.of(task)
         work = _Work(task, *shares, Packs(task, self._topics), Turn())
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)
@@ -104,9 +105,6 @@ class Route:
         else:
             await self._take_kafka(work, batch, line)
         work.packs.send()
-        for alert in work.health.alerts:
-            send_alert(task, self._topics, alert)
-        work.health.alerts.clear()
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
         edge, sources, now = f"kafka-{batch.partition}", self._kafka_sources[batch.topic], now_ms()
@@ -145,7 +143,7 @@ class Route:
     async def _take_shipment(self, work: _Work, shipment: Shipment, where: Meta) -> None:
         status, intake = work.status, work.status.intake
         status.heard(shipment, where.ingested)
-        work.health.heard_from(shipment.edge, where.ingested)
+        work.edges.heard_from(shipment.edge)
         for item in intake.open(shipment, where.partition, where.offset, where.ingested):
             if isinstance(item, Run):
                 status.note_run(shipment.edge, item)
@@ -154,26 +152,21 @@ class Route:
                 )
             elif isinstance(item, Heartbeat):
                 before, beat = status.beat(shipment, item)
-                work.health.check_sources(before, status.edges[shipment.edge], item.time)
+                work.edges.take_heartbeat(before, status.edges[shipment.edge], item)
                 work.packs.broadcast(beat)
                 self._to_rules(work, list(system_readings(status.edges[shipment.edge])))
             else:
                 intake.count(shipment, item.source, 0, 1)
                 send_dead(work.task, self._topics, item)
         if loss := intake.settle(shipment):
-            work.health.lost(loss.edge, where.ingested, *_describe_loss(loss))
+            work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
         if isinstance(notice, RetireEdge):
             work.status.retire(where.edge)
-            work.health.retire(where.edge, where.ingested)
+            work.task.reporter.send(EdgeRetired(where.edge))
         elif isinstance(notice, Skipped):
-            message = (
-                f"Kafka's retention removed up to {notice.records:,} records of {notice.topic} "
-                f"before the {notice.stage} stage read them"
-            )
-            values = {"topic": notice.topic, "stage": notice.stage, "records": notice.records}
-            work.health.lost(notice.topic, where.ingested, message, values)
+            work.task.reporter.note(notice.problem())
         elif notice.letter.id not in self._redriven:
             self._redriven[notice.letter.id] = where.ingested
             await self._route(work, notice.letter.source, [_as_message(notice.letter, where)])
@@ -209,8 +202,7 @@ class Route:
 
     def _keep_watch(self, work: _Work, line: Listening) -> None:
         now = now_ms()
-        work.health.check_silence(work.status.edges, now, line.unbroken)
-        work.health.end_losses(now)
+        work.edges.check_silence(work.status.edges, now, line.unbroken)
         for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
             version, keys = self._reference.lookup_keys(lookup)
             if self._expected.get(lookup) != version:
@@ -248,13 +240,3 @@ def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:
         tags=letter.tags,
     )
     return letter.payload, meta
-
-
-def _describe_loss(loss: Loss) -> tuple[str, dict[str, object]]:
-    causes = [
-        loss.evicted and f"{loss.evicted:,} messages were dropped from its spool",
-        loss.expired and f"{loss.expired:,} messages left Kafka before they were read",
-        loss.damaged and "its spool was damaged",
-    ]
-    message = f"edge {loss.edge} lost data: {'; '.join(cause for cause in causes if cause)}"
-    return message, {"edge": loss.edge, "evicted": loss.evicted, "expired": loss.expired}

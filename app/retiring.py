@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from app.views.known import KnownKeys
 from app.views.mirror import reading
-from app.views.status import Health
+from app.views.status import StatusView
 from clients.kafka import connected, new_producer, partition_of
 from models.config import Config
 from models.faults import UserError, suggest
@@ -32,7 +32,7 @@ async def retire_keys(config: Config, keys: Sequence[str], feed: str | None) -> 
 
 
 async def retire_edge(config: Config, edge: str) -> None:
-    async with reading(Health, config) as health:
+    async with reading(StatusView, config) as health:
         edges = {view.edge: view for view in (await health.status(now_ms())).edges}
     if edge not in edges:
         raise UserError(f"there is no edge {edge!r}; {suggest(edge, edges)}")

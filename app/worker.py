@@ -13,6 +13,7 @@ from pathlib import Path
 
 from agents.deployments import record_deployment
 from agents.feed_topics import FeedTopics
+from agents.health import HealthStage
 from agents.monitor import Monitor
 from agents.reference import ReferenceData
 from agents.registry import register_feeds
@@ -20,6 +21,7 @@ from agents.route import Route
 from agents.rules import Rules
 from agents.sinks.agent import add_sinks
 from agents.sinks.check import check_sinks
+from agents.watchdog import Watchdog
 from app.faust_app import HeadwaterApp
 from app.plugin_loader import faust_app
 from app.project import Project, load_project
@@ -59,6 +61,8 @@ def create_app(file: Path) -> HeadwaterApp:
     reference = ReferenceData(config, feeds, {*feeds.lookups_used, *rules.expected_lookups})
     route = Route(app, feeds, rules, reference)
     Rules(app, rules, feeds.shapes)
+    watchdog = Watchdog(config, app.shared.reporter)
+    health = HealthStage(app, watchdog)
     add_sinks(app, config, shapes, project.extensions)
     app.want(*(topic.name for feed in config.feeds if (topic := app.own_topics.feed(feed))))
     app.connect_agents()
@@ -70,7 +74,7 @@ def create_app(file: Path) -> HeadwaterApp:
         await app.prepared.wait()
         await reference.follow()
 
-    monitor = Monitor(app, rules, reference)
+    monitor = Monitor(app, rules, reference, health)
     app.preparations += [register_schemas, reference.load]
     app.before_work += [
         partial(record_deployment, app, project.loaded.document.tree),
@@ -78,7 +82,7 @@ def create_app(file: Path) -> HeadwaterApp:
     ]
     app.before_start.append(partial(_take_options, app, project, monitor))
     app.chores += [follow_reference, monitor.announce, monitor.keep_reporting, monitor.keep_feeding]
-    app.chores.append(partial(watch_config, project.loaded, monitor))
+    app.chores += [watchdog.run, partial(watch_config, project.loaded, monitor)]
     app.after_work.append(monitor.sign_off)
     return app
 

@@ -29,6 +29,7 @@ class Line:
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
+        self.reporter = store.reporter
         self.spool_path = store.spool.path
         self.wanted: Callable[[Message], bool] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)

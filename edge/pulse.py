@@ -66,7 +66,9 @@ class Pulse:
         self._beat_is_waiting = True
         now = self._clock.now()
         sources = {name: line.beat(now) for name, line in self._lines.items()}
-        beat = Heartbeat(now, self._edge.heartbeat, sources, self.health())
+        reporter = self._store.reporter
+        problems, events = reporter.held(), reporter.take_noted()
+        beat = Heartbeat(now, self._edge.heartbeat, sources, self.health(), problems, events)
         self._store.put(Deposit("", [beat], 200 * (1 + len(sources)), stored=self._beat_stored))
 
     def _beat_stored(self) -> None:

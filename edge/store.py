@@ -14,6 +14,7 @@ from edge.clock import Clock
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
+from models.problems import Reporter
 from models.raw import Entry, Heartbeat, Shipment
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Store:
         self.spool = spool
         self.clock = clock
         self.trouble = Trouble("spool", "storing again")
+        self.reporter = Reporter()  # The edge's problems, which travel in its heartbeats.
         self._snapshot: Snapshot | None = None
         self.committed_at = time.monotonic()
         self.commit_bytes = min(2**18, spool.max_size // 16)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from models.outputs import Dead
+from models.problems import DATA_LOST, Problem
 from models.versioned import Codec
 
 
@@ -17,6 +18,20 @@ class Skipped(Struct, tag="skipped"):
     topic: str
     partition: int
     records: int
+
+    def problem(self) -> Problem:
+        return Problem(
+            rule=DATA_LOST,
+            key=self.topic,
+            cause=self.stage,
+            what=f"Kafka's retention removed part of {self.topic} "
+            f"before the {self.stage} stage read it",
+            remedy="raise that topic's retention above the longest outage",
+            labels={"stage": self.stage},
+            count=self.records,
+            unit="record",
+            values={"topic": self.topic, "stage": self.stage, "records": self.records},
+        )
 
 
 class Redrive(Struct, tag="redrive"):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from models.problems import Problem
 from models.versioned import Codec
 
 MAX_PAYLOAD_BYTES = 32 * 2**20
@@ -46,6 +47,8 @@ class Heartbeat(Struct, array_like=True, tag=2, gc=False):
     interval: int
     sources: dict[str, SourceBeat]
     health: EdgeHealth
+    problems: list[Problem] = []  # All that the edge holds now, with times on its own clock.
+    events: list[Problem] = []  # What it has noted since its last heartbeat.
 
 
 class EdgeCounts(Struct, array_like=True, gc=False):

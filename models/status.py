@@ -2,8 +2,14 @@
 
 from msgspec import Struct, field
 
+from models.problems import Problem
 from models.raw import EdgeCounts, EdgeHealth
 from models.versioned import Codec
+
+CORE_STAGES = ("route", "rules")  # Each has a task for every partition.
+HEALTH_STAGE = "health"
+HEALTH_TABLE = "built_in_alerts"
+WORKER_SILENCE_MS = 7_000  # Three reports missed.
 
 
 class EpochLedger(Struct, tag="epoch"):
@@ -62,7 +68,7 @@ class FeedLedger(Struct, tag="feeds"):
 
 
 class TaskStatus(Struct):
-    stage: str  # route, rules, plugins or sink-NAME.
+    stage: str  # route, rules, health, plugins or sink-NAME.
     partition: int
     ready: bool
     lag: int  # Kafka records not yet read.
@@ -83,6 +89,7 @@ class WorkerStatus(Struct):
     # Committed since `started`, by "KIND/NAME": readings/FEED, windows/RULE, alerts/RULE,
     # late/RULE, dead/SOURCE and written/SINK.
     counts: dict[str, int]
+    problems: list[Problem] = []  # All that it holds now.
 
 
 # The values of NAME.route-state whose keys start with STATUS_PREFIX.

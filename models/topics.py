@@ -1,6 +1,6 @@
 """Headwater's own Kafka topics: their names and settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from models.config import Config
 
@@ -47,6 +47,9 @@ class Topics:
         self.actions = self._single("actions")
         self.workers = self._single("workers")
         self.configs = self._single("configs")
+        # Reports of problems, and the incidents that the health stage makes of them.
+        self.problems = replace(self._log("problems"), partitions=1)
+        self.health_state = self._single("health-state")
 
     def own(self) -> list[Topic]:
         return [topic for topic in vars(self).values() if isinstance(topic, Topic)]
@@ -73,8 +76,7 @@ class Topics:
         return self._topic(f"{self._config.name}.{name}", self._retention | (settings or {}))
 
     def _single(self, name: str, settings: dict[str, str] | None = None) -> Topic:
-        table = self.table(name, settings)
-        return Topic(table.name, 1, table.settings)
+        return replace(self.table(name, settings), partitions=1)
 
     def _topic(self, name: str, settings: dict[str, str]) -> Topic:
         settings = settings | {"max.message.bytes": str(MAX_RECORD_BYTES)}

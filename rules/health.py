@@ -1,126 +1,255 @@
-"""The built-in alerts about Headwater itself. Unlike rules, they are given the wall clock."""
+"""Makes built-in alerts of the problems that are reported: one for each cause. It is told the time.
 
-from collections.abc import Mapping
-from typing import Any
+A cause has an incident while any scope holds it, or while its events are recent. The incident's
+alert fires once, and resolves once. In between only its counts and words are brought up to date,
+which pages nobody.
+"""
 
-import msgspec
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from models.outputs import Alert, stable_id
+from models.problems import (
+    BUILT_IN_RULES,
+    EdgeRetired,
+    Held,
+    Identity,
+    Inherited,
+    Noted,
+    Problem,
+    Report,
+    combined,
+)
 from models.shares import Changes
-from models.status import EdgeStatus
-from models.times import HOUR_MS, format_time
+from models.times import HOUR_MS
 from models.versioned import Codec
 
-EDGE_SILENT = "edge_silent"
-SOURCE_DOWN = "source_down"
-DATA_LOST = "data_lost"
+# Events of a kind that may be strays are a problem from this many, or from a few that are spread
+# over `after`. A stray is forgotten when no other follows it in time.
+MANY_EVENTS = 20
+FEW_EVENTS = 3
+STRAY_MS = HOUR_MS
+_MISSED_GAPS = 3
 
-# Losses come in runs, as while a spool stays full, and one run should page once.
-DATA_LOST_RESOLVES_AFTER_MS = HOUR_MS
-# After an outage of Kafka or of the worker, the edges get this long to show themselves.
-_RECONNECT_MS = 60_000
 
-_INCIDENT: Codec[tuple[Alert, int]] = Codec("built-in alert", tuple[Alert, int])
+class Incident(Struct):
+    """All that is known of one cause."""
+
+    identity: Identity
+    alert: Alert | None = None  # Once it has fired.
+    held: dict[str, Problem] = {}  # By scope.
+    held_ms: int = 0
+    events: Problem | None = None  # All of them, as one.
+    events_told: int = 0  # When the last was reported, which in a backlog is long after it was.
+    longest_gap: int = 0  # Between two events.
+
+    @property
+    def problem(self) -> Problem:
+        held = [self.held[scope] for scope in sorted(self.held)]
+        return reduce(Problem.plus, [self.events, *held] if self.events else held)
+
+
+INCIDENT: Codec[Incident] = Codec("built-in alert", Incident)
 
 
 class Health:
-    """The open built-in alerts of one route task. New alerts gather in `alerts`."""
+    """The incidents of a whole installation. What fires or resolves gathers in `alerts`."""
 
-    def __init__(self, silent_after: int) -> None:
+    def __init__(self, after_ms: int) -> None:
         self.alerts: list[Alert] = []
-        self._silent_after = silent_after
-        self._open: dict[bytes, tuple[Alert, int]] = {}  # With when each was last renewed.
-        self._changed: set[bytes] = set()
+        self.updates: list[Alert] = []  # Open alerts whose counts or words have changed.
+        self._after_ms = after_ms
+        self._incidents: dict[Identity, Incident] = {}
+        self._by_scope: defaultdict[str, set[Identity]] = defaultdict(set)
+        self._doubted: set[tuple[str, Identity]] = set()
+        self._changed: set[Identity] = set()
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        self._open = {key: _INCIDENT.decode(value) for key, value in pieces.items()}
+        for incident in map(INCIDENT.decode, pieces.values()):
+            self._incidents[incident.identity] = incident
+            for scope in incident.held:
+                self._by_scope[scope].add(incident.identity)
 
     def changes(self) -> Changes:
         changed, self._changed = self._changed, set()
-        return [(k, _INCIDENT.encode(self._open[k]) if k in self._open else None) for k in changed]
+        found = ((stable_id(each).encode(), self._incidents.get(each)) for each in changed)
+        return [(key, INCIDENT.encode(incident) if incident else None) for key, incident in found]
 
-    def heard_from(self, edge: str, time: int) -> None:
-        self._resolve(EDGE_SILENT, edge, time, f"edge {edge} is heard again")
+    def open_alerts(self) -> list[Alert]:
+        return [incident.alert for incident in self._incidents.values() if incident.alert]
 
-    def check_sources(self, before: EdgeStatus, after: EdgeStatus, time: int) -> None:
-        for name in before.sources | after.sources:
-            key, source = f"{after.edge}/{name}", after.sources.get(name)
-            if source is None:
-                self._resolve(SOURCE_DOWN, key, time, f"{key} was removed", "source removed")
-            elif source.down_since is None:
-                self._resolve(
-                    SOURCE_DOWN, key, time, f"source {name} on {after.edge} listens again"
-                )
-            elif time - source.down_since >= self._silent_after:
-                message = f"source {name} on edge {after.edge} is down: {source.problem}"
-                values = {"edge": after.edge, "source": name, "problem": source.problem}
-                self._fire(SOURCE_DOWN, key, source.down_since, time, message, values)
+    def take(self, report: Report, now: int) -> None:
+        match report:
+            case Held(scope, problems, reason):
+                self.hold(scope, problems, now, reason)
+            case Noted(problem):
+                self._note(problem, now)
+            case EdgeRetired(edge):
+                self._retire(edge, now)
+            case Inherited(alert, scope):
+                self._inherit(alert, scope, now)
 
-    def check_silence(self, edges: Mapping[str, EdgeStatus], now: int, watched_ms: int) -> None:
-        """`watched_ms` is how long this task has known that nothing waits for it in Kafka."""
-        if watched_ms < min(self._silent_after, _RECONNECT_MS):
-            return
-        for edge, status in edges.items():
-            if now - status.last_seen > self._silent_after:
-                message = f"edge {edge} has sent nothing since {format_time(status.last_seen)}"
-                self._fire(EDGE_SILENT, edge, status.last_seen, now, message, {"edge": edge})
-
-    def lost(self, key: str, time: int, message: str, values: dict[str, Any]) -> None:
-        self._fire(DATA_LOST, key, time, time, message, values)
-        stored = _key(DATA_LOST, key)
-        self._open[stored] = (self._open[stored][0], time)
-        self._changed.add(stored)
-
-    def end_losses(self, now: int) -> None:
-        for alert, renewed in list(self._open.values()):
-            if alert.rule == DATA_LOST and now - renewed >= DATA_LOST_RESOLVES_AFTER_MS:
-                self._resolve(
-                    DATA_LOST, alert.key, now, f"{alert.key} has lost no more for an hour"
-                )
-
-    def retire(self, edge: str, time: int) -> None:
-        for alert, _ in list(self._open.values()):
-            if alert.values.get("edge") == edge:
-                self._resolve(alert.rule, alert.key, time, f"edge {edge} was retired", "retired")
-
-    def _fire(
-        self, rule: str, key: str, since: int, time: int, message: str, values: dict[str, Any]
+    def hold(
+        self,
+        scope: str,
+        problems: Iterable[Problem],
+        now: int,
+        reason: str | None = None,
+        *,
+        complete: bool = True,
     ) -> None:
-        if (stored := _key(rule, key)) in self._open:
+        """Unless the list is `complete`, what it lacks is in doubt: that neither ends nor lasts."""
+        listed = combined(problems)
+        for identity in sorted(self._by_scope[scope] - listed.keys()):
+            if complete:
+                self._release(scope, self._incidents[identity], now, reason)
+            else:
+                self._doubted.add((scope, identity))
+        for identity, problem in listed.items():
+            incident = self._incident(identity)
+            self._doubted.discard((scope, identity))
+            self._by_scope[scope].add(identity)
+            if incident.held.get(scope) != problem:
+                incident.held[scope] = problem
+                self._changed.add(identity)
+            if problem.at_once and not incident.alert:
+                self._fire(incident, now)
+
+    def tick(self, now: int, watched_ms: int) -> None:
+        """`watched_ms` is how long, since the last tick, no report was waiting to be taken."""
+        for identity, incident in list(self._incidents.items()):
+            if incident.events and not incident.alert and self._events_are_a_problem(incident):
+                self._fire(incident, now)
+            if incident.events and now - incident.events_told >= self._events_last_ms(incident):
+                self._end_events(incident, now)
+            if incident.alert:
+                self._update(incident)
+            elif any((scope, identity) not in self._doubted for scope in incident.held):
+                incident.held_ms += watched_ms
+                self._changed.add(identity)
+                if incident.held_ms >= self._after_ms:
+                    self._fire(incident, now)
+
+    def _incident(self, identity: Identity) -> Incident:
+        return self._incidents.setdefault(identity, Incident(identity))
+
+    def _note(self, problem: Problem, now: int) -> None:
+        incident, since = self._incident(problem.identity), problem.since or now
+        problem = replace(problem, since=since, last=max(since, problem.last))
+        known = incident.events
+        if known and (incident.alert or since - known.last <= STRAY_MS):
+            gap = min(since - known.last, STRAY_MS)
+            problem, incident.longest_gap = known.plus(problem), max(incident.longest_gap, gap)
+        else:
+            incident.longest_gap = 0
+        incident.events, incident.events_told = problem, now
+        self._changed.add(incident.identity)
+
+    def _events_are_a_problem(self, incident: Incident) -> bool:
+        events = incident.events
+        assert events
+        if events.at_once or BUILT_IN_RULES[events.rule].event_ms or events.count >= MANY_EVENTS:
+            return True
+        return events.count >= FEW_EVENTS and events.last - events.since >= self._after_ms
+
+    def _events_last_ms(self, incident: Incident) -> int:
+        if not incident.alert:
+            return STRAY_MS
+        by_pace = max(self._after_ms, _MISSED_GAPS * incident.longest_gap)
+        return BUILT_IN_RULES[incident.alert.rule].event_ms or by_pace
+
+    def _end_events(self, incident: Incident, now: int) -> None:
+        if incident.held:
+            incident.events = None
+            self._changed.add(incident.identity)
+        else:
+            self._end(incident, now)
+
+    def _release(self, scope: str, incident: Incident, now: int, reason: str | None) -> None:
+        if len(incident.held) == 1 and not incident.events:
+            self._end(incident, now, reason)
             return
-        alert = Alert(
-            id=stable_id(rule, key, since),
-            rule=rule,
-            key=key,
+        del incident.held[scope]
+        self._forget_scope(scope, incident.identity)
+
+    def _retire(self, edge: str, now: int) -> None:
+        for incident in list(self._incidents.values()):
+            if incident.problem.labels.get("edge") == edge:
+                self._end(incident, now, "retired", f"edge {edge} was retired")
+
+    def _inherit(self, alert: Alert, scope: str | None, now: int) -> None:
+        problem = Problem(
+            rule=alert.rule,
+            key=alert.key,
+            what=alert.message,
+            remedy="it was open before the upgrade",
+            labels={"edge": alert.values["edge"]} if "edge" in alert.values else {},
+            values=alert.values,
+            since=alert.since,
+        )
+        incident = self._incident(problem.identity)
+        if incident.alert:  # An older worker raised it again, during a rolling upgrade.
+            self.alerts.append(replace(alert, state="resolved", time=now, reason="repeated"))
+            return
+        incident.alert = alert
+        self.take(Held(scope, [problem]) if scope else Noted(problem), now)
+
+    def _fire(self, incident: Incident, now: int) -> None:
+        problem = incident.problem
+        since = min(problem.since or now - incident.held_ms, now)
+        incident.alert = Alert(
+            id=stable_id(*incident.identity, since, now),
+            rule=problem.rule,
+            key=problem.key,
             state="firing",
-            time=time,
+            time=now,
             since=since,
-            severity="critical",
-            message=message,
-            values=values,
-            labels={},
+            severity=BUILT_IN_RULES[problem.rule].severity,
+            message=problem.message,
+            values=_values(problem),
+            labels=dict(problem.labels),
             delay_ms=0,
         )
-        self._open[stored] = (alert, time)
-        self._changed.add(stored)
-        self.alerts.append(alert)
+        self._changed.add(incident.identity)
+        self.alerts.append(incident.alert)
 
-    def _resolve(
-        self, rule: str, key: str, time: int, message: str, reason: str | None = None
+    def _update(self, incident: Incident) -> None:
+        """Its labels stay as they fired, so that whoever was paged hears the end."""
+        assert incident.alert
+        problem = incident.problem
+        current = replace(incident.alert, message=problem.message, values=_values(problem))
+        if current != incident.alert:
+            incident.alert = current
+            self._changed.add(incident.identity)
+            self.updates.append(current)
+
+    def _end(
+        self, incident: Incident, now: int, reason: str | None = None, message: str = ""
     ) -> None:
-        if incident := self._open.pop(stored := _key(rule, key), None):
-            alert = incident[0]
-            self._changed.add(stored)
-            self.alerts.append(
-                msgspec.structs.replace(
-                    alert,
-                    state="resolved",
-                    time=max(time, alert.time),
-                    message=message,
-                    reason=reason,
-                )
-            )
+        if alert := incident.alert:
+            problem = incident.problem
+            message = message or BUILT_IN_RULES[alert.rule].resolution.format(key=alert.key)
+            if incident.events and problem.count:
+                message += f" ({problem.amount} in all)"
+            resolved = replace(alert, state="resolved", time=max(now, alert.time), reason=reason)
+            self.alerts.append(replace(resolved, message=message, values=_values(problem)))
+        del self._incidents[incident.identity]
+        self._changed.add(incident.identity)
+        for scope in incident.held:
+            self._forget_scope(scope, incident.identity)
+
+    def _forget_scope(self, scope: str, identity: Identity) -> None:
+        self._by_scope[scope].discard(identity)
+        self._doubted.discard((scope, identity))
+        self._changed.add(identity)
 
 
-def _key(rule: str, key: str) -> bytes:
-    return f"{rule}/{key}".encode()
+def _values(problem: Problem) -> dict[str, object]:
+    counted = {"count": problem.count} if problem.count else {}
+    return (
+        problem.values | counted | ({"examples": [*problem.examples]} if problem.examples else {})
+    )

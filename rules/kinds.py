@@ -5,14 +5,14 @@ from typing import Literal
 from models.config import Config
 from models.config.rules import Rule
 from models.faults import suggest
+from models.problems import BUILT_IN_RULES
 from rules.checker import Checker
-from rules.health import DATA_LOST, EDGE_SILENT, SOURCE_DOWN
 
 Kind = Literal["when", "changed", "silent_for", "window", "pattern"]
 
 OVERFLOW = "rule_overflow"
 FAILURE = "rule_failed"
-_RESERVED = ("alerts", EDGE_SILENT, SOURCE_DOWN, DATA_LOST, OVERFLOW, FAILURE)
+_RESERVED = ("alerts", *BUILT_IN_RULES)
 _NEEDS = {
     "for": "when",
     "clear": "when",

@@ -14,7 +14,7 @@ from agents.runtime.membership import Membership
 from agents.runtime.task import Batch, Record, Task
 from clients.reader import Expired, Reader, open_reader
 from clients.retries import Backoff
-from models.notices import Skipped, encode_notice
+from models.notices import Skipped
 from models.status import TaskStatus
 
 if TYPE_CHECKING:
@@ -127,8 +127,9 @@ class TaskRunner:
         for tp in self.inputs - new:
             if (gone := starts[tp] - task.positions[tp]) > 0:
                 log.error("retention removed %d unread records of %s partition %d", gone, *tp)
-                notice = encode_notice(Skipped(self._stage.name, tp.topic, tp.partition, gone))
-                task.send(self._stage.topics.raw.name, tp.topic.encode(), notice)
+                task.reporter.note(
+                    Skipped(self._stage.name, tp.topic, tp.partition, gone).problem()
+                )
                 task.positions[tp] = starts[tp]
             elif task.positions[tp] > ends[tp] and await _is_shorter(
                 reader, tp, task.positions[tp]

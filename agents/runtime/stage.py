@@ -26,6 +26,7 @@ from clients.reader import Offsets
 from clients.retries import Backoff
 from models.config import Config
 from models.outputs import Dead, stable_id, to_json
+from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES
 from models.topics import Topic, Topics
 
@@ -51,6 +52,8 @@ class Shared:
     destinations: Destinations = field(default_factory=Destinations)
     totals: Counter[str] = field(default_factory=Counter)
     sweeper: Sweeper = field(default_factory=Sweeper)
+    # For the problems of no one task. They are held only while this worker lives.
+    reporter: Reporter = field(default_factory=Reporter)
 
 
 class Stage:
@@ -81,8 +84,10 @@ class Stage:
 
     def new_task(self, number: int) -> Task:
         state = TopicPartition(self.state.name, number)
-        shared = self._shared
-        return Task(self.config.kafka, self.group, state, shared.destinations, shared.totals)
+        shared, problems = self._shared, self.topics.problems.name
+        return Task(
+            self.config.kafka, self.group, state, shared.destinations, shared.totals, problems
+        )
 
     async def close_task(self, task: Task) -> None:
         try:

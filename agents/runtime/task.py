@@ -27,6 +27,7 @@ from agents.runtime.placement import placement
 from clients import kafka
 from clients.reader import Offsets, Reader
 from models.config.system import Kafka
+from models.problems import REPORT, Reporter
 from models.shares import Share
 from models.versioned import Codec
 
@@ -56,10 +57,13 @@ class Task:
         state: TopicPartition,
         destinations: Destinations,
         totals: Counter[str],
+        problems_topic: str,
     ) -> None:
         self.partition: int = state.partition
         self.destinations = destinations
         self.problem: str | None = None
+        self.reporter = Reporter()  # What it is told commits with the work that it is about.
+        self._problems_topic = problems_topic
         self.positions: Offsets = {}  # Just past what the agents have finished.
         self.committed: Offsets = {}
         self.has_output = False  # Somebody may be waiting for it, unlike for changed state.
@@ -139,6 +143,8 @@ class Task:
             prefix = table + b"/"
             if pieces := [(prefix + key, value) for key, value in share.changes()]:
                 self._outbox.add(self._state.topic, self.partition, pieces)
+        for report in self.reporter.take():
+            self.send(self._problems_topic, None, REPORT.encode(report), 0)
         return bool(self._outbox.batches or self._counts) or self.has_moved
 
     def send(

@@ -12,7 +12,7 @@ from app.running import run
 from app.terminal import cell_text, print_json, print_table, wants_json
 from app.views.ledger import MessageLedger, ReadingLedger
 from app.views.mirror import reading
-from app.views.status import Health, Status
+from app.views.status import Status, StatusView
 from models.config import Config
 from models.config.loader import Role
 from models.times import now_ms
@@ -21,7 +21,7 @@ from models.times import now_ms
 @click.command()
 @config_option()
 @click.option("--edge", "of_edge", is_flag=True, help="Show this machine's spool. Needs no Kafka.")
-@click.option("--check", is_flag=True, help="Exit with 1 if anything is wrong.")
+@click.option("--check", is_flag=True, help="Exit with 1 while a built-in alert is open.")
 @json_option
 def command(config_file: Path, of_edge: bool, check: bool, as_json: bool) -> None:
     """Show the health of workers and edges, and what became of every message."""
@@ -48,8 +48,8 @@ def _show_fleet(config_file: Path, as_json: bool) -> bool:
 
 
 async def _read(config: Config) -> Status:
-    async with reading(Health, config) as health:
-        return await health.status(now_ms())
+    async with reading(StatusView, config) as view:
+        return await view.status(now_ms())
 
 
 def _print_tables(status: Status) -> None:

@@ -14,9 +14,9 @@ from app.outline import Outline
 from app.progress import Progress
 from app.running import run
 from app.terminal import print_outputs
-from app.views.handling import BUILT_IN_RULES
 from models.config import Config
 from models.faults import suggest
+from models.problems import BUILT_IN_RULES
 from models.times import now_ms
 
 

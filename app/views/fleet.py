@@ -13,7 +13,7 @@ from app.views.history import History, Span, readings_of
 from app.views.mirror import Mirror
 from app.views.paging import NotFound, Page, Shown
 from app.views.pipeline import Pipeline, describe
-from app.views.status import Health
+from app.views.status import StatusView
 from app.views.windows import Windows
 from models.faults import suggest
 from models.topics import Topics
@@ -28,7 +28,7 @@ class Fleet:
         self.alerts = Alerts(config)
         self.windows = Windows(config, project.rules)
         self.devices = Devices(config, project.feeds.shapes)
-        self.health = Health(config)
+        self.health = StatusView(config)
         self.explainer = Explainer(project)
         self._history = History(config.kafka)
 

@@ -8,10 +8,9 @@ from msgspec import Meta, Struct
 from app.views.paging import BadRequest
 from models.actions import Ack, Mute
 from models.faults import suggest
+from models.problems import BUILT_IN_RULES
 from models.times import parse_duration, parse_time
-from rules.kinds import FAILURE, OVERFLOW
 
-BUILT_IN_RULES = ("edge_silent", "source_down", "data_lost", OVERFLOW, FAILURE)
 _LONGEST_MS = 100 * 365 * 86_400_000
 
 

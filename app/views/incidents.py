@@ -87,8 +87,11 @@ class Incidents(Copy):
         self._recent = Tail(topics.alerts, RECENT_RECORDS, self._add, self._drop)
 
     def latest(self, alert_id: str) -> Head | None:
-        history = self.histories.get(alert_id)
-        return history[-1] if history else self._open.get(alert_id)
+        """An open alert's counts are kept current in the table of open alerts alone."""
+        history, current = self.histories.get(alert_id), self._open.get(alert_id)
+        if not history:
+            return current
+        return current if current and history[-1].state == "firing" else history[-1]
 
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
         return self._recent.trim(tp.partition, end) if tp.topic == self._recent_topic else 0
@@ -104,8 +107,7 @@ class Incidents(Copy):
                     self._open[alert_id] = _head(record)
                 else:
                     self._open.pop(alert_id, None)
-                if alert_id not in self.histories:
-                    self._shelve(alert_id)
+                self._shelve(alert_id)
 
     def _add(self, record: Record) -> str:
         head = _head(record)

@@ -11,6 +11,7 @@ from app.project import Project
 from app.views.charts import Panel, RuleChart
 from app.views.positions import position_fields
 from models.config.rules import Rule, Window
+from models.problems import BUILT_IN_RULES
 from models.times import format_duration
 
 
@@ -53,6 +54,7 @@ class Pipeline(Struct):
     feeds: list[FeedPart]
     rules: list[RulePart]
     sinks: list[_Part]
+    built_in_rules: list[str]
 
 
 def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
@@ -65,6 +67,7 @@ def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
         feeds=[_feed(project, name) for name in project.feeds.shapes],
         rules=[_rule(project, name, charts[name]) for name in config.rules],
         sinks=[_Part(name, sink.type, sink.from_) for name, sink in config.sinks.items()],
+        built_in_rules=list(BUILT_IN_RULES),
     )
 
 

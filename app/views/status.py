@@ -15,11 +15,16 @@ from app.views.ledger import MessageLedger, ReadingLedger, message_ledgers, read
 from app.views.mirror import Mirror
 from app.views.requests import NotReady
 from app.views.unread import Report, Unread
-from app.views.workers import CORE_STAGES, Share, Workers
+from app.views.workers import Share, Workers
 from clients.reader import Offsets
 from models.config import Config
+from models.outputs import Alert, public
+from models.problems import STAGE_STUCK
 from models.raw import EdgeHealth
 from models.status import (
+    CORE_STAGES,
+    HEALTH_STAGE,
+    HEALTH_TABLE,
     ROUTE_STATUS,
     STATUS_PREFIX,
     EdgeStatus,
@@ -30,6 +35,7 @@ from models.status import (
 )
 from models.times import format_time
 from models.topics import Topics
+from rules.health import INCIDENT
 
 
 class SourceView(Struct):
@@ -73,7 +79,8 @@ class StageView(Struct):
 class Status(Struct, tag="status"):
     name: str
     ok: bool
-    problems: list[str]
+    problems: list[str]  # The open built-in alerts, in words.
+    alerts: list[dict[str, Any]]  # The same, whole.
     complete: bool
     missing: list[Share]
     workers: list[WorkerView]
@@ -101,16 +108,33 @@ class _Routes(Table):
             self.routed |= {TopicPartition(t, n): at for t, n, at in OFFSETS.decode(stored)}
 
 
-class Health:
+class _Incidents(Table):
+    """The health stage's table."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(Topics(config).health_state)
+
+    def admit(self, key: bytes) -> bool:
+        return key.startswith(f"{HEALTH_TABLE}/".encode())
+
+    def open_alerts(self) -> list[Alert]:
+        """The critical ones first."""
+        alerts = (INCIDENT.decode(stored).alert for stored in self.values.values())
+        return sorted(filter(None, alerts), key=lambda a: (a.severity, a.rule, a.key, a.id))
+
+
+class StatusView:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.workers = Mirror(config.kafka, partial(Workers, config))
         self._routes = routes = Mirror(config.kafka, partial(_Routes, config))
         self._unread = Mirror(config.kafka, lambda: Unread(config, lambda: routes.copy.routed))
-        self.mirrors: list[Mirror[Any]] = [self.workers, self._routes, self._unread]
+        self._incidents = Mirror(config.kafka, partial(_Incidents, config))
+        self.mirrors: list[Mirror[Any]] = [self.workers, routes, self._unread, self._incidents]
 
     async def status(self, now: int) -> Status:
         self.workers.ask()
+        self._incidents.ask()
         routes, counted = await self._routes.read(), False
         reports = await self.workers.read()
         with suppress(NotReady):  # A long backlog is when the rest of the status matters most.
@@ -120,11 +144,13 @@ class Health:
         workers, stages = _worker_views(reports, now), _stage_views(reports, now)
         edges = self._edge_views(stored, self._unread.copy.reports(), now)
         missing = reports.missing(now)
-        problems = [*_worker_problems(workers, stages, missing), *_edge_problems(edges)]
+        alerts = await self._open_alerts(missing)
+        problems = [*_untold(workers, missing, alerts), *(f"{a.rule}: {a.message}" for a in alerts)]
         return Status(
             name=self._config.name,
             ok=not problems,
             problems=problems,
+            alerts=list(map(public, alerts)),
             complete=not missing,
             missing=missing,
             workers=workers,
@@ -135,6 +161,14 @@ class Health:
             counts=reports.counts(now),
             rates=reports.rates(now),
         )
+
+    async def _open_alerts(self, missing: list[Share]) -> list[Alert]:
+        try:
+            return (await self._incidents.read()).open_alerts()
+        except NotReady:
+            if Share(HEALTH_STAGE, 0) not in missing:
+                raise
+            return []  # No worker has made its topic yet, and the status says that none is ready.
 
     def _edge_views(
         self, stored: list[Any], unread: dict[tuple[str, int], Report], now: int
@@ -212,28 +246,12 @@ def _edge_view(
     )
 
 
-def _worker_problems(
-    workers: list[WorkerView], stages: dict[str, StageView], missing: list[Share]
-) -> Iterator[str]:
-    if not (live := [worker for worker in workers if worker.live]):
-        yield "no worker is running"
+def _untold(workers: list[WorkerView], missing: list[Share], alerts: list[Alert]) -> Iterator[str]:
+    """The want of a worker, which there may be no worker to raise."""
+    if not any(worker.live for worker in workers):
+        yield f"{STAGE_STUCK}: no worker is running; start one"
         return
-    for stage in CORE_STAGES:
-        if numbers := [str(share.partition) for share in missing if share.stage == stage]:
-            yield f"no worker is ready for {stage} partition {', '.join(numbers)}"
-    if len({worker.config for worker in live}) > 1:
-        yield "the workers have different configs"
-    for worker in live:
-        if worker.config_problem:
-            yield f"worker {worker.worker} refused an edit to the config: {worker.config_problem}"
-    yield from (f"{name}: {stage.problem}" for name, stage in stages.items() if stage.problem)
-
-
-def _edge_problems(edges: list[EdgeView]) -> Iterator[str]:
-    for edge in edges:
-        if edge.silent:
-            yield f"edge {edge.edge} has been silent since {edge.last_seen}"
-            continue
-        for name, source in edge.sources.items():
-            if source.problem:
-                yield f"source {name} on edge {edge.edge} is not listening: {source.problem}"
+    told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
+    for stage in sorted({share.stage for share in missing} - told):
+        numbers = ", ".join(str(share.partition) for share in missing if share.stage == stage)
+        yield f"{STAGE_STUCK}: no worker is ready for {stage} partition {numbers}"

@@ -11,14 +11,18 @@ from msgspec import Struct
 from agents.runtime.task import Record
 from app.views.copies import Copy
 from models.config import Config
-from models.status import WORKER_STATUS, TaskStatus, WorkerStatus
+from models.status import (
+    CORE_STAGES,
+    HEALTH_STAGE,
+    WORKER_SILENCE_MS,
+    WORKER_STATUS,
+    TaskStatus,
+    WorkerStatus,
+)
 from models.topics import Topics
 from models.versioned import UnreadableRecord
 
-# The stages whose state the views show.
-CORE_STAGES = ("route", "rules")
 _REPORTS_KEPT = 4  # A rate is the mean over these.
-_SILENCE_MS = 7_000  # Three reports missed.
 _FORGOTTEN_MS = 3_600_000
 
 
@@ -43,7 +47,7 @@ class Workers(Copy):
 
     def is_live(self, worker: WorkerStatus, now: int) -> bool:
         age_ms = (time.monotonic() - self.as_of) * 1000
-        return now - age_ms - worker.time <= _SILENCE_MS
+        return now - age_ms - worker.time <= WORKER_SILENCE_MS
 
     def recent(self, now: int) -> list[WorkerStatus]:
         """Those that live, and those that died within the hour without saying goodbye."""
@@ -64,7 +68,8 @@ class Workers(Copy):
     def missing(self, now: int) -> list[Share]:
         """Shares that no live worker is ready to work on, whose results are therefore behind."""
         tasks = self.tasks(now)
-        shares = (Share(s, p) for s in CORE_STAGES for p in range(self._partitions))
+        shares = [Share(s, p) for s in CORE_STAGES for p in range(self._partitions)]
+        shares.append(Share(HEALTH_STAGE, 0))
         return [share for share in shares if share not in tasks or not tasks[share].ready]
 
     def counts(self, now: int) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """/metrics: this worker's own work. Every label is a name from the config, never a device's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from app.web.server import Probe
 from models.config import Config
+from models.problems import BUILT_IN_RULES
 from models.status import WorkerStatus
 
 # By the kind in WorkerStatus.counts: the metric, its label and its help.
@@ -48,6 +49,7 @@ class _WorkerCollector(Collector):
             ("config_refused", bool(status.config_problem), "1 when an edit was refused."),
         ):
             yield GaugeMetricFamily(f"headwater_worker_{name}", help_, value=int(value))
+        yield _problem_gauge(self._probe.open_built_in_alerts())
         yield from self._counters(status)
         yield from _task_gauges(status)
 
@@ -61,6 +63,14 @@ class _WorkerCollector(Collector):
             for name, count in sorted(counts[kind].items()):
                 family.add_metric([name], count)
             yield family
+
+
+def _problem_gauge(open_alerts: Mapping[str, int]) -> Metric:
+    labels = ["rule", "severity"]
+    gauge = GaugeMetricFamily("headwater_problems", "Open built-in alerts.", labels=labels)
+    for name, rule in BUILT_IN_RULES.items():
+        gauge.add_metric([name, rule.severity], open_alerts.get(name, 0))
+    return gauge
 
 
 def _task_gauges(status: WorkerStatus) -> Iterator[Metric]:

@@ -1,5 +1,6 @@
 """Puts the dashboard, the API and the health checks on a worker's web server."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from models.config import Config
@@ -16,6 +17,8 @@ class Probe(Protocol):
     """What this worker knows of itself."""
 
     def status(self) -> WorkerStatus: ...
+
+    def open_built_in_alerts(self) -> Mapping[str, int]: ...
 
     def unready(self) -> str | None: ...
 

@@ -7,7 +7,7 @@ from models.config.feeds import Feed, Lookup
 from models.config.rules import Rule, Schedule
 from models.config.sinks import Sink
 from models.config.sources import Edge, Source
-from models.config.system import Kafka, Registry, Web, Worker
+from models.config.system import Kafka, Problems, Registry, Watchdog, Web, Worker
 
 
 class Config(Section):
@@ -24,6 +24,10 @@ class Config(Section):
     # Validated, so that the spool's default path starts at the config file too.
     edge: Edge = Field(default_factory=dict, validate_default=True)
     """This edge."""
+    problems: Problems = Field(default_factory=Problems)
+    """When trouble becomes a built-in alert."""
+    watchdog: Watchdog | None = None
+    """A URL to request while all is well, so that an outside service can tell when it is not."""
     plugins: list[LocalPath] = Field(default_factory=list)
     """Python files with your own agents, functions, formats and sinks."""
     schedules: dict[Name, Schedule] = Field(default_factory=dict)

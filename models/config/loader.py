@@ -23,7 +23,7 @@ class Role(Enum):
     EDGE = ("name", "kafka", "edge", "sources")
     OFFLINE = ("plugins", "schedules", "lookups", "feeds", "rules")
     CLIENT = (*OFFLINE, "name", "kafka", "registry")
-    WORKER = (*CLIENT, "web", "worker", "sinks")
+    WORKER = (*CLIENT, "web", "worker", "problems", "watchdog", "sinks")
     ALL = (*WORKER, "edge", "sources")
 
 

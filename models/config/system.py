@@ -3,9 +3,18 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from models.config.base import Address, Listen, Names, OptionalTls, Period, Section
+from models.config.base import (
+    Address,
+    Listen,
+    Names,
+    OptionalTls,
+    Period,
+    Section,
+    WebUrl,
+    short_for,
+)
 
 
 class KafkaAuth(Section):
@@ -64,3 +73,23 @@ class Worker(Section):
     """Stable across restarts, and unique. By default, made from the host name and web port."""
     session_timeout: Period = 15_000
     """How long a dead worker keeps its partitions before the others take them."""
+
+
+class Problems(Section):
+    after: Period = 60_000
+    """How long an outage, such as a failing sink's, may last before it is a built-in alert."""
+
+
+class WatchdogSettings(Section):
+    url: WebUrl
+    """The address to GET."""
+    every: Period = 60_000
+    """The time between two requests."""
+    tls: OptionalTls = None
+    """Certificates for an https address."""
+
+
+Watchdog = Annotated[
+    WatchdogSettings,
+    BeforeValidator(short_for("url"), json_schema_input_type=str | WatchdogSettings),
+]

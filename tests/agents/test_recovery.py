@@ -56,12 +56,17 @@ def test_f11_an_incident_outlasts_a_kill_a_bad_edit_and_a_good_one(
     worker.wait_for_output("did you mean 'temp'")
     assert "the old one runs on" in worker.output()
     assert is_ready(web)
+    wait_for(lambda: len(alerts.json()) == 2)
+    refused = alerts.json()[1]
+    assert (refused["rule"], refused["severity"]) == ("config_refused", "warning")
+    assert "did you mean 'temp'" in refused["message"]
     fridges(rules={"too_warm": TOO_WARM | {"message": "{key} is at {temp}"}})
     wait_for(lambda: worker.output().count("is ready") == 2)
     send(("a", 130, 9), ("a", 140, 4))
 
-    wait_for(lambda: len(alerts.json()) >= 2)
-    firing, resolved = alerts.json()
+    wait_for(lambda: len(alerts.json()) >= 4)
+    assert [a["state"] for a in alerts.json() if a["id"] == refused["id"]] == ["firing", "resolved"]
+    firing, resolved = (alert for alert in alerts.json() if alert["id"] != refused["id"])
     assert (firing["state"], epoch_ms(firing["time"])) == ("firing", (start + 60) * 1000)
     assert (resolved["state"], epoch_ms(resolved["time"])) == ("resolved", (start + 140) * 1000)
     assert resolved["id"] == firing["id"]

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import IllegalOperation, ProducerFenced
 
+from agents.edge_problems import EdgeProblems
 from agents.route_status import RouteStatus
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
@@ -18,9 +19,10 @@ from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
 from clients.logs import _is_litter
 from feeds.intake import Parts
+from models.config import Config
 from models.config.system import Kafka
+from models.problems import Reporter
 from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
-from rules.health import Health
 from tests.support import eventually, fleet, wait_for
 from tests.support.topics import create_topic, produce
 
@@ -128,15 +130,16 @@ def test_a_restore_is_whole_although_a_broker_tells_of_an_old_end(
 
 @pytest.mark.parametrize("step_ms", [0, 40 * 86_400_000, -40 * 86_400_000])
 def test_a_step_of_an_edges_clock_neither_hastens_nor_delays_source_down(step_ms):
-    status, health, now = RouteStatus(0, Parts()), Health(silent_after=60_000), 1_800_000_000_000
+    status, reporter, now = RouteStatus(0, Parts()), Reporter(), 1_800_000_000_000
+    edges = EdgeProblems(Config.model_validate({"edge": {"silent_after": "60s"}}), reporter)
     for second in range(120):
         time = now + second * 1000 + (step_ms if second >= 5 else 0)
         beat = Heartbeat(time, 1000, {"trucks": SourceBeat(0, "no connection")}, EdgeHealth())
         shipment = Shipment("north", 1, second, [beat], time, True, {}, {})
         status.heard(shipment, time)
         before, _ = status.beat(shipment, beat)
-        health.check_sources(before, status.edges["north"], time)
-        if health.alerts:
+        edges.take_heartbeat(before, status.edges["north"], beat)
+        if reporter.held():
             break
     assert 58 <= second <= 61
 

@@ -16,15 +16,9 @@ from app.project import Project
 from app.yaml_text import definition_text
 from models.faults import ConfigError, UserError, suggest
 from models.history import Deployment
+from models.problems import BUILT_IN_RULES
 from models.times import format_time, now_ms
 
-_BUILT_IN = {
-    "edge_silent": "Kafka had nothing from this edge for `edge.silent_after`",
-    "source_down": "its edge reported that it could not listen, for `edge.silent_after`",
-    "data_lost": "messages were lost before they were read",
-    "rule_overflow": "this key reached the cap on a rule's state",
-    "rule_failed": "a rule raised an error for this key",
-}
 _NEARBY_READINGS = 20
 
 
@@ -44,8 +38,8 @@ class Inquiry:
             resolved=incident.resolved,
         )
         witness = None
-        if name in _BUILT_IN:
-            explanation.summary = f"{name} is built in: {_BUILT_IN[name]} ({alert['message']})."
+        if built_in := BUILT_IN_RULES.get(name):
+            explanation.summary = f"{name} is built in: {built_in.meaning} ({alert['message']})."
         elif alert["state"] == "resolved":
             self.progress.note("only its resolution is still at hand, so it cannot be run again")
         else:

@@ -9,7 +9,6 @@ import { covers, withdrawButton } from "../lib/handling.js";
 import { bar, card, choice, empty, heading, loading, Pager, search, stat, table, tone } from "../lib/parts.js";
 import { current, link, setQuery } from "../lib/route.js";
 
-const BUILT_IN = ["edge_silent", "source_down", "data_lost", "rule_overflow", "rule_failed"];
 const FILTERS = ["q", "rule", "key", "severity", "label", "handled", "group"];
 
 export function alertsPage(app) {
@@ -73,7 +72,7 @@ function activityCard(charts, minutes) {
   return card("Raised", charts.view("alerts raised", { series }, "low"), { note: "each minute" });
 }
 
-function toolbar({ rules }) {
+function toolbar({ rules, built_in_rules }) {
   const named = (names) => [...new Set(names)].map((name) => [name, name]);
   const labels = [...new Set(rules.flatMap((rule) => rule.labels))];
   const groupings = [...["rule", "severity", "key"].map((n) => [n, n]), ...labels.map((n) => [`label:${n}`, n])];
@@ -83,7 +82,7 @@ function toolbar({ rules }) {
   return h("div", { class: "toolbar" },
     search("Search alerts"),
     choice("severity", [["", "Any severity"], ...named(["critical", ...rules.map((r) => r.severity)])], "Severity"),
-    choice("rule", [["", "Any rule"], ...named([...rules.map((r) => r.name), ...BUILT_IN])], "Rule"),
+    choice("rule", [["", "Any rule"], ...named([...rules.map((r) => r.name), ...built_in_rules])], "Rule"),
     choice("handled", [["", "Handled or not"], ["false", "Not handled"], ["true", "Acknowledged or muted"]], "Handling"),
     choice("group", [["", "No grouping"], ...groupings.map(([n, text]) => [n, `Group by ${text}`])], "Grouping"),
     chip("key"), chip("label"));
