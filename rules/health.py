@@ -116,13 +116,11 @@ class Health:
             if incident.held.get(scope) != problem:
                 incident.held[scope] = problem
                 self._changed.add(identity)
-            if problem.at_once and not incident.alert:
-                self._fire(incident, now)
 
     def tick(self, now: int, watched_ms: int) -> None:
         """`watched_ms` is how long, since the last tick, no report was waiting to be taken."""
         for identity, incident in list(self._incidents.items()):
-            if incident.events and not incident.alert and self._events_are_a_problem(incident):
+            if not incident.alert and self._is_due(incident):
                 self._fire(incident, now)
             if incident.events and now - incident.events_told >= self._events_last_ms(incident):
                 self._end_events(incident, now)
@@ -149,9 +147,12 @@ class Health:
         incident.events, incident.events_told = problem, now
         self._changed.add(incident.identity)
 
-    def _events_are_a_problem(self, incident: Incident) -> bool:
-        events = incident.events
-        assert events
+    def _is_due(self, incident: Incident) -> bool:
+        """Whether it is a problem with no more waiting."""
+        if any(problem.at_once for problem in incident.held.values()):
+            return True
+        if not (events := incident.events):
+            return False
         if events.at_once or BUILT_IN_RULES[events.rule].event_ms or events.count >= MANY_EVENTS:
             return True
         return events.count >= FEW_EVENTS and events.last - events.since >= self._after_ms
@@ -171,6 +172,8 @@ class Health:
 
     def _release(self, scope: str, incident: Incident, now: int, reason: str | None) -> None:
         if len(incident.held) == 1 and not incident.events:
+            if not incident.alert and self._is_due(incident):  # It came and went in a backlog.
+                self._fire(incident, now)
             self._end(incident, now, reason)
             return
         del incident.held[scope]

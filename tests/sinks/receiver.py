@@ -44,7 +44,7 @@ class Receiver:
             wbufsize = -1
 
             def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
+                body = self.rfile.read(int(self.headers["Content-Length"] or 0))
                 request = Request(time.monotonic(), self.path, self.headers, body)
                 answer = receiver.answer(request)
                 request.status, headers, reply = (
@@ -56,6 +56,8 @@ class Receiver:
                     self.send_header(name, str(value))
                 self.end_headers()
                 self.wfile.write(reply)
+
+            do_GET = do_POST
 
             def log_message(self, *_):
                 pass

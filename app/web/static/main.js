@@ -132,7 +132,9 @@ function liveness() {
   if (isLoading(failure)) return ["idle", "Loading"];
   if (isStale()) return ["critical", "Not updating"];
   if (!app.status) return ["idle", "Connecting"];
-  return app.status.ok ? ["good", "Live"] : ["warning", "Needs attention"];
+  if (app.status.ok) return ["good", "Live"];
+  const isCritical = app.status.alerts.some((alert) => alert.severity === "critical");
+  return [isCritical ? "critical" : "warning", "Needs attention"];
 }
 
 // Charts and the map are canvases, which no style sheet reaches.

@@ -82,9 +82,12 @@ function summary(alert, rule) {
 const VERBS = { firing: "Fired", resolved: "Resolved", matched: "Matched" };
 
 function valueCards(alert) {
-  return alert.history.map((record) => {
+  const moments = alert.history.map((record) => [record, `when it ${VERBS[record.state].toLowerCase()}`]);
+  // An open built-in alert's counts go on changing.
+  if (JSON.stringify(alert.values) !== JSON.stringify(alert.history.at(-1).values)) moments.push([alert, "now"]);
+  return moments.map(([record, note]) => {
     const values = flatten(record.values);
-    return values.length > 0 && card("Values", facts(values), { note: `when it ${VERBS[record.state].toLowerCase()}` });
+    return values.length > 0 && card("Values", facts(values), { note });
   });
 }
 

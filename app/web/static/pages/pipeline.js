@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { ago, bytes, count, duration, rate, sum } from "../lib/format.js";
 import { badge, bar, card, empty, heading, loading, stat, table } from "../lib/parts.js";
+import { link } from "../lib/route.js";
 import { flow } from "./flow.js";
 
 const MESSAGES = ["received", "filtered", "spooled", "evicted", "delivered", "waiting", "expired", "taken", "dead"];
@@ -26,7 +27,7 @@ export function pipelinePage(app) {
   const view = () => [
     heading("Pipeline"),
     app.status ? [
-      h("div", {}, app.status.problems.slice(0, 10).map((text) => h("p", { class: "notice warning" }, text))),
+      problemList(app.status),
       stats(app.status),
       card("Flow", flow(app.pipeline, app.status), { note: "the counts of rules and sinks are since each worker started" }),
       edgeCards(app.status),
@@ -34,6 +35,15 @@ export function pipelinePage(app) {
     ] : loading(),
   ];
   return { load: async () => {}, view };
+}
+
+// The built-in alerts come last in `problems`, after the want of a worker, which has no page.
+function problemList({ problems, alerts }) {
+  const untold = problems.slice(0, problems.length - alerts.length);
+  return h("div", { id: "problems" },
+    untold.map((text) => h("p", { class: "notice critical" }, text)),
+    alerts.map((alert) => h("p", { class: `notice ${alert.severity}` },
+      h("a", { href: link(["alerts", alert.id]) }, h("b", {}, alert.rule)), " ", alert.message)));
 }
 
 function stats(status) {
