@@ -30,6 +30,7 @@ class Line:
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
         self.reporter = store.reporter
+        self.edge = store.spool.edge_name
         self.spool_path = store.spool.path
         self.wanted: Callable[[Message], bool] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)

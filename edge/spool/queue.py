@@ -62,6 +62,7 @@ class Spool:
 
     def __init__(self, name: str, edge: Edge) -> None:
         self.path = edge.spool.path
+        self.edge_name = edge.name
         self.max_size = edge.spool.max_size
         self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
         self._name = name
