@@ -73,7 +73,7 @@ class RouteStatus:
         for name, beat in heartbeat.sources.items():
             was = before.sources.get(name, SourceStatus())
             since = heartbeat.time if was.down_since is None else was.down_since + unseen
-            down_since = since if beat.problem else None
+            down_since = since if beat.problem and not beat.waiting else None
             sources[name] = source = SourceStatus(beat.problem, down_since)
             source.heartbeat_rate = round(was.since_heartbeat * 1000 / elapsed, 3)
             _follow_pace(source, was, heartbeat.interval if is_first else round(elapsed))

@@ -1,12 +1,23 @@
-"""A source's way into the spool, and the account of how long it has listened."""
+"""A source's way into the spool, and the account of how long it has listened.
+
+| A source whose sender | Calls |
+|---|---|
+| Keeps its data, as a file does | `put_in_turn`; or `store`, to wait for the sync too |
+| Waits for an answer | `try_to_store`; or `fits`, then `put` |
+| Cannot wait | `offer`, which counts what does not fit as lost |
+
+One that reads a socket must also stop while `keeps_up` is false, until `catch_up` returns.
+"""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, TypeVar, cast
 
 from clients.retries import Trouble
 from clients.threads import in_own_thread
 from edge import log
+from edge.room import Share
 from edge.store import Deposit, Store
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
 
@@ -19,13 +30,15 @@ _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
 _MESSAGE_OVERHEAD_BYTES = 64
 _STALLED = "what it reads from is not answering; check its mount or its server"
+_HELD_BACK = "it is held back until the spool has room"
 
 Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
 
 class Line:
-    def __init__(self, name: str, identity: str, store: Store) -> None:
+    def __init__(self, name: str, identity: str, store: Store, share: Share = Share.LIVE) -> None:
         self.name = name
+        self.share = share
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
@@ -43,9 +56,17 @@ class Line:
         self._listened = 0
         self._ticked = self._clock.now()
         self._next_refusal_log = 0
+        self._needed_bytes = 0  # What it last found no room for.
+        self._is_waiting = False
 
     @property
     def problem(self) -> str | None:
+        """Why it is not listening. A wait for room that the uplink is making is no problem."""
+        is_stuck = self.is_held_back and not self._store.is_draining
+        return self._fault or (_HELD_BACK if is_stuck else None)
+
+    @property
+    def _fault(self) -> str | None:
         return self._trouble.problem or self._store.problem
 
     @property
@@ -54,16 +75,63 @@ class Line:
 
     @property
     def has_room(self) -> bool:
-        return self._store.has_room
+        return self._store.keeps_up and self._fits(0)
 
     @property
-    def spooled(self) -> int:
-        """Its messages that have not reached Kafka, as of the last commit."""
-        counts = self._store.spool.totals.get(self.name)
-        return counts.spooled if counts else 0
+    def keeps_up(self) -> bool:
+        """False while a short pause in reading will let the disk, or the uplink, catch up."""
+        return self._store.keeps_up and not self._outpaces_uplink
 
-    async def room(self) -> None:
-        await self._store.room()
+    @property
+    def _outpaces_uplink(self) -> bool:
+        store = self._store
+        return not store.spool.drops_oldest and store.is_draining and not store.fits(0, Share.LIVE)
+
+    @property
+    def is_held_back(self) -> bool:
+        """Whether the spool is too full for it. A folder with nothing new is not held back."""
+        if self.share is Share.BULK:
+            return self._is_waiting
+        return self._outpaces_uplink or not self._fits(self._needed_bytes)
+
+    def now(self) -> int:
+        """The time on the edge's own clock, which is the one for a Problem."""
+        return self._clock.now()
+
+    def fits(self, size: int) -> bool:
+        """Whether the spool has room for so many bytes of this source's."""
+        if self._fits(size):
+            return True
+        self._needed_bytes = size
+        return False
+
+    def _fits(self, size: int) -> bool:
+        store = self._store
+        if store.spool.drops_oldest and not (self.share is Share.BULK and store.is_draining):
+            return True
+        return store.fits(size, self.share)
+
+    async def room(self, size: int = 0, *, evicting: bool = True) -> None:
+        """Wait until so many bytes may be put. Unless `evicting`, even under `drop_oldest`."""
+
+        def has_room() -> bool:
+            return self.fits(size) and (evicting or self._store.fits(size, self.share))
+
+        await self._store.until(lambda: self._store.keeps_up)
+        is_bulk = self.share is Share.BULK
+        if has_room() and not (is_bulk and self._store.bulk_turn.locked()):
+            return
+        self.tick()
+        self._is_waiting = True
+        try:
+            async with self._store.bulk_turn if is_bulk else nullcontext():
+                await self._store.until(lambda: self._store.keeps_up and has_room())
+        finally:
+            self.tick()
+            self._is_waiting = False
+
+    async def catch_up(self) -> None:
+        await self._store.until(lambda: self.keeps_up)
 
     def up(self) -> None:
         self.tick()
@@ -92,15 +160,17 @@ class Line:
     def tick(self, now: int | None = None) -> int:
         """Bring the listening time up to now, and return now."""
         now = self._clock.now() if now is None else now
-        if now - self._ticked <= _PAUSE_MS and not self.problem:
-            self._listened += now - self._ticked
+        if not self.is_held_back:
+            self._needed_bytes = 0
+            if now - self._ticked <= _PAUSE_MS and not self._fault:
+                self._listened += now - self._ticked
         self._ticked = now
         return now
 
     def beat(self, now: int) -> SourceBeat:
         self.tick(now)
         listened, self._listened = self._listened, 0
-        return SourceBeat(listened, self.problem)
+        return SourceBeat(listened, self.problem, waiting=bool(self.problem and not self._fault))
 
     def message(
         self,
@@ -147,29 +217,76 @@ class Line:
         refused: Callable[[], object] | None = None,
     ) -> None:
         """The messages and cursors reach the disk together, and then `stored` is called."""
-        now, listened = self.tick(), self._listened
-        for message in messages:
-            message.received, message.listened = now, listened
-        kept = [m for m in messages if m.refused or self.wanted(m)] if self.wanted else messages
-        size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
+        deposit = self._deposit(messages)
         for key, value in (cursors or {}).items():
             if value is None:
                 self.cursors.pop(key, None)
             else:
                 self.cursors[key] = value
-                size += len(key) + len(value)
+                deposit.size += len(key) + len(value)
+        deposit.cursors, deposit.stored, deposit.refused = cursors, stored, refused
+        self._store.put(deposit)
+
+    def offer(self, messages: Sequence[Message]) -> None:
+        """Put what cannot wait. Those that do not fit are lost, and the ledger counts them."""
+        deposit, store = self._deposit(messages), self._store
+        # While the uplink works, the source is about to pause, so this batch may go a little over.
+        size = 0 if store.is_draining else deposit.size
+        if not (store.spool.drops_oldest or store.fits(size, Share.URGENT)):
+            kept, deposit.size = [], _MESSAGE_OVERHEAD_BYTES
+            for message in cast("list[Message]", deposit.entries):
+                if store.fits(deposit.size + (size := stored_size(message)), Share.URGENT):
+                    kept.append(message)
+                    deposit.size += size
+                else:
+                    self._needed_bytes = _MESSAGE_OVERHEAD_BYTES + size
+            deposit.entries, deposit.dropped = kept, len(deposit.entries) - len(kept)
+        store.put(deposit)
+
+    def _deposit(self, messages: Sequence[Message]) -> Deposit:
+        now, listened = self.tick(), self._listened
+        for message in messages:
+            message.received, message.listened = now, listened
+        kept = [m for m in messages if m.refused or self.wanted(m)] if self.wanted else messages
         self.messages += len(messages)
-        filtered = len(messages) - len(kept)
-        self._store.put(Deposit(self.name, kept, size, filtered, cursors, stored, refused))
+        size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
+        return Deposit(self.name, kept, size, filtered=len(messages) - len(kept))
+
+    def batches(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+        """The items, in groups of a good size for one `put`."""
+        batch: list[T] = []
+        total = 0
+        for item in items:
+            batch.append(item)
+            if (total := total + _MESSAGE_OVERHEAD_BYTES + size(item)) >= self.batch_bytes:
+                yield batch
+                batch, total = [], 0
+        if batch:
+            yield batch
+
+    async def put_in_turn(
+        self,
+        messages: Sequence[Message],
+        cursors: Cursors | None = None,
+        stored: Callable[[], object] | None = None,
+    ) -> None:
+        """Wait until the spool has room for them, and `put`."""
+        if messages:
+            await self.room(sum(map(stored_size, messages)))
+        self.put(messages, cursors, stored)
 
     async def store(self, messages: Sequence[Message], cursors: Cursors | None = None) -> None:
-        """Put, and wait for the sync, however long the disk stays full."""
+        """Put in turn, and wait for the sync, however long the spool or its disk stays full."""
         done = asyncio.Event()
-        self.put(messages, cursors, done.set)
+        await self.put_in_turn(messages, cursors, done.set)
         await done.wait()
 
     async def try_to_store(self, message: Message) -> bool:
         """False means that it was not stored, and will not be."""
+        size, store = stored_size(message), self._store
+        await store.until(lambda: self.fits(size) or not store.is_draining or bool(store.problem))
+        if not self.fits(size):
+            return False
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self.put(
             [message],

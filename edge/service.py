@@ -12,7 +12,7 @@ from edge import log
 from edge.clock import Clock
 from edge.line import Line
 from edge.pulse import Pulse
-from edge.sources import own_sources, runner_for
+from edge.sources import own_sources, runner_for, share_for
 from edge.spool.queue import Spool
 from edge.store import Store
 from edge.uplink import Uplink
@@ -46,8 +46,10 @@ class Service:
         self.store = Store(Spool(config.name, config.edge), self._clock)
         self.uplink = Uplink(config, self.store)
         self.lines = {
-            name: Line(name, f"{config.name}-{config.edge.name}-{name}", self.store)
-            for name in self._sources
+            name: Line(
+                name, f"{config.name}-{config.edge.name}-{name}", self.store, share_for(source)
+            )
+            for name, source in self._sources.items()
         }
         self.pulse = Pulse(config.edge, self.store, self.uplink, self.lines)
         self._tasks: list[asyncio.Task[Any]] = []

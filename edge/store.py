@@ -1,6 +1,7 @@
 """Drives the spool from the event loop, so that everything that waits shares one sync."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from clients.retries import Trouble
 from edge.clock import Clock
+from edge.room import Share
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
@@ -23,6 +25,7 @@ _GATHER_S = 0.002  # Between small commits, so that a trickle does not cost a sy
 _DELETE_WITHIN_S = 0.5  # A delivery waits this long for a commit to share.
 _RETRY_S = 0.25
 _STALL_S = 2
+_SHIPMENT_S = 5  # An uplink that takes longer over one is not making room.
 
 
 @dataclass(slots=True)
@@ -37,6 +40,11 @@ class Deposit:
     stored: Callable[[], object] | None = None
     # With this, a full disk takes the deposit back and says so. Without, it waits for room.
     refused: Callable[[], object] | None = None
+    dropped: int = 0
+
+    @property
+    def messages(self) -> int:
+        return len(self.entries) if self.source else 0
 
 
 class Store:
@@ -51,18 +59,34 @@ class Store:
         self._budget = self.commit_bytes
         self._deposits: deque[Deposit] = deque()
         self._waiting_bytes = 0
+        self._waiting_messages = 0
         self._delivered: Shipment | None = None
         self._request: tuple[int, asyncio.Future[Offer]] | None = None
         self._has_backlog = True
         self._writing_since: float | None = None
+        self._used_bytes = spool.used_bytes
+        self._holds_messages = self.count("spooled") > 0
+        self._drains_until = time.monotonic() + _SHIPMENT_S
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
+        self.bulk_turn = asyncio.Lock()  # Or small batches would keep a large file out for ever.
         self._thread = ThreadPoolExecutor(1, "spool")
 
     @property
-    def has_room(self) -> bool:
-        """While it has none, sources must stop reading."""
+    def keeps_up(self) -> bool:
+        """Whether the disk does. While it does not, sources must stop reading."""
         return self._waiting_bytes < 2 * self.commit_bytes
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether the uplink is at work, so that a short wait will bring room."""
+        return time.monotonic() < self._drains_until
+
+    def fits(self, size: int, share: Share) -> bool:
+        """Whether so many more bytes stay within a share. Any message fits when it is alone."""
+        if self._used_bytes + self._waiting_bytes + size <= share.value * self.spool.capacity:
+            return True
+        return share is not Share.HEARTBEAT and not (self._holds_messages or self._waiting_messages)
 
     @property
     def problem(self) -> str | None:
@@ -78,14 +102,18 @@ class Store:
         """Messages of all sources, as of the last commit."""
         return sum(getattr(counts, fate) for counts in self.spool.totals.values())
 
-    async def room(self) -> None:
-        while not self.has_room:
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for a condition on the room that there is."""
+        while not condition():
             self._room.clear()
-            await self._room.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_S):  # An uplink stalls with no commit.
+                    await self._room.wait()
 
     def put(self, deposit: Deposit) -> None:
         self._deposits.append(deposit)
         self._waiting_bytes += deposit.size
+        self._waiting_messages += deposit.messages
         self._wake.set()
 
     def keep(self, snapshot: Snapshot) -> None:
@@ -101,17 +129,20 @@ class Store:
     async def next_offer(self, most_bytes: int) -> Offer:
         """The oldest entries. They are offered again until `delivered` is told of them."""
         self._request = most_bytes, asyncio.get_running_loop().create_future()
+        self._drains_until = math.inf
         self._wake.set()
         try:
             return await self._request[1]
         finally:
             self._request = None
+            self._drains_until = time.monotonic() + _SHIPMENT_S
 
     def delivered(self, offer: Offer) -> None:
         self._delivered = offer.shipment
         self._wake.set()
 
     def not_delivered(self) -> None:
+        self._drains_until = 0
         self._has_backlog = True
 
     async def run(self) -> None:
@@ -179,12 +210,16 @@ class Store:
                 request[1].set_result(offer)
         elif work.entries:
             self._has_backlog = True
+        self._used_bytes, self._holds_messages = self.spool.used_bytes, self.count("spooled") > 0
         for deposit in deposits:
-            self._deposits.popleft()
-            self._waiting_bytes -= deposit.size
+            self._remove(self._deposits.popleft())
             if deposit.stored:
                 deposit.stored()
         self._room.set()
+
+    def _remove(self, deposit: Deposit) -> None:
+        self._waiting_bytes -= deposit.size
+        self._waiting_messages -= deposit.messages
 
     def _work(self, deposits: list[Deposit]) -> Work:
         work = Work(
@@ -198,6 +233,8 @@ class Store:
             work.size += deposit.size
             if deposit.filtered:
                 work.filtered[deposit.source] += deposit.filtered
+            if deposit.dropped:
+                work.dropped[deposit.source] += deposit.dropped
             for key, value in (deposit.cursors or {}).items():
                 work.cursors[deposit.source, key] = value
         return work
@@ -211,7 +248,7 @@ class Store:
         waiting, self._deposits = self._deposits, deque()
         for deposit in waiting:
             if deposit.refused:
-                self._waiting_bytes -= deposit.size
+                self._remove(deposit)
                 deposit.refused()
             else:
                 self._deposits.append(deposit)

@@ -32,6 +32,7 @@ class Part(Struct, array_like=True, tag=1, gc=False):
 class SourceBeat(Struct, array_like=True, gc=False):
     listened: int  # Milliseconds since the last heartbeat, so a lost one counts for nothing.
     problem: str | None = None  # Why it is not listening now.
+    waiting: bool = False  # It is not down: the edge holds it back, and reports that itself.
 
 
 class EdgeHealth(Struct, gc=False):

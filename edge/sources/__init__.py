@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from edge.line import Line
+from edge.room import Share
 from models.config import Config
 from models.config.sources import EdgeSource, FileSource
 
@@ -22,6 +23,12 @@ def own_sources(config: Config) -> dict[str, EdgeSource]:
         for name, source in config.sources.items()
         if isinstance(source, EdgeSource) and source.runs_on(config.edge.name)
     }
+
+
+def share_for(source: EdgeSource) -> Share:
+    if source.type == "tcp":
+        return Share.URGENT
+    return Share.LIVE if source.type in ("mqtt", "http") else Share.BULK
 
 
 def runner_for(source: EdgeSource) -> Runner:

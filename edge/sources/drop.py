@@ -103,7 +103,6 @@ class _Inbox:
 
     async def _take(self, path: Path, name: str, version: Version) -> None:
         line, known = self._line, self._known.get(name)
-        await line.room()
         try:
             with _readable():
                 await self._take_open(await line.fetch(path.open, "rb"), name, version)
@@ -130,6 +129,7 @@ class _Inbox:
         line, known = self._line, self._known.get(name)
         if version.size > line.max_bytes:
             raise _Unusable(line.too_large(version.size))
+        await line.room(version.size)  # Now, so that the file does not wait in memory.
         await line.fetch(file.seek, 0)
         content = await line.fetch(file.read, version.size)
         if await line.fetch(_is_unchanged, file, version):

@@ -99,7 +99,7 @@ class _Receiver:
             return
         message = self._line.message(body, request.path, request.peer, _attributes(request, user))
         if not await self._line.try_to_store(message):
-            raise _busy("the edge's disk is full")
+            raise _busy("the edge's spool or its disk is full")
 
     async def _wait_for_room(self) -> None:
         while not self._line.has_room:

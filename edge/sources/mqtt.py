@@ -23,6 +23,7 @@ from clients.retries import Backoff
 from edge.line import Line
 from edge.sources.paho import ManualClient
 from edge.sources.redelivery import Redeliveries
+from edge.sources.waiting import WaitingRoom
 from models.config.sources import MqttSource
 from models.raw import MAX_PAYLOAD_BYTES, Message
 
@@ -41,7 +42,7 @@ async def run(source: MqttSource, line: Line) -> None:
     while True:
         errors: list[Exception] = []
         for version in [source.version] if source.version else ["5", "3.1.1"]:
-            await line.room()
+            await line.catch_up()
             session = _Session(source, line, version == "5", options)
             try:
                 await session.run()
@@ -85,6 +86,7 @@ class _Session:
         self._v5 = v5
         self._client = ManualClient(self, **options, **self._session_options())
         self._redeliveries = Redeliveries(line.cursors)
+        self._waiting = WaitingRoom(line, self._take, self._put_taken)
         self._messages: list[Message] = []
         self._packet_ids: list[int] = []
         self._acknowledged: list[str] = []  # Keys of marks, since the last ping.
@@ -106,6 +108,7 @@ class _Session:
                 await self._say_goodbye()
             raise
         finally:
+            self._waiting.close()
             if self._resuming:
                 self._resuming.cancel()
             self._client.abort()
@@ -171,6 +174,7 @@ class _Session:
     async def _say_goodbye(self) -> None:
         """Acknowledge what is stored. The rest stays with the broker."""
         self._is_closing = True
+        self._waiting.close()
         with suppress(TimeoutError, MqttError):
             async with asyncio.timeout(_GOODBYE_S):
                 await self._line.store([])
@@ -180,30 +184,47 @@ class _Session:
                 await self._client.__aexit__(None, None, None)
 
     def on_message(self, message: MQTTMessage) -> None:
-        if message.qos and self._is_closing:
-            return
+        size = min(len(message.payload), self._line.max_bytes)
+        if message.qos:
+            if not self._is_closing:
+                self._waiting.add(message, size)
+        elif self._waiting.admits(size):
+            self._take(message)
+        elif not message.retain:
+            self._put_taken()
+            self._line.offer([self._as_entry(message)])
+
+    def _take(self, message: MQTTMessage) -> None:
         if message.qos:
             self._packet_ids.append(message.mid)
         if message.retain:  # Set only on what the broker replays for a new subscription.
             return
-        topic, payload = message.topic, bytes(message.payload)
         if message.qos:
             if message.dup:
                 self._repeated_at = time.monotonic()
-            if self._redeliveries.is_repeat(message.mid, topic, payload, message.dup):
+            if self._redeliveries.is_repeat(
+                message.mid, message.topic, message.payload, message.dup
+            ):
                 return
+        self._messages.append(self._as_entry(message))
+
+    def _as_entry(self, message: MQTTMessage) -> Message:
         attributes = _attributes(message.properties) if self._v5 else None
-        self._messages.append(self._line.message(payload, topic, None, attributes))
+        return self._line.message(bytes(message.payload), message.topic, None, attributes)
 
     def on_read(self) -> None:
         self._heard_at = time.monotonic()
         if self.was_subscribed and self._line.is_down and not self._client.lost.done():
             self._line.up()
+        self._put_taken()
+        if self._client.is_reading and (self._waiting.is_full or not self._line.keeps_up):
+            self._client.pause_reading()
+            self._resuming = asyncio.create_task(self._resume())
+
+    def _put_taken(self) -> None:
         if self._messages or self._packet_ids:
             self._put(repeats_ended=self._redeliveries.has_seen_new)
-            if not self._line.has_room:
-                self._client.pause_reading()
-                self._resuming = asyncio.create_task(self._resume())
+        self._waiting.were_put()
 
     def on_ping(self) -> None:
         self._pinged_at = time.monotonic()
@@ -214,7 +235,7 @@ class _Session:
         if self._pings and (keys := self._pings.popleft()):
             self._line.put([], self._redeliveries.confirm(keys))
         is_quiet = self._pinged_at > self._repeated_at + _REPEATS_END_S
-        if is_quiet or not self._client.session_present:
+        if (is_quiet and self._waiting.is_empty) or not self._client.session_present:
             self._put(repeats_ended=True)
 
     def _put(self, repeats_ended: bool) -> None:
@@ -236,7 +257,9 @@ class _Session:
             self._client.ping()
 
     async def _resume(self) -> None:
-        await self._line.room()
+        while self._waiting.is_full:
+            await asyncio.sleep(_BUSY_PING_S)
+        await self._line.catch_up()
         self._heard_at = time.monotonic()
         self._client.resume_reading()
 

@@ -1,7 +1,5 @@
 """Loads a dropped export, message by message, so that it may be larger than memory or the spool."""
 
-import asyncio
-from collections import deque
 from itertools import islice
 
 from clients.exports import Records
@@ -11,17 +9,16 @@ from models.exports import Damaged, Exported
 from models.raw import Message
 
 _BATCH_BYTES = 2**18
-_LOOK_EVERY_S = 0.05
 
 
 async def load(line: Line, name: str, place: str, records: Records) -> None:
     """The cursor `place` counts the records on the disk, so that a restart goes on from there."""
     stored = int(line.cursors.get(place, b"0"))
     log.info("source %s: loading the export %r from record %d", line.name, name, stored + 1)
-    rest, pace = islice(records, stored, None), _Pace(line)
+    rest = islice(records, stored, None)
     while batch := await line.fetch(_next_batch, rest, line.max_bytes // 8):
         messages = [_message(line, name, record) for record in batch]
-        await pace.room_for(messages)
+        await line.room(sum(map(stored_size, messages)), evicting=False)
         stored += len(messages)
         await line.store(messages, {place: b"%d" % stored})
     log.info("source %s: stored all %d records of the export %r", line.name, stored, name)
@@ -42,26 +39,3 @@ def _message(line: Line, name: str, record: Exported | Damaged) -> Message:
     if isinstance(record, Damaged):
         return line.refusal(record.reason, record.start, name)
     return line.message(record.payload, record.topic, record.peer, record.attributes)
-
-
-class _Pace:
-    """A full spool evicts its oldest, so the file is read no faster than Kafka takes it."""
-
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self._batches: deque[tuple[int, int]] = deque()  # Messages and bytes, oldest first.
-
-    async def room_for(self, messages: list[Message]) -> None:
-        size = sum(map(stored_size, messages))
-        while not self._has_room(size):
-            await asyncio.sleep(_LOOK_EVERY_S)
-        await self._line.room()
-        self._batches.append((len(messages), size))
-
-    def _has_room(self, size: int) -> bool:
-        spooled, batches = self._line.spooled, self._batches
-        counted = sum(count for count, _ in batches)
-        while batches and counted - batches[0][0] >= spooled:
-            counted -= batches.popleft()[0]
-        waiting = sum(held for _, held in batches)
-        return not spooled or (spooled <= counted and waiting + size <= self._line.max_bytes // 2)

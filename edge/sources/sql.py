@@ -64,10 +64,10 @@ async def _scan(source: SqlSource, line: Line, window: Window) -> bool:
         line.up()
         window.begin(time.monotonic_ns() // 1_000_000, before, after)
         while rows := await line.fetch(table.next_page):
-            new = [row for row in rows if window.is_new(row.identity, row.value)]
-            if new:
-                line.put([line.message(row.json, source.table) for row in new], window.remember())
-                await line.room()
+            for batch in line.batches(rows, lambda row: len(row.json)):
+                if new := [row for row in batch if window.is_new(row.identity, row.value)]:
+                    messages = [line.message(row.json, source.table) for row in new]
+                    await line.put_in_turn(messages, window.remember())
     finally:
         await line.fetch(database.close)
     more = window.was_cut_short

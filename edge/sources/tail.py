@@ -117,8 +117,7 @@ async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line) -> N
             line.up()
         if step is None:
             return
-        line.put([message(frame, step) for frame in step.frames], step.cursors)
-        await line.room()
+        await line.put_in_turn([message(frame, step) for frame in step.frames], step.cursors)
 
 
 class _Tails:

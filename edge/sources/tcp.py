@@ -1,4 +1,4 @@
-"""Lines over TCP. Nothing is acknowledged, so all that we can do for a sender is not to read."""
+"""Lines over TCP. Nothing is acknowledged, so a sender is made to wait only for a moment."""
 
 import asyncio
 import re
@@ -55,17 +55,17 @@ class _Listener:
         while self.unfinished_bytes > self.limit + _UNFINISHED_BYTES:
             largest = max(self.connections, key=lambda each: each.held)
             largest.abandon("too many long messages were unfinished at once")
-        if not self.line.has_room:
+        if not self.line.keeps_up:
             connection.transport.pause_reading()
             self._paused.put_nowait(connection)
 
     async def resume_forever(self) -> None:
         """One at a time and in turn, so that no sender starves and memory stays bounded."""
         while True:
-            await self.line.room()
+            await self.line.catch_up()
             connection = await self._paused.get()
             try:
-                await self.line.room()
+                await self.line.catch_up()
             finally:
                 if not connection.transport.is_closing():
                     connection.transport.resume_reading()
@@ -76,7 +76,7 @@ class _Listener:
         for _ in range(_LAST_READS):
             before = self.line.messages
             await asyncio.sleep(_QUIET_S)
-            if self.line.messages == before and self.line.has_room:
+            if self.line.messages == before and self.line.keeps_up:
                 return
 
 
@@ -129,7 +129,7 @@ class _Connection(asyncio.BufferedProtocol):
         """Half a line can read as a whole one with another value, so it is never passed on."""
         if (start := self._framer.abandon()).strip():
             reason = f"only the start of this message arrived: {why}"
-            self._line.put([self._line.refusal(reason, start, peer=self._peer)])
+            self._line.offer([self._line.refusal(reason, start, peer=self._peer)])
         self._put([])
 
     def _put(self, frames: list[bytes | Overlong]) -> None:
@@ -138,7 +138,7 @@ class _Connection(asyncio.BufferedProtocol):
         self.held = held
         line, peer, max_size = self._line, self._peer, self._listener.source.max_size
         if frames:
-            line.put([
+            line.offer([
                 line.message(frame, None, peer)
                 if isinstance(frame, bytes)
                 else line.refusal(line.too_large(None, max_size), frame.start, peer=peer)

@@ -1,8 +1,9 @@
 """The spool itself. One synced commit does all of this, in order:
 
 1. Delete what Kafka has acknowledged, and count it as delivered.
-2. Evict the oldest rows if the new ones need their room, but none that was ever offered: those
-   may be in Kafka, and would be counted twice.
+2. With `when_full: drop_oldest`, evict the oldest rows if the new ones need their room, but none
+   that was ever offered: those may be in Kafka, and would be counted twice. Otherwise it is for
+   the store to let in no more than fits.
 3. Append the new entries, with the cursors that say where their sources have got to.
 4. Mark the next rows as offered, and hand them to the uplink.
 
@@ -50,6 +51,7 @@ class Work:
     entries: list[Entry] = field(default_factory=list)
     size: int = 0  # Roughly what the entries will take.
     filtered: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)  # For want of room.
     cursors: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
     delivered: Shipment | None = None
     offer_bytes: int = 0  # How large a shipment the uplink wants, if any.
@@ -65,9 +67,12 @@ class Spool:
         self.edge_name = edge.name
         self.max_size = edge.spool.max_size
         self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
+        self.used_bytes = 0
+        self.drops_oldest = edge.spool.when_full == "drop_oldest"
         self._name = name
         self._edge = edge
         self._log_bytes = min(2 * 2**20, self.max_size // 8)
+        self.capacity = self.max_size - self._log_bytes - _INDEX_BYTES  # For `used_bytes`.
         self._row_bytes = min(32 * 2**10, self.max_size // 32)
         self._database: Database | None = None
         self._is_loaded = False
@@ -155,6 +160,7 @@ class Spool:
             self._database = Database(self.path, self._log_bytes)
         if not self._is_loaded:
             self._load(self._database)
+            self.used_bytes = self._database.used_bytes()
             self._is_loaded = True
         return self._database
 
@@ -185,13 +191,15 @@ class Spool:
         with database.transaction():
             if work.delivered:
                 self._deliver(database, work.delivered)
-            if work.entries:
+            if work.entries and self.drops_oldest:
                 self._evict(database, work.size)
             self._append(database, work)
             offer = self._offer(database, work.offer_bytes) if work.offer_bytes else None
             for record in (self._book, work.snapshot, *map(self._epochs.get, self._changed)):
                 if record:
                     database.save(record)
+            used_bytes = database.used_bytes()
+        self.used_bytes = used_bytes
         self._add_up()
         return offer
 
@@ -226,8 +234,7 @@ class Spool:
                 database.forget(self._epochs.pop(epoch.number))
 
     def _evict(self, database: Database, incoming: int) -> None:
-        room = self.max_size - self._log_bytes - _INDEX_BYTES
-        while (excess := database.used_bytes() + incoming - room) > 0:
+        while (excess := database.used_bytes() + incoming - self.capacity) > 0:
             last = 0
             for number, head, size in database.heads(self._book.offered_row):
                 if excess <= 0 and not head.continues:
@@ -246,7 +253,8 @@ class Spool:
             epoch.next_sequence = row.head.end
             database.append(epoch.last_row, row)
             count(epoch.counts, "received", row.head.messages)
-        count(epoch.counts, "received", work.filtered)
+        count(epoch.counts, "received", work.filtered + work.dropped)
+        count(epoch.counts, "evicted", work.dropped)
         count(epoch.counts, "filtered", work.filtered)
         database.save_cursors(work.cursors)
 

@@ -60,7 +60,9 @@ class SpoolSettings(Section):
     path: LocalPath = Field(Path("spool.db"), validate_default=True)
     """The file that holds messages until Kafka has them. One for each edge, on a local disk."""
     max_size: Annotated[Size, AfterValidator(_spool_size)] = 10**9
-    """Past this, the oldest messages are evicted, and `data_lost` fires."""
+    """How much of the disk it may take."""
+    when_full: Literal["wait", "drop_oldest"] = "wait"
+    """Hold senders back, or evict the oldest messages to make room for fresh ones."""
 
 
 class Edge(Section):

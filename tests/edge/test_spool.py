@@ -13,6 +13,8 @@ from models.faults import UserError
 from models.raw import EdgeCounts, Message
 from tests.edge.harness import Received, configure
 
+FRESH = {"when_full": "drop_oldest"}
+
 
 def open_spool(folder, name="fleet", edge="e", **settings):
     return Spool(name, configure(folder, **settings).edge.model_copy(update={"id": edge}))
@@ -52,7 +54,7 @@ def test_messages_and_cursors_outlast_a_restart_in_their_own_epoch(tmp_path):
 
 def test_f18_the_cap_holds_by_evicting_the_oldest_and_delivery_frees_the_space(tmp_path):
     sent = numbered(range(2000), 1000)
-    with closing(open_spool(tmp_path, max_size="1MB")) as spool:
+    with closing(open_spool(tmp_path, max_size="1MB", **FRESH)) as spool:
         for start in range(0, 2000, 10):
             add(spool, sent[start : start + 10])
             assert size_on_disk(spool.path) <= 1_000_000
@@ -61,17 +63,17 @@ def test_f18_the_cap_holds_by_evicting_the_oldest_and_delivery_frees_the_space(t
         assert kept > 600
         assert kafka.payloads == sent[-kept:]
         assert (kafka.count("evicted"), kafka.count("delivered")) == (2000 - kept, kept)
-    with closing(open_spool(tmp_path, max_size="1MB")) as spool:
+    with closing(open_spool(tmp_path, max_size="1MB", **FRESH)) as spool:
         spool.commit(Work())
         assert size_on_disk(spool.path) < 100_000
 
 
 def test_what_may_be_in_kafka_is_never_evicted_even_after_a_crash(tmp_path):
     kafka = Received()
-    with closing(open_spool(tmp_path, max_size="200kB")) as spool:
+    with closing(open_spool(tmp_path, max_size="200kB", **FRESH)) as spool:
         add(spool, [b"first"])
         kafka.take(spool.commit(Work(offer_bytes=1000)).shipment)
-    with closing(open_spool(tmp_path, max_size="200kB")) as spool:
+    with closing(open_spool(tmp_path, max_size="200kB", **FRESH)) as spool:
         for number in range(50):
             add(spool, numbered([number], 10_000))
         drain(spool, kafka)
@@ -82,7 +84,7 @@ def test_what_may_be_in_kafka_is_never_evicted_even_after_a_crash(tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_ledger_adds_up_through_restarts_lost_acks_parts_and_eviction(tmp_path, seed):
     generator, kafka, sent = random.Random(seed), Received(), []
-    spool, delivered = open_spool(tmp_path, max_size="2MB"), None
+    spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), None
     for _ in range(150):
         size = generator.choice([20, 20, 3000, 3000, 600_000])
         payloads = numbered(range(len(sent), len(sent) + (1 if size > 9999 else 9)), size)
@@ -96,7 +98,7 @@ def test_the_ledger_adds_up_through_restarts_lost_acks_parts_and_eviction(tmp_pa
                 delivered = shipment if generator.random() < 0.8 else None
         if generator.random() < 0.1:
             spool.close()
-            spool, delivered = open_spool(tmp_path, max_size="2MB"), None
+            spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), None
     drain(spool, kafka)
     spool.close()
     numbers = [int(payload.split()[0]) for payload in kafka.payloads]

@@ -1,0 +1,12 @@
+"""How a spool's room is shared out. The longer a sender can wait, the sooner it must."""
+
+from enum import Enum
+
+
+class Share(Enum):
+    """The part of the spool that may be in use once an entry of each kind is stored."""
+
+    BULK = 0.5  # Files, tables and URLs, which keep their data until we come for it.
+    LIVE = 0.85  # Senders that try again until they are acknowledged.
+    URGENT = 0.95  # Senders that are never acknowledged, and so cannot wait.
+    HEARTBEAT = 1.0
