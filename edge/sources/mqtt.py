@@ -202,9 +202,8 @@ class _Session:
         if message.qos:
             if message.dup:
                 self._repeated_at = time.monotonic()
-            if self._redeliveries.is_repeat(
-                message.mid, message.topic, message.payload, message.dup
-            ):
+            topic, payload = message.topic, bytes(message.payload)
+            if self._redeliveries.is_repeat(message.mid, topic, payload, message.dup):
                 return
         self._messages.append(self._as_entry(message))
 
