@@ -69,7 +69,7 @@ class Postgres:
         command = [self._programs / "postgres", "-D", "data", "-k", "", "-c", f"fsync={sync}"]
         command += ["-h", LOOPBACK, "-p", str(self.port)]
         self.child = Child("PostgreSQL", command, self.folder / "log", **self._options)
-        self.child.wait_until(lambda: "ready to accept connections" in self.child.output())
+        self.child.wait_until(lambda: "ready to accept" in self.child.output())
         return self
 
     def stop(self):
