@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from aiomqtt import MqttCodeError
 from pydantic import SecretStr
 
 from clients.tls import tls_context
@@ -32,6 +33,11 @@ def client_options(
 def may_be_the_version(error: Exception) -> bool:
     """Old brokers answer MQTT 5 with anything from a proper refusal to silence."""
     return "Errno" not in str(error) and "SSL" not in str(error)
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether the broker is there and will not have us, so that trying again soon is no use."""
+    return isinstance(error, MqttCodeError) or "SSL" in str(error)
 
 
 def heed_cancellation() -> None:

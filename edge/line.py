@@ -19,6 +19,7 @@ from clients.threads import in_own_thread
 from edge import log
 from edge.room import Share
 from edge.store import Deposit, Store
+from models.config import Config
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Line:
         self.reporter = store.reporter
         self.edge = store.spool.edge_name
         self.spool_path = store.spool.path
+        self.config: Config | None = None  # It tells a source what the feeds read.
         self.wanted: Callable[[Message], bool] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.

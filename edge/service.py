@@ -51,6 +51,8 @@ class Service:
             )
             for name, source in self._sources.items()
         }
+        for line in self.lines.values():
+            line.config = config
         self.pulse = Pulse(config.edge, self.store, self.uplink, self.lines)
         self._tasks: list[asyncio.Task[Any]] = []
 

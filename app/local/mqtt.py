@@ -57,7 +57,8 @@ async def _serve_amqtt(port: int) -> None:
 
     settings = {
         "listeners": {"default": {"type": "tcp", "bind": f"{LOOPBACK}:{port}"}},
-        "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+        # It admits everybody. AnonymousAuthPlugin would too, but then no session gets a queue.
+        "plugins": {"amqtt.plugins.base.BaseAuthPlugin": {}},
     }
     await Broker(settings).start()
     await asyncio.Event().wait()

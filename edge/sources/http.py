@@ -1,15 +1,18 @@
-"""Takes the body of each POST or PUT. A 2xx answer means that it is on the disk."""
+"""Takes the body of each POST or PUT, or else its query. A 2xx means that it is on the disk."""
 
 import asyncio
 import base64
 import hmac
-import re
 from contextlib import suppress
+
+from msgspec import json
 
 from edge.line import Line
 from edge.listening import server_tls
+from edge.sources.envelope import Envelope
 from edge.web import Reply, Request, serving
 from models.config.sources import HttpAuth, HttpSource
+from models.raw import Message
 
 _UNFINISHED_BYTES = 8 * 2**20  # For all requests together, beyond one body's limit.
 # What NiFi's ListenHTTP says, which its senders ask before they choose a packaging.
@@ -18,11 +21,6 @@ _CAPABILITIES = {
     "Accept-Encoding": "gzip",
     "x-nifi-transfer-protocol-version": "3",
 }
-_CREDENTIAL = re.compile(
-    r"auth(?!or$)|cookie|token|secret|passw|passphrase|credential|signature|session|referer|jwt"
-    r"|(api|access|app|functions|private|subscription).?key|^(x-)?(key|pass|pwd?|sig)$",
-    re.IGNORECASE,
-)
 
 
 async def run(source: HttpSource, line: Line) -> None:
@@ -48,6 +46,9 @@ class _Receiver:
         self._line = line
         self._limit = min(source.max_size, line.max_bytes)
         self._unfinished_bytes = 0
+        # A user's name that we have not checked may be an API key, sent with no password.
+        keep = [*source.keep, "http.user"] if source.auth else source.keep
+        self._envelope = Envelope(keep, line.config, line.name)
         self._stored = Reply(200, source.reply.encode())
         if source.reply.startswith(("[", "{")):
             self._stored = self._stored._replace(media_type="application/json")
@@ -94,12 +95,21 @@ class _Receiver:
 
     async def _take(self, request: Request, user: str | None) -> None:
         await self._wait_for_room()
-        body = await self._read(request)
-        if not body:  # OwnTracks sends these, and would repeat one that we refused for ever.
-            return
-        message = self._line.message(body, request.path, request.peer, _attributes(request, user))
-        if not await self._line.try_to_store(message):
+        message = self._message(request, user, await self._read(request))
+        if message and not await self._line.try_to_store(message):
             raise _busy("the edge's spool or its disk is full")
+
+    def _message(self, request: Request, user: str | None, body: bytes) -> Message | None:
+        path = self._envelope.path(request.path)
+        if not body:
+            reading = self._envelope.reading(request.query)
+            if reading is None:  # OwnTracks sends these, and would repeat a refused one for ever.
+                return None
+            if not reading:
+                return self._line.refusal(_unread(request.query), b"", path, request.peer)
+            body = json.encode(reading)
+        attributes = self._envelope.attributes(_attributes(request, user))
+        return self._line.message(body, path, request.peer, attributes)
 
     async def _wait_for_room(self) -> None:
         while not self._line.has_room:
@@ -136,12 +146,18 @@ def _may_send(auth: HttpAuth, user: str | None, secret: bytes) -> bool:
 
 
 def _attributes(request: Request, user: str | None) -> dict[str, str]:
+    """All of them, credentials included."""
     attributes = {
         f"http.{place}.{name}": value
         for place, pairs in (("header", request.headers), ("query", request.query))
         for name, value in pairs.items()
-        if not _CREDENTIAL.search(name)
     }
-    if user:
-        attributes["http.user"] = user
-    return attributes
+    return attributes | {"http.method": request.method} | ({"http.user": user} if user else {})
+
+
+def _unread(query: dict[str, str]) -> str:
+    names = ", ".join(name for name, value in query.items() if value)  # A bare one may be a key.
+    return (
+        f"it has no body, and no feed names a parameter of its query ({names:.200}), so their "
+        "values were not kept; add them to a feed's `fields`, and restart the edge"
+    )

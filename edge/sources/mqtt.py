@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections import deque
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from aiomqtt import MqttError, ProtocolVersion
@@ -18,11 +18,15 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from clients.mqtt import client_options, explain_failure, may_be_the_version
+from clients.mqtt import client_options, explain_failure, is_refusal, may_be_the_version
 from clients.retries import Backoff
+from edge import log
 from edge.line import Line
+from edge.sources.envelope import Envelope
+from edge.sources.losses import Losses
+from edge.sources.mqtt_session import Grant, loss_between
 from edge.sources.paho import ManualClient
-from edge.sources.redelivery import Redeliveries
+from edge.sources.redelivery import Redeliveries, RetainedFlag
 from edge.sources.waiting import WaitingRoom
 from models.config.sources import MqttSource
 from models.raw import MAX_PAYLOAD_BYTES, Message
@@ -33,27 +37,42 @@ _SILENT_S = 4  # Until the keepalive ends it, a dead connection must not count a
 _REPEATS_END_S = 10  # With no repeat for this long, the broker has none left.
 _PROBE_S = 3  # For an answer to MQTT 5, before 3.1.1 is tried.
 _GOODBYE_S = 2
+_ABSENT_RETRY_S = 0.25
+_STEADY_S = 1  # A connection that ends sooner may have been taken over by another with our id.
 _SUBSCRIBED = "subscribed"
+_GRANT = "grant"
 
 
 async def run(source: MqttSource, line: Line) -> None:
+    with Losses(line) as losses:
+        await _keep_connected(source, line, losses)
+
+
+async def _keep_connected(source: MqttSource, line: Line, losses: Losses) -> None:
+    """A broker that has lost our session keeps nothing until we are back, so we hurry."""
     options = client_options(source.url, source.tls, source.username, source.password)
-    backoff = Backoff(0.2)
+    when_absent, when_refused = Backoff(0.05, _ABSENT_RETRY_S), Backoff(0.2)
     while True:
         errors: list[Exception] = []
         for version in [source.version] if source.version else ["5", "3.1.1"]:
             await line.catch_up()
-            session = _Session(source, line, version == "5", options)
+            session = _Session(source, line, losses, version == "5", options)
             try:
                 await session.run()
             except (MqttError, OSError) as error:
                 errors.append(error)
             if session.was_connected or not may_be_the_version(errors[-1]):
                 break
-        if session.was_subscribed:
-            backoff.reset()
         line.down(explain_failure(options, errors[-1]))
-        await backoff.wait()
+        if session.subscribed_at is not None:
+            when_absent.reset()
+            when_refused.reset()
+            if time.monotonic() < session.subscribed_at + _STEADY_S:
+                await asyncio.sleep(_ABSENT_RETRY_S)
+        elif session.was_connected or is_refusal(errors[-1]):
+            await when_refused.wait()
+        else:
+            await when_absent.wait()
 
 
 def distinct_filters(filters: list[str]) -> list[str]:
@@ -78,9 +97,16 @@ def distinct_filters(filters: list[str]) -> list[str]:
 class _Session:
     """One connection."""
 
-    def __init__(self, source: MqttSource, line: Line, v5: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self, source: MqttSource, line: Line, losses: Losses, v5: bool, options: dict[str, Any]
+    ) -> None:
         self.was_connected = False
-        self.was_subscribed = False
+        self.subscribed_at: float | None = None
+        self._losses = losses
+        self._broker = f"{options['hostname']}:{options['port']}"
+        self._client_id = source.client_id or line.identity
+        self._expiry_s = min(2**32 - 1, max(1, source.session_expiry // 1000))
+        self._retained = RetainedFlag(v5)
         self._source = source
         self._line = line
         self._v5 = v5
@@ -100,8 +126,9 @@ class _Session:
         try:
             await self._client.__aenter__()
             self.was_connected = True
+            self._check_session()
             await self._subscribe()
-            self.was_subscribed = True
+            self.subscribed_at = time.monotonic()
             await self._keep_alive()
         except asyncio.CancelledError:
             if self.was_connected:
@@ -113,16 +140,20 @@ class _Session:
                 self._resuming.cancel()
             self._client.abort()
 
+    @cached_property
+    def _envelope(self) -> Envelope:
+        return Envelope(self._source.keep, self._line.config, self._line.name)
+
     def _session_options(self) -> dict[str, Any]:
         source = self._source
         options = {
-            "identifier": source.client_id or self._line.identity,
+            "identifier": self._client_id,
             "keepalive": min(65_535, max(1, source.keepalive // 1000)),
         }
         if not self._v5:
             return options | {"protocol": ProtocolVersion.V311, "clean_session": False}
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        properties.SessionExpiryInterval = min(2**32 - 1, max(1, source.session_expiry // 1000))
+        properties.SessionExpiryInterval = self._expiry_s
         properties.ReceiveMaximum = source.in_flight
         # paho holds a packet whole. Up to this size we can refuse it aloud; past it, memory wins.
         properties.MaximumPacketSize = 2 * MAX_PAYLOAD_BYTES
@@ -133,6 +164,30 @@ class _Session:
             "timeout": None if source.version else _PROBE_S,
         }
 
+    def _check_session(self) -> None:
+        """Before we subscribe, as that may fail, and the next connection would find a session."""
+        before, now = self._stored_grant(), self._grant()
+        if loss := loss_between(before, now, self._client.session_present):
+            self._line.put([], self._losses.add(loss) | {_GRANT: msgpack.encode(now)})
+        if now.expiry_s is not None and (not before or before.expiry_s != now.expiry_s):
+            log.warning(
+                "source %s: the MQTT broker keeps our session for only %d s while we are away",
+                self._line.name,
+                now.expiry_s,
+            )
+
+    def _grant(self, qos: int = 1) -> Grant:
+        expiry_s = self._client.granted_expiry_s
+        is_shorter = expiry_s is not None and expiry_s < self._expiry_s
+        return Grant(self._broker, self._client_id, expiry_s if is_shorter else None, qos)
+
+    def _stored_grant(self) -> Grant | None:
+        cursors = self._line.cursors
+        if _GRANT in cursors:
+            return msgpack.decode(cursors[_GRANT], type=Grant)
+        # Format version 1 stored only the filters.
+        return Grant(self._broker, self._client_id) if _SUBSCRIBED in cursors else None
+
     async def _subscribe(self) -> None:
         """Each time, for the broker may have lost the session, or the config changed."""
         filters = distinct_filters(self._source.topics)
@@ -140,6 +195,8 @@ class _Session:
         how: Any = 1
         if self._v5:
             how = SubscribeOptions(1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        else:
+            self._client.ping()  # For `RetainedFlag`.
         granted = await self._answer(self._client.subscribe([(each, how) for each in filters]))
         if refused := [
             each for each, code in zip(filters, granted, strict=False) if code.is_failure
@@ -147,8 +204,9 @@ class _Session:
             raise MqttError(f"it does not let us subscribe to {refused[0]!r}; check its ACL")
         if stale := [each for each in before if each not in filters]:
             await self._answer(self._client.unsubscribe(stale))
-        if before != filters:
-            self._line.put([], {_SUBSCRIBED: msgpack.encode(filters)})
+        grant = msgpack.encode(self._grant(min(code.value for code in granted)))
+        if before != filters or self._line.cursors.get(_GRANT) != grant:
+            self._line.put([], {_SUBSCRIBED: msgpack.encode(filters), _GRANT: grant})
 
     async def _answer(self, request: Any) -> Any:
         """A whole queue may come ahead of it, so only a lost connection ends the wait."""
@@ -184,6 +242,7 @@ class _Session:
                 await self._client.__aexit__(None, None, None)
 
     def on_message(self, message: MQTTMessage) -> None:
+        message.retain = message.retain and self._retained.is_replay(message.qos, message.dup)
         size = min(len(message.payload), self._line.max_bytes)
         if message.qos:
             if not self._is_closing:
@@ -197,7 +256,7 @@ class _Session:
     def _take(self, message: MQTTMessage) -> None:
         if message.qos:
             self._packet_ids.append(message.mid)
-        if message.retain:  # Set only on what the broker replays for a new subscription.
+        if message.retain:
             return
         if message.qos:
             if message.dup:
@@ -209,11 +268,13 @@ class _Session:
 
     def _as_entry(self, message: MQTTMessage) -> Message:
         attributes = _attributes(message.properties) if self._v5 else None
+        if attributes:
+            attributes = self._envelope.attributes(attributes) or None
         return self._line.message(bytes(message.payload), message.topic, None, attributes)
 
     def on_read(self) -> None:
         self._heard_at = time.monotonic()
-        if self.was_subscribed and self._line.is_down and not self._client.lost.done():
+        if self.subscribed_at is not None and self._line.is_down and not self._client.lost.done():
             self._line.up()
         self._put_taken()
         if self._client.is_reading and (self._waiting.is_full or not self._line.keeps_up):
@@ -230,7 +291,11 @@ class _Session:
         self._pings.append(self._acknowledged)
         self._acknowledged = []
 
+    def on_suback(self) -> None:
+        self._retained.on_suback()
+
     def on_pong(self) -> None:
+        self._retained.on_pong()
         if self._pings and (keys := self._pings.popleft()):
             self._line.put([], self._redeliveries.confirm(keys))
         is_quiet = self._pinged_at > self._repeated_at + _REPEATS_END_S

@@ -22,6 +22,7 @@ class Handler(Protocol):
 
     def on_ping(self) -> None: ...
     def on_pong(self) -> None: ...
+    def on_suback(self) -> None: ...
 
 
 class ManualClient(aiomqtt.Client):
@@ -31,6 +32,7 @@ class ManualClient(aiomqtt.Client):
         super().__init__(**options)
         self.is_reading = True
         self.session_present = False
+        self.granted_expiry_s: int | None = None  # If the broker has overruled our own.
         self._handler = handler
         self._unread = memoryview(b"")
         self._may_receive = False
@@ -88,9 +90,16 @@ class ManualClient(aiomqtt.Client):
 
         self._loop.call_soon_threadsafe(watch)
 
-    def _on_connect(self, client: Any, userdata: Any, flags: Any, *more: Any) -> None:
+    def _on_connect(
+        self, client: Any, userdata: Any, flags: Any, reason_code: Any, properties: Any = None
+    ) -> None:
         self.session_present = flags.session_present
-        super()._on_connect(client, userdata, flags, *more)
+        self.granted_expiry_s = getattr(properties, "SessionExpiryInterval", None)
+        super()._on_connect(client, userdata, flags, reason_code, properties)
+
+    def _on_subscribe(self, *arguments: Any) -> None:
+        self._handler.on_suback()
+        super()._on_subscribe(*arguments)
 
     def _on_disconnect(self, *arguments: Any) -> None:
         if not self._connected.done():  # aiomqtt would wait out its time limit.

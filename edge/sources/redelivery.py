@@ -73,3 +73,28 @@ class Redeliveries:
         for key in forgotten:
             self._first_tries.pop(key, None)
         return forgotten
+
+
+class RetainedFlag:
+    """Tells a replay of a retained message from a queued message that has the same flag.
+
+    The flag should mark only what a broker replays for a new subscription, but amqtt sets it on a
+    session's whole queue. We ping, then subscribe. A flagged message that comes before the ping's
+    answer is no answer to the subscription, so the broker is one that flags its queue, and all that
+    it sends before the SUBACK is from that queue. The exception is a proper broker that resumes an
+    interrupted replay, and that starts with the DUP flag.
+    """
+
+    def __init__(self, v5: bool) -> None:
+        self._flags_its_queue: bool | None = False if v5 else None  # None until it is known.
+
+    def is_replay(self, qos: int, dup: bool) -> bool:
+        if qos and self._flags_its_queue is None:
+            self._flags_its_queue = not dup
+        return not (qos and self._flags_its_queue)
+
+    def on_pong(self) -> None:
+        self._flags_its_queue = bool(self._flags_its_queue)
+
+    def on_suback(self) -> None:
+        self._flags_its_queue = False

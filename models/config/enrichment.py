@@ -60,6 +60,8 @@ class Lookup(Section):
     """The columns or properties to keep, each with its type."""
     default: dict[str, Any] | None = None
     """The values for a reading that finds no row, which is still flagged."""
+    may_be_empty: bool | None = None
+    """Whether losing all its rows is a change, and no failure. By default, only for `sql`."""
     every: Period | None = None
     """How often to look for a change. By default 1s for a file, else 1m."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
@@ -80,6 +82,10 @@ class Lookup(Section):
     @property
     def has_zones(self) -> bool:
         return self.geojson is not None or self.format == "geojson"
+
+    @property
+    def accepts_no_rows(self) -> bool:
+        return self.sql is not None if self.may_be_empty is None else self.may_be_empty
 
     @property
     def local_file(self) -> LocalPath | None:

@@ -41,6 +41,17 @@ def _topic_filters(filters: list[str]) -> list[str]:
     return filters
 
 
+def _attribute_names(*starts: str) -> AfterValidator:
+    def check(names: list[str]) -> list[str]:
+        for name in names:
+            if not any(name.startswith(it) if it[-1] == "." else name == it for it in starts):
+                forms = " or ".join(f"{it}NAME" if it[-1] == "." else it for it in starts)
+                raise ValueError(f"this source has no attribute {name!r}; write {forms}")
+        return names
+
+    return AfterValidator(check)
+
+
 def _spool_size(size: int) -> int:
     if size < _MIN_SPOOL_BYTES:
         raise ValueError("this is too small to hold a spool; give it at least 100kB")
@@ -116,6 +127,8 @@ class MqttSource(EdgeSource):
     """How long an MQTT 5 broker is asked to queue messages while we are away."""
     in_flight: int = Field(1000, ge=1, le=50_000)
     """How many messages an MQTT 5 broker may send ahead of our acknowledgements."""
+    keep: Annotated[Names, _attribute_names("mqtt.user.")] = Field(default_factory=list)
+    """User properties to keep besides those that the config reads, such as mqtt.user.site."""
 
 
 class Listener(EdgeSource):
@@ -161,7 +174,7 @@ class HttpAuth(Section):
 
 class HttpSource(Listener):
     type: Literal["http"]
-    """Takes the body of each POST or PUT, on any path."""
+    """Takes the body of each POST or PUT, on any path, or the query of one with no body."""
     auth: HttpAuth | None = None
     """Who may send."""
     open: bool = False
@@ -170,6 +183,10 @@ class HttpSource(Listener):
     """The body of our answer. OwnTracks wants "[]"."""
     max_size: PayloadSize = MAX_PAYLOAD_BYTES
     """A larger body is refused."""
+    keep: Annotated[
+        Names, _attribute_names("http.header.", "http.query.", "http.user", "http.path")
+    ] = Field(default_factory=list)
+    """Attributes to keep besides those that the config reads, such as http.header.x-site-*."""
 
     @model_validator(mode="after")
     def _is_guarded(self) -> Self:

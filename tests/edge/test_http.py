@@ -43,9 +43,10 @@ async def test_a_post_is_answered_only_once_it_is_stored(tmp_path):
     ] * 2
 
 
-async def test_the_envelope_has_headers_query_and_user_but_no_credentials(tmp_path):
+async def test_the_envelope_has_what_keep_lists_and_no_credentials(tmp_path):
     headers = {"X-Limit-D": "phone", "Cookie": "s=hunter2", "X-API-Key": "hunter2"}
-    async with listening(tmp_path) as (source, web):
+    keep = ["http.header.X-Limit-*", "http.query.u", "http.user"]
+    async with listening(tmp_path, keep=keep) as (source, web):
         path = "/pub?u=ann&access_token=hunter2&key=hunter2"
         await web.post(path, data=b"x", headers=headers | basic("ann", "hunter2"))
     (message,) = source.messages

@@ -6,7 +6,7 @@ import pytest
 
 from app.local.mqtt import start_mqtt
 from edge.sources.mqtt import distinct_filters
-from edge.sources.redelivery import Redeliveries
+from edge.sources.redelivery import Redeliveries, RetainedFlag
 from tests.edge.certificates import self_signed
 from tests.edge.harness import running
 from tests.support import eventually, free_port
@@ -202,3 +202,12 @@ def test_a_queue_of_equal_messages_longer_than_the_packet_ids(stored, repeats):
 )
 def test_filters_that_others_cover_are_left_out(given, kept):
     assert distinct_filters(given) == kept
+
+
+def test_a_replay_that_was_cut_short_or_comes_before_its_suback_is_still_a_replay():
+    resumed = RetainedFlag(v5=False)
+    assert resumed.is_replay(qos=1, dup=True)
+    assert resumed.is_replay(qos=1, dup=False)
+    early = RetainedFlag(v5=False)
+    early.on_pong()
+    assert early.is_replay(qos=1, dup=False)
