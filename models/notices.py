@@ -35,9 +35,11 @@ class Skipped(Struct, tag="skipped"):
 
 
 class Redrive(Struct, tag="redrive"):
-    """Route a dead letter's message again, unless that has been done."""
+    """Route a dead letter's message again, or give it to its sink, unless that has been done."""
 
     letter: Dead
+    written: int = 0  # When the letter was.
+    oldest: int = 0  # When the oldest letter in Kafka was. Those from before can be forgotten.
 
 
 Notice = RetireEdge | Skipped | Redrive

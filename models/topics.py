@@ -47,6 +47,8 @@ class Topics:
         self.actions = self._single("actions")
         self.workers = self._single("workers")
         self.configs = self._single("configs")
+        # Requests to give dead letters to their sinks again, by sink.
+        self.redrives = replace(self._log("redrives"), partitions=1)
         # Reports of problems, and the incidents that the health stage makes of them.
         self.problems = replace(self._log("problems"), partitions=1)
         self.health_state = self._single("health-state")
