@@ -1,6 +1,8 @@
 """What operators do about alerts: the records of NAME.actions, each keyed by what it covers."""
 
+import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
@@ -37,10 +39,15 @@ class Mute(_Action, kw_only=True, frozen=True, tag="mute"):
 
     rule: str | None = None  # None for every rule.
     key: str | None = None  # None for every key.
+    wildcard: bool = False  # Whether a * in the key stands for any text.
 
     @property
     def id(self) -> str:
-        return mute_id(self.rule, self.key)
+        return mute_id(self.rule, self.key, self.wildcard)
+
+    def matches(self, key: str) -> bool:
+        """For a wildcard. Only * is special in it."""
+        return fnmatchcase(key, re.sub(r"[\[?]", r"[\g<0>]", self.key or "*"))
 
 
 Action = Ack | Mute
@@ -51,8 +58,8 @@ def ack_id(alert_id: str) -> str:
     return f"ack-{alert_id}"
 
 
-def mute_id(rule: str | None, key: str | None) -> str:
-    return f"mute-{stable_id(rule, key)}"
+def mute_id(rule: str | None, key: str | None, wildcard: bool = False) -> str:
+    return f"mute-{stable_id(rule, key, '*') if wildcard else stable_id(rule, key)}"
 
 
 def public_action(action: Action) -> dict[str, Any]:
@@ -67,6 +74,7 @@ class Actions:
     def __init__(self) -> None:
         self._acks: dict[str, Ack] = {}
         self._mutes: dict[tuple[str | None, str | None], Mute] = {}
+        self._wildcards: dict[str, Mute] = {}
         self._by_id: dict[str, Action] = {}
 
     def apply(self, action_id: str, action: Action | None) -> None:
@@ -74,10 +82,14 @@ class Actions:
         match self._by_id.pop(action_id, None):
             case Ack(alert=alert):
                 del self._acks[alert]
+            case Mute(wildcard=True):
+                del self._wildcards[action_id]
             case Mute(rule=rule, key=key):
                 del self._mutes[rule, key]
         if isinstance(action, Ack):
             self._acks[action.alert] = action
+        elif isinstance(action, Mute) and action.wildcard:
+            self._wildcards[action.id] = action
         elif isinstance(action, Mute):
             self._mutes[action.rule, action.key] = action
         if action is not None:
@@ -92,11 +104,20 @@ class Actions:
 
     def mute(self, rule: str, key: str, now: int) -> Mute | None:
         """The narrowest mute that covers this rule and key."""
-        if self._mutes:
-            for scope in ((rule, key), (None, key), (rule, None), (None, None)):
-                if (mute := self._mutes.get(scope)) and mute.in_force(now):
-                    return mute
-        return None
+        if not self._mutes and not self._wildcards:
+            return None
+        exact = self._mutes.get
+        wild = [m for m in self._wildcards.values() if m.rule in (rule, None) and m.matches(key)]
+        wild.sort(key=lambda mute: (mute.rule is None, mute.id))
+        found = (
+            exact((rule, key)),
+            exact((None, key)),
+            *wild,
+            exact((rule, None)),
+            exact((None, None)),
+        )
+        return next((mute for mute in found if mute and mute.in_force(now)), None)
 
     def mutes(self, now: int) -> Iterator[Mute]:
-        return (mute for mute in self._mutes.values() if mute.in_force(now))
+        every = (*self._mutes.values(), *self._wildcards.values())
+        return (mute for mute in every if mute.in_force(now))

@@ -49,6 +49,11 @@ _scope = _together(
     click.option("--rule", help="By default, every rule."),
     click.option("--key", help="By default, every key."),
 )
+_mute_scope = _together(
+    click.option("--rule", help="By default, every rule."),
+    click.option("--key", help="A * stands for any text. By default, every key."),
+    click.option("--exact", is_flag=True, help="A * in the key is part of it."),
+)
 _handling = _together(
     click.option("--by", default=_user_name, help="Who you are. By default, your user name."),
     click.option("--why", default="", help="A note for the others."),
@@ -117,7 +122,7 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
 
 @command.command()
 @_common
-@_scope
+@_mute_scope
 @_handling
 def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
     """Notify nobody of a rule, a key, or a rule for one key."""
@@ -129,11 +134,15 @@ def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
 
 @command.command()
 @_common
-@_scope
-def unmute(config_file: Path, as_json: bool, rule: str | None, key: str | None) -> None:
+@_mute_scope
+def unmute(
+    config_file: Path, as_json: bool, rule: str | None, key: str | None, exact: bool
+) -> None:
     """End the mute that has exactly this rule and key."""
     config = Outline(config_file).config
-    if not (found := run(read_actions(config)).get(mute_id(rule, key))):
+    actions = run(read_actions(config))
+    wildcard = None if exact else actions.get(mute_id(rule, key, wildcard=True))
+    if not (found := wildcard or actions.get(mute_id(rule, key))):
         raise UserError("no mute has exactly that rule and key; see `headwater alerts mutes`")
     _withdraw(config, [found], as_json)
 

@@ -12,6 +12,7 @@ from models.problems import BUILT_IN_RULES
 from models.times import parse_duration, parse_time
 
 _LONGEST_MS = 100 * 365 * 86_400_000
+_KEY = "A * stands for any text. By default, every key."
 
 
 class Handling(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -24,7 +25,8 @@ class Handling(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class Muting(Handling, kw_only=True):
     rule: Annotated[str, Meta(description="By default, every rule.")] | None = None
-    key: Annotated[str, Meta(min_length=1, description="By default, every key.")] | None = None
+    key: Annotated[str, Meta(min_length=1, description=_KEY)] | None = None
+    exact: Annotated[bool, Meta(description="A * in the key is part of it.")] = False
 
 
 def new_ack(alert_id: str, asked: Handling, now: int) -> Ack:
@@ -35,9 +37,14 @@ def new_mute(rules: Collection[str], asked: Muting, now: int) -> Mute:
     rule, key, known = asked.rule, asked.key, [*rules, *BUILT_IN_RULES]
     if rule is not None and rule not in known:
         raise BadRequest(f"there is no rule {rule!r}; {suggest(rule, known)}")
-    if rule is None and key is None and asked.until is None:
+    if key == "":
+        raise BadRequest("the key is empty, so it would mute nothing; name one, or leave it out")
+    wildcard = key is not None and "*" in key and not asked.exact
+    every_key = key is None or (wildcard and not key.strip("*"))
+    if rule is None and every_key and asked.until is None:
         raise BadRequest("that would mute everything for ever; name a rule, a key or an end")
-    return Mute(rule=rule, key=key, by=_who(asked), why=asked.why, time=now, until=_end(asked, now))
+    by, until = _who(asked), _end(asked, now)
+    return Mute(rule=rule, key=key, wildcard=wildcard, by=by, why=asked.why, time=now, until=until)
 
 
 def _who(asked: Handling) -> str:

@@ -94,7 +94,7 @@ def _shown_objects() -> dict[str, Schema]:
         | {"data": {"type": "object"}, "flags": {"type": "array", "items": _TEXT}},
         "action": dict.fromkeys(("type", "id", "by", "why", "alert"), _TEXT)
         | dict.fromkeys(("rule", "key"), or_null(_TEXT))
-        | {"time": _TIME, "until": or_null(_TIME)},
+        | {"time": _TIME, "until": or_null(_TIME), "wildcard": {"type": "boolean"}},
         "refusal": {"error": _TEXT, "progress": {"type": "number", "description": _PROGRESS_NOTE}},
     }
     return {name: {"type": "object", "properties": fields} for name, fields in objects.items()}

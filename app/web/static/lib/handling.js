@@ -60,7 +60,7 @@ function mute(app, { rule, key }) {
     fields: field("What", h("select", { name: "scope" }, options(scopes.map((s, n) => [covers(s), n])))),
     periods: [...PERIODS, ["Until unmuted", ""]],
     chosen: 2,
-    submit: (body, scope) => send("POST", ["mutes"], { ...body, ...scopes[scope] }),
+    submit: (body, scope) => send("POST", ["mutes"], { ...body, ...scopes[scope], exact: true }),
   });
 }
 
