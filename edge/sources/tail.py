@@ -1,79 +1,53 @@
 """Follows files as they grow. A file's position is stored with the lines before it.
 
 A file is known by its inode and by the bytes at its start and just before our position. So we can
-finish one that was renamed or copied away, even while the edge was stopped, and are not misled by
-one that was emptied, or by an inode that was used again.
+finish one that was renamed, copied away or compressed, even while the edge was stopped, and are not
+misled by one that was emptied, or by an inode that was used again. The rotated copies that are
+newer than the last file we know were never seen, so they are read whole, before the live file.
 """
 
 import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
-from zlib import crc32
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from clients.threads import start_thread
 from edge.line import Cursors, Line
 from edge.sources.folder import HEADER_BYTES, Folder, Version, first_line, watch
-from edge.sources.framing import Framer, Overlong
+from edge.sources.followed import Followed, Place
+from edge.sources.framing import Overlong
+from edge.sources.losses import Loss, Losses
+from edge.sources.rotation import (
+    COMPRESSED,
+    PlainFile,
+    Rotated,
+    open_file,
+    rotations_of,
+)
 from models.config.sources import FileSource
 from models.raw import Message
 
 _MAX_LINE_BYTES = 2**20
-_SAMPLE_BYTES = 512
 _LINGER_S = 30  # A writer may go on with a rotated file until it is told to open the new one.
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_LATE_LOOK_S = 5
 _PREFIX = "tail/"
-
-
-class _Place(Struct, array_like=True):
-    name: bytes
-    inode: int
-    position: int = 0
-    check: int = 0
-    skipping: bool = False  # The position is within a line that was refused.
-
-
-def _check(file: int, position: int) -> int:
-    size = min(position, _SAMPLE_BYTES)
-    return crc32(os.pread(file, size, 0) + os.pread(file, size, position - size))
-
-
-class _Followed:
-    def __init__(self, key: str, place: _Place, file: int, limit: int) -> None:
-        self.key = key
-        self.place = place
-        self.file = file
-        self.grew_at = time.monotonic()
-        self._framer = Framer(b"\n", limit, place.skipping)
-
-    def is_continued_by(self, file: int) -> bool:
-        place = self.place
-        return (
-            os.fstat(file).st_size >= place.position and _check(file, place.position) == place.check
-        )
-
-    def switch_to(self, file: int) -> None:
-        os.close(self.file)
-        self.file, self.place.inode = file, os.fstat(file).st_ino
-
-    def read(self, most: int, to_the_end: bool) -> list[bytes | Overlong] | None:
-        """None when there is nothing new. `to_the_end` takes a last line with no newline."""
-        place, framer = self.place, self._framer
-        offset = place.position + framer.held
-        data = os.pread(self.file, most, offset)
-        if not self.is_continued_by(self.file) or not (data or (to_the_end and framer.held)):
-            return None
-        if data:
-            self.grew_at = time.monotonic()
-        frames = framer.feed(data) if data else framer.finish()
-        place.position = offset + len(data) - framer.held
-        place.check, place.skipping = _check(self.file, place.position), framer.is_skipping
-        return frames
+_GONE = Loss(
+    "tail_gone",
+    "lost whatever was added to a followed file after it last read it, as no copy of it is left",
+    "keep more rotated files, in the same folder",
+    "file",
+)
+_DAMAGED = Loss(
+    "tail_damaged",
+    "lost the end of a rotated file, which is compressed and damaged",
+    "check the disk, and the program that compresses them",
+    "file",
+)
 
 
 class _Step(NamedTuple):
@@ -83,25 +57,27 @@ class _Step(NamedTuple):
     name: str = ""
     header: dict[str, str] | None = None
     frames: Sequence[bytes | Overlong] = ()
+    loss: Loss | None = None
 
 
 async def run(source: FileSource, line: Line) -> None:
     folder = Folder(source.path, line.spool_path)
     tails = _Tails(source, line, folder)
     try:
-        async for files in watch(folder, line, source.every):
-            try:
-                await _catch_up(tails, files, line)
-            except OSError as error:
-                # A stale handle never mends, so the files are found again by what was stored.
-                line.down(folder.problem(error))
-                start_thread(tails.close)
-                tails = _Tails(source, line, folder)
+        with Losses(line) as losses:
+            async for files in watch(folder, line, source.every):
+                try:
+                    await _catch_up(tails, files, line, losses)
+                except OSError as error:
+                    # A stale handle never mends, so the files are found again by what was stored.
+                    line.down(folder.problem(error))
+                    start_thread(tails.close)
+                    tails = _Tails(source, line, folder)
     finally:
         start_thread(tails.close)
 
 
-async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line) -> None:
+async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line, losses: Losses) -> None:
     def message(frame: bytes | Overlong, step: _Step) -> Message:
         if isinstance(frame, Overlong):
             reason = f"a line is over the limit of {tails.limit:,} bytes; send it without `tail`"
@@ -117,7 +93,8 @@ async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line) -> N
             line.up()
         if step is None:
             return
-        await line.put_in_turn([message(frame, step) for frame in step.frames], step.cursors)
+        cursors = {**step.cursors, **(losses.add(step.loss) if step.loss else {})}
+        await line.put_in_turn([message(frame, step) for frame in step.frames], cursors)
 
 
 class _Tails:
@@ -127,33 +104,38 @@ class _Tails:
         self.limit = min(_MAX_LINE_BYTES, line.max_bytes)
         self.problem: str | None = None
         self._settle_s = source.settle / 1000
+        self._every_s = source.every / 1000
         self._batch_bytes = line.batch_bytes
         self._folder = folder
         self._in_use = threading.Lock()  # A cancelled step runs on in its thread.
-        self._followed: list[_Followed] = []  # Oldest first.
+        self._followed: list[Followed] = []  # Oldest first, as their keys are.
         self._unopened = {
-            key: msgpack.decode(value, type=_Place)
-            for key, value in sorted(line.cursors.items())
+            key: msgpack.decode(value, type=Place)
+            for key, value in line.cursors.items()
             if key.startswith(_PREFIX)
         }
+        self._number = max((int(key.removeprefix(_PREFIX)) for key in self._unopened), default=0)
 
     def close(self) -> None:
         with self._in_use:
             for each in self._followed:
                 with suppress(OSError):
-                    os.close(each.file)
+                    each.file.close()
 
     def next_of(self, steps: Iterator[_Step]) -> _Step | None:
         with self._in_use:
             return next(steps, None)
 
     def steps(self, files: dict[str, Version]) -> Iterator[_Step]:
-        # A share that is not mounted looks like an empty folder, so there no place is given up.
-        yield from self._reopen(give_up=bool(files))
-        for each in list(self._followed):
-            if not each.is_continued_by(each.file) and not self._find_again(each):
-                yield from self._drop(each, for_good=True)
-        self.problem = self._open_new(files)
+        unwatched = {place.name for place in self._unopened.values()}
+        gone = self._find_files(files)
+        if unwatched or gone or self._unknown(files):
+            # Only what has been read of a file tells it from its copies.
+            for each in list(self._followed):
+                yield from self._read(each, to_the_end=False)
+            yield from self._open_successors(files, unwatched, gone)
+        else:
+            self.problem = None
         named = {version.inode for version in files.values()}
         for each in list(self._followed):
             yield from self._read(each, to_the_end=False)
@@ -161,81 +143,186 @@ class _Tails:
             if each.place.inode not in named and quiet_s >= self._settle_s:
                 yield from self._read(each, to_the_end=True)
                 if quiet_s > _LINGER_S:
-                    is_deleted = not os.fstat(each.file).st_nlink
-                    yield from self._drop(each, for_good=bool(files) or is_deleted)
+                    yield from self._finish(each, files)
 
-    def _reopen(self, give_up: bool) -> Iterator[_Step]:
+    def _find_files(self, files: dict[str, Version]) -> list[Followed]:
+        """Opens the files of stored places, and the copies of emptied ones. Returns those gone.
+
+        A share that is not mounted looks like an empty folder, so there no place is given up.
+        """
         places, self._unopened = self._unopened, {}
         for key, place in places.items():
-            each = _Followed(key, place, os.open(os.devnull, os.O_RDONLY), self.limit)
-            self._followed.append(each)
-            if not self._find_again(each):
-                yield from self._drop(each, for_good=give_up)
+            self._followed.append(Followed(key, place, PlainFile(os.devnull), self.limit))
+        self._followed.sort(key=lambda each: each.key)
+        gone = []
+        for each in list(self._followed):
+            is_open = each.key not in places and self._is_intact(each, files)
+            # Any file continues a place at 0, so that one tells only since when to look.
+            if not (is_open or (each.place.position and self._find_again(each))):
+                self._close(each)
+                if files or each.key not in places:
+                    gone.append(each)
+                else:
+                    self._unopened[each.key] = each.place
+        return gone
 
-    def _find_again(self, lost: _Followed) -> bool:
-        taken = {each.place.inode for each in self._followed if each is not lost}
+    def _is_intact(self, each: Followed, files: dict[str, Version]) -> bool:
+        """A file that had no line may have been filled, copied and emptied since, unseen."""
+        place = each.place
+        if place.position:
+            return place.is_in(each.file)
+        live = files.get(os.fsdecode(place.name))
+        return not (live and live.inode == place.inode and live.modified > place.modified + 1)
+
+    def _find_again(self, lost: Followed) -> bool:
+        taken = {it.file.status().st_ino for it in self._followed if it is not lost}
         for path in self._candidates(lost.place):
-            with suppress(OSError):
-                file = os.open(path, os.O_RDONLY)
-                if os.fstat(file).st_ino not in taken and lost.is_continued_by(file):
+            with suppress(FileNotFoundError, PermissionError):
+                file = open_file(path)
+                if file.status().st_ino not in taken and lost.place.is_in(file):
                     lost.switch_to(file)
                     return True
-                os.close(file)
+                file.close()
         return False
 
-    def _candidates(self, place: _Place) -> Iterator[Path]:
-        """The same inode under any name, then files named as rotation names them."""
-        path = self._folder.root / os.fsdecode(place.name)
+    def _candidates(self, place: Place) -> Iterator[Path]:
+        """The same inode under any name, then rotated copies, then files of a like name."""
+        path = self._path(place.name)
         with suppress(OSError), os.scandir(path.parent) as listing:
             entries = [entry for entry in listing if entry.is_file()]
             yield from (Path(it) for it in entries if it.stat().st_ino == place.inode)
-            if place.position:
-                rotated = [it for it in entries if it.name.startswith(path.stem)]
-                yield from map(Path, sorted(rotated, key=lambda it: -it.stat().st_mtime))
+            yield from (it.path for it in rotations_of(path) if it.modified >= place.modified > 0)
+            alike = [it for it in entries if it.name.startswith(path.stem)]
+            alike.sort(key=lambda it: (it.name.endswith(COMPRESSED), -it.stat().st_mtime))
+            yield from map(Path, alike)
+
+    def _unknown(self, files: dict[str, Version]) -> list[str]:
+        inodes = {each.place.inode for each in self._followed}
+        return [n for n, it in files.items() if not (it.inode in inodes or n.endswith(COMPRESSED))]
+
+    def _open_successors(
+        self, files: dict[str, Version], unwatched: set[bytes], gone: list[Followed]
+    ) -> Iterator[_Step]:
+        """Follow the rotated copies that we never saw, and then the new live files."""
+        known = sorted([*self._followed, *gone], key=lambda each: each.key)
+        renewed = set(map(os.fsencode, self._unknown(files)))
+        newest = max((each.place.modified for each in known), default=0)
+        by_name: dict[bytes, list[Followed]] = {}
+        for each in known:
+            by_name.setdefault(each.place.name, []).append(each)
+        cursors: dict[str, bytes | None] = {each.key: None for each in gone}
+        followed, lost = len(self._followed), []
+        for name in sorted(by_name.keys() & (unwatched | renewed)):
+            missed = self._missed(by_name[name], gone)
+            for rotated in missed:
+                self._follow(name, open_file(rotated.path))
+            # A pattern's older files are deleted long after their last line.
+            was_in_use = name in renewed or by_name[name][-1].place.modified == newest
+            if was_in_use and self._has_gap(by_name[name], gone, bool(missed)):
+                lost.append(os.fsdecode(name))
+        self.problem = self._open_new(files)
+        cursors |= {each.key: msgpack.encode(each.place) for each in self._followed[followed:]}
+        if cursors:
+            loss = _GONE._replace(amount=len(lost), example=lost[0]) if lost else None
+            yield _Step(cursors, loss=loss)
+
+    def _missed(self, known: list[Followed], gone: list[Followed]) -> list[Rotated]:
+        """The rotated copies that came after these files of one name."""
+        rotations = rotations_of(self._path(known[0].place.name))
+        last = next((each for each in reversed(known) if each.place.position), known[0])
+        index = None if last in gone else self._index_of(last, rotations)
+        if index is not None:
+            later = rotations[index + 1 :]
+        else:
+            later = [it for it in rotations if it.modified > last.place.modified > 0]
+        taken = {each.place.inode for each in self._followed}
+        return [rotated for rotated in later if rotated.inode not in taken]
+
+    def _index_of(self, each: Followed, rotations: list[Rotated]) -> int | None:
+        if not each.is_deleted:
+            inodes = [rotated.inode for rotated in rotations]
+            # If it is none of them it is live, or has moved away, and we have missed nothing here.
+            return inodes.index(each.place.inode) if each.place.inode in inodes else len(inodes)
+        for index in reversed(range(len(rotations) if each.place.position else 0)):
+            with closing(open_file(rotations[index].path)) as file:
+                if each.place.is_in(file):
+                    return index
+        return None
+
+    def _has_gap(self, known: list[Followed], gone: list[Followed], has_missed: bool) -> bool:
+        """Whether lines of one name may be in none of the files that are left."""
+        last = next((each for each in reversed(known) if each.place.position), None)
+        if last not in gone:
+            return False
+        if last is not known[-1] and not has_missed:  # It had been finished.
+            return False
+        assert last
+        late = time.monotonic() - self._every_s - _LATE_LOOK_S
+        return last.caught_up_at is None or last.caught_up_at < late
 
     def _open_new(self, files: dict[str, Version]) -> str | None:
-        root, problem = self._folder.root, None
+        problem = None
         inodes = {each.place.inode for each in self._followed}
-        for name, version in files.items():
-            if version.inode in inodes or name.endswith(_COMPRESSED):
-                continue
+        for name in self._unknown(files):
             try:
-                file = os.open(root / name, os.O_RDONLY)
+                file = PlainFile(self._folder.root / name)
             except FileNotFoundError:
                 continue
             except OSError as error:
                 problem = f"cannot read {name!r}: {error.strerror}"
                 continue
-            if (inode := os.fstat(file).st_ino) in inodes:
-                os.close(file)
-            else:
-                inodes.add(inode)
-                self._follow(os.fsencode(name), inode, file)
+            if (inode := file.status().st_ino) in inodes:
+                file.close()
+            elif not self._continues_another(os.fsencode(name), file):
+                self._follow(os.fsencode(name), file)
+            inodes.add(inode)
         return problem
 
-    def _follow(self, name: bytes, inode: int, file: int) -> None:
+    def _continues_another(self, name: bytes, file: PlainFile) -> bool:
+        """An editor or rsync replaces a file with a longer copy of itself."""
         for each in self._followed:
-            # An editor or rsync replaces a file with a longer copy of itself.
-            is_replaced = each.place.name == name and not os.fstat(each.file).st_nlink
-            if is_replaced and each.place.position and each.is_continued_by(file):
+            is_replaced = each.place.name == name and each.is_deleted
+            if is_replaced and each.place.position and each.place.is_in(file):
                 each.switch_to(file)
-                return
-        number = 1 + max(
-            (int(each.key.removeprefix(_PREFIX)) for each in self._followed), default=0
-        )
-        key = f"{_PREFIX}{number:012}"
-        self._followed.append(_Followed(key, _Place(name, inode), file, self.limit))
+                return True
+        return False
 
-    def _drop(self, each: _Followed, for_good: bool) -> Iterator[_Step]:
-        self._followed.remove(each)
-        os.close(each.file)
+    def _follow(self, name: bytes, file: PlainFile) -> None:
+        self._number += 1
+        status = file.status()
+        # Just before its time, so that after a restart it counts as newer than its own place.
+        place = Place(name, status.st_ino, modified=status.st_mtime_ns - 1)
+        self._followed.append(Followed(f"{_PREFIX}{self._number:012}", place, file, self.limit))
+
+    def _finish(self, each: Followed, files: dict[str, Version]) -> Iterator[_Step]:
+        name = os.fsdecode(each.place.name)
+        later = self._followed[self._followed.index(each) + 1 :]
+        is_last = not any(it.place.name == each.place.name and it.place.position for it in later)
+        if is_last and name in files and each.place.position:
+            return  # Until the live file has a line, this one shows which copies are new.
+        for_good = bool(files) or each.is_deleted
+        self._close(each)
         if for_good:
             yield _Step({each.key: None})
         else:
             self._unopened[each.key] = each.place
 
-    def _read(self, each: _Followed, to_the_end: bool) -> Iterator[_Step]:
-        while (frames := each.read(self._batch_bytes, to_the_end)) is not None:
-            header = first_line(os.pread(each.file, HEADER_BYTES, 0))
-            cursors = {each.key: msgpack.encode(each.place)}
-            yield _Step(cursors, os.fsdecode(each.place.name), header, frames)
+    def _close(self, each: Followed) -> None:
+        self._followed.remove(each)
+        each.file.close()
+
+    def _path(self, name: bytes) -> Path:
+        return self._folder.root / os.fsdecode(name)
+
+    def _read(self, each: Followed, to_the_end: bool) -> Iterator[_Step]:
+        name = os.fsdecode(each.place.name)
+        # The last line of a damaged file is cut short, and `a,12` may have been `a,123`.
+        while (
+            frames := each.read(self._batch_bytes, to_the_end and not each.file.is_damaged)
+        ) is not None:
+            header = first_line(each.file.read(HEADER_BYTES, 0))
+            yield _Step({each.key: msgpack.encode(each.place)}, name, header, frames)
+        if each.file.is_damaged and not each.place.damaged:
+            each.place.damaged = True
+            loss = _DAMAGED._replace(example=name)
+            yield _Step({each.key: msgpack.encode(each.place)}, loss=loss)
