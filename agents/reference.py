@@ -14,17 +14,19 @@ from typing import TypeVar
 
 from aiokafka import ConsumerRecord
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clients.follower import Follower
 from clients.kafka import OUTAGE, connected, new_producer
-from clients.lookups import load_lookup, watch_lookups
+from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watch_lookups
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers
-from feeds.enrich.lookups import LookupTable
+from feeds.enrich.lookups import LookupTable, LookupUnusable
 from feeds.feedset import FeedSet
 from feeds.references import References
 from models.config import Config
 from models.faults import UserError
+from models.problems import Reporter
 from models.readings import READING, Reading
 from models.times import now_ms
 from models.topics import MAX_RECORD_BYTES, Topics
@@ -36,6 +38,7 @@ T = TypeVar("T")
 
 HISTORY_VALUES = 1_000_000  # For each step; some 60 MB at most.
 RETRY_S = 1
+_MEANWHILE = "until then, the earlier rows stay in force"
 _LOOKUP, _READING, _UNUSED = b"lookup/", b"reading/", b"unused/"
 
 
@@ -49,8 +52,19 @@ class Snapshot(Struct, array_like=True):
 SNAPSHOT: Codec[Snapshot] = Codec("lookup", Snapshot)
 
 
+class _TooLarge(UserError):
+    """The lookup does not fit in a record."""
+
+
 class ReferenceData:
-    def __init__(self, config: Config, feedset: FeedSet, lookup_names: Collection[str]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        feedset: FeedSet,
+        lookup_names: Collection[str],
+        reporter: Reporter | None = None,
+    ) -> None:
+        self.reporter = reporter or Reporter()
         self.references = References(feedset, HISTORY_VALUES)
         self._trouble = Trouble("reference data", "it has loaded")
         self._config = config
@@ -60,7 +74,8 @@ class ReferenceData:
         self._follower = Follower(config.kafka, self._topic, self._apply)
         self._shared: dict[str, Snapshot] = {}
         self._local_versions: dict[str, str] = {}
-        self.prepare = WebAnswers(feedset, self.references).prepare
+        self._ignored: dict[str, str] = {}  # The versions of our files that others overrule.
+        self.prepare = WebAnswers(feedset, self.references, self.reporter).prepare
 
     @property
     def problem(self) -> str | None:
@@ -101,28 +116,43 @@ class ReferenceData:
         if name in self._local_versions:
             return
         shared = self._shared.get(name)
+        lookup = self._config.lookups[name]
         try:
-            table = await load_lookup(name, self._config.lookups[name])
-        except UserError:
+            table = await load_lookup(name, lookup)
+            check_not_emptied(name, lookup, table, shared.table if shared else None)
+            if not shared or shared.table.version != table.version:
+                await self._offer(name, table, shared)
+        except (LookupUnusable, _TooLarge):
             if shared:
-                return  # The watcher goes on trying, and logs why it fails.
+                return  # The watcher goes on trying, and reports why it fails.
             raise
-        if not shared or shared.table.version != table.version:
-            await self._offer(name, table, shared)
         self._local_versions[name] = table.version
 
     async def _offer(self, name: str, table: LookupTable, shared: Snapshot | None) -> None:
         if shared and self._has_missed(name, shared):
-            logger.warning(
-                "the lookup %r comes from %s, as the file here differs and is older; "
-                "to use this one, touch it and restart",
+            self._report_sharing(
                 name,
-                shared.origin,
+                "ignored",
+                f"the lookup {name!r} comes from {shared.origin}, as the file at "
+                f"{self._origin(name)} differs and is older",
+                "copy the newer file over it; or, to use the older, touch it and restart",
             )
+            self._ignored[name] = table.version
             return
         logger.info("sharing this worker's copy of the lookup %r", name)
         await self._publish(name, table)
         self.references.set_lookup(name, table)
+
+    def _report_sharing(self, name: str, cause: str, what: str, remedy: str) -> None:
+        """Only its size is sure to last: files differ for a while as they are rolled out."""
+        problem = replace(lookup_problem(name, what, remedy, cause), at_once=cause == "too_large")
+        if problem not in self.reporter.held():
+            logger.warning("%s; %s", what, remedy)
+        self.reporter.hold(f"sharing/{name}", [problem])
+
+    def _end_sharing_problem(self, name: str) -> None:
+        self._ignored.pop(name, None)
+        self.reporter.hold(f"sharing/{name}", [])
 
     def _has_missed(self, name: str, shared: Snapshot) -> bool:
         """By ctime, as a backup that is moved into place keeps its old mtime."""
@@ -143,7 +173,13 @@ class ReferenceData:
 
     async def _follow_lookups(self) -> None:
         """A change is used here when it comes back from the topic, as it is everywhere else."""
-        watched = watch_lookups(self._config, self._definitions, self._local_versions)
+        watched = watch_lookups(
+            self._config,
+            self._definitions,
+            self._local_versions,
+            self.references.lookups,
+            self.reporter,
+        )
         async with aclosing(watched) as changes:
             async for name, table in changes:
                 while not await self._try_to_publish(name, table):
@@ -152,10 +188,17 @@ class ReferenceData:
     async def _try_to_publish(self, name: str, table: LookupTable) -> bool:
         try:
             await self._publish(name, table)
+        except _TooLarge as error:
+            self._ignored.pop(name, None)
+            self._report_sharing(name, "too_large", str(error), _MEANWHILE)
         except OUTAGE:
             return False
         except UserError as error:
-            logger.warning("%s. The earlier data stays in use", error)
+            what = f"the lookup {name!r} has changed, and cannot be shared: {error}"
+            self._report_sharing(name, "unshared", what, _MEANWHILE)
+            return False
+        else:
+            self._end_sharing_problem(name)
         return True
 
     async def _publish(self, name: str, table: LookupTable) -> None:
@@ -163,7 +206,7 @@ class ReferenceData:
             Snapshot(self._definitions[name], table, self._origin(name), now_ms())
         )
         if len(value) > MAX_RECORD_BYTES - 2**16:
-            raise UserError(f"the lookup {name!r} is too large to share; keep fewer `fields`")
+            raise _TooLarge(f"the lookup {name!r} is too large to share; keep fewer `fields`")
         kafka = self._config.kafka
         async with connected(new_producer(kafka), kafka) as producer:
             await producer.send_and_wait(self._topic.name, value, _LOOKUP + name.encode())
@@ -182,6 +225,8 @@ class ReferenceData:
             if snapshot and snapshot.definition == self._definitions[name]:
                 self._shared[name] = snapshot
                 self.references.set_lookup(name, snapshot.table)
+                if self._ignored.get(name) == snapshot.table.version:
+                    self._end_sharing_problem(name)
 
 
 def _decode(codec: Codec[T], stored: bytes | None) -> T | None:

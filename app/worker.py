@@ -58,7 +58,8 @@ def create_app(file: Path) -> HeadwaterApp:
             raise ConfigError(*faults)
 
     app = faust_app(project.loaded, project.extensions)
-    reference = ReferenceData(config, feeds, {*feeds.lookups_used, *rules.expected_lookups})
+    lookups = {*feeds.lookups_used, *rules.expected_lookups}
+    reference = ReferenceData(config, feeds, lookups, app.shared.reporter)
     route = Route(app, feeds, rules, reference)
     Rules(app, rules, feeds.shapes)
     watchdog = Watchdog(config, app.shared.reporter)

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Collection, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from clients.threads import in_own_thread
 from clients.tls import tls_context
@@ -11,6 +14,8 @@ from feeds.enrich.lookups import MAX_LOOKUP_BYTES, LookupPlan, LookupTable, Look
 from models.config import Config
 from models.config.enrichment import Lookup, SqlQuery
 from models.faults import UserError
+from models.problems import LOOKUP_FAILING, Problem, Reporter
+from models.times import now_ms
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +24,8 @@ REMOTE_EVERY_MS = 60_000
 RETRY_MS = 5000
 TIMEOUT_MS = 30_000
 MAX_SQL_ROWS = 1_000_000
+BROKEN_FILE_MS = 3000  # Longer than it takes to save one.
+_UNCHANGED_RETRY_MS = 30_000  # It may be the mount that failed, and not the file.
 _SETTLE_S = 0.3  # A file that has not changed for this long is taken to be whole.
 
 
@@ -32,62 +39,139 @@ async def load_lookup(name: str, lookup: Lookup) -> LookupTable:
         except TimeoutError:
             raise LookupUnusable(name, "its database did not answer in time") from None
     if file := lookup.local_file:
-        return await in_own_thread(lambda: plan.parse(_read(name, file)))
-    return await asyncio.to_thread(plan.parse, await _download(name, lookup))
+        try:
+            async with asyncio.timeout(TIMEOUT_MS / 1000):
+                content = await in_own_thread(_read, name, file)
+        except TimeoutError:
+            raise LookupUnusable(name, f"{file} does not answer; check its mount") from None
+    else:
+        content = await _download(name, lookup)
+    return await in_own_thread(plan.parse, content)
+
+
+def check_not_emptied(
+    name: str, lookup: Lookup, table: LookupTable, in_force: LookupTable | None
+) -> None:
+    """Raises LookupUnusable: with no rows, every rule that needs one would go quiet."""
+    if in_force and in_force.rows and not table.rows and not lookup.accepts_no_rows:
+        raise LookupUnusable(
+            name,
+            f"it had {len(in_force.rows):,} rows and now has none; put them back, "
+            "or set `may_be_empty: true`",
+        )
+
+
+def lookup_problem(name: str, what: str, remedy: str, cause: str = "") -> Problem:
+    return Problem(
+        rule=LOOKUP_FAILING,
+        key=name,
+        cause=cause,
+        what=what,
+        remedy=remedy,
+        labels={"lookup": name},
+        count=1,
+        unit="reader",  # A worker or an edge.
+        values={"lookup": name},
+    )
 
 
 async def watch_lookups(
-    config: Config, names: Collection[str], known: Mapping[str, str] | None = None
+    config: Config,
+    names: Collection[str],
+    known: Mapping[str, str] | None = None,
+    in_force: Mapping[str, LookupTable] = {},
+    reporter: Reporter | None = None,
+    now: Callable[[], int] = now_ms,
 ) -> AsyncGenerator[tuple[str, LookupTable]]:
     """Each lookup as soon as it loads, unless `known` has that version, and then on each change.
 
-    A failure is logged and gives nothing, so the old data stays in use.
+    A failure is reported and gives nothing, so the table `in_force` stays so.
     """
     changes: asyncio.Queue[tuple[str, LookupTable]] = asyncio.Queue(1)
-    versions = known or {}
     watchers = [
-        asyncio.create_task(_watch(name, config.lookups[name], versions.get(name), changes))
+        _Watcher(name, config.lookups[name], in_force, reporter or Reporter(), now)
         for name in names
     ]
+    tasks = [asyncio.create_task(it.run((known or {}).get(it.name), changes)) for it in watchers]
     try:
         while True:
             yield await changes.get()
     finally:
-        for watcher in watchers:
-            watcher.cancel()
+        for task in tasks:
+            task.cancel()
 
 
-async def _watch(
-    name: str, lookup: Lookup, version: str | None, changes: asyncio.Queue[tuple[str, LookupTable]]
-) -> None:
-    file = lookup.local_file
-    every = lookup.every or (FILE_EVERY_MS if file else REMOTE_EVERY_MS)
-    tried: object = None
-    problem = ""
-    while True:
-        if not file or tried != await _signature(file):
-            before = await _settled(file) if file else None
-            try:
-                table = await load_lookup(name, lookup)
-            except Exception as error:
-                if problem != (problem := str(error)):
-                    unforeseen = not isinstance(error, UserError)
-                    logger.warning("%s. Any earlier data stays in use", error, exc_info=unforeseen)
-            else:
+@dataclass
+class _Watcher:
+    name: str
+    lookup: Lookup
+    in_force: Mapping[str, LookupTable]
+    reporter: Reporter
+    now: Callable[[], int]
+    failure: str = ""
+    failing_since: int = 0
+
+    async def run(
+        self, version: str | None, changes: asyncio.Queue[tuple[str, LookupTable]]
+    ) -> None:
+        file = self.lookup.local_file
+        every = self.lookup.every or (FILE_EVERY_MS if file else REMOTE_EVERY_MS)
+        tried: object = None
+        tried_at = 0
+        while True:
+            is_due = self.failure and self.now() - tried_at >= _UNCHANGED_RETRY_MS
+            if not file or is_due or tried != await _signature(file):
+                before = await _settled(file) if file else None
+                table = await self._load()
                 if file and before != await _signature(file):
                     continue
-                if problem or (version and version != table.version):
-                    logger.info("loaded the lookup %r: %d rows", name, len(table.rows))
-                problem = ""
-                if version != (version := table.version):
-                    await changes.put((name, table))
-            tried = before
-        await asyncio.sleep((min(every, RETRY_MS) if problem else every) / 1000)
+                tried, tried_at = before, self.now()
+                if table and version != table.version:
+                    if version:
+                        logger.info("loaded the lookup %r: %d rows", self.name, len(table.rows))
+                    version = table.version
+                    await changes.put((self.name, table))
+            self._report()
+            await asyncio.sleep((min(every, RETRY_MS) if self.failure else every) / 1000)
+
+    async def _load(self) -> LookupTable | None:
+        try:
+            table = await load_lookup(self.name, self.lookup)
+            check_not_emptied(self.name, self.lookup, table, self.in_force.get(self.name))
+        except UserError as error:
+            self._fail(str(error))
+        except Exception as error:
+            cause = f"it failed with {type(error).__name__}; see the log"
+            self._fail(str(LookupUnusable(self.name, cause)), unforeseen=True)
+        else:
+            if self.failure:
+                logger.info("the lookup %r loads again", self.name)
+            self.failure = ""
+            return table
+        return None
+
+    def _fail(self, failure: str, unforeseen: bool = False) -> None:
+        if not self.failure:
+            self.failing_since = self.now()
+        if failure != self.failure:
+            logger.warning("%s. Any earlier data stays in use", failure, exc_info=unforeseen)
+        self.failure = failure
+
+    def _report(self) -> None:
+        """A server's outage may pass by itself. A file that has stayed broken will not."""
+        problem = replace(
+            lookup_problem(self.name, self.failure, "until then, any earlier rows stay in force"),
+            since=self.failing_since,
+            at_once=bool(self.lookup.local_file)
+            and self.now() - self.failing_since >= BROKEN_FILE_MS,
+        )
+        self.reporter.hold(f"lookup/{self.name}", [problem] if self.failure else [])
 
 
 async def _signature(file: Path) -> tuple[int, ...]:
     try:
-        status = await in_own_thread(file.stat)
+        async with asyncio.timeout(TIMEOUT_MS / 1000):
+            status = await in_own_thread(file.stat)
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -16,6 +16,7 @@ from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
 from feeds.references import References
 from feeds.router import Messages, Router
+from models.problems import LOOKUP_FAILING, Problem, Reporter
 from models.readings import NO_META
 from models.times import now_ms
 
@@ -26,13 +27,19 @@ FAILURES_TO_REST = 5
 REST_S = 30
 LONGEST_REST_S = 3600
 _LONGEST_WAIT_S = 5  # A Retry-After up to this long is waited out.
+_FEWEST_UNANSWERED = 3
 _NO_SUCH_THING = (204, 400, 404, 410, 422)
 
 
 class WebAnswers:
-    def __init__(self, feedset: FeedSet, references: References) -> None:
+    def __init__(
+        self, feedset: FeedSet, references: References, reporter: Reporter | None = None
+    ) -> None:
+        after_ms = feedset.config.problems.after
         self._services = {
-            (feed, step.name): _Service(f"{feed}.{step.name}", step, references)
+            (feed, step.name): _Service(
+                step, references, _Outage(feed, step.name, reporter or Reporter(), after_ms)
+            )
             for feed, plan in feedset.plans.items()
             for step in plan.steps
             if step.config.http
@@ -52,12 +59,52 @@ class WebAnswers:
             await asyncio.gather(*(service.answer(each) for service, each in asked.items()))
 
 
+class _Outage:
+    """A run of requests that got no answer. It is a problem once the run itself has lasted.
+
+    A service is asked only when readings need it, so one that failed and was not asked again may
+    well have recovered.
+    """
+
+    def __init__(self, feed: str, step: str, reporter: Reporter, after_ms: int) -> None:
+        self.trouble = Trouble(f"the web service of {feed}.{step}", "it answers again")
+        self._feed, self._name = feed, f"{feed}.{step}"
+        self._reporter = reporter
+        self._after_ms = after_ms
+        self._since = self._unanswered = 0
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def count_unanswered(self) -> None:
+        now = now_ms()
+        self._since = self._since or now
+        self._unanswered += 1
+        if self._expiry:
+            self._expiry.cancel()
+        self._expiry = asyncio.get_running_loop().call_later(LONGEST_REST_S, self.end)
+        if self._unanswered >= _FEWEST_UNANSWERED and now - self._since >= self._after_ms:
+            problem = Problem(
+                rule=LOOKUP_FAILING,
+                key=self._name,
+                what=f"the web service of {self._name} keeps failing: {self.trouble.problem}",
+                remedy="check the service, and the step's `http` and `headers`",
+                labels={"feed": self._feed, "lookup": self._name},
+                count=self._unanswered,
+                unit="request",
+                since=self._since,
+                at_once=True,
+            )
+            self._reporter.hold(f"service/{self._name}", [problem])
+
+    def end(self) -> None:
+        self._since = self._unanswered = 0
+        self._reporter.hold(f"service/{self._name}", [])
+
+
 class _Service:
-    def __init__(self, name: str, step: Step, references: References) -> None:
-        self._step, self._references = step, references
+    def __init__(self, step: Step, references: References, outage: _Outage) -> None:
+        self._step, self._references, self._outage = step, references, outage
         tls = tls_context(step.config.tls) if step.config.tls else None
         self._getter = Getter(step.config.headers, tls, step.config.timeout, MAX_ANSWER_BYTES)
-        self._trouble = Trouble(f"the web service of {name}", "it answers again")
         self._asking: dict[WebRequest, asyncio.Event] = {}
         self._turn = asyncio.Lock()
         self._next_at = 0.0
@@ -84,6 +131,7 @@ class _Service:
             value = await self._ask(request.url)
             self._references.answer(request, value, now_ms() + self._step.config.cache)
         except NoReply:
+            self._outage.count_unanswered()
             self._references.answer(request, None, now_ms() + REST_S * 1000)
         finally:
             self._asking.pop(request).set()
@@ -99,7 +147,8 @@ class _Service:
             raise self._failure(f"it answers {reply.status}", _retry_after(reply))
         else:
             value = self._value_of(reply.body)
-        self._trouble.clear()
+        self._outage.trouble.clear()
+        self._outage.end()
         self._failures = 0
         return value
 
@@ -135,7 +184,7 @@ class _Service:
 
     def _failure(self, cause: str, rest: float | None = None) -> NoReply:
         self._failures += 1
-        self._trouble.set(f"{cause}, so readings go without its answers")
+        self._outage.trouble.set(f"{cause}, so readings go without its answers")
         if rest is not None or self._failures >= FAILURES_TO_REST:
             self._resting_until = time.monotonic() + min(rest or REST_S, LONGEST_REST_S)
         return NoReply(cause)

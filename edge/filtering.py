@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 from clients.lookups import watch_lookups
-from edge.clock import Clock
 from edge.line import Line
+from edge.store import Store
 from feeds.edge_filter import EdgeFilter
 from feeds.feedset import FeedSet
 from feeds.references import References
@@ -21,10 +21,11 @@ class Filtering:
     """Until a source's lookups are loaded, all its messages are sent."""
 
     def __init__(
-        self, config: Config, feeds: FeedSet, lines: Mapping[str, Line], clock: Clock
+        self, config: Config, feeds: FeedSet, lines: Mapping[str, Line], store: Store
     ) -> None:
         self._config = config
-        self._clock = clock
+        self._clock = store.clock
+        self._reporter = store.reporter
         self._edge = config.edge.name
         self._references = References(feeds)
         self._filter = EdgeFilter(feeds, self._references)
@@ -42,10 +43,17 @@ class Filtering:
             waiting.cancel()
 
     async def run(self) -> None:
-        async with aclosing(watch_lookups(self._config, self._lookups)) as changes:
+        in_force, unloaded = self._references.lookups, set(self._lookups)
+        watched = watch_lookups(
+            self._config, self._lookups, None, in_force, self._reporter, self._clock.now
+        )
+        async with aclosing(watched) as changes:
             async for name, table in changes:
-                self._references.set_lookup(name, table)
-                if self._references.lookups.keys() >= self._lookups:
+                # It may have been emptied before this start, while workers still use its rows.
+                if table.rows or self._config.lookups[name].accepts_no_rows:
+                    self._references.set_lookup(name, table)
+                unloaded.discard(name)
+                if not unloaded:
                     self._loaded.set()
 
     def _wanted(self, message: Message) -> bool:

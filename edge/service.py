@@ -85,7 +85,7 @@ class Service:
         if self._feeds:
             from edge.filtering import Filtering
 
-            filtering = Filtering(self.config, self._feeds, self.lines, self._clock)
+            filtering = Filtering(self.config, self._feeds, self.lines, self.store)
             self._start(parts, [filtering.run()])
             await filtering.first_load()
 

@@ -33,6 +33,10 @@ class Worker(Routing):
         self.data = ReferenceData(self.config, self.feeds, {"limits"})
         self.router = Router(self.feeds, self.data.references)
 
+    @property
+    def problems(self):
+        return [(problem.cause, problem.at_once) for problem in self.data.reporter.held()]
+
     def sees(self, step, field):
         return (self.one({"id": "a"}).data[step] or {}).get(field)
 
@@ -89,10 +93,12 @@ async def test_a_worker_that_starts_with_a_stale_file_reverts_nobody(start, tmp_
     await stale.data.load()
     await (witness := start()).loaded
     assert [each.sees("limit", "max") for each in (stale, owner, witness)] == [5, 5, 5]
+    assert stale.problems == [("ignored", False)]
 
     following = asyncio.create_task(stale.data.follow())
     stale.file.write_text(LIMITS.format(6))
     await eventually(lambda: stale.sees("limit", "max") == owner.sees("limit", "max") == 6)
+    await eventually(lambda: not stale.problems)
     following.cancel()
     await asyncio.wait([following])
 
@@ -137,3 +143,14 @@ async def test_changes_made_during_an_outage_arrive_after_it(start, kafka, name,
     kafka_link.mend()
     await eventually(lambda: other.sees("limit", "max") == cut_off.sees("limit", "max") == 7)
     await eventually(lambda: cut_off.sees("air", "temp") == 2)
+
+
+async def test_a_lookup_too_large_to_share_is_reported_and_stops_no_worker(start, monkeypatch):
+    monkeypatch.setattr("agents.reference.MAX_RECORD_BYTES", 2**16 + 2000)
+    await start(4).loaded
+    large = start(5)
+    large.file.write_text(LIMITS.format(5) + "".join(f"k{n},{n},\n" for n in range(3000)))
+    await eventually(lambda: large.problems == [("too_large", True)])
+    assert large.sees("limit", "max") == 4
+    large.file.write_text(LIMITS.format(6))
+    await eventually(lambda: large.sees("limit", "max") == 6 and not large.problems)

@@ -1,13 +1,15 @@
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 
 import pytest
 from aiohttp import web
 
 from clients import lookups
-from clients.lookups import load_lookup, watch_lookups
+from clients.lookups import check_not_emptied, load_lookup, watch_lookups
 from clients.sql import Database
+from feeds.enrich.lookups import LookupTable
 from models.faults import UserError
+from models.problems import Reporter
 from tests.support import eventually, free_port
 from tests.support.routing import parse_config
 from tests.support.serving import serving
@@ -89,3 +91,34 @@ async def test_a_query_that_is_given_up_leaves_no_session_behind(postgres, tmp_p
     others = "SELECT pid FROM pg_stat_activity WHERE query LIKE $1 AND pid <> pg_backend_pid()"
     with Database(lookup.sql.url) as database:
         await eventually(lambda: not database.query(others, ["%pg_sleep(3600)%"]))
+
+
+@pytest.mark.parametrize(
+    ("origin", "had", "refused"),
+    [
+        ("file: l.csv", {"a": {}}, True),
+        ("file: l.csv", {}, False),
+        ("file: l.csv, may_be_empty: true", {"a": {}}, False),
+        ("sql: {url: 'sqlite:///l.db', table: t}", {"a": {}}, False),
+        ("sql: {url: 'sqlite:///l.db', table: t}, may_be_empty: false", {"a": {}}, True),
+    ],
+)
+def test_which_lookups_may_lose_all_their_rows(tmp_path, origin, had, refused):
+    lookup = config_of(origin, tmp_path).lookups["limits"]
+    with pytest.raises(UserError, match="now has none") if refused else nullcontext():
+        check_not_emptied("limits", lookup, LookupTable({}), LookupTable(had))
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+async def test_a_broken_file_is_told_at_once_and_an_outage_must_last(
+    tmp_path, monkeypatch, is_file
+):
+    monkeypatch.setattr(lookups, "BROKEN_FILE_MS", 0)
+    origin = "file: absent.csv" if is_file else f"url: 'http://127.0.0.1:{free_port()}/'"
+    reporter = Reporter()
+    changes = watch_lookups(config_of(origin, tmp_path), ["limits"], reporter=reporter)
+    waiting = asyncio.create_task(next_rows(changes))
+    (problem,) = await eventually(reporter.held)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    assert (problem.rule, problem.key, problem.at_once) == ("lookup_failing", "limits", is_file)

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from clients import web_answers
 from clients.web_answers import WebAnswers
+from models.problems import Reporter
 from tests.support.routing import Routing, message
 from tests.support.serving import serving
 
@@ -28,7 +29,8 @@ class Geocoded(Routing):
                   zone:
                     {{http: "{url}/zone?z={{place.zone}}&lat={{lat:.1f}}", fields: {{name: str}}}}
         """)
-        self.answers = WebAnswers(self.feeds, self.references)
+        self.reporter = Reporter()
+        self.answers = WebAnswers(self.feeds, self.references, self.reporter)
 
     async def ask(self, *towns, **more):
         payloads = [{"town": town, **more} for town in towns]
@@ -136,3 +138,22 @@ async def test_a_short_retry_after_is_waited_out(service):
     service.reply, started = busy, time.monotonic()
     assert (await Geocoded(service.url).ask("Bath"))[0].data["place"]
     assert time.monotonic() - started >= 0.99
+
+
+async def test_a_service_that_keeps_failing_is_a_problem_until_it_answers(service, monkeypatch):
+    async def refuse(request):
+        return web.Response(status=403)
+
+    now = [10**12]
+    monkeypatch.setattr(web_answers, "now_ms", lambda: now[0])
+    routing, service.reply = Geocoded(service.url), refuse
+    await routing.ask("Bath", "Wells", "Ely")
+    assert routing.reporter.held() == []
+    now[0] += 60_000
+    await routing.ask("York")
+    (problem,) = routing.reporter.held()
+    assert (problem.rule, problem.key, problem.count) == ("lookup_failing", "order.place", 4)
+    assert "403" in problem.message and "s3cret" not in problem.message
+    service.reply = service.found
+    await routing.ask("Ripon")
+    assert routing.reporter.held() == []
