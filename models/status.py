@@ -9,6 +9,7 @@ from models.versioned import Codec
 CORE_STAGES = ("route", "rules")  # Each has a task for every partition.
 HEALTH_STAGE = "health"
 HEALTH_TABLE = "built_in_alerts"
+CLOSED_EPOCHS = 0  # In place of an epoch's number, for the sum of an edge's old ones.
 WORKER_SILENCE_MS = 7_000  # Three reports missed.
 
 
@@ -27,6 +28,11 @@ class EpochLedger(Struct, tag="epoch"):
     taken: dict[str, int] = {}
     dead: dict[str, int] = {}
     expired: dict[str, int] = {}  # Delivered, but gone from Kafka before they were read.
+    seen: int = 0  # When its last shipment reached Kafka.
+    last_time: int = 0  # Of its last heartbeat.
+    guessed: bool = False  # Its clock was impossible, and `clock_error` is a guess.
+    reopened: bool = False  # It was heard again after its counts had gone into the sum.
+    sequences: dict[int, int] = {}  # In the sum: each epoch's `next_sequence`, oldest first.
 
 
 class SourceStatus(Struct):

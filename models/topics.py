@@ -47,6 +47,7 @@ class Topics:
         self.actions = self._single("actions")
         self.workers = self._single("workers")
         self.configs = self._single("configs")
+        self.readers = self._single("readers")  # Which edge reads each source that several reach.
         # Requests to give dead letters to their sinks again, by sink.
         self.redrives = replace(self._log("redrives"), partitions=1)
         # Reports of problems, and the incidents that the health stage makes of them.

@@ -36,7 +36,8 @@ class Envelope:
         named = [escape(name) for text in texts for name in _ATTRIBUTE.findall(text)]
         listed = [*map(_with_header_in_lower_case, keep), *named]
         by_format = (name for feed in direct for name in _READ_BY_FORMAT.get(feed.format_name, ()))
-        self._attributes = _any_of([*_ALWAYS, *listed, *by_format])
+        self.kept = frozenset([*_ALWAYS, *listed, *by_format])  # Patterns of attributes' names.
+        self._attributes = _any_of(self.kept)
         self._listed = _any_of(listed)
         self._fields = {name.casefold() for feed in direct for name in _senders_names(feed)}
         self._owntracks_only = bool(direct) and all(f.format_name == "owntracks" for f in direct)

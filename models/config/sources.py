@@ -104,7 +104,12 @@ class EdgeSource(Section):
         return self.edges is None or edge in self.edges
 
 
-class MqttSource(EdgeSource):
+class FetchedSource(EdgeSource):
+    shared: bool = True
+    """Only one of the edges that reach it reads it. `false` says that each has its own."""
+
+
+class MqttSource(FetchedSource):
     type: Literal["mqtt"]
     """Subscribes to a broker, in a persistent session."""
     url: MqttUrl
@@ -198,7 +203,7 @@ class HttpSource(Listener):
         return self
 
 
-class FileSource(EdgeSource):
+class FileSource(FetchedSource):
     type: Literal["file"]
     """Reads the files that are dropped in a folder, or follows files as they grow."""
     path: LocalPath
@@ -223,7 +228,7 @@ class FileSource(EdgeSource):
         return self
 
 
-class PollSource(EdgeSource):
+class PollSource(FetchedSource):
     type: Literal["poll"]
     """Fetches a URL again and again."""
     url: WebUrl
@@ -238,7 +243,7 @@ class PollSource(EdgeSource):
     """Certificates for the server, or our own."""
 
 
-class SqlSource(EdgeSource):
+class SqlSource(FetchedSource):
     type: Literal["sql"]
     """Sends each new row of a table as a JSON object."""
     url: SqlUrl
