@@ -28,7 +28,8 @@ _REPLICATION = """
 _POSTGRES_COLUMNS = """
     SELECT attname AS name, atttypid = 'bytea'::regtype AS is_binary, EXISTS (
         SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey)
-    ) AS pk, pg_relation_filenode(attrelid)::text AS storage
+    ) AS pk, pg_relation_filenode(attrelid)::text AS storage,
+    atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) AS is_integer
     FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped
     ORDER BY attnum
 """
@@ -60,6 +61,9 @@ class SourceTable:
             database.execute("SET lock_timeout = '10s'; SET TimeZone = 'UTC'; SET DateStyle = ISO")
             self._columns = database.query(_POSTGRES_COLUMNS, [self._table])
             self._selected = f"{self._cursor}::text AS value, ({self._as_json()})::text AS json"
+        self._has_ids = database.is_sqlite or any(
+            column["is_integer"] for column in self._columns if column["name"] == source.cursor
+        )
         key = [column for column in self._columns if column["pk"]]
         is_rowid = source.cursor == "rowid"
         self.cursor_is_key = is_rowid or [column["name"] for column in key] == [source.cursor]
@@ -101,7 +105,7 @@ class SourceTable:
     def ends(self) -> Ends | None:
         """None for a table that is empty, or whose cursor is no id."""
         ordered = self._select(f"{self._cursor} IS NOT NULL")
-        first = self._end(f"{ordered} LIMIT 1")
+        first = self._end(f"{ordered} LIMIT 1") if self._has_ids else None
         if not first or not (self.cursor_is_key or first.id == 1):
             return None
         last = self._end(f"{ordered} DESC LIMIT 1")
@@ -117,7 +121,7 @@ class SourceTable:
 
     def _end(self, query: str) -> End | None:
         for row in self._rows(query):
-            if str(row.value).removeprefix("-").isdecimal():
+            if isinstance(row.value, int) or not self._database.is_sqlite:
                 return End(int(row.value), crc32(row.json))
         return None
 
