@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import shutil
+import zipfile
 
 import pytest
 import zstandard
@@ -14,8 +16,15 @@ from tests.edge.test_files import append, files
 from tests.edge.test_mqtt_session import losses
 from tests.support import eventually
 
+
+def zipped(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("app.log", content)
+    return file.getvalue()
+
+
 PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
-PACKERS |= {".zst": zstandard.compress, "": bytes}
+PACKERS |= {".zst": zstandard.compress, ".zip": zipped, "": bytes}
 
 
 @pytest.fixture
