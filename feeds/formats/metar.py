@@ -34,6 +34,14 @@ _COLUMNS = (
     | {"elevation_m": FieldSpec(type="float", missing=[9999])}
 )
 _VARIABLE_WIND = re.compile(r"\bVRB\d")
+_VERTICAL_VISIBILITY = re.compile(r"\bVV(\d{3})\b")  # In hundreds of feet.
+# Remarks with a sign and tenths of a degree: the extremes of 6 hours, and of 24.
+_EXTREMES = {
+    "maxT_c": re.compile(r" 1([01])(\d{3})(?!\S)"),
+    "minT_c": re.compile(r" 2([01])(\d{3})(?!\S)"),
+    "maxT24hr_c": re.compile(r" 4([01])(\d{3})[01]\d{3}(?!\S)"),
+    "minT24hr_c": re.compile(r" 4[01]\d{3}([01])(\d{3})(?!\S)"),
+}
 
 
 def build(request: Request) -> Format:
@@ -58,7 +66,19 @@ def _derived(row: Record) -> dict[str, Any]:
         derived["wind_dir_degrees"] = None  # Newer files write 0, which would be north.
     if (codes := _present_weather(row)) is not None:
         derived |= {"foggy": "FG" in codes, "rainy": bool({"RA", "DZ"} & codes)}
-    return derived
+    return derived | _as_reported(row)
+
+
+def _as_reported(row: Record) -> dict[str, Any]:
+    """The cache has written these columns in more than one unit, so the report itself decides."""
+    text = row.get("raw_text") or ""
+    found: dict[str, Any] = {}
+    if row.get("vert_vis_ft") and (height := _VERTICAL_VISIBILITY.search(text)):
+        found["vert_vis_ft"] = int(height[1]) * 100
+    for name, group in _EXTREMES.items():
+        if row.get(name) and (extreme := group.search(text.partition(" RMK")[2])):
+            found[name] = int(extreme[2]) / (-10 if extreme[1] == "1" else 10)
+    return found
 
 
 def _present_weather(row: Record) -> set[str] | None:

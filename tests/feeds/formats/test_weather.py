@@ -90,3 +90,16 @@ def test_the_newer_metar_layout(samples):
     has(blind, flight_category=None, foggy=None, wind_dir_degrees=0)
     has(wet, foggy=False, rainy=True, wind_gust_kt=20)
     assert times(file, "metar")[0] == "2026-03-20T15:20:00.000Z"
+
+
+@pytest.mark.parametrize("cells", ["2,289,-11,172,6", "200,28.9,-1.1,17.2,0.6"])
+def test_s31_metar_columns_have_the_units_that_their_names_say(samples, cells):
+    header = (samples / "metar/metars.cache_2026-03-20_excerpt.csv").read_text().split("\n")[0]
+    names = ["vert_vis_ft", "maxT24hr_c", "minT24hr_c", "maxT_c", "minT_c"]
+    row = dict(zip(names, cells.split(","), strict=True)) | {
+        "raw_text": "KAAA 200553Z 00000KT 1/4SM FG VV002 01/01 RMK AO2 10172 20006 402891011 $",
+        "station_id": "KAAA",
+    }
+    line = ",".join(row.get(name, "") for name in header.split(","))
+    (report,) = data(f"{header}\n{line}\n", "metar")
+    assert [report[name] for name in names] == [200, 28.9, -1.1, 17.2, 0.6]
