@@ -14,6 +14,8 @@ from models.outputs import to_json
 from models.readings import Reading
 from models.topics import Topics
 
+Refused = list[tuple[Reading, str]]  # Each with the reason.
+
 
 class FeedTopics:
     def __init__(self, topics: Topics, writers: Mapping[str, Writer]) -> None:
@@ -24,13 +26,15 @@ class FeedTopics:
             if (topic := topics.feed(feed))
         }
 
-    def send(self, task: Task, readings: list[Reading], feeds: Collection[str]) -> None:
+    def send(self, task: Task, readings: list[Reading], feeds: Collection[str]) -> Refused:
         """A reading that its topic refuses is a dead letter. It still goes on to the rules."""
+        refused: Refused = []
         for feed in self._feeds.keys() & feeds:
             own = readings if len(feeds) == 1 else [r for r in readings if r.feed == feed]
-            self._send_feed(task, *self._feeds[feed], own)
+            refused += self._send_feed(task, *self._feeds[feed], own)
+        return refused
 
-    def _send_feed(self, task: Task, topic: str, write: Writer, readings: list[Reading]) -> None:
+    def _send_feed(self, task: Task, topic: str, write: Writer, readings: list[Reading]) -> Refused:
         partitions, limit = task.destinations[topic]
         keys = [reading.key for reading in readings]
         try:
@@ -42,10 +46,13 @@ class FeedTopics:
             pairs = list(zip(map(str.encode, keys), values, strict=True))
             for partition, placed in placement(partitions).split(keys, pairs).items():
                 task.send_all(topic, partition, placed)
-            return
+            return []
+        refused: Refused = []
         for reading in readings:
             try:
                 task.send(topic, reading.key.encode(), write(reading.data))
             except ValueError as error:
                 shown = to_json(replace(reading, data=as_dict(reading.data)))
                 send_dead(task, self._topics, refused_by(topic, error, shown))
+                refused.append((reading, str(error)))
+        return refused

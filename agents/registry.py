@@ -1,4 +1,4 @@
-"""Registers each feed's schema, with a real registry or in the built-in one's topic."""
+"""Registers the feeds' schemas, with a real registry or the built-in one, and fetches others."""
 
 import asyncio
 import textwrap
@@ -92,6 +92,27 @@ async def _register_outside(registry: Registry, wanted: _Wanted) -> dict[str, in
                 f"{where} does not answer as a schema registry does; check registry.url"
             ) from None
     return ids
+
+
+async def fetch_schema(registry: Registry, schema_id: int) -> str | None:
+    """None if the registry has no such schema. Raises ConnectionError if it does not say."""
+    import httpx
+
+    client, where = _client(registry)
+    settings = client.client_kwargs | {"event_hooks": {}, "timeout": TIMEOUT_S}
+    try:
+        async with httpx.AsyncClient(**settings) as session:
+            response = await session.get(f"{where}/schemas/ids/{schema_id}")
+        if response.status_code in (400, 404, 422):
+            return None
+        if response.status_code != 200:
+            raise ConnectionError(f"the registry at {where} answers {response.status_code}")
+        return str(response.json()["schema"])
+    except httpx.HTTPError as error:
+        cause = str(error) or type(error).__name__
+        raise ConnectionError(f"cannot reach the registry at {where}: {cause}") from None
+    except (ValueError, KeyError, TypeError):
+        raise ConnectionError(f"{where} does not answer as a schema registry does") from None
 
 
 def _client(registry: Registry) -> tuple[Any, str]:

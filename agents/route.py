@@ -14,8 +14,12 @@ from agents.route_status import RouteStatus, system_readings
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Record, Task
 from agents.runtime.turns import Turn
+from agents.writer_schemas import SchemaFinder
+from feeds.clock_steps import ClockSteps
 from feeds.feedset import FeedSet
 from feeds.intake import Parts, Run, refusal
+from feeds.local_time import LastRows
+from feeds.problems import FeedProblems
 from feeds.router import ONLY_FEED, Messages, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
@@ -40,6 +44,8 @@ class _Work:
     status: RouteStatus
     edges: EdgeProblems
     seen: Seen
+    clocks: ClockSteps
+    problems: FeedProblems
     packs: Packs
     turn: Turn
 
@@ -71,7 +77,18 @@ class Route:
         self._edges = app.state_table(
             "health", lambda task: EdgeProblems(config, task.reporter), "The edges' problems."
         )
-        self._seen = app.state_table("unique", lambda _: Seen(), "What `unique` has seen.")
+        last_rows = app.state_table("last_rows", lambda _: LastRows(), "Local times' order.")
+        self._seen = app.state_table(
+            "unique", lambda task: Seen(last_rows.of(task)), "What `unique` has seen."
+        )
+        self._clocks = app.state_table("clocks", lambda _: ClockSteps(feeds), "Devices' clocks.")
+        self._problems = app.state_table(
+            "streaks",
+            lambda task: FeedProblems(feeds, task.reporter, f"feeds/{task.partition}"),
+            "The senders that go on failing.",
+        )
+        self._schemas = SchemaFinder(feeds, app.shared.reporter)
+        self._silent_after = config.edge.silent_after
         self._expected = app.Table("expected", help="The lookup versions sent to the rules.")
         self._reached = app.Table("reached", help="Where each Kafka partition's readings went.")
         self._any_partition_listens = bool(rules.expected_lookups) or any(
@@ -83,7 +100,8 @@ class Route:
 
         # A task that waits for a web service must hold no other back. Otherwise they take turns,
         # or together they would leave the rules a small share of the core, and far behind.
-        at_once = config.kafka.partitions if reference.references.answers else 1
+        may_wait = reference.references.answers or self._schemas.in_use
+        at_once = config.kafka.partitions if may_wait else 1
 
         @app.agent(channel, name="route", concurrency=at_once)
         async def route(batches: AsyncIterable[Batch]) -> None:
@@ -94,7 +112,8 @@ class Route:
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         shares = self._status.of(task), self._edges.of(task), self._seen.of(task)
-        work = _Work(task, *shares, Packs(task, self._topics), Turn())
+        of_feeds = self._clocks.of(task), self._problems.of(task)
+        work = _Work(task, *shares, *of_feeds, Packs(task, self._topics), Turn())
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)
         if batch.topic == self._topics.raw.name:
@@ -104,6 +123,7 @@ class Route:
                 self._keep_watch(work, line)
         else:
             await self._take_kafka(work, batch, line)
+        work.problems.report(now_ms())
         work.packs.send()
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
@@ -112,10 +132,13 @@ class Route:
             part = replace(batch, records=batch.records[start : start + _AT_ONCE])
             for source in sources:
                 await self._route(work, source, _messages(part, edge, source, line.since_beat, now))
+        passed = line.take_beat(now, self._heartbeat)
+        beat = Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed))
+        if passed:
+            self._pass_on(work, work.clocks.beat(beat))
         work.packs.send()
         listeners = self._listeners(f"{batch.topic}/{batch.partition}", work.packs.reached)
-        if passed := line.take_beat(now, self._heartbeat):
-            beat = Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed))
+        if passed:
             work.packs.broadcast(beat, listeners)
 
     def _listeners(self, line: str, just_reached: set[int]) -> list[int] | None:
@@ -138,7 +161,7 @@ class Route:
                 await self._take_shipment(work, SHIPMENT.decode(stored), meta)
         except UnreadableRecord as error:
             reason = f"{error}; only edges write here, so name your own topic in a `kafka` source"
-            send_dead(work.task, self._topics, refusal(stored, meta, reason))
+            self._refuse(work, refusal(stored, meta, reason))
 
     async def _take_shipment(self, work: _Work, shipment: Shipment, where: Meta) -> None:
         status, intake = work.status, work.status.intake
@@ -153,32 +176,40 @@ class Route:
             elif isinstance(item, Heartbeat):
                 before, beat = status.beat(shipment, item)
                 work.edges.take_heartbeat(before, status.edges[shipment.edge], item)
+                self._pass_on(work, work.clocks.beat(beat))
                 work.packs.broadcast(beat)
                 self._to_rules(work, list(system_readings(status.edges[shipment.edge])))
             else:
                 intake.count(shipment, item.source, 0, 1)
-                send_dead(work.task, self._topics, item)
+                self._refuse(work, item)
         if loss := intake.settle(shipment):
             work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
         if isinstance(notice, RetireEdge):
             work.status.retire(where.edge)
+            work.problems.retire_edge(where.edge)
             work.task.reporter.send(EdgeRetired(where.edge))
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())
         elif notice.letter.id not in self._redriven:
             self._redriven[notice.letter.id] = where.ingested
-            await self._route(work, notice.letter.source, [_as_message(notice.letter, where)])
+            messages = [_as_message(notice.letter, where)]
+            await self._route(work, notice.letter.source, messages, redriven=True)
 
-    async def _route(self, work: _Work, source: str, messages: Messages) -> tuple[int, int]:
+    async def _route(
+        self, work: _Work, source: str, messages: Messages, redriven: bool = False
+    ) -> tuple[int, int]:
         """Returns how many of the messages were taken, and how many are dead."""
         taken = dead = 0
+        letters: list[Dead] = []
+        await self._schemas.prepare(source, messages, work.task)
         await self._reference.prepare(self._router, source, messages)
         for routed in self._router.route(source, messages, work.seen):
-            self.feed_topics.send(work.task, routed.readings, routed.counts)
-            self._share_references(work.task, routed.readings)
-            self._to_rules(work, routed.readings)
+            refused = self.feed_topics.send(work.task, routed.readings, routed.counts)
+            work.problems.take_written(routed.readings, refused, now_ms())
+            self._pass_on(work, work.clocks.take(routed.readings))
+            letters += routed.dead
             for letter in routed.dead:
                 send_dead(work.task, self._topics, letter)
             work.status.count_readings(routed.counts)
@@ -186,7 +217,20 @@ class Route:
                 work.task.count(f"readings/{feed}", counts.kept)
             taken, dead = taken + routed.taken, dead + routed.dead_messages
             await work.turn.give_way()
+        if not redriven:
+            work.problems.take_messages(messages, letters, now_ms())
         return taken, dead
+
+    def _refuse(self, work: _Work, letter: Dead) -> None:
+        send_dead(work.task, self._topics, letter)
+        work.problems.take_refusal(letter, now_ms())
+
+    def _pass_on(self, work: _Work, readings: list[Reading]) -> None:
+        """Readings whose times are settled."""
+        if readings:
+            work.problems.take_readings(readings, now_ms())
+            self._share_references(work.task, readings)
+            self._to_rules(work, readings)
 
     def _to_rules(self, work: _Work, readings: list[Reading]) -> None:
         work.packs.add_readings(readings)
@@ -202,6 +246,8 @@ class Route:
 
     def _keep_watch(self, work: _Work, line: Listening) -> None:
         now = now_ms()
+        if line.unbroken:
+            self._pass_on(work, work.clocks.overdue(now, self._silent_after))
         work.edges.check_silence(work.status.edges, now, line.unbroken)
         for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
             version, keys = self._reference.lookup_keys(lookup)

@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from app.files import PIECE_BYTES, InputFile, Message
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
+from feeds.clock_steps import ClockSteps
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
@@ -114,6 +115,11 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             feeds, self._references, check_clocks=now is not None, only=[only] if only else None
         )
         self._answers = WebAnswers(feeds, self._references)
+        self._schemas = None
+        if feeds.config.registry.url:
+            from agents.writer_schemas import SchemaFinder  # Slow to import, and seldom needed.
+
+            self._schemas = SchemaFinder(feeds, uses_kafka=False)
         self._knows_receipt = now is not None
         self._receipt = (received or now_ms()) if now is None else now
         self._runner = asyncio.Runner()
@@ -135,15 +141,23 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         """`decoding` is the bare format of a stand-in feed."""
         plan = self._feeds.entrance(feed)
         source = plan.sources[0]
+        clocks = ClockSteps(self._feeds)
         for batch in _batches(file.messages(decoding or plan.config, source, self._receipt)):
             # The wall clock is no receipt, and would give each alert a delay.
             for _, meta in batch:
                 meta.receipt_known = self._knows_receipt or meta.received != self._receipt
             if self._references.answers:
                 self._runner.run(self._answers.prepare(self._router, source, batch, feed))
+            if self._schemas:
+                self._runner.run(self._schemas.prepare(source, batch))
+            has_receipts = any(meta.received != self._receipt for _, meta in batch)
             for routed in self._router.route_as(feed, batch, self._seen):
                 _count_lines_from(batch[0][1].index, routed.dead)
+                if has_receipts:
+                    routed.readings = clocks.take(routed.readings)
                 yield routed
+        if held := clocks.finish():
+            yield Routed(held, [], {}, 0, 0)
 
 
 def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:

@@ -45,6 +45,8 @@ class EdgeFilter:
             texts = match(meta.topic) if match else {}
             if texts is None:
                 continue
+            if (schemas := decoder.format.writer_schemas) and not schemas.is_certain_of(payload):
+                return True  # Only a worker knows which schema its id names.
             try:
                 for row in decoder.decode(payload, meta):
                     if isinstance(row, BadRow):

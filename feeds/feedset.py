@@ -128,6 +128,11 @@ class FeedSet:
             if plan.edge_filter and types == {"kafka"}:
                 problem = "a `kafka` source passes no edge"
                 yield Fault(("feeds", name, "edge_filter"), problem, "use `where`", warning=True)
+            schemas = plan.decoder and plan.decoder.format.writer_schemas
+            if plan.edge_filter and schemas and not schemas.listed:
+                problem = "an edge filters framed Avro only if the config names its schema's id"
+                remedy = 'list it: format: {avro: {schemas: {"7": FILE}}}'
+                yield Fault(("feeds", name, "edge_filter"), problem, remedy, warning=True)
             for step in plan.steps:
                 other, by = self.plans.get(step.config.latest or ""), (step.config.by or [""])[0]
                 if other and not other.parents and by in other.shape:

@@ -11,11 +11,10 @@ from typing import Any
 from uuid import UUID
 
 from feeds.numbers import plain_number, whole_number
-from feeds.stamps import stamp_reader
+from feeds.stamps import moment_reader
 from models.config.formats import FieldSpec, StampStyle
 from models.faults import ConfigError, Fault, KeyPath
 from models.shapes import Scalar, Type
-from models.times import to_datetime
 
 Convert = Callable[[Any], Any]
 Record = Mapping[str, Any]  # One reading as its sender wrote it.
@@ -80,12 +79,12 @@ def _to_bytes(value: Any) -> bytes:
 
 
 def _to_time(style: StampStyle) -> Convert:
-    read = stamp_reader(style)
+    read = moment_reader(style)
 
     def convert(value: Any) -> datetime:
-        if (ms := read(value)) is None:
+        if (moment := read(value)) is None:
             raise ValueError("not a time")
-        return to_datetime(ms)
+        return moment
 
     return convert
 

@@ -27,18 +27,18 @@ from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.fields import converter, field_converter
 from feeds.formats.base import storable
+from feeds.local_time import second_pass_test, settler
 from feeds.matching import Matcher, matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.stamps import has_wrong_unit
+from feeds.stamps import has_wrong_unit, moment_reader
 from feeds.unique import Seen
-from models.readings import Reading
+from models.readings import CLOCK, Reading
 from models.status import FeedCounts
 from models.times import DAY_MS
 
 Capture = Callable[[dict[str, Any], Mapping[str, str]], tuple[str, ...]]
 
-WRONG_CLOCK = "clock"
 MAX_KEY_LENGTH = 1024
 _LIVE_SOURCES = ("mqtt", "tcp", "http")
 _LIVE_MAX_BEHIND = 30 * DAY_MS
@@ -97,6 +97,7 @@ def _children(plan: FeedPlan, feedset: FeedSet, mode: Mode) -> list[FeedPlan]:
 def _write(code: Code, mode: Mode, parent: str | None) -> Code:
     plan, feedset = code.plan, code.feedset
     if parent is None:
+        _settle_local_times(code)
         code.find_time()
         _check_clock(code, mode)
         _drop_twins(code, mode)
@@ -154,6 +155,21 @@ def capturer(plan: FeedPlan) -> Capture:
     return capture
 
 
+def _settle_local_times(code: Code) -> None:
+    plan, decoder = code.plan, code.plan.decoder
+    assert decoder
+    zones = {f"d[{name!r}]": zone for name, zone in decoder.zones.items()}
+    if decoder.time and decoder.time.zone:
+        code.add(f"stamp = {code.name('read_moment', moment_reader(decoder.time))}(stamp)")
+        zones["stamp"] = decoder.time.zone
+    # The key is computed later, but what it is made of tells the senders apart as well.
+    parts = [f"d.get({name!r})" for name in sorted(plan.decoded_in_key)]
+    sender = f"({', '.join(parts)},)" if parts else "m.topic"
+    for value, zone in zones.items():
+        settle = code.name("settle", settler(zone, f"{plan.name}/{value}"))
+        code.add(f"{value} = {settle}({value}, {sender}, m, out.seen.last_rows)")
+
+
 def _check_clock(code: Code, mode: Mode) -> None:
     feed, decoder = code.plan.config, code.plan.decoder
     behind = feed.max_behind
@@ -172,7 +188,7 @@ def _check_clock(code: Code, mode: Mode) -> None:
         code.add(
             f"elif {' or '.join(tests)}:",
             "    stamp, t = t, received",
-            f"    flags += ({WRONG_CLOCK!r},)",
+            f"    flags += ({CLOCK!r},)",
         )
 
 
@@ -241,5 +257,10 @@ def _drop_repeats(code: Code, mode: Mode) -> None:
         # Two readings that both lack a serial number are not the same for that.
         whole = ", ".join(f"d[{name!r}]" for name in plan.incoming)
         code.add("if None in values:", f"    values += [k, {whole}]")
+    time = (decoder := code.feedset.entrance(plan.name).decoder) and decoder.time
+    if time and time.zone and any(time.field in each.names for each in plan.unique_values):
+        # As text, the stamps of the hour that autumn repeats are the same in both passes.
+        code.add(f"if {code.name('is_second_pass', second_pass_test(time.zone))}(t):")
+        code.add("    values.append('again')")
     test = f"out.seen.repeats({plan.name!r}, values, t, {unique.within}, {unique.remember})"
     code.add(f"if {test}:", *_drop(plan, mode))

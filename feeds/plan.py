@@ -67,7 +67,17 @@ class FeedPlan:
 
     def for_the_edge(self) -> tuple[list[Step], dict[str, Expression]]:
         """The steps and computed fields that `edge_filter` rests on."""
-        needed = set(self.edge_filter.names if self.edge_filter else ())
+        return self._beneath(self.edge_filter)[:2]
+
+    @property
+    def decoded_in_key(self) -> set[str]:
+        """The incoming fields that the key rests on."""
+        return self._beneath(self.key or self.format_key)[2] & self.incoming.keys()
+
+    def _beneath(
+        self, top: Expression | None
+    ) -> tuple[list[Step], dict[str, Expression], set[str]]:
+        needed = set(top.names if top else ())
         steps, computed = [], {}
         for name, expression in reversed(self.computed.items()):
             if name in needed:
@@ -77,7 +87,7 @@ class FeedPlan:
             if step.name in needed:
                 steps.append(step)
                 needed.update(*(each.names for each in step.inputs))
-        return steps[::-1], dict(reversed(computed.items()))
+        return steps[::-1], dict(reversed(computed.items())), needed
 
 
 class Planner:

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+from feeds.local_time import set_back_ms
 from models.config.formats import StampStyle
-from models.times import to_ms
+from models.times import HOUR_MS, to_datetime, to_ms
 
 DateOrder = Literal["day", "month"]  # Which comes first.
 
@@ -28,19 +29,33 @@ _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"^\d{4}\D|jan|feb|ma[ry]|apr|ju[nl]|aug|
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d?:?(?:\d\d)?)(?: +[A-Z]{2,5}| +\(.*\))?$")
 
 
-def stamp_reader(spec: StampStyle) -> Callable[[Any], int | None]:
+def stamp_reader(spec: StampStyle, fold: int = 0) -> Callable[[Any], int | None]:
     """The function gives None for a value that is absent or unreadable."""
     zone = ZoneInfo(spec.zone) if spec.zone else UTC
     layout, unit = spec.format, spec.unit
 
     def read(value: Any) -> int | None:
         try:
-            ms = _read(value, layout, unit, zone)
+            ms = _read(value, layout, unit, zone, fold)
         except (ValueError, ArithmeticError):
             return None
         return ms if _EARLIEST <= ms <= _LATEST else None
 
     return read
+
+
+def moment_reader(spec: StampStyle) -> Callable[[Any], datetime | None]:
+    """As `stamp_reader`, in UTC. A local time that could be two instants has `fold` set."""
+    read, read_otherwise = stamp_reader(spec), stamp_reader(spec, fold=1)
+    zone = ZoneInfo(spec.zone) if spec.zone else None
+
+    def read_moment(value: Any) -> datetime | None:
+        if (ms := read(value)) is None:
+            return None
+        in_doubt = zone and set_back_ms(zone, ms // HOUR_MS) and read_otherwise(value) != ms
+        return to_datetime(ms).replace(fold=1) if in_doubt else to_datetime(ms)
+
+    return read_moment
 
 
 def plain_stamp_test(spec: StampStyle, name: str) -> str:
@@ -54,11 +69,11 @@ def has_wrong_unit(ms: int) -> bool:
     return ms < _THIS_CENTURY.start and any(ms * 1000**n in _THIS_CENTURY for n in (1, 2))
 
 
-def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo) -> int:
+def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo, fold: int) -> int:
     if type(value) is int and not layout:
         return _from_epoch(value, unit)
     if isinstance(value, datetime):
-        return to_ms(value if value.tzinfo else value.replace(tzinfo=zone))
+        return to_ms(value if value.tzinfo else value.replace(tzinfo=zone, fold=fold))
     if isinstance(value, date):
         return to_ms(datetime(value.year, value.month, value.day, tzinfo=zone))
     if not isinstance(value, str | int | float | Decimal) or len(str(value)) > _LONGEST_TEXT:
@@ -67,7 +82,7 @@ def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo) -> int
     if not layout and _EPOCH_NUMBER.fullmatch(text):
         # Through its digits: as a float, 0.7 s would be cut to 699 ms.
         return _from_epoch(Decimal(text.replace(",", ".")), unit)
-    return _read(_by_layout(text, layout) if layout else _parse(text), None, None, zone)
+    return _read(_by_layout(text, layout) if layout else _parse(text), None, None, zone, fold)
 
 
 def _from_epoch(number: int | Decimal, unit: str | None) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from feeds.local_time import LastRows
 from models.shares import Changes
 from models.versioned import Codec
 
@@ -58,7 +59,9 @@ class _Log:
 class Seen:
     """One task's memory, for all its feeds: a Share."""
 
-    def __init__(self) -> None:
+    def __init__(self, last_rows: LastRows | None = None) -> None:
+        """The `last_rows` travel with it to the feeds, but are a Share of their own."""
+        self.last_rows = last_rows or LastRows()
         self._logs: dict[str, _Log] = {}
 
     def repeats(self, feed: str, values: Any, time: int, within: int | None, remember: int) -> bool:

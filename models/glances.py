@@ -33,6 +33,10 @@ class Glance(Reading, gc=False):
     meta: _Line  # type: ignore[assignment]
     packed: msgspec.Raw = msgspec.Raw()  # Keeps its whole pack in memory.
 
+    @property
+    def has_true_time(self) -> bool:
+        return not self.flags or self.whole().has_true_time
+
     def whole(self) -> Reading:
         return _decode_whole(self.packed)
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from models.versioned import Codec, CompressedCodec
 
+CLOCK = "clock"  # The flag of a reading whose stamp was replaced or shifted.
 # The flag of a reading whose stamp was absent or unreadable, and which has its time of receipt.
 UNSTAMPED = "unstamped"
 # Before an `enrich` step's name: the reading had no key or position to look for.
@@ -29,6 +30,7 @@ class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
     tags: dict[str, str] | None = None
     # False when `received` comes from a clock that could not be checked against Kafka's.
     receipt_known: bool = True
+    shifted_by: str | None = None  # The feed that moved a reading, as its clock had stepped back.
 
 
 NO_META = Meta("", "", 0, 0)  # For what came in no message.
@@ -49,7 +51,7 @@ class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
     @property
     def has_true_time(self) -> bool:
         """False where the time of receipt stands in for a wrong or unreadable stamp."""
-        return self.stamp is None and UNSTAMPED not in self.flags
+        return (self.stamp is None or bool(self.meta.shifted_by)) and UNSTAMPED not in self.flags
 
 
 class Beat(Struct, array_like=True, tag=1, gc=False):

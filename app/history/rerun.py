@@ -93,6 +93,8 @@ class Rerun:
             for beat in history.listened_until(min(end, now) if isinstance(end, int) else now):
                 for number, trial in enumerate(trials):
                     yield number, await trial.take(beat)
+        for number, trial in enumerate(trials):
+            yield number, trial.finish()
 
     def _note_todays_data(self) -> None:
         """NAME.reference is compacted, so it does not have a lookup's earlier versions."""

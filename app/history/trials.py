@@ -1,10 +1,12 @@
 """Engines that are given history in place of live input."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from agents.reference import HISTORY_VALUES
+from agents.writer_schemas import SchemaFinder
 from app.history.raw import Entry
 from app.history.streams import Pack
 from app.history.versions import with_rules
@@ -12,12 +14,13 @@ from app.project import Project
 from clients.kafka import partition_of
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
+from feeds.clock_steps import ClockSteps
 from feeds.intake import Run
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
 from models.outputs import Dead, Output
-from models.readings import Expect, Item, Reading
+from models.readings import Beat, Expect, Item, Reading
 from rules.engine import Engine, Forward
 from rules.ruleset import RuleSet
 
@@ -109,7 +112,9 @@ class RawTrial:
         feeds = trial.project.feeds
         self._with_readings = trial.with_readings
         self._router, self._seen = Router(feeds, references), Seen()
-        self._answers = WebAnswers(feeds, references)
+        self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
+        self._references = references
+        self._clocks: defaultdict[int, ClockSteps] = defaultdict(lambda: ClockSteps(feeds))
         self._unread = {
             name
             for name, source in trial.project.config.sources.items()
@@ -129,13 +134,26 @@ class RawTrial:
     async def take(self, entry: Entry) -> Results:
         if isinstance(entry, Dead):
             return [entry]
+        if isinstance(entry, Beat):
+            held = [each for clocks in self._clocks.values() for each in clocks.beat(entry)]
+            return self._pass_on(held) + self._judge.take([entry])
         if not isinstance(entry, Run):
             return self._judge.take([entry])
         results: Results = []
         if entry.source not in self._unread:
+            clocks = self._clocks[entry.messages[0][1].partition]
+            await self._schemas.prepare(entry.source, entry.messages)
             await self._answers.prepare(self._router, entry.source, entry.messages)
             for routed in self._router.route(entry.source, entry.messages, self._seen):
                 results += routed.dead
-                results += routed.readings if self._with_readings else ()
-                results += self._judge.take(routed.readings)
+                results += self._pass_on(clocks.take(routed.readings))
         return results
+
+    def finish(self) -> Results:
+        """What is still held at the end of the range."""
+        return self._pass_on([each for clocks in self._clocks.values() for each in clocks.finish()])
+
+    def _pass_on(self, readings: list[Reading]) -> Results:
+        for shifted in (each for each in readings if each.meta.shifted_by):
+            self._references.add(shifted)
+        return [*(readings if self._with_readings else ()), *self._judge.take(readings)]

@@ -14,6 +14,7 @@ from app.offline.run import feeds_run, judge, merged
 from app.offline.timeline import Timeline
 from app.project import Project
 from clients.lookups import load_lookup
+from feeds.clock_steps import with_clocks_mended
 from feeds.enrich.lookups import LookupPlan, LookupTable, LookupUnusable
 from feeds.references import References
 from models.faults import ConfigError, Fault, KeyPath, suggest
@@ -45,7 +46,7 @@ def run_case(project: Project, case: Case, path: KeyPath = ()) -> list[Differenc
     start = parse_time(case.start)
     outputs = judge(
         project,
-        merged(feeds, inputs, lambda reading: reading.meta.received),
+        with_clocks_mended(feeds, merged(feeds, inputs, lambda reading: reading.meta.received)),
         {name: references.lookups[name] for name in expected},
         start=start,
         until=case.time_of(case.until) if case.until else None,

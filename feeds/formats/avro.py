@@ -9,7 +9,8 @@ import fastavro
 
 from feeds.fields import Record
 from feeds.formats.avro_container import MAGIC, read_blocks
-from feeds.formats.avro_framing import CONFLUENT, HORTONWORKS_JSON, read_frame
+from feeds.formats.avro_framing import HORTONWORKS_JSON, Frame, read_frame
+from feeds.formats.avro_ids import WriterSchemas
 from feeds.formats.avro_schema import fields_of, parse_schema
 from feeds.formats.base import ORIGIN, Format, Request, Undecodable
 from models.config.formats import AvroOptions
@@ -26,6 +27,7 @@ def build(request: Request) -> Format:
         usual = _load(request.topic_schema, (*request.path, "schema"))
     if not options.framed and not usual:
         raise ConfigError(Fault(path, "bare records need their writer's schema", "add `schema`"))
+    writers = WriterSchemas(by_id, usual)
 
     def read(payload: bytes, meta: Meta) -> Iterator[Record]:
         if payload.startswith(MAGIC):
@@ -33,17 +35,23 @@ def build(request: Request) -> Format:
         if not options.framed:
             return _from_message(payload, usual)
         frame = read_frame(payload)
-        id_ = ".".join(map(str, frame.ids))
-        if not (schema := by_id.get(id_) or by_id.get(str(frame.ids[0])) or usual):
-            remedy = f'give its file: format: {{avro: {{schemas: {{"{id_}": FILE}}}}}}'
-            if frame.protocol == CONFLUENT:
-                remedy += f", which its registry serves at /schemas/ids/{id_}/schema"
-            raise Undecodable(f"the Avro schema with id {id_} is not known; {remedy}")
-        return _from_message(frame.body, schema, as_json=frame.protocol == HORTONWORKS_JSON)
+        as_json = frame.protocol == HORTONWORKS_JSON
+        records = _from_message(frame.body, writers.find(frame), as_json)
+        if claim := writers.claim(frame):
+            writers.bound[frame.label] = claim
+        return records
 
     schemas = [] if request.fields else [*by_id.values(), *([usual] if usual else [])]
     fields = {name: spec for schema in schemas for name, spec in fields_of(schema).items()}
-    return Format(read, fields, alone=_alone)
+    return Format(read, fields, alone=_alone, writer_schemas=writers if options.framed else None)
+
+
+def fits(frame: Frame, schema: Any) -> bool:
+    try:
+        _from_message(frame.body, schema, frame.protocol == HORTONWORKS_JSON)
+    except Undecodable:
+        return False
+    return True
 
 
 def _load(file: Path, path: KeyPath) -> Any:

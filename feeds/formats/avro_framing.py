@@ -17,6 +17,16 @@ class Frame(NamedTuple):
     ids: tuple[int, ...]
     body: bytes
 
+    @property
+    def id(self) -> str:
+        """As `schemas` has it."""
+        return ".".join(map(str, self.ids))
+
+    @property
+    def label(self) -> str:
+        """The two registries number their schemas apart."""
+        return f"id {self.id}" if self.protocol == CONFLUENT else f"Hortonworks id {self.id}"
+
 
 def write_header(protocol: int, *ids: int) -> bytes:
     """write_header(1, schema_id, version) is what NiFi writes. Raises ValueError."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -33,6 +33,7 @@ class Decoder:
     format: Format
     type_record: Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]
     find_stamp: Callable[[Record], Any]
+    zones: Mapping[str, str] = field(default_factory=dict)  # Of the fields that are local times.
 
     def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
         """Raises Undecodable, here and never later, if no part of the message can be read."""
@@ -133,6 +134,7 @@ def build_decoder(
         format=format_,
         type_record=record_typer(specs, (*path, "fields"), any_case=format_.any_case),
         find_stamp=_stamp_finder(specs, time, format_.any_case),
+        zones={name: spec.zone for name, spec in specs.items() if spec.zone},
     )
 
 

@@ -119,3 +119,25 @@ def test_a_header_reads_back_and_no_part_of_one_does(protocol, id_, version, tai
     assert read_frame(header + tail) == (protocol, ids, tail)
     with pytest.raises(Undecodable):
         read_frame(header[: id_ % len(header)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [((0, 7), (0, 8)), ((1, 3, 1), (1, 3, 2)), ((3, 7), (0, 7))]
+)
+def test_s14_one_schema_file_reads_one_id(schema, first, second):
+    decoder = decoder_for({"avro": {"schema": schema}})
+    with pytest.raises(Undecodable, match="does not fit"):
+        decoder.decode(write_header(*second) + b"\xff", envelope())
+    for _ in range(2):
+        assert len(list(decoder.decode(write_header(*first) + body(RECORDS[1]), envelope()))) == 1
+        with pytest.raises(Undecodable, match="give its file"):
+            decoder.decode(write_header(*second) + body(RECORDS[1]), envelope())
+
+
+def test_s14_a_listed_file_reads_no_other_id_or_version(schema):
+    both = {"avro": {"schema": schema, "schemas": {7: schema}}}
+    assert "id 8 is not known" in refusal(write_header(0, 8) + body(RECORDS[1]), both)
+    decoder = decoder_for({"avro": {"schemas": {3: schema}}})
+    decoder.decode(write_header(1, 3, 1) + body(RECORDS[1]), envelope())
+    with pytest.raises(Undecodable, match=r"id 3\.2 is not known"):
+        decoder.decode(write_header(1, 3, 2) + body(RECORDS[1]), envelope())

@@ -1,0 +1,435 @@
+"""Finds the devices whose clocks have stepped back, and shifts their readings to the present.
+
+    received   10:00   10:01   10:02   10:03   10:04   ...   12:00
+    stamp      10:00   04:01   04:02   04:03   04:04   ...   12:00
+                       held    held    decided shifted       agrees again
+    time       10:00   10:01   10:02   10:03   10:04   ...   12:00
+
+A message that is late for its key is a suspect, and is held. Three whose stamps keep pace with
+their receipt show a step. Any other message of the key, or the lack of one, lets the suspects go
+as they are. So each reading leaves once, in its key's order, and only times of receipt decide how.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from feeds.feedset import FeedSet
+from feeds.held import HELD, Held, HeldReadings
+from feeds.journal import Journal
+from models.outputs import Dead
+from models.readings import CLOCK, Beat, Meta, Reading
+from models.shares import Changes
+from models.times import HOUR_MS
+
+SMALLEST_STEP_MS = 10_000
+SHORTEST_HOLD_MS = 15_000
+LONGEST_HOLD_MS = 6 * HOUR_MS
+MAX_KEYS = 250_000  # Of one feed, in one partition.
+_MESSAGES_TO_DECIDE = 3
+_AGREEMENT_MS = 30_000
+_USUAL_LAG_MS = 2_000
+_SHORTEST_EVIDENCE_MS = 200
+_JITTER_MS = 5_000
+
+_Place = tuple[int, int, int]  # Tells a message from its neighbours.
+
+
+class _Step(Struct, array_like=True, gc=False):
+    offset: int
+    lag: int  # How far the device's stamps were behind their receipt before it.
+    first_stamp: int
+
+
+class _Suspects(Struct, array_like=True, gc=False):
+    """A run of late messages, each known by its newest stamp."""
+
+    first_stamp: int
+    first_received: int
+    least_lag: int
+    edge: str
+    source: str
+    last: _Place
+    last_stamp: int
+    patience: int  # For the next message.
+    silent_at: int | None  # When a rule would take the key for silent, if nothing were let go.
+    messages: int = 1
+    keep_pace: bool = False
+    listened: int = 0  # By their line's heartbeats, since the first was held.
+    overflowed: bool = False
+
+
+class _Clock(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A key's newest time and its receipt, with those of the message before."""
+
+    time: int
+    received: int
+    time_before: int
+    received_before: int
+    step: _Step | None = None
+    suspects: _Suspects | None = None
+
+    @property
+    def pace(self) -> int:
+        return self.received - self.received_before
+
+    @property
+    def usual_lag(self) -> int:
+        """A device may always be a little behind. The lag of a backlog says nothing of that."""
+        lag = self.received - self.time
+        is_steady = _pace_error(self.time - self.time_before, self.pace) <= 0 < self.pace
+        return lag if lag <= _USUAL_LAG_MS or is_steady else 0
+
+
+class ClockSteps:
+    """The clocks of one partition's keys: a Share. Each method returns the readings that go on."""
+
+    def __init__(self, feedset: FeedSet) -> None:
+        # A derived feed shares the fate of the one that it reads, and looks again if it has a key.
+        self._feeds = {
+            name: _FeedClocks(feedset, name)
+            for name, plan in feedset.plans.items()
+            if (plan.decoder and plan.decoder.time) or (plan.key and _is_stamped(feedset, name))
+        }
+        self._orphans: dict[bytes, bytes] = {}  # The pieces of feeds that the config has lost.
+        self._deleted: list[bytes] = []
+
+    def take(self, readings: list[Reading]) -> list[Reading]:
+        """The readings of a message must be adjacent."""
+        for clocks in self._feeds.values():
+            readings = clocks.take(readings)
+        return readings
+
+    def beat(self, beat: Beat) -> list[Reading]:
+        """What has waited long enough. It must reach the rules before this heartbeat does."""
+        readings: list[Reading] = []
+        for clocks in self._feeds.values():
+            readings = clocks.take(readings) + clocks.beat(beat)
+        return readings
+
+    def overdue(self, now: int, grace: int) -> list[Reading]:
+        """What has waited for `grace` longer, since its edge has gone and sends no heartbeat."""
+        held = (piece for name, piece in sorted(self._orphans.items()) if b"/held/" in name)
+        readings = [HELD.decode(piece).reading for piece in held]
+        self._deleted += self._orphans
+        self._orphans = {}
+        for clocks in self._feeds.values():
+            readings = clocks.take(readings) + clocks.overdue(now, grace)
+        return readings
+
+    def finish(self) -> list[Reading]:
+        """All that is held, at the end of the input."""
+        readings: list[Reading] = []
+        for clocks in self._feeds.values():
+            readings = clocks.take(readings) + clocks.finish()
+        return readings
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        by_feed: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        for name, piece in pieces.items():
+            by_feed[name.partition(b"/")[0].decode()][name] = piece
+        for feed, own in by_feed.items():
+            if feed in self._feeds:
+                self._feeds[feed].restore(own)
+            else:
+                self._orphans |= own
+
+    def changes(self) -> Changes:
+        changes: Changes = [(name, None) for name in self._deleted]
+        self._deleted = []
+        return changes + [each for clocks in self._feeds.values() for each in clocks.changes()]
+
+
+def with_clocks_mended(
+    feedset: FeedSet, items: Iterable[Reading | Dead]
+) -> Iterator[Reading | Dead]:
+    """For a whole input that is in order of receipt, and small. The readings stay in that order."""
+    given, steps = list(items), ClockSteps(feedset)
+    yield from (item for item in given if isinstance(item, Dead))
+    readings = steps.take([item for item in given if isinstance(item, Reading)]) + steps.finish()
+    yield from sorted(readings, key=lambda reading: reading.meta.received)
+
+
+class _Messages:
+    """The oldest and newest stamp that each message of a batch has for each key of a feed."""
+
+    def __init__(self, feed: str, readings: list[Reading]) -> None:
+        self._feed, self._readings = feed, readings
+
+    def stamps(self, reading: Reading) -> tuple[int, int]:
+        return self._stamps[reading.key, _place(reading.meta)]
+
+    @cached_property
+    def _stamps(self) -> dict[tuple[str, _Place], tuple[int, int]]:
+        found: dict[tuple[str, _Place], tuple[int, int]] = {}
+        for each in self._readings:
+            if each.feed == self._feed and each.has_true_time:
+                message = each.key, _place(each.meta)
+                oldest, newest = found.get(message, (each.time, each.time))
+                found[message] = min(oldest, each.time), max(newest, each.time)
+        return found
+
+
+class _FeedClocks:
+    def __init__(self, feedset: FeedSet, feed: str) -> None:
+        self._feed = feed
+        family = feedset.lineage(feed)[1]
+        self._derived = family - {feed}
+        rules = [rule for rule in feedset.config.rules.values() if family.intersection(rule.from_)]
+        self._wait = max((rule.wait for rule in rules), default=0)
+        self._silent_for = min((rule.silent_for for rule in rules if rule.silent_for), default=None)
+        self._clocks: Journal[str, _Clock] = Journal(
+            str, _Clock, MAX_KEYS, _last_received, f"{feed}/keys/".encode()
+        )
+        self._held = HeldReadings(f"{feed}/held/".encode())
+        self._noticed: dict[tuple[str, _Place | None], int] = {}  # By `overdue`, and when.
+
+    def take(self, readings: list[Reading]) -> list[Reading]:
+        feed, clocks, changed = self._feed, self._clocks.entries, self._clocks.changed
+        messages, taken, done = _Messages(feed, readings), list[Reading](), 0
+        for index, reading in enumerate(readings):
+            if reading.feed != feed or (reading.flags and not reading.has_true_time):
+                continue
+            key, time, received = reading.key, reading.time, reading.meta.received
+            if (clock := clocks.get(key)) is None:
+                self._clocks.put(key, _Clock(time, received, time, received))
+                continue
+            changed[key] = clock
+            if time >= clock.time and clock.step is None and clock.suspects is None:
+                _advance(clock, time, received)
+                continue
+            family = self._family(readings, index)
+            taken += readings[done:index]
+            done = index + len(family)
+            taken += self._judge(clock, family, *messages.stamps(reading))
+        return taken + readings[done:] if done else readings
+
+    def beat(self, beat: Beat) -> list[Reading]:
+        readings = []
+        for key in self._held.keys:
+            clock = self._clocks.entries.get(key)
+            if not clock or not (suspects := clock.suspects) or suspects.edge != beat.edge:
+                continue
+            self._clocks.changed[key] = clock
+            # A topic's records may be dated long ago, and the next still be about to come.
+            has_listened = suspects.listened >= SHORTEST_HOLD_MS or _is_silent(suspects, beat.time)
+            if has_listened:
+                readings += self._expire(key, clock, beat.time)
+            suspects.listened += beat.listened.get(suspects.source, 0)
+        return readings
+
+    def overdue(self, now: int, grace: int) -> list[Reading]:
+        readings, noticed = [], {}
+        for key in self._held.keys:
+            suspects = (clock := self._clocks.entries.get(key)) and clock.suspects
+            message = key, suspects.last if suspects else None
+            since = noticed[message] = self._noticed.get(message, now)
+            if not suspects or now - since > suspects.patience + grace:
+                readings += self._let_go(key, clock)
+        self._noticed = noticed
+        return readings
+
+    def finish(self) -> list[Reading]:
+        clocks = self._clocks.entries
+        return [each for key in self._held.keys for each in self._let_go(key, clocks.get(key))]
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        self._clocks.restore(pieces)
+        self._held.restore(pieces)
+
+    def changes(self) -> Changes:
+        return self._clocks.changes() + self._held.changes()
+
+    def _family(self, readings: list[Reading], index: int) -> list[Reading]:
+        """A reading, with those that were derived from it."""
+        first, end = readings[index], index + 1
+        while end < len(readings) and (each := readings[end]).feed in self._derived:
+            if each.time != first.time or _place(each.meta) != _place(first.meta):
+                break
+            end += 1
+        return readings[index:end]
+
+    def _judge(
+        self, clock: _Clock, family: list[Reading], oldest: int, newest: int
+    ) -> list[Reading]:
+        key, meta = family[0].key, family[0].meta
+        if meta.received < clock.received - SMALLEST_STEP_MS:  # A redrive, or another edge's past.
+            return self._as_they_are(clock.step, family)
+        if clock.suspects and clock.suspects.last == _place(meta):
+            return self._hold(clock, family)
+        readings = self._expire(key, clock, meta.received - 1)
+        if clock.step and _agrees_again(clock.step, meta.received - newest):
+            readings += self._dismiss(key, clock)
+            clock.step, clock.time = None, newest
+        if clock.suspects and _continues(clock, meta, newest):
+            if not clock.suspects.keep_pace or clock.suspects.messages < _MESSAGES_TO_DECIDE:
+                return readings + self._hold(clock, family)
+            readings += self._decide(key, clock)
+            return readings + self._shifted(family, _offset(clock))
+        before = clock.suspects
+        readings += self._dismiss(key, clock)
+        if self._is_suspect(clock, meta.received, newest):
+            clock.suspects = self._suspect(clock, before, meta, oldest, newest)
+            return readings + self._hold(clock, family)
+        _advance(clock, newest + _offset(clock), meta.received)
+        return readings + self._shifted(family, _offset(clock))
+
+    def _is_suspect(self, clock: _Clock, received: int, stamp: int) -> bool:
+        is_ahead = clock.step and stamp + clock.step.offset > received + SMALLEST_STEP_MS
+        is_late = clock.time - (stamp + _offset(clock)) > self._wait
+        return bool(is_ahead) or (is_late and _is_out_of_step(clock, received, stamp))
+
+    def _suspect(
+        self, clock: _Clock, before: _Suspects | None, meta: Meta, oldest: int, newest: int
+    ) -> _Suspects:
+        received = meta.received
+        heard = before.last[0] if before else clock.received
+        gap = received - heard
+        # Within a backlog, or after the upload of a long one, the device's pace is no guide.
+        in_backlog = before and newest - before.last_stamp > 2 * gap
+        pace = gap if in_backlog else max(gap, clock.pace)
+        if newest - oldest > 2 * pace:
+            pace = 0
+        silent_at = None
+        if self._silent_for:
+            # After a longer gap the key is silent already, or nothing listened for most of it.
+            heard = heard if gap < self._silent_for else received
+            silent_at = heard + self._silent_for
+        return _Suspects(
+            newest, received, received - newest, meta.edge, meta.source,
+            _place(meta), newest, _patience(pace), silent_at,
+        )  # fmt: skip
+
+    def _hold(self, clock: _Clock, family: list[Reading]) -> list[Reading]:
+        key, suspects = family[0].key, clock.suspects
+        assert suspects
+        if suspects.overflowed or not self._held.has_room(key):
+            suspects.overflowed = True
+            return self._let_go(key, clock) + self._as_they_are(clock.step, family)
+        for reading in family:
+            self._held.add(Held(key, suspects.listened, reading))
+        return []
+
+    def _expire(self, key: str, clock: _Clock, now: int) -> list[Reading]:
+        if not (suspects := clock.suspects):
+            return []
+        if _is_silent(suspects, now):
+            # A held reading is no sign of life, so two messages must do.
+            if suspects.keep_pace:
+                return self._decide(key, clock)
+            suspects.silent_at = suspects.last[0] + (self._silent_for or 0)
+        elif now < suspects.last[0] + suspects.patience:
+            return []
+        return self._let_go(key, clock)
+
+    def _decide(self, key: str, clock: _Clock) -> list[Reading]:
+        suspects = clock.suspects
+        assert suspects
+        lag = clock.step.lag if clock.step else clock.usual_lag
+        if suspects.least_lag - lag <= SMALLEST_STEP_MS:
+            lag = 0
+        clock.step = _Step(suspects.least_lag - lag, lag, suspects.first_stamp)
+        clock.suspects = None
+        _advance(clock, suspects.last_stamp + clock.step.offset, suspects.last[0])
+        return self._shifted(self._held.release(key, suspects.listened), clock.step.offset)
+
+    def _dismiss(self, key: str, clock: _Clock) -> list[Reading]:
+        readings = self._let_go(key, clock)
+        clock.suspects = None
+        return readings
+
+    def _let_go(self, key: str, clock: _Clock | None) -> list[Reading]:
+        listened = clock.suspects.listened if clock and clock.suspects else None
+        return self._as_they_are(clock.step if clock else None, self._held.release(key, listened))
+
+    def _as_they_are(self, step: _Step | None, readings: Iterable[Reading]) -> list[Reading]:
+        """Late readings are shifted only if the clock that has stepped could have stamped them."""
+        kept: list[Reading] = []
+        for each in readings:
+            latest = each.meta.received + SMALLEST_STEP_MS
+            fits = step and step.first_stamp <= each.time <= latest - step.offset
+            kept += self._shifted([each], step.offset if step and fits else 0)
+        return kept
+
+    def _shifted(self, readings: Iterable[Reading], offset: int) -> list[Reading]:
+        if not offset:
+            return list(readings)
+        return [
+            replace(
+                each,
+                time=each.time + offset,
+                stamp=each.time if each.stamp is None else each.stamp,
+                flags=(*(flag for flag in each.flags if flag != CLOCK), CLOCK),
+                meta=replace(each.meta, shifted_by=self._feed),
+            )
+            for each in readings
+        ]
+
+
+def _is_stamped(feedset: FeedSet, feed: str) -> bool:
+    decoders = (feedset.plans[name].decoder for name in feedset.lineage(feed)[0])
+    return any(decoder and decoder.time for decoder in decoders)
+
+
+def _place(meta: Meta) -> _Place:
+    return meta.received, meta.offset, meta.index
+
+
+def _last_received(clock: _Clock) -> int:
+    return clock.suspects.last[0] if clock.suspects else clock.received
+
+
+def _offset(clock: _Clock) -> int:
+    return clock.step.offset if clock.step else 0
+
+
+def _advance(clock: _Clock, time: int, received: int) -> None:
+    if time > clock.time:
+        if received != clock.received:
+            clock.time_before, clock.received_before = clock.time, clock.received
+        clock.time, clock.received = time, received
+
+
+def _agrees_again(step: _Step, lag: int) -> bool:
+    return lag <= max(step.lag, 0) + min(_AGREEMENT_MS, step.offset // 2)
+
+
+def _is_out_of_step(clock: _Clock, received: int, stamp: int) -> bool:
+    lag = received - stamp - _offset(clock)
+    return lag > SMALLEST_STEP_MS + max(clock.received - clock.time, 0)
+
+
+def _is_silent(suspects: _Suspects, now: int) -> bool:
+    return suspects.silent_at is not None and now >= suspects.silent_at
+
+
+def _patience(pace: int) -> int:
+    """Long enough for one message to be lost."""
+    return min(max(pace * 5 // 2, SHORTEST_HOLD_MS), LONGEST_HOLD_MS)
+
+
+def _pace_error(stamped: int, passed: int) -> float:
+    """By how much more than is usual the stamps' advance differs from the time that has passed."""
+    return abs(stamped - passed) - min(0.35 * max(stamped, passed), 2_000 + 0.1 * stamped)
+
+
+def _continues(clock: _Clock, meta: Meta, stamp: int) -> bool:
+    """Add a message to the suspects, unless it is clearly not of the same clock."""
+    suspects, received = clock.suspects, meta.received
+    assert suspects
+    stamped = stamp - suspects.first_stamp
+    error = _pace_error(stamped, received - suspects.first_received)
+    in_whole_minutes = not stamp % 60_000 and not suspects.first_stamp % 60_000
+    if stamp < suspects.last_stamp or error > (60_000 if in_whole_minutes else _JITTER_MS):
+        return False
+    if not clock.step and not _is_out_of_step(clock, received, stamp):
+        return False
+    suspects.patience = max(suspects.patience, _patience(received - suspects.last[0]))
+    suspects.last, suspects.last_stamp = _place(meta), stamp
+    suspects.least_lag = min(suspects.least_lag, received - stamp)
+    suspects.messages += 1
+    suspects.keep_pace = error <= 0 and stamped >= _SHORTEST_EVIDENCE_MS
+    return True

@@ -1,0 +1,68 @@
+"""The readings that a feed holds back until it knows whether their device's clock has stepped."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from msgspec import Struct
+
+from models.readings import Reading
+from models.shares import Changes
+from models.versioned import Codec
+
+MAX_HELD_READINGS = 10_000  # Of one key.
+MAX_HELD_BYTES = 32 * 2**20  # Of one feed, in one partition.
+
+
+class Held(Struct, array_like=True, gc=False):
+    key: str  # In the feed that holds it, from which the reading's own may derive.
+    listened: int
+    reading: Reading
+
+
+HELD: Codec[Held] = Codec("held reading", Held)
+
+
+class HeldReadings:
+    """By key, encoded, and each in a piece of its own."""
+
+    def __init__(self, prefix: bytes) -> None:
+        self._prefix = prefix
+        self._by_key: dict[str, dict[bytes, bytes]] = {}
+        self._bytes = 0
+        self._numbers = count()
+        self._changes: dict[bytes, bytes | None] = {}
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._by_key)
+
+    def has_room(self, key: str) -> bool:
+        return self._bytes < MAX_HELD_BYTES and len(self._by_key.get(key, ())) < MAX_HELD_READINGS
+
+    def add(self, held: Held) -> None:
+        name = b"%b%016d" % (self._prefix, next(self._numbers))
+        piece = self._changes[name] = HELD.encode(held)
+        self._keep(held.key, name, piece)
+
+    def release(self, key: str, listened: int | None) -> Iterator[Reading]:
+        """Heartbeats have overtaken them, so their listening time is counted back from the last."""
+        for name, piece in self._by_key.pop(key, {}).items():
+            self._bytes -= len(piece)
+            if self._changes.pop(name, None) is None:
+                self._changes[name] = None
+            held = HELD.decode(piece)
+            held.reading.meta.listened -= 0 if listened is None else listened - held.listened
+            yield held.reading
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        for name in sorted(name for name in pieces if name.startswith(self._prefix)):
+            self._keep(HELD.decode(pieces[name]).key, name, pieces[name])
+            self._numbers = count(int(name.removeprefix(self._prefix)) + 1)
+
+    def changes(self) -> Changes:
+        changes, self._changes = self._changes, {}
+        return list(changes.items())
+
+    def _keep(self, key: str, name: bytes, piece: bytes) -> None:
+        self._by_key.setdefault(key, {})[name] = piece
+        self._bytes += len(piece)

@@ -1,0 +1,281 @@
+"""The problems that one partition's messages show: `dead_letters` and `wrong_clock`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from feeds.feedset import FeedSet
+from feeds.router import Messages
+from feeds.streaks import EVERYONE, Streak, Streaks, Subject
+from models.outputs import Dead
+from models.problems import DEAD_LETTERS, MAX_EXAMPLES, WRONG_CLOCK, Problem, Reporter, edge_labels
+from models.readings import CLOCK, UNSTAMPED, Meta, Reading
+from models.shares import Changes
+from models.times import HOUR_MS
+
+_FEW = 3
+_MANY = 20
+_INVALID_FOR_AFTERS = 10  # A probe may give nothing but "ERR" for a while, and the fleet be well.
+_LOOK_EVERY_MS = 1_000
+_DEAD, _STAMPS, _INVALID = "dead", "stamps", "invalid"
+_STEPPED, _REPLACED = "stepped", "replaced"
+_FAULT_FLAGS = (CLOCK, UNSTAMPED, "invalid:")
+_STAMP_FAULTS = {
+    _STEPPED: "clocks have stepped back, so their readings are shifted to the present",
+    _REPLACED: "stamps are too far from their receipt, so the time of receipt is used",
+    UNSTAMPED: "stamps are absent or unreadable, so the time of receipt is used",
+}
+_SET_CLOCKS = "set those devices' clocks, or see the feed's `time`, `max_ahead` and `max_behind`"
+_MEND_TIME = "check that the feed's `time` names the stamp's field, with its `format` or `unit`"
+
+
+class FeedProblems:
+    """A Share, which reports to its task.
+
+    The health stage tells frequent dead letters from strays. Those that come hours apart it would
+    forget, so they are held as a problem here, for as long as their sender sends nothing better.
+    """
+
+    def __init__(self, feedset: FeedSet, reporter: Reporter, scope: str) -> None:
+        self._config, self._plans = feedset.config, feedset.plans
+        self._reporter, self._scope = reporter, scope
+        self._streaks = Streaks()
+        self._looked_at = 0
+        self._held: dict[Subject, Problem] = {}
+
+    def take_messages(self, messages: Messages, dead: Sequence[Dead], now: int) -> None:
+        """Some messages of one line, and the letters that came of them."""
+        if not messages:
+            return
+        subject = Subject(_DEAD, messages[0][1].edge, messages[0][1].source)
+        if not dead and not self._streaks.of(subject):
+            return
+        letters: defaultdict[object, list[Dead]] = defaultdict(list)
+        for letter in dead:
+            letters[letter.received, letter.topic, letter.peer].append(letter)
+        for _, meta in messages:
+            # A message counts once, however many of its rows are dead.
+            if own := letters.get((meta.received, meta.topic, meta.peer)):
+                self._dead_letter(subject, meta, own.pop().reason, now)
+            else:
+                self._good(subject, _sender(meta))
+
+    def take_refusal(self, letter: Dead, now: int) -> None:
+        """A message that never reached a feed."""
+        at = letter.received or now
+        meta = Meta(letter.edge or "", letter.source, at, at, topic=letter.topic, peer=letter.peer)
+        subject = Subject(_DEAD, meta.edge, meta.source)
+        self._dead_letter(subject, replace(meta, tags=letter.tags), letter.reason, now)
+
+    def take_written(
+        self, readings: Sequence[Reading], refused: Sequence[tuple[Reading, str]], now: int
+    ) -> None:
+        """Readings of one line that went to their feeds' topics, and why some were refused."""
+        if not refused and not (readings and self._has(_DEAD, readings[0].meta.edge)):
+            return
+        reasons = {id(reading): reason for reading, reason in refused}
+        counted: set[object] = set()
+        for reading in readings:
+            meta = reading.meta
+            subject = Subject(_DEAD, meta.edge, meta.source, reading.feed)
+            if id(reading) not in reasons:
+                self._good(subject, _sender(meta))
+            elif (message := (subject, meta.offset, meta.index)) not in counted:
+                counted.add(message)
+                self._dead_letter(subject, meta, reasons[id(reading)], now)
+
+    def take_readings(self, readings: Sequence[Reading], now: int) -> None:
+        """On their way to the rules."""
+        watched = defaultdict(list)
+        for subject, _ in self._streaks:
+            if subject.kind != _DEAD:
+                watched[subject.edge, subject.name].append(subject)
+        flags = {flag for reading in readings if reading.flags for flag in reading.flags}
+        if not watched and not any(flag.startswith(_FAULT_FLAGS) for flag in flags):
+            return
+        for reading in readings:
+            line = reading.meta.edge, reading.feed
+            if reading.flags or line in watched:
+                faults = dict(self._faults(reading))
+                for subject in watched[line]:
+                    if subject not in faults:
+                        self._good(subject, reading.key)
+                for subject, detail in faults.items():
+                    sender = reading.key if subject.kind == _STAMPS else EVERYONE
+                    self._bad(subject, sender, reading.meta, detail, now)
+                    if subject not in watched[line]:
+                        watched[line].append(subject)
+
+    def report(self, now: int) -> None:
+        """Say what is wrong now. It does so once a second at most."""
+        if abs(now - self._looked_at) >= _LOOK_EVERY_MS:
+            self._report(now)
+
+    def retire_edge(self, edge: str) -> None:
+        for subject, streaks in self._streaks:
+            for sender in list(streaks) if subject.edge == edge else ():
+                self._streaks.end(subject, sender)
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        self._streaks.restore(pieces)
+
+    def changes(self) -> Changes:
+        return self._streaks.changes()
+
+    def _report(self, now: int) -> None:
+        self._looked_at = now
+        self._streaks.forget_old(now)
+        self._held = {}
+        for subject, streaks in self._streaks:
+            current = {who: each for who, each in streaks.items() if each.is_current(now)}
+            is_in_use = subject.kind == _DEAD or subject.name in self._plans
+            if is_in_use and (problem := self._problem(subject, current)):
+                self._held[subject] = problem
+        self._reporter.hold(self._scope, self._held.values())
+
+    def _has(self, kind: str, edge: str) -> bool:
+        return any(s.part and (s.kind, s.edge) == (kind, edge) for s, _ in self._streaks)
+
+    def _good(self, subject: Subject, sender: str) -> None:
+        self._streaks.end(subject, sender)
+        self._streaks.end(subject, EVERYONE)
+
+    def _bad(self, subject: Subject, sender: str, meta: Meta, detail: str, now: int) -> None:
+        labels = self._labels(meta)
+        for who in dict.fromkeys((EVERYONE, sender)):
+            streak = self._streaks.extend(subject, who, meta.received, now)
+            streak.detail, streak.labels = detail, labels
+        # In a backlog, it could be over before the next report.
+        is_new = subject.kind == _STAMPS and subject not in self._held
+        if is_new and _is_proven(self._streaks.of(subject)[sender], self._config.problems.after):
+            self._report(now)
+
+    def _labels(self, meta: Meta) -> dict[str, str]:
+        source = self._config.sources.get(meta.source)
+        if not meta.edge or (source and source.type == "kafka"):
+            return {"source": meta.source}
+        return edge_labels(meta.edge, meta.tags, source=meta.source)
+
+    def _dead_letter(self, subject: Subject, meta: Meta, reason: str, now: int) -> None:
+        sender, reason = _sender(meta), reason[:300]
+        self._bad(subject, sender, meta, reason, now)
+        if not any(_is_slow(self._streaks.of(subject).get(who)) for who in (sender, EVERYONE)):
+            streak = Streak(meta.received, meta.received, 0, 1, 0, reason, self._labels(meta))
+            self._reporter.note(_dead_letters(subject, streak, [sender]))
+
+    def _faults(self, reading: Reading) -> Iterator[tuple[Subject, str]]:
+        meta, plan = reading.meta, self._plans.get(reading.feed)
+        stamps = Subject(_STAMPS, meta.edge, reading.feed)
+        if meta.shifted_by == reading.feed:
+            yield stamps, _STEPPED
+        if not plan or meta.source not in plan.sources:
+            return  # A derived feed's flags are those of the feed that it reads.
+        if reading.stamp is not None and not meta.shifted_by:
+            yield stamps, _REPLACED
+        for flag in reading.flags:
+            if flag == UNSTAMPED and plan.config.time:
+                yield stamps, UNSTAMPED
+            elif flag.startswith("invalid:"):
+                yield Subject(_INVALID, meta.edge, reading.feed, flag.partition(":")[2]), ""
+
+    def _problem(self, subject: Subject, streaks: Mapping[str, Streak]) -> Problem | None:
+        after = self._config.problems.after
+        if subject.kind == _STAMPS:
+            return _wrong_clock(subject, streaks, after)
+        if subject.kind == _INVALID:
+            streak = streaks.get(EVERYONE)
+            lasts = streak and streak.last - streak.since >= _INVALID_FOR_AFTERS * after
+            return (
+                _unreadable(subject, streak) if streak and lasts and streak.count >= _MANY else None
+            )
+        if not (slow := _failing(streaks, [who for who in streaks if _is_slow(streaks[who])])):
+            return None
+        problem = _dead_letters(subject, max(slow.values(), key=lambda s: s.last), sorted(slow))
+        return replace(problem, count=sum(s.count for s in slow.values()), last=0, at_once=True)
+
+
+def _sender(meta: Meta) -> str:
+    return " from ".join(filter(None, (meta.topic, meta.peer)))[:200]
+
+
+def _is_slow(streak: Streak | None) -> bool:
+    return streak is not None and streak.count >= _FEW and streak.longest_gap > HOUR_MS
+
+
+def _failing(streaks: Mapping[str, Streak], senders: Sequence[str]) -> dict[str, Streak]:
+    """The streaks of these senders. If everyone fails, those of all who have taken part in that."""
+    if EVERYONE in senders:
+        since = streaks[EVERYONE].since
+        senders = [w for w, s in streaks.items() if w and (w in senders or s.last >= since)]
+        return {who: streaks[who] for who in senders or [EVERYONE]}
+    return {who: streaks[who] for who in senders}
+
+
+def _line(labels: Mapping[str, str]) -> str:
+    return "/".join(labels[name] for name in ("edge", "source") if name in labels)
+
+
+def _dead_letters(subject: Subject, streak: Streak, senders: Sequence[str]) -> Problem:
+    key, feed = _line(streak.labels), subject.part
+    what = f"{key} goes on sending what no feed can read: {streak.detail}"
+    remedy = "see `headwater dead`; mend the sender or the feed, and then redrive them"
+    if feed:
+        what = f"the topic of the feed {feed} goes on refusing readings of {key}: {streak.detail}"
+        remedy = "mend the feed or its `schema`; the rules and sinks still get those readings"
+    return Problem(
+        rule=DEAD_LETTERS,
+        key=key,
+        cause=feed and f"topic of {feed}",
+        what=what,
+        remedy=remedy,
+        labels=streak.labels | ({"feed": feed} if feed else {}),
+        count=streak.count,
+        examples=tuple(filter(None, senders))[:MAX_EXAMPLES],
+        since=streak.since,
+        last=streak.last,
+    )
+
+
+def _unreadable(subject: Subject, streak: Streak) -> Problem:
+    key, feed, field = _line(streak.labels), subject.name, subject.part
+    return Problem(
+        rule=DEAD_LETTERS,
+        key=key,
+        cause=f"field {feed}.{field}",
+        what=f"the feed {feed} can read `{field}` in nothing that {key} sends, so it is None",
+        remedy="give the field another type or a `pattern`, or list the value under `missing`",
+        labels=streak.labels | {"feed": feed},
+        count=streak.count,
+        unit="reading",
+        since=streak.since,
+        at_once=True,
+    )
+
+
+def _is_proven(streak: Streak, after: int) -> bool:
+    lasted = streak.count >= _FEW and streak.last - streak.since >= after
+    return lasted or streak.detail == _STEPPED
+
+
+def _wrong_clock(subject: Subject, streaks: Mapping[str, Streak], after: int) -> Problem | None:
+    senders = [w for w, each in streaks.items() if _is_proven(each, after) or each.count >= _MANY]
+    if not (wrong := _failing(streaks, senders)):
+        return None
+    kinds = {streak.detail for streak in wrong.values()}
+    labels = next(iter(wrong.values())).labels
+    where = f" at edge {labels['edge']}" if "edge" in labels else ""
+    faults = ", and ".join(text for kind, text in _STAMP_FAULTS.items() if kind in kinds)
+    return Problem(
+        rule=WRONG_CLOCK,
+        key=subject.name,
+        cause=f"stamps{where}",
+        what=f"in the feed {subject.name}{where}, devices' {faults}",
+        remedy=_MEND_TIME if kinds == {UNSTAMPED} else _SET_CLOCKS,
+        labels=labels | {"feed": subject.name},
+        count=len(wrong),
+        unit="device",
+        examples=tuple(sorted(wrong)[:MAX_EXAMPLES]),
+        since=min(streak.since for streak in wrong.values()),
+        at_once=any(_is_proven(streaks[who], after) for who in senders),
+    )
