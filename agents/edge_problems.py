@@ -1,14 +1,16 @@
 """The problems that a route task finds in what its edges send, or fail to send. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from feeds.intake import Loss
+from agents.twin_edges import Turns
 from models.config import Config
+from models.losses import Loss
 from models.outputs import Alert
 from models.problems import (
     DATA_LOST,
+    EDGE_CONFLICT,
     EDGE_SILENT,
     SOURCE_DOWN,
     Inherited,
@@ -16,7 +18,7 @@ from models.problems import (
     Reporter,
     edge_labels,
 )
-from models.raw import Heartbeat
+from models.raw import Heartbeat, Shipment
 from models.shares import Changes
 from models.status import EdgeStatus
 from models.times import format_time
@@ -24,6 +26,7 @@ from models.versioned import Codec
 
 # After an outage of Kafka or of the worker, the edges get this long to show themselves.
 _RECONNECT_MS = 60_000
+_SHARING, _AHEAD = "sharing", "ahead"  # Kinds of scope.
 
 _VERSION_1_ALERT: Codec[tuple[Alert, int]] = Codec("built-in alert", tuple[Alert, int])
 
@@ -36,6 +39,9 @@ class EdgeProblems:
         self._after = config.problems.after
         self._reporter = reporter
         self._inherited: list[bytes] = []
+        self._heartbeat = config.edge.heartbeat
+        self._intervals: dict[str, int] = {}
+        self._turns: dict[str, Turns] = {}
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         """Hand over the open alerts that format version 1 kept in this table."""
@@ -51,6 +57,21 @@ class EdgeProblems:
     def heard_from(self, edge: str) -> None:
         self._reporter.hold(_scope(EDGE_SILENT, edge), [])
 
+    def take_shipment(self, shipment: Shipment, status: EdgeStatus) -> None:
+        """Call it after its heartbeats."""
+        edge, time, hold = status.edge, status.last_seen, self._reporter.hold
+        hold(_scope(EDGE_SILENT, edge), [])
+        hold(_scope(_AHEAD, edge), [_at_edge(it, status, 0) for it in shipment.problems])
+        if shipment.same_clock:
+            turns = self._turns.get(edge) or self._turns.setdefault(edge, Turns(time))
+            are_two = turns.take(shipment.epoch, time, self._intervals.get(edge, self._heartbeat))
+            if are_two is not None:
+                # Timed here, for the last turn is long past before we know it was the last.
+                has_lasted = are_two and turns.changed_at - turns.since >= self._after
+                if has_lasted or not are_two:
+                    twins = [_twins(status, turns.since)] if are_two else []
+                    hold(_scope(EDGE_CONFLICT, edge), twins)
+
     def check_silence(self, edges: Mapping[str, EdgeStatus], now: int, watched_ms: int) -> None:
         """`watched_ms` is how long this task has known that nothing waits for it in Kafka."""
         if watched_ms < min(self._silent_after, _RECONNECT_MS):
@@ -58,6 +79,8 @@ class EdgeProblems:
         for edge, status in edges.items():
             if now - status.last_seen > self._silent_after:
                 self._reporter.hold(_scope(EDGE_SILENT, edge), [_silent(status)])
+                for kind in (EDGE_CONFLICT, _SHARING):
+                    self._reporter.hold(_scope(kind, edge), [], "the edge is silent")
 
     def take_heartbeat(self, before: EdgeStatus, after: EdgeStatus, heartbeat: Heartbeat) -> None:
         for name in before.sources | after.sources:
@@ -68,18 +91,24 @@ class EdgeProblems:
                 self._reporter.hold(scope, [])
             elif heartbeat.time - source.down_since >= self._silent_after:
                 self._reporter.hold(scope, [_down(after, name)])
-        held = (_at_edge(problem, after, heartbeat.time) for problem in heartbeat.problems)
-        self._reporter.hold(f"edge/{after.edge}", [self._if_lasted(p, heartbeat) for p in held])
+        held = [
+            self._if_lasted(_at_edge(problem, after, heartbeat.time), heartbeat.time)
+            for problem in heartbeat.problems
+        ]
+        conflicts = [problem for problem in held if problem.rule == EDGE_CONFLICT]
+        self._reporter.hold(f"edge/{after.edge}", [it for it in held if it not in conflicts])
+        self._reporter.hold(_scope(_SHARING, after.edge), conflicts)
+        self._intervals[after.edge] = heartbeat.interval
         for event in heartbeat.events:
             self._reporter.note(_at_edge(event, after, heartbeat.time))
 
     def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None:
-        for problem in _losses(loss):
+        for problem in loss.problems():
             self._reporter.note(_at_edge(problem, status, time))
 
-    def _if_lasted(self, problem: Problem, heartbeat: Heartbeat) -> Problem:
+    def _if_lasted(self, problem: Problem, time: int) -> Problem:
         """Spooled heartbeats come all at once, so the health stage cannot time them itself."""
-        lasted = heartbeat.time - problem.since >= self._after
+        lasted = time - problem.since >= self._after
         return replace(problem, at_once=True) if lasted else problem
 
 
@@ -88,11 +117,9 @@ def _scope(rule: str, key: str) -> str:
 
 
 def _at_edge(problem: Problem, status: EdgeStatus, time: int) -> Problem:
-    """With the edge's labels, and with times on Kafka's clock."""
-    since, last = (
-        at and min(at - status.clock_error_ms, time) for at in (problem.since, problem.last)
-    )
-    labels = edge_labels(status.edge, status.tags, **problem.labels)
+    """With the edge's labels, and no later than `time`."""
+    labels = edge_labels(status.edge, status.tags) | problem.labels
+    since, last = min(problem.since, time), min(problem.last, time)
     return replace(problem, labels=labels, since=since or time, last=last)
 
 
@@ -123,21 +150,15 @@ def _down(status: EdgeStatus, name: str) -> Problem:
     )
 
 
-def _losses(loss: Loss) -> Iterator[Problem]:
-    causes = (
-        ("evicted", loss.evicted, "message", "its spool dropped them", "raise edge.spool.max_size"),
-        ("expired", loss.expired, "message", "they left Kafka unread", "raise kafka.retention"),
-        ("damaged", loss.damaged, "time", "its spool was damaged", "check its disk"),
+def _twins(status: EdgeStatus, since: int) -> Problem:
+    return Problem(
+        rule=EDGE_CONFLICT,
+        key=status.edge,
+        cause="id",
+        what=f"two edges are running with the id {status.edge}",
+        remedy="stop one, or give each its own edge.id",
+        labels=edge_labels(status.edge, status.tags),
+        values={"edge": status.edge},
+        since=since,
+        at_once=True,
     )
-    for cause, count, unit, why, remedy in causes:
-        if count:
-            yield Problem(
-                rule=DATA_LOST,
-                key=loss.edge,
-                cause=cause,
-                what=f"edge {loss.edge} lost messages: {why}",
-                remedy=remedy,
-                count=count,
-                unit=unit,
-                values={"edge": loss.edge, cause: count},
-            )

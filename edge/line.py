@@ -20,6 +20,7 @@ from edge import log
 from edge.room import Share
 from edge.store import Deposit, Store
 from models.config import Config
+from models.problems import DEAD_LETTERS, Problem
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
 
 T = TypeVar("T")
@@ -31,15 +32,16 @@ _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
 _MESSAGE_OVERHEAD_BYTES = 64
 _STALLED = "what it reads from is not answering; check its mount or its server"
+_STARTING = "starting"
 _HELD_BACK = "it is held back until the spool has room"
 
 Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
 
 class Line:
-    def __init__(self, name: str, identity: str, store: Store, share: Share = Share.LIVE) -> None:
+    def __init__(self, name: str, identity: str, store: Store) -> None:
         self.name = name
-        self.share = share
+        self.share = Share.LIVE  # Each kind of source has its own.
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
@@ -50,11 +52,12 @@ class Line:
         self.wanted: Callable[[Message], bool] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
+        self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
         self.messages = 0
         self.refused = 0
         self._store = store
         self._clock = store.clock
-        self._trouble = Trouble(f"source {name}", "listening again", "starting")
+        self._trouble = Trouble(f"source {name}", "listening again", _STARTING)
         self._listened = 0
         self._ticked = self._clock.now()
         self._next_refusal_log = 0
@@ -65,11 +68,14 @@ class Line:
     def problem(self) -> str | None:
         """Why it is not listening. A wait for room that the uplink is making is no problem."""
         is_stuck = self.is_held_back and not self._store.is_draining
-        return self._fault or (_HELD_BACK if is_stuck else None)
+        return self.fault or self.stands_by or (_HELD_BACK if is_stuck else None)
 
     @property
-    def _fault(self) -> str | None:
-        return self._trouble.problem or self._store.problem
+    def fault(self) -> str | None:
+        """What keeps it from listening, other than a wait."""
+        own = self._trouble.problem
+        is_excused = self.stands_by or (self._is_waiting and own == _STARTING)
+        return (None if is_excused else own) or self._store.problem
 
     @property
     def is_down(self) -> bool:
@@ -92,7 +98,7 @@ class Line:
     @property
     def is_held_back(self) -> bool:
         """Whether the spool is too full for it. A folder with nothing new is not held back."""
-        if self.share is Share.BULK:
+        if self.share is Share.BULK or self.stands_by:
             return self._is_waiting
         return self._outpaces_uplink or not self._fits(self._needed_bytes)
 
@@ -157,14 +163,14 @@ class Line:
 
     def stop(self) -> None:
         self.tick()
-        self._trouble.problem = "the edge was stopped"
+        self._trouble.problem, self.stands_by = "the edge was stopped", None
 
     def tick(self, now: int | None = None) -> int:
         """Bring the listening time up to now, and return now."""
         now = self._clock.now() if now is None else now
         if not self.is_held_back:
             self._needed_bytes = 0
-            if now - self._ticked <= _PAUSE_MS and not self._fault:
+            if now - self._ticked <= _PAUSE_MS and not (self.fault or self.stands_by):
                 self._listened += now - self._ticked
         self._ticked = now
         return now
@@ -172,7 +178,7 @@ class Line:
     def beat(self, now: int) -> SourceBeat:
         self.tick(now)
         listened, self._listened = self._listened, 0
-        return SourceBeat(listened, self.problem, waiting=bool(self.problem and not self._fault))
+        return SourceBeat(listened, self.problem, waiting=bool(self.problem and not self.fault))
 
     def message(
         self,
@@ -201,11 +207,27 @@ class Line:
         self, reason: str, start: bytes, topic: str | None = None, peer: str | None = None
     ) -> Message:
         """Stands for a message whose sender cannot be told, and becomes a dead letter."""
-        self.note_refusal(reason, peer or topic)
+        self._count_refusal(reason, peer or topic)
         sample = start[:_REFUSED_SAMPLE_BYTES]
         return Message(self.name, 0, 0, sample, topic and _encodable(topic), peer, refused=reason)
 
     def note_refusal(self, reason: str, sender: str | None) -> None:
+        """For a message of which nothing is kept, so that no dead letter will tell of it."""
+        self._count_refusal(reason, sender)
+        problem = Problem(
+            rule=DEAD_LETTERS,
+            key=f"{self.edge}/{self.name}",
+            cause="refused",
+            what=f"source {self.name} on edge {self.edge} turns senders away: {reason}",
+            remedy="mend the senders or the source; what was refused is not kept",
+            labels={"source": self.name},
+            count=1,
+            examples=(sender,) if sender else (),
+            since=self.now(),
+        )
+        self.reporter.note(problem)
+
+    def _count_refusal(self, reason: str, sender: str | None) -> None:
         self.refused += 1
         if (now := self._clock.now()) >= self._next_refusal_log:
             self._next_refusal_log = now + _REFUSAL_LOG_EVERY_MS

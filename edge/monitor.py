@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from edge.web import Reply, Request, serving
 from models.config.base import Address
+from models.problems import BUILT_IN_RULES
 from models.raw import EdgeCounts
 
 if TYPE_CHECKING:
@@ -37,11 +39,17 @@ async def serve(service: "Service", address: Address) -> None:
             return Reply(200, generate_latest(registry), media_type=_TEXT_FORMAT)
         if request.path not in checks:
             return Reply(404, b"try /metrics, /healthz or /readyz\n")
-        problems = checks[request.path](service)
-        return Reply(503 if problems else 200, "\n".join(problems or ["ok"]).encode())
+        failures = checks[request.path](service)
+        # A restart, or a balancer that sends elsewhere, would mend none of these.
+        others = [f"{rule}: see `headwater status --edge`" for rule in _open_rules(service)]
+        return Reply(503 if failures else 200, "\n".join([*failures, *others] or ["ok"]).encode())
 
     async with serving(handle, address, "edge.listen"):
         await asyncio.Future()
+
+
+def _open_rules(service: "Service") -> Counter[str]:
+    return Counter(it.rule for it in (*service.problems.held(), *service.problems.recent()))
 
 
 def _unhealthy(service: "Service") -> list[str]:
@@ -54,7 +62,9 @@ def _unhealthy(service: "Service") -> list[str]:
 
 def _unready(service: "Service") -> list[str]:
     """Anybody may ask, so the details stay in the log and in `status --edge`."""
-    down = [name for name, line in service.lines.items() if line.problem]
+    down = [
+        name for name, line in service.lines.items() if line.problem not in (None, line.stands_by)
+    ]
     return _unhealthy(service) or [f"the source {name} is not listening" for name in down]
 
 
@@ -75,6 +85,11 @@ class _EdgeCollector(Collector):
         yield _by_source(GaugeMetricFamily, "spooled_messages", "Messages that wait.", spooled)
         listening = {name: int(not line.problem) for name, line in lines.items()}
         yield _by_source(GaugeMetricFamily, "source_up", "1 while it is listening.", listening)
+        labels, open_rules = ["rule", "severity"], _open_rules(service)
+        problems = GaugeMetricFamily("headwater_edge_problems", "Open problems.", labels=labels)
+        for name, rule in BUILT_IN_RULES.items():
+            problems.add_metric([name, rule.severity], open_rules[name])
+        yield problems
         for name, value, help_ in (
             ("uplink_up", not service.uplink.trouble.problem, "1 while Kafka takes shipments."),
             ("spool_bytes", health.spool_bytes, "The spool's size on disk."),

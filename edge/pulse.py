@@ -12,19 +12,28 @@ from pathlib import Path
 
 from edge import log
 from edge.line import TICK_S, Line
+from edge.problems import OwnProblems
+from edge.room import Share
 from edge.spool.database import size_on_disk
 from edge.spool.ledger import Snapshot, SourceSnapshot
 from edge.store import Deposit, Store
 from edge.uplink import Uplink
 from models.config.sources import Edge
-from models.raw import EdgeHealth, Heartbeat
+from models.raw import EdgeHealth, Heartbeat, shifted
 
 _FIRST_BEAT_S = 2  # At most. It comes as soon as every source is listening.
-_EVICTION_LOG_EVERY_S = 300
+_BEAT_BYTES = 200  # Roughly, for each source or problem.
 
 
 class Pulse:
-    def __init__(self, edge: Edge, store: Store, uplink: Uplink, lines: Mapping[str, Line]) -> None:
+    def __init__(
+        self,
+        edge: Edge,
+        store: Store,
+        uplink: Uplink,
+        lines: Mapping[str, Line],
+        problems: OwnProblems,
+    ) -> None:
         self._edge = edge
         self._store = store
         self._clock = store.clock
@@ -34,9 +43,8 @@ class Pulse:
         self._beat_is_waiting = False
         self._counted = time.monotonic(), dict.fromkeys(self._lines, 0)
         self._rates: dict[str, float] = {}
-        self._problems: list[str | None] = []
-        self._evicted = self._store.count("evicted")
-        self._next_eviction_log = 0.0
+        self._problems = problems
+        self._state: object = None
 
     async def run(self) -> None:
         interval_s = self._edge.heartbeat / 1000
@@ -47,7 +55,7 @@ class Pulse:
             await asyncio.sleep(max(0, min(tick_s, due - time.monotonic())))
             for line in self._lines.values():
                 line.tick()
-            if not is_ready and not any(line.problem for line in self._lines.values()):
+            if not is_ready and not any(line.fault for line in self._lines.values()):
                 is_ready, due = True, time.monotonic()
                 names = ", ".join(self._lines) or "no source"
                 log.info("edge %s is ready, listening to %s", self._edge.name, names)
@@ -55,21 +63,26 @@ class Pulse:
                 due = max(due + interval_s, now + interval_s / 2)
                 self.beat()
             elif is_ready or now > started + _FIRST_BEAT_S:
+                self._problems.look()
                 self._take_snapshot(only_if_changed=True)
 
     def beat(self) -> None:
+        store = self._store
+        self._problems.look()
         self._measure_rates()
         self._take_snapshot(only_if_changed=False)
-        self._log_evictions()
-        if self._beat_is_waiting:  # For a full disk. The next one will cover this one's time.
+        problems = self._problems.held()
+        size = _BEAT_BYTES * (1 + len(self._lines) + 2 * len(problems))
+        has_room = (
+            store.spool.drops_oldest or store.is_draining or store.fits(size, Share.HEARTBEAT)
+        )
+        if self._beat_is_waiting or not has_room:  # The next one will cover this one's time.
             return
         self._beat_is_waiting = True
         now = self._clock.now()
         sources = {name: line.beat(now) for name, line in self._lines.items()}
-        reporter = self._store.reporter
-        problems, events = reporter.held(), reporter.take_noted()
-        beat = Heartbeat(now, self._edge.heartbeat, sources, self.health(), problems, events)
-        self._store.put(Deposit("", [beat], 200 * (1 + len(sources)), stored=self._beat_stored))
+        beat = Heartbeat(now, self._edge.heartbeat, sources, self.health(), problems)
+        store.put(Deposit("", [beat], size, stored=self._beat_stored))
 
     def _beat_stored(self) -> None:
         self._beat_is_waiting = False
@@ -82,26 +95,19 @@ class Pulse:
 
     def _take_snapshot(self, only_if_changed: bool) -> None:
         uplink, spool = self._uplink.trouble.problem, self._store.problem
-        problems = [uplink, spool, *(line.problem for line in self._lines.values())]
-        if only_if_changed and problems == self._problems:
+        held, events = self._problems.held(), self._problems.recent()
+        state = [uplink, spool, held, events, *(line.problem for line in self._lines.values())]
+        if only_if_changed and state == self._state:
             return
-        self._problems = problems
+        self._state = state
         sources = {
             name: SourceSnapshot(line.problem, self._rates.get(name, 0), line.refused)
             for name, line in self._lines.items()
         }
-        now = self._clock.now() + self._clock.correction()
-        self._store.keep(Snapshot(now, uplink, spool, sources))
-
-    def _log_evictions(self) -> None:
-        evicted = self._store.count("evicted")
-        if evicted > self._evicted and time.monotonic() > self._next_eviction_log:
-            log.error(
-                "the spool has evicted %d messages; mend the uplink, or raise edge.spool.max_size",
-                evicted - self._evicted,
-            )
-            self._evicted = evicted
-            self._next_eviction_log = time.monotonic() + _EVICTION_LOG_EVERY_S
+        correction = self._clock.correction()
+        now, held = self._clock.now() + correction, [shifted(it, correction) for it in held]
+        evicted = self._problems.evicted
+        self._store.keep(Snapshot(now, uplink, spool, sources, held, events, evicted))
 
     def health(self) -> EdgeHealth:
         spool, disk_free = self._store.spool, 0

@@ -1,22 +1,30 @@
 """The running edge: sources into the store, the store into Kafka, and a heartbeat among them."""
 
 import asyncio
+import secrets
 import signal
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from clients.cancelling import cancel
 from clients.kafka import client_options
 from edge import log
 from edge.clock import Clock
+from edge.edits import watch_edits
 from edge.line import Line
+from edge.problems import OwnProblems
 from edge.pulse import Pulse
-from edge.sources import own_sources, runner_for, share_for
+from edge.sharing.fleet import FleetClaims
+from edge.sharing.places import Reach, place_of
+from edge.sharing.turns import Turns
+from edge.sources import own_sources, runner_for
 from edge.spool.queue import Spool
 from edge.store import Store
 from edge.uplink import Uplink
 from models.config import Config
+from models.config.document import Document
 from models.faults import UserError
 
 if TYPE_CHECKING:
@@ -28,32 +36,37 @@ _LAST_SYNC_S = 5
 _LAST_DELIVERY_S = 3
 
 
-async def run_edge(config: Config, feeds: "FeedSet | None" = None) -> None:
-    """Until SIGTERM or SIGINT. `feeds` is needed only for their `edge_filter`."""
+async def run_edge(
+    config: Config, feeds: "FeedSet | None" = None, document: Document | None = None
+) -> None:
+    """Until SIGTERM or SIGINT. `feeds` is needed only for their `edge_filter`.
+
+    `document` is the file that the config came from, which is watched for edits.
+    """
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await Service(config, feeds).run(stop)
+    await Service(config, feeds, document).run(stop)
 
 
 class Service:
-    def __init__(self, config: Config, feeds: "FeedSet | None" = None) -> None:
+    def __init__(
+        self, config: Config, feeds: "FeedSet | None" = None, document: Document | None = None
+    ) -> None:
         client_options(config.kafka)  # Unreadable certificates are better refused now.
         self.config = config
         self._feeds = feeds
+        self._document = document
         self._sources = own_sources(config)
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
-        self.uplink = Uplink(config, self.store)
-        self.lines = {
-            name: Line(
-                name, f"{config.name}-{config.edge.name}-{name}", self.store, share_for(source)
-            )
-            for name, source in self._sources.items()
-        }
+        own = f"{config.name}-{config.edge.name}"
+        self.lines = {name: Line(name, f"{own}-{name}", self.store) for name in self._sources}
         for line in self.lines.values():
             line.config = config
-        self.pulse = Pulse(config.edge, self.store, self.uplink, self.lines)
+        self.problems = OwnProblems(config, self.store, self.lines)
+        self.uplink = Uplink(config, self.store, self.problems)
+        self.pulse = Pulse(config.edge, self.store, self.uplink, self.lines, self.problems)
         self._tasks: list[asyncio.Task[Any]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -66,7 +79,7 @@ class Service:
             parts.push_async_callback(self._last_delivery)
             await self._start_extras(parts)
             self._start(parts, [self.pulse.run(), stop.wait()])
-            self._start(parts, map(self._listen, self.lines.values()))
+            self._start_sources(parts)
             ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
                 task.result()
@@ -78,6 +91,9 @@ class Service:
 
     async def _start_extras(self, parts: AsyncExitStack) -> None:
         """Each is imported only if it is used."""
+        if self._document:
+            edge, reporter = self.config.edge.name, self.store.reporter
+            self._start(parts, [watch_edits(self._document, edge, reporter)])
         if self.config.edge.listen:
             from edge.monitor import serve
 
@@ -89,21 +105,45 @@ class Service:
             self._start(parts, [filtering.run()])
             await filtering.first_load()
 
+    def _start_sources(self, parts: AsyncExitStack) -> None:
+        config, run = self.config, secrets.randbits(52)
+        found = {name: place_of(config.name, name, it) for name, it in self._sources.items()}
+        places = {name: place for name, place in found.items() if place}
+        remote = {
+            name: place.key
+            for name, place in places.items()
+            if place.reach is not Reach.MACHINE and self._sources[name].edges != [config.edge.name]
+        }
+        fleet = FleetClaims(config, remote.values(), run)
+        if remote:
+            self._start(parts, [fleet.run()])
+        turns = {
+            name: Turns(
+                config, self.store, self.lines[name], place, fleet if name in remote else None, run
+            )
+            for name, place in places.items()
+        }
+        self._start(parts, (self._attend(it, turns.get(it.name)) for it in self.lines.values()))
+
+    async def _attend(self, line: Line, turns: Turns | None) -> None:
+        listen = partial(self._listen, line)
+        try:
+            await (turns.run(listen) if turns else listen())
+        finally:
+            line.stop()
+
     async def _listen(self, line: Line) -> None:
         source = self._sources[line.name]
         run = runner_for(source)
-        try:
-            while True:
-                try:
-                    await run(source, line)
-                except UserError:
-                    raise
-                except Exception as error:
-                    log.exception("source %s failed, and will start again", line.name)
-                    line.down(f"it failed with {type(error).__name__}; see the edge's log")
-                await asyncio.sleep(_RESTART_S)
-        finally:
-            line.stop()
+        while True:
+            try:
+                await run(source, line)
+            except UserError:
+                raise
+            except Exception as error:
+                log.exception("source %s failed, and will start again", line.name)
+                line.down(f"it failed with {type(error).__name__}; see the edge's log")
+            await asyncio.sleep(_RESTART_S)
 
     async def _last_delivery(self) -> None:
         with suppress(TimeoutError):

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
+from edge.problems import still_open
 from edge.sources import own_sources
 from edge.spool.database import (
     Unwritable,
@@ -18,6 +19,7 @@ from edge.spool.lock import is_locked
 from edge.spool.rows import Damaged
 from models.config import Config
 from models.faults import UserError
+from models.problems import BUILT_IN_RULES, Problem
 from models.raw import EdgeCounts
 from models.times import format_time, now_ms
 
@@ -44,13 +46,16 @@ def read_status(config: Config) -> dict[str, Any]:
         name: _source(present.sources.get(name), ledger.get(name, EdgeCounts()))
         for name in dict.fromkeys([*present.sources, *ledger])
     }
-    problems = [present.uplink_problem, present.spool_problem]
+    alerts = [*present.problems, *still_open(snapshot.events if snapshot else [], now_ms())]
+    problems = [present.uplink_problem, present.spool_problem, *alerts]
     return {
         "type": "edge",
         "edge": config.edge.name,
         "running": running,
         "healthy": not any([*problems, *(each.problem for each in present.sources.values())]),
         "time": format_time(snapshot.time) if snapshot else None,
+        "problems": [f"{problem.rule}: {problem.message}" for problem in alerts],
+        "alerts": list(map(_alert, alerts)),
         "uplink": {"connected": not present.uplink_problem, "problem": present.uplink_problem},
         "spool": {
             "path": str(path),
@@ -86,6 +91,17 @@ def _present(config: Config, snapshot: Snapshot | None, running: bool) -> Snapsh
     else:
         return snapshot
     return Snapshot(0, why, None, dict.fromkeys(own_sources(config), SourceSnapshot(why, 0, 0)))
+
+
+def _alert(problem: Problem) -> dict[str, Any]:
+    return {
+        "rule": problem.rule,
+        "key": problem.key,
+        "severity": BUILT_IN_RULES[problem.rule].severity,
+        "since": format_time(problem.since),
+        "message": problem.message,
+        "count": problem.count,
+    }
 
 
 def _source(snapshot: SourceSnapshot | None, counts: EdgeCounts) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from edge.room import Share
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
-from models.problems import Reporter
+from models.problems import Problem, Reporter
 from models.raw import Entry, Heartbeat, Shipment
 
 T = TypeVar("T")
@@ -53,6 +53,10 @@ class Store:
         self.clock = clock
         self.trouble = Trouble("spool", "storing again")
         self.reporter = Reporter()  # The edge's problems, which travel in its heartbeats.
+        # Asked at each commit, so that an event is stored with the cursor that moved past it.
+        self.take_events: Callable[[], list[Problem]] = list
+        self._events: list[Problem] = []
+        self._started = clock.now()
         self._snapshot: Snapshot | None = None
         self.committed_at = time.monotonic()
         self.commit_bytes = min(2**18, spool.max_size // 16)
@@ -69,6 +73,7 @@ class Store:
         self._drains_until = time.monotonic() + _SHIPMENT_S
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
+        self._room_is_wanted = False
         self.bulk_turn = asyncio.Lock()  # Or small batches would keep a large file out for ever.
         self._thread = ThreadPoolExecutor(1, "spool")
 
@@ -106,6 +111,8 @@ class Store:
         """Wait for a condition on the room that there is."""
         while not condition():
             self._room.clear()
+            self._room_is_wanted = True
+            self._wake.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_S):  # An uplink stalls with no commit.
                     await self._room.wait()
@@ -119,6 +126,11 @@ class Store:
     def keep(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._wake.set()
+
+    def collect_events(self) -> None:
+        if events := self.take_events():
+            self._events += events
+            self._wake.set()
 
     async def flush(self) -> None:
         """Return once all that was put before is on the disk."""
@@ -168,7 +180,9 @@ class Store:
 
     async def _until_due(self) -> None:
         deadline = None
-        while not (self._deposits or self._snapshot or (self._offer_bytes and self._has_backlog)):
+        while not (self._deposits or self._events or self._has_chores):
+            if self._delivered and self._room_is_wanted:
+                return
             if deadline is None and self._delivered and _holds_messages(self._delivered):
                 deadline = asyncio.get_running_loop().time() + _DELETE_WITHIN_S
             self._wake.clear()
@@ -177,6 +191,10 @@ class Store:
                     await self._wake.wait()
             except TimeoutError:
                 return
+
+    @property
+    def _has_chores(self) -> bool:
+        return bool(self._snapshot or (self._offer_bytes and self._has_backlog))
 
     @property
     def _offer_bytes(self) -> int:
@@ -200,6 +218,7 @@ class Store:
         finally:
             self._writing_since = None
         self.committed_at = time.monotonic()
+        del self._events[: len(work.events)]
         if self._delivered is work.delivered:
             self._delivered = None
         if self._snapshot is work.snapshot:
@@ -215,6 +234,7 @@ class Store:
             self._remove(self._deposits.popleft())
             if deposit.stored:
                 deposit.stored()
+        self._room_is_wanted = False
         self._room.set()
 
     def _remove(self, deposit: Deposit) -> None:
@@ -222,7 +242,10 @@ class Store:
         self._waiting_messages -= deposit.messages
 
     def _work(self, deposits: list[Deposit]) -> Work:
+        self.collect_events()
         work = Work(
+            events=self._events.copy(),
+            started=self._started,
             delivered=self._delivered,
             offer_bytes=self._offer_bytes,
             correction=self.clock.correction(),
@@ -253,7 +276,7 @@ class Store:
             else:
                 self._deposits.append(deposit)
         self._room.set()
-        if self._delivered or self._snapshot or (self._offer_bytes and self._has_backlog):
+        if self._delivered or self._has_chores:
             with suppress(Unwritable):
                 await self._commit([])
         await asyncio.sleep(_RETRY_S)

@@ -17,6 +17,7 @@ from clients.kafka import (
 )
 from clients.retries import Backoff, Trouble
 from edge import log
+from edge.problems import OwnProblems
 from edge.spool.queue import Offer
 from edge.store import Store
 from models.config import Config
@@ -54,12 +55,14 @@ class Pace:
 
 
 class Uplink:
-    def __init__(self, config: Config, store: Store) -> None:
+    def __init__(self, config: Config, store: Store, problems: OwnProblems) -> None:
         self.trouble = Trouble("uplink", "delivering to Kafka again", "connecting")
         self._kafka = config.kafka
         # Any count of partitions will do here. It is for the workers to insist on theirs.
         self._topic = replace(Topics(config).raw, exact_partitions=False)
         self._store = store
+        self._edge = config.edge.name
+        self._problems = problems
         self._pace = Pace()
         self._backoff = Backoff(0.2)
 
@@ -113,6 +116,8 @@ class Uplink:
         shipment, correction = offer.shipment, self._store.clock.correction()
         restate(shipment, correction if shipment.same_clock else offer.correction)
         shipment.sent = self._store.clock.now() + correction
+        if shipment.edge == self._edge:
+            shipment.problems = self._problems.ahead_of_backlog(offer.more)
         key, value = shipment.edge.encode(), SHIPMENT.encode(shipment)
         started = time.monotonic()
         answer = await producer.send(self._topic.name, value, key, partition_of(key, partitions))
@@ -143,10 +148,10 @@ class Uplink:
 def restate(shipment: Shipment, correction: int) -> None:
     if not correction:
         return
-    for entry in shipment.entries:
+    for index, entry in enumerate(shipment.entries):
         if isinstance(entry, Message):
             entry.received += correction
         elif isinstance(entry, Heartbeat):
-            entry.time += correction
+            shipment.entries[index] = entry.shifted(correction)
         else:
             entry.shift = correction

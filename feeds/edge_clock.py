@@ -4,7 +4,11 @@ A stamp is later than `sent` by the clock's error plus the time on the way, whic
 can make long. So a clock is believed to be behind only by the lesser of two shipments' lags.
 """
 
+from models.raw import EARLIEST_TIME, Shipment
+from models.status import EpochLedger
+
 TOLERANCE_MS = 5_000
+_OVERLAP_MS = 30_000  # Epochs that seem to overlap by less have clocks that are good enough.
 _LONGEST_TRIP_MS = 60_000
 
 
@@ -17,3 +21,39 @@ def clock_error(believed: int, lag: int, lag_before: int | None) -> int:
     if abs(error) <= TOLERANCE_MS:
         return 0
     return believed if abs(error - believed) <= TOLERANCE_MS else error
+
+
+def check_running_clock(ledger: EpochLedger, shipment: Shipment, ingested: int) -> bool:
+    """Set the epoch's error, and say whether its times can be trusted once that is added."""
+    lag = ingested - shipment.sent
+    ledger.clock_error = clock_error(ledger.clock_error, lag, ledger.lag)
+    ledger.lag = lag
+    return abs(lag - ledger.clock_error) <= 2 * TOLERANCE_MS
+
+
+def place_past_epoch(
+    ledger: EpochLedger, shipment: Shipment, ingested: int, last_true_time: int
+) -> None:
+    """Set the error of an epoch that is over, unless Kafka saw it running.
+
+    It had the clock of today's, or else a true one, if that puts it between its neighbours.
+    Otherwise its time is a guess: as late as it can have been. That keeps its entries' order and
+    spacing, and makes nothing seem to have lasted longer than it did.
+    """
+    if ledger.lag is not None or ledger.guessed:
+        return
+    todays = clock_error(ledger.clock_error, ingested - shipment.sent, None)
+    if shipment.began is None or shipment.leeway is None:
+        ledger.clock_error = todays
+        return
+    least = max(EARLIEST_TIME, last_true_time) - shipment.began - _OVERLAP_MS
+    most = shipment.leeway + todays
+    if possible := [error for error in (todays, 0) if least <= error <= most + _OVERLAP_MS]:
+        ledger.clock_error = possible[0]
+    else:
+        ledger.clock_error, ledger.guessed = most, True
+
+
+def possible_time(time: int, ingested: int) -> int:
+    """No entry was made after it reached Kafka, nor at the time of a clock that was never set."""
+    return ingested if time < EARLIEST_TIME <= ingested else min(time, ingested)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from feeds.edge_clock import TOLERANCE_MS, clock_error
+from feeds.edge_clock import check_running_clock, place_past_epoch, possible_time
+from feeds.epochs import Epochs, key_of
+from models.losses import Loss
 from models.outputs import Dead, stable_id
-from models.raw import MESSAGE, EdgeCounts, Heartbeat, Message, Part, Shipment
+from models.raw import EARLIEST_TIME, MESSAGE, EdgeCounts, Heartbeat, Message, Part, Shipment
 from models.readings import Meta
 from models.shares import Changes
-from models.status import ROUTE_STATUS, EpochLedger
+from models.status import EpochLedger
 
 
 @dataclass(slots=True)
@@ -19,14 +21,6 @@ class Run:
 
     source: str
     messages: list[tuple[bytes, Meta]] = field(default_factory=list)
-
-
-@dataclass(frozen=True, slots=True)
-class Loss:
-    edge: str
-    evicted: int  # Messages.
-    expired: int  # Messages.
-    damaged: int  # Times.
 
 
 class Parts:
@@ -72,24 +66,16 @@ class Intake:
 
     def __init__(self, parts: Parts | None = None) -> None:
         self._parts = parts or Parts()
-        self._ledgers: dict[bytes, EpochLedger] = {}
-        self._changed: set[bytes] = set()
+        self._epochs = Epochs()
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        for key, value in pieces.items():
-            if isinstance(ledger := ROUTE_STATUS.decode(value), EpochLedger):
-                self._ledgers[key] = ledger
+        self._epochs.restore(pieces)
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, set()
-        return [(key, ROUTE_STATUS.encode(self._ledgers[key])) for key in changed]
+        return self._epochs.changes()
 
     def ledger(self, edge: str, epoch: int) -> EpochLedger:
-        key = _sender(edge, epoch)
-        self._changed.add(key)
-        if key not in self._ledgers:
-            self._ledgers[key] = EpochLedger(edge, epoch)
-        return self._ledgers[key]
+        return self._epochs.ledger(edge, epoch)
 
     def open(
         self, shipment: Shipment, partition: int, offset: int, ingested: int
@@ -97,12 +83,17 @@ class Intake:
         """The entries not seen before, in order. A Dead is a message that the edge refused."""
         edge, tags = shipment.edge, shipment.tags or None
         ledger = self.ledger(edge, shipment.epoch)
-        known = _set_clock(ledger, shipment, ingested)
+        if shipment.same_clock:
+            known = check_running_clock(ledger, shipment, ingested)
+        else:
+            known = False
+            place_past_epoch(ledger, shipment, ingested, self._epochs.last_true_time(edge))
+        ledger.seen = ingested
         first = self._first_new(ledger, shipment)
         run = Run("")
         for index, entry in enumerate(shipment.entries[first:], first):
             item = (
-                self._parts.add(_sender(edge, shipment.epoch), entry)
+                self._parts.add(key_of(edge, shipment.epoch), entry)
                 if isinstance(entry, Part)
                 else entry
             )
@@ -113,11 +104,15 @@ class Intake:
                     yield run
                 run = Run("" if isinstance(item, Heartbeat) else item.source)
             if isinstance(item, Heartbeat):
-                yield msgspec.structs.replace(
-                    item, time=min(item.time + ledger.clock_error, ingested)
-                )
+                time = possible_time(item.time + ledger.clock_error, ingested)
+                if not ledger.guessed:
+                    ledger.last_time = time
+                yield item.shifted(time - item.time)
                 continue
-            received = min(item.received + ledger.clock_error, ingested)
+            received, guessed = item.received + ledger.clock_error, ledger.guessed
+            if not EARLIEST_TIME <= received <= ingested:
+                guessed |= received < EARLIEST_TIME <= ingested
+                received = possible_time(received, ingested)
             meta = Meta(
                 edge, item.source, received, ingested, item.listened, partition, offset, index,
                 item.topic, item.peer, item.attributes, tags, known,
@@ -133,13 +128,15 @@ class Intake:
         ledger = self.ledger(shipment.edge, shipment.epoch)
         ledger.taken[source] = ledger.taken.get(source, 0) + taken
         ledger.dead[source] = ledger.dead.get(source, 0) + dead
+        if ledger.reopened:
+            self._epochs.count_unreported(shipment.edge, source, taken + dead)
 
     def settle(self, shipment: Shipment) -> Loss | None:
         """Take in the edge's own counts, and say what they newly show to be lost."""
         evicted = expired = 0
         for epoch, sources in shipment.ledgers.items():
             ledger = self.ledger(shipment.edge, epoch)
-            for source, reported in sources.items():
+            for source, reported in () if ledger.reopened else sources.items():
                 before = ledger.reported.get(source, EdgeCounts())
                 pairs = zip(*map(msgspec.structs.astuple, (before, reported)), strict=True)
                 counts = ledger.reported[source] = EdgeCounts(*map(max, pairs))
@@ -151,8 +148,11 @@ class Intake:
                     ledger.expired[source] = ledger.expired.get(source, 0) + missing
                     expired += missing
         ledger = self.ledger(shipment.edge, shipment.epoch)
-        damaged = max(0, shipment.damaged - ledger.damaged)
+        damaged = 0 if ledger.reopened else max(0, shipment.damaged - ledger.damaged)
         ledger.damaged += damaged
+        if shipment.same_clock:
+            for epoch in self._epochs.close_old(shipment.edge, {shipment.epoch, *shipment.ledgers}):
+                self._parts.drop(key_of(shipment.edge, epoch))
         return (
             Loss(shipment.edge, evicted, expired, damaged)
             if evicted or expired or damaged
@@ -163,7 +163,7 @@ class Intake:
         ahead = shipment.sequence - ledger.next_sequence
         if ahead > 0 and shipment.entries:
             ledger.gaps += ahead
-            self._parts.drop(_sender(shipment.edge, shipment.epoch))
+            self._parts.drop(key_of(shipment.edge, shipment.epoch))
         repeats = min(max(0, -ahead), len(shipment.entries))
         ledger.repeats += repeats
         if repeats < len(shipment.entries):
@@ -186,20 +186,3 @@ def refusal(payload: bytes, meta: Meta, reason: str) -> Dead:
         tags=meta.tags,
         partial=True,
     )
-
-
-def _sender(edge: str, epoch: int) -> bytes:
-    return f"epoch/{epoch}/{edge}".encode()
-
-
-def _set_clock(ledger: EpochLedger, shipment: Shipment, ingested: int) -> bool:
-    """Say whether the entries' times can be trusted, once the error is added."""
-    lag = ingested - shipment.sent
-    if not shipment.same_clock:
-        # An epoch that Kafka never saw running is taken to have had the clock of today's.
-        if ledger.lag is None:
-            ledger.clock_error = clock_error(ledger.clock_error, lag, None)
-        return False
-    ledger.clock_error = clock_error(ledger.clock_error, lag, ledger.lag)
-    ledger.lag = lag
-    return abs(lag - ledger.clock_error) <= 2 * TOLERANCE_MS

@@ -1,11 +1,13 @@
 """What an edge sends: the records of NAME.raw, keyed by edge."""
 
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from models.problems import Problem
 from models.versioned import Codec
 
 MAX_PAYLOAD_BYTES = 32 * 2**20
+EARLIEST_TIME = 1_735_689_600_000  # 2025. An edge whose clock says less has never had it set.
 
 
 class Message(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
@@ -51,18 +53,33 @@ class Heartbeat(Struct, array_like=True, tag=2, gc=False):
     problems: list[Problem] = []  # All that the edge holds now, with times on its own clock.
     events: list[Problem] = []  # What it has noted since its last heartbeat.
 
+    def shifted(self, ms: int) -> "Heartbeat":
+        """The same, on a clock that is so much further on."""
+        problems, events = (
+            [shifted(it, ms) for it in each] for each in (self.problems, self.events)
+        )
+        return replace(self, time=self.time + ms, problems=problems, events=events)
+
+
+def shifted(problem: Problem, ms: int) -> Problem:
+    since, last = (at and at + ms for at in (problem.since, problem.last))
+    return replace(problem, since=since, last=last)
+
 
 class EdgeCounts(Struct, array_like=True, gc=False):
     """One source's messages in one epoch. Each count only rises; the rest are still spooled."""
 
     received: int = 0
     filtered: int = 0
-    evicted: int = 0  # By a full spool or a damaged one.
+    evicted: int = 0  # Lost to a full spool or a damaged one.
     delivered: int = 0
 
     @property
     def spooled(self) -> int:
         return self.received - self.filtered - self.evicted - self.delivered
+
+    def plus(self, more: "EdgeCounts") -> "EdgeCounts":
+        return EdgeCounts(*map(sum, zip(astuple(self), astuple(more), strict=True)))
 
 
 Entry = Message | Part | Heartbeat
@@ -83,6 +100,11 @@ class Shipment(Struct, array_like=True, gc=False):
     # and every other whose latest counts Kafka may not have yet.
     ledgers: dict[int, dict[str, EdgeCounts]]
     damaged: int = 0  # Times that this epoch found the spool damaged, with an unknown loss.
+    problems: list[Problem] = []  # What the edge holds now, and a backlog would keep from us.
+    # Of an epoch that is over. When it began, on its own clock; and the most that can be added
+    # to its times, on the clock of `sent`, for it to have ended before the next one began.
+    began: int | None = None
+    leeway: int | None = None
 
 
 MESSAGE: Codec[Message] = Codec("message", Message)

@@ -31,7 +31,7 @@ def command(config_file: Path) -> None:
         raise ConfigError(*unset)
     if not own_sources(config):
         log.warning("no source runs on the edge %r; check edge.id and `edges`", config.edge.name)
-    uvloop.run(run_edge(config, _filtering_feeds(loaded)))
+    uvloop.run(run_edge(config, _filtering_feeds(loaded), loaded.document))
 
 
 def _runs_here(loaded: LoadedConfig, name: str) -> bool:

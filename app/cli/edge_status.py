@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from app.terminal import print_json, print_table, wants_json
+import click
+
+from app.terminal import cell_text, print_json, print_table, wants_json
 
 _COUNTS = ("received", "filtered", "spooled", "evicted", "delivered", "refused")
 
@@ -13,6 +15,8 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
     if wants_json(as_json):
         print_json([status])
         return
+    for problem in status["problems"]:
+        click.secho(cell_text(problem), fg="red")
     spool, sources = status["spool"], status["sources"]
     room = f"{spool['bytes'] / 1e6:,.1f} of {spool['max_bytes'] / 1e6:,.1f} MB"
     parts = [

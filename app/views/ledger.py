@@ -50,6 +50,8 @@ def message_ledgers(
 ) -> dict[str, dict[str, MessageLedger]]:
     """By edge and source. `unread` is what edges said in shipments that no worker has read yet."""
     epochs = {(ledger.edge, ledger.epoch): ledger for ledger in read}
+    closed = {(ledger.edge, number) for ledger in epochs.values() for number in ledger.sequences}
+    unread = {epoch: counts for epoch, counts in unread.items() if epoch not in closed}
     totals: dict[str, dict[str, MessageLedger]] = defaultdict(dict)
     for edge, number in sorted(epochs.keys() | unread.keys()):
         epoch = epochs.get((edge, number)) or EpochLedger(edge, number)

@@ -25,7 +25,7 @@ def own_sources(config: Config) -> dict[str, EdgeSource]:
     }
 
 
-def share_for(source: EdgeSource) -> Share:
+def _share_for(source: EdgeSource) -> Share:
     if source.type == "tcp":
         return Share.URGENT
     return Share.LIVE if source.type in ("mqtt", "http") else Share.BULK
@@ -36,5 +36,10 @@ def runner_for(source: EdgeSource) -> Runner:
     kind = source.type
     if isinstance(source, FileSource):
         kind = "tail" if source.tail else "drop"
-    run: Runner = importlib.import_module(f"edge.sources.{kind}").run
+    module = importlib.import_module(f"edge.sources.{kind}")
+
+    async def run(source: EdgeSource, line: Line) -> None:
+        line.share = _share_for(source)
+        await module.run(source, line)
+
     return run

@@ -25,7 +25,7 @@ from edge.sources import restore
 from edge.sources.folder import Folder, Version, first_line, watch
 from models.config.sources import FileSource
 from models.faults import UserError
-from models.raw import Message
+from models.raw import EARLIEST_TIME, Message
 
 _REMEMBER_S = 7 * 86_400  # A share that is unmounted looks like a folder that was emptied.
 _new_hash = partial(hashlib.blake2b, digest_size=16)
@@ -176,7 +176,8 @@ class _Inbox:
                 self._line.put([], self._remember(old, None) | self._remember(name, moved))
 
     def _forget_vanished(self, files: dict[str, Version]) -> None:
-        now = int(time.time())
+        if (now := int(time.time())) < EARLIEST_TIME // 1000:
+            return  # Once the clock is set, they would seem to have been gone for decades.
         changes: dict[str, bytes | None] = {}
         for name, known in list(self._known.items()):
             gone_since = None if name in files else known.gone_since or now

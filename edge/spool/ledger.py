@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from models.problems import Problem
 from models.raw import EdgeCounts
 from models.versioned import Codec
 
@@ -25,6 +26,8 @@ class Epoch(Struct, tag="epoch"):
     reported: Counts = {}  # As Kafka has them.
     damaged: int = 0  # Times that it found damage whose cost it could not count.
     reported_damaged: int = 0
+    first_time: int | None = None  # Of its entries, before `correction`.
+    last_time: int = 0
 
     @property
     def is_reported(self) -> bool:
@@ -40,6 +43,8 @@ class Book(Struct, tag="book"):
     delivered_row: int = 0
     closed: Counts = {}  # The sum of the epochs that are over, and gone from the spool.
     repairs: int = 0
+    events: list[Problem] = []  # Noted, and waiting for the next heartbeat.
+    events_epoch: int = 0  # The one on whose clock they are.
 
 
 class SourceSnapshot(Struct):
@@ -55,6 +60,9 @@ class Snapshot(Struct, tag="snapshot"):
     uplink_problem: str | None
     spool_problem: str | None
     sources: dict[str, SourceSnapshot]
+    problems: list[Problem] = []  # Those that it holds. These times are on the wall clock.
+    events: list[Problem] = []  # The recent ones.
+    evicted: int | None = None  # The ledger's count that `events` takes in.
 
 
 Record = Epoch | Book | Snapshot
@@ -76,7 +84,5 @@ def total(ledgers: Iterable[Counts]) -> Counts:
     summed: Counts = {}
     for counts in ledgers:
         for source, more in counts.items():
-            before = summed.get(source) or EdgeCounts()
-            pairs = zip(structs.astuple(before), structs.astuple(more), strict=True)
-            summed[source] = EdgeCounts(*map(sum, pairs))
+            summed[source] = summed[source].plus(more) if source in summed else more
     return summed

@@ -19,15 +19,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
+from msgspec.structs import replace
+
 from edge import log
 from edge.spool.database import Database, Unwritable, explained
 from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
 from edge.spool.lock import lock
 from edge.spool.repair import finish_repair, has_lost_commits, repair
 from edge.spool.rows import Damaged, Head, Row, pack, unpack
+from edge.spool.timeline import leeway
 from models.config.sources import Edge
 from models.faults import UserError
-from models.raw import Entry, Shipment
+from models.problems import Problem, combined
+from models.raw import Entry, Heartbeat, Message, Shipment
 
 T = TypeVar("T")
 
@@ -55,6 +59,8 @@ class Work:
     cursors: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
     delivered: Shipment | None = None
     offer_bytes: int = 0  # How large a shipment the uplink wants, if any.
+    events: list[Problem] = field(default_factory=list)
+    started: int | None = None  # When the edge did, on the clock of the entries.
     correction: int = 0
     snapshot: Snapshot | None = None
 
@@ -68,6 +74,7 @@ class Spool:
         self.max_size = edge.spool.max_size
         self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
         self.used_bytes = 0
+        self.snapshot: Snapshot | None = None  # As it was found.
         self.drops_oldest = edge.spool.when_full == "drop_oldest"
         self._name = name
         self._edge = edge
@@ -103,6 +110,11 @@ class Spool:
             raise
         with suppress(OSError):
             self._lock.truncate(1)  # From now on, an empty spool file is a damaged one.
+
+    @property
+    def damaged(self) -> int:
+        """Times that this run has found damage whose cost it could not count."""
+        return self._running.damaged
 
     def close(self) -> None:
         self._close_database()
@@ -168,6 +180,7 @@ class Spool:
         records = database.ledger()
         self._book = next((each for each in records if isinstance(each, Book)), Book(self._name))
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
+        self.snapshot = next((each for each in records if isinstance(each, Snapshot)), None)
         self._add_up()
         if self._book.name != self._name:
             if waiting := sum(counts.spooled for counts in self.totals.values()):
@@ -178,6 +191,7 @@ class Spool:
             with database.transaction():
                 database.empty()
             self._book, self._epochs, self.totals = Book(self._name), {}, {}
+            self.snapshot = None
         blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
         blank.damaged = int(self._found_short)
         self._running = self._epochs.setdefault(blank.number, blank)
@@ -191,10 +205,13 @@ class Spool:
         with database.transaction():
             if work.delivered:
                 self._deliver(database, work.delivered)
+            self._keep_events(work.events, self._running.number)
             if work.entries and self.drops_oldest:
                 self._evict(database, work.size)
             self._append(database, work)
             offer = self._offer(database, work.offer_bytes) if work.offer_bytes else None
+            if offer and work.started is not None:
+                self._place(offer.shipment, work.started + work.correction)
             for record in (self._book, work.snapshot, *map(self._epochs.get, self._changed)):
                 if record:
                     database.save(record)
@@ -202,6 +219,23 @@ class Spool:
         self.used_bytes = used_bytes
         self._add_up()
         return offer
+
+    def _keep_events(self, events: list[Problem], epoch: int) -> None:
+        """Times on another run's clock mean nothing in this one's heartbeats."""
+        book, running = self._book, self._running.number
+        kept = [
+            event if number == running else replace(event, since=0, last=0)
+            for number, each in ((book.events_epoch, book.events), (epoch, events))
+            for event in each
+        ]
+        book.events, book.events_epoch = list(combined(kept).values()), running
+
+    def _place(self, shipment: Shipment, started: int) -> None:
+        epoch = self._epochs[shipment.epoch]
+        if epoch is not self._running and epoch.first_time is not None:
+            over = (each for each in self._epochs.values() if each is not self._running)
+            shipment.began = epoch.first_time + epoch.correction
+            shipment.leeway = leeway(epoch, over, started)
 
     def _change(self, number: int) -> Epoch:
         if number not in self._epochs:
@@ -240,6 +274,10 @@ class Spool:
                 if excess <= 0 and not head.continues:
                     break
                 count(self._change(head.epoch).counts, "evicted", head.messages)
+                if head.has_events:
+                    for entry in unpack(Row(head, *database.bodies(number, number))):
+                        if isinstance(entry, Heartbeat):
+                            self._keep_events(entry.events, head.epoch)
                 excess -= size
                 last = number
             if not last:
@@ -247,8 +285,17 @@ class Spool:
             database.delete(self._book.offered_row + 1, last)
 
     def _append(self, database: Database, work: Work) -> None:
-        epoch = self._running
-        for row in pack(work.entries, epoch.number, epoch.next_sequence, self._row_bytes):
+        epoch, entries = self._running, work.entries
+        if entries:
+            if epoch.first_time is None:
+                epoch.first_time = _time_of(entries[0])
+            epoch.last_time = _time_of(entries[-1])
+        for index, entry in enumerate(entries if self._book.events else ()):
+            if isinstance(entry, Heartbeat):
+                entries = entries.copy()  # The work is tried again if this commit fails.
+                entries[index], self._book.events = replace(entry, events=self._book.events), []
+                break
+        for row in pack(entries, epoch.number, epoch.next_sequence, self._row_bytes):
             epoch.last_row = self._book.last_row = self._book.last_row + 1
             epoch.next_sequence = row.head.end
             database.append(epoch.last_row, row)
@@ -306,3 +353,7 @@ class Spool:
             damaged=epoch.damaged,
         )
         return Offer(shipment, epoch.correction, size, more)
+
+
+def _time_of(entry: Entry) -> int:
+    return entry.received if isinstance(entry, Message) else cast(Heartbeat, entry).time

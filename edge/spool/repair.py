@@ -12,7 +12,7 @@ from typing import Any
 
 from edge import log
 from edge.spool.database import PAGE_BYTES, Database, beside
-from edge.spool.ledger import RECORD, Book, Epoch, count
+from edge.spool.ledger import RECORD, Book, Epoch, Snapshot, count
 from edge.spool.rows import HEAD, PART_BYTES, Damaged, Row, pack, read_sealed, unpack, unseal
 
 _BLIND_PROBES = 100_000  # How far to look for rows past the last readable one, with no book.
@@ -74,6 +74,8 @@ class _Salvage:
         self._is_counted &= self._old_book is not None
         old_book = self._old_book or Book(name)
         self._book = Book(old_book.name, closed=old_book.closed, repairs=old_book.repairs + 1)
+        self._book.events = old_book.events
+        self._snapshots = [each for each in records if isinstance(each, Snapshot)]
 
     def run(self) -> str:
         saved = self._copy_rows()
@@ -83,6 +85,8 @@ class _Salvage:
         self._new.save(self._book)
         for epoch in self._epochs.values():
             self._new.save(epoch)
+        for snapshot in self._snapshots:
+            self._new.save(snapshot)
         cursors = self._intact("SELECT * FROM cursors")
         self._new.save_cursors({(source, key): value for source, key, value in cursors})
         kept = sum(messages.total() for messages in saved.values())

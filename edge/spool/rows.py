@@ -10,7 +10,7 @@ from zlib import crc32
 
 from msgspec import Struct, msgpack
 
-from models.raw import MESSAGE, Entry, Message, Part
+from models.raw import MESSAGE, Entry, Heartbeat, Message, Part
 from models.versioned import Codec
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class Head(Struct, array_like=True, gc=False):
     entries: int
     messages: dict[str, int]  # By source. A message in parts is counted with its last.
     continues: bool = False  # It is a part, and of no use without the row before.
+    has_events: bool = False  # In a heartbeat. They must outlive its eviction.
 
     @property
     def end(self) -> int:
@@ -64,13 +65,18 @@ def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) ->
     """Number the entries from `sequence`, and cut each large message into parts."""
     sealed: list[bytes] = []
     messages: dict[str, int] = {}
-    size = 0
+    size, has_events = 0, False
+
+    def gathered() -> Row:
+        head = Head(epoch, sequence, len(sealed), messages, has_events=has_events)
+        return Row(head, _encode(sealed))
+
     for entry in entries:
         large = type(entry) is Message and len(entry.payload) > PART_BYTES
         if sealed and (large or size >= row_bytes):
-            yield Row(Head(epoch, sequence, len(sealed), messages), _encode(sealed))
+            yield gathered()
             sequence += len(sealed)
-            sealed, messages, size = [], {}, 0
+            sealed, messages, size, has_events = [], {}, 0, False
         if type(entry) is Message:
             if large:
                 for row in _parts(entry, epoch, sequence):
@@ -78,10 +84,12 @@ def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) ->
                     sequence += 1
                 continue
             messages[entry.source] = messages.get(entry.source, 0) + 1
+        elif type(entry) is Heartbeat and entry.events:
+            has_events = True
         sealed.append(data := seal(_encode(entry)))
         size += len(data)
     if sealed:
-        yield Row(Head(epoch, sequence, len(sealed), messages), _encode(sealed))
+        yield gathered()
 
 
 def unpack(row: Row) -> list[Entry | None]:

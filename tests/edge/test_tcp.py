@@ -115,6 +115,8 @@ async def test_http_is_told_apart_from_lines(tmp_path, port, caplog):
         send(port, b'POST / HTTP/1.1\r\nHost: x\r\n\r\n{"id":"a"}\n')
         await eventually(lambda: "source of type http" in caplog.text)
     assert source.messages == []
+    (told,) = source.line.reporter.take_noted()
+    assert (told.rule, told.count, told.examples) == ("dead_letters", 1, ("127.0.0.1",))
 
 
 async def test_tls(tmp_path, port):

@@ -1,0 +1,96 @@
+"""What a source reads, named so that two edges that would get the same messages agree."""
+
+import ipaddress
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+from msgspec import Struct
+
+from models.config.base import SQLITE_PREFIX
+from models.config.sources import EdgeSource, FileSource, MqttSource, PollSource, SqlSource
+from models.outputs import stable_id
+
+_SITE_DOMAINS = (".local", ".localdomain", ".lan", ".home", ".home.arpa", ".internal")
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "postgres": 5432, "postgresql": 5432}
+
+
+class Reach(Enum):
+    """Within what an address means one and the same thing."""
+
+    MACHINE = "machine"
+    SITE = "site"  # Such as 192.168.1.10, which every shop may have.
+    WORLD = "world"
+
+
+class Place(NamedTuple):
+    key: str
+    reach: Reach
+    # Whether another edge can go on where the reader stopped. How far a table or a kept file was
+    # read is known to the reader's spool alone.
+    can_hand_over: bool
+
+
+class Reader(Struct, frozen=True):
+    """An edge's claim to a place."""
+
+    edge: str
+    session: str  # The name of its MQTT session, which whoever follows it goes on with.
+    run: int  # Drawn at each start.
+
+
+class Rival(NamedTuple):
+    reader: Reader
+    is_heard: bool  # Otherwise it is gone, or has no uplink.
+
+
+def place_of(config_name: str, name: str, source: EdgeSource) -> Place | None:
+    """None for a source that cannot be shared, or is said not to be."""
+    if (
+        not isinstance(source, MqttSource | PollSource | SqlSource | FileSource)
+        or not source.shared
+    ):
+        return None
+    which: list[object]
+    if isinstance(source, FileSource):
+        reach, which = Reach.MACHINE, [str(source.path.absolute())]
+        can_hand_over = source.after != "keep"
+    else:
+        reach, which = _address(source.url.get_secret_value())
+        can_hand_over = not isinstance(source, SqlSource)
+    # Another user may be shown other data.
+    if isinstance(source, MqttSource):
+        which += [sorted(source.topics), source.username]
+    elif isinstance(source, SqlSource):
+        which += [source.table]
+    elif isinstance(source, PollSource):
+        which += [sorted((name, it.get_secret_value()) for name, it in source.headers.items())]
+    return Place(stable_id(config_name, name, source.type, which), reach, can_hand_over)
+
+
+def _address(url: str) -> tuple[Reach, list[object]]:
+    if url.startswith(SQLITE_PREFIX):
+        return Reach.MACHINE, [str(Path(url.removeprefix(SQLITE_PREFIX)).absolute())]
+    parts = urlsplit(url)
+    # As text, for PostgreSQL takes a list of hosts, or the folder of a socket.
+    server = parts.netloc.rpartition("@")[2].lower()
+    host = parts.hostname or parse_qs(parts.query).get("host", [""])[0]
+    reach = _reach(host)
+    if "," not in server:
+        server = (
+            f"{'' if reach is Reach.MACHINE else host}:{parts.port or _PORTS.get(parts.scheme)}"
+        )
+    return reach, [server, parts.username, parts.path.rstrip("/"), parts.query]
+
+
+def _reach(host: str) -> Reach:
+    if not host or host.startswith(("/", "%2f", "%2F")) or f".{host}".endswith(".localhost"):
+        return Reach.MACHINE
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return Reach.SITE if "." not in host or host.endswith(_SITE_DOMAINS) else Reach.WORLD
+    if address.is_loopback or address.is_unspecified:
+        return Reach.MACHINE
+    return Reach.WORLD if address.is_global else Reach.SITE

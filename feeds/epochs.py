@@ -1,0 +1,86 @@
+"""The ledgers of the edges' epochs, in bounded room.
+
+An edge ships its epochs in order, so when its running one is heard, the others are over. All but
+the last few are then added into one ledger. That keeps how far each was read, because a spool that
+is restored from a backup sends old epochs again.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+
+from models.raw import EdgeCounts
+from models.shares import Changes
+from models.status import CLOSED_EPOCHS, ROUTE_STATUS, EpochLedger
+
+WHOLE_EPOCHS = 8  # For each edge, as is the next.
+REMEMBERED_EPOCHS = 5_000
+
+
+class Epochs:
+    def __init__(self) -> None:
+        self._by_edge: defaultdict[str, dict[int, EpochLedger]] = defaultdict(dict)
+        self._changed: set[tuple[str, int]] = set()
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        for ledger in map(ROUTE_STATUS.decode, pieces.values()):
+            if isinstance(ledger, EpochLedger):
+                self._by_edge[ledger.edge][ledger.epoch] = ledger
+
+    def changes(self) -> Changes:
+        changed, self._changed = self._changed, set()
+        found = ((key_of(edge, epoch), self._by_edge[edge].get(epoch)) for edge, epoch in changed)
+        return [(key, ROUTE_STATUS.encode(ledger) if ledger else None) for key, ledger in found]
+
+    def ledger(self, edge: str, epoch: int) -> EpochLedger:
+        """It will be stored, with whatever is changed in it."""
+        self._changed.add((edge, epoch))
+        ledgers = self._by_edge[edge]
+        if epoch not in ledgers:
+            closed = ledgers.get(CLOSED_EPOCHS)
+            read = closed.sequences.get(epoch) if closed else None
+            ledgers[epoch] = EpochLedger(edge, epoch, read or 0, reopened=read is not None)
+        return ledgers[epoch]
+
+    def last_true_time(self, edge: str) -> int:
+        """Of the entries whose clock was checked against Kafka's."""
+        checked = (each for each in self._by_edge[edge].values() if each.lag is not None)
+        return max((each.last_time for each in checked), default=0)
+
+    def close_old(self, edge: str, in_use: Collection[int]) -> list[int]:
+        """Returns the epochs that it closed."""
+        ledgers = self._by_edge[edge]
+        if len(ledgers) <= WHOLE_EPOCHS + 1:
+            return []
+        idle = [it for it in ledgers.values() if it.epoch not in (CLOSED_EPOCHS, *in_use)]
+        old = sorted(idle, key=lambda each: (each.seen, each.epoch))[: 1 - WHOLE_EPOCHS]
+        for ledger in old:
+            _add(self.ledger(edge, CLOSED_EPOCHS), ledger)
+            del ledgers[ledger.epoch]
+            self._changed.add((edge, ledger.epoch))
+        return [ledger.epoch for ledger in old]
+
+    def count_unreported(self, edge: str, source: str, messages: int) -> None:
+        """New messages of an epoch that was closed, whose own counts can no longer be used."""
+        reported = self.ledger(edge, CLOSED_EPOCHS).reported
+        counts = reported.get(source, EdgeCounts())
+        more = EdgeCounts(received=max(0, messages - counts.spooled), delivered=messages)
+        reported[source] = counts.plus(more)
+
+
+def key_of(edge: str, epoch: int) -> bytes:
+    return f"epoch/{epoch}/{edge}".encode()
+
+
+def _add(total: EpochLedger, ledger: EpochLedger) -> None:
+    total.repeats += ledger.repeats
+    total.gaps += ledger.gaps
+    total.damaged += ledger.damaged
+    for source, counts in ledger.reported.items():
+        total.reported[source] = total.reported.get(source, EdgeCounts()).plus(counts)
+    total.taken = dict(Counter(total.taken) + Counter(ledger.taken))
+    total.dead = dict(Counter(total.dead) + Counter(ledger.dead))
+    total.expired = dict(Counter(total.expired) + Counter(ledger.expired))
+    total.sequences.pop(ledger.epoch, None)
+    total.sequences[ledger.epoch] = ledger.next_sequence
+    if len(total.sequences) > REMEMBERED_EPOCHS:
+        del total.sequences[next(iter(total.sequences))]

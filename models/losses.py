@@ -1,0 +1,35 @@
+"""What a ledger shows to be lost, in the words that both the edge and the workers use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from models.problems import DATA_LOST, Problem
+
+_EVICTED = "its spool was full or damaged", "mend its uplink, or raise edge.spool.max_size"
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    edge: str
+    evicted: int  # Messages.
+    expired: int  # Messages.
+    damaged: int  # Times.
+
+    def problems(self) -> Iterator[Problem]:
+        causes = (
+            ("evicted", self.evicted, "message", *_EVICTED),
+            ("expired", self.expired, "message", "they left Kafka unread", "raise kafka.retention"),
+            ("damaged", self.damaged, "time", "its spool was damaged", "check its disk"),
+        )
+        for cause, count, unit, why, remedy in causes:
+            if count:
+                yield Problem(
+                    rule=DATA_LOST,
+                    key=self.edge,
+                    cause=cause,
+                    what=f"edge {self.edge} lost messages: {why}",
+                    remedy=remedy,
+                    count=count,
+                    unit=unit,
+                    values={"edge": self.edge, cause: count},
+                )

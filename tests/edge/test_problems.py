@@ -1,0 +1,107 @@
+"""The edge's own problems: what an edit concerns, and events through crashes and clock steps."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from edge.clock import Clock
+from edge.edits import edit_problems
+from edge.line import Line
+from edge.problems import OwnProblems
+from edge.spool.queue import Spool, Work
+from edge.store import Store
+from edge.uplink import restate
+from feeds.intake import Intake
+from models.config.document import Document
+from models.problems import DATA_LOST, Problem
+from models.raw import EdgeHealth, Heartbeat, Shipment
+from tests.edge.harness import configure
+from tests.edge.test_spool import FRESH, add, drain, numbered, open_spool
+
+NOW = 1_800_000_000_000
+CONFIG = """
+edge: {id: a, silent_after: 2m}
+kafka: {partitions: 2}
+sources:
+  own: {type: http, listen: 5005}
+  sifted: {type: tcp, listen: 5006}
+  far: {type: tcp, listen: 5007, edges: [b]}
+lookups:
+  limits: {file: limits.csv, key: id}
+  names: {file: names.csv, key: id}
+feeds:
+  plain: {from: own, key: id}
+  few: {from: sifted, enrich: {l: {lookup: limits, by: id}}, edge_filter: temp > l.max}
+rules:
+  warm: {from: plain, when: temp > 8}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("temp > 8", "temp > 9", None),
+        ("when:", "whne:", None),
+        ("5007", "5008", None),
+        ("2m", "3m", None),
+        ("partitions: 2", "partitions: 4", None),
+        ("names.csv", "other.csv", None),
+        ("own, key: id", "own, key: name", None),
+        ("listen: 5005", "listen: '127.0.0.1:5005', edges: [a, b]", None),
+        ("temp > 8", "\"meta.attributes['http.header.x']\"", "read from own;"),
+        ("5005", "5009", "in sources.own;"),
+        ("[b]", "[a]", "in sources.far;"),
+        ("l.max", "l.min", "in feeds.few;"),
+        ("limits.csv", "other.csv", "in lookups.limits;"),
+        ("partitions: 2", "servers: 'elsewhere:1'", "in kafka;"),
+        ("5005", "{hunter2", "is now refused"),
+    ],
+)
+def test_only_an_edit_of_what_the_edge_uses_is_a_problem(old, new, told):
+    running = Document.parse(CONFIG, Path("headwater.yaml"))
+    said = [it.message for it in edit_problems(running, CONFIG.replace(old, new).encode(), "a")]
+    assert [told in message and "hunter2" not in message for message in said] == [True] * bool(told)
+
+
+def loss(**more):
+    return Problem(rule=DATA_LOST, key="e/s", what="lost", remedy="mend it", count=1, **more)
+
+
+def beat(time=NOW, **more):
+    return Heartbeat(time, 5000, {}, EdgeHealth(), **more)
+
+
+async def test_an_event_is_stored_with_the_next_cursor_and_told_once_after_a_crash(tmp_path):
+    config = configure(tmp_path)
+    store = Store(Spool("fleet", config.edge), Clock())
+    line = Line("s", "test", store)
+    OwnProblems(config, store, {"s": line})
+    storing = asyncio.create_task(store.run())
+    line.reporter.note(loss())
+    await line.store([], {"past": b"the loss"})
+    storing.cancel()
+    await store.close()
+    with closing(open_spool(tmp_path)) as spool:
+        spool.commit(Work([beat(), beat()]))
+        assert [each.events for each in drain(spool).beats] == [[loss()], []]
+
+
+def test_an_event_outlives_the_eviction_of_its_heartbeat(tmp_path):
+    with closing(open_spool(tmp_path, max_size="200kB", **FRESH)) as spool:
+        spool.commit(Work([beat()], events=[loss(since=NOW)]))
+        for number in range(30):
+            add(spool, numbered([number], 10_000))
+        spool.commit(Work([beat(NOW + 1)]))
+        assert [(it.time, it.events) for it in drain(spool).beats] == [(NOW + 1, [loss(since=NOW)])]
+
+
+@pytest.mark.parametrize("is_set_by_now", [True, False])
+def test_a_problems_times_follow_its_heartbeat_through_a_step_of_the_clock(is_set_by_now):
+    unset = beat(90_000, problems=[loss(since=30_000)], events=[loss(since=80_000, last=85_000)])
+    shipment = Shipment("e", 1, 0, [unset], NOW if is_set_by_now else 90_000, True, {}, {})
+    restate(shipment, NOW - 90_000 if is_set_by_now else 0)
+    (opened,) = Intake().open(shipment, 0, 0, NOW)
+    times = opened.time, opened.problems[0].since, opened.events[0].since, opened.events[0].last
+    assert [NOW - time for time in times] == [0, 60_000, 10_000, 5_000]
