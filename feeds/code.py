@@ -10,7 +10,7 @@ from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.stamps import plain_stamp_test, stamp_reader
 from models.expressions import Expression, define, key_text
-from models.readings import UNASKED, UNSTAMPED, Reading
+from models.readings import CLOCK, UNASKED, UNSTAMPED, Reading
 from models.shapes import Shape
 from models.sphere import is_position
 
@@ -80,6 +80,7 @@ class Code:
         spec = self.plan.decoder and self.plan.decoder.time
         if not spec:
             self.add("t = received", "stamp = None")
+            self.add("if m.receipt_guessed:", f"    flags += ({CLOCK!r},)")
             return
         read = self.name("read_stamp", stamp_reader(spec))
         self.add(
@@ -87,7 +88,7 @@ class Code:
             "stamp = None",
             "if t is None:",
             "    t = received",
-            f"    flags += ({UNSTAMPED!r},)",
+            f"    flags += {(UNSTAMPED, CLOCK)} if m.receipt_guessed else {(UNSTAMPED,)}",
         )
 
 

@@ -115,7 +115,7 @@ class Intake:
                 received = possible_time(received, ingested)
             meta = Meta(
                 edge, item.source, received, ingested, item.listened, partition, offset, index,
-                item.topic, item.peer, item.attributes, tags, known,
+                item.topic, item.peer, item.attributes, tags, known, None, guessed,
             )  # fmt: skip
             if item.refused:
                 yield refusal(item.payload, meta, item.refused)

@@ -31,6 +31,7 @@ class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
     # False when `received` comes from a clock that could not be checked against Kafka's.
     receipt_known: bool = True
     shifted_by: str | None = None  # The feed that moved a reading, as its clock had stepped back.
+    receipt_guessed: bool = False  # The edge's clock was impossible, so `received` is a guess.
 
 
 NO_META = Meta("", "", 0, 0)  # For what came in no message.
