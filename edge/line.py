@@ -11,7 +11,7 @@ One that reads a socket must also stop while `keeps_up` is false, until `catch_u
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar, cast
 
 from clients.retries import Trouble
@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 TICK_S = 0.25
 STALL_S = 5.0
+_PATIENCE_S = 3  # Of a sender that awaits our answer. Any longer, and it may send again.
 _PAUSE_MS = 1000  # A longer wait for a tick means that the process was not running.
 _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
@@ -63,11 +64,13 @@ class Line:
         self._next_refusal_log = 0
         self._needed_bytes = 0  # What it last found no room for.
         self._is_waiting = False
+        self._held_ms = 0
 
     @property
     def problem(self) -> str | None:
-        """Why it is not listening. A wait for room that the uplink is making is no problem."""
-        is_stuck = self.is_held_back and not self._store.is_draining
+        """Why it is not listening. To be paced by a working uplink is no problem."""
+        has_lasted = self.share is not Share.BULK and self._held_ms >= _PATIENCE_S * 1000
+        is_stuck = self.is_held_back and (has_lasted or not self._store.is_draining)
         return self.fault or self.stands_by or (_HELD_BACK if is_stuck else None)
 
     @property
@@ -88,19 +91,14 @@ class Line:
     @property
     def keeps_up(self) -> bool:
         """False while a short pause in reading will let the disk, or the uplink, catch up."""
-        return self._store.keeps_up and not self._outpaces_uplink
-
-    @property
-    def _outpaces_uplink(self) -> bool:
-        store = self._store
-        return not store.spool.drops_oldest and store.is_draining and not store.fits(0, Share.LIVE)
+        return self._store.keeps_up and not self._store.is_worth_a_pause
 
     @property
     def is_held_back(self) -> bool:
         """Whether the spool is too full for it. A folder with nothing new is not held back."""
         if self.share is Share.BULK or self.stands_by:
             return self._is_waiting
-        return self._outpaces_uplink or not self._fits(self._needed_bytes)
+        return self._store.is_worth_a_pause or not self._fits(self._needed_bytes)
 
     def now(self) -> int:
         """The time on the edge's own clock, which is the one for a Problem."""
@@ -168,8 +166,10 @@ class Line:
     def tick(self, now: int | None = None) -> int:
         """Bring the listening time up to now, and return now."""
         now = self._clock.now() if now is None else now
-        if not self.is_held_back:
-            self._needed_bytes = 0
+        if self.is_held_back:
+            self._held_ms += now - self._ticked
+        else:
+            self._needed_bytes = self._held_ms = 0
             if now - self._ticked <= _PAUSE_MS and not (self.fault or self.stands_by):
                 self._listened += now - self._ticked
         self._ticked = now
@@ -255,8 +255,8 @@ class Line:
         """Put what cannot wait. Those that do not fit are lost, and the ledger counts them."""
         deposit, store = self._deposit(messages), self._store
         # While the uplink works, the source is about to pause, so this batch may go a little over.
-        size = 0 if store.is_draining else deposit.size
-        if not (store.spool.drops_oldest or store.fits(size, Share.URGENT)):
+        may_go_over = store.is_worth_a_pause or (store.is_draining and store.fits(0, Share.URGENT))
+        if not (store.spool.drops_oldest or may_go_over or store.fits(deposit.size, Share.URGENT)):
             kept, deposit.size = [], _MESSAGE_OVERHEAD_BYTES
             for message in cast("list[Message]", deposit.entries):
                 if store.fits(deposit.size + (size := stored_size(message)), Share.URGENT):
@@ -307,10 +307,12 @@ class Line:
 
     async def try_to_store(self, message: Message) -> bool:
         """False means that it was not stored, and will not be."""
-        size, store = stored_size(message), self._store
-        await store.until(lambda: self.fits(size) or not store.is_draining or bool(store.problem))
-        if not self.fits(size):
-            return False
+        if not self.fits(size := stored_size(message)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_S):
+                    await self._store.until(lambda: self.fits(size) or bool(self.problem))
+            if not self.fits(size):
+                return False
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self.put(
             [message],

@@ -8,5 +8,6 @@ class Share(Enum):
 
     BULK = 0.5  # Files, tables and URLs, which keep their data until we come for it.
     LIVE = 0.85  # Senders that try again until they are acknowledged.
+    UNHURRIED = 0.9  # Past this, reading pauses for a moment if the uplink is making room.
     URGENT = 0.95  # Senders that are never acknowledged, and so cannot wait.
     HEARTBEAT = 1.0

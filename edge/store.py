@@ -73,6 +73,7 @@ class Store:
         self._drains_until = time.monotonic() + _SHIPMENT_S
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
+        self._crowded_since: float | None = None
         self._room_is_wanted = False
         self.bulk_turn = asyncio.Lock()  # Or small batches would keep a large file out for ever.
         self._thread = ThreadPoolExecutor(1, "spool")
@@ -86,6 +87,16 @@ class Store:
     def is_draining(self) -> bool:
         """Whether the uplink is at work, so that a short wait will bring room."""
         return time.monotonic() < self._drains_until
+
+    @property
+    def is_worth_a_pause(self) -> bool:
+        """Whether it has only just filled, and the uplink is about to make room."""
+        if self.spool.drops_oldest or self.fits(0, Share.UNHURRIED):
+            self._crowded_since = None
+            return False
+        now = time.monotonic()
+        self._crowded_since = self._crowded_since or now
+        return self.is_draining and now < self._crowded_since + _SHIPMENT_S
 
     def fits(self, size: int, share: Share) -> bool:
         """Whether so many more bytes stay within a share. Any message fits when it is alone."""

@@ -145,6 +145,19 @@ async def test_a_queue_at_the_broker_passes_through_a_smaller_spool_in_order(tmp
         assert await source.until(sent[-1]) == sent
 
 
+async def test_a_slow_uplink_keeps_nobody_waiting_for_a_full_spool(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge.store.Store.is_draining", True)  # Yet it never gets anywhere.
+    monkeypatch.setattr("edge.store._SHIPMENT_S", 0.1)
+    monkeypatch.setattr("edge.line._PATIENCE_S", 0.1)
+    monkeypatch.setattr("tests.edge.harness.SourceUnderTest.deliver", lambda _: asyncio.sleep(0))
+    port = free_port()
+    async with running(tmp_path, {"type": "tcp", "listen": port}, max_size="300kB") as source:
+        await asyncio.to_thread(send, port, b"\n".join(padded(0, 500)))
+        await eventually(lambda: source.store.count("received") == 500)
+        assert 0 < source.store.count("evicted") < 450
+        assert not await source.line.try_to_store(source.line.message(b"x" * 50_000))
+
+
 def test_drop_oldest_keeps_the_newest(edge, kafka_link):
     port, spool = free_port(), {"max_size": "200kB", "when_full": "drop_oldest"}
     kafka_link.cut()
