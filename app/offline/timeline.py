@@ -12,6 +12,8 @@ from app.offline.series import GAP
 from feeds.feedset import FeedSet
 from feeds.fields import converter
 from feeds.formats import Row
+from feeds.matching import matcher
+from feeds.pipeline import capturer
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Router
@@ -23,6 +25,7 @@ from models.shapes import Shape, Type
 from models.times import format_time, to_datetime
 
 _Row = tuple[dict[str, Any], int, Meta]  # The fields given, the stamp and the envelope.
+_Captured = tuple[dict[str, Any], tuple[str, ...]]
 _STAMP_AS: dict[str, Callable[[int], int | float | str | datetime]] = {
     "time": to_datetime,
     "str": format_time,
@@ -52,8 +55,9 @@ class Timeline:
             raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
         entrance = self._feeds.entrance(given.feed)
         rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
+        captured = self._captured(given, entrance, path)
         if given.message is None:
-            return Input(given.feed, self._decoded(given.feed, entrance, rows))
+            return Input(given.feed, self._decoded(given.feed, entrance, rows, *captured))
         body = given.message
         payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
         messages = [(payload, meta) for _, _, meta in rows]
@@ -81,6 +85,29 @@ class Timeline:
 
         return rows()
 
+    def _captured(self, given: Given, plan: FeedPlan, path: KeyPath) -> _Captured:
+        """The fields that `match` takes from the topic, with their flags."""
+        values: dict[str, Any] = {}
+        if given.topic is None or not plan.config.match:
+            return values, ()
+        kinds = (self._feeds.config.sources[source].type for source in plan.sources)
+        found = (matcher(plan.config.match, kind)(given.topic) for kind in kinds)
+        if (texts := next((each for each in found if each is not None), None)) is None:
+            if not plan.captured:
+                return values, ()
+            problem = f"{given.topic!r} does not fit the `match` of {plan.name}"
+            remedy = f"write it like {' or '.join(plan.config.match)}"
+            raise ConfigError(Fault((*path, "topic"), problem, remedy))
+        flags = capturer(plan)(values, texts)
+        for name, value in values.items():
+            if name in given.series or str((given.data or {}).get(name, value)) not in (
+                str(value),
+                texts[name],
+            ):
+                problem = f"{name!r} comes from the topic, where it is {texts[name]!r}"
+                raise ConfigError(Fault(path, problem, "give it in only one place"))
+        return values, flags
+
     def _complete(self, given: Given, rows: Iterator[_Row]) -> Iterator[Reading]:
         blank = dict.fromkeys(self._feeds.shapes[given.feed])
         for fields, stamp, meta in rows:
@@ -88,7 +115,14 @@ class Timeline:
             self._references.add(reading)
             yield reading
 
-    def _decoded(self, feed: str, plan: FeedPlan, rows: Iterator[_Row]) -> Iterator[Reading | Dead]:
+    def _decoded(
+        self,
+        feed: str,
+        plan: FeedPlan,
+        rows: Iterator[_Row],
+        captured: dict[str, Any],
+        flags: tuple[str, ...],
+    ) -> Iterator[Reading | Dead]:
         blank = dict.fromkeys(plan.incoming) | {
             name: converter(spec.type, spec)(spec.default)
             for name, spec in plan.config.fields.items()
@@ -96,10 +130,10 @@ class Timeline:
         time_field = plan.decoder.time.field if plan.decoder and plan.decoder.time else ""
         stamp_as = _STAMP_AS.get(str(plan.incoming.get(time_field)))
         for fields, stamp, meta in rows:
-            data = blank | fields
-            if stamp_as and time_field not in fields:
+            data = blank | fields | captured
+            if stamp_as and time_field not in fields | captured:
                 data[time_field] = stamp_as(stamp)
-            row = Row(data, (), fields.get(time_field, to_datetime(stamp)), meta)
+            row = Row(data, flags, (fields | captured).get(time_field, to_datetime(stamp)), meta)
             yield from flatten(self._router.route_rows(feed, [row], self._seen))
 
 
