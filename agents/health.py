@@ -17,6 +17,7 @@ from models.outputs import Alert
 from models.problems import REPORT
 from models.status import HEALTH_STAGE, HEALTH_TABLE, WORKER_STATUS
 from models.times import now_ms
+from rules.claims import Claims
 from rules.health import Health
 
 _WORKERS = "workers"  # The scope of all that workers hold.
@@ -40,6 +41,7 @@ class HealthStage:
         self._inputs = [topics.problems.name, topics.workers.name]
         after = app.shared.config.problems.after
         self._health = app.state_table(HEALTH_TABLE, lambda _: Health(after), "Built-in alerts.")
+        self._claims = app.state_table("claims", lambda _: Claims(), "Problems open to doubt.")
         channel = app.stage(HEALTH_STAGE, self._inputs, state=topics.health_state, quarantine=True)
 
         @app.agent(channel, name=HEALTH_TABLE)
@@ -60,7 +62,7 @@ class HealthStage:
         watch.caught_up[batch.topic] = batch.caught_up
         for record in batch.records:
             if batch.topic == self._topics.problems.name:
-                health.take(REPORT.decode(record.value or b""), now)
+                health.take(self._claims.of(task).weigh(REPORT.decode(record.value or b"")), now)
             else:
                 _take_worker_report(watch.workers, record, now)
         if not batch.records and batch.topic == self._topics.problems.name:

@@ -1,17 +1,24 @@
 """Where readings, rows, alerts and dead letters are written."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from agents.runtime.outbox import RecordTooLarge
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
-from models.outputs import Alert, Dead, stable_id, to_json
-from models.readings import PACK, Item, Reading
+from models.glances import stored_alone
+from models.outputs import Alert, Dead, WindowRow, stable_id, to_json
+from models.oversize import shortened
+from models.problems import DATA_LOST, Problem, edge_labels
+from models.readings import PACK, READING, WATERMARK, Item, Reading, Watermark
 from models.topics import Topics
+from rules.problems import TOO_LARGE, trouble_with
 
 _PACK_ITEMS = 256
 _PACK_BYTES = 2**19
+_KEY_BYTES = 2**14  # Room for a record's key and framing.
 
 
 class Packs:
@@ -20,6 +27,7 @@ class Packs:
     def __init__(self, task: Task, topics: Topics) -> None:
         self.by_partition: defaultdict[int, list[Item]] = defaultdict(list)
         self.reached: set[int] = set()
+        self.watermark: Watermark | None = None  # For the packs that are sent from now on.
         self._task = task
         self._topic = topics.readings
 
@@ -35,6 +43,10 @@ class Packs:
         for partition in range(self._topic.partitions) if partitions is None else partitions:
             self.by_partition[partition].append(item)
 
+    def broadcast_watermark(self) -> None:
+        for partition in range(self._topic.partitions):
+            self._send(partition, [])
+
     def send(self, at_least: int = 1) -> None:
         """Each pack has a cost of its own, so a partition with fewer items can wait for more."""
         for partition, items in self.by_partition.items():
@@ -49,13 +61,73 @@ class Packs:
         if len(pack) > _PACK_BYTES and len(items) > 1:
             self._send(partition, items[: len(items) // 2])
             self._send(partition, items[len(items) // 2 :])
-        else:
-            self._task.send(self._topic.name, None, pack, partition)
+            return
+        key = WATERMARK.encode(self.watermark) if self.watermark else None
+        try:
+            self._task.send(self._topic.name, key, pack, partition)
+        except RecordTooLarge:
+            if not isinstance(reading := items[0], Reading):
+                raise
+            if shorter := _fitting(self._task, self._topic.name, reading, _pack_of_one):
+                self._task.send(self._topic.name, key, shorter, partition)
+
+
+def _pack_of_one(reading: Reading) -> bytes:
+    return PACK.encode([reading])
+
+
+def _fitting(
+    task: Task, topic: str, reading: Reading, encode: Callable[[Reading], bytes]
+) -> bytes | None:
+    """A reading that is too large, with its long values cut short. None if that is not enough."""
+    task.reporter.note(
+        Problem(
+            rule=DATA_LOST,
+            key=reading.feed,
+            cause="too large",
+            what=f"readings of {reading.feed} are too large for {topic}, and are cut or left out",
+            remedy="leave their large fields out with the feed's `select`",
+            labels=edge_labels(reading.meta.edge, reading.meta.tags, feed=reading.feed),
+            count=1,
+            unit="reading",
+            examples=(reading.key,),
+        )
+    )
+    whole: Reading = READING.decode(READING.encode(reading))  # Its data may have been compact.
+    stored = encode(replace(whole, data=shortened(whole.data)))
+    return stored if len(stored) <= room_in(task, topic) else None
+
+
+def room_in(task: Task, topic: str) -> int:
+    """The size of the largest value that is sure to fit."""
+    return task.destinations[topic].limit - _KEY_BYTES
+
+
+def stored_last(task: Task, topic: str, reading: Reading) -> bytes | None:
+    """A device's last reading, for the views."""
+    if len(stored := stored_alone(reading)) <= room_in(task, topic):
+        return stored
+    return _fitting(task, topic, READING.decode(stored), READING.encode)
+
+
+def fitting_json(task: Task, output: Alert | WindowRow, *topics: str) -> bytes:
+    """What is too large for these topics is sent all the same, with less in it."""
+    shown, room = to_json(output), min(room_in(task, topic) for topic in topics)
+    if len(shown) <= room:
+        return shown
+    what = "makes alerts or rows too large for Kafka, and their long values are cut short"
+    task.reporter.note(trouble_with(output.rule, output.key, TOO_LARGE, what))
+    parts = ("values", "labels", "steps", "message") if isinstance(output, Alert) else ("values",)
+    output = replace(output, **{part: shortened(getattr(output, part)) for part in parts})
+    for part, emptied in (("steps", None), ("values", {}), ("labels", {})):
+        if part in parts and len(to_json(output)) > room:
+            output = replace(output, **{part: emptied})
+    return to_json(output)
 
 
 def send_alert(task: Task, topics: Topics, alert: Alert) -> bytes:
     """Returns its JSON."""
-    shown = to_json(alert)
+    shown = fitting_json(task, alert, topics.alerts.name, topics.open_alerts.name)
     task.send(topics.alerts.name, alert.key.encode(), shown)
     if alert.state != "matched":
         task.send(
@@ -71,7 +143,10 @@ def send_open_alert(task: Task, topics: Topics, alert: Alert) -> None:
 
 
 def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
-    task.send(topics.dead.name, letter.source.encode(), to_json(letter))
+    if len(shown := to_json(letter)) > room_in(task, topics.dead.name):
+        cut = {part: shortened(getattr(letter, part)) for part in ("payload", "reason")}
+        shown = to_json(replace(letter, **cut, attributes=None, partial=True))
+    task.send(topics.dead.name, letter.source.encode(), shown)
     task.count(f"dead/{letter.source}")
 
 

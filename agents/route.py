@@ -14,6 +14,7 @@ from agents.route_status import RouteStatus, system_readings
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Record, Task
 from agents.runtime.turns import Turn
+from agents.watermarks import Watermarks
 from agents.writer_schemas import SchemaFinder
 from feeds.clock_steps import ClockSteps
 from feeds.feedset import FeedSet
@@ -59,7 +60,7 @@ class Route:
     feed_topics: FeedTopics  # Set once the schemas are registered.
 
     def __init__(self, app: App, feeds: FeedSet, rules: RuleSet, reference: ReferenceData) -> None:
-        config = app.shared.config
+        config = self._config = app.shared.config
         self._topics = app.own_topics
         self._feeds, self._rules, self._reference = feeds, rules, reference
         self._router = Router(
@@ -117,10 +118,13 @@ class Route:
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)
         if batch.topic == self._topics.raw.name:
+            watermarks = task.local(Watermarks, self._config, task.partition)
             for record in batch.records:
+                watermarks.reach(work.packs, record.timestamp)
                 await self._take_raw(work, batch, record)
             if not batch.records:
                 self._keep_watch(work, line)
+                watermarks.keep_time(work.packs, batch.caught_up)
         else:
             await self._take_kafka(work, batch, line)
         work.problems.report(now_ms())
@@ -189,6 +193,7 @@ class Route:
         if isinstance(notice, RetireEdge):
             work.status.retire(where.edge)
             work.problems.retire_edge(where.edge)
+            work.packs.broadcast(Beat(where.edge, where.ingested, self._heartbeat, {}, True))
             work.task.reporter.send(EdgeRetired(where.edge))
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())

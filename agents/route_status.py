@@ -88,7 +88,7 @@ class RouteStatus:
         if before.heartbeat_epoch not in (None, shipment.epoch):
             # Two edges with one id, as from a cloned SD card, must not make time run double.
             listened = {name: min(ms, max(0, passed)) for name, ms in listened.items()}
-        return before, Beat(shipment.edge, heartbeat.time, heartbeat.interval, listened)
+        return before, Beat(shipment.edge, heartbeat.time, heartbeat.interval, listened, True)
 
     def retire(self, edge: str) -> None:
         self.edges.pop(edge, None)

@@ -205,7 +205,15 @@ class Inherited(Struct, tag="inherited"):
     scope: str | None  # The scope that holds it from now on, or None for an event.
 
 
-Report = Held | Noted | EdgeRetired | Inherited
+class Claimed(Struct, tag="claimed"):
+    """As Held, for problems that are so only while no scope refutes them."""
+
+    scope: str
+    problems: list[Problem]
+    refuted: list[Identity]
+
+
+Report = Held | Noted | EdgeRetired | Inherited | Claimed
 REPORT: Codec[Report] = Codec("problem report", Report)
 
 

@@ -11,6 +11,7 @@ CLOCK = "clock"  # The flag of a reading whose stamp was replaced or shifted.
 UNSTAMPED = "unstamped"
 # Before an `enrich` step's name: the reading had no key or position to look for.
 UNASKED = "unasked:"
+ANY_EDGE = ""  # In the workers' own Beat, which tells the time and the config's sources.
 
 
 class Meta(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -62,6 +63,7 @@ class Beat(Struct, array_like=True, tag=1, gc=False):
     time: int
     interval: int
     listened: dict[str, int]  # Milliseconds by source, since the last Beat.
+    complete: bool = False  # The edge has no other source. A retired one has none at all.
 
 
 class Retire(Struct, array_like=True, tag=2, gc=False):
@@ -82,5 +84,21 @@ class Expect(Struct, array_like=True, tag=3, gc=False):
 
 Item = Reading | Beat | Retire | Expect
 
+
+class Watermark(Struct, array_like=True, gc=False):
+    """The key of a pack from NAME.raw: how far its partition has been routed."""
+
+    partition: int
+    partitions: int
+    time: int  # Neither this pack nor a later one holds what reached Kafka before then.
+    routed: int  # When the pack was made.
+    slack: int  # A partition that keeps up is never further behind than this.
+
+    @property
+    def is_stale(self) -> bool:
+        return self.routed - self.time > self.slack
+
+
+WATERMARK: Codec[Watermark] = Codec("watermark", Watermark)
 PACK: Codec[list[Item]] = CompressedCodec("readings record", list[Item])
 READING: Codec[Reading] = Codec("reading", Reading)

@@ -5,12 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from models.outputs import Alert, stable_id
-from models.times import HOUR_MS
 from rules.outbox import Outbox
 from rules.plan import Plan
+from rules.problems import Trouble
 from rules.state import Alarm, InContext, KeyState
-
-TROUBLE_LASTS_MS = HOUR_MS
 
 
 def alarm_of(state: KeyState) -> Alarm:
@@ -82,25 +80,10 @@ class Alerts:
         alarm.open = None
         self._outbox.send(resolved, state.line)
 
-    def trouble(self, state: KeyState, name: str, problem: str) -> None:
-        """Raise a built-in alert about this rule and key. It ends after an hour with no more."""
-        state.trouble_until = state.time + TROUBLE_LASTS_MS
-        if state.trouble is None:
-            rule = self._plan.name
-            state.trouble = Alert(
-                id=stable_id(name, rule, state.key, state.time),
-                rule=name,
-                key=state.key,
-                state="firing",
-                time=state.time,
-                since=state.time,
-                severity="critical",
-                message=f"{state.key}: rule {rule} {problem}",
-                values={"rule": rule},
-                labels={},
-                delay_ms=self._outbox.delay(state.time),
-            )
-            self._outbox.send(state.trouble, state.line)
+    def trouble(self, state: KeyState, trouble: Trouble, what: str) -> None:
+        """Report what has befallen this key in this rule."""
+        time = max(state.time, 0)
+        self._outbox.problems.trouble(self._plan.name, state.key, time, trouble, what)
 
     def _id(self, state: KeyState, moment: int, *parts: object) -> str:
         alarm = alarm_of(state)
@@ -147,12 +130,6 @@ def end_incident(state: KeyState, time: int, reason: str, outbox: Outbox) -> Non
     if state.alarm and state.alarm.open:
         outbox.send(_ended(state.alarm.open, time, reason), state.line)
         state.alarm.open = None
-
-
-def end_trouble(state: KeyState, time: int, reason: str, outbox: Outbox) -> None:
-    if state.trouble:
-        outbox.send(_ended(state.trouble, time, reason), state.line)
-        state.trouble = None
 
 
 def _ended(alert: Alert, time: int, reason: str) -> Alert:

@@ -9,17 +9,22 @@ from models.compact import compact_type
 from models.expressions.scope import Functions
 from models.glances import Glances
 from models.outputs import WindowRow
+from models.problems import Reporter
 from models.readings import PACK, Beat, Expect, Item, Meta, Reading, Retire
 from models.shares import Changes
+from models.topics import MAX_RECORD_BYTES
 from rules.description import Description, describe
 from rules.inputs import output_as_reading
+from rules.journal import Journal
 from rules.lines import Lines
 from rules.outbox import Forward, Outbox, Output
+from rules.oversize import within_limit
 from rules.plan import Plan
+from rules.problems import Problems
 from rules.restoring import restore
 from rules.ruleset import RuleSet, copy_for
 from rules.runners.base import Runner, Shared
-from rules.runners.common_path import Inlined, Take, fields_read, write_take
+from rules.runners.common_path import Inlined, Take, fields_read, watching_by, write_take
 from rules.runners.fixed import FixedRunner
 from rules.runners.gateways import ViaRunner
 from rules.runners.sessions import SessionRunner
@@ -40,12 +45,23 @@ class Engine:
         *,
         owns: Callable[[str], bool] | None = None,
         listening: Literal["beats", "stamps"] = "beats",
+        reporter: Reporter | Journal | None = None,
+        scope: str = "rules",
+        max_piece_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
-        """With `owns` it is one partition's, and without it the whole fleet's."""
+        """With `owns` it is one partition's, and without it the whole fleet's.
+
+        Its problems are held under `scope`. A Reporter is told of those at each `changes`.
+        """
         self._owns = owns
+        self._max_piece_bytes = max_piece_bytes
+        if isinstance(reporter, Journal):
+            self._problems = Problems(reporter.reporter, scope, reporter.record)
+        else:
+            self._problems = Problems(reporter or Reporter(), scope, None)
         plans = ruleset.plans.values()
         expecting = {plan.name: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
-        self._outbox = Outbox(live=listening == "beats")
+        self._outbox = Outbox(listening == "beats", self._problems)
         self._lines = Lines(ruleset.schedules, expecting)
         self._tables: dict[str, Table] = {}
         self._runners: list[Runner] = []  # Each after those that feed it.
@@ -54,6 +70,7 @@ class Engine:
         self._stored_for: dict[_Input, list[Inlined]] = {}  # Those that take it as it comes.
         # By feed or rule, and by what it makes: those for which copies are made here.
         self._copied_for: dict[tuple[str, type], dict[str, tuple[Plan, list[Take]]]] = {}
+        self._watching_by: dict[tuple[str, type], list[Take]] = {}  # Likewise, for other rules.
         for plan in plans:
             self._add(plan)
         self._regrouped_feeds = {name for name, makes in self._copied_for if makes is Reading}
@@ -67,7 +84,8 @@ class Engine:
             self._takes[glances.type] = self._write_takes(ruleset.functions, fields)
             self.unpack = glances.unpack
 
-    def take(self, items: Sequence[Item]) -> list[Output]:
+    def take(self, items: Sequence[Item], lag_ms: int = 0) -> list[Output]:
+        """`lag_ms` is how far these are ahead of other edges' items that are yet to come."""
         outbox, by_type, regrouped = self._outbox, self._takes, self._regrouped_feeds
         live, to_feed = outbox.live, outbox.to_feed
         edge = source = line = None
@@ -76,12 +94,12 @@ class Engine:
         for item in items:
             outbox.cause = item
             if (takes := by_type.get(type(item))) is None:
-                self._take_notice(item)
+                self._take_notice(item, lag_ms)
                 continue
             meta = item.meta
             if line is None or meta.edge != edge or meta.source != source:
                 edge, source = meta.edge, meta.source
-                line = self._lines.get(edge, source)
+                line = self._lines.of(meta) if live else self._lines.get(edge, source)
             heard = line.listened + meta.listened if live else 0
             if take := takes.get(item.feed if item.group is None else (item.feed, item.group)):
                 take(item, line.number, heard)
@@ -100,7 +118,12 @@ class Engine:
             self._outbox.to_feed.sort(key=lambda pair: _time(pair[0]))
             self._feed_rules()
             outputs += self._taken()
+        self._expire(until)
         return outputs
+
+    def blind(self, rule: str, key: str) -> list[tuple[str, int]]:
+        """The conditions of one rule that stay None for a key, and since when each has."""
+        return [found for each in self._by_rule[rule].watched if (found := each.blind_since(key))]
 
     def describe(self, rule: str, key: str) -> Description | None:
         """A key's present state in one rule, or None if the rule knows nothing of it."""
@@ -115,7 +138,8 @@ class Engine:
         changes, self._stale = [*self._stale, *self._lines.changes()], []
         for table in self._tables.values():
             changes += table.changes()
-        return changes
+        self._problems.report()
+        return within_limit(changes, self._max_piece_bytes, self._problems.reporter)
 
     def _add(self, plan: Plan) -> None:
         table = self._tables.setdefault(plan.table, Table(plan.table))
@@ -125,6 +149,11 @@ class Engine:
         part = runner.part_of_take()
         for each in plan.inputs:
             group = plan.group or ""
+            if runner.by and each.makes is Reading:
+                self._stored_for.setdefault(each.name, []).append(watching_by(plan, runner.by))
+            elif runner.by:
+                watch = write_take([watching_by(plan, runner.by)], plan.scope.functions)
+                self._watching_by.setdefault((each.name, each.makes), []).append(watch)
             if each.makes is Reading and not group:
                 self._stored_for.setdefault(each.name, []).append(part)
                 continue
@@ -147,10 +176,10 @@ class Engine:
             for input_, parts in self._stored_for.items()
         }
 
-    def _take_notice(self, item: Item) -> None:
+    def _take_notice(self, item: Item, lag_ms: int) -> None:
         if isinstance(item, Beat):
             if self._outbox.live:
-                self._beat(item)
+                self._beat(item, lag_ms)
             return
         for runner in self._runners:
             if isinstance(item, Retire) and (item.feed is None or item.feed in runner.plan.feeds):
@@ -160,11 +189,18 @@ class Engine:
                 runner.expect(item, self._owns or (lambda _: True))
             self._feed_rules()
 
-    def _beat(self, beat: Beat) -> None:
+    def _beat(self, beat: Beat, lag_ms: int) -> None:
         if lines := self._lines.beat(beat):
             for runner in self._runners:
-                runner.beat(lines, beat.interval)
+                runner.beat(lines, beat.interval, lag_ms)
                 self._feed_rules()
+        self._expire(beat.time - lag_ms)
+
+    def _expire(self, now: int) -> None:
+        self._problems.expire(now)
+        for runner in self._runners:
+            for blindness in runner.watched:
+                blindness.expire(now)
 
     def _feed_rules(self) -> None:
         waiting = self._outbox.to_feed
@@ -175,7 +211,10 @@ class Engine:
             if isinstance(cause, Reading) and cause.meta.source == line.source:
                 meta.listened = cause.meta.listened if self._outbox.live else 0
             heard = line.listened + meta.listened
-            self._copy(output_as_reading(output, meta), type(output), number, heard)
+            reading = output_as_reading(output, meta)
+            for watch in self._watching_by.get((output.rule, type(output)), ()):
+                watch(reading, number, heard)
+            self._copy(reading, type(output), number, heard)
         waiting.clear()
 
     def _copy(self, reading: Reading, makes: type, line: int, heard: int) -> None:

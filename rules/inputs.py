@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from models.expressions import Binding, Scope, reading_scope
 from models.expressions.scope import Functions
@@ -19,6 +20,13 @@ ALERT_FIELDS: Shape = {
 }
 
 
+class Origins(NamedTuple):
+    """Where the fields come from that a feed adds to what it decodes."""
+
+    lookups: dict[str, str]  # By `enrich` step.
+    made_of: dict[str, set[str]]  # By field of `set`, the decoded fields and steps behind it.
+
+
 @dataclass(frozen=True, slots=True)
 class Input:
     name: str
@@ -26,6 +34,7 @@ class Input:
     makes: type[Reading | WindowRow | Alert]
     feeds: frozenset[str]  # Those that its readings come from in the end.
     enriched: Enriched = field(default_factory=dict)
+    origins: Origins = field(default_factory=lambda: Origins({}, {}))
 
 
 def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:

@@ -10,8 +10,6 @@ from rules.checker import Checker
 
 Kind = Literal["when", "changed", "silent_for", "window", "pattern"]
 
-OVERFLOW = "rule_overflow"
-FAILURE = "rule_failed"
 _RESERVED = ("alerts", *BUILT_IN_RULES)
 _NEEDS = {
     "for": "when",

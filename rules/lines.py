@@ -3,15 +3,20 @@
 import heapq
 from collections.abc import Collection, Mapping
 
-from models.readings import Beat
+from models.readings import ANY_EDGE, Beat, Meta, Reading
 from models.shares import Changes
+from models.system_feed import SYSTEM
 from rules import pieces
 from rules.schedule import Schedule
 from rules.state import NEVER, KeyState, Line
 
 
 class Lines:
-    """A line is counted from its first reading here. Until then, its Beats cost nothing."""
+    """A line is counted from its first reading here. Until then, its Beats cost nothing.
+
+    Nobody will ever listen on a line that has ended. Its keys must not wait for that, so it
+    counts as listening whenever any Beat shows that time has passed.
+    """
 
     def __init__(
         self, schedules: Mapping[str, Schedule], expecting: Mapping[str, Collection[str]]
@@ -20,6 +25,8 @@ class Lines:
         self._expecting = expecting
         self.by_number: dict[int, Line] = {}
         self._by_name: dict[tuple[str, str], Line] = {}
+        self._by_edge: dict[str, list[Line]] = {}
+        self._ended: dict[int, Line] = {}
         self._changed: dict[int, Line] = {}
 
     def get(self, edge: str, source: str) -> Line:
@@ -27,6 +34,13 @@ class Lines:
             line = Line(len(self.by_number), edge, source)
             self.restore(line)
             self._changed[line.number] = line
+        return line
+
+    def of(self, meta: Meta) -> Line:
+        """The line of a live reading."""
+        line = self.get(meta.edge, meta.source)
+        if line.time == NEVER:
+            line.time = meta.received - meta.listened
         return line
 
     def anywhere(self, rule: str, since: int) -> Line:
@@ -40,7 +54,14 @@ class Lines:
         moved = []
         for source, listened in beat.listened.items():
             if line := self._by_name.get((beat.edge, source)):
+                if self._ended.pop(line.number, None):  # Some of that time is counted already.
+                    line.ended, listened = False, min(listened, max(beat.time - line.time, 0))
                 moved.append(self._move(line, listened, beat.time))
+        if beat.complete:
+            self._end_others(beat)
+        for _, line in sorted(self._ended.items()):
+            if (passed := beat.time - line.time) >= beat.interval / 2:
+                moved.append(self._move(line, min(passed, 3 * beat.interval), beat.time))
         for rule, sources in self._expecting.items():
             times = [listened for source, listened in beat.listened.items() if source in sources]
             line = self._by_name.get(("", f"expect {rule}"))
@@ -56,8 +77,19 @@ class Lines:
             line.time if state.time == NEVER else state.time + max(line.listened - state.heard, 0)
         )
 
+    def superseded(self, state: KeyState, reading: Reading) -> bool:
+        """Whether another edge received it before the key's own edge received a newer one."""
+        line = self.by_number[state.line]
+        if reading.meta.edge == line.edge or reading.time > state.time or line.time == NEVER:
+            return False
+        return reading.meta.received < line.time - (line.listened - state.heard)
+
     def restore(self, line: Line) -> None:
         self.by_number[line.number] = self._by_name[line.edge, line.source] = line
+        if line.edge and line.source != SYSTEM:
+            self._by_edge.setdefault(line.edge, []).append(line)
+        if line.ended:
+            self._ended[line.number] = line
 
     def changes(self) -> Changes:
         changed, self._changed = self._changed, {}
@@ -65,6 +97,13 @@ class Lines:
             (b"%b%d" % (pieces.LINE_PREFIX, number), pieces.LINE.encode(line))
             for number, line in changed.items()
         ]
+
+    def _end_others(self, beat: Beat) -> None:
+        for edge in self._by_edge if beat.edge == ANY_EDGE else [beat.edge]:
+            for line in self._by_edge.get(edge, ()):
+                if line.source not in beat.listened and not line.ended:
+                    line.ended, self._ended[line.number] = True, line
+                    self._move(line, 0, beat.time)
 
     def _move(self, line: Line, listened: int, time: int) -> Line:
         line.listened += listened

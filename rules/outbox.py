@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from models.outputs import Alert, Late, WindowRow
 from models.readings import Item, Reading
+from rules.problems import Problems
 
 
 class Forward(NamedTuple):
@@ -17,7 +18,8 @@ Output = WindowRow | Alert | Late | Forward
 
 
 class Outbox:
-    def __init__(self, live: bool) -> None:
+    def __init__(self, live: bool, problems: Problems) -> None:
+        self.problems = problems
         self.live = live  # Whether Beats tell the listening time, and not each key's own stamps.
         self.cause: Item | None = None  # The item being taken.
         self.outputs: list[Output] = []
@@ -35,6 +37,10 @@ class Outbox:
             meta = self.cause.meta
             return meta.ingested if self.live or meta.receipt_known else None
         return self.cause.time if self.cause and self.live else None
+
+    def time(self) -> int:
+        """The same, or else the item's own time. With no item in hand, 0."""
+        return self.now() or (self.cause.time if self.cause else 0)
 
     def delay(self, time: int) -> int:
         now = self.now()

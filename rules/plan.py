@@ -23,9 +23,12 @@ from rules.inputs import (
 )
 from rules.kinds import Kind
 from rules.patterns import Pattern
+from rules.state import FOREVER
 from rules.wording import Wording, part_used
 
 Function = Callable[[Reading], Any]
+
+_SHORT_TYPES = ("int", "float", "bool", "time")
 
 
 class Plan:
@@ -57,7 +60,8 @@ class Plan:
         own = own_scope(inputs, functions)
         remembered = remembered_shape(inputs)
         self.scope = with_context(own, remembered)
-        self.by = checker.check(rule.by, own, "by").function("r") if rule.by else None
+        self.by_expression = checker.check(rule.by, own, "by") if rule.by else None
+        self.by = self.by_expression.function("r") if self.by_expression else None
         self.where = self._condition("where", self.scope)
         self.where_looks_back = bool(self.where and self.where.names & remembered.keys())
 
@@ -76,6 +80,7 @@ class Plan:
         read = {part for path in checker.paths for part in (path, *path.split("."))}
         shape = joined_shape(inputs)
         self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
+        self.unread = self._unread(shape, read)
 
     @property
     def group(self) -> str | None:
@@ -101,10 +106,12 @@ class Plan:
 
     @property
     def forget_after(self) -> int:
-        """By default, never before a long window or pattern has run its course."""
+        """By default, never while what it remembers could decide an alert."""
         rule = self.rule
         if "forget_after" in rule.model_fields_set:
             return rule.forget_after
+        if self._compares_with_the_past():
+            return 2 * FOREVER
         sliding = rule.window and rule.window.sliding
         return max(rule.forget_after, rule.cooldown, rule.within or 0, sliding or 0)
 
@@ -116,6 +123,22 @@ class Plan:
     def alert_shape(self) -> Shape:
         values, labels = self.wording.values_shape, self.wording.labels_shape
         return ALERT_FIELDS | {"values": values or "any", "labels": labels or "any"}
+
+    def _compares_with_the_past(self) -> bool:
+        if self.kind == "changed" or self.looks_back:
+            return True
+        if not (window := self.rule.window):
+            return False
+        reads_prev = any(each and "prev" in each.names for each in (self.when, self.clear))
+        return bool(reads_prev or window.last or self.summaries.has_durations)
+
+    def _unread(self, shape: Shape, read: set[str]) -> list[str]:
+        """The fields that may be long, and that nothing reads. A match shows all of them."""
+        wholes = {"prev", *(each.name for each in self.inputs)} - shape.keys()
+        if self.kind == "pattern" or wholes & self._checker.paths:
+            return []
+        fields = {name for each in self.inputs if each.makes is Reading for name in each.shape}
+        return [name for name in sorted(fields - read) if shape[name] not in _SHORT_TYPES]
 
     def _compile_when(self) -> Wording:
         paths = self._compile_condition()
@@ -162,7 +185,8 @@ class Plan:
             self.pattern = Pattern(
                 steps, rule.within or 1, rule.after_match, self.scope, shape, checker.path, "r"
             )
-            checker.names |= self.pattern.names
+            for condition in self.pattern.conditions:
+                checker.note(condition.expression)
             checker.warnings += self.pattern.warnings
         taken = {step.step: shape for step in steps if step.step}
         wording = Wording(rule, with_context(self.scope, taken), {}, checker)

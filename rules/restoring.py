@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from models.problems import Inherited
 from models.shares import Changes
 from rules import pieces
-from rules.alerts import end_incident, end_trouble
+from rules.alerts import end_incident
 from rules.lines import Lines
 from rules.outbox import Outbox
 from rules.runners.base import Runner
@@ -47,12 +48,24 @@ def restore(
     for state in sorted(orphans, key=lambda state: (state.rule, state.key)):
         reason = "rule edited" if state.rule.split()[0] in names else "rule removed"
         end_incident(state, lines.clock(state), reason, outbox)
-        end_trouble(state, lines.clock(state), reason, outbox)
+        _hand_over_trouble(state, outbox)
     for runner in runners:
         runner.column.unscheduled |= dict.fromkeys(runner.states)
         for key in sorted(runner.states):
+            if _hand_over_trouble(runner.states[key], outbox):
+                runner.column.table.touched[key] = None
             runner.restored(runner.states[key])
+        for blindness in runner.watched:
+            blindness.restored()
     return stale
+
+
+def _hand_over_trouble(state: KeyState, outbox: Outbox) -> bool:
+    """Format version 1 kept a key's built-in alert here. The health stage now resolves it."""
+    alert, state.trouble, state.trouble_until = state.trouble, None, 0
+    if alert:
+        outbox.problems.reporter.send(Inherited(alert, None))
+    return alert is not None
 
 
 def _put_back(states: list[KeyState], table: Table | None) -> list[KeyState]:

@@ -1,23 +1,25 @@
 """A config's rules, checked and compiled once for every engine that runs them."""
 
 import graphlib
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from models.config import Config
 from models.config.rules import Rule
-from models.expressions import key_text
+from models.expressions import ExpressionError, key_text, paths_in, split_aggregates
 from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
 from models.outputs import Alert, WindowRow
 from models.readings import Reading
 from models.shapes import Enriched, Shape
+from rules.aggregates.functions import AGGREGATES
 from rules.checker import Checker
 from rules.inputs import Input
 from rules.kinds import kind_of
 from rules.plan import Plan
+from rules.provenance import origins_of
 from rules.schedule import Schedule
 
 
@@ -111,7 +113,8 @@ class RuleSet:
     def _input(self, name: str, taker: Rule, checker: Checker) -> Input | None:
         if name in self._feed_shapes:
             shape, enriched = self._feed_shapes[name], self._enriched.get(name, {})
-            return Input(name, shape, Reading, frozenset({name}), enriched)
+            origins = origins_of(self._config, name)
+            return Input(name, shape, Reading, frozenset({name}), enriched, origins)
         if plan := self.plans.get(name):
             if plan.kind == "window" and not (plan.when and _wants_alerts(taker, plan.row_shape)):
                 return Input(name, plan.row_shape, WindowRow, plan.feeds)
@@ -133,7 +136,26 @@ def copy_for(plan: Plan, reading: Reading) -> Reading | None:
 
 
 def _wants_alerts(taker: Rule, row: Shape) -> bool:
-    """A window rule with `when` makes rows and alerts. Naming `state` chooses the alerts."""
-    steps = [text for step in taker.pattern or () for text in (step.when, step.not_)]
-    texts = [taker.where, taker.when, taker.changed, *taker.compute.values(), *steps]
-    return "state" not in row and any(re.search(r"\bstate\b", text or "") for text in texts)
+    """A window rule with `when` makes rows and alerts. Reading a `state` chooses the alerts."""
+    if "state" in row:
+        return False
+    steps = taker.pattern or ()
+    texts = [taker.where, taker.by, taker.changed, *taker.labels.values()]
+    texts += [text for step in steps for text in (step.when, step.not_, step.until)]
+    texts += [taker.when, taker.clear, *taker.track.values(), *taker.compute.values()]
+    if "state" in taker.compute:  # Outside an aggregate, it is then the rule's own value.
+        texts = [taker.where, taker.by, *_arguments(taker.compute.values())]
+    is_a_step = any(step.step == "state" for step in steps)
+    return any(
+        path[-1] == "state" if is_a_step else "state" in path
+        for text in filter(None, texts)
+        for path in paths_in(text)
+        if path[0] != "meta"
+    )
+
+
+def _arguments(formulas: Iterable[str]) -> Iterator[str]:
+    for formula in formulas:
+        with suppress(ExpressionError):  # It is reported when the rule is compiled.
+            for call in split_aggregates(formula, AGGREGATES)[1]:
+                yield from call.argument_texts

@@ -75,6 +75,7 @@ class Alarm(_Stored):
     # Ids come from `since`. These tell apart alerts whose `since` is no newer than an earlier one.
     newest_since: int = NEVER
     repeats: int = 0
+    by_backlog: bool = False  # Only a former edge's backlog has shown that `when` holds.
 
 
 class Change(_Stored):
@@ -112,8 +113,10 @@ class KeyState(_Stored):
     silence: Silence | None = None
     adrift: int | None = None  # When its present run of replaced stamps began.
     merged_until: int | None = None  # Set when it is heard through a second edge.
-    trouble: Alert | None = None  # An open `rule_overflow` or `rule_failed`.
+    # These two are of format version 1, where a key had its own `rule_overflow` or `rule_failed`.
+    trouble: Alert | None = None
     trouble_until: int = 0
+    judged: int = 0  # A checksum of the rule's condition, once that has been other than None.
 
 
 class Line(_Stored):
@@ -125,6 +128,7 @@ class Line(_Stored):
     listened: int = 0
     time: int = NEVER  # Of its last Beat.
     scheduled: dict[str, int] = {}
+    ended: bool = False  # Its edge is retired or its source removed, so no Beat will tell of it.
 
     def listened_during(self, schedule: str | None) -> int:
         return self.listened if schedule is None else self.scheduled.get(schedule, 0)

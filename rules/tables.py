@@ -51,6 +51,36 @@ class Store(Generic[P]):
                 del self.by_key[key]
 
 
+class Values(Generic[T]):
+    """One small value for each of a few keys. `discard` is told of the keys that a rule drops."""
+
+    def __init__(self, prefix: bytes, codec: Codec[T], discard: Callable[[str], None]) -> None:
+        self._prefix = prefix
+        self._codec = codec
+        self.discard = discard
+        self.by_key: dict[str, T] = {}
+        self._was_stored: dict[str, bool] = {}  # Of the keys that have changed.
+
+    def load(self, stored: Mapping[int, bytes]) -> T:
+        return self._codec.decode(stored[0])
+
+    def put(self, key: str, value: T) -> None:
+        self._was_stored.setdefault(key, key in self.by_key)
+        self.by_key[key] = value
+
+    def pop(self, key: str) -> T | None:
+        if key in self.by_key:
+            self._was_stored.setdefault(key, True)
+        return self.by_key.pop(key, None)
+
+    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
+        changed, self._was_stored = self._was_stored, {}
+        for key, was_stored in changed.items():
+            piece = self._codec.encode(self.by_key[key]) if key in self.by_key else None
+            if piece or was_stored:
+                yield b"%b0/%b" % (self._prefix, key.encode()), piece
+
+
 class Table:
     """The rules that take the same readings under the same keys, and so change together."""
 
@@ -93,7 +123,7 @@ class Column:
         self.table = table
         self.rule = rule
         self.states: dict[str, KeyState] = {}
-        self.stores: dict[bytes, Store[Any]] = {}
+        self.stores: dict[bytes, Store[Any] | Values[Any]] = {}
         self.unscheduled: dict[str, None] = {}  # Keys whose deadlines may have moved.
 
     def take_unscheduled(self) -> dict[str, None]:
@@ -110,6 +140,11 @@ class Column:
 
     def pages(self, name: str, codec: Codec[dict[int, T]], size: int) -> Store[Pages[T]]:
         return self.store(name, functools.partial(Pages, codec, size), len)
+
+    def values(self, name: str, codec: Codec[T], discard: Callable[[str], None]) -> Values[T]:
+        prefix = pieces.page_prefix(self.table.name, self.rule, name)
+        values = self.stores[prefix] = Values(prefix, codec, discard)
+        return values
 
     def add(self, key: str, line: int) -> KeyState:
         state = self.states[key] = KeyState(self.rule, key, line)

@@ -13,7 +13,7 @@ from feeds.intake import Parts, Run
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.faults import UserError
-from models.notices import decode_notice
+from models.notices import RetireEdge, decode_notice
 from models.outputs import Dead
 from models.raw import SHIPMENT, Heartbeat
 from models.readings import Beat, Meta, Reading
@@ -67,7 +67,10 @@ class RawHistory:
         status = self._status
         for record in chunk:
             try:
-                if decode_notice(record.value or b""):
+                if notice := decode_notice(record.value or b""):
+                    if isinstance(notice, RetireEdge):
+                        interval = self._config.edge.heartbeat
+                        yield Beat(_text(record.key), record.timestamp, interval, {}, True)
                     continue
                 shipment = SHIPMENT.decode(record.value or b"")
             except UnreadableRecord:

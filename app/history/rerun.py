@@ -83,6 +83,7 @@ class Rerun:
         self._note_todays_data()
         history, end = RawHistory(self._config, self._progress), self._passage.span.end
         for part in (warming, extent):
+            _show_problems(trials, part is extent)
             async with aclosing(history.entries(part)) as entries:
                 async for entry in entries:
                     for number, trial in enumerate(trials):
@@ -95,6 +96,7 @@ class Rerun:
                     yield number, await trial.take(beat)
         for number, trial in enumerate(trials):
             yield number, trial.finish()
+            yield number, self._trials[number].built_in_alerts(trial.journal)
 
     def _note_todays_data(self) -> None:
         """NAME.reference is compacted, so it does not have a lookup's earlier versions."""
@@ -113,6 +115,7 @@ class Rerun:
         regrouped_feeds = {feed for trial in trials for feed in trial.regrouped_feeds}
         arrivals = Arrivals(regrouped_feeds)
         for part in (warming, extent):
+            _show_problems(trials, part is extent)
             async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
                 async for pack in stream:
                     self._progress.count += len(pack.readings(self._config.feeds))
@@ -124,6 +127,8 @@ class Rerun:
             for number, trial in enumerate(trials):
                 results = trial.take_arrived(arrived)
                 yield number, results if part is extent else []
+        for number, trial in enumerate(trials):
+            yield number, self._trials[number].built_in_alerts(trial.journal)
 
     async def _stored_trials(self, whole: Extent) -> list[StoredTrial]:
         ran = await self._configs_that_ran(whole)
@@ -176,3 +181,8 @@ class Rerun:
                 "readings were not stored under these rules' keys, so they are regrouped in "
                 f"their order of arrival: {', '.join(sorted(regrouped))}"
             )
+
+
+def _show_problems(trials: Sequence[RawTrial | StoredTrial], showing: bool) -> None:
+    for trial in trials:
+        trial.journal.showing = showing

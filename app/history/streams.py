@@ -29,6 +29,8 @@ class Pack(NamedTuple):
     offset: int
     written: int
     items: list[Item]
+    key: bytes | None = None
+    stored: bytes = b""
 
     def readings(self, feeds: Container[str]) -> list[Reading]:
         """Without the copies that were made for rules."""
@@ -75,7 +77,9 @@ async def packs(
                     continue
                 except NewerFormat as error:
                     raise UserError(str(error)) from None
-                yield Pack(tp.partition, record.offset, record.timestamp, items)
+                yield Pack(
+                    tp.partition, record.offset, record.timestamp, items, record.key, record.value
+                )
 
 
 async def outputs(

@@ -19,10 +19,13 @@ from feeds.intake import Run
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
-from models.outputs import Dead, Output
-from models.readings import Beat, Expect, Item, Reading
+from models.outputs import Alert, Dead, Late, Output, WindowRow
+from models.problems import BUILT_IN_RULES
+from models.readings import PACK, Beat, Expect, Item, Reading
 from rules.engine import Engine, Forward
+from rules.journal import Journal
 from rules.ruleset import RuleSet
+from rules.sequencer import Sequencer
 
 Results = list[Output | Reading]
 
@@ -38,32 +41,57 @@ class Trial:
     def compile(self, names: Collection[str]) -> RuleSet:
         return with_rules(self.project, self.project.config, names).rules
 
+    def new_journal(self) -> Journal:
+        return Journal(self.project.config.problems.after)
+
+    def built_in_alerts(self, journal: Journal) -> Results:
+        return [alert for alert in journal.alerts() if self.wants(alert)]
+
+    def wants(self, output: Alert | WindowRow | Late) -> bool:
+        """Nothing from, or about, the rules that run only to feed others."""
+        if isinstance(output, Alert) and output.rule in BUILT_IN_RULES:
+            return "rule" not in output.values or output.values["rule"] in self.rules
+        return output.rule in self.rules
+
     async def expected_keys(self, lookups: Collection[str]) -> dict[str, list[str]]:
         known = self.project.config.lookups
         return {name: list((await load_lookup(name, known[name])).rows) for name in lookups}
 
 
-def partition_engine(rules: RuleSet, partition: int, partitions: int) -> Engine:
-    return Engine(rules, owns=lambda text: partition_of(text.encode(), partitions) == partition)
+def partition_engine(
+    rules: RuleSet, partition: int, partitions: int, journal: Journal | None = None
+) -> Engine:
+    return Engine(
+        rules,
+        owns=lambda text: partition_of(text.encode(), partitions) == partition,
+        reporter=journal,
+        scope=f"rules/{partition}",
+    )
 
 
 class _Judge:
     """An engine whose state is never stored. `expected` is given to it before anything else."""
 
     def __init__(
-        self, engine: Engine, wanted: Collection[str], expected: dict[str, list[str]]
+        self,
+        engine: Engine,
+        journal: Journal,
+        wanted: Collection[str],
+        expected: dict[str, list[str]],
     ) -> None:
         self._engine, self._wanted, self._expected = engine, wanted, expected
+        self._journal = journal
         self._untidy = 0
 
-    def take(self, items: Sequence[Item]) -> Results:
+    def take(self, items: Sequence[Item], lag_ms: int = 0) -> Results:
         if not items:
             return []
         if self._expected:
             time = items[0].meta.received if isinstance(items[0], Reading) else items[0].time
             self._engine.take([Expect(name, time, keys) for name, keys in self._expected.items()])
             self._expected = {}
-        outputs = self._engine.take(items)
+        outputs = self._engine.take(items, lag_ms)
+        self._journal.until = max(self._journal.until, items[-1].time)
         self._untidy += len(items)
         if self._untidy > _TIDY_AFTER_ITEMS:
             self._engine.changes()  # Until then, it holds on to the keys that it has forgotten.
@@ -87,18 +115,23 @@ class StoredTrial:
         placed = set(trial.rules) - moved
         placed_rules, moved_rules = trial.compile(placed), trial.compile(moved)
         self.regrouped_feeds = moved_rules.feeds_used
-        self._fleet = _Judge(Engine(moved_rules), moved, expected) if moved else None
-        self._partitions = {
-            number: _Judge(partition_engine(placed_rules, number, partitions), placed, expected)
-            for number in (range(partitions) if placed else ())
-        }
+        journal = self.journal = trial.new_journal()
+        fleet = Engine(moved_rules, reporter=journal)
+        self._fleet = _Judge(fleet, journal, moved, expected) if moved else None
+        self._partitions: dict[int, tuple[Sequencer, _Judge]] = {}
+        for number in range(partitions) if placed else ():
+            engine = partition_engine(placed_rules, number, partitions, journal)
+            self._partitions[number] = Sequencer(), _Judge(engine, journal, placed, expected)
 
     def take(self, pack: Pack, arrived: Sequence[Item]) -> Results:
         results: Results = []
         if self._shown_feeds:
             results += pack.readings(self._shown_feeds)
-        if judge := self._partitions.get(pack.partition):
-            results += judge.take(pack.items)
+        if pack.partition in self._partitions:
+            order, judge = self._partitions[pack.partition]
+            for stored, offset, lag_ms in order.take(pack.key, pack.stored, pack.offset):
+                items = pack.items if offset == pack.offset else PACK.decode(stored)
+                results += judge.take(items, lag_ms)
         return results + self.take_arrived(arrived)
 
     def take_arrived(self, arrived: Sequence[Item]) -> Results:
@@ -108,7 +141,9 @@ class StoredTrial:
 class RawTrial:
     """The feeds as well as the rules, with the lookups as they are now."""
 
-    def __init__(self, trial: Trial, references: References, judge: _Judge) -> None:
+    def __init__(
+        self, trial: Trial, references: References, expected: dict[str, list[str]]
+    ) -> None:
         feeds = trial.project.feeds
         self._with_readings = trial.with_readings
         self._router, self._seen = Router(feeds, references), Seen()
@@ -120,7 +155,9 @@ class RawTrial:
             for name, source in trial.project.config.sources.items()
             if source.type == "kafka" and not feeds.by_source.get(name)
         }
-        self._judge = judge
+        self.journal = trial.new_journal()
+        engine = Engine(trial.compile(trial.rules), reporter=self.journal)
+        self._judge = _Judge(engine, self.journal, trial.rules, expected)
 
     @classmethod
     async def load(cls, trial: Trial) -> Self:
@@ -129,7 +166,7 @@ class RawTrial:
         for name in sorted(feeds.lookups_used):
             references.set_lookup(name, await load_lookup(name, trial.project.config.lookups[name]))
         expected = await trial.expected_keys(rules.expected_lookups)
-        return cls(trial, references, _Judge(Engine(rules), trial.rules, expected))
+        return cls(trial, references, expected)
 
     async def take(self, entry: Entry) -> Results:
         if isinstance(entry, Dead):

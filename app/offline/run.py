@@ -12,6 +12,7 @@ from feeds.router import Routed
 from models.outputs import Dead, Output
 from models.readings import UNSTAMPED, Expect, Item, Reading
 from rules.engine import Engine, Forward
+from rules.journal import Journal
 
 _BATCH_SIZE = 2000
 _AT_ONCE = float("-inf")
@@ -61,7 +62,8 @@ def judge(
     with_readings: bool = False,
 ) -> Iterator[Output | Reading]:
     """`start` and `until` are by default the first stamp and the newest."""
-    engine = Engine(project.rules, listening="stamps")
+    journal = Journal(project.config.problems.after)
+    engine = Engine(project.rules, listening="stamps", reporter=journal)
     newest: Reading | None = None
 
     def expectations(since: int) -> list[Item]:
@@ -80,7 +82,9 @@ def judge(
         newest = max(newest, *readings, key=by_stamp)
         yield from _outputs(engine.take(readings))
     if newest is not None:
-        yield from _outputs(engine.finish(newest.time if until is None else until))
+        journal.until = newest.time if until is None else until
+        yield from _outputs(engine.finish(journal.until))
+        yield from journal.alerts()
     elif start is not None:
         yield from _outputs(engine.take(expectations(start)))
         yield from _outputs(engine.finish(start if until is None else until))

@@ -19,6 +19,7 @@ from feeds.enrich.lookups import LookupPlan, LookupTable, LookupUnusable
 from feeds.references import References
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.outputs import Output, public
+from models.problems import BUILT_IN_RULES
 from models.readings import Reading
 from models.times import parse_time
 
@@ -39,7 +40,8 @@ def run_case(project: Project, case: Case, path: KeyPath = ()) -> list[Differenc
         raise ConfigError(*faults)
 
     rules = project.config.rules
-    expected = {lookup for name in case.rules or rules if (lookup := rules[name].expect)}
+    judged = rules.keys() & (case.rules or rules)
+    expected = {lookup for name in judged if (lookup := rules[name].expect)}
     routed = feeds_run(feeds, (given.feed for given in case.input if given.reading is None))
     for name in sorted(expected | enriching_lookups(feeds, routed)):
         references.set_lookup(name, _table(feeds.lookups[name], case, (*path, "lookups", name)))
@@ -61,7 +63,7 @@ def _unknown_names(project: Project, case: Case, path: KeyPath) -> Iterator[Faul
     """A misspelt rule would let a test of "no alerts" pass for ever."""
     config = project.config
     for rule in case.rules or ():
-        if rule not in config.rules:
+        if rule not in config.rules and rule not in BUILT_IN_RULES:
             yield Fault((*path, "rules"), f"there is no rule {rule!r}", suggest(rule, config.rules))
     for name in case.lookups:
         if name not in config.lookups:
@@ -69,7 +71,8 @@ def _unknown_names(project: Project, case: Case, path: KeyPath) -> Iterator[Faul
             yield Fault((*path, "lookups", name), f"there is no lookup {name!r}", remedy)
     for kind, key in _LISTS.items():
         for index, each in enumerate(case.expectations.get(kind, ())):
-            if case.rules and (named := each.get("rule")) and named not in case.rules:
+            named = each.get("rule")
+            if case.rules and named and named not in (*case.rules, *BUILT_IN_RULES):
                 problem = f"{named!r} is not among this test's `rules`"
                 yield Fault((*path, key, index), problem, "add it there")
 
@@ -109,6 +112,16 @@ def _by_type(outputs: Iterable[Output | Reading], case: Case) -> dict[str, list[
         kind = shown["type"]
         if kind == "reading" and not named_feeds & {None, shown["feed"]}:
             continue
-        if kind not in _LISTS or not case.rules or shown["rule"] in case.rules:
+        if kind not in _LISTS or _is_compared(shown, case):
             found[kind][shown["id"] if kind == "window" else number] = {"reason": None} | shown
     return defaultdict(list, {kind: list(each.values()) for kind, each in found.items()})
+
+
+def _is_compared(shown: Shown, case: Case) -> bool:
+    """A built-in alert is compared only in a test that names its rule."""
+    rule, chosen = shown["rule"], case.rules or ()
+    if rule not in BUILT_IN_RULES:
+        return not chosen or rule in chosen
+    own, about = set(chosen) - BUILT_IN_RULES.keys(), shown["values"].get("rule")
+    is_named = rule in (*chosen, *(alert.rule for alert in case.alerts or ()))
+    return is_named and (not own or about is None or about in own)

@@ -11,7 +11,7 @@ from models.expressions.expression import (
 )
 from models.expressions.runtime import key_text
 from models.expressions.scope import Binding, Scope, field_bindings, reading_scope, time_binding
-from models.expressions.syntax import AggregateCall, ExpressionError, split_aggregates
+from models.expressions.syntax import AggregateCall, ExpressionError, paths_in, split_aggregates
 
 __all__ = [
     "AggregateCall",
@@ -26,6 +26,7 @@ __all__ = [
     "define",
     "field_bindings",
     "key_text",
+    "paths_in",
     "reading_scope",
     "split_aggregates",
     "time_binding",

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from models.faults import Fault, KeyPath
@@ -80,6 +80,33 @@ def _unreadable(line: str, error: Exception) -> ExpressionError:
     return ExpressionError(f"cannot read {quoted(line)}: {error.args[0]}", remedy)
 
 
+def paths_in(text: str) -> set[tuple[str, ...]]:
+    """The names that a text reads, each with its members, before any scope is known."""
+    try:
+        return set(_paths(parse(_without_star(text))))
+    except ExpressionError:  # A field's whole name, or a fault for `check` to report.
+        return {(text.strip(),)}
+
+
+def _paths(node: ast.AST) -> Iterator[tuple[str, ...]]:
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("field"), [ast.Constant(str(name))]):
+            yield (name,)
+        case ast.Attribute(owner, name) | ast.Subscript(owner, ast.Constant(str(name))):
+            yield from ((*path, name) for path in _paths(owner))
+        case ast.Call(function, arguments):
+            owners = [function.value] if isinstance(function, ast.Attribute) else []
+            yield from (path for each in (*owners, *arguments) for path in _paths(each))
+        case _:
+            yield from (path for child in ast.iter_child_nodes(node) for path in _paths(child))
+
+
+def _without_star(text: str) -> str:
+    """SQL's count(*) is count(), except within quotes."""
+    pieces = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\b(count)\(\s*\*\s*\)"""
+    return re.sub(pieces, lambda found: "count()" if found[1] else found[0], text)
+
+
 class AggregateCall(NamedTuple):
     placeholder: str
     function: str
@@ -89,7 +116,7 @@ class AggregateCall(NamedTuple):
 def split_aggregates(text: str, names: Collection[str]) -> tuple[str, list[AggregateCall]]:
     """Turn `max(a) - min(a)` into `_a0 - _a1`, and the two calls."""
     splitter = _AggregateSplitter(names)
-    outer = splitter.visit(parse(re.sub(r"\bcount\(\s*\*\s*\)", "count()", text)))
+    outer = splitter.visit(parse(_without_star(text)))
     return ast.unparse(outer), splitter.calls
 
 

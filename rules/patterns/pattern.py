@@ -4,7 +4,7 @@ After every call, the first entry in a key's log is the start of its oldest live
 and matches end candidates only from that end, so replaying what is left of the log is exact.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from models.config.patterns import AfterMatch, Step
@@ -47,21 +47,32 @@ class Pattern:
         self._mover = Mover(stages, automaton, self._keeps_all)
         self._outlooks = Outlooks(automaton, len(stages) - 1 if self._ends_in_absence else None)
 
-        conditions = [condition for stage in stages for condition in stage.conditions]
-        bits = (
-            f"({1 << c.bit} if {c.expression.source} else 0)" for c in conditions if not c.reads
+        def function(source: str) -> Callable[..., Any]:
+            return define(f"def test({params}):\n    return {source}", "test", scope.functions)
+
+        self.conditions = [condition for stage in stages for condition in stage.conditions]
+        plain = {1 << c.bit: c.expression for c in self.conditions if not c.reads}
+        self._verdicts = function(
+            " | ".join(f"({b} if {e.source} else 0)" for b, e in plain.items())
         )
-        self.verdicts = " | ".join(bits)  # As source.
-        source = f"def verdicts({params}):\n    return {self.verdicts}"
-        self._verdicts = define(source, "verdicts", scope.functions)
+        # As source: the same, but negative if any condition is None.
+        self.known_verdicts = " | ".join(
+            f"(0 if (truth := {e.source}) is False else {b} if truth else -1)"
+            for b, e in plain.items()
+        )
+        self.watched = list(plain.values())  # `unknown` gives a bit for each of these that is None.
+        self.unknown = function(
+            " | ".join(f"({e.source} is None) << {n}" for n, e in enumerate(self.watched))
+        )
 
         self.warnings = list(warnings_in(steps, after_match, (*path, "pattern")))
-        self.names = frozenset().union(*(condition.expression.names for condition in conditions))
         self.step_names = [stage.name for stage in stages if stage.step]
         self.required_steps = [stage.name for stage in stages if stage.step and not stage.optional]
         openers = stages[: self.step_names.index(self.required_steps[0]) + 1]
-        # True for a reading that may start a match. Any other leaves an empty Progress as it is.
-        self.starts = f"({' or '.join(s.when.expression.source for s in openers if s.when)})"
+        # False for a reading that cannot start a match, and so leaves an empty Progress as it is.
+        tests = (f"{stage.when.expression.source} is not False" for stage in openers if stage.when)
+        self.starts = f"({' or '.join(tests)})"
+        self.may_start = function(self.starts)
         # Whether time alone can give a match. In a lone step, no start overtakes an earlier one.
         self.timed = self._ends_in_absence or (self._skips_past_last and len(stages) > 1)
 

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from models.expressions import Expression
 from models.outputs import Late
 from models.readings import Reading
 from models.times import HOUR_MS
-from rules.alerts import Alerts, end_incident, end_trouble, is_firing
-from rules.kinds import FAILURE, OVERFLOW
+from rules.alerts import Alerts, end_incident, is_firing
+from rules.blindness import Blindness, FilterBlindness
 from rules.lines import Lines, Wakeups
 from rules.outbox import Outbox
 from rules.plan import Plan
+from rules.problems import FAILED, TOO_MANY_HELD
 from rules.runners.behaviour import Behaviour
 from rules.runners.common_path import STUCK_AFTER_MS, Inlined, guarded
 from rules.runners.held import MAX_HELD, HeldReadings
@@ -49,6 +51,15 @@ class Runner(Behaviour):
         self._wakeups = Wakeups()
         self._wait = plan.rule.wait
         self._forget_after = plan.forget_after
+        self.by = self._watch_filter("by", plan.by_expression)
+        self._where = self._watch_filter("where", plan.where)
+        self.watched: list[Blindness] = [each for each in (self.by, self._where) if each]
+
+    def watch(self, *conditions: Expression | None) -> Blindness:
+        """Look out for the keys for which these, which the rule judges, stay None."""
+        given = [each for each in conditions if each]
+        self.watched.append(Blindness(self.plan, "condition", given, self.column, self.outbox))
+        return self.watched[-1]
 
     def part_of_take(self) -> Inlined:
         if self.memory.needed or self._wait:
@@ -58,20 +69,22 @@ class Runner(Behaviour):
         return guarded(
             self.plan,
             quick,
+            self._where,
             states=self.states,
             touched=self._touched,
             take_with_care=self._take_with_care,
             fail=self.fail,
         )
 
-    def beat(self, lines: list[Line], grace: int) -> None:
+    def beat(self, lines: list[Line], grace: int, lag: int) -> None:
+        """The last `lag` of listening does not count yet: other edges may have heard the keys."""
         for key in self.column.take_unscheduled():
             if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
                 self._wakeups.set(key, state.line, due)
             else:
                 self._wakeups.cancel(key)
         for line in lines:
-            now = self.listened(line, grace)
+            now = self.listened(line, grace) - lag
             keys = self._wakeups.take_due(line.number, now)
             for due, key in sorted((self.due(self.states[key]), key) for key in keys):
                 if due > now:
@@ -94,8 +107,9 @@ class Runner(Behaviour):
     def retire(self, key: str, time: int) -> None:
         if state := self.states.get(key):
             end_incident(state, time, "retired", self.outbox)
-            end_trouble(state, time, "retired", self.outbox)
             self.column.remove(key)
+        for blindness in self.watched:
+            blindness.forget(key)
 
     def fail(self, key: str, error: Exception) -> None:
         """A fault of ours must cost one key its state in one rule, and stop nothing."""
@@ -104,8 +118,8 @@ class Runner(Behaviour):
         end_incident(old, old.time, "the rule failed", self.outbox)
         self.column.remove(key)
         state = self.column.add(key, old.line)
-        state.time, state.heard, state.trouble = max(old.time, 0), old.heard, old.trouble
-        self.alerts.trouble(state, FAILURE, f"failed, and has started afresh: {error!r}")
+        state.time, state.heard = max(old.time, 0), old.heard
+        self.alerts.trouble(state, FAILED, f"failed, and has started afresh: {error!r}")
 
     def is_merged(self, state: KeyState) -> bool:
         return self.plan.merged or state.time < (state.merged_until or NEVER)
@@ -114,15 +128,24 @@ class Runner(Behaviour):
         behind = newest - reading.time
         late = Late(rule=self.plan.name, key=state.key, time=reading.time, behind_ms=behind)
         self.outbox.outputs.append(late)
+        if reading.feed in self.plan.feeds:
+            self.outbox.problems.lateness.take(reading, newest)
+
+    def is_superseded(self, state: KeyState, reading: Reading) -> bool:
+        """Whether it is of the backlog of an edge that the device has left."""
+        return not self.plan.merged and self.lines.superseded(state, reading)
 
     def describe(self, state: KeyState) -> dict[str, Any]:
         return {"held": self._held.count(state.key), "merged": self.is_merged(state)}
 
     def apply_older(self, state: KeyState, reading: Reading) -> bool:
         """False if it is late."""
-        if merged := self.is_merged(state):
-            self.apply(state, replace(reading, time=state.passed))
-        return merged
+        if not self.is_merged(state):
+            return False
+        if self.is_superseded(state, reading):
+            return not self.plan.keeps_prev and self.apply_superseded(state, reading)
+        self.apply(state, replace(reading, time=state.passed))
+        return True
 
     def listened(self, line: Line, grace: int) -> int:
         return line.listened - grace
@@ -162,6 +185,11 @@ class Runner(Behaviour):
         self._admit_or_hold(state, reading)
         ran_on = line != state.line or heard - state.heard >= STUCK_AFTER_MS
         if ran_on and self._next_deadline(state) < deadline:
+            if self.lines.superseded(state, reading):  # Its edge's heartbeats are as old as it is.
+                line, heard = (
+                    state.line,
+                    max(state.heard, self.lines.by_number[state.line].listened),
+                )
             state.line, state.heard = line, heard
 
     def _admit_or_hold(self, state: KeyState, reading: Reading) -> None:
@@ -173,25 +201,27 @@ class Runner(Behaviour):
         if self._held.count(state.key) > MAX_HELD:
             self._admit(state, self._held.release(state.key))
             problem = f"holds over {MAX_HELD:,} readings for `wait`, and is letting them go early"
-            self.alerts.trouble(state, OVERFLOW, problem)
+            self.alerts.trouble(state, TOO_MANY_HELD, problem)
 
     def _take_with_care(
         self, state: KeyState | None, reading: Reading, line: int, heard: int
     ) -> None:
         key = reading.key
-        if not self._wait and not self.memory.sees(state, reading):
-            return
+        if self._where and self.plan.where_looks_back:
+            verdict = self.memory.sees(state, reading)
+            self._where.see(reading, verdict is None)
+            if not verdict and not self._wait:
+                return
         if state and reading.time - state.time > self._forget_after and reading.has_true_time:
             self._run_on(state, reading.time)
             self._forget_if_spent(state)
         state = self.states.get(key) or self.column.add(key, line)
         self._touched[key] = None
         self.receive(state, reading, line, heard)
-        self._end_trouble(state, state.time)
         state.calm_until = self._no_care_until(state)
 
     def _no_care_until(self, state: KeyState) -> int:
-        if self._wait or self.plan.where_looks_back or state.trouble:
+        if self._wait or self.plan.where_looks_back:
             return NEVER
         if state.time != state.passed or state.adrift is not None:
             return NEVER
@@ -214,7 +244,8 @@ class Runner(Behaviour):
             self.memory.remember(state, reading)
             self.apply(state, reading)
         elif self.apply_older(state, reading):
-            self.memory.remember(state, reading)
+            if not self.is_superseded(state, reading):
+                self.memory.remember(state, reading)
         else:
             self.report_late(state, reading, state.passed)
 
@@ -243,15 +274,14 @@ class Runner(Behaviour):
         state.calm_until = NEVER
         self._release(state, clock - self._wait)
         self.idle(state, clock - self._wait)
-        self._end_trouble(state, clock)
 
     def _next_deadline(self, state: KeyState) -> int:
-        deadline = min(self.deadline(state), self._held.earliest(state.key)) + self._wait
-        return min(deadline, state.trouble_until) if state.trouble else deadline
+        return min(self.deadline(state), self._held.earliest(state.key)) + self._wait
 
-    def _end_trouble(self, state: KeyState, clock: int) -> None:
-        if state.trouble and clock >= state.trouble_until:
-            end_trouble(state, state.trouble_until, "not again for an hour", self.outbox)
+    def _watch_filter(self, setting: str, filter_: Expression | None) -> FilterBlindness | None:
+        if filter_ is None:
+            return None
+        return FilterBlindness(self.plan, setting, filter_, self.column, self.outbox)
 
     def _forget_if_spent(self, state: KeyState) -> None:
         if self._next_deadline(state) >= FOREVER and not is_firing(state):

@@ -1,5 +1,7 @@
 """What a kind of rule supplies. `base.Runner` decides when each is called."""
 
+from msgspec.structs import replace
+
 from models.readings import Reading
 from rules.runners.common_path import Inlined
 from rules.state import FOREVER, KeyState
@@ -22,6 +24,11 @@ class Behaviour:
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""
         self.apply(state, reading)
+
+    def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
+        """Take an older reading from an edge that the device has left. False if it is late."""
+        self.apply(state, replace(reading, time=state.passed))
+        return True
 
     def true_again(self, state: KeyState, time: int) -> None:
         """A true stamp has come after replaced ones."""

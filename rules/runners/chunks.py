@@ -3,8 +3,8 @@
 from rules.aggregates.summaries import Summaries, Summary
 from rules.aggregates.tallies import MAX_ENTRIES, Chunks
 from rules.alerts import Alerts
-from rules.kinds import OVERFLOW
 from rules.pieces import stored_as
+from rules.problems import TOO_MANY_VALUES
 from rules.state import KeyState
 from rules.tables import Column
 
@@ -22,7 +22,7 @@ class ChunkStore:
     def spill(self, state: KeyState, summaries: Summaries, summary: Summary) -> None:
         if not summaries.spill(summary, self.store.edit(state.key)):
             problem = f"has over {MAX_ENTRIES:,} values in one aggregate, which now gives None"
-            self._alerts.trouble(state, OVERFLOW, problem)
+            self._alerts.trouble(state, TOO_MANY_VALUES, problem)
 
     def discard(self, state: KeyState, summaries: Summaries, summary: Summary) -> None:
         if summaries.has_chunks(summary):

@@ -15,6 +15,7 @@ from models.compact import TEXT, attribute
 from models.expressions import define
 from models.expressions.scope import Functions
 from models.readings import UNSTAMPED, Reading
+from rules.blindness import FilterBlindness
 from rules.plan import Plan
 
 # The reading, its line, and how long that had listened when it was received.
@@ -27,6 +28,14 @@ def take(r, line, heard):
     key, t, data = r.key, r.time, {{data}}
     stamped = not r.flags or (r.stamp is None and {UNSTAMPED!r} not in r.flags)
 {{rules}}
+"""
+_WHERE = """\
+if (verdict := {where}) is None or key not in clear:
+    see(r, verdict is None)
+"""
+_BY = """\
+if ((verdict := {by} in (None, '')) or key not in clear) and {where}:
+    see(r, verdict)
 """
 _RULE = f"""\
 if {{where}}:
@@ -58,11 +67,22 @@ class Inlined(NamedTuple):
     selective: bool = False  # Whether it mostly reads a few fields, and passes `r` to nothing.
 
 
-def guarded(plan: Plan, quick: Inlined, **names: Any) -> Inlined:
+def guarded(plan: Plan, quick: Inlined, where: FilterBlindness | None, **names: Any) -> Inlined:
     """A rule's whole part of a `take`."""
-    where = plan.where.source if plan.where and not plan.where_looks_back else "True"
-    source = _RULE.format(where=where, quick=textwrap.indent(quick.source, " " * 12))
+    source, test = "", "True"
+    if where and plan.where and not plan.where_looks_back:
+        source, test = _WHERE.format(where=plan.where.source), "verdict"
+        names |= {"clear": where.clear, "see": where.see}
+    source += _RULE.format(where=test, quick=textwrap.indent(quick.source, " " * 12))
     return Inlined(source, names | quick.names, quick.selective)
+
+
+def watching_by(plan: Plan, by: FilterBlindness) -> Inlined:
+    """For readings under their own keys. Those for which `by` is None reach no other part."""
+    assert plan.by_expression
+    where = plan.where.source if plan.where and not plan.where_looks_back else "True"
+    source = _BY.format(by=plan.by_expression.source, where=where)
+    return Inlined(source, {"clear": by.clear, "see": by.see}, selective=True)
 
 
 def fields_read(rules: Sequence[Inlined]) -> set[str]:

@@ -15,17 +15,26 @@ from models.readings import Reading
 from models.times import format_duration
 from rules.aggregates.summaries import Summaries, Summary
 from rules.alerts import Alerts, alarm_of
+from rules.blindness import Blindness
 from rules.plan import Plan
 from rules.runners.chunks import ChunkStore
 from rules.state import FOREVER, Alarm, InContext, KeyState, in_context
 from rules.wording import listed
 
+_WHEN, _CLEAR = 1, 2  # Their bits for `Blindness`.
+
 
 class Condition:
     def __init__(
-        self, plan: Plan, alerts: Alerts, chunks: ChunkStore, keep: Callable[[Reading], InContext]
+        self,
+        plan: Plan,
+        alerts: Alerts,
+        chunks: ChunkStore,
+        keep: Callable[[Reading], InContext],
+        blindness: Blindness,
     ) -> None:
         assert plan.when
+        self.blindness = blindness
         self.when = plan.when.function("r")
         self._clear = plan.clear.function("r") if plan.clear else None
         self._plan = plan
@@ -35,16 +44,23 @@ class Condition:
 
     def judge(self, state: KeyState, reading: Reading) -> None:
         holds, alarm = self.when(reading), state.alarm
+        if alarm and alarm.open and self._clear:
+            ends = self._clear(reading)
+            self.blindness.observe(state, reading, _CLEAR if ends is None else 0)
+        else:
+            ends = holds is False
+            self.blindness.observe(state, reading, _WHEN if holds is None else 0)
+
         if alarm is None or alarm.since is None:
             if not holds:
                 return
             alarm = alarm_of(state)
             alarm.since = reading.time
         elif alarm.open is None:
-            if holds is False:
+            if ends:
                 self._reset(state, alarm)
                 return
-        elif self._clear(reading) if self._clear else holds is False:
+        elif ends:
             self._resolve(state, alarm, reading)
             return
 

@@ -112,6 +112,8 @@ class ViaRunner(SilenceRunner):
         gateway = gateways.states.get(name) or gateways.column.add(name, line)
         if not self.outbox.live and gateway.silence and mark < gateway.silence.mark:
             return
+        if self.lines.superseded(gateway, reading):
+            return
         if is_firing(gateway) or (
             self.comparable(gateway.line, line) and gateways.is_gone(gateway, mark)
         ):

@@ -1,8 +1,13 @@
 """What a rule remembers of a key's earlier readings: `prev`, each feed's last, and the last."""
 
+from typing import Any
+
 from models.readings import NO_META, Reading
 from rules.plan import Plan
 from rules.state import InContext, KeyState, in_context
+
+_SHORT_TEXT = 256
+_SHORT_GROUP = 32
 
 
 class Memory:
@@ -12,9 +17,10 @@ class Memory:
         self._where = plan.where.function("r") if plan.where and plan.where_looks_back else None
         self.needed = plan.looks_back or plan.keeps_last
 
-    def sees(self, state: KeyState | None, reading: Reading) -> bool:
+    def sees(self, state: KeyState | None, reading: Reading) -> bool | None:
         """Judge a `where` that looks back. Any other has been judged on arrival."""
-        return self._where is None or bool(self._where(self.recall(state, reading)))
+        verdict: bool | None = self._where is None or self._where(self.recall(state, reading))
+        return verdict
 
     def recall(self, state: KeyState | None, reading: Reading) -> Reading:
         if not self._plan.looks_back:
@@ -36,10 +42,16 @@ class Memory:
                 del state.context["prev"]
 
     def keep(self, reading: Reading) -> InContext:
-        """A copy to store, without the images and files that the rule never reads."""
-        kept = in_context(reading, {})
-        if unread := self._plan.unread_bytes:
-            kept.data = {name: value for name, value in kept.data.items() if name not in unread}
+        """A copy to store, without the long values that the rule never reads.
+
+        Short ones stay, for an edit of the message or of a label to read.
+        """
+        kept, data = in_context(reading, {}), reading.data
+        unread = self._plan.unread_bytes.union(
+            name for name in self._plan.unread if not _is_short(data.get(name))
+        )
+        if unread:
+            kept.data = {name: value for name, value in data.items() if name not in unread}
             if self._several_feeds and self._plan.looks_back:
                 kept.context[kept.feed] = kept.data
         return kept
@@ -51,3 +63,12 @@ class Memory:
         reading = in_context(state.last, {})
         reading.time = time
         return reading
+
+
+def _is_short(value: Any) -> bool:
+    if isinstance(value, dict):
+        parts = [*value, *value.values()] if len(value) <= _SHORT_GROUP else None
+        return parts is not None and all(not isinstance(p, dict) and _is_short(p) for p in parts)
+    if isinstance(value, str | bytes):
+        return len(value) <= _SHORT_TEXT
+    return not isinstance(value, list)

@@ -46,6 +46,8 @@ class SilenceRunner(Runner):
             super().receive(state, reading, line, heard)
             return
         self.note_edge(state, reading, line)
+        if self.lines.superseded(state, reading):  # It has been heard since, through another edge.
+            return
         if reading.has_true_time:
             if reading.time < state.passed - self.plan.rule.wait and not self.is_merged(state):
                 self.report_late(state, reading, state.passed)

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from models.expressions.runtime import text
 from models.readings import UNASKED, Reading
-from rules.kinds import OVERFLOW
 from rules.patterns import Match, Progress
 from rules.plan import Plan
+from rules.problems import TOO_MANY_MATCHES
 from rules.runners.base import Runner, Shared
 from rules.runners.chunks import ChunkStore
 from rules.runners.common_path import Inlined
@@ -22,15 +22,29 @@ class WhenRunner(Runner):
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         super().__init__(plan, column, shared)
         chunks = ChunkStore(column, "tracked", self.alerts)
-        self._condition = Condition(plan, self.alerts, chunks, self.memory.keep)
+        self._blindness = self.watch(plan.when, plan.clear)
+        self._condition = Condition(plan, self.alerts, chunks, self.memory.keep, self._blindness)
 
     def inlined(self) -> Inlined:
         assert self.plan.when
-        matters = f"(state.alarm and state.alarm.since is not None) or {self.plan.when.source}"
-        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick}, selective=True)
+        holding = "(state.alarm and state.alarm.since is not None)"
+        matters = f"{holding} or {self.plan.when.source} is not False or key in streaks"
+        names = {"quick": self.quick, "streaks": self._blindness.streaks}
+        return Inlined(f"if {matters}: quick(state, r)", names, selective=True)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         self._condition.judge(state, reading)
+        if state.alarm:
+            state.alarm.by_backlog = False
+
+    def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
+        """It may show an incident that was missed. It may not end what a newer reading shows."""
+        alarm = state.alarm
+        if alarm is None or alarm.since is None or alarm.by_backlog:
+            super().apply_superseded(state, reading)
+            if state.alarm:
+                state.alarm.by_backlog = True
+        return True
 
     def deadline(self, state: KeyState) -> int:
         return self._condition.deadline(state)
@@ -48,17 +62,25 @@ class ChangedRunner(Runner):
     def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
         super().__init__(plan, column, shared)
         self._value = plan.changed.function("r")
+        self._blindness = self.watch(plan.changed)
         behind = plan.changed_reads.values()
         self._unasked = frozenset(UNASKED + step for steps in behind for step in steps)
         self._reads_only_enrichments = bool(behind) and all(behind)
 
     def inlined(self) -> Inlined:
         matters = f"state.change is None or {self.plan.changed.source} != state.change.value"
-        return Inlined(f"if {matters}: quick(state, r)", {"quick": self.quick}, selective=True)
+        names = {"quick": self.quick, "streaks": self._blindness.streaks}
+        return Inlined(f"if {matters} or key in streaks: quick(state, r)", names, selective=True)
+
+    def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
+        """Taken now, it would show as a change back, and the next reading as another."""
+        return state.change is not None and self._value(reading) in (None, state.change.value)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         value = self._value(reading)
-        if not self._is_known(value, reading):
+        is_known = self._is_known(value, reading)
+        self._blindness.observe(state, reading, int(not is_known))
+        if not is_known:
             return
         if state.change is None:
             state.change = Change(value, value)
@@ -105,15 +127,18 @@ class PatternRunner(Runner):
         self._pattern = plan.pattern
         self._store = column.store("pattern", self._load, lambda progress: progress.log)
         self._progress = self._store.by_key
+        self._blindness = self.watch(*self._pattern.watched)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
-        progress = self._store.edit(reading.key)
+        progress, pattern = self._store.edit(reading.key), self._pattern
+        if progress.log or not self._blindness.is_clear(state) or pattern.may_start(reading):
+            self._blindness.observe(state, reading, pattern.unknown(reading))
         for match in self._pattern.step(progress, reading.time, reading.data, (reading,)):
             self._report(state, match)
         if progress.overflowed:
             progress.overflowed = False
             problem = "has too many partial matches, and has dropped the oldest"
-            self.alerts.trouble(state, OVERFLOW, problem)
+            self.alerts.trouble(state, TOO_MANY_MATCHES, problem)
 
     # A step passes the deadlines before it, so no stamp needs more care than another.
     quick = apply
@@ -121,9 +146,11 @@ class PatternRunner(Runner):
     def inlined(self) -> Inlined:
         pattern = self._pattern
         matters = f"{pattern.starts} or ((begun := progress.get(key)) is not None and begun.log)"
-        source = f"if ({matters}) and not follow(edit(key), t, {pattern.verdicts}, data):"
+        follows = f"(bits := {pattern.known_verdicts}) >= 0 and follow(edit(key), t, bits, data)"
+        source = f"if key in streaks or (({matters}) and not ({follows})): apply(state, r)"
         names = {"progress": self._progress, "edit": self._store.edit, "follow": pattern.follow}
-        return Inlined(f"{source} apply(state, r)", names | {"apply": self.apply}, selective=True)
+        more = {"apply": self.apply, "streaks": self._blindness.streaks}
+        return Inlined(source, names | more, selective=True)
 
     def calm_until(self, state: KeyState) -> int:
         return FOREVER

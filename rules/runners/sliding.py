@@ -8,10 +8,10 @@ from models.config.rules import MAX_WINDOW_READINGS
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
 from rules.aggregates.running import Entry, Queue
-from rules.kinds import OVERFLOW
 from rules.pages import Pages
 from rules.pieces import stored_as
 from rules.plan import Plan
+from rules.problems import TOO_MANY_READINGS
 from rules.runners.base import Shared
 from rules.runners.windows import WindowRunner, windows_of
 from rules.state import KeyState, Windows
@@ -74,7 +74,7 @@ class SlidingRunner(WindowRunner):
             pages.remove(queue.pop_oldest())
             if self._size:
                 problem = f"covers only the last {MAX_WINDOW_READINGS:,} readings of its window"
-                self.alerts.trouble(state, OVERFLOW, problem)
+                self.alerts.trouble(state, TOO_MANY_READINGS, problem)
 
     def _send(self, state: KeyState, windows: Windows, queue: Queue, start: int, end: int) -> None:
         windows.repeats = windows.repeats + 1 if windows.row and windows.row.end >= end else 0

@@ -25,9 +25,10 @@ class WindowRunner(Runner):
         super().__init__(plan, column, shared)
         self.summaries = plan.summaries
         self._tracked = ChunkStore(column, "tracked", self.alerts)
-        self._condition = (
-            Condition(plan, self.alerts, self._tracked, self.memory.keep) if plan.when else None
-        )
+        self._condition = None
+        if plan.when:
+            watch = self.watch(plan.when, plan.clear)
+            self._condition = Condition(plan, self.alerts, self._tracked, self.memory.keep, watch)
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
         """Send the rows of the windows that have ended by then."""

@@ -140,8 +140,8 @@ class Worker:
 class Live(Worker):
     """A worker behind one edge."""
 
-    def __init__(self, rules, now=0):
-        super().__init__(rules)
+    def __init__(self, rules, now=0, **options):
+        super().__init__(rules, **options)
         self.edge = Edge(now=now)
 
     def send(self, *args, **data):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from models.outputs import Alert, Late, WindowRow, to_json
+from models.problems import Reporter
 from models.readings import PACK, Expect, Reading, Retire
 from rules.aggregates import tallies
 from rules.engine import Engine
@@ -220,10 +221,11 @@ def test_the_common_path_gives_what_the_careful_one_does(items):
 @seeded
 @given(troubled_items())
 def test_every_incident_fires_once_and_resolves_at_most_once_and_no_sooner(items):
-    outputs = Engine(compiled(EVERY_KIND)).take(without_retirements(items))
+    reporter = Reporter()
+    outputs = Engine(compiled(EVERY_KIND), reporter=reporter).take(without_retirements(items))
+    assert [each.what for each in reporter.take_noted() if each.rule == "rule_failed"] == []
     fired = {}
     for alert in (output for output in outputs if isinstance(output, Alert)):
-        assert alert.rule != "rule_failed", alert.message
         assert alert.since <= alert.time
         assert alert.delay_ms >= 0
         if alert.state == "resolved":

@@ -4,6 +4,7 @@ import zlib
 import pytest
 
 from models.outputs import Alert, WindowRow
+from models.problems import Reporter
 from models.readings import NO_META, PACK, Beat, Expect, Reading, Retire
 from models.versioned import NewerFormat
 from rules import pieces
@@ -195,16 +196,16 @@ def test_reaching_a_cap_raises_rule_overflow_and_harms_no_other_key(monkeypatch,
     monkeypatch.setattr(sliding, "MAX_WINDOW_READINGS", 100)
     monkeypatch.setattr(base, "MAX_HELD", 100)
     monkeypatch.setattr(tallies, "MAX_ENTRIES", 300)
-    live = Live(named({"from": "fridge"} | settings))
+    live = Live(named({"from": "fridge"} | settings), reporter=(reporter := Reporter()))
     for n in range(2_000):
         live.edge.send(n / 100, "flood", n=n)
     for n in range(3):
         live.send(21, "calm", n=n)
     live.restart()
     live.run_to(4_000)
-    fired, resolved = (output for output in live.outputs if isinstance(output, Alert))
-    assert (fired.rule, fired.key, fired.values) == ("rule_overflow", "flood", {"rule": "r"})
-    assert (resolved.id, resolved.state) == (fired.id, "resolved")
+    [problem] = reporter.take_noted()
+    assert (problem.rule, problem.key, problem.examples) == ("rule_overflow", "r", ("flood",))
+    assert (problem.count, problem.values, problem.labels) == (1, {"rule": "r"}, {"rule": "r"})
     assert rows(o for o in live.outputs if o.key == "calm")[-1][2] == {"count": 3}
 
 
@@ -213,10 +214,13 @@ def test_a_fault_in_one_rule_stops_no_other_rule_or_key(monkeypatch):
     monkeypatch.setattr(
         ChangedRunner, "apply", lambda s, state, r: apply(s, state, r.data["n"] and r)
     )
-    worker = Worker(json.dumps({"c": {"from": "fridge", "changed": "n"}, "p": PAIR}))
+    rules = json.dumps({"c": {"from": "fridge", "changed": "n"}, "p": PAIR})
+    worker = Worker(rules, reporter=(reporter := Reporter()))
     arrivals = [("a", 0), ("b", 1), ("a", 0), ("b", 2)]
     outputs = worker.take([reading(0, key, n=n, temp=9 * (key == "a")) for key, n in arrivals])
-    assert [(o.rule, o.key) for o in outputs] == [("rule_failed", "a"), ("p", "a"), ("c", "b")]
+    assert [(o.rule, o.key) for o in outputs] == [("p", "a"), ("c", "b")]
+    [problem] = reporter.take_noted()
+    assert (problem.rule, problem.key, problem.examples) == ("rule_failed", "c", ("a",))
 
 
 def test_partitions_together_give_what_one_engine_gives():

@@ -9,6 +9,7 @@ import msgspec
 
 from app.history.backtest.pairing import STILL_OPEN, Incident, Side, pairs
 from models.outputs import Alert, Dead, Output, public, stable_id
+from models.problems import BUILT_IN_RULES, WRONG_CLOCK
 from models.readings import Reading
 from models.times import format_time
 
@@ -66,12 +67,12 @@ class Comparison:
         for each in outputs:
             if type(each) is Dead:
                 self.dead[side] += 1
-            elif type(each) is not Alert:
-                continue
+            elif type(each) is not Alert or (each.rule == WRONG_CLOCK and side is Side.NEW):
+                continue  # That is about the devices, and each side runs only some of the rules.
             elif each.state == "resolved":
                 ended.append((side.value, each.id, each.time))
             else:
-                raised.append(_row(Side.BOTH if each.rule in shared else side, each))
+                raised.append(_row(Side.BOTH if _is_shared(each, shared) else side, each))
         if raised:
             self._db.executemany("INSERT INTO raised VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", raised)
         if ended:
@@ -130,6 +131,12 @@ class Comparison:
             if change in CHANGES:
                 current, new = ((i.number, i.until) if i else (None, None) for i in pair)
                 yield change, shown.rule, shown.key, shown.time, *current, *new
+
+
+def _is_shared(alert: Alert, shared: set[str]) -> bool:
+    if alert.rule in BUILT_IN_RULES:
+        return alert.rule == WRONG_CLOCK or alert.values["rule"] in shared
+    return alert.rule in shared
 
 
 def _row(side: Side, alert: Alert) -> tuple[Any, ...]:

@@ -17,6 +17,9 @@ from app.history.versions import with_rules
 from app.offline.evaluate import evaluate
 from app.progress import Progress
 from app.project import Project
+from models.outputs import Dead
+from models.problems import BUILT_IN_RULES
+from models.readings import Reading
 from models.times import now_ms
 
 NOISIEST_KEYS = 5
@@ -67,11 +70,12 @@ class Backtest:
 
     def summaries(self) -> list[dict[str, Any]]:
         counts, kinds = self.comparison.counts, ("current", "new", *CHANGES, "reworded")
+        built_in = [r for r in BUILT_IN_RULES if counts[r, "current"] or counts[r, "new"]]
         return [
-            {"type": "summary", "rule": rule, "status": self.proposal.status[rule]}
+            {"type": "summary", "rule": rule, "status": self.proposal.status.get(rule, "built-in")}
             | {kind: counts[rule, kind] for kind in kinds}
             | {"noisiest": [n._asdict() for n in self.comparison.noisiest(rule, NOISIEST_KEYS)]}
-            for rule in self._rules
+            for rule in (*self._rules, *built_in)
         ]
 
     def _evaluate(self, side: Side, trial: Trial, files: Files, received: int) -> None:
@@ -83,7 +87,7 @@ class Backtest:
             received=received,
             on_routed=self._count,
         )
-        wanted = (o for o in outputs if not hasattr(o, "rule") or o.rule in trial.rules)
+        wanted = (o for o in outputs if isinstance(o, Dead | Reading) or trial.wants(o))
         while batch := list(islice(wanted, _OUTPUTS_AT_ONCE)):
             self.comparison.add(side, batch, self._shared)
 

@@ -22,6 +22,7 @@ from feeds.enrich.lookups import LookupTable
 from models.config.document import MAX_BYTES, Document
 from models.faults import ConfigError, UserError
 from models.outputs import Alert, plain, public
+from models.problems import BUILT_IN_RULES
 from models.readings import Reading
 from models.times import format_time, parse_time
 
@@ -49,7 +50,7 @@ class _Scene:
         tables = {name: LookupTable({key: {}}) for name, key in self.expected_keys.items()}
         project, items = self.witness.project, iter(self.readings)
         outputs = judge(project, items, tables, start=self.start, until=self.until)
-        return [output for output in outputs if isinstance(output, Alert)]
+        return [o for o in outputs if isinstance(o, Alert) and o.rule not in BUILT_IN_RULES]
 
 
 async def incident_as_test(inquiry: Inquiry, incident: Incident, witness: Witness | None) -> str:

@@ -63,7 +63,7 @@ async def gather(
             progress.count += len(chunk)
             for record in takewhile(lambda _: not (witness.done or budget.is_spent), chunk):
                 with suppress(ValueError):  # Anybody may write to the topic.
-                    witness.read(record.value or b"", record.offset, record.timestamp)
+                    witness.read(record.key, record.value or b"", record.offset, record.timestamp)
                 await asyncio.sleep(0)  # In a worker, all else waits for this.
             if witness.done or budget.is_spent:
                 break

@@ -39,6 +39,8 @@ class Quiet:
 
     def _reasons(self) -> Iterator[str]:
         state = self._witness.state
+        for condition, since in self._witness.blind:
+            yield f"it was blind to this key: `{condition}` was None from {format_time(since)} on"
         if self._seen:
             yield from self._unseen(max(reversed(self._seen), key=lambda each: each.reading.time))
         elif state is None:

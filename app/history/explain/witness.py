@@ -19,6 +19,7 @@ from rules.description import Description
 from rules.engine import Forward
 from rules.inputs import output_as_reading
 from rules.ruleset import copy_for
+from rules.sequencer import Sequencer
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
 _READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
@@ -46,6 +47,7 @@ class Witness:
         self.done = False
         self.count = 0
         self._engine = partition_engine(project.rules, self.partition, partitions)
+        self._order, self._lag_ms = Sequencer(), 0
         self._taken: deque[Taken] = deque(maxlen=most)
         self._made: deque[Made] = deque(maxlen=most)
         self._set_aside: tuple[list[Taken], list[Made]] = [], []
@@ -65,11 +67,13 @@ class Witness:
     def made(self) -> list[Made]:
         return [*self._set_aside[1], *self._made]
 
-    def read(self, stored: bytes, offset: int, written: int) -> None:
+    def read(self, key: bytes | None, stored: bytes, offset: int, written: int) -> None:
         """Raises ValueError for a record that is no pack."""
-        for item in self._items(stored):
-            if not self.done:
-                self._offer(item, offset, written)
+        for released in self._order.take(key, stored, offset):
+            self._lag_ms = released.lag_ms
+            for item in self._items(released.pack):
+                if not self.done:
+                    self._offer(item, released.offset, written)
 
     def _items(self, stored: bytes) -> Sequence[Item]:
         if not self._key_alone:
@@ -83,7 +87,7 @@ class Witness:
         self._run(item, offset)
 
     def _run(self, item: Item, offset: int | None) -> None:
-        outputs = [o for o in self._engine.take([item]) if not isinstance(o, Forward)]
+        outputs = [o for o in self._engine.take([item], self._lag_ms) if not isinstance(o, Forward)]
         own = [o for o in outputs if o.rule == self.plan.name and o.key == self.key]
         late = {output.time for output in own if isinstance(output, Late)}
         if isinstance(item, Reading) and self._is_input(item):
@@ -152,6 +156,7 @@ class MomentWitness(Witness):
         self.next_time: int | None = None  # Of the first reading after the moment.
         self._last: Reading | None = None
         self._state: Description | None = None
+        self._blind: list[tuple[str, int]] = []
         self._stopped: int | None = None
 
     @property
@@ -159,6 +164,13 @@ class MomentWitness(Witness):
         if self._stopped is None:
             return self._engine.describe(self.plan.name, self.key)
         return self._state
+
+    @property
+    def blind(self) -> list[tuple[str, int]]:
+        """The conditions that had stayed None for the key, and since when."""
+        return (
+            self._engine.blind(self.plan.name, self.key) if self._stopped is None else self._blind
+        )
 
     def _offer(self, item: Item, offset: int, written: int) -> None:
         if self._stopped is not None:
@@ -201,6 +213,7 @@ class MomentWitness(Witness):
         """A later stamp shows that the moment has passed, though not that anybody listened."""
         if (last := self._last) and self.plan.kind != "silent_for":
             self._listen(Beat(last.meta.edge, self.at, 0, {last.meta.source: 2**62}))
+        self._blind = self.blind
         self._state, self._stopped, self.next_time = self.state, written, following.time
 
     def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:

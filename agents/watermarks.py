@@ -1,0 +1,55 @@
+"""Tells the rules how far one route task has come in NAME.raw. See `rules/sequencer.py`."""
+
+from agents.publish import Packs
+from models.config import Config
+from models.config.sources import KafkaSource
+from models.readings import ANY_EDGE, Beat, Watermark
+from models.times import now_ms
+
+_PACK_SPAN_MS = 500  # A backlog is put in order to within this.
+_JITTER_MS = 2_500  # How much further apart than a heartbeat two watermarks may be.
+
+
+def has_edges(config: Config) -> bool:
+    return not all(isinstance(source, KafkaSource) for source in config.sources.values())
+
+
+class Watermarks:
+    def __init__(self, config: Config, partition: int) -> None:
+        self._config = config
+        self._partition = partition
+        self._has_edges = has_edges(config)
+        self._newest: Watermark | None = None
+        self._told_in = 0  # The number of the heartbeat.
+
+    def reach(self, packs: Packs, time: int) -> None:
+        """What is added to the packs from now on reached Kafka at this time."""
+        if not packs.watermark or time - packs.watermark.time > _PACK_SPAN_MS:
+            self._set(packs, time)
+
+    def keep_time(self, packs: Packs, caught_up: bool) -> None:
+        """Once a heartbeat, so that a partition with no messages is not waited for."""
+        now, newest, heartbeat = now_ms(), self._newest, self._config.edge.heartbeat
+        has_just_caught_up = caught_up and newest is not None and newest.is_stale
+        if now // heartbeat == self._told_in and not has_just_caught_up:
+            return
+        time = now if caught_up else newest.time if newest else None
+        if time is None:
+            return
+        self._told_in = now // heartbeat
+        self._set(packs, time)
+        if self._partition == 0:
+            sources = dict.fromkeys(self._config.sources, 0)
+            packs.broadcast(Beat(ANY_EDGE, time, heartbeat, sources, complete=True))
+        elif self._has_edges:
+            packs.broadcast_watermark()
+
+    def _set(self, packs: Packs, time: int) -> None:
+        if self._has_edges:
+            packs.send()
+            config = self._config
+            slack = config.edge.heartbeat + _JITTER_MS
+            self._newest = Watermark(
+                self._partition, config.kafka.partitions, time, now_ms(), slack
+            )
+            packs.watermark = self._newest
