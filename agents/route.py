@@ -213,6 +213,7 @@ class Route:
         for routed in self._router.route(source, messages, work.seen):
             refused = self.feed_topics.send(work.task, routed.readings, routed.counts)
             work.problems.take_written(routed.readings, refused, now_ms())
+            work.problems.take_fields(routed, messages, now_ms())
             self._pass_on(work, work.clocks.take(routed.readings))
             letters += routed.dead
             for letter in routed.dead:

@@ -1,5 +1,6 @@
 """Offers messages to the feeds of one source, and accounts for each: taken, or a dead letter."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -28,6 +29,7 @@ class Routed(Struct):
     counts: dict[str, FeedCounts]  # Of the feeds that decoded anything.
     taken: int  # Messages that some feed decoded, whatever became of their readings.
     dead_messages: int
+    dropped_flags: dict[tuple[str, tuple[str, ...]], int] = {}  # As the Output counted them.
 
 
 class _File:
@@ -59,6 +61,7 @@ class Delivery:
         out = self.out
         counts = {feed: counts for feed, counts in out.counts.items() if counts.decoded}
         routed = Routed(out.readings, self._dead, counts, self.taken, self._dead_messages)
+        routed.dropped_flags, out.dropped_flags = out.dropped_flags, Counter()
         out.readings, self._dead, self.taken, self._dead_messages = [], [], 0, 0
         out.counts.update((feed, FeedCounts()) for feed in counts)
         return routed
@@ -66,6 +69,11 @@ class Delivery:
     @property
     def is_full(self) -> bool:
         return len(self.out.readings) + len(self._dead) >= MAX_ROUTED
+
+    @property
+    def is_half_full(self) -> bool:
+        """Handing over between two messages then keeps all but the largest in one part."""
+        return len(self.out.readings) + len(self._dead) >= MAX_ROUTED // 2
 
     def offer(self, entrances: Sequence[Entrance], payload: bytes, meta: Meta) -> Iterator[Routed]:
         self._letters = 0

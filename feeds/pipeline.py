@@ -17,6 +17,7 @@ A feed's is `run(d, m, flags, stamp, out, t, k)`. In both, `d` is the data, `m` 
     derived_0(d, m, flags, stamp, out, t, k)
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,13 +46,14 @@ _LIVE_MAX_BEHIND = 30 * DAY_MS
 
 
 class Output:
-    __slots__ = ("counts", "failures", "now", "readings", "requests", "seen")
+    __slots__ = ("counts", "dropped_flags", "failures", "now", "readings", "requests", "seen")
 
     def __init__(self, feeds: Collection[str], seen: Seen, now: int = 0) -> None:
         self.seen = seen
         self.now = now  # Web answers that expire by then are asked for again.
         self.readings: list[Reading] = []
         self.counts = {feed: FeedCounts() for feed in feeds}
+        self.dropped_flags: Counter[tuple[str, tuple[str, ...]]] = Counter()  # By feed and flags.
         self.failures: list[tuple[str, str]] = []  # Feed and reason, until they are dead letters.
         self.requests: set[WebRequest] = set()
 
@@ -228,8 +230,11 @@ def _find_key(code: Code, mode: Mode, parent: str | None) -> None:
 
 
 def _drop(plan: FeedPlan, mode: Mode) -> list[str]:
-    counted = [f"    out.counts[{plan.name!r}].dropped += 1"] if plan.name in mode.emitting else []
-    return [*counted, "    return"]
+    counted = [
+        f"    out.counts[{plan.name!r}].dropped += 1",
+        f"    if flags: out.dropped_flags[{plan.name!r}, flags] += 1",
+    ]
+    return [*(counted if plan.name in mode.emitting else ()), "    return"]
 
 
 def _keep(code: Code, mode: Mode) -> None:

@@ -1,16 +1,16 @@
 """The problems that one partition's messages show: `dead_letters` and `wrong_clock`."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from feeds.feedset import FeedSet
-from feeds.router import Messages
+from feeds.router import Messages, Routed
 from feeds.streaks import EVERYONE, Streak, Streaks, Subject
 from models.outputs import Dead
 from models.problems import DEAD_LETTERS, MAX_EXAMPLES, WRONG_CLOCK, Problem, Reporter, edge_labels
-from models.readings import CLOCK, UNSTAMPED, Meta, Reading
+from models.readings import UNSTAMPED, Meta, Reading
 from models.shares import Changes
 from models.times import HOUR_MS
 
@@ -18,9 +18,9 @@ _FEW = 3
 _MANY = 20
 _INVALID_FOR_AFTERS = 10  # A probe may give nothing but "ERR" for a while, and the fleet be well.
 _LOOK_EVERY_MS = 1_000
+_BACKLOG_MS = 60_000
 _DEAD, _STAMPS, _INVALID = "dead", "stamps", "invalid"
 _STEPPED, _REPLACED = "stepped", "replaced"
-_FAULT_FLAGS = (CLOCK, UNSTAMPED, "invalid:")
 _STAMP_FAULTS = {
     _STEPPED: "clocks have stepped back, so their readings are shifted to the present",
     _REPLACED: "stamps are too far from their receipt, so the time of receipt is used",
@@ -72,7 +72,8 @@ class FeedProblems:
         self, readings: Sequence[Reading], refused: Sequence[tuple[Reading, str]], now: int
     ) -> None:
         """Readings of one line that went to their feeds' topics, and why some were refused."""
-        if not refused and not (readings and self._has(_DEAD, readings[0].meta.edge)):
+        known = self._streaks.subjects(_DEAD, readings[0].meta.edge) if readings else ()
+        if not refused and not any(subject.part for subject in known):
             return
         reasons = {id(reading): reason for reading, reason in refused}
         counted: set[object] = set()
@@ -85,27 +86,41 @@ class FeedProblems:
                 counted.add(message)
                 self._dead_letter(subject, meta, reasons[id(reading)], now)
 
-    def take_readings(self, readings: Sequence[Reading], now: int) -> None:
-        """On their way to the rules."""
-        watched = defaultdict(list)
-        for subject, _ in self._streaks:
-            if subject.kind != _DEAD:
-                watched[subject.edge, subject.name].append(subject)
-        flags = {flag for reading in readings if reading.flags for flag in reading.flags}
-        if not watched and not any(flag.startswith(_FAULT_FLAGS) for flag in flags):
+    def take_fields(self, routed: Routed, messages: Messages, now: int) -> None:
+        """Finds the fields that are invalid in all readings, even those that `where` dropped."""
+        if not routed.counts:
             return
+        meta, invalid = messages[-1][1], Counter[Subject]()
+        flagged = Counter((each.feed, each.flags) for each in routed.readings if each.flags)
+        flagged.update(routed.dropped_flags)
+        for (feed, flags), readings in flagged.items():
+            for kind, _, field in (flag.partition(":") for flag in flags):
+                if kind == _INVALID and meta.source in self._plans[feed].sources:
+                    invalid[Subject(_INVALID, meta.edge, feed, field)] += readings
+        for subject in {*invalid, *self._streaks.subjects(_INVALID, meta.edge)}:
+            if not (counts := routed.counts.get(subject.name)):
+                continue
+            if not invalid[subject] or invalid[subject] < counts.kept + counts.dropped:
+                self._streaks.end(subject, EVERYONE)
+            else:
+                self._bad(subject, EVERYONE, meta, "", now).count += invalid[subject] - 1
+
+    def take_readings(self, readings: Sequence[Reading], now: int) -> None:
+        """Readings whose times are settled. Finds the devices whose stamps are of no use."""
+        watched = {(subject.edge, subject.name) for subject in self._streaks.subjects(_STAMPS)}
         for reading in readings:
-            line = reading.meta.edge, reading.feed
-            if reading.flags or line in watched:
-                faults = dict(self._faults(reading))
-                for subject in watched[line]:
-                    if subject not in faults:
-                        self._good(subject, reading.key)
-                for subject, detail in faults.items():
-                    sender = reading.key if subject.kind == _STAMPS else EVERYONE
-                    self._bad(subject, sender, reading.meta, detail, now)
-                    if subject not in watched[line]:
-                        watched[line].append(subject)
+            meta = reading.meta
+            if reading.flags and (fault := self._stamp_fault(reading)):
+                subject = Subject(_STAMPS, meta.edge, reading.feed)
+                self._bad(subject, reading.key, meta, fault, now).time = reading.time
+                watched.add((meta.edge, reading.feed))
+            elif watched and (meta.edge, reading.feed) in watched:
+                subject = Subject(_STAMPS, meta.edge, reading.feed)
+                streak = self._streaks.of(subject).get(reading.key)
+                # A backlog from before a step does not show that the clock is right again.
+                is_old = streak and reading.time < streak.time - _BACKLOG_MS
+                if not (streak and streak.detail == _STEPPED and is_old):
+                    self._good(subject, reading.key)
 
     def report(self, now: int) -> None:
         """Say what is wrong now. It does so once a second at most."""
@@ -134,22 +149,20 @@ class FeedProblems:
                 self._held[subject] = problem
         self._reporter.hold(self._scope, self._held.values())
 
-    def _has(self, kind: str, edge: str) -> bool:
-        return any(s.part and (s.kind, s.edge) == (kind, edge) for s, _ in self._streaks)
-
     def _good(self, subject: Subject, sender: str) -> None:
         self._streaks.end(subject, sender)
         self._streaks.end(subject, EVERYONE)
 
-    def _bad(self, subject: Subject, sender: str, meta: Meta, detail: str, now: int) -> None:
+    def _bad(self, subject: Subject, sender: str, meta: Meta, detail: str, now: int) -> Streak:
         labels = self._labels(meta)
         for who in dict.fromkeys((EVERYONE, sender)):
             streak = self._streaks.extend(subject, who, meta.received, now)
             streak.detail, streak.labels = detail, labels
         # In a backlog, it could be over before the next report.
         is_new = subject.kind == _STAMPS and subject not in self._held
-        if is_new and _is_proven(self._streaks.of(subject)[sender], self._config.problems.after):
+        if is_new and _is_proven(streak, self._config.problems.after):
             self._report(now)
+        return streak
 
     def _labels(self, meta: Meta) -> dict[str, str]:
         source = self._config.sources.get(meta.source)
@@ -158,26 +171,21 @@ class FeedProblems:
         return edge_labels(meta.edge, meta.tags, source=meta.source)
 
     def _dead_letter(self, subject: Subject, meta: Meta, reason: str, now: int) -> None:
-        sender, reason = _sender(meta), reason[:300]
+        sender, reason, at = _sender(meta), reason[:300], meta.received
         self._bad(subject, sender, meta, reason, now)
         if not any(_is_slow(self._streaks.of(subject).get(who)) for who in (sender, EVERYONE)):
-            streak = Streak(meta.received, meta.received, 0, 1, 0, reason, self._labels(meta))
+            streak = Streak(at, at, count=1, detail=reason, labels=self._labels(meta))
             self._reporter.note(_dead_letters(subject, streak, [sender]))
 
-    def _faults(self, reading: Reading) -> Iterator[tuple[Subject, str]]:
+    def _stamp_fault(self, reading: Reading) -> str | None:
         meta, plan = reading.meta, self._plans.get(reading.feed)
-        stamps = Subject(_STAMPS, meta.edge, reading.feed)
-        if meta.shifted_by == reading.feed:
-            yield stamps, _STEPPED
+        if meta.shifted_by:
+            return _STEPPED if meta.shifted_by == reading.feed else None
         if not plan or meta.source not in plan.sources:
-            return  # A derived feed's flags are those of the feed that it reads.
-        if reading.stamp is not None and not meta.shifted_by:
-            yield stamps, _REPLACED
-        for flag in reading.flags:
-            if flag == UNSTAMPED and plan.config.time:
-                yield stamps, UNSTAMPED
-            elif flag.startswith("invalid:"):
-                yield Subject(_INVALID, meta.edge, reading.feed, flag.partition(":")[2]), ""
+            return None  # A derived feed's flags are those of the feed that it reads.
+        if reading.stamp is not None:
+            return _REPLACED
+        return UNSTAMPED if plan.config.time and UNSTAMPED in reading.flags else None
 
     def _problem(self, subject: Subject, streaks: Mapping[str, Streak]) -> Problem | None:
         after = self._config.problems.after

@@ -89,7 +89,7 @@ class Router:
         entrances = self._entrances(source, as_feed, None, rehearsing)
         rest = iter(messages)
         while message := delivery.take_clean(entrances, rest):
-            if delivery.is_full:
+            if delivery.is_half_full:
                 yield delivery.hand_over()
             payload, meta = message
             offered = entrances.all

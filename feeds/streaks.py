@@ -31,7 +31,8 @@ class Streak(Struct, gc=False):
     told: int = 0  # When the last was routed, which in a backlog is long after it was received.
     count: int = 0
     longest_gap: int = 0
-    detail: str = ""  # Of the last one, as are the labels.
+    detail: str = ""  # Of the last one, as are the rest.
+    time: int = 0  # Its own, if it was a reading.
     labels: dict[str, str] = {}
 
     def is_current(self, now: int) -> bool:
@@ -48,11 +49,13 @@ class Streaks:
         )
         self._by_subject: defaultdict[Subject, dict[str, Streak]] = defaultdict(dict)
 
-    def __bool__(self) -> bool:
-        return bool(self._by_subject)
-
     def __iter__(self) -> Iterator[tuple[Subject, Mapping[str, Streak]]]:
         return iter(list(self._by_subject.items()))
+
+    def subjects(self, kind: str, edge: str | None = None) -> list[Subject]:
+        return [
+            each for each in self._by_subject if each.kind == kind and edge in (None, each.edge)
+        ]
 
     def of(self, subject: Subject) -> Mapping[str, Streak]:
         return self._by_subject.get(subject) or {}

@@ -2,10 +2,11 @@
 
 import pytest
 
+from feeds.clock_steps import ClockSteps
 from feeds.problems import FeedProblems
 from models.problems import Reporter
 from rules.health import Health
-from tests.support.routing import T0, Outcome, Routing, message
+from tests.support.routing import T0, Routing, message
 
 HOUR, DAY = 3600, 86_400
 
@@ -13,29 +14,32 @@ HOUR, DAY = 3600, 86_400
 class Site:
     """Every message is followed by a commit and a restart."""
 
-    def __init__(self, time="time: ts"):
+    def __init__(self, options="time: ts"):
         self.routing = Routing(f"""
             feeds:
-              fridge: {{from: broker, key: id, fields: {{id: str, temp: float}}, {time}}}
+              fridge: {{from: broker, key: id, fields: {{id: str, temp: float}}, {options}}}
               copy: {{from: fridge}}
         """)
+        self.clocks = ClockSteps(self.routing.feeds)
         self.health, self.pieces = Health(60_000), {}
 
     def send(self, at, payload, topic="fridges/a"):
         now = T0 + at * 1000
         sent = message(payload, "broker", received=now, ingested=now, topic=topic, tags={"s": "7"})
-        routed = Outcome(self.routing.router.route("broker", [sent], self.routing.seen))
-        self.wait(at, [sent], routed.dead, routed.readings)
+        (routed,) = self.routing.router.route("broker", [sent], self.routing.seen)
+        self.wait(at, [sent], routed)
 
     def reading(self, at, id="a", **fields):
         self.send(at, {"id": id, "ts": T0 + at * 1000, "temp": 4} | fields, f"fridges/{id}")
 
-    def wait(self, at, messages=(), dead=(), readings=()):
+    def wait(self, at, messages=(), routed=None):
         now, reporter = T0 + at * 1000, Reporter()
         problems = FeedProblems(self.routing.feeds, reporter, "feeds/0")
         problems.restore(self.pieces)
-        problems.take_messages(messages, dead, now)
-        problems.take_readings(readings, now)
+        if routed:
+            problems.take_messages(messages, routed.dead, now)
+            problems.take_fields(routed, messages, now)
+            problems.take_readings(self.clocks.take(routed.readings), now)
         problems.report(now + 1000)
         self.pieces = {k: v for k, v in (self.pieces | dict(problems.changes())).items() if v}
         for report in reporter.take():
@@ -116,8 +120,22 @@ def test_a_feed_with_no_time_has_no_wrong_clock():
     assert not site.health.alerts
 
 
-def test_a_field_that_can_never_be_read():
+def test_a_step_fires_at_once_and_outlasts_an_old_backlog():
     site = Site()
+    for n in range(4):
+        assert not site.open
+        site.reading(n, ts=T0 + (n - 6 * HOUR * (n > 0)) * 1000)
+    assert site.open == [("wrong_clock", "fridge")]
+    for n in range(5):
+        site.reading(4, ts=T0 + (n * 60 - DAY) * 1000)
+    site.reading(5, ts=T0 + (5 - 6 * HOUR) * 1000)
+    site.reading(6)
+    assert [alert.state for alert in site.health.alerts] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize("options", ["", "where: temp > -60"])
+def test_a_field_that_can_never_be_read(options):
+    site = Site(options)
     for minute in range(20):
         site.reading(minute * 60, temp="4 C")
     assert site.open == [("dead_letters", "depot/broker")]
