@@ -1,6 +1,8 @@
 """One connection to PostgreSQL or SQLite. Every call blocks, so make it in a thread."""
 
+import os
 import re
+import socket
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -72,6 +74,17 @@ class Database:
         """Waits for a statement that another thread has abandoned: the driver would crash."""
         with self._in_use, suppress(self._driver.Error):
             self._connection.close()
+
+    def interrupt(self) -> None:
+        """From any thread: end the statement that another is waiting for, and the connection."""
+        with suppress(self._driver.Error, OSError):
+            if self.is_sqlite:
+                self._connection.interrupt()
+            elif self._in_use.acquire(blocking=False):
+                self._in_use.release()
+            else:  # A server that is paused would not act on a request to cancel.
+                with socket.socket(fileno=os.dup(self._connection.fileno())) as connection:
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def quote(self, name: str) -> str:
         # SQLite takes a double-quoted name that it does not know for a string, and not an error.

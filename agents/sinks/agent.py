@@ -2,19 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
 from agents.sinks.courier import Courier
-from agents.sinks.delivery import Delivery, FileDelivery
+from agents.sinks.delivery import Delivery, FileDelivery, SinkParts
 from agents.sinks.escalation import Escalations
+from agents.sinks.history import History
 from agents.sinks.intake import Intake
 from agents.sinks.interface import Sink
+from agents.sinks.notify import NotifyWriter
 from agents.sinks.pager import Desk, Pager
 from agents.sinks.plan import Plan, plan_sink
 from agents.sinks.progress import Progress
+from agents.sinks.redrive import redrive_batches
+from agents.sinks.refill import SqlDelivery
 from agents.sinks.secrets import Redactor
+from agents.sinks.sql import SqlWriter
 from clients.actions import follow_actions
 from models.actions import Actions
 from models.config import Config
@@ -24,14 +29,20 @@ from models.faults import ConfigError, Fault
 from models.shapes import Shape
 from rules.schedule import Schedule
 
+# An attempt is given up a little after its hanging has raised `sink_failing`.
+_LONGEST_WAIT_S = 60
+_TIMEOUT_MARGIN_S = 15
+
 
 def add_sinks(
     app: App, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
 ) -> None:
     """The config must have passed `check_sinks`."""
-    actions = _SharedActions(config)
+    actions, history = _SharedActions(config), History(config)
+    app.after_work.append(history.close)
     for name in config.sinks:
-        _SinkStage(app, config, plan_sink(name, config, shapes, extensions), actions).add()
+        plan = plan_sink(name, config, shapes, extensions)
+        _SinkStage(app, config, plan, actions, history).add()
 
 
 class _SharedActions:
@@ -51,20 +62,31 @@ class _SharedActions:
 
 
 class _SinkStage:
-    def __init__(self, app: App, config: Config, plan: Plan, actions: _SharedActions) -> None:
+    def __init__(
+        self, app: App, config: Config, plan: Plan, actions: _SharedActions, history: History
+    ) -> None:
         self._app = app
         self._config = config
         self._plan = plan
         self._actions = actions
         self._intake = Intake(plan.inputs, app.own_topics, plan.where())
-        self._courier = Courier(plan.name, Redactor(plan.sink))
+        self._name = f"sink-{plan.name}"
+        courier = Courier(
+            plan.name,
+            Redactor(plan.sink),
+            app.shared.reporter,
+            self._tasks,
+            lambda: history.accepted_elsewhere(plan.name, app.shared.worker),
+            min(config.problems.after / 1000, _LONGEST_WAIT_S) + _TIMEOUT_MARGIN_S,
+        )
+        self._parts = SinkParts(self._intake, courier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
         self._pager: Pager | None = None
-        if self._sink and isinstance(plan.sink, NotifySink):
-            self._pager = Pager(self._intake, self._courier, self._sink, plan.sink.digest)
+        if isinstance(self._sink, NotifyWriter) and isinstance(plan.sink, NotifySink):
+            self._pager = Pager(self._parts, self._sink, plan.sink.digest)
 
     def add(self) -> None:
-        app, name = self._app, f"sink-{self._plan.name}"
+        app, name = self._app, self._name
         channel = app.stage(
             name, self._intake.topics, start="latest" if self._pager else "earliest"
         )
@@ -77,18 +99,37 @@ class _SinkStage:
             if batch.records or batch.task in self._app.tasks():
                 if self._pager:
                     await self._actions.follow()
-                await batch.task.local(self._open).take(batch)
+                delivery = batch.task.local(self._open)
+                await delivery.take(batch)
+                if not batch.records and (batch.topic, batch.partition) == self._first_input:
+                    await self._redrive(batch.task, delivery)
+
+    @property
+    def _first_input(self) -> tuple[str, int]:
+        return self._intake.topics[0], 0
+
+    async def _redrive(self, task: Task, delivery: Delivery | Desk) -> None:
+        history, topic = self._parts.history, self._parts.redrives_topic
+        async with aclosing(redrive_batches(task, history, topic, self._plan.name)) as batches:
+            async for batch in batches:
+                await delivery.take(batch)
+
+    def _tasks(self) -> list[Task]:
+        runners = self._app.stages[self._name].runners.values()
+        return [runner.task for runner in runners if runner.task]
 
     def _open(self) -> Delivery | Desk:
         task, section = current_task.get(), self._plan.sink
         assert task is not None
         progress = task.share("progress", self._new_progress)
         if isinstance(section, FilesSink):
-            return FileDelivery(progress, self._intake, self._courier, self._plan.folder(section))
+            return FileDelivery(progress, self._parts, self._plan.folder(section))
         if self._pager:
             return Desk(self._pager, progress, task.share("escalations", self._new_escalations))
+        if isinstance(self._sink, SqlWriter):
+            return SqlDelivery(progress, self._parts, self._sink)
         assert self._sink is not None
-        return Delivery(progress, self._intake, self._courier, self._sink)
+        return Delivery(progress, self._parts, self._sink)
 
     def _new_progress(self, task: Task) -> Progress:
         return Progress(task, self._plan.name, self._app.own_topics)

@@ -30,9 +30,13 @@ from models.extensions import Extensions
 from models.faults import Fault, UserError, suggest
 from models.shapes import Shape
 
-_LONGEST_POSTGRES_NAME = 63
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 _TEMPLATES = ("title", "message", "topic", "name")
+# Not ${NAME}, which is the environment's, and not JSON.
+_LIKE_A_TEMPLATE = re.compile(r"(?<!\$)\{\s*([A-Za-z_]\w*)[^{}]*\}")
+_CREDENTIALS = re.compile(r"(?<=://)[^/?]*@")
+_ENVELOPE = ("key", "time", "feed", "meta")
+_ONE_EACH = "write a sink for each value, and choose its records with `where`"
 
 _Found = Iterator[tuple[str, str, str]]  # The key, the problem and the remedy.
 
@@ -44,7 +48,7 @@ def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensi
         if not found:
             plan = plan_sink(name, config, shapes, extensions)
             faults += _expressions(plan)
-            found = [*_needs(plan), *_options(plan, config)]
+            found = [*_literals(plan)] or [*_needs(plan), *_options(plan, config)]
         faults += [Fault(("sinks", name, key), problem, remedy) for key, problem, remedy in found]
     return faults
 
@@ -74,6 +78,33 @@ def _expressions(plan: Plan) -> Iterator[Fault]:
                 template(text, plan.scope)
         except ExpressionError as error:
             yield error.at(("sinks", plan.name, key))
+
+
+def _literals(plan: Plan) -> _Found:
+    """Settings that look like templates, and would be used as they are written."""
+    sink, fields = plan.sink, {*plan.inputs.shape, *_ENVELOPE}
+    if isinstance(sink, PluginSink):
+        return
+    url = sink.url.get_secret_value() if hasattr(sink, "url") else ""
+    # Braces are ordinary in a password or a header, so there they count only around a field.
+    settings: list[tuple[str, str, bool]] = [
+        ("url", _CREDENTIALS.sub("", url), True),
+        ("url", url, False),
+        ("table", getattr(sink, "table", None) or "", True),
+        ("path", str(getattr(sink, "path", "")), False),
+        ("username", getattr(sink, "username", None) or "", False),
+        *(("headers", v.get_secret_value(), False) for v in getattr(sink, "headers", {}).values()),
+    ]
+    found = {
+        key: match[1]
+        for key, text, any_name in settings
+        for match in _LIKE_A_TEMPLATE.finditer(text)
+        if any_name or match[1] in fields
+    }
+    for key, name in found.items():
+        shown = f"{{{name}...}}" if name in fields else "what is in braces"
+        remedy = _ONE_EACH + ("; a brace that is meant is written %7B" if key == "url" else "")
+        yield key, f"`{key}` is no template, so {shown} would be used as it is written", remedy
 
 
 def _needs(plan: Plan) -> _Found:
@@ -110,9 +141,6 @@ def _sql(sink: SqlSink, columns: list[Column]) -> _Found:
     for key in sink.upsert:
         if key not in names:
             yield "upsert", f"there is no column {key!r}", suggest(key, names)
-    for name in [] if is_sqlite(sink.url) else names:
-        if len(name.encode()) > _LONGEST_POSTGRES_NAME:
-            yield "from", f"PostgreSQL would cut the column name {name!r}", "shorten the field's"
 
 
 def _clashes(columns: list[Column]) -> _Found:

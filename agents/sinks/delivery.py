@@ -5,53 +5,149 @@
 
 A crash between the two offers the run again. The `sql` sink then skips it, while `http`, `mqtt`
 and a plugin's sink repeat it. The `files` sink puts step 2 in the middle: see `FileDelivery`.
+
+In a run of refusals the task reads on, so that it has later events to probe with, but the offset
+that it commits stays at the first event that waits.
 """
 
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
 
-from agents.runtime.task import Batch
+from aiokafka import TopicPartition
+
+from agents.runtime.task import Batch, Record
+from agents.sinks.backlog import Backlog
 from agents.sinks.courier import Courier
 from agents.sinks.files.folder import Folder
+from agents.sinks.history import History
 from agents.sinks.intake import Intake
 from agents.sinks.interface import Event, Sink
+from agents.sinks.letters import dead_again, letter_id
 from agents.sinks.progress import Progress
+from models.notices import Redrive, Skipped, decode_notice
+from models.problems import Problem
 
 _COMMIT_EVERY_S = 1.0  # Within one long batch, so that a crash repeats little.
+_REREAD_S = 2.0  # After this, the other partitions have their turn.
 _MOST_HELD_DEAD_BYTES = 4 * 2**20
 _REMEMBERED_GENERATIONS = 100
 
 
+@dataclass(frozen=True, slots=True)
+class SinkParts:
+    """What all of a worker's tasks for one sink have in common."""
+
+    intake: Intake
+    courier: Courier
+    history: History
+    redrives_topic: str
+
+
 class Delivery:
-    def __init__(self, progress: Progress, intake: Intake, courier: Courier, sink: Sink) -> None:
+    def __init__(self, progress: Progress, parts: SinkParts, sink: Sink) -> None:
         self._progress = progress
-        self._intake = intake
-        self._courier = courier
+        self._parts = parts
+        self._courier = parts.courier
         self._sink = sink
+        self._backlogs: defaultdict[str, Backlog] = defaultdict(Backlog)
 
     async def take(self, batch: Batch) -> None:
-        events = await self._events(batch)
-        commit_at = time.monotonic() + _COMMIT_EVERY_S
-        async for run, dead in self._courier.deliver(self._sink, events, batch.task):
-            self._progress.note(run, dead)
-            # Once such a sink has stored a later event, it would never refuse this one again.
-            if (dead and self._sink.skips_repeats) or time.monotonic() > commit_at:
-                await self._progress.commit(batch)
-                commit_at = time.monotonic() + _COMMIT_EVERY_S
+        log, backlog = await self._progress.log(batch), self._backlogs[batch.topic]
+        if batch.records:
+            events = self._progress.undone(self._events(batch.topic, batch.records, log))
+            backlog.add(events, _size(batch.records))
+            backlog.end = batch.records[-1].offset + 1
+        else:
+            backlog.end = batch.task.positions[TopicPartition(batch.topic, batch.partition)]
+        await self._drain(batch, backlog, log)
+        self._progress.wait_at(batch.topic, backlog.resume_offset if backlog else None)
         self._progress.release()
 
-    async def _events(self, batch: Batch) -> Sequence[Event]:
-        events = self._intake.events(batch.topic, batch.records, await self._progress.log(batch))
-        return self._progress.undone(self._intake.wanted(events))
+    def close(self) -> None:
+        for backlog in self._backlogs.values():
+            self._courier.forget(backlog.refusals, self._progress.task)
+
+    async def _drain(self, batch: Batch, backlog: Backlog, log: str) -> None:
+        """Deliver until the backlog is empty or has to wait."""
+        ends = time.monotonic() + _REREAD_S
+        await self._offer(batch, backlog)
+        while backlog and not backlog.events and time.monotonic() < ends:
+            await self._reread(batch, backlog, log)
+            await self._offer(batch, backlog)
+        if not backlog:
+            self._courier.forget(backlog.refusals, batch.task)
+
+    async def _offer(self, batch: Batch, backlog: Backlog) -> None:
+        commit_at = time.monotonic() + _COMMIT_EVERY_S
+        events, refusals = list(backlog.events), backlog.refusals
+        runs = self._courier.offer(self._sink, events, batch.task, refusals, backlog.waiting)
+        async for run, dead in runs:
+            self._progress.note(run, dead)
+            backlog.remove(len(run))
+            # Once such a sink has stored a later event, it would never refuse this one again.
+            if (dead and self._sink.skips_repeats) or time.monotonic() > commit_at:
+                await self._commit(batch, backlog)
+                commit_at = time.monotonic() + _COMMIT_EVERY_S
+
+    async def _commit(self, batch: Batch, backlog: Backlog) -> None:
+        self._progress.wait_at(batch.topic, backlog.resume_offset)
+        await self._progress.commit(None)
+
+    async def _reread(self, batch: Batch, backlog: Backlog, log: str) -> None:
+        """Fill the empty backlog from the part of it that is only in Kafka."""
+        assert backlog.unread_after is not None
+        history, name = self._parts.history, self._courier.name
+        tp, (offset, index) = TopicPartition(batch.topic, batch.partition), backlog.unread_after
+        first_needed = max(0, offset + (index >= 0))
+        if (gone := min((await history.bounds(tp))[0], backlog.end) - first_needed) > 0:
+            batch.task.reporter.note(self._loss(batch, backlog, gone))
+        async with aclosing(history.records(tp, offset, backlog.end)) as chunks:
+            async for records in chunks:
+                events = self._events(batch.topic, records, log)
+                if dead_ids := backlog.dead_ids:
+                    events = [event for event in events if letter_id(name, event) not in dead_ids]
+                backlog.add_reread(events, _size(records), records[-1].offset + 1)
+                if backlog.is_full or backlog.unread_after is None:
+                    return
+        backlog.add_reread([], 0, backlog.end)
+
+    def _loss(self, batch: Batch, backlog: Backlog, records: int) -> Problem:
+        return Skipped(
+            f"sink-{self._courier.name}", batch.topic, batch.partition, records
+        ).problem()
+
+    def _events(self, topic: str, records: Sequence[Record], log: str) -> Sequence[Event]:
+        intake = self._parts.intake
+        if topic != self._parts.redrives_topic:
+            return intake.wanted(intake.events(topic, records, log))
+        return [event for record in records if (event := self._redriven(topic, record, log))]
+
+    def _redriven(self, topic: str, record: Record, log: str) -> Event | None:
+        request, taken = decode_notice(record.value or b""), self._progress.redriven
+        if not isinstance(request, Redrive):
+            return None
+        event = self._parts.intake.redriven(request.letter, topic, record, log)
+        if taken.take(request, record.timestamp, record.offset if event else None):
+            if event:
+                return event
+            reason = "the sink no longer takes the feed or rule that this came from"
+            self._progress.add_letter(dead_again(self._courier.name, request.letter, reason))
+            taken.finish(request.letter.id)
+        return None
+
+
+def _size(records: Sequence[Record]) -> int:
+    return sum(len(record.value or b"") for record in records)
 
 
 class FileDelivery(Delivery):
     """Offsets wait for the files, which are staged, then committed with them, then published."""
 
-    def __init__(
-        self, progress: Progress, intake: Intake, courier: Courier, folder: Folder
-    ) -> None:
-        super().__init__(progress, intake, courier, folder)
+    def __init__(self, progress: Progress, parts: SinkParts, folder: Folder) -> None:
+        super().__init__(progress, parts, folder)
         self._folder = folder
         self._recovered = False
         self._rolls = 0
@@ -61,7 +157,8 @@ class FileDelivery(Delivery):
     async def take(self, batch: Batch) -> None:
         if not self._recovered:
             await self._recover()
-        events = await self._events(batch)
+        log = await self._progress.log(batch)
+        events = self._progress.undone(self._events(batch.topic, batch.records, log))
         async for run, dead in self._courier.deliver(self._folder, events, batch.task):
             if self._opened_at is None:
                 self._opened_at, self._oldest_written_s = time.monotonic(), run[0].written / 1000
@@ -71,6 +168,8 @@ class FileDelivery(Delivery):
                 await self._roll(batch)
         if self._is_old(batch.caught_up):
             await self._roll(batch)
+        elif self._opened_at is None:
+            self._progress.release()
 
     async def finish(self) -> None:
         """The worker is stopping cleanly."""
@@ -88,12 +187,12 @@ class FileDelivery(Delivery):
         return max(time.monotonic() - self._opened_at, waited_s) >= self._folder.max_age_s
 
     async def _recover(self) -> None:
-        task, bookmark = self._progress.task, self._progress.bookmark
+        bookmark = self._progress.bookmark
         bookmark.generation += 1
         await self._progress.commit_bookmark()
         for name in bookmark.staged.values():
-            await self._courier.insist(task, self._folder.publish, name)
-        await self._courier.insist(task, self._folder.discard, self._is_abandoned)
+            await self._insist(self._folder.publish, name)
+        await self._insist(self._folder.discard, self._is_abandoned)
         self._recovered = True
 
     def _is_abandoned(self, name: str) -> bool:
@@ -102,12 +201,16 @@ class FileDelivery(Delivery):
         return log == bookmark.log and int(rest.partition("-")[0]) < bookmark.generation
 
     async def _roll(self, batch: Batch | None) -> None:
-        task, bookmark = self._progress.task, self._progress.bookmark
+        bookmark = self._progress.bookmark
         self._rolls += 1
         name = f"{bookmark.log}-{bookmark.generation:04}-{self._rolls:06}"
-        await self._courier.insist(task, self._folder.stage, name)
+        await self._insist(self._folder.stage, name)
         bookmark.staged[bookmark.generation], self._opened_at = name, None
         if len(bookmark.staged) > _REMEMBERED_GENERATIONS:
             del bookmark.staged[min(bookmark.staged)]
         await self._progress.commit(batch)
-        await self._courier.insist(task, self._folder.publish, name)
+        await self._insist(self._folder.publish, name)
+
+    async def _insist(self, action: Callable[..., Awaitable[None]], argument: object) -> None:
+        """A call that hangs runs on in its thread, so only a new generation may try again."""
+        await self._courier.insist(self._progress.task, action, argument, restart_on_timeout=True)

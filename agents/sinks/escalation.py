@@ -4,6 +4,9 @@
 
 A firing alert waits while it is acknowledged, muted or outside `during`. Anything else happens
 once, so it is dropped if it falls due at such a time.
+
+At a service that keeps incidents, whatever was opened is closed, at any hour and under any mute:
+an alert's own incident when it resolves, and a digest's when the last of its alerts does.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,6 +14,7 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct, structs
 
 from agents.sinks.interface import Event
+from agents.sinks.notify import digest_incident, keeps_incidents
 from models.actions import Actions
 from models.config.sinks import NotifySink
 from models.outputs import Alert
@@ -27,6 +31,7 @@ class Notice(Struct):
     is_open: bool = False  # A firing alert that has not resolved.
     sent: bool = False
     sent_alone: bool = False  # In a message of its own, and not a digest.
+    sent_in_digest: bool = False
 
 
 _NOTICE: Codec[Notice] = Codec("notification", Notice)
@@ -41,6 +46,7 @@ class Escalations:
         still_taken: Callable[[Event], bool],
     ) -> None:
         self._sink = sink
+        self._closes = keeps_incidents(sink.url) and sink.resolved
         self._on_duty = on_duty
         self._actions = actions
         self._still_taken = still_taken
@@ -87,24 +93,35 @@ class Escalations:
         return events
 
     def is_hushed(self, event: Event, now: int) -> bool:
-        if not isinstance(alert := event.output, Alert):
+        if event.closing or not isinstance(alert := event.output, Alert):
             return False
         acked = alert.state != "resolved" and self._actions.ack(alert.id, now)
         return bool(acked or self._actions.mute(alert.rule, alert.key, now))
 
-    def sent(self, event: Event, now: int, alone: bool = True) -> None:
+    def is_unsent(self, event: Event) -> bool:
+        """False once an event that was due has been sent, as it may have been to probe with."""
         notice = self._notices.get(event.id)
-        if notice and notice.is_open:
+        return notice is not None and (not notice.sent or event.reminder)
+
+    def sent(self, event: Event, now: int, alone: bool = True) -> None:
+        if not (notice := self._notices.get(event.id)):
+            return
+        notice.sent_alone |= alone
+        notice.sent_in_digest |= not alone
+        if notice.is_open:
             notice.sent, notice.owed = True, False
-            notice.sent_alone |= alone
             notice.due = now + self._sink.repeat if self._sink.repeat else None
             self._keep(notice)
-        elif notice:
+            if not alone and (closing := self._notices.get(f"{digest_incident(event)}-resolved")):
+                self._drop(closing)
+        else:
             self._drop(notice)
+            if isinstance(event.output, Alert) and event.output.state == "firing":
+                self._close_incidents(notice, now)
 
     def _is_due(self, notice: Notice, now: int) -> bool:
         # With no `after`, a clock that is behind the one that stamped the record delays nothing.
-        at_once = notice.owed and not self._sink.after
+        at_once = notice.event.closing or (notice.owed and not self._sink.after)
         return at_once or (notice.due is not None and notice.due <= now)
 
     def _resolve(self, event: Event, wanted: bool) -> None:
@@ -118,10 +135,27 @@ class Escalations:
             self._keep(firing)
         else:
             announced = firing.sent
-            event = structs.replace(event, digested=not firing.sent_alone)
             self._drop(firing)
+            self._close_incidents(structs.replace(firing, event=event), event.written)
+        if firing and self._closes:
+            return
         if announced and wanted and self._sink.resolved:
             self._keep(Notice(event, event.written, owed=on_duty and not self._sink.after))
+
+    def _close_incidents(self, ended: Notice, now: int) -> None:
+        event, alert = ended.event, ended.event.output
+        if not (self._closes and isinstance(alert, Alert)):
+            return
+        incidents = [alert.id] if ended.sent_alone else []
+        if ended.sent_in_digest and not any(
+            other.sent_in_digest and other.event.reading.feed == event.reading.feed
+            for other in self._notices.values()
+        ):
+            incidents.append(digest_incident(event))
+        for incident in incidents:
+            resolved = structs.replace(alert, id=incident, state="resolved")
+            closing = structs.replace(event, output=resolved, written=now, closing=True)
+            self._keep(Notice(closing, now, owed=True))
 
     def _pass_over(self, notice: Notice) -> None:
         if not notice.is_open:

@@ -1,6 +1,7 @@
 """The `http` sink: at least once, with an Idempotency-Key that is the same on every attempt."""
 
 import base64
+import time
 from collections.abc import Sequence
 
 import aiohttp
@@ -8,12 +9,15 @@ import msgspec
 
 from agents.sinks import wso2
 from agents.sinks.http_status import raise_for
-from agents.sinks.interface import Event, Sink, Unavailable
+from agents.sinks.interface import Event, Refused, Sink, Unavailable
+from clients.retries import retry_after_s
 from clients.tls import tls_context
 from models.config.sinks import Credentials, HttpSink
 from models.outputs import stable_id
 
 _EXCERPT_BYTES = 2_000
+_CONFLICT = 409
+_UNDECIDED_S = 300  # How long a receiver may be at work on a request that we gave up on.
 
 
 class HttpWriter(Sink):
@@ -21,9 +25,31 @@ class HttpWriter(Sink):
         self._sink = sink
         self.batch_size = sink.batch or 1
         self._session: aiohttp.ClientSession | None = None
+        self._started = time.time()
+        # The last request of which we do not know the outcome, and when it was first made.
+        self._undecided = "", 0.0
 
     async def write(self, events: Sequence[Event]) -> None:
         key = events[0].id if len(events) == 1 else stable_id([event.id for event in events])
+        is_retry = self._is_retry(key, events[0])
+        if key != self._undecided[0]:
+            self._undecided = key, time.time()
+        try:
+            await self._request(key, events, is_retry)
+        except Refused:
+            self._undecided = "", 0.0
+            raise
+        self._undecided = "", 0.0
+
+    def _is_retry(self, key: str, first: Event) -> bool:
+        """Whether the receiver may still be at work on an earlier request with this key."""
+        now, (undecided, since) = time.time(), self._undecided
+        if key == undecided and now - since < _UNDECIDED_S:
+            return True
+        # The worker that ran before this one may have sent it.
+        return first.written / 1000 < self._started > now - self._sink.timeout / 1000
+
+    async def _request(self, key: str, events: Sequence[Event], is_retry: bool) -> None:
         self._session = self._session or self._open()
         try:
             async with self._session.request(
@@ -38,7 +64,11 @@ class HttpWriter(Sink):
             raise Unavailable(f"no answer within {self._sink.timeout / 1000:g} s") from None
         except aiohttp.ClientError as error:
             raise Unavailable(f"cannot reach the receiver: {error}") from None
-        raise_for(response.status, response.headers.get("Retry-After"), answer)
+        retry_after = response.headers.get("Retry-After")
+        if response.status == _CONFLICT and (is_retry or retry_after):
+            reason = "the receiver answered 409, so it is still at work on an earlier attempt"
+            raise Unavailable(reason, retry_after_s(retry_after) or 0)
+        raise_for(response.status, retry_after, answer)
 
     async def close(self) -> None:
         if self._session:

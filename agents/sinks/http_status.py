@@ -3,7 +3,8 @@
 from agents.sinks.interface import Refused, Unavailable
 from clients.retries import retry_after_s
 
-# These blame the content. Any other failure, such as 401 or 404, would meet every record alike.
+# These blame the content, rightly or not.
+# Any other failure, such as 401 or 404, would meet every record alike.
 _REFUSALS = (400, 409, 413, 422)
 
 

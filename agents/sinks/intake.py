@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
 from agents.sinks.inputs import Input, Inputs, Kind
 from agents.sinks.interface import Event
+from agents.sinks.letters import EVENT_ID, attribute, meta_of
 from models.config.sinks import ALERTS
-from models.outputs import Alert, WindowRow, from_json
+from models.outputs import Alert, Dead, WindowRow, from_json
 from models.readings import PACK, Meta, Reading
 from models.shapes import Type
 from models.times import parse_time, to_datetime
@@ -52,6 +55,19 @@ class Intake:
             if isinstance(output, Alert | WindowRow) and (one := self._input_of(output))
         ]
 
+    def redriven(self, letter: Dead, topic: str, record: Record, log: str) -> Event | None:
+        """The event that a dead letter holds, or None if the sink no longer takes such events."""
+        place = log, topic, record.offset, 0, record.timestamp
+        with suppress(ValueError, TypeError, KeyError):
+            if letter.feed:
+                reading = _letter_reading(letter, self._inputs["readings", letter.feed])
+                first_id = attribute(letter, EVENT_ID) or letter.id
+                return Event(reading, None, *place, letter=letter, first_id=first_id)
+            output = from_json(letter.payload)
+            if isinstance(output, Alert | WindowRow) and (one := self._input_of(output)):
+                return Event(_as_reading(output, one), output, *place, letter=letter)
+        return None
+
     def wanted(self, events: Sequence[Event]) -> Sequence[Event]:
         where = self._where
         return [event for event in events if where(event.reading)] if where else events
@@ -81,6 +97,16 @@ def _as_reading(output: Alert | WindowRow, one: Input) -> Reading:
     time = output.time if isinstance(output, Alert) else output.end
     data = {name: _typed(fields.get(name), type_) for name, type_ in one.shape.items()}
     return Reading(output.rule, output.key, time, data, Meta("", output.rule, time, time))
+
+
+def _letter_reading(letter: Dead, one: Input) -> Reading:
+    shown = msgspec.json.decode(letter.payload)
+    data = {
+        name: _typed(value, one.shape.get(name, "any")) for name, value in shown["data"].items()
+    }
+    stamp = parse_time(shown["stamp"]) if "stamp" in shown else None
+    time, flags = parse_time(shown["time"]), tuple(shown["flags"])
+    return Reading(one.name, shown["key"], time, data, meta_of(letter), flags, stamp)
 
 
 def _typed(value: Any, type_: Type) -> Any:

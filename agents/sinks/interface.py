@@ -5,8 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from models.outputs import Alert, WindowRow, public, stable_id, to_json
+from models.outputs import Alert, Dead, WindowRow, public, stable_id, to_json
 from models.readings import Reading
+
+Position = tuple[int, int]  # A record's offset, and an event's index within it.
 
 
 class Event(Struct, gc=False):
@@ -21,7 +23,9 @@ class Event(Struct, gc=False):
     index: int
     written: int  # When it was written there, by the wall clock.
     reminder: bool = False
-    digested: bool = False  # It resolves an alert that was only ever sent within digests.
+    closing: bool = False  # It closes an incident at a pager, and tells nobody of anything.
+    letter: Dead | None = None  # The dead letter from which it was redriven.
+    first_id: str | None = None  # The id that a redriven reading had before.
 
     @property
     def id(self) -> str:
@@ -31,7 +35,11 @@ class Event(Struct, gc=False):
                 return f"{incident}-{state}"
             case WindowRow(id=window, revision=revision):
                 return f"{window}-{revision}"
-        return stable_id(self.log, self.offset, self.index)
+        return self.first_id or stable_id(self.log, self.offset, self.index)
+
+    @property
+    def position(self) -> Position:
+        return self.offset, self.index
 
     @property
     def key(self) -> str:
@@ -54,10 +62,26 @@ class Event(Struct, gc=False):
 
 
 class Refused(Exception):
-    """Something in this batch will never be accepted, and none of the batch was stored.
+    """The receiver blames something in this batch, and none of the batch was stored.
 
-    The batch is offered again in halves, and an event refused alone becomes a dead letter.
+    The batch is offered again in halves. An event that is refused alone becomes a dead letter
+    once the sink has accepted a later one.
     """
+
+
+class Unsendable(Refused):
+    """The record cannot be put in the sink's format, so no later one need prove that."""
+
+
+class NothingSent(Exception):
+    """These events are done with, but the receiver was not asked, so it may not be working."""
+
+
+class Rewound(Exception):
+    """The sink has lost what it had stored after this position."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
 
 
 class Unavailable(Exception):
@@ -73,10 +97,18 @@ class Sink:
 
     batch_size = 500
     skips_repeats = False  # True if it passes over whatever precedes the last event that it stored.
+    restarts_on_timeout = (
+        False  # True if a write that hangs spoils it, so that it needs a new task.
+    )
 
     async def write(self, events: Sequence[Event]) -> None:
         """Return once all are stored. A crash can repeat a batch, so write by `event.id`."""
         raise NotImplementedError
+
+    async def write_ahead(self, event: Event) -> bool:
+        """Probe with an event before its turn. True if it need not be written when that comes."""
+        await self.write([event])
+        return True
 
     async def close(self) -> None:
         """Release connections. Called once, when the worker stops."""

@@ -12,14 +12,17 @@ import aiomqtt
 from paho.mqtt.reasoncodes import ReasonCode
 
 from agents.sinks.expressions import Template
-from agents.sinks.interface import Event, Refused, Sink, Unavailable
+from agents.sinks.interface import Event, Refused, Sink, Unavailable, Unsendable
+from clients.cancelling import cancel
 from clients.mqtt import client_options, explain_failure, heed_cancellation, may_be_the_version
 from models.config.sinks import MqttSink
 
 _LONGEST_TOPIC_BYTES = 65_535
 _LARGEST_PACKET_BYTES = 2**28 - 1
 _FRAMING_BYTES = 10
-_BLAMES_THE_MESSAGE = ("Topic name invalid", "Payload format invalid")
+_MOST_IN_FLIGHT = 20
+# An ACL may deny one device's topic or all of them, which only a later message can show.
+_BLAMES_THE_MESSAGE = ("Topic name invalid", "Payload format invalid", "Not authorized")
 # Levels, wildcards, a broker's own topics, and the characters for which it drops the connection.
 _NONCHARACTERS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 _SPECIAL = re.compile(f"[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]|^\\$")
@@ -30,13 +33,20 @@ def topic_level(text: str) -> str:
 
 
 class _Client(aiomqtt.Client):
-    """Keeps what aiomqtt drops: that the broker refused a message, and how large one may be."""
+    """Keeps what aiomqtt drops: that the broker refused a message, and the limits that it sets."""
 
     largest_packet = _LARGEST_PACKET_BYTES
+    most_in_flight = _MOST_IN_FLIGHT
+    highest_qos = 2
+    can_retain = True
     refusal: ReasonCode | None = None
 
     def _on_connect(self, *arguments: Any) -> None:
-        self.largest_packet = getattr(arguments[-1], "MaximumPacketSize", self.largest_packet)
+        limits = arguments[-1]
+        self.largest_packet = getattr(limits, "MaximumPacketSize", self.largest_packet)
+        self.most_in_flight = min(_MOST_IN_FLIGHT, getattr(limits, "ReceiveMaximum", 2**16))
+        self.highest_qos = getattr(limits, "MaximumQoS", self.highest_qos)
+        self.can_retain = bool(getattr(limits, "RetainAvailable", True))
         super()._on_connect(*arguments)
 
     def _on_disconnect(self, *arguments: Any) -> None:
@@ -60,8 +70,12 @@ class MqttWriter(Sink):
         self._options = client_options(sink.url, sink.tls, sink.username, sink.password)
         self._connection = AsyncExitStack()
         self._client: _Client | None = None
+        # After a write that failed, messages may be in flight, and Mosquitto may have hung up.
+        self._is_spoilt = False
 
     async def write(self, events: Sequence[Event]) -> None:
+        if self._is_spoilt:
+            await self.close()
         try:
             client = self._client = self._client or await self._connect()
             await self._publish(client, [self._compose(event, client) for event in events])
@@ -72,7 +86,7 @@ class MqttWriter(Sink):
             heed_cancellation()
 
     async def close(self) -> None:
-        self._client = None
+        self._client, self._is_spoilt = None, False
         with suppress(aiomqtt.MqttError):
             await self._connection.aclose()
 
@@ -80,22 +94,36 @@ class MqttWriter(Sink):
         topic = self._topic(event.reading)
         payload = self._message(event.reading).encode() if self._message else event.json()
         if not 0 < (size := len(topic.encode())) <= _LONGEST_TOPIC_BYTES:
-            raise Refused(f"its topic would be {size:,} bytes long")
+            raise Unsendable(f"its topic would be {size:,} bytes long")
         if size + len(payload) + _FRAMING_BYTES > client.largest_packet:
             raise Refused(f"the broker takes no message over {client.largest_packet:,} bytes")
         return topic, payload
 
     async def _publish(self, client: _Client, messages: list[tuple[str, bytes]]) -> None:
-        client.refusal = None
-        sends = (
-            client.publish(*message, self._sink.qos, self._sink.retain) for message in messages
-        )
-        for outcome in await asyncio.gather(*sends, return_exceptions=True):
-            if outcome:
-                raise outcome
-        if client.refusal is not None:
-            kind = Refused if str(client.refusal) in _BLAMES_THE_MESSAGE else Unavailable
-            raise kind(f"the broker would not publish a message: {client.refusal}")
+        qos, unsent = self._qos(client), iter(messages)
+
+        async def publish_in_turn() -> None:
+            for message in unsent:
+                await client.publish(*message, qos, self._sink.retain)
+                if client.refusal is not None:
+                    kind = Refused if str(client.refusal) in _BLAMES_THE_MESSAGE else Unavailable
+                    raise kind(f"the broker would not publish a message: {client.refusal}")
+
+        self._is_spoilt = True
+        sends = [asyncio.create_task(publish_in_turn()) for _ in range(client.most_in_flight)]
+        try:
+            await asyncio.gather(*sends)
+        finally:
+            await cancel(sends, again_after_s=0.1)
+        self._is_spoilt = False
+
+    def _qos(self, client: _Client) -> int:
+        """The broker would drop the connection, with no word of why, for more than it offers."""
+        if self._sink.retain and not client.can_retain:
+            raise aiomqtt.MqttError("it retains no messages; remove the sink's `retain`")
+        if self._sink.qos and not client.highest_qos:
+            raise aiomqtt.MqttError("it confirms no messages; set `qos: 0` to accept that")
+        return min(self._sink.qos, client.highest_qos)
 
     async def _connect(self) -> _Client:
         """Version 5 if it can, as an older broker confirms even a message that it drops."""

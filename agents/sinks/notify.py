@@ -1,17 +1,17 @@
 """The `notify` sink: one message through Apprise for each batch, so a batch of many is a digest."""
 
-import functools
-import logging
+import asyncio
 import sys
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 from urllib.parse import parse_qs
 
 from pydantic import SecretStr
 
-from agents.sinks.http_status import raise_for
-from agents.sinks.interface import Event, Sink, Unavailable
+from agents.sinks.interface import Event, NothingSent, Sink
+from agents.sinks.letters import TARGET, attribute
+from agents.sinks.owed import OwedMessages
+from agents.sinks.targets import Message, Outcome, send_to_targets
 from agents.sinks.wording import Wording, chat_text, one_line
 from clients.extras import require
 from clients.threads import in_own_thread
@@ -20,8 +20,6 @@ from models.outputs import Alert, stable_id
 
 # These show no markup, so they are given text exactly as it is.
 _PLAIN_SCHEMES = ("json", "xml", "form", "mailto", "syslog", "rsyslog", "pagerduty", "twilio")
-
-_responses: ContextVar[list[Any] | None] = ContextVar("responses", default=None)
 
 
 def escape_for(url: SecretStr) -> Callable[[str], str]:
@@ -46,57 +44,93 @@ def load_service(url: SecretStr) -> Any:
 
 class NotifyWriter(Sink):
     batch_size = sys.maxsize
+    digests_span_partitions = True
 
     def __init__(self, url: SecretStr, wording: Wording) -> None:
         self._url = url
         self._wording = wording
-        self._service: Any = None
+        self._services: Any = None
 
-    async def write(self, events: Sequence[Event]) -> None:
-        await self._notify(events)
+    async def write(self, events: Sequence[Event], owed: OwedMessages | None = None) -> None:
+        """It is done once any target has it. The others are noted in `owed`, and hold up nobody."""
+        owed, only = owed or OwedMessages(), attribute(events[0].letter, TARGET)
+        outcome = await self.send(events, only, skip=() if only else owed.targets)
+        if outcome.skipped and not outcome.reached:
+            outcome.skipped.clear()
+            outcome.add(await self.send(events, only, skip=set(outcome.failures)))
+        if only and not outcome.reached:
+            raise outcome.as_refusal()
+        if not outcome.reached:
+            raise outcome.as_error()
+        owed.add(events, outcome)
 
-    async def _notify(self, events: Sequence[Event], **options: str) -> None:
-        """`options` are the service's own, as its URL could give them."""
-        await in_own_thread(self._send, *self._wording(events), _urgency(events), options)
+    async def send(
+        self, events: Sequence[Event], only: str | None, skip: Collection[str]
+    ) -> Outcome:
+        """One attempt, at every target or at `only` one."""
+        if not (messages := self._messages(events)):
+            raise NothingSent
+        outcome = Outcome()
+        try:
+            for message in messages:
+                passed_over = {*skip, *outcome.failures}
+                outcome.add(await in_own_thread(self._send, message, only, passed_over))
+        except asyncio.CancelledError:
+            self._services = None  # The thread runs on with them.
+            raise
+        return outcome
 
-    def _send(self, title: str, body: str, urgency: str, options: dict[str, str]) -> None:
-        if self._service is None:
-            self._service = load_service(self._url)
-            _watch_responses()
-        for service in self._service:
-            vars(service).update(options)
-        responses: list[Any] = []
-        _responses.set(responses)
-        result = self._service.notify(
-            body, title, urgency, body_format="text", log_level=logging.WARNING
-        )
-        if result:
-            return
-        for last in responses[-1:]:
-            raise_for(last.status_code, last.headers.get("Retry-After"), last.content[:2000])
-        causes = [entry.message for entry in result.logs()]
-        raise Unavailable(causes[-1] if causes else "the service did not take the notification")
+    def _messages(self, events: Sequence[Event]) -> list[Message]:
+        return [self._message(events)]
+
+    def _message(self, events: Sequence[Event], **options: str) -> Message:
+        return Message(*self._wording(events), _urgency(events), options)
+
+    def _send(self, message: Message, only: str | None, skip: set[str]) -> Outcome:
+        self._services = self._services or load_service(self._url)
+        return send_to_targets(self._services, message, only, skip)
 
 
 class PagerDutyWriter(NotifyWriter):
     """An alert's id names its incident, which a repeat updates and the resolution closes."""
 
-    async def write(self, events: Sequence[Event]) -> None:
-        here = {event.id for event in events}
-        for event in filter(_is_resolution, events):
-            # Each request takes a second, too long to close the incidents that a storm never had.
-            if not event.digested and f"{_incident(event)}-firing" not in here:
-                await self._notify([event], action="resolve", dedup=_incident(event))
-        if not all(map(_is_resolution, events)):
-            name = _incident(events[0]) if len(events) == 1 else stable_id(sorted(here))
-            await self._notify(events, action="trigger", dedup=name)
+    # Partitions move between workers, so only one of them can know when its digest is over.
+    digests_span_partitions = False
+
+    def _messages(self, events: Sequence[Event]) -> list[Message]:
+        messages = [
+            self._message([event], action="resolve", dedup=_incident(event))
+            for event in events
+            if _is_resolution(event)
+        ]
+        if news := [event for event in events if not _is_resolution(event)]:
+            messages.append(
+                self._message(events, action="trigger", dedup=_incident_of(events, news))
+            )
+        return messages
+
+
+def keeps_incidents(url: SecretStr) -> bool:
+    """Whether Headwater opens and closes incidents at this service."""
+    address, _, query = url.get_secret_value().lower().partition("?")
+    return address.startswith("pagerduty:") and not parse_qs(query).keys() & {"action", "dedup"}
 
 
 def notify_writer(url: SecretStr, wording: Wording) -> NotifyWriter:
-    address, _, query = url.get_secret_value().lower().partition("?")
-    if address.startswith("pagerduty:") and not parse_qs(query).keys() & {"action", "dedup"}:
-        return PagerDutyWriter(url, wording)
-    return NotifyWriter(url, wording)
+    return (PagerDutyWriter if keeps_incidents(url) else NotifyWriter)(url, wording)
+
+
+def digest_incident(event: Event) -> str:
+    """The one incident for all the digests of its rule's firing alerts, in its partition."""
+    return f"digest-{stable_id(event.reading.feed, event.log)}"
+
+
+def _incident_of(events: Sequence[Event], news: Sequence[Event]) -> str:
+    if len(events) == 1:
+        return _incident(events[0])
+    if isinstance(alert := news[0].output, Alert) and alert.state == "firing":
+        return digest_incident(news[0])
+    return stable_id(sorted(event.id for event in events))
 
 
 def _is_resolution(event: Event) -> bool:
@@ -105,17 +139,6 @@ def _is_resolution(event: Event) -> bool:
 
 def _incident(event: Event) -> str:
     return event.output.id if isinstance(event.output, Alert) else event.id
-
-
-@functools.cache
-def _watch_responses() -> None:
-    """Apprise says only that it failed. The status and Retry-After tell what to do about it."""
-
-    def note(response: Any, **_: Any) -> None:
-        if (responses := _responses.get()) is not None:
-            responses.append(response)
-
-    require("requests.sessions", "notify").default_hooks = lambda: {"response": [note]}
 
 
 def _urgency(events: Sequence[Event]) -> str:

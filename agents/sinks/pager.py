@@ -1,52 +1,93 @@
 """Sends what a `notify` sink's escalations say is due, for all of a worker's partitions.
 
 A notice leaves its table only after it was sent, so a crash can repeat one but never lose one.
+In a run of refusals all that are due wait there, and are what the courier probes with.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from agents.runtime.task import Batch
-from agents.sinks.courier import Courier
+from agents.sinks.delivery import Delivery, SinkParts
 from agents.sinks.escalation import Escalations
-from agents.sinks.intake import Intake
-from agents.sinks.interface import Event, Sink
+from agents.sinks.interface import Event, NothingSent, Sink
+from agents.sinks.notify import NotifyWriter
+from agents.sinks.owed import OwedMessages
 from agents.sinks.progress import Progress
+from agents.sinks.refusals import Refusals
+from agents.sinks.resending import Resender
 from agents.sinks.storm import Storm
 from models.config.sinks import Digest
+from models.outputs import Alert
 from models.times import now_ms
 
 
 class Pager:
-    def __init__(self, intake: Intake, courier: Courier, sink: Sink, digest: Digest) -> None:
-        self.intake = intake
+    def __init__(self, parts: SinkParts, writer: NotifyWriter, digest: Digest) -> None:
+        self.parts = parts
+        self.writer = writer
         self.desks: list[Desk] = []
-        self._courier = courier
-        self._sink = sink
+        self.refusals = Refusals()
         # By rule, so that one rule's storm holds back no other's alert.
         self._storms: dict[str, Storm] = defaultdict(lambda: Storm(digest))
 
-    async def send_due(self, desk: "Desk", batch: Batch) -> None:
+    async def send_due(self, desk: "Desk") -> None:
+        if not await self._passes_refusals(desk):
+            return
         for event in desk.due():
             storm = self._storms[event.reading.feed]
-            if storm.allows_single(now_ms()):
-                await self._send({desk: [event]}, desk, batch)
-            else:
+            if not (event.closing or storm.allows_single(now_ms())):
                 storm.gather(event.id, now_ms())
+            elif not await self._send([event], desk):
+                return
         for rule, storm in self._storms.items():
             if storm.digest_is_due(now_ms()):
-                due = {d: [e for e in d.due() if e.reading.feed == rule] for d in self.desks}
-                await self._send(due, desk, batch)
+                for events in self._digests(rule):
+                    if not await self._send(events, desk):
+                        return
                 storm.digested()
+        if not any(each.due() for each in self.desks):
+            self.parts.courier.forget(self.refusals, desk.progress.task)
 
-    async def _send(self, due: dict["Desk", list[Event]], sender: "Desk", batch: Batch) -> None:
-        owners = {event.id: desk.escalations for desk, events in due.items() for event in events}
-        events = sorted((e for events in due.values() for e in events), key=lambda e: e.written)
-        sink = _Unless(self._sink, lambda event: sender.escalations.is_hushed(event, now_ms()))
-        async for run, dead in self._courier.deliver(sink, events, batch.task):
-            sender.progress.count(run, dead)
-            for event in run:
-                owners[event.id].sent(event, now_ms(), alone=sink.last_size == 1)
+    async def _passes_refusals(self, desk: "Desk") -> bool:
+        if not (head := self.refusals.head):
+            return True
+        if any(event.id == head.id for event in self._due()):
+            return await self._send([head], desk)
+        self.refusals.end_wait()  # It was acknowledged, or its partition has moved.
+        return True
+
+    def _due(self) -> list[Event]:
+        return sorted((e for desk in self.desks for e in desk.due()), key=lambda e: e.written)
+
+    def _digests(self, rule: str) -> list[list[Event]]:
+        digests = defaultdict(list)
+        for event in self._due():
+            if event.reading.feed == rule and not event.closing:
+                digests["" if self.writer.digests_span_partitions else event.log].append(event)
+        return list(digests.values())
+
+    def _waiting(self) -> list[Event]:
+        """The refused event, then those that may go before it. No resolution passes its firing."""
+        head, due = self.refusals.head, self._due()
+        assert head is not None
+        ids = {event.id for event in due}
+        return [head] + [e for e in due if e.id != head.id and _firing_of(e) not in ids]
+
+    async def _send(self, events: Sequence[Event], sender: "Desk") -> bool:
+        """False if they have to wait."""
+        sink, task = _Notifying(self, sender), sender.progress.task
+        runs = self.parts.courier.offer(sink, events, task, self.refusals, self._waiting)
+        async for run, dead in runs:
+            if dead:
+                sender.progress.count(run, dead)
+                self.note_sent(run)
+        return self.refusals.head is None
+
+    def note_sent(self, events: Sequence[Event]) -> None:
+        for desk in self.desks:
+            for event in events:
+                desk.escalations.sent(event, now_ms(), alone=len(events) == 1)
 
 
 class Desk:
@@ -56,35 +97,78 @@ class Desk:
         self._pager = pager
         self.progress = progress
         self.escalations = escalations
-        self._caught_up = dict.fromkeys(pager.intake.topics, False)
+        self.resender = Resender(pager.writer, pager.parts.courier, progress)
+        self._redrives = Delivery(progress, pager.parts, _Singly(pager.writer, self.resender.owed))
+        self._caught_up = dict.fromkeys(pager.parts.intake.topics, False)
         pager.desks.append(self)
 
     def close(self) -> None:
         self._pager.desks.remove(self)
+        self.resender.close()
+        if not self._pager.desks:
+            self._pager.parts.courier.forget(self._pager.refusals, self.progress.task)
 
     def due(self) -> list[Event]:
         return self.escalations.due(now_ms(), all(self._caught_up.values()))
 
     async def take(self, batch: Batch) -> None:
-        intake = self._pager.intake
+        if batch.topic == self._pager.parts.redrives_topic:
+            await self._redrives.take(batch)
+            return
+        intake = self._pager.parts.intake
         for event in intake.events(batch.topic, batch.records, await self.progress.log(batch)):
             self.escalations.take(event, bool(intake.wanted([event])))
+            self._pager.refusals.note_news()
         self._caught_up[batch.topic] = batch.caught_up
-        await self._pager.send_due(self, batch)
+        await self._pager.send_due(self)
+        await self.resender.resend()
         self.progress.release()
 
 
-class _Unless(Sink):
-    """Asks again before each attempt, as an alert may be acknowledged during an outage."""
+class _Notifying(Sink):
+    """Asks before each attempt what is still due, as an alert may be acknowledged in an outage."""
 
-    def __init__(self, sink: Sink, is_hushed: Callable[[Event], bool]) -> None:
-        self._sink = sink
-        self._is_hushed = is_hushed
-        self.batch_size = sink.batch_size
-        self.last_size = 0
+    def __init__(self, pager: Pager, sender: Desk) -> None:
+        self._pager = pager
+        self._sender = sender
+        self.batch_size = pager.writer.batch_size
 
     async def write(self, events: Sequence[Event]) -> None:
-        remaining = [event for event in events if not self._is_hushed(event)]
-        self.last_size = len(remaining)
-        if remaining:
-            await self._sink.write(remaining)
+        book = self._sender.escalations
+        remaining = [
+            event
+            for event in events
+            if not book.is_hushed(event, now_ms())
+            and any(desk.escalations.is_unsent(event) for desk in self._pager.desks)
+        ]
+        if not remaining:
+            raise NothingSent
+        try:
+            await self._pager.writer.write(remaining, self._sender.resender.owed)
+        except NothingSent:
+            self._pager.note_sent(remaining)
+            raise
+        self._pager.note_sent(remaining)
+        self._sender.progress.count(remaining, None)
+
+    async def write_ahead(self, event: Event) -> bool:
+        await self.write([event])
+        return False  # Its notice says that it was sent.
+
+
+class _Singly(Sink):
+    """A redriven letter is a message of its own, whatever the hour and the mutes."""
+
+    batch_size = 1
+
+    def __init__(self, writer: NotifyWriter, owed: OwedMessages) -> None:
+        self._writer = writer
+        self._owed = owed
+
+    async def write(self, events: Sequence[Event]) -> None:
+        await self._writer.write(events, self._owed)
+
+
+def _firing_of(event: Event) -> str | None:
+    alert = event.output
+    return f"{alert.id}-firing" if isinstance(alert, Alert) and alert.state == "resolved" else None

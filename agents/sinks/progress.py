@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from agents.publish import send_dead
 from agents.runtime.task import Batch, Task
-from agents.sinks.interface import Event
+from agents.sinks.interface import Event, Position
+from agents.sinks.letters import is_about_sink, letter_problem
 from models.outputs import Dead
+from models.redriven import REDRIVEN_TABLE, RedrivenIds
 from models.shares import Changes
 from models.topics import Topics
 from models.versioned import Codec
@@ -26,6 +28,8 @@ class Bookmark(Struct):
     # By generation, the last files that it committed. Older ones are kept for a worker that
     # crashed before publishing them, to a folder that the others could not see.
     staged: dict[int, str] = {}
+    # By topic: the table of a `sql` sink, and the position that it is known to have reached.
+    stored: dict[str, tuple[str, Position]] = {}
 
 
 _BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
@@ -36,6 +40,7 @@ class Progress:
         self.task = task
         self.bookmark = Bookmark(secrets.token_hex(6))
         self.dead_bytes = 0
+        self.redriven = task.share(REDRIVEN_TABLE, lambda _: RedrivenIds())
         self._sink = sink
         self._topics = topics
         self._is_stored = False
@@ -44,6 +49,7 @@ class Progress:
         self._dead: list[Dead] = []
         self._last: dict[str, Event] = {}
         self._held: set[str] = set()
+        self._letters_done: list[str] = []
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         if stored := pieces.get(_KEY):
@@ -58,6 +64,7 @@ class Progress:
         bookmark = self.bookmark
         if self._was_remade(batch):
             del bookmark.done[batch.topic]
+            bookmark.stored.pop(batch.topic, None)
             bookmark.remade[batch.topic] = bookmark.remade.get(batch.topic, 0) + 1
             self._is_stored = False
         if batch.records and not self._is_stored:
@@ -74,14 +81,29 @@ class Progress:
     def note(self, run: Sequence[Event], dead: Dead | None) -> None:
         """The run, which follows the last, was stored or refused."""
         self._last[run[-1].topic] = run[-1]
+        if run[0].letter:
+            self._letters_done += [event.letter.id for event in run if event.letter]
         self.count(run, dead)
 
+    def note_stored(self, topic: str, table: str, position: Position) -> None:
+        if self.bookmark.stored.get(topic) != (table, position):
+            self.bookmark.stored[topic], self._changed = (table, position), True
+
     def count(self, run: Sequence[Event], dead: Dead | None) -> None:
-        if dead:
-            self._dead.append(dead)
-            self.dead_bytes += len(dead.payload)
-        else:
+        if not dead:
             self._written += len(run)
+            return
+        self.add_letter(dead)
+        if not is_about_sink(run[0], self._sink):  # Or the alert would keep itself open.
+            self.task.reporter.note(letter_problem(self._sink, dead, run[0].key))
+
+    def add_letter(self, dead: Dead) -> None:
+        self._dead.append(dead)
+        self.dead_bytes += len(dead.payload)
+
+    def wait_at(self, topic: str, offset: int | None) -> None:
+        """Commit this offset for the topic, through any `release`, until told None."""
+        self.task.resume_from(topic, self.task.partition, offset)
 
     def hold(self, event: Event) -> None:
         """Keep its topic's offset from passing it, until `release`."""
@@ -96,8 +118,12 @@ class Progress:
         if self._written:
             self.task.count(f"written/{self._sink}", self._written)
         for topic, event in self._last.items():
-            self.bookmark.done[topic] = event.offset, event.index, event.written
-            self._changed = True
+            # A refill goes over old ground.
+            if event.position > self.bookmark.done.get(topic, (-1, -1, 0))[:2]:
+                self.bookmark.done[topic] = event.offset, event.index, event.written
+                self._changed = True
+        while self._letters_done:
+            self.redriven.finish(self._letters_done.pop())
         for topic in self._held:
             self.task.resume_from(topic, self.task.partition, None)
         self._written, self._dead, self.dead_bytes, self._last, self._held = 0, [], 0, {}, set()

@@ -5,21 +5,44 @@ matter who offers an event again: a restarted worker, a retry after a lost reply
 that woke from a pause to find its partition given away.
 """
 
-import threading
+import asyncio
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import TypeVar
 
 from pydantic import SecretStr
 
 from agents.sinks.columns import Column
-from agents.sinks.interface import Event, Refused, Sink
+from agents.sinks.interface import Event, NothingSent, Position, Refused, Rewound, Sink
 from agents.sinks.sql_table import Table
-from clients.sql import Database, SqlError, ValueRefused
-from clients.threads import in_own_thread
+from clients.sql import Database, SqlError, ValueRefused, is_sqlite
+from clients.threads import in_own_thread, start_thread
 
+T = TypeVar("T")
+
+NOTHING_STORED: Position = (-1, -1)
 POSITIONS_TABLE = "headwater_positions"
 POSITIONS_VERSION = 1
 _SETUP_LOCK = int.from_bytes(b"headwatr")
+
+
+class _Session:
+    """One connection, used by one thread at a time, and given up after any failure."""
+
+    def __init__(self) -> None:
+        self.database: Database | None = None
+        self.table: Table | None = None
+        self.logs_seen: set[str] = set()
+
+    def end(self) -> None:
+        if self.database:
+            self.database.interrupt()
+            start_thread(self.database.close)
+
+
+class _OnlyATrial(Exception):
+    """Rolls a transaction back."""
 
 
 class SqlWriter(Sink):
@@ -29,78 +52,109 @@ class SqlWriter(Sink):
     def __init__(
         self, url: SecretStr, table: str, columns: Sequence[Column], upsert: Sequence[str]
     ) -> None:
+        self.table = table
+        # By log and topic, how far the database is known to have got. To find less is `Rewound`.
+        self.reached: dict[tuple[str, str], Position] = {}
         self._url = url
-        self._name = table
         self._columns = columns
         self._upsert = upsert
-        self._open: tuple[Database, Table] | None = None
-        self._logs_seen: set[str] = set()
-        self._busy = threading.Lock()  # A cancelled write runs on in its thread.
+        self._session = _Session()
 
     async def write(self, events: Sequence[Event]) -> None:
-        await in_own_thread(self._write, events)
+        place = events[0].log, events[0].topic
+        reached = self.reached.get(place, NOTHING_STORED)
+        found = await self._run(self._store, events, reached)
+        self.reached[place] = max(found, events[-1].position)
+        if found >= events[-1].position:
+            raise NothingSent
+
+    async def write_ahead(self, event: Event) -> bool:
+        """The row is rolled back, since the position can only say that all before it is stored."""
+        await self._run(self._try, event)
+        return False
+
+    async def position(self, log: str, topic: str) -> Position:
+        """How far the database says that it has got. Asking changes nothing there."""
+        return await self._run(self._read_position, log, topic)
 
     async def close(self) -> None:
-        if not self._busy.locked():
-            self._disconnect()
+        session, self._session = self._session, _Session()
+        session.end()
 
-    def _write(self, events: Sequence[Event]) -> None:
-        with self._busy:
-            try:
-                self._store(events)
-            except SqlError:
-                self._disconnect()
-                raise
+    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
+        try:
+            return await in_own_thread(work, self._session, *arguments)
+        except (SqlError, Rewound, asyncio.CancelledError):
+            # A call that hangs keeps its thread and its connection, so the next has new ones.
+            await self.close()
+            raise
 
-    def _store(self, events: Sequence[Event]) -> None:
-        database, table = self._open or self._connect()
-        positions = _Positions(database, self._name, events[0])
-        if events[0].log not in self._logs_seen:
+    def _store(self, session: _Session, events: Sequence[Event], reached: Position) -> Position:
+        """Gives the position that it found."""
+        database, table = self._prepare(session)
+        positions = _Positions(database, self.table, events[0].log, events[0].topic)
+        if events[0].log not in session.logs_seen:
             positions.evict_last_owner()
-            self._logs_seen.add(events[0].log)
+            session.logs_seen.add(events[0].log)
         try:
             with database.transaction():
-                stored = positions.lock()
-                fresh = events[bisect_right(events, stored, key=lambda e: (e.offset, e.index)) :]
-                if fresh:
+                if (stored := positions.lock()) < reached:
+                    raise Rewound(stored)
+                if fresh := events[bisect_right(events, stored, key=attrgetter("position")) :]:
                     table.write([event.reading for event in fresh])
                     positions.move_to(fresh[-1])
         except ValueRefused as error:
             raise Refused(str(error)) from None
+        return stored
 
-    def _connect(self) -> tuple[Database, Table]:
-        database = Database(self._url, create=True)
+    def _try(self, session: _Session, event: Event) -> None:
+        database, table = self._prepare(session)
         try:
+            with database.transaction():
+                if not database.is_sqlite:
+                    database.execute("SET CONSTRAINTS ALL IMMEDIATE")
+                table.write([event.reading])
+                raise _OnlyATrial
+        except _OnlyATrial:
+            pass
+        except ValueRefused as error:
+            raise Refused(str(error)) from None
+
+    def _read_position(self, session: _Session, log: str, topic: str) -> Position:
+        if not is_sqlite(self._url):
+            return _Positions(self._connect(session), self.table, log, topic).read()
+        # An open connection would go on reading a file that a backup has replaced.
+        with Database(self._url, create=True) as database:
+            return _Positions(database, self.table, log, topic).read()
+
+    def _connect(self, session: _Session) -> Database:
+        if session.database is None:
+            database = session.database = Database(self._url, create=True)
             if not database.is_sqlite:
                 # A paused worker must not hold its locks for ever, nor must we wait on them unseen.
                 database.execute("SET idle_in_transaction_session_timeout = '30s'")
                 database.execute("SET lock_timeout = '10s'")
+        return session.database
+
+    def _prepare(self, session: _Session) -> tuple[Database, Table]:
+        database = self._connect(session)
+        if session.table is None:
             with database.transaction():
                 if not database.is_sqlite:
                     database.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-                _Positions.create(database, self._name)
-                self._open = database, Table(database, self._name, self._columns, self._upsert)
-        except BaseException:
-            self._open = None
-            database.close()
-            raise
-        return self._open
-
-    def _disconnect(self) -> None:
-        if self._open:
-            self._open[0].close()
-        self._open = None
-        self._logs_seen.clear()
+                _Positions.create(database, self.table)
+                session.table = Table(database, self.table, self._columns, self._upsert)
+        return database, session.table
 
 
 class _Positions:
     """How far one log's topic has been stored."""
 
-    def __init__(self, database: Database, target: str, event: Event) -> None:
+    def __init__(self, database: Database, target: str, log: str, topic: str) -> None:
         self._database = database
         self._table = database.quote_table(self._beside(target))
-        self._row = (target, event.log, event.topic)
-        self._session = f"headwater {event.log}"
+        self._row = (target, log, topic)
+        self._session = f"headwater {log}"
         self._marks = [database.mark(number) for number in range(1, 6)]
         self._this_row = "target = {} AND log = {} AND topic = {}".format(*self._marks)
 
@@ -128,7 +182,14 @@ class _Positions:
                 [self._session],
             )
 
-    def lock(self) -> tuple[int, int]:
+    def read(self) -> Position:
+        if not self._database.columns(self._beside(self._row[0])):
+            return NOTHING_STORED
+        query = f"SELECT record, item FROM {self._table} WHERE {self._this_row}"
+        rows = self._database.query(query, self._row)
+        return (rows[0]["record"], rows[0]["item"]) if rows else NOTHING_STORED
+
+    def lock(self) -> Position:
         if not self._database.is_sqlite:
             self._database.execute(
                 "SELECT set_config('application_name', $1, true)", [self._session]

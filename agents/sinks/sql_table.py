@@ -1,5 +1,7 @@
 """A sink's table: made or widened to fit its columns, and written in bulk."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
@@ -43,6 +45,8 @@ _BINARY = {
 }
 # Rows pass through a table of our own, as nobody can change its types under a binary copy.
 _STAGE = "pg_temp.headwater_stage"
+_LONGEST_POSTGRES_NAME = 63  # In bytes.
+_NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 class Table:
@@ -80,6 +84,8 @@ class Table:
             raise ValueRefused(f"{column.name} holds a nested value, and not a {column.type}")
         if self._database.is_sqlite and datetime in kinds:
             values = [plain(value) for value in values]
+        elif not self._database.is_sqlite and str in kinds:
+            values = _without_nuls(values, is_json=column.type == "any")
         return values, kinds
 
     def _newest(self, readings: Sequence[Reading]) -> list[Reading]:
@@ -97,10 +103,14 @@ class Table:
         quote = self._database.quote
         existing = self._database.columns(self._name)
         spelling = {name.lower(): name for name in existing}
+        names = [column.name for column in self._columns]
+        stored = dict(
+            zip(names, names if self._database.is_sqlite else _shortened(names), strict=True)
+        )
         missing = [
-            f"{quote(column.name)} {_TYPES[str(column.type)][self._database.is_sqlite]}"
+            f"{quote(stored[column.name])} {_TYPES[str(column.type)][self._database.is_sqlite]}"
             for column in self._columns
-            if column.name.lower() not in spelling
+            if stored[column.name].lower() not in spelling
         ]
         if existing:
             for definition in missing:
@@ -108,8 +118,8 @@ class Table:
         else:
             self._database.execute(f"CREATE TABLE {self._table} ({', '.join(missing)})")
         return {
-            name: quote(name if name in existing else spelling.get(name.lower(), name))
-            for name in (column.name for column in self._columns)
+            field: quote(name if name in existing else spelling.get(name.lower(), name))
+            for field, name in stored.items()
         }
 
     def _fit_types(self) -> list[str]:
@@ -175,6 +185,31 @@ class Table:
                 f"{self._name} already has several rows for one value of {keys}, so `upsert` "
                 "cannot use it; remove them, or name another table"
             ) from None
+
+
+def _shortened(names: Sequence[str]) -> list[str]:
+    """Cut as PostgreSQL cuts them in a query. Long ones that would be equal end in a hash."""
+
+    def cut(name: str, size: int) -> str:
+        return name.encode()[:size].decode(errors="ignore")
+
+    short = [cut(name, _LONGEST_POSTGRES_NAME) for name in names]
+    counts = Counter(name.lower() for name in short)
+    return [
+        f"{cut(name, _LONGEST_POSTGRES_NAME - 9)}_{stable_id(name)[:8]}"
+        if plainly != name and counts[plainly.lower()] > 1
+        else plainly
+        for name, plainly in zip(names, short, strict=True)
+    ]
+
+
+def _without_nuls(values: list[Any], *, is_json: bool) -> list[Any]:
+    """PostgreSQL's text and jsonb cannot hold a NUL, so it becomes U+FFFD."""
+    if ("\\u0000" if is_json else "\0") not in "".join([v for v in values if type(v) is str]):
+        return values
+    if is_json:
+        return [value and _NUL_IN_JSON.sub("\\1\ufffd", value) for value in values]
+    return [v.replace("\0", "\ufffd") if type(v) is str else v for v in values]
 
 
 def _holds(type_: str, column: Column) -> bool:

@@ -58,8 +58,8 @@ def command(
 ) -> None:
     """List dead letters, group them by reason, show their bytes, or redrive them after a fix.
 
-    A letter is routed again only once, however often it is redriven. Listing exits with 1 if
-    there is one that has not been redriven.
+    A letter is routed again only once, however often it is redriven, and a sink's letter goes
+    to that sink alone. Listing exits with 1 if there is one that has not been redriven.
 
     \b
       headwater dead group

@@ -5,8 +5,6 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
-
 from app.dead.reasons import pattern_of
 from app.history.extents import Extent
 from app.history.streams import note_foreign, records
@@ -15,21 +13,28 @@ from clients.reader import Offsets, open_reader
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE
 from models.outputs import Dead, from_json, public
+from models.redriven import REDRIVEN_TABLE, read_piece
 from models.times import format_time
 from models.topics import Topics
 
-_REDRIVEN_TABLE = b"redriven/"
+_REDRIVEN_PREFIX = f"{REDRIVEN_TABLE}/".encode()
 _REFUSERS = {
     "topic": "a topic refused it on its way out, so the rules have had it already",
-    "sink": "a sink refused it on its way out, so the rules have had it already",
     "agent": "a plugin's agent failed on it, and a redrive would repeat it for everything else",
 }
+
+
+def sink_of(dead: Dead) -> str | None:
+    """The sink that refused it, if one did."""
+    refuser, _, name = dead.source.partition(":")
+    return name if refuser == "sink" and name else None
 
 
 class Letter(NamedTuple):
     dead: Dead
     written: int
-    redriven: int | None  # When a worker routed it again.
+    redriven: int | None  # When a worker routed it again, or gave it to its sink again.
+    sink_is_gone: bool = False
 
     @property
     def obstacle(self) -> str | None:
@@ -37,6 +42,8 @@ class Letter(NamedTuple):
         refuser, colon, _ = self.dead.source.partition(":")
         if colon and refuser in _REFUSERS:
             return _REFUSERS[refuser]
+        if self.sink_is_gone:
+            return "a sink refused it, and the config no longer has that sink"
         if self.dead.partial:
             return "it is partial: its message was cut short, or has given other readings already"
         return None if self.dead.id else "it has no id, by which to route it just once"
@@ -84,23 +91,26 @@ def _says(reason: str, text: str) -> bool:
 
 
 class Redriven:
-    """The route stage's own record of the letters that it has routed again."""
+    """The route stage's and the sinks' own records of the letters that they have taken back."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, sinks: Collection[str] | None = None) -> None:
         self.times: dict[str, int] = {}  # By id.
+        self.sinks = config.sinks.keys() if sinks is None else sinks
         self._config = config
         self._reached: Offsets = {}
 
     async def catch_up(self) -> "Redriven":
+        topics = Topics(self._config)
+        states = [topics.table(f"sink-{sink}-state").name for sink in self.sinks]
         async with open_reader(self._config.kafka) as reader:
-            partitions = await reader.partitions(Topics(self._config).route_state.name)
+            partitions = await reader.partitions(topics.route_state.name, *states)
             starts = await reader.starts(partitions) | self._reached
             self._reached = await reader.ends(partitions)
             async for _, chunk in reader.read(starts, self._reached):
                 for record in chunk:
-                    if record.value and (record.key or b"").startswith(_REDRIVEN_TABLE):
-                        id_ = msgspec.json.decode(record.key.removeprefix(_REDRIVEN_TABLE))
-                        self.times[id_] = int(record.value[1:])  # After its format version.
+                    if record.value and (key := record.key or b"").startswith(_REDRIVEN_PREFIX):
+                        id_, time, _ = read_piece(key.removeprefix(_REDRIVEN_PREFIX), record.value)
+                        self.times[id_] = time
         return self
 
 
@@ -115,7 +125,8 @@ async def letters(
                 if not (dead := _dead(record.value or b"")):
                     note_foreign(tp, progress)
                     continue
-                letter = Letter(dead, record.timestamp, redriven.times.get(dead.id))
+                is_gone = (sink := sink_of(dead)) is not None and sink not in redriven.sinks
+                letter = Letter(dead, record.timestamp, redriven.times.get(dead.id), is_gone)
                 if choice.takes(letter):
                     yield letter
 

@@ -1,4 +1,4 @@
-"""Hands dead letters back to the route stage, which routes each id once, and sees how they fare."""
+"""Hands dead letters back to the route stage or their sink, which takes each id once."""
 
 import asyncio
 import time
@@ -7,12 +7,20 @@ from collections.abc import AsyncIterable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from app.dead.letters import Choice, Letter, Redriven, letters
+from app.dead.letters import Choice, Letter, Redriven, letters, sink_of
 from app.dead.search import Search
 from app.history.extents import Extent, locate
 from app.history.ranges import Range
+from app.history.streams import records
 from app.progress import Progress
-from clients.kafka import OUTAGE, KafkaUnavailable, connected, new_producer, partition_of
+from clients.kafka import (
+    OUTAGE,
+    KafkaUnavailable,
+    connected,
+    ensure_topics,
+    new_producer,
+    partition_of,
+)
 from models.config import Config
 from models.notices import Redrive, encode_notice
 from models.outputs import Dead, stable_id
@@ -54,22 +62,38 @@ async def perform(search: Search, patience_s: float) -> Outcome:
     if search.choice.ids:  # A mistyped one stops it before anything is sent.
         await rehearse(search)
     outcome, before = Outcome(), await _whole_topic(search.config)
-    await _send(search.config, search.found(), outcome)
+    await _send(search.config, search.found(), await _oldest(search.config, before), outcome)
     await _watch(search.config, before, search.redriven, outcome, patience_s)
     return outcome
 
 
-async def _send(config: Config, chosen: AsyncIterable[Letter], outcome: Outcome) -> None:
-    """A letter always goes to its edge's partition, whose task remembers that it has been there."""
-    raw, sends = Topics(config).raw.name, []
+async def _oldest(config: Config, extent: Extent) -> int:
+    """When the oldest letter that Kafka still has was written."""
+    async with aclosing(records(config.kafka, extent, Progress(quiet=True))) as chunks:
+        times = [min(record.timestamp for record in chunk) async for _, chunk in chunks]
+    return min(times, default=0)
+
+
+async def _send(
+    config: Config, chosen: AsyncIterable[Letter], oldest: int, outcome: Outcome
+) -> None:
+    """A letter always goes to the same task, which remembers that it has been there."""
+    topics, sends = Topics(config), []
+    raw = topics.raw.name
+    await ensure_topics(config.kafka, [topics.redrives])
     async with connected(new_producer(config.kafka), config.kafka) as producer:
         try:
             partitions = len(await producer.partitions_for(raw))
             async for letter in chosen:
                 if not outcome.is_to_send(letter):
                     continue
-                key, notice = (letter.dead.edge or "").encode(), encode_notice(Redrive(letter.dead))
-                sends.append(await producer.send(raw, notice, key, partition_of(key, partitions)))
+                notice = encode_notice(Redrive(letter.dead, letter.written, oldest))
+                if sink := sink_of(letter.dead):
+                    topic, key, partition = topics.redrives.name, sink.encode(), 0
+                else:
+                    key = (letter.dead.edge or "").encode()
+                    topic, partition = raw, partition_of(key, partitions)
+                sends.append(await producer.send(topic, notice, key, partition))
                 if len(sends) == _SENDS_AT_ONCE:
                     await asyncio.gather(*sends)
                     sends = []

@@ -16,7 +16,7 @@ from models.topics import Topics
 class Search:
     def __init__(self, outline: Outline, span: Range, choice: Choice, progress: Progress) -> None:
         self.config, self.choice, self.progress = outline.config, choice, progress
-        self.redriven = Redriven(outline.config)
+        self.redriven = Redriven(outline.config, outline.entries("sinks"))
         self.states: Counter[str] = Counter()
         self._outline, self._span = outline, span
 

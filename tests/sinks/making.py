@@ -34,7 +34,7 @@ def alert(state="firing", id="a1", key="a", **fields):
 
 
 class Rig:
-    """One sink with its courier. `send` gives the dead letters."""
+    """One sink with its courier. `send` gives the dead letters, once nothing waits."""
 
     def __init__(self, sink, folder=Path(), shapes=None, extensions=None, **sections):
         self.config = config_of(sink, folder, **sections)

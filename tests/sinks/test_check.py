@@ -63,6 +63,27 @@ def test_a_fault_names_its_place_and_the_way_out(sink, expected):
 @pytest.mark.parametrize(
     "sink",
     [
+        NOTIFY | {"url": "json://127.0.0.1/{labels.store}", "from": "alerts"},
+        NOTIFY | {"url": "mailto://127.0.0.1?to={id}@example.org"},
+        HTTP | {"url": "http://127.0.0.1/{store}"},
+        HTTP | {"headers": {"X-Device": "{key}"}},
+        SQL | {"table": "readings_{id}"},
+        FILES | {"path": "out/{key}"},
+    ],
+)
+def test_s28_a_setting_that_looks_like_a_template_is_refused_with_the_way_to_say_it(sink):
+    [fault] = faults(sink)
+    assert "is no template" in fault and "`where`" in fault
+
+
+def test_braces_in_a_password_or_in_json_are_no_template():
+    assert faults(HTTP | {"url": "http://me:p{w}d@127.0.0.1/in"}) == []
+    assert faults(HTTP | {"headers": {"X-Options": '{"id": 1}', "X-Key": "a{b}c"}}) == []
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
         SQL | {"from": ["fridge", "alerts"], "upsert": ["feed", "key"]},
         MQTT | {"topic": "a/{n + 1}/{{x}}"},
         NOTIFY | {"from": "alerts", "where": "severity == 'critical' and labels.site == 'north'"},

@@ -2,6 +2,7 @@ import pytest
 
 from agents.sinks.escalation import Escalations
 from agents.sinks.storm import Storm
+from app.views.handling import Muting, new_mute
 from models.actions import Ack, Actions, Mute
 from models.config.sinks import Digest
 from tests.sinks.making import T0, Rig, alert
@@ -134,3 +135,35 @@ def test_a_storm_is_gathered_until_a_lull_or_the_end_of_the_period():
     assert [storm.digest_is_due(T0 + ms) for ms in (59_999, 60_000)] == [False, True]
     storm.digested()
     assert storm.allows_single(T0 + 60_000)
+
+
+@pytest.mark.parametrize(
+    ("asked", "covered"),
+    [
+        ({"key": "S[1]?-*"}, ["S[1]?-a", "S[1]?-*"]),
+        ({"key": "S[1]?-*", "exact": True}, ["S[1]?-*"]),
+        ({"key": "*a", "rule": "warm"}, ["S[1]?-a", "S1x-a"]),
+        ({"key": "*a", "rule": "cold"}, []),
+    ],
+)
+def test_only_a_star_is_special_in_a_mutes_key(asked, covered):
+    actions, mute = Actions(), new_mute(["warm", "cold"], Muting(by="me", **asked), T0)
+    actions.apply(mute.id, mute)
+    keys = ["S[1]?-a", "S[1]?-*", "S1x-a"]
+    assert [key for key in keys if actions.mute("warm", key, T0)] == covered
+
+
+def test_a_mute_from_before_wildcards_stays_exact():
+    actions, stored = Actions(), Mute(by="me", why="", time=T0, key="a*")
+    actions.apply(stored.id, stored)
+    assert [bool(actions.mute("warm", key, T0)) for key in ("a*", "ab")] == [True, False]
+
+
+@pytest.mark.parametrize("options", [{}, {"where": "state == 'firing'"}, {"after": "1m"}])
+def test_s30_a_pagerduty_incident_is_closed_whatever_the_hour_or_the_mute(options):
+    sink = OnCall(duty=range(5), url="pagerduty://routing@api", **options)
+    sink.hears(0, "firing")
+    assert sink.sends(1) == ["firing"]
+    sink.act(Mute, rule="warm")
+    sink.hears(10, "resolved")
+    assert (sink.sends(10), sink.stored) == (["resolved"], {})

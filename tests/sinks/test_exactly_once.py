@@ -25,8 +25,8 @@ def is_poison(n):
 
 
 def message(n):
-    """PostgreSQL refuses a NUL in text, and ORC a time this late. Parquet takes both."""
-    poison = {"note": "\0", "at": "9999-01-01T00:00:00Z"} if is_poison(n) else {}
+    """The table refuses this note, and ORC a time this late. Parquet takes both."""
+    poison = {"note": "poison", "at": "9999-01-01T00:00:00Z"} if is_poison(n) else {}
     key = f"d{n % 20}"
     return key, json.dumps({"id": key, "n": n, "ts": T0 + 10 * n} | poison)
 
@@ -37,6 +37,8 @@ class Site:
         self.write_config = write_config
         self.sent = 0
         create_topic(kafka, f"{name}.in")
+        with psycopg.connect(postgres) as connection:
+            connection.execute("CREATE TABLE t (n bigint, note text CHECK (note <> 'poison'))")
 
     def config(self, worker="w1", plugins=(), **roll):
         fields = {"id": "str", "n": "int", "note": "str", "at": "time"}
@@ -63,8 +65,6 @@ class Site:
     def stored(self, sink):
         if sink == "table":
             with psycopg.connect(self.postgres) as connection:
-                if not connection.execute("SELECT to_regclass('t')").fetchone()[0]:
-                    return []
                 return [n for (n,) in connection.execute("SELECT n FROM t")]
         if not any((self.folder / sink).rglob(f"*.{sink}")):
             return []

@@ -66,8 +66,10 @@ async def test_a_failure_that_is_not_the_records_fault_blocks(rig, receiver, sta
 async def test_secrets_are_sent_and_never_shown(rig, receiver, caplog):
     secrets = {"url": f"{receiver.url}/pathsecret?k=querysecret", "auth": {"token": "tokensecret"}}
     sink = rig(http(receiver, headers={"X-Key": "headersecret"}, **secrets))
-    receiver.answer = lambda request: (400, {}, f"{request.path} {request.headers}".encode())
-    [dead] = await sink.send([reading(1)])
+    receiver.answer = lambda r: (
+        200 if r.json["data"]["n"] else (400, {}, f"{r.path} {r.headers}".encode())
+    )
+    [dead] = await sink.send([reading(0), reading(1)])
     headers = receiver.requests[0].headers
     assert (headers["Authorization"], headers["X-Key"]) == ("Bearer tokensecret", "headersecret")
     assert "400" in dead.reason and "secret" not in dead.reason
@@ -138,6 +140,16 @@ async def test_a_message_that_the_brokers_acl_denies_is_not_taken_for_sent(rig, 
     assert await sending == []
 
 
+async def test_an_acl_that_denies_one_device_blocks_no_other(rig, mosquitto):
+    with tempfile.NamedTemporaryFile("w") as acl:
+        print("topic readwrite out/a", file=acl, flush=True)
+        Path(acl.name).chmod(0o644)
+        mosquitto.restart(f"acl_file {acl.name}")
+    sink = rig({"type": "mqtt", "url": mosquitto.url, "topic": "out/{key}"})
+    [dead] = await sink.send([reading(1), reading(2, "denied"), reading(3)])
+    assert "Not authorized" in dead.reason and json.loads(dead.payload)["key"] == "denied"
+
+
 async def test_a_broker_that_speaks_only_mqtt_3_is_served(rig, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # With no Mosquitto to be found, this starts amqtt.
     port = free_port()
@@ -177,15 +189,6 @@ async def test_a_digest_counts_all_and_names_their_keys(rig, receiver):
     assert all(f"k{n}" in digest["message"] for n in range(50))
 
 
-@pytest.fixture
-def pagerduty(rig, receiver, monkeypatch):
-    from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP, NotifyPagerDuty
-
-    monkeypatch.setitem(PAGERDUTY_API_LOOKUP, "us", receiver.url)
-    monkeypatch.setattr(NotifyPagerDuty, "request_rate_per_sec", 0)
-    return rig({"type": "notify", "from": "alerts", "url": "pagerduty://routing@api"})
-
-
 def incidents(receiver):
     return [(it.json["event_action"], it.json["dedup_key"]) for it in receiver.requests]
 
@@ -204,7 +207,9 @@ async def test_a_storms_end_closes_only_the_incidents_that_were_opened(pagerduty
     for event in pagerduty.events([alert("resolved", id=f"a{n}") for n in range(50)], offset=50):
         book.take(event, wanted=True)
     await pagerduty.sink.write(book.due(T0, caught_up=True))
-    assert incidents(receiver) == [("resolve", "a3"), ("resolve", "a40")]
+    *own, digest = incidents(receiver)
+    assert own == [("resolve", "a3"), ("resolve", "a40")]
+    assert digest[0] == "resolve" and digest[1].startswith("digest-")
 
 
 async def test_in_chat_the_template_can_mention_and_a_device_cannot(rig, receiver):

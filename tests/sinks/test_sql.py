@@ -151,7 +151,7 @@ async def test_a_column_altered_under_a_running_sink_gets_the_right_values(rig, 
 
 
 async def test_a_value_that_its_column_refuses_is_one_dead_letter(rig, postgres):
-    items = [reading("x"), reading(2**63), reading(1, id="a\0"), reading(True), reading(5)]
+    items = [reading("x"), reading(2**63), reading(1, temp="warm"), reading(True), reading(5)]
     dead = await rig({"type": "sql", "url": postgres}).send(items)
     assert len(dead) == 4
     assert dead[0].reason == 'column n: invalid input syntax for type bigint: "x"'

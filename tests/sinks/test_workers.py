@@ -1,6 +1,5 @@
 """The sinks that send, through a real worker."""
 
-import json
 import re
 import sqlite3
 from collections import Counter
@@ -8,10 +7,8 @@ from contextlib import closing, suppress
 from itertools import pairwise
 
 import duckdb
-import pytest
 
 from tests.support import wait_for
-from tests.support.topics import create_topic, produce
 
 PLUGIN = """
 from app.plugin import sink
@@ -28,35 +25,6 @@ class Lines:
     async def close(self):
         print("closed", file=self.file)
 """
-
-
-@pytest.fixture
-def send(kafka, name):
-    create_topic(kafka, f"{name}.in")
-
-    def send_temperatures(**by_key):
-        messages = [(key, json.dumps({"id": key, "temp": temp})) for key, temp in by_key.items()]
-        produce(kafka, f"{name}.in", messages)
-
-    return send_temperatures
-
-
-@pytest.fixture
-def configure(write_config, name):
-    def write(sinks, **sections):
-        fields = {"id": "str", "temp": "float"}
-        mean = {"from": "fridge", "window": {"last": 1}, "compute": {"mean": "mean(temp)"}}
-        tree = {
-            "sources": {"in": {"type": "kafka", "topic": f"{name}.in"}},
-            "feeds": {"fridge": {"from": "in", "format": "json", "key": "id", "fields": fields}},
-            "rules": {
-                "warm": {"from": "fridge", "when": "temp > 8"},
-                "recent": mean | {"topic": f"{name}.recent"},
-            },
-        }
-        return write_config(tree | {"sinks": sinks} | sections)
-
-    return write
 
 
 def titles(receiver, path=""):
@@ -90,6 +58,9 @@ def test_a_sink_that_is_down_loses_nothing_and_delays_nobody(
     worker.restart()
     receiver.answer = lambda r: 422 if "down" in r.path and r.json["key"] == "bad" else 200
     wait_for(lambda: len(receiver.accepted("/in/down")) == 4)
+    wait_for(lambda: any(request.status == 422 for request in receiver.requests))
+    send(b=1)  # Only a later record can show that the fault is the refused one's.
+    wait_for(lambda: len(receiver.accepted("/in/down")) == 5)
     [dead] = wait_for(follow(f"{name}.dead").json)
     assert (dead["source"], "422" in dead["reason"]) == ("sink:down", True)
     alerts = follow(f"{name}.alerts").json()

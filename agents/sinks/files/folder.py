@@ -20,7 +20,7 @@ from typing import IO
 
 from agents.sinks.files.formats import Layout, Unwritable
 from agents.sinks.files.naming import STAGING, safe_name
-from agents.sinks.interface import Event, Refused, Sink
+from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread
 from models.config.sinks import FilesSink
 from models.readings import Reading
@@ -32,6 +32,7 @@ _UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden 
 
 class Folder(Sink):
     batch_size = 5_000
+    restarts_on_timeout = True
 
     def __init__(
         self,
@@ -88,7 +89,7 @@ class Folder(Sink):
         try:
             chunks = {target: self._layout.encode(group) for target, group in groups.items()}
         except Unwritable as error:
-            raise Refused(str(error)) from None
+            raise Unsendable(str(error)) from None
         self._spool_at_end(chunks.values())
         # Only now is the write counted, so one that failed halfway is overwritten by its retry.
         for target, chunk in chunks.items():

@@ -1,0 +1,91 @@
+"""What a sink reads from Kafka outside its task's own stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from agents.sinks.letters import source_of
+from clients.cancelling import cancel
+from clients.follower import Follower
+from clients.reader import open_reader
+from models.config import Config
+from models.outputs import Dead, from_json
+from models.status import WORKER_STATUS
+from models.topics import Topics
+from models.versioned import UnreadableRecord
+
+_COMMIT_LAG_S = 2  # A worker's counts show a write only once it has committed.
+
+
+class History:
+    """One for all of a worker's sinks. It follows a topic from the first need of it."""
+
+    def __init__(self, config: Config) -> None:
+        self._kafka = config.kafka
+        self._topics = Topics(config)
+        self._following: dict[str, asyncio.Task[None]] = {}
+        self._redrive_ends: dict[bytes, int] = {}
+        self._reports: dict[bytes, tuple[int, dict[str, int]]] = {}  # Each worker's last.
+        self._risen_after: dict[tuple[bytes, str], int] = {}  # By worker and count.
+
+    async def bounds(self, tp: TopicPartition) -> tuple[int, int]:
+        """Its first offset, and the one past its last."""
+        async with open_reader(self._kafka) as reader:
+            return (await reader.starts([tp]))[tp], (await reader.ends([tp]))[tp]
+
+    async def records(
+        self, tp: TopicPartition, start: int, end: int
+    ) -> AsyncGenerator[Sequence[ConsumerRecord]]:
+        """Those from `start` up to `end` that Kafka still has."""
+        async with open_reader(self._kafka, max_records=100) as reader:
+            start = max(start, (await reader.starts([tp]))[tp])
+            async for _, chunk in reader.read({tp: start}, {tp: end}):
+                yield chunk
+
+    async def dead_ids(self, sink: str) -> set[str]:
+        key, ids = source_of(sink).encode(), set()
+        async with open_reader(self._kafka) as reader:
+            partitions = await reader.partitions(self._topics.dead.name)
+            starts, ends = await reader.starts(partitions), await reader.ends(partitions)
+            async for _, chunk in reader.read(starts, ends):
+                for record in (record for record in chunk if record.key == key):
+                    with suppress(ValueError, TypeError):
+                        if isinstance(letter := from_json(record.value or b""), Dead):
+                            ids.add(letter.id)
+        return ids
+
+    def redrive_end(self, sink: str) -> int | None:
+        """The offset past the last request to redrive a letter to this sink."""
+        self._follow("redrives", Follower(self._kafka, self._topics.redrives, self._take_redrives))
+        return self._redrive_ends.get(sink.encode())
+
+    def accepted_elsewhere(self, sink: str, worker: str) -> float:
+        """A time, in seconds, after which another worker had a record accepted by this sink."""
+        self._follow("workers", Follower(self._kafka, self._topics.workers, self._take_reports))
+        others = self._reports.keys() - {worker.encode()}
+        times = (self._risen_after.get((other, f"written/{sink}"), 0) for other in others)
+        return max(times, default=0) / 1000 - _COMMIT_LAG_S
+
+    async def close(self) -> None:
+        await cancel(self._following.values())
+
+    def _follow(self, name: str, follower: Follower) -> None:
+        if name not in self._following:
+            self._following[name] = asyncio.create_task(follower.follow())
+        elif self._following[name].done():
+            self._following.pop(name).result()
+
+    def _take_redrives(self, records: list[ConsumerRecord]) -> None:
+        self._redrive_ends.update((record.key, record.offset + 1) for record in records)
+
+    def _take_reports(self, records: list[ConsumerRecord]) -> None:
+        for record in records:
+            with suppress(UnreadableRecord):
+                status = WORKER_STATUS.decode(record.value or b"")
+                at, before = self._reports.get(record.key, (0, status.counts))
+                for name, count in status.counts.items():
+                    if count > before.get(name, 0):
+                        self._risen_after[record.key, name] = at
+                self._reports[record.key] = status.time, status.counts

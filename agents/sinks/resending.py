@@ -1,0 +1,83 @@
+"""Sends a notify sink's owed messages to the targets that missed them, and reports those."""
+
+import asyncio
+import time
+
+from agents.sinks.courier import Courier
+from agents.sinks.interface import Refused, Unavailable
+from agents.sinks.letters import for_target
+from agents.sinks.notify import NotifyWriter
+from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
+from agents.sinks.progress import Progress
+from agents.sinks.targets import Failure, Outcome
+from models.problems import SINK_FAILING, Problem
+
+_TURN_S = 1.0  # New alerts wait no longer than this, and one attempt.
+
+
+class Resender:
+    """One task's."""
+
+    def __init__(self, writer: NotifyWriter, courier: Courier, progress: Progress) -> None:
+        self.owed = progress.task.share("owed", lambda _: OwedMessages())
+        self._writer = writer
+        self._courier = courier
+        self._progress = progress
+        self._scope = f"sink/{courier.name}/targets/{progress.task.partition}"
+
+    async def resend(self) -> None:
+        ends = time.monotonic() + _TURN_S
+        for queue in sorted(self.owed.targets.values(), key=lambda queue: queue.due_at):
+            while len(queue.messages) > MOST_MESSAGES:
+                self._give_up(queue.messages[0], queue.failure)
+            while queue.messages and queue.due_at <= time.monotonic() < ends:
+                await self._try(queue, queue.next_message())
+        queues = self.owed.targets.items()
+        problems = [self._problem(t, q.failure, len(q.messages)) for t, q in queues if q.failure]
+        self._courier.reporter.hold(self._scope, problems)
+
+    def close(self) -> None:
+        self._courier.reporter.hold(self._scope, [])
+
+    async def _try(self, queue: TargetQueue, owed: Owed) -> None:
+        outcome = await self._send(owed, queue)
+        if not (failure := outcome.failures.get(owed.target)):
+            # Also if the url no longer has that target. A whole service may now have only some.
+            self.owed.remove(owed)
+            self.owed.add(owed.events, outcome)
+            queue.works, queue.failures = any(each.refused for each in queue.messages), 0
+        elif isinstance(failure.error, Refused) and owed.refused and queue.works:
+            self._give_up(owed, failure)
+            queue.works = any(each.refused for each in queue.messages)
+        else:
+            queue.failure, owed.refused = failure, isinstance(failure.error, Refused)
+            queue.back_off(time.monotonic())
+
+    async def _send(self, owed: Owed, queue: TargetQueue) -> Outcome:
+        others = self.owed.targets.keys() - {owed.target}
+        try:
+            async with asyncio.timeout(self._courier.timeout_s):
+                return await self._writer.send(owed.events, owed.target, others)
+        except TimeoutError:
+            name = queue.failure.name if queue.failure else "a target"
+            return Outcome(failures={owed.target: Failure(name, Unavailable("it gave no answer"))})
+
+    def _give_up(self, owed: Owed, failure: Failure | None) -> None:
+        self.owed.remove(owed)
+        error = failure.error if failure else Unavailable("its target did not take it")
+        for event in owed.events:
+            letter = self._courier.dead_letter(event, error)
+            self._progress.count([event], for_target(letter, owed.target))
+
+    def _problem(self, target: str, failure: Failure, messages: int) -> Problem:
+        sink, reason = self._courier.name, self._courier.redact(str(failure.error))
+        return Problem(
+            rule=SINK_FAILING,
+            key=sink,
+            cause=target,
+            what=f"sink {sink} cannot reach {failure.name}, but reaches the others: {reason}",
+            remedy="mend that target, or take it out of the sink's url",
+            labels={"sink": sink},
+            count=messages,
+            unit="waiting message",
+        )
