@@ -71,6 +71,12 @@ def keys(alerts):
     return sorted(alert["key"] for alert in alerts)
 
 
+def expire(kafka, topic, before):
+    admin = admin_client(kafka)
+    for deletion in admin.delete_records([TopicPartition(topic, 0, before)]).values():
+        deletion.result()
+
+
 def redrive(processes, config, *options):
     [said] = json_lines(processes.run("dead", "redrive", *options, config=config).stdout)
     return said
@@ -260,10 +266,7 @@ def test_s27_a_restored_database_is_refilled_and_what_kafka_lacks_is_reported(
     assert len(follow(f"{name}.dead").json()) == 1 and not built_in("data_lost")
 
     [reached] = sql("SELECT record FROM headwater_positions")
-    expired = [TopicPartition(f"{name}.readings", 0, reached)]
-    admin = admin_client(kafka)
-    for deletion in admin.delete_records(expired).values():
-        deletion.result()
+    expire(kafka, f"{name}.readings", reached)
     restore()
     holds(*"ad")
     [lost] = wait_for(lambda: built_in("data_lost"))
@@ -312,3 +315,36 @@ def test_s28_a_star_in_a_mutes_key_stands_for_any_text(configure, send, processe
     assert len(receiver.requests) == 1
     assert processes.run("alerts", "unmute", "--key", "S03-*", config=config).returncode == 0
     wait_for(lambda: len(receiver.requests) == 3)
+
+
+def test_a_letter_of_a_files_sink_is_redriven_after_an_edit(configure, send, processes, follow, name, tmp_path):
+    sink = {"type": "files", "from": "warm", "path": "out", "format": "raw", "content": "reason"}
+    worker = processes.worker(configure({"folder": sink}))
+    send(a=9)
+    wait_for(follow(f"{name}.dead").json)
+    assert worker.stop() == 0
+    config = configure({"folder": sink | {"content": "state"}})
+    worker.start()
+    said = redrive(processes, config, "--wait", "2m")
+    assert (said["redriven"], said["queued"], said["dead_again"]) == (1, 0, 0)
+    [file] = wait_for(lambda: list((tmp_path / "out").glob("dt=*/*")))
+    assert file.read_text() == "firing"
+
+
+def test_s32_a_redriven_id_is_forgotten_once_its_letter_has_left_kafka(
+    configure, processes, follow, name, kafka, send
+):
+    config, dead = configure({}, kafka={"partitions": 1}), follow(f"{name}.dead")
+    processes.worker(config)
+
+    def remembered():
+        rows = {r.key(): r.value() for r in follow(f"{name}.route-state").records()}
+        return [key for key, value in rows.items() if key.startswith(b"redriven/") and value]
+
+    for turn in (1, 2):
+        produce(kafka, f"{name}.in", [("a", f"garbage {turn}")])
+        wait_for(lambda: len(dead.records()) == 2 * turn - 1)  # noqa: B023
+        assert redrive(processes, config, "--wait", "2m")["dead_again"] == 1
+        wait_for(lambda: len(dead.records()) == 2 * turn)  # noqa: B023
+        assert len(remembered()) == 1
+        expire(kafka, f"{name}.dead", dead.records()[-1].offset() + 1)
