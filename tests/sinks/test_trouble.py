@@ -317,7 +317,9 @@ def test_s28_a_star_in_a_mutes_key_stands_for_any_text(configure, send, processe
     wait_for(lambda: len(receiver.requests) == 3)
 
 
-def test_a_letter_of_a_files_sink_is_redriven_after_an_edit(configure, send, processes, follow, name, tmp_path):
+def test_a_letter_of_a_files_sink_is_redriven_after_an_edit(
+    configure, send, processes, follow, name, tmp_path
+):
     sink = {"type": "files", "from": "warm", "path": "out", "format": "raw", "content": "reason"}
     worker = processes.worker(configure({"folder": sink}))
     send(a=9)
