@@ -3,18 +3,25 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import KafkaConnectionError, KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidReplicationFactorError,
+    KafkaConnectionError,
+    KafkaError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 from aiokafka.partitioner import murmur2
 
 from clients.kafka_client import inner_client, mend
 from clients.tls import tls_context
+from clients.topic_settings import USUAL_COPIES, durability, mend_settings
 from models.config.system import Kafka
 from models.faults import UserError
 from models.topics import MAX_RECORD_BYTES, Topic
@@ -122,6 +129,15 @@ async def ensure_topics(kafka: Kafka, topics: Iterable[Topic]) -> dict[str, int]
     return {name: counts[name] for name in wanted}
 
 
+async def prepare_topics(kafka: Kafka, topics: Collection[Topic]) -> dict[str, int]:
+    """`ensure_topics` for a process that starts. It also mends or refuses their settings."""
+    counts = await ensure_topics(kafka, topics)
+    if own := [topic for topic in topics if topic.is_own]:
+        async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
+            await mend_settings(admin, kafka, own)
+    return counts
+
+
 async def existing_topics(kafka: Kafka) -> dict[str, int]:
     """Each topic's number of partitions. Unlike asking for one by name, this creates none."""
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
@@ -148,18 +164,37 @@ async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
 
 
 async def _create(admin: AIOKafkaAdminClient, kafka: Kafka, topics: list[Topic]) -> None:
-    copies = kafka.replication or min(3, len((await admin.describe_cluster())["brokers"]))
-    in_sync = {"min.insync.replicas": str(max(1, copies - 1))}
-    new = [
-        NewTopic(t.name, t.partitions, copies, topic_configs=t.settings | in_sync) for t in topics
-    ]
-    for name, code, message in (
-        await admin.create_topics(new, timeout_ms=START_S * 1000)
-    ).topic_errors:
-        refusal = for_code(code)
-        if code and refusal is not TopicAlreadyExistsError:
-            problem = f"Kafka refused to create the topic {name}: {message or refusal.__name__}"
-            raise KafkaUnavailable(problem) if refusal.retriable else UserError(problem)
+    """Kafka lists only the brokers that are up, but gives copies to those that are down too."""
+    most = kafka.replication or USUAL_COPIES
+    fewest = kafka.replication or min(most, await _brokers_expected(admin))
+    for copies in range(most, fewest - 1, -1):
+        new = [
+            NewTopic(t.name, t.partitions, copies, topic_configs=t.settings | durability(copies))
+            for t in topics
+        ]
+        reply = await admin.create_topics(new, timeout_ms=START_S * 1000)
+        refusals = [
+            (name, for_code(code), message)
+            for name, code, message in reply.topic_errors
+            if code and for_code(code) is not TopicAlreadyExistsError
+        ]
+        if not refusals:
+            return
+    name, refusal, message = refusals[0]
+    problem = f"Kafka refused to create the topic {name}: {message or refusal.__name__}"
+    if refusal is InvalidReplicationFactorError and not kafka.replication:
+        raise KafkaUnavailable(f"{problem} Start the other brokers, or set kafka.replication")
+    raise KafkaUnavailable(problem) if refusal.retriable else UserError(problem)
+
+
+async def _brokers_expected(admin: AIOKafkaAdminClient) -> int:
+    """A cluster that is still forming shows its size in the copies that it wants for itself."""
+    brokers = (await admin.describe_cluster())["brokers"]
+    setting = {"offsets.topic.replication.factor": ""}
+    asked = ConfigResource(ConfigResourceType.BROKER, str(brokers[0]["node_id"]), setting)
+    [reply] = await admin.describe_configs([asked])
+    told = (int(entry[1]) for *_, entries in reply.resources for entry in entries if entry[1])
+    return max([len(brokers), *told])
 
 
 class _ConnectionErrors(logging.Handler):

@@ -11,9 +11,9 @@ from clients.kafka import (
     OUTAGE,
     KafkaUnavailable,
     connected,
-    ensure_topics,
     new_producer,
     partition_of,
+    prepare_topics,
 )
 from clients.retries import Backoff, Trouble
 from edge import log
@@ -89,7 +89,7 @@ class Uplink:
             await self._backoff.wait()
 
     async def _connect_and_send(self) -> None:
-        partitions = (await ensure_topics(self._kafka, [self._topic]))[self._topic.name]
+        partitions = (await prepare_topics(self._kafka, [self._topic]))[self._topic.name]
         producer = new_producer(
             self._kafka,
             # Sequence numbers already make a repeat harmless, across restarts too.

@@ -23,6 +23,8 @@ class Topic:
     settings: dict[str, str] = field(default_factory=dict, compare=False)
     # Keys find their state by partition, so another count would part them from it.
     exact_partitions: bool = True
+    # Whether promises rest on its settings, which are then kept right. Others are the user's.
+    is_own: bool = True
 
 
 class Topics:
@@ -66,7 +68,13 @@ class Topics:
     def public(self, name: str, partitions: int | None = None) -> Topic:
         """A topic that the user named, and may have made already with any partition count."""
         topic = self._topic(name, self._retention)
-        return Topic(name, partitions or topic.partitions, topic.settings, exact_partitions=False)
+        return Topic(
+            name,
+            partitions or topic.partitions,
+            topic.settings,
+            exact_partitions=False,
+            is_own=False,
+        )
 
     def table(self, name: str, settings: dict[str, str] | None = None) -> Topic:
         return self._topic(f"{self._config.name}.{name}", _COMPACTED | (settings or {}))
@@ -76,7 +84,8 @@ class Topics:
         return {"retention.ms": str(self._config.kafka.retention)}
 
     def _log(self, name: str, settings: dict[str, str] | None = None) -> Topic:
-        return self._topic(f"{self._config.name}.{name}", self._retention | (settings or {}))
+        kept = {"cleanup.policy": "delete"} | self._retention
+        return self._topic(f"{self._config.name}.{name}", kept | (settings or {}))
 
     def _single(self, name: str, settings: dict[str, str] | None = None) -> Topic:
         return replace(self.table(name, settings), partitions=1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from aiokafka import TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from clients.kafka import ensure_topics, record_limits
+from clients.kafka import prepare_topics, record_limits
 from models.config.system import Kafka
 from models.times import now_ms
 from models.topics import Topic
@@ -33,7 +33,7 @@ class Destinations(dict[str, Destination]):
 
     async def add(self, kafka: Kafka, topics: Iterable[Topic]) -> None:
         if new := [topic for topic in topics if topic.name not in self]:
-            counts = await ensure_topics(kafka, new)
+            counts = await prepare_topics(kafka, new)
             limits = await record_limits(kafka, counts)
             self.update({name: Destination(counts[name], limits[name]) for name in counts})
 
