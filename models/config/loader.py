@@ -10,11 +10,11 @@ from typing import Any
 
 from models.config import Config
 from models.config.document import Document
+from models.config.variables import SHARED_BY_WORKERS, deciding_variables
 from models.faults import ConfigError, Fault, KeyPath
 from models.outputs import stable_id
 
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
-_SHARED_BY_WORKERS = ("sources", "lookups", "feeds", "sinks")
 
 
 class Role(Enum):
@@ -33,6 +33,9 @@ class LoadedConfig:
     document: Document  # As written, with no variable filled in, so it holds none of their secrets.
     unset: list[Fault]  # Missing variables, in the sections that this process does not use.
     fingerprint: str  # Equal for configs that do the same work, wherever their workers run.
+    # A digest of each setting that a variable fills and that decides results, by its path.
+    variables: dict[str, str]
+    written_fingerprint: str  # The fingerprint without those.
 
 
 def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
@@ -55,13 +58,16 @@ def load_document(
             raise ConfigError(*needed, *error.faults) from None
         if needed:
             raise ConfigError(*needed)
-    fingerprint = _fingerprint(config, document)
-    return LoadedConfig(config, document, list(map(document.locate, unset)), fingerprint)
+    written = _written_fingerprint(config, document)
+    variables = deciding_variables(config, document.tree, _fill(document.tree, (), environ, []))
+    fingerprint = stable_id(written, sorted(variables.items())) if variables else written
+    located = list(map(document.locate, unset))
+    return LoadedConfig(config, document, located, fingerprint, variables, written)
 
 
-def _fingerprint(config: Config, document: Document) -> str:
-    """Variables count only in the rules: elsewhere they hold each machine's paths and secrets."""
-    written = [document.tree.get(section) for section in _SHARED_BY_WORKERS]
+def _written_fingerprint(config: Config, document: Document) -> str:
+    """Of the rules with their variables filled in, and of the rest as it is written."""
+    written = [document.tree.get(section) for section in SHARED_BY_WORKERS]
     rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
     return stable_id(
         written, rules, [file.read_bytes() for file in config.plugins if file.is_file()]
