@@ -35,6 +35,7 @@ from rules.ruleset import RuleSet
 
 # So many readings stay in the processor's cache from decoding to packing, which saves a quarter.
 _AT_ONCE = 128
+_PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
 
 @dataclass(slots=True)
@@ -64,7 +65,10 @@ class Route:
         self._topics = app.own_topics
         self._feeds, self._rules, self._reference = feeds, rules, reference
         self._router = Router(
-            feeds, reference.references, compact=feeds.shapes.keys() - rules.regrouped_feeds
+            feeds,
+            reference.references,
+            compact=feeds.shapes.keys() - rules.regrouped_feeds,
+            turn_s=_PLUGIN_TURN_S if config.plugins else 0,
         )
         self._heartbeat = config.edge.heartbeat
         self._kafka_sources: defaultdict[str, list[str]] = defaultdict(list)

@@ -6,7 +6,7 @@ from agents.publish import Packs, fitting_json, room_in, send_alert, send_copy, 
 from agents.runtime.app import App
 from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
-from agents.runtime.turns import Turn
+from agents.runtime.turns import Turn, in_small_parts
 from agents.watermarks import has_edges
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.readings import Item, Reading, Retire
@@ -85,7 +85,8 @@ class Rules:
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
         packs, turn = Packs(task, self._topics), Turn()
-        for items, lag_ms in self._in_order(batch, engine):
+        in_order = self._in_order(batch, engine)
+        for items, lag_ms in in_small_parts(in_order) if self._rules.functions else in_order:
             devices.take(items)
             for output in engine.take(items, lag_ms):
                 if isinstance(output, Forward):

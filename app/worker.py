@@ -11,10 +11,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agents.blocking import BlockedLoopWatch
 from agents.deployments import record_deployment
 from agents.feed_topics import FeedTopics
 from agents.health import HealthStage
 from agents.monitor import Monitor
+from agents.peers import Peers
 from agents.reference import ReferenceData
 from agents.registry import register_feeds
 from agents.route import Route
@@ -75,15 +77,18 @@ def create_app(file: Path) -> HeadwaterApp:
         await app.prepared.wait()
         await reference.follow()
 
-    monitor = Monitor(app, rules, reference, health)
+    peers = Peers(app, project.loaded)
+    monitor = Monitor(app, rules, health, peers)
     app.preparations += [register_schemas, reference.load]
     app.before_work += [
         partial(record_deployment, app, project.loaded.document.tree),
+        peers.meet,
         _settle_memory,
     ]
     app.before_start.append(partial(_take_options, app, project, monitor))
     app.chores += [follow_reference, monitor.announce, monitor.keep_reporting, monitor.keep_feeding]
     app.chores += [watchdog.run, partial(watch_config, project.loaded, monitor)]
+    app.chores += [peers.keep_comparing, BlockedLoopWatch(app, file, monitor.status).run]
     app.after_work.append(monitor.sign_off)
     return app
 

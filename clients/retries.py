@@ -4,11 +4,16 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 
 log = logging.getLogger("headwater")
 
 _MOST_LOGGED = 10  # Different problems, within one outage.
+
+# For a caller that must say why it is kept waiting, by a part that does its own retrying.
+on_trouble: ContextVar[Callable[[str], None] | None] = ContextVar("on_trouble", default=None)
 
 
 class Trouble:
@@ -22,6 +27,8 @@ class Trouble:
 
     def set(self, problem: str) -> None:
         self.problem = problem
+        if tell := on_trouble.get():
+            tell(f"{self._part}: {problem}")
         if problem not in self._logged and len(self._logged) < _MOST_LOGGED:
             self._logged.add(problem)
             log.warning("%s: %s", self._part, problem)

@@ -1,12 +1,14 @@
-"""Blocking calls to servers and mounts that may never answer."""
+"""Threads: for calls that may never answer, and for work that must go on while the loop is held."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
 async def in_own_thread(function: Callable[..., T], *arguments: Any) -> T:
@@ -31,3 +33,23 @@ def start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
 
     threading.Thread(target=call, daemon=True).start()
     return outcome
+
+
+def on_side_loop(
+    function: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Makes a coroutine function run on a second event loop, which user code never holds."""
+
+    @wraps(function)
+    async def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        running = asyncio.run_coroutine_threadsafe(function(*arguments, **keywords), _side_loop())
+        return await asyncio.wrap_future(running)
+
+    return call
+
+
+@cache
+def _side_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    start_thread(loop.run_forever)
+    return loop

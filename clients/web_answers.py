@@ -7,6 +7,7 @@ from typing import Any
 
 from yarl import URL
 
+from clients.activity import advance
 from clients.retries import Trouble, retry_after_s
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
@@ -117,6 +118,7 @@ class _Service:
         async def work() -> None:
             for request in waiting:
                 await self._answer_once(request)
+                advance()
 
         await asyncio.gather(*(work() for _ in range(AT_ONCE)))
 

@@ -1,5 +1,6 @@
 """Offers messages to the feeds of one source, and accounts for each: taken, or a dead letter."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -49,7 +50,12 @@ class _File:
 class Delivery:
     """One batch on its way. Its generators yield whenever there is enough to hand over."""
 
-    def __init__(self, source: str, feeds: Iterable[str], seen: Seen, now: int = 0) -> None:
+    def __init__(
+        self, source: str, feeds: Iterable[str], seen: Seen, now: int = 0, turn_s: float = 0
+    ) -> None:
+        """With `turn_s`, they also yield an empty part that often, for the caller to pause."""
+        self._turn_s = turn_s
+        self._turn_ends = time.monotonic() + turn_s
         self._source = source
         self.out = Output(list(feeds), seen, now)
         self._dead: list[Dead] = []
@@ -74,6 +80,15 @@ class Delivery:
     def is_half_full(self) -> bool:
         """Handing over between two messages then keeps all but the largest in one part."""
         return len(self.out.readings) + len(self._dead) >= MAX_ROUTED // 2
+
+    @property
+    def is_due_to_pause(self) -> bool:
+        return self._turn_s > 0 and time.monotonic() > self._turn_ends
+
+    def pause(self) -> Routed:
+        """It is empty, so that the clock never decides which readings travel together."""
+        self._turn_ends = time.monotonic() + self._turn_s
+        return Routed([], [], {}, 0, 0)
 
     def offer(self, entrances: Sequence[Entrance], payload: bytes, meta: Meta) -> Iterator[Routed]:
         self._letters = 0
@@ -112,7 +127,10 @@ class Delivery:
         """
         out, readings, failures = self.out, self.out.readings, self.out.failures
         topic, ways = None, entrances.short_ways(None) or ()
+        timed = self._turn_s > 0
         for payload, meta in messages:
+            if timed and self.is_due_to_pause:
+                return payload, meta
             if len(readings) >= MAX_ROUTED or (
                 meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING)
             ):
@@ -166,6 +184,8 @@ class Delivery:
                     file.add([])
             if self.is_full:
                 yield self.hand_over()
+            elif self._turn_s and self.is_due_to_pause:
+                yield self.pause()
 
     def _fail_row(self, decoder: Decoder, row: Row, posted_whole: dict[str, bytes]) -> None:
         try:

@@ -37,13 +37,16 @@ class Router:
         check_clocks: bool = True,
         only: Collection[str] | None = None,
         compact: Collection[str] = (),
+        turn_s: float = 0,
     ) -> None:
         """With `only`, other feeds give no readings, and run only as far as these need them.
 
-        The readings of the `compact` feeds may have compact data.
+        The readings of the `compact` feeds may have compact data. With `turn_s`, `route` yields
+        at least that often, for feeds that may be slow.
         """
         self._feedset = feedset
         self._references = references
+        self._turn_s = turn_s
         emitting = feedset.plans.keys() & (feedset.plans if only is None else only)
         self._mode = Mode(feedset.needed_for(emitting), emitting, check_clocks, compact=compact)
         self._entrances = cache(self._build_entrances)
@@ -51,7 +54,8 @@ class Router:
 
     def route(self, source: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
         """In order, a few thousand readings at a time. The last may be empty."""
-        return self._deliver(Delivery(source, self._feedset.plans, seen), messages, source)
+        delivery = Delivery(source, self._feedset.plans, seen, turn_s=self._turn_s)
+        return self._deliver(delivery, messages, source)
 
     def route_as(self, feed: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
         """Straight into one feed and those derived from it, whatever its `match` says."""
@@ -91,6 +95,8 @@ class Router:
         while message := delivery.take_clean(entrances, rest):
             if delivery.is_half_full:
                 yield delivery.hand_over()
+            elif delivery.is_due_to_pause:
+                yield delivery.pause()
             payload, meta = message
             offered = entrances.all
             if meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING):

@@ -96,6 +96,7 @@ class WorkerStatus(Struct):
     # late/RULE, dead/SOURCE and written/SINK.
     counts: dict[str, int]
     problems: list[Problem] = []  # All that it holds now.
+    variables: dict[str, str] = {}  # Digests of the settings that its variables decide, by path.
 
 
 # The values of NAME.route-state whose keys start with STATUS_PREFIX.

@@ -11,7 +11,8 @@ from mode.utils.futures import maybe_async
 from agents.runtime.channels import PendingSends
 from agents.runtime.tables import Loans
 from agents.runtime.task import Task, current_task
-from agents.runtime.turns import Turn
+from agents.runtime.turns import Turn, commits
+from clients.activity import current_activity
 from clients.cancelling import cancel
 from models.faults import UserError
 
@@ -36,6 +37,8 @@ class Stream(faust.Stream[Any]):
         while True:
             task, events, finished = await self._offers.get()
             current_task.set(task)
+            current_activity.set(task.activity)
+            await commits.let_finish()
             turn = Turn()
             for event in events:
                 self._set_current_event(event)
@@ -83,7 +86,7 @@ class Actor:
         """Returns when all are finished. After AgentFailed, `events` holds those not yet begun."""
         if self._running is None or self._running.done():
             self._stream = Stream(self._agent.channel, app=self._agent.app, loop=self._agent.loop)
-            self._running = asyncio.create_task(self._run())
+            self._running = asyncio.create_task(self._run(), name=self._agent.name)
         finished = self._stream.offer(task, events)
         try:
             await asyncio.wait([finished, self._running], return_when=asyncio.FIRST_COMPLETED)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, TypeVar
 
 import faust
@@ -20,7 +20,7 @@ from agents.runtime.task import Task
 from agents.runtime.transport import Transport
 from agents.runtime.worker import Worker
 from clients.kafka import OUTAGE
-from clients.retries import Backoff
+from clients.retries import Backoff, on_trouble
 from models import topics
 from models.config import Config
 from models.faults import UserError
@@ -30,6 +30,7 @@ log = logging.getLogger("headwater")
 
 S = TypeVar("S", bound=Share)
 Step = Callable[[], Awaitable[None]]
+STARTING = "starting"
 
 
 class _Web(faust_aiohttp.Web):
@@ -70,7 +71,8 @@ class App(faust.App):
         # Run all the while. One that raises stops the worker.
         self.chores: list[Step] = [self.shared.sweeper.run]
         self.after_work: list[Step] = []
-        self.preparing: str | None = "starting"  # What it is waiting for; None once prepared.
+        self.preparing: str | None = STARTING  # What it is waiting for; None once prepared.
+        self.has_topics = asyncio.Event()
         self.prepared = asyncio.Event()
         super().__init__(
             config.name,
@@ -149,17 +151,33 @@ class App(faust.App):
             for name in channel.topics:
                 self.stages[channel.stage].listeners.setdefault(name, []).append(agent)
 
+    def keep_only(self, stages: Mapping[str, int | None]) -> None:
+        """Run these stages, each with its `since`, and no web server, timer or other step."""
+        self.stages = {name: stage for name, stage in self.stages.items() if name in stages}
+        for name, stage in self.stages.items():
+            stage.since = stages[name]
+        self.conf.web_enabled = False
+        self.before_start, self.before_work, self.after_work = [], [], []
+        self.preparations = [self._make_topics]
+        self._app_tasks.clear()
+        self._extra_services.clear()
+
     def tasks(self) -> list[Task]:
         runners = (runner for stage in self.stages.values() for runner in stage.runners.values())
         return [runner.task for runner in runners if runner.task]
 
     async def prepare(self) -> None:
-        backoff = Backoff()
+        backoff, listening = Backoff(), on_trouble.set(self._note_wait)
         for step in [*self.preparations, *self.before_work]:
             while not await self._try(step):
                 await backoff.wait()
+            self.preparing = STARTING
+        on_trouble.reset(listening)
         self.preparing = None
         self.prepared.set()
+
+    def _note_wait(self, reason: str) -> None:
+        self.preparing = self.preparing and reason
 
     async def _try(self, step: Callable[[], Awaitable[None]]) -> bool:
         try:
@@ -173,6 +191,7 @@ class App(faust.App):
 
     async def _make_topics(self) -> None:
         await self.shared.destinations.add(self.shared.config.kafka, self.wanted_topics.values())
+        self.has_topics.set()
 
     def is_leader(self) -> bool:
         return any(0 in stage.runners for stage in self.stages.values() if stage.name == "route")

@@ -47,7 +47,8 @@ class Topic(faust.Topic):
         app: Any = self.app
         topic = self.get_topic_name()
         await app.declare(topic, self.partitions)
-        if current_task.get() is None:
+        # What an agent left running in the background may send when no event is there to commit.
+        if (task := current_task.get()) is None or task.agent is None:
             message = fut.message
             await app.producer.send_and_wait(
                 topic, message.key, message.value, message.partition, _headers(fut)

@@ -10,6 +10,7 @@ import faust
 from agents.runtime.actor import Actor, AgentFailed, Event
 from agents.runtime.channels import BatchTopic, PendingSends, Topic
 from agents.runtime.failures import describe
+from agents.runtime.losses import failed_event
 from agents.runtime.stage import Stage
 from agents.runtime.tables import Loans
 from agents.runtime.task import Batch, Record
@@ -40,20 +41,24 @@ class Agent(faust.Agent):
 
     async def deliver(self, batch: Batch, stage: Stage) -> None:
         channel: Any = self.channel
-        async with self._turn:
-            actor = self._idle.pop()
-            try:
-                if isinstance(channel, BatchTopic):
-                    await actor.work(batch.task, iter([channel.batch_event(batch)]))
-                elif batch.records:
-                    await self._deliver_each(actor, channel, batch, stage)
-            except AgentFailed as failure:
-                raise failure.error from None
-            finally:
-                self._idle.append(actor)
+        if not batch.records and not isinstance(channel, BatchTopic):
+            return
+        with batch.task.activity.queuing():
+            await self._turn.acquire()
+        actor, batch.task.agent = self._idle.pop(), self.name
+        try:
+            if isinstance(channel, BatchTopic):
+                await actor.work(batch.task, iter([channel.batch_event(batch)]))
+            else:
+                await self._deliver_each(actor, channel, batch, stage)
+        except AgentFailed as failure:
+            raise failure.error from None
+        finally:
+            batch.task.agent = None
+            self._idle.append(actor)
+            self._turn.release()
 
     async def _deliver_each(self, actor: Actor, channel: Topic, batch: Batch, stage: Stage) -> None:
-        source = f"agent:{self.name}"
         record: Record = batch.records[0]
 
         def decode() -> Iterator[Event]:
@@ -62,7 +67,7 @@ class Agent(faust.Agent):
                 try:
                     decoded = list(channel.events(batch, record))
                 except Exception as error:
-                    stage.dead_letter(batch, record, source, describe(error))
+                    self._give_up(stage, batch, record, error)
                 else:
                     yield from decoded
 
@@ -78,8 +83,19 @@ class Agent(faust.Agent):
                 raise UserError(f"the agent {self.name} cannot run: {describe(error)}") from error
             batch.task.local(Loans).discard()
             batch.task.local(PendingSends).sends.clear()
-            stage.dead_letter(batch, record, source, describe(error), channel.payload_of(event))
+            self._give_up(stage, batch, record, error, channel.payload_of(event))
             self._log_once(error)
+
+    def _give_up(
+        self,
+        stage: Stage,
+        batch: Batch,
+        record: Record,
+        error: BaseException,
+        payload: bytes | None = None,
+    ) -> None:
+        stage.dead_letter(batch, record, f"agent:{self.name}", describe(error), payload)
+        batch.task.reporter.note(failed_event(self.name, error))
 
     def _log_once(self, error: BaseException) -> None:
         if (kind := type(error).__name__) != self._last_problem:

@@ -1,9 +1,13 @@
-"""A stage's place in its consumer group, which decides the tasks that this worker runs."""
+"""A stage's place in its consumer group, which decides the tasks that this worker runs.
+
+It is kept on the side loop, so its heartbeats go out however long user code holds the main one.
+"""
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
@@ -22,11 +26,22 @@ from agents.runtime.assignment import share_out
 from clients import kafka
 from clients.kafka_client import mend
 from clients.reader import Offsets
+from clients.threads import on_side_loop
 from models.config import Config
 from models.faults import UserError
 
 _OURS = "headwater"  # On the group's offsets, to tell them from those that a tool has reset.
 _NEVER_MS = 2**31 - 1
+
+
+class OtherConfig(UserError):
+    """The group is run by workers whose config has another fingerprint."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "workers with another config are running it; this one joins when they have all "
+            "stopped, or have the same config"
+        )
 
 
 class _Assignor:
@@ -61,19 +76,28 @@ class _Assignor:
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, config: Config, group: str, worker: str, fingerprint: str, changed: Callable[[], None]
+        self, config: Config, group: str, worker: str, changed: Callable[[], None]
     ) -> None:
         self.tasks: dict[int, frozenset[TopicPartition]] = {}
         self.member = ""  # Another id means that we were thrown out, and others may have run them.
         self._config = config
         self._group = group
-        self._changed = changed
+        self._worker = worker
+        self._changed = partial(asyncio.get_running_loop().call_soon_threadsafe, changed)
+        self._consumer: Any = None
+        self._is_closed = False
+
+    @on_side_loop
+    async def join(self, topics: Iterable[str], fingerprints: Sequence[str]) -> None:
+        """Kafka admits us if all the members have one of the fingerprints in common."""
+        config = self._config
         self._consumer = AIOKafkaConsumer(
             **kafka.client_options(config.kafka),
-            group_id=group,
-            group_instance_id=worker,
+            group_id=self._group,
+            group_instance_id=self._worker,
             partition_assignment_strategy=[
-                _Assignor(fingerprint, config.kafka.partitions, lambda: self.tasks)
+                _Assignor(each, config.kafka.partitions, lambda: self.tasks)
+                for each in fingerprints
             ],
             session_timeout_ms=config.worker.session_timeout,
             rebalance_timeout_ms=config.worker.session_timeout,
@@ -84,25 +108,24 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=_NEVER_MS,
             consumer_timeout_ms=_NEVER_MS,
         )
-
-    async def join(self, topics: Iterable[str]) -> None:
         mend(self._consumer)
         self._consumer.subscribe(list(topics), listener=self)
         try:
-            async with asyncio.timeout(self._config.worker.session_timeout / 1000 + kafka.START_S):
+            async with asyncio.timeout(config.worker.session_timeout / 1000 + kafka.START_S):
                 await self._consumer.start()
         except InconsistentGroupProtocolError:
-            raise UserError(
-                "workers with another config are running it; this one joins when they have all "
-                "stopped, or have the same config"
-            ) from None
+            raise OtherConfig from None
         except InvalidSessionTimeoutError:
             raise UserError(
                 "Kafka refuses worker.session_timeout; by default it allows 6s to 30m"
             ) from None
 
+    @on_side_loop
     async def close(self, *, leave: bool) -> None:
         """Leaving hands our tasks over at once. Otherwise they wait a session timeout for us."""
+        was_closed, self._is_closed = self._is_closed, True
+        if was_closed or self._consumer is None:
+            return
         coordinator = self._consumer._coordinator
         if coordinator and leave and coordinator.member_id:
             with suppress(*kafka.OUTAGE):
@@ -128,9 +151,13 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self.member = self._consumer._coordinator.member_id
         self._changed()
 
-    def raise_errors(self) -> None:
+    @on_side_loop
+    async def raise_errors(self) -> None:
+        if self._is_closed:
+            raise UserError("a stand-in took its place while user code held the worker")
         self._consumer._coordinator.check_errors()
 
+    @on_side_loop
     async def confirm(self) -> None:
         """Wait until the group agrees with `tasks`, so that we fence no rightful owner."""
         coordinator = self._consumer._coordinator
@@ -144,10 +171,12 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                 return
             await asyncio.sleep(0.2)
 
+    @on_side_loop
     async def offsets_set_by_others(self, partitions: Iterable[TopicPartition]) -> Offsets:
         found = await self._consumer._coordinator.fetch_committed_offsets(list(partitions))
         return {tp: stored.offset for tp, stored in found.items() if stored.metadata != _OURS}
 
+    @on_side_loop
     async def show_offsets(self, offsets: Offsets) -> None:
         """Copy committed offsets to the group, where Kafka's tools and lag monitors look."""
         # It would wait behind our join and be refused as stale, whereupon aiokafka joins again.

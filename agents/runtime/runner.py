@@ -10,21 +10,27 @@ from aiokafka import TopicPartition
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
 from agents.runtime.fetcher import Fetcher
+from agents.runtime.losses import made_anew, quarantined
 from agents.runtime.membership import Membership
+from agents.runtime.restarts import Attempt, Attempts
 from agents.runtime.task import Batch, Record, Task
-from clients.reader import Expired, Reader, open_reader
+from clients.activity import Activity, loop_clock
+from clients.reader import Expired, Offsets, Reader, open_reader
 from clients.retries import Backoff
 from models.notices import Skipped
 from models.status import TaskStatus
+from models.times import now_ms
 
 if TYPE_CHECKING:
     from agents.runtime.stage import Stage
 
 log = logging.getLogger("headwater")
 
+_ATTEMPTS_TABLE = "headwater:attempts"
 _TICK_S = 1.0
 # A transaction costs the same whatever its size, so only fresh output is committed at once.
 _UNHURRIED_COMMIT_S = 1.0
+_TELLING_S = 15  # Time for a report to reach a pager, before work that may end the worker again.
 
 
 class TaskRunner:
@@ -39,7 +45,10 @@ class TaskRunner:
         self.inputs = inputs
         self.member = membership.member
         self.task: Task | None = None  # Only while it is restored and working.
-        self._moved_at = time.monotonic()
+        self.activity = Activity()
+        self.failures = stage.failures[number]
+        self.fatal: Attempt | None = None  # Until the task gets past it.
+        self._opened: Task | None = None  # From the moment that it has a producer.
         self._stage = stage
         self._number = number
         self._membership = membership
@@ -64,10 +73,10 @@ class TaskRunner:
         problem = self.task.problem if self.task else self._problem
         return TaskStatus(self._stage.name, self._number, self.task is not None, lag, problem)
 
-    def stuck_s(self) -> float:
-        """How long there has been work, or a failure, and no progress."""
-        status = self.status()
-        return time.monotonic() - self._moved_at if status.lag or status.problem else 0.0
+    @property
+    def agent(self) -> str | None:
+        """The agent that has a batch of this task in hand."""
+        return self._opened.agent if self._opened else None
 
     async def _run(self) -> None:
         while not self._finishing:
@@ -78,7 +87,7 @@ class TaskRunner:
                     or self._number not in self._membership.tasks
                 ):
                     return
-                await self._run_task(self._stage.new_task(self._number))
+                await self._run_task(self._stage.new_task(self._number, self.activity))
             except Exception as error:
                 self._report(error)
             if not self._finishing:
@@ -88,8 +97,12 @@ class TaskRunner:
         try:
             await self._open(task)
             await self._work(task)
+        except Exception as error:
+            if self._opened:
+                self.failures.note_failure(describe(error), loop_clock.now())
+            raise
         finally:
-            self.task = None
+            self.task = self._opened = None
             for tp in self.inputs:
                 self._fetcher.close(tp)
             await self._stage.close_task(task)
@@ -104,9 +117,10 @@ class TaskRunner:
 
     async def _open(self, task: Task) -> None:
         await task.fence()
+        self._opened = task
         async with open_reader(self._stage.config.kafka, fetch_wait_ms=10) as reader:
             await task.restore(reader)
-            await self._find_positions(task, reader)
+            ends = await self._find_positions(task, reader)
         for tp, offset in (await self._membership.offsets_set_by_others(self.inputs)).items():
             if offset != task.positions[tp]:
                 log.warning(
@@ -114,10 +128,22 @@ class TaskRunner:
                     "so that nothing is counted twice or missed; `headwater replay` reruns history",
                     *(self._stage.group, offset, *tp, task.positions[tp]),
                 )
+        await self._record_attempt(task, ends)
         for tp in self.inputs:
             self._fetcher.open(tp, task.positions[tp], self._awake.set)
 
-    async def _find_positions(self, task: Task, reader: Reader) -> None:
+    async def _record_attempt(self, task: Task, ends: Offsets) -> None:
+        attempts, now = task.share(_ATTEMPTS_TABLE, lambda _: Attempts()), now_ms()
+        waiting = {tp: task.positions[tp] for tp in self.inputs if task.positions[tp] < ends[tp]}
+        is_news = attempts.begin(waiting, self._stage.worker_started, now)
+        self.fatal = attempts.fatal(self._stage.config.problems.after, now)
+        if is_news:
+            await task.commit()
+            await asyncio.sleep(_TELLING_S if self.fatal else 0)
+        self.activity.advance()
+
+    async def _find_positions(self, task: Task, reader: Reader) -> Offsets:
+        """Returns where the inputs end."""
         starts, ends = await reader.starts(self.inputs), await reader.ends(self.inputs)
         if new := self.inputs - task.positions.keys():
             since = self._stage.since
@@ -135,7 +161,9 @@ class TaskRunner:
                 reader, tp, task.positions[tp]
             ):
                 log.error("%s partition %d was made anew; reading it from its start", *tp)
+                task.reporter.note(made_anew(self._stage.name, tp.topic))
                 task.positions[tp] = starts[tp]
+        return ends
 
     async def _work(self, task: Task) -> None:
         loop = asyncio.get_running_loop()
@@ -165,17 +193,32 @@ class TaskRunner:
         await task.finish()
 
     async def _commit(self, task: Task) -> None:
+        has_moved = task.has_moved
         await task.commit()
-        self._problem, self._moved_at = None, time.monotonic()
+        if has_moved:
+            self._note_work(task)
         self._backoff.reset()
+
+    def _note_work(self, task: Task) -> None:
+        self._problem = None
+        self.activity.advance()
+        self.failures.note_work()
+        if (it := self.fatal) and task.positions[
+            TopicPartition(it.topic, it.partition)
+        ] > it.offset:
+            self.fatal = None
 
     async def _take_fetched(self, task: Task) -> tuple[bool, bool]:
         busy = behind = False
         for tp in self.inputs:
             if fetched := self._fetcher.take(tp):
                 caught_up = self._fetcher.is_caught_up(tp, fetched.next_offset)
-                async with self._stage.turn:
+                with self.activity.queuing():
+                    await self._stage.turn.acquire()
+                try:
                     await self._deliver_all(task, tp, fetched.unpack(), caught_up)
+                finally:
+                    self._stage.turn.release()
                 task.positions[tp] = fetched.next_offset
                 busy, behind = True, behind or not fetched.at_end
         return busy, behind
@@ -192,16 +235,20 @@ class TaskRunner:
             await self._stage.deliver(batch)
         elif reason := self._quarantine.verdict(tp, records):
             self._stage.dead_letter(batch, records[0], f"agent:{self._stage.name}", reason)
+            is_ours = tp.topic in {topic.name for topic in self._stage.topics.own()}
+            batch.task.reporter.note(quarantined(self._stage.name, tp.topic, reason, is_ours))
         else:
             with self._quarantine.watching(tp, records):
                 await self._stage.deliver(batch)
         batch.task.positions[tp] = records[-1].offset + 1
+        self.activity.advance()
 
     async def _tick(self, task: Task) -> None:
         for tp in self.inputs:
-            if caught_up := self._fetcher.is_caught_up(tp, task.positions[tp]):
-                self._moved_at = time.monotonic()
+            caught_up = self._fetcher.is_caught_up(tp, task.positions[tp])
             await self._stage.deliver(Batch(task, tp.topic, tp.partition, (), caught_up))
+        if self.task and not self.status().lag:
+            self._note_work(task)
 
 
 async def _is_shorter(reader: Reader, tp: TopicPartition, position: int) -> bool:

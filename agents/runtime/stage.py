@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,25 +15,30 @@ from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
-from agents.runtime.membership import Membership
+from agents.runtime.membership import Membership, OtherConfig
 from agents.runtime.memory import Sweeper
 from agents.runtime.outbox import Destinations
+from agents.runtime.restarts import Failures
 from agents.runtime.runner import TaskRunner
 from agents.runtime.task import Batch, Record, Task
+from clients.activity import Activity, loop_clock
 from clients.cancelling import cancel
-from clients.kafka import connected, existing_topics
+from clients.kafka import OUTAGE, connected, existing_topics
 from clients.reader import Offsets
 from clients.retries import Backoff
 from models.config import Config
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES
+from models.times import now_ms
 from models.topics import Topic, Topics
 
 log = logging.getLogger("headwater")
 
 _FINISH_S = 10
 _ASK_LAG_S = 5
+JOINING = "joining its group"
+_PUT_OUT = "Kafka puts it out of its group, as when two workers have one worker.id"
 
 
 class Listener(Protocol):
@@ -49,6 +54,8 @@ class Shared:
     config: Config
     fingerprint: str
     worker: str = ""
+    started: int = field(default_factory=now_ms)
+    also_join: list[str] = field(default_factory=list)  # Other fingerprints of the same work.
     destinations: Destinations = field(default_factory=Destinations)
     totals: Counter[str] = field(default_factory=Counter)
     sweeper: Sweeper = field(default_factory=Sweeper)
@@ -70,8 +77,15 @@ class Stage:
         self.since: int | None = None  # If `from_now`, when the stage was first configured.
         self.listeners: dict[str, list[Listener]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}
-        self.problem: str | None = "joining its group"
+        self.problem: str | None = JOINING
+        self.activity = Activity()  # It advances while there is no `problem`.
+        self.is_refused = False  # Workers with another config have the group.
+        # By task, since a runner may not outlast one. Those of the whole stage are under None.
+        after_s = shared.config.problems.after / 1000
+        self.failures: defaultdict[int | None, Failures] = defaultdict(lambda: Failures(after_s))
+        self.worker_started = shared.started
         self._shared = shared
+        self._membership: Membership | None = None
         self._changed = asyncio.Event()
         self._finishing = False
         self._backoff = Backoff()
@@ -82,11 +96,17 @@ class Stage:
         agents = {id(each): each for some in self.listeners.values() for each in some}
         return asyncio.Semaphore(sum(each.concurrency for each in agents.values()))
 
-    def new_task(self, number: int) -> Task:
+    def new_task(self, number: int, activity: Activity) -> Task:
         state = TopicPartition(self.state.name, number)
         shared, problems = self._shared, self.topics.problems.name
         return Task(
-            self.config.kafka, self.group, state, shared.destinations, shared.totals, problems
+            self.config.kafka,
+            self.group,
+            state,
+            shared.destinations,
+            shared.totals,
+            problems,
+            activity,
         )
 
     async def close_task(self, task: Task) -> None:
@@ -117,11 +137,24 @@ class Stage:
         self._finishing = True
         self._changed.set()
 
-    async def run(self) -> None:
+    async def stand_down(self) -> None:
+        """From the side loop: let a stand-in have our place. We join again when we next can."""
+        if self._membership:
+            await self._membership.close(leave=False)
+
+    async def run(self, first: "Stage") -> None:
+        """It joins after the `first`, or two configs that start together could each win a group."""
+        while self is not first and (first.problem == JOINING or first.is_refused):
+            await asyncio.sleep(0.02)
+        self.activity.advance()
         while not self._finishing:
             try:
                 await self._run_session()
             except* Exception as errors:
+                if self.problem is None:
+                    self.failures[None].note_failure(
+                        describe(errors.exceptions[0]), loop_clock.now()
+                    )
                 self._report(errors.exceptions[0])
             if not self._finishing:
                 await self._backoff.wait()
@@ -130,7 +163,12 @@ class Stage:
         if (problem := describe(error)) != self.problem:
             trace = None if isinstance(error, NOT_THE_RECORDS_FAULT) else error
             log.warning("the %s stage is waiting: %s", self.name, problem, exc_info=trace)
-        self.problem = problem
+        if self.problem is None:
+            self.activity.advance()
+        self.problem, self.is_refused = problem, isinstance(error, OtherConfig)
+
+    def _note_working(self) -> None:
+        self.problem, self.is_refused = None, False
 
     async def _run_session(self) -> None:
         shared, kafka = self._shared, self.config.kafka
@@ -142,11 +180,10 @@ class Stage:
             await fetcher.assign(
                 TopicPartition(t, n) for t in self.listeners for n in range(counts[t])
             )
-            membership = Membership(
-                self.config, self.group, shared.worker, shared.fingerprint, self._changed.set
-            )
+            membership = Membership(self.config, self.group, shared.worker, self._changed.set)
+            self._membership = membership
             try:
-                await membership.join(self.listeners)
+                await membership.join(self.listeners, [shared.fingerprint, *shared.also_join])
                 async with asyncio.TaskGroup() as group:
                     chores = [fetcher.run(), self._keep_house(membership, fetcher)]
                     running = [group.create_task(chore) for chore in chores]
@@ -157,8 +194,12 @@ class Stage:
                 await membership.close(leave=self._finishing)
 
     async def _follow_assignment(self, membership: Membership, fetcher: Fetcher) -> None:
+        member = membership.member
         while not self._finishing:
             self._changed.clear()
+            if member and member != membership.member:
+                self.failures[None].note_failure(_PUT_OUT, loop_clock.now())
+            member = membership.member
             await self._drop(
                 number
                 for number, runner in self.runners.items()
@@ -172,7 +213,7 @@ class Stage:
                 if number not in self.runners:
                     self.runners[number] = TaskRunner(self, number, inputs, membership, fetcher)
                     self.runners[number].running.add_done_callback(lambda _: self._changed.set())
-            self.problem = None
+            self._note_working()
             await self._changed.wait()
         offsets = await self._finish_tasks()
         with suppress(*NOT_THE_RECORDS_FAULT):
@@ -195,7 +236,7 @@ class Stage:
         asked_at = time.monotonic()
         while True:
             await asyncio.sleep(1)
-            membership.raise_errors()
+            await membership.raise_errors()
             tasks = [runner.task for runner in self.runners.values() if runner.task]
             offsets = {tp: offset for task in tasks for tp, offset in task.committed.items()}
             # Both errors mean a rebalance, which `membership` deals with.
@@ -209,12 +250,20 @@ class Stage:
                 asked_at = time.monotonic()
 
     async def _ask_lag(self, fetcher: Fetcher) -> None:
-        asking = asyncio.ensure_future(fetcher.refresh_ends())
+        """If user code held the loop meanwhile, a timeout says nothing of Kafka."""
+        asking, asked_at = asyncio.ensure_future(fetcher.refresh_ends()), loop_clock.now()
+        lost_s = loop_clock.lost_s()
         try:
-            if not (await asyncio.wait([asking], timeout=_ASK_LAG_S))[0]:
-                self._report(TimeoutError())
+            while not (await asyncio.wait([asking], timeout=1))[0]:
+                if loop_clock.now() - asked_at >= _ASK_LAG_S:
+                    self._report(TimeoutError())
             await asking
+        except OUTAGE:
+            if loop_clock.lost_s() - lost_s < _ASK_LAG_S:
+                raise
+            return
         finally:
             asking.cancel()
-        self.problem = None
+        self._note_working()
+        self.failures[None].note_work()
         self._backoff.reset()

@@ -9,7 +9,8 @@ Committing: 4. Send the outputs, the changed state and the offsets, in one trans
             6. Commit.
 
 A crash before 6 leaves nothing that a reader sees, and the next owner does the work again. After
-any error the task is thrown away, state and producer too, and opened anew.
+any error the task is thrown away, state and producer too, and opened anew. The exception is a
+producer that Kafka forgot for being idle: it is replaced, if nobody has written the state since.
 """
 
 import asyncio
@@ -20,12 +21,15 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Protocol, TypeVar
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import InvalidProducerIdMapping, ProducerFenced
 
 from agents.runtime.outbox import Destinations, Headers, Outbox, Pair
 from agents.runtime.placement import placement
+from agents.runtime.turns import commits
 from clients import kafka
-from clients.reader import Offsets, Reader
+from clients.activity import Activity, advance, patience
+from clients.reader import Offsets, Reader, open_reader
 from models.config.system import Kafka
 from models.problems import REPORT, Reporter
 from models.shares import Share
@@ -58,10 +62,13 @@ class Task:
         destinations: Destinations,
         totals: Counter[str],
         problems_topic: str,
+        activity: Activity | None = None,
     ) -> None:
         self.partition: int = state.partition
         self.destinations = destinations
         self.problem: str | None = None
+        self.activity = activity or Activity()
+        self.agent: str | None = None  # The one that is working on a batch of this task.
         self.reporter = Reporter()  # What it is told commits with the work that it is about.
         self._problems_topic = problems_topic
         self.positions: Offsets = {}  # Just past what the agents have finished.
@@ -76,11 +83,9 @@ class Task:
         self._stored: dict[bytes, dict[bytes, bytes]] = {}
         self._shares: dict[bytes, Share] = {}
         self._locals: dict[Any, Any] = {}
-        self._producer = kafka.new_producer(
-            settings,
-            transactional_id=f"{group}-{self.partition}",
-            transaction_timeout_ms=TRANSACTION_S * 1000,
-        )
+        self._group = group
+        self._producer = self._new_producer()
+        self._state_end = 0  # Just past the last record that we wrote to the state topic.
 
     async def fence(self) -> None:
         await kafka.start(self._producer, self._settings)
@@ -90,6 +95,7 @@ class Task:
         latest: dict[bytes, bytes | None] = {}
         async for _, records in reader.read(starts, ends):
             latest.update((record.key, record.value) for record in records)
+            self.activity.advance()
         if stored := latest.pop(OFFSETS_KEY, None):
             self.committed = {TopicPartition(t, p): at for t, p, at in OFFSETS.decode(stored)}
             self.positions = dict(self.committed)
@@ -103,10 +109,13 @@ class Task:
         offsets = self.positions | self._held
         outbox = self._seal(offsets)
         counts, self._counts = self._counts, Counter()
-        async with asyncio.timeout(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
-            await self._producer.begin_transaction()
-            await _all_succeed(await self._send(outbox))
-            await self._producer.commit_transaction()
+        with commits.in_flight():
+            try:
+                await self._transact(outbox)
+            except InvalidProducerIdMapping:  # Nothing was sent. A sink must not do its work again.
+                await self._replace_producer()
+                await self._transact(outbox)
+        advance()
         self.committed = offsets
         self._totals.update(counts)
 
@@ -193,12 +202,37 @@ class Task:
             self._shares[name] = share
         return self._shares[name]  # type: ignore[return-value]
 
+    def _new_producer(self) -> AIOKafkaProducer:
+        return kafka.new_producer(
+            self._settings,
+            transactional_id=f"{self._group}-{self.partition}",
+            transaction_timeout_ms=TRANSACTION_S * 1000,
+        )
+
+    async def _replace_producer(self) -> None:
+        await kafka.stop(self._producer)
+        self._producer = self._new_producer()
+        await self.fence()
+        start, end = self._state_end, await self._mark_end()
+        async with open_reader(self._settings, fetch_wait_ms=10) as reader:
+            async for _ in reader.read({self._state: start}, {self._state: end}):
+                raise ProducerFenced
+
+    async def _transact(self, outbox: Outbox) -> None:
+        async with patience(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
+            await self._producer.begin_transaction()
+            written = [await sent for sent in await self._send(outbox)]
+            await self._producer.commit_transaction()
+        last = max(each.offset for each in written if each.topic_partition == self._state)
+        self._state_end = last + outbox.batches[self._state][-1].record_count()
+
     async def _mark_end(self) -> int:
         topic, partition = self._state
-        async with asyncio.timeout(COMMIT_S):
+        async with patience(COMMIT_S):
             await self._producer.begin_transaction()
             written = await self._producer.send_and_wait(topic, None, _END_KEY, partition)
             await self._producer.commit_transaction()
+        self._state_end = written.offset + 1
         return int(written.offset)
 
     def _seal(self, offsets: Offsets) -> Outbox:
@@ -217,11 +251,6 @@ class Task:
                     sends.append(await self._producer.send_batch(batch, topic, partition=partition))
                     sends[-1].add_done_callback(lambda sent: sent.cancelled() or sent.exception())
         return sends
-
-
-async def _all_succeed(sends: list[asyncio.Future[Any]]) -> None:
-    for sent in sends:
-        await sent
 
 
 @dataclass(slots=True)

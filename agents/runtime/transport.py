@@ -8,7 +8,9 @@ from mode import Service
 
 from agents.runtime.outbox import Headers
 from clients import kafka
+from clients.activity import loop_clock
 from models.config.system import Kafka
+from models.status import HEALTH_STAGE
 
 if TYPE_CHECKING:
     from agents.runtime.app import App
@@ -25,12 +27,15 @@ class Consumer(Service):
 
     async def on_start(self) -> None:
         self._chores = [
-            self.add_future(chore()) for chore in [self._start_stages, *self._app.chores]
+            self.add_future(chore())
+            for chore in [loop_clock.run, self._start_stages, *self._app.chores]
         ]
 
     async def _start_stages(self) -> None:
         await self._app.prepare()
-        self._running = [asyncio.create_task(stage.run()) for stage in self._app.stages.values()]
+        stages = self._app.stages.values()
+        first = self._app.stages.get(HEALTH_STAGE) or next(iter(stages))
+        self._running = [asyncio.create_task(stage.run(first)) for stage in stages]
 
     async def on_stop(self) -> None:
         for chore in self._chores:

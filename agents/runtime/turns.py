@@ -1,11 +1,52 @@
-"""Long work on the event loop, cut up so that heartbeats and web requests are not kept waiting."""
+"""Long work on the event loop, cut up so that commits and web requests are not kept waiting."""
 
 import asyncio
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
+from clients.activity import advance, loop_clock
+
+T = TypeVar("T")
+
+_SMALL_PART = 8
 _TURN_S = 0.01
 # A request or a commit is a chain of small steps, each of which needs a pass of the loop.
 _PASSES = 6
+# After a turn that one slow call made this long, the others get time for whole round trips.
+_LONG_TURN_S = 1.0
+_RESTING_SHARE = 0.05
+_LONGEST_REST_S = 1.0
+_WARY_TURNS = 20  # For so many times a long turn's length, another is expected.
+
+
+class Commits:
+    """The commits in flight. One that a slow call interrupted could outlast its transaction."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._wary_until = 0.0
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        self._count += 1
+        try:
+            yield
+        finally:
+            self._count -= 1
+
+    def note_long_turn(self, seconds: float) -> None:
+        self._wary_until = max(self._wary_until, time.monotonic() + _WARY_TURNS * seconds)
+
+    async def let_finish(self) -> None:
+        """Before work that may be slow. It waits only if a turn has lately been long."""
+        until = min(self._wary_until, time.monotonic() + _LONGEST_REST_S)
+        while self._count and time.monotonic() < until:
+            await asyncio.sleep(0.005)
+
+
+commits = Commits()
 
 
 class Turn:
@@ -15,6 +56,18 @@ class Turn:
     async def give_way(self) -> None:
         """Let the others run, if this has had its time."""
         if time.monotonic() > self._ends:
+            advance()
+            if (held_s := loop_clock.held_s()) > _LONG_TURN_S:
+                commits.note_long_turn(held_s)
+                await asyncio.sleep(min(_LONGEST_REST_S, held_s * _RESTING_SHARE))
             for _ in range(_PASSES):
                 await asyncio.sleep(0)
+            await commits.let_finish()
             self._ends = time.monotonic() + _TURN_S
+
+
+def in_small_parts(lists: Iterable[tuple[list[T], int]]) -> Iterator[tuple[list[T], int]]:
+    """For items that go through plugins' functions, which may be slow. An empty list stays."""
+    for items, alongside in lists:
+        for start in range(0, len(items) or 1, _SMALL_PART):
+            yield items[start : start + _SMALL_PART], alongside

@@ -5,12 +5,16 @@ import logging
 import os
 import signal
 import sys
+from functools import partial
 from typing import Any, NoReturn
 
 import faust
 
+from clients.activity import loop_clock
 from clients.logs import configure_logs
 from models.faults import ConfigError, UserError
+
+_HOPELESS_S = 10
 
 
 class Restart(Exception):
@@ -55,6 +59,7 @@ class Worker(faust.Worker):
 
         for number in (signal.SIGINT, signal.SIGTERM):
             self.loop.add_signal_handler(number, on_signal)
+            signal.signal(number, partial(_exit_if_blocked, signal.getsignal(number)))
         app.crash = app.consumer.crash = crash
         try:
             for step in app.before_start:
@@ -65,6 +70,14 @@ class Worker(faust.Worker):
         outcome = await ended
         await app.stop()
         return None if told_to_stop.is_set() and isinstance(outcome, Restart) else outcome
+
+
+def _exit_if_blocked(pass_on: Any, number: int, frame: Any) -> None:
+    """A loop that user code holds would never see the signal. Uncommitted work is done again."""
+    if loop_clock.held_s() > _HOPELESS_S:
+        os.write(2, b"stopped in the middle of a call that was blocking the worker\n")
+        os._exit(1)
+    pass_on(number, frame)
 
 
 def _level(name: Any) -> str:

@@ -19,7 +19,7 @@ from app.views.workers import Share, Workers
 from clients.reader import Offsets
 from models.config import Config
 from models.outputs import Alert, public
-from models.problems import STAGE_STUCK
+from models.problems import STAGE_STUCK, combined
 from models.raw import EdgeHealth
 from models.status import (
     CORE_STAGES,
@@ -145,7 +145,11 @@ class StatusView:
         edges = self._edge_views(stored, self._unread.copy.reports(), now)
         missing = reports.missing(now)
         alerts = await self._open_alerts(missing)
-        problems = [*_untold(workers, missing, alerts), *(f"{a.rule}: {a.message}" for a in alerts)]
+        problems = [
+            *_unheard(reports, missing, now),
+            *_untold(workers, missing, alerts),
+            *(f"{a.rule}: {a.message}" for a in alerts),
+        ]
         return Status(
             name=self._config.name,
             ok=not problems,
@@ -244,6 +248,13 @@ def _edge_view(
         damaged=sum(epoch.damaged for epoch in epochs),
         sources=sources,
     )
+
+
+def _unheard(workers: Workers, missing: list[Share], now: int) -> Iterator[str]:
+    """Why the workers cannot work, while no health stage runs to make alerts of that."""
+    if Share(HEALTH_STAGE, 0) in missing:
+        held = combined(problem for worker in workers.live(now) for problem in worker.problems)
+        yield from (f"{it.rule}: {it.message}" for it in held.values() if it.rule == STAGE_STUCK)
 
 
 def _untold(workers: list[WorkerView], missing: list[Share], alerts: list[Alert]) -> Iterator[str]:

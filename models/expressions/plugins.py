@@ -4,8 +4,11 @@ import inspect
 import logging
 import numbers
 import re
+import traceback
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from models.expressions.runtime import in_range
@@ -23,6 +26,37 @@ _RESULTS: dict[str, Type] = {
     "datetime": "time",
 }
 _MAX_NESTING = 20
+
+
+class _WrongResult(TypeError):
+    pass
+
+
+class Calls:
+    """What has become of this process's calls to plugins' functions."""
+
+    def __init__(self) -> None:
+        self.begun = 0
+        self.failures: Counter[str] = Counter()  # By function.
+        self.causes: dict[str, str] = {}  # Of each one's last failure.
+
+    def note_failure(self, name: str, error: BaseException) -> None:
+        self.failures[name] += 1
+        self.causes[name] = _cause(error)
+        if self.failures[name].bit_count() == 1:  # Ever more rarely, as every reading may fail.
+            log.warning("%s() gave None, failure %d: %r", name, self.failures[name], error)
+
+
+calls = Calls()
+
+
+def _cause(error: BaseException) -> str:
+    """Without the error's own text, which may hold a secret."""
+    if isinstance(error, _WrongResult):
+        return str(error)
+    frames = list(traceback.walk_tb(error.__traceback__))
+    frame, line = frames[min(1, len(frames) - 1)]
+    return f"{type(error).__name__} at {Path(frame.f_code.co_filename).name}:{line}"
 
 
 def helper_name(name: str) -> str:
@@ -49,16 +83,13 @@ def accepts(function: Callable[..., Any], count: int) -> bool:
 
 def guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     declared = result_type(function)
-    failures = 0
 
     def call(*arguments: Any) -> Any:
-        nonlocal failures
+        calls.begun += 1
         try:
             return _as_declared(_as_data(function(*arguments), _MAX_NESTING), declared)
         except (Exception, SystemExit) as error:
-            failures += 1
-            if failures.bit_count() == 1:  # Ever more rarely, as it may fail on every reading.
-                log.warning("%s() gave None, failure %d: %r", name, failures, error)
+            calls.note_failure(name, error)
             return None
 
     return call
@@ -78,7 +109,7 @@ def _as_data(value: Any, depth: int) -> Any:
         return {str(key): _as_data(item, depth - 1) for key, item in value.items()}
     if depth and isinstance(value, list | tuple):
         return [_as_data(item, depth - 1) for item in value]
-    raise TypeError(f"it returned a {type(value).__name__} that a reading cannot hold")
+    raise _WrongResult(f"it returned a {type(value).__name__} that a reading cannot hold")
 
 
 def _as_declared(value: Any, declared: Type) -> Any:
@@ -86,4 +117,6 @@ def _as_declared(value: Any, declared: Type) -> Any:
         return value
     if declared == "float" and type(value) is int:
         return float(value)
-    raise TypeError(f"it returned a {type(value).__name__}, but is annotated as giving {declared}")
+    raise _WrongResult(
+        f"it returned a {type(value).__name__}, but is annotated as giving {declared}"
+    )

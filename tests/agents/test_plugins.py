@@ -2,7 +2,6 @@
 
 import base64
 import json
-import textwrap
 
 import pytest
 
@@ -32,15 +31,6 @@ COUNTER = """
     async def show_counts(view, request):
         return view.json(dict(counts))
 """
-
-
-@pytest.fixture
-def with_plugin(fridges, tmp_path):
-    def write(source, **sections):
-        (tmp_path / "site.py").write_text(textwrap.dedent(source))
-        return fridges(plugins=["site.py"], **sections)
-
-    return write
 
 
 def test_an_agents_table_and_sends_are_exact_under_kills(

@@ -1,5 +1,6 @@
 """A worker through restarts, rebalances, edits, outages and an operator's mistakes."""
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from clients.kafka import partition_of
@@ -73,12 +74,12 @@ def test_f11_an_incident_outlasts_a_kill_a_bad_edit_and_a_good_one(
     assert "reason" not in resolved
 
     send(("a", 200, 9), ("a", 261, 9))
-    wait_for(lambda: len(alerts.json()) >= 3)
-    assert alerts.json()[2]["message"].startswith("a is at 9")
+    wait_for(lambda: len(alerts.json()) >= 5)
+    assert alerts.json()[4]["message"].startswith("a is at 9")
     fridges()
-    wait_for(lambda: len(alerts.json()) >= 4)
-    assert alerts.json()[3]["state"] == "resolved"
-    assert alerts.json()[3]["reason"]
+    wait_for(lambda: len(alerts.json()) >= 6)
+    assert alerts.json()[5]["state"] == "resolved"
+    assert alerts.json()[5]["reason"]
 
 
 def test_a_worker_keeps_its_tasks_when_another_comes_and_goes(
@@ -93,7 +94,7 @@ def test_a_worker_keeps_its_tasks_when_another_comes_and_goes(
     moved = working_tasks(reports, "comes")
 
     assert comer.stop() == 0
-    wait_for(lambda: stayer.output().count(" is restored") == 6)
+    wait_for(lambda: stayer.output().count(" is restored") == 7)  # One is the health task.
 
     for stage in ("route", "rules"):
         for number in range(2):
@@ -206,3 +207,12 @@ def test_a_record_that_its_topic_refuses_is_a_dead_letter_and_still_alerts(
     assert "max.message.bytes" in letter["reason"]
     assert len(read_topic(kafka, f"{name}.feed.fridge", at_least=2)) == 2
     assert [alert["key"] for alert in read_json(kafka, f"{name}.alerts", at_least=1)] == ["b" * 999]
+
+
+@pytest.mark.chaos
+def test_two_workers_with_one_id_are_stage_stuck(fridges, processes, told):
+    config = fridges(worker={"id": "twin"}, web={"listen": "${WEB}"}, problems={"after": "2s"})
+    for _ in range(2):
+        processes.worker(config, env={"WEB": f"127.0.0.1:{free_port()}"})
+
+    assert "one worker.id" in told("stage_stuck")["message"]

@@ -1,10 +1,12 @@
 """What running workers say of themselves."""
 
-from models.status import WORKER_STATUS
+from models.status import CORE_STAGES, WORKER_STATUS
 
 
 def working_tasks(workers_topic, worker):
-    """The (stage, partition) pairs in a worker's latest report, from a TopicReader."""
+    """The core (stage, partition) pairs in a worker's latest report, from a TopicReader."""
     reports = [r.value() for r in workers_topic.records() if r.key().decode() == worker]
     tasks = WORKER_STATUS.decode(reports[-1]).tasks if reports and reports[-1] else []
-    return {(task.stage, task.partition) for task in tasks if task.ready}
+    return {
+        (task.stage, task.partition) for task in tasks if task.ready and task.stage in CORE_STAGES
+    }

@@ -1,0 +1,83 @@
+"""Compares this worker's config with those of the others, from their reports."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from agents.runtime.app import App
+from clients.kafka import OUTAGE
+from clients.reader import open_reader
+from models.config.loader import LoadedConfig
+from models.problems import CONFIG_REFUSED, Problem
+from models.status import WORKER_SILENCE_MS, WORKER_STATUS, WorkerStatus
+from models.times import now_ms
+from models.versioned import UnreadableRecord
+
+log = logging.getLogger("headwater")
+
+_LOOK_S = 2
+
+
+class Peers:
+    def __init__(self, app: App, loaded: LoadedConfig) -> None:
+        self.variables = loaded.variables
+        self._app = app
+        self._loaded = loaded
+        self._difference = ""
+
+    def refusal(self) -> Problem | None:
+        """Why this worker waits, if it is for having another config than those that are working."""
+        if not any(stage.is_refused for stage in self._app.stages.values()):
+            return None
+        return Problem(
+            rule=CONFIG_REFUSED,
+            key="workers",
+            cause="differs",
+            what=f"a worker waits, as workers with another config are running{self._difference}",
+            remedy="give every worker the same config, plugins and variables, or stop the others",
+            count=1,
+            unit="worker",
+            examples=(self._app.shared.worker,),
+        )
+
+    async def meet(self) -> None:
+        """Before joining."""
+        if self.variables:
+            await self._compare()
+
+    async def keep_comparing(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_S)
+            if self.refusal():
+                with suppress(*OUTAGE):  # The stages say what is wrong.
+                    await self._compare()
+
+    async def _compare(self) -> None:
+        loaded = self._loaded
+        others = [it for it in await self._working() if it.config != loaded.fingerprint]
+        # A release that left variables out of its fingerprint has only the rest to agree on.
+        earlier = [it for it in others if it.config == loaded.written_fingerprint]
+        upgrading = bool(earlier) and earlier == others
+        self._app.shared.also_join = [loaded.written_fingerprint] if upgrading else []
+        settings = {
+            path
+            for other in others
+            for path, digest in other.variables.items()
+            if self.variables.get(path, digest) != digest
+        }
+        named = ", ".join(sorted(settings))
+        difference = f": a variable gives {named} another value there" if settings else ""
+        if difference and difference != self._difference:
+            log.warning("workers with another config are running%s", difference)
+        self._difference = difference
+
+    async def _working(self) -> list[WorkerStatus]:
+        shared = self._app.shared
+        async with open_reader(shared.config.kafka) as reader:
+            now, stored = now_ms(), await reader.table(self._app.own_topics.workers.name)
+        reports = []
+        for value in stored.values():
+            with suppress(UnreadableRecord):
+                reports.append(WORKER_STATUS.decode(value))
+        others = (it for it in reports if it.worker != shared.worker and it.tasks)
+        return [it for it in others if now - it.time <= WORKER_SILENCE_MS]

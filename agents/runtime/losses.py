@@ -1,0 +1,42 @@
+"""The problems that a task notes when it passes records by."""
+
+from models.problems import DATA_LOST, DEAD_LETTERS, Problem
+
+
+def failed_event(agent: str, error: BaseException) -> Problem:
+    """Only the error's kind is told, since its text may hold a plugin's secret."""
+    return Problem(
+        rule=DEAD_LETTERS,
+        key=f"agent:{agent}",
+        what=f"the agent {agent} fails on events, which become dead letters",
+        remedy="`headwater dead` shows why; mend the plugin",
+        labels={"agent": agent},
+        count=1,
+        unit="event",
+        examples=(type(error).__name__,),
+    )
+
+
+def quarantined(stage: str, topic: str, reason: str, is_ours: bool) -> Problem:
+    """A record of one of our own topics holds many messages or readings, so one is a loss."""
+    return Problem(
+        rule=DATA_LOST if is_ours else DEAD_LETTERS,
+        key=f"agent:{stage}",
+        what=f"the {stage} stage skipped records of {topic} that made it fail",
+        remedy="`headwater dead` has them, and the worker's log has the error to report",
+        labels={"stage": stage},
+        count=1,
+        unit="record",
+        examples=(reason,),
+    )
+
+
+def made_anew(stage: str, topic: str) -> Problem:
+    return Problem(
+        rule=DATA_LOST,
+        key=topic,
+        cause="made anew",
+        what=f"{topic} was deleted or cut short, with whatever of it was still unread",
+        remedy="it is read from its new start; send again what is missing",
+        examples=(f"by the {stage} stage",),
+    )
