@@ -29,6 +29,7 @@ from models.outputs import Dead
 from models.problems import EdgeRetired
 from models.raw import SHIPMENT, Heartbeat, Shipment
 from models.readings import Beat, Expect, Meta, Reading
+from models.redriven import REDRIVEN_TABLE, RedrivenIds
 from models.times import now_ms
 from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
@@ -99,7 +100,9 @@ class Route:
         self._any_partition_listens = bool(rules.expected_lookups) or any(
             name in config.rules for rule in config.rules.values() for name in rule.from_
         )
-        self._redriven = app.Table("redriven", help="The dead letters that were routed again.")
+        self._redriven = app.state_table(
+            REDRIVEN_TABLE, lambda _: RedrivenIds(), "The dead letters that were routed again."
+        )
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
 
@@ -201,8 +204,8 @@ class Route:
             work.task.reporter.send(EdgeRetired(where.edge))
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())
-        elif notice.letter.id not in self._redriven:
-            self._redriven[notice.letter.id] = where.ingested
+        elif (redriven := self._redriven.of(work.task)).take(notice, where.ingested):
+            redriven.finish(notice.letter.id)
             messages = [_as_message(notice.letter, where)]
             await self._route(work, notice.letter.source, messages, redriven=True)
 
