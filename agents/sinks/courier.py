@@ -18,6 +18,7 @@ from agents.sinks.interface import (
 from agents.sinks.letters import dead_letter, is_about_sink
 from agents.sinks.refusals import FIRST_PAUSE_S, LONGEST_PAUSE_S, Refusals
 from agents.sinks.secrets import Redactor
+from clients.activity import advance, loop_clock, patience
 from clients.retries import back_off
 from models.faults import UserError
 from models.outputs import Dead
@@ -217,20 +218,20 @@ class Courier:
     async def _attempt(
         self, task: Troubled, action: Callable[..., Awaitable[T]], arguments: Sequence[object]
     ) -> T:
-        name, began = getattr(action, "__name__", ""), time.monotonic()
+        name, began = getattr(action, "__name__", ""), loop_clock.now()
         timeout_s = max(self.timeout_s, self._timeouts_s.get(name, 0))
         hanging = asyncio.get_running_loop().call_later(HANGING_S, self._failing.hanging, task)
         try:
-            async with asyncio.timeout(timeout_s) as limit:
+            async with patience(timeout_s):
                 result = await action(*arguments)
         except TimeoutError:
-            if not limit.expired():
+            if loop_clock.now() - began < timeout_s:  # It is the sink's own.
                 raise
             self._timeouts_s[name] = min(2 * timeout_s, max(timeout_s, _LONGEST_TIMEOUT_S))
             raise TimedOut(f"an attempt had no answer within {timeout_s:.0f} s") from None
         finally:
             hanging.cancel()
-        self._timeouts_s[name] = 2 * (time.monotonic() - began)
+        self._timeouts_s[name] = 2 * (loop_clock.now() - began)
         return result
 
     def _back_off(self, task: Troubled, error: Exception) -> None:
@@ -242,5 +243,6 @@ class Courier:
         self._failing.outage(task, self.redact(worded or f"{type(error).__name__}: {error}"))
 
     def _recovered(self, task: Troubled) -> None:
+        advance()
         self._failures = 0
         self._failing.outage(task, None)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from aiokafka import ConsumerRecord, TopicPartition
 
 from agents.sinks.letters import source_of
+from clients.activity import advance
 from clients.cancelling import cancel
 from clients.follower import Follower
 from clients.reader import open_reader
@@ -42,6 +43,7 @@ class History:
         async with open_reader(self._kafka, max_records=100) as reader:
             start = max(start, (await reader.starts([tp]))[tp])
             async for _, chunk in reader.read({tp: start}, {tp: end}):
+                advance()
                 yield chunk
 
     async def dead_ids(self, sink: str) -> set[str]:
@@ -50,6 +52,7 @@ class History:
             partitions = await reader.partitions(self._topics.dead.name)
             starts, ends = await reader.starts(partitions), await reader.ends(partitions)
             async for _, chunk in reader.read(starts, ends):
+                advance()
                 for record in (record for record in chunk if record.key == key):
                     with suppress(ValueError, TypeError):
                         if isinstance(letter := from_json(record.value or b""), Dead):

@@ -1,6 +1,5 @@
 """Sends a notify sink's owed messages to the targets that missed them, and reports those."""
 
-import asyncio
 import time
 
 from agents.sinks.courier import Courier
@@ -10,6 +9,7 @@ from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
 from agents.sinks.progress import Progress
 from agents.sinks.targets import Failure, Outcome
+from clients.activity import patience
 from models.problems import SINK_FAILING, Problem
 
 _TURN_S = 1.0  # New alerts wait no longer than this, and one attempt.
@@ -56,7 +56,7 @@ class Resender:
     async def _send(self, owed: Owed, queue: TargetQueue) -> Outcome:
         others = self.owed.targets.keys() - {owed.target}
         try:
-            async with asyncio.timeout(self._courier.timeout_s):
+            async with patience(self._courier.timeout_s):
                 return await self._writer.send(owed.events, owed.target, others)
         except TimeoutError:
             name = queue.failure.name if queue.failure else "a target"
