@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from models.outputs import Alert
-from models.problems import Reporter
 from tests.rules.harness import Worker, alerts, compiled, evaluate, reading
 
 MONTH = 31 * 86_400
@@ -52,28 +50,6 @@ def test_s10_a_long_value_that_nothing_reads_is_not_stored():
 def test_a_pattern_that_waits_still_sees_the_bytes_that_it_reads():
     rule = "r: {from: fridge, wait: 1s, within: 1m, pattern: [{step: a, when: len(photo) > 1}]}"
     assert alerts(evaluate(rule, [reading(0, photo=b"abc")])) == [("a", "matched", 0)]
-
-
-@pytest.mark.parametrize(
-    "rule",
-    [
-        "when: len(mode) > 9 and temp > 8, for: 10s",
-        "when: len(mode) > 9 and temp > 8, wait: 5s",
-        "changed: mode",
-        "pattern: [{step: hot, when: temp > 8, times: 2}], within: 1m",
-        "window: {sliding: 1m}, compute: {m: last(mode)}, when: m < 'c'",
-    ],
-)
-def test_state_that_is_too_large_costs_one_key_its_long_values_and_no_alert(rule):
-    reporter = Reporter()
-    worker = Worker(f"r: {{from: fridge, {rule}}}", reporter=reporter, max_piece_bytes=50_000)
-    worker.take([reading(0, temp=9, mode=BIG), reading(0, "b", temp=0, mode="small")])
-    assert max(map(len, worker.pieces.values())) < 50_000
-    [problem] = reporter.take_noted()
-    assert (problem.rule, problem.key, problem.examples) == ("rule_overflow", "r", ("a",))
-    worker.restart()
-    worker.take([reading(20, temp=9, mode="b" * 10)])
-    assert [output.key for output in worker.outputs if isinstance(output, Alert)] == ["a"]
 
 
 ROWS = """

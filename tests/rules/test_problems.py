@@ -209,3 +209,25 @@ def test_a_built_in_alert_that_format_version_1_kept_is_handed_over_once():
     worker.restart()
     worker.restart()
     assert [r for r in reporter.take() if isinstance(r, Inherited)] == [Inherited(alert, None)]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "when: len(mode) > 9 and temp > 8, for: 10s",
+        "when: len(mode) > 9 and temp > 8, wait: 5s",
+        "changed: mode",
+        "pattern: [{step: hot, when: temp > 8, times: 2}], within: 1m",
+        "window: {sliding: 1m}, compute: {m: last(mode)}, when: m < 'c'",
+    ],
+)
+def test_state_that_is_too_large_costs_one_key_its_long_values_and_no_alert(rule):
+    reporter = Reporter()
+    worker = Worker(f"r: {{from: fridge, {rule}}}", reporter=reporter, max_piece_bytes=50_000)
+    worker.take([reading(0, temp=9, mode="x" * 100_000), reading(0, "b", temp=0, mode="small")])
+    assert max(map(len, worker.pieces.values())) < 50_000
+    [problem] = reporter.take_noted()
+    assert (problem.rule, problem.key, problem.examples) == ("rule_overflow", "r", ("a",))
+    worker.restart()
+    worker.take([reading(20, temp=9, mode="b" * 10)])
+    assert [output.key for output in worker.outputs if isinstance(output, Alert)] == ["a"]
