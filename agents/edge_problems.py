@@ -60,7 +60,7 @@ class EdgeProblems:
     def take_shipment(self, shipment: Shipment, status: EdgeStatus) -> None:
         """Call it after its heartbeats."""
         edge, time, hold = status.edge, status.last_seen, self._reporter.hold
-        hold(_scope(EDGE_SILENT, edge), [])
+        self.heard_from(edge)
         hold(_scope(_AHEAD, edge), [_at_edge(it, status, 0) for it in shipment.problems])
         if shipment.same_clock:
             turns = self._turns.get(edge) or self._turns.setdefault(edge, Turns(time))

@@ -177,7 +177,6 @@ class Route:
     async def _take_shipment(self, work: _Work, shipment: Shipment, where: Meta) -> None:
         status, intake = work.status, work.status.intake
         status.heard(shipment, where.ingested)
-        work.edges.heard_from(shipment.edge)
         for item in intake.open(shipment, where.partition, where.offset, where.ingested):
             if isinstance(item, Run):
                 status.note_run(shipment.edge, item)
@@ -193,6 +192,7 @@ class Route:
             else:
                 intake.count(shipment, item.source, 0, 1)
                 self._refuse(work, item)
+        work.edges.take_shipment(shipment, status.edges[shipment.edge])
         if loss := intake.settle(shipment):
             work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
