@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from aiokafka import TopicPartition
 
+from agents.runtime.outbox import Destination
 from agents.runtime.task import Batch
 from agents.sinks import backlog, owed
 from agents.sinks.delivery import Delivery, SinkParts
@@ -28,6 +29,7 @@ class Partition:
     def __init__(self, made):
         self.tp = TopicPartition(made.topics.readings.name, 0)
         self.log, self.dead, self.held, self.positions = [], [], None, {self.tp: 0}
+        self.destinations = {made.topics.dead.name: Destination(1, 2**20)}
         self.reporter, self.counts = Reporter(), Counter()
         self.progress = Progress(self, "out", made.topics)
         self.delivery = Delivery(
