@@ -16,13 +16,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from agents.runtime.app import App
 from agents.stuck import SUSPECT_S, stuck
 from clients.activity import loop_clock
 from clients.kafka import OUTAGE, connected, new_producer
 from clients.threads import in_own_thread, on_side_loop, start_thread
 from models.expressions.plugins import calls
-from models.problems import Problem
+from models.problems import SINK_FAILING, Problem
 from models.status import HEALTH_STAGE, WORKER_STATUS, WorkerStatus
 
 log = logging.getLogger("headwater")
@@ -86,7 +88,12 @@ class BlockedLoopWatch:
         what = f"blocks its whole worker: {place} does not return"
         remedy = "mend that code and restart the worker; its work waits in Kafka"
         worker, lasting = self._app.shared.worker, still_s >= self._after_s
-        return [stuck(stage, worker, what, remedy, now=lasting)] if still_s >= SUSPECT_S else []
+        if still_s < SUSPECT_S:
+            return []
+        problem = stuck(stage, worker, what, remedy, now=lasting)
+        if (sink := stage.removeprefix("sink-")) == stage:
+            return [problem]
+        return [problem, replace(problem, rule=SINK_FAILING, key=sink, labels={"sink": sink})]
 
     async def _report(self, problems: list[Problem]) -> None:
         kafka, topic = self._app.shared.config.kafka, self._app.own_topics.workers.name

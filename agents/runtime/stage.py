@@ -144,6 +144,7 @@ class Stage:
 
     async def run(self, first: "Stage") -> None:
         """It joins after the `first`, or two configs that start together could each win a group."""
+        self.activity.advance()
         while self is not first and (first.problem == JOINING or first.is_refused):
             await asyncio.sleep(0.02)
         self.activity.advance()

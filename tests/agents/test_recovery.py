@@ -216,3 +216,60 @@ def test_two_workers_with_one_id_are_stage_stuck(fridges, processes, told):
         processes.worker(config, env={"WEB": f"127.0.0.1:{free_port()}"})
 
     assert "one worker.id" in told("stage_stuck")["message"]
+
+
+def test_a_pack_that_breaks_the_rules_stage_is_data_lost(with_plugin, send, processes, told, web):
+    bug = """
+        from agents.rules import Rules
+
+        take = Rules._take
+
+        async def take_or_fail(self, batch):
+            if batch.records:
+                raise RuntimeError("a bug of ours")
+            await take(self, batch)
+
+        Rules._take = take_or_fail
+    """
+    processes.worker(with_plugin(bug)).wait_ready(web)
+
+    send(("a", 0, 1))
+
+    alert = told("data_lost")
+    assert alert["key"] == "agent:rules"
+    assert "a bug of ours" in alert["message"]
+
+
+def test_a_task_that_commits_between_its_restarts_is_stage_stuck(with_plugin, processes, told):
+    bug = """
+        from agents.rules import Rules
+
+        async def commit_and_fail(self, batch):
+            await batch.task.commit()
+            raise RuntimeError("a bug of ours")
+
+        Rules._take = commit_and_fail
+    """
+    processes.worker(with_plugin(bug, problems={"after": "2s"}))
+
+    alert = told("stage_stuck")
+    assert "the rules stage keeps restarting: RuntimeError: a bug of ours" in alert["message"]
+
+
+@pytest.mark.chaos
+def test_an_outage_of_kafka_is_not_stage_stuck_afterwards(
+    fridges, send, processes, kafka_link, kafka, name, web
+):
+    config = fridges(
+        kafka={"servers": kafka_link.address, "partitions": 2},
+        rules={"quiet": {"from": "fridge", "silent_for": "25s"}},
+        problems={"after": "2s"},
+    )
+    worker = processes.worker(config).wait_ready(web)
+    kafka_link.cut()
+    send(("a", 0, 1))
+    worker.wait_for_output("this worker's reports")
+
+    kafka_link.mend()
+
+    assert [alert["rule"] for alert in read_json(kafka, f"{name}.alerts", at_least=1)] == ["quiet"]
