@@ -146,7 +146,7 @@ class StatusView:
         missing = reports.missing(now)
         alerts = await self._open_alerts(missing)
         problems = [
-            *_unheard(reports, missing, now),
+            *_unheard(reports, missing, alerts, now),
             *_untold(workers, missing, alerts),
             *(f"{a.rule}: {a.message}" for a in alerts),
         ]
@@ -250,11 +250,15 @@ def _edge_view(
     )
 
 
-def _unheard(workers: Workers, missing: list[Share], now: int) -> Iterator[str]:
-    """Why the workers cannot work, while no health stage runs to make alerts of that."""
-    if Share(HEALTH_STAGE, 0) in missing:
-        held = combined(problem for worker in workers.live(now) for problem in worker.problems)
-        yield from (f"{it.rule}: {it.message}" for it in held.values() if it.rule == STAGE_STUCK)
+def _unheard(
+    workers: Workers, missing: list[Share], alerts: list[Alert], now: int
+) -> Iterator[str]:
+    """Why the workers cannot work, while the health stage cannot make alerts of that."""
+    held = combined(problem for worker in workers.live(now) for problem in worker.problems)
+    stuck = [problem for problem in held.values() if problem.rule == STAGE_STUCK]
+    if Share(HEALTH_STAGE, 0) in missing or any(it.key == HEALTH_STAGE for it in stuck):
+        told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
+        yield from (f"{STAGE_STUCK}: {it.message}" for it in stuck if it.key not in told)
 
 
 def _untold(workers: list[WorkerView], missing: list[Share], alerts: list[Alert]) -> Iterator[str]:

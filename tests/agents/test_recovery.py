@@ -210,12 +210,12 @@ def test_a_record_that_its_topic_refuses_is_a_dead_letter_and_still_alerts(
 
 
 @pytest.mark.chaos
-def test_two_workers_with_one_id_are_stage_stuck(fridges, processes, told):
-    config = fridges(worker={"id": "twin"}, web={"listen": "${WEB}"}, problems={"after": "2s"})
+def test_two_workers_with_one_id_are_told_by_the_status(fridges, processes):
+    config = fridges(worker={"id": "twin"}, web={"listen": "${WEB:-1}"}, problems={"after": "2s"})
     for _ in range(2):
         processes.worker(config, env={"WEB": f"127.0.0.1:{free_port()}"})
 
-    assert "one worker.id" in told("stage_stuck")["message"]
+    wait_for(lambda: "one worker.id" in processes.run("status", config=config).stdout)
 
 
 def test_a_pack_that_breaks_the_rules_stage_is_data_lost(with_plugin, send, processes, told, web):
