@@ -32,15 +32,12 @@ SLOW = """
 
 
 @pytest.mark.parametrize(
-    ("where", "rows"),
-    [
-        ("feed", 3000),
-        *(pytest.param(each, 6000, marks=FULL_LENGTH) for each in ("feed", "rule", "format")),
-    ],
+    "where", ["feed", *(pytest.param(each, marks=FULL_LENGTH) for each in ("rule", "format"))]
 )
 def test_s9_a_large_file_through_slow_code_is_done_once_and_is_no_problem(
-    with_plugin, processes, kafka, name, web, where, rows
+    with_plugin, processes, kafka, name, web, where
 ):
+    rows = 6000
     feed = {"from": "fridges", "format": "slow_rows" if where == "format" else "csv", "key": "id"}
     feed |= {"fields": {"id": "str", "temp": "float"}}
     feed |= {"set": {"temp": "slow(temp)"}} if where == "feed" else {}

@@ -99,6 +99,10 @@ def test_s26_the_first_alert_after_kafka_forgets_an_idle_producer_is_sent_once(
     def has_forgotten_the_sink():
         return f"{name}-sink-pager-0" not in transactional_ids(forgetful_kafka)
 
+    def raise_alert(key):
+        produce(forgetful_kafka, f"{name}.in", [f'{{"id": "{key}", "temp": 9}}'])
+        wait_for(lambda: key in [it.json["key"] for it in pager.requests])
+
     with closing(Receiver()) as pager:
         config = fridges(
             kafka={"servers": forgetful_kafka, "partitions": 1},
@@ -106,13 +110,13 @@ def test_s26_the_first_alert_after_kafka_forgets_an_idle_producer_is_sent_once(
             sinks={"pager": {"type": "http", "from": "alerts", "url": pager.url}},
         )
         processes.worker(config).wait_ready(web)
+        raise_alert("a")
         wait_for(has_forgotten_the_sink)
 
-        for key in "ab":
-            produce(forgetful_kafka, f"{name}.in", [f'{{"id": "{key}", "temp": 9}}'])
-            wait_for(lambda key=key: key in [it.json["key"] for it in pager.requests])
+        raise_alert("b")
+        raise_alert("c")
 
-        assert [it.json["key"] for it in pager.requests] == ["a", "b"]
+        assert [it.json["key"] for it in pager.requests] == ["a", "b", "c"]
 
 
 def transactional_ids(servers):
