@@ -22,7 +22,7 @@ from itertools import zip_longest
 from typing import Any, Protocol, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.errors import InvalidProducerIdMapping, ProducerFenced
+from aiokafka.errors import InvalidProducerIdMapping, KafkaError, ProducerFenced
 
 from agents.runtime.outbox import Destinations, Headers, Outbox, Pair
 from agents.runtime.placement import placement
@@ -112,7 +112,10 @@ class Task:
         with commits.in_flight():
             try:
                 await self._transact(outbox)
-            except InvalidProducerIdMapping:  # Nothing was sent. A sink must not do its work again.
+            except KafkaError as error:
+                if not isinstance(error.__cause__, InvalidProducerIdMapping):  # It comes wrapped.
+                    raise
+                # Nothing was sent. To open anew would have a sink do its work again.
                 await self._replace_producer()
                 await self._transact(outbox)
         advance()

@@ -109,7 +109,7 @@ def test_s26_the_first_alert_after_kafka_forgets_an_idle_producer_is_sent_once(
             rules={"warm": {"from": "fridge", "when": "temp > 8"}},
             sinks={"pager": {"type": "http", "from": "alerts", "url": pager.url}},
         )
-        processes.worker(config).wait_ready(web)
+        worker = processes.worker(config).wait_ready(web)
         raise_alert("a")
         wait_for(has_forgotten_the_sink)
 
@@ -117,6 +117,7 @@ def test_s26_the_first_alert_after_kafka_forgets_an_idle_producer_is_sent_once(
         raise_alert("c")
 
         assert [it.json["key"] for it in pager.requests] == ["a", "b", "c"]
+        assert "restarts from its last commit" not in worker.output()
 
 
 def transactional_ids(servers):
