@@ -91,7 +91,7 @@ BUILT_IN_RULES = {
         "critical", "keys reached a cap on a rule's state", "{key} has reached no cap again"
     ),
     RULE_FAILED: BuiltInRule(
-        "critical", "a rule raised an error, and forgot those keys", "{key} has not failed again"
+        "critical", "a rule, or a function of a plugin, raised errors", "{key} has not failed again"
     ),
     SINK_FAILING: BuiltInRule(
         "critical", "a sink's attempts failed, hung or were refused", "sink {key} delivers again"

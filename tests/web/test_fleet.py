@@ -26,7 +26,7 @@ def owners(web):
     """The live workers that have a share of both stages, once every share has one."""
     status = get(web, "/api/status")
     live = (worker for worker in status["workers"] if worker["live"] and status["complete"])
-    return [w["worker"] for w in live if len({task["stage"] for task in w["tasks"]}) == 2]
+    return [w["worker"] for w in live if {"route", "rules"} <= {t["stage"] for t in w["tasks"]}]
 
 
 def test_three_workers_give_the_same_answers_before_and_after_a_kill(kafka, tmp_path):
@@ -66,12 +66,13 @@ def test_answers_say_which_share_is_missing_until_it_is_taken_over(kafka, tmp_pa
     with new_rig(kafka, tmp_path) as rig:
         survivor, doomed = rig.start(workers=2, session="2m").workers
         rig.send(*(van(f"v{n}", 1) for n in range(10)))
-        wait_for(lambda: [[t["ready"] for t in w["tasks"]] for w in workers()] == [[True] * 2] * 2)
+        wait_for(lambda: len(owners(survivor)) == 2)
         wait_for(lambda: get(survivor, "/api/devices/van")["total"] == 10)
         rig.workers[doomed].kill()
         (dead,) = wait_for(lambda: [worker for worker in workers() if not worker["live"]])
         page, status = get(survivor, "/api/devices/van"), get(survivor, "/api/status")
     shares = [{"stage": task["stage"], "partition": task["partition"]} for task in dead["tasks"]]
+    assert [share["stage"] for share in shares][:2] == ["route", "rules"]
     assert page["missing"] == status["missing"] == shares
     assert (page["total"], page["complete"], status["ok"]) == (10, False, False)
 
