@@ -128,7 +128,8 @@ class TaskRunner:
                     "so that nothing is counted twice or missed; `headwater replay` reruns history",
                     *(self._stage.group, offset, *tp, task.positions[tp]),
                 )
-        await self._record_attempt(task, ends)
+        if not self._stage.may_wait:
+            await self._record_attempt(task, ends)
         for tp in self.inputs:
             self._fetcher.open(tp, task.positions[tp], self._awake.set)
 

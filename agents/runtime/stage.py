@@ -74,6 +74,7 @@ class Stage:
         self.state = state
         self.from_now = from_now
         self.quarantine = quarantine  # Whether a record that breaks its agent is a dead letter.
+        self.may_wait = False  # Whether it may rightly stay at one offset through restarts.
         self.since: int | None = None  # If `from_now`, when the stage was first configured.
         self.listeners: dict[str, list[Listener]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}

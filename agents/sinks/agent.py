@@ -90,6 +90,7 @@ class _SinkStage:
         channel = app.stage(
             name, self._intake.topics, start="latest" if self._pager else "earliest"
         )
+        app.stages[name].may_wait = True
         app.agent(channel, name=name)(self._run)
         app.after_work.append(self._close)
 
