@@ -51,8 +51,8 @@ class Outputs(ExitStack):
     def __init__(self, site):
         super().__init__()
         self._site = site
-        self.feed = _Arrivals(self._follow(f"{NAME}.feed.truck"), _avro_time)
-        self._totals = _Arrivals(self._follow("totals"), lambda value: json.loads(value)["time"])
+        self.feed = _Arrivals(self.follow(f"{NAME}.feed.truck"), _avro_time)
+        self._totals = _Arrivals(self.follow("totals"), lambda value: json.loads(value)["time"])
         self._files_seen, self._filed = set(), Counter()
 
     def checks_for(self, time):
@@ -68,16 +68,17 @@ class Outputs(ExitStack):
     def differences(self, traffic):
         """Reads everything afresh. For each output that is wrong: how many are lost, and extra."""
         wanted = fleet.expected(traffic.trucks)
-        results = fleet.Results(self._follow, NAME)
-        totals = self._follow("totals").records()
-        dead = self._follow(f"{NAME}.dead").json()
+        results = fleet.Results(self.follow, NAME)
+        totals = self.follow("totals").records()
+        dead = self.follow(f"{NAME}.dead").json()
+        late = self.follow(f"{NAME}.late").json()
         pairs = {
             "sql": (wanted["feed"], [(k, int(t), s, e) for k, t, s, e in self._query(_ROWS)]),
             "files": (wanted["feed"], [row for file in self._files() for row in _rows_in(file)]),
             "plugin": (_running_totals(traffic.trucks), map(_as_total, totals)),
             "dead": (traffic.garbage, [base64.b64decode(it["payload"]).decode() for it in dead]),
-            "late": ([], map(str, self._follow(f"{NAME}.late").json())),
-            "built-in alerts": ([], map(str, results.built_in_alerts())),
+            "late": ([], [str(it) for it in late if it["rule"] in fleet.RULES]),
+            "built-in alerts": ([], map(str, self._baseless_alerts())),
         }
         counted = {name: (Counter(due), Counter(got)) for name, (due, got) in pairs.items()}
         return results.differences(wanted) | {
@@ -86,7 +87,11 @@ class Outputs(ExitStack):
             if due != got
         }
 
-    def _follow(self, topic):
+    def _baseless_alerts(self):
+        possible = self._site.rules | self._site.possible_alerts
+        return [it for it in self.follow(f"{NAME}.alerts").json() if it["rule"] not in possible]
+
+    def follow(self, topic):
         return self.enter_context(TopicReader(self._site.servers, topic, _IMPATIENT))
 
     def _devices_have_reached(self, time):
@@ -111,6 +116,15 @@ class Outputs(ExitStack):
 
     def _files(self):
         return set(self._site.folder.glob("archive/dt=*/*.jsonl"))
+
+
+def settled_status(site):
+    done = site.processes.run("status", config=site.config)
+    assert done.returncode == 0, done.stdout + done.stderr
+    status = json.loads(done.stdout)
+    ledgers = ledger_in(status).values()
+    assert not any(ledger.get("spooled") or ledger.get("waiting") for ledger in ledgers), ledgers
+    return status
 
 
 def ledger_in(status):

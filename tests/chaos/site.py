@@ -91,6 +91,9 @@ class Edge:
 
 
 class Site:
+    # The garbage goes on, and so is told of. No outage lasts long enough to be.
+    possible_alerts = frozenset({"dead_letters"})
+
     def __init__(self, folder, brokers, mosquitto, postgres, processes):
         self.folder, self.processes = folder, processes
         self.brokers, self.mosquitto, self.postgres = brokers, mosquitto, postgres
@@ -100,7 +103,11 @@ class Site:
             **{f"{edge}-mqtt": Proxy(mosquitto.address) for edge in EDGES},
             "workers-postgres": Proxy(postgres.port),
         }
-        self.config = write_yaml(folder / "headwater.yaml", self._config())
+        config = self._config()
+        self.config, self.rules = (
+            write_yaml(folder / "headwater.yaml", config),
+            set(config["rules"]),
+        )
         (folder / "totals.py").write_text(PLUGIN)
         self.workers, self.edges = {}, {}
 
@@ -112,6 +119,10 @@ class Site:
             edge.process.wait_for_output("is ready")
         for name in WORKERS:
             self.workers[name].process.wait_ready(self.workers[name].web)
+
+    def close(self):
+        for link in self.links.values():
+            link.cut()
 
     def _start_worker(self, name):
         web = f"{LOOPBACK}:{free_port()}"
@@ -160,15 +171,14 @@ class Site:
 
 
 @contextmanager
-def running_site(folder):
+def running_site(folder, kind=Site):
     with ExitStack() as running:
         mosquitto, postgres = Mosquitto(folder / "mosquitto"), Postgres()
         running.callback(mosquitto.stop)
         running.callback(postgres.remove)
         brokers = running.enter_context(cluster(folder / "kafka"))
-        site = Site(folder, brokers, mosquitto.start(), postgres.start(), Processes(folder))
-        for link in site.links.values():
-            running.callback(link.cut)
+        site = kind(folder, brokers, mosquitto.start(), postgres.start(), Processes(folder))
+        running.callback(site.close)
         running.enter_context(site.processes)
         site.start()
         yield site

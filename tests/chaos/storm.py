@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import median
 
-from tests.chaos.faults import KINDS, Kind
+from tests.chaos.faults import Kind
 from tests.chaos.outputs import Outputs
 from tests.chaos.site import Site
 from tests.chaos.traffic import Traffic
@@ -32,9 +32,9 @@ class Fault:
         return f"{self.kind.name} ({self.target}, at {self.after_s:.1f} s for {self.lasts_s:.1f} s)"
 
 
-def plan(seed, times_each):
+def plan(seed, kinds):
     rng, rounds = random.Random(seed), []
-    for kind in rng.sample(KINDS * times_each, len(KINDS) * times_each):
+    for kind in rng.sample(kinds, len(kinds)):
         timing = rng.uniform(0, _SPREAD_S), rng.uniform(*kind.lasts_s)
         choices = [Fault(kind, it, *timing) for it in rng.sample(kind.targets, len(kind.targets))]
         faults, fault = next(
@@ -56,11 +56,20 @@ class Storm:
     outputs: Outputs
     struck: list[Fault] = field(default_factory=list)
     recoveries_s: list[float] = field(default_factory=list)
+    round_began: float = 0
 
     def run(self, rounds):
+        try:
+            self._run(rounds)
+        except AssertionError as failure:
+            failure.add_note(self.site.processes.run("status", config=self.site.config).stdout)
+            raise
+
+    def _run(self, rounds):
         self.wait_for_outputs(self.traffic.next_time())
         for number, faults in enumerate(rounds, 1):
             print(f"\n{time.strftime('%T')} Round {number} of {len(rounds)}", *faults, sep="\n  ")
+            self.round_began = time.time()
             with ThreadPoolExecutor(len(faults)) as threads:
                 list(threads.map(self._strike, faults))
             waits_s = self.wait_for_outputs(self.traffic.next_time())
@@ -75,9 +84,9 @@ class Storm:
         return waits_s
 
     def report(self):
-        counts = Counter(fault.kind for fault in self.struck)
+        counts = Counter(fault.kind.name for fault in self.struck)
         return [
-            *(f"{counts[kind]:4} x {kind.name}" for kind in KINDS),
+            *(f"{count:4} x {name}" for name, count in sorted(counts.items())),
             f"{len(self.struck)} faults in {len(self.recoveries_s)} rounds, "
             f"among {self.traffic.messages.total():,} messages",
             f"Every output had caught up {median(self.recoveries_s):.1f} s after a round "

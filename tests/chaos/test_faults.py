@@ -1,13 +1,12 @@
 """Whatever breaks, every output is exact and the ledger adds up. CHAOS_SEED picks other faults."""
 
-import json
 import os
 import time
 
 import pytest
 
 from tests.chaos.faults import KINDS
-from tests.chaos.outputs import Outputs, expected_ledger, ledger_in
+from tests.chaos.outputs import Outputs, expected_ledger, ledger_in, settled_status
 from tests.chaos.site import WORKERS
 from tests.chaos.storm import Storm, plan
 from tests.chaos.traffic import Traffic
@@ -26,7 +25,7 @@ def test_nothing_is_lost_or_doubled(site, times_each, capsys):
     with capsys.disabled(), Outputs(site) as outputs:
         with Traffic(site.mosquitto, SEED) as traffic:
             storm = Storm(site, traffic, outputs)
-            storm.run(plan(SEED, times_each))
+            storm.run(plan(SEED, KINDS * times_each))
         storm.wait_for_outputs(traffic.trucks[-1].time)
         status = wait_for(lambda: settled_status(site), "a healthy status with nothing waiting")
         workers = [site.workers[name] for name in WORKERS]
@@ -42,18 +41,9 @@ def test_nothing_is_lost_or_doubled(site, times_each, capsys):
     assert logs.count("\n") < MOST_LOG_LINES_A_FAULT * len(storm.struck)
 
 
-def settled_status(site):
-    done = site.processes.run("status", config=site.config)
-    assert done.returncode == 0, done.stdout + done.stderr
-    status = json.loads(done.stdout)
-    ledgers = ledger_in(status).values()
-    assert not any(ledger.get("spooled") or ledger.get("waiting") for ledger in ledgers), ledgers
-    return status
-
-
 def test_a_plan_is_seeded_and_its_faults_never_share_a_target():
-    rounds = plan(1, 7)
-    assert rounds == plan(1, 7) != plan(2, 7)
+    rounds = plan(1, KINDS * 7)
+    assert rounds == plan(1, KINDS * 7) != plan(2, KINDS * 7)
     assert sum(map(len, rounds)) >= 200
     for faults in rounds:
         needs = [need for fault in faults for need in fault.needs]

@@ -144,6 +144,7 @@ class Results:
                 r["values"]["violations"],
             )
             for r in self._rows.json()
+            if r["rule"] in RULES
         )
 
     def _rule_alerts(self):

@@ -1,5 +1,6 @@
 """Mosquitto and PostgreSQL, on loopback."""
 
+import logging
 import os
 import shutil
 import signal
@@ -13,6 +14,9 @@ from app.local.child import Child
 from app.local.mqtt import start_mosquitto
 from app.local.ports import LOOPBACK, free_port
 from tests.support.needs import needs
+
+# It logs an error at the end of every connection that `publish` makes.
+logging.getLogger("paho.mqtt.client").setLevel(logging.CRITICAL)
 
 
 class Mosquitto:
