@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 
 from agents.publish import Packs, fitting_json, room_in, send_alert, send_copy, stored_last
+from agents.route.watermarks import has_edges
 from agents.runtime.app import App
 from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn, in_small_parts
-from agents.watermarks import has_edges
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.readings import Item, Reading, Retire
 from models.topics import device_key

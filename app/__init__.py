@@ -7,7 +7,7 @@ def __getattr__(name: str) -> Any:
     """`faust -A app` asks for `app.app`. Nothing else that imports this package loads Faust."""
     if name != "app":
         raise AttributeError(name)
-    from app.worker import app_from_environment
+    from app.worker.assembly import app_from_environment
 
     globals()["app"] = created = app_from_environment()
     return created

@@ -9,7 +9,7 @@ from models.faults import UserError
 
 if TYPE_CHECKING:
     from agents.sinks.interface import Event, Refused, Sink, Unavailable
-    from app.faust_app import HeadwaterApp
+    from app.worker.faust_app import HeadwaterApp
 
     app: HeadwaterApp
 

@@ -12,7 +12,7 @@ from models.extensions import Extensions
 from models.faults import ConfigError, Fault
 
 if TYPE_CHECKING:
-    from app.faust_app import HeadwaterApp
+    from app.worker.faust_app import HeadwaterApp
 
 # The config whose plugins are running, and what they have added so far.
 loading: ContextVar[tuple[LoadedConfig, Extensions]] = ContextVar("loading")
@@ -31,7 +31,7 @@ def load_plugins(loaded: LoadedConfig) -> Extensions:
 
 def faust_app(loaded: LoadedConfig, extensions: Extensions) -> "HeadwaterApp":
     """The one app of a config, whether a plugin or the worker asks for it first."""
-    from app.faust_app import HeadwaterApp
+    from app.worker.faust_app import HeadwaterApp
 
     if extensions.app is None:
         extensions.app = HeadwaterApp(loaded, extensions)

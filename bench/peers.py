@@ -10,7 +10,7 @@ import sys
 import venv
 from pathlib import Path
 
-from app.local.java import cache_folder
+from app.demo.local.java import cache_folder
 from bench.rig import broker
 
 FLEET = Path(__file__).parent / "fleet"

@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from app.local.kafka import Broker
-from app.local.ports import free_port
+from app.demo.local.kafka import Broker
+from app.demo.local.ports import free_port
 from tests.support.processes import Process, Processes, write_yaml
 from tests.support.topics import delete_topics
 

@@ -25,7 +25,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from app.views.mirror import WATCHED_S
+from app.dashboard.store.mirror import WATCHED_S
 from bench.rig import Rig, broker, cpu_s, resident_mib, rig
 from models.raw import SHIPMENT, Entry, Message, Shipment
 from models.times import now_ms
@@ -38,7 +38,7 @@ IDLE_ASKS = 9
 QUIET_CPU_S = 0.3  # In two seconds.
 PATIENCE_S = 300
 SHIPMENT_SIZE = 500
-UPDATE_S, LOADING_UPDATE_S = 2, 0.4  # As in app/web/static/main.js.
+UPDATE_S, LOADING_UPDATE_S = 2, 0.4  # As in app/dashboard/static/main.js.
 RULES = {
     "fast": {"from": "truck", "when": "speed > 99"},
     "stats": {"from": "truck", "window": {"tumbling": "1m"}, "compute": {"mean": "mean(speed)"}},

@@ -14,7 +14,7 @@ _CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx")
 # These quote whole requests: a SASL login, a webhook's path, a token. No level shows them.
 _INDISCREET = ("aiokafka.conn", "aiohttp.access", "apprise", "urllib3", "requests", "oauthlib")
 # Each Faust service logs its start and stop, under the name of the module that defines it.
-_SERVICES = ("faust", "mode", "agents.runtime", "app.faust_app")
+_SERVICES = ("faust", "mode", "agents.runtime", "app.worker.faust_app")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.ports import LOOPBACK, free_port
 
 PICTURE = Path(__file__).parents[1] / "docs" / "dashboard.png"
 PATIENCE_MS = 300_000

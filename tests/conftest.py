@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from app.local.kafka import Broker
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.kafka import Broker
+from app.demo.local.ports import LOOPBACK, free_port
 from tests.support.needs import needs, sample
 from tests.support.processes import Processes, write_yaml
 from tests.support.proxy import KafkaProxy, Proxy

@@ -9,13 +9,13 @@ import click
 from msgspec.structs import replace
 
 from app.cli.options import config_option, json_option
-from app.outline import Outline
-from app.running import run
-from app.terminal import print_json, print_table, wants_json
-from app.views.alerts import AlertListing, Alerts
-from app.views.handling import Handling, Muting, new_ack, new_mute
-from app.views.mirror import reading
-from app.views.paging import Shown
+from app.cli.outline import Outline
+from app.cli.running import run
+from app.dashboard.store.alerts import AlertListing, Alerts
+from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
+from app.dashboard.store.mirror import reading
+from app.dashboard.store.paging import Shown
+from app.output.terminal import print_json, print_table, wants_json
 from clients.actions import read_actions, withdraw_actions, write_actions
 from models.actions import Action, ack_id, mute_id, public_action
 from models.config import Config

@@ -5,26 +5,26 @@ from pathlib import Path
 
 import click
 
-from app.cli.options import as_moment, chosen_rules, config_option, json_option, passage_options
-from app.files import feed_files
-from app.history.backtest.comparison import CHANGES, Comparison
-from app.history.backtest.pairing import Side
-from app.history.backtest.proposal import propose
-from app.history.backtest.report import report
-from app.history.backtest.running import Backtest, Files
-from app.history.backtest.wording import (
+from app.analysis.backtest.comparison import CHANGES, Comparison
+from app.analysis.backtest.pairing import Side
+from app.analysis.backtest.proposal import propose
+from app.analysis.backtest.report import report
+from app.analysis.backtest.running import Backtest, Files
+from app.analysis.backtest.wording import (
     DIFF_COLUMNS,
     SUMMARY_COLUMNS,
     diff_row,
     noise_text,
     verdict,
 )
+from app.analysis.files import feed_files
+from app.cli.options import as_moment, chosen_rules, config_option, json_option, passage_options
+from app.cli.running import run
 from app.history.ranges import Passage
-from app.progress import Progress
+from app.output.progress import Progress
+from app.output.terminal import cell_text, print_json, print_table, wants_json
+from app.output.whole_file import whole_file
 from app.project import load_project
-from app.running import run
-from app.terminal import cell_text, print_json, print_table, wants_json
-from app.whole_file import whole_file
 from models.config.loader import Role
 
 _MOST_ON_A_TERMINAL = 50

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from app.analysis.checking import faults_in
 from app.cli.options import config_option, json_option
-from app.offline.checking import faults_in
-from app.terminal import counted, print_json, wants_json
+from app.output.terminal import counted, print_json, wants_json
 from models.config.loader import Role
 from models.faults import Fault
 

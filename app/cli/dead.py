@@ -9,15 +9,15 @@ from typing import Any
 import click
 
 from app.cli.options import config_option, json_option, parsed_by, range_options
-from app.dead import printing, redrive
-from app.dead.letters import Choice
-from app.dead.reasons import Groups
-from app.dead.search import Search
+from app.cli.outline import Outline
+from app.cli.running import run
+from app.history.dead import printing, redrive
+from app.history.dead.letters import Choice
+from app.history.dead.reasons import Groups
+from app.history.dead.search import Search
 from app.history.ranges import Range
-from app.outline import Outline
-from app.progress import Progress
-from app.running import run
-from app.terminal import cell_text, print_json, wants_json
+from app.output.progress import Progress
+from app.output.terminal import cell_text, print_json, wants_json
 from models.faults import UserError
 from models.times import parse_duration
 

@@ -10,17 +10,17 @@ import click
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from app.cli.options import as_time, config_option, json_option
-from app.decoding import (
+from app.analysis.decoding import (
     FileRouter,
     infer_fields,
     parse_format,
     stand_in_feed,
     told_format,
 )
-from app.files import InputFile
+from app.analysis.files import InputFile
+from app.cli.options import as_time, config_option, json_option
+from app.output.terminal import print_outputs
 from app.plugin_loader import load_plugins
-from app.terminal import print_outputs
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
 from feeds.infer import Proposal

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import click
 
-from app.local.example import copy_example
-from app.local.mqtt import start_mqtt
-from app.local.ports import LOOPBACK, free_port, require_free
-from app.local.stack import Stack, local_stack, worker_is_ready
-from app.simulate.catalog import LISTING, USUAL_PORTS, load_scenario
-from app.simulate.links import Targets
-from app.simulate.player import Player
+from app.demo.local.example import copy_example
+from app.demo.local.mqtt import start_mqtt
+from app.demo.local.ports import LOOPBACK, free_port, require_free
+from app.demo.local.stack import Stack, local_stack, worker_is_ready
+from app.demo.simulate.catalog import LISTING, USUAL_PORTS, load_scenario
+from app.demo.simulate.links import Targets
+from app.demo.simulate.player import Player
 from models.config.base import Address
 from models.faults import UserError
 

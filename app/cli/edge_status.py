@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from app.terminal import cell_text, print_json, print_table, wants_json
+from app.output.terminal import cell_text, print_json, print_table, wants_json
 
 _COUNTS = ("received", "filtered", "spooled", "evicted", "delivered", "refused")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from app.analysis.evaluate import evaluate, in_time_order
+from app.analysis.files import feed_files
 from app.cli.options import as_time, config_option, json_option
-from app.files import feed_files
-from app.offline.evaluate import evaluate, in_time_order
+from app.output.terminal import counted, print_outputs
 from app.project import load_project
-from app.terminal import counted, print_outputs
 from models.config.loader import Role
 from models.outputs import Dead, public
 from models.readings import Reading

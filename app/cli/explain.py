@@ -5,18 +5,18 @@ from pathlib import Path
 import click
 import msgspec
 
+from app.analysis.explain.as_test import incident_as_test, moment_as_test
+from app.analysis.explain.explanation import Explanation
+from app.analysis.explain.gathering import Budget
+from app.analysis.explain.incidents import find_incident
+from app.analysis.explain.inquiry import Inquiry
+from app.analysis.explain.text import print_explanation
 from app.cli.options import as_moment, config_option, json_option
-from app.history.explain.as_test import incident_as_test, moment_as_test
-from app.history.explain.explanation import Explanation
-from app.history.explain.gathering import Budget
-from app.history.explain.incidents import find_incident
-from app.history.explain.inquiry import Inquiry
-from app.history.explain.text import print_explanation
-from app.progress import Progress
+from app.cli.running import run
+from app.output.progress import Progress
+from app.output.terminal import print_json, wants_json
+from app.output.whole_file import whole_file
 from app.project import load_project
-from app.running import run
-from app.terminal import print_json, wants_json
-from app.whole_file import whole_file
 from models.config.loader import Role
 from models.faults import UserError
 from models.times import now_ms

@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 
 from app.cli.options import config_option, json_option, range_options
-from app.export.records import Selection
-from app.export.saving import save
-from app.export.writers import FORMAT_NAMES, format_of
+from app.cli.outline import Outline
+from app.cli.running import run
+from app.history.export.records import Selection
+from app.history.export.saving import save
+from app.history.export.writers import FORMAT_NAMES, format_of
 from app.history.ranges import Range
-from app.outline import Outline
+from app.output.terminal import print_json, wants_json
 from app.project import Project, load_project
-from app.running import run
-from app.terminal import print_json, wants_json
 from models.config.loader import Role
 from models.faults import UserError, suggest
 from models.shapes import Shape

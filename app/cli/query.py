@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
+from app.analysis.files import InputFile
 from app.cli.options import config_option, json_option, range_options
-from app.files import InputFile
+from app.history.query.database import Table, open_database
+from app.history.query.files import LooseFiles
+from app.history.query.results import print_result
+from app.history.query.tables import configured_tables, within
 from app.history.ranges import Range
-from app.progress import Progress
+from app.output.progress import Progress
+from app.output.terminal import print_json, print_table, wants_json
 from app.project import load_project
-from app.query.database import Table, open_database
-from app.query.files import LooseFiles
-from app.query.results import print_result
-from app.query.tables import configured_tables, within
-from app.terminal import print_json, print_table, wants_json
 from feeds.formats.text import to_text
 from models.config.loader import Role
 

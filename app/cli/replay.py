@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from app.cli.options import chosen_rules, config_option, json_option, passage_options
+from app.cli.running import run
 from app.history.destination import open_destination
 from app.history.ranges import Passage
 from app.history.rerun import Rerun
 from app.history.trials import Results, Trial
-from app.progress import Progress
+from app.output.progress import Progress
+from app.output.terminal import counted, print_outputs
 from app.project import load_project
-from app.running import run
-from app.terminal import counted, print_outputs
 from models.config.loader import Role
 from models.outputs import Dead, WindowRow, public
 from models.readings import Reading

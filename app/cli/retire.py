@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from app.cli.options import config_option, json_option
-from app.outline import Outline
-from app.retiring import known_keys, retire_edge, retire_keys
-from app.running import run
-from app.terminal import cell_text, print_json, wants_json
+from app.cli.outline import Outline
+from app.cli.retiring import known_keys, retire_edge, retire_keys
+from app.cli.running import run
+from app.output.terminal import cell_text, print_json, wants_json
 from models.faults import UserError, suggest
 from models.system_feed import SYSTEM
 

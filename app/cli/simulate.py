@@ -10,9 +10,9 @@ from typing import Any
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from app.simulate.catalog import LISTING, USUAL_PORTS, load_scenario
-from app.simulate.links import Targets
-from app.simulate.player import Player
+from app.demo.simulate.catalog import LISTING, USUAL_PORTS, load_scenario
+from app.demo.simulate.links import Targets
+from app.demo.simulate.player import Player
 from models.config.base import Listen, MqttUrl, WebUrl
 
 

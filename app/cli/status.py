@@ -7,12 +7,12 @@ import msgspec
 
 from app.cli.edge_status import print_edge_status
 from app.cli.options import config_option, json_option
-from app.outline import Outline
-from app.running import run
-from app.terminal import cell_text, print_json, print_table, wants_json
-from app.views.ledger import MessageLedger, ReadingLedger
-from app.views.mirror import reading
-from app.views.status import Status, StatusView
+from app.cli.outline import Outline
+from app.cli.running import run
+from app.dashboard.store.ledger import MessageLedger, ReadingLedger
+from app.dashboard.store.mirror import reading
+from app.dashboard.store.status import Status, StatusView
+from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.loader import Role
 from models.times import now_ms

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from app.cli.options import config_option, json_option, range_options
+from app.cli.outline import Outline
+from app.cli.running import run
 from app.history.ranges import Range
 from app.history.tailing import Subject, subject_of, tail
-from app.outline import Outline
-from app.progress import Progress
-from app.running import run
-from app.terminal import print_outputs
+from app.output.progress import Progress
+from app.output.terminal import print_outputs
 from models.config import Config
 from models.faults import suggest
 from models.problems import BUILT_IN_RULES

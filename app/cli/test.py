@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
+from app.analysis.cases import CaseFile
+from app.analysis.compare import Difference, Shown
+from app.analysis.discovery import config_for, find_test_files
+from app.analysis.testing import run_case
 from app.cli.options import config_option, json_option
-from app.offline.cases import CaseFile
-from app.offline.compare import Difference, Shown
-from app.offline.discovery import config_for, find_test_files
-from app.offline.testing import run_case
+from app.output.terminal import print_json, wants_json
+from app.output.yaml_text import yaml_text
 from app.project import load_project
-from app.terminal import print_json, wants_json
-from app.yaml_text import yaml_text
 from models.config.document import Document
 from models.config.loader import Role
 from models.faults import ConfigError, Fault, UserError

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from app.cli.options import config_option
-from app.local.ports import LOOPBACK, require_free
-from app.local.stack import local_stack, reachable, worker_is_ready
+from app.demo.local.ports import LOOPBACK, require_free
+from app.demo.local.stack import local_stack, reachable, worker_is_ready
 from models.config import Config
 from models.config.loader import Role
 from models.config.sources import EdgeSource

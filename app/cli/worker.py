@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from app.cli.options import config_option
-from app.faust_app import HeadwaterApp
-from app.worker import create_app
+from app.worker.assembly import create_app
+from app.worker.faust_app import HeadwaterApp
 from clients.logs import configure_logs
 from models.faults import UserError
 

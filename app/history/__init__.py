@@ -1,1 +1,1 @@
-"""Reading the past back from Kafka: to show it, to run it again and to explain it."""
+"""What Kafka holds, read back: `tail`, `replay`, `dead`, `export` and `query`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiokafka import TopicPartition
 
 from app.history.ranges import Bound, Earliest, Offsets, Range
-from app.progress import Progress
+from app.output.progress import Progress
 from clients.reader import Expired, Reader, open_reader
 from clients.reader import Offsets as Positions
 from models.config import Config

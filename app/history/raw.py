@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 from aiokafka import ConsumerRecord, TopicPartition
 
-from agents.route_status import RouteStatus, system_readings
+from agents.route.status import RouteStatus, system_readings
 from app.history.extents import Extent
 from app.history.streams import note_foreign, records
-from app.progress import Progress
+from app.output.progress import Progress
 from feeds.intake import Parts, Run
 from models.config import Config
 from models.config.sources import KafkaSource

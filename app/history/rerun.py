@@ -10,7 +10,7 @@ from app.history.regrouping import Arrivals, lacking_copies
 from app.history.streams import first_written, packs
 from app.history.trials import RawTrial, Results, StoredTrial, Trial
 from app.history.versions import config_then, in_force, meaning, read_deployments
-from app.progress import Progress
+from app.output.progress import Progress
 from clients.kafka import existing_topics
 from models.config import Config
 from models.faults import ConfigError

@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
 from app.history.extents import Extent
-from app.progress import Progress
+from app.output.progress import Progress
 from clients.reader import Chunk, open_reader
 from models.config.system import Kafka
 from models.faults import UserError

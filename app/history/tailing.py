@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from app.cli.outline import Outline
 from app.history.extents import Extent, NoHistory, locate
 from app.history.ranges import Range
 from app.history.streams import outputs, packs
-from app.outline import Outline
-from app.progress import Progress
+from app.output.progress import Progress
 from models.config import Config
 from models.config.rules import Rule
 from models.faults import UserError, suggest

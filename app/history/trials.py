@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agents.reference import HISTORY_VALUES
-from agents.writer_schemas import SchemaFinder
+from agents.route.reference import HISTORY_VALUES
+from agents.route.writer_schemas import SchemaFinder
 from app.history.raw import Entry
 from app.history.streams import Pack
 from app.history.versions import with_rules

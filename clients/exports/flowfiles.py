@@ -1,4 +1,4 @@
-"""An export in NiFi's FlowFile Stream v3. See app/export/flowfiles.py for its attributes."""
+"""An export in NiFi's FlowFile Stream v3. app/history/export/flowfiles.py has its attributes."""
 
 from collections.abc import Iterator
 from typing import IO, Any

@@ -137,7 +137,7 @@ def test_a_record_that_breaks_a_built_in_agent_is_one_dead_letter(
     with_plugin, send, processes, kafka, name, web
 ):
     bug = """
-        from agents.feed_topics import FeedTopics
+        from agents.route.feed_topics import FeedTopics
         from models.compact import as_dict
 
         send = FeedTopics.send

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from agents.reference import ReferenceData
+from agents.route.reference import ReferenceData
 from feeds.router import Router
 from models.times import to_datetime
 from tests.support import eventually
@@ -146,7 +146,7 @@ async def test_changes_made_during_an_outage_arrive_after_it(start, kafka, name,
 
 
 async def test_a_lookup_too_large_to_share_is_reported_and_stops_no_worker(start, monkeypatch):
-    monkeypatch.setattr("agents.reference.MAX_RECORD_BYTES", 2**16 + 2000)
+    monkeypatch.setattr("agents.route.reference.MAX_RECORD_BYTES", 2**16 + 2000)
     await start(4).loaded
     large = start(5)
     large.file.write_text(LIMITS.format(5) + "".join(f"k{n},{n},\n" for n in range(3000)))

@@ -11,8 +11,8 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from agents.registry import register_feeds
-from app.web.registry import routes
+from agents.route.registry import register_feeds
+from app.dashboard.api.registry import routes
 from models.faults import UserError
 from models.times import to_datetime
 from tests.support import eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agents.route_status import RouteStatus, system_readings
+from agents.route.status import RouteStatus, system_readings
 from feeds.intake import Parts
 from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
 

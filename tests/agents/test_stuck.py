@@ -6,7 +6,7 @@ import time
 import pytest
 from aiokafka import TopicPartition
 
-from agents.plugin_failures import PluginFailures
+from agents.health.plugin_failures import PluginFailures
 from agents.runtime.restarts import Attempts, Failures
 from clients.activity import Activity, loop_clock, patience
 from models.expressions.plugins import Calls

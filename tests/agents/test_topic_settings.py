@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
-from app.local.kafka import Broker
+from app.demo.local.kafka import Broker
 from clients.kafka import ensure_topics
 from models.config import Config
 from models.topics import Topics

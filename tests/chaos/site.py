@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.local.ports import LOOPBACK
+from app.demo.local.ports import LOOPBACK
 from tests.support import fleet, free_port, needs
 from tests.support.brokers import cluster
 from tests.support.processes import Process, Processes, write_yaml

@@ -10,8 +10,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import IllegalOperation, ProducerFenced
 
-from agents.edge_problems import EdgeProblems
-from agents.route_status import RouteStatus
+from agents.route.edge_problems import EdgeProblems
+from agents.route.status import RouteStatus
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.memory import Sweeper

@@ -3,8 +3,8 @@
 import asyncio
 import io
 
-from app.export.records import Record, envelope_of
-from app.export.writers import writer
+from app.history.export.records import Record, envelope_of
+from app.history.export.writers import writer
 from clients.exports import open_export
 from clients.kafka import ensure_topics
 from models.config.loader import Role, load_config

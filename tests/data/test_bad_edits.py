@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from app.retiring import retire_keys
+from app.cli.retiring import retire_keys
 from clients.kafka import ensure_topics
 from models.outputs import Alert, Dead, WindowRow
 from models.readings import PACK, Meta, Reading

@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
-from app.dead.letters import Letter
-from app.dead.printing import print_letter
-from app.dead.reasons import pattern_of
+from app.history.dead.letters import Letter
+from app.history.dead.printing import print_letter
+from app.history.dead.reasons import pattern_of
 from models.extensions import Extensions
 from models.notices import decode_notice
 from models.outputs import Dead

@@ -7,7 +7,7 @@ import os
 import pyarrow.parquet
 import pytest
 
-from app.export import records
+from app.history.export import records
 from feeds.formats import flowfile
 from models.readings import PACK, Meta, Reading
 from tests.data.making import FORMATS, Installation

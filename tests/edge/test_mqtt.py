@@ -4,7 +4,7 @@ import signal
 import aiomqtt
 import pytest
 
-from app.local.mqtt import start_mqtt
+from app.demo.local.mqtt import start_mqtt
 from edge.sources.mqtt import distinct_filters
 from edge.sources.redelivery import Redeliveries, RetainedFlag
 from tests.edge.certificates import self_signed

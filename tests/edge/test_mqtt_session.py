@@ -6,7 +6,7 @@ import time
 import aiomqtt
 import pytest
 
-from app.local.mqtt import start_mqtt
+from app.demo.local.mqtt import start_mqtt
 from tests.edge.harness import running
 from tests.edge.test_mqtt import both_versions, mqtt, numbers
 from tests.support import eventually, free_port, wait_for

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from agents.twin_edges import Turns as Twins
+from agents.route.twin_edges import Turns as Twins
 from clients.cancelling import cancel
 from edge.clock import Clock
 from edge.line import Line

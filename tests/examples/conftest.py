@@ -1,6 +1,6 @@
 import pytest
 
-from app.local.kafka import Broker
+from app.demo.local.kafka import Broker
 from tests.examples.running import Demo
 from tests.support.processes import Processes
 

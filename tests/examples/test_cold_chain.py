@@ -6,7 +6,7 @@ import socket
 import time
 from contextlib import closing
 
-from app.local.example import EXAMPLES_FOLDER
+from app.demo.local.example import EXAMPLES_FOLDER
 from tests.sinks.receiver import Receiver
 from tests.support import free_port, wait_for
 from tests.support.topics import read_json

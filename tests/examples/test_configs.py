@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from app.local.example import EXAMPLES_FOLDER, copy_example
-from app.simulate.catalog import EXAMPLES, load_scenario
-from app.simulate.script import Moment
+from app.demo.local.example import EXAMPLES_FOLDER, copy_example
+from app.demo.simulate.catalog import EXAMPLES, load_scenario
+from app.demo.simulate.script import Moment
 from tests.support.needs import ROOT
 
 

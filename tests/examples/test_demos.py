@@ -9,8 +9,8 @@ import paho.mqtt.subscribe
 import pyarrow.dataset
 import pytest
 
-from app.simulate.midwest import TOWNS
-from app.simulate.scenarios import beacons, weather
+from app.demo.simulate.midwest import TOWNS
+from app.demo.simulate.scenarios import beacons, weather
 from feeds.formats.flowfile import unpack
 from tests.examples.running import example, matching
 from tests.support.processes import get_json, http_get

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
-from app.offline.run import flatten, judge
+from app.analysis.run import flatten, judge
+from app.demo.simulate.catalog import load_scenario
+from app.demo.simulate.script import Line, Moment, Post, Publish
 from app.project import load_project
-from app.simulate.catalog import load_scenario
-from app.simulate.script import Line, Moment, Post, Publish
 from clients.lookups import load_lookup
 from feeds.references import References
 from feeds.router import Router

@@ -10,9 +10,9 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from app.cli import main
-from app.simulate.links import Links, Targets
-from app.simulate.player import Player
-from app.simulate.script import Line, Scenario
+from app.demo.simulate.links import Links, Targets
+from app.demo.simulate.player import Player
+from app.demo.simulate.script import Line, Scenario
 from models.config.base import Address
 from tests.support import free_port
 

@@ -11,10 +11,10 @@ from operator import itemgetter
 import pytest
 from ruamel.yaml import YAML
 
-from app.local.example import copy_example
-from app.simulate.midwest import noaa_zip
-from app.simulate.scenarios.trucking import SCENARIO
-from app.simulate.script import Line, Moment, Publish
+from app.demo.local.example import copy_example
+from app.demo.simulate.midwest import noaa_zip
+from app.demo.simulate.scenarios.trucking import SCENARIO
+from app.demo.simulate.script import Line, Moment, Publish
 from tests.examples import noaa_oracle
 from tests.examples.running import matching, read_avro
 from tests.support import free_port, sample, wait_for

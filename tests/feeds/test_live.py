@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import fastavro
 
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.ports import LOOPBACK, free_port
 from models.times import format_time
 from tests.support.apicurio import apicurio  # noqa: F401
 from tests.support.processes import get_json, json_lines

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from app.history.backtest.pairing import STILL_OPEN, Incident, pairs
+from app.analysis.backtest.pairing import STILL_OPEN, Incident, pairs
 from tests.history.depot import MARKUP, at, beat, headwater, reading
 
 FILES_CONFIG = """

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 from ruamel.yaml import YAML
 
-from app.history.explain import serving
-from app.history.explain.witness import Witness
+from app.analysis.explain import serving
+from app.analysis.explain.witness import Witness
 from app.project import load_project
 from models.config.loader import Role
 from models.history import DEPLOYMENT, Deployment

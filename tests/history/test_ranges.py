@@ -3,9 +3,9 @@ import re
 import pytest
 from confluent_kafka import TopicPartition
 
-from app import progress as progress_module
 from app.history.ranges import Earliest, Offsets, parse_bound
-from app.progress import Progress
+from app.output import progress as progress_module
+from app.output.progress import Progress
 from models.readings import PACK, Meta, Reading
 from models.times import format_time, now_ms, parse_time
 from tests.history.depot import headwater

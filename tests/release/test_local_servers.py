@@ -7,9 +7,9 @@ import psycopg
 import pytest
 from confluent_kafka import KafkaException
 
-from app.local.child import Child
-from app.local.java import fetch_jars
-from app.local.kafka import Broker
+from app.demo.local.child import Child
+from app.demo.local.java import fetch_jars
+from app.demo.local.kafka import Broker
 from models.faults import UserError
 from tests.support import free_port, wait_for
 from tests.support.processes import family_of, survivors
@@ -20,7 +20,7 @@ def test_a_child_ends_when_its_parent_is_killed(processes):
     parent = processes.spawn(
         sys.executable,
         "-uc",
-        "from app.local.child import Child; c = Child('nap', ['sleep', '600'], None);"
+        "from app.demo.local.child import Child; c = Child('nap', ['sleep', '600'], None);"
         "print(c.process.pid, 'started'); c.process.wait()",
     )
     child = family_of(int(parent.wait_for_output("started").output().split()[0]))

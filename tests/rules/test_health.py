@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from agents.edge_problems import EdgeProblems
-from agents.worker_problems import WorkerProblems
+from agents.health.worker_problems import WorkerProblems
+from agents.route.edge_problems import EdgeProblems
 from models.config import Config
 from models.outputs import Alert
 from models.problems import REPORT, EdgeRetired, Problem, Reporter

@@ -14,7 +14,7 @@ from agents.sinks.escalation import Escalations
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Unavailable
 from agents.sinks.wording import chat_text
-from app.local.mqtt import start_mqtt
+from app.demo.local.mqtt import start_mqtt
 from models.actions import Actions
 from models.outputs import WindowRow, public
 from tests.sinks.making import T0, alert, reading

@@ -1,6 +1,6 @@
 """What the tests share. The fixtures are in tests/conftest.py."""
 
-from app.local.ports import free_port
+from app.demo.local.ports import free_port
 from tests.support.needs import needs, sample
 from tests.support.waiting import eventually, wait_for
 

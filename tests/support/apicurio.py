@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from app.local.child import Child
-from app.local.java import cache_folder, java_program
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.child import Child
+from app.demo.local.java import cache_folder, java_program
+from app.demo.local.ports import LOOPBACK, free_port
 
 VERSION = "2.3.1.Final"
 

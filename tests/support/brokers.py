@@ -3,9 +3,9 @@
 import subprocess
 from contextlib import ExitStack, contextmanager
 
-from app.local.java import fetch_jars, java_command, java_program
-from app.local.kafka import LOGGER, QUIET, VERSION, Broker
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.java import fetch_jars, java_command, java_program
+from app.demo.local.kafka import LOGGER, QUIET, VERSION, Broker
+from app.demo.local.ports import LOOPBACK, free_port
 
 USER, PASSWORD = "fleet", "correct-horse"
 

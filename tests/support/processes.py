@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from ruamel.yaml import YAML
 
-from app.local.child import Child
+from app.demo.local.child import Child
 from tests.support.waiting import TIMEOUT_S
 
 PROGRAMS = Path(sys.executable).parent

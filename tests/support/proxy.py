@@ -5,7 +5,7 @@ import struct
 import threading
 from contextlib import suppress
 
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.ports import LOOPBACK, free_port
 
 
 class Proxy:

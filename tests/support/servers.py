@@ -10,9 +10,9 @@ from pathlib import Path
 
 import paho.mqtt.publish
 
-from app.local.child import Child
-from app.local.mqtt import start_mosquitto
-from app.local.ports import LOOPBACK, free_port
+from app.demo.local.child import Child
+from app.demo.local.mqtt import start_mosquitto
+from app.demo.local.ports import LOOPBACK, free_port
 from tests.support.needs import needs
 
 # It logs an error at the end of every connection that `publish` makes.

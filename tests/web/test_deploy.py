@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from app.local.ports import free_port
+from app.dashboard.api.server import check_web
+from app.demo.local.ports import free_port
 from app.project import load_project
-from app.web.server import check_web
 from models.config.loader import Role
 from tests.support import needs
 from tests.support.processes import PROGRAMS

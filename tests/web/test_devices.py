@@ -1,7 +1,7 @@
 import pytest
 
-from app.views.devices import _placer
-from app.views.order import NUMBER
+from app.dashboard.store.devices import _placer
+from app.dashboard.store.order import NUMBER
 from models.readings import NO_META, READING, Reading
 
 

@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from app.web.guard import guard, safe_headers
-from app.web.server import check_web
+from app.dashboard.api.guard import guard, safe_headers
+from app.dashboard.api.server import check_web
 from models.config import Config
 from models.config.system import Web
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.views import history, mirror, requests
-from app.views.alerts import AlertListing, Alerts
-from app.views.copies import Table
-from app.views.history import History, Span
-from app.views.mirror import Mirror, reading
-from app.views.requests import Loading, NotReady, answering
+from app.dashboard.store import history, mirror, requests
+from app.dashboard.store.alerts import AlertListing, Alerts
+from app.dashboard.store.copies import Table
+from app.dashboard.store.history import History, Span
+from app.dashboard.store.mirror import Mirror, reading
+from app.dashboard.store.requests import Loading, NotReady, answering
 from clients.actions import write_actions
 from clients.kafka import connected, ensure_topics, existing_topics, new_producer
 from models.actions import Ack
@@ -183,7 +183,7 @@ async def test_a_missing_topic_is_named(kafka, name):
 
 
 async def test_an_old_mirror_and_a_new_one_keep_the_same_recent_alerts(kafka, name, monkeypatch):
-    monkeypatch.setattr("app.views.incidents.RECENT_RECORDS", 10)
+    monkeypatch.setattr("app.dashboard.store.incidents.RECENT_RECORDS", 10)
     config = config_for(name, kafka)
     topics = Topics(config)
     await ensure_topics(config.kafka, [topics.alerts, topics.open_alerts, topics.actions])

@@ -3,8 +3,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from app.dashboard.store.fleet import Fleet
 from app.project import load_project
-from app.views.fleet import Fleet
 from models.config.loader import Role
 from tests.support.processes import write_yaml
 

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.views.rows import RECENT_RECORDS, Rows
+from app.dashboard.store.rows import RECENT_RECORDS, Rows
 from models.config import Config
 from models.outputs import WindowRow, to_json
 from tests.rules.harness import Live, compiled

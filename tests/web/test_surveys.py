@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import pytest
 
-from app.views import requests, surveys
-from app.views.copies import Table
-from app.views.order import Order, place_of
-from app.views.requests import Loading, answering
-from app.views.surveys import Surveys
+from app.dashboard.store import requests, surveys
+from app.dashboard.store.copies import Table
+from app.dashboard.store.order import Order, place_of
+from app.dashboard.store.requests import Loading, answering
+from app.dashboard.store.surveys import Surveys
 from tests.support import eventually
 
 

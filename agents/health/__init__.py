@@ -1,0 +1,1 @@
+"""The health stage, and what a worker reports to it about itself."""

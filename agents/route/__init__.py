@@ -1,0 +1,1 @@
+"""The route stage: from messages to readings."""

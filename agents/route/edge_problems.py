@@ -1,0 +1,164 @@
+"""The problems that a route task finds in what its edges send, or fail to send. Pure."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from agents.route.twin_edges import Turns
+from models.config import Config
+from models.losses import Loss
+from models.outputs import Alert
+from models.problems import (
+    DATA_LOST,
+    EDGE_CONFLICT,
+    EDGE_SILENT,
+    SOURCE_DOWN,
+    Inherited,
+    Problem,
+    Reporter,
+    edge_labels,
+)
+from models.raw import Heartbeat, Shipment
+from models.shares import Changes
+from models.status import EdgeStatus
+from models.times import format_time
+from models.versioned import Codec
+
+# After an outage of Kafka or of the worker, the edges get this long to show themselves.
+_RECONNECT_MS = 60_000
+_SHARING, _AHEAD = "sharing", "ahead"  # Kinds of scope.
+
+_VERSION_1_ALERT: Codec[tuple[Alert, int]] = Codec("built-in alert", tuple[Alert, int])
+
+
+class EdgeProblems:
+    """One route task's judge of its edges. It stores nothing: the health stage remembers."""
+
+    def __init__(self, config: Config, reporter: Reporter) -> None:
+        self._silent_after = config.edge.silent_after
+        self._after = config.problems.after
+        self._reporter = reporter
+        self._inherited: list[bytes] = []
+        self._heartbeat = config.edge.heartbeat
+        self._intervals: dict[str, int] = {}
+        self._turns: dict[str, Turns] = {}
+
+    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        """Hand over the open alerts that format version 1 kept in this table."""
+        self._inherited = list(pieces)
+        for alert, _ in map(_VERSION_1_ALERT.decode, pieces.values()):
+            scope = None if alert.rule == DATA_LOST else _scope(alert.rule, alert.key)
+            self._reporter.send(Inherited(alert, scope))
+
+    def changes(self) -> Changes:
+        inherited, self._inherited = self._inherited, []
+        return [(key, None) for key in inherited]
+
+    def heard_from(self, edge: str) -> None:
+        self._reporter.hold(_scope(EDGE_SILENT, edge), [])
+
+    def take_shipment(self, shipment: Shipment, status: EdgeStatus) -> None:
+        """Call it after its heartbeats."""
+        edge, time, hold = status.edge, status.last_seen, self._reporter.hold
+        self.heard_from(edge)
+        hold(_scope(_AHEAD, edge), [_at_edge(it, status, 0) for it in shipment.problems])
+        if shipment.same_clock:
+            turns = self._turns.get(edge) or self._turns.setdefault(edge, Turns(time))
+            are_two = turns.take(shipment.epoch, time, self._intervals.get(edge, self._heartbeat))
+            if are_two is not None:
+                # Timed here, for the last turn is long past before we know it was the last.
+                has_lasted = are_two and turns.changed_at - turns.since >= self._after
+                if has_lasted or not are_two:
+                    twins = [_twins(status, turns.since)] if are_two else []
+                    hold(_scope(EDGE_CONFLICT, edge), twins)
+
+    def check_silence(self, edges: Mapping[str, EdgeStatus], now: int, watched_ms: int) -> None:
+        """`watched_ms` is how long this task has known that nothing waits for it in Kafka."""
+        if watched_ms < min(self._silent_after, _RECONNECT_MS):
+            return
+        for edge, status in edges.items():
+            if now - status.last_seen > self._silent_after:
+                self._reporter.hold(_scope(EDGE_SILENT, edge), [_silent(status)])
+                for kind in (EDGE_CONFLICT, _SHARING):
+                    self._reporter.hold(_scope(kind, edge), [], "the edge is silent")
+
+    def take_heartbeat(self, before: EdgeStatus, after: EdgeStatus, heartbeat: Heartbeat) -> None:
+        for name in before.sources | after.sources:
+            scope = _scope(SOURCE_DOWN, f"{after.edge}/{name}")
+            if (source := after.sources.get(name)) is None:
+                self._reporter.hold(scope, [], "source removed")
+            elif source.down_since is None:
+                self._reporter.hold(scope, [])
+            elif heartbeat.time - source.down_since >= self._silent_after:
+                self._reporter.hold(scope, [_down(after, name)])
+        held = [
+            self._if_lasted(_at_edge(problem, after, heartbeat.time), heartbeat.time)
+            for problem in heartbeat.problems
+        ]
+        conflicts = [problem for problem in held if problem.rule == EDGE_CONFLICT]
+        self._reporter.hold(f"edge/{after.edge}", [it for it in held if it not in conflicts])
+        self._reporter.hold(_scope(_SHARING, after.edge), conflicts)
+        self._intervals[after.edge] = heartbeat.interval
+        for event in heartbeat.events:
+            self._reporter.note(_at_edge(event, after, heartbeat.time))
+
+    def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None:
+        for problem in loss.problems():
+            self._reporter.note(_at_edge(problem, status, time))
+
+    def _if_lasted(self, problem: Problem, time: int) -> Problem:
+        """Spooled heartbeats come all at once, so the health stage cannot time them itself."""
+        lasted = time - problem.since >= self._after
+        return replace(problem, at_once=True) if lasted else problem
+
+
+def _scope(rule: str, key: str) -> str:
+    return f"{rule}/{key}"
+
+
+def _at_edge(problem: Problem, status: EdgeStatus, time: int) -> Problem:
+    """With the edge's labels, and no later than `time`."""
+    labels = edge_labels(status.edge, status.tags) | problem.labels
+    since, last = min(problem.since, time), min(problem.last, time)
+    return replace(problem, labels=labels, since=since or time, last=last)
+
+
+def _silent(status: EdgeStatus) -> Problem:
+    return Problem(
+        rule=EDGE_SILENT,
+        key=status.edge,
+        what=f"edge {status.edge} has sent nothing since {format_time(status.last_seen)}",
+        remedy="check its power, its process and its uplink, or `headwater retire --edge` it",
+        labels=edge_labels(status.edge, status.tags),
+        values={"edge": status.edge},
+        since=status.last_seen,
+        at_once=True,
+    )
+
+
+def _down(status: EdgeStatus, name: str) -> Problem:
+    source = status.sources[name]
+    return Problem(
+        rule=SOURCE_DOWN,
+        key=f"{status.edge}/{name}",
+        what=f"source {name} on edge {status.edge} is down: {source.problem}",
+        remedy="the edge keeps trying, and its devices do not count as silent meanwhile",
+        labels=edge_labels(status.edge, status.tags, source=name),
+        values={"edge": status.edge, "source": name, "problem": source.problem},
+        since=source.down_since or 0,
+        at_once=True,
+    )
+
+
+def _twins(status: EdgeStatus, since: int) -> Problem:
+    return Problem(
+        rule=EDGE_CONFLICT,
+        key=status.edge,
+        cause="id",
+        what=f"two edges are running with the id {status.edge}",
+        remedy="stop one, or give each its own edge.id",
+        labels=edge_labels(status.edge, status.tags),
+        values={"edge": status.edge},
+        since=since,
+        at_once=True,
+    )

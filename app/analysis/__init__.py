@@ -1,0 +1,1 @@
+"""Rules tried without a worker: `check`, `decode`, `eval`, `test`, `backtest` and `explain`."""

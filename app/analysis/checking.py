@@ -1,0 +1,86 @@
+"""Finds as many of a config's faults as one run can."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+
+from agents.sinks.check import check_sinks
+from app.analysis.salvage import Salvage
+from app.dashboard.api.server import check_web
+from app.plugin_loader import load_plugins
+from clients.lookups import load_lookup
+from feeds.avro.schemas import check_schemas
+from feeds.feedset import FeedSet
+from models.config import Config
+from models.config.document import Document
+from models.config.loader import Role, load_document
+from models.extensions import Extensions
+from models.faults import ConfigError, Fault, UserError
+from rules.ruleset import RuleSet
+
+_MAX_ROUNDS = 30
+
+
+def faults_in(file: Path, role: Role) -> list[Fault]:
+    """Faults and warnings, in the file's order. Only a clean run can tell what to warn of."""
+    try:
+        salvage = Salvage(Document.read(file))
+    except ConfigError as error:
+        return error.faults
+    checker, found = _Checker(role), list[Fault]()
+    for _ in range(_MAX_ROUNDS):
+        try:
+            with salvage.document.locating():
+                warnings = checker.check(salvage.document)
+        except ConfigError as error:
+            found += [fault for fault in error.faults if not salvage.is_our_doing(fault)]
+            if salvage.cut(error.faults):
+                continue
+        else:
+            found = found or warnings
+        break
+    return sorted(dict.fromkeys(found), key=lambda fault: (fault.file != str(file), fault.line))
+
+
+class _Checker:
+    def __init__(self, role: Role) -> None:
+        self._role = role
+        self._extensions: Extensions | None = None  # Plugins are run only once.
+
+    def check(self, document: Document) -> list[Fault]:
+        """Returns the warnings, or raises the faults of the first stage that has any."""
+        loaded = load_document(document, self._role)
+        config = loaded.config
+        extensions = self._extensions = self._extensions or load_plugins(loaded)
+        feeds = FeedSet(config, extensions)
+        rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
+        found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
+        if "sinks" in self._role.value:
+            found += check_sinks(config, {**feeds.shapes, **rules.shapes}, extensions)
+            found += check_web(config)
+            try:
+                check_schemas(config, feeds.shapes)
+            except ConfigError as error:
+                found += error.faults
+        if faults := [fault for fault in found if not fault.warning]:
+            raise ConfigError(*faults)
+        return [document.locate(warning) for warning in found]
+
+    def _unreadable_files(self, config: Config) -> Iterator[Fault]:
+        for name, lookup in config.lookups.items() if "lookups" in self._role.value else ():
+            if lookup.local_file:
+                try:
+                    asyncio.run(load_lookup(name, lookup))
+                except UserError as error:
+                    yield Fault(("lookups", name, "file" if lookup.file else "geojson"), str(error))
+        secured = {("kafka",): config.kafka.tls} | {
+            ("sources", name): getattr(source, "tls", None)
+            for name, source in config.sources.items()
+            if "sources" in self._role.value
+        }
+        for path, tls in secured.items():
+            for key, certificate in tls or ():
+                if isinstance(certificate, Path) and not certificate.is_file():
+                    yield Fault(
+                        (*path, "tls", key), f"there is no file {certificate}", "check the path"
+                    )

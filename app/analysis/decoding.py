@@ -1,0 +1,181 @@
+"""Files through a feed, or through one that is made up for a bare format."""
+
+import asyncio
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from app.analysis.files import PIECE_BYTES, InputFile, Message
+from clients.lookups import load_lookup
+from clients.web_answers import WebAnswers
+from feeds.clock_steps import ClockSteps
+from feeds.enrich.lookups import LookupTable
+from feeds.feedset import FeedSet
+from feeds.formats import Undecodable
+from feeds.formats.base import Request
+from feeds.formats.catalog import find_format
+from feeds.infer import Proposal, guess_format, infer
+from feeds.references import References
+from feeds.router import Routed, Router
+from feeds.unique import Seen
+from models.config import Config
+from models.config.formats import Decoding
+from models.config.validation import explain
+from models.extensions import Extensions
+from models.faults import ConfigError, UserError
+from models.outputs import Dead
+from models.readings import NO_META
+from models.times import now_ms
+
+SOURCE = "file"
+
+_BATCH_MESSAGES = 2_000
+_LINE = re.compile(r"(?<=^line )\d+(?=: )")
+
+
+def parse_format(format_: str) -> Decoding:
+    try:
+        tree = {"format": YAML(typ="safe").load(format_)}
+        return Decoding.model_validate(tree)
+    except YAMLError:
+        raise UserError("a format is a name, or options like '{csv: {header: false}}'") from None
+    except ValidationError as error:
+        raise ConfigError(*explain(error, Decoding, tree)) from None
+
+
+def first_message(file: InputFile) -> Message:
+    """Enough of a file to tell its format by."""
+    return next(file.messages(parse_format("json"), SOURCE, 0), (b"", NO_META))
+
+
+def told_format(files: Sequence[InputFile]) -> str:
+    """The first file's. Nearly any text can be read as CSV, so the others must then be CSV too."""
+    format_ = guess_format(*first_message(files[0]))
+    for file in files[1:] if format_ == "csv" else ():
+        if (other := guess_format(*first_message(file))) != format_:
+            raise UserError(
+                f"{files[0].name} looks like csv, but {file.name} like {other}; "
+                "read them apart, or name their format"
+            )
+    return format_
+
+
+def infer_fields(
+    decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
+) -> Proposal:
+    """Raises Undecodable if they hold no record."""
+    messages = (each for file in files for each in file.messages(decoding, SOURCE, now_ms()))
+    return infer(decoding, messages, extensions)
+
+
+def stand_in_feed(
+    decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
+) -> tuple[str, FeedSet]:
+    """A config of one feed. Where the format brings no fields, the files' own are taken."""
+    name = decoding.format_name.replace(".", "_")
+    feed: dict[str, Any] = {"from": SOURCE, "format": decoding.format}
+    request = Request(decoding.format_options)
+    if not find_format(decoding.format_name, request, extensions).fields:
+        try:
+            proposal = infer_fields(decoding, files, extensions)
+            feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
+        except Undecodable:
+            feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
+    source = {"type": "file", "path": "*"}
+    config = Config.model_validate({"sources": {SOURCE: source}, "feeds": {name: feed}})
+    return name, FeedSet(config, extensions)
+
+
+def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
+    plans = (plan for name, plan in feeds.plans.items() if name in running)
+    return {step.lookup for plan in plans for step in plan.steps if step.lookup}
+
+
+class FileRouter(AbstractContextManager["FileRouter"]):
+    """Clocks are checked only if `now` is given.
+
+    Without that, unstamped readings get `received`, which is by default the wall clock.
+    """
+
+    def __init__(
+        self,
+        feeds: FeedSet,
+        *,
+        only: str | None = None,
+        now: int | None = None,
+        received: int | None = None,
+    ) -> None:
+        self._feeds, self._references, self._seen = feeds, References(feeds), Seen()
+        self._router = Router(
+            feeds, self._references, check_clocks=now is not None, only=[only] if only else None
+        )
+        self._answers = WebAnswers(feeds, self._references)
+        self._schemas = None
+        if feeds.config.registry.url:
+            from agents.route.writer_schemas import (
+                SchemaFinder,  # Slow to import, and seldom needed.
+            )
+
+            self._schemas = SchemaFinder(feeds, uses_kafka=False)
+        self._knows_receipt = now is not None
+        self._receipt = (received or now_ms()) if now is None else now
+        self._runner = asyncio.Runner()
+        if only:
+            self.load_lookups(enriching_lookups(feeds, feeds.needed_for([only])))
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.close()
+
+    def load_lookups(self, names: Collection[str]) -> Mapping[str, LookupTable]:
+        for name in sorted(names):
+            table = asyncio.run(load_lookup(name, self._feeds.config.lookups[name]))
+            self._references.set_lookup(name, table)
+        return self._references.lookups
+
+    def route(
+        self, feed: str, file: InputFile, decoding: Decoding | None = None
+    ) -> Iterator[Routed]:
+        """`decoding` is the bare format of a stand-in feed."""
+        plan = self._feeds.entrance(feed)
+        source = plan.sources[0]
+        clocks = ClockSteps(self._feeds)
+        for batch in _batches(file.messages(decoding or plan.config, source, self._receipt)):
+            # The wall clock is no receipt, and would give each alert a delay.
+            for _, meta in batch:
+                meta.receipt_known = self._knows_receipt or meta.received != self._receipt
+            if self._references.answers:
+                self._runner.run(self._answers.prepare(self._router, source, batch, feed))
+            if self._schemas:
+                self._runner.run(self._schemas.prepare(source, batch))
+            has_receipts = any(meta.received != self._receipt for _, meta in batch)
+            for routed in self._router.route_as(feed, batch, self._seen):
+                _count_lines_from(batch[0][1].index, routed.dead)
+                if has_receipts:
+                    routed.readings = clocks.take(routed.readings)
+                yield routed
+        if held := clocks.finish():
+            yield Routed(held, [], {}, 0, 0)
+
+
+def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    """A piece of a file fills one."""
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
+        size += len(message[0])
+        if len(batch) == _BATCH_MESSAGES or size >= PIECE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _count_lines_from(before: int, letters: Iterable[Dead]) -> None:
+    """A reason names the line in the file, and not in the piece."""
+    for letter in letters:
+        letter.reason = _LINE.sub(lambda line: str(before + int(line[0])), letter.reason)

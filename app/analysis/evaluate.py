@@ -1,0 +1,69 @@
+"""Files through the feeds and rules, as `eval` runs them."""
+
+import pickle
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from app.analysis.decoding import FileRouter, enriching_lookups
+from app.analysis.files import InputFile
+from app.analysis.run import Input, by_stamp, feeds_run, flatten, judge, merged
+from app.project import Project
+from feeds.router import Routed
+from models.outputs import Alert, Dead, Late, Output, WindowRow
+from models.readings import Reading
+
+
+def evaluate(
+    project: Project,
+    files: Sequence[tuple[str, InputFile]],
+    *,
+    now: int | None = None,
+    until: int | None = None,
+    with_readings: bool = False,
+    received: int | None = None,
+    on_routed: Callable[[list[Reading]], None] = lambda readings: None,
+) -> Iterator[Output | Reading]:
+    """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
+    config, feeds = project.config, project.feeds
+    running = feeds_run(feeds, (feed for feed, _ in files))
+    # A rule whose feed is given no file expects nothing of it.
+    fed = running | config.rules.keys()
+    expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
+
+    def route(feed: str, file: InputFile) -> Iterator[Routed]:
+        for routed in router.route(feed, file):
+            on_routed(routed.readings)
+            yield routed
+
+    with FileRouter(feeds, now=now, received=received) as router:
+        lookups = router.load_lookups(expected | enriching_lookups(feeds, running))
+        inputs = [Input(feed, flatten(route(feed, file))) for feed, file in files]
+        yield from judge(
+            project,
+            merged(feeds, inputs, by_stamp),
+            {name: lookups[name] for name in expected},
+            until=until,
+            with_readings=with_readings,
+        )
+
+
+def in_time_order(outputs: Iterable[Output | Reading]) -> Iterator[Output | Reading]:
+    """Each key has its own clock, so the last output may be the earliest. They wait on disk."""
+    with closing(sqlite3.connect("")) as waiting:  # A file that SQLite deletes, however we end.
+        waiting.executescript("PRAGMA temp_store = FILE; CREATE TABLE outputs (time, output)")
+        for output in outputs:
+            if isinstance(output, Dead):
+                yield output
+            else:
+                row = _time(output), pickle.dumps(output)
+                waiting.execute("INSERT INTO outputs VALUES (?, ?)", row)
+        for (stored,) in waiting.execute("SELECT output FROM outputs ORDER BY time, rowid"):
+            yield pickle.loads(stored)
+
+
+def _time(output: Alert | WindowRow | Late | Reading) -> int:
+    """What its key's clock showed."""
+    if isinstance(output, Late):
+        return output.time + output.behind_ms
+    return output.end if isinstance(output, WindowRow) else output.time

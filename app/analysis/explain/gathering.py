@@ -1,0 +1,72 @@
+"""Reads a witness the stretch of NAME.readings that it needs, going further back as it must."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from itertools import takewhile
+
+from app.analysis.explain.witness import Witness
+from app.history.extents import locate, preceding
+from app.history.ranges import Range
+from app.history.streams import records
+from app.output.progress import Progress
+from app.project import Project
+from models.config.rules import Rule
+from models.topics import Topics
+
+_WIDENING = 8
+_CLOCK_SKEW_MS = 60_000  # Between the workers that wrote a reading and its alert.
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    margin: int = 600_000  # How much further back than the rule reaches the first reading starts.
+    readings: int = 50_000
+    deadline: float = float("inf")  # By the monotonic clock.
+
+    @property
+    def is_spent(self) -> bool:
+        return time.monotonic() > self.deadline
+
+
+def reach(project: Project) -> int:
+    """How long before an alert's `since` lie the readings that count towards it."""
+    return sum(map(_reach, project.config.rules.values()))
+
+
+def _reach(rule: Rule) -> int:
+    window = rule.window
+    size = window and (window.tumbling or window.hopping or window.sliding or window.session)
+    return (size or 0) + rule.wait + rule.cooldown + rule.for_ + (rule.within or 0)
+
+
+def starts(anchor: int, lookback: int) -> Iterator[int]:
+    while True:
+        yield max(0, anchor - lookback)
+        lookback *= _WIDENING
+
+
+async def gather(
+    witness: Witness, start: int, end: int | None, budget: Budget, progress: Progress
+) -> bool:
+    """Says whether an earlier start would find more. Times are those of writing."""
+    config = witness.project.config
+    span = Range(None, end and end + _CLOCK_SKEW_MS)
+    kept = await locate(config, [Topics(config).readings.name], span, Progress(quiet=True))
+    kept = kept.only(witness.partition)
+    extent = await preceding(config, kept.at_end, start)
+    progress.expect(extent.size)
+    async with aclosing(records(config.kafka, extent, progress)) as chunks:
+        async for _, chunk in chunks:
+            progress.count += len(chunk)
+            for record in takewhile(lambda _: not (witness.done or budget.is_spent), chunk):
+                with suppress(ValueError):  # Anybody may write to the topic.
+                    witness.read(record.key, record.value or b"", record.offset, record.timestamp)
+                await asyncio.sleep(0)  # In a worker, all else waits for this.
+            if witness.done or budget.is_spent:
+                break
+    if extent.starts == kept.starts and not kept.is_from_the_first:
+        progress.note("Kafka's retention has removed earlier readings, which may have counted")
+    return extent.starts != kept.starts and not budget.is_spent

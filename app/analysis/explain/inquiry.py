@@ -1,0 +1,177 @@
+"""Answers the two questions: why did this alert fire, and why did this rule not?"""
+
+import asyncio
+
+from app.analysis.explain.conditions import seen_by
+from app.analysis.explain.exhibits import exhibit
+from app.analysis.explain.explanation import Explanation, RuleVersion
+from app.analysis.explain.fired import Firing
+from app.analysis.explain.gathering import Budget, gather, reach, starts
+from app.analysis.explain.incidents import Incident, incidents_around
+from app.analysis.explain.quiet import Quiet
+from app.analysis.explain.witness import AlertWitness, MomentWitness
+from app.history.versions import config_then, in_force, meaning, read_deployments, with_rules
+from app.output.progress import Progress
+from app.output.yaml_text import definition_text
+from app.project import Project
+from models.faults import ConfigError, UserError, suggest
+from models.history import Deployment
+from models.problems import BUILT_IN_RULES
+from models.times import format_time, now_ms
+
+_NEARBY_READINGS = 20
+
+
+class Inquiry:
+    def __init__(self, project: Project, budget: Budget, progress: Progress) -> None:
+        self.project, self.budget, self.progress = project, budget, progress
+
+    async def why(self, incident: Incident) -> tuple[Explanation, AlertWitness | None]:
+        alert = incident.raised
+        name, key = alert["rule"], alert["key"]
+        explanation = Explanation(
+            summary=alert["message"],
+            fired=True,
+            key=key,
+            rule=RuleVersion(name, None),
+            alert=alert,
+            resolved=incident.resolved,
+        )
+        witness = None
+        if built_in := BUILT_IN_RULES.get(name):
+            explanation.summary = f"{name} is built in: {built_in.meaning} ({alert['message']})."
+        elif alert["state"] == "resolved":
+            self.progress.note("only its resolution is still at hand, so it cannot be run again")
+        else:
+            ran = _ran_at(await read_deployments(self.project.config), incident.written)
+            if then := await self._rule_then(explanation, ran):
+                witness = await self._witness_alert(then, incident)
+                self._tell_alert(explanation, witness, incident)
+        if incident.resolved and (reason := incident.resolved.get("reason")):
+            self.progress.note(f"no reading resolved it; the reason was: {reason}")
+        return self._with_notes(explanation), witness
+
+    async def why_not(self, name: str, key: str, at: int) -> tuple[Explanation, MomentWitness]:
+        moment = format_time(at)
+        deployments = await read_deployments(self.project.config)
+        explanation, witness = await self._look_at(name, key, at, _ran_at(deployments, at))
+        # A backlog is judged by the rule that runs when it arrives.
+        if (ran := _ran_at(deployments, max(at, witness.written))) != _ran_at(deployments, at):
+            explanation, witness = await self._look_at(name, key, at, ran)
+        reasons = Quiet(explanation, witness).reasons()
+        before, after = await incidents_around(self.project.config, name, key, at, self.progress)
+        if before and _covers(before, witness):
+            explanation, _ = await self.why(before)
+            explanation.at = moment
+            explanation.summary = (
+                f"It did fire, as alert {before.raised['id']}. {explanation.summary}"
+            )
+        else:
+            explanation.summary = (
+                f"{name} had not fired for {key} at {moment}: {'; '.join(reasons)}."
+            )
+            self._note_neighbours(before, after, witness)
+        return self._with_notes(explanation), witness
+
+    async def _look_at(
+        self, name: str, key: str, at: int, ran: Deployment | None
+    ) -> tuple[Explanation, MomentWitness]:
+        version = RuleVersion(name, None)
+        explanation = Explanation(
+            summary="", fired=False, key=key, rule=version, at=format_time(at)
+        )
+        if then := await self._rule_then(explanation, ran):
+            return explanation, await self._witness_moment(then, name, key, at)
+        if version.definition:
+            raise UserError(explanation.notes[-1])
+        raise UserError(f"there is no rule {name!r}; {suggest(name, self.project.config.rules)}")
+
+    def _with_notes(self, explanation: Explanation) -> Explanation:
+        explanation.notes = list(dict.fromkeys([*explanation.notes, *self.progress.notes]))
+        for note in explanation.notes:
+            self.progress.note(note)
+        return explanation
+
+    async def _rule_then(self, explanation: Explanation, ran: Deployment | None) -> Project | None:
+        """The project with that rule alone, as the workers ran it. It fills in `rule`."""
+        project, version, note = self.project, explanation.rule, explanation.notes.append
+        name, config = version.name, project.config
+        written = (project.loaded.document.tree.get("rules") or {}).get(name)
+        try:
+            if ran and name in ran.rules:
+                version.definition = definition_text(ran.rules[name])
+                version.deployed = format_time(ran.time)
+                config = await asyncio.to_thread(config_then, project, ran)
+                version.edited_since = meaning(config, name) != meaning(project.config, name)
+            elif written is None:
+                note(f"no config that is still known has a rule {name!r}")
+                return None
+            else:
+                version.definition = definition_text(written)
+                if ran:
+                    note(f"the workers did not run {name} then; this is the config's")
+            return await asyncio.to_thread(with_rules, project, config, [name])
+        except ConfigError as error:
+            fault = error.faults[0]
+            note(f"the rule as it was cannot run on today's feeds: {fault.problem}")
+            return None
+
+    async def _witness_alert(self, then: Project, incident: Incident) -> AlertWitness:
+        lookback = incident.time - incident.since + reach(then) + self.budget.margin
+        for start in starts(incident.written, lookback):
+            witness = AlertWitness(then, incident, self.budget.readings)
+            more = await gather(witness, start, incident.last_written, self.budget, self.progress)
+            if witness.raised or not more:
+                break
+        return witness
+
+    async def _witness_moment(self, then: Project, name: str, key: str, at: int) -> MomentWitness:
+        rule = then.config.rules[name]
+        needed = 2 + ((rule.window and rule.window.last) or 0)
+        lookback = 2 * reach(then) + (rule.silent_for or 0) + self.budget.margin
+        for start in starts(min(at, now_ms()), lookback):
+            witness = MomentWitness(then, name, key, at, self.budget.readings)
+            more = await gather(witness, start, None, self.budget, self.progress)
+            if witness.count >= needed or not more:
+                break
+        return witness
+
+    def _tell_alert(
+        self, explanation: Explanation, witness: AlertWitness, incident: Incident
+    ) -> None:
+        explanation.reproduced = witness.raised is not None
+        if witness.raised:
+            Firing(explanation, witness).tell()
+            return
+        self.progress.note(
+            "there are too many readings to go through here; `headwater explain` has no such limit"
+            if self.budget.is_spent
+            else "the stored readings do not give this alert again, as when its rule was edited or "
+            "added after it began; those shown are the last before it"
+        )
+        nearby = [each for each in seen_by(witness) if each.reading.time <= incident.time]
+        exhibit(explanation, witness, nearby[-_NEARBY_READINGS:], {})
+
+    def _note_neighbours(
+        self, before: Incident | None, after: Incident | None, witness: MomentWitness
+    ) -> None:
+        for words, incident in (("last fired", before), ("next fired", after)):
+            if incident:
+                alert = incident.raised
+                self.progress.note(f"it {words} at {alert['time']}, as alert {alert['id']}")
+        if witness.state and witness.state.open:
+            self.progress.note(
+                "Kafka has no such alert: the workers are behind, or ran another rule"
+            )
+
+
+def _ran_at(deployments: list[Deployment], time: int) -> Deployment | None:
+    return next(iter(in_force(deployments, time, time)), None)
+
+
+def _covers(incident: Incident, witness: MomentWitness) -> bool:
+    """Whether it was open at the moment, or is what the last reading before that matched."""
+    if incident.raised["state"] == "matched":
+        times = [each.reading.time for each in witness.taken]
+        return incident.time >= max(times, default=witness.at)
+    return not incident.resolved or bool(incident.resolved["time"] > format_time(witness.at))

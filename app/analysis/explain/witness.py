@@ -1,0 +1,231 @@
+"""Runs one rule over one key's stored items, and keeps what it took and what it made. Pure."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from app.analysis.explain.incidents import Incident, Shown
+from app.history.trials import partition_engine
+from app.project import Project
+from clients.kafka import partition_of
+from models.expressions import key_text
+from models.glances import decode_item, split_pack
+from models.outputs import Alert, Late, WindowRow, public
+from models.readings import PACK, Beat, Item, Meta, Reading
+from rules.description import Description
+from rules.engine import Forward
+from rules.inputs import output_as_reading
+from rules.ruleset import copy_for
+from rules.sequencer import Sequencer
+
+_LATE_READINGS_AWAITED_MS = 3_600_000
+_READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
+
+
+class Taken(NamedTuple):
+    reading: Reading
+    number: int
+    offset: int | None  # None for another rule's output, made on the spot.
+    late: bool = False
+
+
+class Made(NamedTuple):
+    output: WindowRow | Alert
+    number: int  # That of the last reading taken by then.
+
+
+class Witness:
+    """`project` holds only the rule and those that feed it. The last `most` readings are kept."""
+
+    def __init__(self, project: Project, rule: str, key: str, most: int) -> None:
+        self.project, self.plan, self.key = project, project.rules.plans[rule], key
+        partitions = project.config.kafka.partitions
+        self.partition = partition_of(self.plan.partition_text(key).encode(), partitions)
+        self.done = False
+        self.count = 0
+        self._engine = partition_engine(project.rules, self.partition, partitions)
+        self._order, self._lag_ms = Sequencer(), 0
+        self._taken: deque[Taken] = deque(maxlen=most)
+        self._made: deque[Made] = deque(maxlen=most)
+        self._set_aside: tuple[list[Taken], list[Made]] = [], []
+        self._inputs = {each.name: each.makes for each in self.plan.inputs}
+        self._gateways = {key}
+        plans = project.rules.plans.values()
+        # Otherwise, what the rule makes of this key rests on other keys too.
+        self._key_alone = not any(
+            p.via or (p.group and p.feeds != set(p.rule.from_)) for p in plans
+        )
+
+    @property
+    def taken(self) -> list[Taken]:
+        return [*self._set_aside[0], *self._taken]
+
+    @property
+    def made(self) -> list[Made]:
+        return [*self._set_aside[1], *self._made]
+
+    def read(self, key: bytes | None, stored: bytes, offset: int, written: int) -> None:
+        """Raises ValueError for a record that is no pack."""
+        for released in self._order.take(key, stored, offset):
+            self._lag_ms = released.lag_ms
+            for item in self._items(released.pack):
+                if not self.done:
+                    self._offer(item, released.offset, written)
+
+    def _items(self, stored: bytes) -> Sequence[Item]:
+        if not self._key_alone:
+            return PACK.decode(stored)
+        spelt = msgspec.msgpack.encode(self.key)
+        packed = map(bytes, split_pack(PACK.body(stored)))
+        items = (decode_item(each) for each in packed if each[1:2] != _READING_TAG or spelt in each)
+        return [item for item in items if type(item) is not Reading or item.key == self.key]
+
+    def _offer(self, item: Item, offset: int, written: int) -> None:
+        self._run(item, offset)
+
+    def _run(self, item: Item, offset: int | None) -> None:
+        outputs = [o for o in self._engine.take([item], self._lag_ms) if not isinstance(o, Forward)]
+        own = [o for o in outputs if o.rule == self.plan.name and o.key == self.key]
+        late = {output.time for output in own if isinstance(output, Late)}
+        if isinstance(item, Reading) and self._is_input(item):
+            self._keep(item, offset, item.time in late)
+        for output in outputs:
+            if not isinstance(output, Late) and self._inputs.get(output.rule) is type(output):
+                meta = (
+                    item.meta if isinstance(item, Reading) else Meta("", "", item.time, item.time)
+                )
+                if copy := copy_for(self.plan, output_as_reading(output, meta)):
+                    self._keep(copy, None, False)
+        for output in own:
+            if not isinstance(output, Late):
+                self._note(Made(output, self.count))
+
+    def _is_input(self, reading: Reading) -> bool:
+        if (makes := self._inputs.get(reading.feed)) is Reading:
+            return reading.group == self.plan.group
+        return makes is not None and reading.group == f"{makes.__name__} {self.plan.group or ''}"
+
+    def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:
+        """With `via`, it keeps those of the other devices behind the same gateways too."""
+        gateway = key_text(self.plan.via(reading)) if self.plan.via else None
+        if reading.key == self.key and gateway is not None:
+            self._gateways.add(gateway)
+        if reading.key == self.key or gateway in self._gateways:
+            if unread := self.plan.unread_bytes:
+                reading = replace(reading, data=reading.data | dict.fromkeys(unread))
+            self.count += 1
+            self._taken.append(Taken(reading, self.count, offset, late))
+
+    def _note(self, made: Made) -> None:
+        self._made.append(made)
+
+
+class AlertWitness(Witness):
+    """Runs until it has seen an incident through."""
+
+    def __init__(self, project: Project, incident: Incident, most: int) -> None:
+        super().__init__(project, incident.raised["rule"], incident.raised["key"], most)
+        self._incident = incident
+        self.raised: Made | None = None
+        self.resolved: Made | None = None
+
+    def _note(self, made: Made) -> None:
+        super()._note(made)
+        if not isinstance(alert := made.output, Alert):
+            return
+        if self.raised is None and is_same_alert(public(alert), self._incident.raised):
+            self.raised, self._set_aside = made, (self.taken, self.made)
+            self._taken.clear()
+            self._made.clear()
+            self.done = self._incident.resolved is None
+        elif self.raised and alert.id == self.raised.output.id:
+            self.resolved, self.done = made, True
+
+
+class MomentWitness(Witness):
+    """Stops the key's clock at a moment. It then reads on a while, for readings that came late."""
+
+    def __init__(self, project: Project, rule: str, key: str, at: int, most: int) -> None:
+        super().__init__(project, rule, key, most)
+        self.at = at
+        self.listened = 0  # Since the key's last reading, and up to the moment.
+        self.written = 0  # When that reading reached Kafka.
+        self.next_time: int | None = None  # Of the first reading after the moment.
+        self._last: Reading | None = None
+        self._state: Description | None = None
+        self._blind: list[tuple[str, int]] = []
+        self._stopped: int | None = None
+
+    @property
+    def state(self) -> Description | None:
+        if self._stopped is None:
+            return self._engine.describe(self.plan.name, self.key)
+        return self._state
+
+    @property
+    def blind(self) -> list[tuple[str, int]]:
+        """The conditions that had stayed None for the key, and since when."""
+        return (
+            self._engine.blind(self.plan.name, self.key) if self._stopped is None else self._blind
+        )
+
+    def _offer(self, item: Item, offset: int, written: int) -> None:
+        if self._stopped is not None:
+            self.done = written > self._stopped + _LATE_READINGS_AWAITED_MS
+            self._run(item, offset)
+        elif isinstance(item, Beat):
+            self._listen(item)
+        elif not isinstance(item, Reading):
+            if item.time <= self.at:
+                self._run(item, offset)
+        elif item.time <= self.at:
+            if self._is_own(item) and (self._last is None or item.time >= self._last.time):
+                self._last, self.listened, self.written = item, -item.meta.listened, written
+            self._run(item, offset)
+        elif (
+            self._is_own(item) and item.has_true_time and item.time > self.at + self.plan.rule.wait
+        ):
+            self._stop(item, written)
+            self._run(item, offset)
+
+    def _is_own(self, reading: Reading) -> bool:
+        if reading.key != self.key:
+            return False
+        takers = (p for p in self.project.rules.plans.values() if reading.feed in p.rule.from_)
+        return self._is_input(reading) or any(plan.group == reading.group for plan in takers)
+
+    def _listen(self, beat: Beat) -> None:
+        last = self._last
+        if last and beat.edge == last.meta.edge and last.meta.source in beat.listened:
+            left = self.at + self.plan.rule.wait + 1 - last.time - self.listened
+            if (listened := beat.listened[last.meta.source]) >= left:
+                listened = max(left, 0)
+                beat = Beat(beat.edge, beat.time, 0, {last.meta.source: listened})
+            self.listened += listened
+            self._run(beat, None)
+        elif beat.time <= self.at:
+            self._run(beat, None)
+
+    def _stop(self, following: Reading, written: int) -> None:
+        """A later stamp shows that the moment has passed, though not that anybody listened."""
+        if (last := self._last) and self.plan.kind != "silent_for":
+            self._listen(Beat(last.meta.edge, self.at, 0, {last.meta.source: 2**62}))
+        self._blind = self.blind
+        self._state, self._stopped, self.next_time = self.state, written, following.time
+
+    def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:
+        if reading.time <= self.at:
+            super()._keep(reading, offset, late)
+
+    def _note(self, made: Made) -> None:
+        if self._stopped is None:
+            super()._note(made)
+
+
+def is_same_alert(one: Shown, other: Shown) -> bool:
+    """Ids are left out: that of a repeat rests on how many came before it."""
+    parts = ("rule", "key", "state", "time", "since", "message", "values", "steps")
+    return all(one.get(part) == other.get(part) for part in parts)

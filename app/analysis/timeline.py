@@ -1,0 +1,193 @@
+"""Turns a test's `input` into readings."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from app.analysis.cases import Case, Given
+from app.analysis.run import Input, flatten
+from app.analysis.series import GAP
+from feeds.feedset import FeedSet
+from feeds.fields import converter
+from feeds.formats import Row
+from feeds.matching import matcher
+from feeds.pipeline import capturer
+from feeds.plan import FeedPlan
+from feeds.references import References
+from feeds.router import Router
+from feeds.unique import Seen
+from models.faults import ConfigError, Fault, KeyPath, suggest
+from models.outputs import Dead
+from models.readings import Meta, Reading
+from models.shapes import Shape, Type
+from models.times import format_time, to_datetime
+
+_Row = tuple[dict[str, Any], int, Meta]  # The fields given, the stamp and the envelope.
+_Captured = tuple[dict[str, Any], tuple[str, ...]]
+_STAMP_AS: dict[str, Callable[[int], int | float | str | datetime]] = {
+    "time": to_datetime,
+    "str": format_time,
+    "int": int,
+    "float": float,
+}
+
+
+class Timeline:
+    def __init__(self, feeds: FeedSet, references: References, case: Case) -> None:
+        self._feeds = feeds
+        self._references = references
+        self._case = case
+        self._seen = Seen()
+        self._router = Router(feeds, references, check_clocks=False)
+
+    def input(self, given: Given, path: KeyPath) -> Input:
+        """Raises ConfigError, here and never while the readings are taken."""
+        if given.feed not in self._feeds.shapes:
+            remedy = suggest(given.feed, self._feeds.shapes)
+            raise ConfigError(Fault((*path, "feed"), f"there is no feed {given.feed!r}", remedy))
+        if given.reading is not None:
+            rows = self._rows(given, self._feeds.shapes[given.feed], given.feed, path)
+            return Input(given.feed, self._complete(given, rows))
+        if given.feed not in self._feeds.plans:
+            remedy = "give it a `key` and a `reading`"
+            raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
+        entrance = self._feeds.entrance(given.feed)
+        rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
+        captured = self._captured(given, entrance, path)
+        if given.message is None:
+            return Input(given.feed, self._decoded(given.feed, entrance, rows, *captured))
+        body = given.message
+        payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+        messages = [(payload, meta) for _, _, meta in rows]
+        return Input(given.feed, flatten(self._router.route_as(given.feed, messages, self._seen)))
+
+    def _rows(self, given: Given, shape: Shape, source: str, path: KeyPath) -> Iterator[_Row]:
+        form = "data" if given.reading is None else "reading"
+        faults: list[Fault] = []
+        fixed = _typed_fields(given.data or given.reading or {}, shape, (*path, form), faults)
+        series = {
+            name: _typed_series(name, values, shape, (*path, "series"), faults)
+            for name, values in given.series.items()
+        }
+        if faults:
+            raise ConfigError(*faults)
+        arrival = self._case.time_of(given.at or given.time or "0")
+        stamp = self._case.time_of(given.time) if given.time else arrival
+
+        def rows() -> Iterator[_Row]:
+            for index in range(given.count):
+                changing = {name: values[index] for name, values in series.items()}
+                if GAP not in changing.values():
+                    delay = index * (given.every or 0)
+                    yield fixed | changing, stamp + delay, _envelope(given, source, arrival + delay)
+
+        return rows()
+
+    def _captured(self, given: Given, plan: FeedPlan, path: KeyPath) -> _Captured:
+        """The fields that `match` takes from the topic, with their flags."""
+        values: dict[str, Any] = {}
+        if given.topic is None or not plan.config.match:
+            return values, ()
+        kinds = (self._feeds.config.sources[source].type for source in plan.sources)
+        found = (matcher(plan.config.match, kind)(given.topic) for kind in kinds)
+        if (texts := next((each for each in found if each is not None), None)) is None:
+            if not plan.captured:
+                return values, ()
+            problem = f"{given.topic!r} does not fit the `match` of {plan.name}"
+            remedy = f"write it like {' or '.join(plan.config.match)}"
+            raise ConfigError(Fault((*path, "topic"), problem, remedy))
+        flags = capturer(plan)(values, texts)
+        for name, value in values.items():
+            if name in given.series or str((given.data or {}).get(name, value)) not in (
+                str(value),
+                texts[name],
+            ):
+                problem = f"{name!r} comes from the topic, where it is {texts[name]!r}"
+                raise ConfigError(Fault(path, problem, "give it in only one place"))
+        return values, flags
+
+    def _complete(self, given: Given, rows: Iterator[_Row]) -> Iterator[Reading]:
+        blank = dict.fromkeys(self._feeds.shapes[given.feed])
+        for fields, stamp, meta in rows:
+            reading = Reading(given.feed, given.key or "", stamp, blank | fields, meta)
+            self._references.add(reading)
+            yield reading
+
+    def _decoded(
+        self,
+        feed: str,
+        plan: FeedPlan,
+        rows: Iterator[_Row],
+        captured: dict[str, Any],
+        flags: tuple[str, ...],
+    ) -> Iterator[Reading | Dead]:
+        blank = dict.fromkeys(plan.incoming) | {
+            name: converter(spec.type, spec)(spec.default)
+            for name, spec in plan.config.fields.items()
+        }
+        time_field = plan.decoder.time.field if plan.decoder and plan.decoder.time else ""
+        stamp_as = _STAMP_AS.get(str(plan.incoming.get(time_field)))
+        for fields, stamp, meta in rows:
+            data = blank | fields | captured
+            if stamp_as and time_field not in fields | captured:
+                data[time_field] = stamp_as(stamp)
+            row = Row(data, flags, (fields | captured).get(time_field, to_datetime(stamp)), meta)
+            yield from flatten(self._router.route_rows(feed, [row], self._seen))
+
+
+def _envelope(given: Given, source: str, arrival: int) -> Meta:
+    return Meta(
+        given.edge,
+        source,
+        arrival,
+        arrival,
+        topic=given.topic,
+        peer=given.peer,
+        attributes=given.attributes,
+        tags=given.tags,
+    )
+
+
+def _typed_fields(
+    fields: dict[str, Any], shape: Shape, path: KeyPath, faults: list[Fault]
+) -> dict[str, Any]:
+    """Unlike a device's, a test's bad value is a fault: it would test something else."""
+    typed = {}
+    for name, value in fields.items():
+        if name in shape:
+            typed[name] = _typed(value, shape[name], (*path, name), faults)
+            continue
+        remedy = suggest(name, shape)
+        if path[-1] == "data" and not remedy.startswith("did you"):
+            remedy = f"enriched and computed fields go in a `reading`; here, {remedy}"
+        faults.append(Fault((*path, name), f"there is no field {name!r}", remedy))
+    return typed
+
+
+def _typed_series(
+    name: str, values: list[Any], shape: Shape, path: KeyPath, faults: list[Fault]
+) -> list[Any]:
+    own: list[Fault] = []
+    typed = [
+        v if v == GAP else _typed_fields({name: v}, shape, path, own).get(name) for v in values
+    ]
+    faults += own[:1]
+    return typed
+
+
+def _typed(value: Any, type_: Type, path: KeyPath, faults: list[Fault]) -> Any:
+    if value is None or type_ == "any":
+        return value
+    if isinstance(type_, dict):
+        if isinstance(value, dict):
+            return dict.fromkeys(type_) | _typed_fields(value, type_, path, faults)
+        faults.append(Fault(path, f"{value!r} is not a mapping", f"give {', '.join(type_)}"))
+        return None
+    try:
+        return converter(type_)(value)
+    except (ValueError, ArithmeticError):
+        remedy = "mend it, or write null for a missing value"
+        faults.append(Fault(path, f"{value!r} is not of type {type_}", remedy))
+        return None

@@ -1,0 +1,1 @@
+"""The dashboard: its API, the store that answers it, and its pages."""

@@ -1,0 +1,93 @@
+"""How an endpoint is declared. Its annotations both check each request and describe it.
+
+A handler takes the fleet, then the names in its path, and may take `query` and `body`, each a
+Struct, and `now`. What it returns is sent as JSON.
+"""
+
+import inspect
+import math
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import web
+
+from app.dashboard.api.answers import answer
+from app.dashboard.store.fleet import Fleet
+from app.dashboard.store.paging import BadRequest, Page
+from app.dashboard.store.requests import answering
+from models.times import now_ms
+
+Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    types: dict[str, Any]
+    # True when it shows what the workers produce, which is behind while a share has no worker.
+    of_workers: bool
+
+    @property
+    def names(self) -> list[str]:
+        return re.findall(r"\{(\w+)\}", self.path)
+
+    @property
+    def summary(self) -> str:
+        return inspect.getdoc(self.handler) or ""
+
+    def route(self, fleet: Fleet) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            arguments = await self._arguments(request)
+            if "Headwater-Keep-Warm" in request.headers:
+                fleet.keep_warm()
+            with answering() as asked:
+                result, headers = await self._answer(fleet, arguments)
+            headers["Age"] = str(math.ceil(asked.age_s))
+            return answer(result, headers=headers)
+
+        pattern = self.path.replace("{key}", r"{key:[\s\S]+}")
+        return web.route(self.method, pattern, handle)
+
+    async def _answer(self, fleet: Fleet, arguments: dict[str, Any]) -> tuple[Any, dict[str, str]]:
+        if not self.of_workers:
+            return await self.handler(fleet, **arguments), {}
+        fleet.health.workers.ask()
+        result = await self.handler(fleet, **arguments)
+        missing = (await fleet.health.workers.read()).missing(now_ms())
+        if isinstance(result, Page):
+            result.complete, result.missing = not missing, missing
+        return result, {"Headwater-Complete": "false" if missing else "true"}
+
+    async def _arguments(self, request: web.Request) -> dict[str, Any]:
+        query = dict(request.query)
+        arguments: dict[str, Any] = dict(request.match_info)
+        if "key" in arguments:
+            in_path = request.rel_url.raw_path.split("/", self.path.count("/"))[-1]
+            arguments["key"] = query.pop("key", None) or unquote(in_path)
+        try:
+            if "query" in self.types:
+                arguments["query"] = msgspec.convert(query, self.types["query"], strict=False)
+            if "body" in self.types:
+                sent = await request.read() or b"{}"
+                arguments["body"] = msgspec.json.decode(sent, type=self.types["body"])
+        except (ValueError, RecursionError) as error:
+            raise BadRequest(f"{error}; see /api/openapi.json") from None
+        return arguments | ({"now": now_ms()} if "now" in self.types else {})
+
+
+class Endpoints(list[Endpoint]):
+    def add(
+        self, method: str, path: str, of_workers: bool = False
+    ) -> Callable[[Function], Function]:
+        def declare(handler: Function) -> Function:
+            types = get_type_hints(handler, include_extras=True)
+            self.append(Endpoint(method, f"/api/{path}", handler, types, of_workers))
+            return handler
+
+        return declare

@@ -1,0 +1,99 @@
+"""/metrics: this worker's own work. Every label is a name from the config, never a device's."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector
+from prometheus_client import generate_latest as render
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from app.dashboard.api.server import Probe
+from models.config import Config
+from models.problems import BUILT_IN_RULES
+from models.status import WorkerStatus
+
+# By the kind in WorkerStatus.counts: the metric, its label and its help.
+_COUNTERS = {
+    "readings": ("readings", "feed", "Readings kept."),
+    "windows": ("window_rows", "rule", "Window rows sent."),
+    "alerts": ("alerts", "rule", "Alerts fired, resolved or matched."),
+    "late": ("late_readings", "rule", "Readings that came too late for a rule."),
+    "dead": ("dead_letters", "source", "Dead letters."),
+    "written": ("sink_records", "sink", "Records that a sink delivered."),
+}
+
+
+class _WorkerCollector(Collector):
+    def __init__(self, config: Config, probe: Probe) -> None:
+        self._probe = probe
+        # A counter that starts at zero lets `increase()` see its first event.
+        self._known: dict[str, Iterable[str]] = {
+            "readings": config.feeds,
+            "alerts": config.rules,
+            "late": config.rules,
+            "dead": config.sources,
+            "written": config.sinks,
+        }
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._probe.status()
+        info = GaugeMetricFamily(
+            "headwater_worker_info", "The release and config.", labels=["version", "config"]
+        )
+        info.add_metric([status.version, status.config], 1)
+        yield info
+        for name, value, help_ in (
+            ("ready", not self._probe.unready(), "1 when /readyz passes."),
+            ("healthy", not self._probe.unhealthy(), "1 when /healthz passes."),
+            ("config_refused", bool(status.config_problem), "1 when an edit was refused."),
+        ):
+            yield GaugeMetricFamily(f"headwater_worker_{name}", help_, value=int(value))
+        yield _problem_gauge(self._probe.open_built_in_alerts())
+        yield from self._counters(status)
+        yield from _task_gauges(status)
+
+    def _counters(self, status: WorkerStatus) -> Iterator[Metric]:
+        counts = {kind: dict.fromkeys(self._known.get(kind, ()), 0) for kind in _COUNTERS}
+        for counted, count in status.counts.items():
+            kind, _, name = counted.partition("/")
+            counts.get(kind, {})[name] = count
+        for kind, (metric, label, help_) in _COUNTERS.items():
+            family = CounterMetricFamily(f"headwater_{metric}", help_, labels=[label])
+            for name, count in sorted(counts[kind].items()):
+                family.add_metric([name], count)
+            yield family
+
+
+def _problem_gauge(open_alerts: Mapping[str, int]) -> Metric:
+    labels = ["rule", "severity"]
+    gauge = GaugeMetricFamily("headwater_problems", "Open built-in alerts.", labels=labels)
+    for name, rule in BUILT_IN_RULES.items():
+        gauge.add_metric([name, rule.severity], open_alerts.get(name, 0))
+    return gauge
+
+
+def _task_gauges(status: WorkerStatus) -> Iterator[Metric]:
+    labels = ["stage", "partition"]
+    lag = GaugeMetricFamily("headwater_task_lag_records", "Records not yet read.", labels=labels)
+    ready = GaugeMetricFamily("headwater_task_ready", "1 once it is restored.", labels=labels)
+    blocked = GaugeMetricFamily(
+        "headwater_task_blocked", "1 while it has a problem.", labels=labels
+    )
+    for task in status.tasks:
+        values = [task.stage, str(task.partition)]
+        lag.add_metric(values, task.lag)
+        ready.add_metric(values, int(task.ready))
+        blocked.add_metric(values, int(task.problem is not None))
+    yield from (lag, ready, blocked)
+
+
+def routes(config: Config, probe: Probe) -> list[web.RouteDef]:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_WorkerCollector(config, probe))
+
+    async def metrics(request: web.Request) -> web.Response:
+        return web.Response(body=render(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    return [web.get("/metrics", metrics)]

@@ -1,0 +1,149 @@
+"""One key's past, found by reading its partition backwards, a bounded stretch for each page."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable
+from typing import Annotated, TypeVar
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Meta, Struct, field
+
+from agents.runtime.task import Record
+from app.dashboard.store.link import END, Link
+from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
+from app.dashboard.store.requests import NotReady
+from clients.kafka import OUTAGE, partition_of
+from clients.reader import Expired
+from models.config.system import Kafka
+from models.glances import decode_item, split_pack
+from models.readings import PACK, Reading
+from models.times import parse_time
+from models.topics import Topic
+
+T = TypeVar("T")
+
+STRETCH_BYTES = 2**20  # As stored, and packs of readings are compressed.
+STRETCH_OFFSETS = 4_000
+MOST_ITEMS = 5_000
+DEFAULT_SPAN_MS = 3_600_000
+_FIRST_STEP = 64
+_AT_ONCE = 3
+_KEPT_S = 900
+_PATIENCE_S = 20
+
+
+class Span(Struct, kw_only=True, forbid_unknown_fields=True):
+    from_: Annotated[
+        str, Meta(description="When they reached Kafka, in ISO 8601. By default, an hour ago.")
+    ] = field(default="", name="from")
+    to: Annotated[str, Meta(description="By default, now.")] = ""
+    cursor: Cursor = ""
+
+
+class History:
+    def __init__(self, kafka: Kafka) -> None:
+        self._link = Link(kafka)
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._steps: dict[TopicPartition, int] = {}  # The offsets that lately held a stretch.
+        self._hanging_up: asyncio.Task[None] | None = None
+
+    async def page(
+        self, topic: Topic, place: str, span: Span, now: int, pick: Callable[[bytes], Iterable[T]]
+    ) -> Page[T]:
+        """What `pick` finds in the partition of the key `place`, newest first.
+
+        A page may be empty and still have a `next`.
+        """
+        tp = TopicPartition(topic.name, partition_of(place.encode(), topic.partitions))
+        to = _time(span.to) if span.to else None
+        since = _time(span.from_) if span.from_ else (to or now) - DEFAULT_SPAN_MS
+        before: int | None = decode_cursor(span.cursor, int) if span.cursor else None
+        self._keep_connected()
+        try:
+            async with asyncio.timeout(_PATIENCE_S), self._turns:
+                first, end = await self._bounds(tp, since, to)
+                end = end if before is None else min(end, before)
+                reached, records = await self._last_stretch(tp, first, end)
+        except (*OUTAGE, Expired) as error:
+            await self._link.close()
+            why = str(error) or "no answer in time"
+            raise NotReady(f"cannot read {topic.name}: {why}") from None
+        items: list[T] = []
+        size = 0
+        for record in reversed(records):
+            items += reversed(list(pick(record.value or b"")))
+            size += len(record.value or b"")
+            if len(items) >= MOST_ITEMS or size >= STRETCH_BYTES:
+                reached = record.offset
+                break
+        return Page(items, None, encode_cursor(reached) if reached > first else None)
+
+    async def close(self) -> None:
+        if self._hanging_up:
+            self._hanging_up.cancel()
+        await self._link.close()
+
+    def _keep_connected(self) -> None:
+        async def hang_up() -> None:
+            await asyncio.sleep(_KEPT_S)
+            await self._link.close()
+
+        if self._hanging_up:
+            self._hanging_up.cancel()
+        self._hanging_up = asyncio.create_task(hang_up())
+
+    async def _bounds(self, tp: TopicPartition, since: int, to: int | None) -> tuple[int, int]:
+        times = [END, since] if to is None else [END, since, to]
+        ends, firsts, *lasts = await asyncio.gather(*(self._link.offsets([tp], t) for t in times))
+        end = min(found[tp] for found in (ends, *lasts) if found)
+        return firsts.get(tp, end), end
+
+    async def _last_stretch(
+        self, tp: TopicPartition, first: int, end: int
+    ) -> tuple[int, list[Record]]:
+        """At least a stretch's worth of the records before `end`, and where they start.
+
+        Kafka reads only forwards, so this steps back, in one step where it can guess how far.
+        """
+        first, start, size = max(first, end - STRETCH_OFFSETS), end, 0
+        records: list[Record] = []
+        step = self._steps.get(tp, _FIRST_STEP)
+        while start > first and size < STRETCH_BYTES:
+            start, before = max(first, end - step), start
+            records[:0] = await self._read(tp, start, before)
+            size = sum(len(record.value or b"") for record in records)
+            ample = (end - start) * STRETCH_BYTES * 3 // (2 * size + 1) + 2
+            step = self._steps[tp] = min(ample, 8 * step, STRETCH_OFFSETS)
+        return start, records
+
+    async def _read(self, tp: TopicPartition, start: int, end: int) -> list[Record]:
+        records: list[Record] = []
+        while start < end:
+            some, start = (await self._link.fetch({tp: start}, 3 * STRETCH_BYTES))[tp].unpack()
+            records += (record for record in some if record.offset < end)
+        return records
+
+
+def readings_of(
+    feeds: Collection[str], key: str, group: str | None
+) -> Callable[[bytes], list[Reading]]:
+    """A `pick` for NAME.readings. It decodes only the readings whose bytes spell out the key."""
+    spelt = msgspec.msgpack.encode(key)
+
+    def pick(pack: bytes) -> list[Reading]:
+        try:
+            items = split_pack(body) if spelt in (body := PACK.body(pack)) else []
+        except ValueError:
+            return []
+        found = (decode_item(item) for item in items if spelt in bytes(item))
+        readings = (item for item in found if isinstance(item, Reading))
+        return [r for r in readings if r.key == key and r.feed in feeds and r.group == group]
+
+    return pick
+
+
+def _time(text: str) -> int:
+    try:
+        return max(0, parse_time(text))
+    except ValueError:
+        raise BadRequest(f"{text!r} is not a time; write it like 2026-01-01T12:00:00Z") from None

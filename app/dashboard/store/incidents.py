@@ -1,0 +1,150 @@
+"""Open and recent alerts, indexed as they arrive, since every page of the dashboard lists some."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from agents.runtime.task import Record
+from app.dashboard.store.copies import Copy, Tail
+from app.dashboard.store.order import Index, Order, Place, key_order, place_of
+from models.config import Config
+from models.topics import Topics
+
+RECENT_RECORDS = 40_000
+MINUTE = len("2026-01-01T00:00")
+_SEVERITY_ORDER = {"info": 0, "warning": 1, "error": 2, "critical": 3}
+
+
+class Head(Struct, gc=False):
+    """The part of an alert that lists are filtered and sorted by."""
+
+    id: str
+    rule: str
+    key: str
+    state: str
+    time: str
+    severity: str
+    message: str
+    labels: dict[str, Any] | None = None
+    stored: bytes = b""
+    written: int = 0
+
+    def label(self, name: str) -> str:
+        value = self.labels.get(name) if self.labels else None
+        return "" if value is None else str(value)
+
+
+_decode_head = msgspec.json.Decoder(Head).decode
+_SORT_VALUES: dict[str, Callable[[Head], Any]] = {
+    "time": attrgetter("time"),
+    "severity": lambda head: f"{_SEVERITY_ORDER.get(head.severity, 1)}{head.time}",
+    "rule": attrgetter("rule"),
+    "key": lambda head: key_order(head.key),
+}
+
+
+class Shelf:
+    """The firing alerts, or the past ones."""
+
+    def __init__(self, *sorts: str) -> None:
+        self.heads: dict[str, Head] = {}
+        self.severities: Counter[str] = Counter()
+        self._indexes = {sort: Index() for sort in sorts}
+
+    def add(self, head: Head) -> None:
+        self.heads[head.id] = head
+        self.severities[head.severity] += 1
+        for sort, index in self._indexes.items():
+            index.add(_place(head, sort))
+
+    def discard(self, alert_id: str) -> None:
+        if head := self.heads.pop(alert_id, None):
+            self.severities[head.severity] -= 1
+            for index in self._indexes.values():
+                index.discard(alert_id)
+
+    def ordered(self, some: Collection[Head], sort: str) -> Order:
+        if (index := self._indexes.get(sort)) is None:
+            return Order([sorted(_place(head, sort) for head in some)])
+        return index if len(some) == len(self.heads) else index.only({head.id for head in some})
+
+
+class Incidents(Copy):
+    def __init__(self, config: Config) -> None:
+        topics = Topics(config)
+        super().__init__(topics.alerts, topics.open_alerts)
+        self.firing, self.past = Shelf("time", "severity"), Shelf("time")
+        self.histories: dict[str, list[Head]] = {}  # The recent records of each.
+        self.raised: Counter[tuple[str, str]] = Counter()  # The recent, by minute and severity.
+        self._open: dict[str, Head] = {}
+        self._recent_topic = topics.alerts.name
+        self._recent = Tail(topics.alerts, RECENT_RECORDS, self._add, self._drop)
+
+    def latest(self, alert_id: str) -> Head | None:
+        """An open alert's counts are kept current in the table of open alerts alone."""
+        history, current = self.histories.get(alert_id), self._open.get(alert_id)
+        if not history:
+            return current
+        return current if current and history[-1].state == "firing" else history[-1]
+
+    def first_wanted(self, tp: TopicPartition, end: int) -> int:
+        return self._recent.trim(tp.partition, end) if tp.topic == self._recent_topic else 0
+
+    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+        if tp.topic == self._recent_topic:
+            self._recent.take(tp.partition, records)
+            return
+        for record in records:
+            with suppress(ValueError):
+                alert_id = (record.key or b"").decode()
+                if record.value:
+                    self._open[alert_id] = _head(record)
+                else:
+                    self._open.pop(alert_id, None)
+                self._shelve(alert_id)
+
+    def _add(self, record: Record) -> str:
+        head = _head(record)
+        history = self.histories.setdefault(head.id, [])
+        history.append(head)
+        if len(history) == 1:
+            self._count(head, 1)
+        self._shelve(head.id)
+        return head.id
+
+    def _drop(self, alert_id: str) -> None:
+        history = self.histories[alert_id]
+        self._count(history.pop(0), -1)
+        if history:
+            self._count(history[0], 1)
+        else:
+            del self.histories[alert_id]
+            self._shelve(alert_id)
+
+    def _count(self, first: Head, change: int) -> None:
+        if first.state != "resolved":
+            self.raised[when := (first.time[:MINUTE], first.severity)] += change
+            if not self.raised[when]:
+                del self.raised[when]
+
+    def _shelve(self, alert_id: str) -> None:
+        self.firing.discard(alert_id)
+        self.past.discard(alert_id)
+        if head := self.latest(alert_id):
+            (self.firing if head.state == "firing" else self.past).add(head)
+
+
+def _head(record: Record) -> Head:
+    head = _decode_head(stored := record.value or b"")
+    head.stored, head.written, head.labels = stored, record.timestamp, head.labels or None
+    return head
+
+
+def _place(head: Head, sort: str) -> Place:
+    return place_of(_SORT_VALUES[sort](head), head.id)

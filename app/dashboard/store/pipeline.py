@@ -1,0 +1,129 @@
+"""What the config says of the pipeline's shape. No address or secret is part of it."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+from ruamel.yaml import YAML
+
+from app.dashboard.store.charts import Panel, RuleChart
+from app.dashboard.store.positions import position_fields
+from app.project import Project
+from models.config.rules import Rule, Window
+from models.problems import BUILT_IN_RULES
+from models.times import format_duration
+
+
+class _Part(Struct, rename={"from_": "from"}):
+    name: str
+    type: str
+    from_: list[str]
+
+
+class FeedPart(_Part):
+    enriched_from: list[str]
+    fields: dict[str, Any]
+    key: str | None  # This and `time` name the fields that repeat a reading's own.
+    time: str | None
+    position: tuple[str, str] | None
+
+
+class WindowPart(Struct):
+    text: str
+    size_ms: int
+    rolling: bool  # A row for each reading.
+    columns: list[str]
+
+
+class RulePart(_Part):
+    severity: str
+    raises: bool
+    labels: list[str]
+    window: WindowPart | None
+    devices_in: str | None  # The feed whose devices its keys are.
+    charts: list[Panel]
+    definition: str  # As written, with no variable filled in.
+
+
+class Pipeline(Struct):
+    name: str
+    tiles: str | None
+    tiles_credit: str
+    sources: list[_Part]
+    feeds: list[FeedPart]
+    rules: list[RulePart]
+    sinks: list[_Part]
+    built_in_rules: list[str]
+
+
+def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
+    config = project.config
+    return Pipeline(
+        name=config.name,
+        tiles=config.web.tiles,
+        tiles_credit=config.web.tiles_credit,
+        sources=[_Part(name, source.type, []) for name, source in config.sources.items()],
+        feeds=[_feed(project, name) for name in project.feeds.shapes],
+        rules=[_rule(project, name, charts[name]) for name in config.rules],
+        sinks=[_Part(name, sink.type, sink.from_) for name, sink in config.sinks.items()],
+        built_in_rules=list(BUILT_IN_RULES),
+    )
+
+
+def _feed(project: Project, name: str) -> FeedPart:
+    shape = project.feeds.shapes[name]
+    if (plan := project.feeds.plans.get(name)) is None:
+        return FeedPart(name, "built-in", [], [], dict(shape), None, None, None)
+    feed, key = plan.config, plan.key or plan.format_key
+    parent = _feed(project, plan.parents[0]) if plan.parents else None
+    time = plan.decoder.time.field if plan.decoder and plan.decoder.time else None
+    return FeedPart(
+        name=name,
+        type=feed.format_name if plan.sources else "derived",
+        from_=feed.from_,
+        enriched_from=[step.reference_feed for step in feed.enrich.values() if step.reference_feed],
+        fields=dict(shape),
+        key=key.text if key and key.text in shape else None,
+        time=time or (parent.time if parent else None),
+        position=position_fields(shape),
+    )
+
+
+def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
+    rule = project.config.rules[name]
+    kinds = ("window", "pattern", "silent_for", "changed")
+    from_feed = rule.from_[0] in project.feeds.shapes and not rule.by
+    return RulePart(
+        name=name,
+        type=next((kind for kind in kinds if getattr(rule, kind)), "when"),
+        from_=rule.from_,
+        severity=rule.severity,
+        raises=bool(rule.when or not rule.window),
+        labels=list(rule.labels),
+        window=_window(rule, rule.window) if rule.window else None,
+        devices_in=rule.from_[0] if from_feed else None,
+        charts=chart.panels,
+        definition=_as_yaml({name: project.loaded.document.tree["rules"][name]}),
+    )
+
+
+def _window(rule: Rule, window: Window) -> WindowPart:
+    size = window.tumbling or window.hopping or window.sliding or window.session or 0
+    if window.last:
+        text = f"The last {window.last} readings"
+    elif window.session:
+        text = f"Sessions that end after a gap of {format_duration(size)}"
+    elif window.every:
+        text = f"Windows of {format_duration(size)}, one every {format_duration(window.every)}"
+    else:
+        text = f"{'Sliding' if window.sliding else 'Tumbling'} windows of {format_duration(size)}"
+    return WindowPart(text, size, bool(window.last or window.sliding), list(rule.compute))
+
+
+def _as_yaml(tree: Any) -> str:
+    yaml, written = YAML(), io.StringIO()
+    yaml.width = 200
+    yaml.indent(sequence=4, offset=2)
+    yaml.dump(tree, written)
+    return written.getvalue()

@@ -1,0 +1,65 @@
+"""What edges have reported in shipments that no worker has read yet."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+from aiokafka import TopicPartition
+from msgspec import Struct
+
+from agents.runtime.task import Record
+from app.dashboard.store.copies import Copy
+from app.dashboard.store.ledger import later
+from clients.reader import Offsets
+from models.config import Config
+from models.raw import EdgeCounts, Shipment
+from models.topics import Topics
+from models.versioned import Codec, UnreadableRecord
+
+# A Shipment whose entries are left undecoded.
+_Label = msgspec.defstruct(
+    "Label",
+    [
+        (f.name, msgspec.Raw if f.name == "entries" else f.type)
+        for f in msgspec.structs.fields(Shipment)
+        if f.required
+    ],
+    array_like=True,
+)
+_LABEL: Codec[Shipment] = Codec("raw record", _Label)
+
+
+class Report(Struct):
+    tp: TopicPartition
+    offset: int  # This and `written` are those of the last shipment that told of this epoch.
+    written: int
+    counts: dict[str, EdgeCounts]
+
+
+class Unread(Copy):
+    def __init__(self, config: Config, routed: Callable[[], Offsets]) -> None:
+        """`routed` gives the offsets up to which the ledger covers everything."""
+        super().__init__(Topics(config).raw)
+        self._routed = routed
+        self._reports: dict[tuple[str, int], Report] = {}
+
+    def reports(self) -> dict[tuple[str, int], Report]:
+        """By edge and epoch."""
+        routed = self._routed()
+        self._reports = {e: r for e, r in self._reports.items() if r.offset >= routed.get(r.tp, 0)}
+        return self._reports
+
+    def first_wanted(self, tp: TopicPartition, end: int) -> int:
+        return self._routed().get(tp, 0)
+
+    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+        for record in records:
+            try:
+                shipment = _LABEL.decode(record.value or b"")
+            except UnreadableRecord:
+                continue
+            for epoch, counts in shipment.ledgers.items():
+                earlier = self._reports.get((shipment.edge, epoch))
+                merged = earlier.counts if earlier else {}
+                merged |= {source: later(merged.get(source, c), c) for source, c in counts.items()}
+                report = Report(tp, record.offset, record.timestamp, merged)
+                self._reports[shipment.edge, epoch] = report

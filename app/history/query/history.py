@@ -1,0 +1,173 @@
+"""The tables that come from Kafka."""
+
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from app.cli.running import run
+from app.history.dead.letters import Choice, Redriven, letters
+from app.history.export.records import ENVELOPE_SHAPE, Selection, envelope_of, messages
+from app.history.extents import Extent, locate
+from app.history.query import shapes
+from app.history.query.database import Database, Table
+from app.history.query.incidents import Incidents
+from app.history.ranges import Range
+from app.history.raw import raw_topics
+from app.history.streams import outputs, packs
+from app.history.tabular import ReadingRows, Row
+from app.output.progress import Progress
+from app.project import Project
+from clients.actions import read_actions
+from clients.reader import open_reader
+from feeds.fields import restorer
+from models.faults import UserError
+from models.readings import Reading
+from models.shapes import Shape
+from models.system_feed import SYSTEM
+from models.topics import Topic, Topics
+
+Batches = AsyncGenerator[Iterable[Row]]
+Read = Callable[[Progress], Batches]
+Shown = dict[str, Any]
+
+
+class History:
+    def __init__(self, project: Project, span: Range, with_meta: bool) -> None:
+        self._project, self._config = project, project.config
+        self._topics = Topics(project.config)
+        self._span = span
+        self._meta = ENVELOPE_SHAPE if with_meta else None
+
+    def tables(self) -> dict[str, Table]:
+        """The config's own names come before ours."""
+        project, topics = self._project, self._topics
+        own = {rule: self._rule_table(rule) for rule in project.rules.plans}
+        own |= {feed: self._feed_table(feed) for feed in project.feeds.shapes}
+        incidents = Incidents(project.rules)
+        late = partial(self._outputs, topics.late, shapes.LATE)
+        alerts = partial(self._outputs, topics.alerts, shapes.ALERTS)
+        windows = partial(self._outputs, topics.windows, shapes.WINDOWS)
+        built_in = {
+            "incidents": _table(
+                "alerts, one row from firing to resolved",
+                incidents.shape,
+                partial(self._incident_alerts, incidents),
+                incidents.select,
+            ),
+            "alerts": _table("every alert", shapes.ALERTS, alerts),
+            "windows": _table("every window rule's rows", shapes.WINDOWS, windows, shapes.latest),
+            "late": _table("late readings", shapes.LATE, late),
+            "dead": _table("dead letters", shapes.DEAD, self._dead),
+            "readings": self._all_readings(),
+            "raw": _table("messages as they came", shapes.MESSAGES, self._messages),
+        }
+        return dict(sorted(own.items())) | {n: t for n, t in built_in.items() if n not in own}
+
+    def _feed_table(self, feed: str) -> Table:
+        layout = ReadingRows([self._project.feeds.shapes[feed]], shapes.PARTS, self._meta)
+        about = "Headwater's own health" if feed == SYSTEM else "a feed's readings"
+        return _table(about, layout.shape, partial(self._readings, {feed}, layout.row))
+
+    def _all_readings(self) -> Table:
+        layout = ReadingRows([{"data": "any"}], ("feed", *shapes.PARTS), self._meta)
+
+        def row(reading: Reading, meta: Row | None) -> Row:
+            return layout.row(msgspec.structs.replace(reading, data={"data": reading.data}), meta)
+
+        read = partial(self._readings, self._config.feeds, row)
+        return _table("every feed's readings", layout.shape, read)
+
+    def _rule_table(self, rule: str) -> Table:
+        rules, topics = self._project.rules, self._topics
+        if rule not in rules.windowed:
+            shape: Shape = {**rules.alert_shapes[rule], "steps": "any"}
+            return _table(
+                "a rule's alerts", shape, partial(self._outputs, topics.alerts, shape, rule=rule)
+            )
+        if not rules.publishes_rows(rule):
+            return Table("not stored, as the rule has no `topic`", partial(_unstored, rule))
+        shape = rules.shapes[rule]
+        read = partial(self._outputs, topics.windows, shape, rule=rule, change=shapes.flat_row)
+        return _table("a window rule's rows", shape, read, shapes.latest)
+
+    async def _extent(self, topic: Topic, progress: Progress) -> Extent:
+        return await locate(self._config, [topic.name], self._span, progress)
+
+    async def _readings(
+        self, feeds: Collection[str], row: Callable[[Reading, Row | None], Row], progress: Progress
+    ) -> Batches:
+        config, extent = self._config, await self._extent(self._topics.readings, progress)
+        async with aclosing(packs(config.kafka, extent, progress)) as stored:
+            async for pack in stored:
+                found = pack.readings(feeds)
+                progress.count += len(found)
+                yield [row(r, envelope_of(r.meta, config) if self._meta else None) for r in found]
+
+    async def _outputs(
+        self,
+        topic: Topic,
+        shape: Shape,
+        progress: Progress,
+        rule: str | None = None,
+        change: Callable[[Shown], Shown] = lambda shown: shown,
+    ) -> Batches:
+        extent, typed = await self._extent(topic, progress), restorer(shape)
+        holding = msgspec.json.encode(rule) if rule else b""
+        async with aclosing(outputs(self._config.kafka, extent, progress, holding=holding)) as each:
+            async for batch in each:
+                chosen = (it.shown for it in batch if rule in (None, it.shown.get("rule")))
+                yield [typed(change(shown)) for shown in chosen]
+
+    async def _incident_alerts(self, incidents: Incidents, progress: Progress) -> Batches:
+        change = partial(incidents.row, await read_actions(self._config))
+        shape = incidents.shape
+        async with aclosing(
+            self._outputs(self._topics.alerts, shape, progress, None, change)
+        ) as it:
+            async for batch in it:
+                yield batch
+        if self._span == Range():  # One may have been firing for longer than Kafka keeps alerts.
+            async with open_reader(self._config.kafka) as reader:
+                firing = await reader.table(self._topics.open_alerts.name)
+            yield map(restorer(shape), map(change, map(msgspec.json.decode, firing.values())))
+
+    async def _dead(self, progress: Progress) -> Batches:
+        config, typed = self._config, restorer(shapes.DEAD)
+        extent, redriven = await self._extent(self._topics.dead, progress), Redriven(config)
+        found = letters(config, extent, Choice(), await redriven.catch_up(), progress)
+        async with aclosing(found):
+            async for letter in found:
+                yield [typed(letter.shown() | {"partial": letter.dead.partial})]
+
+    async def _messages(self, progress: Progress) -> Batches:
+        config = self._config
+        extent = await locate(config, raw_topics(config), self._span, progress)
+        async with aclosing(messages(config, extent, Selection({}), progress)) as batches:
+            async for batch in batches:
+                yield [record.envelope | {"payload": record.content} for record in batch]
+
+
+def _table(
+    about: str,
+    shape: Shape,
+    read: Read,
+    refine: Callable[[str], str] = str,
+) -> Table:
+    async def load(database: Database) -> str:
+        with database.spool(shape) as (rows, select):
+            async with aclosing(read(database.progress)) as batches:
+                async for batch in batches:
+                    rows.add(batch)
+        return refine(select)
+
+    return Table(about, lambda database: run(load(database)), shape)
+
+
+def _unstored(rule: str, database: Database) -> str:
+    raise UserError(
+        f"{rule!r} makes a row for each reading, which is stored only if the rule has a `topic`; "
+        "give it one, or use a SQL window over its feed"
+    )

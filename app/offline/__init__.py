@@ -1,1 +1,0 @@
-"""Work that needs no servers: checking a config, and running its rules on files and tests."""

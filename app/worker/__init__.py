@@ -1,0 +1,1 @@
+"""The worker: a Faust app put together from a config."""
