@@ -29,9 +29,9 @@ def repository(tmp_path_factory):
     listed = run(
         needs("git"), "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT
     )
-    for name in filter(lambda name: (ROOT / name).is_file(), listed.split("\0")):
+    for name in filter(lambda name: name and os.path.lexists(ROOT / name), listed.split("\0")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
+        shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
     author = ("-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no")
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Everything"]):
         run("git", *author, *arguments, cwd=folder)

@@ -5,9 +5,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-import config
-
-EXAMPLES_FOLDER = Path(config.__file__).parent
+# In a checkout this is a link to config/, and a wheel holds the files themselves.
+EXAMPLES_FOLDER = Path(__file__).parent.with_name("examples").resolve()
 
 _VARIABLE = re.compile(r"\$\{\w+:-([^}]*)\}")
 _LOOPBACK_ADDRESS = re.compile(r"127\.0\.0\.1:(\d+)")
