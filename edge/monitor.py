@@ -4,19 +4,22 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from edge.line import Line
+from edge.problems import OwnProblems
+from edge.pulse import Pulse
+from edge.store import Store
+from edge.uplink import Uplink
 from edge.web import Reply, Request, serving
+from models.config import Config
 from models.config.base import Address
 from models.problems import BUILT_IN_RULES
 from models.raw import EdgeCounts
-
-if TYPE_CHECKING:
-    from edge.service import Service
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _STUCK_MARGIN_S = 30
@@ -28,7 +31,18 @@ _FATES = {
 }
 
 
-async def serve(service: "Service", address: Address) -> None:
+class Monitored(Protocol):
+    """The parts of a running edge."""
+
+    config: Config
+    store: Store
+    uplink: Uplink
+    pulse: Pulse
+    problems: OwnProblems
+    lines: dict[str, Line]
+
+
+async def serve(service: Monitored, address: Address) -> None:
     registry = CollectorRegistry()
     registry.register(_EdgeCollector(service))
     ProcessCollector(registry=registry)
@@ -48,11 +62,11 @@ async def serve(service: "Service", address: Address) -> None:
         await asyncio.Future()
 
 
-def _open_rules(service: "Service") -> Counter[str]:
+def _open_rules(service: Monitored) -> Counter[str]:
     return Counter(it.rule for it in (*service.problems.held(), *service.problems.recent()))
 
 
-def _unhealthy(service: "Service") -> list[str]:
+def _unhealthy(service: Monitored) -> list[str]:
     """A lost uplink is neither unhealthy nor unready: that is what the spool is for."""
     quiet_s = time.monotonic() - service.store.committed_at
     if quiet_s > service.config.edge.heartbeat / 1000 + _STUCK_MARGIN_S:
@@ -60,7 +74,7 @@ def _unhealthy(service: "Service") -> list[str]:
     return ["the spool cannot be written"] if service.store.trouble.problem else []
 
 
-def _unready(service: "Service") -> list[str]:
+def _unready(service: Monitored) -> list[str]:
     """Anybody may ask, so the details stay in the log and in `status --edge`."""
     down = [
         name for name, line in service.lines.items() if line.problem not in (None, line.stands_by)
@@ -69,7 +83,7 @@ def _unready(service: "Service") -> list[str]:
 
 
 class _EdgeCollector(Collector):
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: Monitored) -> None:
         self._service = service
 
     def collect(self) -> Iterator[Metric]:

@@ -17,7 +17,7 @@ from agents.runtime.failures import describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
-from agents.runtime.transport import Transport
+from agents.runtime.transport import Step, Transport
 from agents.runtime.worker import Worker
 from clients.kafka import OUTAGE
 from clients.retries import Backoff, on_trouble
@@ -29,7 +29,6 @@ from models.shares import Share
 log = logging.getLogger("headwater")
 
 S = TypeVar("S", bound=Share)
-Step = Callable[[], Awaitable[None]]
 STARTING = "starting"
 
 

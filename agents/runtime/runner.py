@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from aiokafka import TopicPartition
 
@@ -12,17 +12,16 @@ from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
 from agents.runtime.fetcher import Fetcher
 from agents.runtime.losses import made_anew, quarantined
 from agents.runtime.membership import Membership
-from agents.runtime.restarts import Attempt, Attempts
+from agents.runtime.restarts import Attempt, Attempts, Failures
 from agents.runtime.task import Batch, Record, Task
 from clients.activity import Activity, loop_clock
 from clients.reader import Expired, Offsets, Reader, open_reader
 from clients.retries import Backoff
+from models.config import Config
 from models.notices import Skipped
 from models.status import TaskStatus
 from models.times import now_ms
-
-if TYPE_CHECKING:
-    from agents.runtime.stage import Stage
+from models.topics import Topics
 
 log = logging.getLogger("headwater")
 
@@ -33,10 +32,35 @@ _UNHURRIED_COMMIT_S = 1.0
 _TELLING_S = 15  # Time for a report to reach a pager, before work that may end the worker again.
 
 
+class TaskHost(Protocol):
+    """What a task needs of its stage."""
+
+    name: str
+    group: str
+    config: Config
+    topics: Topics
+    quarantine: bool
+    may_wait: bool
+    since: int | None
+    worker_started: int
+
+    @property
+    def failures(self) -> Mapping[int | None, Failures]: ...
+    @property
+    def turn(self) -> asyncio.Semaphore: ...
+    def pace(self) -> float: ...
+    def new_task(self, number: int, activity: Activity) -> Task: ...
+    async def close_task(self, task: Task) -> None: ...
+    async def deliver(self, batch: Batch) -> None: ...
+    def dead_letter(self, batch: Batch, record: Record, source: str, reason: str) -> None: ...
+
+
 class TaskRunner:
+    """Keeps one task of a stage running."""
+
     def __init__(
         self,
-        stage: "Stage",
+        stage: TaskHost,
         number: int,
         inputs: frozenset[TopicPartition],
         membership: Membership,

@@ -1,25 +1,39 @@
 """The Faust transport: its consumer runs our stages, and its producer serves all other sends."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from faust.transport import base
 from mode import Service
 
 from agents.runtime.outbox import Headers
+from agents.runtime.stage import Stage
 from clients import kafka
 from clients.activity import loop_clock
 from models.config.system import Kafka
 from models.status import HEALTH_STAGE
 
-if TYPE_CHECKING:
-    from agents.runtime.app import App
-
 _HAND_OVER_S = 20
 
 
+Step = Callable[[], Awaitable[None]]
+
+
+class Work(Protocol):
+    """What the app gives its consumer to run."""
+
+    stages: dict[str, Stage]
+    chores: list[Step]
+    after_work: list[Step]
+
+    async def prepare(self) -> None: ...
+
+
 class Consumer(Service):
-    def __init__(self, app: "App") -> None:
+    """Runs the stages and the chores, in place of Faust's fetch loop."""
+
+    def __init__(self, app: Work) -> None:
         super().__init__()
         self._app = app
         self._chores: list[asyncio.Future[Any]] = []

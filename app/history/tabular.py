@@ -5,7 +5,7 @@ from typing import IO, Any, Self
 
 from agents.sinks.columns import in_fixed_types
 from agents.sinks.files.columnar import arrow_array, arrow_type
-from agents.sinks.files.formats import Unwritable
+from agents.sinks.files.layout import Unwritable
 from clients.extras import require
 from feeds.fields import restorer
 from models.readings import Reading

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,9 +13,6 @@ from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath
 from models.readings import Meta
 from models.shapes import Scalar
-
-if TYPE_CHECKING:
-    from feeds.formats.avro_ids import WriterSchemas
 
 
 class Undecodable(Exception):
@@ -99,7 +96,7 @@ class Format:
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
     # For a format with many records to a message: a message that holds just this one.
     alone: Callable[[Record], bytes] | None = None
-    writer_schemas: "WriterSchemas | None" = None  # For framed Avro.
+    writer_schemas: Any = None  # For framed Avro, its `avro_ids.WriterSchemas`.
 
 
 def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:

@@ -2,23 +2,20 @@
 
 import ast
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from models.expressions import plugins
 from models.expressions.code import Code, Signature, after
+from models.expressions.compiling import Compiling
 from models.expressions.runtime import regex
 from models.expressions.signatures import FUNCTIONS, METHODS, TIME_PARTS
 from models.expressions.syntax import ExpressionError, quoted
 from models.faults import suggest
 from models.times import check_zone
 
-if TYPE_CHECKING:
-    from models.expressions.compiler import Compiler
-
 _SPECIAL = ("coalesce", "field", "min", "max")
 
 
-def call(compiler: "Compiler", node: ast.Call) -> Code:
+def call(compiler: Compiling, node: ast.Call) -> Code:
     if node.keywords:
         raise ExpressionError(f"{quoted(node)} names an argument", "give arguments in order")
     match node.func, node.args:
@@ -40,7 +37,7 @@ def call(compiler: "Compiler", node: ast.Call) -> Code:
     raise ExpressionError(f"{quoted(node.func)} is not a function", "look for a missing operator")
 
 
-def _function(compiler: "Compiler", node: ast.Call, name: str, arguments: list[ast.expr]) -> Code:
+def _function(compiler: Compiling, node: ast.Call, name: str, arguments: list[ast.expr]) -> Code:
     if name in FUNCTIONS:
         return _built_in(compiler, node, name, FUNCTIONS[name], arguments)
     if name not in _SPECIAL:
@@ -68,7 +65,7 @@ def _function(compiler: "Compiler", node: ast.Call, name: str, arguments: list[a
 
 
 def _built_in(
-    compiler: "Compiler",
+    compiler: Compiling,
     node: ast.Call,
     name: str,
     signatures: list[Signature],
@@ -95,14 +92,14 @@ def _built_in(
     return code
 
 
-def _coalesce(compiler: "Compiler", operands: list[Code]) -> Code:
+def _coalesce(compiler: Compiling, operands: list[Code]) -> Code:
     (*sources, last), type_ = compiler.writer.unify(operands)
     name = compiler.writer.temporary()
     tries = "".join(f"{name} if ({name} := {source}) is not None else " for source in sources)
     return Code(f"({tries}{last})", type_, stored=any(operand.stored for operand in operands))
 
 
-def _plugin(compiler: "Compiler", node: ast.Call, name: str, operands: list[Code]) -> Code:
+def _plugin(compiler: Compiling, node: ast.Call, name: str, operands: list[Code]) -> Code:
     function = compiler.scope.functions[name]
     if not plugins.accepts(function, len(operands)):
         problem = f"{name}() does not take {len(operands)} argument{'s' * (len(operands) != 1)}"

@@ -1,18 +1,15 @@
 """Comparisons: chains of them, `is`, and `in` a list."""
 
 import ast
-from typing import TYPE_CHECKING
 
 from models.expressions.code import Code, Signature, after
+from models.expressions.compiling import Compiling
 from models.expressions.signatures import OPERATORS
 from models.expressions.syntax import ExpressionError, quoted
 from models.times import parse_time
 
-if TYPE_CHECKING:
-    from models.expressions.compiler import Compiler
 
-
-def compare(compiler: "Compiler", node: ast.Compare) -> Code:
+def compare(compiler: Compiling, node: ast.Compare) -> Code:
     left = compiler.code(node.left)
     match node.ops, node.comparators:
         case [ast.In() | ast.NotIn() as test], [
@@ -32,7 +29,7 @@ def compare(compiler: "Compiler", node: ast.Compare) -> Code:
     return Code(after(bindings, compiler.writer.join(links, deciding=False).source), "bool")
 
 
-def _link(compiler: "Compiler", node: ast.expr, test: ast.cmpop, left: Code, right: Code) -> Code:
+def _link(compiler: Compiling, node: ast.expr, test: ast.cmpop, left: Code, right: Code) -> Code:
     if isinstance(test, ast.Is | ast.IsNot):
         if right.type != "none" and not isinstance(right.value, bool):
             raise ExpressionError(f"{quoted(node)}: `is` takes None, true or false", "use ==")
@@ -68,7 +65,7 @@ def _as_time(code: Code, beside: Code) -> Code:
         raise ExpressionError(problem, "write it like '2026-01-31T08:00Z', or use hour()") from None
 
 
-def _among(compiler: "Compiler", node: ast.expr, needle: Code, items: list[Code]) -> Code:
+def _among(compiler: Compiling, node: ast.expr, needle: Code, items: list[Code]) -> Code:
     if not items:
         return compiler.apply(node, [Signature(("any",), "bool", "False")], [needle])
     bindings: list[str] = []

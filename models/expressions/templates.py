@@ -4,14 +4,11 @@ import ast
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from models.expressions.code import Code, Signature, literal
+from models.expressions.compiling import Compiling
 from models.expressions.runtime import MAX_TEXT
 from models.expressions.syntax import ExpressionError, quoted, require_short
-
-if TYPE_CHECKING:
-    from models.expressions.compiler import Compiler
 
 _MAX_WIDTH = 200
 _SAMPLES = {"int": 1, "float": 1.0, "bool": True, "str": "", "time": datetime.fromtimestamp(0, UTC)}
@@ -21,7 +18,7 @@ _PIECE = re.compile(
 )
 
 
-def message(compiler: "Compiler", template: str, escaped: bool) -> Code:
+def message(compiler: Compiling, template: str, escaped: bool) -> Code:
     """Always gives text: a value that is missing shows as None."""
     require_short(template)
     compiler.writer.mixes_types = True
@@ -36,7 +33,7 @@ def message(compiler: "Compiler", template: str, escaped: bool) -> Code:
     return Code(f"''.join([{', '.join(parts)}])[:{MAX_TEXT}]", "str")
 
 
-def f_string(compiler: "Compiler", node: ast.JoinedStr) -> Code:
+def f_string(compiler: Compiling, node: ast.JoinedStr) -> Code:
     """Like any other operation, gives None if a value in it is None."""
     parts = []
     for value in node.values:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from agents.sinks.columns import Column
-from agents.sinks.files.formats import Layout, Record, Unwritable
+from agents.sinks.files.layout import Layout, Record, Unwritable
 from clients.extras import require
 from models.shapes import Type
 

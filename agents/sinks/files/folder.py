@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from agents.sinks.files.formats import Layout, Unwritable
+from agents.sinks.files.layout import Layout, Unwritable
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread

@@ -1,47 +1,22 @@
-"""File formats. Each encodes a few records at a time, and later joins those chunks into a file.
-
-with path.open("wb") as file:
-    layout.join(file, (layout.encode(records) for records in batches))
-"""
+"""The file formats that need no library, and the choice among all."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 from agents.sinks.columns import Column, columns_of
+from agents.sinks.files.layout import Layout, Record, Unwritable
 from feeds.formats.flowfile import pack
 from models.config.sinks import FileFormat
-from models.outputs import Alert, WindowRow, plain, to_json
+from models.outputs import plain, to_json
 from models.readings import Reading
 from models.shapes import Shape
 
 # A spreadsheet runs a cell that starts like this, unless it is only a number.
 FORMULA = r"\s*[=+\-@]|[\t\r]"
 _IS_RUN = re.compile(rf"(?![+-]\d+(\.\d+)?\Z)({FORMULA})")
-
-
-class Unwritable(ValueError):
-    """One of the records holds a value that this format cannot."""
-
-
-class Record(Protocol):
-    @property
-    def reading(self) -> Reading: ...
-
-    @property
-    def output(self) -> WindowRow | Alert | None: ...
-
-
-class Layout:
-    suffix = ""
-
-    def encode(self, records: Sequence[Record]) -> bytes:
-        raise NotImplementedError
-
-    def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
-        file.writelines(chunks)
 
 
 class JsonLines(Layout):

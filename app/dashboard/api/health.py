@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from app.dashboard.api.server import Probe
+from app.dashboard.api.probe import Probe
 
 
 def routes(probe: Probe) -> list[web.RouteDef]:

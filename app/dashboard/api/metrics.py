@@ -8,7 +8,7 @@ from prometheus_client import generate_latest as render
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from app.dashboard.api.server import Probe
+from app.dashboard.api.probe import Probe
 from models.config import Config
 from models.problems import BUILT_IN_RULES
 from models.status import WorkerStatus

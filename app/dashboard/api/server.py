@@ -1,28 +1,15 @@
 """Puts the dashboard, the API and the health checks on a worker's web server."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
+from app.dashboard.api.probe import Probe
 from models.config import Config
 from models.faults import Fault
-from models.status import WorkerStatus
 
 if TYPE_CHECKING:
     from aiohttp import web
 
     from app.project import Project
-
-
-class Probe(Protocol):
-    """What this worker knows of itself."""
-
-    def status(self) -> WorkerStatus: ...
-
-    def open_built_in_alerts(self) -> Mapping[str, int]: ...
-
-    def unready(self) -> str | None: ...
-
-    def unhealthy(self) -> str | None: ...
 
 
 def check_web(config: Config) -> list[Fault]:
