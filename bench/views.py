@@ -262,7 +262,7 @@ def time_loaded(trucks: Trucks, worker: Worker) -> dict[str, list[Answer]]:
     """With every view open, each asked as often as the dashboard would, until the work is done."""
     browser, shipments = Browser(worker.web, {}), trucks.batch(ROUNDS)
     found: dict[str, list[Answer]] = {view: [] for view in VIEWS}
-    for view in VIEWS * 2:  # The first time may only have begun a survey.
+    for view in VIEWS * 2:  # The first time may only have begun a scan.
         browser.until_ready(view)
     worker.send(shipments)
 

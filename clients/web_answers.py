@@ -11,7 +11,7 @@ from clients.activity import advance
 from clients.retries import Trouble, retry_after_s
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
-from feeds.enrich.steps import Step
+from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
@@ -102,7 +102,7 @@ class _Outage:
 
 
 class _Service:
-    def __init__(self, step: Step, references: References, outage: _Outage) -> None:
+    def __init__(self, step: EnrichStep, references: References, outage: _Outage) -> None:
         self._step, self._references, self._outage = step, references, outage
         tls = tls_context(step.config.tls) if step.config.tls else None
         self._getter = Getter(step.config.headers, tls, step.config.timeout, MAX_ANSWER_BYTES)

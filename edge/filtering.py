@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 from clients.lookups import watch_lookups
-from edge.line import Line
+from edge.line import SourcePort
 from edge.store import Store
 from feeds.edge_filter import EdgeFilter
 from feeds.feedset import FeedSet
@@ -21,7 +21,7 @@ class Filtering:
     """Until a source's lookups are loaded, all its messages are sent."""
 
     def __init__(
-        self, config: Config, feeds: FeedSet, lines: Mapping[str, Line], store: Store
+        self, config: Config, feeds: FeedSet, lines: Mapping[str, SourcePort], store: Store
     ) -> None:
         self._config = config
         self._clock = store.clock

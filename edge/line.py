@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 from clients.retries import Trouble
 from clients.threads import in_own_thread
 from edge import log
-from edge.room import Share
+from edge.room import FillLimit
 from edge.store import Deposit, Store
 from models.config import Config
 from models.problems import DEAD_LETTERS, Problem
@@ -39,10 +39,10 @@ _HELD_BACK = "it is held back until the spool has room"
 Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
 
-class Line:
+class SourcePort:
     def __init__(self, name: str, identity: str, store: Store) -> None:
         self.name = name
-        self.share = Share.LIVE  # Each kind of source has its own.
+        self.share = FillLimit.LIVE  # Each kind of source has its own.
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
         self.cursors = store.spool.cursors.pop(name, {})
@@ -69,7 +69,7 @@ class Line:
     @property
     def problem(self) -> str | None:
         """Why it is not listening. To be paced by a working uplink is no problem."""
-        has_lasted = self.share is not Share.BULK and self._held_ms >= _PATIENCE_S * 1000
+        has_lasted = self.share is not FillLimit.BULK and self._held_ms >= _PATIENCE_S * 1000
         is_stuck = self.is_held_back and (has_lasted or not self._store.is_draining)
         return self.fault or self.stands_by or (_HELD_BACK if is_stuck else None)
 
@@ -96,7 +96,7 @@ class Line:
     @property
     def is_held_back(self) -> bool:
         """Whether the spool is too full for it. A folder with nothing new is not held back."""
-        if self.share is Share.BULK or self.stands_by:
+        if self.share is FillLimit.BULK or self.stands_by:
             return self._is_waiting
         return self._store.is_worth_a_pause or not self._fits(self._needed_bytes)
 
@@ -113,7 +113,7 @@ class Line:
 
     def _fits(self, size: int) -> bool:
         store = self._store
-        if store.spool.drops_oldest and not (self.share is Share.BULK and store.is_draining):
+        if store.spool.drops_oldest and not (self.share is FillLimit.BULK and store.is_draining):
             return True
         return store.fits(size, self.share)
 
@@ -124,7 +124,7 @@ class Line:
             return self.fits(size) and (evicting or self._store.fits(size, self.share))
 
         await self._store.until(lambda: self._store.keeps_up)
-        is_bulk = self.share is Share.BULK
+        is_bulk = self.share is FillLimit.BULK
         if has_room() and not (is_bulk and self._store.bulk_turn.locked()):
             return
         self.tick()
@@ -255,11 +255,15 @@ class Line:
         """Put what cannot wait. Those that do not fit are lost, and the ledger counts them."""
         deposit, store = self._deposit(messages), self._store
         # While the uplink works, the source is about to pause, so this batch may go a little over.
-        may_go_over = store.is_worth_a_pause or (store.is_draining and store.fits(0, Share.URGENT))
-        if not (store.spool.drops_oldest or may_go_over or store.fits(deposit.size, Share.URGENT)):
+        may_go_over = store.is_worth_a_pause or (
+            store.is_draining and store.fits(0, FillLimit.URGENT)
+        )
+        if not (
+            store.spool.drops_oldest or may_go_over or store.fits(deposit.size, FillLimit.URGENT)
+        ):
             kept, deposit.size = [], _MESSAGE_OVERHEAD_BYTES
             for message in cast("list[Message]", deposit.entries):
-                if store.fits(deposit.size + (size := stored_size(message)), Share.URGENT):
+                if store.fits(deposit.size + (size := stored_size(message)), FillLimit.URGENT):
                     kept.append(message)
                     deposit.size += size
                 else:

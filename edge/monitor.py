@@ -10,12 +10,12 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge.line import Line
+from edge.heartbeats import HeartbeatSender
+from edge.line import SourcePort
 from edge.problems import OwnProblems
-from edge.pulse import Pulse
 from edge.store import Store
 from edge.uplink import Uplink
-from edge.web import Reply, Request, serving
+from edge.web import HttpRequest, HttpResponse, serving
 from models.config import Config
 from models.config.base import Address
 from models.problems import BUILT_IN_RULES
@@ -37,9 +37,9 @@ class Monitored(Protocol):
     config: Config
     store: Store
     uplink: Uplink
-    pulse: Pulse
+    heartbeats: HeartbeatSender
     problems: OwnProblems
-    lines: dict[str, Line]
+    lines: dict[str, SourcePort]
 
 
 async def serve(service: Monitored, address: Address) -> None:
@@ -48,15 +48,17 @@ async def serve(service: Monitored, address: Address) -> None:
     ProcessCollector(registry=registry)
     checks = {"/healthz": _unhealthy, "/readyz": _unready}
 
-    async def handle(request: Request) -> Reply:
+    async def handle(request: HttpRequest) -> HttpResponse:
         if request.path == "/metrics":
-            return Reply(200, generate_latest(registry), media_type=_TEXT_FORMAT)
+            return HttpResponse(200, generate_latest(registry), media_type=_TEXT_FORMAT)
         if request.path not in checks:
-            return Reply(404, b"try /metrics, /healthz or /readyz\n")
+            return HttpResponse(404, b"try /metrics, /healthz or /readyz\n")
         failures = checks[request.path](service)
         # A restart, or a balancer that sends elsewhere, would mend none of these.
         others = [f"{rule}: see `headwater status --edge`" for rule in _open_rules(service)]
-        return Reply(503 if failures else 200, "\n".join([*failures, *others] or ["ok"]).encode())
+        return HttpResponse(
+            503 if failures else 200, "\n".join([*failures, *others] or ["ok"]).encode()
+        )
 
     async with serving(handle, address, "edge.listen"):
         await asyncio.Future()
@@ -88,7 +90,7 @@ class _EdgeCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
-        lines, health = service.lines, service.pulse.health()
+        lines, health = service.lines, service.heartbeats.health()
         ledger = dict.fromkeys(lines, EdgeCounts()) | service.store.spool.totals
         for fate, help_ in _FATES.items():
             counts = {name: getattr(each, fate) for name, each in ledger.items()}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from edge import log
-from edge.line import Line
-from edge.room import Share
+from edge.line import SourcePort
+from edge.room import FillLimit
 from edge.store import Store
 from models.config import Config
 from models.losses import Loss
@@ -21,7 +21,7 @@ _PACED_AFTERS = 10
 class OwnProblems:
     """Conditions are timed on the edge's clock, and recent events on the wall clock."""
 
-    def __init__(self, config: Config, store: Store, lines: Mapping[str, Line]) -> None:
+    def __init__(self, config: Config, store: Store, lines: Mapping[str, SourcePort]) -> None:
         self._edge = config.edge.name
         self._after = config.problems.after
         self._store = store
@@ -89,7 +89,7 @@ class OwnProblems:
             since, until = self._held_back.get(name, (now, now))
             if line.is_held_back:
                 self._held_back[name] = since, now
-                is_paced = line.share is Share.BULK and self._store.is_draining
+                is_paced = line.share is FillLimit.BULK and self._store.is_draining
                 if not is_paced or now - since >= _PACED_AFTERS * self._after:
                     self._holding.add(name)
             elif now - until > min(_RELIEF_MS, self._after // 2):

@@ -3,7 +3,7 @@
 from enum import Enum
 
 
-class Share(Enum):
+class FillLimit(Enum):
     """The part of the spool that may be in use once an entry of each kind is stored."""
 
     BULK = 0.5  # Files, tables and URLs, which keep their data until we come for it.

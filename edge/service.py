@@ -13,9 +13,9 @@ from clients.kafka import client_options
 from edge import log
 from edge.clock import Clock
 from edge.edits import watch_edits
-from edge.line import Line
+from edge.heartbeats import HeartbeatSender
+from edge.line import SourcePort
 from edge.problems import OwnProblems
-from edge.pulse import Pulse
 from edge.sharing.fleet import FleetClaims
 from edge.sharing.places import Reach, place_of
 from edge.sharing.turns import Turns
@@ -61,12 +61,14 @@ class Service:
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
         own = f"{config.name}-{config.edge.name}"
-        self.lines = {name: Line(name, f"{own}-{name}", self.store) for name in self._sources}
+        self.lines = {name: SourcePort(name, f"{own}-{name}", self.store) for name in self._sources}
         for line in self.lines.values():
             line.config = config
         self.problems = OwnProblems(config, self.store, self.lines)
         self.uplink = Uplink(config, self.store, self.problems)
-        self.pulse = Pulse(config.edge, self.store, self.uplink, self.lines, self.problems)
+        self.heartbeats = HeartbeatSender(
+            config.edge, self.store, self.uplink, self.lines, self.problems
+        )
         self._tasks: list[asyncio.Task[Any]] = []
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -78,7 +80,7 @@ class Service:
             self._start(parts, [self.uplink.run()])
             parts.push_async_callback(self._last_delivery)
             await self._start_extras(parts)
-            self._start(parts, [self.pulse.run(), stop.wait()])
+            self._start(parts, [self.heartbeats.run(), stop.wait()])
             self._start_sources(parts)
             ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
@@ -125,14 +127,14 @@ class Service:
         }
         self._start(parts, (self._attend(it, turns.get(it.name)) for it in self.lines.values()))
 
-    async def _attend(self, line: Line, turns: Turns | None) -> None:
+    async def _attend(self, line: SourcePort, turns: Turns | None) -> None:
         listen = partial(self._listen, line)
         try:
             await (turns.run(listen) if turns else listen())
         finally:
             line.stop()
 
-    async def _listen(self, line: Line) -> None:
+    async def _listen(self, line: SourcePort) -> None:
         source = self._sources[line.name]
         run = runner_for(source)
         while True:
@@ -149,7 +151,7 @@ class Service:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_DELIVERY_S):
                 await self.store.flush()
-                self.pulse.beat()
+                self.heartbeats.beat()
                 while not (self.store.is_drained or self.uplink.has_failed):
                     await asyncio.sleep(0.02)
 

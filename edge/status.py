@@ -14,7 +14,7 @@ from edge.spool.database import (
     read_ledger,
     size_on_disk,
 )
-from edge.spool.ledger import Book, Epoch, Record, Snapshot, SourceSnapshot, total
+from edge.spool.ledger import Book, Epoch, LedgerRow, Snapshot, SourceSnapshot, total
 from edge.spool.lock import is_locked
 from edge.spool.rows import Damaged
 from models.config import Config
@@ -69,7 +69,7 @@ def read_status(config: Config) -> dict[str, Any]:
     }
 
 
-def _read(config: Config, running: bool) -> list[Record]:
+def _read(config: Config, running: bool) -> list[LedgerRow]:
     path = config.edge.spool.path.absolute()
     if not path.exists():
         return []

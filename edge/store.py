@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from clients.retries import Trouble
 from edge.clock import Clock
-from edge.room import Share
+from edge.room import FillLimit
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
@@ -91,18 +91,20 @@ class Store:
     @property
     def is_worth_a_pause(self) -> bool:
         """Whether it has only just filled, and the uplink is about to make room."""
-        if self.spool.drops_oldest or self.fits(0, Share.UNHURRIED):
+        if self.spool.drops_oldest or self.fits(0, FillLimit.UNHURRIED):
             self._crowded_since = None
             return False
         now = time.monotonic()
         self._crowded_since = self._crowded_since or now
         return self.is_draining and now < self._crowded_since + _SHIPMENT_S
 
-    def fits(self, size: int, share: Share) -> bool:
+    def fits(self, size: int, share: FillLimit) -> bool:
         """Whether so many more bytes stay within a share. Any message fits when it is alone."""
         if self._used_bytes + self._waiting_bytes + size <= share.value * self.spool.capacity:
             return True
-        return share is not Share.HEARTBEAT and not (self._holds_messages or self._waiting_messages)
+        return share is not FillLimit.HEARTBEAT and not (
+            self._holds_messages or self._waiting_messages
+        )
 
     @property
     def problem(self) -> str | None:

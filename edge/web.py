@@ -19,14 +19,14 @@ _LINGER_S = 10
 _LAST_REPLIES_S = 2
 
 
-class Reply(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     body: bytes = b""
     headers: Mapping[str, str] = {}
     media_type: str = "text/plain; charset=utf-8"
 
 
-class Request:
+class HttpRequest:
     def __init__(self, head: h11.Request, connection: "_Connection") -> None:
         target, _, query = head.target.decode(errors="replace").partition("?")
         self.method = head.method.decode()
@@ -38,7 +38,7 @@ class Request:
         self.chunks = connection.body
 
 
-Handler = Callable[[Request], Awaitable[Reply]]
+Handler = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 
 @asynccontextmanager
@@ -103,9 +103,9 @@ class _Connection:
         try:
             if not isinstance(head := await self._next_event(), h11.Request):
                 return False
-            reply = await handler(Request(head, self))
+            reply = await handler(HttpRequest(head, self))
         except (h11.RemoteProtocolError, ValueError):
-            reply = Reply(400, b"this is not a whole HTTP request, with a Host header\n")
+            reply = HttpResponse(400, b"this is not a whole HTTP request, with a Host header\n")
         with suppress(h11.RemoteProtocolError):
             if self._http.their_state is h11.SEND_BODY:
                 self._http.next_event()  # The end of a request that has no body.
@@ -139,7 +139,7 @@ class _Connection:
                 self._http.receive_data(await self._reader.read(_READ_BYTES))
         return event
 
-    async def _send(self, reply: Reply, is_head: bool, closing: bool) -> None:
+    async def _send(self, reply: HttpResponse, is_head: bool, closing: bool) -> None:
         headers = {"Content-Type": reply.media_type, "Content-Length": str(len(reply.body))}
         headers |= {**reply.headers, **({"Connection": "close"} if closing else {})}
         reason = HTTPStatus(reply.status).phrase

@@ -8,7 +8,7 @@ import re
 
 from msgspec.structs import astuple
 
-from feeds.code import Code, Run
+from feeds.code import FeedCode, Run
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
 from feeds.references import References
@@ -18,7 +18,7 @@ from models.shapes import Shape
 _FIELD = re.compile(rf"{TEXT}|(?<![\w.])d(?:\.get\(({TEXT})\)|\[({TEXT})\])")
 
 
-class CleanCode(Code):
+class CleanCode(FeedCode):
     def __init__(
         self, plan: FeedPlan, feedset: FeedSet, references: References, compact: bool
     ) -> None:

@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from feeds.feedset import FeedSet
-from feeds.held import HELD, Held, HeldReadings
+from feeds.held import HELD, SuspectReading, SuspectReadings
 from feeds.journal import Journal
 from models.outputs import Dead
 from models.readings import CLOCK, Beat, Meta, Reading
@@ -184,7 +184,7 @@ class _FeedClocks:
         self._clocks: Journal[str, _Clock] = Journal(
             str, _Clock, MAX_KEYS, _last_received, f"{feed}/keys/".encode()
         )
-        self._held = HeldReadings(f"{feed}/held/".encode())
+        self._held = SuspectReadings(f"{feed}/held/".encode())
         self._noticed: dict[tuple[str, _Place | None], int] = {}  # By `overdue`, and when.
 
     def take(self, readings: list[Reading]) -> list[Reading]:
@@ -310,7 +310,7 @@ class _FeedClocks:
             suspects.overflowed = True
             return self._let_go(key, clock) + self._as_they_are(clock.step, family)
         for reading in family:
-            self._held.add(Held(key, suspects.listened, reading))
+            self._held.add(SuspectReading(key, suspects.listened, reading))
         return []
 
     def _expire(self, key: str, clock: _Clock, now: int) -> list[Reading]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feeds.enrich.steps import Step
+from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
@@ -17,7 +17,7 @@ from models.sphere import is_position
 Run = Callable[..., Any]
 
 
-class Code:
+class FeedCode:
     """Lines of a function's body, and the objects that they name."""
 
     def __init__(self, plan: FeedPlan, feedset: FeedSet, references: References) -> None:
@@ -44,7 +44,7 @@ class Code:
         selected = ", ".join(f"{field!r}: d[{field!r}]" for field in self.plan.shape)
         self.add(f"data = {{{selected}}}" if self.plan.config.select else "data = d")
 
-    def enrich(self, step: Step, rehearsing: bool = False) -> None:
+    def enrich(self, step: EnrichStep, rehearsing: bool = False) -> None:
         place = (self.plan.name, step.name)
         find = self.name("find", self.references.finders[place])
         values = ", ".join(each.source for each in step.inputs)

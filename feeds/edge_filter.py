@@ -1,6 +1,6 @@
 """Decides in the edge which messages are worth the uplink. In doubt, a message is sent."""
 
-from feeds.code import Code
+from feeds.code import FeedCode
 from feeds.entrance import Entrance
 from feeds.feedset import FeedSet
 from feeds.formats import BadRow, Undecodable
@@ -63,7 +63,7 @@ class EdgeFilter:
 
 
 def _entrance(plan: FeedPlan, source: str, feedset: FeedSet, references: References) -> Entrance:
-    code = Code(plan, feedset, references)
+    code = FeedCode(plan, feedset, references)
     if plan.edge_filter:
         steps, computed = plan.for_the_edge()
         code.find_time()

@@ -17,7 +17,7 @@ from models.faults import ConfigError, Fault, KeyPath
 from models.shapes import Scalar, Type
 
 Convert = Callable[[Any], Any]
-Record = Mapping[str, Any]  # One reading as its sender wrote it.
+SenderRecord = Mapping[str, Any]  # One reading as its sender wrote it.
 
 ABSENT: Any = object()
 MAX_FLOAT = sys.float_info.max
@@ -189,7 +189,7 @@ def follow(value: Any, steps: list[str]) -> Any:
     return value
 
 
-def _in_any_case(record: Record, name: str) -> Any:
+def _in_any_case(record: SenderRecord, name: str) -> Any:
     if len(name) == 1:
         return ABSENT  # `t` and `T` are usually two different things.
     wanted = name.lower()
@@ -197,13 +197,13 @@ def _in_any_case(record: Record, name: str) -> Any:
     return record[found[0]] if len(found) == 1 else ABSENT
 
 
-def finder(source: str, *, any_case: bool = True) -> Callable[[Record], Any]:
+def finder(source: str, *, any_case: bool = True) -> Callable[[SenderRecord], Any]:
     """Finds a value by the sender's name for it, or else by reading that name as a path."""
     steps = path_steps(source)
     if not any_case and steps == [source]:
         return lambda record: record.get(source)
 
-    def find(record: Record) -> Any:
+    def find(record: SenderRecord) -> Any:
         value = record[source] if source in record else follow(record, steps)
         return None if value is ABSENT else value
 
@@ -212,7 +212,7 @@ def finder(source: str, *, any_case: bool = True) -> Callable[[Record], Any]:
 
 def record_typer(
     specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True
-) -> Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]:
+) -> Callable[[SenderRecord], tuple[dict[str, Any], tuple[str, ...]]]:
     """The function gives a record's data, with every field in it, and its flags."""
     defaults = _defaults(specs, path)
     sources = {spec.from_ or name for name, spec in specs.items()}
@@ -223,7 +223,7 @@ def record_typer(
         find = finder(source, any_case=any_case and not twins)
         plan.append((name, source, find, field_converter(spec), defaults[name]))
 
-    def type_record(record: Record) -> tuple[dict[str, Any], tuple[str, ...]]:
+    def type_record(record: SenderRecord) -> tuple[dict[str, Any], tuple[str, ...]]:
         data: dict[str, Any] = {}
         flags: tuple[str, ...] = ()
         for name, source, find, convert, default in plan:

@@ -13,16 +13,16 @@ MAX_HELD_READINGS = 10_000  # Of one key.
 MAX_HELD_BYTES = 32 * 2**20  # Of one feed, in one partition.
 
 
-class Held(Struct, array_like=True, gc=False):
+class SuspectReading(Struct, array_like=True, gc=False):
     key: str  # In the feed that holds it, from which the reading's own may derive.
     listened: int
     reading: Reading
 
 
-HELD: Codec[Held] = Codec("held reading", Held)
+HELD: Codec[SuspectReading] = Codec("held reading", SuspectReading)
 
 
-class HeldReadings:
+class SuspectReadings:
     """By key, encoded, and each in a piece of its own."""
 
     def __init__(self, prefix: bytes) -> None:
@@ -39,7 +39,7 @@ class HeldReadings:
     def has_room(self, key: str) -> bool:
         return self._bytes < MAX_HELD_BYTES and len(self._by_key.get(key, ())) < MAX_HELD_READINGS
 
-    def add(self, held: Held) -> None:
+    def add(self, held: SuspectReading) -> None:
         name = b"%b%016d" % (self._prefix, next(self._numbers))
         piece = self._changes[name] = HELD.encode(held)
         self._keep(held.key, name, piece)

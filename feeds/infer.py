@@ -11,8 +11,8 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import ORIGIN, BadRow, Format, Request, Undecodable
+from feeds.fields import SenderRecord
+from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import Member, open_containers
 from feeds.formats.text import to_text, trim
@@ -34,7 +34,7 @@ _read_stamp = stamp_reader(StampStyle())
 
 
 @dataclass(frozen=True, slots=True)
-class Proposal:
+class InferredFields:
     fields: dict[str, FieldSpec]
     key: str | None
     time: str | None
@@ -52,10 +52,10 @@ def guess_format(payload: bytes, meta: Meta) -> str:
 
 def infer(
     feed: Decoding, messages: Iterable[tuple[bytes, Meta]], extensions: Extensions | None = None
-) -> Proposal:
+) -> InferredFields:
     """From the first 100,000 records. Raises Undecodable if there is none."""
     format_ = find_format(
-        feed.format_name, Request(feed.format_options), extensions or Extensions()
+        feed.format_name, FormatRequest(feed.format_options), extensions or Extensions()
     )
     values: dict[str, list[Any]] = defaultdict(list)
     count, problem = 0, None
@@ -72,7 +72,9 @@ def infer(
     return _propose(values, count)
 
 
-def _records(format_: Format, messages: Iterable[tuple[bytes, Meta]]) -> Iterator[Record | BadRow]:
+def _records(
+    format_: Format, messages: Iterable[tuple[bytes, Meta]]
+) -> Iterator[SenderRecord | BadRow]:
     for payload, meta in messages:
         for file in open_containers(payload, meta):
             try:
@@ -95,7 +97,7 @@ def _is_unknown(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() in _UNKNOWN)
 
 
-def _propose(values: dict[str, list[Any]], count: int) -> Proposal:
+def _propose(values: dict[str, list[Any]], count: int) -> InferredFields:
     fields: dict[str, FieldSpec] = {}
     complete = []
     for path, seen in values.items():
@@ -108,7 +110,7 @@ def _propose(values: dict[str, list[Any]], count: int) -> Proposal:
             complete.append(name)
     keys = (name for name in complete if _KEY_NAME.search(name))
     times = (name for name, spec in fields.items() if spec.type == "time")
-    return Proposal(fields, next(keys, None), next(times, None))
+    return InferredFields(fields, next(keys, None), next(times, None))
 
 
 def _field_name(path: str) -> str:

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feeds.clean_way import CleanCode
-from feeds.code import Code, Run, as_key
+from feeds.code import FeedCode, Run, as_key
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.fields import converter, field_converter
@@ -76,7 +76,7 @@ def build_pipeline(
     plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode, parent: str | None = None
 ) -> Run:
     """The source's form or, given the feed that it reads, the feed's. It never raises."""
-    code = _write(Code(plan, feedset, references), mode, parent)
+    code = _write(FeedCode(plan, feedset, references), mode, parent)
     return code.function("d, m, flags, stamp, out" + ", t, k" * (parent is not None))
 
 
@@ -96,7 +96,7 @@ def _children(plan: FeedPlan, feedset: FeedSet, mode: Mode) -> list[FeedPlan]:
     return [p for p in feedset.plans.values() if plan.name in p.parents and p.name in mode.running]
 
 
-def _write(code: Code, mode: Mode, parent: str | None) -> Code:
+def _write(code: FeedCode, mode: Mode, parent: str | None) -> FeedCode:
     plan, feedset = code.plan, code.feedset
     if parent is None:
         _settle_local_times(code)
@@ -157,7 +157,7 @@ def capturer(plan: FeedPlan) -> Capture:
     return capture
 
 
-def _settle_local_times(code: Code) -> None:
+def _settle_local_times(code: FeedCode) -> None:
     plan, decoder = code.plan, code.plan.decoder
     assert decoder
     zones = {f"d[{name!r}]": zone for name, zone in decoder.zones.items()}
@@ -172,7 +172,7 @@ def _settle_local_times(code: Code) -> None:
         code.add(f"{value} = {settle}({value}, {sender}, m, out.seen.last_rows)")
 
 
-def _check_clock(code: Code, mode: Mode) -> None:
+def _check_clock(code: FeedCode, mode: Mode) -> None:
     feed, decoder = code.plan.config, code.plan.decoder
     behind = feed.max_behind
     if behind is None:
@@ -194,7 +194,7 @@ def _check_clock(code: Code, mode: Mode) -> None:
         )
 
 
-def _drop_twins(code: Code, mode: Mode) -> None:
+def _drop_twins(code: FeedCode, mode: Mode) -> None:
     plan = code.plan
     twins = plan.decoder and plan.decoder.format.twins
     if twins and not (mode.rehearsing or mode.repeating):
@@ -203,7 +203,7 @@ def _drop_twins(code: Code, mode: Mode) -> None:
         code.add(f"if out.seen.is_twin({event}):", *_drop(plan, mode))
 
 
-def _take_over(code: Code, mode: Mode) -> None:
+def _take_over(code: FeedCode, mode: Mode) -> None:
     plan = code.plan
     match = topic_matcher(plan, mode)
     if match:
@@ -214,7 +214,7 @@ def _take_over(code: Code, mode: Mode) -> None:
         code.add(f"flags += {code.name('capture', capturer(plan))}(d, texts)")
 
 
-def _find_key(code: Code, mode: Mode, parent: str | None) -> None:
+def _find_key(code: FeedCode, mode: Mode, parent: str | None) -> None:
     plan = code.plan
     if key := plan.key or (None if parent else plan.format_key):
         reason = f"the reading has no key: `{key.text}` has no value"
@@ -237,7 +237,7 @@ def _drop(plan: FeedPlan, mode: Mode) -> list[str]:
     return [*(counted if plan.name in mode.emitting else ()), "    return"]
 
 
-def _keep(code: Code, mode: Mode) -> None:
+def _keep(code: FeedCode, mode: Mode) -> None:
     name = code.plan.name
     code.build_data()
     if mode.rehearsing:
@@ -253,7 +253,7 @@ def _keep(code: Code, mode: Mode) -> None:
         code.add("out.readings.append(reading)", f"out.counts[{name!r}].kept += 1")
 
 
-def _drop_repeats(code: Code, mode: Mode) -> None:
+def _drop_repeats(code: FeedCode, mode: Mode) -> None:
     plan = code.plan
     if not (unique := plan.unique):
         return

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from feeds.enrich.lookups import LookupPlan
-from feeds.enrich.steps import Step, build_step
+from feeds.enrich.steps import EnrichStep, build_step
 from feeds.formats import Decoder, build_decoder
 from feeds.matching import captured_names
 from models.config.feeds import Feed, Unique
@@ -32,7 +32,7 @@ class FeedPlan:
     decoder: Decoder | None = None
     captured: list[str] = field(default_factory=list)  # The fields that `match` fills.
     incoming: Shape = field(default_factory=dict)  # Before `enrich`.
-    steps: list[Step] = field(default_factory=list)
+    steps: list[EnrichStep] = field(default_factory=list)
     computed: dict[str, Expression] = field(default_factory=dict)
     key: Expression | None = None
     format_key: Expression | None = None
@@ -65,7 +65,7 @@ class FeedPlan:
                 del found[name]
         return {name: steps for name, steps in found.items() if name in self.shape}
 
-    def for_the_edge(self) -> tuple[list[Step], dict[str, Expression]]:
+    def for_the_edge(self) -> tuple[list[EnrichStep], dict[str, Expression]]:
         """The steps and computed fields that `edge_filter` rests on."""
         return self._beneath(self.edge_filter)[:2]
 
@@ -76,7 +76,7 @@ class FeedPlan:
 
     def _beneath(
         self, top: Expression | None
-    ) -> tuple[list[Step], dict[str, Expression], set[str]]:
+    ) -> tuple[list[EnrichStep], dict[str, Expression], set[str]]:
         needed = set(top.names if top else ())
         steps, computed = [], {}
         for name, expression in reversed(self.computed.items()):

@@ -8,7 +8,7 @@ from feeds.enrich.geofence import Geofence
 from feeds.enrich.history import Latest
 from feeds.enrich.lookups import LookupTable
 from feeds.enrich.nearest import Nearest
-from feeds.enrich.steps import Step
+from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import Answers, WebRequest
 from feeds.feedset import FeedSet
 from models.readings import Reading
@@ -25,7 +25,7 @@ class References:
         # Generated code holds these stores' methods, so they are changed in place.
         self._rows: dict[str, dict[str, dict[str, Any]]] = {}
         self._fences: dict[str, Geofence] = {}
-        self._followers: dict[str, list[tuple[Step, Latest | Nearest]]] = defaultdict(list)
+        self._followers: dict[str, list[tuple[EnrichStep, Latest | Nearest]]] = defaultdict(list)
         self._history = history
         for feed, plan in feedset.plans.items():
             for step in plan.steps:
@@ -57,7 +57,7 @@ class References:
     def answer(self, request: WebRequest, value: dict[str, Any] | None, expires: int) -> None:
         self.answers[request.feed, request.step].add(request.url, value, expires)
 
-    def _open_store(self, feed: str, step: Step) -> Callable[..., dict[str, Any] | None]:
+    def _open_store(self, feed: str, step: EnrichStep) -> Callable[..., dict[str, Any] | None]:
         config = step.config
         if config.lookup:
             return self._rows.setdefault(config.lookup, {}).get

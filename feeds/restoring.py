@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from feeds.entrance import Entrance
 from feeds.feedset import FeedSet
-from feeds.fields import Record, restorer
+from feeds.fields import SenderRecord, restorer
 from feeds.formats import Decoder, Undecodable
 from feeds.formats.base import Format, Read
 from feeds.pipeline import MAX_KEY_LENGTH, Mode, Output, build_pipeline
@@ -123,7 +123,7 @@ def _restoring(
         if derives and feed in child.parents and child.name in mode.running
     ]
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
         stored = _stored(payload)
         if stored.feed != feed and shape.keys().isdisjoint(stored.data):
             raise Undecodable(f"the exported reading has none of the fields of {feed!r}")
@@ -166,7 +166,7 @@ def _stored(payload: bytes) -> _Stored:
         raise Undecodable(f"the exported reading is damaged: {error}") from None
 
 
-def _refuse(payload: bytes, meta: Meta) -> Iterator[Record]:
+def _refuse(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
     feed = _stored(payload).feed
     raise Undecodable(f"it is an exported reading of `{feed:.100}`; let that feed read this source")
 

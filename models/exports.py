@@ -47,7 +47,7 @@ class Exported(NamedTuple):
     origin: Origin
 
 
-class Damaged(NamedTuple):
+class DamagedExport(NamedTuple):
     reason: str
     start: bytes = b""
 

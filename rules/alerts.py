@@ -5,9 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from models.outputs import Alert, stable_id
-from rules.outbox import Outbox
-from rules.plan import Plan
-from rules.problems import Trouble
+from rules.outbox import RuleOutputs
+from rules.plan import RulePlan
+from rules.problems import TroubleKind
 from rules.state import Alarm, InContext, KeyState
 
 
@@ -24,7 +24,7 @@ def is_firing(state: KeyState) -> bool:
 class Alerts:
     """One rule's. Each `default` is the message for a rule that has none of its own."""
 
-    def __init__(self, plan: Plan, outbox: Outbox, *, for_gateways: bool = False) -> None:
+    def __init__(self, plan: RulePlan, outbox: RuleOutputs, *, for_gateways: bool = False) -> None:
         self._plan = plan
         self._outbox = outbox
         self._for_gateways = for_gateways
@@ -80,7 +80,7 @@ class Alerts:
         alarm.open = None
         self._outbox.send(resolved, state.line)
 
-    def trouble(self, state: KeyState, trouble: Trouble, what: str) -> None:
+    def trouble(self, state: KeyState, trouble: TroubleKind, what: str) -> None:
         """Report what has befallen this key in this rule."""
         time = max(state.time, 0)
         self._outbox.problems.trouble(self._plan.name, state.key, time, trouble, what)
@@ -125,7 +125,7 @@ class Alerts:
         return default if self._for_gateways else self._plan.wording.message(reading) or default
 
 
-def end_incident(state: KeyState, time: int, reason: str, outbox: Outbox) -> None:
+def end_incident(state: KeyState, time: int, reason: str, outbox: RuleOutputs) -> None:
     """Resolve what no reading can resolve any longer."""
     if state.alarm and state.alarm.open:
         outbox.send(_ended(state.alarm.open, time, reason), state.line)

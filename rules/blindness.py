@@ -16,19 +16,19 @@ from msgspec import Struct
 from models.expressions import Expression
 from models.problems import MAX_EXAMPLES, RULE_BLIND, Identity, Problem
 from models.readings import Reading
-from rules.outbox import Outbox
+from rules.outbox import RuleOutputs
 from rules.pieces import stored_as
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.provenance import missing_lookup
 from rules.state import KeyState
-from rules.tables import Column
+from rules.tables import RuleState
 
 BLIND_READINGS = 3
 BLIND_AFTER_MS = 600_000
 _SWEEPS = 8  # In each `forget_after`.
 
 
-class Streak(Struct, array_like=True, gc=False):
+class BlindStreak(Struct, array_like=True, gc=False):
     """A key's readings since the last that could be judged."""
 
     since: int
@@ -41,7 +41,7 @@ class Streak(Struct, array_like=True, gc=False):
     blind: bool = False
 
 
-_STREAK = stored_as("blind streak", Streak)
+_STREAK = stored_as("blind streak", BlindStreak)
 _SEEN = stored_as("judged key", int)
 
 
@@ -50,11 +50,11 @@ class Blindness:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: RulePlan,
         setting: str,
         conditions: Sequence[Expression],
-        column: Column,
-        outbox: Outbox,
+        column: RuleState,
+        outbox: RuleOutputs,
     ) -> None:
         self._plan, self._setting, self._conditions = plan, setting, conditions
         self._outbox = outbox
@@ -63,8 +63,8 @@ class Blindness:
         self._mark = zlib.crc32(repr([each.text for each in conditions]).encode()) % 2**15 + 1
         self._store = column.values(f"{setting} {self._mark}", _STREAK, self.forget)
         self.streaks = self._store.by_key
-        self._lost: dict[str, Streak] = {}  # The blind keys that are a problem in any case.
-        self._never_judged: dict[str, Streak] = {}
+        self._lost: dict[str, BlindStreak] = {}  # The blind keys that are a problem in any case.
+        self._never_judged: dict[str, BlindStreak] = {}
         self._lookups: Counter[str] = Counter()
         self._judged_key: str | None = None  # Any one.
         self._sweep_ms = max(plan.rule.forget_after // _SWEEPS, 1)
@@ -150,7 +150,9 @@ class Blindness:
     def _lengthen(self, reading: Reading, unknown: int, judged_before: bool) -> None:
         key, time = reading.key, reading.time
         arrived = self._outbox.time() if self._outbox.live else time
-        streak = self.streaks.get(key) or Streak(time, arrived, arrived, unknown, judged_before)
+        streak = self.streaks.get(key) or BlindStreak(
+            time, arrived, arrived, unknown, judged_before
+        )
         # A clock that is stuck would never show ten minutes.
         lasted = time - streak.since if time > streak.since else arrived - streak.began
         is_due = not streak.blind and lasted >= BLIND_AFTER_MS
@@ -167,7 +169,7 @@ class Blindness:
             self._count(key, streak)
             self._outbox.problems.changed(time)
 
-    def _count(self, key: str, streak: Streak) -> None:
+    def _count(self, key: str, streak: BlindStreak) -> None:
         (self._lost if streak.judged_before or streak.lookup else self._never_judged)[key] = streak
         if streak.lookup:
             self._lookups[streak.lookup] += 1
@@ -179,11 +181,11 @@ class Blindness:
                 self._lookups[streak.lookup] -= 1
             self._outbox.problems.changed(time)
 
-    def _condition(self, streak: Streak) -> Expression:
+    def _condition(self, streak: BlindStreak) -> Expression:
         return self._conditions[streak.unknown.bit_length() - 1]
 
     def _problem(
-        self, keys: dict[str, Streak], why: str, remedy: str, at_once: bool, cause: str = ""
+        self, keys: dict[str, BlindStreak], why: str, remedy: str, at_once: bool, cause: str = ""
     ) -> Problem:
         name, first = self._plan.name, next(iter(keys.values()))
         return Problem(
@@ -206,7 +208,12 @@ class FilterBlindness(Blindness):
     """Watches `where` or `by`. The keys that those leave out have no state to be marked in."""
 
     def __init__(
-        self, plan: Plan, setting: str, condition: Expression, column: Column, outbox: Outbox
+        self,
+        plan: RulePlan,
+        setting: str,
+        condition: Expression,
+        column: RuleState,
+        outbox: RuleOutputs,
     ) -> None:
         super().__init__(plan, setting, [condition], column, outbox)
         self._judged = column.values(f"{setting} {self._mark} judged", _SEEN, lambda _: None)

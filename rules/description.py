@@ -24,7 +24,7 @@ class Description:
 def describe(runner: Runner, state: KeyState) -> Description:
     cooled = runner.alerts.earliest(state, state.time)
     return Description(
-        newest=None if state.passed == NEVER else state.passed,
+        newest=None if state.watermark == NEVER else state.watermark,
         open=state.alarm.open if state.alarm else None,
         cooling_until=cooled if cooled > state.time else None,
         **runner.describe(state),

@@ -15,15 +15,15 @@ from models.shares import Changes
 from models.topics import MAX_RECORD_BYTES
 from rules.description import Description, describe
 from rules.inputs import output_as_reading
-from rules.journal import Journal
+from rules.journal import ProblemTimeline
 from rules.lines import Lines
-from rules.outbox import Forward, Outbox, Output
+from rules.outbox import Forward, Output, RuleOutputs
 from rules.oversize import within_limit
-from rules.plan import Plan
-from rules.problems import Problems
+from rules.plan import RulePlan
+from rules.problems import RuleProblems
 from rules.restoring import restore
 from rules.ruleset import RuleSet, copy_for
-from rules.runners.base import Runner, Shared
+from rules.runners.base import Runner, RunnerContext
 from rules.runners.common_path import Inlined, Take, fields_read, watching_by, write_take
 from rules.runners.fixed import FixedRunner
 from rules.runners.gateways import ViaRunner
@@ -31,7 +31,7 @@ from rules.runners.sessions import SessionRunner
 from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
-from rules.tables import Table
+from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
 
@@ -45,7 +45,7 @@ class Engine:
         *,
         owns: Callable[[str], bool] | None = None,
         listening: Literal["beats", "stamps"] = "beats",
-        reporter: Reporter | Journal | None = None,
+        reporter: Reporter | ProblemTimeline | None = None,
         scope: str = "rules",
         max_piece_bytes: int = MAX_RECORD_BYTES,
     ) -> None:
@@ -55,21 +55,21 @@ class Engine:
         """
         self._owns = owns
         self._max_piece_bytes = max_piece_bytes
-        if isinstance(reporter, Journal):
-            self._problems = Problems(reporter.reporter, scope, reporter.record)
+        if isinstance(reporter, ProblemTimeline):
+            self._problems = RuleProblems(reporter.reporter, scope, reporter.record)
         else:
-            self._problems = Problems(reporter or Reporter(), scope, None)
+            self._problems = RuleProblems(reporter or Reporter(), scope, None)
         plans = ruleset.plans.values()
         expecting = {plan.name: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
-        self._outbox = Outbox(listening == "beats", self._problems)
+        self._outbox = RuleOutputs(listening == "beats", self._problems)
         self._lines = Lines(ruleset.schedules, expecting)
-        self._tables: dict[str, Table] = {}
+        self._tables: dict[str, RuleGroup] = {}
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._by_rule: dict[str, Runner] = {}
         self._stored_for: dict[_Input, list[Inlined]] = {}  # Those that take it as it comes.
         # By feed or rule, and by what it makes: those for which copies are made here.
-        self._copied_for: dict[tuple[str, type], dict[str, tuple[Plan, list[Take]]]] = {}
+        self._copied_for: dict[tuple[str, type], dict[str, tuple[RulePlan, list[Take]]]] = {}
         self._watching_by: dict[tuple[str, type], list[Take]] = {}  # Likewise, for other rules.
         for plan in plans:
             self._add(plan)
@@ -100,11 +100,11 @@ class Engine:
             if line is None or meta.edge != edge or meta.source != source:
                 edge, source = meta.edge, meta.source
                 line = self._lines.of(meta) if live else self._lines.get(edge, source)
-            heard = line.listened + meta.listened if live else 0
+            listened_ms = line.listened + meta.listened if live else 0
             if take := takes.get(item.feed if item.group is None else (item.feed, item.group)):
-                take(item, line.number, heard)
+                take(item, line.number, listened_ms)
             if regrouped and item.group is None and item.feed in regrouped:
-                self._copy(item, Reading, line.number, heard)
+                self._copy(item, Reading, line.number, listened_ms)
             if to_feed:
                 self._feed_rules()
         return self._taken()
@@ -141,9 +141,9 @@ class Engine:
         self._problems.report()
         return within_limit(changes, self._max_piece_bytes, self._problems.reporter)
 
-    def _add(self, plan: Plan) -> None:
-        table = self._tables.setdefault(plan.table, Table(plan.table))
-        shared = Shared(self._lines, self._outbox)
+    def _add(self, plan: RulePlan) -> None:
+        table = self._tables.setdefault(plan.table, RuleGroup(plan.table))
+        shared = RunnerContext(self._lines, self._outbox)
         runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
         part = runner.part_of_take()
@@ -210,14 +210,14 @@ class Engine:
             meta = Meta(line.edge, line.source, known, known)
             if isinstance(cause, Reading) and cause.meta.source == line.source:
                 meta.listened = cause.meta.listened if self._outbox.live else 0
-            heard = line.listened + meta.listened
+            listened_ms = line.listened + meta.listened
             reading = output_as_reading(output, meta)
             for watch in self._watching_by.get((output.rule, type(output)), ()):
-                watch(reading, number, heard)
-            self._copy(reading, type(output), number, heard)
+                watch(reading, number, listened_ms)
+            self._copy(reading, type(output), number, listened_ms)
         waiting.clear()
 
-    def _copy(self, reading: Reading, makes: type, line: int, heard: int) -> None:
+    def _copy(self, reading: Reading, makes: type, line: int, listened_ms: int) -> None:
         for group, (plan, takers) in self._copied_for.get((reading.feed, makes), {}).items():
             if (copy := copy_for(plan, reading)) is None:
                 continue
@@ -226,14 +226,14 @@ class Engine:
                 self._outbox.outputs.append(Forward(text, replace(copy, group=group)))
                 continue
             for take in takers:
-                take(copy, line, heard)
+                take(copy, line, listened_ms)
 
     def _taken(self) -> list[Output]:
         outputs, self._outbox.outputs, self._outbox.cause = self._outbox.outputs, [], None
         return outputs
 
 
-def _runner(plan: Plan) -> type[Runner]:
+def _runner(plan: RulePlan) -> type[Runner]:
     if window := plan.rule.window:
         if window.session:
             return SessionRunner
@@ -243,7 +243,7 @@ def _runner(plan: Plan) -> type[Runner]:
     return {"when": WhenRunner, "changed": ChangedRunner, "pattern": PatternRunner}[plan.kind]
 
 
-def _forwarded_as(plan: Plan, makes: type) -> str:
+def _forwarded_as(plan: RulePlan, makes: type) -> str:
     """One rule may feed its rows to some rules and its alerts to others."""
     return f"{makes.__name__} {plan.group or ''}"
 

@@ -36,7 +36,7 @@ STRAY_MS = HOUR_MS
 _MISSED_GAPS = 3
 
 
-class Incident(Struct):
+class BuiltInIncident(Struct):
     """All that is known of one cause."""
 
     identity: Identity
@@ -53,7 +53,7 @@ class Incident(Struct):
         return reduce(Problem.plus, [self.events, *held] if self.events else held)
 
 
-INCIDENT: Codec[Incident] = Codec("built-in alert", Incident)
+INCIDENT: Codec[BuiltInIncident] = Codec("built-in alert", BuiltInIncident)
 
 
 class Health:
@@ -63,7 +63,7 @@ class Health:
         self.alerts: list[Alert] = []
         self.updates: list[Alert] = []  # Open alerts whose counts or words have changed.
         self._after_ms = after_ms
-        self._incidents: dict[Identity, Incident] = {}
+        self._incidents: dict[Identity, BuiltInIncident] = {}
         self._by_scope: defaultdict[str, set[Identity]] = defaultdict(set)
         self._doubted: set[tuple[str, Identity]] = set()
         self._changed: set[Identity] = set()
@@ -132,8 +132,8 @@ class Health:
                 if incident.held_ms >= self._after_ms:
                     self._fire(incident, now)
 
-    def _incident(self, identity: Identity) -> Incident:
-        return self._incidents.setdefault(identity, Incident(identity))
+    def _incident(self, identity: Identity) -> BuiltInIncident:
+        return self._incidents.setdefault(identity, BuiltInIncident(identity))
 
     def _note(self, problem: Problem, now: int) -> None:
         incident, since = self._incident(problem.identity), problem.since or now
@@ -147,7 +147,7 @@ class Health:
         incident.events, incident.events_told = problem, now
         self._changed.add(incident.identity)
 
-    def _is_due(self, incident: Incident) -> bool:
+    def _is_due(self, incident: BuiltInIncident) -> bool:
         """Whether it is a problem with no more waiting."""
         if any(problem.at_once for problem in incident.held.values()):
             return True
@@ -157,20 +157,20 @@ class Health:
             return True
         return events.count >= FEW_EVENTS and events.last - events.since >= self._after_ms
 
-    def _events_last_ms(self, incident: Incident) -> int:
+    def _events_last_ms(self, incident: BuiltInIncident) -> int:
         if not incident.alert:
             return STRAY_MS
         by_pace = max(self._after_ms, _MISSED_GAPS * incident.longest_gap)
         return BUILT_IN_RULES[incident.alert.rule].event_ms or by_pace
 
-    def _end_events(self, incident: Incident, now: int) -> None:
+    def _end_events(self, incident: BuiltInIncident, now: int) -> None:
         if incident.held:
             incident.events = None
             self._changed.add(incident.identity)
         else:
             self._end(incident, now)
 
-    def _release(self, scope: str, incident: Incident, now: int, reason: str | None) -> None:
+    def _release(self, scope: str, incident: BuiltInIncident, now: int, reason: str | None) -> None:
         if len(incident.held) == 1 and not incident.events:
             if not incident.alert and self._is_due(incident):  # It came and went in a backlog.
                 self._fire(incident, now)
@@ -201,7 +201,7 @@ class Health:
         incident.alert = alert
         self.take(Held(scope, [problem]) if scope else Noted(problem), now)
 
-    def _fire(self, incident: Incident, now: int) -> None:
+    def _fire(self, incident: BuiltInIncident, now: int) -> None:
         problem = incident.problem
         since = min(problem.since or now - incident.held_ms, now)
         incident.alert = Alert(
@@ -220,7 +220,7 @@ class Health:
         self._changed.add(incident.identity)
         self.alerts.append(incident.alert)
 
-    def _update(self, incident: Incident) -> None:
+    def _update(self, incident: BuiltInIncident) -> None:
         """Its labels stay as they fired, so that whoever was paged hears the end."""
         assert incident.alert
         problem = incident.problem
@@ -231,7 +231,7 @@ class Health:
             self.updates.append(current)
 
     def _end(
-        self, incident: Incident, now: int, reason: str | None = None, message: str = ""
+        self, incident: BuiltInIncident, now: int, reason: str | None = None, message: str = ""
     ) -> None:
         if alert := incident.alert:
             problem = incident.problem

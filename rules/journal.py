@@ -20,7 +20,7 @@ class _Entry(NamedTuple):
     shown: bool
 
 
-class Journal:
+class ProblemTimeline:
     """Keys and partitions have clocks of their own, so the reports are gathered and then sorted."""
 
     def __init__(self, after_ms: int) -> None:

@@ -7,7 +7,7 @@ from models.readings import ANY_EDGE, Beat, Meta, Reading
 from models.shares import Changes
 from models.system_feed import SYSTEM
 from rules import pieces
-from rules.schedule import Schedule
+from rules.schedule import Timetable
 from rules.state import NEVER, KeyState, Line
 
 
@@ -19,7 +19,7 @@ class Lines:
     """
 
     def __init__(
-        self, schedules: Mapping[str, Schedule], expecting: Mapping[str, Collection[str]]
+        self, schedules: Mapping[str, Timetable], expecting: Mapping[str, Collection[str]]
     ) -> None:
         self.schedules = schedules
         self._expecting = expecting
@@ -74,7 +74,9 @@ class Lines:
         """What the key's clock shows now."""
         line = self.by_number[state.line]
         return (
-            line.time if state.time == NEVER else state.time + max(line.listened - state.heard, 0)
+            line.time
+            if state.time == NEVER
+            else state.time + max(line.listened - state.listened_ms, 0)
         )
 
     def superseded(self, state: KeyState, reading: Reading) -> bool:
@@ -82,7 +84,7 @@ class Lines:
         line = self.by_number[state.line]
         if reading.meta.edge == line.edge or reading.time > state.time or line.time == NEVER:
             return False
-        return reading.meta.received < line.time - (line.listened - state.heard)
+        return reading.meta.received < line.time - (line.listened - state.listened_ms)
 
     def restore(self, line: Line) -> None:
         self.by_number[line.number] = self._by_name[line.edge, line.source] = line

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from models.outputs import Alert, Late, WindowRow
 from models.readings import Item, Reading
-from rules.problems import Problems
+from rules.problems import RuleProblems
 
 
 class Forward(NamedTuple):
@@ -17,8 +17,8 @@ class Forward(NamedTuple):
 Output = WindowRow | Alert | Late | Forward
 
 
-class Outbox:
-    def __init__(self, live: bool, problems: Problems) -> None:
+class RuleOutputs:
+    def __init__(self, live: bool, problems: RuleProblems) -> None:
         self.problems = problems
         self.live = live  # Whether Beats tell the listening time, and not each key's own stamps.
         self.cause: Item | None = None  # The item being taken.

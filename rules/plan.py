@@ -31,7 +31,7 @@ Function = Callable[[Reading], Any]
 _SHORT_TYPES = ("int", "float", "bool", "time")
 
 
-class Plan:
+class RulePlan:
     # Each kind of rule sets its own of these.
     when: Expression | None = None
     clear: Expression | None = None

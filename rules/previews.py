@@ -9,7 +9,7 @@ from models.outputs import WindowRow, stable_id
 from rules import pieces
 from rules.aggregates.tallies import Chunks
 from rules.grid import Grid
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.state import KeyState, Pane, Windows
 
 MOST_PANES_INLINE = 32
@@ -29,7 +29,7 @@ def within(panes: Sequence[Pane], start: int, end: int) -> slice:
 
 
 def fixed_row(
-    plan: Plan,
+    plan: RulePlan,
     state: KeyState,
     panes: Sequence[Pane],
     span: tuple[int, int],
@@ -47,7 +47,7 @@ def fixed_row(
 
 
 def _fixed_values(
-    plan: Plan,
+    plan: RulePlan,
     state: KeyState,
     panes: Sequence[Pane],
     span: tuple[int, int],
@@ -64,7 +64,7 @@ def _fixed_values(
 
 
 def session_row(
-    plan: Plan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
+    plan: RulePlan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
 ) -> WindowRow:
     return WindowRow(
         id=stable_id(plan.name, state.key, session.origin),
@@ -87,7 +87,7 @@ def state_in(piece: bytes, column: str) -> KeyState | None:
     return None
 
 
-def open_rows(plan: Plan, state: KeyState) -> list[WindowRow]:
+def open_rows(plan: RulePlan, state: KeyState) -> list[WindowRow]:
     """From the short state alone. A value that needs more is None; a window, left out."""
     window, windows = plan.rule.window, state.windows
     if not window or not windows or not windows.panes:
@@ -105,7 +105,7 @@ def open_rows(plan: Plan, state: KeyState) -> list[WindowRow]:
     ]
 
 
-def newest_open(plan: Plan) -> Callable[[KeyState], tuple[int, dict[str, Any]] | None]:
+def newest_open(plan: RulePlan) -> Callable[[KeyState], tuple[int, dict[str, Any]] | None]:
     """Gives the end and values of the newest of `open_rows`, for a fraction of their cost."""
 
     def of_any(state: KeyState) -> tuple[int, dict[str, Any]] | None:

@@ -10,7 +10,7 @@ from rules.lateness import Lateness
 _NOTE_EVERY_MS = 60_000
 
 
-class Trouble(NamedTuple):
+class TroubleKind(NamedTuple):
     """Something that can befall a key in a rule."""
 
     rule: str  # The built-in one.
@@ -18,15 +18,17 @@ class Trouble(NamedTuple):
     remedy: str
 
 
-FAILED = Trouble(RULE_FAILED, "", "this is a fault in Headwater, so please report it")
-TOO_MANY_HELD = Trouble(RULE_OVERFLOW, "wait", "shorten its `wait`")
-TOO_MANY_READINGS = Trouble(RULE_OVERFLOW, "window", "shorten the window, or use `hopping`")
-TOO_MANY_VALUES = Trouble(RULE_OVERFLOW, "values", "shorten the window, or round the values")
-TOO_MANY_MATCHES = Trouble(RULE_OVERFLOW, "pattern", "narrow its steps, or shorten `within`")
-TOO_LARGE = Trouble(RULE_OVERFLOW, "size", "read smaller fields, or cut them in the feed's `set`")
+FAILED = TroubleKind(RULE_FAILED, "", "this is a fault in Headwater, so please report it")
+TOO_MANY_HELD = TroubleKind(RULE_OVERFLOW, "wait", "shorten its `wait`")
+TOO_MANY_READINGS = TroubleKind(RULE_OVERFLOW, "window", "shorten the window, or use `hopping`")
+TOO_MANY_VALUES = TroubleKind(RULE_OVERFLOW, "values", "shorten the window, or round the values")
+TOO_MANY_MATCHES = TroubleKind(RULE_OVERFLOW, "pattern", "narrow its steps, or shorten `within`")
+TOO_LARGE = TroubleKind(
+    RULE_OVERFLOW, "size", "read smaller fields, or cut them in the feed's `set`"
+)
 
 
-def trouble_with(rule: str, key: str, trouble: Trouble, what: str, count: int = 1) -> Problem:
+def trouble_with(rule: str, key: str, trouble: TroubleKind, what: str, count: int = 1) -> Problem:
     return Problem(
         rule=trouble.rule,
         key=rule,
@@ -49,7 +51,7 @@ class Watched(Protocol):
     def refuted(self) -> list[Identity]: ...
 
 
-class Problems:
+class RuleProblems:
     """With `on_report`, each is reported as it is found, and that is given the data's time."""
 
     def __init__(
@@ -63,7 +65,7 @@ class Problems:
         self._on_report = on_report
         self._unreported = True  # A task says what it holds at each start.
         self._claimed: dict[str, Claimed] = {}
-        self._noted_at: dict[tuple[str, str, Trouble], int] = {}
+        self._noted_at: dict[tuple[str, str, TroubleKind], int] = {}
         self._hour = 0
 
     def note(self, problem: Problem, time: int) -> None:
@@ -71,7 +73,7 @@ class Problems:
         if self._on_report:
             self._on_report(time)
 
-    def trouble(self, rule: str, key: str, time: int, trouble: Trouble, what: str) -> None:
+    def trouble(self, rule: str, key: str, time: int, trouble: TroubleKind, what: str) -> None:
         """A key is counted once while its trouble goes on. Later notes keep the alert open."""
         last = self._noted_at.get((rule, key, trouble))
         if last is None or abs(time - last) >= _NOTE_EVERY_MS:

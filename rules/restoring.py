@@ -8,18 +8,18 @@ from models.shares import Changes
 from rules import pieces
 from rules.alerts import end_incident
 from rules.lines import Lines
-from rules.outbox import Outbox
+from rules.outbox import RuleOutputs
 from rules.runners.base import Runner
 from rules.state import NEVER, KeyState
-from rules.tables import Table
+from rules.tables import RuleGroup
 
 
 def restore(
     stored: Mapping[bytes, bytes],
-    tables: Mapping[str, Table],
+    tables: Mapping[str, RuleGroup],
     runners: Sequence[Runner],
     lines: Lines,
-    outbox: Outbox,
+    outbox: RuleOutputs,
 ) -> Changes:
     """Gives the deletions of the pieces that nothing reads any longer."""
     by_prefix = {table.prefix: table for table in tables.values()}
@@ -60,7 +60,7 @@ def restore(
     return stale
 
 
-def _hand_over_trouble(state: KeyState, outbox: Outbox) -> bool:
+def _hand_over_trouble(state: KeyState, outbox: RuleOutputs) -> bool:
     """Format version 1 kept a key's built-in alert here. The health stage now resolves it."""
     alert, state.trouble, state.trouble_until = state.trouble, None, 0
     if alert:
@@ -68,13 +68,13 @@ def _hand_over_trouble(state: KeyState, outbox: Outbox) -> bool:
     return alert is not None
 
 
-def _put_back(states: list[KeyState], table: Table | None) -> list[KeyState]:
+def _put_back(states: list[KeyState], table: RuleGroup | None) -> list[KeyState]:
     """Gives those that have no rule now."""
     orphans = []
     for state in states:
         if table and (column := table.columns.get(state.rule)):
             state.rule = column.rule  # One string for all the keys.
-            state.calm_until = NEVER  # It was worked out for the rule as it then was.
+            state.quick_until = NEVER  # It was worked out for the rule as it then was.
             column.states[state.key] = state
         else:
             orphans.append(state)

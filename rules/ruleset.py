@@ -18,9 +18,9 @@ from rules.aggregates.functions import AGGREGATES
 from rules.checker import Checker
 from rules.inputs import Input
 from rules.kinds import kind_of
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.provenance import origins_of
-from rules.schedule import Schedule
+from rules.schedule import Timetable
 
 
 class RuleSet:
@@ -35,7 +35,7 @@ class RuleSet:
         self._config = config
         self._feed_shapes = feed_shapes
         self._enriched = enriched or {}
-        self.plans: dict[str, Plan] = {}  # Each after the rules that feed it.
+        self.plans: dict[str, RulePlan] = {}  # Each after the rules that feed it.
         self.warnings: list[Fault] = []
         faults = [fault for name in self._order() for fault in self._compile(name)]
         if faults:
@@ -50,9 +50,9 @@ class RuleSet:
         self.feeds_used = {feed for plan in plans for feed in plan.feeds}
         self.expected_lookups = {plan.rule.expect for plan in plans if plan.rule.expect}
         during = {plan.rule.during for plan in plans if plan.rule.during}
-        self.schedules = {name: Schedule(config.schedules[name]) for name in sorted(during)}
+        self.schedules = {name: Timetable(config.schedules[name]) for name in sorted(during)}
 
-        self._regrouping: dict[str, dict[str, Plan]] = {}  # By feed and group.
+        self._regrouping: dict[str, dict[str, RulePlan]] = {}  # By feed and group.
         for plan in plans:
             for each in plan.inputs:
                 if plan.group and each.makes is Reading:
@@ -78,7 +78,7 @@ class RuleSet:
         window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
         return window is not None and bool(topic or not (window.sliding or window.last))
 
-    def sources_of(self, plan: Plan) -> set[str]:
+    def sources_of(self, plan: RulePlan) -> set[str]:
         """Every name that the plan's feeds lead back to, which includes their sources."""
         found: set[str] = set()
         waiting = set(plan.feeds)
@@ -106,7 +106,7 @@ class RuleSet:
         kind = kind_of(name, rule, self._config, checker)
         inputs = [each for n in rule.from_ if (each := self._input(n, rule, checker))]
         if kind and len(inputs) == len(rule.from_):
-            self.plans[name] = Plan(name, rule, kind, inputs, self.functions, checker)
+            self.plans[name] = RulePlan(name, rule, kind, inputs, self.functions, checker)
         self.warnings += checker.warnings
         return checker.faults
 
@@ -127,7 +127,7 @@ class RuleSet:
         return None
 
 
-def copy_for(plan: Plan, reading: Reading) -> Reading | None:
+def copy_for(plan: RulePlan, reading: Reading) -> Reading | None:
     """The reading under the plan's own key, if it has one."""
     key = key_text(plan.by(reading)) if plan.by else reading.key
     if key is None:

@@ -13,7 +13,7 @@ from models.times import DAY_MS, to_datetime, to_ms
 _FIRST_DAY = datetime(1970, 1, 1)
 
 
-class Schedule:
+class Timetable:
     """Times are epoch milliseconds. A stretch includes its start and not its end."""
 
     def __init__(self, section: config.Schedule) -> None:

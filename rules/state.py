@@ -99,12 +99,12 @@ class Silence(_Stored):
 class KeyState(_Stored):
     rule: str  # Its name and fingerprint.
     key: str
-    # The key's clock stood at `time` when its line had listened for `heard`.
+    # The key's clock stood at `time` when its line had listened for `listened_ms`.
     line: int
     time: int = NEVER
-    heard: int = 0
-    passed: int = NEVER  # The newest true stamp that the rule has taken.
-    calm_until: int = NEVER  # A reading in order and before this needs no more than `quick`.
+    listened_ms: int = 0
+    watermark: int = NEVER  # The newest true stamp that the rule has taken.
+    quick_until: int = NEVER  # A reading in order and before this needs no more than `quick`.
     windows: Windows | None = None
     alarm: Alarm | None = None
     context: dict[str, Any] | None = None  # The data of `prev` and of each feed.

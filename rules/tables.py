@@ -20,7 +20,7 @@ P = TypeVar("P", bound=Paged)
 T = TypeVar("T")
 
 
-class Store(Generic[P]):
+class PagedStore(Generic[P]):
     """One kind of long state in one rule, by key."""
 
     def __init__(
@@ -81,19 +81,19 @@ class Values(Generic[T]):
                 yield b"%b0/%b" % (self._prefix, key.encode()), piece
 
 
-class Table:
+class RuleGroup:
     """The rules that take the same readings under the same keys, and so change together."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.prefix = pieces.key_prefix(name)
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, RuleState] = {}
         # Taking a reading notes its key here alone. It then waits for both a commit and a Beat.
         self.touched: dict[str, None] = {}
         self._unsaved: dict[str, None] = {}
 
-    def column(self, rule: str) -> "Column":
-        return self.columns.setdefault(rule, Column(self, rule))
+    def column(self, rule: str) -> "RuleState":
+        return self.columns.setdefault(rule, RuleState(self, rule))
 
     def changes(self) -> Changes:
         self.sort_touched()
@@ -116,14 +116,14 @@ class Table:
         self.touched.clear()
 
 
-class Column:
+class RuleState:
     """One rule's state."""
 
-    def __init__(self, table: Table, rule: str) -> None:
+    def __init__(self, table: RuleGroup, rule: str) -> None:
         self.table = table
         self.rule = rule
         self.states: dict[str, KeyState] = {}
-        self.stores: dict[bytes, Store[Any] | Values[Any]] = {}
+        self.stores: dict[bytes, PagedStore[Any] | Values[Any]] = {}
         self.unscheduled: dict[str, None] = {}  # Keys whose deadlines may have moved.
 
     def take_unscheduled(self) -> dict[str, None]:
@@ -133,12 +133,12 @@ class Column:
 
     def store(
         self, name: str, load: Callable[[Mapping[int, bytes]], P], holds: Callable[[P], object]
-    ) -> Store[P]:
+    ) -> PagedStore[P]:
         prefix = pieces.page_prefix(self.table.name, self.rule, name)
-        store = self.stores[prefix] = Store(prefix, load, holds)
+        store = self.stores[prefix] = PagedStore(prefix, load, holds)
         return store
 
-    def pages(self, name: str, codec: Codec[dict[int, T]], size: int) -> Store[Pages[T]]:
+    def pages(self, name: str, codec: Codec[dict[int, T]], size: int) -> PagedStore[Pages[T]]:
         return self.store(name, functools.partial(Pages, codec, size), len)
 
     def values(self, name: str, codec: Codec[T], discard: Callable[[str], None]) -> Values[T]:

@@ -12,7 +12,7 @@ from agents.health.worker_problems import WorkerProblems
 from agents.listening import Listening
 from agents.publish import send_alert, send_open_alert
 from agents.runtime.app import App
-from agents.runtime.task import Batch, Record, Task
+from agents.runtime.task import Batch, KafkaRecord, Task
 from models.outputs import Alert
 from models.problems import REPORT
 from models.status import HEALTH_STAGE, HEALTH_TABLE, WORKER_STATUS
@@ -89,6 +89,6 @@ class HealthStage:
         alerts.clear()
 
 
-def _take_worker_report(workers: WorkerProblems, record: Record, now: int) -> None:
+def _take_worker_report(workers: WorkerProblems, record: KafkaRecord, now: int) -> None:
     status = WORKER_STATUS.decode(record.value) if record.value else None
     workers.take((record.key or b"").decode(), status, min(record.timestamp, now))

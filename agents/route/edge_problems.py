@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from agents.route.twin_edges import Turns
+from agents.route.twin_edges import EpochTurns
 from models.config import Config
 from models.losses import Loss
 from models.outputs import Alert
@@ -41,7 +41,7 @@ class EdgeProblems:
         self._inherited: list[bytes] = []
         self._heartbeat = config.edge.heartbeat
         self._intervals: dict[str, int] = {}
-        self._turns: dict[str, Turns] = {}
+        self._turns: dict[str, EpochTurns] = {}
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         """Hand over the open alerts that format version 1 kept in this table."""
@@ -63,7 +63,7 @@ class EdgeProblems:
         self.heard_from(edge)
         hold(_scope(_AHEAD, edge), [_at_edge(it, status, 0) for it in shipment.problems])
         if shipment.same_clock:
-            turns = self._turns.get(edge) or self._turns.setdefault(edge, Turns(time))
+            turns = self._turns.get(edge) or self._turns.setdefault(edge, EpochTurns(time))
             are_two = turns.take(shipment.epoch, time, self._intervals.get(edge, self._heartbeat))
             if are_two is not None:
                 # Timed here, for the last turn is long past before we know it was the last.

@@ -42,14 +42,14 @@ _MEANWHILE = "until then, the earlier rows stay in force"
 _LOOKUP, _READING, _UNUSED = b"lookup/", b"reading/", b"unused/"
 
 
-class Snapshot(Struct, array_like=True):
+class LookupSnapshot(Struct, array_like=True):
     definition: str
     table: LookupTable
     origin: str = ""  # The worker and folder of its file, if it came from one.
     written: int = 0
 
 
-SNAPSHOT: Codec[Snapshot] = Codec("lookup", Snapshot)
+SNAPSHOT: Codec[LookupSnapshot] = Codec("lookup", LookupSnapshot)
 
 
 class _TooLarge(UserError):
@@ -72,7 +72,7 @@ class ReferenceData:
         self._in_use = bool(lookup_names or feedset.reference_feeds)
         self._topic = Topics(config).reference
         self._follower = Follower(config.kafka, self._topic, self._apply)
-        self._shared: dict[str, Snapshot] = {}
+        self._shared: dict[str, LookupSnapshot] = {}
         self._local_versions: dict[str, str] = {}
         self._ignored: dict[str, str] = {}  # The versions of our files that others overrule.
         self.prepare = WebAnswers(feedset, self.references, self.reporter).prepare
@@ -128,7 +128,7 @@ class ReferenceData:
             raise
         self._local_versions[name] = table.version
 
-    async def _offer(self, name: str, table: LookupTable, shared: Snapshot | None) -> None:
+    async def _offer(self, name: str, table: LookupTable, shared: LookupSnapshot | None) -> None:
         if shared and self._has_missed(name, shared):
             self._report_sharing(
                 name,
@@ -154,7 +154,7 @@ class ReferenceData:
         self._ignored.pop(name, None)
         self.reporter.hold(f"sharing/{name}", [])
 
-    def _has_missed(self, name: str, shared: Snapshot) -> bool:
+    def _has_missed(self, name: str, shared: LookupSnapshot) -> bool:
         """By ctime, as a backup that is moved into place keeps its old mtime."""
         if (file := self._config.lookups[name].local_file) and shared.origin:
             with suppress(OSError):
@@ -203,7 +203,7 @@ class ReferenceData:
 
     async def _publish(self, name: str, table: LookupTable) -> None:
         value = SNAPSHOT.encode(
-            Snapshot(self._definitions[name], table, self._origin(name), now_ms())
+            LookupSnapshot(self._definitions[name], table, self._origin(name), now_ms())
         )
         if len(value) > MAX_RECORD_BYTES - 2**16:
             raise _TooLarge(f"the lookup {name!r} is too large to share; keep fewer `fields`")

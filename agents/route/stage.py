@@ -14,7 +14,7 @@ from agents.route.status import RouteStatus, system_readings
 from agents.route.watermarks import Watermarks
 from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
-from agents.runtime.task import Batch, Record, Task
+from agents.runtime.task import Batch, KafkaRecord, Task
 from agents.runtime.turns import Turn
 from feeds.clock_steps import ClockSteps
 from feeds.feedset import FeedSet
@@ -161,7 +161,7 @@ class Route:
             reached = self._reached[line] = sorted(just_reached.union(reached))
         return reached
 
-    async def _take_raw(self, work: _Work, batch: Batch, record: Record) -> None:
+    async def _take_raw(self, work: _Work, batch: Batch, record: KafkaRecord) -> None:
         stored, key = record.value or b"", (record.key or b"").decode(errors="replace")
         at = record.timestamp
         meta = Meta(key, batch.topic, at, at, 0, batch.partition, record.offset)

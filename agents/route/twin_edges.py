@@ -12,7 +12,7 @@ _QUIET_BEATS, _QUIET_MARGIN_MS = 3, 5_000
 
 
 @dataclass(slots=True)
-class Turns:
+class EpochTurns:
     """The running epochs that one id has been heard with."""
 
     changed_at: int  # When the last turn was, or else when the watch began.

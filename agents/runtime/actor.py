@@ -9,7 +9,7 @@ from faust.exceptions import Skip
 from mode.utils.futures import maybe_async
 
 from agents.runtime.channels import PendingSends
-from agents.runtime.tables import Loans
+from agents.runtime.tables import PendingRows
 from agents.runtime.task import Task, current_task
 from agents.runtime.turns import Turn, commits
 from clients.activity import current_activity
@@ -50,7 +50,7 @@ class Stream(faust.Stream[Any]):
                     pass
                 else:
                     yield value
-                task.local(Loans).keep()
+                task.local(PendingRows).keep()
                 task.local(PendingSends).keep(task)
                 await turn.give_way()
             self._set_current_event(None)

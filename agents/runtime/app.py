@@ -11,14 +11,14 @@ import faust.app
 from faust.web.drivers import aiohttp as faust_aiohttp
 
 from agents.runtime.actor import Stream
-from agents.runtime.channels import BatchTopic, Topic
+from agents.runtime.channels import BatchTopic, TopicChannel
 from agents.runtime.delivery import Agent
 from agents.runtime.failures import describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
 from agents.runtime.transport import Step, Transport
-from agents.runtime.worker import Worker
+from agents.runtime.worker import WorkerProcess
 from clients.kafka import OUTAGE
 from clients.retries import Backoff, on_trouble
 from models import topics
@@ -84,8 +84,8 @@ class App(faust.App):
             Agent=Agent,
             Stream=Stream,
             Table=Table,
-            Topic=Topic,
-            Worker=Worker,
+            Topic=TopicChannel,
+            Worker=WorkerProcess,
         )
 
     def stage(
@@ -142,7 +142,7 @@ class App(faust.App):
         """Call it once every agent is defined."""
         for agent in self.agents.values():
             channel: Any = agent.channel
-            if not isinstance(channel, Topic):
+            if not isinstance(channel, TopicChannel):
                 raise UserError(f"the agent {agent.name} must read a topic, not a memory channel")
             if channel.stage not in self.stages:
                 self.stage(channel.stage, [])

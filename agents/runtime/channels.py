@@ -8,7 +8,7 @@ import faust
 from faust.types import TP, FutureMessage, Message, RecordMetadata
 
 from agents.runtime.outbox import Headers
-from agents.runtime.task import Batch, Record, Task, current_task
+from agents.runtime.task import Batch, KafkaRecord, Task, current_task
 
 
 class PendingSends:
@@ -23,12 +23,12 @@ class PendingSends:
         self.sends.clear()
 
 
-class Topic(faust.Topic):
+class TopicChannel(faust.Topic):
     """`app.topic(...)`: one event for each record, decoded by Faust's own serializers."""
 
     stage = "plugins"
 
-    def events(self, batch: Batch, record: Record) -> Iterator[faust.EventT[Any]]:
+    def events(self, batch: Batch, record: KafkaRecord) -> Iterator[faust.EventT[Any]]:
         message = self._message(batch, record)
         key = self.schema.loads_key(self.app, message)
         value = None if record.value is None else self.schema.loads_value(self.app, message)
@@ -38,7 +38,7 @@ class Topic(faust.Topic):
         """What a dead letter keeps of an event."""
         return event.message.value or b""
 
-    def _message(self, batch: Batch, record: Record) -> Message:
+    def _message(self, batch: Batch, record: KafkaRecord) -> Message:
         when = record.timestamp / 1000
         where = (batch.topic, batch.partition, record.offset)
         return Message(*where, when, 0, record.headers, record.key, record.value, None)
@@ -78,13 +78,13 @@ class Topic(faust.Topic):
         return _sent(fut, topic, partition)
 
 
-class UnpackingTopic(Topic):
+class UnpackingTopic(TopicChannel):
     """One of our own topics, where a record holds any number of the wanted items."""
 
     # Gives each item's key, its time, its value as a Record, and how to write it as JSON.
     unpack: Callable[[bytes], Iterable[tuple[str, int, Any, Callable[[], bytes]]]]
 
-    def events(self, batch: Batch, record: Record) -> Iterator[faust.EventT[Any]]:
+    def events(self, batch: Batch, record: KafkaRecord) -> Iterator[faust.EventT[Any]]:
         for key, time_ms, value, as_json in self.unpack(record.value or b""):
             message = self._message(batch, record)
             message.key, message.timestamp = key.encode(), time_ms / 1000
@@ -102,7 +102,7 @@ class UnpackingTopic(Topic):
         )
 
 
-class BatchTopic(Topic):
+class BatchTopic(TopicChannel):
     """`app.stage(...)`: one event for each batch."""
 
     def batch_event(self, batch: Batch) -> faust.EventT[Any]:

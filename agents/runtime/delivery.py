@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import faust
 
 from agents.runtime.actor import Actor, AgentFailed, Event
-from agents.runtime.channels import BatchTopic, PendingSends, Topic
+from agents.runtime.channels import BatchTopic, PendingSends, TopicChannel
 from agents.runtime.failures import describe
 from agents.runtime.losses import failed_event
 from agents.runtime.stage import Stage
-from agents.runtime.tables import Loans
-from agents.runtime.task import Batch, Record
+from agents.runtime.tables import PendingRows
+from agents.runtime.task import Batch, KafkaRecord
 from clients.kafka import KafkaUnavailable
 from models.faults import UserError
 
@@ -58,8 +58,10 @@ class Agent(faust.Agent):
             self._idle.append(actor)
             self._turn.release()
 
-    async def _deliver_each(self, actor: Actor, channel: Topic, batch: Batch, stage: Stage) -> None:
-        record: Record = batch.records[0]
+    async def _deliver_each(
+        self, actor: Actor, channel: TopicChannel, batch: Batch, stage: Stage
+    ) -> None:
+        record: KafkaRecord = batch.records[0]
 
         def decode() -> Iterator[Event]:
             nonlocal record
@@ -81,7 +83,7 @@ class Agent(faust.Agent):
             # With no event in hand it failed in its set-up, and would fail every one.
             if event is None or isinstance(error, KafkaUnavailable | MemoryError):
                 raise UserError(f"the agent {self.name} cannot run: {describe(error)}") from error
-            batch.task.local(Loans).discard()
+            batch.task.local(PendingRows).discard()
             batch.task.local(PendingSends).sends.clear()
             self._give_up(stage, batch, record, error, channel.payload_of(event))
             self._log_once(error)
@@ -90,7 +92,7 @@ class Agent(faust.Agent):
         self,
         stage: Stage,
         batch: Batch,
-        record: Record,
+        record: KafkaRecord,
         error: BaseException,
         payload: bytes | None = None,
     ) -> None:

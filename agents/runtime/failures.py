@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError, KafkaTimeoutError, ProducerFenced
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from clients.kafka import OUTAGE
 from models.faults import UserError
 from models.versioned import NewerFormat
@@ -37,16 +37,18 @@ class Quarantine:
         self._suspect_until: dict[TopicPartition, int] = {}
         self._guilty: dict[tuple[TopicPartition, int], str] = {}
 
-    def split(self, tp: TopicPartition, records: Sequence[Record]) -> list[Sequence[Record]]:
+    def split(
+        self, tp: TopicPartition, records: Sequence[KafkaRecord]
+    ) -> list[Sequence[KafkaRecord]]:
         if records and records[0].offset <= self._suspect_until.get(tp, -1):
             return [[record] for record in records]
         return [records] if records else []
 
-    def verdict(self, tp: TopicPartition, records: Sequence[Record]) -> str | None:
+    def verdict(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> str | None:
         return self._guilty.get((tp, records[0].offset))
 
     @contextmanager
-    def watching(self, tp: TopicPartition, records: Sequence[Record]) -> Iterator[None]:
+    def watching(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> Iterator[None]:
         try:
             yield
         except NOT_THE_RECORDS_FAULT:

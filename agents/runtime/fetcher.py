@@ -15,7 +15,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import FetchError
 from aiokafka.errors import CorruptRecordException, KafkaError
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from clients.kafka import client_options
 from clients.reader import Offsets
 from models.config.system import Kafka
@@ -35,9 +35,9 @@ class Fetched:
     size: int
     at_end: bool = False
 
-    def unpack(self) -> list[Record]:
+    def unpack(self) -> list[KafkaRecord]:
         """Only once. These are the parser's own records: aiokafka's wrapping of each costs 2 µs."""
-        records: list[Record] = list(chain.from_iterable(self.batches))
+        records: list[KafkaRecord] = list(chain.from_iterable(self.batches))
         self.batches.clear()
         if records and records[0].offset < self.first_offset:
             return [record for record in records if record.offset >= self.first_offset]

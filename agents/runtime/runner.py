@@ -13,7 +13,7 @@ from agents.runtime.fetcher import Fetcher
 from agents.runtime.losses import made_anew, quarantined
 from agents.runtime.membership import Membership
 from agents.runtime.restarts import Attempt, Attempts, Failures
-from agents.runtime.task import Batch, Record, Task
+from agents.runtime.task import Batch, KafkaRecord, Task
 from clients.activity import Activity, loop_clock
 from clients.reader import Expired, Offsets, Reader, open_reader
 from clients.retries import Backoff
@@ -52,7 +52,7 @@ class TaskHost(Protocol):
     def new_task(self, number: int, activity: Activity) -> Task: ...
     async def close_task(self, task: Task) -> None: ...
     async def deliver(self, batch: Batch) -> None: ...
-    def dead_letter(self, batch: Batch, record: Record, source: str, reason: str) -> None: ...
+    def dead_letter(self, batch: Batch, record: KafkaRecord, source: str, reason: str) -> None: ...
 
 
 class TaskRunner:
@@ -249,13 +249,13 @@ class TaskRunner:
         return busy, behind
 
     async def _deliver_all(
-        self, task: Task, tp: TopicPartition, records: list[Record], caught_up: bool
+        self, task: Task, tp: TopicPartition, records: list[KafkaRecord], caught_up: bool
     ) -> None:
         for some in self._quarantine.split(tp, records):
             await self._deliver(Batch(task, tp.topic, tp.partition, some, caught_up), tp)
 
     async def _deliver(self, batch: Batch, tp: TopicPartition) -> None:
-        records: Sequence[Record] = batch.records
+        records: Sequence[KafkaRecord] = batch.records
         if not self._stage.quarantine:
             await self._stage.deliver(batch)
         elif reason := self._quarantine.verdict(tp, records):

@@ -20,7 +20,7 @@ from agents.runtime.memory import Sweeper
 from agents.runtime.outbox import Destinations
 from agents.runtime.restarts import Failures
 from agents.runtime.runner import TaskRunner
-from agents.runtime.task import Batch, Record, Task
+from agents.runtime.task import Batch, KafkaRecord, Task
 from clients.activity import Activity, loop_clock
 from clients.cancelling import cancel
 from clients.kafka import OUTAGE, connected, existing_topics
@@ -41,7 +41,7 @@ JOINING = "joining its group"
 _PUT_OUT = "Kafka puts it out of its group, as when two workers have one worker.id"
 
 
-class Listener(Protocol):
+class Subscriber(Protocol):
     concurrency: int
 
     async def deliver(self, batch: Batch, stage: "Stage") -> None: ...
@@ -76,7 +76,7 @@ class Stage:
         self.quarantine = quarantine  # Whether a record that breaks its agent is a dead letter.
         self.may_wait = False  # Whether it may rightly stay at one offset through restarts.
         self.since: int | None = None  # If `from_now`, when the stage was first configured.
-        self.listeners: dict[str, list[Listener]] = {}  # By topic.
+        self.listeners: dict[str, list[Subscriber]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}
         self.problem: str | None = JOINING
         self.activity = Activity()  # It advances while there is no `problem`.
@@ -125,7 +125,12 @@ class Stage:
             await listener.deliver(batch, self)
 
     def dead_letter(
-        self, batch: Batch, record: Record, source: str, reason: str, payload: bytes | None = None
+        self,
+        batch: Batch,
+        record: KafkaRecord,
+        source: str,
+        reason: str,
+        payload: bytes | None = None,
     ) -> None:
         payload = (record.value or b"") if payload is None else payload
         id_ = stable_id(source, batch.topic, batch.partition, record.offset, payload)

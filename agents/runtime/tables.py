@@ -104,7 +104,7 @@ class _Rows(MutableMapping[Any, Any]):
         return {table.load_key(key): table.load_value(value) for key, value in self._stored.items()}
 
 
-class Loans:
+class PendingRows:
     """The tables that a task's agents have used."""
 
     def __init__(self) -> None:
@@ -131,7 +131,7 @@ class Table(faust.Table[Any, Any]):
         return {key: value for task in tasks for key, value in self._rows(task).snapshot().items()}
 
     def _rows(self, task: Task) -> _Rows:
-        used = task.local(Loans).rows
+        used = task.local(PendingRows).rows
         if self.name not in used:
             used[self.name] = task.share(self.name, lambda _: _Rows(self))
         return used[self.name]

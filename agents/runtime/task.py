@@ -45,7 +45,7 @@ OFFSETS_KEY, _END_KEY = b"offsets", b"end"
 OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
 
 
-class Record(Protocol):
+class KafkaRecord(Protocol):
     offset: int
     timestamp: int
     key: bytes | None
@@ -263,7 +263,7 @@ class Batch:
     task: Task
     topic: str
     partition: int
-    records: Sequence[Record]
+    records: Sequence[KafkaRecord]
     caught_up: bool  # Kafka has just said that the partition holds nothing after these.
 
 

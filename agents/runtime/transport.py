@@ -20,7 +20,7 @@ _HAND_OVER_S = 20
 Step = Callable[[], Awaitable[None]]
 
 
-class Work(Protocol):
+class AppWork(Protocol):
     """What the app gives its consumer to run."""
 
     stages: dict[str, Stage]
@@ -33,7 +33,7 @@ class Work(Protocol):
 class Consumer(Service):
     """Runs the stages and the chores, in place of Faust's fetch loop."""
 
-    def __init__(self, app: Work) -> None:
+    def __init__(self, app: AppWork) -> None:
         super().__init__()
         self._app = app
         self._chores: list[asyncio.Future[Any]] = []

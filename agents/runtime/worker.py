@@ -21,7 +21,7 @@ class Restart(Exception):
     """Crash the app with this to stop cleanly, then start again in the same process."""
 
 
-class Worker(faust.Worker):
+class WorkerProcess(faust.Worker):
     def execute_from_commandline(self) -> NoReturn:
         # `faust worker` passes WARN unless it is told otherwise.
         configure_logs(

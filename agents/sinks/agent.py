@@ -6,18 +6,18 @@ from contextlib import AsyncExitStack, aclosing
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
-from agents.sinks.courier import Courier
-from agents.sinks.delivery import Delivery, FileDelivery, SinkParts
+from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
 from agents.sinks.escalation import Escalations
-from agents.sinks.history import History
-from agents.sinks.intake import Intake
+from agents.sinks.history import TopicStarts
+from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
 from agents.sinks.notify import NotifyWriter
-from agents.sinks.pager import Desk, Pager
-from agents.sinks.plan import Plan, plan_sink
-from agents.sinks.progress import Progress
+from agents.sinks.pager import Pager, PagerTask
+from agents.sinks.plan import SinkPlan, plan_sink
+from agents.sinks.progress import SinkProgress
 from agents.sinks.redrive import redrive_batches
 from agents.sinks.refill import SqlDelivery
+from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
 from agents.sinks.sql import SqlWriter
 from clients.actions import follow_actions
@@ -27,7 +27,7 @@ from models.config.sinks import FilesSink, NotifySink
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
 from models.shapes import Shape
-from rules.schedule import Schedule
+from rules.schedule import Timetable
 
 # An attempt is given up a little after its hanging has raised `sink_failing`.
 _LONGEST_WAIT_S = 60
@@ -38,7 +38,7 @@ def add_sinks(
     app: App, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
 ) -> None:
     """The config must have passed `check_sinks`."""
-    actions, history = _SharedActions(config), History(config)
+    actions, history = _SharedActions(config), TopicStarts(config)
     app.after_work.append(history.close)
     for name in config.sinks:
         plan = plan_sink(name, config, shapes, extensions)
@@ -63,15 +63,20 @@ class _SharedActions:
 
 class _SinkStage:
     def __init__(
-        self, app: App, config: Config, plan: Plan, actions: _SharedActions, history: History
+        self,
+        app: App,
+        config: Config,
+        plan: SinkPlan,
+        actions: _SharedActions,
+        history: TopicStarts,
     ) -> None:
         self._app = app
         self._config = config
         self._plan = plan
         self._actions = actions
-        self._intake = Intake(plan.inputs, app.own_topics, plan.where())
+        self._intake = EventReader(plan.inputs, app.own_topics, plan.where())
         self._name = f"sink-{plan.name}"
-        courier = Courier(
+        retrier = RetryingWriter(
             plan.name,
             Redactor(plan.sink),
             app.shared.reporter,
@@ -79,7 +84,7 @@ class _SinkStage:
             lambda: history.accepted_elsewhere(plan.name, app.shared.worker),
             min(config.problems.after / 1000, _LONGEST_WAIT_S) + _TIMEOUT_MARGIN_S,
         )
-        self._parts = SinkParts(self._intake, courier, history, app.own_topics.redrives.name)
+        self._parts = SinkParts(self._intake, retrier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
         self._pager: Pager | None = None
         if isinstance(self._sink, NotifyWriter) and isinstance(plan.sink, NotifySink):
@@ -109,7 +114,7 @@ class _SinkStage:
     def _first_input(self) -> tuple[str, int]:
         return self._intake.topics[0], 0
 
-    async def _redrive(self, task: Task, delivery: Delivery | Desk) -> None:
+    async def _redrive(self, task: Task, delivery: SinkDelivery | PagerTask) -> None:
         history, topic = self._parts.history, self._parts.redrives_topic
         async with aclosing(redrive_batches(task, history, topic, self._plan.name)) as batches:
             async for batch in batches:
@@ -119,26 +124,28 @@ class _SinkStage:
         runners = self._app.stages[self._name].runners.values()
         return [runner.task for runner in runners if runner.task]
 
-    def _open(self) -> Delivery | Desk:
+    def _open(self) -> SinkDelivery | PagerTask:
         task, section = current_task.get(), self._plan.sink
         assert task is not None
         progress = task.share("progress", self._new_progress)
         if isinstance(section, FilesSink):
             return FileDelivery(progress, self._parts, self._plan.folder(section))
         if self._pager:
-            return Desk(self._pager, progress, task.share("escalations", self._new_escalations))
+            return PagerTask(
+                self._pager, progress, task.share("escalations", self._new_escalations)
+            )
         if isinstance(self._sink, SqlWriter):
             return SqlDelivery(progress, self._parts, self._sink)
         assert self._sink is not None
-        return Delivery(progress, self._parts, self._sink)
+        return SinkDelivery(progress, self._parts, self._sink)
 
-    def _new_progress(self, task: Task) -> Progress:
-        return Progress(task, self._plan.name, self._app.own_topics)
+    def _new_progress(self, task: Task) -> SinkProgress:
+        return SinkProgress(task, self._plan.name, self._app.own_topics)
 
     def _new_escalations(self, _: Task) -> Escalations:
         section, actions = self._plan.sink, self._actions.actions
         assert isinstance(section, NotifySink) and actions is not None
-        schedule = Schedule(self._config.schedules[section.during]) if section.during else None
+        schedule = Timetable(self._config.schedules[section.during]) if section.during else None
         on_duty = schedule.active if schedule else lambda _: True
         return Escalations(section, on_duty, actions, self._intake.takes)
 

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from agents.sinks.columns import Column
+from agents.sinks.columns import SinkColumn
 from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.notify import load_service
-from agents.sinks.plan import Plan, plan_sink
+from agents.sinks.plan import SinkPlan, plan_sink
 from clients.extras import require_installed
 from clients.sql import is_sqlite
 from clients.tls import tls_context
@@ -68,7 +68,7 @@ def _keeps_rows(rule: Rule) -> bool:
     return bool(rule.window and (rule.window.sliding or rule.window.last) and not rule.topic)
 
 
-def _expressions(plan: Plan) -> Iterator[Fault]:
+def _expressions(plan: SinkPlan) -> Iterator[Fault]:
     keys = () if isinstance(plan.sink, PluginSink) else _TEMPLATES
     for key in ("where", *keys):
         try:
@@ -80,7 +80,7 @@ def _expressions(plan: Plan) -> Iterator[Fault]:
             yield error.at(("sinks", plan.name, key))
 
 
-def _literals(plan: Plan) -> _Found:
+def _literals(plan: SinkPlan) -> _Found:
     """Settings that look like templates, and would be used as they are written."""
     sink, fields = plan.sink, {*plan.inputs.shape, *_ENVELOPE}
     if isinstance(sink, PluginSink):
@@ -107,7 +107,7 @@ def _literals(plan: Plan) -> _Found:
         yield key, f"`{key}` is no template, so {shown} would be used as it is written", remedy
 
 
-def _needs(plan: Plan) -> _Found:
+def _needs(plan: SinkPlan) -> _Found:
     """Drivers and certificates."""
     try:
         match sink := plan.sink:
@@ -121,7 +121,7 @@ def _needs(plan: Plan) -> _Found:
         yield "tls" if isinstance(sink, HttpSink | MqttSink) else "type", str(error), ""
 
 
-def _options(plan: Plan, config: Config) -> _Found:
+def _options(plan: SinkPlan, config: Config) -> _Found:
     match sink := plan.sink:
         case SqlSink():
             yield from _sql(sink, plan.columns(flat=True))
@@ -135,7 +135,7 @@ def _options(plan: Plan, config: Config) -> _Found:
             yield from _plugin(sink, plan.extensions)
 
 
-def _sql(sink: SqlSink, columns: list[Column]) -> _Found:
+def _sql(sink: SqlSink, columns: list[SinkColumn]) -> _Found:
     yield from _clashes(columns)
     names = [column.name for column in columns]
     for key in sink.upsert:
@@ -143,14 +143,14 @@ def _sql(sink: SqlSink, columns: list[Column]) -> _Found:
             yield "upsert", f"there is no column {key!r}", suggest(key, names)
 
 
-def _clashes(columns: list[Column]) -> _Found:
+def _clashes(columns: list[SinkColumn]) -> _Found:
     for name, count in Counter(column.name.lower() for column in columns).items():
         if count > 1:
             fields = " and ".join(".".join(c.path) for c in columns if c.name.lower() == name)
             yield "from", f"{fields} would share the column {name!r}", "rename one of them"
 
 
-def _files(sink: FilesSink, plan: Plan) -> _Found:
+def _files(sink: FilesSink, plan: SinkPlan) -> _Found:
     shape = plan.inputs.shape
     contents = [name for name, type_ in shape.items() if type_ in ("bytes", "str")]
     if sink.format not in ("raw", "flowfile"):
@@ -166,7 +166,7 @@ def _files(sink: FilesSink, plan: Plan) -> _Found:
         yield "format", "which field to write is unclear", "name it with `content`"
 
 
-def _notify(sink: NotifySink, plan: Plan, config: Config) -> _Found:
+def _notify(sink: NotifySink, plan: SinkPlan, config: Config) -> _Found:
     try:
         # Better a slower check than to learn of a mistyped pager from the first alert.
         if "${" not in sink.url.get_secret_value():

@@ -20,7 +20,7 @@ _ENVELOPE: dict[str, tuple[Type, Callable[[Reading], Any]]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class SinkColumn:
     name: str
     type: Type
     path: tuple[str, ...] = ()  # Into the data.
@@ -41,7 +41,7 @@ def in_fixed_types(values: list[Any], type_: Type) -> list[Any]:
     return [_fixed(value, type_) for value in values] if _holds_any(type_) else values
 
 
-def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[Column]:
+def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[SinkColumn]:
     """The envelope's parts, then the fields. Where a field has a part's name, the part gets a `_`.
 
     With `flat`, a nested value gives a column for each member: `sky.foggy` is `sky_foggy`.
@@ -49,19 +49,19 @@ def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[Col
     fields = list(_fields(shape, (), flat))
     taken = {column.name.lower() for column in fields}
     parts = [
-        Column(f"_{part}" if part in taken else part, _ENVELOPE[part][0], envelope=part)
+        SinkColumn(f"_{part}" if part in taken else part, _ENVELOPE[part][0], envelope=part)
         for part in envelope
     ]
     return parts + fields
 
 
-def _fields(shape: Shape, parent: tuple[str, ...], flat: bool) -> Iterator[Column]:
+def _fields(shape: Shape, parent: tuple[str, ...], flat: bool) -> Iterator[SinkColumn]:
     for name, type_ in shape.items():
         path = (*parent, name)
         if isinstance(type_, dict) and flat:
             yield from _fields(type_, path, flat)
         else:
-            yield Column("_".join(path), type_, path)
+            yield SinkColumn("_".join(path), type_, path)
 
 
 def _holds_any(type_: Type) -> bool:

@@ -18,15 +18,15 @@ from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import Batch, Record
+from agents.runtime.task import Batch, KafkaRecord
 from agents.sinks.backlog import Backlog
-from agents.sinks.courier import Courier
 from agents.sinks.files.folder import Folder
-from agents.sinks.history import History
-from agents.sinks.intake import Intake
+from agents.sinks.history import TopicStarts
+from agents.sinks.intake import EventReader
 from agents.sinks.interface import Event, Sink
 from agents.sinks.letters import dead_again, letter_id
-from agents.sinks.progress import Progress
+from agents.sinks.progress import SinkProgress
+from agents.sinks.retrying import RetryingWriter
 from models.notices import Redrive, Skipped, decode_notice
 from models.problems import Problem
 
@@ -40,17 +40,17 @@ _REMEMBERED_GENERATIONS = 100
 class SinkParts:
     """What all of a worker's tasks for one sink have in common."""
 
-    intake: Intake
-    courier: Courier
-    history: History
+    intake: EventReader
+    retrier: RetryingWriter
+    history: TopicStarts
     redrives_topic: str
 
 
-class Delivery:
-    def __init__(self, progress: Progress, parts: SinkParts, sink: Sink) -> None:
+class SinkDelivery:
+    def __init__(self, progress: SinkProgress, parts: SinkParts, sink: Sink) -> None:
         self._progress = progress
         self._parts = parts
-        self._courier = parts.courier
+        self._retrier = parts.retrier
         self._sink = sink
         self._backlogs: defaultdict[str, Backlog] = defaultdict(Backlog)
 
@@ -68,7 +68,7 @@ class Delivery:
 
     def close(self) -> None:
         for backlog in self._backlogs.values():
-            self._courier.forget(backlog.refusals, self._progress.task)
+            self._retrier.forget(backlog.refusals, self._progress.task)
 
     async def _drain(self, batch: Batch, backlog: Backlog, log: str) -> None:
         """Deliver until the backlog is empty or has to wait."""
@@ -78,12 +78,12 @@ class Delivery:
             await self._reread(batch, backlog, log)
             await self._offer(batch, backlog)
         if not backlog:
-            self._courier.forget(backlog.refusals, batch.task)
+            self._retrier.forget(backlog.refusals, batch.task)
 
     async def _offer(self, batch: Batch, backlog: Backlog) -> None:
         commit_at = time.monotonic() + _COMMIT_EVERY_S
         events, refusals = list(backlog.events), backlog.refusals
-        runs = self._courier.offer(self._sink, events, batch.task, refusals, backlog.waiting)
+        runs = self._retrier.offer(self._sink, events, batch.task, refusals, backlog.waiting)
         async for run, dead in runs:
             self._progress.note(run, dead)
             backlog.remove(len(run))
@@ -99,7 +99,7 @@ class Delivery:
     async def _reread(self, batch: Batch, backlog: Backlog, log: str) -> None:
         """Fill the empty backlog from the part of it that is only in Kafka."""
         assert backlog.unread_after is not None
-        history, name = self._parts.history, self._courier.name
+        history, name = self._parts.history, self._retrier.name
         tp, (offset, index) = TopicPartition(batch.topic, batch.partition), backlog.unread_after
         first_needed = max(0, offset + (index >= 0))
         if (gone := min((await history.bounds(tp))[0], backlog.end) - first_needed) > 0:
@@ -116,16 +116,16 @@ class Delivery:
 
     def _loss(self, batch: Batch, backlog: Backlog, records: int) -> Problem:
         return Skipped(
-            f"sink-{self._courier.name}", batch.topic, batch.partition, records
+            f"sink-{self._retrier.name}", batch.topic, batch.partition, records
         ).problem()
 
-    def _events(self, topic: str, records: Sequence[Record], log: str) -> Sequence[Event]:
+    def _events(self, topic: str, records: Sequence[KafkaRecord], log: str) -> Sequence[Event]:
         intake = self._parts.intake
         if topic != self._parts.redrives_topic:
             return intake.wanted(intake.events(topic, records, log))
         return [event for record in records if (event := self._redriven(topic, record, log))]
 
-    def _redriven(self, topic: str, record: Record, log: str) -> Event | None:
+    def _redriven(self, topic: str, record: KafkaRecord, log: str) -> Event | None:
         request, taken = decode_notice(record.value or b""), self._progress.redriven
         if not isinstance(request, Redrive):
             return None
@@ -134,19 +134,19 @@ class Delivery:
             if event:
                 return event
             reason = "the sink no longer takes the feed or rule that this came from"
-            self._progress.add_letter(dead_again(self._courier.name, request.letter, reason))
+            self._progress.add_letter(dead_again(self._retrier.name, request.letter, reason))
             taken.finish(request.letter.id)
         return None
 
 
-def _size(records: Sequence[Record]) -> int:
+def _size(records: Sequence[KafkaRecord]) -> int:
     return sum(len(record.value or b"") for record in records)
 
 
-class FileDelivery(Delivery):
+class FileDelivery(SinkDelivery):
     """Offsets wait for the files, which are staged, then committed with them, then published."""
 
-    def __init__(self, progress: Progress, parts: SinkParts, folder: Folder) -> None:
+    def __init__(self, progress: SinkProgress, parts: SinkParts, folder: Folder) -> None:
         super().__init__(progress, parts, folder)
         self._folder = folder
         self._recovered = False
@@ -159,7 +159,7 @@ class FileDelivery(Delivery):
             await self._recover()
         log = await self._progress.log(batch)
         events = self._progress.undone(self._events(batch.topic, batch.records, log))
-        async for run, dead in self._courier.deliver(self._folder, events, batch.task):
+        async for run, dead in self._retrier.deliver(self._folder, events, batch.task):
             if self._opened_at is None:
                 self._opened_at, self._oldest_written_s = time.monotonic(), run[0].written / 1000
             self._progress.hold(run[0])
@@ -213,4 +213,4 @@ class FileDelivery(Delivery):
 
     async def _insist(self, action: Callable[..., Awaitable[None]], argument: object) -> None:
         """A call that hangs runs on in its thread, so only a new generation may try again."""
-        await self._courier.insist(self._progress.task, action, argument, restart_on_timeout=True)
+        await self._retrier.insist(self._progress.task, action, argument, restart_on_timeout=True)

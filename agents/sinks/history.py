@@ -20,7 +20,7 @@ from models.versioned import UnreadableRecord
 _COMMIT_LAG_S = 2  # A worker's counts show a write only once it has committed.
 
 
-class History:
+class TopicStarts:
     """One for all of a worker's sinks. It follows a topic from the first need of it."""
 
     def __init__(self, config: Config) -> None:

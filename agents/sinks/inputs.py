@@ -22,7 +22,7 @@ _ENVELOPE_OF_OUTPUTS = ("key", "time")
 
 
 @dataclass(frozen=True, slots=True)
-class Input:
+class SinkInput:
     name: str
     kind: Kind
     shape: Shape
@@ -30,7 +30,7 @@ class Input:
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    each: list[Input]
+    each: list[SinkInput]
     shape: Shape  # Every field of any of them.
     envelope: tuple[str, ...]  # The parts of a reading that a table holds beside its fields.
 
@@ -51,18 +51,18 @@ def takes_alerts(sink: BaseSink, rule: Rule) -> bool:
     return not rule.window or bool(rule.when and isinstance(sink, NotifySink))
 
 
-def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> Input:
+def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> SinkInput:
     if name == ALERTS:
-        return Input(name, "alerts", ALERT_SHAPE)
+        return SinkInput(name, "alerts", ALERT_SHAPE)
     if (rule := config.rules.get(name)) is None:
-        return Input(name, "readings", shapes[name])
+        return SinkInput(name, "readings", shapes[name])
     if rule.window and takes_alerts(sink, rule):
-        return Input(name, "alerts", ALERT_SHAPE)
+        return SinkInput(name, "alerts", ALERT_SHAPE)
     shape = {field: t for field, t in shapes[name].items() if field not in _ENVELOPE_OF_OUTPUTS}
     if rule.window:
         computed = {field: shapes[name][field] for field in rule.compute}
-        return Input(name, "rows", shape | computed)
-    return Input(name, "alerts", shape | ({"steps": "any"} if rule.pattern else {}))
+        return SinkInput(name, "rows", shape | computed)
+    return SinkInput(name, "alerts", shape | ({"steps": "any"} if rule.pattern else {}))
 
 
 def _merged(first: Shape, second: Shape) -> Shape:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from agents.sinks.inputs import Input, Inputs, Kind
+from agents.sinks.inputs import Inputs, Kind, SinkInput
 from agents.sinks.interface import Event
 from agents.sinks.letters import EVENT_ID, attribute, meta_of
 from models.config.sinks import ALERTS
@@ -23,13 +23,13 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-class Record(Protocol):
+class InputRecord(Protocol):
     offset: int
     timestamp: int
     value: bytes | None
 
 
-class Intake:
+class EventReader:
     def __init__(
         self, inputs: Inputs, topics: Topics, where: Callable[[Reading], Any] | None
     ) -> None:
@@ -40,7 +40,7 @@ class Intake:
         self._feeds = {one.name for one in inputs.each if one.kind == "readings"}
         self._where = where
 
-    def events(self, topic: str, records: Iterable[Record], log: str) -> list[Event]:
+    def events(self, topic: str, records: Iterable[InputRecord], log: str) -> list[Event]:
         if topic == self._readings_topic:
             return [
                 Event(item, None, log, topic, record.offset, index, record.timestamp)
@@ -55,7 +55,7 @@ class Intake:
             if isinstance(output, Alert | WindowRow) and (one := self._input_of(output))
         ]
 
-    def redriven(self, letter: Dead, topic: str, record: Record, log: str) -> Event | None:
+    def redriven(self, letter: Dead, topic: str, record: InputRecord, log: str) -> Event | None:
         """The event that a dead letter holds, or None if the sink no longer takes such events."""
         place = log, topic, record.offset, 0, record.timestamp
         with suppress(ValueError, TypeError, KeyError):
@@ -77,12 +77,12 @@ class Intake:
             return self._input_of(event.output) is not None
         return event.reading.feed in self._feeds
 
-    def _input_of(self, output: Alert | WindowRow) -> Input | None:
+    def _input_of(self, output: Alert | WindowRow) -> SinkInput | None:
         kind: Kind = "alerts" if isinstance(output, Alert) else "rows"
         return self._inputs.get((kind, output.rule)) or self._inputs.get((kind, ALERTS))
 
 
-def _decoded(decode: Callable[[bytes], T], topic: str, record: Record) -> T | None:
+def _decoded(decode: Callable[[bytes], T], topic: str, record: InputRecord) -> T | None:
     try:
         return decode(record.value or b"")
     except (ValueError, TypeError, RecursionError):
@@ -90,7 +90,7 @@ def _decoded(decode: Callable[[bytes], T], topic: str, record: Record) -> T | No
         return None
 
 
-def _as_reading(output: Alert | WindowRow, one: Input) -> Reading:
+def _as_reading(output: Alert | WindowRow, one: SinkInput) -> Reading:
     fields = {name: getattr(output, name) for name in output.__struct_fields__}
     if isinstance(output, WindowRow):
         fields |= output.values
@@ -99,7 +99,7 @@ def _as_reading(output: Alert | WindowRow, one: Input) -> Reading:
     return Reading(output.rule, output.key, time, data, Meta("", output.rule, time, time))
 
 
-def _letter_reading(letter: Dead, one: Input) -> Reading:
+def _letter_reading(letter: Dead, one: SinkInput) -> Reading:
     shown = msgspec.json.decode(letter.payload)
     data = {
         name: _typed(value, one.shape.get(name, "any")) for name, value in shown["data"].items()

@@ -1,4 +1,4 @@
-"""What a sink implements, and what it is given. Batching and retrying are the courier's."""
+"""What a sink implements, and what it is given. Batching and retrying are the RetryingWriter's."""
 
 from collections.abc import Sequence
 from typing import Any

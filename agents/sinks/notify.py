@@ -11,8 +11,8 @@ from pydantic import SecretStr
 from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.letters import TARGET, attribute
 from agents.sinks.owed import OwedMessages
-from agents.sinks.targets import Message, Outcome, send_to_targets
-from agents.sinks.wording import Wording, chat_text, one_line
+from agents.sinks.targets import Notification, TargetResults, send_to_targets
+from agents.sinks.wording import PageWording, chat_text, one_line
 from clients.extras import require
 from clients.threads import in_own_thread
 from models.faults import UserError
@@ -46,7 +46,7 @@ class NotifyWriter(Sink):
     batch_size = sys.maxsize
     digests_span_partitions = True
 
-    def __init__(self, url: SecretStr, wording: Wording) -> None:
+    def __init__(self, url: SecretStr, wording: PageWording) -> None:
         self._url = url
         self._wording = wording
         self._services: Any = None
@@ -66,11 +66,11 @@ class NotifyWriter(Sink):
 
     async def send(
         self, events: Sequence[Event], only: str | None, skip: Collection[str]
-    ) -> Outcome:
+    ) -> TargetResults:
         """One attempt, at every target or at `only` one."""
         if not (messages := self._messages(events)):
             raise NothingSent
-        outcome = Outcome()
+        outcome = TargetResults()
         try:
             for message in messages:
                 passed_over = {*skip, *outcome.failures}
@@ -80,13 +80,13 @@ class NotifyWriter(Sink):
             raise
         return outcome
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
+    def _messages(self, events: Sequence[Event]) -> list[Notification]:
         return [self._message(events)]
 
-    def _message(self, events: Sequence[Event], **options: str) -> Message:
-        return Message(*self._wording(events), _urgency(events), options)
+    def _message(self, events: Sequence[Event], **options: str) -> Notification:
+        return Notification(*self._wording(events), _urgency(events), options)
 
-    def _send(self, message: Message, only: str | None, skip: set[str]) -> Outcome:
+    def _send(self, message: Notification, only: str | None, skip: set[str]) -> TargetResults:
         self._services = self._services or load_service(self._url)
         return send_to_targets(self._services, message, only, skip)
 
@@ -97,7 +97,7 @@ class PagerDutyWriter(NotifyWriter):
     # Partitions move between workers, so only one of them can know when its digest is over.
     digests_span_partitions = False
 
-    def _messages(self, events: Sequence[Event]) -> list[Message]:
+    def _messages(self, events: Sequence[Event]) -> list[Notification]:
         messages = [
             self._message([event], action="resolve", dedup=_incident(event))
             for event in events
@@ -116,7 +116,7 @@ def keeps_incidents(url: SecretStr) -> bool:
     return address.startswith("pagerduty:") and not parse_qs(query).keys() & {"action", "dedup"}
 
 
-def notify_writer(url: SecretStr, wording: Wording) -> NotifyWriter:
+def notify_writer(url: SecretStr, wording: PageWording) -> NotifyWriter:
     return (PagerDutyWriter if keeps_incidents(url) else NotifyWriter)(url, wording)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from agents.sinks.interface import Event, Refused, Unavailable
-from agents.sinks.targets import Failure, Outcome
+from agents.sinks.targets import Failure, TargetResults
 from clients.retries import back_off
 from models.shares import Changes
 from models.versioned import Codec
@@ -68,7 +68,7 @@ class OwedMessages:
         changed, self._changed = self._changed, {}
         return [(key, _OWED.encode(owed) if owed else None) for key, owed in changed.items()]
 
-    def add(self, events: Sequence[Event], outcome: Outcome) -> None:
+    def add(self, events: Sequence[Event], outcome: TargetResults) -> None:
         """Queue the message for each target that it missed."""
         for target in sorted(outcome.skipped | outcome.failures.keys()):
             queue = self.targets.setdefault(target, TargetQueue())

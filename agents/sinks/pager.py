@@ -1,19 +1,19 @@
 """Sends what a `notify` sink's escalations say is due, for all of a worker's partitions.
 
 A notice leaves its table only after it was sent, so a crash can repeat one but never lose one.
-In a run of refusals all that are due wait there, and are what the courier probes with.
+In a run of refusals all that are due wait there, and are what the retrier probes with.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from agents.runtime.task import Batch
-from agents.sinks.delivery import Delivery, SinkParts
+from agents.sinks.delivery import SinkDelivery, SinkParts
 from agents.sinks.escalation import Escalations
 from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import OwedMessages
-from agents.sinks.progress import Progress
+from agents.sinks.progress import SinkProgress
 from agents.sinks.refusals import Refusals
 from agents.sinks.resending import Resender
 from agents.sinks.storm import Storm
@@ -26,39 +26,42 @@ class Pager:
     def __init__(self, parts: SinkParts, writer: NotifyWriter, digest: Digest) -> None:
         self.parts = parts
         self.writer = writer
-        self.desks: list[Desk] = []
+        self.pager_tasks: list[PagerTask] = []
         self.refusals = Refusals()
         # By rule, so that one rule's storm holds back no other's alert.
         self._storms: dict[str, Storm] = defaultdict(lambda: Storm(digest))
 
-    async def send_due(self, desk: "Desk") -> None:
-        if not await self._passes_refusals(desk):
+    async def send_due(self, pager_task: "PagerTask") -> None:
+        if not await self._passes_refusals(pager_task):
             return
-        for event in desk.due():
+        for event in pager_task.due():
             storm = self._storms[event.reading.feed]
             if not (event.closing or storm.allows_single(now_ms())):
                 storm.gather(event.id, now_ms())
-            elif not await self._send([event], desk):
+            elif not await self._send([event], pager_task):
                 return
         for rule, storm in self._storms.items():
             if storm.digest_is_due(now_ms()):
                 for events in self._digests(rule):
-                    if not await self._send(events, desk):
+                    if not await self._send(events, pager_task):
                         return
                 storm.digested()
-        if not any(each.due() for each in self.desks):
-            self.parts.courier.forget(self.refusals, desk.progress.task)
+        if not any(each.due() for each in self.pager_tasks):
+            self.parts.retrier.forget(self.refusals, pager_task.progress.task)
 
-    async def _passes_refusals(self, desk: "Desk") -> bool:
+    async def _passes_refusals(self, pager_task: "PagerTask") -> bool:
         if not (head := self.refusals.head):
             return True
         if any(event.id == head.id for event in self._due()):
-            return await self._send([head], desk)
+            return await self._send([head], pager_task)
         self.refusals.end_wait()  # It was acknowledged, or its partition has moved.
         return True
 
     def _due(self) -> list[Event]:
-        return sorted((e for desk in self.desks for e in desk.due()), key=lambda e: e.written)
+        return sorted(
+            (e for pager_task in self.pager_tasks for e in pager_task.due()),
+            key=lambda e: e.written,
+        )
 
     def _digests(self, rule: str) -> list[list[Event]]:
         digests = defaultdict(list)
@@ -74,10 +77,10 @@ class Pager:
         ids = {event.id for event in due}
         return [head] + [e for e in due if e.id != head.id and _firing_of(e) not in ids]
 
-    async def _send(self, events: Sequence[Event], sender: "Desk") -> bool:
+    async def _send(self, events: Sequence[Event], sender: "PagerTask") -> bool:
         """False if they have to wait."""
         sink, task = _Notifying(self, sender), sender.progress.task
-        runs = self.parts.courier.offer(sink, events, task, self.refusals, self._waiting)
+        runs = self.parts.retrier.offer(sink, events, task, self.refusals, self._waiting)
         async for run, dead in runs:
             if dead:
                 sender.progress.count(run, dead)
@@ -85,28 +88,30 @@ class Pager:
         return self.refusals.head is None
 
     def note_sent(self, events: Sequence[Event]) -> None:
-        for desk in self.desks:
+        for pager_task in self.pager_tasks:
             for event in events:
-                desk.escalations.sent(event, now_ms(), alone=len(events) == 1)
+                pager_task.escalations.sent(event, now_ms(), alone=len(events) == 1)
 
 
-class Desk:
+class PagerTask:
     """One task's part: its escalations, which commit with its offset."""
 
-    def __init__(self, pager: Pager, progress: Progress, escalations: Escalations) -> None:
+    def __init__(self, pager: Pager, progress: SinkProgress, escalations: Escalations) -> None:
         self._pager = pager
         self.progress = progress
         self.escalations = escalations
-        self.resender = Resender(pager.writer, pager.parts.courier, progress)
-        self._redrives = Delivery(progress, pager.parts, _Singly(pager.writer, self.resender.owed))
+        self.resender = Resender(pager.writer, pager.parts.retrier, progress)
+        self._redrives = SinkDelivery(
+            progress, pager.parts, _Singly(pager.writer, self.resender.owed)
+        )
         self._caught_up = dict.fromkeys(pager.parts.intake.topics, False)
-        pager.desks.append(self)
+        pager.pager_tasks.append(self)
 
     def close(self) -> None:
-        self._pager.desks.remove(self)
+        self._pager.pager_tasks.remove(self)
         self.resender.close()
-        if not self._pager.desks:
-            self._pager.parts.courier.forget(self._pager.refusals, self.progress.task)
+        if not self._pager.pager_tasks:
+            self._pager.parts.retrier.forget(self._pager.refusals, self.progress.task)
 
     def due(self) -> list[Event]:
         return self.escalations.due(now_ms(), all(self._caught_up.values()))
@@ -128,7 +133,7 @@ class Desk:
 class _Notifying(Sink):
     """Asks before each attempt what is still due, as an alert may be acknowledged in an outage."""
 
-    def __init__(self, pager: Pager, sender: Desk) -> None:
+    def __init__(self, pager: Pager, sender: PagerTask) -> None:
         self._pager = pager
         self._sender = sender
         self.batch_size = pager.writer.batch_size
@@ -139,7 +144,9 @@ class _Notifying(Sink):
             event
             for event in events
             if not book.is_hushed(event, now_ms())
-            and any(desk.escalations.is_unsent(event) for desk in self._pager.desks)
+            and any(
+                pager_task.escalations.is_unsent(event) for pager_task in self._pager.pager_tasks
+            )
         ]
         if not remaining:
             raise NothingSent

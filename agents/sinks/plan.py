@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agents.sinks.columns import Column, columns_of
+from agents.sinks.columns import SinkColumn, columns_of
 from agents.sinks.expressions import Template, condition, sink_scope, template
 from agents.sinks.files.folder import Folder
 from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, inputs_of
 from agents.sinks.interface import Sink
-from agents.sinks.wording import Wording
+from agents.sinks.wording import PageWording
 from models.config import Config
 from models.config.sinks import (
     BaseSink,
@@ -30,7 +30,7 @@ from models.shapes import Shape
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class SinkPlan:
     name: str
     sink: BaseSink
     inputs: Inputs
@@ -40,7 +40,7 @@ class Plan:
     def where(self) -> Callable[[Reading], Any] | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
-    def columns(self, *, flat: bool) -> list[Column]:
+    def columns(self, *, flat: bool) -> list[SinkColumn]:
         return columns_of(self.inputs.shape, self.inputs.envelope, flat=flat)
 
     def content_field(self, sink: FilesSink) -> str | None:
@@ -69,7 +69,7 @@ class Plan:
 
                 escape = escape_for(sink.url)
                 title, message = (self._template(t, escape) for t in (sink.title, sink.message))
-                return notify_writer(sink.url, Wording(escape, title, message))
+                return notify_writer(sink.url, PageWording(escape, title, message))
             case FilesSink():
                 return self.folder(sink)
         assert isinstance(sink, PluginSink)
@@ -95,7 +95,7 @@ class Plan:
 
 def plan_sink(
     name: str, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
-) -> Plan:
+) -> SinkPlan:
     sink = config.sinks[name]
     inputs = inputs_of(sink, config, shapes)
-    return Plan(name, sink, inputs, sink_scope(inputs.shape, extensions.functions), extensions)
+    return SinkPlan(name, sink, inputs, sink_scope(inputs.shape, extensions.functions), extensions)

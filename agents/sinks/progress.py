@@ -35,7 +35,7 @@ class Bookmark(Struct):
 _BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
 
 
-class Progress:
+class SinkProgress:
     def __init__(self, task: Task, sink: str, topics: Topics) -> None:
         self.task = task
         self.bookmark = Bookmark(secrets.token_hex(6))

@@ -11,9 +11,9 @@ from collections import defaultdict
 
 from agents.runtime.task import Batch
 from agents.sinks.backlog import Backlog
-from agents.sinks.delivery import Delivery, SinkParts
+from agents.sinks.delivery import SinkDelivery, SinkParts
 from agents.sinks.interface import Position, Rewound
-from agents.sinks.progress import Progress
+from agents.sinks.progress import SinkProgress
 from agents.sinks.sql import NOTHING_STORED, SqlWriter
 from models.problems import DATA_LOST, Problem
 
@@ -22,8 +22,8 @@ _log = logging.getLogger("headwater")
 _LOOK_EVERY_S = 5
 
 
-class SqlDelivery(Delivery):
-    def __init__(self, progress: Progress, parts: SinkParts, writer: SqlWriter) -> None:
+class SqlDelivery(SinkDelivery):
+    def __init__(self, progress: SinkProgress, parts: SinkParts, writer: SqlWriter) -> None:
         super().__init__(progress, parts, writer)
         self._writer = writer
         self._places: dict[str, tuple[str, str]] = {}  # By topic: its log, and itself.
@@ -65,7 +65,7 @@ class SqlDelivery(Delivery):
         reached = self._writer.reached[place]
         if reached == NOTHING_STORED or time.monotonic() < self._look_at[batch.topic]:
             return
-        found = await self._courier.insist(batch.task, self._writer.position, *place)
+        found = await self._retrier.insist(batch.task, self._writer.position, *place)
         self._look_at[batch.topic] = time.monotonic() + _LOOK_EVERY_S
         before, self._last_seen[batch.topic] = self._last_seen.get(batch.topic), found
         # Twice, since a database that is still being restored has no positions for a moment.
@@ -74,17 +74,17 @@ class SqlDelivery(Delivery):
             raise Rewound(found)
 
     async def _rewind(self, batch: Batch, backlog: Backlog, position: Position) -> None:
-        name = self._courier.name
+        name = self._retrier.name
         _log.warning("sink %s: its database has gone back, and is refilled from Kafka", name)
         await self._commit(batch, backlog)  # So that every dead letter so far can be read.
         backlog.rewind(position, await self._parts.history.dead_ids(name))
-        self._courier.forget(backlog.refusals, batch.task)
+        self._retrier.forget(backlog.refusals, batch.task)
         self._writer.reached[self._places[batch.topic]] = position
 
     def _loss(self, batch: Batch, backlog: Backlog, records: int) -> Problem:
         if backlog.dead_ids is None:
             return super()._loss(batch, backlog, records)
-        name = self._courier.name
+        name = self._retrier.name
         return Problem(
             rule=DATA_LOST,
             key=name,

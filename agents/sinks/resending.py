@@ -2,13 +2,13 @@
 
 import time
 
-from agents.sinks.courier import Courier
 from agents.sinks.interface import Refused, Unavailable
 from agents.sinks.letters import for_target
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
-from agents.sinks.progress import Progress
-from agents.sinks.targets import Failure, Outcome
+from agents.sinks.progress import SinkProgress
+from agents.sinks.retrying import RetryingWriter
+from agents.sinks.targets import Failure, TargetResults
 from clients.activity import patience
 from models.problems import SINK_FAILING, Problem
 
@@ -18,12 +18,14 @@ _TURN_S = 1.0  # New alerts wait no longer than this, and one attempt.
 class Resender:
     """One task's."""
 
-    def __init__(self, writer: NotifyWriter, courier: Courier, progress: Progress) -> None:
+    def __init__(
+        self, writer: NotifyWriter, retrier: RetryingWriter, progress: SinkProgress
+    ) -> None:
         self.owed = progress.task.share("owed", lambda _: OwedMessages())
         self._writer = writer
-        self._courier = courier
+        self._retrier = retrier
         self._progress = progress
-        self._scope = f"sink/{courier.name}/targets/{progress.task.partition}"
+        self._scope = f"sink/{retrier.name}/targets/{progress.task.partition}"
 
     async def resend(self) -> None:
         ends = time.monotonic() + _TURN_S
@@ -34,10 +36,10 @@ class Resender:
                 await self._try(queue, queue.next_message())
         queues = self.owed.targets.items()
         problems = [self._problem(t, q.failure, len(q.messages)) for t, q in queues if q.failure]
-        self._courier.reporter.hold(self._scope, problems)
+        self._retrier.reporter.hold(self._scope, problems)
 
     def close(self) -> None:
-        self._courier.reporter.hold(self._scope, [])
+        self._retrier.reporter.hold(self._scope, [])
 
     async def _try(self, queue: TargetQueue, owed: Owed) -> None:
         outcome = await self._send(owed, queue)
@@ -53,24 +55,26 @@ class Resender:
             queue.failure, owed.refused = failure, isinstance(failure.error, Refused)
             queue.back_off(time.monotonic())
 
-    async def _send(self, owed: Owed, queue: TargetQueue) -> Outcome:
+    async def _send(self, owed: Owed, queue: TargetQueue) -> TargetResults:
         others = self.owed.targets.keys() - {owed.target}
         try:
-            async with patience(self._courier.timeout_s):
+            async with patience(self._retrier.timeout_s):
                 return await self._writer.send(owed.events, owed.target, others)
         except TimeoutError:
             name = queue.failure.name if queue.failure else "a target"
-            return Outcome(failures={owed.target: Failure(name, Unavailable("it gave no answer"))})
+            return TargetResults(
+                failures={owed.target: Failure(name, Unavailable("it gave no answer"))}
+            )
 
     def _give_up(self, owed: Owed, failure: Failure | None) -> None:
         self.owed.remove(owed)
         error = failure.error if failure else Unavailable("its target did not take it")
         for event in owed.events:
-            letter = self._courier.dead_letter(event, error)
+            letter = self._retrier.dead_letter(event, error)
             self._progress.count([event], for_target(letter, owed.target))
 
     def _problem(self, target: str, failure: Failure, messages: int) -> Problem:
-        sink, reason = self._courier.name, self._courier.redact(str(failure.error))
+        sink, reason = self._retrier.name, self._retrier.redact(str(failure.error))
         return Problem(
             rule=SINK_FAILING,
             key=sink,

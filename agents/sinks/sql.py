@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from pydantic import SecretStr
 
-from agents.sinks.columns import Column
+from agents.sinks.columns import SinkColumn
 from agents.sinks.interface import Event, NothingSent, Position, Refused, Rewound, Sink
-from agents.sinks.sql_table import Table
+from agents.sinks.sql_table import SinkTable
 from clients.sql import Database, SqlError, ValueRefused, is_sqlite
 from clients.threads import in_own_thread, start_thread
 
@@ -32,7 +32,7 @@ class _Session:
 
     def __init__(self) -> None:
         self.database: Database | None = None
-        self.table: Table | None = None
+        self.table: SinkTable | None = None
         self.logs_seen: set[str] = set()
 
     def end(self) -> None:
@@ -50,7 +50,7 @@ class SqlWriter(Sink):
     skips_repeats = True
 
     def __init__(
-        self, url: SecretStr, table: str, columns: Sequence[Column], upsert: Sequence[str]
+        self, url: SecretStr, table: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
     ) -> None:
         self.table = table
         # By log and topic, how far the database is known to have got. To find less is `Rewound`.
@@ -136,14 +136,14 @@ class SqlWriter(Sink):
                 database.execute("SET lock_timeout = '10s'")
         return session.database
 
-    def _prepare(self, session: _Session) -> tuple[Database, Table]:
+    def _prepare(self, session: _Session) -> tuple[Database, SinkTable]:
         database = self._connect(session)
         if session.table is None:
             with database.transaction():
                 if not database.is_sqlite:
                     database.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
                 _Positions.create(database, self.table)
-                session.table = Table(database, self.table, self._columns, self._upsert)
+                session.table = SinkTable(database, self.table, self._columns, self._upsert)
         return database, session.table
 
 

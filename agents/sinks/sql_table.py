@@ -8,7 +8,7 @@ from operator import attrgetter
 from types import NoneType
 from typing import Any
 
-from agents.sinks.columns import Column
+from agents.sinks.columns import SinkColumn
 from clients.sql import Database, SqlError, ValueRefused
 from models.outputs import plain, stable_id
 from models.readings import Reading
@@ -49,9 +49,9 @@ _LONGEST_POSTGRES_NAME = 63  # In bytes.
 _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
-class Table:
+class SinkTable:
     def __init__(
-        self, database: Database, name: str, columns: Sequence[Column], upsert: Sequence[str]
+        self, database: Database, name: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
     ) -> None:
         self._database = database
         self._name = name
@@ -77,7 +77,9 @@ class Table:
         self._database.copy(_STAGE, rows, self._types if all(fit) else None)
         self._database.execute(self._insert)
 
-    def _values(self, column: Column, readings: Sequence[Reading]) -> tuple[list[Any], set[type]]:
+    def _values(
+        self, column: SinkColumn, readings: Sequence[Reading]
+    ) -> tuple[list[Any], set[type]]:
         values = column.values(readings)
         # A reading stored before a config edit may hold another type, even a nested value.
         if dict in (kinds := set(map(type, values))) or list in kinds:
@@ -212,7 +214,7 @@ def _without_nuls(values: list[Any], *, is_json: bool) -> list[Any]:
     return [v.replace("\0", "\ufffd") if type(v) is str else v for v in values]
 
 
-def _holds(type_: str, column: Column) -> bool:
+def _holds(type_: str, column: SinkColumn) -> bool:
     """What we cannot know beforehand is left to the database, which judges each value."""
     unknown = column.envelope or column.type == "any" or type_ not in _HOLDS
     return bool(unknown) or column.type in _HOLDS[type_]

@@ -25,7 +25,7 @@ _HARD_LIMITS = range(500, 32_768)
 _WHOLE_TEXT = "whole_text"  # The custom detail of a PagerDuty incident whose summary was cut.
 
 
-class Message(NamedTuple):
+class Notification(NamedTuple):
     title: str
     body: str
     urgency: str
@@ -38,14 +38,14 @@ class Failure(NamedTuple):
 
 
 @dataclass(slots=True)
-class Outcome:
+class TargetResults:
     """By target: a service's id, and after a slash one of its recipients."""
 
     reached: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
     failures: dict[str, Failure] = field(default_factory=dict)
 
-    def add(self, later: "Outcome") -> None:
+    def add(self, later: "TargetResults") -> None:
         self.failures |= later.failures
         self.skipped = (self.skipped | later.skipped) - self.failures.keys()
         self.reached = (self.reached | later.reached) - self.failures.keys()
@@ -66,7 +66,7 @@ class _Attempt:
     """One message's way through one service."""
 
     def __init__(self, service: Any, service_id: str, only: str | None, skip: set[str]) -> None:
-        self.outcome = Outcome()
+        self.outcome = TargetResults()
         self.errors: list[Refused | Unavailable] = []  # Since the last target was begun.
         self._service = service
         self._id = service_id
@@ -75,7 +75,7 @@ class _Attempt:
         self._known: list[Any] = []
         self._begun: tuple[str, str] | None = None
 
-    def run(self, message: Message) -> Outcome:
+    def run(self, message: Notification) -> TargetResults:
         outcome, service = self.outcome, self._service
         _prepare(service, message)
         is_mail = type(service).__name__ == "NotifyEmail"
@@ -160,10 +160,10 @@ _attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
 
 
 def send_to_targets(
-    services: Iterable[Any], message: Message, only: str | None, skip: set[str]
-) -> Outcome:
+    services: Iterable[Any], message: Notification, only: str | None, skip: set[str]
+) -> TargetResults:
     _watch_apprise()
-    outcome = Outcome()
+    outcome = TargetResults()
     for number, service in enumerate(services, 1):
         service_id = f"{number}-{stable_id(type(service).__name__, service.host)[:8]}"
         if only and only.partition("/")[0] != service_id:
@@ -176,7 +176,7 @@ def send_to_targets(
     return outcome
 
 
-def _prepare(service: Any, message: Message) -> None:
+def _prepare(service: Any, message: Notification) -> None:
     vars(service).update(message.options)
     if service.overflow_mode == "upstream" and service.body_maxlen in _HARD_LIMITS:
         service.overflow_mode = type(service.overflow_mode)("truncate")

@@ -31,7 +31,7 @@ def chat_text(text: str) -> str:
     return _MARKUP.sub("\\g<0>\u200b", _LINK_LABEL.sub("\\1\u00a6", one_line(text)))
 
 
-class Wording:
+class PageWording:
     def __init__(
         self, escape: Callable[[str], str], title: Template | None, message: Template | None
     ) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agents.sinks.check import check_sinks
-from app.analysis.salvage import Salvage
+from app.analysis.salvage import PartialConfig
 from app.dashboard.api.server import check_web
 from app.plugin_loader import load_plugins
 from clients.lookups import load_lookup
@@ -24,7 +24,7 @@ _MAX_ROUNDS = 30
 def faults_in(file: Path, role: Role) -> list[Fault]:
     """Faults and warnings, in the file's order. Only a clean run can tell what to warn of."""
     try:
-        salvage = Salvage(Document.read(file))
+        salvage = PartialConfig(Document.read(file))
     except ConfigError as error:
         return error.faults
     checker, found = _Checker(role), list[Fault]()

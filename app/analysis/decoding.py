@@ -17,9 +17,9 @@ from feeds.clock_steps import ClockSteps
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.formats.base import Request
+from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
-from feeds.infer import Proposal, guess_format, infer
+from feeds.infer import InferredFields, guess_format, infer
 from feeds.references import References
 from feeds.router import Routed, Router
 from feeds.unique import Seen
@@ -67,7 +67,7 @@ def told_format(files: Sequence[InputFile]) -> str:
 
 def infer_fields(
     decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
-) -> Proposal:
+) -> InferredFields:
     """Raises Undecodable if they hold no record."""
     messages = (each for file in files for each in file.messages(decoding, SOURCE, now_ms()))
     return infer(decoding, messages, extensions)
@@ -79,7 +79,7 @@ def stand_in_feed(
     """A config of one feed. Where the format brings no fields, the files' own are taken."""
     name = decoding.format_name.replace(".", "_")
     feed: dict[str, Any] = {"from": SOURCE, "format": decoding.format}
-    request = Request(decoding.format_options)
+    request = FormatRequest(decoding.format_options)
     if not find_format(decoding.format_name, request, extensions).fields:
         try:
             proposal = infer_fields(decoding, files, extensions)

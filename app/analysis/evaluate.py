@@ -7,7 +7,7 @@ from contextlib import closing
 
 from app.analysis.decoding import FileRouter, enriching_lookups
 from app.analysis.files import InputFile
-from app.analysis.run import Input, by_stamp, feeds_run, flatten, judge, merged
+from app.analysis.run import FeedInput, by_stamp, feeds_run, flatten, judge, merged
 from app.project import Project
 from feeds.router import Routed
 from models.outputs import Alert, Dead, Late, Output, WindowRow
@@ -38,7 +38,7 @@ def evaluate(
 
     with FileRouter(feeds, now=now, received=received) as router:
         lookups = router.load_lookups(expected | enriching_lookups(feeds, running))
-        inputs = [Input(feed, flatten(route(feed, file))) for feed, file in files]
+        inputs = [FeedInput(feed, flatten(route(feed, file))) for feed, file in files]
         yield from judge(
             project,
             merged(feeds, inputs, by_stamp),

@@ -19,7 +19,7 @@ from feeds.formats.base import storable
 from feeds.formats.containers import is_container
 from feeds.stamps import stamp_reader
 from models.config.formats import Decoding, StampStyle
-from models.exports import Damaged
+from models.exports import DamagedExport
 from models.faults import UserError, suggest
 from models.readings import Meta
 from models.times import to_ms
@@ -130,7 +130,7 @@ class InputFile:
 
     def _exported(self, records: Records, meta: Meta) -> Iterator[Message]:
         for offset, record in enumerate(records):
-            if isinstance(record, Damaged):
+            if isinstance(record, DamagedExport):
                 raise UserError(f"{self.name}: {record.reason}")
             at = to_ms(record.origin.received)
             sent = {"topic": record.topic, "peer": record.peer, "attributes": record.attributes}

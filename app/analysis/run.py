@@ -12,13 +12,13 @@ from feeds.router import Routed
 from models.outputs import Dead, Output
 from models.readings import UNSTAMPED, Expect, Item, Reading
 from rules.engine import Engine, Forward
-from rules.journal import Journal
+from rules.journal import ProblemTimeline
 
 _BATCH_SIZE = 2000
 _AT_ONCE = float("-inf")
 
 
-class Input(NamedTuple):
+class FeedInput(NamedTuple):
     feed: str
     items: Iterable[Reading | Dead]  # Lazy: they are routed as they are asked for.
 
@@ -30,7 +30,7 @@ def flatten(batches: Iterable[Routed]) -> Iterator[Reading | Dead]:
 
 
 def merged(
-    feeds: FeedSet, inputs: Sequence[Input], order: Callable[[Reading], float]
+    feeds: FeedSet, inputs: Sequence[FeedInput], order: Callable[[Reading], float]
 ) -> Iterator[Reading | Dead]:
     """Each input keeps its own order. Those that others enrich from are routed first, in full."""
     streams = [each.items for each in inputs]
@@ -62,7 +62,7 @@ def judge(
     with_readings: bool = False,
 ) -> Iterator[Output | Reading]:
     """`start` and `until` are by default the first stamp and the newest."""
-    journal = Journal(project.config.problems.after)
+    journal = ProblemTimeline(project.config.problems.after)
     engine = Engine(project.rules, listening="stamps", reporter=journal)
     newest: Reading | None = None
 

@@ -17,7 +17,7 @@ _REFERRED_TO = ("sources", "lookups", "feeds", "rules", "schedules")
 _OF_NAMED_PARTS = ("fields", "enrich", "set", "compute")
 
 
-class Salvage:
+class PartialConfig:
     def __init__(self, document: Document) -> None:
         self.document = replace(
             document, tree=copy.deepcopy(document.tree), lines=dict(document.lines)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from app.analysis.cases import Case, Given
-from app.analysis.run import Input, flatten
+from app.analysis.run import FeedInput, flatten
 from app.analysis.series import GAP
 from feeds.feedset import FeedSet
 from feeds.fields import converter
@@ -42,14 +42,14 @@ class Timeline:
         self._seen = Seen()
         self._router = Router(feeds, references, check_clocks=False)
 
-    def input(self, given: Given, path: KeyPath) -> Input:
+    def input(self, given: Given, path: KeyPath) -> FeedInput:
         """Raises ConfigError, here and never while the readings are taken."""
         if given.feed not in self._feeds.shapes:
             remedy = suggest(given.feed, self._feeds.shapes)
             raise ConfigError(Fault((*path, "feed"), f"there is no feed {given.feed!r}", remedy))
         if given.reading is not None:
             rows = self._rows(given, self._feeds.shapes[given.feed], given.feed, path)
-            return Input(given.feed, self._complete(given, rows))
+            return FeedInput(given.feed, self._complete(given, rows))
         if given.feed not in self._feeds.plans:
             remedy = "give it a `key` and a `reading`"
             raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
@@ -57,11 +57,13 @@ class Timeline:
         rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
         captured = self._captured(given, entrance, path)
         if given.message is None:
-            return Input(given.feed, self._decoded(given.feed, entrance, rows, *captured))
+            return FeedInput(given.feed, self._decoded(given.feed, entrance, rows, *captured))
         body = given.message
         payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
         messages = [(payload, meta) for _, _, meta in rows]
-        return Input(given.feed, flatten(self._router.route_as(given.feed, messages, self._seen)))
+        return FeedInput(
+            given.feed, flatten(self._router.route_as(given.feed, messages, self._seen))
+        )
 
     def _rows(self, given: Given, shape: Shape, source: str, path: KeyPath) -> Iterator[_Row]:
         form = "data" if given.reading is None else "reading"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
-from app.dashboard.store.alerts import AlertListing, Alerts
+from app.dashboard.store.alerts import AlertListing, AlertsView
 from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
 from app.dashboard.store.mirror import reading
 from app.dashboard.store.paging import Shown
@@ -156,7 +156,7 @@ def mutes(config_file: Path, as_json: bool) -> None:
 
 
 async def _list(config: Config, listing: AlertListing) -> list[Shown]:
-    async with reading(Alerts, config) as alerts:
+    async with reading(AlertsView, config) as alerts:
         return (await alerts.page(listing, now_ms())).items
 
 

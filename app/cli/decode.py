@@ -23,7 +23,7 @@ from app.output.terminal import print_outputs
 from app.plugin_loader import load_plugins
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.infer import Proposal
+from feeds.infer import InferredFields
 from feeds.router import Routed
 from models.config import Config
 from models.config.formats import Decoding
@@ -101,7 +101,7 @@ def _decoding_of(config: Config, name: str) -> Decoding:
     return feed
 
 
-def _print_proposal(proposal: Proposal) -> None:
+def _print_proposal(proposal: InferredFields) -> None:
     fields: dict[str, Any] = {}
     for name, spec in proposal.fields.items():
         fields[name] = spec.type

@@ -80,12 +80,12 @@ def _deliver(answer: Explanation | str, file: Path | None, as_json: bool) -> Non
 
 async def _why(inquiry: Inquiry, prefix: str, as_test: bool) -> Explanation | str:
     incident = await find_incident(inquiry.project.config, prefix, inquiry.progress)
-    explanation, witness = await inquiry.why(incident)
-    return await incident_as_test(inquiry, incident, witness) if as_test else explanation
+    explanation, tracer = await inquiry.why(incident)
+    return await incident_as_test(inquiry, incident, tracer) if as_test else explanation
 
 
 async def _why_not(
     inquiry: Inquiry, rule: str, key: str, at: int, as_test: bool
 ) -> Explanation | str:
-    explanation, witness = await inquiry.why_not(rule, key, at)
-    return await moment_as_test(inquiry, witness) if as_test else explanation
+    explanation, tracer = await inquiry.why_not(rule, key, at)
+    return await moment_as_test(inquiry, tracer) if as_test else explanation

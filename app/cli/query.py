@@ -10,7 +10,7 @@ import click
 
 from app.analysis.files import InputFile
 from app.cli.options import config_option, json_option, range_options
-from app.history.query.database import Table, open_database
+from app.history.query.database import QueryTable, open_database
 from app.history.query.files import LooseFiles
 from app.history.query.results import print_result
 from app.history.query.tables import configured_tables, within
@@ -72,7 +72,7 @@ def command(
     if listing or _SHOW_TABLES.fullmatch(sql):
         return _print_tables(tables, output != "table")
 
-    def more(name: str) -> Table | None:
+    def more(name: str) -> QueryTable | None:
         table = files.named_in_sql(name)
         return within({name: table}, span)[name] if table else None
 
@@ -98,7 +98,7 @@ def _split(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
     return sql, [*arguments[:at], *arguments[at + 1 :]]
 
 
-def _print_tables(tables: Mapping[str, Table], as_json: bool) -> None:
+def _print_tables(tables: Mapping[str, QueryTable], as_json: bool) -> None:
     if as_json:
         print_json(
             {"type": "table", "name": name, "about": table.about, "columns": table.shape}

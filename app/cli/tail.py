@@ -11,7 +11,7 @@ from app.cli.options import config_option, json_option, range_options
 from app.cli.outline import Outline
 from app.cli.running import run
 from app.history.ranges import Range
-from app.history.tailing import Subject, subject_of, tail
+from app.history.tailing import TailSubject, subject_of, tail
 from app.output.progress import Progress
 from app.output.terminal import print_outputs
 from models.config import Config
@@ -83,7 +83,7 @@ def command(
 
 async def _print(
     config: Config,
-    subject: Subject,
+    subject: TailSubject,
     span: Range,
     follow: bool,
     left: int | None,

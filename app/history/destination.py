@@ -19,7 +19,7 @@ from models.topics import Topic, Topics
 _UNCONFIRMED = 10_000
 
 
-class Destination:
+class ReplayTarget:
     def __init__(self, producer: AIOKafkaProducer, topics: dict[type, Topic]) -> None:
         self._producer, self._topics = producer, topics
         self._sending: list[asyncio.Future[Any]] = []
@@ -40,7 +40,7 @@ class Destination:
 
 
 @asynccontextmanager
-async def open_destination(config: Config, name: str) -> AsyncIterator[Destination]:
+async def open_destination(config: Config, name: str) -> AsyncIterator[ReplayTarget]:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,199}", name, flags=re.ASCII):
         raise UserError(f"{name!r} cannot start a topic's name; use letters, digits, - _ and .")
     new = Topics(config.model_copy(update={"name": name}))
@@ -53,7 +53,7 @@ async def open_destination(config: Config, name: str) -> AsyncIterator[Destinati
     await _check_unused(config, name, new, [topic.name for topic in topics.values()])
     await ensure_topics(config.kafka, topics.values())
     async with connected(new_producer(config.kafka, linger_ms=20), config.kafka) as producer:
-        yield (destination := Destination(producer, topics))
+        yield (destination := ReplayTarget(producer, topics))
         await destination.confirm()
 
 

@@ -12,7 +12,7 @@ from app.history.streams import Pack
 from app.history.versions import lineage, meaning
 from models.config import Config
 from models.readings import Beat, Expect, Item, Reading
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.ruleset import RuleSet
 
 _ROUND_ITEMS = 20_000
@@ -32,7 +32,7 @@ def lacking_copies(config: Config, rules: RuleSet, ran: Sequence[Config]) -> set
     return {name for name in rules.plans if lineage(config, [name]) & lacking}
 
 
-def _was_served(plan: Plan, config: Config, then: Config) -> bool:
+def _was_served(plan: RulePlan, config: Config, then: Config) -> bool:
     rule, old = plan.rule, then.rules.get(plan.name)
     same_keys = old is not None and (old.from_, old.by, old.via) == (rule.from_, rule.by, rule.via)
     for each in plan.inputs:

@@ -5,7 +5,7 @@ from typing import IO, Any, Self
 
 from agents.sinks.columns import in_fixed_types
 from agents.sinks.files.columnar import arrow_array, arrow_type
-from agents.sinks.files.layout import Unwritable
+from agents.sinks.files.layout import UnfitValue
 from clients.extras import require
 from feeds.fields import restorer
 from models.readings import Reading
@@ -104,7 +104,7 @@ class ParquetRows:
     def _array(self, values: list[Any], type_: Type, field: Any) -> Any:
         try:
             return arrow_array(in_fixed_types(values, type_), field)
-        except Unwritable:
+        except UnfitValue:
             restore = restorer(type_)
             fitting = list(map(restore, values))
             if fitting.count(None) > values.count(None):

@@ -27,7 +27,7 @@ _RETRY_S = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Subject:
+class TailSubject:
     topics: list[str]
     feeds: Collection[str] | None = None  # Given for readings, and only for them.
     rules: Collection[str] = ()  # Empty for any, as are the keys.
@@ -35,20 +35,20 @@ class Subject:
     with_offsets: bool = False
 
 
-def subject_of(outline: Outline, name: str, progress: Progress) -> Subject:
+def subject_of(outline: Outline, name: str, progress: Progress) -> TailSubject:
     """A feed wins over a rule or an output of the same name; NAME.alerts is always the topic."""
     config, feeds, rules = outline.config, outline.entries("feeds"), outline.entries("rules")
     topics, short = Topics(config), name.removeprefix(f"{config.name}.").removeprefix("feed.")
     is_topic = name == f"{config.name}.{short}" and short in _OUTPUTS
     if short in (*feeds, SYSTEM) and not is_topic:
-        return Subject([topics.readings.name], feeds=[short])
+        return TailSubject([topics.readings.name], feeds=[short])
     if name in rules:
         rows = [topics.windows.name] if _may_have_rows(name, rules[name], progress) else []
-        return Subject([topics.alerts.name, *rows], rules=[name])
+        return TailSubject([topics.alerts.name, *rows], rules=[name])
     if short in _OUTPUTS:
-        return Subject([getattr(topics, short).name])
+        return TailSubject([getattr(topics, short).name])
     if short == "readings":
-        return Subject([topics.readings.name], feeds=list(feeds))
+        return TailSubject([topics.readings.name], feeds=list(feeds))
     known = [*feeds, *rules, *_OUTPUTS, "readings", SYSTEM]
     raise UserError(f"there is no feed, rule or output {name!r}; {suggest(name, known)}")
 
@@ -65,7 +65,7 @@ def _may_have_rows(name: str, written: object, progress: Progress) -> bool:
 
 
 async def tail(
-    config: Config, subject: Subject, span: Range, follow: bool, progress: Progress
+    config: Config, subject: TailSubject, span: Range, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     extent = await _locate(config, subject, span, follow, progress)
     shown = _outputs if subject.feeds is None else _readings
@@ -76,7 +76,7 @@ async def tail(
 
 
 async def _locate(
-    config: Config, subject: Subject, span: Range, follow: bool, progress: Progress
+    config: Config, subject: TailSubject, span: Range, follow: bool, progress: Progress
 ) -> Extent:
     while True:
         try:
@@ -90,7 +90,7 @@ async def _locate(
 
 
 async def _readings(
-    config: Config, subject: Subject, extent: Extent, follow: bool, progress: Progress
+    config: Config, subject: TailSubject, extent: Extent, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     async with aclosing(packs(config.kafka, extent, progress, follow)) as stream:
         async for pack in stream:
@@ -105,7 +105,7 @@ async def _readings(
 
 
 async def _outputs(
-    config: Config, subject: Subject, extent: Extent, follow: bool, progress: Progress
+    config: Config, subject: TailSubject, extent: Extent, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     async with aclosing(outputs(config.kafka, extent, progress, follow)) as stream:
         async for found in stream:

@@ -23,7 +23,7 @@ from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.problems import BUILT_IN_RULES
 from models.readings import PACK, Beat, Expect, Item, Reading
 from rules.engine import Engine, Forward
-from rules.journal import Journal
+from rules.journal import ProblemTimeline
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
 
@@ -41,10 +41,10 @@ class Trial:
     def compile(self, names: Collection[str]) -> RuleSet:
         return with_rules(self.project, self.project.config, names).rules
 
-    def new_journal(self) -> Journal:
-        return Journal(self.project.config.problems.after)
+    def new_journal(self) -> ProblemTimeline:
+        return ProblemTimeline(self.project.config.problems.after)
 
-    def built_in_alerts(self, journal: Journal) -> Results:
+    def built_in_alerts(self, journal: ProblemTimeline) -> Results:
         return [alert for alert in journal.alerts() if self.wants(alert)]
 
     def wants(self, output: Alert | WindowRow | Late) -> bool:
@@ -59,7 +59,7 @@ class Trial:
 
 
 def partition_engine(
-    rules: RuleSet, partition: int, partitions: int, journal: Journal | None = None
+    rules: RuleSet, partition: int, partitions: int, journal: ProblemTimeline | None = None
 ) -> Engine:
     return Engine(
         rules,
@@ -75,7 +75,7 @@ class _Judge:
     def __init__(
         self,
         engine: Engine,
-        journal: Journal,
+        journal: ProblemTimeline,
         wanted: Collection[str],
         expected: dict[str, list[str]],
     ) -> None:

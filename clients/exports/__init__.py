@@ -7,9 +7,9 @@ from typing import IO, cast
 
 from clients.exports import flowfiles, jsonl, parquet
 from clients.extras import require_installed
-from models.exports import Damaged, Exported
+from models.exports import DamagedExport, Exported
 
-Records = Iterator[Exported | Damaged]
+Records = Iterator[Exported | DamagedExport]
 
 _GZIP = b"\x1f\x8b"
 _DAMAGE = (ValueError, EOFError, RecursionError, gzip.BadGzipFile, zlib.error)
@@ -42,8 +42,8 @@ def _read(read: Callable[[IO[bytes]], Records], file: IO[bytes]) -> Records:
     try:
         for record in read(_rewound(file)):
             number += 1
-            if isinstance(record, Damaged):
+            if isinstance(record, DamagedExport):
                 record = record._replace(reason=f"record {number:,} of the export: {record.reason}")
             yield record
     except _DAMAGE as error:
-        yield Damaged(f"the export cannot be read past its first {number:,} records: {error}")
+        yield DamagedExport(f"the export cannot be read past its first {number:,} records: {error}")

@@ -10,7 +10,7 @@ from feeds.formats.base import Undecodable
 from models.exports import (
     FLOWFILE_MARK,
     FLOWFILE_PREFIX,
-    Damaged,
+    DamagedExport,
     Exported,
     check_version,
     exported,
@@ -30,7 +30,7 @@ def is_export(file: IO[bytes]) -> bool:
         return False
 
 
-def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
+def read(file: IO[bytes]) -> Iterator[Exported | DamagedExport]:
     package: list[bytes] = []  # Of a message that was itself FlowFiles.
     for attributes, content in _files(file):
         ours, own = _split(attributes)
@@ -38,7 +38,7 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
             check_version(int(version))
         number, _, count = ours.get("part", "").partition("/")
         if package and number != str(len(package) + 1):
-            yield Damaged("the rest of its FlowFiles are missing", package[0])
+            yield DamagedExport("the rest of its FlowFiles are missing", package[0])
             package = []
         try:
             if not count:
@@ -51,7 +51,7 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
                     whole, package = b"".join(package), []
                     yield exported(_record(ours, {}, whole))
         except (ValueError, OverflowError, RecursionError) as error:
-            yield Damaged(str(error), content)
+            yield DamagedExport(str(error), content)
     if package:
         raise ValueError("it is cut short")
 

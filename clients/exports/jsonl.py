@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import msgspec
 
-from models.exports import MARK, Damaged, Exported, check_version, exported
+from models.exports import MARK, DamagedExport, Exported, check_version, exported
 from models.raw import MAX_PAYLOAD_BYTES
 
 _LONGEST_LINE = 2 * MAX_PAYLOAD_BYTES  # The largest payload in base64, and its envelope.
@@ -21,7 +21,7 @@ def is_export(file: IO[bytes]) -> bool:
     return bool(_MARKED.match(file.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)))
 
 
-def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
+def read(file: IO[bytes]) -> Iterator[Exported | DamagedExport]:
     while line := file.readline(_LONGEST_LINE):
         if len(line) == _LONGEST_LINE:
             raise ValueError(f"a line is over {_LONGEST_LINE >> 20} MiB long")
@@ -30,10 +30,10 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
         try:
             record = _decode(line)
         except (ValueError, RecursionError) as error:
-            yield Damaged(str(error), line)
+            yield DamagedExport(str(error), line)
             continue
         check_version(record.get(MARK))
         try:
             yield exported(record)
         except (ValueError, OverflowError, RecursionError) as error:
-            yield Damaged(str(error), line)
+            yield DamagedExport(str(error), line)

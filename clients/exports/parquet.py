@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from clients.extras import require
-from models.exports import MARK, VERSION, Damaged, Exported, check_version, exported
+from models.exports import MARK, VERSION, DamagedExport, Exported, check_version, exported
 
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 2**20  # The file's own metadata lies at the end of its footer.
@@ -35,7 +35,7 @@ def is_export(file: IO[bytes]) -> bool:
     return tail.endswith(_MAGIC) and MARK.encode() in tail[-8 - footer :]
 
 
-def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
+def read(file: IO[bytes]) -> Iterator[Exported | DamagedExport]:
     arrow = require("pyarrow", "files")
     try:
         parquet = require("pyarrow.parquet", "files").ParquetFile(
@@ -54,7 +54,7 @@ def read(file: IO[bytes]) -> Iterator[Exported | Damaged]:
         raise ValueError(str(error).strip()) from None
 
 
-def _exported(row: dict[str, Any], contents: Contents) -> Exported | Damaged:
+def _exported(row: dict[str, Any], contents: Contents) -> Exported | DamagedExport:
     try:
         row = _parsed(row, contents.columns)
         if contents.feeds is None:
@@ -67,7 +67,7 @@ def _exported(row: dict[str, Any], contents: Contents) -> Exported | Damaged:
             record["data"] = {name: row[name] for name in contents.feeds[parts["feed"]]}
         return exported(record)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        return Damaged(f"its columns are not as they were written: {error}")
+        return DamagedExport(f"its columns are not as they were written: {error}")
 
 
 def _parsed(value: Any, type_: Any) -> Any:

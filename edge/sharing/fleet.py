@@ -16,7 +16,7 @@ from clients.kafka import connected, ensure_topics, new_producer
 from clients.reader import open_reader
 from clients.retries import Backoff
 from edge import log
-from edge.sharing.places import Reader, Rival
+from edge.sharing.places import Rival, SourceClaim
 from models.config import Config
 from models.topics import Topics
 from models.versioned import Codec, UnreadableRecord
@@ -29,15 +29,15 @@ _FETCH_WAIT_MS = 20_000
 _GOODBYE_S = 1.5
 _ASKING = b"?"
 
-_READER: Codec[Reader] = Codec("claim", Reader)
+_READER: Codec[SourceClaim] = Codec("claim", SourceClaim)
 
 
 @dataclass(slots=True)
 class _State:
     """What is known of one place."""
 
-    own: Reader | None = None  # While we read it.
-    last: Reader | None = None  # The last claim in the topic.
+    own: SourceClaim | None = None  # While we read it.
+    last: SourceClaim | None = None  # The last claim in the topic.
     is_heard: bool | None = None  # None until the other edge has had time to answer.
     asked_at: float | None = None  # Unless that was answered.
     next_ask: float = 0
@@ -78,7 +78,7 @@ class FleetClaims:
     def has_answered(self, place: str) -> bool:
         return bool(self._states[place.encode()].is_heard)
 
-    async def take(self, place: str, reader: Reader) -> None:
+    async def take(self, place: str, reader: SourceClaim) -> None:
         """Ask `rival` afterwards, for another may have claimed it too."""
         state = self._states[key := place.encode()]
         state.own, state.last = reader, None

@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
 
-from edge.sharing.places import Reader
+from edge.sharing.places import SourceClaim
 
 _ANSWER_S = 2
 _LONGEST_ANSWER = 4096
-UNNAMED = Reader("on this machine", "", 0)
+UNNAMED = SourceClaim("on this machine", "", 0)
 
 
 class MachineClaim:
@@ -22,7 +22,7 @@ class MachineClaim:
         self._address = f"\0headwater/{place}"
         self._server: asyncio.Server | None = None
 
-    async def holder(self) -> Reader | None:
+    async def holder(self) -> SourceClaim | None:
         """The other edge that has it, if any."""
         if self._server:
             return None
@@ -37,10 +37,10 @@ class MachineClaim:
             with suppress(OSError, DecodeError):
                 async with asyncio.timeout(_ANSWER_S):
                     answer = await asyncio.get_running_loop().sock_recv(connection, _LONGEST_ANSWER)
-                return msgpack.decode(answer, type=Reader)
+                return msgpack.decode(answer, type=SourceClaim)
             return UNNAMED
 
-    async def take(self, reader: Reader) -> bool:
+    async def take(self, reader: SourceClaim) -> bool:
         """False if another edge was quicker. A system with no such sockets has no rivals."""
 
         def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

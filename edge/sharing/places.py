@@ -24,7 +24,7 @@ class Reach(Enum):
     WORLD = "world"
 
 
-class Place(NamedTuple):
+class SharedPlace(NamedTuple):
     key: str
     reach: Reach
     # Whether another edge can go on where the reader stopped. How far a table or a kept file was
@@ -32,7 +32,7 @@ class Place(NamedTuple):
     can_hand_over: bool
 
 
-class Reader(Struct, frozen=True):
+class SourceClaim(Struct, frozen=True):
     """An edge's claim to a place."""
 
     edge: str
@@ -41,11 +41,11 @@ class Reader(Struct, frozen=True):
 
 
 class Rival(NamedTuple):
-    reader: Reader
+    reader: SourceClaim
     is_heard: bool  # Otherwise it is gone, or has no uplink.
 
 
-def place_of(config_name: str, name: str, source: EdgeSource) -> Place | None:
+def place_of(config_name: str, name: str, source: EdgeSource) -> SharedPlace | None:
     """None for a source that cannot be shared, or is said not to be."""
     if (
         not isinstance(source, MqttSource | PollSource | SqlSource | FileSource)
@@ -66,7 +66,7 @@ def place_of(config_name: str, name: str, source: EdgeSource) -> Place | None:
         which += [source.table]
     elif isinstance(source, PollSource):
         which += [sorted((name, it.get_secret_value()) for name, it in source.headers.items())]
-    return Place(stable_id(config_name, name, source.type, which), reach, can_hand_over)
+    return SharedPlace(stable_id(config_name, name, source.type, which), reach, can_hand_over)
 
 
 def _address(url: str) -> tuple[Reach, list[object]]:

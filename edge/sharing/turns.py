@@ -14,10 +14,10 @@ from msgspec import Struct, msgpack
 
 from clients.cancelling import cancel
 from edge import log
-from edge.line import Line
+from edge.line import SourcePort
 from edge.sharing.fleet import FleetClaims
 from edge.sharing.machine import MachineClaim
-from edge.sharing.places import Place, Reach, Reader, Rival
+from edge.sharing.places import Reach, Rival, SharedPlace, SourceClaim
 from edge.store import Deposit, Store
 from models.config import Config
 from models.problems import EDGE_CONFLICT, Problem
@@ -42,8 +42,8 @@ class Turns:
         self,
         config: Config,
         store: Store,
-        line: Line,
-        place: Place,
+        line: SourcePort,
+        place: SharedPlace,
         fleet: FleetClaims | None,
         run: int,
     ) -> None:
@@ -119,7 +119,7 @@ class Turns:
 
     async def _take(self) -> bool:
         line = self._line
-        reader = Reader(self._edge, self._memory.session or line.identity, self._run)
+        reader = SourceClaim(self._edge, self._memory.session or line.identity, self._run)
         if not await self._machine.take(reader):
             return False
         if self._fleet and self._place.reach is Reach.WORLD:
@@ -151,7 +151,7 @@ class Turns:
         if rival and rival.is_heard:
             fleet.give_up(key)
         elif rival or not fleet.is_ours(key):
-            await fleet.take(key, Reader(self._edge, self._line.identity, self._run))
+            await fleet.take(key, SourceClaim(self._edge, self._line.identity, self._run))
         self._report(_may_read(rival.reader.edge) if rival and fleet.has_answered(key) else None)
 
     def _give_up(self) -> None:

@@ -9,12 +9,12 @@ import importlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from edge.line import Line
-from edge.room import Share
+from edge.line import SourcePort
+from edge.room import FillLimit
 from models.config import Config
 from models.config.sources import EdgeSource, FileSource
 
-Runner = Callable[[Any, Line], Coroutine[Any, Any, None]]
+Runner = Callable[[Any, SourcePort], Coroutine[Any, Any, None]]
 
 
 def own_sources(config: Config) -> dict[str, EdgeSource]:
@@ -25,10 +25,10 @@ def own_sources(config: Config) -> dict[str, EdgeSource]:
     }
 
 
-def _share_for(source: EdgeSource) -> Share:
+def _share_for(source: EdgeSource) -> FillLimit:
     if source.type == "tcp":
-        return Share.URGENT
-    return Share.LIVE if source.type in ("mqtt", "http") else Share.BULK
+        return FillLimit.URGENT
+    return FillLimit.LIVE if source.type in ("mqtt", "http") else FillLimit.BULK
 
 
 def runner_for(source: EdgeSource) -> Runner:
@@ -38,7 +38,7 @@ def runner_for(source: EdgeSource) -> Runner:
         kind = "tail" if source.tail else "drop"
     module = importlib.import_module(f"edge.sources.{kind}")
 
-    async def run(source: EdgeSource, line: Line) -> None:
+    async def run(source: EdgeSource, line: SourcePort) -> None:
         line.share = _share_for(source)
         await module.run(source, line)
 

@@ -20,9 +20,9 @@ from msgspec import Struct, msgpack, structs
 from clients.exports import Records, open_export
 from clients.retries import Trouble
 from clients.threads import start_thread
-from edge.line import Line
+from edge.line import SourcePort
 from edge.sources import restore
-from edge.sources.folder import Folder, Version, first_line, watch
+from edge.sources.folder import Version, WatchedFolder, first_line, watch
 from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import EARLIEST_TIME, Message
@@ -48,8 +48,8 @@ class _Unusable(Exception):
     pass
 
 
-async def run(source: FileSource, line: Line) -> None:
-    folder = Folder(source.path, line.spool_path)
+async def run(source: FileSource, line: SourcePort) -> None:
+    folder = WatchedFolder(source.path, line.spool_path)
     await line.fetch(folder.create)
     if source.move_to is not None and await line.fetch(folder.is_root, source.move_to):
         raise UserError(
@@ -62,7 +62,7 @@ async def run(source: FileSource, line: Line) -> None:
         await inbox.take_new(files)
 
 
-def _messages_in(line: Line, name: str, content: bytes, read_before: int) -> list[Message]:
+def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) -> list[Message]:
     """A file is one message, which the worker opens. Of one that has grown, only the new part."""
     if not read_before:
         return [line.message(content, name)]
@@ -72,7 +72,7 @@ def _messages_in(line: Line, name: str, content: bytes, read_before: int) -> lis
 
 
 class _Inbox:
-    def __init__(self, source: FileSource, line: Line, folder: Folder) -> None:
+    def __init__(self, source: FileSource, line: SourcePort, folder: WatchedFolder) -> None:
         self._source = source
         self._line = line
         self._folder = folder

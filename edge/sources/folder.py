@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.line import Line
+from edge.line import SourcePort
 from feeds.formats.text import to_text
 
 HEADER_BYTES = 16 * 2**10
@@ -32,7 +32,7 @@ class Version(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-class Folder:
+class WatchedFolder:
     """All but `problem` block, and on a network mount they may do so for ever."""
 
     def __init__(self, path: Path, spool: Path) -> None:
@@ -83,7 +83,9 @@ class Folder:
                 yield name
 
 
-async def watch(folder: Folder, line: Line, every_ms: int) -> AsyncIterator[dict[str, Version]]:
+async def watch(
+    folder: WatchedFolder, line: SourcePort, every_ms: int
+) -> AsyncIterator[dict[str, Version]]:
     """The files at each look. While the folder cannot be read, the line is down."""
     while True:
         try:

@@ -11,7 +11,7 @@ from edge.sources.rotation import PlainFile
 _SAMPLE_BYTES = 512
 
 
-class Place(Struct, array_like=True):
+class FilePosition(Struct, array_like=True):
     name: bytes  # As the source's path found it. Its rotated copies keep that name here.
     inode: int
     position: int = 0
@@ -31,7 +31,7 @@ def _check(file: PlainFile, position: int) -> int:
 
 
 class Followed:
-    def __init__(self, key: str, place: Place, file: PlainFile, limit: int) -> None:
+    def __init__(self, key: str, place: FilePosition, file: PlainFile, limit: int) -> None:
         self.key = key
         self.place = place
         self.file = file

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from msgspec import json
 
-from edge.line import Line
+from edge.line import SourcePort
 from edge.listening import server_tls
 from edge.sources.envelope import Envelope
-from edge.web import Reply, Request, serving
+from edge.web import HttpRequest, HttpResponse, serving
 from models.config.sources import HttpAuth, HttpSource
 from models.raw import Message
 
@@ -23,7 +23,7 @@ _CAPABILITIES = {
 }
 
 
-async def run(source: HttpSource, line: Line) -> None:
+async def run(source: HttpSource, line: SourcePort) -> None:
     setting = f"sources.{line.name}.listen"
     async with serving(_Receiver(source, line).handle, source.listen, setting, server_tls(source)):
         line.up()
@@ -33,7 +33,7 @@ async def run(source: HttpSource, line: Line) -> None:
 class _Refused(Exception):
     def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
-        self.reply = Reply(status, f"{reason}\n".encode(), headers or {})
+        self.reply = HttpResponse(status, f"{reason}\n".encode(), headers or {})
 
 
 def _busy(reason: str) -> _Refused:
@@ -41,7 +41,7 @@ def _busy(reason: str) -> _Refused:
 
 
 class _Receiver:
-    def __init__(self, source: HttpSource, line: Line) -> None:
+    def __init__(self, source: HttpSource, line: SourcePort) -> None:
         self._source = source
         self._line = line
         self._limit = min(source.max_size, line.max_bytes)
@@ -49,15 +49,15 @@ class _Receiver:
         # A user's name that we have not checked may be an API key, sent with no password.
         keep = [*source.keep, "http.user"] if source.auth else source.keep
         self._envelope = Envelope(keep, line.config, line.name)
-        self._stored = Reply(200, source.reply.encode())
+        self._stored = HttpResponse(200, source.reply.encode())
         if source.reply.startswith(("[", "{")):
             self._stored = self._stored._replace(media_type="application/json")
 
-    async def handle(self, request: Request) -> Reply:
+    async def handle(self, request: HttpRequest) -> HttpResponse:
         try:
             user = self._admit(request)
             if request.method == "HEAD":
-                return Reply(200, headers=_CAPABILITIES)
+                return HttpResponse(200, headers=_CAPABILITIES)
             self._check(request)
             await self._take(request, user)
         except _Refused as refusal:
@@ -68,7 +68,7 @@ class _Receiver:
             return refusal.reply
         return self._stored
 
-    def _admit(self, request: Request) -> str | None:
+    def _admit(self, request: HttpRequest) -> str | None:
         """Returns the Basic user, if there is one."""
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         user, secret = None, credentials.strip().encode(errors="replace")
@@ -84,7 +84,7 @@ class _Receiver:
             raise _Refused(403, "a web page may post only to a source with `auth` or `open: true`")
         return user
 
-    def _check(self, request: Request) -> None:
+    def _check(self, request: HttpRequest) -> None:
         if request.method not in ("POST", "PUT"):
             raise _Refused(405, "send with POST or PUT", {"Allow": "POST, PUT, HEAD"})
         encoding = request.headers.get("content-encoding", "").lower()
@@ -93,13 +93,13 @@ class _Receiver:
         if (size := int(request.headers.get("content-length", 0))) > self._limit:
             raise _Refused(413, self._line.too_large(size, self._source.max_size))
 
-    async def _take(self, request: Request, user: str | None) -> None:
+    async def _take(self, request: HttpRequest, user: str | None) -> None:
         await self._wait_for_room()
         message = self._message(request, user, await self._read(request))
         if message and not await self._line.try_to_store(message):
             raise _busy("the edge's spool or its disk is full")
 
-    def _message(self, request: Request, user: str | None, body: bytes) -> Message | None:
+    def _message(self, request: HttpRequest, user: str | None, body: bytes) -> Message | None:
         path = self._envelope.path(request.path)
         if not body:
             reading = self._envelope.reading(request.query)
@@ -119,7 +119,7 @@ class _Receiver:
                 async with asyncio.timeout(1):
                     await self._line.room()
 
-    async def _read(self, request: Request) -> bytes:
+    async def _read(self, request: HttpRequest) -> bytes:
         chunks: list[bytes] = []
         size = 0
         try:
@@ -145,7 +145,7 @@ def _may_send(auth: HttpAuth, user: str | None, secret: bytes) -> bool:
     return bool(expected and hmac.compare_digest(expected.get_secret_value().encode(), secret))
 
 
-def _attributes(request: Request, user: str | None) -> dict[str, str]:
+def _attributes(request: HttpRequest, user: str | None) -> dict[str, str]:
     """All of them, credentials included."""
     attributes = {
         f"http.{place}.{name}": value

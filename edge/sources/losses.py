@@ -12,7 +12,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from edge import log
-from edge.line import Line
+from edge.line import SourcePort
 from models.problems import DATA_LOST, Problem
 from models.times import HOUR_MS
 
@@ -20,7 +20,7 @@ _CURSOR = "lost"
 _AFTER_A_START_MS = 60_000  # At least, so that some heartbeat carries it.
 
 
-class Loss(NamedTuple):
+class SourceLoss(NamedTuple):
     cause: str
     what: str  # Completes "source S on edge E ...".
     remedy: str
@@ -32,7 +32,7 @@ class Loss(NamedTuple):
 class Losses:
     """One source's recent losses. They are reported while this is open as a context manager."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: SourcePort) -> None:
         self._line = line
         stored = msgpack.decode(line.cursors.get(_CURSOR, msgpack.encode([])), type=list[Problem])
         self._by_cause = {problem.cause: problem for problem in stored}
@@ -48,7 +48,7 @@ class Losses:
         if self._expiry:
             self._expiry.cancel()
 
-    def add(self, loss: Loss) -> dict[str, bytes | None]:
+    def add(self, loss: SourceLoss) -> dict[str, bytes | None]:
         """Returns the cursor to store with those that move past the loss."""
         line = self._line
         now = line.now()

@@ -21,7 +21,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from clients.mqtt import client_options, explain_failure, is_refusal, may_be_the_version
 from clients.retries import Backoff
 from edge import log
-from edge.line import Line
+from edge.line import SourcePort
 from edge.sources.envelope import Envelope
 from edge.sources.losses import Losses
 from edge.sources.mqtt_session import Grant, loss_between
@@ -43,12 +43,12 @@ _SUBSCRIBED = "subscribed"
 _GRANT = "grant"
 
 
-async def run(source: MqttSource, line: Line) -> None:
+async def run(source: MqttSource, line: SourcePort) -> None:
     with Losses(line) as losses:
         await _keep_connected(source, line, losses)
 
 
-async def _keep_connected(source: MqttSource, line: Line, losses: Losses) -> None:
+async def _keep_connected(source: MqttSource, line: SourcePort, losses: Losses) -> None:
     """A broker that has lost our session keeps nothing until we are back, so we hurry."""
     options = client_options(source.url, source.tls, source.username, source.password)
     when_absent, when_refused = Backoff(0.05, _ABSENT_RETRY_S), Backoff(0.2)
@@ -98,7 +98,12 @@ class _Session:
     """One connection."""
 
     def __init__(
-        self, source: MqttSource, line: Line, losses: Losses, v5: bool, options: dict[str, Any]
+        self,
+        source: MqttSource,
+        line: SourcePort,
+        losses: Losses,
+        v5: bool,
+        options: dict[str, Any],
     ) -> None:
         self.was_connected = False
         self.subscribed_at: float | None = None

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from edge.sources.losses import Loss
+from edge.sources.losses import SourceLoss
 from models.times import format_duration
 
 
@@ -15,7 +15,7 @@ class Grant(Struct, frozen=True):
     qos: int = 1  # The lowest of its subscriptions.
 
 
-def loss_between(before: Grant | None, now: Grant, session_present: bool) -> Loss | None:
+def loss_between(before: Grant | None, now: Grant, session_present: bool) -> SourceLoss | None:
     """What was lost between two connections. Before the first to a broker, it owed us nothing."""
     if before is None or before.broker != now.broker:
         return None
@@ -26,7 +26,7 @@ def loss_between(before: Grant | None, now: Grant, session_present: bool) -> Los
         remedy = "let the broker grant QoS 1"
     else:
         return None
-    return Loss(cause, f"lost whatever was published while it was away: {why}", remedy)
+    return SourceLoss(cause, f"lost whatever was published while it was away: {why}", remedy)
 
 
 def _why_gone(before: Grant, now: Grant) -> tuple[str, str, str]:

@@ -12,7 +12,7 @@ from yarl import URL
 from clients.retries import back_off, retry_after_s
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply
-from edge.line import Line
+from edge.line import SourcePort
 from models.config.sources import PollSource
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
@@ -29,7 +29,7 @@ class _Failed(NoReply):
         self.wait_s = wait_s
 
 
-async def run(source: PollSource, line: Line) -> None:
+async def run(source: PollSource, line: SourcePort) -> None:
     url = URL(source.url.get_secret_value())
     tls = tls_context(source.tls) if source.tls else None
     getter = Getter(source.headers, tls, source.timeout, line.max_bytes)
@@ -56,7 +56,7 @@ def file_name(url: URL) -> str | None:
     return url.name if _FILE_NAME.fullmatch(url.name) and not _TOKEN.search(url.name) else None
 
 
-async def _poll(source: PollSource, getter: Getter, url: URL, line: Line) -> None:
+async def _poll(source: PollSource, getter: Getter, url: URL, line: SourcePort) -> None:
     key = f"conditions/{crc32(str(url).encode())}"
     conditions = msgpack.decode(line.cursors[key]) if key in line.cursors else {}
     reply = await getter.follow(url, conditions)

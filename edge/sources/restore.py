@@ -4,14 +4,14 @@ from itertools import islice
 
 from clients.exports import Records
 from edge import log
-from edge.line import Line, stored_size
-from models.exports import Damaged, Exported
+from edge.line import SourcePort, stored_size
+from models.exports import DamagedExport, Exported
 from models.raw import Message
 
 _BATCH_BYTES = 2**18
 
 
-async def load(line: Line, name: str, place: str, records: Records) -> None:
+async def load(line: SourcePort, name: str, place: str, records: Records) -> None:
     """The cursor `place` counts the records on the disk, so that a restart goes on from there."""
     stored = int(line.cursors.get(place, b"0"))
     log.info("source %s: loading the export %r from record %d", line.name, name, stored + 1)
@@ -24,18 +24,18 @@ async def load(line: Line, name: str, place: str, records: Records) -> None:
     log.info("source %s: stored all %d records of the export %r", line.name, stored, name)
 
 
-def _next_batch(records: Records, most_bytes: int) -> list[Exported | Damaged]:
+def _next_batch(records: Records, most_bytes: int) -> list[Exported | DamagedExport]:
     batch, room = [], min(most_bytes, _BATCH_BYTES)
     for record in records:
         batch.append(record)
         if isinstance(record, Exported):
             room -= len(record.payload) + sum(map(len, record.attributes.values()))
-        if room <= 0 or isinstance(record, Damaged):
+        if room <= 0 or isinstance(record, DamagedExport):
             break
     return batch
 
 
-def _message(line: Line, name: str, record: Exported | Damaged) -> Message:
-    if isinstance(record, Damaged):
+def _message(line: SourcePort, name: str, record: Exported | DamagedExport) -> Message:
+    if isinstance(record, DamagedExport):
         return line.refusal(record.reason, record.start, name)
     return line.message(record.payload, record.topic, record.peer, record.attributes)

@@ -6,16 +6,16 @@ import time
 from clients.retries import Backoff
 from clients.sql import Database, SqlError, driver
 from edge import log
-from edge.line import Line
-from edge.sources.losses import Loss, Losses
+from edge.line import SourcePort
+from edge.sources.losses import Losses, SourceLoss
 from edge.sources.sql_restart import Ends, has_restarted
 from edge.sources.sql_table import SourceTable
-from edge.sources.sql_window import Window
+from edge.sources.sql_window import CursorWindow
 from models.config.sources import SqlSource
 from models.times import now_ms
 
 
-async def run(source: SqlSource, line: Line) -> None:
+async def run(source: SqlSource, line: SourcePort) -> None:
     driver(source.url)
     backoff = Backoff(min(1, source.every / 1000), 30)
     with Losses(line) as losses:
@@ -33,11 +33,11 @@ async def run(source: SqlSource, line: Line) -> None:
 
 
 class _Scanner:
-    def __init__(self, source: SqlSource, line: Line, losses: Losses) -> None:
+    def __init__(self, source: SqlSource, line: SourcePort, losses: Losses) -> None:
         self._source = source
         self._line = line
         self._losses = losses
-        self._window = Window(line.cursors, f"{source.table}/{source.cursor}", source.overlap)
+        self._window = CursorWindow(line.cursors, f"{source.table}/{source.cursor}", source.overlap)
 
     async def scan(self) -> bool:
         """Returns whether there are more rows already."""
@@ -95,7 +95,7 @@ class _Scanner:
                 "use a `cursor` that only rises, such as a serial id, or raise `overlap` above "
                 "the longest delay; load the missed rows from a file"
             )
-            cursors |= self._losses.add(Loss("sql_behind", what, remedy, "row", missed))
+            cursors |= self._losses.add(SourceLoss("sql_behind", what, remedy, "row", missed))
         self._store(cursors)
 
     def _store(self, cursors: dict[str, bytes | None]) -> None:

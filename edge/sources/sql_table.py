@@ -39,7 +39,7 @@ _SQLITE_AUTOINCREMENT = """
 """
 
 
-class Row(NamedTuple):
+class SqlRow(NamedTuple):
     json: bytes
     value: Any  # Of the cursor column.
     identity: bytes
@@ -86,7 +86,7 @@ class SourceTable:
         self._database.execute(f"DECLARE headwater_scan CURSOR WITH HOLD FOR {query}", given)
         return before, self._writers()
 
-    def next_page(self) -> list[Row]:
+    def next_page(self) -> list[SqlRow]:
         query = f"FETCH {_PAGE_ROWS} FROM headwater_scan"
         if self._database.is_sqlite:
             query = f"SELECT * FROM headwater_scan WHERE _rowid_ > {self._read} LIMIT {_PAGE_ROWS}"
@@ -115,7 +115,7 @@ class SourceTable:
     def row_with(self, id_: int) -> End | None:
         return self._end(f"{self._select(f'{self._cursor} = {id_}')} LIMIT 1")
 
-    def key_row(self, id_: int) -> Row:
+    def key_row(self, id_: int) -> SqlRow:
         """All that a scan knows a row by, where the cursor is the key."""
         return self._row(id_ if self._database.is_sqlite else str(id_), b"")
 
@@ -135,15 +135,15 @@ class SourceTable:
         condition = " AND ".join(f"{self._cursor} {test}" for test in tests or ["IS NOT NULL"])
         return condition, list(bounds.values())
 
-    def _rows(self, query: str) -> list[Row]:
+    def _rows(self, query: str) -> list[SqlRow]:
         found = self._database.query(query)
         if self._database.is_sqlite:
             return [self._row(row.pop("headwater_cursor"), json.encode(row)) for row in found]
         return [self._row(row["value"], row["json"].encode()) for row in found]
 
-    def _row(self, value: Any, text: bytes) -> Row:
+    def _row(self, value: Any, text: bytes) -> SqlRow:
         """With a key for a cursor, a row is new only once, however it is edited."""
-        return Row(text, value, repr(value).encode() if self.cursor_is_key else text)
+        return SqlRow(text, value, repr(value).encode() if self.cursor_is_key else text)
 
     def _as_json(self) -> str:
         """The server knows every type. Only bytes need our help, to come out as base64."""

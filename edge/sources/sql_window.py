@@ -57,7 +57,7 @@ class _Scan(NamedTuple):
     writers: Writers  # Those that were open just after its snapshot.
 
 
-class Window:
+class CursorWindow:
     """For each scan: `begin`, then `is_new` for each row in order, then `end`."""
 
     def __init__(self, cursors: Mapping[str, bytes], name: str, overlap_ms: int) -> None:

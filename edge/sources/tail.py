@@ -17,11 +17,11 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from clients.threads import start_thread
-from edge.line import Cursors, Line
-from edge.sources.folder import HEADER_BYTES, Folder, Version, first_line, watch
-from edge.sources.followed import Followed, Place
+from edge.line import Cursors, SourcePort
+from edge.sources.folder import HEADER_BYTES, Version, WatchedFolder, first_line, watch
+from edge.sources.followed import FilePosition, Followed
 from edge.sources.framing import Overlong
-from edge.sources.losses import Loss, Losses
+from edge.sources.losses import Losses, SourceLoss
 from edge.sources.rotation import (
     COMPRESSED,
     PlainFile,
@@ -36,13 +36,13 @@ _MAX_LINE_BYTES = 2**20
 _LINGER_S = 30  # A writer may go on with a rotated file until it is told to open the new one.
 _LATE_LOOK_S = 5
 _PREFIX = "tail/"
-_GONE = Loss(
+_GONE = SourceLoss(
     "tail_gone",
     "lost whatever was added to a followed file after it last read it, as no copy of it is left",
     "keep more rotated files, in the same folder",
     "file",
 )
-_DAMAGED = Loss(
+_DAMAGED = SourceLoss(
     "tail_damaged",
     "lost the end of a rotated file, which is compressed and damaged",
     "check the disk, and the program that compresses them",
@@ -57,11 +57,11 @@ class _Step(NamedTuple):
     name: str = ""
     header: dict[str, str] | None = None
     frames: Sequence[bytes | Overlong] = ()
-    loss: Loss | None = None
+    loss: SourceLoss | None = None
 
 
-async def run(source: FileSource, line: Line) -> None:
-    folder = Folder(source.path, line.spool_path)
+async def run(source: FileSource, line: SourcePort) -> None:
+    folder = WatchedFolder(source.path, line.spool_path)
     tails = _Tails(source, line, folder)
     try:
         with Losses(line) as losses:
@@ -77,7 +77,9 @@ async def run(source: FileSource, line: Line) -> None:
         start_thread(tails.close)
 
 
-async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line, losses: Losses) -> None:
+async def _catch_up(
+    tails: "_Tails", files: dict[str, Version], line: SourcePort, losses: Losses
+) -> None:
     def message(frame: bytes | Overlong, step: _Step) -> Message:
         if isinstance(frame, Overlong):
             reason = f"a line is over the limit of {tails.limit:,} bytes; send it without `tail`"
@@ -100,7 +102,7 @@ async def _catch_up(tails: "_Tails", files: dict[str, Version], line: Line, loss
 class _Tails:
     """The followed files. Every method blocks, and so none is called on the event loop."""
 
-    def __init__(self, source: FileSource, line: Line, folder: Folder) -> None:
+    def __init__(self, source: FileSource, line: SourcePort, folder: WatchedFolder) -> None:
         self.limit = min(_MAX_LINE_BYTES, line.max_bytes)
         self.problem: str | None = None
         self._settle_s = source.settle / 1000
@@ -110,7 +112,7 @@ class _Tails:
         self._in_use = threading.Lock()  # A cancelled step runs on in its thread.
         self._followed: list[Followed] = []  # Oldest first, as their keys are.
         self._unopened = {
-            key: msgpack.decode(value, type=Place)
+            key: msgpack.decode(value, type=FilePosition)
             for key, value in line.cursors.items()
             if key.startswith(_PREFIX)
         }
@@ -185,7 +187,7 @@ class _Tails:
                 file.close()
         return False
 
-    def _candidates(self, place: Place) -> Iterator[Path]:
+    def _candidates(self, place: FilePosition) -> Iterator[Path]:
         """The same inode under any name, then rotated copies, then files of a like name."""
         path = self._path(place.name)
         with suppress(OSError), os.scandir(path.parent) as listing:
@@ -291,7 +293,7 @@ class _Tails:
         self._number += 1
         status = file.status()
         # Just before its time, so that after a restart it counts as newer than its own place.
-        place = Place(name, status.st_ino, modified=status.st_mtime_ns - 1)
+        place = FilePosition(name, status.st_ino, modified=status.st_mtime_ns - 1)
         self._followed.append(Followed(f"{_PREFIX}{self._number:012}", place, file, self.limit))
 
     def _finish(self, each: Followed, files: dict[str, Version]) -> Iterator[_Step]:

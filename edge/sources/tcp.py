@@ -5,7 +5,7 @@ import re
 import socket
 from typing import cast
 
-from edge.line import Line
+from edge.line import SourcePort
 from edge.listening import BACKLOG, binding, connection_limit, server_tls
 from edge.sources.framing import Framer, Overlong
 from models.config.sources import TcpSource
@@ -16,7 +16,7 @@ _QUIET_S, _LAST_READS = 0.05, 40
 _HTTP_REQUEST = re.compile(rb"(GET|HEAD|OPTIONS|POST|PUT) /\S* HTTP/1\.[01]\r\n")
 
 
-async def run(source: TcpSource, line: Line) -> None:
+async def run(source: TcpSource, line: SourcePort) -> None:
     listener = _Listener(source, line)
     with binding(source.listen, f"sources.{line.name}.listen"):
         server = await asyncio.get_running_loop().create_server(
@@ -35,7 +35,7 @@ async def run(source: TcpSource, line: Line) -> None:
 
 
 class _Listener:
-    def __init__(self, source: TcpSource, line: Line) -> None:
+    def __init__(self, source: TcpSource, line: SourcePort) -> None:
         self.line = line
         self.source = source
         self.limit = min(source.max_size, line.max_bytes)

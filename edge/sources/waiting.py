@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from edge.line import Line
+from edge.line import SourcePort
 
 T = TypeVar("T")
 
@@ -20,7 +20,9 @@ _ENVELOPE_BYTES = 200
 class WaitingRoom(Generic[T]):
     """For one connection. `take` gathers a message, and `put` gives the line what is gathered."""
 
-    def __init__(self, line: Line, take: Callable[[T], None], put: Callable[[], None]) -> None:
+    def __init__(
+        self, line: SourcePort, take: Callable[[T], None], put: Callable[[], None]
+    ) -> None:
         self._line = line
         self._take = take
         self._put = put

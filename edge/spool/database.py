@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from edge.spool.ledger import RECORD, Record, key_of
-from edge.spool.rows import HEAD, Damaged, Head, Row, read_sealed, seal, unseal
+from edge.spool.ledger import RECORD, LedgerRow, key_of
+from edge.spool.rows import HEAD, Damaged, RowHeader, SpoolRow, read_sealed, seal, unseal
 from models.faults import UserError
 
 FORMAT_VERSION = 1
@@ -76,11 +76,11 @@ def has_tables(connection: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def read_ledger(connection: sqlite3.Connection) -> list[Record]:
+def read_ledger(connection: sqlite3.Connection) -> list[LedgerRow]:
     return [read_sealed(RECORD, row[0]) for row in connection.execute("SELECT value FROM ledger")]
 
 
-class Database:
+class SpoolDatabase:
     def __init__(self, path: Path, log_bytes: int) -> None:
         # Closing any descriptor of the file drops SQLite's locks, so this outlives the connection.
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o640)
@@ -146,11 +146,11 @@ class Database:
         if used < 8 * 2**20 and free > max(3 * used, 2**17):
             self._sql.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def append(self, number: int, row: Row) -> None:
+    def append(self, number: int, row: SpoolRow) -> None:
         head = seal(HEAD.encode(row.head))
         self._sql.execute("INSERT INTO queue VALUES (?, ?, ?)", (number, head, row.body))
 
-    def heads(self, after: int) -> Iterator[tuple[int, Head, int]]:
+    def heads(self, after: int) -> Iterator[tuple[int, RowHeader, int]]:
         """Each row's number, head and size, oldest first."""
         query = "SELECT id, head, length(body) FROM queue WHERE id > ? ORDER BY id LIMIT 32"
         while found := self._sql.execute(query, (after,)).fetchall():
@@ -164,14 +164,14 @@ class Database:
     def delete(self, first: int, last: int) -> None:
         self._sql.execute("DELETE FROM queue WHERE id BETWEEN ? AND ?", (first, last))
 
-    def ledger(self) -> list[Record]:
+    def ledger(self) -> list[LedgerRow]:
         return read_ledger(self._sql)
 
-    def save(self, record: Record) -> None:
+    def save(self, record: LedgerRow) -> None:
         value = seal(RECORD.encode(record))
         self._sql.execute("REPLACE INTO ledger VALUES (?, ?)", (key_of(record), value))
 
-    def forget(self, record: Record) -> None:
+    def forget(self, record: LedgerRow) -> None:
         self._sql.execute("DELETE FROM ledger WHERE key = ?", (key_of(record),))
 
     def cursors(self) -> dict[str, dict[str, bytes]]:

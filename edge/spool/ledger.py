@@ -65,11 +65,11 @@ class Snapshot(Struct, tag="snapshot"):
     evicted: int | None = None  # The ledger's count that `events` takes in.
 
 
-Record = Epoch | Book | Snapshot
-RECORD: Codec[Record] = Codec("spool ledger", Record)
+LedgerRow = Epoch | Book | Snapshot
+RECORD: Codec[LedgerRow] = Codec("spool ledger", LedgerRow)
 
 
-def key_of(record: Record) -> int:
+def key_of(record: LedgerRow) -> int:
     """Epoch numbers are positive."""
     return record.number if isinstance(record, Epoch) else 0 if isinstance(record, Book) else -1
 

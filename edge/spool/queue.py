@@ -22,11 +22,11 @@ from typing import TypeVar, cast
 from msgspec.structs import replace
 
 from edge import log
-from edge.spool.database import Database, Unwritable, explained
+from edge.spool.database import SpoolDatabase, Unwritable, explained
 from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
 from edge.spool.lock import lock
 from edge.spool.repair import finish_repair, has_lost_commits, repair
-from edge.spool.rows import Damaged, Head, Row, pack, unpack
+from edge.spool.rows import Damaged, RowHeader, SpoolRow, pack, unpack
 from edge.spool.timeline import leeway
 from models.config.sources import Edge
 from models.faults import UserError
@@ -81,7 +81,7 @@ class Spool:
         self._log_bytes = min(2 * 2**20, self.max_size // 8)
         self.capacity = self.max_size - self._log_bytes - _INDEX_BYTES  # For `used_bytes`.
         self._row_bytes = min(32 * 2**10, self.max_size // 32)
-        self._database: Database | None = None
+        self._database: SpoolDatabase | None = None
         self._is_loaded = False
         self._book = Book(name)
         self._epochs: dict[int, Epoch] = {}
@@ -104,7 +104,7 @@ class Spool:
             self._found_short = has_lost_commits(self.path, was_used=self._lock.tell() > 0)
             if self._found_short:
                 log.error("the spool %s was cut short, and may have lost messages", self.path)
-            self.cursors = self._guarded(Database.cursors)
+            self.cursors = self._guarded(SpoolDatabase.cursors)
         except BaseException:
             self.close()
             raise
@@ -125,12 +125,12 @@ class Spool:
         try:
             offer = self._guarded(lambda database: self._commit(database, work))
         except Unwritable:
-            self._guarded(Database.reuse_log)
+            self._guarded(SpoolDatabase.reuse_log)
             offer = self._guarded(lambda database: self._commit(database, work))
         if not (offer and offer.more) and time.monotonic() > self._shrunk_at + _SHRINK_EVERY_S:
             self._shrunk_at = time.monotonic()
             with suppress(Unwritable):
-                self._guarded(Database.shrink)
+                self._guarded(SpoolDatabase.shrink)
         return offer
 
     def has_space(self) -> bool:
@@ -140,7 +140,7 @@ class Spool:
             return False
         return True
 
-    def _guarded(self, action: Callable[[Database], T]) -> T:
+    def _guarded(self, action: Callable[[SpoolDatabase], T]) -> T:
         """After any failure, the ledger in memory is read again from the disk."""
         for may_repair in (True, False):
             try:
@@ -166,17 +166,17 @@ class Spool:
             self._database.close()
         self._database, self._is_loaded = None, False
 
-    def _open(self) -> Database:
+    def _open(self) -> SpoolDatabase:
         if not self._database:
             finish_repair(self.path)
-            self._database = Database(self.path, self._log_bytes)
+            self._database = SpoolDatabase(self.path, self._log_bytes)
         if not self._is_loaded:
             self._load(self._database)
             self.used_bytes = self._database.used_bytes()
             self._is_loaded = True
         return self._database
 
-    def _load(self, database: Database) -> None:
+    def _load(self, database: SpoolDatabase) -> None:
         records = database.ledger()
         self._book = next((each for each in records if isinstance(each, Book)), Book(self._name))
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
@@ -199,7 +199,7 @@ class Spool:
     def _add_up(self) -> None:
         self.totals = total([self._book.closed, *(each.counts for each in self._epochs.values())])
 
-    def _commit(self, database: Database, work: Work) -> Offer | None:
+    def _commit(self, database: SpoolDatabase, work: Work) -> Offer | None:
         self._running.correction = work.correction
         self._changed = {self._running.number}
         with database.transaction():
@@ -243,7 +243,7 @@ class Spool:
         self._changed.add(number)
         return self._epochs[number]
 
-    def _deliver(self, database: Database, shipment: Shipment) -> None:
+    def _deliver(self, database: SpoolDatabase, shipment: Shipment) -> None:
         end = shipment.sequence + len(shipment.entries)
         for number, head, _ in database.heads(self._book.delivered_row):
             if head.epoch != shipment.epoch or head.end > end:
@@ -267,7 +267,7 @@ class Spool:
                 self._book.closed = total([self._book.closed, epoch.counts])
                 database.forget(self._epochs.pop(epoch.number))
 
-    def _evict(self, database: Database, incoming: int) -> None:
+    def _evict(self, database: SpoolDatabase, incoming: int) -> None:
         while (excess := database.used_bytes() + incoming - self.capacity) > 0:
             last = 0
             for number, head, size in database.heads(self._book.offered_row):
@@ -275,7 +275,7 @@ class Spool:
                     break
                 count(self._change(head.epoch).counts, "evicted", head.messages)
                 if head.has_events:
-                    for entry in unpack(Row(head, *database.bodies(number, number))):
+                    for entry in unpack(SpoolRow(head, *database.bodies(number, number))):
                         if isinstance(entry, Heartbeat):
                             self._keep_events(entry.events, head.epoch)
                 excess -= size
@@ -284,7 +284,7 @@ class Spool:
                 return
             database.delete(self._book.offered_row + 1, last)
 
-    def _append(self, database: Database, work: Work) -> None:
+    def _append(self, database: SpoolDatabase, work: Work) -> None:
         epoch, entries = self._running, work.entries
         if entries:
             if epoch.first_time is None:
@@ -305,13 +305,13 @@ class Spool:
         count(epoch.counts, "filtered", work.filtered)
         database.save_cursors(work.cursors)
 
-    def _offer(self, database: Database, most_bytes: int) -> Offer | None:
+    def _offer(self, database: SpoolDatabase, most_bytes: int) -> Offer | None:
         for epoch in self._epochs.values():
             # No shipment of this edge can speak for an epoch that ran under another name.
             is_gone = epoch.last_row <= self._book.delivered_row
             if is_gone and epoch.edge != self._running.edge and not epoch.is_reported:
                 return self._shipment(epoch, epoch.next_sequence, [], 0, more=True)
-        heads: dict[int, Head] = {}
+        heads: dict[int, RowHeader] = {}
         size, last = 0, None
         for number, head, row_size in database.heads(self._book.delivered_row):
             follows = last is None or (head.epoch, head.sequence) == (last.epoch, last.end)
@@ -323,14 +323,14 @@ class Spool:
             return None
         first, final = min(heads), max(heads)
         self._book.offered_row = max(self._book.offered_row, final)
-        rows = list(map(Row, heads.values(), database.bodies(first, final)))
+        rows = list(map(SpoolRow, heads.values(), database.bodies(first, final)))
         if len(rows) != len(heads):
             raise Damaged("rows are missing")
         epoch = self._change(last.epoch)
         return self._shipment(epoch, heads[first].sequence, rows, size, final < self._book.last_row)
 
     def _shipment(
-        self, epoch: Epoch, sequence: int, rows: list[Row], size: int, more: bool
+        self, epoch: Epoch, sequence: int, rows: list[SpoolRow], size: int, more: bool
     ) -> Offer:
         entries = [entry for row in rows for entry in unpack(row)]
         if not all(entries):

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from edge import log
-from edge.spool.database import PAGE_BYTES, Database, beside
+from edge.spool.database import PAGE_BYTES, SpoolDatabase, beside
 from edge.spool.ledger import RECORD, Book, Epoch, Snapshot, count
-from edge.spool.rows import HEAD, PART_BYTES, Damaged, Row, pack, read_sealed, unpack, unseal
+from edge.spool.rows import HEAD, PART_BYTES, Damaged, SpoolRow, pack, read_sealed, unpack, unseal
 
 _BLIND_PROBES = 100_000  # How far to look for rows past the last readable one, with no book.
 
@@ -24,7 +24,7 @@ def repair(path: Path, name: str, running: Epoch) -> None:
         beside(path, suffix).unlink(missing_ok=True)
     with (
         closing(sqlite3.connect(path)) as old,
-        closing(Database(beside(path, ".new"), 2**20)) as new,
+        closing(SpoolDatabase(beside(path, ".new"), 2**20)) as new,
     ):
         with suppress(sqlite3.Error):
             old.execute("PRAGMA writable_schema = ON")  # Lets SQLite read a file that is cut short.
@@ -61,7 +61,9 @@ def has_lost_commits(path: Path, was_used: bool) -> bool:
 
 
 class _Salvage:
-    def __init__(self, old: sqlite3.Connection, new: Database, name: str, running: Epoch) -> None:
+    def __init__(
+        self, old: sqlite3.Connection, new: SpoolDatabase, name: str, running: Epoch
+    ) -> None:
         self._old = old
         self._new = new
         self._running = running
@@ -118,7 +120,7 @@ class _Salvage:
                     self._book.offered_row = self._book.last_row
         return saved
 
-    def _old_rows(self) -> Iterator[tuple[int, Row]]:
+    def _old_rows(self) -> Iterator[tuple[int, SpoolRow]]:
         """A scan would end at the first bad page, so each row is looked up by itself."""
         query = "SELECT id, head, body FROM queue WHERE id > ? ORDER BY id LIMIT 1"
         number = self._old_book.delivered_row if self._old_book else 0
@@ -135,7 +137,7 @@ class _Salvage:
             number = found[0]
             if not self._old_book:
                 last = number + _BLIND_PROBES
-            yield number, Row(head, found[2])
+            yield number, SpoolRow(head, found[2])
 
     def _epoch(self, number: int) -> Epoch:
         if number not in self._epochs:
@@ -153,7 +155,7 @@ class _Salvage:
         return lost.total()
 
 
-def _intact_pieces(row: Row) -> Iterator[Row]:
+def _intact_pieces(row: SpoolRow) -> Iterator[SpoolRow]:
     entries = unpack(row)
     if None not in entries:
         yield row

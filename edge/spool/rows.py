@@ -26,7 +26,7 @@ class Damaged(Exception):
     """The spool does not hold what was written to it."""
 
 
-class Head(Struct, array_like=True, gc=False):
+class RowHeader(Struct, array_like=True, gc=False):
     epoch: int
     sequence: int  # Of the row's first entry.
     entries: int
@@ -39,12 +39,12 @@ class Head(Struct, array_like=True, gc=False):
         return self.sequence + self.entries
 
 
-class Row(NamedTuple):
-    head: Head
+class SpoolRow(NamedTuple):
+    head: RowHeader
     body: bytes
 
 
-HEAD: Codec[Head] = Codec("spool row", Head)
+HEAD: Codec[RowHeader] = Codec("spool row", RowHeader)
 
 
 def seal(data: bytes) -> bytes:
@@ -61,15 +61,15 @@ def read_sealed(codec: Codec[T], sealed: Any) -> T:
     return codec.decode(unseal(sealed))
 
 
-def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) -> Iterator[Row]:
+def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) -> Iterator[SpoolRow]:
     """Number the entries from `sequence`, and cut each large message into parts."""
     sealed: list[bytes] = []
     messages: dict[str, int] = {}
     size, has_events = 0, False
 
-    def gathered() -> Row:
-        head = Head(epoch, sequence, len(sealed), messages, has_events=has_events)
-        return Row(head, _encode(sealed))
+    def gathered() -> SpoolRow:
+        head = RowHeader(epoch, sequence, len(sealed), messages, has_events=has_events)
+        return SpoolRow(head, _encode(sealed))
 
     for entry in entries:
         large = type(entry) is Message and len(entry.payload) > PART_BYTES
@@ -92,7 +92,7 @@ def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) ->
         yield gathered()
 
 
-def unpack(row: Row) -> list[Entry | None]:
+def unpack(row: SpoolRow) -> list[Entry | None]:
     """The row's entries, with None for each that is damaged."""
     try:
         sealed = _decode_body(row.body)
@@ -107,11 +107,11 @@ def _is_intact(sealed: bytes | memoryview) -> bool:
     return len(sealed) > 4 and crc32(sealed[:-4]).to_bytes(4) == sealed[-4:]
 
 
-def _parts(message: Message, epoch: int, sequence: int) -> Iterator[Row]:
+def _parts(message: Message, epoch: int, sequence: int) -> Iterator[SpoolRow]:
     whole = MESSAGE.encode(message)
     starts = range(0, len(whole), PART_BYTES)
     for index, start in enumerate(starts):
         part = Part(index, len(starts), whole[start : start + PART_BYTES])
         counted = {message.source: 1} if start == starts[-1] else {}
-        head = Head(epoch, sequence + index, 1, counted, continues=index > 0)
-        yield Row(head, _encode([seal(_encode(part))]))
+        head = RowHeader(epoch, sequence + index, 1, counted, continues=index > 0)
+        yield SpoolRow(head, _encode([seal(_encode(part))]))

@@ -9,7 +9,7 @@ Entry = TypeVar("Entry")
 ANY_AGE = 2**62
 
 
-class Timeline(Generic[Entry]):
+class KeyHistory(Generic[Entry]):
     """One key's entries, oldest first. Never empty."""
 
     __slots__ = ("entries", "times")
@@ -19,19 +19,21 @@ class Timeline(Generic[Entry]):
         self.entries = [entry]
 
 
-class History(Generic[Entry]):
+class ReferenceHistory(Generic[Entry]):
     """Keeps each key's newest entry, and `capacity` older ones among all the keys."""
 
     def __init__(self, capacity: int | None) -> None:
-        self.timelines: dict[str, Timeline[Entry]] = {}
+        self.timelines: dict[str, KeyHistory[Entry]] = {}
         self._capacity = capacity
-        self._older: deque[Timeline[Entry]] = deque()  # Once per older entry, in order of arrival.
+        self._older: deque[KeyHistory[Entry]] = (
+            deque()
+        )  # Once per older entry, in order of arrival.
 
     def add(self, key: str, time: int, entry: Entry) -> None:
         """An entry replaces one of the same key and time, so adding it again changes nothing."""
         timeline = self.timelines.get(key)
         if timeline is None:
-            self.timelines[key] = Timeline(time, entry)
+            self.timelines[key] = KeyHistory(time, entry)
             return
         index = bisect_right(timeline.times, time)
         if index and timeline.times[index - 1] == time:
@@ -55,7 +57,7 @@ class Latest:
 
     def __init__(self, max_age: int | None, capacity: int | None) -> None:
         self._max_age = ANY_AGE if max_age is None else max_age
-        self._history: History[dict[str, Any]] = History(capacity)
+        self._history: ReferenceHistory[dict[str, Any]] = ReferenceHistory(capacity)
 
     def add(self, key: str, time: int, value: dict[str, Any]) -> None:
         self._history.add(key, time, value)

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
-from feeds.fields import ABSENT, Record, converter, follow, path_steps, record_typer
+from feeds.fields import ABSENT, SenderRecord, converter, follow, path_steps, record_typer
 from feeds.formats import BadRow, Undecodable
-from feeds.formats.base import ORIGIN, Read, Request
+from feeds.formats.base import ORIGIN, FormatRequest, Read
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container
 from models.config.feeds import Lookup
@@ -98,7 +98,7 @@ class LookupPlan:
         except (Undecodable, ValueError) as error:
             raise self._unusable(str(error)) from None
 
-    def table(self, records: list[Record | BadRow]) -> LookupTable:
+    def table(self, records: list[SenderRecord | BadRow]) -> LookupTable:
         """Raises LookupUnusable."""
         problems: list[str] = []
         rows: dict[str, dict[str, Any]] = {}
@@ -123,10 +123,10 @@ class LookupPlan:
     def _reader(self, content: bytes) -> Read:
         looks_like_json = content[:200].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in b"[{"
         decoding = Decoding(format=self.config.format or ("json" if looks_like_json else "csv"))
-        request = Request(decoding.format_options, self.columns, None, ("lookups", self.name))
+        request = FormatRequest(decoding.format_options, self.columns, None, ("lookups", self.name))
         return find_format(decoding.format_name, request, Extensions()).read
 
-    def _by_member(self, records: list[Record | BadRow]) -> list[Record | BadRow]:
+    def _by_member(self, records: list[SenderRecord | BadRow]) -> list[SenderRecord | BadRow]:
         """JSON is often one object, with a member for each key."""
         if len(records) != 1 or len(self.keys) != 1 or isinstance(whole := records[0], BadRow):
             return records
@@ -136,7 +136,7 @@ class LookupPlan:
         return [{column: key, **row} for key, row in whole.items()]
 
     def _rows(
-        self, records: Iterable[Record | BadRow], problems: list[str]
+        self, records: Iterable[SenderRecord | BadRow], problems: list[str]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         type_record = record_typer(self.columns)
         unseen, present = dict(self.columns), set[str]()
@@ -182,7 +182,7 @@ class LookupPlan:
         return LookupUnusable(self.name, f"{file.name}: {problem}" if file else problem)
 
 
-def _cell(record: Record, name: str, spec: FieldSpec) -> Any:
+def _cell(record: SenderRecord, name: str, spec: FieldSpec) -> Any:
     source = spec.from_ or name
     return record[source] if source in record else follow(record, path_steps(source))
 

@@ -18,7 +18,7 @@ from math import asin, cos, dist, floor, inf, sin
 from operator import itemgetter
 from typing import Any
 
-from feeds.enrich.history import ANY_AGE, History
+from feeds.enrich.history import ANY_AGE, ReferenceHistory
 from models.shapes import Shape
 from models.sphere import EARTH_RADIUS_M, RADIANS, Point, chord_of, is_position, point_at
 
@@ -76,7 +76,7 @@ class Nearest:
     ) -> None:
         self._reach = chord_of(inf if max_distance is None else max_distance) + _ROUNDING
         self._max_age = ANY_AGE if max_age is None else max_age
-        self._history: History[_Observation] = History(capacity)
+        self._history: ReferenceHistory[_Observation] = ReferenceHistory(capacity)
         self._stations: dict[str, _Station] = {}
         self._root = _Cell((0.0, 0.0, 0.0), inf, [])  # The earth's centre: as far from every place.
         self._cells: dict[int, _Cell] = {}

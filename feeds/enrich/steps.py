@@ -18,7 +18,7 @@ _USUAL_POSITIONS = (("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), (
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class EnrichStep:
     name: str
     config: Enrichment
     shape: Shape
@@ -42,7 +42,7 @@ def build_step(
     scope: Scope,
     lookups: Mapping[str, LookupPlan],
     shapes: Mapping[str, Shape],
-) -> Step:
+) -> EnrichStep:
     """The lookup or feed that it names must be among those given. Raises ConfigError."""
     if config.http:
         return _web_step(name, config, config.http.get_secret_value(), path, scope)
@@ -57,7 +57,7 @@ def build_step(
         problem = f"the lookup {lookup.name!r} is keyed by {', '.join(lookup.keys)}"
         raise ConfigError(Fault((*path, "by"), problem, "give one expression for each"))
     to_key = row_key if config.lookup else None
-    return Step(name, config, lookup.shape, inputs, to_key, lookup.default)
+    return EnrichStep(name, config, lookup.shape, inputs, to_key, lookup.default)
 
 
 def _inputs(config: Enrichment, path: KeyPath, scope: Scope) -> list[Expression]:
@@ -76,7 +76,7 @@ def _inputs(config: Enrichment, path: KeyPath, scope: Scope) -> list[Expression]
 
 def _feed_step(
     name: str, config: Enrichment, path: KeyPath, inputs: list[Expression], theirs: Shape
-) -> Step:
+) -> EnrichStep:
     for key, names in (("select", config.select), ("position", config.position)):
         if unknown := [field for field in names or () if field not in theirs]:
             problem = f"the feed {config.reference_feed!r} has no field {unknown[0]!r}"
@@ -86,23 +86,23 @@ def _feed_step(
         if len(inputs) != 1:
             problem = "`latest` finds a reading by its feed's key, which is one value"
             raise ConfigError(Fault((*path, "by"), problem, "give one expression"))
-        return Step(name, config, shape, inputs, row_key, kept=tuple(shape))
+        return EnrichStep(name, config, shape, inputs, row_key, kept=tuple(shape))
     choices = [config.position] if config.position else [config.at or (), *_USUAL_POSITIONS]
     for position in choices:
         if all(theirs.get(field) in ("float", "int", "any") for field in position):
-            return Step(
+            return EnrichStep(
                 name, config, shape | RECORDED, inputs, kept=tuple(shape), position=tuple(position)
             )
     problem = f"the feed {config.nearest!r} has no numeric latitude and longitude"
     raise ConfigError(Fault((*path, "nearest"), problem, "name two such fields in `position`"))
 
 
-def _web_step(name: str, config: Enrichment, url: str, path: KeyPath, scope: Scope) -> Step:
+def _web_step(name: str, config: Enrichment, url: str, path: KeyPath, scope: Scope) -> EnrichStep:
     decoder = build_decoder(Decoding(fields=config.fields), path)
     if "${" in url:  # Unset in this process: an edge, which needs only the step's shape.
-        return Step(name, config, decoder.shape, [], lambda: None, decoder=decoder)
+        return EnrichStep(name, config, decoder.shape, [], lambda: None, decoder=decoder)
     try:
         to_url, inputs = url_builder(url, lambda text: check(text, scope))
     except ExpressionError as error:
         raise ConfigError(error.at((*path, "http"))) from None
-    return Step(name, config, decoder.shape, inputs, to_url, decoder=decoder)
+    return EnrichStep(name, config, decoder.shape, inputs, to_url, decoder=decoder)

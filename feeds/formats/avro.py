@@ -7,18 +7,18 @@ from typing import Any
 
 import fastavro
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats.avro_container import MAGIC, read_blocks
 from feeds.formats.avro_framing import HORTONWORKS_JSON, Frame, read_frame
 from feeds.formats.avro_ids import WriterSchemas
 from feeds.formats.avro_schema import fields_of, parse_schema
-from feeds.formats.base import ORIGIN, Format, Request, Undecodable
+from feeds.formats.base import ORIGIN, Format, FormatRequest, Undecodable
 from models.config.formats import AvroOptions
 from models.faults import ConfigError, Fault, KeyPath
 from models.readings import Meta
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: AvroOptions = request.options or AvroOptions()
     path = (*request.path, "format", "avro")
     by_id = {id_: _load(file, (*path, "schemas", id_)) for id_, file in options.schemas.items()}
@@ -29,7 +29,7 @@ def build(request: Request) -> Format:
         raise ConfigError(Fault(path, "bare records need their writer's schema", "add `schema`"))
     writers = WriterSchemas(by_id, usual)
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
         if payload.startswith(MAGIC):
             return _from_container(payload)
         if not options.framed:
@@ -64,7 +64,7 @@ def _load(file: Path, path: KeyPath) -> Any:
     raise ConfigError(fault)
 
 
-def _from_container(file: bytes) -> Iterator[Record]:
+def _from_container(file: bytes) -> Iterator[SenderRecord]:
     for block in read_blocks(file):
         count = 0
         for record in _records(block.body, block.schema):
@@ -74,7 +74,7 @@ def _from_container(file: bytes) -> Iterator[Record]:
             raise Undecodable(f"an Avro block has {count} of its {block.records} records")
 
 
-def _from_message(body: bytes, schema: Any, as_json: bool = False) -> Iterator[Record]:
+def _from_message(body: bytes, schema: Any, as_json: bool = False) -> Iterator[SenderRecord]:
     """Several records may follow one header. A wrong schema shows only where they fail to fit."""
     if not body:
         raise Undecodable("the Avro message has no body")
@@ -83,7 +83,7 @@ def _from_message(body: bytes, schema: Any, as_json: bool = False) -> Iterator[R
     return _records(body, schema, as_json)
 
 
-def _records(body: bytes, schema: Any, as_json: bool = False) -> Iterator[Record]:
+def _records(body: bytes, schema: Any, as_json: bool = False) -> Iterator[SenderRecord]:
     try:
         for record in _json_body(body, schema) if as_json else _binary_body(body, schema):
             record[ORIGIN] = schema
@@ -103,7 +103,7 @@ def _json_body(body: bytes, schema: Any) -> Iterator[Any]:
     return iter(fastavro.json_reader(io.StringIO(body.decode()), schema))
 
 
-def _alone(record: Record) -> bytes:
+def _alone(record: SenderRecord) -> bytes:
     file = io.BytesIO()
     try:
         fastavro.writer(file, record[ORIGIN], [record], sync_marker=bytes(range(16)))

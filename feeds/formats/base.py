@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath
 from models.readings import Meta
@@ -29,7 +29,7 @@ class Row(Struct, gc=False):
     stamp: Any  # The time field as it was sent, or None.
     meta: Meta
     content: bytes = b""  # The message, or the file within it, that the row is from.
-    record: Record | None = None
+    record: SenderRecord | None = None
 
 
 class BadRow(Struct, gc=False):
@@ -43,12 +43,12 @@ class BadRow(Struct, gc=False):
 ORIGIN = "\0origin"
 MAX_SHARED_FIELDS = 200
 
-Read = Callable[[bytes, Meta], Iterable[Record | BadRow]]
+Read = Callable[[bytes, Meta], Iterable[SenderRecord | BadRow]]
 Clean = Callable[[bytes], Any]  # Gives a `clean_record_type`, or raises ValueError.
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class FormatRequest:
     """What a feed asks of its format."""
 
     options: Any = None
@@ -95,7 +95,7 @@ class Format:
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
     # For a format with many records to a message: a message that holds just this one.
-    alone: Callable[[Record], bytes] | None = None
+    alone: Callable[[SenderRecord], bytes] | None = None
     writer_schemas: Any = None  # For framed Avro, its `avro_ids.WriterSchemas`.
 
 
@@ -103,11 +103,11 @@ def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:
     return dict.fromkeys(names.split(), FieldSpec(type=type_))
 
 
-def origin_line(record: Record) -> bytes:
+def origin_line(record: SenderRecord) -> bytes:
     return str(record[ORIGIN]).encode()
 
 
-def shared(around: Record) -> dict[str, Any]:
+def shared(around: SenderRecord) -> dict[str, Any]:
     """What a wrapper passes to the records within it. Capped, since each of them gets a copy."""
     return dict(islice(around.items(), MAX_SHARED_FIELDS))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import BadRow, Format, Request, Undecodable, storable
+from feeds.fields import SenderRecord
+from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable, storable
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, suggest
 from models.readings import Meta
@@ -34,13 +34,13 @@ def built_in_names() -> list[str]:
     return [*_MODULES, *sorted(file.stem for file in PRESETS.glob("*.yaml"))]
 
 
-def find_format(name: str, request: Request, extensions: Extensions) -> Format:
+def find_format(name: str, request: FormatRequest, extensions: Extensions) -> Format:
     if name in extensions.formats:
         return _from_plugin(name, extensions.formats[name])
     if name in _MODULES:
         module, function = _MODULES[name].split(":")
         imported = importlib.import_module(f"feeds.formats.{module}")
-        build: Callable[[Request], Format] = getattr(imported, function)
+        build: Callable[[FormatRequest], Format] = getattr(imported, function)
         return build(request)
     if name in built_in_names():
         from feeds.formats.preset import load_preset
@@ -51,7 +51,7 @@ def find_format(name: str, request: Request, extensions: Extensions) -> Format:
 
 
 def _from_plugin(name: str, function: Callable[[bytes], Iterable[Any] | None]) -> Format:
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         try:
             result = function(payload)
             for record in [result] if isinstance(result, Mapping) else result or ():

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import ORIGIN, BadRow, Format, Request, Undecodable
+from feeds.fields import SenderRecord
+from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.csv_habits import Ambiguous, Habits
-from feeds.formats.csv_layout import MAX_HEADER, Layout, TextRow, find_layout
+from feeds.formats.csv_layout import MAX_HEADER, CsvLayout, TextRow, find_layout
 from feeds.formats.csv_margins import data_rows
 from feeds.formats.text import bad_line, to_text
 from models.config.formats import CsvOptions, FieldSpec
@@ -14,7 +14,7 @@ from models.faults import ConfigError, Fault
 from models.readings import Meta
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: CsvOptions = request.options or CsvOptions()
     wanted = request.wanted
     if not options.header and request.fields:
@@ -27,14 +27,14 @@ def build(request: Request) -> Format:
     return Format(lambda payload, meta: read_table(payload, meta, wanted, options), alone=alone)
 
 
-def alone(record: Record) -> bytes:
+def alone(record: SenderRecord) -> bytes:
     header, row = record[ORIGIN]
     return str((header.text if header else "") + row.text).encode()
 
 
 def read_table(
     payload: bytes, meta: Meta, wanted: Mapping[str, FieldSpec], options: CsvOptions
-) -> Iterator[Record | BadRow]:
+) -> Iterator[SenderRecord | BadRow]:
     """Each row's cells as text, by column. A wanted column goes by the name in `wanted`."""
     text = to_text(payload, options.encoding)
     if options.header and (tailed_header := (meta.attributes or {}).get("file.header")):
@@ -60,7 +60,7 @@ def read_table(
         yield record
 
 
-def _records(text: str, layout: Layout) -> Iterator[dict[str, Any] | BadRow]:
+def _records(text: str, layout: CsvLayout) -> Iterator[dict[str, Any] | BadRow]:
     header, columns = layout.header, layout.columns
     width = len(columns)
     # A separator at the end of the header makes no column that rows must have.
@@ -74,7 +74,7 @@ def _records(text: str, layout: Layout) -> Iterator[dict[str, Any] | BadRow]:
             yield {name: cell or None for name, cell in cells} | {ORIGIN: (header, row)}
 
 
-def _wrong_width(layout: Layout, count: int) -> str:
+def _wrong_width(layout: CsvLayout, count: int) -> str:
     width = len(layout.columns)
     problem = f"{count} cell{'s' * (count != 1)} in place of {width}"
     if count < width:
@@ -83,5 +83,5 @@ def _wrong_width(layout: Layout, count: int) -> str:
     return f"{problem}; {quote}" + ("" if layout.header else ", or list every one under `columns`")
 
 
-def _bad(layout: Layout, row: TextRow, problem: str) -> BadRow:
+def _bad(layout: CsvLayout, row: TextRow, problem: str) -> BadRow:
     return bad_line(row.number, problem, (layout.header.text if layout.header else "") + row.text)

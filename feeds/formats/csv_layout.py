@@ -27,7 +27,7 @@ class TextRow(NamedTuple):
     problem: str | None = None
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
     columns: list[str]
     header: TextRow | None
@@ -83,7 +83,7 @@ def _quoted_row(
         return None
 
 
-def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> Layout:
+def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> CsvLayout:
     """`wanted` names the columns that the reader needs. With none, the file's shape decides."""
     head = text[: 4 * MAX_HEADER]
     delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
@@ -96,10 +96,12 @@ def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> Layo
     delimiter, width = _by_shape(samples, len(columns))
     header = _likely_header(samples[delimiter], width) if options.header else None
     unnamed = [f"column{number}" for number in range(1, width + 1)]
-    return Layout(delimiter, columns or (name_columns(header.cells) if header else unnamed), header)
+    return CsvLayout(
+        delimiter, columns or (name_columns(header.cells) if header else unnamed), header
+    )
 
 
-def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> Layout:
+def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> CsvLayout:
     folded = {_fold(name) for name in wanted}
 
     def fit(row: TextRow) -> tuple[int, int]:
@@ -113,7 +115,7 @@ def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> Lay
             f"no row names the columns {', '.join(wanted)}: the first is "
             f"{excerpt(trim(header.text))}; if there is no header, set `header: false`"
         )
-    return Layout(delimiter, name_columns(header.cells, wanted), header)
+    return CsvLayout(delimiter, name_columns(header.cells, wanted), header)
 
 
 def _by_shape(samples: dict[str, list[TextRow]], expected: int) -> tuple[str, int]:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 
-from feeds.formats.csv_layout import Layout, TextRow, split_rows
+from feeds.formats.csv_layout import CsvLayout, TextRow, split_rows
 
 _NUMBER = re.compile(r"[+-]?\.?\d")
 _BRACKETED = re.compile(r"[(\[].*[)\]]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
 
 
-def data_rows(text: str, layout: Layout) -> Iterator[TextRow]:
+def data_rows(text: str, layout: CsvLayout) -> Iterator[TextRow]:
     width = len(layout.columns)
     names = layout.header.cells if layout.header else layout.columns
     rows: Iterator[TextRow] = (

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from feeds.fields import Record, field_converter, finder, record_typer
-from feeds.formats.base import BadRow, Clean, Format, Request, Row, Undecodable
+from feeds.fields import SenderRecord, field_converter, finder, record_typer
+from feeds.formats.base import BadRow, Clean, Format, FormatRequest, Row, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
 from feeds.formats.structs import STAMP
@@ -31,8 +31,8 @@ class Decoder:
     unique: list[str] | None
     clean: Clean | None  # Its Struct has the fields in order, then a stamp that is none of them.
     format: Format
-    type_record: Callable[[Record], tuple[dict[str, Any], tuple[str, ...]]]
-    find_stamp: Callable[[Record], Any]
+    type_record: Callable[[SenderRecord], tuple[dict[str, Any], tuple[str, ...]]]
+    find_stamp: Callable[[SenderRecord], Any]
     zones: Mapping[str, str] = field(default_factory=dict)  # Of the fields that are local times.
 
     def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
@@ -114,7 +114,7 @@ def build_decoder(
     feed: Decoding, path: KeyPath = (), extensions: Extensions | None = None
 ) -> Decoder:
     """`path` is the feed's place in the config. Raises ConfigError."""
-    request = Request(
+    request = FormatRequest(
         feed.format_options, feed.fields, feed.time, path, getattr(feed, "schema_", None)
     )
     format_ = find_format(feed.format_name, request, extensions or Extensions())
@@ -149,7 +149,7 @@ def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec
 
 def _stamp_finder(
     specs: Mapping[str, FieldSpec], time: TimeSpec | None, any_case: bool
-) -> Callable[[Record], Any]:
+) -> Callable[[SenderRecord], Any]:
     if not time:
         return lambda record: None
     spec = specs.get(time.field)
@@ -158,7 +158,7 @@ def _stamp_finder(
         return find
     as_text = field_converter(FieldSpec(type="str", pattern=spec.pattern))
 
-    def find_in_text(record: Record) -> Any:
+    def find_in_text(record: SenderRecord) -> Any:
         try:
             return as_text(find(record))
         except ValueError:

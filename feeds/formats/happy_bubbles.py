@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record, number_in
-from feeds.formats.base import BadRow, Format, Request, Twins, typed
+from feeds.fields import SenderRecord, number_in
+from feeds.formats.base import BadRow, Format, FormatRequest, Twins, typed
 from feeds.formats.ble import read_advertisement
 from feeds.formats.json import bad_record
 from feeds.formats.json_syntax import json_objects
@@ -35,10 +35,10 @@ _TWINS = Twins(("beacon_id", "hostname", "mac", "rssi"), mark="data", within=200
 _LOSS_OVER_1M_DB = 41  # Eddystone gives its power at 0 m.
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: HappyBubblesOptions = request.options or HappyBubblesOptions()
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for message in json_objects(payload):
             if isinstance(message, BadRow):
                 yield message
@@ -53,7 +53,7 @@ def build(request: Request) -> Format:
     return Format(read, _SIGHTING, key="beacon_id", twins=_TWINS)
 
 
-def _sighting(message: Record, bystanders: bool) -> Iterator[Record | BadRow]:
+def _sighting(message: SenderRecord, bystanders: bool) -> Iterator[SenderRecord | BadRow]:
     try:
         heard = {**message, "mac": bytes.fromhex(message["mac"]).hex(), **_advertised(message)}
     except KeyError as error:
@@ -65,7 +65,7 @@ def _sighting(message: Record, bystanders: bool) -> Iterator[Record | BadRow]:
             yield heard | {"beacon_id": _identity(heard)} | _range(heard)
 
 
-def _advertised(message: Record) -> dict[str, Any]:
+def _advertised(message: SenderRecord) -> dict[str, Any]:
     kind = message.get("beacon_type")
     if kind not in ("ibeacon", "eddystone"):
         return read_advertisement(bytes.fromhex(message["data"]))
@@ -78,12 +78,12 @@ def _advertised(message: Record) -> dict[str, Any]:
     return {"frame": "ibeacon", "tx_power": power, "uuid": uuid, **numbers}
 
 
-def _identity(heard: Record) -> str:
+def _identity(heard: SenderRecord) -> str:
     parts = {"ibeacon": ("uuid", "major", "minor"), "uid": ("namespace", "instance_id")}
     return "_".join(str(heard.get(name)) for name in parts.get(str(heard.get("frame")), ["mac"]))
 
 
-def _range(heard: Record) -> dict[str, float | None]:
+def _range(heard: SenderRecord) -> dict[str, float | None]:
     """A rough distance, by the curve that the gateway's makers use."""
     power, rssi = number_in(heard.get("tx_power")), number_in(heard.get("rssi"))
     if power is None:

@@ -6,24 +6,24 @@ from typing import Any
 
 import msgspec
 
-from feeds.fields import Record, follow, path_steps
-from feeds.formats.base import BadRow, Clean, Format, Request, shared, storable
+from feeds.fields import SenderRecord, follow, path_steps
+from feeds.formats.base import BadRow, Clean, Format, FormatRequest, shared, storable
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.structs import clean_record_type
 from models.config.formats import FieldSpec, JsonOptions
 from models.readings import Meta
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: JsonOptions = request.options or JsonOptions()
     if not (path := options.records):
         return Format(_read, clean=clean, any_case=True, alone=to_json)
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for outer in json_objects(payload):
             yield from [outer] if isinstance(outer, BadRow) else _records_at(path, outer)
 
-    def alone(record: Record) -> bytes:
+    def alone(record: SenderRecord) -> bytes:
         nested: Any = [record]
         for step in reversed(path_steps(path)):
             nested = {step: nested}
@@ -32,11 +32,11 @@ def build(request: Request) -> Format:
     return Format(read, any_case=True, alone=alone)
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
     return json_objects(payload)
 
 
-def _records_at(path: str, outer: Record) -> Iterator[Record | BadRow]:
+def _records_at(path: str, outer: SenderRecord) -> Iterator[SenderRecord | BadRow]:
     steps = path_steps(path)
     found = follow(outer, steps)
     around = shared(_without(outer, steps))
@@ -50,7 +50,7 @@ def _records_at(path: str, outer: Record) -> Iterator[Record | BadRow]:
             yield bad_record(f"an item of {path!r} is not an object", record)
 
 
-def _without(outer: Record, steps: list[str]) -> dict[str, Any]:
+def _without(outer: SenderRecord, steps: list[str]) -> dict[str, Any]:
     rest = {name: value for name, value in outer.items() if name != steps[0]}
     if len(steps) > 1 and isinstance(inner := outer.get(steps[0]), dict):
         rest[steps[0]] = _without(inner, steps[1:])

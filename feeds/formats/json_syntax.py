@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats.base import BadRow, Undecodable, excerpt, storable
 from feeds.formats.json_lenient import COMMENT, MAX_DEPTH, read_leniently
 from feeds.formats.text import to_text
@@ -23,7 +23,7 @@ _BETWEEN = re.compile(rf"(?:[\s,\x00-\x1f]++|\xef\xbb\xbf|{COMMENT})*+".encode("
 _STRUCTURE = re.compile(rf"{_QUOTED}|{COMMENT}|[{{}}]|\n[ \t]*+(?={{)".encode())
 
 
-def json_objects(payload: bytes) -> Iterator[Record | BadRow]:
+def json_objects(payload: bytes) -> Iterator[SenderRecord | BadRow]:
     try:
         whole = _whole(payload)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -49,12 +49,12 @@ def _strict(piece: bytes) -> Any:
     return _decode(piece)
 
 
-def _from_array(items: list[msgspec.Raw]) -> Iterator[Record | BadRow]:
+def _from_array(items: list[msgspec.Raw]) -> Iterator[SenderRecord | BadRow]:
     for number, item in enumerate(items, 1):
         yield _parse(bytes(item), f"item {number} of the array")
 
 
-def _one_by_one(payload: bytes) -> Iterator[Record | BadRow]:
+def _one_by_one(payload: bytes) -> Iterator[SenderRecord | BadRow]:
     if b"\0" in payload[2:4] and payload[0] >= 0xFE:
         payload = to_text(payload).encode()  # UTF-16, which cannot be split as bytes.
     position = counted = open_arrays = 0
@@ -88,7 +88,7 @@ def _is_text_in_brackets(payload: bytes, position: int) -> bool:
     return payload[position] == ord("[") and payload[position + 1 : position + 2].isalnum()
 
 
-def _next_record(payload: bytes, start: int, place: str) -> tuple[Record | BadRow, int]:
+def _next_record(payload: bytes, start: int, place: str) -> tuple[SenderRecord | BadRow, int]:
     if payload[start] != ord("{"):
         end = _line_end(payload, start)
     else:
@@ -126,7 +126,7 @@ def _object_end(payload: bytes, start: int) -> int:
     return len(payload)
 
 
-def _parse(piece: bytes, place: str) -> Record | BadRow:
+def _parse(piece: bytes, place: str) -> SenderRecord | BadRow:
     try:
         try:
             value = _strict(piece)

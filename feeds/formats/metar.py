@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import BadRow, Format, Request, typed
+from feeds.fields import SenderRecord
+from feeds.formats.base import BadRow, Format, FormatRequest, typed
 from feeds.formats.csv import alone, read_table
 from feeds.formats.weather import is_windy, position
 from models.config.formats import CsvOptions, FieldSpec, TimeSpec
@@ -44,10 +44,10 @@ _EXTREMES = {
 }
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     wanted, options = _COLUMNS | request.wanted, CsvOptions()
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for row in read_table(payload, meta, wanted, options):
             yield row if isinstance(row, BadRow) else {**row, **_derived(row)}
 
@@ -59,7 +59,7 @@ def build(request: Request) -> Format:
     )
 
 
-def _derived(row: Record) -> dict[str, Any]:
+def _derived(row: SenderRecord) -> dict[str, Any]:
     derived: dict[str, Any] = position(row.get("latitude"), row.get("longitude"))
     derived["windy"] = is_windy(None, row.get("wind_speed_kt"))
     if _VARIABLE_WIND.search((row.get("raw_text") or "").partition(" RMK ")[0]):
@@ -69,7 +69,7 @@ def _derived(row: Record) -> dict[str, Any]:
     return derived | _as_reported(row)
 
 
-def _as_reported(row: Record) -> dict[str, Any]:
+def _as_reported(row: SenderRecord) -> dict[str, Any]:
     """The cache has written these columns in more than one unit, so the report itself decides."""
     text = row.get("raw_text") or ""
     found: dict[str, Any] = {}
@@ -81,7 +81,7 @@ def _as_reported(row: Record) -> dict[str, Any]:
     return found
 
 
-def _present_weather(row: Record) -> set[str] | None:
+def _present_weather(row: SenderRecord) -> set[str] | None:
     """The codes for the station itself. None where it cannot tell, as opposed to sees nothing."""
     groups = [group for group in (row.get("wx_string") or "").split() if group != "null"]
     if not groups and (row.get("present_weather_sensor_off") or not _can_see(row)):
@@ -90,5 +90,5 @@ def _present_weather(row: Record) -> set[str] | None:
     return {code for group in here for code in re.findall("[A-Z]{2}", group)}
 
 
-def _can_see(row: Record) -> bool:
+def _can_see(row: SenderRecord) -> bool:
     return bool(row.get("visibility_statute_mi")) or "CAVOK" in (row.get("raw_text") or "")

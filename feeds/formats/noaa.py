@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record, number_in
-from feeds.formats.base import Format, Request, Undecodable, typed
+from feeds.fields import SenderRecord, number_in
+from feeds.formats.base import Format, FormatRequest, Undecodable, typed
 from feeds.formats.weather import is_windy, position
 from feeds.formats.xml import parse_xml
 from models.config.formats import TimeSpec
@@ -35,11 +35,11 @@ _RAIN = re.compile(r"\b(rain|drizzle)\b|(?<!snow )\bshowers\b(?! (in vicinity|sn
 _WIND = re.compile(r"\b(breezy|windy)\b")
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     return Format(_read, _FIELDS, "station_id", TimeSpec(field=_TIME), ["station_id", _TIME])
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
     root = parse_xml(payload)
     if root.tag == "wx_station_index":
         return
@@ -52,7 +52,7 @@ def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
     yield record
 
 
-def _conditions(record: Record) -> dict[str, bool | None]:
+def _conditions(record: SenderRecord) -> dict[str, bool | None]:
     phrase = record.get("weather", "").lower()
     windy = is_windy(record.get("wind_mph"), record.get("wind_kt"))
     return {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import BadRow, Format, Request, typed
+from feeds.fields import SenderRecord
+from feeds.formats.base import BadRow, Format, FormatRequest, typed
 from feeds.formats.json import bad_record, to_json
 from feeds.formats.json_syntax import json_objects
 from models.config.formats import FieldSpec, TimeSpec
@@ -26,11 +26,11 @@ _FIELDS = (
 _NEEDS = {"location": ("lat", "lon", "tst"), "transition": ("event", "tst")}
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     return Format(_read, _FIELDS, "phone", TimeSpec(field="tst"), alone=to_json)
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
     if not payload.strip():
         return  # The apps post these, and clear a retained position with one.
     for message in json_objects(payload):
@@ -43,7 +43,7 @@ def _read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
         # The rest is not telemetry. A `configuration` can hold a password, so is no dead letter.
 
 
-def _problem(message: Record) -> str | None:
+def _problem(message: SenderRecord) -> str | None:
     if not isinstance(kind := message.get("_type"), str):
         return "not an OwnTracks message: it has no _type"
     if kind == "encrypted":
@@ -53,7 +53,7 @@ def _problem(message: Record) -> str | None:
     return None
 
 
-def _with_identity(message: Record, meta: Meta) -> Record | BadRow:
+def _with_identity(message: SenderRecord, meta: Meta) -> SenderRecord | BadRow:
     user, device = _identity(message, meta)
     phone = "/".join(filter(None, (user, device)))
     # Never `tid`, which phones share. Outside HTTP, a topic or a file is one phone's.
@@ -67,7 +67,7 @@ def _with_identity(message: Record, meta: Meta) -> Record | BadRow:
     return record
 
 
-def _identity(message: Record, meta: Meta) -> tuple[str | None, str | None]:
+def _identity(message: SenderRecord, meta: Meta) -> tuple[str | None, str | None]:
     request = meta.attributes or {}
     claims = [
         (request.get("http.header.x-limit-u"), request.get("http.header.x-limit-d")),

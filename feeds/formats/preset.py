@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats import json
 from feeds.formats.base import BadRow, Format
 from feeds.formats.json_syntax import json_objects
@@ -22,7 +22,7 @@ def load_preset(file: Path) -> Format:
     preset = _Preset.model_validate(YAML(typ="safe").load(file))
     known = {(spec.from_ or name).lower() for name, spec in preset.fields.items()}
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for record in json_objects(payload):
             if isinstance(record, BadRow) or not known.isdisjoint(map(str.lower, record)):
                 yield record

@@ -4,9 +4,9 @@ import hashlib
 import mimetypes
 from collections.abc import Iterator
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats import flowfile
-from feeds.formats.base import Format, Request, typed
+from feeds.formats.base import Format, FormatRequest, typed
 from models.config.formats import RawOptions
 from models.readings import Meta
 
@@ -14,12 +14,12 @@ _FIELDS = typed("str", "name media_type") | typed("int", "size")
 _FIELDS |= typed("str", "sha256") | typed("bytes", "content")
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: RawOptions = request.options or RawOptions()
     return Format(_read, _FIELDS, key="meta.source", opens_archives=options.unpack)
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
     attributes = meta.attributes or {}
     name = attributes.get("filename") or attributes.get("http.header.filename") or meta.topic
     claimed = attributes.get("mime.type") or attributes.get("http.header.content-type")

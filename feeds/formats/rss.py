@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record
-from feeds.formats.base import Format, Request, Undecodable, typed
+from feeds.fields import SenderRecord
+from feeds.formats.base import Format, FormatRequest, Undecodable, typed
 from feeds.formats.xml import DECLARES_ENTITIES, xml_text
 from models.config.formats import TimeSpec
 from models.readings import Meta
@@ -22,13 +22,13 @@ _ADVISORY = re.compile(r"Level ([1-4])\b")
 _WHOLE = re.compile(r"</(rss|feed|\w+:RDF)\s*>")
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     # A guid may stay while its item changes, as an advisory's does.
     unique = ["guid", "pubDate", "title", "description"]
     return Format(_read, _FIELDS, "guid", TimeSpec(field="pubDate"), unique)
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
     import feedparser
 
     if len(payload) > MAX_BYTES:
@@ -53,7 +53,7 @@ def _read(payload: bytes, meta: Meta) -> Iterator[Record]:
     yield from map(_item, parsed.entries)
 
 
-def _item(entry: Any) -> Record:
+def _item(entry: Any) -> SenderRecord:
     tags = [tag for tag in entry.get("tags", ()) if tag.get("term")]
     by_domain = {tag.get("scheme"): tag["term"] for tag in reversed(tags)}
     title = entry.get("title") or ""

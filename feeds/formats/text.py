@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from feeds.fields import Record
-from feeds.formats.base import BadRow, Format, Request, storable, typed
+from feeds.fields import SenderRecord
+from feeds.formats.base import BadRow, Format, FormatRequest, storable, typed
 from models.config.formats import TextOptions
 from models.readings import Meta
 
@@ -48,15 +48,15 @@ def bad_line(number: int, problem: str, line: str) -> BadRow:
     return BadRow(storable(f"line {number}: {problem}"), line.encode(errors="replace"))
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: TextOptions = request.options or TextOptions()
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for number, line in filled_lines(payload, options.encoding):
             yield bad_line(number, LINE_TOO_LONG, line) if len(line) > MAX_LINE else {"line": line}
 
     return Format(read, typed("str", "line"), key="meta.source", alone=_alone)
 
 
-def _alone(record: Record) -> bytes:
+def _alone(record: SenderRecord) -> bytes:
     return str(record["line"]).encode()

@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats.base import (
     ORIGIN,
     BadRow,
     Clean,
     Format,
-    Request,
+    FormatRequest,
     Undecodable,
     origin_line,
     typed,
@@ -34,12 +34,12 @@ _TRAFFIC = typed("int", "eventTime routeId congestionLevel")
 _KINDS = {3: "traffic", 6: "driver statistics", 10: "truck", 13: "enriched truck", 14: "joined"}
 
 
-def build_truck(request: Request) -> Format:
+def build_truck(request: FormatRequest) -> Format:
     # Some senders add their own weather, which a feed gets only by listing it in `fields`.
     return _format("truck", _TRUCK, "driverId", optional=("foggy", "rainy", "windy"))
 
 
-def build_traffic(request: Request) -> Format:
+def build_traffic(request: FormatRequest) -> Format:
     return _format("traffic", _TRAFFIC, "routeId")
 
 
@@ -48,7 +48,7 @@ def _format(
 ) -> Format:
     names = (*fields, *optional)
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         empty = True
         for number, line in filled_lines(payload):
             empty = False

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import Record
+from feeds.fields import SenderRecord
 from feeds.formats import csv
-from feeds.formats.base import ORIGIN, BadRow, Format, Request, typed
+from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, typed
 from feeds.formats.json import to_json
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.text import filled_lines, to_text, trim
@@ -24,12 +24,12 @@ _PREFIXES = tuple(f"{name}_" for name in (*_SECTIONS, "meta", "correlation"))
 _PAIR = re.compile(r"\s*(\w+):(.*)")
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     wanted = _COLUMNS | request.wanted
     prefixed = {start + name: spec for start in ("", *_PREFIXES) for name, spec in wanted.items()}
     headless = CsvOptions(header=False, columns=list(_COLUMNS))
 
-    def events(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def events(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         head = trim(to_text(payload)[:4096])
         if not head or head.startswith(("{", "[")):
             return json_objects(payload)
@@ -39,7 +39,7 @@ def build(request: Request) -> Format:
             return csv.read_table(payload, meta, prefixed, CsvOptions())
         return csv.read_table(payload, meta, wanted, headless)
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record | BadRow]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for event in events(payload, meta):
             yield event if isinstance(event, BadRow) else _flat(event)
 
@@ -47,7 +47,7 @@ def build(request: Request) -> Format:
     return Format(read, fields, "sensorId", any_case=True, alone=_alone)
 
 
-def _text_events(payload: bytes) -> Iterator[Record]:
+def _text_events(payload: bytes) -> Iterator[SenderRecord]:
     """`name:value` lines. A name that comes again starts the next event."""
     event: dict[str, str] = {}
     for _, line in filled_lines(payload):
@@ -59,7 +59,7 @@ def _text_events(payload: bytes) -> Iterator[Record]:
     yield event
 
 
-def _flat(event: Record) -> Record:
+def _flat(event: SenderRecord) -> SenderRecord:
     """Every attribute by its plain name, as well as by the one that it came under."""
     flat: dict[str, Any] = {}
     for name, value in event.items():
@@ -72,5 +72,5 @@ def _flat(event: Record) -> Record:
     return flat | dict(event)
 
 
-def _alone(record: Record) -> bytes:
+def _alone(record: SenderRecord) -> bytes:
     return csv.alone(record) if isinstance(record.get(ORIGIN), tuple) else to_json(record)

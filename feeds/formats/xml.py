@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, tostring
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from feeds.fields import Record, path_steps
-from feeds.formats.base import ORIGIN, Format, Request, Undecodable, shared
+from feeds.fields import SenderRecord, path_steps
+from feeds.formats.base import ORIGIN, Format, FormatRequest, Undecodable, shared
 from feeds.formats.text import to_text, trim
 from models.config.formats import XmlOptions
 from models.readings import Meta
@@ -59,11 +59,11 @@ def parse_xml(payload: bytes) -> Element:
     return root
 
 
-def build(request: Request) -> Format:
+def build(request: FormatRequest) -> Format:
     options: XmlOptions = request.options or XmlOptions()
     wanted = {path_steps(source)[0].lower() for source in request.wanted}
 
-    def read(payload: bytes, meta: Meta) -> Iterator[Record]:
+    def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
         root = parse_xml(payload)
         tag = options.records.rpartition("/")[2] if options.records else _record_tag(root, wanted)
         if not any(element.tag.lower() == tag.lower() for element in root.iter()):
@@ -73,7 +73,7 @@ def build(request: Request) -> Format:
     return Format(read, any_case=True, alone=_alone)
 
 
-def _alone(record: Record) -> bytes:
+def _alone(record: SenderRecord) -> bytes:
     element, around = record[ORIGIN]
     outer = Element("around", {name: value for name, value in around.items() if value})
     outer.append(element)
@@ -113,7 +113,7 @@ def _repeated_tag(root: Element) -> str:
     return root.tag
 
 
-def _records(element: Element, tag: str, around: dict[str, Any]) -> Iterator[Record]:
+def _records(element: Element, tag: str, around: dict[str, Any]) -> Iterator[SenderRecord]:
     """Each record also gets the attributes and plain children of the elements around it."""
     if element.tag.lower() == tag.lower():
         yield around | _fields(element) | {ORIGIN: (element, around)}

@@ -2,7 +2,7 @@
 
 from models.expressions.expression import (
     Expression,
-    Part,
+    Subexpression,
     check,
     check_condition,
     check_template,
@@ -18,8 +18,8 @@ __all__ = [
     "Binding",
     "Expression",
     "ExpressionError",
-    "Part",
     "Scope",
+    "Subexpression",
     "check",
     "check_condition",
     "check_template",

@@ -31,7 +31,7 @@ class Expression:
         return define(source, "expression", self.functions, _x_escape=self.escape)
 
 
-class Part(NamedTuple):
+class Subexpression(NamedTuple):
     depth: int  # 0 for the whole condition.
     expression: Expression
 
@@ -56,13 +56,16 @@ def check_template(
     return replace(_finish(text, compiler, code), escape=escape)
 
 
-def trace(text: str, scope: Scope) -> list[Part]:
+def trace(text: str, scope: Scope) -> list[Subexpression]:
     """A condition, then the tests within it and the values that they compare, as an outline."""
-    whole = Part(0, check_condition(text, scope))
+    whole = Subexpression(0, check_condition(text, scope))
     if text.strip() in scope.names:
         return [whole]
     parts = _outline(parse(text), 1)
-    return [whole, *(Part(depth, check(ast.unparse(node), scope)) for depth, node in parts)]
+    return [
+        whole,
+        *(Subexpression(depth, check(ast.unparse(node), scope)) for depth, node in parts),
+    ]
 
 
 def define(

@@ -5,7 +5,7 @@ import ast
 from models.expressions.code import Signature, Static
 from models.expressions.runtime import MATH_OF_ONE, MATH_OF_TWO, MATH_TO_WHOLE, MAX_TEXT
 
-Table = dict[str, list[Signature]]
+Signatures = dict[str, list[Signature]]
 
 ORDERED = ("float", "str", "time", "bytes")
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -97,7 +97,7 @@ TRUTH = [Signature(("float",), "bool", "{0} != 0")]
 _TEXT_TESTS = ("isdigit", "isalpha", "isalnum", "isupper", "islower", "isspace", "isnumeric")
 
 # Each can be called as a function too: lower(name) is name.lower().
-METHODS: Table = {
+METHODS: Signatures = {
     **{name: _method(name, "str", "str") for name in ("lower", "upper", "title", "capitalize")},
     **{name: _method(name, "str", "str", "str str") for name in ("strip", "lstrip", "rstrip")},
     **{name: _method(name, "str", "str str") for name in ("removeprefix", "removesuffix")},
@@ -122,7 +122,7 @@ METHODS: Table = {
     "timestamp": [Signature(("time",), "float", "{0}.timestamp()")],
 }
 
-FUNCTIONS: Table = {
+FUNCTIONS: Signatures = {
     **{name: _helper(name, "float", "float") for name in MATH_OF_ONE},
     **{name: _helper(name, "float", "float float") for name in MATH_OF_TWO},
     **{name: _helper(name, "int", "float") for name in MATH_TO_WHOLE},

@@ -36,7 +36,7 @@ class Running(Generic[A]):
         raise NotImplementedError
 
 
-class Count(Running[functions.Count]):
+class RunningCount(Running[functions.Count]):
     count = 0
 
     def add(self, entry: Entry) -> None:
@@ -82,17 +82,17 @@ class Queued(Running[A]):
         self.entries.popleft()
 
 
-class First(Queued[Aggregate]):
+class RunningFirst(Queued[Aggregate]):
     def result(self, start: int, end: int) -> Any:
         return self.entries[0][self.at] if self.entries else None
 
 
-class Last(Queued[functions.Last]):
+class RunningLast(Queued[functions.Last]):
     def result(self, start: int, end: int) -> Any:
         return self.entries[-1][self.at] if self.entries else None
 
 
-class Extreme(First):
+class Extreme(RunningFirst):
     """Keeps only the values that no later one beats, so the best is always the first."""
 
     def add(self, entry: Entry) -> None:
@@ -106,7 +106,7 @@ class Extreme(First):
             self.entries.popleft()
 
 
-class Rate(Queued[functions.Rate]):
+class RunningRate(Queued[functions.Rate]):
     def result(self, start: int, end: int) -> float | None:
         if not self.entries:
             return None
@@ -114,7 +114,7 @@ class Rate(Queued[functions.Rate]):
         return self.aggregate.between((first[0], first[self.at]), (last[0], last[self.at]))
 
 
-class Duration(Queued[functions.Duration]):
+class RunningDuration(Queued[functions.Duration]):
     inner_ms = 0  # From the first entry to the last.
 
     def add(self, entry: Entry) -> None:
@@ -136,7 +136,7 @@ class Duration(Queued[functions.Duration]):
         return (before + self.inner_ms + after) / 1000
 
 
-class Percentile(Running[functions.Percentile]):
+class RunningPercentile(Running[functions.Percentile]):
     def __init__(self, aggregate: functions.Percentile, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)
         self.values: list[float] = []
@@ -151,7 +151,7 @@ class Percentile(Running[functions.Percentile]):
         return self.values[self.aggregate.place(len(self.values)) - 1] if self.values else None
 
 
-class Distinct(Running[functions.Tallied]):
+class RunningDistinct(Running[functions.Tallied]):
     def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)
         self.counts: dict[Any, int] = {}
@@ -168,7 +168,7 @@ class Distinct(Running[functions.Tallied]):
         return len(self.counts)
 
 
-class Top(Distinct):
+class RunningTop(RunningDistinct):
     """A result takes time in proportion to the distinct values."""
 
     def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
@@ -194,19 +194,19 @@ class Top(Distinct):
 
 
 _KINDS: dict[type[Aggregate], type[Running[Any]]] = {
-    functions.Count: Count,
+    functions.Count: RunningCount,
     functions.Sum: Totals,
     functions.Mean: Totals,
     functions.Stddev: Totals,
     functions.Min: Extreme,
     functions.Max: Extreme,
-    functions.First: First,
-    functions.Last: Last,
-    functions.Rate: Rate,
-    functions.Duration: Duration,
-    functions.Percentile: Percentile,
-    functions.Distinct: Distinct,
-    functions.Top: Top,
+    functions.First: RunningFirst,
+    functions.Last: RunningLast,
+    functions.Rate: RunningRate,
+    functions.Duration: RunningDuration,
+    functions.Percentile: RunningPercentile,
+    functions.Distinct: RunningDistinct,
+    functions.Top: RunningTop,
 }
 
 

@@ -2,6 +2,6 @@
 
 from rules.patterns.matches import Match, Waiting
 from rules.patterns.pattern import Pattern
-from rules.patterns.progress import Progress
+from rules.patterns.progress import PartialMatches
 
-__all__ = ["Match", "Pattern", "Progress", "Waiting"]
+__all__ = ["Match", "PartialMatches", "Pattern", "Waiting"]

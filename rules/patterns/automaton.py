@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from rules.patterns.stages import Condition, Stage
+from rules.patterns.stages import PatternStage, StepCondition
 
 # For each step so far, the number of its first reading and minus that of its last; a step still
 # open has only the first. Comparing two of these as tuples is the ranking of candidates.
@@ -38,7 +38,7 @@ class Place:
     index: int  # Of its stage.
     count: int  # Readings taken in this step, up to the last that matters. 0 while waiting.
     fresh: bool  # No reading has passed since the last one taken, and a `not` cares.
-    contextual: tuple[Condition, ...]  # Those tested here that refer to earlier steps.
+    contextual: tuple[StepCondition, ...]  # Those tested here that refer to earlier steps.
     remembers: frozenset[int]  # The steps that are referred to from here on.
     can_take_more: bool = False
     exits: Sequence[Exit] = ()
@@ -46,7 +46,7 @@ class Place:
 
 
 class Automaton:
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[PatternStage]) -> None:
         self._stages = stages
         self._places: dict[tuple[int, int, bool], Place] = {}
         self.entrances = [(place, skipped) for place, skipped in self._exits_to(0) if place]
@@ -111,5 +111,5 @@ class Automaton:
         return [*exits, Exit(None, SKIPPED * len(exits))]
 
 
-def _holds(conditions: Iterable[Condition | None], verdicts: int) -> bool:
+def _holds(conditions: Iterable[StepCondition | None], verdicts: int) -> bool:
     return any(condition and verdicts >> condition.bit & 1 for condition in conditions)

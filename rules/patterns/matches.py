@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from rules.patterns.automaton import SKIPPED, History
-from rules.patterns.progress import Entry, Progress
-from rules.patterns.stages import Stage
+from rules.patterns.progress import Entry, PartialMatches
+from rules.patterns.stages import PatternStage
 
 
 class Match(Struct, gc=False):
@@ -31,7 +31,7 @@ def last_number(history: History) -> int:
     return -min(history)
 
 
-def match_of(stages: Sequence[Stage], progress: Progress, history: History) -> Match:
+def match_of(stages: Sequence[PatternStage], progress: PartialMatches, history: History) -> Match:
     steps, times = {}, {}
     for name, entries in _taken(stages, progress, history):
         steps[name] = [entry.data for entry in entries]
@@ -40,7 +40,9 @@ def match_of(stages: Sequence[Stage], progress: Progress, history: History) -> M
     return Match(min(map(min, times.values())), max(map(max, times.values())), steps, times, last)
 
 
-def waiting_in(stages: Sequence[Stage], progress: Progress, within: int) -> list[Waiting]:
+def waiting_in(
+    stages: Sequence[PatternStage], progress: PartialMatches, within: int
+) -> list[Waiting]:
     """The oldest candidate at each place, the furthest along first."""
     oldest: dict[tuple[int, int], tuple[int, History]] = {}
     for (place, _), group in progress.groups.items():
@@ -61,7 +63,7 @@ def waiting_in(stages: Sequence[Stage], progress: Progress, within: int) -> list
 
 
 def _taken(
-    stages: Sequence[Stage], progress: Progress, history: History
+    stages: Sequence[PatternStage], progress: PartialMatches, history: History
 ) -> Iterator[tuple[str, list[Entry]]]:
     """A step takes every reading that fits it, from its first to its last."""
     log = progress.log

@@ -5,26 +5,28 @@ from typing import Any, TypeAlias
 
 from rules.patterns.automaton import Automaton, Place
 from rules.patterns.groups import Group, Members, extended, merged
-from rules.patterns.progress import Entry, Progress, References
-from rules.patterns.stages import Stage
+from rules.patterns.progress import Entry, PartialMatches, References
+from rules.patterns.stages import PatternStage
 
 _Groups: TypeAlias = dict[tuple[Place, References], Group]
 _Taker: TypeAlias = tuple[tuple[Place, References], Members]
 
 
 class Mover:
-    def __init__(self, stages: Sequence[Stage], automaton: Automaton, keep_all: bool) -> None:
+    def __init__(
+        self, stages: Sequence[PatternStage], automaton: Automaton, keep_all: bool
+    ) -> None:
         self._automaton = automaton
         self._keep_all = keep_all
         self._last_stage = len(stages) - 1
         has_references = any(c.reads for stage in stages for c in stage.conditions)
         self._no_references: References = (-1,) * len(stages) if has_references else ()
 
-    def absent(self, progress: Progress) -> list[Group]:
+    def absent(self, progress: PartialMatches) -> list[Group]:
         """In a pattern that ends with an absence, the groups that wait only for their deadline."""
         return [g for (place, _), g in progress.groups.items() if place.index == self._last_stage]
 
-    def move(self, progress: Progress, entry: Entry, args: tuple[Any, ...] | None) -> Members:
+    def move(self, progress: PartialMatches, entry: Entry, args: tuple[Any, ...] | None) -> Members:
         """Log the entry if it matters, and return the candidates that it completes.
 
         `args` is the reading as conditions take it, or None when the entry is being replayed.
@@ -104,7 +106,7 @@ class Mover:
 
 
 def _judge(
-    progress: Progress,
+    progress: PartialMatches,
     place: Place,
     references: References,
     entry: Entry,

@@ -14,10 +14,10 @@ from models.glances import Glance
 from models.shapes import Shape
 from rules.patterns.automaton import Automaton
 from rules.patterns.checks import warnings_in
+from rules.patterns.dfa import Dfa
 from rules.patterns.matches import Match, Waiting, last_number, match_of, waiting_in
 from rules.patterns.mover import Mover
-from rules.patterns.outlooks import Outlooks
-from rules.patterns.progress import ENTRY, Entry, Progress
+from rules.patterns.progress import ENTRY, Entry, PartialMatches
 from rules.patterns.stages import compile_stages
 
 MAX_HELD = 250_000  # Readings, candidates and verdicts together, for one key.
@@ -45,7 +45,7 @@ class Pattern:
         self._ends_in_absence = stages[-1].step is None
         automaton = Automaton(stages)
         self._mover = Mover(stages, automaton, self._keeps_all)
-        self._outlooks = Outlooks(automaton, len(stages) - 1 if self._ends_in_absence else None)
+        self._dfa = Dfa(automaton, len(stages) - 1 if self._ends_in_absence else None)
 
         def function(source: str) -> Callable[..., Any]:
             return define(f"def test({params}):\n    return {source}", "test", scope.functions)
@@ -77,7 +77,7 @@ class Pattern:
         self.timed = self._ends_in_absence or (self._skips_past_last and len(stages) > 1)
 
     def step(
-        self, progress: Progress, time: int, data: dict[str, Any], args: tuple[Any, ...]
+        self, progress: PartialMatches, time: int, data: dict[str, Any], args: tuple[Any, ...]
     ) -> list[Match]:
         """Take one reading, after the deadlines that its time has reached."""
         matches: list[Match] = []
@@ -99,28 +99,28 @@ class Pattern:
         return matches
 
     def follow(
-        self, progress: Progress, time: int, verdicts: int, data: dict[str, Any] | Glance
+        self, progress: PartialMatches, time: int, verdicts: int, data: dict[str, Any] | Glance
     ) -> bool:
-        """Take a reading as `step` would, if that needs no more than an outlook."""
-        log, outlook = progress.log, self._outlooks.empty
+        """Take a reading as `step` would, if that needs no more than a DFA state."""
+        log, dfa_state = progress.log, self._dfa.empty
         following = progress.first + len(log)
         if log:
-            if progress.outlook is None or time < log[following - 1].clock:
+            if progress.dfa_state is None or time < log[following - 1].clock:
                 return False
             if time >= log[progress.first].clock + self._within:
                 return False
-            outlook = progress.outlook
-        ahead, moves, taken = outlook.turns.get(verdicts) or self._outlooks.turn(outlook, verdicts)
-        if ahead is self._outlooks.empty:
+            dfa_state = progress.dfa_state
+        ahead, moves, taken = dfa_state.turns.get(verdicts) or self._dfa.turn(dfa_state, verdicts)
+        if ahead is self._dfa.empty:
             progress.clear()
         elif ahead is None or len(log) == _TOO_SHORT_TO_OVERFLOW:
             return False
         elif moves:
             log[following] = Entry(time, time, verdicts, _NO_VERDICTS, data if taken else {})
-            progress.outlook = ahead
+            progress.dfa_state = ahead
         return True
 
-    def deadline(self, progress: Progress) -> int | None:
+    def deadline(self, progress: PartialMatches) -> int | None:
         """When time alone may next give a match. Other candidates are left for a stamp to end,
         so that a device's backlog can still complete them."""
         if progress.finished:
@@ -134,39 +134,43 @@ class Pattern:
             return None
         return progress.log[start].clock + self._within
 
-    def advance(self, progress: Progress, clock: int) -> list[Match]:
+    def advance(self, progress: PartialMatches, clock: int) -> list[Match]:
         """Let idle time pass."""
         matches: list[Match] = []
         while (due := self.deadline(progress)) is not None and due <= clock:
             self._expire(progress, due, matches)
         return matches
 
-    def restore(self, pieces: Mapping[int, bytes]) -> Progress:
-        progress = Progress()
+    def restore(self, pieces: Mapping[int, bytes]) -> PartialMatches:
+        progress = PartialMatches()
         progress.stored = range(min(pieces, default=0), max(pieces, default=-1) + 1)
         progress.first = progress.stored.start
         self._replay(progress, (ENTRY.decode(pieces[number]) for number in progress.stored))
         return progress
 
-    def waiting_for(self, progress: Progress) -> list[Waiting]:
+    def waiting_for(self, progress: PartialMatches) -> list[Waiting]:
         self._work_out(progress)
         return waiting_in(self._stages, progress, self._within)
 
-    def _work_out(self, progress: Progress) -> None:
-        """Make the candidates that an outlook has stood in for."""
-        if progress.outlook:
+    def _work_out(self, progress: PartialMatches) -> None:
+        """Make the candidates that a DFA state has stood in for."""
+        if progress.dfa_state:
             progress.read_in()
-            entries, progress.log, progress.outlook = progress.log.values(), {}, None
+            entries, progress.log, progress.dfa_state = progress.log.values(), {}, None
             self._replay(progress, entries)
 
-    def _replay(self, progress: Progress, entries: Iterable[Entry]) -> None:
+    def _replay(self, progress: PartialMatches, entries: Iterable[Entry]) -> None:
         reported: list[Match] = []
         for entry in entries:
             self._expire(progress, entry.clock, reported)
             self._take(progress, entry, None, reported)
 
     def _take(
-        self, progress: Progress, entry: Entry, args: tuple[Any, ...] | None, matches: list[Match]
+        self,
+        progress: PartialMatches,
+        entry: Entry,
+        args: tuple[Any, ...] | None,
+        matches: list[Match],
     ) -> None:
         if complete := self._mover.move(progress, entry, args):
             if not self._keeps_all:
@@ -178,7 +182,7 @@ class Pattern:
                     matches += [match_of(self._stages, progress, h) for h in sorted(histories)]
         self._release(progress, matches)
 
-    def _release(self, progress: Progress, matches: list[Match]) -> None:
+    def _release(self, progress: PartialMatches, matches: list[Match]) -> None:
         """Report the matches that no earlier start holds back, and drop what nothing needs."""
         while progress.groups or progress.finished:
             if history := progress.finished.get(progress.first):
@@ -190,7 +194,7 @@ class Pattern:
                 progress.drop_first_entry()
         progress.clear()
 
-    def _expire(self, progress: Progress, clock: int, matches: list[Match]) -> None:
+    def _expire(self, progress: PartialMatches, clock: int, matches: list[Match]) -> None:
         while progress.log and (due := progress.log[progress.first].clock + self._within) <= clock:
             spent = start = progress.first
             groups = self._mover.absent(progress) if self._ends_in_absence else ()
@@ -203,7 +207,7 @@ class Pattern:
             progress.drop_through(spent)
             self._release(progress, matches)
 
-    def _is_over_cap(self, progress: Progress) -> bool:
+    def _is_over_cap(self, progress: PartialMatches) -> bool:
         held = len(progress.log) + progress.verdicts_held
         for group in progress.groups.values():
             held += sum(map(len, group.members.values())) if self._keeps_all else len(group.members)

@@ -13,8 +13,8 @@ from msgspec import Struct
 from models.glances import Glance
 from models.versioned import Codec
 from rules.patterns.automaton import History, Place
+from rules.patterns.dfa import DfaState
 from rules.patterns.groups import Group, remove
-from rules.patterns.outlooks import Outlook
 
 # For each step, the number of its last reading if a condition ahead refers to it, or else -1.
 References: TypeAlias = tuple[int, ...]
@@ -32,13 +32,13 @@ class Entry(Struct, array_like=True, gc=False):
 ENTRY: Codec[Entry] = Codec("pattern state", Entry)
 
 
-class Progress:
+class PartialMatches:
     __slots__ = (
+        "dfa_state",
         "finished",
         "first",
         "groups",
         "log",
-        "outlook",
         "overflowed",
         "stored",
         "verdicts_held",
@@ -47,7 +47,7 @@ class Progress:
     def __init__(self) -> None:
         self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
         self.first = 0
-        self.outlook: Outlook | None = None  # While set, the log has yet to be replayed.
+        self.dfa_state: DfaState | None = None  # While set, the log has yet to be replayed.
         self.groups: dict[tuple[Place, References], Group] = {}
         self.finished: dict[int, History] = {}  # By start: those waiting on an earlier start.
         self.overflowed = False
@@ -56,7 +56,7 @@ class Progress:
 
     def changes(self) -> list[tuple[int, bytes | None]]:
         """The pieces to write, and with None those to delete, since the last call."""
-        if self.outlook:
+        if self.dfa_state:
             self.read_in()
         stored, held = self.stored, range(self.first, self.first + len(self.log))
         self.stored = held
@@ -75,7 +75,7 @@ class Progress:
     def clear(self) -> None:
         self.first += len(self.log)
         self.log, self.groups, self.finished, self.verdicts_held = {}, {}, {}, 0
-        self.outlook = None
+        self.dfa_state = None
 
     def is_live(self, start: int) -> bool:
         for group in self.groups.values():

@@ -20,7 +20,7 @@ from rules.patterns.checks import faults_in, require_short
 
 
 @dataclass(frozen=True, slots=True)
-class Condition:
+class StepCondition:
     bit: int  # Its place in a reading's verdicts.
     expression: Expression
     reads: tuple[int, ...]  # The earlier stages that it refers to.
@@ -28,14 +28,14 @@ class Condition:
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class PatternStage:
     """A positive step, or with no `step` the absence that ends a pattern."""
 
     step: Step | None
-    when: Condition | None
-    until: Condition | None
-    not_next: tuple[Condition, ...]
-    not_later: tuple[Condition, ...]
+    when: StepCondition | None
+    until: StepCondition | None
+    not_next: tuple[StepCondition, ...]
+    not_later: tuple[StepCondition, ...]
 
     @property
     def name(self) -> str:
@@ -46,31 +46,31 @@ class Stage:
         return self.step is not None and self.step.optional
 
     @property
-    def conditions(self) -> list[Condition]:
+    def conditions(self) -> list[StepCondition]:
         return [c for c in (self.when, self.until, *self.not_next, *self.not_later) if c]
 
 
 def compile_stages(
     steps: Sequence[Step], scope: Scope, shape: Shape, path: KeyPath, params: str
-) -> list[Stage]:
+) -> list[PatternStage]:
     require_short(steps, path)
     conditions = _Conditions(steps, scope, shape, params)
-    stages: list[Stage] = []
-    guards: dict[bool, tuple[Condition, ...]] = {True: (), False: ()}
+    stages: list[PatternStage] = []
+    guards: dict[bool, tuple[StepCondition, ...]] = {True: (), False: ()}
     for index, step in enumerate(steps):
         when, until, forbidden = (
             conditions.compile(text, len(stages), (*path, index, key))
             for key, text in (("when", step.when), ("until", step.until), ("not", step.not_))
         )
         if step.not_ is None:
-            stages.append(Stage(step, when, until, guards[True], guards[False]))
+            stages.append(PatternStage(step, when, until, guards[True], guards[False]))
             guards = {True: (), False: ()}
         elif forbidden:
             guards[step.follows == "next"] += (forbidden,)
     if faults := [*faults_in(steps, path), *conditions.faults]:
         raise ConfigError(*faults)
     if guards[False]:
-        stages.append(Stage(None, None, None, guards[True], guards[False]))
+        stages.append(PatternStage(None, None, None, guards[True], guards[False]))
     return stages
 
 
@@ -83,7 +83,7 @@ class _Conditions:
         self._params = params
         self._count = 0
 
-    def compile(self, text: str | None, stage: int, path: KeyPath) -> Condition | None:
+    def compile(self, text: str | None, stage: int, path: KeyPath) -> StepCondition | None:
         if text is None:
             return None
         try:
@@ -95,7 +95,7 @@ class _Conditions:
         parameters = ", ".join([*(f"_s{index}" for index in reads), self._params])
         source = f"def test({parameters}):\n    return {expression.source}"
         self._count += 1
-        return Condition(
+        return StepCondition(
             self._count - 1, expression, reads, define(source, "test", self._scope.functions)
         )
 

@@ -1,6 +1,6 @@
 """What every kind of rule shares: each key's clock, and what is late by it.
 
-A key has two marks. `passed` is the newest true stamp taken: it alone makes a reading late and a
+A key has two marks. `watermark` is the newest true stamp taken: it alone makes a reading late and a
 window final. The clock runs on from `time` while the key's line listens, and what it closes or
 fires is provisional, since a backlog may follow and start the clock again from further back.
 """
@@ -16,30 +16,30 @@ from models.times import HOUR_MS
 from rules.alerts import Alerts, end_incident, is_firing
 from rules.blindness import Blindness, FilterBlindness
 from rules.lines import Lines, Wakeups
-from rules.outbox import Outbox
-from rules.plan import Plan
+from rules.outbox import RuleOutputs
+from rules.plan import RulePlan
 from rules.problems import FAILED, TOO_MANY_HELD
 from rules.runners.behaviour import Behaviour
 from rules.runners.common_path import STUCK_AFTER_MS, Inlined, guarded
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
 from rules.state import FOREVER, NEVER, KeyState, Line
-from rules.tables import Column
+from rules.tables import RuleState
 
 REVISABLE_MS = HOUR_MS  # How long a merged key's windows accept revisions.
 # Stamps that have been replaced for this long are a wrong clock, and no longer a stray stamp.
 ADRIFT_AFTER_MS = 30_000
 
 
-class Shared(NamedTuple):
+class RunnerContext(NamedTuple):
     lines: Lines
-    outbox: Outbox
+    outbox: RuleOutputs
 
 
 class Runner(Behaviour):
     """One rule at work."""
 
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         self.plan = plan
         self.column = column
         self.states = column.states
@@ -102,7 +102,7 @@ class Runner(Behaviour):
                 self.finish_key(state, max(until, state.time))
             except Exception as error:
                 self.fail(key, error)
-            state.calm_until, self._touched[key] = NEVER, None
+            state.quick_until, self._touched[key] = NEVER, None
 
     def retire(self, key: str, time: int) -> None:
         if state := self.states.get(key):
@@ -118,7 +118,7 @@ class Runner(Behaviour):
         end_incident(old, old.time, "the rule failed", self.outbox)
         self.column.remove(key)
         state = self.column.add(key, old.line)
-        state.time, state.heard = max(old.time, 0), old.heard
+        state.time, state.listened_ms = max(old.time, 0), old.listened_ms
         self.alerts.trouble(state, FAILED, f"failed, and has started afresh: {error!r}")
 
     def is_merged(self, state: KeyState) -> bool:
@@ -144,7 +144,7 @@ class Runner(Behaviour):
             return False
         if self.is_superseded(state, reading):
             return not self.plan.keeps_prev and self.apply_superseded(state, reading)
-        self.apply(state, replace(reading, time=state.passed))
+        self.apply(state, replace(reading, time=state.watermark))
         return True
 
     def listened(self, line: Line, grace: int) -> int:
@@ -153,13 +153,13 @@ class Runner(Behaviour):
     def due(self, state: KeyState) -> int:
         """The listening time at which to `wake` the key."""
         if (deadline := self._next_deadline(state)) < FOREVER:
-            return state.heard + deadline - state.time
-        return FOREVER if is_firing(state) else state.heard + self._forget_after
+            return state.listened_ms + deadline - state.time
+        return FOREVER if is_firing(state) else state.listened_ms + self._forget_after
 
     def wake(self, state: KeyState, now: int) -> None:
         self._touched[state.key] = None
-        self._run_on(state, state.time + now - state.heard)
-        if now - state.heard >= self._forget_after:
+        self._run_on(state, state.time + now - state.listened_ms)
+        if now - state.listened_ms >= self._forget_after:
             self._forget_if_spent(state)
 
     def note_edge(self, state: KeyState, reading: Reading, line: int) -> None:
@@ -167,44 +167,49 @@ class Runner(Behaviour):
         if state.time != NEVER and lines[line].edge != lines[state.line].edge:
             state.merged_until = max(state.time, reading.time) + REVISABLE_MS
 
-    def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+    def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
         self.note_edge(state, reading, line)
         if not reading.has_true_time:
-            self._receive_replaced(state, reading, line, heard)
+            self._receive_replaced(state, reading, line, listened_ms)
             return
-        recovered = state.adrift is not None and reading.time >= state.passed
+        recovered = state.adrift is not None and reading.time >= state.watermark
         if recovered:
             self.true_again(state, reading.time)
         if recovered or reading.time > state.time:
-            state.time, state.line, state.heard, state.adrift = reading.time, line, heard, None
+            state.time, state.line, state.listened_ms, state.adrift = (
+                reading.time,
+                line,
+                listened_ms,
+                None,
+            )
             self._admit_or_hold(state, reading)
             return
         # A stamp that is no newer leaves the clock running, or a stuck one would stop every
         # deadline. But a deadline that this reading sets must be counted from its receipt.
         deadline = self._next_deadline(state)
         self._admit_or_hold(state, reading)
-        ran_on = line != state.line or heard - state.heard >= STUCK_AFTER_MS
+        ran_on = line != state.line or listened_ms - state.listened_ms >= STUCK_AFTER_MS
         if ran_on and self._next_deadline(state) < deadline:
             if self.lines.superseded(state, reading):  # Its edge's heartbeats are as old as it is.
-                line, heard = (
+                line, listened_ms = (
                     state.line,
-                    max(state.heard, self.lines.by_number[state.line].listened),
+                    max(state.listened_ms, self.lines.by_number[state.line].listened),
                 )
-            state.line, state.heard = line, heard
+            state.line, state.listened_ms = line, listened_ms
 
     def _admit_or_hold(self, state: KeyState, reading: Reading) -> None:
         if not self._wait and not self._held.count(state.key):
             self._admit(state, reading)
             return
         self._held.hold(self.memory.keep(reading))
-        self._release(state, max(state.time - self._wait, state.passed))
+        self._release(state, max(state.time - self._wait, state.watermark))
         if self._held.count(state.key) > MAX_HELD:
             self._admit(state, self._held.release(state.key))
             problem = f"holds over {MAX_HELD:,} readings for `wait`, and is letting them go early"
             self.alerts.trouble(state, TOO_MANY_HELD, problem)
 
     def _take_with_care(
-        self, state: KeyState | None, reading: Reading, line: int, heard: int
+        self, state: KeyState | None, reading: Reading, line: int, listened_ms: int
     ) -> None:
         key = reading.key
         if self._where and self.plan.where_looks_back:
@@ -217,15 +222,15 @@ class Runner(Behaviour):
             self._forget_if_spent(state)
         state = self.states.get(key) or self.column.add(key, line)
         self._touched[key] = None
-        self.receive(state, reading, line, heard)
-        state.calm_until = self._no_care_until(state)
+        self.receive(state, reading, line, listened_ms)
+        state.quick_until = self._no_care_until(state)
 
     def _no_care_until(self, state: KeyState) -> int:
         if self._wait or self.plan.where_looks_back:
             return NEVER
-        if state.time != state.passed or state.adrift is not None:
+        if state.time != state.watermark or state.adrift is not None:
             return NEVER
-        until = min(self.calm_until(state), state.time + self._forget_after)
+        until = min(self.quick_until(state), state.time + self._forget_after)
         merged_until = state.merged_until or NEVER
         return min(until, merged_until) if merged_until > state.time else until
 
@@ -238,31 +243,35 @@ class Runner(Behaviour):
         if not self.memory.sees(state, reading):
             return
         reading = self.memory.recall(state, reading)
-        if reading.time >= state.passed:
+        if reading.time >= state.watermark:
             self.advance(state, reading.time)
-            state.passed = reading.time
+            state.watermark = reading.time
             self.memory.remember(state, reading)
             self.apply(state, reading)
         elif self.apply_older(state, reading):
             if not self.is_superseded(state, reading):
                 self.memory.remember(state, reading)
         else:
-            self.report_late(state, reading, state.passed)
+            self.report_late(state, reading, state.watermark)
 
-    def _receive_replaced(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+    def _receive_replaced(
+        self, state: KeyState, reading: Reading, line: int, listened_ms: int
+    ) -> None:
         """Its receipt may be hours ahead of a backlog around it, so a stray one moves no mark."""
         if state.adrift is None:
             state.adrift = reading.time
-        had_true_stamp = state.passed != NEVER or self._held.count(state.key)
+        had_true_stamp = state.watermark != NEVER or self._held.count(state.key)
         if not had_true_stamp or reading.time - state.adrift >= ADRIFT_AFTER_MS:
             if reading.time > state.time:
-                state.time, state.line, state.heard = reading.time, line, heard
+                state.time, state.line, state.listened_ms = reading.time, line, listened_ms
             clock = state.time
         else:
-            listened = max(heard - state.heard, 0) if line == state.line else 0
-            clock = max(min(reading.time, state.time + listened), state.passed)
+            listened = max(listened_ms - state.listened_ms, 0) if line == state.line else 0
+            clock = max(min(reading.time, state.time + listened), state.watermark)
         self._run_on(state, clock)
-        reading = self.memory.recall(state, replace(reading, time=max(reading.time, state.passed)))
+        reading = self.memory.recall(
+            state, replace(reading, time=max(reading.time, state.watermark))
+        )
         self.memory.remember(state, reading)
         self.apply_replaced(state, reading, clock)
 
@@ -271,7 +280,7 @@ class Runner(Behaviour):
             self._admit(state, self._held.release(state.key))
 
     def _run_on(self, state: KeyState, clock: int) -> None:
-        state.calm_until = NEVER
+        state.quick_until = NEVER
         self._release(state, clock - self._wait)
         self.idle(state, clock - self._wait)
 

@@ -13,9 +13,9 @@ class Behaviour:
         raise NotImplementedError
 
     def quick(self, state: KeyState, reading: Reading) -> None:
-        """As `apply`, before `calm_until`. It must lower that if it brings a deadline nearer."""
+        """As `apply`, before `quick_until`. It must lower that if it brings a deadline nearer."""
         self.apply(state, reading)
-        state.calm_until = min(state.calm_until, self.deadline(state))
+        state.quick_until = min(state.quick_until, self.deadline(state))
 
     def inlined(self) -> Inlined:
         """The source of `quick`, or of the tests that mostly make it needless."""
@@ -27,7 +27,7 @@ class Behaviour:
 
     def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
         """Take an older reading from an edge that the device has left. False if it is late."""
-        self.apply(state, replace(reading, time=state.passed))
+        self.apply(state, replace(reading, time=state.watermark))
         return True
 
     def true_again(self, state: KeyState, time: int) -> None:
@@ -37,7 +37,7 @@ class Behaviour:
         """The first time on the key's clock at which something happens."""
         return FOREVER
 
-    def calm_until(self, state: KeyState) -> int:
+    def quick_until(self, state: KeyState) -> int:
         return self.deadline(state)
 
     def advance(self, state: KeyState, clock: int) -> None:

@@ -6,13 +6,13 @@ from rules.alerts import Alerts
 from rules.pieces import stored_as
 from rules.problems import TOO_MANY_VALUES
 from rules.state import KeyState
-from rules.tables import Column
+from rules.tables import RuleState
 
 _PAGE = stored_as("tally", dict[int, bytes])
 
 
 class ChunkStore:
-    def __init__(self, column: Column, name: str, alerts: Alerts) -> None:
+    def __init__(self, column: RuleState, name: str, alerts: Alerts) -> None:
         self.store = column.pages(name, _PAGE, 1)
         self._alerts = alerts
 

@@ -16,7 +16,7 @@ from models.expressions import define
 from models.expressions.scope import Functions
 from models.readings import UNSTAMPED, Reading
 from rules.blindness import FilterBlindness
-from rules.plan import Plan
+from rules.plan import RulePlan
 
 # The reading, its line, and how long that had listened when it was received.
 Take = Callable[[Reading, int, int], None]
@@ -24,7 +24,7 @@ Take = Callable[[Reading, int, int], None]
 STUCK_AFTER_MS = 1_000  # Equal stamps that come within this are merely coarse.
 
 _TAKE = f"""\
-def take(r, line, heard):
+def take(r, line, listened_ms):
     key, t, data = r.key, r.time, {{data}}
     stamped = not r.flags or (r.stamp is None and {UNSTAMPED!r} not in r.flags)
 {{rules}}
@@ -41,16 +41,17 @@ _RULE = f"""\
 if {{where}}:
     try:
         state = states.get(key)
-        if state is not None and t < state.calm_until and state.line == line and stamped and (
-            t > state.time or (t == state.time and heard - state.heard < {STUCK_AFTER_MS})
+        if state is not None and t < state.quick_until and state.line == line and stamped and (
+            t > state.time
+            or (t == state.time and listened_ms - state.listened_ms < {STUCK_AFTER_MS})
         ):
             if t > state.time:
-                state.time = state.passed = t
-                state.heard = heard
+                state.time = state.watermark = t
+                state.listened_ms = listened_ms
             touched[key] = None
 {{quick}}
         else:
-            take_with_care(state, r, line, heard)
+            take_with_care(state, r, line, listened_ms)
     except Exception as error:
         fail(key, error)
 """
@@ -67,7 +68,7 @@ class Inlined(NamedTuple):
     selective: bool = False  # Whether it mostly reads a few fields, and passes `r` to nothing.
 
 
-def guarded(plan: Plan, quick: Inlined, where: FilterBlindness | None, **names: Any) -> Inlined:
+def guarded(plan: RulePlan, quick: Inlined, where: FilterBlindness | None, **names: Any) -> Inlined:
     """A rule's whole part of a `take`."""
     source, test = "", "True"
     if where and plan.where and not plan.where_looks_back:
@@ -77,7 +78,7 @@ def guarded(plan: Plan, quick: Inlined, where: FilterBlindness | None, **names: 
     return Inlined(source, names | quick.names, quick.selective)
 
 
-def watching_by(plan: Plan, by: FilterBlindness) -> Inlined:
+def watching_by(plan: RulePlan, by: FilterBlindness) -> Inlined:
     """For readings under their own keys. Those for which `by` is None reach no other part."""
     assert plan.by_expression
     where = plan.where.source if plan.where and not plan.where_looks_back else "True"

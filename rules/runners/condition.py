@@ -16,7 +16,7 @@ from models.times import format_duration
 from rules.aggregates.summaries import Summaries, Summary
 from rules.alerts import Alerts, alarm_of
 from rules.blindness import Blindness
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.runners.chunks import ChunkStore
 from rules.state import FOREVER, Alarm, InContext, KeyState, in_context
 from rules.wording import listed
@@ -27,7 +27,7 @@ _WHEN, _CLEAR = 1, 2  # Their bits for `Blindness`.
 class Condition:
     def __init__(
         self,
-        plan: Plan,
+        plan: RulePlan,
         alerts: Alerts,
         chunks: ChunkStore,
         keep: Callable[[Reading], InContext],

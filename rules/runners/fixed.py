@@ -9,17 +9,17 @@ import bisect
 from models.readings import Reading
 from rules.aggregates.calculation import HELPERS
 from rules.grid import Grid
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.previews import fixed_row, panes_inline, start_of, within
-from rules.runners.base import Shared
+from rules.runners.base import RunnerContext
 from rules.runners.common_path import Inlined
 from rules.runners.panes import PaneRunner
 from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
-from rules.tables import Column
+from rules.tables import RuleState
 
 
 class FixedRunner(PaneRunner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.window
         self._grid = Grid(plan.rule.window)
@@ -40,7 +40,7 @@ class FixedRunner(PaneRunner):
         names = {"spill": self.chunks.spill, "summaries": self.summaries}
         return Inlined("\n".join(lines), HELPERS | names, selective=True)
 
-    def calm_until(self, state: KeyState) -> int:
+    def quick_until(self, state: KeyState) -> int:
         """While readings go to the newest pane, whose windows are all yet to be sent."""
         windows = state.windows
         if not windows or not windows.panes or (start := windows.panes[-1].start) > state.time:
@@ -65,7 +65,7 @@ class FixedRunner(PaneRunner):
                 was_sent = bool(panes[within(panes, end - grid.size, end)])
                 owed[end] = (windows.revised or {}).get(end, int(was_sent))
         # A merged key's revisions wait for the next close or Beat, so that many make one row.
-        unpassed = max(first, grid.first_end(min(state.passed, windows.closed)))
+        unpassed = max(first, grid.first_end(min(state.watermark, windows.closed)))
         if unpassed <= last:
             windows.next_end = min(windows.next_end, unpassed)
 

@@ -13,17 +13,17 @@ from models.expressions import key_text
 from models.readings import Expect, Reading
 from models.times import format_duration
 from rules.alerts import Alerts, end_incident, is_firing
-from rules.plan import Plan
-from rules.runners.base import Shared
+from rules.plan import RulePlan
+from rules.runners.base import RunnerContext
 from rules.runners.silence import SilenceRunner
 from rules.state import FOREVER, KeyState, Silence
-from rules.tables import Column
+from rules.tables import RuleState
 
 
 class GatewayRunner(SilenceRunner):
     """Its keys are gateways. It takes no readings but those that `ViaRunner` passes on."""
 
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.alerts = Alerts(plan, self.outbox, for_gateways=True)
         self.devices: dict[str, set[str]] = {}
@@ -59,7 +59,7 @@ class GatewayRunner(SilenceRunner):
 
 
 class ViaRunner(SilenceRunner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.gateways = GatewayRunner(plan, column.table.column(f"{column.rule} via"), shared)
 
@@ -118,7 +118,7 @@ class ViaRunner(SilenceRunner):
             self.comparable(gateway.line, line) and gateways.is_gone(gateway, mark)
         ):
             self._start_afresh(gateway, max(device.time, gateway.time), line, mark)
-        gateway.time, gateway.heard = max(device.time, gateway.time), device.heard
+        gateway.time, gateway.listened_ms = max(device.time, gateway.time), device.listened_ms
         gateways.hear(gateway, reading, line, mark)
         self.column.table.touched[name] = None
 

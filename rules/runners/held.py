@@ -5,7 +5,7 @@ import heapq
 from rules.pages import Pages
 from rules.pieces import stored_as
 from rules.state import FOREVER, InContext
-from rules.tables import Column, Store
+from rules.tables import PagedStore, RuleState
 
 MAX_HELD = 100_000
 
@@ -13,8 +13,8 @@ _PAGE = stored_as("held readings", dict[int, InContext])
 
 
 class HeldReadings:
-    def __init__(self, column: Column) -> None:
-        self._store: Store[Pages[InContext]] = column.pages("held", _PAGE, 8)
+    def __init__(self, column: RuleState) -> None:
+        self._store: PagedStore[Pages[InContext]] = column.pages("held", _PAGE, 8)
 
     def count(self, key: str) -> int:
         return len(self._store.by_key.get(key, ()))

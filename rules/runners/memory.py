@@ -3,7 +3,7 @@
 from typing import Any
 
 from models.readings import NO_META, Reading
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.state import InContext, KeyState, in_context
 
 _SHORT_TEXT = 256
@@ -11,7 +11,7 @@ _SHORT_GROUP = 32
 
 
 class Memory:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RulePlan) -> None:
         self._plan = plan
         self._several_feeds = len(plan.inputs) > 1
         self._where = plan.where.function("r") if plan.where and plan.where_looks_back else None

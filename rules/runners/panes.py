@@ -5,13 +5,13 @@ import itertools
 
 from models.readings import Reading
 from rules.pieces import stored_as
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.previews import SPARE_PANES, start_of
-from rules.runners.base import REVISABLE_MS, Shared
+from rules.runners.base import REVISABLE_MS, RunnerContext
 from rules.runners.chunks import ChunkStore
 from rules.runners.windows import WindowRunner, windows_of
 from rules.state import KeyState, Pane, Windows
-from rules.tables import Column
+from rules.tables import RuleState
 
 _PAGE = stored_as("panes", dict[int, Pane])
 
@@ -19,7 +19,7 @@ _PAGE = stored_as("panes", dict[int, Pane])
 class PaneRunner(WindowRunner):
     inline = 1 + SPARE_PANES
 
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.chunks = ChunkStore(column, "tallies", self.alerts)
         self._older = column.pages("panes", _PAGE, 8)
@@ -43,7 +43,7 @@ class PaneRunner(WindowRunner):
     def apply_older(self, state: KeyState, reading: Reading) -> bool:
         windows = windows_of(state)
         self._drop_final(state, windows)
-        final = windows.floor if self.is_merged(state) else max(windows.floor, state.passed)
+        final = windows.floor if self.is_merged(state) else max(windows.floor, state.watermark)
         return self.join(state, windows, reading, final)
 
     def panes(self, state: KeyState, windows: Windows) -> list[Pane]:
@@ -73,11 +73,11 @@ class PaneRunner(WindowRunner):
 
     def _is_worth_keeping(self, state: KeyState, pane: Pane) -> bool:
         """In case a second edge turns up with an older reading, and makes the key a merged one."""
-        recent = self.last_end(pane) > max(state.passed, state.time) - REVISABLE_MS
+        recent = self.last_end(pane) > max(state.watermark, state.time) - REVISABLE_MS
         return recent and not self.summaries.has_chunks(pane.summary)
 
     def _drop_final(self, state: KeyState, windows: Windows) -> None:
-        final = state.passed - REVISABLE_MS * self.is_merged(state)
+        final = state.watermark - REVISABLE_MS * self.is_merged(state)
         # No true stamp may ever come to pass the windows of a device with a wrong clock.
         if state.adrift is not None and state.time - state.adrift > REVISABLE_MS:
             final = max(final, state.time - REVISABLE_MS)

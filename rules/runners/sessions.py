@@ -1,16 +1,16 @@
 """Session windows: each is one pane, which grows until a gap ends it."""
 
 from models.readings import Reading
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.previews import session_row
-from rules.runners.base import Shared
+from rules.runners.base import RunnerContext
 from rules.runners.panes import PaneRunner
 from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
-from rules.tables import Column
+from rules.tables import RuleState
 
 
 class SessionRunner(PaneRunner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.window and plan.rule.window.session
         self._gap = plan.rule.window.session
@@ -21,7 +21,7 @@ class SessionRunner(PaneRunner):
         state.windows.next_end = session.end = reading.time + self._gap
         self.add(state, session, reading)
 
-    def calm_until(self, state: KeyState) -> int:
+    def quick_until(self, state: KeyState) -> int:
         """While readings go to the newest session, and no other is to be sent."""
         windows = state.windows
         if windows and windows.panes and windows.panes[-1].unsent:

@@ -10,23 +10,23 @@ from typing import Any
 from models.readings import Expect, Reading
 from models.times import format_duration
 from rules.alerts import end_incident, is_firing
-from rules.plan import Plan
-from rules.runners.base import Runner, Shared
+from rules.plan import RulePlan
+from rules.runners.base import Runner, RunnerContext
 from rules.runners.common_path import Inlined
 from rules.state import FOREVER, NEVER, KeyState, Line, Silence, in_context
-from rules.tables import Column
+from rules.tables import RuleState
 
 _IN_TIME = """\
 silence = state.silence
-if heard - silence.mark <= {limit} and not (state.alarm and state.alarm.open):
+if listened_ms - silence.mark <= {limit} and not (state.alarm and state.alarm.open):
     silence.since = silence.start = t
-    silence.mark = state.heard = heard
+    silence.mark = state.listened_ms = listened_ms
 else:
-    receive(state, r, line, heard)"""
+    receive(state, r, line, listened_ms)"""
 
 
 class SilenceRunner(Runner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.silent_for
         self.limit = plan.rule.silent_for
@@ -40,21 +40,21 @@ class SilenceRunner(Runner):
         needs_more = self._during or plan.via or self._quotes_reading or self.memory.needed
         self._only_moves_marks = self._live and not needs_more
 
-    def receive(self, state: KeyState, reading: Reading, line: int, heard: int) -> None:
+    def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
         """When live, any reading is a sign of life, whatever its stamp."""
         if not self._live:
-            super().receive(state, reading, line, heard)
+            super().receive(state, reading, line, listened_ms)
             return
         self.note_edge(state, reading, line)
         if self.lines.superseded(state, reading):  # It has been heard since, through another edge.
             return
         if reading.has_true_time:
-            if reading.time < state.passed - self.plan.rule.wait and not self.is_merged(state):
-                self.report_late(state, reading, state.passed)
-            state.passed = max(state.passed, reading.time)
-        state.time, state.heard = max(reading.time, state.passed), heard
+            if reading.time < state.watermark - self.plan.rule.wait and not self.is_merged(state):
+                self.report_late(state, reading, state.watermark)
+            state.watermark = max(state.watermark, reading.time)
+        state.time, state.listened_ms = max(reading.time, state.watermark), listened_ms
         reading = self.memory.recall(state, reading)
-        self.hear(state, reading, line, self._mark(reading, line, heard))
+        self.hear(state, reading, line, self._mark(reading, line, listened_ms))
         self.memory.remember(state, reading)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
@@ -63,7 +63,7 @@ class SilenceRunner(Runner):
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         self.hear(state, reading, state.line, clock)
 
-    def calm_until(self, state: KeyState) -> int:
+    def quick_until(self, state: KeyState) -> int:
         heard_from = state.silence and state.silence.seen and not state.silence.retired
         return FOREVER if self._only_moves_marks and heard_from else NEVER
 
@@ -176,11 +176,11 @@ class SilenceRunner(Runner):
     def _fires_at(self, state: KeyState, silence: Silence) -> int:
         return self.alerts.earliest(state, self.reaches_limit_at(silence))
 
-    def _mark(self, reading: Reading, line: int, heard: int) -> int:
+    def _mark(self, reading: Reading, line: int, listened_ms: int) -> int:
         if not self._schedule:
-            return heard
+            return listened_ms
         beats, received = self.lines.by_number[line], reading.meta.received
-        since_beat = self._schedule.between(received - (heard - beats.listened), received)
+        since_beat = self._schedule.between(received - (listened_ms - beats.listened), received)
         return beats.listened_during(self._during) + since_beat
 
     def _unexpect(self, state: KeyState, time: int) -> None:

@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from models.expressions.runtime import text
 from models.readings import UNASKED, Reading
-from rules.patterns import Match, Progress
-from rules.plan import Plan
+from rules.patterns import Match, PartialMatches
+from rules.plan import RulePlan
 from rules.problems import TOO_MANY_MATCHES
-from rules.runners.base import Runner, Shared
+from rules.runners.base import Runner, RunnerContext
 from rules.runners.chunks import ChunkStore
 from rules.runners.common_path import Inlined
 from rules.runners.condition import Condition
 from rules.state import FOREVER, Change, KeyState, in_context
-from rules.tables import Column
+from rules.tables import RuleState
 
 
 class WhenRunner(Runner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         chunks = ChunkStore(column, "tracked", self.alerts)
         self._blindness = self.watch(plan.when, plan.clear)
@@ -59,7 +59,7 @@ class WhenRunner(Runner):
 class ChangedRunner(Runner):
     """A change within the cooldown is told when that ends, unless it has been undone."""
 
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self._value = plan.changed.function("r")
         self._blindness = self.watch(plan.changed)
@@ -122,7 +122,7 @@ def _is_a_value(value: Any) -> bool:
 
 
 class PatternRunner(Runner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self._pattern = plan.pattern
         self._store = column.store("pattern", self._load, lambda progress: progress.log)
@@ -152,7 +152,7 @@ class PatternRunner(Runner):
         more = {"apply": self.apply, "streaks": self._blindness.streaks}
         return Inlined(source, names | more, selective=True)
 
-    def calm_until(self, state: KeyState) -> int:
+    def quick_until(self, state: KeyState) -> int:
         return FOREVER
 
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
@@ -184,8 +184,8 @@ class PatternRunner(Runner):
         waiting = self._pattern.waiting_for(progress) if progress else []
         return super().describe(state) | {"waiting": waiting}
 
-    def _load(self, stored: Mapping[int, bytes]) -> Progress:
-        return self._pattern.restore(stored) if stored else Progress()
+    def _load(self, stored: Mapping[int, bytes]) -> PartialMatches:
+        return self._pattern.restore(stored) if stored else PartialMatches()
 
     def _report(self, state: KeyState, match: Match) -> None:
         if self.alerts.earliest(state, match.time) > match.time:

@@ -10,18 +10,18 @@ from models.readings import Reading
 from rules.aggregates.running import Entry, Queue
 from rules.pages import Pages
 from rules.pieces import stored_as
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.problems import TOO_MANY_READINGS
-from rules.runners.base import Shared
+from rules.runners.base import RunnerContext
 from rules.runners.windows import WindowRunner, windows_of
 from rules.state import KeyState, Windows
-from rules.tables import Column
+from rules.tables import RuleState
 
 _PAGE = stored_as("window entries", dict[int, list[Any]])
 
 
 class SlidingRunner(WindowRunner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.window
         self._size, self._count = plan.rule.window.sliding, plan.rule.window.last

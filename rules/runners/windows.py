@@ -5,13 +5,13 @@ from typing import Any
 from models.outputs import WindowRow
 from models.times import to_datetime
 from rules.alerts import alarm_of, end_incident
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.previews import open_rows
-from rules.runners.base import Runner, Shared
+from rules.runners.base import Runner, RunnerContext
 from rules.runners.chunks import ChunkStore
 from rules.runners.condition import Condition
 from rules.state import FOREVER, InContext, Judged, KeyState, Windows
-from rules.tables import Column
+from rules.tables import RuleState
 
 
 def windows_of(state: KeyState) -> Windows:
@@ -21,7 +21,7 @@ def windows_of(state: KeyState) -> Windows:
 
 
 class WindowRunner(Runner):
-    def __init__(self, plan: Plan, column: Column, shared: Shared) -> None:
+    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.summaries = plan.summaries
         self._tracked = ChunkStore(column, "tracked", self.alerts)

@@ -3,7 +3,7 @@
 import asyncio
 import io
 
-from app.history.export.records import Record, envelope_of
+from app.history.export.records import ExportRecord, envelope_of
 from app.history.export.writers import writer
 from clients.exports import open_export
 from clients.kafka import ensure_topics
@@ -22,7 +22,7 @@ def export(routing, format_, items, feeds=()):
     pairs = ((item, item.meta) if isinstance(item, Reading) else item for item in items)
     file = io.BytesIO()
     with writer(file, format_, {feed: routing.feeds.shapes[feed] for feed in feeds}) as write:
-        write([Record(content, envelope_of(meta, routing.config)) for content, meta in pairs])
+        write([ExportRecord(content, envelope_of(meta, routing.config)) for content, meta in pairs])
     return file.getvalue()
 
 

@@ -11,7 +11,7 @@ from clients.exports import open_export
 from feeds.edge_filter import EdgeFilter
 from feeds.formats import flowfile
 from feeds.router import ONLY_FEED
-from models.exports import ORIGIN_ATTRIBUTE, Damaged
+from models.exports import ORIGIN_ATTRIBUTE, DamagedExport
 from models.outputs import public
 from tests.data.making import FORMATS, export, loaded, records_in
 from tests.support.processes import json_lines
@@ -163,7 +163,7 @@ def test_an_export_that_was_cut_short_gives_what_it_has_and_says_so(format_):
     content = export(installation(), format_, MESSAGES)
     *good, damaged = records_in(content[:-10])
     assert good == records_in(content)[:-1]
-    assert isinstance(damaged, Damaged)
+    assert isinstance(damaged, DamagedExport)
 
 
 def test_a_changed_byte_in_parquet_is_noticed():

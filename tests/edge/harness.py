@@ -5,7 +5,7 @@ import socket
 from contextlib import asynccontextmanager
 
 from edge.clock import Clock
-from edge.line import Line
+from edge.line import SourcePort
 from edge.sources import runner_for
 from edge.spool.queue import Spool
 from edge.status import read_status
@@ -108,7 +108,7 @@ class SourceUnderTest(Received):
     def __init__(self, config):
         super().__init__()
         self.store = Store(Spool(config.name, config.edge), Clock())
-        self.line = Line("s", "test", self.store)
+        self.line = SourcePort("s", "test", self.store)
         self._source = config.sources["s"]
 
     async def has(self, count):

@@ -8,7 +8,7 @@ import pytest
 
 from edge.clock import Clock
 from edge.edits import edit_problems
-from edge.line import Line
+from edge.line import SourcePort
 from edge.problems import OwnProblems
 from edge.spool.queue import Spool, Work
 from edge.store import Store
@@ -76,7 +76,7 @@ def beat(time=NOW, **more):
 async def test_an_event_is_stored_with_the_next_cursor_and_told_once_after_a_crash(tmp_path):
     config = configure(tmp_path)
     store = Store(Spool("fleet", config.edge), Clock())
-    line = Line("s", "test", store)
+    line = SourcePort("s", "test", store)
     OwnProblems(config, store, {"s": line})
     storing = asyncio.create_task(store.run())
     line.reporter.note(loss())

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from agents.route.twin_edges import Turns as Twins
+from agents.route.twin_edges import EpochTurns
 from clients.cancelling import cancel
 from edge.clock import Clock
-from edge.line import Line
+from edge.line import SourcePort
 from edge.sharing.fleet import FleetClaims
-from edge.sharing.places import Place, Reach, place_of
+from edge.sharing.places import Reach, SharedPlace, place_of
 from edge.sharing.turns import Turns
 from edge.spool.queue import Spool
 from edge.store import Store
@@ -60,7 +60,7 @@ class Contender:
     def __init__(self, config, place):
         self.is_reading = False
         self.store = Store(Spool(config.name, config.edge), Clock())
-        self.line = Line("s", f"session-{config.edge.name}", self.store)
+        self.line = SourcePort("s", f"session-{config.edge.name}", self.store)
         run = secrets.randbits(52)
         self.claims = FleetClaims(config, [place.key], run)
         self.turns = Turns(config, self.store, self.line, place, self.claims, run)
@@ -105,8 +105,8 @@ def contender(tmp_path, kafka, name, monkeypatch):
 
 
 async def test_a_broker_is_handed_over_with_its_session(contender):
-    broker = Place("broker", Reach.WORLD, can_hand_over=True)
-    async with contender("b", Place("other", Reach.WORLD, True)) as bystander:
+    broker = SharedPlace("broker", Reach.WORLD, can_hand_over=True)
+    async with contender("b", SharedPlace("other", Reach.WORLD, True)) as bystander:
         await eventually(lambda: bystander.is_reading)
     async with asyncio.TaskGroup() as tasks:
         leave = asyncio.Event()
@@ -129,7 +129,7 @@ async def test_a_broker_is_handed_over_with_its_session(contender):
 
 
 async def test_a_table_stays_with_its_reader_through_restarts_and_outages(contender, kafka_link):
-    table = Place("table", Reach.WORLD, can_hand_over=False)
+    table = SharedPlace("table", Reach.WORLD, can_hand_over=False)
     async with contender("a", table) as first:
         await eventually(lambda: first.is_reading)
         async with contender("b", table) as second:
@@ -143,7 +143,7 @@ async def test_a_table_stays_with_its_reader_through_restarts_and_outages(conten
 
 
 async def test_of_two_that_started_offline_one_stands_down(contender, kafka_link):
-    url = Place("url", Reach.WORLD, can_hand_over=True)
+    url = SharedPlace("url", Reach.WORLD, can_hand_over=True)
     kafka_link.cut()
     async with (
         contender("a", url, kafka_link.address) as one,
@@ -156,7 +156,7 @@ async def test_of_two_that_started_offline_one_stands_down(contender, kafka_link
 
 
 async def test_at_a_private_address_both_read_and_the_doubt_is_told(contender):
-    lan = Place("lan", Reach.SITE, can_hand_over=True)
+    lan = SharedPlace("lan", Reach.SITE, can_hand_over=True)
     async with contender("a", lan) as one, contender("b", lan) as other:
         await eventually(lambda: one.says("shared: false") or other.says("shared: false"))
         assert one.is_reading and other.is_reading
@@ -167,6 +167,6 @@ async def test_at_a_private_address_both_read_and_the_doubt_is_told(contender):
     [("1111222233334444", False), ("1112122222", False), ("12121212", True), ("1231231", True)],
 )
 def test_only_epochs_that_take_turns_are_two_edges(epochs, are_two):
-    twins = Twins(0)
+    twins = EpochTurns(0)
     verdicts = [twins.take(int(epoch), n * 2500, 5000) for n, epoch in enumerate(epochs)]
     assert (True in verdicts) == are_two

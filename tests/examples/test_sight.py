@@ -8,7 +8,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from app.analysis.run import flatten, judge
 from app.demo.simulate.catalog import load_scenario
-from app.demo.simulate.script import Line, Moment, Post, Publish
+from app.demo.simulate.script import Moment, Post, Publish, ScriptLine
 from app.project import load_project
 from clients.lookups import load_lookup
 from feeds.references import References
@@ -30,7 +30,7 @@ def received(source, message):
             topic_matches_sub(each, topic) for each in source.topics
         ):
             return payload.encode(), topic
-        case "tcp", Line(text):
+        case "tcp", ScriptLine(text):
             return text.encode(), None
         case "http", Post(path, body):
             return body.encode(), path

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from app.cli import main
 from app.demo.simulate.links import Links, Targets
 from app.demo.simulate.player import Player
-from app.demo.simulate.script import Line, Scenario
+from app.demo.simulate.script import Scenario, ScriptLine
 from models.config.base import Address
 from tests.support import free_port
 
@@ -40,7 +40,7 @@ async def test_it_stops_even_if_a_client_swallows_the_cancellation(monkeypatch):
 
     monkeypatch.setattr(Links, "send", send)
     unused = Address("127.0.0.1", free_port())
-    scenario = Scenario(lambda now: [Line("x")], backlog=10)
+    scenario = Scenario(lambda now: [ScriptLine("x")], backlog=10)
     player = Player(scenario, Targets("", unused, "", unused, Path()), print)
     playing = asyncio.create_task(player.play(seconds=0))
     await asyncio.wait([playing])

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from app.demo.local.example import copy_example
 from app.demo.simulate.midwest import noaa_zip
 from app.demo.simulate.scenarios.trucking import SCENARIO
-from app.demo.simulate.script import Line, Moment, Publish
+from app.demo.simulate.script import Moment, Publish, ScriptLine
 from tests.examples import noaa_oracle
 from tests.examples.running import matching, read_avro
 from tests.support import free_port, sample, wait_for
@@ -128,7 +128,9 @@ def test_eval_and_the_live_pipeline_agree(trucking, mosquitto, processes, tmp_pa
     inputs = {
         "truck": "\n".join(text for text in published if text.count("|") > 2),
         "traffic": "\n".join(text for text in published if text.count("|") == 2),
-        "trailer": "".join(f"{message.text}\n" for message in sent if isinstance(message, Line)),
+        "trailer": "".join(
+            f"{message.text}\n" for message in sent if isinstance(message, ScriptLine)
+        ),
     }
     trucking.start(weather)
     mosquitto.publish("trucks/all", *published)

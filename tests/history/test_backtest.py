@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from app.analysis.backtest.pairing import STILL_OPEN, Incident, pairs
+from app.analysis.backtest.pairing import STILL_OPEN, ReplayedIncident, pairs
 from tests.history.depot import MARKUP, at, beat, headwater, reading
 
 FILES_CONFIG = """
@@ -162,7 +162,7 @@ def test_a_fault_in_the_new_config_is_named_with_its_line(files):
 )
 def test_equal_incidents_pair_off_before_those_that_overlap(current, new, expected):
     incidents = sorted(
-        Incident("r", "k", *times, side, "", 0)
+        ReplayedIncident("r", "k", *times, side, "", 0)
         for side, runs in enumerate((current, new))
         for times in runs
     )

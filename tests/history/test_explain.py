@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from ruamel.yaml import YAML
 
 from app.analysis.explain import serving
-from app.analysis.explain.witness import Witness
+from app.analysis.explain.tracer import RuleTracer
 from app.project import load_project
 from models.config.loader import Role
 from models.history import DEPLOYMENT, Deployment
@@ -228,14 +228,14 @@ async def test_in_a_worker_it_gives_way_to_other_work_and_keeps_to_its_budget(st
     config, [alert] = stored({"when": "n > 9"}, [*packs, [reading(200, 10)]])
     project = load_project(config, Role.CLIENT)
     history = [public(alert) | {"written": format_time(now_ms())}]
-    order, read = [], Witness.read
+    order, read = [], RuleTracer.read
 
     def read_with_other_work_waiting(*arguments):
         order.append("pack")
         asyncio.get_running_loop().call_soon(order.append, "other work")
         read(*arguments)
 
-    monkeypatch.setattr(Witness, "read", read_with_other_work_waiting)
+    monkeypatch.setattr(RuleTracer, "read", read_with_other_work_waiting)
     assert (await serving.Explainer(project).explain(history)).reproduced
     assert order == ["pack", "other work"] * 201
 

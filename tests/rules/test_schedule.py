@@ -3,13 +3,13 @@ from pydantic import ValidationError
 
 from models.config import rules as config
 from models.times import format_time, parse_time
-from rules.schedule import Schedule
+from rules.schedule import Timetable
 
 HOUR = 3_600_000
 
 
 def schedule(**settings):
-    return Schedule(config.Schedule(**settings))
+    return Timetable(config.Schedule(**settings))
 
 
 def hours_from(noon, **settings):

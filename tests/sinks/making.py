@@ -3,9 +3,9 @@
 from pathlib import Path
 from types import SimpleNamespace
 
-from agents.sinks.courier import Courier
-from agents.sinks.intake import Intake
+from agents.sinks.intake import EventReader
 from agents.sinks.plan import plan_sink
+from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
 from models.config import Config
 from models.extensions import Extensions
@@ -34,15 +34,15 @@ def alert(state="firing", id="a1", key="a", **fields):
 
 
 class Rig:
-    """One sink with its courier. `send` gives the dead letters, once nothing waits."""
+    """One sink with its retrier. `send` gives the dead letters, once nothing waits."""
 
     def __init__(self, sink, folder=Path(), shapes=None, extensions=None, **sections):
         self.config = config_of(sink, folder, **sections)
         shapes = shapes or {"fridge": SHAPE}
         self.plan = plan_sink("out", self.config, shapes, extensions or Extensions())
         self.topics = Topics(self.config)
-        self.intake = Intake(self.plan.inputs, self.topics, self.plan.where())
-        self.courier = Courier("out", Redactor(self.plan.sink))
+        self.intake = EventReader(self.plan.inputs, self.topics, self.plan.where())
+        self.retrier = RetryingWriter("out", Redactor(self.plan.sink))
         self.sink = self.plan.build()
         self.task = SimpleNamespace(problem=None)
         self.rolls = 0
@@ -62,7 +62,7 @@ class Rig:
 
     async def send(self, items, **place):
         events = self.intake.wanted(self.events(items, **place))
-        runs = [run async for run in self.courier.deliver(self.sink, events, self.task)]
+        runs = [run async for run in self.retrier.deliver(self.sink, events, self.task)]
         if hasattr(self.sink, "stage"):
             self.rolls += 1
             await self.sink.stage(f"log1-0001-{self.rolls}")

@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 from agents.runtime.outbox import Destination
 from agents.runtime.task import Batch
 from agents.sinks import backlog, owed
-from agents.sinks.delivery import Delivery, SinkParts
-from agents.sinks.progress import Progress
+from agents.sinks.delivery import SinkDelivery, SinkParts
+from agents.sinks.progress import SinkProgress
 from agents.sinks.resending import Resender
 from models.notices import Redrive
 from models.outputs import Dead, from_json
@@ -31,9 +31,9 @@ class Partition:
         self.log, self.dead, self.held, self.positions = [], [], None, {self.tp: 0}
         self.destinations = {made.topics.dead.name: Destination(1, 2**20)}
         self.reporter, self.counts = Reporter(), Counter()
-        self.progress = Progress(self, "out", made.topics)
-        self.delivery = Delivery(
-            self.progress, SinkParts(made.intake, made.courier, self, ""), made.sink
+        self.progress = SinkProgress(self, "out", made.topics)
+        self.delivery = SinkDelivery(
+            self.progress, SinkParts(made.intake, made.retrier, self, ""), made.sink
         )
 
     async def take(self, *readings):
@@ -97,7 +97,7 @@ async def test_a_target_that_refuses_one_message_or_all_keeps_a_bounded_queue(
     url = f"json://{receiver.address}/good, json://{receiver.address}/picky"
     made = rig({"type": "notify", "from": "alerts", "url": url})
     task = Partition(made)
-    resender = Resender(made.sink, made.courier, task.progress)
+    resender = Resender(made.sink, made.retrier, task.progress)
     receiver.answer = lambda r: 422 if r.path == "/picky" and b"bad" in r.body else 200
 
     async def notify(key):
@@ -107,13 +107,13 @@ async def test_a_target_that_refuses_one_message_or_all_keeps_a_bounded_queue(
 
     for key in ("bad1", "bad2", "bad3"):
         await notify(key)
-    [problem] = made.courier.reporter.held()
+    [problem] = made.retrier.reporter.held()
     assert problem.cause and (problem.count, len(task.dead)) == (2, 1)
 
     async def is_empty():
         await resender.resend()
         task.progress.release()
-        return not made.courier.reporter.held()
+        return not made.retrier.reporter.held()
 
     await notify("fine")
     await eventually(is_empty)

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from app.dashboard.store import history, mirror, requests
-from app.dashboard.store.alerts import AlertListing, Alerts
-from app.dashboard.store.copies import Table
-from app.dashboard.store.history import History, Span
+from app.dashboard.store.alerts import AlertListing, AlertsView
+from app.dashboard.store.copies import LatestValues
+from app.dashboard.store.history import HistoryPages, TimeRange
 from app.dashboard.store.mirror import Mirror, reading
 from app.dashboard.store.requests import Loading, NotReady, answering
 from clients.actions import write_actions
@@ -35,7 +35,7 @@ async def topic(kafka, name):
 
 @pytest.fixture
 async def table(kafka_link, name, topic):
-    made = Mirror(config_for(name, kafka_link.address).kafka, partial(Table, topic))
+    made = Mirror(config_for(name, kafka_link.address).kafka, partial(LatestValues, topic))
     yield made
     await made.close()
 
@@ -136,7 +136,7 @@ async def test_a_small_load_is_waited_for_and_a_large_one_tells_its_progress(
         monkeypatch.setattr(mirror, setting, value)
     for n in range(5):
         produce(kafka, topic.name, [(b"large", b"%d" % n * 2_000)])
-    cold = Mirror(config_for(name, kafka).kafka, partial(Table, topic))
+    cold = Mirror(config_for(name, kafka).kafka, partial(LatestValues, topic))
     with pytest.raises(Loading, match=topic.name) as refusal:
         await asked(cold)
     assert 0 < refusal.value.progress < 1
@@ -178,7 +178,7 @@ async def test_in_an_outage_it_says_so_and_then_recovers(
 
 async def test_a_missing_topic_is_named(kafka, name):
     with pytest.raises(NotReady, match=rf"{name}\..*no such topic"):
-        async with reading(Alerts, config_for(name, kafka)) as alerts:
+        async with reading(AlertsView, config_for(name, kafka)) as alerts:
             await alerts.page(AlertListing(), now_ms())
 
 
@@ -193,7 +193,7 @@ async def test_an_old_mirror_and_a_new_one_keep_the_same_recent_alerts(kafka, na
         alert = Alert(id=str(n), rule="r", key="k", state="matched", time=n, since=n, **fields)
         return b"k", to_json(alert)
 
-    async with reading(Alerts, config) as old, reading(Alerts, config) as new:
+    async with reading(AlertsView, config) as old, reading(AlertsView, config) as new:
         for start in (0, 4, 8):
             produce(kafka, topics.alerts.name, [*map(match, range(start, start + 4)), (b"k", b"{")])
             await old.page(AlertListing(), now_ms())
@@ -207,9 +207,11 @@ async def test_an_old_mirror_and_a_new_one_keep_the_same_recent_alerts(kafka, na
 async def test_history_comes_newest_first_in_bounded_pages(kafka, name, topic, monkeypatch):
     monkeypatch.setattr(history, "STRETCH_BYTES", 20_000)
     produce(kafka, topic.name, [(b"a", b"%04d" % n * 250) for n in range(50)])
-    scanner, pages, cursor = History(config_for(name, kafka).kafka), [], ""
+    scanner, pages, cursor = HistoryPages(config_for(name, kafka).kafka), [], ""
     while cursor is not None:
-        page = await scanner.page(topic, "a", Span(cursor=cursor), now_ms(), lambda v: [int(v[:4])])
+        page = await scanner.page(
+            topic, "a", TimeRange(cursor=cursor), now_ms(), lambda v: [int(v[:4])]
+        )
         pages.append(page.items)
         cursor = page.next
     await scanner.close()
@@ -229,7 +231,7 @@ async def test_an_older_copy_says_so_and_never_hides_an_acknowledgement(
     fields = {"severity": "info", "message": "", "values": {}, "labels": {}, "delay_ms": 0}
     alert = Alert(id="a", rule="r", key="k", state="firing", time=0, since=0, **fields)
     produce(kafka, topics.alerts.name, [(b"k", to_json(alert))])
-    async with reading(Alerts, config) as alerts:
+    async with reading(AlertsView, config) as alerts:
         assert (await alerts.one("a", now_ms()))["ack"] is None
         await write_actions(config, [Ack(alert="a", by="ana", why="", time=now_ms())])
         with answering():

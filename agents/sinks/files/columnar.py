@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from agents.sinks.columns import Column
-from agents.sinks.files.layout import Layout, Record, Unwritable
+from agents.sinks.columns import SinkColumn
+from agents.sinks.files.layout import FileRecord, Layout, UnfitValue
 from clients.extras import require
 from models.shapes import Type
 
@@ -33,20 +33,20 @@ def arrow_array(values: list[Any], field: Any) -> Any:
             return arrow.array(values).cast(field.type)
         return arrow.array(values, field.type)
     except (ValueError, TypeError, OverflowError) as error:
-        raise Unwritable(f"{field.name} does not fit its column: {error}") from None
+        raise UnfitValue(f"{field.name} does not fit its column: {error}") from None
 
 
 class _Columnar(Layout):
     _time_unit = "ms"
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[SinkColumn]) -> None:
         self._arrow = require("pyarrow", "files")
         self._columns = columns
         self._schema = self._arrow.schema(
             [(c.name, arrow_type(c.type, self._time_unit)) for c in columns]
         )
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         readings = [record.reading for record in records]
         arrays = [
             arrow_array(column.values(readings), field)

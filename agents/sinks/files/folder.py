@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from agents.sinks.files.layout import Layout, Unwritable
+from agents.sinks.files.layout import Layout, UnfitValue
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread
@@ -88,7 +88,7 @@ class Folder(Sink):
             groups.setdefault((self._folder_of(event.reading.time), name), []).append(event)
         try:
             chunks = {target: self._layout.encode(group) for target, group in groups.items()}
-        except Unwritable as error:
+        except UnfitValue as error:
             raise Unsendable(str(error)) from None
         self._spool_at_end(chunks.values())
         # Only now is the write counted, so one that failed halfway is overwritten by its retry.

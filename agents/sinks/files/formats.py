@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO
 
-from agents.sinks.columns import Column, columns_of
-from agents.sinks.files.layout import Layout, Record, Unwritable
+from agents.sinks.columns import SinkColumn, columns_of
+from agents.sinks.files.layout import FileRecord, Layout, UnfitValue
 from feeds.formats.flowfile import pack
 from models.config.sinks import FileFormat
 from models.outputs import plain, to_json
@@ -22,17 +22,17 @@ _IS_RUN = re.compile(rf"(?![+-]\d+(\.\d+)?\Z)({FORMULA})")
 class JsonLines(Layout):
     suffix = ".jsonl"
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         return b"".join(to_json(record.output or record.reading) + b"\n" for record in records)
 
 
 class Csv(Layout):
     suffix = ".csv"
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[SinkColumn]) -> None:
         self._columns = columns
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         readings = [record.reading for record in records]
         cells = (map(csv_cell, column.values(readings)) for column in self._columns)
         return _csv(zip(*cells, strict=True))
@@ -48,7 +48,7 @@ class Raw(Layout):
     def __init__(self, field: str) -> None:
         self._field = field
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         return b"".join(_content(record, self._field) for record in records)
 
 
@@ -65,10 +65,10 @@ class FlowFiles(Layout):
         others = {name: type_ for name, type_ in shape.items() if name != field}
         self._attributes = columns_of(others, ("feed", "key", "time"), flat=True)
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         return b"".join(map(self._pack, records))
 
-    def _pack(self, record: Record) -> bytes:
+    def _pack(self, record: FileRecord) -> bytes:
         reading = record.reading
         attributes = dict(reading.meta.attributes or {})
         for column in self._attributes:
@@ -97,10 +97,10 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(plain(value))
 
 
-def _content(record: Record, field: str) -> bytes:
+def _content(record: FileRecord, field: str) -> bytes:
     content = record.reading.data.get(field)
     if not isinstance(content, bytes | str):
-        raise Unwritable(f"{field} holds no content")
+        raise UnfitValue(f"{field} holds no content")
     return content.encode() if isinstance(content, str) else content
 
 

@@ -1,8 +1,8 @@
 """The Hive DDL that reads a `files` sink's folder in place."""
 
 from agents.sinks.files.naming import partition_columns
-from agents.sinks.inputs import Input
-from agents.sinks.plan import Plan
+from agents.sinks.inputs import SinkInput
+from agents.sinks.plan import SinkPlan
 from models.config.sinks import FilesSink
 from models.faults import UserError
 from models.shapes import Shape, Type
@@ -20,7 +20,7 @@ _STORAGE = {
 }
 
 
-def hive_ddl(plan: Plan, sink: FilesSink, table: str, location: str) -> str:
+def hive_ddl(plan: SinkPlan, sink: FilesSink, table: str, location: str) -> str:
     if sink.format not in _STORAGE:
         raise UserError(f"{sink.format} files are no table; use one of {', '.join(_STORAGE)}")
     name = ".".join(map(_quote, table.split(".", 1)))
@@ -35,7 +35,7 @@ def hive_ddl(plan: Plan, sink: FilesSink, table: str, location: str) -> str:
     return "\n".join(lines) + ";\n" + (f"MSCK REPAIR TABLE {name};\n" if partitions else "")
 
 
-def _columns(plan: Plan, sink: FilesSink) -> list[tuple[str, str]]:
+def _columns(plan: SinkPlan, sink: FilesSink) -> list[tuple[str, str]]:
     if sink.format == "csv":  # Hive's CSV reader knows only strings.
         return [(column.name, "STRING") for column in plan.columns(flat=True)]
     if sink.format != "jsonl":
@@ -47,7 +47,7 @@ def _columns(plan: Plan, sink: FilesSink) -> list[tuple[str, str]]:
     return list(columns.items())
 
 
-def _json_columns(one: Input, merged: Shape) -> dict[str, str]:
+def _json_columns(one: SinkInput, merged: Shape) -> dict[str, str]:
     shape: Shape
     if one.kind == "readings":
         shape = {"feed": "str", "key": "str", "time": "time", "data": merged}

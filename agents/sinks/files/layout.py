@@ -11,11 +11,11 @@ from models.outputs import Alert, WindowRow
 from models.readings import Reading
 
 
-class Unwritable(ValueError):
+class UnfitValue(ValueError):
     """One of the records holds a value that this format cannot."""
 
 
-class Record(Protocol):
+class FileRecord(Protocol):
     @property
     def reading(self) -> Reading: ...
 
@@ -26,7 +26,7 @@ class Record(Protocol):
 class Layout:
     suffix = ""
 
-    def encode(self, records: Sequence[Record]) -> bytes:
+    def encode(self, records: Sequence[FileRecord]) -> bytes:
         raise NotImplementedError
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:

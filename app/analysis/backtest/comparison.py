@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from app.analysis.backtest.pairing import STILL_OPEN, Incident, Side, pairs
+from app.analysis.backtest.pairing import STILL_OPEN, ReplayedIncident, Side, pairs
 from models.outputs import Alert, Dead, Output, public, stable_id
 from models.problems import BUILT_IN_RULES, WRONG_CLOCK
 from models.readings import Reading
@@ -124,7 +124,7 @@ class Comparison:
         return Counter({(rule, kind, place): count for rule, kind, place, count in rows})
 
     def _changes(self) -> Iterator[tuple[Any, ...]]:
-        for pair in pairs(map(Incident._make, self._db.execute(_INCIDENTS))):
+        for pair in pairs(map(ReplayedIncident._make, self._db.execute(_INCIDENTS))):
             shown, change = pair.new or pair.current, pair.change
             assert shown
             self.counts[shown.rule, change] += 1

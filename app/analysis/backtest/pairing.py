@@ -14,7 +14,7 @@ class Side(IntEnum):
     BOTH = 2  # For a rule that is the same in both, and so is run once.
 
 
-class Incident(NamedTuple):
+class ReplayedIncident(NamedTuple):
     """An alert from firing to resolved, or a match."""
 
     rule: str
@@ -28,8 +28,8 @@ class Incident(NamedTuple):
 
 
 class Pair(NamedTuple):
-    current: Incident | None
-    new: Incident | None
+    current: ReplayedIncident | None
+    new: ReplayedIncident | None
 
     @property
     def change(self) -> str:
@@ -40,12 +40,12 @@ class Pair(NamedTuple):
         return "same" if self.current.wording == self.new.wording else "reworded"
 
 
-def pairs(incidents: Iterable[Incident]) -> Iterator[Pair]:
+def pairs(incidents: Iterable[ReplayedIncident]) -> Iterator[Pair]:
     """They must come sorted. Those with the same times pair off first, then those that overlap."""
     for _, of_key in groupby(incidents, key=lambda each: (each.rule, each.key)):
-        unpaired: list[Incident] = []
+        unpaired: list[ReplayedIncident] = []
         for _, alike in groupby(of_key, key=_times):
-            sides: tuple[list[Incident], list[Incident]] = [], []
+            sides: tuple[list[ReplayedIncident], list[ReplayedIncident]] = [], []
             for incident in alike:
                 sides[incident.side].append(incident)
             for current, new in zip_longest(*sides):
@@ -56,7 +56,9 @@ def pairs(incidents: Iterable[Incident]) -> Iterator[Pair]:
         yield from map(_pair, unpaired)
 
 
-def _pair_by_overlap(incident: Incident, unpaired: list[Incident]) -> Iterator[Pair]:
+def _pair_by_overlap(
+    incident: ReplayedIncident, unpaired: list[ReplayedIncident]
+) -> Iterator[Pair]:
     """Those in `unpaired` began no later, so one that has ended can overlap nothing to come."""
     for earlier in list(unpaired):
         if earlier.until <= incident.since and earlier.since != incident.since:
@@ -69,10 +71,10 @@ def _pair_by_overlap(incident: Incident, unpaired: list[Incident]) -> Iterator[P
     unpaired.append(incident)
 
 
-def _pair(*incidents: Incident) -> Pair:
+def _pair(*incidents: ReplayedIncident) -> Pair:
     by_side = {incident.side: incident for incident in incidents}
     return Pair(by_side.get(Side.CURRENT), by_side.get(Side.NEW))
 
 
-def _times(incident: Incident) -> tuple[int, int, int]:
+def _times(incident: ReplayedIncident) -> tuple[int, int, int]:
     return incident.since, incident.time, incident.until

@@ -12,7 +12,7 @@ from app.analysis.cases import CaseFile, moment_text
 from app.analysis.explain.gathering import gather, reach, starts
 from app.analysis.explain.incidents import Incident
 from app.analysis.explain.inquiry import Inquiry
-from app.analysis.explain.witness import MomentWitness, Witness, is_same_alert
+from app.analysis.explain.tracer import MomentTracer, RuleTracer, is_same_alert
 from app.analysis.run import judge
 from app.analysis.testing import run_case
 from app.history.versions import with_rules
@@ -34,7 +34,7 @@ _ENVELOPE = ("topic", "peer", "tags", "attributes")
 
 @dataclass(frozen=True, slots=True)
 class _Scene:
-    witness: Witness
+    tracer: RuleTracer
     readings: Sequence[Reading]
     start: int
     until: int
@@ -42,26 +42,26 @@ class _Scene:
     @property
     def expected_keys(self) -> dict[str, str]:
         """By lookup, the one key that it lists here: any other would be reported as silent."""
-        has_devices = self.witness.plan.via and self.readings
-        key = self.readings[0].key if has_devices else self.witness.key
-        return dict.fromkeys(sorted(self.witness.project.rules.expected_lookups), key)
+        has_devices = self.tracer.plan.via and self.readings
+        key = self.readings[0].key if has_devices else self.tracer.key
+        return dict.fromkeys(sorted(self.tracer.project.rules.expected_lookups), key)
 
     def alerts(self) -> list[Alert]:
         tables = {name: LookupTable({key: {}}) for name, key in self.expected_keys.items()}
-        project, items = self.witness.project, iter(self.readings)
+        project, items = self.tracer.project, iter(self.readings)
         outputs = judge(project, items, tables, start=self.start, until=self.until)
         return [o for o in outputs if isinstance(o, Alert) and o.rule not in BUILT_IN_RULES]
 
 
-async def incident_as_test(inquiry: Inquiry, incident: Incident, witness: Witness | None) -> str:
+async def incident_as_test(inquiry: Inquiry, incident: Incident, tracer: RuleTracer | None) -> str:
     alert = incident.raised
-    if witness is None:
+    if tracer is None:
         raise UserError("a test cannot raise this alert; `explain` without --as-test says why")
     name = f"{alert['rule']} for {alert['key']} at {alert['time']}"
-    lookback = incident.time - incident.since + reach(witness.project) + inquiry.budget.margin
+    lookback = incident.time - incident.since + reach(tracer.project) + inquiry.budget.margin
     for start in starts(incident.written, lookback):
-        readings, more = await _feed_readings(inquiry, witness, start, incident.last_written)
-        for scene, wanted in _scenes(witness, readings, incident):
+        readings, more = await _feed_readings(inquiry, tracer, start, incident.last_written)
+        for scene, wanted in _scenes(tracer, readings, incident):
             found = list(map(public, scene.alerts()))
             if all(any(is_same_alert(each, one) for each in found) for one in wanted):
                 return await asyncio.to_thread(_checked, inquiry, _text(scene, name), scene)
@@ -73,21 +73,21 @@ async def incident_as_test(inquiry: Inquiry, incident: Incident, witness: Witnes
     )
 
 
-async def moment_as_test(inquiry: Inquiry, witness: MomentWitness) -> str:
+async def moment_as_test(inquiry: Inquiry, tracer: MomentTracer) -> str:
     """It expects what happens now. Add the alert that is missed, and mend the rule."""
-    since = witness.at - reach(witness.project)
-    readings, _ = await _feed_readings(inquiry, witness, since - inquiry.budget.margin, None)
-    readings = _from(witness, [each for each in readings if each.time <= witness.at], since)
-    scene = _Scene(witness, readings, min((r.time for r in readings), default=since), witness.at)
-    name = f"{witness.plan.name} for {witness.key} up to {format_time(witness.at)}"
+    since = tracer.at - reach(tracer.project)
+    readings, _ = await _feed_readings(inquiry, tracer, since - inquiry.budget.margin, None)
+    readings = _from(tracer, [each for each in readings if each.time <= tracer.at], since)
+    scene = _Scene(tracer, readings, min((r.time for r in readings), default=since), tracer.at)
+    name = f"{tracer.plan.name} for {tracer.key} up to {format_time(tracer.at)}"
     return await asyncio.to_thread(_checked, inquiry, _text(scene, name), scene)
 
 
 async def _feed_readings(
-    inquiry: Inquiry, witness: Witness, start: int, end: int | None
+    inquiry: Inquiry, tracer: RuleTracer, start: int, end: int | None
 ) -> tuple[list[Reading], bool]:
     """What the rule took, with the outputs of other rules traced back to their own readings."""
-    project, taken = witness.project, [each.reading for each in witness.taken]
+    project, taken = tracer.project, [each.reading for each in tracer.taken]
     readings = [
         replace(each, key=each.device or each.key, group=None, device=None)
         for each in taken
@@ -102,7 +102,9 @@ async def _feed_readings(
         return readings, False
     more = False
     for rule, key in list(feeders)[:_MOST_KEYS]:
-        upstream = Witness(with_rules(project, project.config, [rule]), rule, key, _MOST_READINGS)
+        upstream = RuleTracer(
+            with_rules(project, project.config, [rule]), rule, key, _MOST_READINGS
+        )
         more |= await gather(upstream, max(0, start), end, inquiry.budget, inquiry.progress)
         readings += (await _feed_readings(inquiry, upstream, start, end))[0]
     once = {repr(astuple(reading)): reading for reading in readings}.values()
@@ -110,10 +112,10 @@ async def _feed_readings(
 
 
 def _scenes(
-    witness: Witness, readings: list[Reading], incident: Incident
+    tracer: RuleTracer, readings: list[Reading], incident: Incident
 ) -> Iterator[tuple[_Scene, list[dict[str, Any]]]]:
     """The likeliest first: with its resolution before without, and short before long."""
-    window = witness.plan.rule.window
+    window = tracer.plan.rule.window
     ends_before_its_time = bool(window and not (window.sliding or window.last))
     choices = [[incident.raised]]
     if incident.resolved and not incident.resolved.get("reason"):
@@ -121,20 +123,20 @@ def _scenes(
     for wanted in choices:
         until = parse_time(wanted[-1]["time"])
         so_far = [each for each in readings if each.time <= until - ends_before_its_time]
-        for part in (_from(witness, so_far, incident.since - reach(witness.project)), so_far):
+        for part in (_from(tracer, so_far, incident.since - reach(tracer.project)), so_far):
             if len(part) <= _MOST_READINGS:
                 start = min([incident.since, *(each.time for each in part)])
-                yield _Scene(witness, part, start, until), wanted
+                yield _Scene(tracer, part, start, until), wanted
 
 
-def _from(witness: Witness, readings: list[Reading], since: int) -> list[Reading]:
+def _from(tracer: RuleTracer, readings: list[Reading], since: int) -> list[Reading]:
     first = next((n for n, each in enumerate(readings) if each.time >= since), len(readings))
-    counted = sum(r.window.last or 0 for r in witness.project.config.rules.values() if r.window)
+    counted = sum(r.window.last or 0 for r in tracer.project.config.rules.values() if r.window)
     return readings[max(0, first - counted - _LEAD_IN) :]
 
 
 def _text(scene: _Scene, name: str) -> str:
-    project = scene.witness.project
+    project = scene.tracer.project
     lookups = {
         lookup: [{columns[0]: key}]
         for lookup, key in scene.expected_keys.items()
@@ -157,7 +159,7 @@ def _text(scene: _Scene, name: str) -> str:
 
 def _inputs(scene: _Scene) -> Iterator[dict[str, Any]]:
     """A test takes its readings in order of `at`, which therefore never runs backwards."""
-    project = scene.witness.project
+    project = scene.tracer.project
     rules = repr(list(project.config.rules.values()))
     by_receipt = "meta.received" in rules or "meta.ingested" in rules
     with_edges = "meta.edge" in rules or len({r.meta.edge for r in scene.readings}) > 1
@@ -221,7 +223,7 @@ def _checked(inquiry: Inquiry, text: str, scene: _Scene) -> str:
     if not passes(inquiry.project):
         inquiry.progress.note(
             "the test is of the rule as it then was, and fails with this config's"
-            if passes(scene.witness.project)
+            if passes(scene.tracer.project)
             else "the test fails as it stands, as the rule reads something that a test cannot give"
         )
     return text

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from app.analysis.explain.explanation import Check, Part
-from app.analysis.explain.witness import Taken, Witness
+from app.analysis.explain.explanation import Check, ExplainedPart
+from app.analysis.explain.tracer import RuleTracer, Taken
 from models.expressions import ExpressionError, Scope, check, trace
 from models.outputs import WindowRow, plain
 from models.readings import NO_META
 from models.times import format_time, to_datetime
 from rules.inputs import joined_shape, with_context
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.runners.memory import Memory
 from rules.state import InContext, KeyState, in_context
 
 Lasts = Mapping[str, tuple[int, dict[str, Any]]]  # By step, the time and data that it last took.
 
 
-class Seen(NamedTuple):
+class SeenReading(NamedTuple):
     """A reading as the rule saw it, with `prev` and the other feeds' values."""
 
     taken: Taken
@@ -29,7 +29,7 @@ class Seen(NamedTuple):
         return not (self.hidden or self.taken.late)
 
 
-class Judged(NamedTuple):
+class JudgedReading(NamedTuple):
     """What `when` was given: a reading, or a window's row as one."""
 
     reading: InContext
@@ -37,42 +37,42 @@ class Judged(NamedTuple):
     row: WindowRow | None = None
 
 
-def seen_by(witness: Witness) -> list[Seen]:
-    plan, taken = witness.plan, witness.taken
-    memory, state = Memory(plan), KeyState(plan.name, witness.key, 0)
+def seen_by(tracer: RuleTracer) -> list[SeenReading]:
+    plan, taken = tracer.plan, tracer.taken
+    memory, state = Memory(plan), KeyState(plan.name, tracer.key, 0)
     where = plan.where.function("r") if plan.where else lambda _: True
     seen = []
     for each in sorted(taken, key=lambda t: t.reading.time) if plan.rule.wait else taken:
         reading = in_context(memory.recall(state, each.reading), {})
-        seen.append(Seen(each, reading, not where(reading)))
-        if seen[-1].counts and reading.key == witness.key:
+        seen.append(SeenReading(each, reading, not where(reading)))
+        if seen[-1].counts and reading.key == tracer.key:
             memory.remember(state, reading)
     return seen
 
 
-def judged_by(witness: Witness, seen: Sequence[Seen]) -> list[Judged]:
+def judged_by(tracer: RuleTracer, seen: Sequence[SeenReading]) -> list[JudgedReading]:
     counted = [each for each in seen if each.counts]
-    if witness.plan.kind != "window":
-        return [Judged(each.reading, each.taken.number) for each in counted]
-    judged: list[Judged] = []
-    last, previous, index = InContext("", witness.key, 0, {}, NO_META), None, 0
-    for row, number in witness.made:
+    if tracer.plan.kind != "window":
+        return [JudgedReading(each.reading, each.taken.number) for each in counted]
+    judged: list[JudgedReading] = []
+    last, previous, index = InContext("", tracer.key, 0, {}, NO_META), None, 0
+    for row, number in tracer.made:
         if not isinstance(row, WindowRow):
             continue
         # The reading that closes a window is not in it, unless the window is that reading's own.
         while index < len(counted) and counted[index].taken.number <= number:
-            if counted[index].reading.time >= row.end + _ends_with_a_reading(witness.plan):
+            if counted[index].reading.time >= row.end + _ends_with_a_reading(tracer.plan):
                 break
             last, index = counted[index].reading, index + 1
         if judged and (before := judged[-1].row) and before.id != row.id:
             previous = _fields(before)
         reading = in_context(last, {"prev": previous} | _fields(row))
         reading.time = row.end
-        judged.append(Judged(reading, number, row))
+        judged.append(JudgedReading(reading, number, row))
     return judged
 
 
-def check_setting(plan: Plan, setting: str, reading: InContext) -> Check:
+def check_setting(plan: RulePlan, setting: str, reading: InContext) -> Check:
     """`setting` is where, when, clear or changed."""
     text: str = getattr(plan.rule, setting)
     if setting == "changed":
@@ -81,7 +81,7 @@ def check_setting(plan: Plan, setting: str, reading: InContext) -> Check:
     return _traced(setting, text, plan.scope if setting == "where" else plan.when_scope, reading)
 
 
-def check_step(plan: Plan, label: str, text: str, reading: InContext, lasts: Lasts) -> Check:
+def check_step(plan: RulePlan, label: str, text: str, reading: InContext, lasts: Lasts) -> Check:
     shape = joined_shape(plan.inputs)
     names = [step.step for step in plan.rule.pattern or () if step.step]
     steps = {n: {"meta": {"time": "time"}} | shape for n in names if n not in plan.scope.names}
@@ -120,13 +120,13 @@ def value_text(value: Any) -> str:
 
 def _traced(setting: str, text: str, scope: Scope, reading: InContext) -> Check:
     whole, *parts = (
-        Part(depth, expression.text, plain(expression.function("r")(reading)))
+        ExplainedPart(depth, expression.text, plain(expression.function("r")(reading)))
         for depth, expression in trace(text, scope)
     )
     return Check(setting, text, whole.value, format_time(reading.time), parts)
 
 
-def _ends_with_a_reading(plan: Plan) -> bool:
+def _ends_with_a_reading(plan: RulePlan) -> bool:
     return bool(plan.rule.window and (plan.rule.window.sliding or plan.rule.window.last))
 
 

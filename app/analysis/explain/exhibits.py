@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from app.analysis.explain.conditions import Seen
-from app.analysis.explain.explanation import Enrichment, Explanation
-from app.analysis.explain.witness import Witness
+from app.analysis.explain.conditions import SeenReading
+from app.analysis.explain.explanation import ExplainedStep, Explanation
+from app.analysis.explain.tracer import RuleTracer
 from app.project import Project
 from models.outputs import plain, public
 from models.readings import Reading
@@ -15,38 +15,41 @@ MOST_SHOWN = 100
 
 
 def exhibit(
-    explanation: Explanation, witness: Witness, seen: Sequence[Seen], roles: Mapping[int, str]
+    explanation: Explanation,
+    tracer: RuleTracer,
+    seen: Sequence[SeenReading],
+    roles: Mapping[int, str],
 ) -> None:
     """`roles` are by the reading's number. Those with one are shown before any without."""
     ranked = sorted(seen, key=lambda s: (s.taken.number not in roles, -s.taken.number))
     shown = sorted(ranked[:MOST_SHOWN], key=lambda s: s.taken.number)
-    explanation.readings = [_shown(witness, each, roles.get(each.taken.number)) for each in shown]
+    explanation.readings = [_shown(tracer, each, roles.get(each.taken.number)) for each in shown]
     explanation.readings_left_out = len(seen) - len(shown)
     explanation.edges = sorted({each.reading.meta.edge for each in seen} - {""})
     decisive = [s for s in shown if roles.get(s.taken.number) not in (None, "before", "resolved")]
     latest = {each.reading.feed: each.reading for each in decisive or shown}
     explanation.enrichment = [
-        found for reading in latest.values() for found in _enrichment(witness.project, reading)
+        found for reading in latest.values() for found in _enrichment(tracer.project, reading)
     ]
 
 
-def _shown(witness: Witness, seen: Seen, role: str | None) -> dict[str, Any]:
+def _shown(tracer: RuleTracer, seen: SeenReading, role: str | None) -> dict[str, Any]:
     reading, meta = seen.taken.reading, seen.taken.reading.meta
     shown = public(reading) | {
         "key": reading.device or reading.key,
         "role": "late" if seen.taken.late else "hidden by where" if seen.hidden else role,
-        "partition": witness.partition,
+        "partition": tracer.partition,
         "offset": seen.taken.offset,
         "edge": meta.edge or None,
         "source": meta.source or None,
         "received": format_time(meta.received),
     }
-    if reading.feed in witness.project.config.feeds:
+    if reading.feed in tracer.project.config.feeds:
         shown["raw"] = {"partition": meta.partition, "offset": meta.offset, "index": meta.index}
     return shown
 
 
-def _enrichment(project: Project, reading: Reading) -> Iterator[Enrichment]:
+def _enrichment(project: Project, reading: Reading) -> Iterator[ExplainedStep]:
     if reading.feed not in project.feeds.plans:
         return
     above, _ = project.feeds.lineage(reading.feed)
@@ -56,4 +59,4 @@ def _enrichment(project: Project, reading: Reading) -> Iterator[Enrichment]:
                 # A web service's URL may hold a secret.
                 source = step.lookup or step.geofence or step.reference_feed
                 value = plain(reading.data[name])
-                yield Enrichment(name, step.kind, source, format_time(reading.time), value)
+                yield ExplainedStep(name, step.kind, source, format_time(reading.time), value)

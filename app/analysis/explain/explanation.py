@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 
-class Part(Struct):
+class ExplainedPart(Struct):
     depth: int
     text: str
     value: Any
@@ -18,10 +18,10 @@ class Check(Struct):
     text: str
     value: Any
     time: str | None
-    parts: list[Part]
+    parts: list[ExplainedPart]
 
 
-class Enrichment(Struct):
+class ExplainedStep(Struct):
     name: str
     kind: str
     source: str | None  # The lookup or feed.
@@ -50,5 +50,5 @@ class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
     readings: list[dict[str, Any]] = []
     readings_left_out: int = 0
     edges: list[str] = []
-    enrichment: list[Enrichment] = []
+    enrichment: list[ExplainedStep] = []
     notes: list[str] = []

@@ -1,11 +1,11 @@
-"""Tells why an alert fired, from a witness that has seen it happen again."""
+"""Tells why an alert fired, from a tracer that has seen it happen again."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from app.analysis.explain.conditions import (
-    Judged,
-    Seen,
+    JudgedReading,
+    SeenReading,
     check_setting,
     check_step,
     judged_by,
@@ -15,7 +15,7 @@ from app.analysis.explain.conditions import (
 )
 from app.analysis.explain.exhibits import exhibit
 from app.analysis.explain.explanation import Check, Explanation
-from app.analysis.explain.witness import AlertWitness
+from app.analysis.explain.tracer import AlertTracer
 from models.outputs import Alert, plain, public
 from models.times import format_duration, format_time
 
@@ -24,12 +24,12 @@ _MOST_ROWS = 20
 
 
 class Firing:
-    def __init__(self, explanation: Explanation, witness: AlertWitness) -> None:
-        assert witness.raised and isinstance(witness.raised.output, Alert)
-        self._explanation, self._witness = explanation, witness
-        self._plan, self._rule = witness.plan, witness.plan.rule
-        self._alert, self._number = witness.raised.output, witness.raised.number
-        self._seen = seen_by(witness)
+    def __init__(self, explanation: Explanation, tracer: AlertTracer) -> None:
+        assert tracer.raised and isinstance(tracer.raised.output, Alert)
+        self._explanation, self._tracer = explanation, tracer
+        self._plan, self._rule = tracer.plan, tracer.plan.rule
+        self._alert, self._number = tracer.raised.output, tracer.raised.number
+        self._seen = seen_by(tracer)
         self._before = [
             each
             for each in self._seen
@@ -61,12 +61,12 @@ class Firing:
                 each.taken.number <= self._number and self._start <= each.reading.time <= alert.time
             )
         ]
-        exhibit(explanation, self._witness, shown, self._roles)
+        exhibit(explanation, self._tracer, shown, self._roles)
 
     def _tell_when(self) -> str:
         alert, plan = self._alert, self._plan
         assert plan.when
-        holds, judged = plan.when.function("r"), judged_by(self._witness, self._seen)
+        holds, judged = plan.when.function("r"), judged_by(self._tracer, self._seen)
         during = [
             each
             for each in judged
@@ -92,8 +92,8 @@ class Firing:
             cause += f", once its cooldown of {format_duration(self._rule.cooldown)} had passed"
         return f"{cause} ({values})" if (values := values_text(checks[-1:])) else cause
 
-    def _tell_resolution(self, judged: list[Judged]) -> None:
-        resolved = self._witness.resolved
+    def _tell_resolution(self, judged: list[JudgedReading]) -> None:
+        resolved = self._tracer.resolved
         if not resolved or not isinstance(resolved.output, Alert) or resolved.output.reason:
             return
         time = resolved.output.time
@@ -134,7 +134,7 @@ class Firing:
         own = [each for each in self._seen if is_gateway or each.reading.key == alert.key]
         lasts = {each.reading.key: each for each in own if each.reading.time <= alert.since}
         self._roles |= {each.taken.number: "last heard" for each in lasts.values()}
-        if resolved := self._witness.resolved:
+        if resolved := self._tracer.resolved:
             self._roles |= {
                 e.taken.number: "resolved"
                 for e in own
@@ -173,7 +173,7 @@ class Firing:
         since = format_time(self._alert.since)
         return f"its readings went {told}{absence}, within {within} of {since}"
 
-    def _steps_taken(self) -> Iterator[tuple[str, Seen]]:
+    def _steps_taken(self) -> Iterator[tuple[str, SeenReading]]:
         """A match holds the very data of its readings, which tells equal ones apart."""
         wanted = [(name, data) for name, its in (self._alert.steps or {}).items() for data in its]
         candidates = iter(

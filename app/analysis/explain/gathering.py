@@ -1,4 +1,4 @@
-"""Reads a witness the stretch of NAME.readings that it needs, going further back as it must."""
+"""Reads a tracer the stretch of NAME.readings that it needs, going further back as it must."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
-from app.analysis.explain.witness import Witness
+from app.analysis.explain.tracer import RuleTracer
 from app.history.extents import locate, preceding
 from app.history.ranges import Range
 from app.history.streams import records
@@ -49,23 +49,23 @@ def starts(anchor: int, lookback: int) -> Iterator[int]:
 
 
 async def gather(
-    witness: Witness, start: int, end: int | None, budget: Budget, progress: Progress
+    tracer: RuleTracer, start: int, end: int | None, budget: Budget, progress: Progress
 ) -> bool:
     """Says whether an earlier start would find more. Times are those of writing."""
-    config = witness.project.config
+    config = tracer.project.config
     span = Range(None, end and end + _CLOCK_SKEW_MS)
     kept = await locate(config, [Topics(config).readings.name], span, Progress(quiet=True))
-    kept = kept.only(witness.partition)
+    kept = kept.only(tracer.partition)
     extent = await preceding(config, kept.at_end, start)
     progress.expect(extent.size)
     async with aclosing(records(config.kafka, extent, progress)) as chunks:
         async for _, chunk in chunks:
             progress.count += len(chunk)
-            for record in takewhile(lambda _: not (witness.done or budget.is_spent), chunk):
+            for record in takewhile(lambda _: not (tracer.done or budget.is_spent), chunk):
                 with suppress(ValueError):  # Anybody may write to the topic.
-                    witness.read(record.key, record.value or b"", record.offset, record.timestamp)
+                    tracer.read(record.key, record.value or b"", record.offset, record.timestamp)
                 await asyncio.sleep(0)  # In a worker, all else waits for this.
-            if witness.done or budget.is_spent:
+            if tracer.done or budget.is_spent:
                 break
     if extent.starts == kept.starts and not kept.is_from_the_first:
         progress.note("Kafka's retention has removed earlier readings, which may have counted")

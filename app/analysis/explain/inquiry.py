@@ -9,7 +9,7 @@ from app.analysis.explain.fired import Firing
 from app.analysis.explain.gathering import Budget, gather, reach, starts
 from app.analysis.explain.incidents import Incident, incidents_around
 from app.analysis.explain.quiet import Quiet
-from app.analysis.explain.witness import AlertWitness, MomentWitness
+from app.analysis.explain.tracer import AlertTracer, MomentTracer
 from app.history.versions import config_then, in_force, meaning, read_deployments, with_rules
 from app.output.progress import Progress
 from app.output.yaml_text import definition_text
@@ -26,7 +26,7 @@ class Inquiry:
     def __init__(self, project: Project, budget: Budget, progress: Progress) -> None:
         self.project, self.budget, self.progress = project, budget, progress
 
-    async def why(self, incident: Incident) -> tuple[Explanation, AlertWitness | None]:
+    async def why(self, incident: Incident) -> tuple[Explanation, AlertTracer | None]:
         alert = incident.raised
         name, key = alert["rule"], alert["key"]
         explanation = Explanation(
@@ -37,7 +37,7 @@ class Inquiry:
             alert=alert,
             resolved=incident.resolved,
         )
-        witness = None
+        tracer = None
         if built_in := BUILT_IN_RULES.get(name):
             explanation.summary = f"{name} is built in: {built_in.meaning} ({alert['message']})."
         elif alert["state"] == "resolved":
@@ -45,22 +45,22 @@ class Inquiry:
         else:
             ran = _ran_at(await read_deployments(self.project.config), incident.written)
             if then := await self._rule_then(explanation, ran):
-                witness = await self._witness_alert(then, incident)
-                self._tell_alert(explanation, witness, incident)
+                tracer = await self._trace_alert(then, incident)
+                self._tell_alert(explanation, tracer, incident)
         if incident.resolved and (reason := incident.resolved.get("reason")):
             self.progress.note(f"no reading resolved it; the reason was: {reason}")
-        return self._with_notes(explanation), witness
+        return self._with_notes(explanation), tracer
 
-    async def why_not(self, name: str, key: str, at: int) -> tuple[Explanation, MomentWitness]:
+    async def why_not(self, name: str, key: str, at: int) -> tuple[Explanation, MomentTracer]:
         moment = format_time(at)
         deployments = await read_deployments(self.project.config)
-        explanation, witness = await self._look_at(name, key, at, _ran_at(deployments, at))
+        explanation, tracer = await self._look_at(name, key, at, _ran_at(deployments, at))
         # A backlog is judged by the rule that runs when it arrives.
-        if (ran := _ran_at(deployments, max(at, witness.written))) != _ran_at(deployments, at):
-            explanation, witness = await self._look_at(name, key, at, ran)
-        reasons = Quiet(explanation, witness).reasons()
+        if (ran := _ran_at(deployments, max(at, tracer.written))) != _ran_at(deployments, at):
+            explanation, tracer = await self._look_at(name, key, at, ran)
+        reasons = Quiet(explanation, tracer).reasons()
         before, after = await incidents_around(self.project.config, name, key, at, self.progress)
-        if before and _covers(before, witness):
+        if before and _covers(before, tracer):
             explanation, _ = await self.why(before)
             explanation.at = moment
             explanation.summary = (
@@ -70,18 +70,18 @@ class Inquiry:
             explanation.summary = (
                 f"{name} had not fired for {key} at {moment}: {'; '.join(reasons)}."
             )
-            self._note_neighbours(before, after, witness)
-        return self._with_notes(explanation), witness
+            self._note_neighbours(before, after, tracer)
+        return self._with_notes(explanation), tracer
 
     async def _look_at(
         self, name: str, key: str, at: int, ran: Deployment | None
-    ) -> tuple[Explanation, MomentWitness]:
+    ) -> tuple[Explanation, MomentTracer]:
         version = RuleVersion(name, None)
         explanation = Explanation(
             summary="", fired=False, key=key, rule=version, at=format_time(at)
         )
         if then := await self._rule_then(explanation, ran):
-            return explanation, await self._witness_moment(then, name, key, at)
+            return explanation, await self._trace_moment(then, name, key, at)
         if version.definition:
             raise UserError(explanation.notes[-1])
         raise UserError(f"there is no rule {name!r}; {suggest(name, self.project.config.rules)}")
@@ -116,32 +116,32 @@ class Inquiry:
             note(f"the rule as it was cannot run on today's feeds: {fault.problem}")
             return None
 
-    async def _witness_alert(self, then: Project, incident: Incident) -> AlertWitness:
+    async def _trace_alert(self, then: Project, incident: Incident) -> AlertTracer:
         lookback = incident.time - incident.since + reach(then) + self.budget.margin
         for start in starts(incident.written, lookback):
-            witness = AlertWitness(then, incident, self.budget.readings)
-            more = await gather(witness, start, incident.last_written, self.budget, self.progress)
-            if witness.raised or not more:
+            tracer = AlertTracer(then, incident, self.budget.readings)
+            more = await gather(tracer, start, incident.last_written, self.budget, self.progress)
+            if tracer.raised or not more:
                 break
-        return witness
+        return tracer
 
-    async def _witness_moment(self, then: Project, name: str, key: str, at: int) -> MomentWitness:
+    async def _trace_moment(self, then: Project, name: str, key: str, at: int) -> MomentTracer:
         rule = then.config.rules[name]
         needed = 2 + ((rule.window and rule.window.last) or 0)
         lookback = 2 * reach(then) + (rule.silent_for or 0) + self.budget.margin
         for start in starts(min(at, now_ms()), lookback):
-            witness = MomentWitness(then, name, key, at, self.budget.readings)
-            more = await gather(witness, start, None, self.budget, self.progress)
-            if witness.count >= needed or not more:
+            tracer = MomentTracer(then, name, key, at, self.budget.readings)
+            more = await gather(tracer, start, None, self.budget, self.progress)
+            if tracer.count >= needed or not more:
                 break
-        return witness
+        return tracer
 
     def _tell_alert(
-        self, explanation: Explanation, witness: AlertWitness, incident: Incident
+        self, explanation: Explanation, tracer: AlertTracer, incident: Incident
     ) -> None:
-        explanation.reproduced = witness.raised is not None
-        if witness.raised:
-            Firing(explanation, witness).tell()
+        explanation.reproduced = tracer.raised is not None
+        if tracer.raised:
+            Firing(explanation, tracer).tell()
             return
         self.progress.note(
             "there are too many readings to go through here; `headwater explain` has no such limit"
@@ -149,17 +149,17 @@ class Inquiry:
             else "the stored readings do not give this alert again, as when its rule was edited or "
             "added after it began; those shown are the last before it"
         )
-        nearby = [each for each in seen_by(witness) if each.reading.time <= incident.time]
-        exhibit(explanation, witness, nearby[-_NEARBY_READINGS:], {})
+        nearby = [each for each in seen_by(tracer) if each.reading.time <= incident.time]
+        exhibit(explanation, tracer, nearby[-_NEARBY_READINGS:], {})
 
     def _note_neighbours(
-        self, before: Incident | None, after: Incident | None, witness: MomentWitness
+        self, before: Incident | None, after: Incident | None, tracer: MomentTracer
     ) -> None:
         for words, incident in (("last fired", before), ("next fired", after)):
             if incident:
                 alert = incident.raised
                 self.progress.note(f"it {words} at {alert['time']}, as alert {alert['id']}")
-        if witness.state and witness.state.open:
+        if tracer.state and tracer.state.open:
             self.progress.note(
                 "Kafka has no such alert: the workers are behind, or ran another rule"
             )
@@ -169,9 +169,9 @@ def _ran_at(deployments: list[Deployment], time: int) -> Deployment | None:
     return next(iter(in_force(deployments, time, time)), None)
 
 
-def _covers(incident: Incident, witness: MomentWitness) -> bool:
+def _covers(incident: Incident, tracer: MomentTracer) -> bool:
     """Whether it was open at the moment, or is what the last reading before that matched."""
     if incident.raised["state"] == "matched":
-        times = [each.reading.time for each in witness.taken]
-        return incident.time >= max(times, default=witness.at)
-    return not incident.resolved or bool(incident.resolved["time"] > format_time(witness.at))
+        times = [each.reading.time for each in tracer.taken]
+        return incident.time >= max(times, default=tracer.at)
+    return not incident.resolved or bool(incident.resolved["time"] > format_time(tracer.at))

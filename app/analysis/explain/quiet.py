@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from app.analysis.explain.conditions import (
     Lasts,
-    Seen,
+    SeenReading,
     check_setting,
     check_step,
     failed_parts,
@@ -15,7 +15,7 @@ from app.analysis.explain.conditions import (
 )
 from app.analysis.explain.exhibits import exhibit
 from app.analysis.explain.explanation import Check, Explanation
-from app.analysis.explain.witness import MomentWitness
+from app.analysis.explain.tracer import MomentTracer
 from models.outputs import Alert, public
 from models.times import format_duration, format_time
 from rules.description import Description
@@ -24,22 +24,22 @@ _READINGS_SHOWN = 20
 
 
 class Quiet:
-    def __init__(self, explanation: Explanation, witness: MomentWitness) -> None:
-        self._explanation, self._witness = explanation, witness
-        self._plan, self._rule, self._at = witness.plan, witness.plan.rule, witness.at
-        self._all = seen_by(witness)
-        self._seen = [each for each in self._all if each.reading.key == witness.key] or self._all
+    def __init__(self, explanation: Explanation, tracer: MomentTracer) -> None:
+        self._explanation, self._tracer = explanation, tracer
+        self._plan, self._rule, self._at = tracer.plan, tracer.plan.rule, tracer.at
+        self._all = seen_by(tracer)
+        self._seen = [each for each in self._all if each.reading.key == tracer.key] or self._all
         self._counted = [each for each in self._seen if each.counts]
 
     def reasons(self) -> list[str]:
         reasons = list(self._reasons())
         roles = {each.taken.number: "last" for each in self._counted[-1:]}
-        exhibit(self._explanation, self._witness, self._seen[-_READINGS_SHOWN:], roles)
+        exhibit(self._explanation, self._tracer, self._seen[-_READINGS_SHOWN:], roles)
         return reasons
 
     def _reasons(self) -> Iterator[str]:
-        state = self._witness.state
-        for condition, since in self._witness.blind:
+        state = self._tracer.state
+        for condition, since in self._tracer.blind:
             yield f"it was blind to this key: `{condition}` was None from {format_time(since)} on"
         if self._seen:
             yield from self._unseen(max(reversed(self._seen), key=lambda each: each.reading.time))
@@ -58,15 +58,15 @@ class Quiet:
 
     def _nothing_came(self) -> Iterator[str]:
         yield f"no reading with that key had come from {' or '.join(self._rule.from_)}"
-        if self._witness.next_time is not None:
-            yield f"its first is of {format_time(self._witness.next_time)}"
+        if self._tracer.next_time is not None:
+            yield f"its first is of {format_time(self._tracer.next_time)}"
         if self._plan.kind == "silent_for":
             listed = (
                 f"{self._rule.expect} lists it" if self._rule.expect else "the rule has `expect`"
             )
             yield f"a key that was never heard is missed only if {listed}"
 
-    def _unseen(self, last: Seen) -> Iterator[str]:
+    def _unseen(self, last: SeenReading) -> Iterator[str]:
         time = format_time(last.reading.time)
         if last.hidden:
             where = self._add(check_setting(self._plan, "where", last.reading))
@@ -75,12 +75,12 @@ class Quiet:
             yield f"its reading of {time} came after a newer one, and so was late; see `wait`"
 
     def _last_match(self) -> Alert | None:
-        alerts = [made.output for made in self._witness.made if isinstance(made.output, Alert)]
+        alerts = [made.output for made in self._tracer.made if isinstance(made.output, Alert)]
         since = self._counted[-1].reading.time if self._counted else self._at
         return next((a for a in alerts[-1:] if a.state == "matched" and a.time >= since), None)
 
     def _tell_when(self, state: Description) -> Iterator[str]:
-        judged = judged_by(self._witness, self._all)
+        judged = judged_by(self._tracer, self._all)
         if not judged or not self._plan.when:
             return
         last, holds = judged[-1], self._plan.when.function("r")
@@ -99,7 +99,7 @@ class Quiet:
             return
         yield f"{place}, {_failure(when)}"
         true = [n for n, each in enumerate(judged) if holds(each.reading)]
-        alerts = [made for made in self._witness.made if isinstance(made.output, Alert)]
+        alerts = [made for made in self._tracer.made if isinstance(made.output, Alert)]
         if (
             true
             and self._rule.for_
@@ -111,7 +111,7 @@ class Quiet:
             )
 
     def _tell_window(self, state: Description) -> Iterator[str]:
-        closed = [each.row for each in judged_by(self._witness, self._all) if each.row][-1:]
+        closed = [each.row for each in judged_by(self._tracer, self._all) if each.row][-1:]
         still_open = [row for row in state.rows if not closed or row.end > closed[0].end]
         self._explanation.rows = [
             *map(public, closed),
@@ -151,7 +151,7 @@ class Quiet:
             f"it was last heard at {since}" if self._counted else f"it was expected from {since}"
         )
         hours = f" in the hours of {self._rule.during}" if self._rule.during else ""
-        listened = max(0, self._witness.listened)
+        listened = max(0, self._tracer.listened)
         if state.fires_at > self._at:
             due = format_time(state.fires_at)
             yield f"{heard}, so {limit} of silence{hours} was not due until {due}"
@@ -206,7 +206,7 @@ class Quiet:
                 yield f"`{text}` was true at {found.time}, which ends a match that is waiting there"
 
     def _behind(self) -> str:
-        listened = format_duration(max(0, self._witness.listened) // 1000 * 1000)
+        listened = format_duration(max(0, self._tracer.listened) // 1000 * 1000)
         return f"the key's clock was behind, with {listened} of listening since its last reading"
 
     def _add(self, check: Check) -> Check:

@@ -16,7 +16,7 @@ from app.dashboard.store.charts import Sample
 from app.dashboard.store.devices import DeviceListing, MapQuery
 from app.dashboard.store.fleet import Fleet
 from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
-from app.dashboard.store.history import Span
+from app.dashboard.store.history import TimeRange
 from app.dashboard.store.paging import NotFound, Page, Shown
 from app.dashboard.store.pipeline import FeedPart, Pipeline, RulePart
 from app.dashboard.store.positions import MapView
@@ -132,13 +132,15 @@ async def device(fleet: Fleet, feed: str, key: str) -> ShownReading:
 
 
 @api.add("GET", "readings/{feed}/{key}", of_workers=True)
-async def readings(fleet: Fleet, feed: str, key: str, query: Span, now: int) -> Page[ShownReading]:
+async def readings(
+    fleet: Fleet, feed: str, key: str, query: TimeRange, now: int
+) -> Page[ShownReading]:
     """One device's readings, last to arrive first. An empty page may still have a `next`."""
     return await fleet.readings(feed, key, query, now)
 
 
 @api.add("GET", "charts/{rule}/{key}", of_workers=True)
-async def chart(fleet: Fleet, rule: str, key: str, query: Span, now: int) -> Page[Sample]:
+async def chart(fleet: Fleet, rule: str, key: str, query: TimeRange, now: int) -> Page[Sample]:
     """The values that a rule compares for one key, and their limits, paged like readings."""
     return await fleet.samples(rule, key, query, now)
 

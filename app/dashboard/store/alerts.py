@@ -11,7 +11,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.incidents import MINUTE, Head, Incidents, Shelf
 from app.dashboard.store.mirror import Mirror
@@ -55,14 +55,14 @@ class Minute(Struct):
     raised: dict[str, int]  # By severity.
 
 
-class Group(Struct):
+class AlertGroup(Struct):
     name: str
     count: int
 
 
 class AlertPage(Page[ShownAlert], kw_only=True):
     open: dict[str, int]  # All firing alerts by severity, whatever the filters.
-    groups: list[Group]
+    groups: list[AlertGroup]
 
 
 class _Handled(Copy):
@@ -70,12 +70,12 @@ class _Handled(Copy):
         super().__init__(Topics(config).actions)
         self.actions = Actions()
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
             apply_record(self.actions, record.key, record.value)
 
 
-class Alerts:
+class AlertsView:
     def __init__(self, config: Config) -> None:
         self._incidents = Mirror(config.kafka, partial(Incidents, config))
         self._handled = Mirror(config.kafka, partial(_Handled, config))
@@ -164,8 +164,8 @@ def _public(action: Action | None) -> Shown | None:
     return public_action(action) if action else None
 
 
-def _groups(heads: Iterable[Head], by: str) -> list[Group]:
+def _groups(heads: Iterable[Head], by: str) -> list[AlertGroup]:
     kind, _, label = by.partition(":")
     names = (head.label(label) for head in heads) if label else map(attrgetter(kind), heads)
     largest = sorted(Counter(names).items(), key=lambda group: (-group[1], group[0]))
-    return [Group(name, count) for name, count in largest[:MOST_GROUPS]]
+    return [AlertGroup(name, count) for name, count in largest[:MOST_GROUPS]]

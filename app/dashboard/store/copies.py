@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from models.topics import Topic
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ class Copy(ABC):
         self.as_of = NEVER  # It holds all that was committed by then, on the monotonic clock.
 
     @abstractmethod
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         """Take the next records of one partition."""
 
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
@@ -29,7 +29,7 @@ class Copy(ABC):
         return 0
 
 
-class Table(Copy):
+class LatestValues(Copy):
     """The last value of each key, undecoded."""
 
     def __init__(self, *topics: Topic) -> None:
@@ -43,7 +43,7 @@ class Table(Copy):
     def deleted(self, key: bytes) -> None:
         """A key that was kept has gone."""
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         values = self.values
         for record in records:
             key, value = record.key or b"", record.value
@@ -58,7 +58,7 @@ class Tail(Generic[T]):
     """The last records of each partition. Their offsets alone say which, so all workers agree."""
 
     def __init__(
-        self, topic: Topic, size: int, add: Callable[[Record], T], drop: Callable[[T], None]
+        self, topic: Topic, size: int, add: Callable[[KafkaRecord], T], drop: Callable[[T], None]
     ) -> None:
         """`add` keeps a record, or raises ValueError. `drop` gets what it gave, oldest first."""
         self._per_partition = max(1, size // topic.partitions)
@@ -66,7 +66,7 @@ class Tail(Generic[T]):
         self._offsets: defaultdict[int, deque[int]] = defaultdict(deque)
         self._added: defaultdict[int, deque[T]] = defaultdict(deque)
 
-    def take(self, partition: int, records: Sequence[Record]) -> None:
+    def take(self, partition: int, records: Sequence[KafkaRecord]) -> None:
         offsets, added, add = self._offsets[partition], self._added[partition], self._add
         for record in records:
             try:

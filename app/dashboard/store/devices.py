@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from app.dashboard.store.copies import Table
+from app.dashboard.store.copies import LatestValues
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.order import Index, Order, Place, place_of, place_of_key
 from app.dashboard.store.paging import BadRequest, Listing, NotFound, Page, Shown, page_of
@@ -21,7 +21,7 @@ from app.dashboard.store.positions import (
     position_fields,
     position_of,
 )
-from app.dashboard.store.surveys import Surveys
+from app.dashboard.store.scans import Scans
 from models.compact import compact_type
 from models.config import Config
 from models.faults import suggest
@@ -72,11 +72,11 @@ def _glance(*fields: str) -> Callable[[bytes], Any]:
     return Codec("reading", glance).decode
 
 
-class _LastReadings(Table):
+class _LastReadings(LatestValues):
     def __init__(self, config: Config) -> None:
         super().__init__(Topics(config).devices)
         self.keys: defaultdict[str, Index] = defaultdict(Index)
-        self.surveys = Surveys(self)
+        self.scans = Scans(self)
 
     def admit(self, key: bytes) -> bool:
         feed, _, device = key.decode().partition("/")
@@ -106,8 +106,8 @@ class Devices:
         stored = last.of_feed(feed)
         if listing.sort != "key" or listing.flag:
             name = feed, listing.sort, listing.flag
-            survey = await last.surveys.of(name, order, _flagged(stored, listing.flag), place)
-            order, stored = survey.order, survey.records.get
+            scan = await last.scans.of(name, order, _flagged(stored, listing.flag), place)
+            order, stored = scan.order, scan.records.get
         return page_of(order.containing(listing.q), listing, lambda key: _show(stored(key) or b""))
 
     async def one(self, feed: str, key: str) -> Shown:
@@ -125,12 +125,12 @@ class Devices:
             data = glance(reading).data
             return position_of(data.field_0, data.field_1, key)
 
-        survey = await last.surveys.of(feed, last.keys[feed], last.of_feed(feed), position)
-        maps: dict[Hashable, MapView] = survey.derived
+        scan = await last.scans.of(feed, last.keys[feed], last.of_feed(feed), position)
+        maps: dict[Hashable, MapView] = scan.derived
         if query not in maps:
             if len(maps) == _MAPS_KEPT:
                 maps.clear()
-            maps[query] = cluster(survey.order.containing(query.q), query)
+            maps[query] = cluster(scan.order.containing(query.q), query)
         return maps[query]
 
     def shape(self, feed: str) -> Shape:

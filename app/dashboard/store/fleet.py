@@ -5,15 +5,15 @@ from functools import cached_property
 from typing import Any
 
 from app.analysis.explain.serving import Explainer
-from app.dashboard.store.alerts import Alerts
+from app.dashboard.store.alerts import AlertsView
 from app.dashboard.store.charts import RuleChart, Sample
 from app.dashboard.store.devices import Devices, show_reading
-from app.dashboard.store.history import History, Span, readings_of
+from app.dashboard.store.history import HistoryPages, TimeRange, readings_of
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.paging import NotFound, Page, Shown
 from app.dashboard.store.pipeline import Pipeline, describe
 from app.dashboard.store.status import StatusView
-from app.dashboard.store.windows import Windows
+from app.dashboard.store.windows import WindowsView
 from app.project import Project
 from models.faults import suggest
 from models.topics import Topics
@@ -25,12 +25,12 @@ class Fleet:
     def __init__(self, project: Project) -> None:
         self.config = config = project.config
         self._project = project
-        self.alerts = Alerts(config)
-        self.windows = Windows(config, project.rules)
+        self.alerts = AlertsView(config)
+        self.windows = WindowsView(config, project.rules)
         self.devices = Devices(config, project.feeds.shapes)
         self.health = StatusView(config)
         self.explainer = Explainer(project)
-        self._history = History(config.kafka)
+        self._history = HistoryPages(config.kafka)
 
     @property
     def mirrors(self) -> list[Mirror[Any]]:
@@ -47,12 +47,12 @@ class Fleet:
     def pipeline(self) -> Pipeline:
         return describe(self._project, self._charts)
 
-    async def readings(self, feed: str, key: str, span: Span, now: int) -> Page[Shown]:
+    async def readings(self, feed: str, key: str, span: TimeRange, now: int) -> Page[Shown]:
         self.devices.shape(feed)
         topic, pick = Topics(self.config).readings, readings_of([feed], key, None)
         return await self._history.page(topic, key, span, now, lambda p: map(show_reading, pick(p)))
 
-    async def samples(self, rule: str, key: str, span: Span, now: int) -> Page[Sample]:
+    async def samples(self, rule: str, key: str, span: TimeRange, now: int) -> Page[Sample]:
         if rule not in self._charts:
             raise NotFound(f"there is no rule {rule!r}; {suggest(rule, self._charts)}")
         topic, placed_by, pick = self._charts[rule].source(key)

@@ -8,7 +8,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct, field
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.link import END, Link
 from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
 from app.dashboard.store.requests import NotReady
@@ -32,7 +32,7 @@ _KEPT_S = 900
 _PATIENCE_S = 20
 
 
-class Span(Struct, kw_only=True, forbid_unknown_fields=True):
+class TimeRange(Struct, kw_only=True, forbid_unknown_fields=True):
     from_: Annotated[
         str, Meta(description="When they reached Kafka, in ISO 8601. By default, an hour ago.")
     ] = field(default="", name="from")
@@ -40,7 +40,7 @@ class Span(Struct, kw_only=True, forbid_unknown_fields=True):
     cursor: Cursor = ""
 
 
-class History:
+class HistoryPages:
     def __init__(self, kafka: Kafka) -> None:
         self._link = Link(kafka)
         self._turns = asyncio.Semaphore(_AT_ONCE)
@@ -48,7 +48,12 @@ class History:
         self._hanging_up: asyncio.Task[None] | None = None
 
     async def page(
-        self, topic: Topic, place: str, span: Span, now: int, pick: Callable[[bytes], Iterable[T]]
+        self,
+        topic: Topic,
+        place: str,
+        span: TimeRange,
+        now: int,
+        pick: Callable[[bytes], Iterable[T]],
     ) -> Page[T]:
         """What `pick` finds in the partition of the key `place`, newest first.
 
@@ -100,13 +105,13 @@ class History:
 
     async def _last_stretch(
         self, tp: TopicPartition, first: int, end: int
-    ) -> tuple[int, list[Record]]:
+    ) -> tuple[int, list[KafkaRecord]]:
         """At least a stretch's worth of the records before `end`, and where they start.
 
         Kafka reads only forwards, so this steps back, in one step where it can guess how far.
         """
         first, start, size = max(first, end - STRETCH_OFFSETS), end, 0
-        records: list[Record] = []
+        records: list[KafkaRecord] = []
         step = self._steps.get(tp, _FIRST_STEP)
         while start > first and size < STRETCH_BYTES:
             start, before = max(first, end - step), start
@@ -116,8 +121,8 @@ class History:
             step = self._steps[tp] = min(ample, 8 * step, STRETCH_OFFSETS)
         return start, records
 
-    async def _read(self, tp: TopicPartition, start: int, end: int) -> list[Record]:
-        records: list[Record] = []
+    async def _read(self, tp: TopicPartition, start: int, end: int) -> list[KafkaRecord]:
+        records: list[KafkaRecord] = []
         while start < end:
             some, start = (await self._link.fetch({tp: start}, 3 * STRETCH_BYTES))[tp].unpack()
             records += (record for record in some if record.offset < end)

@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
 from models.config import Config
@@ -96,7 +96,7 @@ class Incidents(Copy):
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
         return self._recent.trim(tp.partition, end) if tp.topic == self._recent_topic else 0
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         if tp.topic == self._recent_topic:
             self._recent.take(tp.partition, records)
             return
@@ -109,7 +109,7 @@ class Incidents(Copy):
                     self._open.pop(alert_id, None)
                 self._shelve(alert_id)
 
-    def _add(self, record: Record) -> str:
+    def _add(self, record: KafkaRecord) -> str:
         head = _head(record)
         history = self.histories.setdefault(head.id, [])
         history.append(head)
@@ -140,7 +140,7 @@ class Incidents(Copy):
             (self.firing if head.state == "firing" else self.past).add(head)
 
 
-def _head(record: Record) -> Head:
+def _head(record: KafkaRecord) -> Head:
     head = _decode_head(stored := record.value or b"")
     head.stored, head.written, head.labels = stored, record.timestamp, head.labels or None
     return head

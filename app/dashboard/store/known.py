@@ -6,7 +6,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.mirror import Mirror
 from models.config import Config
@@ -21,7 +21,7 @@ class _Keys(Copy):
         super().__init__(topic)
         self.present: set[bytes] = set()
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
             (self.present.add if record.value else self.present.discard)(record.key or b"")
 

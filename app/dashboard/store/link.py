@@ -25,7 +25,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from agents.runtime.fetcher import committed_in
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from clients.kafka import client_options, start, stop
 from clients.kafka_client import inner_client
 from clients.reader import Expired, Offsets
@@ -46,7 +46,7 @@ class Stretch:
     size: int  # In bytes.
     _packed: PartitionRecords
 
-    def unpack(self) -> tuple[list[Record], int]:
+    def unpack(self) -> tuple[list[KafkaRecord], int]:
         """The committed records, and the offset to go on from."""
         self._packed._records_iterator = None  # A cycle, which would keep the bytes alive.
         fetched = committed_in(self._packed)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from app.dashboard.store.order import TEXT, Order, Place
-from app.dashboard.store.workers import Share
+from app.dashboard.store.workers import TaskId
 from models.faults import UserError
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Page(Struct, Generic[T]):
     next: str | None
     # False while some partitions have no worker. They are shown as they were last committed.
     complete: bool = True
-    missing: list[Share] = []
+    missing: list[TaskId] = []
 
 
 class Listing(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -43,7 +43,7 @@ class _Load:
 is_busy = _Load().is_busy
 
 
-class Request:
+class ViewRequest:
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.age_s = 0.0
@@ -60,18 +60,18 @@ class Request:
         self.age_s = max(self.age_s, self.began - as_of)
 
 
-_current: ContextVar[Request | None] = ContextVar("request", default=None)
+_current: ContextVar[ViewRequest | None] = ContextVar("request", default=None)
 
 
 @contextmanager
-def answering() -> Iterator[Request]:
-    token = _current.set(request := Request())
+def answering() -> Iterator[ViewRequest]:
+    token = _current.set(request := ViewRequest())
     try:
         yield request
     finally:
         _current.reset(token)
 
 
-def current_request() -> Request | None:
+def current_request() -> ViewRequest | None:
     """None in a command, which would rather wait than get an old answer or be told to ask again."""
     return _current.get()

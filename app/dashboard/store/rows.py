@@ -9,18 +9,18 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import Record
-from app.dashboard.store.copies import Table, Tail
+from agents.runtime.task import KafkaRecord
+from app.dashboard.store.copies import LatestValues, Tail
 from app.dashboard.store.known import RULES_TABLE
 from app.dashboard.store.order import Index, place_of_key
 from app.dashboard.store.paging import Shown
-from app.dashboard.store.surveys import Surveys
+from app.dashboard.store.scans import Scans
 from models.config import Config
 from models.outputs import plain, public
 from models.times import format_time
 from models.topics import Topics
 from rules import pieces
-from rules.plan import Plan
+from rules.plan import RulePlan
 from rules.previews import newest_open, open_rows, state_in
 from rules.ruleset import RuleSet
 
@@ -37,7 +37,7 @@ class _Label(Struct, gc=False):
     revision: int  # Unused, but a record without it is no row.
 
 
-class Held(Struct, gc=False):
+class KeyWindows(Struct, gc=False):
     """What one key's rows are worked out from."""
 
     piece: bytes | None
@@ -51,24 +51,24 @@ _format_end = lru_cache(maxsize=256)(format_time)  # Most keys' windows end toge
 class RuleRows:
     """One rule's."""
 
-    def __init__(self, plan: Plan, stored: dict[bytes, bytes]) -> None:
+    def __init__(self, plan: RulePlan, stored: dict[bytes, bytes]) -> None:
         self.prefix = RULES_TABLE + pieces.key_prefix(plan.table)
         self.keys = Index()
         self.sent: dict[str, list[bytes]] = {}  # By age, and then as they came.
         self._plan, self._column, self._stored = plan, plan.column, stored
 
-    def held(self, key: str) -> Held:
-        return Held(self.piece(key), tuple(self.sent.get(key, ())))
+    def held(self, key: str) -> KeyWindows:
+        return KeyWindows(self.piece(key), tuple(self.sent.get(key, ())))
 
-    def lately_held(self, key: str) -> Held:
+    def lately_held(self, key: str) -> KeyWindows:
         """Only as much as the newest row needs."""
         sent = self.sent.get(key)
-        return Held(self.piece(key), tuple(sent[-2:]) if sent else ())
+        return KeyWindows(self.piece(key), tuple(sent[-2:]) if sent else ())
 
     def piece(self, key: str) -> bytes | None:
         return self._stored.get(self.prefix + key.encode())
 
-    def rows(self, held: Held, state: State) -> list[Shown]:
+    def rows(self, held: KeyWindows, state: State) -> list[Shown]:
         """Newest first, each in its last revision."""
         rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, held.sent)}
         if held.piece and (key_state := state_in(held.piece, self._column)):
@@ -78,11 +78,11 @@ class RuleRows:
         wanted = (row for row in rows.values() if not state or row["open"] == (state == "open"))
         return sorted(wanted, key=age_of, reverse=True)
 
-    def newest(self, state: State, column: str | None) -> Callable[[Held], Any]:
+    def newest(self, state: State, column: str | None) -> Callable[[KeyWindows], Any]:
         """Gives one value of the first of `rows`, or else its end. Usually it makes no row."""
         ours, glance = self._column, newest_open(self._plan)
 
-        def value(held: Held) -> Any:
+        def value(held: KeyWindows) -> Any:
             key_state = state_in(held.piece, ours) if held.piece and state != "closed" else None
             if key_state and (found := glance(key_state)):
                 end = _format_end(found[0])
@@ -98,14 +98,14 @@ class RuleRows:
         return value
 
 
-class Rows(Table):
+class Rows(LatestValues):
     """Of the state, it keeps for each key only the piece that holds its open rows."""
 
     def __init__(self, config: Config, rules: RuleSet) -> None:
         topics = Topics(config)
         super().__init__(topics.rule_state, topics.windows)
         self.of_rule = {name: RuleRows(rules.plans[name], self.values) for name in rules.windowed}
-        self.surveys = Surveys(self)
+        self.scans = Scans(self)
         self._prefixes = tuple({rows.prefix for rows in self.of_rule.values()})
         self._sent_topic = topics.windows.name
         self._sent = Tail(topics.windows, RECENT_RECORDS, self._add, self._drop)
@@ -113,7 +113,7 @@ class Rows(Table):
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
         return self._sent.trim(tp.partition, end) if tp.topic == self._sent_topic else 0
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         if tp.topic == self._sent_topic:
             self._sent.take(tp.partition, records)
         else:
@@ -132,7 +132,7 @@ class Rows(Table):
             if key.startswith(rows.prefix):
                 _forget_if_bare(rows, key[len(rows.prefix) :].decode())
 
-    def _add(self, record: Record) -> bytes:
+    def _add(self, record: KafkaRecord) -> bytes:
         label = _decode_label(stored := record.value or b"")
         if (rows := self.of_rule.get(label.rule)) is None:
             raise ValueError("not a rule in this config")

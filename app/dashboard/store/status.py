@@ -9,8 +9,8 @@ from typing import Any
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import OFFSETS, OFFSETS_KEY, Record
-from app.dashboard.store.copies import Table
+from agents.runtime.task import OFFSETS, OFFSETS_KEY, KafkaRecord
+from app.dashboard.store.copies import LatestValues
 from app.dashboard.store.ledger import (
     MessageLedger,
     ReadingLedger,
@@ -20,7 +20,7 @@ from app.dashboard.store.ledger import (
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.requests import NotReady
 from app.dashboard.store.unread import Report, Unread
-from app.dashboard.store.workers import Share, Workers
+from app.dashboard.store.workers import TaskId, Workers
 from clients.reader import Offsets
 from models.config import Config
 from models.outputs import Alert, public
@@ -87,7 +87,7 @@ class Status(Struct, tag="status"):
     problems: list[str]  # The open built-in alerts, in words.
     alerts: list[dict[str, Any]]  # The same, whole.
     complete: bool
-    missing: list[Share]
+    missing: list[TaskId]
     workers: list[WorkerView]
     stages: dict[str, StageView]
     edges: list[EdgeView]
@@ -97,7 +97,7 @@ class Status(Struct, tag="status"):
     rates: dict[str, float]
 
 
-class _Routes(Table):
+class _Routes(LatestValues):
     """The route tasks' ledgers, and how far into their input those go."""
 
     def __init__(self, config: Config) -> None:
@@ -107,13 +107,13 @@ class _Routes(Table):
     def admit(self, key: bytes) -> bool:
         return key.startswith(STATUS_PREFIX)
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         super().take(tp, records)
         if stored := next((r.value for r in reversed(records) if r.key == OFFSETS_KEY), None):
             self.routed |= {TopicPartition(t, n): at for t, n, at in OFFSETS.decode(stored)}
 
 
-class _Incidents(Table):
+class _Incidents(LatestValues):
     """The health stage's table."""
 
     def __init__(self, config: Config) -> None:
@@ -171,11 +171,11 @@ class StatusView:
             rates=reports.rates(now),
         )
 
-    async def _open_alerts(self, missing: list[Share]) -> list[Alert]:
+    async def _open_alerts(self, missing: list[TaskId]) -> list[Alert]:
         try:
             return (await self._incidents.read()).open_alerts()
         except NotReady:
-            if Share(HEALTH_STAGE, 0) not in missing:
+            if TaskId(HEALTH_STAGE, 0) not in missing:
                 raise
             return []  # No worker has made its topic yet, and the status says that none is ready.
 
@@ -256,17 +256,17 @@ def _edge_view(
 
 
 def _unheard(
-    workers: Workers, missing: list[Share], alerts: list[Alert], now: int
+    workers: Workers, missing: list[TaskId], alerts: list[Alert], now: int
 ) -> Iterator[str]:
     """Why the workers cannot work, while the health stage cannot make alerts of that."""
     held = combined(problem for worker in workers.live(now) for problem in worker.problems)
     stuck = [problem for problem in held.values() if problem.rule == STAGE_STUCK]
-    if Share(HEALTH_STAGE, 0) in missing or any(it.key == HEALTH_STAGE for it in stuck):
+    if TaskId(HEALTH_STAGE, 0) in missing or any(it.key == HEALTH_STAGE for it in stuck):
         told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
         yield from (f"{STAGE_STUCK}: {it.message}" for it in stuck if it.key not in told)
 
 
-def _untold(workers: list[WorkerView], missing: list[Share], alerts: list[Alert]) -> Iterator[str]:
+def _untold(workers: list[WorkerView], missing: list[TaskId], alerts: list[Alert]) -> Iterator[str]:
     """The want of a worker, which there may be no worker to raise."""
     if not any(worker.live for worker in workers):
         yield f"{STAGE_STUCK}: no worker is running; start one"

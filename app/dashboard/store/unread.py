@@ -6,7 +6,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.ledger import later
 from clients.reader import Offsets
@@ -51,7 +51,7 @@ class Unread(Copy):
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
         return self._routed().get(tp, 0)
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
             try:
                 shipment = _LABEL.decode(record.value or b"")

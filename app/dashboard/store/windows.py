@@ -19,8 +19,8 @@ from app.dashboard.store.paging import (
     encode_cursor,
     places_after,
 )
-from app.dashboard.store.rows import Held, Rows, RuleRows, State, age_of
-from app.dashboard.store.surveys import Survey
+from app.dashboard.store.rows import KeyWindows, Rows, RuleRows, State, age_of
+from app.dashboard.store.scans import Scan
 from models.config import Config
 from models.faults import suggest
 from rules.ruleset import RuleSet
@@ -40,7 +40,7 @@ class KeyListing(Struct, kw_only=True, forbid_unknown_fields=True):
     cursor: Cursor = ""
 
 
-class Windows:
+class WindowsView:
     def __init__(self, config: Config, rules: RuleSet) -> None:
         self._config, self._rules = config, rules
         self._stored = Mirror(config.kafka, partial(Rows, config, rules))
@@ -51,10 +51,12 @@ class Windows:
         stored = await self._read(rule)
         its = stored.of_rule[rule]
         order: Order = its.keys
-        held_by: Callable[[str], Held | None] = its.lately_held if listing.latest else its.held
+        held_by: Callable[[str], KeyWindows | None] = (
+            its.lately_held if listing.latest else its.held
+        )
         if listing.sort != "key":
-            survey = await self._survey(stored, rule, listing)
-            order, held_by = survey.order, survey.records.get if listing.latest else held_by
+            scan = await self._scan(stored, rule, listing)
+            order, held_by = scan.order, scan.records.get if listing.latest else held_by
         order = order.containing(listing.q)
         rows: list[tuple[Place, Shown]] = []
         for place, row in _rows_in_order(its, held_by, order, listing):
@@ -82,12 +84,12 @@ class Windows:
             )
         return await self._stored.read()
 
-    async def _survey(self, stored: Rows, rule: str, listing: WindowListing) -> Survey[Held]:
+    async def _scan(self, stored: Rows, rule: str, listing: WindowListing) -> Scan[KeyWindows]:
         sort, column, its = listing.sort, listing.sort.removeprefix("values."), stored.of_rule[rule]
         if sort != "end" and (column == sort or column not in self._config.rules[rule].compute):
             raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
         value_of = its.newest(listing.state, None if sort == "end" else column)
-        return await stored.surveys.of(
+        return await stored.scans.of(
             (rule, sort, listing.state),
             its.keys,
             its.lately_held,
@@ -96,7 +98,7 @@ class Windows:
 
 
 def _rows_in_order(
-    its: RuleRows, held_by: Callable[[str], Held | None], order: Order, listing: WindowListing
+    its: RuleRows, held_by: Callable[[str], KeyWindows | None], order: Order, listing: WindowListing
 ) -> Iterator[tuple[Place, Shown]]:
     def rows_at(place: Place) -> list[Shown]:
         held = held_by(place[2])

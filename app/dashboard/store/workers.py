@@ -8,7 +8,7 @@ from contextlib import suppress
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import Record
+from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from models.config import Config
 from models.status import (
@@ -26,7 +26,7 @@ _REPORTS_KEPT = 4  # A rate is the mean over these.
 _FORGOTTEN_MS = 3_600_000
 
 
-class Share(Struct, frozen=True, order=True):
+class TaskId(Struct, frozen=True, order=True):
     stage: str
     partition: int
 
@@ -37,7 +37,7 @@ class Workers(Copy):
         self._partitions = config.kafka.partitions
         self._reports: dict[bytes, deque[bytes]] = {}
 
-    def take(self, tp: TopicPartition, records: Sequence[Record]) -> None:
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
             if record.value is None:
                 self._reports.pop(record.key or b"", None)
@@ -57,19 +57,19 @@ class Workers(Copy):
     def live(self, now: int) -> list[WorkerStatus]:
         return [worker for worker in self.recent(now) if self.is_live(worker, now)]
 
-    def tasks(self, now: int) -> dict[Share, TaskStatus]:
+    def tasks(self, now: int) -> dict[TaskId, TaskStatus]:
         """While a share changes hands two workers may claim it, and the later report is right."""
         return {
-            Share(task.stage, task.partition): task
+            TaskId(task.stage, task.partition): task
             for worker in sorted(self.live(now), key=lambda worker: worker.time)
             for task in worker.tasks
         }
 
-    def missing(self, now: int) -> list[Share]:
+    def missing(self, now: int) -> list[TaskId]:
         """Shares that no live worker is ready to work on, whose results are therefore behind."""
         tasks = self.tasks(now)
-        shares = [Share(s, p) for s in CORE_STAGES for p in range(self._partitions)]
-        shares.append(Share(HEALTH_STAGE, 0))
+        shares = [TaskId(s, p) for s in CORE_STAGES for p in range(self._partitions)]
+        shares.append(TaskId(HEALTH_STAGE, 0))
         return [share for share in shares if share not in tasks or not tasks[share].ready]
 
     def counts(self, now: int) -> dict[str, int]:

@@ -11,7 +11,7 @@ import aiomqtt
 from pydantic import SecretStr
 from yarl import URL
 
-from app.demo.simulate.script import File, Line, Message, Post, Publish, Statement
+from app.demo.simulate.script import File, Message, Post, Publish, ScriptLine, Statement
 from clients.mqtt import client_options
 from models.config.base import Address
 from models.faults import UserError
@@ -44,7 +44,7 @@ class Links:
             match message:
                 case Publish():
                     await self._publish(message)
-                case Line():
+                case ScriptLine():
                     await self._write_line(message)
                 case Post():
                     await self._post(message)
@@ -67,7 +67,7 @@ class Links:
             self._mqtt = await self._open.enter_async_context(client)
         await self._mqtt.publish(message.topic, message.payload, message.qos, message.retain)
 
-    async def _write_line(self, message: Line) -> None:
+    async def _write_line(self, message: ScriptLine) -> None:
         if not self._tcp:
             _, self._tcp = await asyncio.open_connection(*self._targets.tcp)
             self._open.push_async_callback(self._tcp.wait_closed)
@@ -97,7 +97,7 @@ class Links:
         match message:
             case Publish():
                 return URL(self._targets.mqtt).with_user(None), "start a broker, or pass --mqtt"
-            case Line():
+            case ScriptLine():
                 return self._targets.tcp, "start the edge, or pass --tcp"
             case Post():
                 return URL(self._targets.http).with_user(None), "start the edge, or pass --http"

@@ -58,7 +58,7 @@ class Publish:
 
 
 @dataclass(frozen=True)
-class Line:
+class ScriptLine:
     text: str
 
 
@@ -82,7 +82,7 @@ class Statement:
     parameters: tuple[object, ...] = ()
 
 
-Message = Publish | Line | Post | File | Statement
+Message = Publish | ScriptLine | Post | File | Statement
 Page = Callable[[Moment, Mapping[str, str]], bytes]  # Also given the request's query.
 
 

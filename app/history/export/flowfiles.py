@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from app.history.export.records import Record
+from app.history.export.records import ExportRecord
 from clients.exports.flowfiles import JSON_PARTS
 from feeds.formats import Undecodable, flowfile
 from models.exports import FLOWFILE_PREFIX, VERSION
@@ -15,7 +15,7 @@ from models.readings import Reading
 _MOST_OWN_ATTRIBUTES = flowfile.MAX_ATTRIBUTES - 20  # Ours need room too.
 
 
-def flowfiles_of(record: Record, more: dict[str, Any]) -> bytes:
+def flowfiles_of(record: ExportRecord, more: dict[str, Any]) -> bytes:
     ours = {"export": str(VERSION), **plain(record.envelope), **more}
     if isinstance(record.content, Reading):
         content = _content_of(record.content, ours)

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import msgspec
 
-from app.history.export.records import ENVELOPE_SHAPE, Record
+from app.history.export.records import ENVELOPE_SHAPE, ExportRecord
 from app.history.tabular import ParquetRows, ReadingRows
 from clients.exports.parquet import Contents
 from models.exports import MARK
@@ -23,10 +23,10 @@ _NATIVE = {"int": int, "float": float, "str": str, "bool": bool, "time": datetim
 @contextmanager
 def parquet_writer(
     file: IO[bytes], shapes: Mapping[str, Shape]
-) -> Iterator[Callable[[Sequence[Record]], None]]:
+) -> Iterator[Callable[[Sequence[ExportRecord]], None]]:
     layout = ReadingRows(shapes.values(), ("feed", "key", "time", "flags"), _META)
 
-    def row(record: Record) -> dict[str, Any]:
+    def row(record: ExportRecord) -> dict[str, Any]:
         if not isinstance(reading := record.content, Reading):
             return record.envelope | {"payload": reading}
         stamp = None if reading.stamp is None else to_datetime(reading.stamp)

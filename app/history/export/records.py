@@ -28,7 +28,7 @@ ENVELOPE_SHAPE: Shape = {
 }
 
 
-class Record(NamedTuple):
+class ExportRecord(NamedTuple):
     content: bytes | Reading
     envelope: dict[str, Any]  # As ENVELOPE_SHAPE says.
 
@@ -79,7 +79,7 @@ def envelope_of(meta: Meta, config: Config) -> dict[str, Any]:
 
 async def readings(
     config: Config, extent: Extent, selection: Selection, progress: Progress
-) -> AsyncGenerator[list[Record]]:
+) -> AsyncGenerator[list[ExportRecord]]:
     async with aclosing(packs(config.kafka, extent, progress)) as stored:
         async for pack in stored:
             records = []
@@ -92,14 +92,14 @@ async def readings(
                 elif not selection.keys or item.key in selection.keys:
                     envelope = envelope_of(item.meta, config)
                     if selection.takes(item.meta, envelope):
-                        records.append(Record(item, envelope))
+                        records.append(ExportRecord(item, envelope))
             progress.count += len(records)
             yield records
 
 
 async def messages(
     config: Config, extent: Extent, selection: Selection, progress: Progress
-) -> AsyncGenerator[list[Record]]:
+) -> AsyncGenerator[list[ExportRecord]]:
     async with aclosing(RawHistory(config, progress).entries(extent)) as entries:
         async for entry in entries:
             if isinstance(entry, Dead) and entry.source in (selection.sources or [entry.source]):
@@ -111,5 +111,5 @@ async def messages(
                 if (origin := origin_in(meta.attributes)) and origin.feed is not None:
                     progress.note("readings loaded from an export are left out; export their feed")
                 else:
-                    records.append(Record(payload, envelope))
+                    records.append(ExportRecord(payload, envelope))
             yield records

@@ -9,13 +9,13 @@ from typing import IO, Any, cast
 import msgspec
 
 from app.history.export.flowfiles import flowfiles_of
-from app.history.export.records import Record
+from app.history.export.records import ExportRecord
 from models.exports import MARK, VERSION
 from models.outputs import plain, public
 from models.readings import Reading
 from models.shapes import Shape
 
-Write = Callable[[Sequence[Record]], None]
+Write = Callable[[Sequence[ExportRecord]], None]
 
 # What a format may be called, in an option or at the end of a file's name.
 FORMAT_NAMES = {
@@ -49,7 +49,7 @@ def compressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
         yield cast(IO[bytes], packed)
 
 
-def _json_line(record: Record, more: dict[str, Any]) -> bytes:
+def _json_line(record: ExportRecord, more: dict[str, Any]) -> bytes:
     content, envelope = record.content, plain(record.envelope)
     if isinstance(content, Reading):
         shown = {"type": "reading", MARK: VERSION, **public(content), **envelope, **more}

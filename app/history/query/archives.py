@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from agents.sinks.files.formats import FORMULA
-from agents.sinks.plan import Plan, plan_sink
+from agents.sinks.plan import SinkPlan, plan_sink
 from app.history.query import shapes
-from app.history.query.database import Database, Table, columns_with_json, literal, quoted
+from app.history.query.database import QueryDatabase, QueryTable, columns_with_json, literal, quoted
 from app.history.query.native import listed, read_orc, read_parquet
 from app.project import Project
 from feeds.fields import restorer
@@ -25,15 +25,17 @@ _SQL_TYPES = {"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN", "time": "TI
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def archives(project: Project) -> dict[str, Table]:
+def archives(project: Project) -> dict[str, QueryTable]:
     return {
-        name: Table(f"the {sink.format} files in {sink.path}", partial(_load, project, name, sink))
+        name: QueryTable(
+            f"the {sink.format} files in {sink.path}", partial(_load, project, name, sink)
+        )
         for name, sink in project.config.sinks.items()
         if isinstance(sink, FilesSink)
     }
 
 
-def _load(project: Project, name: str, sink: FilesSink, database: Database) -> str:
+def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase) -> str:
     if unset := [f for f in project.loaded.unset if f.path[:2] == ("sinks", name)]:
         raise ConfigError(*unset)
     known = project.feeds.shapes | project.rules.shapes
@@ -57,7 +59,7 @@ def _load(project: Project, name: str, sink: FilesSink, database: Database) -> s
     return shapes.latest(select) if is_rows else select
 
 
-def _select(database: Database, plan: Plan, sink: FilesSink, files: list[Path]) -> str:
+def _select(database: QueryDatabase, plan: SinkPlan, sink: FilesSink, files: list[Path]) -> str:
     columns = plan.columns(flat=sink.format == "csv")
     shape = {column.name: column.type for column in columns}
     if sink.format == "jsonl" or not files:
@@ -89,7 +91,7 @@ def _read_csv(files: list[Path], shape: Shape) -> str:
     return f"SELECT * REPLACE ({', '.join(columns)}) FROM ({texts})"
 
 
-def _spooled(database: Database, shape: Shape, found: Iterator[dict[str, Any]]) -> str:
+def _spooled(database: QueryDatabase, shape: Shape, found: Iterator[dict[str, Any]]) -> str:
     with database.spool(shape) as (rows, select):
         rows.add(map(restorer(shape), found))
     return select

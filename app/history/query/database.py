@@ -23,9 +23,9 @@ _MOST_THREADS = 4  # Each needs its share of the memory limit.
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class QueryTable:
     about: str
-    load: Callable[["Database"], str]  # Gives the SELECT that the table stands for.
+    load: Callable[["QueryDatabase"], str]  # Gives the SELECT that the table stands for.
     shape: Shape | None = None  # If it is known without reading anything.
 
 
@@ -37,7 +37,7 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-class Database:
+class QueryDatabase:
     def __init__(self, folder: Path, memory: str, progress: Progress) -> None:
         self._duckdb = require("duckdb", "query")
         require("pyarrow", "query")
@@ -63,7 +63,7 @@ class Database:
             self.connection.execute("SET lock_configuration = true")
 
     def run(
-        self, sql: str, tables: Mapping[str, Table], more: Callable[[str], Table | None]
+        self, sql: str, tables: Mapping[str, QueryTable], more: Callable[[str], QueryTable | None]
     ) -> list[tuple[str, str]]:
         """Gives the last statement's columns and types. `more` finds tables not listed."""
         with self.explaining():
@@ -133,7 +133,7 @@ class Database:
         return None
 
     def _load(
-        self, name: str, tables: Mapping[str, Table], more: Callable[[str], Table | None]
+        self, name: str, tables: Mapping[str, QueryTable], more: Callable[[str], QueryTable | None]
     ) -> None:
         by_name = {each.lower(): table for each, table in tables.items()}
         table = tables.get(name) or by_name.get(name.lower()) or more(name)
@@ -151,9 +151,9 @@ def columns_with_json(shape: Shape) -> str:
 
 
 @contextmanager
-def open_database(memory: str, progress: Progress) -> Iterator[Database]:
+def open_database(memory: str, progress: Progress) -> Iterator[QueryDatabase]:
     with TemporaryDirectory(prefix="headwater-query-") as folder:
-        database = Database(Path(folder), memory, progress)
+        database = QueryDatabase(Path(folder), memory, progress)
         try:
             yield database
         finally:

@@ -18,7 +18,7 @@ from app.analysis.decoding import (
 from app.analysis.files import InputFile, expanded
 from app.history.export.records import ENVELOPE_SHAPE, envelope_of
 from app.history.query import shapes
-from app.history.query.database import Database, Table, literal
+from app.history.query.database import QueryDatabase, QueryTable, literal
 from app.history.query.native import read_orc, read_parquet
 from app.history.tabular import ReadingRows
 from app.project import Project
@@ -51,7 +51,7 @@ class LooseFiles:
         self._meta = ENVELOPE_SHAPE if with_meta else None
         self._open = cache(InputFile)  # A pipe may stand behind two names.
 
-    def tables(self, arguments: Sequence[str]) -> dict[str, Table]:
+    def tables(self, arguments: Sequence[str]) -> dict[str, QueryTable]:
         """Each is [NAME=][FORMAT:]FILE. Those with no name are also the one table `files`."""
         inputs: dict[str, _Input] = {}
         for argument in arguments:
@@ -62,7 +62,7 @@ class LooseFiles:
                 inputs.setdefault(each, _Input(format_)).files += files
         return {name: self._table(name, each) for name, each in inputs.items()}
 
-    def named_in_sql(self, text: str) -> Table | None:
+    def named_in_sql(self, text: str) -> QueryTable | None:
         """For FROM 'all_xml.zip'."""
         files = _files(text) if set(text) & set("./") else []
         return self._table(text, _Input(self._format, files)) if files else None
@@ -83,12 +83,12 @@ class LooseFiles:
     def _is_feed(self, name: str | None) -> bool:
         return bool(self._project and name in self._project.config.feeds)
 
-    def _table(self, name: str, input_: _Input) -> Table:
+    def _table(self, name: str, input_: _Input) -> QueryTable:
         first, more = input_.files[0], len(input_.files) - 1
         about = f"{first} and {more:,} more" if more else str(first)
-        return Table(about, partial(self._load, name, input_))
+        return QueryTable(about, partial(self._load, name, input_))
 
-    def _load(self, name: str, input_: _Input, database: Database) -> str:
+    def _load(self, name: str, input_: _Input, database: QueryDatabase) -> str:
         files = list(map(self._open, input_.files))
         paths = [file.path for file in files]
         format_ = input_.format or _native_format(paths[0])
@@ -115,7 +115,7 @@ class LooseFiles:
 
     def _decoded(
         self,
-        database: Database,
+        database: QueryDatabase,
         feeds: FeedSet,
         feed: str,
         files: Sequence[InputFile],
@@ -153,7 +153,7 @@ def _native_format(file: Path) -> str | None:
     return format_
 
 
-def _exported_readings(database: Database, files: Sequence[InputFile]) -> str:
+def _exported_readings(database: QueryDatabase, files: Sequence[InputFile]) -> str:
     as_json = parse_format("json")
     messages = (each for export in files for each in export.messages(as_json, SOURCE, 0))
     copy = database.new_file(".jsonl")

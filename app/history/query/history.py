@@ -12,8 +12,8 @@ from app.history.dead.letters import Choice, Redriven, letters
 from app.history.export.records import ENVELOPE_SHAPE, Selection, envelope_of, messages
 from app.history.extents import Extent, locate
 from app.history.query import shapes
-from app.history.query.database import Database, Table
-from app.history.query.incidents import Incidents
+from app.history.query.database import QueryDatabase, QueryTable
+from app.history.query.incidents import IncidentRows
 from app.history.ranges import Range
 from app.history.raw import raw_topics
 from app.history.streams import outputs, packs
@@ -34,19 +34,19 @@ Read = Callable[[Progress], Batches]
 Shown = dict[str, Any]
 
 
-class History:
+class HistoryTables:
     def __init__(self, project: Project, span: Range, with_meta: bool) -> None:
         self._project, self._config = project, project.config
         self._topics = Topics(project.config)
         self._span = span
         self._meta = ENVELOPE_SHAPE if with_meta else None
 
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, QueryTable]:
         """The config's own names come before ours."""
         project, topics = self._project, self._topics
         own = {rule: self._rule_table(rule) for rule in project.rules.plans}
         own |= {feed: self._feed_table(feed) for feed in project.feeds.shapes}
-        incidents = Incidents(project.rules)
+        incidents = IncidentRows(project.rules)
         late = partial(self._outputs, topics.late, shapes.LATE)
         alerts = partial(self._outputs, topics.alerts, shapes.ALERTS)
         windows = partial(self._outputs, topics.windows, shapes.WINDOWS)
@@ -66,12 +66,12 @@ class History:
         }
         return dict(sorted(own.items())) | {n: t for n, t in built_in.items() if n not in own}
 
-    def _feed_table(self, feed: str) -> Table:
+    def _feed_table(self, feed: str) -> QueryTable:
         layout = ReadingRows([self._project.feeds.shapes[feed]], shapes.PARTS, self._meta)
         about = "Headwater's own health" if feed == SYSTEM else "a feed's readings"
         return _table(about, layout.shape, partial(self._readings, {feed}, layout.row))
 
-    def _all_readings(self) -> Table:
+    def _all_readings(self) -> QueryTable:
         layout = ReadingRows([{"data": "any"}], ("feed", *shapes.PARTS), self._meta)
 
         def row(reading: Reading, meta: Row | None) -> Row:
@@ -80,7 +80,7 @@ class History:
         read = partial(self._readings, self._config.feeds, row)
         return _table("every feed's readings", layout.shape, read)
 
-    def _rule_table(self, rule: str) -> Table:
+    def _rule_table(self, rule: str) -> QueryTable:
         rules, topics = self._project.rules, self._topics
         if rule not in rules.windowed:
             shape: Shape = {**rules.alert_shapes[rule], "steps": "any"}
@@ -88,7 +88,7 @@ class History:
                 "a rule's alerts", shape, partial(self._outputs, topics.alerts, shape, rule=rule)
             )
         if not rules.publishes_rows(rule):
-            return Table("not stored, as the rule has no `topic`", partial(_unstored, rule))
+            return QueryTable("not stored, as the rule has no `topic`", partial(_unstored, rule))
         shape = rules.shapes[rule]
         read = partial(self._outputs, topics.windows, shape, rule=rule, change=shapes.flat_row)
         return _table("a window rule's rows", shape, read, shapes.latest)
@@ -121,7 +121,7 @@ class History:
                 chosen = (it.shown for it in batch if rule in (None, it.shown.get("rule")))
                 yield [typed(change(shown)) for shown in chosen]
 
-    async def _incident_alerts(self, incidents: Incidents, progress: Progress) -> Batches:
+    async def _incident_alerts(self, incidents: IncidentRows, progress: Progress) -> Batches:
         change = partial(incidents.row, await read_actions(self._config))
         shape = incidents.shape
         async with aclosing(
@@ -155,18 +155,18 @@ def _table(
     shape: Shape,
     read: Read,
     refine: Callable[[str], str] = str,
-) -> Table:
-    async def load(database: Database) -> str:
+) -> QueryTable:
+    async def load(database: QueryDatabase) -> str:
         with database.spool(shape) as (rows, select):
             async with aclosing(read(database.progress)) as batches:
                 async for batch in batches:
                     rows.add(batch)
         return refine(select)
 
-    return Table(about, lambda database: run(load(database)), shape)
+    return QueryTable(about, lambda database: run(load(database)), shape)
 
 
-def _unstored(rule: str, database: Database) -> str:
+def _unstored(rule: str, database: QueryDatabase) -> str:
     raise UserError(
         f"{rule!r} makes a row for each reading, which is stored only if the rule has a `topic`; "
         "give it one, or use a SQL window over its feed"

@@ -25,7 +25,7 @@ _OF_ALL_ITS_ALERTS = {
 }
 
 
-class Incidents:
+class IncidentRows:
     def __init__(self, rules: RuleSet) -> None:
         own = {name.lower() for name in _FIRST | _TIMES | _LAST}
         self._tracked: Shape = {}  # A column for each name in any rule's `track`.

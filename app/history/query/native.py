@@ -4,7 +4,7 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
-from app.history.query.database import Database, literal
+from app.history.query.database import QueryDatabase, literal
 from clients.extras import require
 from models.faults import UserError
 
@@ -13,7 +13,7 @@ def read_parquet(files: Sequence[Path]) -> str:
     return f"FROM read_parquet({listed(files)}, union_by_name = true)"
 
 
-def read_orc(database: Database, files: Sequence[Path]) -> str:
+def read_orc(database: QueryDatabase, files: Sequence[Path]) -> str:
     """DuckDB has no reader for it, so each file is copied to Parquet, a stripe at a time."""
     arrow, orc, parquet = (require(f"pyarrow{part}", "query") for part in ("", ".orc", ".parquet"))
     copies = []

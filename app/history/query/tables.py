@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from app.history.query.database import Database, Table, literal
+from app.history.query.database import QueryDatabase, QueryTable, literal
 from app.history.ranges import Offsets, Range
 from app.project import Project
 from models.faults import UserError
 from models.times import format_time
 
 
-def configured_tables(project: Project, span: Range, with_meta: bool) -> dict[str, Table]:
+def configured_tables(project: Project, span: Range, with_meta: bool) -> dict[str, QueryTable]:
     from app.history.query.archives import archives
-    from app.history.query.history import History
+    from app.history.query.history import HistoryTables
 
-    tables = History(project, span, with_meta).tables()
+    tables = HistoryTables(project, span, with_meta).tables()
     stored = within(archives(project), span)
     for name, table in stored.items():
         tables[f"{name}_archive" if name in tables else name] = table
@@ -24,14 +24,14 @@ def configured_tables(project: Project, span: Range, with_meta: bool) -> dict[st
     return tables
 
 
-def within(tables: Mapping[str, Table], span: Range) -> dict[str, Table]:
+def within(tables: Mapping[str, QueryTable], span: Range) -> dict[str, QueryTable]:
     """Files do not say when a row reached Kafka, so the range is of its own time."""
     return {
         name: replace(t, load=partial(_load_within, name, t, span)) for name, t in tables.items()
     }
 
 
-def _load_within(name: str, table: Table, span: Range, database: Database) -> str:
+def _load_within(name: str, table: QueryTable, span: Range, database: QueryDatabase) -> str:
     if isinstance(span.start, Offsets) or isinstance(span.end, Offsets):
         raise UserError(f"{name!r} is files, which have no offsets; give the range as times")
     select = table.load(database)

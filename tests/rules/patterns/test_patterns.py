@@ -7,7 +7,7 @@ from models.config.patterns import Step
 from models.expressions import define, reading_scope
 from models.faults import ConfigError
 from models.times import parse_duration
-from rules.patterns import Pattern, Progress, groups, mover
+from rules.patterns import PartialMatches, Pattern, groups, mover
 from rules.patterns import pattern as pattern_module
 from tests.support.patterns import EVENT_FIELDS, brute_force, conformance_cases, multiset
 
@@ -53,7 +53,7 @@ def test_every_conformance_case():
         within, after_match = parse_duration(rule["within"]), rule.get("after_match", STRATEGIES[0])
         pattern, found = compiled(rule["pattern"], within, after_match), []
         for key in {event["id"] for event in case["events"]}:
-            progress, events = Progress(), [e for e in case["events"] if e["id"] == key]
+            progress, events = PartialMatches(), [e for e in case["events"] if e["id"] == key]
             matches = feed(pattern, progress, events) + pattern.advance(progress, FOREVER)
             found += [{"key": key, "steps": numbers(match)} for match in matches]
         if multiset(found) != multiset(case["matches"]):
@@ -108,7 +108,7 @@ def test_matches_equal_a_brute_force_search_wherever_state_is_restored(steps, wi
     for after_match in STRATEGIES:
         pattern = compiled(steps, within, after_match)
         starts = define(f"def starts(d): return {pattern.starts}", "starts", {})
-        progress, pieces, matches = Progress(), {}, []
+        progress, pieces, matches = PartialMatches(), {}, []
         for event, (*_, restarts) in zip(events, drawn, strict=True):
             if restarts:
                 matches += pattern.advance(progress, event["t"])
@@ -138,7 +138,7 @@ def test_matches_equal_a_brute_force_search_wherever_state_is_restored(steps, wi
     ],
 )
 def test_combinations_that_no_case_has(steps, kinds, expected):
-    pattern, progress = compiled(steps), Progress()
+    pattern, progress = compiled(steps), PartialMatches()
     matches = feed(pattern, progress, events_of(kinds)) + pattern.advance(progress, FOREVER)
     assert [numbers(match) for match in matches] == ([expected] if expected else [])
 
@@ -197,14 +197,14 @@ def test_a_trailing_repeat_that_cannot_grow_gets_a_warning():
 def test_a_step_may_share_a_fields_name_and_gives_its_time():
     later = {"step": "up", "when": "v > v.v and meta.time - v.meta.time >= 2"}
     (match,) = feed(
-        compiled([{"step": "v", "when": "v == 0"}, later]), Progress(), events_of("aaa")
+        compiled([{"step": "v", "when": "v == 0"}, later]), PartialMatches(), events_of("aaa")
     )
     assert numbers(match) == {"v": [0], "up": [2]}
     assert (match.since, match.time, match.times) == (0, 2000, {"v": [0], "up": [2000]})
 
 
 def test_idle_time_leaves_a_partial_match_for_a_backlog_to_complete():
-    pattern, progress = compiled([kind("a"), kind("b")]), Progress()
+    pattern, progress = compiled([kind("a"), kind("b")]), PartialMatches()
     first, second = events_of("ab")
     feed(pattern, progress, [first])
     assert pattern.deadline(progress) is None
@@ -213,7 +213,7 @@ def test_idle_time_leaves_a_partial_match_for_a_backlog_to_complete():
 
 
 def test_an_absence_completes_exactly_at_its_deadline():
-    pattern, progress = compiled([kind("a"), {"not": "kind == 'b'"}]), Progress()
+    pattern, progress = compiled([kind("a"), {"not": "kind == 'b'"}]), PartialMatches()
     feed(pattern, progress, events_of("a"))
     assert pattern.deadline(progress) == 10_000
     assert pattern.advance(progress, 9_999) == []
@@ -224,7 +224,7 @@ def test_an_absence_completes_exactly_at_its_deadline():
 @pytest.mark.parametrize(("behind", "matched"), [(9_999, 1), (10_000, 0)])
 def test_a_reading_out_of_order_joins_only_a_match_within_reach(behind, matched):
     events = [{"t": 50_000, "kind": "a"}, {"t": 50_000 - behind, "kind": "b"}]
-    assert len(feed(compiled([kind("a"), kind("b")]), Progress(), events)) == matched
+    assert len(feed(compiled([kind("a"), kind("b")]), PartialMatches(), events)) == matched
 
 
 @pytest.mark.parametrize("after_match", STRATEGIES[:2])
@@ -243,7 +243,7 @@ def test_work_and_writes_per_reading_do_not_grow_with_the_window(steps, after_ma
         monkeypatch.setattr(
             module, "extended", lambda m, s: copied.append(len(m)) or extended(m, s)
         )
-    pattern, progress = compiled(steps, 1_000_000, after_match), Progress()
+    pattern, progress = compiled(steps, 1_000_000, after_match), PartialMatches()
     for event in events_of("a" * 2000):
         feed(pattern, progress, [event])
         assert len(progress.changes()) <= 2
@@ -253,7 +253,7 @@ def test_work_and_writes_per_reading_do_not_grow_with_the_window(steps, after_ma
 
 
 def test_readings_that_move_nothing_are_not_stored():
-    pattern, progress = compiled([kind("a"), kind("b")]), Progress()
+    pattern, progress = compiled([kind("a"), kind("b")]), PartialMatches()
     feed(pattern, progress, events_of("axxxx"))
     assert len(progress.changes()) == 1
 
@@ -261,7 +261,7 @@ def test_readings_that_move_nothing_are_not_stored():
 def test_the_cap_drops_the_oldest_candidates_and_says_so(monkeypatch):
     monkeypatch.setattr(pattern_module, "MAX_HELD", 500)
     steps = [kind("a", times=[1, None]), kind("b")]
-    pattern, progress, pieces = compiled(steps, FOREVER, "keep"), Progress(), {}
+    pattern, progress, pieces = compiled(steps, FOREVER, "keep"), PartialMatches(), {}
     *repeats, last = events_of("a" * 200 + "b")
     feed(pattern, progress, repeats)
     save(progress, pieces)
@@ -273,7 +273,7 @@ def test_the_cap_drops_the_oldest_candidates_and_says_so(monkeypatch):
 
 
 def test_clearing_deletes_what_was_stored():
-    pattern, progress, pieces = compiled([kind("a", times=3)]), Progress(), {}
+    pattern, progress, pieces = compiled([kind("a", times=3)]), PartialMatches(), {}
     feed(pattern, progress, events_of("aa"))
     save(progress, pieces)
     progress.clear()
@@ -282,7 +282,7 @@ def test_clearing_deletes_what_was_stored():
 
 
 def test_it_says_what_it_waits_for():
-    pattern, progress = compiled([kind("a", times=2), kind("b")]), Progress()
+    pattern, progress = compiled([kind("a", times=2), kind("b")]), PartialMatches()
     feed(pattern, progress, events_of("axa"))
     waiting = pattern.waiting_for(progress)
     assert [each[:5] for each in waiting] == [

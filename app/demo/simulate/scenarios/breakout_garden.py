@@ -5,7 +5,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 
-from app.demo.simulate.script import File, Line, Message, Moment, Scenario, to_json
+from app.demo.simulate.script import File, Message, Moment, Scenario, ScriptLine, to_json
 
 _BACKLOG = 120
 _WIDTH, _HEIGHT = 160, 120
@@ -13,7 +13,7 @@ _WIDTH, _HEIGHT = 160, 120
 
 def messages(now: Moment) -> Iterator[Message]:
     unique = f"{now.time:%Y%m%d%H%M%S}_{uuid.UUID(int=now.random.getrandbits(128), version=4)}"
-    yield Line(_record(now, unique))
+    yield ScriptLine(_record(now, unique))
     if now.second >= 0 and now.every(15):
         yield File(f"data/breakout-garden/camera/bog_image_{unique}.png", _picture(now))
 

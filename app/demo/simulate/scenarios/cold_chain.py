@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from app.demo.simulate.script import Line, Message, Moment, Publish, Scenario, to_json
+from app.demo.simulate.script import Message, Moment, Publish, Scenario, ScriptLine, to_json
 
 SET_POINTS = {"dairy-1": 3.0, "dairy-2": 3.0, "freezer-1": -21.0, "vaccines-1": 4.5}
 _BACKLOG = 900
@@ -16,7 +16,7 @@ def messages(now: Moment) -> Iterator[Message]:
             yield Publish(f"doors/{fridge}", to_json(ts=now.time.isoformat(), contact=not is_open))
         if now.every(10):
             temp = set_point + 0.6 * now.wave(300, number) + now.noise(0.1) + _warming(now, fridge)
-            yield Line(to_json(id=fridge, ts=now.epoch, temp=round(temp, 1)))
+            yield ScriptLine(to_json(id=fridge, ts=now.epoch, temp=round(temp, 1)))
 
 
 def _is_open(now: Moment, fridge: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from app.demo.simulate.script import Line, Message, Moment, Scenario, to_json
+from app.demo.simulate.script import Message, Moment, Scenario, ScriptLine, to_json
 
 
 def messages(now: Moment) -> Iterator[Message]:
@@ -10,10 +10,10 @@ def messages(now: Moment) -> Iterator[Message]:
         return
     for number in range(1, 11):
         if now.during(5, 20, every=180):
-            yield Line(f"ERR 0x{now.random.getrandbits(16):04x} watchdog reset")
+            yield ScriptLine(f"ERR 0x{now.random.getrandbits(16):04x} watchdog reset")
         else:
             watts = round(900 + 300 * now.wave(60, number))
-            yield Line(to_json(id=f"meter-{number}", ts=now.epoch, watts=watts))
+            yield ScriptLine(to_json(id=f"meter-{number}", ts=now.epoch, watts=watts))
 
 
 SCENARIO = Scenario(messages)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from app.demo.simulate.midwest import TOWNS, along, noaa_zip
-from app.demo.simulate.script import Line, Message, Moment, Publish, Scenario, to_json
+from app.demo.simulate.script import Message, Moment, Publish, Scenario, ScriptLine, to_json
 
 ROUTES = {
     1: ("Saint Louis", "Litchfield", "Springfield IL", "Bloomington", "Joliet", "Chicago"),
@@ -55,10 +55,10 @@ def _driving(now: Moment, driver: int) -> tuple[int, str]:
     return round(cruise), now.random.choice(_SLIPS) if slipped else "Normal"
 
 
-def _trailer(now: Moment, number: int) -> Line:
+def _trailer(now: Moment, number: int) -> ScriptLine:
     thaw = 9 * now.swell(-150, 210, every=600) if number == 3 else 0
     temp = 3 + 0.8 * now.wave(240, number) + now.noise(0.1) + thaw
-    return Line(to_json(id=f"trailer-{number}", ts=now.epoch, temp=round(temp, 1)))
+    return ScriptLine(to_json(id=f"trailer-{number}", ts=now.epoch, temp=round(temp, 1)))
 
 
 SCENARIO = Scenario(

@@ -38,7 +38,7 @@ class TimedOut(UserError):
     """An attempt had no answer, and was given up."""
 
 
-class Courier:
+class RetryingWriter:
     """One for each sink in a worker, so that all its partitions back off together."""
 
     def __init__(

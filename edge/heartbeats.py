@@ -11,9 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from edge import log
-from edge.line import TICK_S, Line
+from edge.line import TICK_S, SourcePort
 from edge.problems import OwnProblems
-from edge.room import Share
+from edge.room import FillLimit
 from edge.spool.database import size_on_disk
 from edge.spool.ledger import Snapshot, SourceSnapshot
 from edge.store import Deposit, Store
@@ -25,13 +25,13 @@ _FIRST_BEAT_S = 2  # At most. It comes as soon as every source is listening.
 _BEAT_BYTES = 200  # Roughly, for each source or problem.
 
 
-class Pulse:
+class HeartbeatSender:
     def __init__(
         self,
         edge: Edge,
         store: Store,
         uplink: Uplink,
-        lines: Mapping[str, Line],
+        lines: Mapping[str, SourcePort],
         problems: OwnProblems,
     ) -> None:
         self._edge = edge
@@ -74,7 +74,7 @@ class Pulse:
         problems = self._problems.held()
         size = _BEAT_BYTES * (1 + len(self._lines) + 2 * len(problems))
         has_room = (
-            store.spool.drops_oldest or store.is_draining or store.fits(size, Share.HEARTBEAT)
+            store.spool.drops_oldest or store.is_draining or store.fits(size, FillLimit.HEARTBEAT)
         )
         if self._beat_is_waiting or not has_room:  # The next one will cover this one's time.
             return

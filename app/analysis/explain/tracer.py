@@ -37,7 +37,7 @@ class Made(NamedTuple):
     number: int  # That of the last reading taken by then.
 
 
-class Witness:
+class RuleTracer:
     """`project` holds only the rule and those that feed it. The last `most` readings are kept."""
 
     def __init__(self, project: Project, rule: str, key: str, most: int) -> None:
@@ -123,7 +123,7 @@ class Witness:
         self._made.append(made)
 
 
-class AlertWitness(Witness):
+class AlertTracer(RuleTracer):
     """Runs until it has seen an incident through."""
 
     def __init__(self, project: Project, incident: Incident, most: int) -> None:
@@ -145,7 +145,7 @@ class AlertWitness(Witness):
             self.resolved, self.done = made, True
 
 
-class MomentWitness(Witness):
+class MomentTracer(RuleTracer):
     """Stops the key's clock at a moment. It then reads on a while, for readings that came late."""
 
     def __init__(self, project: Project, rule: str, key: str, at: int, most: int) -> None:

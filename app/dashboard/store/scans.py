@@ -1,7 +1,7 @@
 """Every key in an order that depends on its record, which is too slow to keep up as they change.
 
 A few keys are surveyed for each request. Many are surveyed in the background, in short turns and
-with rests between, and requests are meanwhile answered from the survey before.
+with rests between, and requests are meanwhile answered from the scan before.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 FEW_KEYS = 5_000
 MANY_KEYS = 30_000  # A request waits for fewer, however slow the machine.
-# So that a survey takes about 1% of a busy worker's time, and a tenth of an idle one's.
+# So that a scan takes about 1% of a busy worker's time, and a tenth of an idle one's.
 BUSY_REST, IDLE_REST = 75, 10
 GRACE_S = 10.0
 _MOST_KEPT = 4
@@ -27,7 +27,7 @@ _RUN = 500
 
 
 @dataclass(slots=True)
-class Survey(Generic[R]):
+class Scan(Generic[R]):
     """With the records that the order came from, so that a page of them is in that order."""
 
     as_of: float
@@ -58,11 +58,11 @@ class Survey(Generic[R]):
         return time.monotonic() - self.began
 
 
-class Surveys:
+class Scans:
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
-        self._finished: dict[Hashable, Survey[Any]] = {}
-        self._running: dict[Hashable, tuple[Survey[Any], asyncio.Task[None]]] = {}
+        self._finished: dict[Hashable, Scan[Any]] = {}
+        self._running: dict[Hashable, tuple[Scan[Any], asyncio.Task[None]]] = {}
 
     async def of(
         self,
@@ -70,18 +70,18 @@ class Surveys:
         keys: Order,
         record_of: Callable[[str], R | None],
         item_of: Callable[[str, R], Item | None],
-    ) -> Survey[R]:
+    ) -> Scan[R]:
         """A key with no record or item is left out. One `name` must mean the same two functions."""
         request, last = current_request(), self._finished.get(name)
         if len(keys) <= FEW_KEYS or not request:
-            last = Survey(self._copy.as_of)
+            last = Scan(self._copy.as_of)
             await self._take(name, last, keys.ids(), record_of, item_of)
             return last
         if name not in self._running and (not last or last.is_due):
-            survey: Survey[R] = Survey(self._copy.as_of)
-            taking = asyncio.create_task(self._take(name, survey, keys.ids(), record_of, item_of))
+            scan: Scan[R] = Scan(self._copy.as_of)
+            taking = asyncio.create_task(self._take(name, scan, keys.ids(), record_of, item_of))
             taking.add_done_callback(lambda _: self._running.pop(name))
-            self._running[name] = survey, taking
+            self._running[name] = scan, taking
         if not last or last.is_too_old:
             last, taking = self._running[name]
             await asyncio.wait([taking], timeout=request.spare_s if len(keys) > MANY_KEYS else None)
@@ -94,13 +94,13 @@ class Surveys:
     async def _take(
         self,
         name: Hashable,
-        survey: Survey[R],
+        scan: Scan[R],
         keys: list[str],
         record_of: Callable[[str], R | None],
         item_of: Callable[[str, R], Item | None],
     ) -> None:
-        last: Survey[R] = self._finished.get(name) or Survey(survey.as_of)
-        records, earlier_runs, turn = survey.records, iter(last.order.runs), Turn()
+        last: Scan[R] = self._finished.get(name) or Scan(scan.as_of)
+        records, earlier_runs, turn = scan.records, iter(last.order.runs), Turn()
         for start in range(0, len(keys), _RUN):
             began, run = time.thread_time(), []
             # Keys keep their turn, so most of these were in the same run last time.
@@ -112,12 +112,12 @@ class Surveys:
                 unchanged = key in earlier and record == last.records[key]
                 if item := earlier[key] if unchanged else item_of(key, record):
                     run.append(item)
-            survey.order.runs.append(tuple(sorted(run)))  # The collector can pass over a tuple.
-            survey.spent_s += time.thread_time() - began
-            survey.progress = start / len(keys)
+            scan.order.runs.append(tuple(sorted(run)))  # The collector can pass over a tuple.
+            scan.spent_s += time.thread_time() - began
+            scan.progress = start / len(keys)
             await turn.give_way()
-        survey.dearest_s = max(survey.spent_s, last.dearest_s)
+        scan.dearest_s = max(scan.spent_s, last.dearest_s)
         self._finished.pop(name, None)
-        self._finished[name] = survey
+        self._finished[name] = scan
         if len(self._finished) > _MOST_KEPT:
             del self._finished[next(iter(self._finished))]

@@ -1,6 +1,6 @@
 """Where a key's candidates are, leaving out who they are.
 
-Most matches that begin come to nothing a reading or two later. An outlook follows them with one
+Most matches that begin come to nothing a reading or two later. A DFA state follows them with one
 look-up a reading, and the candidates themselves are worked out only when they come to matter.
 """
 
@@ -14,47 +14,47 @@ from rules.patterns.automaton import Automaton, Move, Place
 _MAX_CACHED_TURNS = 4096
 
 
-class Turn(NamedTuple):
-    outlook: "Outlook | None"  # None when the candidates are needed.
+class Transition(NamedTuple):
+    dfa_state: "DfaState | None"  # None when the candidates are needed.
     moves: bool = False  # Whether the reading moves any of them.
     taken: bool = False
 
 
 @dataclass(eq=False, slots=True)
-class Outlook:
+class DfaState:
     places: frozenset[Place]
     oldest: frozenset[Place]  # Those of the candidates that started first.
-    turns: dict[int, Turn] = field(default_factory=dict)  # By verdicts.
+    turns: dict[int, Transition] = field(default_factory=dict)  # By verdicts.
 
 
-class Outlooks:
+class Dfa:
     def __init__(self, automaton: Automaton, absence: int | None) -> None:
         """`absence` is the stage that time alone completes, if there is one."""
         self._automaton = automaton
         self._absence = absence
-        self._outlook = cache(Outlook)
-        self.empty = self._outlook(frozenset(), frozenset())
+        self._dfa_state = cache(DfaState)
+        self.empty = self._dfa_state(frozenset(), frozenset())
         self._cached_turns = 0
 
-    def turn(self, outlook: Outlook, verdicts: int) -> Turn:
+    def turn(self, dfa_state: DfaState, verdicts: int) -> Transition:
         if self._cached_turns == _MAX_CACHED_TURNS:
-            return Turn(None)
+            return Transition(None)
         self._cached_turns += 1
-        turn = outlook.turns[verdicts] = self._work_out(outlook, verdicts)
+        turn = dfa_state.turns[verdicts] = self._work_out(dfa_state, verdicts)
         return turn
 
-    def _work_out(self, outlook: Outlook, verdicts: int) -> Turn:
+    def _work_out(self, dfa_state: DfaState, verdicts: int) -> Transition:
         move = self._automaton.move
-        moves = {place: move(place, verdicts) for place in outlook.places}
+        moves = {place: move(place, verdicts) for place in dfa_state.places}
         starts = [Move(None, move(each, verdicts).take) for each, _ in self._automaton.entrances]
         every = [*moves.values(), *starts]
         places = self._reached(every)
-        oldest = self._reached([moves[each] for each in outlook.oldest] or starts)
+        oldest = self._reached([moves[each] for each in dfa_state.oldest] or starts)
         if places is None or (places and not oldest):
-            return Turn(None)
+            return Transition(None)
         taken = any(take for _, take in every)
         moved = taken or any(stay is not place for place, (stay, _) in moves.items())
-        return Turn(self._outlook(places, oldest), moved, taken)
+        return Transition(self._dfa_state(places, oldest), moved, taken)
 
     def _reached(self, moves: Collection[Move]) -> frozenset[Place] | None:
         """None if a match is complete, or time or an earlier reading would have a say."""
