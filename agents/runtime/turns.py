@@ -18,7 +18,7 @@ _PASSES = 6
 _LONG_TURN_S = 1.0
 _RESTING_SHARE = 0.05
 _LONGEST_REST_S = 1.0
-_WARY_TURNS = 20  # For so many times a long turn's length, another is expected.
+_WAITING_SHARE = 0.25  # Of long turns' time, the most that is then spent waiting for commits.
 
 
 class Commits:
@@ -26,7 +26,7 @@ class Commits:
 
     def __init__(self) -> None:
         self._count = 0
-        self._wary_until = 0.0
+        self._may_wait_s = 0.0
 
     @contextmanager
     def in_flight(self) -> Iterator[None]:
@@ -37,13 +37,17 @@ class Commits:
             self._count -= 1
 
     def note_long_turn(self, seconds: float) -> None:
-        self._wary_until = max(self._wary_until, time.monotonic() + _WARY_TURNS * seconds)
+        self._may_wait_s = max(self._may_wait_s, _WAITING_SHARE * seconds)
 
     async def let_finish(self) -> None:
         """Before work that may be slow. It waits only if a turn has lately been long."""
-        until = min(self._wary_until, time.monotonic() + _LONGEST_REST_S)
+        if not (self._count and self._may_wait_s > 0):
+            return
+        began = time.monotonic()
+        until = began + min(self._may_wait_s, _LONGEST_REST_S)
         while self._count and time.monotonic() < until:
             await asyncio.sleep(0.005)
+        self._may_wait_s -= time.monotonic() - began
 
 
 commits = Commits()

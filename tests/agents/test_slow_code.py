@@ -2,9 +2,11 @@
 
 import urllib.error
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from agents.runtime import turns
 from tests.sinks.receiver import Receiver
 from tests.support import free_port, wait_for
 from tests.support.processes import family_of, http_get, survivors
@@ -217,3 +219,18 @@ def test_a_worker_that_cannot_prepare_says_why_in_the_status(fridges, processes)
     done = wait_for(status)
     assert done.returncode == 1
     assert "registry" in done.stdout
+
+
+async def test_one_slow_call_does_not_slow_a_worker_that_is_always_committing(monkeypatch):
+    now, commits = [0.0], turns.Commits()
+
+    async def sleep(seconds):
+        now[0] += seconds
+
+    monkeypatch.setattr(turns, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(turns, "asyncio", SimpleNamespace(sleep=sleep))
+    commits.note_long_turn(8)
+    with commits.in_flight():
+        for _ in range(1000):
+            await commits.let_finish()
+    assert now[0] == pytest.approx(2, abs=0.1)
