@@ -97,6 +97,7 @@ class WorkerStatus(Struct):
     counts: dict[str, int]
     problems: list[Problem] = []  # All that it holds now.
     variables: dict[str, str] = {}  # Digests of the settings that its variables decide, by path.
+    accepted: dict[str, int] = {}  # By sink: when its last attempt that was accepted began.
 
 
 # The values of NAME.route-state whose keys start with STATUS_PREFIX.

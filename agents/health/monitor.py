@@ -67,6 +67,7 @@ class Monitor:
             counts=dict(shared.totals),
             problems=self._problems(),
             variables=self._peers.variables,
+            accepted=dict(shared.accepted),
         )
 
     def unready(self) -> str | None:

@@ -54,6 +54,7 @@ class Shared:
     config: Config
     fingerprint: str
     worker: str = ""
+    accepted: dict[str, int] = field(default_factory=dict)  # As in WorkerStatus.
     started: int = field(default_factory=now_ms)
     also_join: list[str] = field(default_factory=list)  # Other fingerprints of the same work.
     destinations: Destinations = field(default_factory=Destinations)

@@ -8,7 +8,7 @@ from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
 from agents.sinks.escalation import Escalations
-from agents.sinks.history import TopicStarts
+from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
 from agents.sinks.notify import NotifyWriter
@@ -38,7 +38,7 @@ def add_sinks(
     app: App, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
 ) -> None:
     """The config must have passed `check_sinks`."""
-    actions, history = _SharedActions(config), TopicStarts(config)
+    actions, history = _SharedActions(config), SideReader(config)
     app.after_work.append(history.close)
     for name in config.sinks:
         plan = plan_sink(name, config, shapes, extensions)
@@ -68,7 +68,7 @@ class _SinkStage:
         config: Config,
         plan: SinkPlan,
         actions: _SharedActions,
-        history: TopicStarts,
+        history: SideReader,
     ) -> None:
         self._app = app
         self._config = config
@@ -83,6 +83,7 @@ class _SinkStage:
             self._tasks,
             lambda: history.accepted_elsewhere(plan.name, app.shared.worker),
             min(config.problems.after / 1000, _LONGEST_WAIT_S) + _TIMEOUT_MARGIN_S,
+            app.shared.accepted,
         )
         self._parts = SinkParts(self._intake, retrier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()

@@ -21,7 +21,7 @@ from aiokafka import TopicPartition
 from agents.runtime.task import Batch, KafkaRecord
 from agents.sinks.backlog import Backlog
 from agents.sinks.files.folder import Folder
-from agents.sinks.history import TopicStarts
+from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Event, Sink
 from agents.sinks.letters import dead_again, letter_id
@@ -42,7 +42,7 @@ class SinkParts:
 
     intake: EventReader
     retrier: RetryingWriter
-    history: TopicStarts
+    history: SideReader
     redrives_topic: str
 
 

@@ -17,10 +17,10 @@ from models.status import WORKER_STATUS
 from models.topics import Topics
 from models.versioned import UnreadableRecord
 
-_COMMIT_LAG_S = 2  # A worker's counts show a write only once it has committed.
+_CLOCK_SKEW_S = 2
 
 
-class TopicStarts:
+class SideReader:
     """One for all of a worker's sinks. It follows a topic from the first need of it."""
 
     def __init__(self, config: Config) -> None:
@@ -28,8 +28,7 @@ class TopicStarts:
         self._topics = Topics(config)
         self._following: dict[str, asyncio.Task[None]] = {}
         self._redrive_ends: dict[bytes, int] = {}
-        self._reports: dict[bytes, tuple[int, dict[str, int]]] = {}  # Each worker's last.
-        self._risen_after: dict[tuple[bytes, str], int] = {}  # By worker and count.
+        self._accepted: dict[bytes, dict[str, int]] = {}  # By worker, from its last report.
 
     async def bounds(self, tp: TopicPartition) -> tuple[int, int]:
         """Its first offset, and the one past its last."""
@@ -67,9 +66,9 @@ class TopicStarts:
     def accepted_elsewhere(self, sink: str, worker: str) -> float:
         """A time, in seconds, after which another worker had a record accepted by this sink."""
         self._follow("workers", Follower(self._kafka, self._topics.workers, self._take_reports))
-        others = self._reports.keys() - {worker.encode()}
-        times = (self._risen_after.get((other, f"written/{sink}"), 0) for other in others)
-        return max(times, default=0) / 1000 - _COMMIT_LAG_S
+        others = self._accepted.keys() - {worker.encode()}
+        times = (self._accepted[other].get(sink, 0) for other in others)
+        return max(times, default=0) / 1000 - _CLOCK_SKEW_S
 
     async def close(self) -> None:
         await cancel(self._following.values())
@@ -86,9 +85,4 @@ class TopicStarts:
     def _take_reports(self, records: list[ConsumerRecord]) -> None:
         for record in records:
             with suppress(UnreadableRecord):
-                status = WORKER_STATUS.decode(record.value or b"")
-                at, before = self._reports.get(record.key, (0, status.counts))
-                for name, count in status.counts.items():
-                    if count > before.get(name, 0):
-                        self._risen_after[record.key, name] = at
-                self._reports[record.key] = status.time, status.counts
+                self._accepted[record.key] = WORKER_STATUS.decode(record.value or b"").accepted

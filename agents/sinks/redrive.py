@@ -10,11 +10,11 @@ from contextlib import aclosing
 from aiokafka import TopicPartition
 
 from agents.runtime.task import Batch, Task
-from agents.sinks.history import TopicStarts
+from agents.sinks.history import SideReader
 
 
 async def redrive_batches(
-    task: Task, history: TopicStarts, topic: str, sink: str
+    task: Task, history: SideReader, topic: str, sink: str
 ) -> AsyncGenerator[Batch]:
     """The new requests, then an empty batch. The task's position moves as each is finished."""
     tp = TopicPartition(topic, 0)

@@ -23,6 +23,7 @@ from clients.retries import back_off
 from models.faults import UserError
 from models.outputs import Dead
 from models.problems import Reporter
+from models.times import now_ms
 
 T = TypeVar("T")
 Runs = AsyncIterator[tuple[Sequence[Event], Dead | None]]
@@ -49,15 +50,21 @@ class RetryingWriter:
         tasks: Callable[[], Iterable[Troubled]] = tuple,
         accepted_elsewhere: Callable[[], float] = float,
         timeout_s: float = 75,
+        accepted: dict[str, int] | None = None,
     ) -> None:
-        """`accepted_elsewhere` gives a time after which another worker had a record accepted."""
+        """`accepted_elsewhere` gives a time after which another worker had a record accepted.
+
+        In `accepted`, this worker notes such a time for the others.
+        """
         self.name = name
         self.redact = redact
         self.reporter = reporter or Reporter()
         self.timeout_s = timeout_s
         self._failing = Failing(name, self.reporter, tasks)
         self._accepted_elsewhere = accepted_elsewhere
+        self._accepted = {} if accepted is None else accepted
         self._accepted_at = 0.0
+        self._attempt_began_ms = 0
         self._timeouts_s: dict[str, float] = {}  # By action, so that a slow one ends at last.
         self._not_before = 0.0
         self._failures = 0
@@ -163,8 +170,12 @@ class RetryingWriter:
         except NothingSent:
             self._recovered(task)
         else:
-            self._accepted_at = time.time()
+            self._note_acceptance()
         return None
+
+    def _note_acceptance(self) -> None:
+        """The answer may have been read long after it came, so others are told when we asked."""
+        self._accepted_at, self._accepted[self.name] = time.time(), self._attempt_began_ms
 
     def _is_final(self, event: Event, refusal: Refused, refusals: Refusals) -> bool:
         # Were a sink to wait behind the alert that it failed, that would raise the next one.
@@ -209,7 +220,7 @@ class RetryingWriter:
             except (Refused, NothingSent):
                 refusals.tried(event)
             else:
-                self._accepted_at = time.time()
+                self._note_acceptance()
                 return True
             if time.monotonic() > ends:
                 break
@@ -219,6 +230,7 @@ class RetryingWriter:
         self, task: Troubled, action: Callable[..., Awaitable[T]], arguments: Sequence[object]
     ) -> T:
         name, began = getattr(action, "__name__", ""), loop_clock.now()
+        self._attempt_began_ms = now_ms()
         timeout_s = max(self.timeout_s, self._timeouts_s.get(name, 0))
         hanging = asyncio.get_running_loop().call_later(HANGING_S, self._failing.hanging, task)
         try:

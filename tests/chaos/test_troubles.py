@@ -79,5 +79,5 @@ def test_outputs_are_exact_or_a_built_in_alert_says_why_not(shop, seed, kinds, c
 
 
 def _nothing_in(differences):
-    assert differences == {}
+    assert not differences, str(differences)
     return True

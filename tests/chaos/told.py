@@ -103,6 +103,7 @@ def unexplained(storm):
     posted = {
         (it["key"], it["data"]["n"]) for post in storm.site.erp.accepted() for it in post.json
     }
+    letters = [it for it in follow(f"{NAME}.dead").json() if it["source"] == "sink:erp"]
     warm = {name for name in arrived.keys() & sent.keys() if sent[name].temp > LIMIT}
 
     def was_forgotten(message):
@@ -123,6 +124,7 @@ def unexplained(storm):
         "miscounted": [(k, n) for k, n in uncounted.items() if n != late[k] or n > stepped[k]],
         "falsely silent": [it["key"] for it in alerts if it["rule"] == "quiet"],
         "undelivered": sorted(arrived.keys() - posted),
+        "refused for good": [it["reason"] for it in letters],
     }
     explained = {"lost": len(sent.keys() - arrived), "unjudged": len(warm - matched.keys())}
     return {kind: sorted(some)[:20] for kind, some in found.items() if some}, explained
