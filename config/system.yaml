@@ -1,5 +1,6 @@
 # Headwater's own health is a feed named `system`, so ordinary rules can watch it. Copy these
-# into any config. A dead edge, a broken source and lost data raise built-in alerts already.
+# into any config. A dead edge, a broken source, lost data and unreadable messages raise built-in
+# alerts already: the demo's garbage shows the built-in `dead_letters` beside `dead_letter_flood`.
 #
 #   headwater demo system
 

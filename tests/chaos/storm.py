@@ -1,5 +1,6 @@
 """Plans rounds of overlapping faults from a seed, strikes them, and times each recovery."""
 
+import os
 import random
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ from tests.chaos.site import Site
 from tests.chaos.traffic import Traffic
 from tests.support import wait_for
 
+SEEDS = [int(seed) for seed in os.environ.get("CHAOS_SEED", "1,2,3").split(",")]
 _AT_ONCE = 8
 _SPREAD_S = 3
 

@@ -1,6 +1,5 @@
 """Whatever breaks, every output is exact and the ledger adds up. CHAOS_SEED picks other faults."""
 
-import os
 import time
 
 import pytest
@@ -8,11 +7,11 @@ import pytest
 from tests.chaos.faults import KINDS
 from tests.chaos.outputs import Outputs, expected_ledger, ledger_in, settled_status
 from tests.chaos.site import WORKERS
-from tests.chaos.storm import Storm, plan
+from tests.chaos.storm import SEEDS, Storm, plan
 from tests.chaos.traffic import Traffic
 from tests.support import wait_for
 
-SEED = int(os.environ.get("CHAOS_SEED", "1"))
+SEED = SEEDS[0]
 MOST_LOG_LINES_A_FAULT = 30
 FULL_LENGTH = [pytest.mark.chaos, pytest.mark.timeout(3600)]
 

@@ -1,6 +1,5 @@
 """Either the outputs equal the independent calculation, or a built-in alert said why not."""
 
-import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,13 +9,12 @@ import pytest
 from tests.chaos.faults import KINDS
 from tests.chaos.fridges import Fridges
 from tests.chaos.outputs import Outputs, expected_ledger, ledger_in, settled_status
-from tests.chaos.storm import Storm, plan
+from tests.chaos.storm import SEEDS, Storm, plan
 from tests.chaos.told import Told, unexplained
 from tests.chaos.traffic import Traffic
 from tests.chaos.troubles import TROUBLES
 from tests.support import wait_for
 
-SEEDS = [int(seed) for seed in os.environ.get("CHAOS_SEED", "1,2,3").split(",")]
 FULL_LENGTH = [pytest.mark.chaos, pytest.mark.timeout(3600)]
 BRIEF_TROUBLES = [kind for kind in TROUBLES if kind.lasts_s[1] < 20]
 

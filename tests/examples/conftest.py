@@ -1,6 +1,7 @@
 import pytest
 
 from app.demo.local.kafka import Broker
+from models.problems import BUILT_IN_RULES
 from tests.examples.running import Demo
 from tests.support.processes import Processes
 
@@ -39,4 +40,6 @@ def demo(request, demos):
         text = log.read_text()
         print(f"{log}:\n{text[-4000:]}")
         assert "Traceback" not in text
-    assert running.name == "system" or running.dead() == []
+    if running.name != "system":  # It means to show garbage.
+        assert running.dead() == []
+        assert [alert for alert in running.alerts() if alert["rule"] in BUILT_IN_RULES] == []

@@ -31,7 +31,9 @@ def test_system_notices_a_flood_of_garbage_and_then_the_silence(demo):
     quiet = demo.alert("source_quiet", key="substation/meters")
     assert quiet["message"] == "meters on substation is listening, but nothing arrives"
     demo.wait(lambda: len(demo.dead()) == 15 * 10)  # Ten meters, for 15 seconds.
-    assert {alert["rule"] for alert in demo.alerts()} == {"dead_letter_flood", "source_quiet"}
+    assert demo.alert("dead_letters")["labels"]["source"] == "meters"
+    rules = {alert["rule"] for alert in demo.alerts()}
+    assert rules == {"dead_letters", "dead_letter_flood", "source_quiet"}
 
 
 @example("cold-chain")
