@@ -148,7 +148,8 @@ class _SinkStage:
         assert isinstance(section, NotifySink) and actions is not None
         schedule = Timetable(self._config.schedules[section.during]) if section.during else None
         on_duty = schedule.active if schedule else lambda _: True
-        return Escalations(section, on_duty, actions, self._intake.takes)
+        is_probe = self._parts.retrier.is_probe
+        return Escalations(section, on_duty, actions, self._intake.takes, is_probe)
 
     def _build(self) -> Sink:
         try:

@@ -44,7 +44,10 @@ class Escalations:
         on_duty: Callable[[int], bool],
         actions: Actions,
         still_taken: Callable[[Event], bool],
+        is_probe: Callable[[Event], bool] = lambda _: False,
     ) -> None:
+        """A probe is sent even if it is acknowledged or muted."""
+        self._is_probe = is_probe
         self._sink = sink
         self._closes = keeps_incidents(sink.url) and sink.resolved
         self._on_duty = on_duty
@@ -93,7 +96,7 @@ class Escalations:
         return events
 
     def is_hushed(self, event: Event, now: int) -> bool:
-        if event.closing or not isinstance(alert := event.output, Alert):
+        if event.closing or self._is_probe(event) or not isinstance(alert := event.output, Alert):
             return False
         acked = alert.state != "resolved" and self._actions.ack(alert.id, now)
         return bool(acked or self._actions.mute(alert.rule, alert.key, now))

@@ -31,6 +31,10 @@ class Failing:
         self._expiry: asyncio.TimerHandle | None = None
         self._log = Trouble(f"sink {sink}", "writing again")
 
+    @property
+    def has_outage(self) -> bool:
+        return self._outage is not None
+
     def is_refused_elsewhere(self, queue: object) -> bool:
         return bool(self._refusals.keys() - {queue})
 

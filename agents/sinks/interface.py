@@ -77,6 +77,10 @@ class NothingSent(Exception):
     """These events are done with, but the receiver was not asked, so it may not be working."""
 
 
+class AlreadyStored(NothingSent):
+    """The receiver answers that it has these events, which is no proof that it takes new ones."""
+
+
 class Rewound(Exception):
     """The sink has lost what it had stored after this position."""
 

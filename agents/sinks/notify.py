@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 
 from pydantic import SecretStr
 
-from agents.sinks.interface import Event, NothingSent, Sink
+from agents.sinks.interface import Event, NothingSent, Refused, Sink
 from agents.sinks.letters import TARGET, attribute
 from agents.sinks.owed import OwedMessages
 from agents.sinks.targets import Notification, TargetResults, send_to_targets
@@ -55,11 +55,13 @@ class NotifyWriter(Sink):
         """It is done once any target has it. The others are noted in `owed`, and hold up nobody."""
         owed, only = owed or OwedMessages(), attribute(events[0].letter, TARGET)
         outcome = await self.send(events, only, skip=() if only else owed.targets)
+        if only and outcome.is_empty:  # Its address may have been corrected, so all get it.
+            only, outcome = None, await self.send(events, None, skip=owed.targets)
         if outcome.skipped and not outcome.reached:
             outcome.skipped.clear()
             outcome.add(await self.send(events, only, skip=set(outcome.failures)))
         if only and not outcome.reached:
-            raise outcome.as_refusal()
+            raise Refused(str(outcome.as_error()))
         if not outcome.reached:
             raise outcome.as_error()
         owed.add(events, outcome)

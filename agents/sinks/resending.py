@@ -43,10 +43,11 @@ class Resender:
 
     async def _try(self, queue: TargetQueue, owed: Owed) -> None:
         outcome = await self._send(owed, queue)
-        if not (failure := outcome.failures.get(owed.target)):
-            # Also if the url no longer has that target. A whole service may now have only some.
+        if outcome.is_empty:
+            self._give_up(owed, Failure("", Unavailable("the url no longer has its target")))
+        elif not (failure := outcome.failures.get(owed.target)):
             self.owed.remove(owed)
-            self.owed.add(owed.events, outcome)
+            self.owed.add(owed.events, outcome)  # A whole service may now have only some.
             queue.works, queue.failures = any(each.refused for each in queue.messages), 0
         elif isinstance(failure.error, Refused) and owed.refused and queue.works:
             self._give_up(owed, failure)

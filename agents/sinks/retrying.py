@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from agents.sinks.failing import Failing, Troubled
 from agents.sinks.interface import (
+    AlreadyStored,
     Event,
     NothingSent,
     Refused,
@@ -159,6 +160,10 @@ class RetryingWriter:
         finally:
             self._failing.abandoned(task)
 
+    def is_probe(self, event: Event) -> bool:
+        """Whether it tells of this sink's present outage, whose end only an attempt can show."""
+        return self._failing.has_outage and is_about_sink(event, self.name)
+
     def dead_letter(self, event: Event, refusal: Exception) -> Dead:
         return dead_letter(self.name, event, self.redact(str(refusal)) or "refused")
 
@@ -167,8 +172,10 @@ class RetryingWriter:
             await self.insist(task, sink.write, run, restart_on_timeout=sink.restarts_on_timeout)
         except Refused as refusal:
             return refusal
-        except NothingSent:
+        except AlreadyStored:
             self._recovered(task)
+        except NothingSent:
+            advance()
         else:
             self._note_acceptance()
         return None

@@ -14,7 +14,7 @@ from typing import TypeVar
 from pydantic import SecretStr
 
 from agents.sinks.columns import SinkColumn
-from agents.sinks.interface import Event, NothingSent, Position, Refused, Rewound, Sink
+from agents.sinks.interface import AlreadyStored, Event, Position, Refused, Rewound, Sink
 from agents.sinks.sql_table import SinkTable
 from clients.sql import Database, SqlError, ValueRefused, is_sqlite
 from clients.threads import in_own_thread, start_thread
@@ -66,7 +66,7 @@ class SqlWriter(Sink):
         found = await self._run(self._store, events, reached)
         self.reached[place] = max(found, events[-1].position)
         if found >= events[-1].position:
-            raise NothingSent
+            raise AlreadyStored
 
     async def write_ahead(self, event: Event) -> bool:
         """The row is rolled back, since the position can only say that all before it is stored."""

@@ -8,6 +8,7 @@ session, where copies and the server's answers can be seen. Every call blocks.
 import functools
 import logging
 import smtplib
+from collections import Counter
 from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -50,25 +51,28 @@ class TargetResults:
         self.skipped = (self.skipped | later.skipped) - self.failures.keys()
         self.reached = (self.reached | later.reached) - self.failures.keys()
 
+    @property
+    def is_empty(self) -> bool:
+        """True if the url no longer has the one target that was asked for."""
+        return not (self.reached or self.skipped or self.failures)
+
     def as_error(self) -> Exception:
         """For a message that reached nobody. It is a refusal only if every target refused it."""
         errors = [failure.error for failure in self.failures.values()]
         errors.sort(key=lambda error: isinstance(error, Refused))
         return errors[0] if errors else Unavailable("the url names nobody to notify")
 
-    def as_refusal(self) -> Refused:
-        return Refused(
-            str(self.as_error()) if self.failures else "the url no longer has its target"
-        )
-
 
 class _Attempt:
     """One message's way through one service."""
 
-    def __init__(self, service: Any, service_id: str, only: str | None, skip: set[str]) -> None:
+    def __init__(
+        self, service: Any, number: int, service_id: str, only: str | None, skip: set[str]
+    ) -> None:
         self.outcome = TargetResults()
         self.errors: list[Refused | Unavailable] = []  # Since the last target was begun.
         self._service = service
+        self._name = f"{service.service_name} {number}"
         self._id = service_id
         self._only = None if only == service_id else only
         self._skip = skip
@@ -105,7 +109,7 @@ class _Attempt:
                 if not (outcome.reached or outcome.failures):
                     error = self.errors[-1] if self.errors else fallback
                     outcome.skipped.clear()
-                    outcome.failures[self._only or self._id] = Failure(self._name(), error)
+                    outcome.failures[self._only or self._id] = Failure(self._name, error)
                 return outcome
 
     def is_due(self, recipient: str) -> bool:
@@ -125,9 +129,6 @@ class _Attempt:
     def _target(self, recipient: str) -> str:
         return f"{self._id}/{stable_id(recipient)[:8]}"
 
-    def _name(self) -> str:
-        return f"{self._service.service_name} {self._id.partition('-')[0]}"
-
     def _is_recipient(self, key: Any, per_message: bool) -> bool:
         """The other keys stand for a message's pieces, or for a recipient's."""
         is_part = isinstance(key, tuple) and any(part in self._known for part in key)
@@ -141,7 +142,7 @@ class _Attempt:
         self._end_target(Unavailable("the service did not take it"))
         if not self.is_due(repr(key)):
             return True
-        name = f"recipient {self._known.index(key) + 1} of {self._name()}"
+        name = f"recipient {self._known.index(key) + 1} of {self._name}"
         self._begun, self.errors = (self._target(repr(key)), name), []
         return False
 
@@ -164,14 +165,18 @@ def send_to_targets(
 ) -> TargetResults:
     _watch_apprise()
     outcome = TargetResults()
+    alike: Counter[str] = Counter()
     for number, service in enumerate(services, 1):
-        service_id = f"{number}-{stable_id(type(service).__name__, service.host)[:8]}"
+        # An id outlasts edits to the rest of the url, since messages wait under it.
+        kind = stable_id(type(service).__name__, service.host)[:8]
+        alike[kind] += 1
+        service_id = f"{kind}-{alike[kind]}"
         if only and only.partition("/")[0] != service_id:
             continue
         if service_id in skip:
             outcome.skipped.add(service_id)
             continue
-        _attempt.set(attempt := _Attempt(service, service_id, only, skip))
+        _attempt.set(attempt := _Attempt(service, number, service_id, only, skip))
         outcome.add(attempt.run(message))
     return outcome
 

@@ -126,6 +126,31 @@ async def test_a_target_that_refuses_one_message_or_all_keeps_a_bounded_queue(
     assert [len(receiver.accepted(path)) for path in ("/good", "/picky")] == [4, 4]
 
 
+@pytest.mark.parametrize("edit", ["corrected", "moved up"])
+async def test_what_waits_for_a_target_outlasts_an_edit_of_the_url(rig, receiver, edit):
+    port = receiver.address.partition(":")[2]
+    good, other = f"json://{receiver.address}/good", f"form://{receiver.address}/other"
+    before = rig({"type": "notify", "from": "alerts", "url": f"{good}, {other}"})
+    waiting = owed.OwedMessages()
+    receiver.answer = lambda request: 503 if request.path == "/other" else 200
+    await before.sink.write(before.events([alert()]), waiting)
+
+    receiver.answer = lambda _: 200
+    url = other if edit == "moved up" else f"form://localhost:{port}/other"
+    after = rig({"type": "notify", "from": "alerts", "url": url})
+    task = Partition(after)
+    resender = Resender(after.sink, after.retrier, task.progress)
+    resender.owed.restore(dict(waiting.changes()))
+    await resender.resend()
+    task.progress.release()
+
+    assert len(task.dead) == (edit == "corrected")
+    for letter in task.dead:
+        record = SimpleNamespace(offset=0, timestamp=T0)
+        await after.sink.write([after.intake.redriven(letter, "redrives", record, "log1")])
+    assert len(receiver.accepted("/other")) == 1
+
+
 def test_an_id_is_remembered_for_as_long_as_its_letter_can_be_redriven():
     def request(id_, written, oldest):
         return Redrive(Dead(id=id_, source="s", reason="", payload=b""), written, oldest)

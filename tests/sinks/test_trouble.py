@@ -317,6 +317,30 @@ def test_s28_a_star_in_a_mutes_key_stands_for_any_text(configure, send, processe
     wait_for(lambda: len(receiver.requests) == 3)
 
 
+def test_muting_all_that_waits_does_not_mend_a_pager(
+    configure, send, processes, receiver, follow, name
+):
+    receiver.answer = lambda _: 503
+    pager = {"type": "notify", "from": "alerts", "url": f"json://{receiver.address}"}
+    config, alerts = configure({"pager": pager}, **QUICK), follow(f"{name}.alerts")
+
+    def states():
+        return [alert["state"] for alert in alerts.json() if alert["rule"] == "sink_failing"]
+
+    def probes():
+        return [r for r in receiver.requests if "cannot deliver" in r.body.decode()]
+
+    processes.worker(config)
+    send(a=9)
+    wait_for(states)
+    assert processes.run("alerts", "mute", "--for", "1h", config=config).returncode == 0
+    wait_for(probes, "the sink to be tried with its own alert")
+    assert states() == ["firing"]
+    receiver.answer = lambda _: 200
+    wait_for(lambda: states() == ["firing", "resolved"])
+    assert receiver.accepted() == probes()[-1:]
+
+
 def test_a_letter_of_a_files_sink_is_redriven_after_an_edit(
     configure, send, processes, follow, name, tmp_path
 ):
