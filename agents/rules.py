@@ -2,16 +2,26 @@
 
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 
-from agents.publish import Packs, fitting_json, room_in, send_alert, send_copy, stored_last
+from agents.publish import (
+    Packs,
+    fitting_json,
+    room_in,
+    send_alert,
+    send_copy,
+    send_dead,
+    stored_last,
+)
 from agents.route.watermarks import has_edges
 from agents.runtime.app import App
+from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
+from agents.runtime.losses import quarantined
 from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn, in_small_parts
-from models.outputs import Alert, Late, WindowRow, to_json
+from models.outputs import Alert, Dead, Late, WindowRow, stable_id, to_json
 from models.readings import Item, Reading, Retire
 from models.topics import device_key
-from rules.engine import Engine, Forward
+from rules.engine import Engine, Forward, Output
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
 
@@ -60,6 +70,8 @@ class Rules:
         self._state = app.state_table("rules", self._new_engine, "Windows, patterns and alerts.")
         self._order = app.state_table("order", lambda _: Sequencer(), "Packs that came too soon.")
         self._has_edges = has_edges(config)
+        # Held packs that broke a task. Its quarantine would blame the record that let them go.
+        self._broken: dict[tuple[int, int], str] = {}
         app.want(*self._copies.values())
         inputs = [self._topics.readings.name]
         channel = app.stage("rules", inputs, state=self._topics.rule_state, quarantine=True)
@@ -85,28 +97,50 @@ class Rules:
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
         packs, turn = Packs(task, self._topics), Turn()
-        in_order = self._in_order(batch, engine)
-        for items, lag_ms in in_small_parts(in_order) if self._rules.functions else in_order:
-            devices.take(items)
-            for output in engine.take(items, lag_ms):
-                if isinstance(output, Forward):
-                    packs.add(*output)
-                else:
-                    self._publish(task, output)
-            del items  # The next pack then reuses memory that is still in the processor's cache.
-            await turn.give_way()
+        for pack, offset, lag_ms, was_held in self._in_order(batch):
+            if reason := self._broken.get((task.partition, offset)):
+                self._skip(batch, pack, offset, reason)
+                continue
+            try:
+                items = engine.unpack(pack)
+                for part in in_small_parts(items) if self._rules.functions else [items]:
+                    devices.take(part)
+                    self._send(task, packs, engine.take(part, lag_ms))
+                    await turn.give_way()
+            except Exception as error:
+                if was_held and not isinstance(error, NOT_THE_RECORDS_FAULT):
+                    self._broken[task.partition, offset] = describe(error)
+                raise
+            del items, part  # The next pack then reuses memory that is in the processor's cache.
+        if not batch.records:
+            # A restored engine then reports the alerts that an edit has resolved.
+            self._send(task, packs, engine.take([]))
         packs.send()
 
-    def _in_order(self, batch: Batch, engine: Engine) -> Iterator[tuple[list[Item], int]]:
+    def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
+        """Each pack that is due, with its offset, its lag, and whether it came before its turn."""
         order = self._order.of(batch.task)
         for record in batch.records:
-            for pack, _, lag_ms in order.take(record.key, record.value or b"", record.offset):
-                yield engine.unpack(pack), lag_ms
-        if not batch.records:
-            # With no edges left in the config, no watermark will come to let these go.
-            for pack, _, lag_ms in () if self._has_edges else order.release(everything=True):
-                yield engine.unpack(pack), lag_ms
-            yield [], 0  # A restored engine then reports the alerts that an edit has resolved.
+            for released in order.take(record.key, record.value or b"", record.offset):
+                yield *released, released.offset != record.offset
+        # With no edges left in the config, no watermark will come to let these go.
+        if not batch.records and not self._has_edges:
+            for released in order.release(everything=True):
+                yield *released, True
+
+    def _skip(self, batch: Batch, pack: bytes, offset: int, reason: str) -> None:
+        source = "agent:rules"
+        id_ = stable_id(source, batch.topic, batch.partition, offset)
+        letter = Dead(source=source, reason=reason, payload=pack, id=id_)
+        send_dead(batch.task, self._topics, letter)
+        batch.task.reporter.note(quarantined("rules", batch.topic, reason, is_ours=True))
+
+    def _send(self, task: Task, packs: Packs, outputs: list[Output]) -> None:
+        for output in outputs:
+            if isinstance(output, Forward):
+                packs.add(*output)
+            else:
+                self._publish(task, output)
 
     def _publish(self, task: Task, output: WindowRow | Alert | Late) -> None:
         if isinstance(output, Late):

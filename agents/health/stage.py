@@ -59,12 +59,15 @@ class HealthStage:
     def _take(self, batch: Batch) -> None:
         task, now = batch.task, now_ms()
         health, watch = self._health.of(task), task.local(_Watch, self._app)
+        are_fresh = watch.caught_up.get(batch.topic, False)
         watch.caught_up[batch.topic] = batch.caught_up
         for record in batch.records:
             if batch.topic == self._topics.problems.name:
                 health.take(self._claims.of(task).weigh(REPORT.decode(record.value or b"")), now)
             else:
-                _take_worker_report(watch.workers, record, now)
+                # The stamp is by the sender's clock, so it serves only to date a backlog.
+                sent = now if are_fresh else min(record.timestamp, now)
+                _take_worker_report(watch.workers, record, sent)
         if not batch.records and batch.topic == self._topics.problems.name:
             self._judge(health, watch, now)
         self._publish(task, health.updates, health.alerts)
@@ -89,6 +92,6 @@ class HealthStage:
         alerts.clear()
 
 
-def _take_worker_report(workers: WorkerProblems, record: KafkaRecord, now: int) -> None:
+def _take_worker_report(workers: WorkerProblems, record: KafkaRecord, sent: int) -> None:
     status = WORKER_STATUS.decode(record.value) if record.value else None
-    workers.take((record.key or b"").decode(), status, min(record.timestamp, now))
+    workers.take((record.key or b"").decode(), status, sent)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -70,8 +70,7 @@ class Turn:
             self._ends = time.monotonic() + _TURN_S
 
 
-def in_small_parts(lists: Iterable[tuple[list[T], int]]) -> Iterator[tuple[list[T], int]]:
+def in_small_parts(items: list[T]) -> Iterator[list[T]]:
     """For items that go through plugins' functions, which may be slow. An empty list stays."""
-    for items, alongside in lists:
-        for start in range(0, len(items) or 1, _SMALL_PART):
-            yield items[start : start + _SMALL_PART], alongside
+    for start in range(0, len(items) or 1, _SMALL_PART):
+        yield items[start : start + _SMALL_PART]

@@ -1,9 +1,15 @@
 """A worker through restarts, rebalances, edits, outages and an operator's mistakes."""
 
+
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 
 from clients.kafka import partition_of
+from models.outputs import from_json
+from models.problems import Problem
+from models.readings import PACK, WATERMARK, Meta, Reading, Watermark
+from models.status import WORKER_STATUS, WorkerStatus
+from models.times import now_ms
 from tests.support import free_port, wait_for
 from tests.support.brokers import kafka_tool
 from tests.support.fleet import epoch_ms
@@ -238,6 +244,44 @@ def test_a_pack_that_breaks_the_rules_stage_is_data_lost(with_plugin, send, proc
     alert = told("data_lost")
     assert alert["key"] == "agent:rules"
     assert "a bug of ours" in alert["message"]
+
+
+def test_a_held_pack_that_breaks_the_rules_stage_takes_no_other_with_it(
+    fridges, processes, told, kafka, name, web
+):
+    rules = {"warm": {"from": "fridge", "when": "temp > 8"}}
+    sources = {"fridges": {"type": "tcp", "listen": f"127.0.0.1:{free_port()}"}}
+    processes.worker(fridges(rules=rules, sources=sources)).wait_ready(web)
+    now = now_ms()
+    warm = Reading("fridge", "a", now, {"id": "a", "temp": 9.0}, Meta("e", "fridges", now, now))
+    broken, producer = PACK.encode([warm])[:-3], Producer({"bootstrap.servers": kafka})
+    # The broken one is ahead of raw partition 3, and so waits for that one's next pack.
+    for raw, age, pack in [(3, 60, PACK.encode([])), (2, 30, broken), (3, 30, PACK.encode([warm]))]:
+        watermark = WATERMARK.encode(Watermark(raw, 4, now - age * 1000, now, 0))
+        producer.produce(f"{name}.readings", pack, watermark, partition=0)
+    producer.flush()
+
+    assert told("data_lost")["values"]["count"] == 1
+    assert told("warm")["key"] == "a"
+    [letter] = read_topic(kafka, f"{name}.dead", at_least=1)
+    assert from_json(letter.value()).payload == broken
+
+
+def test_a_worker_whose_clock_is_behind_has_its_problems_told(
+    fridges, processes, follow, kafka, name, web
+):
+    processes.worker(fridges()).wait_ready(web)
+    alerts, producer = follow(f"{name}.alerts"), Producer({"bootstrap.servers": kafka})
+    problem = Problem(rule="sink_failing", key="erp", what="it fails", remedy="mend", at_once=True)
+
+    def report_and_look():
+        time = now_ms() - 60_000
+        status = WorkerStatus("slow", time, 0, "", "", None, 0, [], {}, [problem])
+        producer.produce(f"{name}.workers", WORKER_STATUS.encode(status), "slow", timestamp=time)
+        producer.flush()
+        return alerts.json()
+
+    assert [alert["rule"] for alert in wait_for(report_and_look)] == ["sink_failing"]
 
 
 def test_a_task_that_commits_between_its_restarts_is_stage_stuck(with_plugin, processes, told):
