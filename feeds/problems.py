@@ -1,7 +1,7 @@
 """The problems that one partition's messages show: `dead_letters` and `wrong_clock`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec.structs import replace
 
@@ -128,12 +128,12 @@ class FeedProblems:
             self._report(now)
 
     def retire_edge(self, edge: str) -> None:
-        for subject, streaks in self._streaks:
-            for sender in list(streaks) if subject.edge == edge else ():
-                self._streaks.end(subject, sender)
+        self._streaks.end_all(lambda subject: subject.edge == edge)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+        """What a source sent before an edit removed it is over."""
         self._streaks.restore(pieces)
+        self._streaks.end_all(lambda it: it.kind == _DEAD and it.name not in self._config.sources)
 
     def changes(self) -> Changes:
         return self._streaks.changes()
@@ -197,7 +197,7 @@ class FeedProblems:
             return (
                 _unreadable(subject, streak) if streak and lasts and streak.count >= _MANY else None
             )
-        if not (slow := _failing(streaks, [who for who in streaks if _is_slow(streaks[who])])):
+        if not (slow := _failing(streaks, {who for who in streaks if _is_slow(streaks[who])})):
             return None
         problem = _dead_letters(subject, max(slow.values(), key=lambda s: s.last), sorted(slow))
         return replace(problem, count=sum(s.count for s in slow.values()), last=0, at_once=True)
@@ -211,13 +211,13 @@ def _is_slow(streak: Streak | None) -> bool:
     return streak is not None and streak.count >= _FEW and streak.longest_gap > HOUR_MS
 
 
-def _failing(streaks: Mapping[str, Streak], senders: Sequence[str]) -> dict[str, Streak]:
+def _failing(streaks: Mapping[str, Streak], senders: Set[str]) -> dict[str, Streak]:
     """The streaks of these senders. If everyone fails, those of all who have taken part in that."""
     if EVERYONE in senders:
         since = streaks[EVERYONE].since
-        senders = [w for w, s in streaks.items() if w and (w in senders or s.last >= since)]
-        return {who: streaks[who] for who in senders or [EVERYONE]}
-    return {who: streaks[who] for who in senders}
+        found = {w: s for w, s in streaks.items() if w and (w in senders or s.last >= since)}
+        return found or {EVERYONE: streaks[EVERYONE]}
+    return {who: streak for who, streak in streaks.items() if who in senders}
 
 
 def _line(labels: Mapping[str, str]) -> str:
@@ -267,7 +267,7 @@ def _is_proven(streak: Streak, after: int) -> bool:
 
 
 def _wrong_clock(subject: Subject, streaks: Mapping[str, Streak], after: int) -> Problem | None:
-    senders = [w for w, each in streaks.items() if _is_proven(each, after) or each.count >= _MANY]
+    senders = {w for w, each in streaks.items() if _is_proven(each, after) or each.count >= _MANY}
     if not (wrong := _failing(streaks, senders)):
         return None
     kinds = {streak.detail for streak in wrong.values()}

@@ -1,7 +1,7 @@
 """Runs of bad messages, by sender, which tell a device that goes on failing from a stray fault."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -80,6 +80,11 @@ class Streaks:
             del self._by_subject[subject][sender]
             if not self._by_subject[subject]:
                 del self._by_subject[subject]
+
+    def end_all(self, is_over: Callable[[Subject], bool]) -> None:
+        for subject, streaks in self:
+            for sender in list(streaks) if is_over(subject) else ():
+                self.end(subject, sender)
 
     def forget_old(self, now: int) -> None:
         for (subject, sender), streak in list(self._journal.entries.items()):

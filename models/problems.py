@@ -241,6 +241,15 @@ class Reporter:
         known = self._noted.get(problem.identity)
         self._noted[problem.identity] = known.plus(problem) if known else problem.bounded()
 
+    def retire_edge(self, edge: str) -> None:
+        """End an edge's problems. If it comes back with them, they are news again."""
+        self.send(EdgeRetired(edge))
+        self._held = {
+            scope: problems
+            for scope, problems in self._held.items()
+            if all(problem.labels.get("edge") != edge for problem in problems)
+        }
+
     def send(self, report: Report) -> None:
         self._reports.append(report)
 

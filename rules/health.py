@@ -34,6 +34,7 @@ MANY_EVENTS = 20
 FEW_EVENTS = 3
 STRAY_MS = HOUR_MS
 _MISSED_GAPS = 3
+_LONGEST_DOUBT_MS = 120_000
 
 
 class BuiltInIncident(Struct):
@@ -65,7 +66,7 @@ class Health:
         self._after_ms = after_ms
         self._incidents: dict[Identity, BuiltInIncident] = {}
         self._by_scope: defaultdict[str, set[Identity]] = defaultdict(set)
-        self._doubted: set[tuple[str, Identity]] = set()
+        self._doubted: dict[tuple[str, Identity], int] = {}  # And since when.
         self._changed: set[Identity] = set()
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
@@ -102,16 +103,18 @@ class Health:
         *,
         complete: bool = True,
     ) -> None:
-        """Unless the list is `complete`, what it lacks is in doubt: that neither ends nor lasts."""
+        """Unless the list is `complete`, what it lacks is in doubt: that neither ends nor lasts.
+
+        The doubt is bounded, or one task that keeps restarting would keep every alert open.
+        """
         listed = combined(problems)
         for identity in sorted(self._by_scope[scope] - listed.keys()):
-            if complete:
+            doubted_ms = now - self._doubted.setdefault((scope, identity), now)
+            if complete or doubted_ms >= _LONGEST_DOUBT_MS:
                 self._release(scope, self._incidents[identity], now, reason)
-            else:
-                self._doubted.add((scope, identity))
         for identity, problem in listed.items():
             incident = self._incident(identity)
-            self._doubted.discard((scope, identity))
+            self._doubted.pop((scope, identity), None)
             self._by_scope[scope].add(identity)
             if incident.held.get(scope) != problem:
                 incident.held[scope] = problem
@@ -247,7 +250,7 @@ class Health:
 
     def _forget_scope(self, scope: str, identity: Identity) -> None:
         self._by_scope[scope].discard(identity)
-        self._doubted.discard((scope, identity))
+        self._doubted.pop((scope, identity), None)
         self._changed.add(identity)
 
 

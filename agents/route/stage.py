@@ -26,7 +26,6 @@ from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead
-from models.problems import EdgeRetired
 from models.raw import SHIPMENT, Heartbeat, Shipment
 from models.readings import Beat, Expect, Meta, Reading
 from models.redriven import REDRIVEN_TABLE, RedrivenIds
@@ -201,7 +200,7 @@ class Route:
             work.status.retire(where.edge)
             work.problems.retire_edge(where.edge)
             work.packs.broadcast(Beat(where.edge, where.ingested, self._heartbeat, {}, True))
-            work.task.reporter.send(EdgeRetired(where.edge))
+            work.task.reporter.retire_edge(where.edge)
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())
         elif (redriven := self._redriven.of(work.task)).take(notice, where.ingested):

@@ -82,11 +82,12 @@ class Agent(faust.Agent):
                 error, event = failure.error, failure.event
             # With no event in hand it failed in its set-up, and would fail every one.
             if event is None or isinstance(error, KafkaUnavailable | MemoryError):
-                raise UserError(f"the agent {self.name} cannot run: {describe(error)}") from error
+                self._log_once(error, "it is started again")
+                raise UserError(f"the agent {self.name} cannot run: {_kind_of(error)}") from error
             batch.task.local(PendingRows).discard()
             batch.task.local(PendingSends).sends.clear()
             self._give_up(stage, batch, record, error, channel.payload_of(event))
-            self._log_once(error)
+            self._log_once(error, "its event is a dead letter")
 
     def _give_up(
         self,
@@ -99,7 +100,12 @@ class Agent(faust.Agent):
         stage.dead_letter(batch, record, f"agent:{self.name}", describe(error), payload)
         batch.task.reporter.note(failed_event(self.name, error))
 
-    def _log_once(self, error: BaseException) -> None:
+    def _log_once(self, error: BaseException, outcome: str) -> None:
         if (kind := type(error).__name__) != self._last_problem:
-            log.error("the agent %s failed; its event is a dead letter", self.name, exc_info=error)
+            log.error("the agent %s failed; %s", self.name, outcome, exc_info=error)
         self._last_problem = kind
+
+
+def _kind_of(error: BaseException) -> str:
+    """Without a plugin's own text, which may hold a secret, since this reaches pagers."""
+    return describe(error) if isinstance(error, KafkaUnavailable) else type(error).__name__

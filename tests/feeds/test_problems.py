@@ -78,6 +78,16 @@ def test_a_slow_sender_that_is_mended_resolves_at_once():
     assert not site.open
 
 
+def test_a_slow_sender_resolves_when_its_source_is_removed():
+    site = Site()
+    for day in range(3):
+        site.send(day * DAY, "<html>")
+    assert site.open
+    site.routing = Routing("sources: {line: {type: tcp, listen: '127.0.0.1:5005'}}")
+    site.wait(2 * DAY + 60)
+    assert not site.open
+
+
 def test_strays_raise_nothing():
     site = Site()
     site.send(0, "[" + ", ".join(["7"] * 50 + ['{"id": "a", "ts": 0}']) + "]")

@@ -173,3 +173,21 @@ def test_partitions_that_no_worker_has_are_stuck():
     health, workers = Health(MINUTE), WorkerProblems(1, MINUTE, 0)
     assert judge(health, workers, worker(1, stages=["route"]), 0, 61) == [("stage_stuck", "firing")]
     assert health.alerts[0].key == "rules"
+
+
+def test_a_worker_that_never_settles_keeps_no_mended_problem_open():
+    health, workers = Health(MINUTE), WorkerProblems(1, MINUTE, 0)
+    assert judge(health, workers, worker(0, FAILING), 0, 70) == [("sink_failing", "firing")]
+    for start in range(70_000, 200_000, 10_000):
+        states = judge(health, workers, worker(start), start, 10)
+    assert states == [("sink_failing", "firing"), ("sink_failing", "resolved")]
+
+
+def test_a_retired_edge_that_returns_with_its_problem_raises_it_again(rig):
+    problem = replace(FAILING, labels={"edge": "shop"}, at_once=True)
+    rig.reporter.hold("edge/shop", [problem])
+    rig.run()
+    rig.reporter.retire_edge("shop")
+    assert rig.run() == ["firing", "resolved"]
+    rig.reporter.hold("edge/shop", [problem])
+    assert rig.run() == ["firing", "resolved", "firing"]
