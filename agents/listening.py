@@ -4,6 +4,8 @@ _LONGEST_LOOK_MS = 3_000  # Looks are a second apart, so a longer gap means that
 
 
 class Listening:
+    """Counts the time for which a consumer has been caught up with one partition."""
+
     def __init__(self) -> None:
         self.since_beat = 0
         self.unbroken = 0

@@ -22,7 +22,7 @@ _KEY_BYTES = 2**14  # Room for a record's key and framing.
 
 
 class Packs:
-    """Items on their way to the rules, in order within each partition."""
+    """Batches items into records of NAME.readings, keeping their order within each partition."""
 
     def __init__(self, task: Task, topics: Topics) -> None:
         self.by_partition: defaultdict[int, list[Item]] = defaultdict(list)

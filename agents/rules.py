@@ -27,7 +27,10 @@ from rules.sequencer import Sequencer
 
 
 class _LastReadings:
-    """Written once a commit, for the views. No rule reads them, so they are never restored."""
+    """Each device's last reading, written once a commit for the views.
+
+    No rule reads them, so they are never restored.
+    """
 
     def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
         self._task = task
@@ -61,6 +64,8 @@ class _LastReadings:
 
 
 class Rules:
+    """The agent that runs an `Engine` on each partition of NAME.readings, and sends its output."""
+
     def __init__(self, app: App, rules: RuleSet, feeds: Iterable[str]) -> None:
         config = app.shared.config
         self._topics = app.own_topics

@@ -19,7 +19,10 @@ T = TypeVar("T", bound=Callable[..., Any])
 
 
 class _Register:
-    """A decorator. The config knows the thing by its own name, or by the one given."""
+    """The decorator that registers a plugin's function, format or sink.
+
+    The config knows the thing by its own name, or by the one given.
+    """
 
     def __init__(self, kind: str) -> None:
         self._kind = kind

@@ -14,6 +14,8 @@ from rules.ruleset import RuleSet
 
 @dataclass(frozen=True, slots=True)
 class Project:
+    """A loaded config with its plugins, and its feeds and rules compiled."""
+
     loaded: LoadedConfig
     extensions: Extensions
     feeds: FeedSet

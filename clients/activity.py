@@ -11,7 +11,10 @@ _STALL_S = 1.0
 
 
 class LoopClock:
-    """Seconds for which the event loop was able to run. A stall counts as one, however long."""
+    """A clock of the seconds for which the event loop was able to run.
+
+    A stall counts as one, however long.
+    """
 
     def __init__(self) -> None:
         self.beat_at: float | None = None  # It stays the same while the loop is blocked.

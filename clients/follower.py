@@ -17,7 +17,10 @@ _RETRY_S = 1
 
 
 class Follower:
-    """`take` gets each record once, or all of them again if the topic is made anew."""
+    """Reads a topic of one partition from its start, and then keeps up with it.
+
+    `take` gets each record once, or all of them again if the topic is made anew.
+    """
 
     def __init__(
         self, kafka: Kafka, topic: Topic, take: Callable[[list[ConsumerRecord]], None]

@@ -35,7 +35,10 @@ STOP_S = 3  # With a broker gone, aiokafka's stop can hang.
 
 
 class KafkaUnavailable(UserError, ConnectionError):
-    """Names the cause. A command reports it and exits; a service tries again."""
+    """Kafka cannot be used, and the message names the cause.
+
+    A command reports it and exits; a service tries again.
+    """
 
 
 def client_options(kafka: Kafka) -> dict[str, Any]:
@@ -198,7 +201,10 @@ async def _brokers_expected(admin: AIOKafkaAdminClient) -> int:
 
 
 class _ConnectionErrors(logging.Handler):
-    """aiokafka raises the same error for any failure to connect, and only logs the cause."""
+    """A log handler that keeps the cause of the last failure to connect.
+
+    aiokafka raises the same error for any failure to connect, and only logs the cause.
+    """
 
     last = ""
 

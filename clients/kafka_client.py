@@ -24,6 +24,8 @@ _ASK_S = 10
 
 
 class _Client(AIOKafkaClient):  # type: ignore[misc]
+    """An aiokafka client that gives up early on a broker that does not answer."""
+
     connecting: dict[asyncio.Timeout, int]  # The broker of each attempt.
 
     async def bootstrap(self) -> None:

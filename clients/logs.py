@@ -19,6 +19,8 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
 class _Formatter(logging.Formatter):
+    """Formats a log record as text or JSON, with the credentials in any URL masked."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

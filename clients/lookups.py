@@ -103,6 +103,8 @@ async def watch_lookups(
 
 @dataclass
 class _Watcher:
+    """Polls one lookup, passes on each new version, and reports when it cannot be loaded."""
+
     name: str
     lookup: Lookup
     in_force: Mapping[str, LookupTable]

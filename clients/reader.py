@@ -23,7 +23,7 @@ class Expired(UserError):
 
 
 class Reader:
-    """One read at a time."""
+    """A consumer of committed records that is in no group. It does one read at a time."""
 
     def __init__(self, kafka: Kafka, consumer: AIOKafkaConsumer) -> None:
         self._kafka = kafka

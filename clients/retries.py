@@ -46,7 +46,7 @@ def back_off(failures: int, first_s: float, longest_s: float) -> float:
 
 
 class Backoff:
-    """For a loop that has nothing to do between its tries but wait."""
+    """Growing pauses, for a loop that has nothing to do between its tries but wait."""
 
     def __init__(self, first_s: float = 0.1, longest_s: float = 5) -> None:
         self.failures = 0

@@ -13,6 +13,8 @@ from models.versioned import Codec
 
 
 class StoredSchema(Struct, frozen=True):
+    """One Avro schema in the built-in registry, under its subject and id."""
+
     subject: str
     id: int
     text: str

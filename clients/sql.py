@@ -40,7 +40,7 @@ class SqlError(UserError):
 
 
 class ValueRefused(SqlError):
-    """The statement would have run with other values."""
+    """The database refused a value: the statement would have run with others."""
 
 
 def is_sqlite(url: SecretStr) -> bool:
@@ -53,7 +53,10 @@ def driver(url: SecretStr) -> Any:
 
 
 class Database:
-    """Commits each statement, except inside `transaction`. For one thread at a time."""
+    """A blocking connection to PostgreSQL or SQLite, for one thread at a time.
+
+    It commits each statement, except inside `transaction`.
+    """
 
     def __init__(self, url: SecretStr, *, create: bool = False) -> None:
         """`create` makes a missing SQLite file, which to a reader is more likely a wrong path."""

@@ -22,6 +22,8 @@ _SETTLE_S = 30
 
 
 class Setting(NamedTuple):
+    """The value that Kafka has for one setting of a topic."""
+
     value: str
     is_inherited: bool  # From the broker's defaults.
 

@@ -33,6 +33,8 @@ _NO_SUCH_THING = (204, 400, 404, 410, 422)
 
 
 class WebAnswers:
+    """Fills the caches of all `http` steps for a batch, so that routing need not wait."""
+
     def __init__(
         self, feedset: FeedSet, references: References, reporter: Reporter | None = None
     ) -> None:
@@ -102,6 +104,8 @@ class _Outage:
 
 
 class _Service:
+    """The client of one `http` step, which paces its requests and rests after failures."""
+
     def __init__(self, step: EnrichStep, references: References, outage: _Outage) -> None:
         self._step, self._references, self._outage = step, references, outage
         tls = tls_context(step.config.tls) if step.config.tls else None

@@ -29,16 +29,20 @@ _public_tls = functools.cache(ssl.create_default_context)
 
 
 class Reply(NamedTuple):
+    """The response to a GET, of any status."""
+
     status: int
     headers: HTTPMessage
     body: bytes  # One that is over the limit is cut soon after it.
 
 
 class NoReply(Exception):
-    pass
+    """A GET gave no usable response. The text says why, without the URL."""
 
 
 class Getter(NamedTuple):
+    """Makes GET requests with fixed headers, TLS settings, timeout and size limit."""
+
     secret_headers: Mapping[str, SecretStr]
     tls: ssl.SSLContext | None
     timeout_ms: int

@@ -8,8 +8,11 @@ _SMALLEST_STEP_MS = 100
 
 
 class Clock:
-    """A Pi boots with the wrong time and learns the right one later, so entries are stamped by
-    this clock and moved onto the wall clock only when they are sent."""
+    """The edge's steady clock, with its offset from the wall clock.
+
+    A Pi boots with the wrong time and learns the right one later, so entries are stamped by this
+    clock and moved onto the wall clock only when they are sent.
+    """
 
     def __init__(self) -> None:
         self._origin = time.time_ns() - time.clock_gettime_ns(_STEADY)

@@ -18,7 +18,10 @@ _FIRST_LOAD_S = 2
 
 
 class Filtering:
-    """Until a source's lookups are loaded, all its messages are sent."""
+    """Gives the sources their `edge_filter`, and reloads the lookups that it uses.
+
+    Until a source's lookups are loaded, all its messages are sent.
+    """
 
     def __init__(
         self, config: Config, feeds: FeedSet, lines: Mapping[str, SourcePort], store: Store

@@ -26,6 +26,8 @@ _BEAT_BYTES = 200  # Roughly, for each source or problem.
 
 
 class HeartbeatSender:
+    """Puts a heartbeat into the spool at each interval, and saves the edge's status."""
+
     def __init__(
         self,
         edge: Edge,

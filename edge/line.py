@@ -40,6 +40,8 @@ Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
 
 class SourcePort:
+    """One source's handle on the edge: it stores messages, and says if it is listening."""
+
     def __init__(self, name: str, identity: str, store: Store) -> None:
         self.name = name
         self.share = FillLimit.LIVE  # Each kind of source has its own.

@@ -85,6 +85,8 @@ def _unready(service: Monitored) -> list[str]:
 
 
 class _EdgeCollector(Collector):
+    """Reads the edge's Prometheus metrics at each scrape."""
+
     def __init__(self, service: Monitored) -> None:
         self._service = service
 

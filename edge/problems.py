@@ -19,7 +19,10 @@ _PACED_AFTERS = 10
 
 
 class OwnProblems:
-    """Conditions are timed on the edge's clock, and recent events on the wall clock."""
+    """Gathers the problems of the edge's sources, spool and uplink.
+
+    Conditions are timed on the edge's clock, and recent events on the wall clock.
+    """
 
     def __init__(self, config: Config, store: Store, lines: Mapping[str, SourcePort]) -> None:
         self._edge = config.edge.name

@@ -50,6 +50,8 @@ async def run_edge(
 
 
 class Service:
+    """The edge process: it starts the store, sources, heartbeats and uplink, and stops them."""
+
     def __init__(
         self, config: Config, feeds: "FeedSet | None" = None, document: Document | None = None
     ) -> None:

@@ -48,6 +48,8 @@ class Deposit:
 
 
 class Store:
+    """The spool's async front: it gathers the sources' writes into group commits."""
+
     def __init__(self, spool: Spool, clock: Clock) -> None:
         self.spool = spool
         self.clock = clock

@@ -55,6 +55,8 @@ class Pace:
 
 
 class Uplink:
+    """The edge's Kafka producer, which sends the spool's oldest entries to NAME.raw."""
+
     def __init__(self, config: Config, store: Store, problems: OwnProblems) -> None:
         self.trouble = Trouble("uplink", "delivering to Kafka again", "connecting")
         self._kafka = config.kafka

@@ -20,6 +20,8 @@ _LAST_REPLIES_S = 2
 
 
 class HttpResponse(NamedTuple):
+    """What a handler answers with. The body is whole, never streamed."""
+
     status: int
     body: bytes = b""
     headers: Mapping[str, str] = {}
@@ -27,6 +29,8 @@ class HttpResponse(NamedTuple):
 
 
 class HttpRequest:
+    """A request's parsed head. Its body is read only when `chunks` is iterated."""
+
     def __init__(self, head: h11.Request, connection: "_Connection") -> None:
         target, _, query = head.target.decode(errors="replace").partition("?")
         self.method = head.method.decode()
@@ -77,6 +81,8 @@ async def serving(
 
 
 class _Connection:
+    """One client's HTTP/1.1 connection, whose requests are answered one at a time."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.peer: str | None = (writer.get_extra_info("peername") or [None])[0]
         self.task: Any = asyncio.current_task()

@@ -39,6 +39,8 @@ _Place = tuple[int, int, int]  # Tells a message from its neighbours.
 
 
 class _Step(Struct, array_like=True, gc=False):
+    """A step back in a device's clock, with the offset that corrects its stamps."""
+
     offset: int
     lag: int  # How far the device's stamps were behind their receipt before it.
     first_stamp: int
@@ -174,6 +176,8 @@ class _Messages:
 
 
 class _FeedClocks:
+    """Detects and corrects clock steps for the keys of one feed."""
+
     def __init__(self, feedset: FeedSet, feed: str) -> None:
         self._feed = feed
         family = feedset.lineage(feed)[1]

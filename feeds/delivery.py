@@ -25,6 +25,8 @@ Message = tuple[bytes, Meta]
 
 
 class Routed(Struct):
+    """The result of routing some messages: their readings, dead letters and counts."""
+
     readings: list[Reading]
     dead: list[Dead]
     counts: dict[str, FeedCounts]  # Of the feeds that decoded anything.
@@ -48,7 +50,10 @@ class _File:
 
 
 class Delivery:
-    """One batch on its way. Its generators yield whenever there is enough to hand over."""
+    """One batch of messages on its way through a source's feeds.
+
+    Its generators yield whenever there is enough to hand over.
+    """
 
     def __init__(
         self, source: str, feeds: Iterable[str], seen: Seen, now: int = 0, turn_s: float = 0

@@ -12,6 +12,8 @@ from models.readings import Meta
 
 
 class EdgeFilter:
+    """Decodes a message in the edge, and tests it against the feeds' `edge_filter`."""
+
     def __init__(self, feedset: FeedSet, references: References) -> None:
         self._references = references
         filtering = [plan for plan in feedset.plans.values() if plan.edge_filter]

@@ -11,6 +11,8 @@ from feeds.pipeline import Capture
 
 
 class Entrance(NamedTuple):
+    """What a source needs to give a message to one feed: its `match`, decoder and pipeline."""
+
     feed: str
     match: Matcher | None
     decoder: Decoder

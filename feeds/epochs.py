@@ -17,6 +17,8 @@ REMEMBERED_EPOCHS = 5_000
 
 
 class Epochs:
+    """One route task's table of ledgers, one for each run (epoch) of each edge."""
+
     def __init__(self) -> None:
         self._by_edge: defaultdict[str, dict[int, EpochLedger]] = defaultdict(dict)
         self._changed: set[tuple[str, int]] = set()

@@ -14,6 +14,8 @@ from models.system_feed import SYSTEM, SYSTEM_SHAPE
 
 
 class FeedSet:
+    """The plans of all a config's feeds and lookups, with the shape of each feed's readings."""
+
     def __init__(self, config: Config, extensions: Extensions) -> None:
         """Raises ConfigError, with every fault that it finds."""
         self.config = config

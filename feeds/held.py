@@ -14,6 +14,8 @@ MAX_HELD_BYTES = 32 * 2**20  # Of one feed, in one partition.
 
 
 class SuspectReading(Struct, array_like=True, gc=False):
+    """A late reading that is held until it is known whether its device's clock stepped."""
+
     key: str  # In the feed that holds it, from which the reading's own may derive.
     listened: int
     reading: Reading
@@ -23,7 +25,7 @@ HELD: Codec[SuspectReading] = Codec("held reading", SuspectReading)
 
 
 class SuspectReadings:
-    """By key, encoded, and each in a piece of its own."""
+    """One feed's held readings: by key, encoded, and each in a piece of its own."""
 
     def __init__(self, prefix: bytes) -> None:
         self._prefix = prefix

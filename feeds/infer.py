@@ -35,6 +35,8 @@ _read_stamp = stamp_reader(StampStyle())
 
 @dataclass(frozen=True, slots=True)
 class InferredFields:
+    """The `fields`, `key` and `time` that sample messages suggest for a feed."""
+
     fields: dict[str, FieldSpec]
     key: str | None
     time: str | None

@@ -62,7 +62,10 @@ class Parts:
 
 
 class Intake:
-    """One raw partition's. For each shipment: `open`, `count` what became of each run, `settle`."""
+    """Turns one raw partition's shipments into messages, each once, and keeps their ledger.
+
+    For each shipment: `open`, `count` what became of each run, `settle`.
+    """
 
     def __init__(self, parts: Parts | None = None) -> None:
         self._parts = parts or Parts()

@@ -19,7 +19,10 @@ _LARGEST_PIECE_ENTRIES = 4096
 
 
 class Journal(Generic[K, V]):
-    """A Share. Whoever changes a value in place must also put it in `changed`."""
+    """A bounded mapping that a task stores as a log of its changes: a Share.
+
+    Whoever changes a value in place must also put it in `changed`.
+    """
 
     def __init__(
         self, key: Any, value: Any, limit: int, last_used: Callable[[V], int], prefix: bytes = b""

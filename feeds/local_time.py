@@ -36,6 +36,8 @@ class LastRow(Struct, array_like=True, gc=False):
 
 
 class LastRows(Journal[str, LastRow]):
+    """The stored last row of each sender, by which an ambiguous local time is settled."""
+
     def __init__(self) -> None:
         super().__init__(str, LastRow, _MAX_SENDERS, lambda row: row.received)
 

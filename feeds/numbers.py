@@ -17,7 +17,7 @@ _WITH_MARK = {
 
 
 class AmbiguousNumber(ValueError):
-    """Such as 1,234."""
+    """A number whose separator may mark thousands or decimals, such as 1,234."""
 
 
 def decimal_mark(text: str) -> str | None:

@@ -46,6 +46,8 @@ _LIVE_MAX_BEHIND = 30 * DAY_MS
 
 
 class Output:
+    """What the generated functions fill in: readings, counts, failures and web requests."""
+
     __slots__ = ("counts", "dropped_flags", "failures", "now", "readings", "requests", "seen")
 
     def __init__(self, feeds: Collection[str], seen: Seen, now: int = 0) -> None:

@@ -25,6 +25,8 @@ _FOR_MESSAGES = ("format", "fields", "time", "max_ahead", "max_behind", "edge_fi
 
 @dataclass(slots=True)
 class FeedPlan:
+    """One feed's checked config: its decoder, enrichment, expressions and resulting shape."""
+
     name: str
     config: Feed
     sources: list[str]

@@ -31,7 +31,7 @@ _MEND_TIME = "check that the feed's `time` names the stamp's field, with its `fo
 
 
 class FeedProblems:
-    """A Share, which reports to its task.
+    """Tracks one partition's dead letters and wrong clocks: a Share, which reports to its task.
 
     The health stage tells frequent dead letters from strays. Those that come hours apart it would
     forget, so they are held as a problem here, for as long as their sender sends nothing better.

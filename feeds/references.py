@@ -17,6 +17,8 @@ _ENTRY_OVERHEAD = 4  # What an entry costs beside its fields, counted in fields.
 
 
 class References:
+    """The in-memory stores that `enrich` steps search: lookups, other feeds, web answers."""
+
     def __init__(self, feedset: FeedSet, history: int | None = None) -> None:
         """`history` is how many values of superseded readings each step keeps; by default, all."""
         self.lookups: dict[str, LookupTable] = {}

@@ -20,7 +20,10 @@ from models.times import to_ms
 
 
 class Arrival(NamedTuple):
-    """As much of an origin as decides the way. A name that this config lacks is empty."""
+    """The part of an exported record's origin that decides which feeds it goes to.
+
+    A name that this config lacks is empty.
+    """
 
     source: str
     source_type: SourceType
@@ -29,6 +32,8 @@ class Arrival(NamedTuple):
 
 
 class _Stored(Struct):
+    """A reading as an export holds it."""
+
     feed: str
     key: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_KEY_LENGTH)]
     time: Instant

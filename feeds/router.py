@@ -29,6 +29,8 @@ Messages = Sequence[Message]
 
 
 class Router:
+    """Runs a source's messages through its feeds, which decode, enrich and key them."""
+
     def __init__(
         self,
         feedset: FeedSet,

@@ -26,6 +26,8 @@ class Subject(NamedTuple):
 
 
 class Streak(Struct, gc=False):
+    """One sender's unbroken run of bad messages."""
+
     since: int  # Times of receipt.
     last: int
     told: int = 0  # When the last was routed, which in a backlog is long after it was received.
@@ -41,7 +43,7 @@ class Streak(Struct, gc=False):
 
 
 class Streaks:
-    """A Share."""
+    """The current runs of bad messages, by subject and sender: a Share."""
 
     def __init__(self) -> None:
         self._journal: Journal[tuple[Subject, str], Streak] = Journal(

@@ -28,6 +28,8 @@ def _digest(values: Any) -> int:
 
 
 class _Log:
+    """A bounded log of digests and their times, with an index by digest."""
+
     def __init__(self) -> None:
         self.pieces: dict[int, array[int]] = {}  # Oldest first; each is digest, time, digest...
         self.places: dict[int, int] = {}  # Where each digest was last logged.
@@ -57,7 +59,7 @@ class _Log:
 
 
 class Seen:
-    """One task's memory, for all its feeds: a Share."""
+    """The values that one task has lately seen, by which all its feeds drop duplicates: a Share."""
 
     def __init__(self, last_rows: LastRows | None = None) -> None:
         """The `last_rows` travel with it to the feeds, but are a Share of their own."""

@@ -14,6 +14,8 @@ from models.versioned import Codec
 
 
 class _Action(Struct, kw_only=True, frozen=True):
+    """What an acknowledgement and a mute share: who made it, why, when and until when."""
+
     by: str
     why: str
     time: int
@@ -25,7 +27,7 @@ class _Action(Struct, kw_only=True, frozen=True):
 
 
 class Ack(_Action, kw_only=True, frozen=True, tag="ack"):
-    """Somebody has this incident in hand."""
+    """An acknowledgement: somebody has this incident in hand."""
 
     alert: str
 
@@ -35,7 +37,7 @@ class Ack(_Action, kw_only=True, frozen=True, tag="ack"):
 
 
 class Mute(_Action, kw_only=True, frozen=True, tag="mute"):
-    """Tell nobody of these alerts. They still fire, and are still stored and shown."""
+    """An order to tell nobody of some alerts. They still fire, and are still stored and shown."""
 
     rule: str | None = None  # None for every rule.
     key: str | None = None  # None for every key.

@@ -48,11 +48,15 @@ class Exported(NamedTuple):
 
 
 class DamagedExport(NamedTuple):
+    """Stands for a part of an export that cannot be read."""
+
     reason: str
     start: bytes = b""
 
 
 class _Sent(Struct):
+    """The topic, peer and attributes that an exported message came with."""
+
     topic: str | None = None
     peer: str | None = None
     attributes: dict[str, str] | None = None

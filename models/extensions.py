@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(slots=True)
 class Extensions:
+    """The functions, formats and sinks that plugins have registered, by name."""
+
     # By the name that the config uses. The package that takes each kind defines its interface.
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     formats: dict[str, Any] = field(default_factory=dict)

@@ -9,6 +9,8 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """One error or warning about a config, with its place and its remedy."""
+
     path: KeyPath  # Such as ("rules", "too_warm", "when").
     problem: str
     remedy: str = ""
@@ -24,6 +26,8 @@ class Fault:
 
 
 class ConfigError(Exception):
+    """A config cannot be used. This carries every fault that was found."""
+
     def __init__(self, *faults: Fault) -> None:
         super().__init__("\n".join(map(str, faults)))
         self.faults = list(faults)

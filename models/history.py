@@ -8,7 +8,10 @@ from models.versioned import Codec
 
 
 class Deployment(Struct):
-    """Written each time that the workers' config differs from the last one here."""
+    """A record of the rules that the workers began to run at some time.
+
+    One is written each time that the workers' config differs from the last one here.
+    """
 
     time: int
     fingerprint: str

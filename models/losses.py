@@ -10,6 +10,8 @@ _EVICTED = "its spool was full or damaged", "mend its uplink, or raise edge.spoo
 
 @dataclass(frozen=True, slots=True)
 class Loss:
+    """What one edge has lost, counted by cause, to be reported as `data_lost`."""
+
     edge: str
     evicted: int  # Messages.
     expired: int  # Messages.

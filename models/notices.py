@@ -8,11 +8,11 @@ from models.versioned import Codec
 
 
 class RetireEdge(Struct, tag="retire"):
-    """Forget the edge that is the record's key."""
+    """A request to forget the edge that is the record's key."""
 
 
 class Skipped(Struct, tag="skipped"):
-    """Kafka's retention removed records that a stage had not read."""
+    """A notice that Kafka's retention removed records that a stage had not read."""
 
     stage: str
     topic: str
@@ -35,7 +35,10 @@ class Skipped(Struct, tag="skipped"):
 
 
 class Redrive(Struct, tag="redrive"):
-    """Route a dead letter's message again, or give it to its sink, unless that has been done."""
+    """A request to route a dead letter's message again, or to give it to its sink again.
+
+    It is ignored if that has been done.
+    """
 
     letter: Dead
     written: int = 0  # When the letter was.

@@ -13,10 +13,12 @@ from models.times import format_time, parse_time, to_ms
 
 
 class _Output(Struct, kw_only=True, omit_defaults=True, tag_field="type", gc=False):
-    pass
+    """The base of the public records, whose JSON names their kind in `type`."""
 
 
 class WindowRow(_Output, kw_only=True, tag="window"):
+    """The computed values of one window for one key. A higher `revision` replaces a lower."""
+
     id: str
     rule: str
     key: str
@@ -27,6 +29,11 @@ class WindowRow(_Output, kw_only=True, tag="window"):
 
 
 class Alert(_Output, kw_only=True, tag="alert"):
+    """A record of NAME.alerts: a rule fired, resolved or matched for a key.
+
+    A firing and its resolution have the same `id`.
+    """
+
     id: str
     rule: str
     key: str
@@ -43,6 +50,8 @@ class Alert(_Output, kw_only=True, tag="alert"):
 
 
 class Late(_Output, kw_only=True, tag="late"):
+    """A record of NAME.late: a reading came too late for a rule to use."""
+
     rule: str
     key: str
     time: int
@@ -50,6 +59,8 @@ class Late(_Output, kw_only=True, tag="late"):
 
 
 class Dead(_Output, kw_only=True, tag="dead"):
+    """A dead letter: a payload that could not be decoded, processed or delivered, and why."""
+
     source: str  # Or what refused it: "topic:NAME", "sink:NAME" or "agent:NAME".
     reason: str
     payload: bytes

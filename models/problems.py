@@ -36,6 +36,8 @@ _TEXT_LENGTH = 2_000
 
 
 class BuiltInRule(NamedTuple):
+    """The severity and the wording of one kind of alert that Headwater raises of itself."""
+
     severity: str
     meaning: str
     resolution: str  # The message with which it resolves.
@@ -179,7 +181,10 @@ def edge_labels(edge: str, tags: Mapping[str, str] | None, **more: str) -> dict[
 
 
 class Held(Struct, tag="held"):
-    """All the conditions that one scope has now. Those that it had before and lacks are over."""
+    """A report of all the conditions that one scope has now.
+
+    Those that it had before and lacks are over.
+    """
 
     scope: str
     problems: list[Problem]
@@ -187,13 +192,13 @@ class Held(Struct, tag="held"):
 
 
 class Noted(Struct, tag="noted"):
-    """Events of one cause."""
+    """A report of events of one cause."""
 
     problem: Problem
 
 
 class EdgeRetired(Struct, tag="retired"):
-    """Whatever was wrong with this edge no longer matters."""
+    """A report that an edge is retired, so whatever was wrong with it no longer matters."""
 
     edge: str
 
@@ -206,7 +211,7 @@ class Inherited(Struct, tag="inherited"):
 
 
 class Claimed(Struct, tag="claimed"):
-    """As Held, for problems that are so only while no scope refutes them."""
+    """A report like Held, for problems that are so only while no scope refutes them."""
 
     scope: str
     problems: list[Problem]

@@ -11,6 +11,8 @@ EARLIEST_TIME = 1_735_689_600_000  # 2025. An edge whose clock says less has nev
 
 
 class Message(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
+    """One payload as a source received it, undecoded, with when and where it came from."""
+
     source: str
     received: int
     listened: int  # Milliseconds that the source had listened since its last heartbeat.
@@ -32,12 +34,16 @@ class Part(Struct, array_like=True, tag=1, gc=False):
 
 
 class SourceBeat(Struct, array_like=True, gc=False):
+    """One source's part of a heartbeat: how long it listened, and why it does not now."""
+
     listened: int  # Milliseconds since the last heartbeat, so a lost one counts for nothing.
     problem: str | None = None  # Why it is not listening now.
     waiting: bool = False  # It is not down: the edge holds it back, and reports that itself.
 
 
 class EdgeHealth(Struct, gc=False):
+    """An edge's release, and its use of spool, disk and memory."""
+
     version: str = ""
     spool_bytes: int = 0
     spool_limit_bytes: int = 0
@@ -46,6 +52,8 @@ class EdgeHealth(Struct, gc=False):
 
 
 class Heartbeat(Struct, array_like=True, tag=2, gc=False):
+    """An edge's regular report on its sources and problems, spooled among its messages."""
+
     time: int
     interval: int
     sources: dict[str, SourceBeat]

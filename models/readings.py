@@ -39,6 +39,8 @@ NO_META = Meta("", "", 0, 0)  # For what came in no message.
 
 
 class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
+    """One decoded, typed record of one key at one event time: what the rules take."""
+
     feed: str  # Or the rule whose output this is.
     key: str
     time: int
@@ -67,7 +69,7 @@ class Beat(Struct, array_like=True, tag=1, gc=False):
 
 
 class Retire(Struct, array_like=True, tag=2, gc=False):
-    """Forget a key, and resolve its alerts. Every partition gets it."""
+    """An order to forget a key, and resolve its alerts. Every partition gets it."""
 
     key: str
     time: int

@@ -25,7 +25,10 @@ _PYTHON_TYPES = {
 
 
 class Record(faust.Record, abstract=True, include_metadata=False, serializer="json"):
-    """Sent on as plain JSON, with no tag that would make a reader build a class of its choosing."""
+    """The base of the Faust Records that plugins get.
+
+    It is sent on as plain JSON, with no tag that would make a reader build a class of its choosing.
+    """
 
     def to_representation(self) -> Mapping[str, Any]:
         shown: dict[str, Any] = plain(self.asdict())

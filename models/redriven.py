@@ -18,6 +18,8 @@ def read_piece(key: bytes, value: bytes) -> tuple[str, int, int | None]:
 
 
 class RedrivenIds:
+    """The stored ids of redriven dead letters, by which a repeated request is ignored."""
+
     def __init__(self) -> None:
         self._taken: dict[str, tuple[int, int | None]] = {}
         self._changed: set[str] = set()

@@ -7,6 +7,8 @@ Changes = list[tuple[bytes, bytes | None]]  # None deletes the piece.
 
 
 class Share(Protocol):
+    """One task's part of a table: state that is stored as keyed pieces in a compacted topic."""
+
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         """Called once, before anything else."""
 

@@ -36,6 +36,8 @@ class EpochLedger(Struct, tag="epoch"):
 
 
 class SourceStatus(Struct):
+    """What a route task knows of one source of an edge: its problem and its message rate."""
+
     problem: str | None = None
     down_since: int | None = None
     rate: float = 0.0  # Messages a second, over `span_ms`.
@@ -46,6 +48,8 @@ class SourceStatus(Struct):
 
 
 class EdgeStatus(Struct, tag="edge"):
+    """What a route task knows of one edge, from its shipments and its last heartbeat."""
+
     edge: str
     last_seen: int  # By Kafka's clock.
     clock_error_ms: int = 0  # How far ahead the edge's clock is.
@@ -57,6 +61,8 @@ class EdgeStatus(Struct, tag="edge"):
 
 
 class FeedCounts(Struct, array_like=True, gc=False):
+    """How many of a feed's decoded records were kept, dropped or made dead letters."""
+
     kept: int = 0
     dropped: int = 0
     dead: int = 0
@@ -67,13 +73,15 @@ class FeedCounts(Struct, array_like=True, gc=False):
 
 
 class FeedLedger(Struct, tag="feeds"):
-    """One route task's readings. A feed's ledger is the sum over the tasks."""
+    """One route task's counts of readings. A feed's ledger is the sum over the tasks."""
 
     partition: int
     feeds: dict[str, FeedCounts] = {}
 
 
 class TaskStatus(Struct):
+    """One task's readiness, lag and problem, as its worker reports them."""
+
     stage: str  # route, rules, health, plugins or sink-NAME.
     partition: int
     ready: bool

@@ -18,6 +18,8 @@ _COMPACTED = {
 
 @dataclass(frozen=True, slots=True)
 class Topic:
+    """A Kafka topic as Headwater wants it: its name, partition count and settings."""
+
     name: str
     partitions: int
     settings: dict[str, str] = field(default_factory=dict, compare=False)
@@ -28,6 +30,8 @@ class Topic:
 
 
 class Topics:
+    """Every topic of one installation, named after the config's `name`."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         # Shipments by edge, stamped by the broker, whose clock is the one to trust.

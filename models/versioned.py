@@ -14,10 +14,15 @@ class UnreadableRecord(ValueError):
 
 
 class NewerFormat(Exception):
-    """A later release wrote this. Skipping it would lose data, so the reader must stop."""
+    """A value was written by a later release.
+
+    Skipping it would lose data, so the reader must stop.
+    """
 
 
 class Codec(Generic[T]):
+    """Encodes and decodes one stored type, and refuses a format version that it does not know."""
+
     # Versions are small, so that text written to one of our topics is not taken for a newer one.
     _HIGHEST_VERSION = 8
 
@@ -54,7 +59,10 @@ class Codec(Generic[T]):
 
 
 class _Zstandard(threading.local):
-    """Making a context costs as much as using it, and two threads cannot share one."""
+    """Each thread's own Zstandard contexts.
+
+    Making a context costs as much as using it, and two threads cannot share one.
+    """
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=-1).compress
@@ -65,7 +73,7 @@ _ZSTD = _Zstandard()
 
 
 class CompressedCodec(Codec[T]):
-    """With Zstandard around the MessagePack."""
+    """A codec with Zstandard around the MessagePack."""
 
     def encode(self, value: T) -> bytes:
         return self._prefix + _ZSTD.compress(self._encode(value))

@@ -22,7 +22,10 @@ def is_firing(state: KeyState) -> bool:
 
 
 class Alerts:
-    """One rule's. Each `default` is the message for a rule that has none of its own."""
+    """Fires and resolves one rule's alerts.
+
+    Each `default` is the message for a rule that has none of its own.
+    """
 
     def __init__(self, plan: RulePlan, outbox: RuleOutputs, *, for_gateways: bool = False) -> None:
         self._plan = plan

@@ -46,7 +46,10 @@ _SEEN = stored_as("judged key", int)
 
 
 class Blindness:
-    """Watches what a rule judges: `when` and `clear`, `changed`, or the steps of a pattern."""
+    """Finds the keys that a rule cannot judge, because a condition stays None.
+
+    It watches `when` and `clear`, `changed`, or the steps of a pattern.
+    """
 
     def __init__(
         self,
@@ -205,7 +208,10 @@ class Blindness:
 
 
 class FilterBlindness(Blindness):
-    """Watches `where` or `by`. The keys that those leave out have no state to be marked in."""
+    """Finds the keys for which a rule's `where` or `by` stays None.
+
+    The keys that those leave out have no state to be marked in.
+    """
 
     def __init__(
         self,

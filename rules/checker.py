@@ -8,6 +8,8 @@ from models.faults import ConfigError, Fault
 
 
 class Checker:
+    """Type-checks one rule's expressions, and collects the faults instead of raising them."""
+
     def __init__(self, rule: str) -> None:
         self.path = ("rules", rule)
         self.faults: list[Fault] = []

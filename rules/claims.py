@@ -12,7 +12,10 @@ _CLAIMED: Codec[Claimed] = Codec("claim", Claimed)
 
 
 class Claims:
-    """Stands before `Health`, and holds there all the claims that nothing refutes."""
+    """Weighs the problems that tasks claim against those that other tasks refute.
+
+    It stands before `Health`, and holds there all the claims that nothing refutes.
+    """
 
     def __init__(self) -> None:
         self._by_scope: dict[str, Claimed] = {}

@@ -10,6 +10,8 @@ from rules.state import NEVER, KeyState
 
 @dataclass(frozen=True, slots=True)
 class Description:
+    """A view of one key's state in one rule: its open alert, deadlines and open windows."""
+
     newest: int | None  # The newest stamp taken. An older reading is late, unless `merged`.
     merged: bool
     held: int  # Readings that `wait` is holding.

@@ -39,6 +39,8 @@ _Input = str | tuple[str, str]  # A feed, or a feed and the group that its copie
 
 
 class Engine:
+    """Runs a set of rules over an ordered stream of readings, and holds their state by key."""
+
     def __init__(
         self,
         ruleset: RuleSet,

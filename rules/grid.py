@@ -13,6 +13,8 @@ from models.config.rules import Window
 
 
 class Grid:
+    """The arithmetic of one tumbling or hopping window: its size, its step and its pane."""
+
     def __init__(self, window: Window) -> None:
         self.size = window.tumbling or window.hopping or 1
         self.every = window.every or self.size

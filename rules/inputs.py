@@ -29,6 +29,8 @@ class Origins(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """One entry of a rule's `from`: a feed, or another rule's rows or alerts."""
+
     name: str
     shape: Shape
     makes: type[Reading | WindowRow | Alert]

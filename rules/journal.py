@@ -15,13 +15,18 @@ _SETTLED_MS = 3 * HOUR_MS + _TICK_MS  # No event keeps an alert open for longer.
 
 
 class _Entry(NamedTuple):
+    """One problem report, at the data's time."""
+
     time: int
     report: Report
     shown: bool
 
 
 class ProblemTimeline:
-    """Keys and partitions have clocks of their own, so the reports are gathered and then sorted."""
+    """Turns the problems of an offline run into built-in alerts.
+
+    Keys and partitions have clocks of their own, so the reports are gathered and then sorted.
+    """
 
     def __init__(self, after_ms: int) -> None:
         self.reporter = Reporter()

@@ -19,6 +19,8 @@ _BURST_MS = 1_000  # Readings that come within this of each other are one arriva
 
 @dataclass(slots=True)
 class _Streak:
+    """One device's present run of late readings."""
+
     began: int
     arrived: int
     stamp: int
@@ -28,6 +30,8 @@ class _Streak:
 
 
 class Lateness:
+    """Reports a device whose readings stay late for longer than a backlog would explain."""
+
     def __init__(self, note: Callable[[Problem, int], None]) -> None:
         self._note = note
         self._streaks: dict[tuple[str, str], _Streak] = {}

@@ -12,10 +12,12 @@ from rules.state import NEVER, KeyState, Line
 
 
 class Lines:
-    """A line is counted from its first reading here. Until then, its Beats cost nothing.
+    """The listening time of each line: how long one source of one edge has been receiving.
 
-    Nobody will ever listen on a line that has ended. Its keys must not wait for that, so it
-    counts as listening whenever any Beat shows that time has passed.
+    A line is counted from its first reading here. Until then, its Beats cost nothing.
+
+    Nobody will ever listen on a line that has ended. Its keys must not wait for that, so it counts
+    as listening whenever any Beat shows that time has passed.
     """
 
     def __init__(
@@ -121,7 +123,10 @@ Wakeup = tuple[int, str, int]  # The listening time, the key and its line.
 
 
 class Wakeups:
-    """A key may be woken early, never late. So putting its deadline off costs nothing."""
+    """Timers for keys, in listening time, as a heap for each line.
+
+    A key may be woken early, never late. So putting its deadline off costs nothing.
+    """
 
     def __init__(self) -> None:
         self._heaps: dict[int, list[Wakeup]] = {}

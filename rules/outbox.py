@@ -18,6 +18,8 @@ Output = WindowRow | Alert | Late | Forward
 
 
 class RuleOutputs:
+    """Collects an engine's rows and alerts, and queues those that other rules take."""
+
     def __init__(self, live: bool, problems: RuleProblems) -> None:
         self.problems = problems
         self.live = live  # Whether Beats tell the listening time, and not each key's own stamps.

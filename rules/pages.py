@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 
 class Pages(Generic[T]):
+    """A numbered collection that is stored in pages, and knows which pages have changed."""
+
     __slots__ = ("_changed", "_codec", "_count", "_next", "_pages", "_size", "_stored", "index")
 
     def __init__(self, codec: Codec[dict[int, T]], size: int, stored: Mapping[int, bytes]) -> None:

@@ -32,6 +32,8 @@ _SHORT_TYPES = ("int", "float", "bool", "time")
 
 
 class RulePlan:
+    """One rule's compiled expressions and inputs. It holds no key's state."""
+
     # Each kind of rule sets its own of these.
     when: Expression | None = None
     clear: Expression | None = None

@@ -52,7 +52,10 @@ class Watched(Protocol):
 
 
 class RuleProblems:
-    """With `on_report`, each is reported as it is found, and that is given the data's time."""
+    """Gathers the problems of one engine's rules, for its Reporter.
+
+    With `on_report`, each is reported as it is found, and that is given the data's time.
+    """
 
     def __init__(
         self, reporter: Reporter, scope: str, on_report: Callable[[int], None] | None

@@ -24,6 +24,8 @@ from rules.schedule import Timetable
 
 
 class RuleSet:
+    """The plans of all a config's rules, in dependency order. Faults raise ConfigError."""
+
     def __init__(
         self,
         config: Config,

@@ -14,7 +14,10 @@ _FIRST_DAY = datetime(1970, 1, 1)
 
 
 class Timetable:
-    """Times are epoch milliseconds. A stretch includes its start and not its end."""
+    """A schedule from the config, as stretches of real time.
+
+    Times are epoch milliseconds. A stretch includes its start and not its end.
+    """
 
     def __init__(self, section: config.Schedule) -> None:
         self._zone = ZoneInfo(section.zone)

@@ -32,12 +32,16 @@ _PROGRESS_KEY = b"progress"
 
 
 class Released(NamedTuple):
+    """A pack that may now go to the rules, with how far it is ahead of the slowest partition."""
+
     pack: bytes
     offset: int
     lag_ms: int = 0
 
 
 class _Held(Struct, array_like=True, gc=False):
+    """A pack that waits for the other raw partitions to reach its watermark."""
+
     pack: bytes
     offset: int
     watermark: Watermark
@@ -45,12 +49,16 @@ class _Held(Struct, array_like=True, gc=False):
 
 
 class _Partition(Struct, array_like=True, gc=False):
+    """How far one partition of NAME.raw has been routed."""
+
     time: int  # Of its newest watermark.
     awaited_until: int
     fresh_at: int
 
 
 class _Progress(Struct, array_like=True):
+    """The sequencer's stored clock, and its view of every raw partition."""
+
     clock: int = 0  # The time for which the workers have run, as the watermarks show it.
     routed: int = 0
     partitions: list[_Partition] = []

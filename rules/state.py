@@ -12,7 +12,7 @@ FOREVER = 2**62
 
 
 class _Stored(Struct, array_like=True, omit_defaults=True, gc=False):
-    pass
+    """The base of stored state. It is encoded as an array, so the order of fields is format."""
 
 
 class InContext(Reading, gc=False):
@@ -52,6 +52,8 @@ class Judged(_Stored):
 
 
 class Windows(_Stored):
+    """One key's state in a window rule: its newest panes, and which rows have been sent."""
+
     panes: list[Pane]  # The newest few, in order.
     next_end: int = FOREVER
     closed: int = NEVER  # Every window that ends by then has been sent, or is owed.
@@ -65,6 +67,8 @@ class Windows(_Stored):
 
 
 class Alarm(_Stored):
+    """The state of one key's alert: pending or open, and when it last fired and ended."""
+
     since: int | None = None  # Set while `when` holds.
     open: Alert | None = None
     reading: InContext | None = None  # The last one for which `when` held.
@@ -79,12 +83,16 @@ class Alarm(_Stored):
 
 
 class Change(_Stored):
+    """One key's state in a `changed` rule."""
+
     told: Any  # The value as of the last alert.
     value: Any
     reading: InContext | None = None  # Which brought `value`, while a cooldown holds it back.
 
 
 class Silence(_Stored):
+    """One key's state in a `silent_for` rule: since when it has not been heard."""
+
     since: int
     start: int  # When the silence began to count, which a gateway's return makes later.
     mark: int  # The same instant in listening time.
@@ -97,6 +105,8 @@ class Silence(_Stored):
 
 
 class KeyState(_Stored):
+    """One key's short state in one rule: its clock, and a part for each kind of rule."""
+
     rule: str  # Its name and fingerprint.
     key: str
     # The key's clock stood at `time` when its line had listened for `listened_ms`.

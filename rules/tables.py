@@ -12,6 +12,8 @@ from rules.state import KeyState
 
 
 class Paged(Protocol):
+    """One key's long state, which can list the pages that the next commit must write."""
+
     def changes(self) -> list[tuple[int, bytes | None]]: ...
     def clear(self) -> None: ...
 
@@ -117,7 +119,7 @@ class RuleGroup:
 
 
 class RuleState:
-    """One rule's state."""
+    """One rule's state for all its keys, with the stores of its long state."""
 
     def __init__(self, table: RuleGroup, rule: str) -> None:
         self.table = table

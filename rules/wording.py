@@ -12,6 +12,8 @@ from rules.state import InContext
 
 
 class Wording:
+    """One rule's compiled `message`, `labels` and values, evaluated for each alert."""
+
     def __init__(self, rule: Rule, scope: Scope, values: Shape, checker: Checker) -> None:
         self.values_shape = values
         labels = {n: checker.check(label, scope, "labels", n) for n, label in rule.labels.items()}

@@ -34,6 +34,8 @@ _REPORT_S = 5  # The most that one may take.
 
 
 class BlockedLoopWatch:
+    """Notices from a second thread that the main event loop is blocked, and reports where."""
+
     def __init__(self, app: App, config_file: Path, status: Callable[[], WorkerStatus]) -> None:
         self._app = app
         self._file = config_file.absolute()

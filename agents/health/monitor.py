@@ -36,6 +36,8 @@ _UNHEALTHY_AFTERS, _UNHEALTHY_S = 5, 20  # So many times `problems.after`, and a
 
 
 class Monitor:
+    """Builds this worker's status, publishes it to NAME.workers, and answers health checks."""
+
     def __init__(self, app: App, rules: RuleSet, health: HealthStage, peers: Peers) -> None:
         self.config_problem: str | None = None
         self.open_built_in_alerts = health.open_alerts

@@ -19,6 +19,8 @@ _LOOK_S = 2
 
 
 class Peers:
+    """Finds how this worker's config differs from the running workers', to say why it waits."""
+
     def __init__(self, app: App, loaded: LoadedConfig) -> None:
         self.variables = loaded.variables
         self._app = app

@@ -11,6 +11,8 @@ from rules.health import FEW_EVENTS, MANY_EVENTS, STRAY_MS
 
 
 class PluginFailures:
+    """Reports a plugin's function once its failures are many, or have gone on for a while."""
+
     def __init__(self, calls: Calls, after_ms: int) -> None:
         self._calls = calls
         self._after_ms = after_ms

@@ -34,6 +34,8 @@ class _Watch:
 
 
 class HealthStage:
+    """The agent that reads NAME.problems and NAME.workers, and publishes built-in alerts."""
+
     def __init__(self, app: App, watchdog: Watchdog) -> None:
         self._app = app
         self._topics = topics = app.own_topics

@@ -18,7 +18,10 @@ _MOST_BYTES = 2**16
 
 
 class Watchdog:
-    """Only the health task says that all is well, so the requests stop when that task does."""
+    """A dead man's switch: it requests an outside URL for as long as alerting works.
+
+    Only the health task says that all is well, so the requests stop when that task does.
+    """
 
     def __init__(self, config: Config, reporter: Reporter) -> None:
         self._settings = config.watchdog

@@ -10,7 +10,10 @@ _SETTLE_MS = 20_000
 
 
 class WorkerProblems:
-    """Times are Kafka's stamps on the reports, and the health task's own clock."""
+    """Derives the workers' problems from the reports in NAME.workers.
+
+    Times are Kafka's stamps on the reports, and the health task's own clock.
+    """
 
     def __init__(self, partitions: int, after_ms: int, now: int) -> None:
         self._partitions = partitions

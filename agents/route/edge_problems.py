@@ -32,7 +32,10 @@ _VERSION_1_ALERT: Codec[tuple[Alert, int]] = Codec("built-in alert", tuple[Alert
 
 
 class EdgeProblems:
-    """One route task's judge of its edges. It stores nothing: the health stage remembers."""
+    """Finds the problems of one route task's edges, such as silence or lost messages.
+
+    It stores nothing: the health stage remembers.
+    """
 
     def __init__(self, config: Config, reporter: Reporter) -> None:
         self._silent_after = config.edge.silent_after

@@ -18,6 +18,8 @@ Refused = list[tuple[Reading, str]]  # Each with the reason.
 
 
 class FeedTopics:
+    """Encodes readings as Avro, and sends each to its feed's topic in the task's transaction."""
+
     def __init__(self, topics: Topics, writers: Mapping[str, Writer]) -> None:
         self._topics = topics
         self._feeds = {

@@ -43,6 +43,8 @@ _LOOKUP, _READING, _UNUSED = b"lookup/", b"reading/", b"unused/"
 
 
 class LookupSnapshot(Struct, array_like=True):
+    """A lookup's whole content, as one record of NAME.reference."""
+
     definition: str
     table: LookupTable
     origin: str = ""  # The worker and folder of its file, if it came from one.
@@ -57,6 +59,8 @@ class _TooLarge(UserError):
 
 
 class ReferenceData:
+    """Loads the lookups and reference feeds that enrichment needs, and keeps them current."""
+
     def __init__(
         self,
         config: Config,

@@ -53,11 +53,15 @@ class _Work:
 
 
 class _Lines(defaultdict[tuple[str, int], Listening]):
+    """The listening time of each input of one task, by topic and partition."""
+
     def __init__(self) -> None:
         super().__init__(Listening)
 
 
 class Route:
+    """The agent that decodes and enriches raw messages, and repartitions the readings by key."""
+
     feed_topics: FeedTopics  # Set once the schemas are registered.
 
     def __init__(self, app: App, feeds: FeedSet, rules: RuleSet, reference: ReferenceData) -> None:

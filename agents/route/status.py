@@ -15,6 +15,8 @@ _OVERDUE_SPANS = 1.5
 
 
 class RouteStatus:
+    """One route task's stored state: each edge's status, and message and reading counts."""
+
     def __init__(self, partition: int, parts: Parts) -> None:
         self.intake = Intake(parts)
         self.edges: dict[str, EdgeStatus] = {}

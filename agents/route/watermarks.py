@@ -15,6 +15,8 @@ def has_edges(config: Config) -> bool:
 
 
 class Watermarks:
+    """Stamps one route task's packs with how far in time it has read its raw partition."""
+
     def __init__(self, config: Config, partition: int) -> None:
         self._config = config
         self._partition = partition

@@ -31,8 +31,9 @@ _BINDING = "schema-id"
 
 
 class SchemaFinder:
-    """Which id a feed's `schema` file stands for is agreed in NAME.reference: the first one wins.
+    """Resolves the schema ids in Avro messages' headers to writer schemas.
 
+    Which id a feed's `schema` file stands for is agreed in NAME.reference: the first one wins.
     Otherwise two partitions, or a worker and its successor, could each take it for another.
     """
 

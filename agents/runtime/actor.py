@@ -20,7 +20,10 @@ Event = faust.EventT[Any]
 
 
 class Stream(faust.Stream[Any]):
-    """An event is finished when the agent comes back for the next."""
+    """The stream that an agent iterates over, fed one event at a time.
+
+    An event is finished when the agent comes back for the next.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -68,13 +71,18 @@ class Stream(faust.Stream[Any]):
 
 
 class AgentFailed(Exception):
+    """An agent's function raised. This carries the error, and the event that it was on."""
+
     def __init__(self, error: BaseException, event: Event | None) -> None:
         self.error = error
         self.event = event  # None if it failed outside its loop.
 
 
 class Actor:
-    """It is started by its first event, and again after a failure."""
+    """One running instance of an agent's function.
+
+    It is started by its first event, and again after a failure.
+    """
 
     _stream: Stream
 

@@ -33,6 +33,8 @@ STARTING = "starting"
 
 
 class _Web(faust_aiohttp.Web):
+    """Faust's web server, without its built-in pages and with a plain error for a taken port."""
+
     def _enabled_blueprints(self) -> list[Any]:
         """None of Faust's own, which show every table to anybody."""
         return []
@@ -49,6 +51,8 @@ class _Web(faust_aiohttp.Web):
 
 
 class _Boot(faust.app.BootStrategy):
+    """The services that a worker starts, in order."""
+
     def server(self) -> Iterable[Any]:
         # They stop in the reverse order, so tasks commit while their agents are still there.
         web = [self.app.web] if self.app.conf.web_enabled else []
@@ -56,6 +60,8 @@ class _Boot(faust.app.BootStrategy):
 
 
 class App(faust.App):
+    """A Faust app whose agents run in stages, and commit output, state and offsets together."""
+
     BootStrategy = _Boot
 
     def __init__(self, config: Config, fingerprint: str) -> None:

@@ -21,7 +21,10 @@ log = logging.getLogger("headwater")
 
 
 class Agent(faust.Agent):
-    """`concurrency` is how many tasks it serves at once. A task's events come one at a time."""
+    """A Faust agent that a stage hands batches to.
+
+    `concurrency` is how many tasks it serves at once. A task's events come one at a time.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -28,9 +28,10 @@ def describe(error: BaseException) -> str:
 
 
 class Quarantine:
-    """A batch that breaks an agent spoils the task's state, so the task is opened anew.
+    """Isolates a poison record: the one in a batch that makes an agent fail.
 
-    That batch's records then come one at a time, and one that breaks it again is a dead letter.
+    A batch that breaks an agent spoils the task's state, so the task is opened anew. That batch's
+    records then come one at a time, and one that breaks it again is a dead letter.
     """
 
     def __init__(self) -> None:

@@ -51,11 +51,15 @@ class Fetched:
 
 @dataclass(slots=True)
 class _Queue:
+    """What has been fetched for one partition, and the callback that wakes its task."""
+
     wake: Callable[[], None]
     items: deque[Fetched | BaseException] = field(default_factory=deque)
 
 
 class Fetcher:
+    """One stage's `read_committed` consumer, which fills a queue for each open partition."""
+
     def __init__(self, settings: Kafka, rest_s: Callable[[], float]) -> None:
         """Once all partitions are caught up it rests, so that each fetch brings a fair batch."""
         self.consumer = AIOKafkaConsumer(

@@ -45,7 +45,10 @@ class OtherConfig(UserError):
 
 
 class _Assignor:
-    """Task N has partition N of every input, so that a table can serve several topics."""
+    """The consumer group's partition assignor.
+
+    Task N has partition N of every input, so that a table can serve several topics.
+    """
 
     def __init__(self, fingerprint: str, tasks: int, held: Callable[[], Iterable[int]]) -> None:
         # Kafka lets no member join whose assignor has another name than the others'.
@@ -75,6 +78,8 @@ class _Assignor:
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """This worker's membership of one consumer group, and the tasks that it is assigned."""
+
     def __init__(
         self, config: Config, group: str, worker: str, changed: Callable[[], None]
     ) -> None:

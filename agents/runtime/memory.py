@@ -10,7 +10,10 @@ _YOUNG_EVERY_S = 5  # A minute's young objects would hold the loop for a fifth o
 
 
 class Sweeper:
-    """A worker collects garbage rarely, and by itself would hardly ever look at old objects."""
+    """Runs the garbage collector on a timer, in full only after a task has ended.
+
+    A worker collects garbage rarely, and by itself would hardly ever look at old objects.
+    """
 
     def __init__(self) -> None:
         self._task_ended = False

@@ -20,10 +20,12 @@ _NO_HEADERS: Headers = []
 
 
 class RecordTooLarge(ValueError):
-    pass
+    """A record is over the size limit of the topic that it is for."""
 
 
 class Destination(NamedTuple):
+    """A topic's partition count, and its size limit in bytes."""
+
     partitions: int
     limit: int
 
@@ -49,6 +51,8 @@ class Destinations(dict[str, Destination]):
 
 
 class Outbox:
+    """The record batches that a task has yet to send, by partition."""
+
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
         self.batches: dict[TopicPartition, list[BatchBuilder]] = {}

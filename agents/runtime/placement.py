@@ -13,6 +13,8 @@ _MOST_KEYS = 2**18
 
 
 class Placement(dict[str | bytes, int]):
+    """A bounded cache from a key to its partition, for topics of one partition count."""
+
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
 

@@ -58,7 +58,10 @@ _ATTEMPTS: Codec[list[Attempt]] = Codec("attempts", list[Attempt])
 
 
 class Attempts:
-    """A task's share that is committed before the work, since a crash leaves no word after it."""
+    """Counts the processes that began at the same offset, to detect a crash loop.
+
+    It is a task's share that is committed before the work, since a crash leaves no word after it.
+    """
 
     def __init__(self) -> None:
         self._attempts: list[Attempt] = []

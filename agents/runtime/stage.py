@@ -42,6 +42,8 @@ _PUT_OUT = "Kafka puts it out of its group, as when two workers have one worker.
 
 
 class Subscriber(Protocol):
+    """An agent, as the stage that delivers batches to it sees it."""
+
     concurrency: int
 
     async def deliver(self, batch: Batch, stage: "Stage") -> None: ...
@@ -65,6 +67,8 @@ class Shared:
 
 
 class Stage:
+    """One consumer group in this worker: it joins, and runs a task for each partition it gets."""
+
     def __init__(
         self, shared: Shared, name: str, state: Topic, from_now: bool, quarantine: bool
     ) -> None:

@@ -121,7 +121,10 @@ class PendingRows:
 
 
 class Table(faust.Table[Any, Any]):
-    """Inside an agent, the rows of that event's partition. Elsewhere, a copy of this worker's."""
+    """A Faust table that is partitioned by task, and commits with the task's offsets.
+
+    Inside an agent, it is the rows of that event's partition. Elsewhere, a copy of this worker's.
+    """
 
     @property
     def data(self) -> Any:  # type: ignore[override]

@@ -46,6 +46,8 @@ OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, in
 
 
 class KafkaRecord(Protocol):
+    """The fields of a consumed record that the runtime and the agents read."""
+
     offset: int
     timestamp: int
     key: bytes | None
@@ -54,6 +56,8 @@ class KafkaRecord(Protocol):
 
 
 class Task:
+    """A stage's work on one partition number: its state, offsets and transactional producer."""
+
     def __init__(
         self,
         settings: Kafka,
@@ -258,7 +262,10 @@ class Task:
 
 @dataclass(slots=True)
 class Batch:
-    """What a stage's agent gets. About once a second, one has no records."""
+    """Consecutive records of one partition, which a stage's agent gets as one event.
+
+    About once a second, one has no records.
+    """
 
     task: Task
     topic: str

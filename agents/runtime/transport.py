@@ -69,7 +69,7 @@ class Consumer(Service):
 
 
 class Producer(Service):
-    """Sends outside any transaction: at least once."""
+    """The producer for sends outside any transaction, which are at least once."""
 
     def __init__(self, settings: Kafka) -> None:
         super().__init__()
@@ -109,6 +109,8 @@ class Producer(Service):
 
 
 class Transport(base.Transport):
+    """Gives Faust our `Consumer` and `Producer` in place of its own."""
+
     driver_version = "headwater"
 
     def create_consumer(self, callback: Any, **kwargs: Any) -> Any:

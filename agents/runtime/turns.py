@@ -54,6 +54,8 @@ commits = Commits()
 
 
 class Turn:
+    """A time slice for long work on the event loop, after which it yields to other work."""
+
     def __init__(self) -> None:
         self._ends = time.monotonic() + _TURN_S
 

@@ -18,10 +18,12 @@ _HOPELESS_S = 10
 
 
 class Restart(Exception):
-    """Crash the app with this to stop cleanly, then start again in the same process."""
+    """A request to stop cleanly, then start again in the same process. Crash the app with it."""
 
 
 class WorkerProcess(faust.Worker):
+    """Runs the app until it stops, then exits with a fitting code or restarts in place."""
+
     def execute_from_commandline(self) -> NoReturn:
         # `faust worker` passes WARN unless it is told otherwise.
         configure_logs(

@@ -62,6 +62,8 @@ class _SharedActions:
 
 
 class _SinkStage:
+    """Puts one sink together: its consumer group, its agent, its writer and its retries."""
+
     def __init__(
         self,
         app: App,

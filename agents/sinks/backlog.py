@@ -12,7 +12,10 @@ _MOST_SAMPLES = 20
 
 
 class Backlog:
-    """Its first events are here. What did not fit stays in Kafka, but for a few to probe with."""
+    """The queue of one partition's events that a sink has yet to take.
+
+    Its first events are here. What did not fit stays in Kafka, but for a few to probe with.
+    """
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque()

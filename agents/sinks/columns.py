@@ -21,6 +21,8 @@ _ENVELOPE: dict[str, tuple[Type, Callable[[Reading], Any]]] = {
 
 @dataclass(frozen=True, slots=True)
 class SinkColumn:
+    """One column of a sink's table or file, and where in a reading its value comes from."""
+
     name: str
     type: Type
     path: tuple[str, ...] = ()  # Into the data.

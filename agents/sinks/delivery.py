@@ -47,6 +47,8 @@ class SinkParts:
 
 
 class SinkDelivery:
+    """Writes one task's events to its sink, and moves the offset only past what is done."""
+
     def __init__(self, progress: SinkProgress, parts: SinkParts, sink: Sink) -> None:
         self._progress = progress
         self._parts = parts
@@ -144,7 +146,10 @@ def _size(records: Sequence[KafkaRecord]) -> int:
 
 
 class FileDelivery(SinkDelivery):
-    """Offsets wait for the files, which are staged, then committed with them, then published."""
+    """Delivery to a `files` sink.
+
+    Offsets wait for the files, which are staged, then committed with them, then published.
+    """
 
     def __init__(self, progress: SinkProgress, parts: SinkParts, folder: Folder) -> None:
         super().__init__(progress, parts, folder)

@@ -24,6 +24,8 @@ _PREFIX = b"notice/"
 
 
 class Notice(Struct):
+    """The stored state of one event's notification: when it is due, and how it was sent."""
+
     event: Event
     due: int | None  # None once it has been sent and will not repeat.
     # It fell due while it could be sent, so a slow service or a digest only delays it.
@@ -38,6 +40,8 @@ _NOTICE: Codec[Notice] = Codec("notification", Notice)
 
 
 class Escalations:
+    """One task's table of notifications, which says which are due and which must wait."""
+
     def __init__(
         self,
         sink: NotifySink,

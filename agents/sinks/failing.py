@@ -18,7 +18,10 @@ class Troubled(Protocol):
 
 
 class Failing:
-    """An outage is the whole sink's. A run of refusals belongs to one of its queues."""
+    """Tracks why a sink cannot deliver, and reports that as `sink_failing`.
+
+    An outage is the whole sink's. A run of refusals belongs to one of its queues.
+    """
 
     def __init__(
         self, sink: str, reporter: Reporter, tasks: Callable[[], Iterable[Troubled]]

@@ -21,7 +21,10 @@ _CLOCK_SKEW_S = 2
 
 
 class SideReader:
-    """One for all of a worker's sinks. It follows a topic from the first need of it."""
+    """Reads Kafka for the sinks outside their consumer groups, as for a refill or a redrive.
+
+    There is one for all of a worker's sinks. It follows a topic from the first need of it.
+    """
 
     def __init__(self, config: Config) -> None:
         self._kafka = config.kafka

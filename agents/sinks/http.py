@@ -21,6 +21,8 @@ _UNDECIDED_S = 300  # How long a receiver may be at work on a request that we ga
 
 
 class HttpWriter(Sink):
+    """Sends each event, or each batch of them, as one HTTP request."""
+
     def __init__(self, sink: HttpSink) -> None:
         self._sink = sink
         self.batch_size = sink.batch or 1

@@ -23,6 +23,8 @@ _ENVELOPE_OF_OUTPUTS = ("key", "time")
 
 @dataclass(frozen=True, slots=True)
 class SinkInput:
+    """One entry of a sink's `from`: a feed's readings, a rule's window rows, or alerts."""
+
     name: str
     kind: Kind
     shape: Shape
@@ -30,6 +32,8 @@ class SinkInput:
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
+    """All that one sink takes, with their fields merged into one shape."""
+
     each: list[SinkInput]
     shape: Shape  # Every field of any of them.
     envelope: tuple[str, ...]  # The parts of a reading that a table holds beside its fields.

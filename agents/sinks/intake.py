@@ -24,12 +24,16 @@ _log = logging.getLogger(__name__)
 
 
 class InputRecord(Protocol):
+    """The fields of a Kafka record that a sink's events are made from."""
+
     offset: int
     timestamp: int
     value: bytes | None
 
 
 class EventReader:
+    """Decodes Kafka records into the events that a sink's `from` and `where` select."""
+
     def __init__(
         self, inputs: Inputs, topics: Topics, where: Callable[[Reading], Any] | None
     ) -> None:

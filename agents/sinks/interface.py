@@ -89,7 +89,10 @@ class Rewound(Exception):
 
 
 class Unavailable(Exception):
-    """Offer the same batch again later. Any other exception means this too."""
+    """The receiver cannot take the batch now, so offer the same one again later.
+
+    Any other exception means this too.
+    """
 
     def __init__(self, reason: str, retry_after_s: float = 0) -> None:
         super().__init__(reason)
@@ -97,7 +100,10 @@ class Unavailable(Exception):
 
 
 class Sink:
-    """A worker makes one, and calls `write` with one batch at a time, each key's in order."""
+    """The base of every sink: a writer of events to a system outside Kafka.
+
+    A worker makes one, and calls `write` with one batch at a time, each key's in order.
+    """
 
     batch_size = 500
     skips_repeats = False  # True if it passes over whatever precedes the last event that it stored.

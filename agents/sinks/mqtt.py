@@ -33,7 +33,7 @@ def topic_level(text: str) -> str:
 
 
 class _Client(aiomqtt.Client):
-    """Keeps what aiomqtt drops: that the broker refused a message, and the limits that it sets."""
+    """An MQTT client that keeps what aiomqtt drops: the broker's refusals and its limits."""
 
     largest_packet = _LARGEST_PACKET_BYTES
     most_in_flight = _MOST_IN_FLIGHT
@@ -61,6 +61,8 @@ class _Client(aiomqtt.Client):
 
 
 class MqttWriter(Sink):
+    """Publishes each event as an MQTT message, and reconnects after a failed write."""
+
     batch_size = 100
 
     def __init__(self, sink: MqttSink, topic: Template, message: Template | None) -> None:

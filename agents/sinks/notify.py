@@ -43,6 +43,8 @@ def load_service(url: SecretStr) -> Any:
 
 
 class NotifyWriter(Sink):
+    """Sends a batch of events as one notification, to every target of an Apprise URL."""
+
     batch_size = sys.maxsize
     digests_span_partitions = True
 
@@ -94,7 +96,10 @@ class NotifyWriter(Sink):
 
 
 class PagerDutyWriter(NotifyWriter):
-    """An alert's id names its incident, which a repeat updates and the resolution closes."""
+    """The `notify` sink for PagerDuty.
+
+    An alert's id names its incident, which a repeat updates and the resolution closes.
+    """
 
     # Partitions move between workers, so only one of them can know when its digest is over.
     digests_span_partitions = False

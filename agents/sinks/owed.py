@@ -21,6 +21,8 @@ _LONGEST_RETRY_AFTER_S = 3600.0
 
 
 class Owed(Struct):
+    """One notification that one target missed, stored until it can be sent again."""
+
     target: str
     number: int
     events: list[Event]
@@ -36,6 +38,8 @@ _OWED: Codec[Owed] = Codec("owed message", Owed)
 
 @dataclass(slots=True)
 class TargetQueue:
+    """The notifications that one target has missed, with the back-off of its retries."""
+
     messages: list[Owed] = field(default_factory=list)
     failure: Failure | None = None  # None until it has been tried since the task opened.
     failures: int = 0
@@ -56,6 +60,8 @@ class TargetQueue:
 
 
 class OwedMessages:
+    """One task's table of missed notifications, as a queue for each target."""
+
     def __init__(self) -> None:
         self.targets: dict[str, TargetQueue] = {}
         self._changed: dict[bytes, Owed | None] = {}

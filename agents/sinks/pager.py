@@ -23,6 +23,8 @@ from models.times import now_ms
 
 
 class Pager:
+    """Sends a `notify` sink's due notifications, singly or, in a storm, as digests."""
+
     def __init__(self, parts: SinkParts, writer: NotifyWriter, digest: Digest) -> None:
         self.parts = parts
         self.writer = writer
@@ -94,7 +96,7 @@ class Pager:
 
 
 class PagerTask:
-    """One task's part: its escalations, which commit with its offset."""
+    """One task's part of a `notify` sink: its escalations, which commit with its offset."""
 
     def __init__(self, pager: Pager, progress: SinkProgress, escalations: Escalations) -> None:
         self._pager = pager
@@ -131,7 +133,10 @@ class PagerTask:
 
 
 class _Notifying(Sink):
-    """Asks before each attempt what is still due, as an alert may be acknowledged in an outage."""
+    """A sink wrapper that asks before each attempt what is still due.
+
+    An alert may be acknowledged during an outage.
+    """
 
     def __init__(self, pager: Pager, sender: PagerTask) -> None:
         self._pager = pager
@@ -164,7 +169,7 @@ class _Notifying(Sink):
 
 
 class _Singly(Sink):
-    """A redriven letter is a message of its own, whatever the hour and the mutes."""
+    """A sink wrapper that sends each redriven letter alone, whatever the hour and the mutes."""
 
     batch_size = 1
 

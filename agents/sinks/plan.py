@@ -31,6 +31,8 @@ from models.shapes import Shape
 
 @dataclass(frozen=True, slots=True)
 class SinkPlan:
+    """One sink's config with its inputs resolved, from which its filter and writer are built."""
+
     name: str
     sink: BaseSink
     inputs: Inputs

@@ -19,6 +19,8 @@ _KEY = b"bookmark"
 
 
 class Bookmark(Struct):
+    """A sink task's stored position, finer than its offsets, with the files it has staged."""
+
     # Drawn once and kept in Kafka, so it is gone when Kafka's offsets start again from 0.
     log: str
     # By topic: the offset, index and stamp of the last event done. A record holds many events.
@@ -36,6 +38,8 @@ _BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
 
 
 class SinkProgress:
+    """Gathers what a sink's task has written or refused, for its next Kafka commit."""
+
     def __init__(self, task: Task, sink: str, topics: Topics) -> None:
         self.task = task
         self.bookmark = Bookmark(secrets.token_hex(6))

@@ -23,6 +23,8 @@ _LOOK_EVERY_S = 5
 
 
 class SqlDelivery(SinkDelivery):
+    """Delivery that rereads Kafka when the database turns out to have lost stored rows."""
+
     def __init__(self, progress: SinkProgress, parts: SinkParts, writer: SqlWriter) -> None:
         super().__init__(progress, parts, writer)
         self._writer = writer

@@ -16,7 +16,7 @@ _TURN_S = 1.0  # New alerts wait no longer than this, and one attempt.
 
 
 class Resender:
-    """One task's."""
+    """Retries one task's notifications at the targets that missed them."""
 
     def __init__(
         self, writer: NotifyWriter, retrier: RetryingWriter, progress: SinkProgress

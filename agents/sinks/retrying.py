@@ -41,7 +41,10 @@ class TimedOut(UserError):
 
 
 class RetryingWriter:
-    """One for each sink in a worker, so that all its partitions back off together."""
+    """Writes batches to a sink, retrying through outages and isolating refused events.
+
+    There is one for each sink in a worker, so that all its partitions back off together.
+    """
 
     def __init__(
         self,

@@ -18,6 +18,8 @@ _SECRET_OPTION = re.compile(r"pass|secret|token|key|url|dsn|auth|credential", re
 
 
 class Redactor:
+    """Replaces a sink's secrets in an error's text with `***`, and cuts it to one short line."""
+
     def __init__(self, sink: BaseSink) -> None:
         found = {piece for secret in _secrets_in(sink) for piece in _pieces(secret)}
         self._secrets = sorted(found, key=len, reverse=True)

@@ -42,10 +42,12 @@ class _Session:
 
 
 class _OnlyATrial(Exception):
-    """Rolls a transaction back."""
+    """Raised to roll back the transaction of a trial write."""
 
 
 class SqlWriter(Sink):
+    """Writes events as rows, in one database transaction with the position that they reach."""
+
     batch_size = 20_000
     skips_repeats = True
 

@@ -50,6 +50,8 @@ _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 class SinkTable:
+    """The database table of a `sql` sink, which takes readings by bulk insert or upsert."""
+
     def __init__(
         self, database: Database, name: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
     ) -> None:

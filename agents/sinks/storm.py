@@ -7,6 +7,8 @@ _LULLS_IN_A_PERIOD = 10
 
 
 class Storm:
+    """A rate limit on one rule's notifications. Those over it are gathered for a digest."""
+
     def __init__(self, digest: Digest) -> None:
         self._digest = digest
         self._period_ends = 0

@@ -27,6 +27,8 @@ _WHOLE_TEXT = "whole_text"  # The custom detail of a PagerDuty incident whose su
 
 
 class Notification(NamedTuple):
+    """One message, as it is handed to Apprise."""
+
     title: str
     body: str
     urgency: str
@@ -34,13 +36,18 @@ class Notification(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """Why one target did not get a notification."""
+
     name: str  # The target, in words that hold no secret.
     error: Refused | Unavailable
 
 
 @dataclass(slots=True)
 class TargetResults:
-    """By target: a service's id, and after a slash one of its recipients."""
+    """Which targets one attempt reached, skipped or failed at.
+
+    A target is a service's id, and after a slash one of its recipients.
+    """
 
     reached: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
@@ -211,6 +218,8 @@ def _note_response(response: Any, **_: Any) -> None:
 
 
 class _WatchedSmtp:
+    """A mixin for Apprise's SMTP session that records the outcome for each recipient."""
+
     _socket: smtplib.SMTP
 
     def __enter__(self) -> Any:

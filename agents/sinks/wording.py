@@ -32,6 +32,8 @@ def chat_text(text: str) -> str:
 
 
 class PageWording:
+    """Makes a notification's title and body, from the sink's templates or by default."""
+
     def __init__(
         self, escape: Callable[[str], str], title: Template | None, message: Template | None
     ) -> None:

@@ -51,7 +51,7 @@ Series = Annotated[list[Any], BeforeValidator(expand)]
 
 
 class Given(Section):
-    """One reading, or a run of them."""
+    """One entry of a test's `input`: a reading, or a run of them."""
 
     feed: str
     at: Moment | None = None
@@ -103,6 +103,8 @@ class Given(Section):
 
 
 class ExpectedAlert(Section):
+    """An alert that a test expects. Only the fields that it gives are compared."""
+
     rule: str | None = None
     key: str | None = None
     state: str | None = None
@@ -117,6 +119,8 @@ class ExpectedAlert(Section):
 
 
 class ExpectedWindow(Section):
+    """A window row that a test expects."""
+
     rule: str | None = None
     key: str | None = None
     start: Moment | None = None
@@ -125,6 +129,8 @@ class ExpectedWindow(Section):
 
 
 class ExpectedLate(Section):
+    """A report of a late reading that a test expects."""
+
     rule: str | None = None
     key: str | None = None
     time: Moment | None = None
@@ -132,6 +138,8 @@ class ExpectedLate(Section):
 
 
 class ExpectedReading(Section):
+    """A reading that a test expects a feed to give."""
+
     feed: str | None = None
     key: str | None = None
     time: Moment | None = None
@@ -140,6 +148,8 @@ class ExpectedReading(Section):
 
 
 class Case(Section):
+    """One rule test: its input, and the outputs that it expects."""
+
     name: str
     start: Annotated[str, AfterValidator(_instant)] = "2026-01-01T00:00:00Z"
     rules: Names | None = None
@@ -184,6 +194,8 @@ class Case(Section):
 
 
 class CaseFile(Section):
+    """A file of rule tests, and the config that they test."""
+
     config: LocalPath | None = None
     """The config to test. By default the one that the command names, or else the one beside it."""
     tests: list[Case] = Field(min_length=1)

@@ -43,6 +43,8 @@ def faults_in(file: Path, role: Role) -> list[Fault]:
 
 
 class _Checker:
+    """Loads and compiles a config in stages, as often as asked, running its plugins once."""
+
     def __init__(self, role: Role) -> None:
         self._role = role
         self._extensions: Extensions | None = None  # Plugins are run only once.

@@ -22,6 +22,8 @@ _SUMMARIES = {
 
 
 class Difference(NamedTuple):
+    """One output that a test expected and did not get, or got and did not expect."""
+
     kind: str
     expected: Shown | None  # None when `actual` was not expected at all.
     actual: Shown | None  # The most like it of those left over, as a test would write it.

@@ -97,9 +97,10 @@ def enriching_lookups(feeds: FeedSet, running: Collection[str]) -> set[str]:
 
 
 class FileRouter(AbstractContextManager["FileRouter"]):
-    """Clocks are checked only if `now` is given.
+    """Routes files through a config's feeds, outside any worker.
 
-    Without that, unstamped readings get `received`, which is by default the wall clock.
+    Clocks are checked only if `now` is given. Without that, unstamped readings get `received`,
+    which is by default the wall clock.
     """
 
     def __init__(

@@ -49,7 +49,10 @@ _read_stamp = stamp_reader(StampStyle())
 
 
 class InputFile:
-    """`-` is standard input. That or any other pipe is copied, so that it can be read again."""
+    """A file named on the command line, read as messages.
+
+    `-` is standard input. That or any other pipe is copied, so that it can be read again.
+    """
 
     def __init__(self, name: str | Path) -> None:
         self.path, piped = Path(name), str(name) == "-"

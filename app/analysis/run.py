@@ -19,6 +19,8 @@ _AT_ONCE = float("-inf")
 
 
 class FeedInput(NamedTuple):
+    """The readings and dead letters that one input gives through one feed."""
+
     feed: str
     items: Iterable[Reading | Dead]  # Lazy: they are routed as they are asked for.
 

@@ -18,6 +18,8 @@ _OF_NAMED_PARTS = ("fields", "enrich", "set", "compute")
 
 
 class PartialConfig:
+    """A copy of a config's document, from which faulty parts are cut as they are found."""
+
     def __init__(self, document: Document) -> None:
         self.document = replace(
             document, tree=copy.deepcopy(document.tree), lines=dict(document.lines)

@@ -35,6 +35,8 @@ _STAMP_AS: dict[str, Callable[[int], int | float | str | datetime]] = {
 
 
 class Timeline:
+    """Expands one test's `input` into readings, through the feeds where it needs them."""
+
     def __init__(self, feeds: FeedSet, references: References, case: Case) -> None:
         self._feeds = feeds
         self._references = references

@@ -20,6 +20,8 @@ _UNCONFIRMED = 10_000
 
 
 class ReplayTarget:
+    """Produces a replay's outputs as JSON, each kind to its topic, and counts them."""
+
     def __init__(self, producer: AIOKafkaProducer, topics: dict[type, Topic]) -> None:
         self._producer, self._topics = producer, topics
         self._sending: list[asyncio.Future[Any]] = []

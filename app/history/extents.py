@@ -21,6 +21,8 @@ class NoHistory(UserError):
 
 @dataclass(frozen=True, slots=True)
 class Extent:
+    """A range of history, as a start and an end offset in each partition."""
+
     starts: Positions
     ends: Positions
 

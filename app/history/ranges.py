@@ -14,6 +14,8 @@ _OFFSET = re.compile(r"(?:(\d{1,9})[:=@])?(\d{1,18})")
 
 @dataclass(frozen=True, slots=True)
 class Offsets:
+    """One end of a range, given as Kafka offsets."""
+
     by_partition: Mapping[int | None, int]  # None stands for every partition not named.
 
     def of(self, partition: int) -> int | None:
@@ -31,7 +33,10 @@ Bound = int | Offsets | Earliest
 
 @dataclass(frozen=True, slots=True)
 class Range:
-    """From `start` up to, but not including, `end`. By default, all that is retained."""
+    """A stretch of history from `start` up to, but not including, `end`.
+
+    By default, it is all that is retained.
+    """
 
     start: Bound | None = None
     end: Bound | None = None

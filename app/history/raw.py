@@ -30,7 +30,10 @@ def raw_topics(config: Config) -> list[str]:
 
 
 class RawHistory:
-    """Each message comes once: repeats are dropped, and so are redrives, whose original is here."""
+    """Reads past raw messages back from Kafka.
+
+    Each message comes once: repeats are dropped, and so are redrives, whose original is here.
+    """
 
     def __init__(self, config: Config, progress: Progress) -> None:
         self._config = config

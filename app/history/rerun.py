@@ -29,7 +29,10 @@ _UNSURE_WITHOUT_STATE = {
 
 
 class Rerun:
-    """The first trial's config says where the history is."""
+    """Runs some trials over one range of history.
+
+    The first trial's config says where the history is.
+    """
 
     def __init__(self, trials: Sequence[Trial], passage: Passage, progress: Progress) -> None:
         self._trials, self._passage, self._progress = trials, passage, progress

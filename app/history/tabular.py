@@ -21,7 +21,10 @@ _ENVELOPE: Shape = {"feed": "str", "key": "str", "time": "time", "flags": "str"}
 
 
 class ReadingRows:
-    """As in a files sink, a part of the reading gets a `_` where a field has its name."""
+    """Lays readings out as the rows of a table.
+
+    As in a files sink, a part of the reading gets a `_` where a field has its name.
+    """
 
     def __init__(
         self, shapes: Iterable[Shape], parts: Sequence[str], meta: Shape | None = None
@@ -47,7 +50,10 @@ class ReadingRows:
 
 
 class ParquetRows:
-    """A value that does not fit its column is null, and the column is named in `misfits`."""
+    """Writes rows to a Parquet file.
+
+    A value that does not fit its column is null, and the column is named in `misfits`.
+    """
 
     def __init__(
         self, file: IO[bytes] | str, shape: Shape, metadata: dict[str, bytes] | None = None

@@ -28,6 +28,8 @@ _RETRY_S = 1
 
 @dataclass(frozen=True, slots=True)
 class TailSubject:
+    """The topics that `tail` reads, and the feeds, rules and keys that it shows of them."""
+
     topics: list[str]
     feeds: Collection[str] | None = None  # Given for readings, and only for them.
     rules: Collection[str] = ()  # Empty for any, as are the keys.

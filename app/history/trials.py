@@ -34,6 +34,8 @@ _TIDY_AFTER_ITEMS = 200_000
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """A config to run over history, and which of its rules' outputs are wanted."""
+
     project: Project
     rules: Collection[str]  # Those whose outputs are wanted.
     with_readings: bool = False
@@ -101,7 +103,10 @@ class _Judge:
 
 
 class StoredTrial:
-    """One engine for each partition, as in a worker, and one for the `regrouped` rules."""
+    """Runs a trial over stored readings.
+
+    It has one engine for each partition, as in a worker, and one for the `regrouped` rules.
+    """
 
     def __init__(
         self,
@@ -139,7 +144,7 @@ class StoredTrial:
 
 
 class RawTrial:
-    """The feeds as well as the rules, with the lookups as they are now."""
+    """Runs a trial over raw messages: feeds as well as rules, with the lookups as they are now."""
 
     def __init__(
         self, trial: Trial, references: References, expected: dict[str, list[str]]

@@ -12,7 +12,10 @@ _LOG_EVERY_S = 5.0
 
 
 class Progress:
-    """`locate` and the streams keep it up to date. As a context manager, it ends with a total."""
+    """A command's progress line and notes, on standard error.
+
+    `locate` and the streams keep it up to date. As a context manager, it ends with a total.
+    """
 
     def __init__(self, unit: str = "records", *, quiet: bool = False) -> None:
         self.unit = unit

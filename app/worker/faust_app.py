@@ -19,6 +19,8 @@ Unpacked = tuple[str, int, Any, Callable[[], bytes]]
 
 
 class HeadwaterApp(App):
+    """The worker's Faust app, which offers plugins the feeds, alerts and rows as topics."""
+
     def __init__(self, loaded: LoadedConfig, extensions: Extensions) -> None:
         super().__init__(loaded.config, loaded.fingerprint)
         self._extensions = extensions

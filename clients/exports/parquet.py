@@ -16,7 +16,10 @@ _ROWS_AT_ONCE = 500
 
 
 class Contents(Struct, kw_only=True):
-    """What the columns mean. It is stored in the file's metadata, under the mark."""
+    """What the columns of a Parquet export mean.
+
+    It is stored in the file's metadata, under the mark.
+    """
 
     version: int = VERSION
     columns: dict[str, Any]  # A Shape.

@@ -45,6 +45,8 @@ class _State:
 
 
 class FleetClaims:
+    """Follows and writes NAME.readers, to learn which edge reads each shared source."""
+
     def __init__(self, config: Config, places: Iterable[str], run: int) -> None:
         self._kafka = config.kafka
         self._topic = Topics(config).readers

@@ -18,6 +18,8 @@ UNNAMED = SourceClaim("on this machine", "", 0)
 
 
 class MachineClaim:
+    """A lock on one source among a machine's edges, which tells the others who holds it."""
+
     def __init__(self, place: str) -> None:
         self._address = f"\0headwater/{place}"
         self._server: asyncio.Server | None = None

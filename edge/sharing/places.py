@@ -17,7 +17,7 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883, "postgres": 5432, "postgresql": 5432}
 
 
 class Reach(Enum):
-    """Within what an address means one and the same thing."""
+    """How far an address means one and the same thing: on a machine, at a site or everywhere."""
 
     MACHINE = "machine"
     SITE = "site"  # Such as 192.168.1.10, which every shop may have.
@@ -25,6 +25,8 @@ class Reach(Enum):
 
 
 class SharedPlace(NamedTuple):
+    """A broker, table, URL or folder that more than one edge could read."""
+
     key: str
     reach: Reach
     # Whether another edge can go on where the reader stopped. How far a table or a kept file was
@@ -41,6 +43,8 @@ class SourceClaim(Struct, frozen=True):
 
 
 class Rival(NamedTuple):
+    """Another edge that has claimed the same place."""
+
     reader: SourceClaim
     is_heard: bool  # Otherwise it is gone, or has no uplink.
 

@@ -36,7 +36,10 @@ class _Memory(Struct):
 
 
 class Turns:
-    """For one source. `fleet` is None if no edge on another machine can have it."""
+    """Runs one source only while no other edge reads the same place.
+
+    `fleet` is None if no edge on another machine can have it.
+    """
 
     def __init__(
         self,

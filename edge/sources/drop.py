@@ -32,6 +32,8 @@ _new_hash = partial(hashlib.blake2b, digest_size=16)
 
 
 class _Known(Struct, array_like=True):
+    """The stored note of a file that has been read or refused."""
+
     name: bytes
     version: Version
     digest: bytes | None  # None for a file that was refused, and must stay where it is.
@@ -45,7 +47,7 @@ class _Known(Struct, array_like=True):
 
 
 class _Unusable(Exception):
-    pass
+    """A dropped file cannot be taken, for the reason given."""
 
 
 async def run(source: FileSource, line: SourcePort) -> None:
@@ -72,6 +74,8 @@ def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) 
 
 
 class _Inbox:
+    """Takes each finished file of a drop folder into the spool, once."""
+
     def __init__(self, source: FileSource, line: SourcePort, folder: WatchedFolder) -> None:
         self._source = source
         self._line = line

@@ -28,7 +28,10 @@ _SHORTEST_TOKEN = 16
 
 
 class Envelope:
-    """One source's choice. Without a config, it knows only the source's own `keep`."""
+    """Picks the headers, parameters and properties that one source keeps with a message.
+
+    Without a config, it knows only the source's own `keep`.
+    """
 
     def __init__(self, keep: Iterable[str], config: Config | None = None, source: str = "") -> None:
         direct = [feed for feed in config.feeds.values() if source in feed.from_] if config else []

@@ -21,7 +21,7 @@ _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)
 
 
 class Version(NamedTuple):
-    """Differs once a file has been replaced or written to."""
+    """A file's inode, size and time, which differ once it has been replaced or written to."""
 
     inode: int
     size: int
@@ -33,7 +33,10 @@ class Version(NamedTuple):
 
 
 class WatchedFolder:
-    """All but `problem` block, and on a network mount they may do so for ever."""
+    """Lists the files that a `file` source's path matches.
+
+    All methods but `problem` block, and on a network mount they may do so for ever.
+    """
 
     def __init__(self, path: Path, spool: Path) -> None:
         self._path = path.absolute()

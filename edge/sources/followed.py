@@ -12,6 +12,8 @@ _SAMPLE_BYTES = 512
 
 
 class FilePosition(Struct, array_like=True):
+    """How far a tailed file has been read, with a checksum by which to know it again."""
+
     name: bytes  # As the source's path found it. Its rotated copies keep that name here.
     inode: int
     position: int = 0
@@ -31,6 +33,8 @@ def _check(file: PlainFile, position: int) -> int:
 
 
 class Followed:
+    """An open file that is being tailed, which gives the lines after its position."""
+
     def __init__(self, key: str, place: FilePosition, file: PlainFile, limit: int) -> None:
         self.key = key
         self.place = place

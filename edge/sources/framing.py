@@ -12,7 +12,10 @@ class Overlong(NamedTuple):
 
 
 class Framer:
-    """With no delimiter, the whole stream is one frame. Blank frames are left out."""
+    """Splits a stream of bytes at a delimiter.
+
+    With no delimiter, the whole stream is one frame. Blank frames are left out.
+    """
 
     __slots__ = ("_buffer", "_delimiter", "_limit", "_skipping")
 

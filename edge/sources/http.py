@@ -31,6 +31,8 @@ async def run(source: HttpSource, line: SourcePort) -> None:
 
 
 class _Refused(Exception):
+    """A request is turned away. This carries the response to send."""
+
     def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
         self.reply = HttpResponse(status, f"{reason}\n".encode(), headers or {})
@@ -41,6 +43,8 @@ def _busy(reason: str) -> _Refused:
 
 
 class _Receiver:
+    """Handles an `http` source's requests: it checks each, spools it, and only then answers."""
+
     def __init__(self, source: HttpSource, line: SourcePort) -> None:
         self._source = source
         self._line = line

@@ -21,6 +21,8 @@ _AFTER_A_START_MS = 60_000  # At least, so that some heartbeat carries it.
 
 
 class SourceLoss(NamedTuple):
+    """Data that was gone before a source could read it, worded for a `data_lost` alert."""
+
     cause: str
     what: str  # Completes "source S on edge E ...".
     remedy: str

@@ -95,7 +95,7 @@ def distinct_filters(filters: list[str]) -> list[str]:
 
 
 class _Session:
-    """One connection."""
+    """One connection to the broker: it subscribes, spools messages, then acknowledges them."""
 
     def __init__(
         self,

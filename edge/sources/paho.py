@@ -16,6 +16,8 @@ _READ_BYTES = 64 * 2**10
 
 
 class Handler(Protocol):
+    """The callbacks through which a `ManualClient` hands over what it receives."""
+
     def on_message(self, message: MQTTMessage) -> None: ...
     def on_read(self) -> None:
         """Some bytes came, and all the whole packets in them have been handled."""
@@ -26,7 +28,10 @@ class Handler(Protocol):
 
 
 class ManualClient(aiomqtt.Client):
-    """Good for one connection. Messages can come before `__aenter__` has returned."""
+    """An MQTT client with manual acknowledgements, good for one connection.
+
+    Messages can come before `__aenter__` has returned.
+    """
 
     def __init__(self, handler: Handler, **options: Any) -> None:
         super().__init__(**options)

@@ -24,6 +24,8 @@ _TOKEN = re.compile(r"[a-z\d]{16}|[a-z]\d+[a-z]|\d[a-z]+\d", re.IGNORECASE)
 
 
 class _Failed(NoReply):
+    """A poll failed, and the next must wait at least `wait_s`."""
+
     def __init__(self, problem: str, wait_s: float) -> None:
         super().__init__(problem)
         self.wait_s = wait_s

@@ -21,7 +21,10 @@ _NEWEST_MARKS = 60_000
 
 
 class Redeliveries:
-    """For one connection. Marks are stored in groups, each under a key among the cursors."""
+    """Tells which messages of one MQTT connection are in the spool already.
+
+    Marks are stored in groups, each under a key among the cursors.
+    """
 
     def __init__(self, cursors: Mapping[str, bytes]) -> None:
         self.has_seen_new = False

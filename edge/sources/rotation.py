@@ -57,7 +57,10 @@ class PlainFile:
 
 
 class CompressedFile(PlainFile):
-    """Its content, by offset: the start, and otherwise only near or after the last place read."""
+    """A compressed file, whose content is read by offset.
+
+    It can give the start, and otherwise only what is near or after the last place read.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -97,6 +100,8 @@ def open_file(path: Path) -> PlainFile:
 
 
 class Rotated(NamedTuple):
+    """One rotated copy of a log file."""
+
     path: Path
     inode: int
     modified: int

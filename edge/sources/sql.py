@@ -33,6 +33,8 @@ async def run(source: SqlSource, line: SourcePort) -> None:
 
 
 class _Scanner:
+    """Scans a `sql` source's table, and spools the rows that it has not sent before."""
+
     def __init__(self, source: SqlSource, line: SourcePort, losses: Losses) -> None:
         self._source = source
         self._line = line

@@ -17,6 +17,8 @@ class End(NamedTuple):
 
 
 class Ends(Struct, frozen=True):
+    """A table's first and last rows at one scan, to compare with those of the next."""
+
     first: End
     last: End
     columns: list[str]  # With other columns, the same row has another checksum.

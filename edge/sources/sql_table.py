@@ -40,13 +40,18 @@ _SQLITE_AUTOINCREMENT = """
 
 
 class SqlRow(NamedTuple):
+    """One row of the source's table as JSON, with its cursor value and its identity."""
+
     json: bytes
     value: Any  # Of the cursor column.
     identity: bytes
 
 
 class SourceTable:
-    """Reads from a copy of the rows, so that a slow spool holds no lock in the user's database."""
+    """The table of a `sql` source, for the length of one scan.
+
+    It reads from a copy of the rows, so that a slow spool holds no lock in the user's database.
+    """
 
     def __init__(self, database: Database, source: SqlSource) -> None:
         self._database = database

@@ -53,12 +53,17 @@ class _Passed(Struct, array_like=True):
 
 
 class _Scan(NamedTuple):
+    """When one scan began, and which transactions could still add rows behind it."""
+
     time: int
     writers: Writers  # Those that were open just after its snapshot.
 
 
 class CursorWindow:
-    """For each scan: `begin`, then `is_new` for each row in order, then `end`."""
+    """Remembers which rows have been sent: all below a floor, and each one above it.
+
+    For each scan: `begin`, then `is_new` for each row in order, then `end`.
+    """
 
     def __init__(self, cursors: Mapping[str, bytes], name: str, overlap_ms: int) -> None:
         self._prefix = f"sql/{name}/"

@@ -35,6 +35,8 @@ async def run(source: TcpSource, line: SourcePort) -> None:
 
 
 class _Listener:
+    """What a `tcp` source's connections share: a read buffer, and limits on count and memory."""
+
     def __init__(self, source: TcpSource, line: SourcePort) -> None:
         self.line = line
         self.source = source
@@ -81,6 +83,8 @@ class _Listener:
 
 
 class _Connection(asyncio.BufferedProtocol):
+    """One sender's TCP connection, whose bytes are cut into messages for the spool."""
+
     transport: asyncio.Transport
 
     def __init__(self, listener: _Listener) -> None:

@@ -18,7 +18,10 @@ _ENVELOPE_BYTES = 200
 
 
 class WaitingRoom(Generic[T]):
-    """For one connection. `take` gathers a message, and `put` gives the line what is gathered."""
+    """The queue of one connection's messages that wait for room in the spool.
+
+    `take` gathers a message, and `put` gives the line what is gathered.
+    """
 
     def __init__(
         self, line: SourcePort, take: Callable[[T], None], put: Callable[[], None]

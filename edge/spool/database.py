@@ -81,6 +81,8 @@ def read_ledger(connection: sqlite3.Connection) -> list[LedgerRow]:
 
 
 class SpoolDatabase:
+    """The SQL under the spool: rows, ledger and cursors in one file, synced at each commit."""
+
     def __init__(self, path: Path, log_bytes: int) -> None:
         # Closing any descriptor of the file drops SQLite's locks, so this outlives the connection.
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o640)

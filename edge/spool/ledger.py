@@ -35,7 +35,10 @@ class Epoch(Struct, tag="epoch"):
 
 
 class Book(Struct, tag="book"):
-    """Rows are numbered in order. Those up to `offered_row` may be in Kafka already."""
+    """The spool's own record: how far its rows are written, offered and delivered.
+
+    Rows are numbered in order. Those up to `offered_row` may be in Kafka already.
+    """
 
     name: str  # Of the config, and so of the topic that the rows are meant for.
     last_row: int = 0
@@ -48,6 +51,8 @@ class Book(Struct, tag="book"):
 
 
 class SourceSnapshot(Struct):
+    """How one source was at the edge's last heartbeat."""
+
     problem: str | None
     rate: float  # Messages a second, between the last two heartbeats.
     refused: int  # Since the edge started.

@@ -52,6 +52,8 @@ class Offer:
 
 @dataclass(slots=True)
 class Work:
+    """All that one commit of the spool is asked to do."""
+
     entries: list[Entry] = field(default_factory=list)
     size: int = 0  # Roughly what the entries will take.
     filtered: Counter[str] = field(default_factory=Counter)
@@ -66,7 +68,7 @@ class Work:
 
 
 class Spool:
-    """For one thread at a time."""
+    """The edge's durable queue of entries for Kafka. It is for one thread at a time."""
 
     def __init__(self, name: str, edge: Edge) -> None:
         self.path = edge.spool.path

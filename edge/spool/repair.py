@@ -61,6 +61,8 @@ def has_lost_commits(path: Path, was_used: bool) -> bool:
 
 
 class _Salvage:
+    """Copies the intact rows and ledger records of a damaged spool into a new one."""
+
     def __init__(
         self, old: sqlite3.Connection, new: SpoolDatabase, name: str, running: Epoch
     ) -> None:

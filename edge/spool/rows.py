@@ -27,6 +27,8 @@ class Damaged(Exception):
 
 
 class RowHeader(Struct, array_like=True, gc=False):
+    """What one row of the spool holds, so that it can be counted without being decoded."""
+
     epoch: int
     sequence: int  # Of the row's first entry.
     entries: int
@@ -40,6 +42,8 @@ class RowHeader(Struct, array_like=True, gc=False):
 
 
 class SpoolRow(NamedTuple):
+    """One row of the spool: a header, and the encoded entries."""
+
     head: RowHeader
     body: bytes
 

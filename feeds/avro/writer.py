@@ -42,16 +42,20 @@ def record_writer(schema: Schema, shape: Shape, header: bytes) -> Writer:
 
 
 class _Refused(ValueError):
-    pass
+    """A value does not fit its field's Avro type."""
 
 
 class _Field(NamedTuple):
+    """How one field is written: as source to inline, and as a function of its own."""
+
     source: str | None  # Its name in the data, or None if it is always the same.
     pieces: list[str]
     write: Writer
 
 
 class _Record:
+    """Generates the function that writes one Avro record type."""
+
     def __init__(
         self, record: Schema, shape: Shape, named: Named, header: bytes, path: str
     ) -> None:

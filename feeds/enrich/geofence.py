@@ -26,13 +26,18 @@ _ROW_STEP = 400_009  # More than a row has cells.
 
 
 class Zone(Struct, array_like=True):
+    """One geofence: its outlines, and the fields that a reading inside it gets."""
+
     value: dict[str, Any]
     polygons: list[list[Ring]]  # Each is an outer ring, then its holes.
     circles: list[tuple[float, float, float]]  # Longitude, latitude and radius in metres.
 
 
 class _Polygon:
-    """Its edges are straight in longitude and latitude, as GeoJSON says, and belong to it."""
+    """A polygon that can test whether it holds a point.
+
+    Its edges are straight in longitude and latitude, as GeoJSON says, and belong to it.
+    """
 
     __slots__ = ("_bands", "_bands_per_degree", "_south", "area", "box")
 
@@ -74,6 +79,8 @@ class _Polygon:
 
 
 class _Circle:
+    """A circle on the earth's surface, with its bounding box."""
+
     def __init__(self, longitude: float, latitude: float, metres: float) -> None:
         self.area = pi * metres**2
         self._centre = point_at(latitude, longitude)
@@ -96,6 +103,8 @@ _Boxed = tuple[Any, ...]
 
 
 class Geofence:
+    """A spatial index that finds the smallest zone around a position."""
+
     def __init__(self, zones: Iterable[Zone] = ()) -> None:
         self.replace(zones)
 

@@ -20,7 +20,10 @@ class KeyHistory(Generic[Entry]):
 
 
 class ReferenceHistory(Generic[Entry]):
-    """Keeps each key's newest entry, and `capacity` older ones among all the keys."""
+    """A reference feed's entries, by key and time.
+
+    It keeps each key's newest entry, and `capacity` older ones among all the keys.
+    """
 
     def __init__(self, capacity: int | None) -> None:
         self.timelines: dict[str, KeyHistory[Entry]] = {}

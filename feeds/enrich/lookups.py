@@ -29,12 +29,16 @@ _PROBLEMS_SHOWN = 5
 
 
 class LookupTable(Struct):
+    """The loaded content of one lookup: its typed rows by key, and any zones."""
+
     rows: dict[str, dict[str, Any]]  # By `row_key`. Zones are here too, by name.
     zones: list[Zone] = []
     version: str = ""  # Equal for equal content.
 
 
 class LookupUnusable(UserError):
+    """A lookup cannot be read or parsed, so none of that version is used."""
+
     def __init__(self, name: str, problem: str) -> None:
         super().__init__(f"cannot load the lookup {name!r}: {problem}")
 

@@ -40,6 +40,8 @@ _Observation = tuple[Point, dict[str, Any]]
 
 @dataclass(slots=True)
 class _Station:
+    """One key of the reference feed: its observations, and a ball around their positions."""
+
     key: str
     times: list[int]  # These two are its Timeline's own.
     entries: list[_Observation]
@@ -59,6 +61,8 @@ _Candidate = tuple[float, Point | None, _Station]
 
 @dataclass(slots=True)
 class _Cell:
+    """A patch of the earth, with the stations that may be nearest to a point in it."""
+
     centre: Point
     horizon: float
     candidates: list[_Candidate]
@@ -71,6 +75,8 @@ _least_distance = itemgetter(0)
 
 
 class Nearest:
+    """Finds the closest station that has a usable observation at a reading's time."""
+
     def __init__(
         self, max_distance: float | None, max_age: int | None, capacity: int | None
     ) -> None:

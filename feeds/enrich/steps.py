@@ -19,6 +19,8 @@ _USUAL_POSITIONS = (("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), (
 
 @dataclass(frozen=True, slots=True)
 class EnrichStep:
+    """One checked `enrich` step: the expressions that it searches by, and the fields it adds."""
+
     name: str
     config: Enrichment
     shape: Shape

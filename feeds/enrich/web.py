@@ -16,13 +16,15 @@ _URL_PUNCTUATION = "%/:=&?~+!$,;'@()*[]"
 
 
 class WebRequest(NamedTuple):
+    """A URL that an `http` step needs fetched."""
+
     feed: str
     step: str
     url: str  # It may hold a secret.
 
 
 class Answers:
-    """The store of one `http` step. When it is full, the answer least lately needed goes."""
+    """The cache of one `http` step. When it is full, the answer least lately needed goes."""
 
     def __init__(self) -> None:
         self._answers: OrderedDict[str, tuple[dict[str, Any] | None, int]] = OrderedDict()

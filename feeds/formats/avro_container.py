@@ -35,6 +35,8 @@ _STREAMS: dict[bytes, Any] = {
 
 
 class Block(NamedTuple):
+    """One block of an Avro container file: its writer schema, record count and bytes."""
+
     schema: Any
     records: int
     body: bytes

@@ -13,6 +13,8 @@ _LAYOUTS = {0: ">BI", 1: ">Bqi", 2: ">Bq", 3: ">Bi", 4: ">Bi"}
 
 
 class Frame(NamedTuple):
+    """An Avro message split into its registry header and its body."""
+
     protocol: int
     ids: tuple[int, ...]
     body: bytes

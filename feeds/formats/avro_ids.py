@@ -14,7 +14,9 @@ from models.readings import NO_META
 
 
 class WriterSchemas:
-    """An id has the file that is listed for it, or else the schema that a registry gave.
+    """One feed's mapping from schema ids to Avro writer schemas.
+
+    An id has the file that is listed for it, or else the schema that a registry gave.
 
     Failing both, the feed's one `schema` file stands for one id: the first whose body it fitted.
     """

@@ -24,6 +24,8 @@ class Undecodable(Exception):
 
 
 class Row(Struct, gc=False):
+    """One decoded record with typed fields, before it has the key and time of a reading."""
+
     data: dict[str, Any]
     flags: tuple[str, ...]
     stamp: Any  # The time field as it was sent, or None.
@@ -74,7 +76,7 @@ class FormatRequest:
 
 @dataclass(frozen=True, slots=True)
 class Twins:
-    """For a sender that publishes one event in two forms: the later of the two is dropped."""
+    """How to recognise one event that a sender publishes in two forms. The later is dropped."""
 
     fields: tuple[str, ...]  # Equal in both.
     mark: str  # A field that is None in just one of the forms.
@@ -83,6 +85,8 @@ class Twins:
 
 @dataclass(frozen=True, slots=True)
 class Format:
+    """A format as set up for one feed: its parser, and its default fields, key and time."""
+
     read: Read
     fields: Mapping[str, FieldSpec] = field(default_factory=dict)
     key: str | None = None

@@ -25,17 +25,24 @@ _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zlib.erro
 
 
 class Member(NamedTuple):
+    """One file from inside a container."""
+
     name: str
     content: bytes
     meta: Meta
 
 
 class _TooMuch(Undecodable):
-    """Ends the whole message, where damage ends only one container within it."""
+    """A message unpacks to more than the limits allow.
+
+    This ends the whole message, where damage ends only one container within it.
+    """
 
 
 @dataclass(slots=True)
 class _Allowance:
+    """The bytes and files that one message may still unpack to."""
+
     size: int = MAX_UNPACKED_BYTES
     members: int = MAX_MEMBERS
 

@@ -15,7 +15,7 @@ _DAY_NUMBER = re.compile(r"4\d{4}([.,]\d+)?")  # Days since 1900, for the years 
 
 
 class Ambiguous(Exception):
-    """The text names the cell and the way out."""
+    """A cell can be read in two ways. The text names the cell and the way out."""
 
 
 class Habits:

@@ -20,6 +20,8 @@ _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 
 
 class TextRow(NamedTuple):
+    """One CSV row, split into cells, with its place in the text."""
+
     number: int  # Of its first line.
     end: int  # Where the next row starts.
     text: str
@@ -28,6 +30,8 @@ class TextRow(NamedTuple):
 
 
 class CsvLayout(NamedTuple):
+    """The separator, column names and header row that were found for one CSV text."""
+
     delimiter: str
     columns: list[str]
     header: TextRow | None

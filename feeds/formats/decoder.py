@@ -25,6 +25,8 @@ MAX_BAD_RUN = 1000
 
 @dataclass(frozen=True, slots=True)
 class Decoder:
+    """Turns a message's bytes into typed rows for one feed."""
+
     shape: Shape
     key: str | None
     time: TimeSpec | None  # The feed's own, or else the format's.

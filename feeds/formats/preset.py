@@ -14,6 +14,8 @@ from models.readings import Meta
 
 
 class _Preset(Decoding):
+    """The schema of a preset's YAML file."""
+
     key: str
     unique: list[str] | None = None
 

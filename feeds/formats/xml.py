@@ -20,7 +20,10 @@ DECLARES_ENTITIES = "the XML declares entities, which are refused; write them ou
 
 
 class _LimitedTree(TreeBuilder):
-    """Also drops namespaces, so that a field is found by its plain name."""
+    """An XML tree builder that limits the depth and the number of elements.
+
+    It also drops namespaces, so that a field is found by its plain name.
+    """
 
     depth = count = 0
 

@@ -47,6 +47,8 @@ _LITERALS: dict[type, Static] = {
 
 @dataclass(frozen=True, slots=True)
 class Code:
+    """The Python source of one part of an expression, with its static type."""
+
     source: str  # Safe as an operand, with no further brackets.
     type: Static
     stored: bool = False  # Read from data, so perhaps not of its declared type.
@@ -65,6 +67,8 @@ class Code:
 
 
 class Signature(NamedTuple):
+    """One overload of an operator or function: the types it takes and gives, and its source."""
+
     takes: tuple[str, ...]
     gives: Static
     template: str  # Source, with {0} and {1} for the operands.

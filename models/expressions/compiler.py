@@ -17,6 +17,8 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "none": None, "pi": 3.
 
 
 class Compiler:
+    """Turns one expression's syntax tree into typed source, noting the names that it uses."""
+
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.names: set[str] = set()

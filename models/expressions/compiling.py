@@ -9,6 +9,8 @@ from models.expressions.scope import Scope
 
 
 class Compiling(Protocol):
+    """The interface of `Compiler`, for the modules that it imports."""
+
     scope: Scope
     writer: Writer
 

@@ -18,6 +18,8 @@ _ROOM_TO_PASTE = 15  # Brackets that generated code may put around a source.
 
 @dataclass(frozen=True, slots=True)
 class Expression:
+    """A type-checked expression: the user's text, and the Python source compiled from it."""
+
     text: str
     type: Type
     names: frozenset[str]
@@ -32,6 +34,8 @@ class Expression:
 
 
 class Subexpression(NamedTuple):
+    """One part of a condition, compiled alone so that its value can be shown."""
+
     depth: int  # 0 for the whole condition.
     expression: Expression
 

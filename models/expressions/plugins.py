@@ -29,7 +29,7 @@ _MAX_NESTING = 20
 
 
 class _WrongResult(TypeError):
-    pass
+    """A plugin's function returned a value of a type that it may not."""
 
 
 class Calls:

@@ -11,6 +11,8 @@ Functions = Mapping[str, Callable[..., Any]]
 
 @dataclass(frozen=True, slots=True)
 class Binding:
+    """What a name in an expression stands for: its type, and the source that reads it."""
+
     type: Type
     source: str  # Python that reads the value, and never raises.
     # For a name that is no dict when it runs: how each of its parts is read.
@@ -25,6 +27,8 @@ class Binding:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """The names and plugin functions that are visible to one expression."""
+
     names: Mapping[str, Binding]
     functions: Functions = field(default_factory=dict)
 

@@ -23,6 +23,8 @@ _LIKELY_SLIPS = {
 
 
 class ExpressionError(Exception):
+    """An expression is invalid. `at` makes it a fault at a place in the config."""
+
     def __init__(self, problem: str, remedy: str = "") -> None:
         super().__init__(f"{problem}; {remedy}" if remedy else problem)
         self.problem = problem
@@ -108,6 +110,8 @@ def _without_star(text: str) -> str:
 
 
 class AggregateCall(NamedTuple):
+    """A call such as `mean(temp)`, lifted out of an expression and replaced by a name."""
+
     placeholder: str
     function: str
     argument_texts: list[str]
@@ -121,6 +125,8 @@ def split_aggregates(text: str, names: Collection[str]) -> tuple[str, list[Aggre
 
 
 class _AggregateSplitter(ast.NodeTransformer):
+    """Replaces each aggregate call in a tree with a placeholder, and lists the calls."""
+
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
         self.calls: list[AggregateCall] = []

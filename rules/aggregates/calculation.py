@@ -43,12 +43,17 @@ HELPERS = {
 
 @dataclass(frozen=True, slots=True)
 class Term:
+    """One aggregate call, such as `mean(temp)`, with the Python source of its arguments."""
+
     aggregate: Aggregate
     sources: list[str]  # Of its value, and for `top` its weight.
 
 
 class Calculation:
-    """Aggregates are kept in sorted order, so that reordering the names loses no state."""
+    """A compiled `compute` or `track` section.
+
+    Aggregates are kept in sorted order, so that reordering the names loses no state.
+    """
 
     def __init__(self, section: str, texts: Mapping[str, str], scope: Scope, checker: Checker):
         self._scope = scope

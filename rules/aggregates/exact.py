@@ -12,7 +12,10 @@ UNIT_BITS = 1074
 
 
 class Units(int):
-    """A number of units. It is too long for MessagePack, so its type marks it to be packed."""
+    """An exact sum, as a whole number of units.
+
+    It is too long for MessagePack, so its type marks it to be packed.
+    """
 
     __slots__ = ()
 

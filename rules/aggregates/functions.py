@@ -19,6 +19,8 @@ Takes = Literal["anything", "presence", "number", "ordered", "hashable", "condit
 
 
 class Span(NamedTuple):
+    """The stretch of time that a result is computed over."""
+
     start: int
     end: int
     held: bool | None  # What a `duration`'s condition last was before the start.
@@ -26,6 +28,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Aggregate:
+    """The base of the aggregate functions: how to fold a value in, and read the result."""
+
     argument: Type
     rank: Fraction = Fraction(0)  # A percentile's.
 
@@ -43,6 +47,8 @@ class Aggregate:
 
 
 class Count(Aggregate):
+    """`count`: the number of readings, of values that are present, or of true conditions."""
+
     example = "count(), count(temp) or count(temp > 8)"
     takes = "presence"
     empty = ("0",)
@@ -54,6 +60,8 @@ class Count(Aggregate):
 
 
 class Sum(Aggregate):
+    """`sum`, kept exactly, so that the order of the values cannot change it."""
+
     example = "sum(litres)"
     empty: ClassVar[tuple[str, ...]] = ("0", "0", "0")
     # Small whole numbers are summed apart, which is faster and cannot outgrow 64 bits.
@@ -79,6 +87,8 @@ else: {2} = plus({2}, v)"""
 
 
 class Mean(Sum):
+    """`mean`: the exact sum over the count, rounded once."""
+
     example = "mean(temp)"
     type = "float"
 
@@ -87,6 +97,8 @@ class Mean(Sum):
 
 
 class Stddev(Sum):
+    """`stddev`, from exact sums of the values and of their squares."""
+
     example = "stddev(temp)"
     empty = (*Sum.empty, "0")
     fold = Sum.fold + "\n{3} = plus_square({3}, v)"
@@ -117,6 +129,8 @@ class Max(Aggregate):
 
 
 class First(Aggregate):
+    """`first`: the value with the earliest time. Of equal times, the first to arrive."""
+
     example = "first(temp)"
     takes = "anything"
     empty = ("None", "None")
@@ -127,6 +141,8 @@ class First(Aggregate):
 
 
 class Last(Aggregate):
+    """`last`: the value with the latest time. Of equal times, the last to arrive."""
+
     example = "last(temp)"
     takes = "anything"
     empty = ("None", "None")
@@ -137,6 +153,8 @@ class Last(Aggregate):
 
 
 class Rate(Aggregate):
+    """`rate`: the change per second from the earliest value to the latest."""
+
     example = "rate(level)"
     empty = ("None",) * 4
     fold = First.fold + "\nif {2} is None or t >= {2}: {2} = t; {3} = v"
@@ -152,7 +170,10 @@ class Rate(Aggregate):
 
 
 class Tallied(Aggregate):
-    """Its first slots are a tally, which can grow long: see `tallies`."""
+    """An aggregate that keeps a dict of what it has seen.
+
+    Its first slots are that tally, which can grow long: see `tallies`.
+    """
 
     empty: ClassVar[tuple[str, ...]] = ("{}", "[]", "0")
 
@@ -166,6 +187,8 @@ class Tallied(Aggregate):
 
 
 class Distinct(Tallied):
+    """`distinct`: the exact number of different values."""
+
     example = "distinct(driver)"
     takes = "hashable"
     fold = "{0}[v] = None"
@@ -176,6 +199,8 @@ class Distinct(Tallied):
 
 
 class Percentile(Tallied):
+    """`percentile`: exact, by nearest rank, from a count of each value."""
+
     example = "percentile(temp, 95)"
     fold = "{0}[v] = {0}.get(v, 0) + 1"
 
@@ -196,6 +221,8 @@ class Percentile(Tallied):
 
 
 class Top(Tallied):
+    """`top`: the value with the greatest total weight."""
+
     example = "top(gateway, rssi + 100)"
     takes = "hashable"
     fold = "if w is not None: {0}[v] = plus({0}.get(v, 0), w)"
@@ -212,7 +239,10 @@ class Top(Tallied):
 
 
 class Duration(Tallied):
-    """Keeps every reading's time, since an older one may yet arrive between any two."""
+    """`duration`: the seconds for which a condition held.
+
+    It keeps every reading's time, since an older one may yet arrive between any two.
+    """
 
     example = "duration(door == 'open')"
     takes = "condition"

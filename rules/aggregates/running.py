@@ -19,7 +19,10 @@ A = TypeVar("A", bound=Aggregate)
 
 
 class Running(Generic[A]):
-    """Is given only the entries whose value, at index `at`, is not None."""
+    """An aggregate that is updated as entries join and leave a sliding window.
+
+    It is given only the entries whose value, at index `at`, is not None.
+    """
 
     def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
         self.aggregate = aggregate
@@ -50,6 +53,8 @@ class RunningCount(Running[functions.Count]):
 
 
 class Totals(Running[functions.Sum]):
+    """A running `sum`, `mean` or `stddev`. The totals are exact, so removal leaves no error."""
+
     count = total = squares = 0
 
     def add(self, entry: Entry) -> None:
@@ -71,6 +76,8 @@ class Totals(Running[functions.Sum]):
 
 
 class Queued(Running[A]):
+    """A running aggregate that keeps its entries, oldest first."""
+
     def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)
         self.entries: deque[Entry] = deque()
@@ -93,7 +100,10 @@ class RunningLast(Queued[functions.Last]):
 
 
 class Extreme(RunningFirst):
-    """Keeps only the values that no later one beats, so the best is always the first."""
+    """A running `min` or `max`.
+
+    It keeps only the values that no later one beats, so the best is always the first.
+    """
 
     def add(self, entry: Entry) -> None:
         beats = operator.lt if type(self.aggregate) is functions.Min else operator.gt
@@ -107,6 +117,8 @@ class Extreme(RunningFirst):
 
 
 class RunningRate(Queued[functions.Rate]):
+    """A running `rate`, between the oldest entry and the newest."""
+
     def result(self, start: int, end: int) -> float | None:
         if not self.entries:
             return None
@@ -115,6 +127,8 @@ class RunningRate(Queued[functions.Rate]):
 
 
 class RunningDuration(Queued[functions.Duration]):
+    """A running `duration`, in which each entry's condition holds until the next entry."""
+
     inner_ms = 0  # From the first entry to the last.
 
     def add(self, entry: Entry) -> None:
@@ -137,6 +151,8 @@ class RunningDuration(Queued[functions.Duration]):
 
 
 class RunningPercentile(Running[functions.Percentile]):
+    """A running `percentile`, over a sorted list of the values."""
+
     def __init__(self, aggregate: functions.Percentile, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)
         self.values: list[float] = []
@@ -152,6 +168,8 @@ class RunningPercentile(Running[functions.Percentile]):
 
 
 class RunningDistinct(Running[functions.Tallied]):
+    """A running `distinct`, from a count of each value."""
+
     def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)
         self.counts: dict[Any, int] = {}
@@ -169,7 +187,7 @@ class RunningDistinct(Running[functions.Tallied]):
 
 
 class RunningTop(RunningDistinct):
-    """A result takes time in proportion to the distinct values."""
+    """A running `top`. A result takes time in proportion to the distinct values."""
 
     def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
         super().__init__(aggregate, at, held)

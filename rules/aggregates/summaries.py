@@ -15,7 +15,10 @@ Held = list[bool | None]  # By aggregate: what the condition of each `duration` 
 
 
 class Summaries:
-    """`add(summary, reading)` returns True when it is time to `spill`."""
+    """Folds readings into summaries for one calculation, and reads results from them.
+
+    `add(summary, reading)` returns True when it is time to `spill`.
+    """
 
     def __init__(self, calculation: Calculation) -> None:
         self.calculation = calculation
@@ -103,7 +106,7 @@ class Summaries:
 
 
 class RowSummaries(Summaries):
-    """For readings that are another rule's rows, where a revision must replace its forerunner.
+    """Summaries of another rule's rows, where a revision must replace its forerunner.
 
     The summary is one tally of entries by the row's id, which is folded only for a result.
     """

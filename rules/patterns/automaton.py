@@ -24,17 +24,23 @@ _MAX_CACHED_MOVES = 1024
 
 
 class Exit(NamedTuple):
+    """A way on from a step that has taken enough readings."""
+
     place: "Place | None"  # None when the pattern is complete.
     skipped: History  # The optional steps that it passes over.
 
 
 class Move(NamedTuple):
+    """What one reading does to a candidate match in one place."""
+
     stay: "Place | None"  # Where a candidate is if it leaves the reading, or None if it cannot.
     take: "Place | None"  # Where it is if it takes it.
 
 
 @dataclass(eq=False, slots=True)
 class Place:
+    """A state of the automaton: a step, and how many readings it has taken."""
+
     index: int  # Of its stage.
     count: int  # Readings taken in this step, up to the last that matters. 0 while waiting.
     fresh: bool  # No reading has passed since the last one taken, and a `not` cares.
@@ -46,6 +52,8 @@ class Place:
 
 
 class Automaton:
+    """A pattern's nondeterministic automaton, whose places and moves are made on demand."""
+
     def __init__(self, stages: Sequence[PatternStage]) -> None:
         self._stages = stages
         self._places: dict[tuple[int, int, bool], Place] = {}

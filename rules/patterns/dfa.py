@@ -15,6 +15,8 @@ _MAX_CACHED_TURNS = 4096
 
 
 class Transition(NamedTuple):
+    """What one reading does to a DFA state."""
+
     dfa_state: "DfaState | None"  # None when the candidates are needed.
     moves: bool = False  # Whether the reading moves any of them.
     taken: bool = False
@@ -22,12 +24,16 @@ class Transition(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class DfaState:
+    """The set of the automaton's places that one key's candidate matches are in."""
+
     places: frozenset[Place]
     oldest: frozenset[Place]  # Those of the candidates that started first.
     turns: dict[int, Transition] = field(default_factory=dict)  # By verdicts.
 
 
 class Dfa:
+    """A deterministic form of a pattern's automaton, built on demand and up to a cap."""
+
     def __init__(self, automaton: Automaton, absence: int | None) -> None:
         """`absence` is the stage that time alone completes, if there is one."""
         self._automaton = automaton

@@ -34,8 +34,11 @@ def remove(members: Members, starts: Collection[int]) -> None:
 
 
 class Group:
-    """A long repeat would copy all its members to its exit at every reading, only for the next
-    reading's copies to outrank them. So a waiting group borrows them, and copies when it must."""
+    """The candidate matches that are in one place and refer back to the same readings.
+
+    A long repeat would copy all its members to its exit at every reading, only for the next
+    reading's copies to outrank them. So a waiting group borrows them, and copies when it must.
+    """
 
     __slots__ = ("borrowed", "members", "suffix")
 

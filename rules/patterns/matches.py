@@ -11,6 +11,8 @@ from rules.patterns.stages import PatternStage
 
 
 class Match(Struct, gc=False):
+    """A completed match, with the data and the times of the readings that each step took."""
+
     since: int
     time: int
     steps: dict[str, list[dict[str, Any]]]
@@ -19,6 +21,8 @@ class Match(Struct, gc=False):
 
 
 class Waiting(NamedTuple):
+    """A partial match, described: what it has taken, what it waits for, and until when."""
+
     since: int
     deadline: int
     step: str  # Empty for an absence.

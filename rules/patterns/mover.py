@@ -13,6 +13,8 @@ _Taker: TypeAlias = tuple[tuple[Place, References], Members]
 
 
 class Mover:
+    """Advances a key's candidate matches through the automaton, and finds the complete ones."""
+
     def __init__(
         self, stages: Sequence[PatternStage], automaton: Automaton, keep_all: bool
     ) -> None:

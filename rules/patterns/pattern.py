@@ -27,6 +27,11 @@ _NO_VERDICTS: frozenset[tuple[int, ...]] = frozenset()
 
 
 class Pattern:
+    """A compiled pattern, which takes a key's readings and gives its matches.
+
+    Each key's state is apart from it, in a `PartialMatches`.
+    """
+
     def __init__(
         self,
         steps: Sequence[Step],

@@ -21,6 +21,8 @@ References: TypeAlias = tuple[int, ...]
 
 
 class Entry(Struct, array_like=True, gc=False):
+    """One reading in a key's log, with what the pattern's conditions said of it."""
+
     time: int
     clock: int  # The newest time so far, which differs only for merged keys.
     verdicts: int  # A bit for each true condition, of those that refer to no step.
@@ -33,6 +35,8 @@ ENTRY: Codec[Entry] = Codec("pattern state", Entry)
 
 
 class PartialMatches:
+    """One key's state in a pattern: the stored log, and the candidates built from it."""
+
     __slots__ = (
         "dfa_state",
         "finished",

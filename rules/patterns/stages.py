@@ -21,6 +21,8 @@ from rules.patterns.checks import faults_in, require_short
 
 @dataclass(frozen=True, slots=True)
 class StepCondition:
+    """One compiled condition of a pattern's step: a `when`, an `until` or a `not`."""
+
     bit: int  # Its place in a reading's verdicts.
     expression: Expression
     reads: tuple[int, ...]  # The earlier stages that it refers to.
@@ -75,6 +77,8 @@ def compile_stages(
 
 
 class _Conditions:
+    """Compiles a pattern's conditions, gives each its bit, and gathers their faults."""
+
     def __init__(self, steps: Sequence[Step], scope: Scope, shape: Shape, params: str) -> None:
         self.faults: list[Fault] = []
         self._positive = [step for step in steps if step.not_ is None]

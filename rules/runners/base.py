@@ -32,12 +32,14 @@ ADRIFT_AFTER_MS = 30_000
 
 
 class RunnerContext(NamedTuple):
+    """What the runners of one engine share: listening time, and where outputs go."""
+
     lines: Lines
     outbox: RuleOutputs
 
 
 class Runner(Behaviour):
-    """One rule at work."""
+    """Runs one rule for all its keys: it keeps their clocks, and tells which readings are late."""
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         self.plan = plan

@@ -8,6 +8,8 @@ from rules.state import FOREVER, KeyState
 
 
 class Behaviour:
+    """The hooks that each kind of rule implements, for a reading and for the passing of time."""
+
     def apply(self, state: KeyState, reading: Reading) -> None:
         """Take a reading that is in order. The deadlines before it have passed."""
         raise NotImplementedError

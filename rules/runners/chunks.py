@@ -12,6 +12,8 @@ _PAGE = stored_as("tally", dict[int, bytes])
 
 
 class ChunkStore:
+    """Stores, by key, the chunks that a summary's tally spills once it has grown long."""
+
     def __init__(self, column: RuleState, name: str, alerts: Alerts) -> None:
         self.store = column.pages(name, _PAGE, 1)
         self._alerts = alerts

@@ -25,6 +25,8 @@ _WHEN, _CLEAR = 1, 2  # Their bits for `Blindness`.
 
 
 class Condition:
+    """The state machine that takes a key's alert through pending, firing and resolved."""
+
     def __init__(
         self,
         plan: RulePlan,

@@ -19,6 +19,8 @@ from rules.tables import RuleState
 
 
 class FixedRunner(PaneRunner):
+    """Runs a rule with a tumbling or hopping window, and revises rows that were sent early."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.window

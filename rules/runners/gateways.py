@@ -21,7 +21,10 @@ from rules.tables import RuleState
 
 
 class GatewayRunner(SilenceRunner):
-    """Its keys are gateways. It takes no readings but those that `ViaRunner` passes on."""
+    """Runs the gateways' half of a `silent_for` rule with `via`.
+
+    Its keys are gateways. It takes no readings but those that `ViaRunner` passes on.
+    """
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
@@ -59,6 +62,8 @@ class GatewayRunner(SilenceRunner):
 
 
 class ViaRunner(SilenceRunner):
+    """Runs `silent_for` with `via` for the devices, whose alerts a silent gateway replaces."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.gateways = GatewayRunner(plan, column.table.column(f"{column.rule} via"), shared)

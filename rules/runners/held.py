@@ -13,6 +13,8 @@ _PAGE = stored_as("held readings", dict[int, InContext])
 
 
 class HeldReadings:
+    """A stored reorder buffer for each key, which releases the earliest stamp first."""
+
     def __init__(self, column: RuleState) -> None:
         self._store: PagedStore[Pages[InContext]] = column.pages("held", _PAGE, 8)
 

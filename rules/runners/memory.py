@@ -11,6 +11,8 @@ _SHORT_GROUP = 32
 
 
 class Memory:
+    """Keeps a key's earlier readings in its state, and offers them to the rule's expressions."""
+
     def __init__(self, plan: RulePlan) -> None:
         self._plan = plan
         self._several_feeds = len(plan.inputs) > 1

@@ -17,6 +17,8 @@ _PAGE = stored_as("panes", dict[int, Pane])
 
 
 class PaneRunner(WindowRunner):
+    """The base of the runners whose windows keep summaries of time slices, not readings."""
+
     inline = 1 + SPARE_PANES
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:

@@ -26,6 +26,8 @@ else:
 
 
 class SilenceRunner(Runner):
+    """Runs a `silent_for` rule, which fires when a key has sent nothing for too long."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.silent_for

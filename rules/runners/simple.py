@@ -19,6 +19,8 @@ from rules.tables import RuleState
 
 
 class WhenRunner(Runner):
+    """Runs a rule that tests `when` on each reading, with no window."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         chunks = ChunkStore(column, "tracked", self.alerts)
@@ -57,7 +59,10 @@ class WhenRunner(Runner):
 
 
 class ChangedRunner(Runner):
-    """A change within the cooldown is told when that ends, unless it has been undone."""
+    """Runs a `changed` rule, which alerts when a key's value changes.
+
+    A change within the cooldown is told when that ends, unless it has been undone.
+    """
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
@@ -122,6 +127,8 @@ def _is_a_value(value: Any) -> bool:
 
 
 class PatternRunner(Runner):
+    """Runs a `pattern` rule: it stores each key's partial matches, and alerts on a match."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self._pattern = plan.pattern

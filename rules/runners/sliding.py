@@ -21,6 +21,8 @@ _PAGE = stored_as("window entries", dict[int, list[Any]])
 
 
 class SlidingRunner(WindowRunner):
+    """Runs a rule with a `sliding` or `last` window, which moves on with each reading."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         assert plan.rule.window

@@ -21,6 +21,8 @@ def windows_of(state: KeyState) -> Windows:
 
 
 class WindowRunner(Runner):
+    """The base of the window runners, which sends their rows and tests `when` on them."""
+
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
         self.summaries = plan.summaries

@@ -37,6 +37,8 @@ def arrow_array(values: list[Any], field: Any) -> Any:
 
 
 class _Columnar(Layout):
+    """The base of the formats that are written through Arrow."""
+
     _time_unit = "ms"
 
     def __init__(self, columns: Sequence[SinkColumn]) -> None:
@@ -67,6 +69,8 @@ class _Columnar(Layout):
 
 
 class Parquet(_Columnar):
+    """Parquet files, compressed with Zstandard."""
+
     suffix = ".parquet"
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
@@ -77,6 +81,8 @@ class Parquet(_Columnar):
 
 
 class Orc(_Columnar):
+    """ORC files, compressed with zlib."""
+
     suffix = ".orc"
     # Readers take ORC's times as nanoseconds, so one past the year 2262 would spoil its file.
     _time_unit = "ns"
@@ -90,7 +96,10 @@ class Orc(_Columnar):
 
 
 class _KeptOpen:
-    """The ORC writer closes its file, which the caller has yet to sync."""
+    """A file wrapper that ignores `close`.
+
+    The ORC writer closes its file, which the caller has yet to sync.
+    """
 
     closed = False
 

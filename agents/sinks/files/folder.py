@@ -31,6 +31,8 @@ _UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden 
 
 
 class Folder(Sink):
+    """One task's writer for a `files` sink: it spools records, then stages and publishes files."""
+
     batch_size = 5_000
     restarts_on_timeout = True
 

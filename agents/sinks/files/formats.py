@@ -20,6 +20,8 @@ _IS_RUN = re.compile(rf"(?![+-]\d+(\.\d+)?\Z)({FORMULA})")
 
 
 class JsonLines(Layout):
+    """Files with one JSON object a line: a reading, a window row or an alert."""
+
     suffix = ".jsonl"
 
     def encode(self, records: Sequence[FileRecord]) -> bytes:
@@ -27,6 +29,8 @@ class JsonLines(Layout):
 
 
 class Csv(Layout):
+    """CSV files, each with a header row."""
+
     suffix = ".csv"
 
     def __init__(self, columns: Sequence[SinkColumn]) -> None:
@@ -43,7 +47,7 @@ class Csv(Layout):
 
 
 class Raw(Layout):
-    """The content of one field, as it is. A file holds one record."""
+    """Files that hold the content of one field, as it is. A file holds one record."""
 
     def __init__(self, field: str) -> None:
         self._field = field

@@ -16,6 +16,8 @@ class UnfitValue(ValueError):
 
 
 class FileRecord(Protocol):
+    """What a format writes: a reading, with the window row or alert that it may stand for."""
+
     @property
     def reading(self) -> Reading: ...
 
@@ -24,6 +26,8 @@ class FileRecord(Protocol):
 
 
 class Layout:
+    """A file format: `encode` makes a chunk of some records, and `join` a file of chunks."""
+
     suffix = ""
 
     def encode(self, records: Sequence[FileRecord]) -> bytes:

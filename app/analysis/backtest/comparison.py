@@ -44,13 +44,18 @@ _decode = msgspec.msgpack.Decoder(Alert).decode
 
 
 class Noise(NamedTuple):
+    """How much one key alerted under the current rules, and under the new."""
+
     key: str
     current: int
     new: int
 
 
 class Comparison:
-    """`add` both runs' outputs, `settle`, and then ask."""
+    """A store of two runs' alerts, which pairs them and counts the differences.
+
+    `add` both runs' outputs, `settle`, and then ask.
+    """
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")  # A file that SQLite deletes, however we end.

@@ -9,6 +9,8 @@ STILL_OPEN = 2**62
 
 
 class Side(IntEnum):
+    """Which of a backtest's two configs an incident came from."""
+
     CURRENT = 0
     NEW = 1
     BOTH = 2  # For a rule that is the same in both, and so is run once.
@@ -28,6 +30,8 @@ class ReplayedIncident(NamedTuple):
 
 
 class Pair(NamedTuple):
+    """The same incident in both runs. One side is None if it was gained or lost."""
+
     current: ReplayedIncident | None
     new: ReplayedIncident | None
 

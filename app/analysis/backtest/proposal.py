@@ -15,6 +15,8 @@ _NOT_IN_READINGS = ("topic", "schema", "edge_filter")
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """The current config and a proposed one, both compiled, and how their rules differ."""
+
     current: Project
     new: Project
     changed_inputs: list[str]  # Such as "feeds.truck": what stored readings cannot reflect.

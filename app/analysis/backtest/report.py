@@ -61,7 +61,7 @@ def report(backtest: Backtest, notes: Sequence[str]) -> str:
 
 
 class _Timeline:
-    """All the rules share one axis of time."""
+    """Draws the report's charts, in which all the rules share one axis of time."""
 
     def __init__(self, backtest: Backtest) -> None:
         first, last = backtest.comparison.period() or (0, 0)

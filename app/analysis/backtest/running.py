@@ -28,12 +28,16 @@ _OUTPUTS_AT_ONCE = 5_000
 
 @dataclass(frozen=True, slots=True)
 class Files:
+    """The input of a backtest that reads files in place of Kafka."""
+
     by_feed: Sequence[tuple[str, InputFile]]
     now: int | None
     until: int | None
 
 
 class Backtest:
+    """Runs the current and the proposed rules over the same input, into a `Comparison`."""
+
     def __init__(
         self, proposal: Proposal, rules: Collection[str], comparison: Comparison, progress: Progress
     ) -> None:

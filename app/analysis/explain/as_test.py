@@ -34,6 +34,8 @@ _ENVELOPE = ("topic", "peer", "tags", "attributes")
 
 @dataclass(frozen=True, slots=True)
 class _Scene:
+    """The readings and the stretch of time for a generated test, and the alerts they give."""
+
     tracer: RuleTracer
     readings: Sequence[Reading]
     start: int

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class ExplainedPart(Struct):
+    """One subexpression of a condition, and its value."""
+
     depth: int
     text: str
     value: Any
@@ -22,6 +24,8 @@ class Check(Struct):
 
 
 class ExplainedStep(Struct):
+    """What one `enrich` step added to a reading, and from where."""
+
     name: str
     kind: str
     source: str | None  # The lookup or feed.
@@ -30,6 +34,8 @@ class ExplainedStep(Struct):
 
 
 class RuleVersion(Struct):
+    """The definition of the rule that is explained, and whether it was edited since."""
+
     name: str
     definition: str | None  # None for a built-in alert.
     deployed: str | None = None
@@ -37,6 +43,8 @@ class RuleVersion(Struct):
 
 
 class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
+    """Why a rule did or did not fire for a key, with the conditions and readings behind it."""
+
     summary: str
     fired: bool
     key: str

@@ -24,6 +24,8 @@ _MOST_ROWS = 20
 
 
 class Firing:
+    """Fills in the explanation of an alert that fired, according to its kind of rule."""
+
     def __init__(self, explanation: Explanation, tracer: AlertTracer) -> None:
         assert tracer.raised and isinstance(tracer.raised.output, Alert)
         self._explanation, self._tracer = explanation, tracer

@@ -22,6 +22,8 @@ _CLOCK_SKEW_MS = 60_000  # Between the workers that wrote a reading and its aler
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """Limits on the history that one explanation reads, and on the time that it takes."""
+
     margin: int = 600_000  # How much further back than the rule reaches the first reading starts.
     readings: int = 50_000
     deadline: float = float("inf")  # By the monotonic clock.

@@ -21,7 +21,10 @@ _MOST_NAMED = 5
 
 @dataclass(slots=True)
 class Incident:
-    """`written` is when its first record reached Kafka, and `last_written` its last."""
+    """An alert and its resolution, as found in NAME.alerts.
+
+    `written` is when its first record reached Kafka, and `last_written` its last.
+    """
 
     raised: Shown  # Or its resolution, if retention has removed the rest.
     written: int

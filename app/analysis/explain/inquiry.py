@@ -23,6 +23,8 @@ _NEARBY_READINGS = 20
 
 
 class Inquiry:
+    """Explains an alert, or the lack of one, by running the rule of that time over history."""
+
     def __init__(self, project: Project, budget: Budget, progress: Progress) -> None:
         self.project, self.budget, self.progress = project, budget, progress
 

@@ -24,6 +24,8 @@ _READINGS_SHOWN = 20
 
 
 class Quiet:
+    """Lists the reasons why a rule had not fired, from a tracer stopped at that moment."""
+
     def __init__(self, explanation: Explanation, tracer: MomentTracer) -> None:
         self._explanation, self._tracer = explanation, tracer
         self._plan, self._rule, self._at = tracer.plan, tracer.plan.rule, tracer.at

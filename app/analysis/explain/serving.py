@@ -22,7 +22,10 @@ _REMEMBERED = 50
 
 
 class Explainer:
-    """Works out one at a time, within a budget, and remembers the last few."""
+    """Works out the API's explanations, one at a time and within a budget.
+
+    It remembers the last few.
+    """
 
     def __init__(self, project: Project) -> None:
         self._project = project

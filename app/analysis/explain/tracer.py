@@ -26,6 +26,8 @@ _READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
 
 
 class Taken(NamedTuple):
+    """A reading that the traced rule was given, numbered in order."""
+
     reading: Reading
     number: int
     offset: int | None  # None for another rule's output, made on the spot.
@@ -33,12 +35,17 @@ class Taken(NamedTuple):
 
 
 class Made(NamedTuple):
+    """A row or an alert that the traced rule gave."""
+
     output: WindowRow | Alert
     number: int  # That of the last reading taken by then.
 
 
 class RuleTracer:
-    """`project` holds only the rule and those that feed it. The last `most` readings are kept."""
+    """Runs one rule again for one key, and records its inputs and outputs.
+
+    `project` holds only the rule and those that feed it. The last `most` readings are kept.
+    """
 
     def __init__(self, project: Project, rule: str, key: str, most: int) -> None:
         self.project, self.plan, self.key = project, project.rules.plans[rule], key
@@ -124,7 +131,7 @@ class RuleTracer:
 
 
 class AlertTracer(RuleTracer):
-    """Runs until it has seen an incident through."""
+    """A tracer that runs until it has seen an incident through."""
 
     def __init__(self, project: Project, incident: Incident, most: int) -> None:
         super().__init__(project, incident.raised["rule"], incident.raised["key"], most)
@@ -146,7 +153,10 @@ class AlertTracer(RuleTracer):
 
 
 class MomentTracer(RuleTracer):
-    """Stops the key's clock at a moment. It then reads on a while, for readings that came late."""
+    """A tracer that stops the key's clock at a moment.
+
+    It then reads on a while, for readings that came late.
+    """
 
     def __init__(self, project: Project, rule: str, key: str, at: int, most: int) -> None:
         super().__init__(project, rule, key, most)

@@ -26,6 +26,8 @@ Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """One route of the API, which checks a request against its handler's annotations."""
+
     method: str
     path: str
     handler: Callable[..., Awaitable[Any]]
@@ -82,6 +84,8 @@ class Endpoint:
 
 
 class Endpoints(list[Endpoint]):
+    """The API's routes. `add` is the decorator that declares one."""
+
     def add(
         self, method: str, path: str, of_workers: bool = False
     ) -> Callable[[Function], Function]:

@@ -25,6 +25,8 @@ _COUNTERS = {
 
 
 class _WorkerCollector(Collector):
+    """Turns this worker's status into Prometheus metrics at each scrape."""
+
     def __init__(self, config: Config, probe: Probe) -> None:
         self._probe = probe
         # A counter that starts at zero lets `increase()` see its first event.

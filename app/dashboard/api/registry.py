@@ -19,7 +19,10 @@ _View = Callable[[_Schemas, dict[str, str]], Any]  # Takes the path's parts, and
 
 
 class _Missing(Exception):
-    """Its arguments are Confluent's error code and a message."""
+    """A request names no known subject or version, or no known or valid schema.
+
+    Its arguments are Confluent's error code and a message.
+    """
 
 
 def routes(config: Config) -> list[web.RouteDef]:
@@ -52,6 +55,8 @@ def routes(config: Config) -> list[web.RouteDef]:
 
 
 class _Store:
+    """A cache of NAME.schemas, from which the registry's requests are answered."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._schemas: _Schemas = []

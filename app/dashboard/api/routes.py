@@ -35,6 +35,8 @@ api = Endpoints()
 
 
 class Geofences(Struct):
+    """The GeoJSON of each lookup that has zones, for a map to draw."""
+
     lookups: dict[str, Any]
 
 

@@ -30,6 +30,8 @@ ShownAlert = Annotated[Shown, Meta(title="alert")]
 
 
 class AlertListing(Listing, kw_only=True):
+    """The filters, grouping and order of a request for alerts."""
+
     state: Literal["firing", "resolved", "matched", "past"] | None = None
     rule: str | None = None
     key: str | None = None
@@ -51,21 +53,29 @@ class AlertListing(Listing, kw_only=True):
 
 
 class Minute(Struct):
+    """How many alerts fired or matched in one minute."""
+
     time: str
     raised: dict[str, int]  # By severity.
 
 
 class AlertGroup(Struct):
+    """How many of the listed alerts share one rule, severity, key or label."""
+
     name: str
     count: int
 
 
 class AlertPage(Page[ShownAlert], kw_only=True):
+    """One page of alerts, with counts that go beyond the page."""
+
     open: dict[str, int]  # All firing alerts by severity, whatever the filters.
     groups: list[AlertGroup]
 
 
 class _Handled(Copy):
+    """The acknowledgements and mutes in NAME.actions."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(Topics(config).actions)
         self.actions = Actions()
@@ -76,6 +86,8 @@ class _Handled(Copy):
 
 
 class AlertsView:
+    """Answers queries about alerts, from mirrors of the alert and action topics."""
+
     def __init__(self, config: Config) -> None:
         self._incidents = Mirror(config.kafka, partial(Incidents, config))
         self._handled = Mirror(config.kafka, partial(_Handled, config))

@@ -27,18 +27,25 @@ _SAME_SCALE = ("mean", "min", "max", "first", "last", "percentile")
 
 
 class Panel(Struct):
+    """One chart of a rule: an expression to plot, and the limits to draw with it."""
+
     value: str
     limits: list[str]
     clear_limits: list[str]  # Those of them that only `clear` names.
 
 
 class Sample(Struct):
+    """The values of a rule's charts at one time."""
+
     time: str
     values: dict[str, Any]  # By the text of each value and limit.
 
 
 class RuleChart:
-    """Plots the rule's own rows where Kafka has them, and otherwise what the rule reads."""
+    """Chooses a rule's charts, and computes their samples.
+
+    It plots the rule's own rows where Kafka has them, and otherwise what the rule reads.
+    """
 
     def __init__(self, project: Project, name: str) -> None:
         self._name, self._rules = name, project.rules

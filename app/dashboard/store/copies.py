@@ -16,6 +16,8 @@ NEVER = -1e9
 
 
 class Copy(ABC):
+    """The base of the in-memory states that a `Mirror` builds from its topics' records."""
+
     def __init__(self, *topics: Topic) -> None:
         self.topics = topics
         self.as_of = NEVER  # It holds all that was committed by then, on the monotonic clock.

@@ -38,15 +38,21 @@ _TIMES = {"time": "time", "received": "meta.received"}
 
 
 class DeviceListing(Listing, kw_only=True):
+    """The filter and order of a request for a feed's devices."""
+
     flag: Annotated[str, Meta(description="Only readings with this flag, such as clock.")] = ""
     sort: Annotated[str, Meta(description=f"One of {_SORTS}.")] = "key"
 
 
 class MapQuery(Bounds, frozen=True, kw_only=True):
+    """A request for the devices within a map's bounds."""
+
     q: Annotated[str, Meta(description="Text to look for in the keys.")] = ""
 
 
 class _Receipt(Struct, array_like=True, gc=False):
+    """The start of a reading's envelope, for decoding only its time of receipt."""
+
     edge: msgspec.Raw
     source: msgspec.Raw
     received: int
@@ -73,6 +79,8 @@ def _glance(*fields: str) -> Callable[[bytes], Any]:
 
 
 class _LastReadings(LatestValues):
+    """A copy of NAME.devices, with each feed's keys in order."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(Topics(config).devices)
         self.keys: defaultdict[str, Index] = defaultdict(Index)
@@ -94,6 +102,8 @@ class _LastReadings(LatestValues):
 
 
 class Devices:
+    """Answers queries about devices, from a mirror of their last readings."""
+
     def __init__(self, config: Config, shapes: Mapping[str, Shape]) -> None:
         self._shapes = shapes
         self._last = Mirror(config.kafka, partial(_LastReadings, config))

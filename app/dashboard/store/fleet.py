@@ -20,7 +20,7 @@ from models.topics import Topics
 
 
 class Fleet:
-    """Costs nothing until a view is asked for."""
+    """All the views of one project. It costs nothing until a view is asked for."""
 
     def __init__(self, project: Project) -> None:
         self.config = config = project.config

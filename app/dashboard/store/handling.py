@@ -16,6 +16,8 @@ _KEY = "A * stands for any text. By default, every key."
 
 
 class Handling(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A request to acknowledge or mute: who asks, why, and until when."""
+
     by: Annotated[str, Meta(max_length=200, description="Who.")]
     why: Annotated[str, Meta(max_length=2_000)] = ""
     until: (
@@ -24,6 +26,8 @@ class Handling(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Muting(Handling, kw_only=True):
+    """A request to mute the alerts of a rule, of a key, or of both."""
+
     rule: Annotated[str, Meta(description="By default, every rule.")] | None = None
     key: Annotated[str, Meta(min_length=1, description=_KEY)] | None = None
     exact: Annotated[bool, Meta(description="A * in the key is part of it.")] = False

@@ -33,6 +33,8 @@ _PATIENCE_S = 20
 
 
 class TimeRange(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The stretch of time that a request for history covers, and where its page starts."""
+
     from_: Annotated[
         str, Meta(description="When they reached Kafka, in ISO 8601. By default, an hour ago.")
     ] = field(default="", name="from")
@@ -41,6 +43,8 @@ class TimeRange(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class HistoryPages:
+    """Reads pages of one key's history straight from Kafka, a few requests at a time."""
+
     def __init__(self, kafka: Kafka) -> None:
         self._link = Link(kafka)
         self._turns = asyncio.Semaphore(_AT_ONCE)

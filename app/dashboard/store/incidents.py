@@ -76,6 +76,8 @@ class Shelf:
 
 
 class Incidents(Copy):
+    """An index of the open alerts, and of the newest records of NAME.alerts."""
+
     def __init__(self, config: Config) -> None:
         topics = Topics(config)
         super().__init__(topics.alerts, topics.open_alerts)

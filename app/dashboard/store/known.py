@@ -17,6 +17,8 @@ RULES_TABLE = b"rules/"
 
 
 class _Keys(Copy):
+    """The keys of a compacted topic that have a value."""
+
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic)
         self.present: set[bytes] = set()
@@ -27,6 +29,8 @@ class _Keys(Copy):
 
 
 class KnownKeys:
+    """Lists the keys that have a last reading, or state in some rule."""
+
     def __init__(self, config: Config) -> None:
         topics = Topics(config).devices, Topics(config).rule_state
         self.mirrors: list[Mirror[Any]] = [Mirror(config.kafka, partial(_Keys, t)) for t in topics]

@@ -12,8 +12,11 @@ Reports = Mapping[tuple[str, int], Mapping[str, EdgeCounts]]  # By edge and epoc
 
 
 class MessageLedger(Struct):
-    """received = filtered + spooled + evicted + delivered;
-    delivered = waiting + expired + taken + dead."""
+    """What became of the messages that were received.
+
+    received = filtered + spooled + evicted + delivered;
+    delivered = waiting + expired + taken + dead.
+    """
 
     received: int = 0
     filtered: int = 0
@@ -27,7 +30,7 @@ class MessageLedger(Struct):
 
 
 class ReadingLedger(Struct):
-    """decoded = kept + dropped + dead."""
+    """What became of a feed's readings: decoded = kept + dropped + dead."""
 
     decoded: int = 0
     kept: int = 0

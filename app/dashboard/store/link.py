@@ -42,6 +42,8 @@ _Replies = dict[TopicPartition, list[Any]]
 
 @dataclass(slots=True)
 class Stretch:
+    """One partition's part of a fetch response, not yet unpacked."""
+
     end: int  # Of what the partition had committed.
     size: int  # In bytes.
     _packed: PartitionRecords
@@ -54,7 +56,10 @@ class Stretch:
 
 
 class Link:
-    """Connects when first used, and again after `close`."""
+    """A Kafka connection for single fetch and offset requests.
+
+    It connects when first used, and again after `close`.
+    """
 
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka

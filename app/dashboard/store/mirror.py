@@ -54,6 +54,8 @@ class _Place:
 
 
 class Mirror(Generic[C]):
+    """Keeps a `Copy` up to date with its topics, for as long as somebody asks for it."""
+
     def __init__(self, kafka: Kafka, new_copy: Callable[[], C]) -> None:
         self._link = Link(kafka)
         self._new_copy = new_copy
@@ -212,6 +214,8 @@ async def _wait(event: asyncio.Event, seconds: float) -> bool:
 
 
 class View(Protocol):
+    """Anything that answers queries from mirrors."""
+
     mirrors: list[Mirror[Any]]
 
 

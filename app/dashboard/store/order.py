@@ -38,6 +38,8 @@ def place_of_key(key: str) -> Place:
 
 
 class Order:
+    """A sorted set of ids, held as sorted runs that are merged as it is read."""
+
     def __init__(self, runs: Iterable[Sequence[Item]] = ()) -> None:
         self.runs = list(runs)
         self._searched: tuple[str, Order] | None = None

@@ -25,14 +25,16 @@ _FOREIGN_CURSOR = "that cursor is not from this list; start again without it"
 
 
 class BadRequest(UserError):
-    pass
+    """A request's parameters are wrong: HTTP 400."""
 
 
 class NotFound(UserError):
-    pass
+    """A request names something that does not exist: HTTP 404."""
 
 
 class Page(Struct, Generic[T]):
+    """One page of a list. `next` is the cursor of the page after it, if there is one."""
+
     items: list[T]
     total: int | None
     next: str | None
@@ -42,6 +44,8 @@ class Page(Struct, Generic[T]):
 
 
 class Listing(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The parameters that sorted lists share: search text, order, page size and cursor."""
+
     q: Annotated[str, Meta(description="Text to look for, in any case.")] = ""
     order: Literal["asc", "desc"] = "asc"
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 100

@@ -16,12 +16,16 @@ from models.times import format_duration
 
 
 class _Part(Struct, rename={"from_": "from"}):
+    """One node of the pipeline's graph, with the nodes that it reads from."""
+
     name: str
     type: str
     from_: list[str]
 
 
 class FeedPart(_Part):
+    """A feed in the pipeline's graph, with its fields."""
+
     enriched_from: list[str]
     fields: dict[str, Any]
     key: str | None  # This and `time` name the fields that repeat a reading's own.
@@ -30,6 +34,8 @@ class FeedPart(_Part):
 
 
 class WindowPart(Struct):
+    """A rule's window, and the columns of its rows."""
+
     text: str
     size_ms: int
     rolling: bool  # A row for each reading.
@@ -37,6 +43,8 @@ class WindowPart(Struct):
 
 
 class RulePart(_Part):
+    """A rule in the pipeline's graph, with its definition and its charts."""
+
     severity: str
     raises: bool
     labels: list[str]
@@ -47,6 +55,8 @@ class RulePart(_Part):
 
 
 class Pipeline(Struct):
+    """The config as a graph of sources, feeds, rules and sinks."""
+
     name: str
     tiles: str | None
     tiles_credit: str

@@ -26,6 +26,8 @@ Longitude = Annotated[float, Meta(ge=-180, le=180)]
 
 
 class Bounds(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A box on the map, in degrees. By default, the whole earth."""
+
     south: Latitude = -90
     west: Longitude = -180
     north: Latitude = 90
@@ -33,6 +35,8 @@ class Bounds(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Point(Struct, gc=False):
+    """A marker on the map: one device, or a cluster of `count` devices."""
+
     latitude: float
     longitude: float
     count: int
@@ -40,6 +44,8 @@ class Point(Struct, gc=False):
 
 
 class MapView(Struct):
+    """The markers to draw within a map's bounds."""
+
     points: list[Point]
     extent: Bounds | None  # Of the devices within the bounds that were asked for.
 

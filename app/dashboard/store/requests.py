@@ -17,7 +17,7 @@ class NotReady(UserError):
 
 
 class Loading(NotReady):
-    """All is well, but there is much to do first."""
+    """A view is not ready only because there is much to do first. All is well."""
 
     def __init__(self, doing: str, progress: float) -> None:
         super().__init__(f"still {doing} ({progress:.0%}); try again in a moment")
@@ -25,6 +25,8 @@ class Loading(NotReady):
 
 
 class _Load:
+    """Samples this process's use of the CPU, to tell whether it is busy."""
+
     def __init__(self) -> None:
         self._sample: tuple[float, float] | None = None
         self._busy = False
@@ -44,6 +46,8 @@ is_busy = _Load().is_busy
 
 
 class ViewRequest:
+    """One web request's allowance for waiting, and the age of the data in its answer."""
+
     def __init__(self) -> None:
         self.began = time.monotonic()
         self.age_s = 0.0

@@ -30,6 +30,8 @@ State = Literal["open", "closed"] | None
 
 
 class _Label(Struct, gc=False):
+    """The fields that identify a window row, decoded without its values."""
+
     rule: str
     key: str
     end: str
@@ -49,7 +51,7 @@ _format_end = lru_cache(maxsize=256)(format_time)  # Most keys' windows end toge
 
 
 class RuleRows:
-    """One rule's."""
+    """One rule's open and recent window rows, by key."""
 
     def __init__(self, plan: RulePlan, stored: dict[bytes, bytes]) -> None:
         self.prefix = RULES_TABLE + pieces.key_prefix(plan.table)
@@ -99,7 +101,10 @@ class RuleRows:
 
 
 class Rows(LatestValues):
-    """Of the state, it keeps for each key only the piece that holds its open rows."""
+    """A copy of the rules' state and of recent window rows.
+
+    Of the state, it keeps for each key only the piece that holds its open rows.
+    """
 
     def __init__(self, config: Config, rules: RuleSet) -> None:
         topics = Topics(config)

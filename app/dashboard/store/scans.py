@@ -28,7 +28,10 @@ _RUN = 500
 
 @dataclass(slots=True)
 class Scan(Generic[R]):
-    """With the records that the order came from, so that a page of them is in that order."""
+    """One pass that sorts every key by its record.
+
+    It keeps the records that the order came from, so that a page of them is in that order.
+    """
 
     as_of: float
     began: float = field(default_factory=time.monotonic)
@@ -59,6 +62,8 @@ class Scan(Generic[R]):
 
 
 class Scans:
+    """Runs the scans of one `Copy`, and keeps the last finished one under each name."""
+
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
         self._finished: dict[Hashable, Scan[Any]] = {}

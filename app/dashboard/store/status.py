@@ -44,6 +44,8 @@ from rules.health import INCIDENT
 
 
 class SourceView(Struct):
+    """One source of an edge: its problem, its message rate and its ledger."""
+
     problem: str | None
     down_since: str | None
     rate: float
@@ -51,6 +53,8 @@ class SourceView(Struct):
 
 
 class EdgeView(Struct):
+    """One edge as the workers last heard from it, with its sources."""
+
     edge: str
     last_seen: str
     silent: bool
@@ -64,6 +68,8 @@ class EdgeView(Struct):
 
 
 class WorkerView(Struct):
+    """One worker's last report, and whether it still counts as alive."""
+
     worker: str
     live: bool
     time: str
@@ -76,12 +82,16 @@ class WorkerView(Struct):
 
 
 class StageView(Struct):
+    """One stage over all workers: how many tasks are ready, and their total lag."""
+
     ready: int = 0
     lag: int = 0
     problem: str | None = None
 
 
 class Status(Struct, tag="status"):
+    """The health of the whole installation: its problems, workers, edges and ledgers."""
+
     name: str
     ok: bool
     problems: list[str]  # The open built-in alerts, in words.
@@ -129,6 +139,8 @@ class _Incidents(LatestValues):
 
 
 class StatusView:
+    """Builds the `Status` from mirrors of the workers' reports and the stages' state."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self.workers = Mirror(config.kafka, partial(Workers, config))

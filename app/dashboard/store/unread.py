@@ -29,6 +29,8 @@ _LABEL: Codec[Shipment] = Codec("raw record", _Label)
 
 
 class Report(Struct):
+    """The message counts that one epoch of an edge has last sent to NAME.raw."""
+
     tp: TopicPartition
     offset: int  # This and `written` are those of the last shipment that told of this epoch.
     written: int
@@ -36,6 +38,8 @@ class Report(Struct):
 
 
 class Unread(Copy):
+    """The edges' counts in the part of NAME.raw that the route stage has yet to read."""
+
     def __init__(self, config: Config, routed: Callable[[], Offsets]) -> None:
         """`routed` gives the offsets up to which the ledger covers everything."""
         super().__init__(Topics(config).raw)

@@ -29,18 +29,24 @@ _SORTS = "key, end or values.NAME"
 
 
 class WindowListing(Listing, kw_only=True):
+    """The filter and order of a request for a rule's window rows."""
+
     state: State = None
     latest: Annotated[bool, Meta(description="Only each key's newest row.")] = False
     sort: Annotated[str, Meta(description=f"Of the keys, by the newest row: {_SORTS}.")] = "key"
 
 
 class KeyListing(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A request for a page of one key's window rows."""
+
     state: State = None
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
     cursor: Cursor = ""
 
 
 class WindowsView:
+    """Answers queries about a rule's open and recent window rows."""
+
     def __init__(self, config: Config, rules: RuleSet) -> None:
         self._config, self._rules = config, rules
         self._stored = Mirror(config.kafka, partial(Rows, config, rules))

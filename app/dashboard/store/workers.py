@@ -32,6 +32,8 @@ class TaskId(Struct, frozen=True, order=True):
 
 
 class Workers(Copy):
+    """A copy of NAME.workers, with each worker's last few reports."""
+
     def __init__(self, config: Config) -> None:
         super().__init__(Topics(config).workers)
         self._partitions = config.kafka.partitions

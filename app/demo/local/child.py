@@ -16,7 +16,10 @@ _TETHER = 'read _; kill -s KILL -- "-$0"'
 
 
 class Child:
-    """Runs in a session of its own, so that Ctrl-C reaches only us and we stop things in order."""
+    """A process of the local stack, with its log.
+
+    It runs in a session of its own, so that Ctrl-C reaches only us and we stop things in order.
+    """
 
     def __init__(
         self, name: str, command: Sequence[str | Path], log: Path | None, **popen: Any

@@ -50,7 +50,7 @@ def kafka_jars(on_download: Callable[[], None] | None = None) -> Path:
 
 @dataclass
 class Broker:
-    """Keeps its data in `folder`, and can be stopped and started again."""
+    """A local Kafka broker that keeps its data in `folder`, and can be stopped and restarted."""
 
     folder: Path
     port: int = field(default_factory=free_port)

@@ -18,6 +18,8 @@ from models.faults import UserError
 
 
 class Stack:
+    """Starts and watches the local stack's processes, which stop in the reverse order."""
+
     def __init__(self, folder: Path, say: Callable[[str], None], cleanup: ExitStack) -> None:
         self.folder = folder
         self._say = say

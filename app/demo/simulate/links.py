@@ -19,6 +19,8 @@ from models.faults import UserError
 
 @dataclass(frozen=True)
 class Targets:
+    """The addresses and the folder that a scenario's messages go to."""
+
     mqtt: str
     tcp: Address
     http: str
@@ -27,11 +29,14 @@ class Targets:
 
 
 class Unreachable(UserError):
-    pass
+    """A simulated message could not be delivered to its target."""
 
 
 class Links:
-    """Connects on first use. After `Unreachable`, the next message connects again."""
+    """The simulator's connections to its targets.
+
+    It connects on first use. After `Unreachable`, the next message connects again.
+    """
 
     def __init__(self, targets: Targets) -> None:
         self._targets = targets

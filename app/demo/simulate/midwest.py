@@ -60,6 +60,8 @@ def along(road: Sequence[Point], travelled_km: float) -> Point:
 
 @dataclass(frozen=True)
 class Observation:
+    """The simulated weather at one station at one moment."""
+
     station: str
     town: str
     position: Point

@@ -19,6 +19,8 @@ _FIRST_PAGE_WAIT_S = 40
 
 
 class Player:
+    """Sends a scenario's messages second by second, and serves its web pages."""
+
     def __init__(self, scenario: Scenario, targets: Targets, say: Callable[[str], None]) -> None:
         self.sent = 0
         self._scenario, self._targets, self._say = scenario, targets, say

@@ -11,6 +11,8 @@ from random import Random
 
 @dataclass(frozen=True)
 class Moment:
+    """One second of a scenario, with repeatable noise and waves to make values from."""
+
     start: int  # Epoch seconds.
     second: int  # Since the start, and so negative in the backlog.
 
@@ -51,6 +53,8 @@ class Moment:
 
 @dataclass(frozen=True)
 class Publish:
+    """A message to publish over MQTT."""
+
     topic: str
     payload: str
     qos: int = 1
@@ -59,11 +63,15 @@ class Publish:
 
 @dataclass(frozen=True)
 class ScriptLine:
+    """A line to send over TCP."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Post:
+    """A body to POST over HTTP."""
+
     path: str
     body: str
     headers: Mapping[str, str]
@@ -71,12 +79,16 @@ class Post:
 
 @dataclass(frozen=True)
 class File:
+    """A file to write in the example's folder."""
+
     path: str
     content: bytes
 
 
 @dataclass(frozen=True)
 class Statement:
+    """An SQL statement to run on the example's database."""
+
     database: str  # A SQLite file.
     sql: str
     parameters: tuple[object, ...] = ()
@@ -88,6 +100,8 @@ Page = Callable[[Moment, Mapping[str, str]], bytes]  # Also given the request's 
 
 @dataclass(frozen=True)
 class Scenario:
+    """One example's simulated world: each second's messages, and the web services it needs."""
+
     messages: Callable[[Moment], Iterable[Message]] = lambda now: ()
     setup: Sequence[File | Statement] = ()  # What must exist before an edge starts.
     # Seconds of history sent at once, so that rules with real durations have something to say.

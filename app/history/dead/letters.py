@@ -31,6 +31,8 @@ def sink_of(dead: Dead) -> str | None:
 
 
 class Letter(NamedTuple):
+    """A dead letter read from Kafka, with whether it has been, or can be, redriven."""
+
     dead: Dead
     written: int
     redriven: int | None  # When a worker routed it again, or gave it to its sink again.
@@ -66,7 +68,7 @@ class Letter(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """An empty collection leaves nothing out."""
+    """A filter on dead letters. An empty collection leaves nothing out."""
 
     ids: Collection[str] = ()  # Or their beginnings.
     sources: Collection[str] = ()

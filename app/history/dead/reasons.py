@@ -31,6 +31,8 @@ def pattern_of(reason: str) -> str:
 
 @dataclass(slots=True)
 class _Group:
+    """The dead letters of one source whose reasons fit one pattern."""
+
     reason: str
     example: str
     first: int
@@ -40,6 +42,8 @@ class _Group:
 
 
 class Groups:
+    """Counts dead letters by source and pattern of reason, in a bounded number of groups."""
+
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], _Group] = {}
 

@@ -32,6 +32,8 @@ _SENDS_AT_ONCE = 1_000
 
 @dataclass(slots=True)
 class Outcome:
+    """The tally of one redrive: which letters were sent, and why the others were not."""
+
     sent: set[str] = field(default_factory=set)  # Ids.
     messages: set[str] = field(default_factory=set)  # What their letters would share with new ones.
     earlier: int = 0  # Those that had been redriven before.

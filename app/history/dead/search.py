@@ -14,6 +14,8 @@ from models.topics import Topics
 
 
 class Search:
+    """Reads the chosen dead letters in a range of NAME.dead, and counts them by state."""
+
     def __init__(self, outline: Outline, span: Range, choice: Choice, progress: Progress) -> None:
         self.config, self.choice, self.progress = outline.config, choice, progress
         self.redriven = Redriven(outline.config, outline.entries("sinks"))

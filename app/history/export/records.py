@@ -29,13 +29,15 @@ ENVELOPE_SHAPE: Shape = {
 
 
 class ExportRecord(NamedTuple):
+    """One raw payload or reading to export, with its envelope."""
+
     content: bytes | Reading
     envelope: dict[str, Any]  # As ENVELOPE_SHAPE says.
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """An empty collection leaves nothing out."""
+    """A filter on what is exported. An empty collection leaves nothing out."""
 
     feeds: Mapping[str, Shape]  # None at all for raw messages.
     sources: Collection[str] = ()

@@ -1,4 +1,4 @@
-"""From Kafka to a file."""
+"""Runs an export: reads the chosen records from Kafka, and writes them to a file."""
 
 from contextlib import aclosing, nullcontext
 from pathlib import Path

@@ -24,6 +24,8 @@ _MOST_THREADS = 4  # Each needs its share of the memory limit.
 
 @dataclass(frozen=True, slots=True)
 class QueryTable:
+    """A table that a query may name, and how to load it if one does."""
+
     about: str
     load: Callable[["QueryDatabase"], str]  # Gives the SELECT that the table stands for.
     shape: Shape | None = None  # If it is known without reading anything.
@@ -38,6 +40,8 @@ def literal(text: object) -> str:
 
 
 class QueryDatabase:
+    """A temporary DuckDB database, which loads each table when a statement first needs it."""
+
     def __init__(self, folder: Path, memory: str, progress: Progress) -> None:
         self._duckdb = require("duckdb", "query")
         require("pyarrow", "query")

@@ -37,11 +37,15 @@ _NATIVE = {".parquet": "parquet", ".pq": "parquet", ".orc": "orc"}
 
 @dataclass(slots=True)
 class _Input:
+    """The files behind one table, and their format if it was given."""
+
     format: str | None
     files: list[Path] = field(default_factory=list)
 
 
 class LooseFiles:
+    """Makes query tables of the files named on the command line or in the SQL."""
+
     def __init__(self, project: Project | None, format_: str | None, with_meta: bool) -> None:
         self.dead = 0
         self._project = project

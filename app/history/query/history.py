@@ -35,6 +35,8 @@ Shown = dict[str, Any]
 
 
 class HistoryTables:
+    """Makes query tables of a range of Kafka: feeds, rules, alerts and dead letters."""
+
     def __init__(self, project: Project, span: Range, with_meta: bool) -> None:
         self._project, self._config = project, project.config
         self._topics = Topics(project.config)

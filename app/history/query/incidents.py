@@ -26,6 +26,8 @@ _OF_ALL_ITS_ALERTS = {
 
 
 class IncidentRows:
+    """The columns of `incidents`, and the SQL that folds an alert's records into one row."""
+
     def __init__(self, rules: RuleSet) -> None:
         own = {name.lower() for name in _FIRST | _TIMES | _LAST}
         self._tracked: Shape = {}  # A column for each name in any rule's `track`.
