@@ -50,7 +50,7 @@ def test_readings_are_chosen_by_feed_key_and_range(fridges, run, tmp_path):
 
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(fridges, run, tmp_path, monkeypatch):
     async def until_the_disk_is_full(*arguments):
-        yield [records.Record(b"x", {})]
+        yield [records.ExportRecord(b"x", {})]
         raise OSError(28, "No space left on device")
 
     (folder := tmp_path / "out").mkdir()
