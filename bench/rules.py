@@ -6,6 +6,7 @@ Each figure that has a limit is a ratio within this run, and passing it makes th
 import argparse
 import gc
 import random
+import statistics
 import time
 import tracemalloc
 from collections.abc import Iterator
@@ -80,6 +81,22 @@ def beat_us(keys: int) -> float:
     return (time.process_time() - began) / 2_000 * 1e6
 
 
+def idle_share(rules: int, edges: int, partitions: int = 8) -> float:
+    """Of one core, for the heartbeats of edges that each have a key in every partition."""
+    engine = engine_for(*[HOT, STATS, STREAK, {"silent_for": "1d"}] * (rules // 4))
+    data = {"speed": 0, "temp": 0.0, "event": "Normal"}
+    metas = [Meta(f"edge{number}", "trucks", START_MS, START_MS) for number in range(edges)]
+    engine.take([Reading("truck", meta.edge, START_MS, data, meta) for meta in metas])
+    spent = []
+    for now in range(START_MS, START_MS + 50_000, 5_000):
+        began = time.process_time()
+        for meta in metas:
+            engine.take([Beat(meta.edge, now, 5_000, {"trucks": 5_000})])
+        engine.changes()
+        spent.append(time.process_time() - began)
+    return statistics.median(spent) * partitions / 5
+
+
 def bytes_per_key(keys: int) -> float:
     engine = engine_for(HOT, STATS)
     tracemalloc.start()
@@ -140,6 +157,7 @@ def main() -> int:
         compare("A reading, sliding over a minute and an hour", sum(minute), sum(hour)),
         compare(f"A heartbeat, with 1,000 and {many:,} idle keys", beat_us(1_000), beat_us(many)),
         within_limit("A key, with a threshold and a window", bytes_per_key(many), 2_000, " B"),
+        within_limit("200 rules and 300 idle edges", idle_share(200, 300) * 100, 10, "% of a core"),
     ]
     return 0 if all(passed) else 1
 

@@ -92,11 +92,12 @@ class Blindness:
             self._judged_key = next(iter(self._judged_keys()), None)
             self._outbox.problems.changed(time)
 
-    def expire(self, now: int) -> None:
-        """A rule may keep a key for ever, but not complain of it for ever."""
+    def expire(self, now: int) -> int:
+        """Forget old complaints, though the rule keeps their keys. Says when to call again."""
         if now // self._sweep_ms > self._swept:
             self._swept = now // self._sweep_ms
             self._sweep(now - self._plan.rule.forget_after - self._sweep_ms, now)
+        return (self._swept + 1) * self._sweep_ms
 
     def restored(self) -> None:
         self._judged_key = next(iter(self._judged_keys()), None)

@@ -31,6 +31,7 @@ from rules.runners.sessions import SessionRunner
 from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
+from rules.state import FOREVER, NEVER
 from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
@@ -68,6 +69,7 @@ class Engine:
         self._tables: dict[str, RuleGroup] = {}
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
+        self._next_sweep = NEVER
         self._by_rule: dict[str, Runner] = {}
         self._stored_for: dict[_Input, list[Inlined]] = {}  # Those that take it as it comes.
         # By feed or rule, and by what it makes: those for which copies are made here.
@@ -195,14 +197,15 @@ class Engine:
         if lines := self._lines.beat(beat):
             for runner in self._runners:
                 runner.beat(lines, beat.interval, lag_ms)
-                self._feed_rules()
+                if self._outbox.to_feed:
+                    self._feed_rules()
         self._expire(beat.time - lag_ms)
 
     def _expire(self, now: int) -> None:
         self._problems.expire(now)
-        for runner in self._runners:
-            for blindness in runner.watched:
-                blindness.expire(now)
+        if now >= self._next_sweep:
+            watched = (each for runner in self._runners for each in runner.watched)
+            self._next_sweep = min((each.expire(now) for each in watched), default=FOREVER)
 
     def _feed_rules(self) -> None:
         waiting = self._outbox.to_feed

@@ -129,7 +129,8 @@ class RuleState:
         self.unscheduled: dict[str, None] = {}  # Keys whose deadlines may have moved.
 
     def take_unscheduled(self) -> dict[str, None]:
-        self.table.sort_touched()
+        if self.table.touched:
+            self.table.sort_touched()
         keys, self.unscheduled = self.unscheduled, {}
         return keys
 

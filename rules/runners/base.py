@@ -80,22 +80,12 @@ class Runner(Behaviour):
 
     def beat(self, lines: list[Line], grace: int, lag: int) -> None:
         """The last `lag` of listening does not count yet: other edges may have heard the keys."""
-        for key in self.column.take_unscheduled():
-            if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
-                self._wakeups.set(key, state.line, due)
-            else:
-                self._wakeups.cancel(key)
+        if self._touched or self.column.unscheduled:
+            self._schedule_wakeups()
         for line in lines:
             now = self.listened(line, grace) - lag
-            keys = self._wakeups.take_due(line.number, now)
-            for due, key in sorted((self.due(self.states[key]), key) for key in keys):
-                if due > now:
-                    self.column.unscheduled[key] = None
-                    continue
-                try:
-                    self.wake(self.states[key], now)
-                except Exception as error:
-                    self.fail(key, error)
+            if keys := self._wakeups.take_due(line.number, now):
+                self._wake_all(keys, now)
 
     def finish(self, until: int) -> None:
         for key, state in sorted(self.states.items()):
@@ -198,6 +188,23 @@ class Runner(Behaviour):
                     max(state.listened_ms, self.lines.by_number[state.line].listened),
                 )
             state.line, state.listened_ms = line, listened_ms
+
+    def _schedule_wakeups(self) -> None:
+        for key in self.column.take_unscheduled():
+            if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
+                self._wakeups.set(key, state.line, due)
+            else:
+                self._wakeups.cancel(key)
+
+    def _wake_all(self, keys: list[str], now: int) -> None:
+        for due, key in sorted((self.due(self.states[key]), key) for key in keys):
+            if due > now:
+                self.column.unscheduled[key] = None
+                continue
+            try:
+                self.wake(self.states[key], now)
+            except Exception as error:
+                self.fail(key, error)
 
     def _admit_or_hold(self, state: KeyState, reading: Reading) -> None:
         if not self._wait and not self._held.count(state.key):
