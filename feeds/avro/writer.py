@@ -15,6 +15,7 @@ import msgspec
 from feeds.avro.pieces import HELPERS, PIECES
 from feeds.avro.types import Named, Schema, branches, field_sources, kind_of
 from models.compact import as_dict, attribute
+from models.expressions import define
 from models.outputs import plain
 from models.shapes import Shape, Type
 
@@ -72,7 +73,9 @@ class _Record:
             pieces, write = _field_pieces(field, shape[source], named, path + source)
             self._scope[f"write_{number}"] = write
             alone = " + ".join(_filled(pieces, f"d[{source!r}]", number))
-            self._fields.append(_Field(source, pieces, eval(f"lambda d: {alone}", self._scope)))
+            names = HELPERS | {f"write_{number}": write}
+            write = define(f"def write(d): return {alone}", "write", {}, **names)
+            self._fields.append(_Field(source, pieces, write))
             if shape[source] in _REPEATING:
                 self._scope[f"known_{number}"] = self._remembered[number] = {}
         self.write = self._generate()
@@ -84,9 +87,8 @@ class _Record:
     def _generate(self) -> Writer:
         from_dict = self._joined(lambda source: f"d[{source!r}]")
         from_compact = self._joined(lambda source: f"d.{self._attributes[source]}")
-        exec(_WRITE.format(from_dict=from_dict, from_compact=from_compact), self._scope)
-        write: Writer = self._scope["write"]
-        return write
+        source = _WRITE.format(from_dict=from_dict, from_compact=from_compact)
+        return define(source, "write", {}, **self._scope)
 
     def _joined(self, read: Callable[[str], str]) -> str:
         pieces = []

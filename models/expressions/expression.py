@@ -1,6 +1,9 @@
 """Checked expressions, and the functions made from them."""
 
 import ast
+import itertools
+import linecache
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,6 +17,7 @@ from models.expressions.syntax import parse, quoted, too_deep
 from models.shapes import Type
 
 _ROOM_TO_PASTE = 15  # Brackets that generated code may put around a source.
+_definitions = itertools.count(1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +82,12 @@ def define(
     """Run generated source that has expressions pasted in, and return its function `name`."""
     own = {plugins.helper_name(n): plugins.guarded(n, f) for n, f in functions.items()}
     namespace = HELPERS | own | more_globals
-    exec(compile(source, f"<generated {name}>", "exec"), namespace)
+    file = f"<generated {name} {next(_definitions)}>"
+    exec(compile(source, file, "exec"), namespace)
     function: Callable[..., Any] = namespace[name]
+    # So that a traceback shows its lines, for as long as the code lives.
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    weakref.finalize(function.__code__, linecache.cache.pop, file, None)
     return function
 
 

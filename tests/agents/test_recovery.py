@@ -1,6 +1,5 @@
 """A worker through restarts, rebalances, edits, outages and an operator's mistakes."""
 
-
 import pytest
 from confluent_kafka import Producer, TopicPartition
 
