@@ -33,9 +33,9 @@ def column(source, name="id"):
 
 async def scans(monkeypatch, count=3):
     """Until so many more scans have ended."""
-    ended, end = [], sql_window.Window.end
+    ended, end = [], sql_window.CursorWindow.end
     with monkeypatch.context() as patch:
-        patch.setattr(sql_window.Window, "end", lambda *it: ended.append(1) or end(*it))
+        patch.setattr(sql_window.CursorWindow, "end", lambda *it: ended.append(1) or end(*it))
         await eventually(lambda: len(ended) >= count)
 
 
