@@ -1,6 +1,7 @@
 """What is wrong with one sink in this worker, as `sink_failing`, in the status and in the log."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
@@ -9,6 +10,8 @@ from clients.retries import Trouble
 from models.problems import MAX_EXAMPLES, SINK_FAILING, Problem, Reporter
 
 _RESTART_S = 30  # Time for a task that was thrown away to open again and meet the same outage.
+# One device's refusals can follow each other so closely that no report would fall between them.
+_WORKS_FOR_S = 5
 
 
 class Troubled(Protocol):
@@ -31,6 +34,7 @@ class Failing:
         self._tasks = tasks
         self._outage: str | None = None
         self._refusals: dict[object, tuple[str, int, tuple[str, ...]]] = {}
+        self._works_until = 0.0
         self._expiry: asyncio.TimerHandle | None = None
         self._log = Trouble(f"sink {sink}", "writing again")
 
@@ -48,6 +52,10 @@ class Failing:
         if reason or self._outage:
             self._outage, self._expiry = reason, None
             self._show(task)
+
+    def works(self) -> None:
+        """The sink has just been seen to accept a record."""
+        self._works_until = time.monotonic() + _WORKS_FOR_S
 
     def hanging(self, task: Troubled) -> None:
         self.outage(task, self._outage or "an attempt has had no answer")
@@ -74,7 +82,9 @@ class Failing:
         # A worker's tasks take turns at a sink, so the others are waiting for it too.
         for each in (task, *self._tasks()):
             each.problem = reason
-        self._reporter.hold(f"sink/{self._sink}", [self._problem(reason)] if reason else [])
+        is_failing = self._outage or time.monotonic() >= self._works_until
+        problems = [self._problem(reason)] if reason and is_failing else []
+        self._reporter.hold(f"sink/{self._sink}", problems)
         if reason:
             self._log.set(f"it is held up, and will keep trying: {reason}")
         else:

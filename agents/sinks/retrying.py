@@ -186,6 +186,7 @@ class RetryingWriter:
     def _note_acceptance(self) -> None:
         """The answer may have been read long after it came, so others are told when we asked."""
         self._accepted_at, self._accepted[self.name] = time.time(), self._attempt_began_ms
+        self._failing.works()
 
     def _is_final(self, event: Event, refusal: Refused, refusals: Refusals) -> bool:
         # Were a sink to wait behind the alert that it failed, that would raise the next one.
@@ -209,6 +210,8 @@ class RetryingWriter:
                 self._failing.refused(task, refusals, self.redact(str(refusal)), waiting)
         if proven or self._works(refusals) or await self._try_later(sink, task, refusals, waiting):
             refusals.make_final(waiting)
+            if not proven:
+                self._failing.works()
             return True
         refusals.end_round(waiting, time.time())
         return False

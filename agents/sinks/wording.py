@@ -8,6 +8,7 @@ from typing import Any
 from agents.sinks.expressions import Template
 from agents.sinks.interface import Event
 from models.outputs import Alert, WindowRow, plain
+from models.problems import BUILT_IN_RULES
 from models.times import format_duration, format_time
 
 _LINES_IN_A_DIGEST = 20
@@ -95,7 +96,7 @@ def _details(event: Event) -> list[str]:
         f"{_at('Resolved', alert.time)}, after {lasted}" if alert.state == "resolved" else "",
         f"Reason: {alert.reason}" if alert.reason else "",
         f"Detected {late} late" if alert.delay_ms >= 60_000 else "",
-        _pairs(alert.values),
+        "" if alert.rule in BUILT_IN_RULES else _pairs(alert.values),  # Its message has them.
         _pairs(alert.labels),
         f"Alert {alert.id}",
     ]

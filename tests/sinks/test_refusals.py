@@ -65,6 +65,16 @@ async def test_s5_a_bad_head_does_not_outlast_a_wrong_key(picky):
     assert picky.sink.stored[-2:] == [2, 3]
 
 
+async def test_a_sink_that_has_just_accepted_a_record_is_not_failing(picky, monkeypatch):
+    monkeypatch.setattr("agents.sinks.failing._WORKS_FOR_S", 3600)
+    picky.sink.refuses = lambda event: event.key == "bad"
+    await picky.send([reading(1)])
+    sending = asyncio.create_task(picky.send([reading(2, "bad"), reading(3, "bad")]))
+    await eventually(lambda: picky.task.problem)
+    assert picky.retrier.reporter.held() == []
+    sending.cancel()
+
+
 async def test_s5_a_sink_never_waits_behind_the_alert_that_it_failed(picky):
     picky.sink.refuses = lambda event: True
     own = alert("resolved", rule="sink_failing", labels={"sink": "out"})
