@@ -70,7 +70,7 @@ def lookup_problem(name: str, what: str, remedy: str, cause: str = "") -> Proble
         remedy=remedy,
         labels={"lookup": name},
         count=1,
-        unit="reader",  # A worker or an edge.
+        unit="instance",  # A worker or an edge.
         values={"lookup": name},
     )
 

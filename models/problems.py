@@ -258,8 +258,10 @@ class Reporter:
     def send(self, report: Report) -> None:
         self._reports.append(report)
 
-    def held(self) -> list[Problem]:
-        return [problem for problems in self._held.values() for problem in problems]
+    def held(self, scope: str | None = None) -> list[Problem]:
+        """In one scope, or in all."""
+        lists = self._held.values() if scope is None else [self._held.get(scope, [])]
+        return [problem for problems in lists for problem in problems]
 
     def take(self) -> list[Report]:
         """What is new since the last call."""

@@ -123,6 +123,7 @@ class Blindness:
         if not self._never_judged:
             return []
         remedy = "check with `headwater tail` that the fields which it reads arrive"
+        remedy += "; give one that is only sometimes sent a default with coalesce()"
         at_once = self._outbox.problems.in_order  # Otherwise a refutation may be on its way.
         return [
             self._problem(self._never_judged, ", for every key", remedy, at_once, self._setting)

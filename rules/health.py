@@ -6,7 +6,7 @@ which pages nobody.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
 
 from msgspec import Struct
@@ -60,7 +60,10 @@ INCIDENT: Codec[BuiltInIncident] = Codec("built-in alert", BuiltInIncident)
 class Health:
     """The incidents of a whole installation. What fires or resolves gathers in `alerts`."""
 
-    def __init__(self, after_ms: int) -> None:
+    def __init__(self, after_ms: int, names: Mapping[str, Collection[str]] | None = None) -> None:
+        """`names` has those in the config, under `sink`, `lookup`, `rule` and `feed`."""
+        self._names = names or {}
+        self._unsettled_ms = 0
         self.alerts: list[Alert] = []
         self.updates: list[Alert] = []  # Open alerts whose counts or words have changed.
         self._after_ms = after_ms
@@ -120,12 +123,18 @@ class Health:
                 incident.held[scope] = problem
                 self._changed.add(identity)
 
-    def tick(self, now: int, watched_ms: int) -> None:
-        """`watched_ms` is how long, since the last tick, no report was waiting to be taken."""
+    def tick(self, now: int, watched_ms: int, *, settled: bool = True) -> None:
+        """`watched_ms` is how long, since the last tick, no report was waiting to be taken.
+
+        Until the workers are `settled`, a lack of events may only mean that none was working.
+        """
+        self._unsettled_ms = 0 if settled else self._unsettled_ms + watched_ms
+        trusts_quiet = settled or self._unsettled_ms >= _LONGEST_DOUBT_MS
         for identity, incident in list(self._incidents.items()):
             if not incident.alert and self._is_due(incident):
                 self._fire(incident, now)
-            if incident.events and now - incident.events_told >= self._events_last_ms(incident):
+            quiet_ms = now - incident.events_told if trusts_quiet else 0
+            if incident.events and quiet_ms >= self._events_last_ms(incident):
                 self._end_events(incident, now)
             if incident.alert:
                 self._update(incident)
@@ -238,7 +247,11 @@ class Health:
     ) -> None:
         if alert := incident.alert:
             problem = incident.problem
-            message = message or BUILT_IN_RULES[alert.rule].resolution.format(key=alert.key)
+            if not message and (kind := self._removed(alert)):
+                reason, message = "removed", f"the config no longer has the {kind} {alert.key}"
+            elif not message:
+                mended = BUILT_IN_RULES[alert.rule].resolution.format(key=alert.key)
+                message = f"{alert.key}: {reason}" if reason else mended
             if incident.events and problem.count:
                 message += f" ({problem.amount} in all)"
             resolved = replace(alert, state="resolved", time=max(now, alert.time), reason=reason)
@@ -247,6 +260,11 @@ class Health:
         self._changed.add(incident.identity)
         for scope in incident.held:
             self._forget_scope(scope, incident.identity)
+
+    def _removed(self, alert: Alert) -> str | None:
+        """The kind of thing that the alert is about, if an edit has taken that away."""
+        kinds = (kind for kind, names in self._names.items() if alert.key not in names)
+        return next((kind for kind in kinds if alert.labels.get(kind) == alert.key), None)
 
     def _forget_scope(self, scope: str, identity: Identity) -> None:
         self._by_scope[scope].discard(identity)

@@ -5,7 +5,7 @@ It has one task for the whole installation, and needs no other, so it can tell o
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Collection
 
 from agents.health.watchdog import Watchdog
 from agents.health.worker_problems import WorkerProblems
@@ -16,6 +16,7 @@ from agents.runtime.task import Batch, KafkaRecord, Task
 from models.outputs import Alert
 from models.problems import REPORT
 from models.status import HEALTH_STAGE, HEALTH_TABLE, WORKER_STATUS
+from models.system_feed import SYSTEM
 from models.times import now_ms
 from rules.claims import Claims
 from rules.health import Health
@@ -41,8 +42,7 @@ class HealthStage:
         self._topics = topics = app.own_topics
         self._watchdog = watchdog
         self._inputs = [topics.problems.name, topics.workers.name]
-        after = app.shared.config.problems.after
-        self._health = app.state_table(HEALTH_TABLE, lambda _: Health(after), "Built-in alerts.")
+        self._health = app.state_table(HEALTH_TABLE, self._new_health, "Built-in alerts.")
         self._claims = app.state_table("claims", lambda _: Claims(), "Problems open to doubt.")
         channel = app.stage(HEALTH_STAGE, self._inputs, state=topics.health_state, quarantine=True)
 
@@ -57,6 +57,17 @@ class HealthStage:
         runners = self._app.stages[HEALTH_STAGE].runners.values()
         shares = (self._health.of(runner.task) for runner in runners if runner.task)
         return Counter(alert.rule for health in shares for alert in health.open_alerts())
+
+    def _new_health(self, _: Task) -> Health:
+        config = self._app.shared.config
+        steps = [f"{name}.{step}" for name, feed in config.feeds.items() for step in feed.enrich]
+        names: dict[str, Collection[str]] = {
+            "sink": config.sinks,
+            "lookup": [*config.lookups, *steps],
+            "rule": config.rules,
+            "feed": [*config.feeds, SYSTEM],
+        }
+        return Health(config.problems.after, names)
 
     def _take(self, batch: Batch) -> None:
         task, now = batch.task, now_ms()
@@ -81,8 +92,9 @@ class HealthStage:
             return
         workers = watch.workers
         held = workers.problems(now)
-        health.hold(_WORKERS, held, now, complete=workers.are_settled(now))
-        health.tick(now, watched_ms)
+        settled = workers.are_settled(now)
+        health.hold(_WORKERS, held, now, complete=settled)
+        health.tick(now, watched_ms, settled=settled)
         self._watchdog.consider(held)
 
     def _publish(self, task: Task, updates: list[Alert], alerts: list[Alert]) -> None:

@@ -64,7 +64,8 @@ class EdgeProblems:
         """Call it after its heartbeats."""
         edge, time, hold = status.edge, status.last_seen, self._reporter.hold
         self.heard_from(edge)
-        hold(_scope(_AHEAD, edge), [_at_edge(it, status, 0) for it in shipment.problems])
+        ahead = [_at_edge(problem, status, 0) for problem in shipment.problems]
+        self._hold(edge, _scope(_AHEAD, edge), ahead)
         if shipment.same_clock:
             turns = self._turns.get(edge) or self._turns.setdefault(edge, EpochTurns(time))
             are_two = turns.take(shipment.epoch, time, self._intervals.get(edge, self._heartbeat))
@@ -89,9 +90,9 @@ class EdgeProblems:
         for name in before.sources | after.sources:
             scope = _scope(SOURCE_DOWN, f"{after.edge}/{name}")
             if (source := after.sources.get(name)) is None:
-                self._reporter.hold(scope, [], "source removed")
+                self._hold(after.edge, scope, [], "source removed")
             elif source.down_since is None:
-                self._reporter.hold(scope, [])
+                self._hold(after.edge, scope, [])
             elif heartbeat.time - source.down_since >= self._silent_after:
                 self._reporter.hold(scope, [_down(after, name)])
         held = [
@@ -99,8 +100,8 @@ class EdgeProblems:
             for problem in heartbeat.problems
         ]
         conflicts = [problem for problem in held if problem.rule == EDGE_CONFLICT]
-        self._reporter.hold(f"edge/{after.edge}", [it for it in held if it not in conflicts])
-        self._reporter.hold(_scope(_SHARING, after.edge), conflicts)
+        self._hold(after.edge, f"edge/{after.edge}", [it for it in held if it not in conflicts])
+        self._hold(after.edge, _scope(_SHARING, after.edge), conflicts)
         self._intervals[after.edge] = heartbeat.interval
         for event in heartbeat.events:
             self._reporter.note(_at_edge(event, after, heartbeat.time))
@@ -108,6 +109,13 @@ class EdgeProblems:
     def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None:
         for problem in loss.problems():
             self._reporter.note(_at_edge(problem, status, time))
+
+    def _hold(self, edge: str, scope: str, found: list[Problem], reason: str | None = None) -> None:
+        """While two edges take turns under one id, neither ends the other's problems."""
+        if edge in self._turns and self._turns[edge].count:
+            own = {problem.identity for problem in found}
+            found = found + [it for it in self._reporter.held(scope) if it.identity not in own]
+        self._reporter.hold(scope, sorted(found, key=lambda problem: problem.identity), reason)
 
     def _if_lasted(self, problem: Problem, time: int) -> Problem:
         """Spooled heartbeats come all at once, so the health stage cannot time them itself."""

@@ -37,7 +37,8 @@ class Losses:
     def __init__(self, line: SourcePort) -> None:
         self._line = line
         stored = msgpack.decode(line.cursors.get(_CURSOR, msgpack.encode([])), type=list[Problem])
-        self._by_cause = {problem.cause: problem for problem in stored}
+        # What was lost under another `edge.id` is that edge's, and ends when it is retired.
+        self._by_cause = {it.cause: it for it in stored if it.key == f"{line.edge}/{line.name}"}
         self._expiry: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> Self:

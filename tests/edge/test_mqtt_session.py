@@ -7,6 +7,7 @@ import aiomqtt
 import pytest
 
 from app.demo.local.mqtt import start_mqtt
+from edge.sources.losses import Losses
 from tests.edge.harness import running
 from tests.edge.test_mqtt import both_versions, mqtt, numbers
 from tests.support import eventually, free_port, wait_for
@@ -61,6 +62,17 @@ async def test_a_loss_is_reported_for_a_while_and_then_forgotten(tmp_path, mosqu
     monkeypatch.setattr("edge.sources.losses.HOUR_MS", 10)
     async with running(tmp_path, mqtt(mosquitto.url, client_id="new")) as source:
         await eventually(lambda: not losses(source) and "lost" not in source.line.cursors)
+
+
+async def test_a_renamed_edge_does_not_report_what_was_lost_under_its_old_id(tmp_path, mosquitto):
+    for client_id in ("old", "new"):
+        async with running(tmp_path, mqtt(mosquitto.url, client_id=client_id)) as source:
+            pass
+    for edge, expected in [("renamed", []), ("e", ["e/s"])]:
+        source.store.reporter.hold("lost/s", [])
+        source.line.edge = edge
+        with Losses(source.line):
+            assert [problem.key for problem in losses(source)] == expected
 
 
 async def test_a_broker_that_grants_only_qos_0_has_queued_nothing(tmp_path, mosquitto):

@@ -7,7 +7,8 @@ from agents.health.worker_problems import WorkerProblems
 from agents.route.edge_problems import EdgeProblems
 from models.config import Config
 from models.outputs import Alert
-from models.problems import REPORT, EdgeRetired, Problem, Reporter
+from models.problems import REPORT, EdgeRetired, Noted, Problem, Reporter
+from models.raw import Heartbeat, Shipment
 from models.status import EdgeStatus, TaskStatus, WorkerStatus
 from models.times import HOUR_MS
 from models.versioned import Codec
@@ -191,3 +192,43 @@ def test_a_retired_edge_that_returns_with_its_problem_raises_it_again(rig):
     assert rig.run() == ["firing", "resolved"]
     rig.reporter.hold("edge/shop", [problem])
     assert rig.run() == ["firing", "resolved", "firing"]
+
+
+def test_an_alert_about_what_an_edit_removed_does_not_claim_that_it_works():
+    health = Health(MINUTE, {"sink": ["pager"]})
+    for sink in ("erp", "pager"):
+        health.hold(sink, [replace(FAILING, key=sink, labels={"sink": sink}, at_once=True)], 0)
+        health.hold(sink, [], 0)
+    assert [(alert.reason, alert.message) for alert in health.alerts[1::2]] == [
+        ("removed", "the config no longer has the sink erp"),
+        (None, "sink pager delivers again"),
+    ]
+
+
+def test_the_time_for_which_no_worker_ran_is_not_quiet_time():
+    health = Health(MINUTE)
+    health.take(Noted(replace(DEAD, count=20)), START)
+    health.tick(START, 1000)
+    health.tick(START + HOUR_MS, 1000, settled=False)
+    assert health.open_alerts()
+    health.tick(START + HOUR_MS + 20_000, 1000)
+    assert not health.open_alerts()
+
+
+def test_two_edges_with_one_id_do_not_end_each_others_problems_again_and_again(rig):
+    edges, lost = EdgeProblems(Config(), rig.reporter), replace(LOST, at_once=True)
+
+    def beat(epoch, *problems):
+        status = EdgeStatus("shop", rig.now)
+        edges.take_heartbeat(status, status, Heartbeat(rig.now, 5000, {}, None, list(problems)))
+        edges.take_shipment(Shipment("shop", epoch, 0, [], rig.now, True, {}, {}), status)
+        rig.run(2)
+        return [alert.state for alert in rig.alerts if alert.rule == "data_lost"]
+
+    for _ in range(10):
+        beat(1, lost)
+        states = beat(2)
+    assert states == ["firing", "resolved", "firing"]  # The first turn looks like a restart.
+    for _ in range(15):
+        states = beat(2)
+    assert states == ["firing", "resolved"] * 2

@@ -50,12 +50,14 @@ function stats(status) {
   const sources = status.edges.flatMap((edge) => Object.values(edge.sources));
   const total = (name) => sum(sources, (source) => source.ledger[name]);
   const late = sum(Object.entries(status.counts), ([name, n]) => (name.startsWith("late/") ? n : 0));
+  const refused = sum(Object.entries(status.counts), ([name, n]) => (/^dead\/\w+:/.test(name) ? n : 0));
+  const dead = total("dead") + sum(Object.values(status.feeds), (feed) => feed.dead) + refused;
   const lost = total("evicted") + total("expired");
   return h("div", { class: "stats" },
     stat("Messages", rate(sum(sources, (source) => source.rate)), { note: `${count(total("received"))} received` }),
     stat("Backlog", count(total("spooled") + total("waiting")), { note: status.backlog_counted ? "spooled or waiting" : "and still counting" }),
     stat("Late", count(late), { note: "readings" }),
-    stat("Dead", count(total("dead")), { note: "messages", kind: total("dead") ? "warning" : "" }),
+    stat("Dead", count(dead), { note: "messages, readings and outputs", kind: dead ? "warning" : "" }),
     stat("Lost", count(lost), { note: "evicted or expired", kind: lost ? "critical" : "" }));
 }
 
