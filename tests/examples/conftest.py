@@ -40,6 +40,6 @@ def demo(request, demos):
         text = log.read_text()
         print(f"{log}:\n{text[-4000:]}")
         assert "Traceback" not in text
-    if running.name != "system":  # It means to show garbage.
-        assert running.dead() == []
-        assert [alert for alert in running.alerts() if alert["rule"] in BUILT_IN_RULES] == []
+    assert running.name == "system" or running.dead() == []
+    built_in = {alert["rule"] for alert in running.alerts()} & BUILT_IN_RULES.keys()
+    assert built_in <= running.means_to_show

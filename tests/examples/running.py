@@ -37,6 +37,7 @@ class Demo:
         self.folder, port = processes.folder / name, free_port()
         self.web = f"127.0.0.1:{port}"
         self.data = self.folder / "data" / name
+        self.means_to_show = set()  # Built-in alerts.
         options = ("--port", port, "--data", self.folder, "--kafka", kafka)
         self.process = processes.headwater("demo", name, *options)
 

@@ -27,6 +27,7 @@ def held_for(alert):
 
 @example("system")
 def test_system_notices_a_flood_of_garbage_and_then_the_silence(demo):
+    demo.means_to_show.add("dead_letters")
     assert demo.alert("dead_letter_flood")["values"]["dead_letters"] > 50
     quiet = demo.alert("source_quiet", key="substation/meters")
     assert quiet["message"] == "meters on substation is listening, but nothing arrives"
@@ -243,6 +244,7 @@ def test_scoring_finds_the_worn_pump_with_a_plugin(demo):
 
 @example("scoring")
 def test_a_demo_takes_up_an_edited_rule_and_shows_a_bad_edit(demo):
+    demo.means_to_show.add("config_refused")
     file = demo.folder / "scoring.yaml"
     original = file.read_text()
     file.write_text(original.replace("when: score > 6", "when: scor > 6"))

@@ -12,6 +12,7 @@ from models.expressions import (
     check_condition,
     check_template,
     key_text,
+    plugins,
     reading_scope,
     split_aggregates,
     trace,
@@ -279,7 +280,10 @@ def endless(value):
     "function",
     [lambda _: 1 / 0, lambda _: object(), lambda _: "\ud800", mislabelled, endless, sys.exit],
 )
-def test_a_failing_plugin_function_gives_none_and_is_logged_sparingly(function, caplog):
+def test_a_failing_plugin_function_gives_none_and_is_logged_sparingly(
+    function, caplog, monkeypatch
+):
+    monkeypatch.setattr(plugins, "calls", plugins.Calls())  # They are counted for the process.
     call = check("f(speed)", reading_scope(SHAPE, {"f": function})).function("d")
     assert [call(DATA) for _ in range(100)] == [None] * 100
     assert len(caplog.records) == 7
