@@ -95,6 +95,7 @@ class Watermark(Struct, array_like=True, gc=False):
     time: int  # Neither this pack nor a later one holds what reached Kafka before then.
     routed: int  # When the pack was made.
     slack: int  # A partition that keeps up is never further behind than this.
+    idle: bool = False  # No edge writes to the partition, so it will say no more until one does.
 
     @property
     def is_stale(self) -> bool:

@@ -25,7 +25,7 @@ from models.versioned import Codec, UnreadableRecord
 MAX_HELD_BYTES = 16 * 2**20
 # These three are in the time for which the workers have run.
 MAX_WAIT_MS = 60_000  # Of a held pack, and for a partition that has gone quiet.
-FIRST_WAIT_MS = 10_000  # For one that was never heard, which an older release may be routing.
+FIRST_WAIT_MS = 10_000  # For one that was idle, or never heard: an older release may route it.
 MAX_BEHIND_MS = 600_000  # After this, a partition that is behind holds no live edge's time back.
 
 _PROGRESS_KEY = b"progress"
@@ -54,6 +54,7 @@ class _Partition(Struct, array_like=True, gc=False):
     time: int  # Of its newest watermark.
     awaited_until: int
     fresh_at: int
+    idle: bool = False
 
 
 class _Progress(Struct, array_like=True):
@@ -118,15 +119,20 @@ class Sequencer:
 
     def _advance(self, watermark: Watermark) -> None:
         progress, self._moved = self._progress, True
-        if watermark.routed > progress.routed:  # A longer step is a stop of the workers.
-            progress.clock += min(watermark.routed - progress.routed, watermark.slack)
+        if (step := watermark.routed - progress.routed) > 0:
+            progress.clock += min(step, watermark.slack)
             progress.routed = watermark.routed
         clock = progress.clock
+        if step > watermark.slack:  # The workers were stopped, and a new edge may have come since.
+            for each in progress.partitions:
+                if each.idle:
+                    each.awaited_until, each.fresh_at = clock + FIRST_WAIT_MS, clock
         for _ in range(len(progress.partitions), watermark.partitions):
             progress.partitions.append(_Partition(watermark.time, clock + FIRST_WAIT_MS, clock))
         partition = progress.partitions[watermark.partition]
-        partition.time = watermark.time
-        partition.awaited_until = clock + MAX_WAIT_MS + 2 * watermark.slack
+        partition.time, partition.idle = watermark.time, watermark.idle
+        patience = -1 if watermark.idle else MAX_WAIT_MS + 2 * watermark.slack
+        partition.awaited_until = clock + patience
         if not watermark.is_stale:
             partition.fresh_at = clock
 

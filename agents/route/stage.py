@@ -134,7 +134,7 @@ class Route:
                 await self._take_raw(work, batch, record)
             if not batch.records:
                 self._keep_watch(work, line)
-                watermarks.keep_time(work.packs, batch.caught_up)
+                watermarks.keep_time(work.packs, batch.caught_up, bool(work.status.edges))
         else:
             await self._take_kafka(work, batch, line)
         work.problems.report(now_ms())

@@ -29,9 +29,17 @@ class Watermarks:
         if not packs.watermark or time - packs.watermark.time > _PACK_SPAN_MS:
             self._set(packs, time)
 
-    def keep_time(self, packs: Packs, caught_up: bool) -> None:
-        """Once a heartbeat, so that a partition with no messages is not waited for."""
+    def keep_time(self, packs: Packs, caught_up: bool, knows_edges: bool) -> None:
+        """Once a heartbeat, so that a partition with no messages is not waited for.
+
+        One with no edges says so just once, or the cost would be the square of the partitions.
+        """
         now, newest, heartbeat = now_ms(), self._newest, self._config.edge.heartbeat
+        if self._has_edges and self._partition and caught_up and not knows_edges:
+            if not (newest and newest.idle):
+                self._set(packs, now, idle=True)
+                packs.broadcast_watermark()
+            return
         has_just_caught_up = caught_up and newest is not None and newest.is_stale
         if now // heartbeat == self._told_in and not has_just_caught_up:
             return
@@ -46,12 +54,12 @@ class Watermarks:
         elif self._has_edges:
             packs.broadcast_watermark()
 
-    def _set(self, packs: Packs, time: int) -> None:
+    def _set(self, packs: Packs, time: int, idle: bool = False) -> None:
         if self._has_edges:
             packs.send()
             config = self._config
             slack = config.edge.heartbeat + _JITTER_MS
             self._newest = Watermark(
-                self._partition, config.kafka.partitions, time, now_ms(), slack
+                self._partition, config.kafka.partitions, time, now_ms(), slack, idle
             )
             packs.watermark = self._newest

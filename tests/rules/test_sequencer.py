@@ -16,8 +16,8 @@ minute: {from: fridge, window: {tumbling: 1m}}
 SLACK = 7_500
 
 
-def key(partition, second, routed):
-    return WATERMARK.encode(Watermark(partition, 2, ms(second), ms(routed), SLACK))
+def key(partition, second, routed, idle=False):
+    return WATERMARK.encode(Watermark(partition, 2, ms(second), ms(routed), SLACK, idle))
 
 
 def streams():
@@ -84,6 +84,17 @@ def test_a_backlog_waits_only_so_long_for_a_partition_that_says_nothing():
     assert order.take(key(0, 10, 900), b"old", 1) == []
     released = [r.pack for t in range(905, 970, 5) for r in order.take(key(0, t, t), b"new", t)]
     assert released == [b"old"] + [b"new"] * 13
+
+
+def test_a_partition_with_no_edge_is_waited_for_only_after_a_stop_of_the_workers():
+    order = Sequencer()
+    order.take(key(1, 0, 0, idle=True), b"", 0)
+    assert {order.take(key(0, t, t), b"", t)[0].lag_ms for t in range(5, 100, 5)} == {0}
+
+    assert order.take(key(0, 200, 900), b"later", 101) == []
+    [first] = order.take(key(1, 150, 900), b"from a new edge", 102)
+    assert first.pack == b"from a new edge"
+    assert b"later" in [it.pack for it in order.take(key(1, 901, 901, idle=True), b"", 103)]
 
 
 def test_what_is_held_is_bounded(monkeypatch):
