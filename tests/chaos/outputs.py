@@ -70,7 +70,8 @@ class Outputs(ExitStack):
         wanted = fleet.expected(traffic.trucks)
         results = fleet.Results(self.follow, NAME)
         totals = self.follow("totals").records()
-        dead = self.follow(f"{NAME}.dead").json()
+        # The shop's own sink is checked by `told.unexplained`.
+        dead = [it for it in self.follow(f"{NAME}.dead").json() if it["source"] != "sink:erp"]
         late = self.follow(f"{NAME}.late").json()
         pairs = {
             "sql": (wanted["feed"], [(k, int(t), s, e) for k, t, s, e in self._query(_ROWS)]),

@@ -13,6 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import Mosquitto, Postgres
 
 NAME = "chaos"
+PARTITIONS = 4
 WORKERS = ("w1", "w2", "w3")
 SPARE = "w4"
 EDGES = ("north", "south")
@@ -150,7 +151,7 @@ class Site:
         truck = fleet.truck_feed(self.folder, list(EDGES)) | {"where": f"driverId < {DRIVERS}"}
         return {
             "name": NAME,
-            "kafka": {"servers": f"${{KAFKA:-{self.servers}}}", "partitions": 4},
+            "kafka": {"servers": f"${{KAFKA:-{self.servers}}}", "partitions": PARTITIONS},
             "web": {"listen": f"${{WEB:-{LOOPBACK}:{free_port()}}}"},
             "worker": {"id": "${ID:-none}", "session_timeout": f"{SESSION_S}s"},
             "edge": {

@@ -8,7 +8,7 @@ from collections import Counter
 import fastavro
 
 from tests.chaos.fridges import LIMIT
-from tests.chaos.site import NAME
+from tests.chaos.site import NAME, PARTITIONS
 from tests.support import wait_for
 from tests.support.fleet import epoch_ms
 
@@ -93,7 +93,9 @@ def unexplained(storm):
 
     A message may be missing only if it was sent around a forgotten session, of which `data_lost`
     told. A reading may go unjudged only if its clock was wrong, of which `wrong_clock` told.
-    Nothing may ever be doubled, invented or false.
+    As a run of refusals begins, a partition's one record with no other behind it is taken for a bad
+    one. It is a dead letter, and must arrive by a redrive. Nothing may ever be doubled, invented or
+    false.
     """
     follow, sent = storm.outputs.follow, {(it.key, it.n): it for it in storm.fridges.sent}
     arrived = Counter(map(_fridge_reading, follow(f"{NAME}.feed.fridge").records()))
@@ -104,6 +106,7 @@ def unexplained(storm):
         (it["key"], it["data"]["n"]) for post in storm.site.erp.accepted() for it in post.json
     }
     letters = [it for it in follow(f"{NAME}.dead").json() if it["source"] == "sink:erp"]
+    refusals = sum(fault.kind.name == "a sink refuses everything" for fault in storm.struck)
     warm = {name for name in arrived.keys() & sent.keys() if sent[name].temp > LIMIT}
 
     def was_forgotten(message):
@@ -124,9 +127,10 @@ def unexplained(storm):
         "miscounted": [(k, n) for k, n in uncounted.items() if n != late[k] or n > stepped[k]],
         "falsely silent": [it["key"] for it in alerts if it["rule"] == "quiet"],
         "undelivered": sorted(arrived.keys() - posted),
-        "refused for good": [it["reason"] for it in letters],
+        "refused for good": [it["reason"] for it in letters[refusals * PARTITIONS :]],
     }
     explained = {"lost": len(sent.keys() - arrived), "unjudged": len(warm - matched.keys())}
+    explained["redriven"] = len(letters)
     return {kind: sorted(some)[:20] for kind, some in found.items() if some}, explained
 
 
