@@ -28,7 +28,9 @@ def stuck_problems(stages: Iterable[Stage], shared: Shared) -> Iterator[Problem]
             # A task that waits for its sink has a problem of its own, which is `sink_failing`.
             for runner in stage.runners.values():
                 waits = stage.name in held_up or (runner.task and runner.task.problem)
-                if not (waits and runner.agent):
+                # It stood still a little before its attempt began, which is not yet called hung.
+                may_hang = stage.may_wait and runner.activity.still_s() <= 2 * SUSPECT_S
+                if not ((waits or may_hang) and runner.agent):
                     yield from _of_task(stage.name, shared.worker, runner, joining_s)
 
 
