@@ -9,13 +9,20 @@ from feeds.feedset import FeedSet
 from feeds.router import Messages, Routed
 from feeds.streaks import EVERYONE, Streak, Streaks, Subject
 from models.outputs import Dead
-from models.problems import DEAD_LETTERS, MAX_EXAMPLES, WRONG_CLOCK, Problem, Reporter, edge_labels
+from models.problems import (
+    DEAD_LETTERS,
+    FEW_EVENTS,
+    MANY_EVENTS,
+    MAX_EXAMPLES,
+    WRONG_CLOCK,
+    Problem,
+    Reporter,
+    edge_labels,
+)
 from models.readings import UNSTAMPED, Meta, Reading
 from models.shares import Changes
 from models.times import HOUR_MS
 
-_FEW = 3
-_MANY = 20
 _INVALID_FOR_AFTERS = 10  # A probe may give nothing but "ERR" for a while, and the fleet be well.
 _LOOK_EVERY_MS = 1_000
 _BACKLOG_MS = 60_000
@@ -195,7 +202,9 @@ class FeedProblems:
             streak = streaks.get(EVERYONE)
             lasts = streak and streak.last - streak.since >= _INVALID_FOR_AFTERS * after
             return (
-                _unreadable(subject, streak) if streak and lasts and streak.count >= _MANY else None
+                _unreadable(subject, streak)
+                if streak and lasts and streak.count >= MANY_EVENTS
+                else None
             )
         if not (slow := _failing(streaks, {who for who in streaks if _is_slow(streaks[who])})):
             return None
@@ -208,7 +217,7 @@ def _sender(meta: Meta) -> str:
 
 
 def _is_slow(streak: Streak | None) -> bool:
-    return streak is not None and streak.count >= _FEW and streak.longest_gap > HOUR_MS
+    return streak is not None and streak.count >= FEW_EVENTS and streak.longest_gap > HOUR_MS
 
 
 def _failing(streaks: Mapping[str, Streak], senders: Set[str]) -> dict[str, Streak]:
@@ -262,12 +271,14 @@ def _unreadable(subject: Subject, streak: Streak) -> Problem:
 
 
 def _is_proven(streak: Streak, after: int) -> bool:
-    lasted = streak.count >= _FEW and streak.last - streak.since >= after
+    lasted = streak.count >= FEW_EVENTS and streak.last - streak.since >= after
     return lasted or streak.detail == _STEPPED
 
 
 def _wrong_clock(subject: Subject, streaks: Mapping[str, Streak], after: int) -> Problem | None:
-    senders = {w for w, each in streaks.items() if _is_proven(each, after) or each.count >= _MANY}
+    senders = {
+        w for w, each in streaks.items() if _is_proven(each, after) or each.count >= MANY_EVENTS
+    }
     if not (wrong := _failing(streaks, senders)):
         return None
     kinds = {streak.detail for streak in wrong.values()}

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from feeds.journal import Journal
+from models.problems import MISSED_GAPS
 from models.shares import Changes
 from models.times import DAY_MS, HOUR_MS
 
 EVERYONE = ""  # The sender whose streak ends with anybody's good message.
 MAX_STREAKS = 20_000
 _FORGOTTEN_AFTER_MS = 8 * DAY_MS  # So that a device that reports weekly is still one that goes on.
-_MISSED_GAPS = 3
 
 
 class Subject(NamedTuple):
@@ -39,7 +39,7 @@ class Streak(Struct, gc=False):
 
     def is_current(self, now: int) -> bool:
         """False once the sender has missed its own pace."""
-        return now - self.told < max(HOUR_MS, _MISSED_GAPS * self.longest_gap)
+        return now - self.told < max(HOUR_MS, MISSED_GAPS * self.longest_gap)
 
 
 class Streaks:

@@ -30,6 +30,12 @@ SINK_FAILING = "sink_failing"
 STAGE_STUCK = "stage_stuck"
 CONFIG_REFUSED = "config_refused"
 
+# Events of a kind that may be strays are a problem from this many, or from a few that are spread
+# over `problems.after`. They are over when they have missed their own pace so many times.
+MANY_EVENTS = 20
+FEW_EVENTS = 3
+MISSED_GAPS = 3
+
 MAX_EXAMPLES = 5
 _EXAMPLE_LENGTH = 200
 _TEXT_LENGTH = 2_000

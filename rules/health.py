@@ -15,6 +15,9 @@ from msgspec.structs import replace
 from models.outputs import Alert, stable_id
 from models.problems import (
     BUILT_IN_RULES,
+    FEW_EVENTS,
+    MANY_EVENTS,
+    MISSED_GAPS,
     EdgeRetired,
     Held,
     Identity,
@@ -28,12 +31,7 @@ from models.shares import Changes
 from models.times import HOUR_MS
 from models.versioned import Codec
 
-# Events of a kind that may be strays are a problem from this many, or from a few that are spread
-# over `after`. A stray is forgotten when no other follows it in time.
-MANY_EVENTS = 20
-FEW_EVENTS = 3
-STRAY_MS = HOUR_MS
-_MISSED_GAPS = 3
+STRAY_MS = HOUR_MS  # A stray is forgotten when no other follows it in this time.
 _LONGEST_DOUBT_MS = 120_000
 
 
@@ -172,7 +170,7 @@ class Health:
     def _events_last_ms(self, incident: BuiltInIncident) -> int:
         if not incident.alert:
             return STRAY_MS
-        by_pace = max(self._after_ms, _MISSED_GAPS * incident.longest_gap)
+        by_pace = max(self._after_ms, MISSED_GAPS * incident.longest_gap)
         return BUILT_IN_RULES[incident.alert.rule].event_ms or by_pace
 
     def _end_events(self, incident: BuiltInIncident, now: int) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from models.expressions.plugins import Calls
-from models.problems import RULE_FAILED, Problem
-from rules.health import FEW_EVENTS, MANY_EVENTS, STRAY_MS
+from models.problems import FEW_EVENTS, MANY_EVENTS, RULE_FAILED, Problem
+from rules.health import STRAY_MS
 
 
 class PluginFailures:
