@@ -3,12 +3,13 @@
 import os
 import textwrap
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from app.demo.local.kafka import Broker
 from app.demo.local.ports import LOOPBACK, free_port
+from tests.sinks.receiver import Receiver
 from tests.support.needs import needs, sample
 from tests.support.processes import Processes, write_yaml
 from tests.support.proxy import KafkaProxy, Proxy
@@ -153,4 +154,10 @@ def processes(request, tmp_path):
     if "name" in request.fixturenames:
         request.getfixturevalue("name")  # So that its topics are deleted after they have ended.
     with Processes(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def receiver():
+    with closing(Receiver()) as started:
         yield started

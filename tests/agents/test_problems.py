@@ -6,16 +6,8 @@ import time
 
 import pytest
 
-from tests.sinks.receiver import Receiver
 from tests.support import free_port, wait_for
 from tests.support.processes import get_json, http_get
-
-
-@pytest.fixture
-def receiver():
-    running = Receiver()
-    yield running
-    running.close()
 
 
 @pytest.fixture

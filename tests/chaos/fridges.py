@@ -1,11 +1,10 @@
 """Fridges with real clocks, which operators' trouble can reach, and an account of all they sent."""
 
 import json
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from tests.chaos.sender import Sender
 from tests.chaos.site import EDGES
 
 ROAMERS = tuple(f"van-{number}" for number in range(4))
@@ -29,7 +28,7 @@ class Sent:
         return 25 if self.n % 4 == 3 else 4
 
 
-class Fridges:
+class Fridges(Sender):
     """Each sends twice a second, through the edge that `edges` names for it."""
 
     def __init__(self, mosquitto):
@@ -37,26 +36,14 @@ class Fridges:
         self.edges = {key: EDGES[number % len(EDGES)] for number, key in enumerate(FRIDGES)}
         self.clocks = dict.fromkeys(FRIDGES, 0)  # Seconds ahead.
         self.ballast = 0  # Large messages in each round of sending.
-        self.turn = threading.Lock()  # Whoever holds it knows that every message is acknowledged.
         self._mosquitto = mosquitto
         self._counts = dict.fromkeys(FRIDGES, 0)
-        self._stopping = threading.Event()
-        self._thread = ThreadPoolExecutor(1)
-        self._sending = self._thread.submit(self._send)
+        super().__init__()
 
     def newest(self):
         """Each fridge's last message."""
-        if self._sending.done():
-            self._sending.result()
+        self._raise_any_failure()
         return {sent.key: sent for sent in self.sent}.values()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.shutdown()
-        self._sending.result()
 
     def _send(self):
         while not self._stopping.wait(_PAUSE_S):

@@ -1,10 +1,9 @@
 """Trucks that keep sending, whatever breaks, and an account of all that they sent."""
 
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from tests.chaos.sender import Sender
 from tests.chaos.site import DRIVERS, EDGES
 from tests.support import fleet
 
@@ -12,7 +11,7 @@ _MOST_TRUCKS = 4_000 * DRIVERS  # Any more would be stamped over 30 days ago.
 _BURST, _PAUSE_S = 20, 0.1
 
 
-class Traffic:
+class Traffic(Sender):
     """A driver keeps to one edge. With each reading of driver 0 come two for the ledger."""
 
     def __init__(self, mosquitto, seed):
@@ -20,26 +19,14 @@ class Traffic:
         self.garbage = []
         self.messages = Counter()  # By edge.
         self.strangers = 0  # Readings that the feed's `where` drops.
-        self.turn = threading.Lock()  # Whoever holds it knows that every message is acknowledged.
         self._mosquitto = mosquitto
         self._coming = fleet.drive(_MOST_TRUCKS, DRIVERS, seed)
-        self._stopping = threading.Event()
-        self._thread = ThreadPoolExecutor(1)
-        self._sending = self._thread.submit(self._send)
+        super().__init__()
 
     def next_time(self):
         """The stamp of the readings that the drivers are now sending."""
-        if self._sending.done():
-            self._sending.result()
+        self._raise_any_failure()
         return self._coming[len(self.trucks)].time
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.shutdown()
-        self._sending.result()
 
     def _send(self):
         while not self._stopping.wait(_PAUSE_S) or len(self.trucks) % DRIVERS:

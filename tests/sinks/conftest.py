@@ -6,15 +6,7 @@ import pytest
 
 from tests.sinks.mail import MailServer
 from tests.sinks.making import Rig
-from tests.sinks.receiver import Receiver
 from tests.support.topics import create_topic, produce
-
-
-@pytest.fixture
-def receiver():
-    started = Receiver()
-    yield started
-    started.close()
 
 
 @pytest.fixture
