@@ -11,8 +11,10 @@ as they are. So each reading leaves once, in its key's order, and only times of 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import count, pairwise, repeat
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,8 +22,11 @@ from msgspec.structs import replace
 from feeds.feedset import FeedSet
 from feeds.held import HELD, SuspectReading, SuspectReadings
 from feeds.journal import Journal
+from models.blocks import Block
+from models.columns import values_of
 from models.outputs import Dead
-from models.readings import CLOCK, Beat, Meta, Reading
+from models.packs import Pack
+from models.readings import CLOCK, Beat, Item, Meta, Reading
 from models.shares import Changes
 from models.times import HOUR_MS
 
@@ -36,6 +41,7 @@ _SHORTEST_EVIDENCE_MS = 200
 _JITTER_MS = 5_000
 
 _Place = tuple[int, int, int]  # Tells a message from its neighbours.
+_PLACE = ("received", "offset", "index")
 
 
 class _Step(Struct, array_like=True, gc=False):
@@ -87,7 +93,7 @@ class _Clock(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class ClockSteps:
-    """The clocks of one partition's keys: a Share. Each method returns the readings that go on."""
+    """The clocks of one partition's keys: a Share. Each method returns what goes on."""
 
     def __init__(self, feedset: FeedSet) -> None:
         # A derived feed shares the fate of the one that it reads, and looks again if it has a key.
@@ -99,35 +105,23 @@ class ClockSteps:
         self._orphans: dict[bytes, bytes] = {}  # The pieces of feeds that the config has lost.
         self._deleted: list[bytes] = []
 
-    def take(self, readings: list[Reading]) -> list[Reading]:
-        """The readings of a message must be adjacent."""
+    def take(self, pack: Pack) -> Pack:
+        """What a heartbeat lets go comes just before it. A message's readings must be adjacent."""
         for clocks in self._feeds.values():
-            readings = clocks.take(readings)
-        return readings
+            pack = clocks.take(pack)
+        return pack
 
-    def beat(self, beat: Beat) -> list[Reading]:
-        """What has waited long enough. It must reach the rules before this heartbeat does."""
-        readings: list[Reading] = []
-        for clocks in self._feeds.values():
-            readings = clocks.take(readings) + clocks.beat(beat)
-        return readings
-
-    def overdue(self, now: int, grace: int) -> list[Reading]:
+    def overdue(self, now: int, grace: int) -> Pack:
         """What has waited for `grace` longer, since its edge has gone and sends no heartbeat."""
         held = (piece for name, piece in sorted(self._orphans.items()) if b"/held/" in name)
         readings = [HELD.decode(piece).reading for piece in held]
         self._deleted += self._orphans
         self._orphans = {}
-        for clocks in self._feeds.values():
-            readings = clocks.take(readings) + clocks.overdue(now, grace)
-        return readings
+        return self._let_go(readings, lambda clocks: clocks.overdue(now, grace))
 
-    def finish(self) -> list[Reading]:
+    def finish(self) -> Pack:
         """All that is held, at the end of the input."""
-        readings: list[Reading] = []
-        for clocks in self._feeds.values():
-            readings = clocks.take(readings) + clocks.finish()
-        return readings
+        return self._let_go([], _FeedClocks.finish)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         by_feed: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
@@ -144,6 +138,12 @@ class ClockSteps:
         self._deleted = []
         return changes + [each for clocks in self._feeds.values() for each in clocks.changes()]
 
+    def _let_go(self, first: list[Reading], of: Callable[["_FeedClocks"], list[Reading]]) -> Pack:
+        pack = Pack.of(first)
+        for clocks in self._feeds.values():
+            pack = Pack.of([*clocks.take(pack), *of(clocks)])
+        return pack
+
 
 def with_clocks_mended(
     feedset: FeedSet, items: Iterable[Reading | Dead]
@@ -151,28 +151,53 @@ def with_clocks_mended(
     """For a whole input that is in order of receipt, and small. The readings stay in that order."""
     given, steps = list(items), ClockSteps(feedset)
     yield from (item for item in given if isinstance(item, Dead))
-    readings = steps.take([item for item in given if isinstance(item, Reading)]) + steps.finish()
+    pack = Pack.of(item for item in given if isinstance(item, Reading))
+    readings = steps.take(pack).readings() + steps.finish().readings()
     yield from sorted(readings, key=lambda reading: reading.meta.received)
 
 
-class _Messages:
-    """The oldest and newest stamp that each message of a batch has for each key of a feed."""
+class _Neighbours:
+    """What a late reading is judged with, of the others in its pack. Few packs need it."""
 
-    def __init__(self, feed: str, readings: list[Reading]) -> None:
-        self._feed, self._readings = feed, readings
+    def __init__(self, feed: str, derived: set[str], pack: Pack) -> None:
+        self._feed, self._derived, self._pack = feed, derived, pack
 
     def stamps(self, reading: Reading) -> tuple[int, int]:
+        """The oldest and the newest that its message has for its key."""
         return self._stamps[reading.key, _place(reading.meta)]
+
+    def family(self, block: Block, row: int) -> dict[int, Reading]:
+        """By place, a reading with those that were derived from it."""
+        family = {block.places[row]: (first := block.reading(row))}
+        place = block.places[row]
+        while self._derived and (following := self._following.get(place)):
+            block, row, place = following
+            if block is None or block.feed not in self._derived or block.times[row] != first.time:
+                break
+            if _place((each := block.reading(row)).meta) != _place(first.meta):
+                break
+            family[place] = each
+        return family
 
     @cached_property
     def _stamps(self) -> dict[tuple[str, _Place], tuple[int, int]]:
         found: dict[tuple[str, _Place], tuple[int, int]] = {}
-        for each in self._readings:
-            if each.feed == self._feed and each.has_true_time:
-                message = each.key, _place(each.meta)
-                oldest, newest = found.get(message, (each.time, each.time))
-                found[message] = min(oldest, each.time), max(newest, each.time)
+        for block in (each for each in self._pack.blocks if each.feed == self._feed):
+            places = zip(*(block.meta[name] for name in _PLACE), strict=True)
+            messages = zip(block.keys, places, strict=True)
+            for message, time, is_true in zip(messages, block.times, block.have_true_times(), strict=True):
+                if is_true:
+                    oldest, newest = found.get(message, (time, time))
+                    found[message] = min(oldest, time), max(newest, time)
         return found
+
+    @cached_property
+    def _following(self) -> dict[int, tuple[Any, int, int]]:
+        """By place, the next item's block, row and place."""
+        pack = self._pack
+        notices = ((None, 0, place) for place, _ in pack.notices)
+        items = list(pack.in_order(lambda b: zip(repeat(b), count(), b.places), notices))
+        return {place: following for (_, _, place), following in pairwise(items)}
 
 
 class _FeedClocks:
@@ -191,25 +216,39 @@ class _FeedClocks:
         self._held = SuspectReadings(f"{feed}/held/".encode())
         self._noticed: dict[tuple[str, _Place | None], int] = {}  # By `overdue`, and when.
 
-    def take(self, readings: list[Reading]) -> list[Reading]:
-        feed, clocks, changed = self._feed, self._clocks.entries, self._clocks.changed
-        messages, taken, done = _Messages(feed, readings), list[Reading](), 0
-        for index, reading in enumerate(readings):
-            if reading.feed != feed or (reading.flags and not reading.has_true_time):
+    def take(self, pack: Pack) -> Pack:
+        clocks, changed = self._clocks.entries, self._clocks.changed
+        neighbours = _Neighbours(self._feed, self._derived, pack)
+        edits: dict[int, list[Item]] = {}
+        notice_places = (place for place, _ in pack.notices)
+        for block, taken in pack.runs(self._rows):
+            if block is None:
+                place = next(notice_places)
+                if isinstance(taken, Beat) and (readings := self.beat(taken)):
+                    edits[place] = [*readings, taken]
                 continue
-            key, time, received = reading.key, reading.time, reading.meta.received
-            if (clock := clocks.get(key)) is None:
-                self._clocks.put(key, _Clock(time, received, time, received))
-                continue
-            changed[key] = clock
-            if time >= clock.time and clock.step is None and clock.suspects is None:
-                _advance(clock, time, received)
-                continue
-            family = self._family(readings, index)
-            taken += readings[done:index]
-            done = index + len(family)
-            taken += self._judge(clock, family, *messages.stamps(reading))
-        return taken + readings[done:] if done else readings
+            for row, key, time, received, is_true in taken:
+                if not is_true:
+                    continue
+                if (clock := clocks.get(key)) is None:
+                    self._clocks.put(key, _Clock(time, received, time, received))
+                elif time >= clock.time and clock.step is None and clock.suspects is None:
+                    _advance(clock, time, received)
+                else:
+                    family = neighbours.family(block, row)
+                    given = list(family.values())
+                    readings = self._judge(clock, given, *neighbours.stamps(given[0]))
+                    if readings != given:
+                        edits |= dict.fromkeys(family, []) | {block.places[row]: [*readings]}
+        for block in (each for each in pack.blocks if each.feed == self._feed):
+            keys = values_of(block.keys)
+            changed.update(zip(keys, map(clocks.get, keys), strict=True))
+        return pack.spliced(edits) if edits else pack
+
+    def _rows(self, block: Block) -> Iterable[tuple[int, str, int, int, bool]] | None:
+        if block.feed != self._feed:
+            return None
+        return zip(count(), block.keys, block.times, block.meta["received"], block.have_true_times())
 
     def beat(self, beat: Beat) -> list[Reading]:
         readings = []
@@ -246,15 +285,6 @@ class _FeedClocks:
 
     def changes(self) -> Changes:
         return self._clocks.changes() + self._held.changes()
-
-    def _family(self, readings: list[Reading], index: int) -> list[Reading]:
-        """A reading, with those that were derived from it."""
-        first, end = readings[index], index + 1
-        while end < len(readings) and (each := readings[end]).feed in self._derived:
-            if each.time != first.time or _place(each.meta) != _place(first.meta):
-                break
-            end += 1
-        return readings[index:end]
 
     def _judge(
         self, clock: _Clock, family: list[Reading], oldest: int, newest: int

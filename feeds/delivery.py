@@ -1,259 +1,275 @@
-"""Offers messages to the feeds of one source, and accounts for each: taken, or a dead letter."""
+"""Offers messages to their sources' feeds, and accounts for each: taken, or a dead letter.
 
-import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+A format first reads, all at once, the messages that are one record each. The others, such as files
+and damaged messages, it reads one by one. Either way the records become blocks for the pipeline.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from feeds.cells import Cells
 from feeds.entrance import Entrance, Entrances
-from feeds.formats import BadRow, Decoder, Row, Undecodable
-from feeds.pipeline import Output, why
-from feeds.unique import Seen
-from models.exports import ORIGIN_ATTRIBUTE
-from models.outputs import Dead, stable_id
+from feeds.formats import BadRow, Found, Undecodable
+from feeds.letters import ONLY_FEED, File, Letters
+from feeds.messages import Messages
+from feeds.pipeline import Blocks
+from feeds.steps import Failure, Output, Turns, why
+from models.blocks import Block, envelope_columns
+from models.columns import Rows, Selection, mapped, picked, rows_by_value
+from models.outputs import Dead
+from models.packs import Pack
 from models.readings import Meta, Reading
 from models.status import FeedCounts
 
-# A redriven message carries this attribute when only one feed had failed on it.
-ONLY_FEED = "headwater.only_feed"
-# A message with one of these is not for all of its source's feeds.
-DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
-MAX_ROUTED = 5000
-
-Message = tuple[bytes, Meta]
+MAX_ROUTED = 5000  # Rows and letters in one part.
+_MOST_ROWS = 2**28  # Of one message. Unpacked, it has fewer bytes than that.
 
 
 class Routed(Struct):
     """The result of routing some messages: their readings, dead letters and counts."""
 
-    readings: list[Reading]
-    dead: list[Dead]
-    counts: dict[str, FeedCounts]  # Of the feeds that decoded anything.
-    taken: int  # Messages that some feed decoded, whatever became of their readings.
-    dead_messages: int
-    dropped_flags: dict[tuple[str, tuple[str, ...]], int] = {}  # As the Output counted them.
+    pack: Pack
+    dead: list[Dead] = []
+    counts: dict[str, FeedCounts] = {}  # Of the feeds that decoded anything.
+    taken: int = 0  # Messages that some feed decoded, whatever became of their readings.
+    refused: list[Meta] = []  # The envelopes of the others.
+    flag_counts: dict[tuple[str, str, str, tuple[str, ...]], int] = {}  # As in an Output.
+
+    @property
+    def readings(self) -> list[Reading]:
+        return self.pack.readings()
 
 
-class _File:
-    """A message, or a file within one. Redriving all of it would repeat the readings it gave."""
+class Feeds(Protocol):
+    """What takes the decoded blocks: a `Pipeline`, or the edge's filter."""
 
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self.gave_readings = False
-        self._posted_whole: list[Dead] = []
+    places_per_row: int
 
-    def add(self, letters: list[Dead]) -> None:
-        self._posted_whole += (letter for letter in letters if letter.payload is self.content)
-        for letter in self._posted_whole:
-            letter.partial = self.gave_readings
+    def run(self, decoded: Blocks, out: Output, turns: Turns, derives: bool) -> Iterator[None]: ...
+
+
+class Way(NamedTuple):
+    """Where some messages go."""
+
+    pipeline: Feeds
+    entrances: Callable[[str], Entrances]  # By source.
+    derives: bool = True  # Whether the feeds that read those feeds run too.
+    # Messages that were loaded from an export are seen with the edge and source that they first had.
+    first_line: Callable[[Block], None] | None = None
 
 
 class Delivery:
-    """One batch of messages on its way through a source's feeds.
-
-    Its generators yield whenever there is enough to hand over.
-    """
+    """One batch of messages on its way through the feeds."""
 
     def __init__(
-        self, source: str, feeds: Iterable[str], seen: Seen, now: int = 0, turn_s: float = 0
+        self, way: Way, messages: Messages, letters: Letters, new_output: Callable[[], Output]
     ) -> None:
-        """With `turn_s`, they also yield an empty part that often, for the caller to pause."""
-        self._turn_s = turn_s
-        self._turn_ends = time.monotonic() + turn_s
-        self._source = source
-        self.out = Output(list(feeds), seen, now)
-        self._dead: list[Dead] = []
-        self.taken = 0
-        self._dead_messages = 0
-        self._letters = 0  # Of the present message.
+        self._way, self._messages, self._letters = way, messages, letters
+        self._new_output = new_output
+        self._out = new_output()
+        sources = rows_by_value(messages.meta["source"]) if messages else {}
+        self._sources = [(way.entrances(source), rows) for source, rows in sources.items()]
+        # A message's places are its notices', then each entrance's, then its last letters'.
+        self._per_row = way.pipeline.places_per_row
+        self._per_entrance = self._per_row * _MOST_ROWS
+        most = max((len(entrances.all) for entrances, _ in self._sources), default=0)
+        self._per_message = self._per_entrance * (most + 2)
+        self._at_once = Pack.placed(
+            (row * self._per_message + n, item) for n, (row, item) in enumerate(messages.notices)
+        )
+        self._decoded = Pack()  # What has been read at once.
+        self._pending: dict[int, tuple[Entrance, list[int], list[Found], list[File]]] = {}
+        self._size = 0  # Of that.
+        self._files_with_letters: set[File] = set()
+        self._refused: list[Meta] = []
+        self._handed_over = 0  # Up to this place.
 
-    def hand_over(self) -> Routed:
-        out = self.out
-        counts = {feed: counts for feed, counts in out.counts.items() if counts.decoded}
-        routed = Routed(out.readings, self._dead, counts, self.taken, self._dead_messages)
-        routed.dropped_flags, out.dropped_flags = out.dropped_flags, Counter()
-        out.readings, self._dead, self.taken, self._dead_messages = [], [], 0, 0
-        out.counts.update((feed, FeedCounts()) for feed in counts)
-        return routed
+    def run(self, turns: Turns) -> Iterator[Routed]:
+        """The parts are in order. At the end of a turn there is an empty one."""
+        unread = self._read_at_once()
+        for row in sorted(unread):
+            if self._size + len(self._letters) >= MAX_ROUTED // 2:
+                # Between two messages, so that all but the largest stay in one part.
+                yield from self._hand_over(row * self._per_message, turns)
+            for place in self._offer(row, *unread[row]):
+                if self._size + len(self._letters) >= MAX_ROUTED:
+                    yield from self._hand_over(place, turns)
+                elif turns.is_over():
+                    yield from _pause(turns)
+        yield from self._hand_over((len(self._messages) + 1) * self._per_message, turns)
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.out.readings) + len(self._dead) >= MAX_ROUTED
+    def _read_at_once(self) -> dict[int, tuple[Entrances, list[int], bool]]:
+        """Gives each message that is left, with the entrances to try, and whether one has read it."""
+        unread = {}
+        for entrances, rows, fitting in self._by_topic():
+            read = {number: self._read(entrances.all[number], number, rows) for number in fitting}
+            if fitting and all(len(each) == len(rows) for each in read.values()):
+                continue
+            # Formats whose lines can share a file never take each other's.
+            by_line = [n for n in fitting if entrances.all[n].decoder.format.one_per_line]
+            lines = set().union(*(read[number] for number in by_line))
+            done = {n: lines if n in by_line else set(read[n]) for n in fitting}
+            for row in set(rows) - set.intersection(*done.values()) if fitting else rows:
+                left = [number for number in fitting if row not in done[number]]
+                unread[row] = entrances, left, len(left) < len(fitting)
+        return unread
 
-    @property
-    def is_half_full(self) -> bool:
-        """Handing over between two messages then keeps all but the largest in one part."""
-        return len(self.out.readings) + len(self._dead) >= MAX_ROUTED // 2
+    def _by_topic(self) -> Iterator[tuple[Entrances, Rows, Sequence[int]]]:
+        """The messages that are for the same entrances."""
+        for entrances, rows in self._sources:
+            if not entrances.have_match:
+                yield entrances, rows, range(len(entrances.all))
+                continue
+            topics = Selection(rows)(self._messages.meta["topic"])
+            for fitting, some in rows_by_value(mapped(entrances.fitting, topics)).items():
+                yield entrances, picked(rows, some), fitting
 
-    @property
-    def is_due_to_pause(self) -> bool:
-        return self._turn_s > 0 and time.monotonic() > self._turn_ends
+    def _read(self, entrance: Entrance, number: int, rows: Rows) -> Rows:
+        if not (read_each := entrance.decoder.read_each):
+            return ()
+        messages = self._messages
+        is_all = len(rows) == len(messages)
+        read, cells = read_each(messages.payloads if is_all else picked(messages.payloads, rows))
+        if len(read) < len(rows):
+            rows, is_all = picked(rows, read), False
+        if rows:
+            first, step = (number + 1) * self._per_entrance, self._per_message
+            places: Any = range(first, first + len(rows) * step, step)
+            meta = messages.meta
+            if not is_all:
+                places, meta = [first + row * step for row in rows], Selection(rows).of_all(meta)
+            self._decoded.blocks += filter(None, [entrance.block(places, cells, meta)])
+        return rows
 
-    def pause(self) -> Routed:
-        """It is empty, so that the clock never decides which readings travel together."""
-        self._turn_ends = time.monotonic() + self._turn_s
-        return Routed([], [], {}, 0, 0)
-
-    def offer(self, entrances: Sequence[Entrance], payload: bytes, meta: Meta) -> Iterator[Routed]:
-        self._letters = 0
+    def _offer(self, row: int, entrances: Entrances, left: list[int], taken: bool) -> Iterator[int]:
+        """After each record, it yields the place that it has come to."""
+        payload, meta = self._messages.payloads[row], self._messages.envelope(row)
         refusals: dict[str, str] = {}
         unread_lines: dict[str, list[BadRow]] = {}
-        taken = False
-        for entrance in entrances:
-            texts = entrance.match(meta.topic) if entrance.match else {}
-            if texts is None:
-                continue
+        for number in left:
+            entrance = entrances.all[number]
             try:
-                rows = entrance.decoder.decode(payload, meta)
+                records = entrance.decoder.records(payload, meta)
             except Exception as error:
                 reason = error.reason if isinstance(error, Undecodable) else why(error)
                 refusals[entrance.feed] = reason
                 continue
-            taken = True
-            if len(entrances) > 1 and entrance.decoder.format.one_per_line:
-                rows = _good_rows(rows, unread_lines.setdefault(entrance.feed, []))
-            yield from self._take(entrance, rows, texts, payload, meta)
-        for feed, row in _read_by_none(unread_lines, payload):
-            self._fail(feed, row.reason, row.payload, meta, alone=len(unread_lines) == 1)
-            self._dead[-1].partial = row.payload is payload
-            if self.is_full:
-                yield self.hand_over()
-        if taken:
-            self.taken += 1
-        else:
-            self._dead_messages += 1
-            self._post(_why_refused(refusals, entrances, meta), payload, meta, None)
-
-    def take_clean(self, entrances: Entrances, messages: Iterator[Message]) -> Message | None:
-        """The short way for the usual message: one clean record, which only one feed can want.
-
-        Returns the first message that must be offered instead, or None when it has none left.
-        """
-        out, readings, failures = self.out, self.out.readings, self.out.failures
-        topic, ways = None, entrances.short_ways(None) or ()
-        timed = self._turn_s > 0
-        for payload, meta in messages:
-            if timed and self.is_due_to_pause:
-                return payload, meta
-            if len(readings) >= MAX_ROUTED or (
-                meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING)
-            ):
-                return payload, meta
-            if meta.topic is not topic:
-                topic, ways = meta.topic, entrances.short_ways(meta.topic) or ()
-            for clean, run, captured, flags, entrance in ways:
-                try:
-                    record = clean(payload)
-                except Exception:
-                    continue
-                run(record, captured, meta, flags, out)
-                self.taken += 1
-                if failures:
-                    self._letters = 0
-                    self._fail_row(entrance.decoder, Row({}, (), None, meta, payload), {})
-                break
-            else:
-                return payload, meta
-        return None
-
-    def take_rows(self, entrance: Entrance, rows: Iterable[Row]) -> Iterator[Routed]:
-        return self._take(entrance, rows, {}, b"", Meta("", self._source, 0, 0))
+            taken, bad = True, None
+            if len(entrances.all) > 1 and entrance.decoder.format.one_per_line:
+                bad = unread_lines.setdefault(entrance.feed, [])
+            place = row * self._per_message + (number + 1) * self._per_entrance
+            yield from self._take(entrance, _guarded(records, payload), place, payload, meta, bad)
+        last = (row + 1) * self._per_message - 1
+        for feed, line in _read_by_none(unread_lines, payload):
+            letter = self._fail(last, feed, line, meta, alone=len(unread_lines) == 1)
+            letter.partial = line.payload is payload
+            yield last
+        if not taken:
+            self._refused.append(meta)
+            self._letters.post(row, last, _why_refused(refusals, entrances, meta), payload, meta, None)
+        yield last
 
     def _take(
         self,
         entrance: Entrance,
-        rows: Iterable[Row | BadRow],
-        texts: dict[str, str],
+        records: Iterable[Found | BadRow],
+        place: int,
         payload: bytes,
         meta: Meta,
-    ) -> Iterator[Routed]:
-        out = self.out
-        posted_whole: dict[str, bytes] = {}
-        file = _File(payload)
-        for row in _guarded(rows, payload):
-            if isinstance(row, BadRow):
-                self._fail(entrance.feed, row.reason, row.payload, meta)
-                self._dead[-1].partial = row.payload is payload or row.payload is file.content
+        bad_lines: list[BadRow] | None,
+    ) -> Iterator[int]:
+        file = File(payload)
+        for found in records:
+            if isinstance(found, Found):
+                if found.content is not file.content:
+                    file = File(found.content)
+                if (pending := self._pending.get(id(entrance))) is None:
+                    pending = self._pending[id(entrance)] = entrance, [], [], []
+                pending[1].append(place)
+                pending[2].append(found)
+                pending[3].append(file)
+                file.rows += 1
+                self._size += 1
+            elif bad_lines is not None:
+                bad_lines.append(found)
             else:
-                if row.content is not file.content:
-                    file = _File(row.content)
-                flags = row.flags + entrance.capture(row.data, texts) if texts else row.flags
-                entrance.run(row.data, row.meta, flags, row.stamp, out)
-                if out.failures:
-                    posted = len(self._dead)
-                    self._fail_row(entrance.decoder, row, posted_whole)
-                    file.add(self._dead[posted:])
-                elif not file.gave_readings:
-                    file.gave_readings = True
-                    file.add([])
-            if self.is_full:
-                yield self.hand_over()
-            elif self._turn_s and self.is_due_to_pause:
-                yield self.pause()
+                letter = self._fail(place, entrance.feed, found, meta)
+                letter.partial = found.payload is payload or found.payload is file.content
+            place += self._per_row
+            yield place
 
-    def _fail_row(self, decoder: Decoder, row: Row, posted_whole: dict[str, bytes]) -> None:
-        try:
-            original = decoder.original(row)
-        except Exception:
-            original = row.content
-        for feed, reason in self.out.failures:
-            # Where a row cannot be cut out of its file, the file is not copied for each such row.
-            if posted_whole.get(feed) is original:
-                self.out.counts[feed].dead += 1
-            else:
-                self._fail(feed, reason, original, row.meta)
-            if original is row.content:
-                posted_whole[feed] = original
-        self.out.failures.clear()
+    def _hand_over(self, until: int, turns: Turns) -> Iterator[Routed]:
+        way, out, since = self._way, self._out, self._handed_over
+        blocks = self._decoded.between(since, until).blocks
+        for entrance, places, found, _ in self._pending.values():
+            cells = Cells.of([each.record for each in found])
+            meta = envelope_columns([each.meta for each in found])
+            blocks += filter(None, [entrance.block(places, cells, meta)])
+        decoded = defaultdict(list)
+        for block in blocks:
+            if way.first_line:
+                way.first_line(block)
+            decoded[block.feed].append(block)
+        for _ in way.pipeline.run(decoded, out, turns, way.derives):
+            yield from _pause(turns)
+        for block in out.blocks if way.first_line else ():
+            # Its key's clock moves by the listening of the line that loaded it.
+            select = Selection([place // self._per_message for place in block.places])
+            line = {name: select(self._messages.meta[name]) for name in ("edge", "source")}
+            block.meta = {**block.meta, **line}
+        for failure in sorted(out.failures):
+            self._fail_reading(failure)
+        for file in self._files_with_letters:
+            file.mark_letters()
+        pack = self._at_once.between(since, until)
+        pack.blocks += out.blocks
+        finished = min(until // self._per_message, len(self._messages)) - since // self._per_message
+        counts = {feed: each for feed, each in out.counts.items() if each.decoded}
+        taken, refused = finished - len(self._refused), self._refused
+        self._pending, self._size, self._refused, self._handed_over = {}, 0, [], until
+        self._out = self._new_output()
+        yield Routed(pack, self._letters.take(), counts, taken, refused, out.flag_counts)
 
-    def _fail(self, feed: str, reason: str, payload: bytes, meta: Meta, alone: bool = True) -> None:
-        self.out.counts[feed].dead += 1
-        self._post(reason, payload, meta, feed if alone else None)
+    def _fail_reading(self, failure: Failure) -> None:
+        place, feed, reason = failure
+        row, start = place // self._per_message, place - place % self._per_row
+        for entrance, places, found, files in self._pending.values():
+            if (at := bisect_left(places, start)) < len(places) and places[at] == start:
+                file, original = files[at], entrance.decoder.original(found[at])
+                file.failed.add(start)
+                # Where a row cannot be cut out of its file, the file is not copied for each row.
+                if original is file.content and feed in file.posted_whole:
+                    self._out.counts[feed].dead += 1
+                    return
+                letter = self._fail(place, feed, BadRow(reason, original), found[at].meta)
+                if original is file.content:
+                    file.posted_whole[feed] = letter
+                    self._files_with_letters.add(file)
+                return
+        whole = BadRow(reason, self._messages.payloads[row])
+        self._fail(place, feed, whole, self._messages.envelope(row))
 
-    def _post(self, reason: str, payload: bytes, meta: Meta, feed: str | None) -> None:
-        attributes = dict(meta.attributes or {})
-        redriven_for = attributes.pop(ONLY_FEED, None)
-        place = (meta.edge, meta.partition, meta.offset, meta.index, self._letters)
-        self._letters += 1
-        self._dead.append(
-            Dead(
-                source=self._source,
-                reason=reason,
-                payload=payload,
-                id=stable_id(self._source, place, feed, payload),
-                feed=_next_redrive(redriven_for, feed, self.out),
-                edge=meta.edge,
-                received=meta.received,
-                topic=meta.topic,
-                peer=meta.peer,
-                attributes=attributes or None,
-                tags=meta.tags,
-            )
-        )
-
-
-def _next_redrive(redriven_for: str | None, failed: str | None, out: Output) -> str | None:
-    """A redriven message that fails on its way to its feed is still for that feed alone."""
-    order = list(out.counts)
-    if redriven_for in order and (not failed or order.index(failed) < order.index(redriven_for)):
-        return redriven_for
-    return failed
+    def _fail(self, place: int, feed: str, bad: BadRow, meta: Meta, alone: bool = True) -> Dead:
+        self._out.counts[feed].dead += 1
+        row = place // self._per_message
+        return self._letters.post(row, place, bad.reason, bad.payload, meta, feed if alone else None)
 
 
-def _guarded(rows: Iterable[Row | BadRow], payload: bytes) -> Iterator[Row | BadRow]:
+def _pause(turns: Turns) -> Iterator[Routed]:
+    """The part is empty, so that the clock never decides which readings travel together."""
+    yield Routed(Pack())
+    turns.begin()
+
+
+def _guarded(records: Iterable[Found | BadRow], payload: bytes) -> Iterator[Found | BadRow]:
     try:
-        yield from rows
+        yield from records
     except Exception as error:
         yield BadRow(f"the rest of the message cannot be read: {why(error)}", payload)
-
-
-def _good_rows(rows: Iterable[Row | BadRow], bad: list[BadRow]) -> Iterator[Row]:
-    for row in rows:
-        if isinstance(row, BadRow):
-            bad.append(row)
-        else:
-            yield row
 
 
 def _read_by_none(unread: dict[str, list[BadRow]], whole: bytes) -> Iterator[tuple[str, BadRow]]:
@@ -265,12 +281,12 @@ def _read_by_none(unread: dict[str, list[BadRow]], whole: bytes) -> Iterator[tup
                 yield feed, row
 
 
-def _why_refused(refusals: dict[str, str], entrances: Sequence[Entrance], meta: Meta) -> str:
+def _why_refused(refusals: dict[str, str], entrances: Entrances, meta: Meta) -> str:
     if len(refusals) == 1:
         return next(iter(refusals.values()))
     if refusals:
         return "no feed can decode it. " + ". ".join(f"{f}: {why}" for f, why in refusals.items())
-    if entrances:
+    if entrances.all:
         return f"no feed's `match` fits {meta.topic!r:.200}"
     if feed := (meta.attributes or {}).get(ONLY_FEED):
         return f"it was redriven for the feed {feed!r:.200}, which no longer takes this source"

@@ -1,21 +1,31 @@
 """Decides in the edge which messages are worth the uplink. In doubt, a message is sent."""
 
-from feeds.code import FeedCode
-from feeds.entrance import Entrance
+from collections.abc import Iterator
+from functools import cache, partial
+
+from feeds.delivery import Delivery, Way
+from feeds.entrance import Entrances, TopicFields
 from feeds.feedset import FeedSet
-from feeds.formats import BadRow, Undecodable
-from feeds.pipeline import Mode, capturer, topic_matcher
+from feeds.letters import Letters
+from feeds.messages import Message, Messages
+from feeds.pipeline import Blocks, fill_in
 from feeds.plan import FeedPlan
 from feeds.references import References
+from feeds.steps import Mode, Output, Step, Turns, run_steps
+from feeds.timing import Timing
+from feeds.unique import Seen
+from feeds.work import field_steps
 from models.exports import ORIGIN_ATTRIBUTE
 from models.readings import Meta
 
 
 class EdgeFilter:
-    """Decodes a message in the edge, and tests it against the feeds' `edge_filter`."""
+    """Decodes messages in the edge, and tests them against the feeds' `edge_filter`."""
+
+    places_per_row = 1
 
     def __init__(self, feedset: FeedSet, references: References) -> None:
-        self._references = references
+        self._feedset, self._references = feedset, references
         filtering = [plan for plan in feedset.plans.values() if plan.edge_filter]
         self.sources = {source for plan in filtering for source in plan.sources}
         self._lookups = {
@@ -28,52 +38,51 @@ class EdgeFilter:
             for source in self.sources
         }
         self.lookups: set[str] = set().union(*self._lookups.values())
-        self._entrances = {
-            source: [
-                _entrance(feedset.plans[feed], source, feedset, references)
-                for feed in feedset.by_source[source]
-            ]
-            for source in self.sources
-        }
+        self._mode = Mode((), (), feedset.source_type, check_clocks=False)
+        self._steps = {plan.name: list(self._filtering(plan)) for plan in filtering}
+        self._way = Way(self, cache(self._entrances))
 
-    def wanted(self, source: str, payload: bytes, meta: Meta) -> bool:
-        """False only if a feed could read all of it, and no feed wants any of it."""
+    def wanted(self, source: str, messages: list[Message]) -> list[bool]:
+        """False only where a feed could read all of a message, and no feed wants any of it."""
         if source not in self.sources or self._lookups[source] - self._references.lookups.keys():
-            return True
-        if meta.attributes and ORIGIN_ATTRIBUTE in meta.attributes:
-            return True  # It is from an export, and so has passed an edge before.
-        understood = False
-        for _, match, decoder, capture, wants, _ in self._entrances[source]:
-            texts = match(meta.topic) if match else {}
-            if texts is None:
-                continue
-            if (schemas := decoder.format.writer_schemas) and not schemas.is_certain_of(payload):
-                return True  # Only a worker knows which schema its id names.
-            try:
-                for row in decoder.decode(payload, meta):
-                    if isinstance(row, BadRow):
-                        return True
-                    capture(row.data, texts)
-                    if wants(row.data, row.meta, (), row.stamp):
-                        return True
-            except Undecodable:
-                continue
-            except Exception:
-                return True  # The worker will make a dead letter of it.
-            understood = True
-        return not understood
+            return [True] * len(messages)
+        wanted = set()
+        for number, (payload, meta) in enumerate(messages):
+            meta.index = number
+            # What is from an export has passed an edge before.
+            if ORIGIN_ATTRIBUTE in (meta.attributes or ()) or self._is_in_doubt(payload, meta):
+                wanted.add(number)
+        letters = Letters([])
+        delivery = Delivery(self._way, Messages.of(messages), letters, partial(Output, Seen()))
+        for routed in delivery.run(Turns(0)):
+            wanted.update(letters.messages, *(block.meta["index"] for block in routed.pack.blocks))
+            if len(wanted) == len(messages):
+                break
+        return [number in wanted for number in range(len(messages))]
 
+    def run(self, decoded: Blocks, out: Output, turns: Turns, derives: bool) -> Iterator[None]:
+        """In place of the pipeline: it keeps the rows that a feed wants."""
+        for feed, blocks in decoded.items():
+            for block in blocks:
+                if kept := (yield from run_steps(self._steps.get(feed, ()), block, out, turns)):
+                    out.blocks.append(kept)
 
-def _entrance(plan: FeedPlan, source: str, feedset: FeedSet, references: References) -> Entrance:
-    code = FeedCode(plan, feedset, references)
-    if plan.edge_filter:
-        steps, computed = plan.for_the_edge()
-        code.find_time()
-        for step in steps:
-            code.enrich(step)
-        code.compute(computed)
-    code.add(f"return {plan.edge_filter.source if plan.edge_filter else True}")
-    match = topic_matcher(plan, Mode((), (), source_type=feedset.config.sources[source].type))
-    assert plan.decoder
-    wants = code.function("d, m, flags, stamp")
-    return Entrance(plan.name, match, plan.decoder, capturer(plan), wants)
+    def _is_in_doubt(self, payload: bytes, meta: Meta) -> bool:
+        """Only a worker knows which schema an id names."""
+        return any(
+            (schemas := each.decoder.format.writer_schemas)
+            and (not each.match or each.match(meta.topic) is not None)
+            and not schemas.is_certain_of(payload)
+            for each in self._way.entrances(meta.source).all
+        )
+
+    def _filtering(self, plan: FeedPlan) -> Iterator[Step]:
+        assert plan.edge_filter
+        yield Step(partial(fill_in, plan))
+        yield Step(Timing(plan, self._mode).find_times)
+        yield from field_steps(plan, *plan.for_the_edge(), self._references, self._mode)
+        yield Step(lambda block, out, verdicts: out.keep(block, verdicts), [plan.edge_filter])
+
+    def _entrances(self, source: str) -> Entrances:
+        plans = (self._feedset.plans[feed] for feed in self._feedset.by_source[source])
+        return Entrances([TopicFields(plan, self._mode).entrance(source) for plan in plans])

@@ -1,60 +1,113 @@
-"""A feed as its source sees it, and the short way in for the usual message."""
+"""A feed as its source sees it: the topics that it matches, and the fields that it takes from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from feeds.code import Run
+from feeds.cells import Cells
+from feeds.fields import converter, field_converter
 from feeds.formats import Decoder
-from feeds.formats.base import Clean
-from feeds.matching import Matcher, remembering
-from feeds.pipeline import Capture
+from feeds.matching import Matcher, matcher, remembering
+from feeds.plan import FeedPlan
+from feeds.steps import Mode, with_fields
+from models.blocks import Block
+from models.columns import Columns, mapped, rows_where, values_of
+
+Captured = tuple[dict[str, Any], tuple[str, ...]]  # The fields, and the flags of invalid ones.
+
+
+class TopicFields:
+    """A feed's `match`, which picks its rows by their topics and fills fields from those."""
+
+    def __init__(self, plan: FeedPlan, mode: Mode) -> None:
+        self._plan, self._mode = plan, mode
+        self._capture = capturer(plan)
+        self._by_type = cache(self._remembering)
+
+    def entrance(self, source: str) -> "Entrance":
+        plan = self._plan
+        assert plan.decoder
+        match = self._matcher(self._mode.source_type(source)) if plan.config.match else None
+        return Entrance(plan.name, match, plan.decoder, self.fill)
+
+    def fill(self, block: Block, *_: object) -> Block | None:
+        """The rows whose topics fit, with their captured fields."""
+        if not self._plan.config.match:
+            return block
+        found = mapped(self._captured, block.meta["source"], block.meta["topic"])
+        if not all(values_of(found)):
+            fitting = block.only(rows_where(found))
+            return fitting and self.fill(fitting)
+        if any(flags for _, flags in values_of(found)):
+            block.flags = mapped(lambda old, new: old + new[1], block.flags, found)
+        for name in self._plan.captured:
+            column = mapped(lambda it, old, n=name: it[0].get(n, old), found, block.field(name))
+            with_fields(block, {name: column})
+        return block
+
+    def _captured(self, source: str, topic: str | None) -> Captured | None:
+        unmatched = ({}, ()) if self._plan.name in self._mode.unmatched else None
+        return self._by_type(self._mode.source_type(source))(topic) or unmatched
+
+    def _remembering(self, source_type: str) -> Callable[[str | None], Captured | None]:
+        match = self._matcher(source_type)
+        return remembering(lambda t: None if (texts := match(t)) is None else self._capture(texts))
+
+    def _matcher(self, source_type: str) -> Matcher:
+        """Where `match` is skipped, a topic that fits still fills its fields."""
+        match = matcher(self._plan.config.match or (), source_type)
+        is_skipped = self._plan.name in self._mode.unmatched
+        return (lambda topic: match(topic) or {}) if is_skipped else match
 
 
 class Entrance(NamedTuple):
-    """What a source needs to give a message to one feed: its `match`, decoder and pipeline."""
+    """What a source needs to give its messages to one feed."""
 
     feed: str
     match: Matcher | None
     decoder: Decoder
-    capture: Capture
-    run: Run
-    run_clean: Run | None = None  # For what `decoder.clean` gives.
+    # What is done to the rows once they are typed.
+    finish: Callable[[Block], Block | None]
 
-
-# The reader of one clean record, where that goes, and the values and flags that `match` captured.
-ShortWay = tuple[Clean, Run, dict[str, Any], tuple[str, ...], Entrance]
+    def block(self, places: Sequence[int], cells: Cells, meta: Columns) -> Block | None:
+        data, flags, stamps = self.decoder.type_cells(cells)
+        return self.finish(Block.decoded(self.feed, places, data, meta, flags, stamps))
 
 
 class Entrances:
-    """The feeds that a message is offered to."""
+    """The feeds that one source's messages are offered to."""
 
     def __init__(self, entrances: list[Entrance]) -> None:
         self.all = entrances
-        # For a topic, the ways to try. Whichever reads the message, no other feed could have.
-        self.short_ways: Callable[[str | None], list[ShortWay] | None]
-        if any(entrance.match for entrance in entrances):
-            self.short_ways = remembering(self._short_ways)
-        else:
-            always = self._short_ways("")
-            self.short_ways = lambda topic: always
+        self.have_match = any(entrance.match for entrance in entrances)
+        self._remembered = remembering(self._fitting)
 
-    def _short_ways(self, topic: str) -> list[ShortWay]:
-        fitting = [
-            (each, texts)
-            for each in self.all
-            if (texts := each.match(topic) if each.match else {}) is not None
-        ]
-        # Formats whose lines can share a file never take each other's.
-        formats = (entrance.decoder.format for entrance, _ in fitting)
-        kinds = {tuple(each.fields) for each in formats if each.one_per_line}
-        if len(fitting) > max(len(kinds), 1):
-            return []
-        return [way for each, texts in fitting if (way := _short_way(each, texts))]
+    def fitting(self, topic: str | None) -> tuple[int, ...]:
+        """The numbers of those that want a message of this topic."""
+        return self._fitting(topic) if (known := self._remembered(topic)) is None else known
+
+    def _fitting(self, topic: str | None) -> tuple[int, ...]:
+        numbered = enumerate(self.all)
+        return tuple(n for n, each in numbered if not each.match or each.match(topic) is not None)
 
 
-def _short_way(entrance: Entrance, texts: dict[str, str]) -> ShortWay | None:
-    if not entrance.decoder.clean or not entrance.run_clean:
-        return None
-    captured: dict[str, Any] = {}
-    flags = entrance.capture(captured, texts)
-    return entrance.decoder.clean, entrance.run_clean, captured, flags, entrance
+def capturer(plan: FeedPlan) -> Callable[[Mapping[str, str]], Captured]:
+    """The function types what `match` captured."""
+    specs, types = plan.config.fields, plan.incoming
+    converters = {
+        name: field_converter(specs[name]) if name in specs else converter(type_)
+        for name in plan.captured
+        if isinstance(type_ := types[name], str) and type_ != "any"
+    }
+
+    def capture(texts: Mapping[str, str]) -> Captured:
+        values: dict[str, Any] = dict.fromkeys(texts)
+        flags: tuple[str, ...] = ()
+        for name, text in texts.items():
+            try:
+                values[name] = converters[name](text)
+            except (ValueError, ArithmeticError):
+                flags += (f"invalid:{name}",)
+        return values, flags
+
+    return capture

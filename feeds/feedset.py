@@ -40,6 +40,10 @@ class FeedSet:
         }
         self.warnings = list(self._warnings())
 
+    def source_type(self, source: str) -> str:
+        """Empty for one that the config has lost."""
+        return self.config.sources[source].type if source in self.config.sources else ""
+
     def needed_for(self, feeds: Collection[str]) -> set[str]:
         """These feeds, with all that they read or enrich from."""
         needed = set(feeds)

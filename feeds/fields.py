@@ -4,7 +4,7 @@ import base64
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -13,13 +13,10 @@ from uuid import UUID
 from feeds.numbers import plain_number, whole_number
 from feeds.stamps import moment_reader
 from models.config.formats import FieldSpec, StampStyle
-from models.faults import ConfigError, Fault, KeyPath
 from models.shapes import Scalar, Type
 
 Convert = Callable[[Any], Any]
-SenderRecord = Mapping[str, Any]  # One reading as its sender wrote it.
 
-ABSENT: Any = object()
 MAX_FLOAT = sys.float_info.max
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
@@ -144,11 +141,18 @@ def number_in(value: Any) -> float | None:
 
 def field_converter(spec: FieldSpec) -> Convert:
     """As `converter`, with the field's `missing`, `pattern`, `scale` and `offset`."""
+    convert, scale = unscaled_converter(spec), scaler(spec)
+    if not scale:
+        return convert
+    return lambda value: None if (value := convert(value)) is None else scale(value)
+
+
+def unscaled_converter(spec: FieldSpec) -> Convert:
     convert = converter(spec.type, spec)
-    if is_plain(spec):
+    if not spec.missing and not spec.pattern:
         return convert
     words = {word.casefold() for word in spec.missing if isinstance(word, str)}
-    numbers = {number_in(word) for word in spec.missing} - {None}
+    numbers = missing_numbers(spec)
     pattern = re.compile(spec.pattern) if spec.pattern else None
 
     def convert_with_options(value: Any) -> Any:
@@ -159,94 +163,23 @@ def field_converter(spec: FieldSpec) -> Convert:
                 raise ValueError("does not match the pattern")
         if isinstance(value, str) and (value := value.strip()).casefold() in words:
             return None
-        if (numbers and number_in(value) in numbers) or (value := convert(value)) is None:
-            return None
-        if (spec.scale, spec.offset) == (1, 0):
-            return value
-        # Rounded, so that 231 tenths are 23.1 and not 23.100000000000001.
-        return _to_float(float(f"{value * spec.scale + spec.offset:.15g}"))
+        return None if numbers and number_in(value) in numbers else convert(value)
 
     return convert_with_options
 
 
-def is_plain(spec: FieldSpec) -> bool:
-    return not spec.missing and not spec.pattern and (spec.scale, spec.offset) == (1, 0)
+def missing_numbers(spec: FieldSpec) -> set[float]:
+    return {number for word in spec.missing if (number := number_in(word)) is not None}
 
 
-def path_steps(path: str) -> list[str]:
-    return re.sub(r"\[(\d+)\]", r".\1", path).removeprefix("$").lstrip(".").split(".")
+def scaler(spec: FieldSpec) -> Convert | None:
+    """The function raises ValueError for a result that is too large."""
+    scale, offset = spec.scale, spec.offset
 
+    def scaled(value: float) -> float:
+        # Rounded, so that 231 tenths are 23.1 and not 23.100000000000001.
+        if not -MAX_FLOAT <= (value := float(f"{value * scale + offset:.15g}")) <= MAX_FLOAT:
+            raise ValueError("not a finite number")
+        return value
 
-def follow(value: Any, steps: list[str]) -> Any:
-    """What lies at a path within a record, or ABSENT."""
-    for step in steps:
-        if isinstance(value, Mapping):
-            value = value[step] if step in value else _in_any_case(value, step)
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return ABSENT
-    return value
-
-
-def _in_any_case(record: SenderRecord, name: str) -> Any:
-    if len(name) == 1:
-        return ABSENT  # `t` and `T` are usually two different things.
-    wanted = name.lower()
-    found = [key for key in record if isinstance(key, str) and key.strip().lower() == wanted]
-    return record[found[0]] if len(found) == 1 else ABSENT
-
-
-def finder(source: str, *, any_case: bool = True) -> Callable[[SenderRecord], Any]:
-    """Finds a value by the sender's name for it, or else by reading that name as a path."""
-    steps = path_steps(source)
-    if not any_case and steps == [source]:
-        return lambda record: record.get(source)
-
-    def find(record: SenderRecord) -> Any:
-        value = record[source] if source in record else follow(record, steps)
-        return None if value is ABSENT else value
-
-    return find
-
-
-def record_typer(
-    specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True
-) -> Callable[[SenderRecord], tuple[dict[str, Any], tuple[str, ...]]]:
-    """The function gives a record's data, with every field in it, and its flags."""
-    defaults = _defaults(specs, path)
-    sources = {spec.from_ or name for name, spec in specs.items()}
-    plan = []
-    for name, spec in specs.items():
-        source = spec.from_ or name
-        twins = any(other != source and other.lower() == source.lower() for other in sources)
-        find = finder(source, any_case=any_case and not twins)
-        plan.append((name, source, find, field_converter(spec), defaults[name]))
-
-    def type_record(record: SenderRecord) -> tuple[dict[str, Any], tuple[str, ...]]:
-        data: dict[str, Any] = {}
-        flags: tuple[str, ...] = ()
-        for name, source, find, convert, default in plan:
-            try:
-                value = convert(record[source] if source in record else find(record))
-            except (ValueError, ArithmeticError):
-                data[name] = None
-                flags += (f"invalid:{name}",)
-            else:
-                data[name] = default if value is None else value
-        return data, flags
-
-    return type_record
-
-
-def _defaults(specs: Mapping[str, FieldSpec], path: KeyPath) -> dict[str, Any]:
-    defaults, faults = {}, []
-    for name, spec in specs.items():
-        try:
-            defaults[name] = converter(spec.type, spec)(spec.default)
-        except ValueError:
-            problem = f"{spec.default!r} is not of type {spec.type}"
-            faults.append(Fault((*path, name, "default"), problem, "change it, or the type"))
-    if faults:
-        raise ConfigError(*faults)
-    return defaults
+    return None if (scale, offset) == (1, 0) else scaled

@@ -11,7 +11,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from feeds.fields import SenderRecord
+from feeds.cells import SenderRecord
 from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import Member, open_containers

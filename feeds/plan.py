@@ -212,8 +212,8 @@ class Planner:
 
     def _scope(self, keyed: bool = False) -> Scope:
         """Until the feed has its own key, `key` is that of the feed that it reads."""
-        key = "k" if keyed or not self._plan.sources else None
-        return reading_scope(self._plan.shape, self._extensions.functions, key=key)
+        keyed = keyed or not self._plan.sources
+        return reading_scope(self._plan.shape, self._extensions.functions, keyed=keyed)
 
     def _check(
         self,

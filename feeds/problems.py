@@ -1,14 +1,19 @@
 """The problems that one partition's messages show: `dead_letters` and `wrong_clock`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import count
+from typing import Any
 
 from msgspec.structs import replace
 
 from feeds.feedset import FeedSet
 from feeds.router import Messages, Routed
 from feeds.streaks import EVERYONE, Streak, Streaks, Subject
+from models.blocks import Block, envelopes_in
+from models.columns import Column, mapped, values_of
 from models.outputs import Dead
+from models.packs import Pack
 from models.problems import (
     DEAD_LETTERS,
     FEW_EVENTS,
@@ -19,13 +24,14 @@ from models.problems import (
     Reporter,
     edge_labels,
 )
-from models.readings import UNSTAMPED, Meta, Reading
+from models.readings import UNSTAMPED, Meta
 from models.shares import Changes
 from models.times import HOUR_MS
 
 _INVALID_FOR_AFTERS = 10  # A probe may give nothing but "ERR" for a while, and the fleet be well.
 _LOOK_EVERY_MS = 1_000
 _BACKLOG_MS = 60_000
+_SENDER = ("edge", "source", "topic", "peer")
 _DEAD, _STAMPS, _INVALID = "dead", "stamps", "invalid"
 _STEPPED, _REPLACED = "stepped", "replaced"
 _STAMP_FAULTS = {
@@ -52,21 +58,24 @@ class FeedProblems:
         self._held: dict[Subject, Problem] = {}
 
     def take_messages(self, messages: Messages, dead: Sequence[Dead], now: int) -> None:
-        """Some messages of one line, and the letters that came of them."""
-        if not messages:
-            return
-        subject = Subject(_DEAD, messages[0][1].edge, messages[0][1].source)
-        if not dead and not self._streaks.of(subject):
+        """Some messages, and the letters that came of them."""
+        if not messages or not (dead or self._streaks.subjects(_DEAD)):
             return
         letters: defaultdict[object, list[Dead]] = defaultdict(list)
-        for letter in dead:
-            letters[letter.received, letter.topic, letter.peer].append(letter)
-        for _, meta in messages:
+        for it in dead:
+            letters[it.received, it.edge, it.source, it.topic, it.peer].append(it)
+        meta = messages.meta
+        well: set[object] = set()  # Those that have been heard well, since anyone last failed.
+        senders = zip(*(meta[name] for name in _SENDER), strict=True)
+        for row, (received, sender) in enumerate(zip(meta["received"], senders, strict=True)):
             # A message counts once, however many of its rows are dead.
-            if own := letters.get((meta.received, meta.topic, meta.peer)):
-                self._dead_letter(subject, meta, own.pop().reason, now)
-            else:
-                self._good(subject, _sender(meta))
+            if letters and (own := letters.get((received, *sender))):
+                subject = Subject(_DEAD, *sender[:2])
+                self._dead_letter(subject, messages.envelope(row), own.pop().reason, now)
+                well.clear()
+            elif sender not in well:
+                well.add(sender)
+                self._good(Subject(_DEAD, *sender[:2]), _sender(*sender[2:]))
 
     def take_refusal(self, letter: Dead, now: int) -> None:
         """A message that never reached a feed."""
@@ -75,59 +84,56 @@ class FeedProblems:
         subject = Subject(_DEAD, meta.edge, meta.source)
         self._dead_letter(subject, replace(meta, tags=letter.tags), letter.reason, now)
 
-    def take_written(
-        self, readings: Sequence[Reading], refused: Sequence[tuple[Reading, str]], now: int
-    ) -> None:
-        """Readings of one line that went to their feeds' topics, and why some were refused."""
-        known = self._streaks.subjects(_DEAD, readings[0].meta.edge) if readings else ()
-        if not refused and not any(subject.part for subject in known):
+    def take_written(self, block: Block, refused: Mapping[int, str], now: int) -> None:
+        """Readings that went to their feed's topic, and by place why some were refused."""
+        if not refused and all(each.part != block.feed for each in self._streaks.subjects(_DEAD)):
             return
-        reasons = {id(reading): reason for reading, reason in refused}
         counted: set[object] = set()
-        for reading in readings:
-            meta = reading.meta
-            subject = Subject(_DEAD, meta.edge, meta.source, reading.feed)
-            if id(reading) not in reasons:
-                self._good(subject, _sender(meta))
+        for place, meta in zip(block.places, envelopes_in(block.meta), strict=True):
+            subject = Subject(_DEAD, meta.edge, meta.source, block.feed)
+            if place not in refused:
+                self._good(subject, _sender(meta.topic, meta.peer))
             elif (message := (subject, meta.offset, meta.index)) not in counted:
                 counted.add(message)
-                self._dead_letter(subject, meta, reasons[id(reading)], now)
+                self._dead_letter(subject, meta, refused[place], now)
 
     def take_fields(self, routed: Routed, messages: Messages, now: int) -> None:
         """Finds the fields that are invalid in all readings, even those that `where` dropped."""
-        if not routed.counts:
-            return
-        meta, invalid = messages[-1][1], Counter[Subject]()
-        flagged = Counter((each.feed, each.flags) for each in routed.readings if each.flags)
-        flagged.update(routed.dropped_flags)
-        for (feed, flags), readings in flagged.items():
+        invalid, readings = Counter[Subject](), Counter[tuple[str, str]]()
+        for (feed, edge, source, flags), number in routed.flag_counts.items():
+            readings[edge, feed] += number
             for kind, _, field in (flag.partition(":") for flag in flags):
-                if kind == _INVALID and meta.source in self._plans[feed].sources:
-                    invalid[Subject(_INVALID, meta.edge, feed, field)] += readings
-        for subject in {*invalid, *self._streaks.subjects(_INVALID, meta.edge)}:
-            if not (counts := routed.counts.get(subject.name)):
+                if kind == _INVALID and source in self._plans[feed].sources:
+                    invalid[Subject(_INVALID, edge, feed, field)] += number
+        for subject in {*invalid, *self._streaks.subjects(_INVALID)}:
+            if not (total := readings[subject.edge, subject.name]):
                 continue
-            if not invalid[subject] or invalid[subject] < counts.kept + counts.dropped:
+            if invalid[subject] < total:
                 self._streaks.end(subject, EVERYONE)
-            else:
+            elif meta := self._last_for(subject, messages):
                 self._bad(subject, EVERYONE, meta, "", now).count += invalid[subject] - 1
 
-    def take_readings(self, readings: Sequence[Reading], now: int) -> None:
+    def take_readings(self, pack: Pack, now: int) -> None:
         """Readings whose times are settled. Finds the devices whose stamps are of no use."""
-        watched = {(subject.edge, subject.name) for subject in self._streaks.subjects(_STAMPS)}
-        for reading in readings:
-            meta = reading.meta
-            if reading.flags and (fault := self._stamp_fault(reading)):
-                subject = Subject(_STAMPS, meta.edge, reading.feed)
-                self._bad(subject, reading.key, meta, fault, now).time = reading.time
-                watched.add((meta.edge, reading.feed))
-            elif watched and (meta.edge, reading.feed) in watched:
-                subject = Subject(_STAMPS, meta.edge, reading.feed)
-                streak = self._streaks.of(subject).get(reading.key)
-                # A backlog from before a step does not show that the clock is right again.
-                is_old = streak and reading.time < streak.time - _BACKLOG_MS
-                if not (streak and streak.detail == _STEPPED and is_old):
-                    self._good(subject, reading.key)
+        watched = {subject.name for subject in self._streaks.subjects(_STAMPS)}
+        faults = {id(block): self._stamp_faults(block) for block in pack.blocks}
+        watched.update(b.feed for b in pack.blocks if any(values_of(faults[id(b)])))
+
+        def rows(block: Block) -> Iterable[Any] | None:
+            columns = block.meta["edge"], block.keys, block.times, faults[id(block)]
+            return zip(count(), *columns) if block.feed in watched else None
+
+        for block, taken in Pack(pack.blocks).runs(rows) if watched else ():
+            assert block
+            for row, edge, key, time, fault in taken:
+                subject = Subject(_STAMPS, edge, block.feed)
+                if fault:
+                    self._bad(subject, key, block.reading(row).meta, fault, now).time = time
+                elif streaks := self._streaks.of(subject):
+                    # A backlog from before a step does not show that the clock is right again.
+                    streak = streaks.get(key)
+                    if not (streak and streak.detail == _STEPPED and time < streak.time - _BACKLOG_MS):
+                        self._good(subject, key)
 
     def report(self, now: int) -> None:
         """Say what is wrong now. It does so once a second at most."""
@@ -178,21 +184,31 @@ class FeedProblems:
         return edge_labels(meta.edge, meta.tags, source=meta.source)
 
     def _dead_letter(self, subject: Subject, meta: Meta, reason: str, now: int) -> None:
-        sender, reason, at = _sender(meta), reason[:300], meta.received
+        sender, reason, at = _sender(meta.topic, meta.peer), reason[:300], meta.received
         self._bad(subject, sender, meta, reason, now)
         if not any(_is_slow(self._streaks.of(subject).get(who)) for who in (sender, EVERYONE)):
             streak = Streak(at, at, count=1, detail=reason, labels=self._labels(meta))
             self._reporter.note(_dead_letters(subject, streak, [sender]))
 
-    def _stamp_fault(self, reading: Reading) -> str | None:
-        meta, plan = reading.meta, self._plans.get(reading.feed)
-        if meta.shifted_by:
-            return _STEPPED if meta.shifted_by == reading.feed else None
-        if not plan or meta.source not in plan.sources:
-            return None  # A derived feed's flags are those of the feed that it reads.
-        if reading.stamp is not None:
-            return _REPLACED
-        return UNSTAMPED if plan.config.time and UNSTAMPED in reading.flags else None
+    def _last_for(self, subject: Subject, messages: Messages) -> Meta | None:
+        edges, sources = messages.meta["edge"], messages.meta["source"]
+        own = self._plans[subject.name].sources
+        rows = (r for r in reversed(range(len(messages))) if edges[r] == subject.edge and sources[r] in own)
+        return next(map(messages.envelope, rows), None)
+
+    def _stamp_faults(self, block: Block) -> Column:
+        plan = self._plans.get(block.feed)
+
+        def fault(flags: tuple[str, ...], stamp: int | None, source: str, shifted_by: str | None) -> str | None:
+            if shifted_by:
+                return _STEPPED if shifted_by == block.feed else None
+            if not plan or source not in plan.sources:
+                return None  # A derived feed's flags are those of the feed that it reads.
+            if stamp is not None:
+                return _REPLACED
+            return UNSTAMPED if plan.config.time and UNSTAMPED in flags else None
+
+        return mapped(fault, block.flags, block.stamps, block.meta["source"], block.meta["shifted_by"])
 
     def _problem(self, subject: Subject, streaks: Mapping[str, Streak]) -> Problem | None:
         after = self._config.problems.after
@@ -212,8 +228,8 @@ class FeedProblems:
         return replace(problem, count=sum(s.count for s in slow.values()), last=0, at_once=True)
 
 
-def _sender(meta: Meta) -> str:
-    return " from ".join(filter(None, (meta.topic, meta.peer)))[:200]
+def _sender(topic: str | None, peer: str | None) -> str:
+    return " from ".join(filter(None, (topic, peer)))[:200]
 
 
 def _is_slow(streak: Streak | None) -> bool:

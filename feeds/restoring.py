@@ -1,6 +1,7 @@
 """Where the records of an export go, when a `file` source has loaded them back."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -9,13 +10,16 @@ from msgspec.structs import replace
 
 from feeds.entrance import Entrance
 from feeds.feedset import FeedSet
-from feeds.fields import SenderRecord, restorer
+from feeds.cells import Cells, SenderRecord
+from feeds.fields import restorer
 from feeds.formats import Decoder, Undecodable
 from feeds.formats.base import Format, Read
-from feeds.pipeline import MAX_KEY_LENGTH, Mode, Output, build_pipeline
-from feeds.references import References
+from feeds.work import MAX_KEY_LENGTH
+from models.blocks import Block
+from models.columns import Column, Columns, mapped
 from models.exports import Instant, SourceType, origin_in
-from models.readings import Meta, Reading
+from models.readings import Meta
+from models.shapes import Shape
 from models.times import to_ms
 
 
@@ -58,24 +62,16 @@ def as_first_received(meta: Meta, feedset: FeedSet) -> tuple[Meta, Arrival | Non
     return replace(meta, received=received, receipt_known=known, tags=origin.tags), arrival
 
 
-def on_first_line(entrance: Entrance) -> Entrance:
-    """A feed sees the first edge and source, which a key may be made of.
-
-    Its readings then get those that loaded them, whose listening moves the key's clock.
-    """
-
-    def run(data: Any, meta: Meta, *rest: Any) -> None:
-        origin = origin_in(meta.attributes) or meta
-        shared = replace(meta, edge=origin.edge, source=origin.source)
-        entrance.run(data, shared, *rest)
-        shared.edge, shared.source = meta.edge, meta.source
-
-    return entrance._replace(run=run)
+def on_first_line(block: Block) -> None:
+    """A feed sees the first edge and source, which a key may be made of."""
+    origins = mapped(origin_in, block.meta["attributes"])
+    line = {name: mapped(attrgetter(name), origins) for name in ("edge", "source")}
+    block.meta = {**block.meta, **line}
 
 
 def loads_files(feedset: FeedSet, source: str) -> bool:
     """On any other source, a sender could write an origin for itself."""
-    return source in feedset.config.sources and feedset.config.sources[source].type == "file"
+    return feedset.source_type(source) == "file"
 
 
 def message_takers(feedset: FeedSet, source: str, came_from: str) -> list[str]:
@@ -92,12 +88,7 @@ def message_takers(feedset: FeedSet, source: str, came_from: str) -> list[str]:
 
 
 def reading_entrances(
-    feedset: FeedSet,
-    references: References,
-    mode: Mode,
-    source: str,
-    arrival: Arrival,
-    as_feed: str | None,
+    feedset: FeedSet, source: str, arrival: Arrival, as_feed: str | None
 ) -> list[Entrance]:
     """The feed of its name. An export of just one feed may also go to one of another name."""
     if as_feed:
@@ -108,60 +99,38 @@ def reading_entrances(
     if arrival.feed and arrival.feed in reached:
         readers = [arrival.feed]
     elif arrival.several_feeds or not readers:
-        return [] if as_feed else [_entrance("", _refuse, {}, _nothing)]
-    return [
-        _restoring(feed, feedset, references, mode, derives=not arrival.several_feeds)
-        for feed in readers
-    ]
+        return [] if as_feed else [_entrance("", _refuse, {})]
+    return [_restoring(feed, feedset.shapes[feed]) for feed in readers]
 
 
-def _restoring(
-    feed: str, feedset: FeedSet, references: References, mode: Mode, *, derives: bool
-) -> Entrance:
-    """A reading is as it was stored: it is not enriched, computed or filtered again."""
-    shape, emits = feedset.shapes[feed], feed in mode.emitting
-    first_time = not mode.rehearsing and (emits or not mode.repeating)
-    refers = first_time and feed in feedset.reference_feeds
-    derived = [
-        build_pipeline(child, feedset, references, mode, feed)
-        for child in feedset.plans.values()
-        if derives and feed in child.parents and child.name in mode.running
-    ]
-
+def _restoring(feed: str, shape: Shape) -> Entrance:
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
         stored = _stored(payload)
         if stored.feed != feed and shape.keys().isdisjoint(stored.data):
             raise Undecodable(f"the exported reading has none of the fields of {feed!r}")
         yield {"stored": stored}
 
-    def run(data: Any, meta: Meta, flags: tuple[str, ...], stored: _Stored, out: Output) -> None:
-        time, stamp = to_ms(stored.time), to_ms(stored.stamp) if stored.stamp else None
-        reading = Reading(feed, stored.key, time, data, meta, flags, stamp)
-        if refers:
-            references.add(reading)
-        if emits:
-            out.readings.append(reading)
-            out.counts[feed].kept += 1
-        for derive in derived:
-            derive(data, meta, flags, stamp, out, time, stored.key)
-
-    return _entrance(feed, read, shape, run)
+    return _entrance(feed, read, shape)
 
 
-def _entrance(feed: str, read: Read, shape: Any, run: Any) -> Entrance:
-    """A row's stamp is the whole stored reading, which has its key too."""
-    restore = restorer(shape)
-    decoder = Decoder(
-        shape=shape,
-        key=None,
-        time=None,
-        unique=None,
-        clean=None,
-        format=Format(read),
-        type_record=lambda record: (restore(record["stored"].data), record["stored"].flags),
-        find_stamp=lambda record: record["stored"],
-    )
-    return Entrance(feed, None, decoder, lambda data, texts: (), run)
+def _entrance(feed: str, read: Read, shape: Shape) -> Entrance:
+    """A reading is as it was stored: it is not enriched, computed or filtered again."""
+    restorers = {name: restorer(type_) for name, type_ in shape.items()}
+
+    def type_cells(cells: Cells) -> tuple[Columns, Column, Column]:
+        """A row's stamp is at first the whole stored reading, which has its key too."""
+        stored = cells.columns["stored"]
+        data = {n: [restore(each.data.get(n)) for each in stored] for n, restore in restorers.items()}
+        return data, [each.flags for each in stored], stored
+
+    def finish(block: Block) -> Block:
+        stored = block.stamps
+        block.keys = [each.key for each in stored]
+        block.times = [to_ms(each.time) for each in stored]
+        block.stamps = [to_ms(each.stamp) if each.stamp else None for each in stored]
+        return block
+
+    return Entrance(feed, None, Decoder(shape, None, None, None, Format(read), type_cells), finish)
 
 
 def _stored(payload: bytes) -> _Stored:
@@ -174,7 +143,3 @@ def _stored(payload: bytes) -> _Stored:
 def _refuse(payload: bytes, meta: Meta) -> Iterator[SenderRecord]:
     feed = _stored(payload).feed
     raise Undecodable(f"it is an exported reading of `{feed:.100}`; let that feed read this source")
-
-
-def _nothing(*reading: object) -> None:
-    pass

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import groupby
 
-from feeds.code import Run
-from feeds.delivery import DIVERTING, ONLY_FEED, Delivery, Message, Routed
+from feeds.delivery import Delivery, Routed, Way
 from feeds.enrich.web import WebRequest
-from feeds.entrance import Entrance, Entrances
+from feeds.entrance import Entrances
 from feeds.feedset import FeedSet
 from feeds.formats import Row
-from feeds.pipeline import Mode, capturer, source_pipelines, topic_matcher
+from feeds.letters import ONLY_FEED, Letters
+from feeds.messages import Messages
+from feeds.pipeline import Pipeline
 from feeds.references import References
 from feeds.restoring import (
     Arrival,
@@ -20,16 +22,25 @@ from feeds.restoring import (
     on_first_line,
     reading_entrances,
 )
+from feeds.steps import Mode, Output, Turns
 from feeds.unique import Seen
+from models.blocks import Block, envelope_columns
+from models.columns import values_of
+from models.exports import ORIGIN_ATTRIBUTE
+from models.packs import Pack
 from models.readings import Meta
 
 __all__ = ["ONLY_FEED", "Messages", "Routed", "Router"]
 
-Messages = Sequence[Message]
+_AT_ONCE = 1024  # Messages. Their columns then stay in the processor's cache.
+# A message with one of these is not for all of its source's feeds.
+_DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
+
+_Diversion = tuple[str | None, Arrival | None]  # The feed that it is redriven for, and its origin.
 
 
 class Router:
-    """Runs a source's messages through its feeds, which decode, enrich and key them."""
+    """Runs messages through their sources' feeds, which decode, enrich and key them."""
 
     def __init__(
         self,
@@ -38,108 +49,105 @@ class Router:
         *,
         check_clocks: bool = True,
         only: Collection[str] | None = None,
-        compact: Collection[str] = (),
         turn_s: float = 0,
     ) -> None:
         """With `only`, other feeds give no readings, and run only as far as these need them.
 
-        The readings of the `compact` feeds may have compact data. With `turn_s`, `route` yields
-        at least that often, for feeds that may be slow.
+        With `turn_s`, `route` yields at least that often, for feeds that may be slow.
         """
         self._feedset = feedset
         self._references = references
         self._turn_s = turn_s
         emitting = feedset.plans.keys() & (feedset.plans if only is None else only)
-        self._mode = Mode(feedset.needed_for(emitting), emitting, check_clocks, compact=compact)
-        self._entrances = cache(self._build_entrances)
-        self._asks_the_web = bool(references.answers)
+        self._mode = Mode(feedset.needed_for(emitting), emitting, feedset.source_type, check_clocks)
+        self._way = cache(self._build_way)
 
-    def route(self, source: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
-        """In order, a few thousand readings at a time. The last may be empty."""
-        delivery = Delivery(source, self._feedset.plans, seen, turn_s=self._turn_s)
-        return self._deliver(delivery, messages, source)
+    def route(self, messages: Messages, seen: Seen, as_feed: str | None = None) -> Iterator[Routed]:
+        """In order, a few thousand readings at a time. A part may be empty.
 
-    def route_as(self, feed: str, messages: Messages, seen: Seen) -> Iterator[Routed]:
-        """Straight into one feed and those derived from it, whatever its `match` says."""
-        delivery = Delivery(self._source_of(feed), self._feedset.plans, seen)
-        return self._deliver(delivery, messages, self._source_of(feed), feed)
+        With `as_feed`, they go into that feed and those derived from it, whatever `match` says.
+        """
+        return self._deliver(messages, as_feed, False, partial(Output, seen))
 
-    def route_rows(self, feed: str, rows: Sequence[Row], seen: Seen) -> Iterator[Routed]:
-        """As `route_as`, for rows that are decoded already, with every field of the format."""
-        source = self._source_of(feed)
-        delivery = Delivery(source, self._feedset.plans, seen)
-        yield from delivery.take_rows(self._entrances(source, feed, None, False).all[0], rows)
-        yield delivery.hand_over()
+    def route_rows(self, feed: str, rows: Sequence[Row], seen: Seen) -> Routed:
+        """As `route` for that feed, for rows that are decoded already, with all of its fields."""
+        pipeline, out = self._way(feed, None, None, False).pipeline, Output(seen)
+        entrance, step = self._feedset.entrance(feed).name, pipeline.places_per_row
+        block = Block.decoded(
+            entrance,
+            range(0, len(rows) * step, step),
+            {name: [row.data[name] for row in rows] for name in rows[0].data},
+            envelope_columns([row.meta for row in rows]),
+            [row.flags for row in rows],
+            [row.stamp for row in rows],
+        )
+        for _ in pipeline.run({entrance: [block]}, out, Turns(0), True):
+            pass
+        letters = Letters([])
+        for place, failed, reason in out.failures:
+            letters.post(place // step, place, reason, b"", rows[place // step].meta, failed)
+        return Routed(Pack(out.blocks), letters.take(), dict(out.counts))
 
     def missing_answers(
-        self, source: str, messages: Messages, now: int = 0, as_feed: str | None = None
+        self, messages: Messages, now: int = 0, as_feed: str | None = None
     ) -> set[WebRequest]:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
-        if not self._asks_the_web:
-            return set()
-        source = self._source_of(as_feed) if as_feed else source
-        delivery = Delivery(source, self._feedset.plans, Seen(), now)
-        if self._entrances(source, as_feed, None, True).all or loads_files(self._feedset, source):
-            for _ in self._deliver(delivery, messages, source, as_feed, rehearsing=True):
+        requests: set[WebRequest] = set()
+        if self._references.answers:
+            new_output = partial(Output, Seen(), now, requests=requests)
+            for _ in self._deliver(messages, as_feed, True, new_output):
                 pass
-        return delivery.out.requests
+        return requests
 
     def _deliver(
-        self,
-        delivery: Delivery,
-        messages: Messages,
-        source: str,
-        as_feed: str | None = None,
-        rehearsing: bool = False,
+        self, messages: Messages, as_feed: str | None, rehearsing: bool, new_output: partial[Output]
     ) -> Iterator[Routed]:
-        entrances = self._entrances(source, as_feed, None, rehearsing)
-        rest = iter(messages)
-        while message := delivery.take_clean(entrances, rest):
-            if delivery.is_half_full:
-                yield delivery.hand_over()
-            elif delivery.is_due_to_pause:
-                yield delivery.pause()
-            payload, meta = message
-            offered = entrances.all
-            if meta.attributes and not meta.attributes.keys().isdisjoint(DIVERTING):
-                offered, meta = self._diverted(source, as_feed, rehearsing, meta)
-                if as_feed and not any(_fits(entrance, meta) for entrance in offered):
-                    continue  # An export may hold other feeds' messages too.
-            yield from delivery.offer(offered, payload, meta)
-        yield delivery.hand_over()
+        turns = Turns(0 if rehearsing else self._turn_s)
+        for (redriven_for, arrival), same_way in self._by_way(messages, as_feed):
+            way = self._way(as_feed, redriven_for, arrival, rehearsing)
+            parts = max(1, round(len(same_way) / _AT_ONCE))
+            size = -(-len(same_way) // parts) or 1
+            for start in range(0, len(same_way) or 1, size):
+                some, letters = same_way.between(start, start + size), Letters([*self._feedset.plans])
+                yield from Delivery(way, some, letters, new_output).run(turns)
 
-    def _diverted(
-        self, source: str, as_feed: str | None, rehearsing: bool, meta: Meta
-    ) -> tuple[list[Entrance], Meta]:
+    def _by_way(self, messages: Messages, as_feed: str | None) -> Iterator[tuple[_Diversion, Messages]]:
+        """The stretches of messages that go one way. Nearly always, that is all of them."""
+        attributes = filter(None, values_of(messages.meta["attributes"]))
+        if all(_DIVERTING.isdisjoint(each) for each in attributes):
+            yield (None, None), messages
+            return
+        diverted = [self._diverted(meta, as_feed) for _, meta in messages]
+        pairs = list(zip(messages.payloads, (meta for _, meta in diverted), strict=True))
+        messages, start = Messages.of(pairs, messages.notices), 0
+        for diversion, run in groupby(diversion for diversion, _ in diverted):
+            some = messages.between(start, start := start + len(list(run)))
+            if as_feed and diversion != (None, None):  # An export may hold other feeds' too.
+                entrances = self._way(as_feed, *diversion, False).entrances
+                some = Messages.of([m for m in some if entrances(m[1].source).fitting(m[1].topic)])
+            yield diversion, some
+
+    def _diverted(self, meta: Meta, as_feed: str | None) -> tuple[_Diversion, Meta]:
         """The way of a message that is redriven, or that was loaded from an export, or both."""
         arrival = None
-        if as_feed or loads_files(self._feedset, source):
+        if as_feed or loads_files(self._feedset, meta.source):
             meta, arrival = as_first_received(meta, self._feedset)
         feed = (meta.attributes or {}).get(ONLY_FEED) or None
-        if feed and feed not in self._feedset.plans:
-            return [], meta
-        return self._entrances(source, as_feed, feed, rehearsing, arrival).all, meta
+        return ("" if feed and feed not in self._feedset.plans else feed, arrival), meta
 
-    def _source_of(self, feed: str) -> str:
-        return self._feedset.entrance(feed).sources[0]
-
-    def _build_entrances(
-        self,
-        source: str,
-        as_feed: str | None,
-        redriven_for: str | None,
-        rehearsing: bool,
-        arrival: Arrival | None = None,
-    ) -> Entrances:
+    def _build_way(
+        self, as_feed: str | None, redriven_for: str | None, arrival: Arrival | None, rehearsing: bool
+    ) -> Way:
+        """`redriven_for` is empty for a feed that the config has lost."""
         feedset = self._feedset
-        kind = feedset.config.sources[source].type if source in feedset.config.sources else ""
-        offered = feedset.by_source.get(source, [])
-        if arrival:
-            kind, offered = arrival.source_type, message_takers(feedset, source, arrival.source)
-        mode = replace(self._mode, source_type=kind, rehearsing=rehearsing)
-        if feed := redriven_for or as_feed:
+        mode = replace(self._mode, rehearsing=rehearsing)
+        above: Collection[str] = () if redriven_for == "" else feedset.plans
+        own_source = feedset.entrance(as_feed).sources[0] if as_feed else None
+        if arrival or own_source:
+            kind = arrival.source_type if arrival else feedset.source_type(own_source or "")
+            mode = replace(mode, source_type=lambda _: kind)
+        if above and (feed := redriven_for or as_feed):
             above, below = feedset.lineage(feed)
-            offered = [name for name in offered if name in above]
             mode = replace(
                 mode,
                 running=(above | below).intersection(mode.running),
@@ -151,26 +159,19 @@ class Router:
             asking = {feed for feed, _ in self._references.answers}
             running = feedset.needed_for(asking.intersection(mode.running))
             mode = replace(mode, running=running.intersection(mode.running), emitting=())
-            offered = [name for name in offered if name in mode.running]
-        if arrival and arrival.feed is not None:
-            found = reading_entrances(feedset, self._references, mode, source, arrival, as_feed)
-        else:
-            found = [self._entrance(name, mode) for name in offered]
-        return Entrances(list(map(on_first_line, found)) if arrival else found)
+            above = set(above).intersection(mode.running)
+        pipeline = Pipeline(feedset, self._references, mode)
 
-    def _entrance(self, feed: str, mode: Mode) -> Entrance:
-        plan = self._feedset.plans[feed]
-        assert plan.decoder
-        # A feed that is left out still decodes, so that its messages are no dead letters.
-        runs: tuple[Run, Run | None] = _ignore, _ignore
-        if feed in mode.running:
-            runs = source_pipelines(plan, self._feedset, self._references, mode)
-        return Entrance(feed, topic_matcher(plan, mode), plan.decoder, capturer(plan), *runs)
+        def entrances(source: str) -> Entrances:
+            source = own_source or source
+            if arrival and arrival.feed is not None and redriven_for != "":
+                return Entrances(reading_entrances(feedset, source, arrival, as_feed))
+            offered = feedset.by_source.get(source, [])
+            if arrival:
+                offered = message_takers(feedset, source, arrival.source)
+            # A feed that does not run still decodes, so that its messages are no dead letters.
+            fields = (pipeline.topic_fields(feed) for feed in offered if feed in above)
+            return Entrances([each.entrance(source) for each in fields])
 
-
-def _fits(entrance: Entrance, meta: Meta) -> bool:
-    return not entrance.match or entrance.match(meta.topic) is not None
-
-
-def _ignore(*reading: object) -> None:
-    pass
+        derives = not (arrival and arrival.feed is not None and arrival.several_feeds)
+        return Way(pipeline, cache(entrances), derives, on_first_line if arrival else None)

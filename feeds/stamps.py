@@ -2,22 +2,29 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from feeds.local_time import set_back_ms
+from feeds.mending import Whole, mended
+from models.columns import Column, bounds, values_of, with_values
 from models.config.formats import StampStyle
-from models.times import HOUR_MS, to_datetime, to_ms
+from models.times import HOUR_MS, all_to_ms, to_datetime, to_datetimes, to_ms
 
 DateOrder = Literal["day", "month"]  # Which comes first.
 
 _EARLIEST = to_ms(datetime(1, 1, 2, tzinfo=UTC))
 _LATEST = to_ms(datetime(9999, 12, 31, tzinfo=UTC))
-_THIS_CENTURY = range(10**12, 4 * 10**12)  # From 2001 to 2096.
+FIRST_OF_THIS_CENTURY = 10**12
+_THIS_CENTURY = range(FIRST_OF_THIS_CENTURY, 4 * 10**12)  # From 2001 to 2096.
+_WHOLE = list[int]
+_QUOTED = list[Annotated[int, msgspec.Meta(lt=2**53)]]  # msgspec may read these through a float.
 _LONGEST_TEXT = 100
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _RFC_822_HOURS = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5}
@@ -58,10 +65,53 @@ def moment_reader(spec: StampStyle) -> Callable[[Any], datetime | None]:
     return read_moment
 
 
-def plain_stamp_test(spec: StampStyle, name: str) -> str:
-    """Source that is true if the variable `name` holds epoch milliseconds already."""
-    plain = spec.format is None and spec.unit in (None, "ms")
-    return f"type({name}) is int and 10**11 <= {name} < 10**14" if plain else "False"
+def stamps_reader(spec: StampStyle) -> Callable[[Column], Column]:
+    """As `stamp_reader`, for a column."""
+    whole, single = _stamps_at_once(spec), stamp_reader(spec)
+    return lambda cells: with_values(cells, mended(whole, single, values_of(cells))[0])
+
+
+def moments_at_once(spec: StampStyle) -> Whole | None:
+    """As `moment_reader`, for a column of a field that has no zone."""
+    read = _stamps_at_once(spec)
+    return read and (lambda cells: to_datetimes(read(cells)))
+
+
+def _stamps_at_once(spec: StampStyle) -> Whole | None:
+    """For a column that is all ISO 8601, or all whole numbers of one unit."""
+
+    def read(cells: Sequence[Any]) -> Sequence[int]:
+        if type(cells[0]) is str and cells[0][4:5] == "-":
+            if spec.format or {text[4:5] for text in cells} != {"-"}:
+                raise ValueError("not all ISO 8601")
+            moments = list(map(datetime.fromisoformat, cells))
+            times = all_to_ms(moments, assume_utc=not spec.zone)
+        elif type(cells[0]) is datetime:
+            times = all_to_ms(cells, assume_utc=not spec.zone)
+        elif spec.format:
+            raise ValueError("not of the layout")
+        else:
+            return _from_epochs(cells, spec.unit)
+        _require_range(*bounds(times))
+        return times
+
+    return read
+
+
+def _from_epochs(cells: Sequence[Any], unit: str | None) -> Sequence[int]:
+    is_quoted = type(cells[0]) is not int
+    numbers: list[int] = msgspec.convert(cells, _QUOTED if is_quoted else _WHOLE, strict=not is_quoted)
+    least, most = bounds(numbers)
+    if least < 0 or (not unit and _unit_of(least) != _unit_of(most)):
+        raise ValueError("not all of one unit")
+    _require_range(_from_epoch(least, unit), _from_epoch(most, unit))
+    per_second = _PER_SECOND[unit or _unit_of(least)]
+    return numbers if per_second == 1000 else [number * 1000 // per_second for number in numbers]
+
+
+def _require_range(earliest: int, latest: int) -> None:
+    if earliest < _EARLIEST or latest > _LATEST:
+        raise ValueError("out of range")
 
 
 def has_wrong_unit(ms: int) -> bool:
@@ -72,6 +122,9 @@ def has_wrong_unit(ms: int) -> bool:
 def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo, fold: int) -> int:
     if type(value) is int and not layout:
         return _from_epoch(value, unit)
+    if type(value) is float and not layout and unit in (None, "s") and 0 < value < 1e11:
+        # As its digits say: 0.7 s times 1000 would be cut to 699 ms.
+        return ms - (ms / 1000 > value) if (ms := round(value * 1000)) else 0
     if isinstance(value, datetime):
         return to_ms(value if value.tzinfo else value.replace(tzinfo=zone, fold=fold))
     if isinstance(value, date):
@@ -80,15 +133,17 @@ def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo, fold: 
         raise ValueError("not a time")
     text = str(value).strip()
     if not layout and _EPOCH_NUMBER.fullmatch(text):
-        # Through its digits: as a float, 0.7 s would be cut to 699 ms.
         return _from_epoch(Decimal(text.replace(",", ".")), unit)
     return _read(_by_layout(text, layout) if layout else _parse(text), None, None, zone, fold)
 
 
 def _from_epoch(number: int | Decimal, unit: str | None) -> int:
-    size = abs(int(number))
-    unit = unit or ("s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns")
-    return math.floor(number * 1000) // _PER_SECOND[unit]
+    return math.floor(number * 1000) // _PER_SECOND[unit or _unit_of(number)]
+
+
+def _unit_of(number: float | Decimal) -> str:
+    size = abs(number)
+    return "s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
 
 
 def _by_layout(text: str, layout: str) -> datetime:

@@ -23,7 +23,7 @@ _PIECE: Codec[list[int]] = Codec("memory of unique readings", list[int])
 _encode = msgspec.json.Encoder().encode
 
 
-def _digest(values: Any) -> int:
+def digest(values: Any) -> int:
     return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
 
 
@@ -66,10 +66,9 @@ class Seen:
         self.last_rows = last_rows or LastRows()
         self._logs: dict[str, _Log] = {}
 
-    def repeats(self, feed: str, values: Any, time: int, within: int | None, remember: int) -> bool:
-        """Whether `values` came before. They are known until `remember` others have followed."""
+    def repeats(self, feed: str, within: int | None, remember: int, digest: int, time: int) -> bool:
+        """Whether these values came before. They are known until `remember` others have followed."""
         log = self._log(feed)
-        digest = _digest(values)
         place = log.places.get(digest)
         margin = remember // 4
         repeat = False
@@ -86,10 +85,10 @@ class Seen:
     def is_twin(self, feed: str, values: Any, form: bool, time: int, within: int) -> bool:
         """For events that come in two forms: whether this one has just come in the other."""
         log = self._log(f"{feed}.twins")
-        place = log.places.get(_digest([values, not form]))
+        place = log.places.get(digest([values, not form]))
         if place is not None and abs(time - log.time_at(place)) <= within:
             return True
-        log.append(_digest([values, form]), time)
+        log.append(digest([values, form]), time)
         log.trim(_TWINS_REMEMBERED)
         return False
 

@@ -1,10 +1,10 @@
-"""What the rules take in: the records of NAME.readings, each a pack of items in order."""
+"""What the rules take in: readings, and the notices that travel among them."""
 
 from typing import Any
 
 from msgspec import Struct
 
-from models.versioned import Codec, CompressedCodec
+from models.versioned import Codec
 
 CLOCK = "clock"  # The flag of a reading whose stamp was replaced or shifted.
 # The flag of a reading whose stamp was absent or unreadable, and which has its time of receipt.
@@ -54,8 +54,12 @@ class Reading(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
 
     @property
     def has_true_time(self) -> bool:
-        """False where the time of receipt stands in for a wrong or unreadable stamp."""
-        return (self.stamp is None or bool(self.meta.shifted_by)) and UNSTAMPED not in self.flags
+        return has_true_time(self.flags, self.stamp, self.meta.shifted_by)
+
+
+def has_true_time(flags: tuple[str, ...], stamp: int | None, shifted_by: str | None) -> bool:
+    """False where the time of receipt stands in for a wrong or unreadable stamp."""
+    return (stamp is None or bool(shifted_by)) and UNSTAMPED not in flags
 
 
 class Beat(Struct, array_like=True, tag=1, gc=False):
@@ -103,5 +107,4 @@ class Watermark(Struct, array_like=True, gc=False):
 
 
 WATERMARK: Codec[Watermark] = Codec("watermark", Watermark)
-PACK: Codec[list[Item]] = CompressedCodec("readings record", list[Item])
 READING: Codec[Reading] = Codec("reading", Reading)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -28,6 +29,16 @@ def to_datetime(ms: int) -> datetime:
 
 def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_datetimes(times: Iterable[int]) -> list[datetime]:
+    return [_EPOCH + ms * _MILLISECOND for ms in times]
+
+
+def all_to_ms(moments: Sequence[datetime], assume_utc: bool = False) -> list[int]:
+    """Raises TypeError for one with no zone, unless none has one and `assume_utc` is set."""
+    epoch = _EPOCH.replace(tzinfo=None) if assume_utc and not moments[0].tzinfo else _EPOCH
+    return [(moment - epoch) // _MILLISECOND for moment in moments]
 
 
 @lru_cache(maxsize=256)  # The rows of one window share their times.

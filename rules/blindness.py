@@ -13,7 +13,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from models.expressions import Expression
+from models.expressions import Expression, Names
 from models.problems import MAX_EXAMPLES, RULE_BLIND, Identity, Problem
 from models.readings import Reading
 from rules.outbox import RuleOutputs
@@ -84,6 +84,10 @@ class Blindness:
 
     def is_clear(self, state: KeyState) -> bool:
         return state.judged == self._mark and state.key not in self.streaks
+
+    def unclear(self, names: Names) -> str:
+        """Source that is true where a key's `state` is not `is_clear`."""
+        return f"state.judged != {self._mark} or key in {names.of(self.streaks, 'streaks')}"
 
     def forget(self, key: str) -> None:
         time = self._outbox.time()

@@ -1,16 +1,17 @@
-"""Items in, rows and alerts out. The same items give the same outputs, however they are batched."""
+"""Packs in, rows and alerts out. The same items give the same outputs, however they are batched."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from models.compact import compact_type
-from models.expressions.scope import Functions
-from models.glances import Glances
+from models.blocks import Block
+from models.expressions import Names
 from models.outputs import WindowRow
+from models.packs import Pack
 from models.problems import Reporter
-from models.readings import PACK, Beat, Expect, Item, Meta, Reading, Retire
+from models.readings import Beat, Expect, Item, Meta, Reading, Retire
 from models.shares import Changes
 from models.topics import MAX_RECORD_BYTES
 from rules.description import Description, describe
@@ -24,19 +25,19 @@ from rules.problems import RuleProblems
 from rules.restoring import restore
 from rules.ruleset import RuleSet, copy_for
 from rules.runners.base import Runner, RunnerContext
-from rules.runners.common_path import Inlined, Take, fields_read, watching_by, write_take
 from rules.runners.fixed import FixedRunner
 from rules.runners.gateways import ViaRunner
 from rules.runners.sessions import SessionRunner
 from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
+from rules.runners.takes import Loop, TakeOne, Taker, take_one
 from rules.state import FOREVER, NEVER
 from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
 
-_Input = str | tuple[str, str]  # A feed, or a feed and the group that its copies are for.
+_Input = tuple[str, str | None]  # A feed or rule, and the group that these copies are for.
 
 
 class Engine:
@@ -51,12 +52,14 @@ class Engine:
         reporter: Reporter | ProblemTimeline | None = None,
         scope: str = "rules",
         max_piece_bytes: int = MAX_RECORD_BYTES,
+        rows_of: Container[str] | None = None,
     ) -> None:
         """With `owns` it is one partition's, and without it the whole fleet's.
 
         Its problems are held under `scope`. A Reporter is told of those at each `changes`.
+        With `rows_of`, it gives out the window rows of only those rules.
         """
-        self._owns = owns
+        self._ruleset, self._owns = ruleset, owns
         self._max_piece_bytes = max_piece_bytes
         if isinstance(reporter, ProblemTimeline):
             self._problems = RuleProblems(reporter.reporter, scope, reporter.record)
@@ -64,54 +67,43 @@ class Engine:
             self._problems = RuleProblems(reporter or Reporter(), scope, None)
         plans = ruleset.plans.values()
         expecting = {plan.name: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
-        self._outbox = RuleOutputs(listening == "beats", self._problems)
+        feeding = {each.name for plan in plans for each in plan.inputs if each.makes is not Reading}
+        self._outbox = RuleOutputs(listening == "beats", self._problems, feeding, rows_of)
         self._lines = Lines(ruleset.schedules, expecting)
         self._tables: dict[str, RuleGroup] = {}
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._next_sweep = NEVER
         self._by_rule: dict[str, Runner] = {}
-        self._stored_for: dict[_Input, list[Inlined]] = {}  # Those that take it as it comes.
-        # By feed or rule, and by what it makes: those for which copies are made here.
-        self._copied_for: dict[tuple[str, type], dict[str, tuple[RulePlan, list[Take]]]] = {}
-        self._watching_by: dict[tuple[str, type], list[Take]] = {}  # Likewise, for other rules.
+        self._takers: dict[_Input, list[Taker]] = {}
+        # By rule, and by what it makes: the rules that it feeds, in their groups.
+        self._fed_by: dict[tuple[str, type], dict[str, tuple[RulePlan, list[TakeOne]]]] = {}
+        self._watching_by: dict[tuple[str, type], list[TakeOne]] = {}
         for plan in plans:
             self._add(plan)
-        self._regrouped_feeds = {name for name, makes in self._copied_for if makes is Reading}
-        self._takes = {Reading: self._write_takes(ruleset.functions)}
-        self.unpack: Callable[[bytes], list[Item]] = PACK.decode  # As little as `take` needs.
-        parts = [part for parts in self._stored_for.values() for part in parts]
-        fields = sorted(fields_read(parts))
-        selective = all(part.selective for part in parts) and not self._regrouped_feeds
-        if self._outbox.live and selective and (data := compact_type(fields)):
-            glances = Glances(data)
-            self._takes[glances.type] = self._write_takes(ruleset.functions, fields)
-            self.unpack = glances.unpack
+        self._loops = {
+            input_: Loop([*takers, self._feeding], ruleset.functions, self._lines, self._outbox)
+            for input_, takers in self._takers.items()
+        }
 
-    def take(self, items: Sequence[Item], lag_ms: int = 0) -> list[Output]:
+    def take(self, items: Pack | Iterable[Item], lag_ms: int = 0) -> list[Output]:
         """`lag_ms` is how far these are ahead of other edges' items that are yet to come."""
-        outbox, by_type, regrouped = self._outbox, self._takes, self._regrouped_feeds
-        live, to_feed = outbox.live, outbox.to_feed
-        edge = source = line = None
+        pack = items if isinstance(items, Pack) else Pack.of(items)
+        return list(chain.from_iterable(self.take_in_turns(pack, len(pack), lag_ms)))
+
+    def take_in_turns(self, pack: Pack, readings: int, lag_ms: int = 0) -> Iterator[list[Output]]:
+        """The same, with a pause after about so many readings at most."""
+        if not self._owns:
+            own = [block for block in pack.blocks if block.group is None]
+            pack = Pack(own + [copy for copy, _ in self._ruleset.regroup(own)], pack.notices)
         self._feed_rules()
-        item: Any
-        for item in items:
-            outbox.cause = item
-            if (takes := by_type.get(type(item))) is None:
-                self._take_notice(item, lag_ms)
-                continue
-            meta = item.meta
-            if line is None or meta.edge != edge or meta.source != source:
-                edge, source = meta.edge, meta.source
-                line = self._lines.of(meta) if live else self._lines.get(edge, source)
-            listened_ms = line.listened + meta.listened if live else 0
-            if take := takes.get(item.feed if item.group is None else (item.feed, item.group)):
-                take(item, line.number, listened_ms)
-            if regrouped and item.group is None and item.feed in regrouped:
-                self._copy(item, Reading, line.number, listened_ms)
-            if to_feed:
-                self._feed_rules()
-        return self._taken()
+        for block, taken in pack.runs(self._rows_of, readings):
+            if block is None:
+                self._take_notice(taken, lag_ms)
+            else:
+                self._loops[block.feed, block.group].take(taken, block.reading)
+                yield self._taken()
+        yield self._taken()
 
     def finish(self, until: int) -> list[Output]:
         """Close every window and pass every pattern's deadline. The rest runs on to `until`."""
@@ -132,6 +124,7 @@ class Engine:
     def describe(self, rule: str, key: str) -> Description | None:
         """A key's present state in one rule, or None if the rule knows nothing of it."""
         runner = self._by_rule[rule]
+        runner.catch_up(key)
         return describe(runner, runner.states[key]) if key in runner.states else None
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
@@ -140,6 +133,8 @@ class Engine:
 
     def changes(self) -> Changes:
         changes, self._stale = [*self._stale, *self._lines.changes()], []
+        for runner in self._runners:
+            runner.before_saving()
         for table in self._tables.values():
             changes += table.changes()
         self._problems.report()
@@ -150,37 +145,33 @@ class Engine:
         shared = RunnerContext(self._lines, self._outbox)
         runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
-        part = runner.part_of_take()
+        functions = self._ruleset.functions
         for each in plan.inputs:
-            group = plan.group or ""
-            if runner.by and each.makes is Reading:
-                self._stored_for.setdefault(each.name, []).append(watching_by(plan, runner.by))
-            elif runner.by:
-                watch = write_take([watching_by(plan, runner.by)], plan.scope.functions)
-                self._watching_by.setdefault((each.name, each.makes), []).append(watch)
-            if each.makes is Reading and not group:
-                self._stored_for.setdefault(each.name, []).append(part)
+            if each.makes is Reading:
+                if runner.by:
+                    self._takers.setdefault((each.name, None), []).append(runner.watching_by)
+                self._takers.setdefault((each.name, plan.group), []).append(runner.taking)
                 continue
-            if each.makes is not Reading:
-                self._outbox.feeding_rules.add(each.name)
-                group = _forwarded_as(plan, each.makes)
+            made, group = (each.name, each.makes), _forwarded_as(plan, each.makes)
+            if runner.by:
+                watch = take_one(runner.watching_by, functions)
+                self._watching_by.setdefault(made, []).append(watch)
             if self._owns:
-                self._stored_for.setdefault((each.name, group), []).append(part)
-            if each.makes is not Reading or not self._owns:
-                groups = self._copied_for.setdefault((each.name, each.makes), {})
-                groups.setdefault(group, (plan, []))[1].append(
-                    write_take([part], plan.scope.functions)
-                )
+                self._takers.setdefault((each.name, group), []).append(runner.taking)
+            _, takes = self._fed_by.setdefault(made, {}).setdefault(group, (plan, []))
+            takes.append(take_one(runner.taking, functions))
 
-    def _write_takes(
-        self, functions: Functions, glanced: Sequence[str] | None = None
-    ) -> dict[_Input, Take]:
-        return {
-            input_: write_take(parts, functions, glanced)
-            for input_, parts in self._stored_for.items()
-        }
+    def _feeding(self, names: Names) -> list[str]:
+        """The end of every loop: what a reading has made goes on before the next is taken."""
+        waiting, feed = names.of(self._outbox.to_feed, "to_feed"), names.of(self._feed_rules)
+        return [f"if {waiting}: {feed}()"] if self._fed_by else []
 
-    def _take_notice(self, item: Item, lag_ms: int) -> None:
+    def _rows_of(self, block: Block) -> Iterator[Any] | None:
+        loop = self._loops.get((block.feed, block.group))
+        return loop.rows(block) if loop else None
+
+    def _take_notice(self, item: Any, lag_ms: int) -> None:
+        self._outbox.cause = item
         if isinstance(item, Beat):
             if self._outbox.live:
                 self._beat(item, lag_ms)
@@ -219,18 +210,18 @@ class Engine:
             reading = output_as_reading(output, meta)
             for watch in self._watching_by.get((output.rule, type(output)), ()):
                 watch(reading, number, listened_ms)
-            self._copy(reading, type(output), number, listened_ms)
+            self._feed(reading, type(output), number, listened_ms)
         waiting.clear()
 
-    def _copy(self, reading: Reading, makes: type, line: int, listened_ms: int) -> None:
-        for group, (plan, takers) in self._copied_for.get((reading.feed, makes), {}).items():
+    def _feed(self, reading: Reading, makes: type, line: int, listened_ms: int) -> None:
+        for group, (plan, takes) in self._fed_by.get((reading.feed, makes), {}).items():
             if (copy := copy_for(plan, reading)) is None:
                 continue
             text = plan.partition_text(copy.key)
             if self._owns and not self._owns(text):
                 self._outbox.outputs.append(Forward(text, replace(copy, group=group)))
                 continue
-            for take in takers:
+            for take in takes:
                 take(copy, line, listened_ms)
 
     def _taken(self) -> list[Output]:

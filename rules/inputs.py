@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from models.expressions import Binding, Scope, reading_scope
+from models.expressions import Binding, Scope, data_binding, reading_scope
 from models.expressions.scope import Functions
+from models.expressions.variables import CONTEXT, FIELD, variable
 from models.outputs import Alert, WindowRow
 from models.readings import Meta, Reading
 from models.shapes import Enriched, Shape, Type
@@ -60,18 +61,16 @@ def joined_shape(inputs: list[Input]) -> Shape:
 
 
 def own_scope(inputs: list[Input], functions: Functions) -> Scope:
-    """What can be told from the reading `r` alone."""
-    scope = reading_scope(
-        joined_shape(inputs), functions, data="r.data", meta="r.meta", time="r.time", key="r.key"
-    )
-    names = {"feed": Binding("str", "r.feed"), "device": Binding("str", "(r.device or r.key)")}
+    """What can be told from the reading alone."""
+    scope = reading_scope(joined_shape(inputs), functions)
+    names = {"feed": Binding("str", "feed"), "device": Binding("str", "device")}
     for each in inputs:
         if len(inputs) == 1:
-            names[each.name] = Binding(each.shape, "r.data")
+            names[each.name] = data_binding(each.shape)
         if each.makes is WindowRow:
-            names["values"] = Binding(each.shape, "r.data")
+            names["values"] = data_binding(each.shape)
         elif each.makes is Alert and isinstance(values := each.shape.get("values"), dict):
-            read = "(r.data.get('values') or {{}}).get({!r})"
+            read = f"({variable(FIELD, 'values')} or {{{{}}}}).get({{!r}})"
             names |= {name: Binding(type_, read.format(name)) for name, type_ in values.items()}
     return Scope({**names, **scope.names}, functions)
 
@@ -85,4 +84,4 @@ def remembered_shape(inputs: list[Input]) -> Shape:
 
 def with_context(scope: Scope, shape: Mapping[str, Type]) -> Scope:
     """Add names that are read from an `InContext`."""
-    return scope.with_names({n: Binding(t, f"r.context.get({n!r})") for n, t in shape.items()})
+    return scope.with_names({n: Binding(t, variable(CONTEXT, n)) for n, t in shape.items()})

@@ -1,9 +1,9 @@
 """Listening time: one counter for each line, and the keys that wait for it to reach a figure."""
 
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from models.readings import ANY_EDGE, Beat, Meta, Reading
+from models.readings import ANY_EDGE, Beat, Reading
 from models.shares import Changes
 from models.system_feed import SYSTEM
 from rules import pieces
@@ -38,12 +38,17 @@ class Lines:
             self._changed[line.number] = line
         return line
 
-    def of(self, meta: Meta) -> Line:
-        """The line of a live reading."""
-        line = self.get(meta.edge, meta.source)
+    def of(self, origin: tuple[str, str], read: Callable[[int], Reading], row: int) -> Line:
+        """The line of a live reading, which is read only if it is that line's first."""
+        line = self._by_name.get(origin) or self.get(*origin)
         if line.time == NEVER:
+            meta = read(row).meta
             line.time = meta.received - meta.listened
         return line
+
+    def offline(self, origin: tuple[str, str], *_: object) -> Line:
+        """The same where no Beat will come."""
+        return self.get(*origin)
 
     def anywhere(self, rule: str, since: int) -> Line:
         """For keys never seen. From now on it listens while any edge listens for the rule."""

@@ -1,5 +1,6 @@
 """What the rules have made of the items in hand."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from models.outputs import Alert, Late, WindowRow
@@ -20,16 +21,31 @@ Output = WindowRow | Alert | Late | Forward
 class RuleOutputs:
     """Collects an engine's rows and alerts, and queues those that other rules take."""
 
-    def __init__(self, live: bool, problems: RuleProblems) -> None:
+    def __init__(
+        self,
+        live: bool,
+        problems: RuleProblems,
+        feeding_rules: Container[str],
+        rows_of: Container[str] | None,
+    ) -> None:
         self.problems = problems
         self.live = live  # Whether Beats tell the listening time, and not each key's own stamps.
         self.cause: Item | None = None  # The item being taken.
         self.outputs: list[Output] = []
-        self.feeding_rules: set[str] = set()
+        self.feeding_rules = feeding_rules
+        self._rows_of = rows_of
         self.to_feed: list[tuple[WindowRow | Alert, int]] = []  # With their key's line.
 
+    def in_hand(self, reading: Reading) -> Reading:
+        self.cause = reading
+        return reading
+
+    def wants_rows_of(self, rule: str) -> bool:
+        return self._rows_of is None or rule in self._rows_of
+
     def send(self, output: WindowRow | Alert, line: int) -> None:
-        self.outputs.append(output)
+        if type(output) is Alert or self.wants_rows_of(output.rule):
+            self.outputs.append(output)
         if output.rule in self.feeding_rules:
             self.to_feed.append((output, line))
 

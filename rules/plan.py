@@ -1,4 +1,4 @@
-"""One rule, checked and compiled. Its expressions read from one reading, `r`."""
+"""One rule, checked and compiled. Its expressions read from one reading."""
 
 from collections.abc import Callable
 from typing import Any
@@ -63,11 +63,12 @@ class RulePlan:
         remembered = remembered_shape(inputs)
         self.scope = with_context(own, remembered)
         self.by_expression = checker.check(rule.by, own, "by") if rule.by else None
-        self.by = self.by_expression.function("r") if self.by_expression else None
+        self.by = self.by_expression.function if self.by_expression else None
         self.where = self._condition("where", self.scope)
         self.where_looks_back = bool(self.where and self.where.names & remembered.keys())
 
         self.keeps_last = False  # Whether alerts that no reading brings still read its fields.
+        self.reads_beyond_its_row = False  # Whether judging a row takes more than its values.
         self.when_scope = self.scope
         compilers: dict[Kind, Callable[[], Wording]] = {
             "when": self._compile_when,
@@ -83,6 +84,8 @@ class RulePlan:
         shape = joined_shape(inputs)
         self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
         self.unread = self._unread(shape, read)
+        # The fields of `prev` that it reads, or None if it may read any.
+        self.read_of_prev = None if "prev" in checker.paths else _named(shape, checker.paths, "prev")
 
     @property
     def group(self) -> str | None:
@@ -160,7 +163,9 @@ class RulePlan:
         self.when_scope = with_context(self.scope, {"prev": row, **row})
         of_readings, checker.names = checker.names, set()
         self._compile_condition()
+        beyond = checker.names - {"key", *calculation.shape}
         wording = self._tracking_wording(calculation.shape)
+        self.reads_beyond_its_row = bool(beyond) or "prev" in checker.names
         self.keeps_last = bool(checker.names - {"key", "prev", *row, *self.rule.track})
         checker.names = of_readings | (checker.names - {"prev"})
         return wording
@@ -175,7 +180,7 @@ class RulePlan:
 
     def _compile_silent_for(self, own: Scope) -> Wording:
         if self.rule.via:
-            self.via = self._checker.check(self.rule.via, own, "via").function("r")
+            self.via = self._checker.check(self.rule.via, own, "via").function
         wording = Wording(self.rule, self.scope, {}, self._checker)
         wording.values_shape = {"devices": "int"} if self.via else {}
         return wording
@@ -185,7 +190,7 @@ class RulePlan:
         steps = rule.pattern or []
         with checker.at("pattern"):
             self.pattern = Pattern(
-                steps, rule.within or 1, rule.after_match, self.scope, shape, checker.path, "r"
+                steps, rule.within or 1, rule.after_match, self.scope, shape, checker.path
             )
             for condition in self.pattern.conditions:
                 checker.note(condition.expression)
@@ -214,3 +219,7 @@ class RulePlan:
         if text is None:
             return None
         return self._checker.check(text, scope, setting, how=check_condition)
+
+
+def _named(shape: Shape, paths: set[str], owner: str) -> list[str]:
+    return [n for n in shape if any(f"{path}.".startswith(f"{owner}.{n}.") for path in paths)]

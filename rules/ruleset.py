@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from models.blocks import Block
+from models.columns import Column, mapped, rows_where
 from models.config import Config
 from models.config.rules import Rule
 from models.expressions import ExpressionError, key_text, paths_in, split_aggregates
@@ -59,17 +61,15 @@ class RuleSet:
             for each in plan.inputs:
                 if plan.group and each.makes is Reading:
                     self._regrouping.setdefault(each.name, {})[plan.group] = plan
-        self.regrouped_feeds = self._regrouping.keys()
 
-    def regroup(self, readings: Iterable[Reading]) -> list[tuple[str, Reading]]:
-        """Copies for the `by` and `via` rules, each with the text that picks its partition."""
-        if not self._regrouping:
-            return []
+    def regroup(self, blocks: Iterable[Block]) -> list[tuple[Block, Column]]:
+        """Copies for the `by` and `via` rules, each with the texts that pick their partitions."""
         return [
-            (plan.partition_text(copy.key), copy)
-            for reading in readings
-            for plan in self._regrouping.get(reading.feed, {}).values()
-            if (copy := copy_for(plan, reading))
+            (copy, mapped(plan.partition_text, copy.keys))
+            for block in blocks
+            if block.group is None
+            for plan in self._regrouping.get(block.feed, {}).values()
+            if (copy := _copy_of_block(plan, block))
         ]
 
     def placement(self, rule: str, key: str) -> tuple[str | None, str]:
@@ -135,6 +135,14 @@ def copy_for(plan: RulePlan, reading: Reading) -> Reading | None:
     if key is None:
         return None
     return replace(reading, key=key, group=plan.group or "", device=reading.key)
+
+
+def _copy_of_block(plan: RulePlan, block: Block) -> Block | None:
+    copy = block.copy()
+    copy.group, copy.devices = plan.group, block.keys
+    if by := plan.by_expression:
+        copy.keys = mapped(key_text, by.shortened(by.column(block)))
+    return copy.only(rows_where(copy.keys))
 
 
 def _wants_alerts(taker: Rule, row: Shape) -> bool:

@@ -19,14 +19,14 @@ class Wording:
         labels = {n: checker.check(label, scope, "labels", n) for n, label in rule.labels.items()}
         self.labels_shape: Shape = {name: label.type for name, label in labels.items()}
         self.names = frozenset().union(*(label.names for label in labels.values()))
-        self._labels = {name: label.function("r") for name, label in labels.items()}
+        self._labels = {name: label.function for name, label in labels.items()}
         self._message = None
         if rule.message is not None:
             message = checker.check(rule.message, scope, "message", how=check_template)
-            self._message = message.function("r")
+            self._message = message.function
             self.names |= message.names
         reads = ", ".join(f"{n!r}: {scope.names[n].source}" for n in values if n in scope.names)
-        self._values = define(f"def values(r): return {{{reads}}}", "values", scope.functions)
+        self._values = define("values", "r", [f"return {{{reads}}}"], scope.functions)
 
     def message(self, reading: InContext) -> str | None:
         return self._message(reading) if self._message else None

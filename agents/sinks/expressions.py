@@ -19,17 +19,15 @@ Template = Callable[[Reading], str]
 
 
 def sink_scope(shape: Shape, functions: Functions) -> Scope:
-    scope = reading_scope(
-        shape, functions, data="r.data", meta="r.meta", time="r.time", key="r.key"
-    )
-    envelope = {"feed": Binding("str", "r.feed"), "time": time_binding("r.time")}
+    scope = reading_scope(shape, functions)
+    envelope = {"feed": Binding("str", "feed"), "time": time_binding("t")}
     return scope.with_names({name: b for name, b in envelope.items() if name not in shape})
 
 
 def condition(text: str, scope: Scope) -> Callable[[Reading], Any]:
-    return check_condition(text, scope).function("r")
+    return check_condition(text, scope).function
 
 
 def template(text: str, scope: Scope, escape: Callable[[str], str] = str) -> Template:
     """`escape` is applied to what each {expression} gives, and not to the text around it."""
-    return check_template(text, scope, escape).function("r")
+    return check_template(text, scope, escape).function

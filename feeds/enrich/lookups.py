@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, groupby, islice
 from typing import Any
 
 import msgspec
@@ -10,11 +11,13 @@ from msgspec import Struct
 
 from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
-from feeds.fields import ABSENT, SenderRecord, converter, follow, path_steps, record_typer
+from feeds.cells import ABSENT, Cells, SenderRecord, follow, path_steps
+from feeds.fields import converter
 from feeds.formats import BadRow, Undecodable
 from feeds.formats.base import ORIGIN, FormatRequest, Read
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container
+from feeds.typers import typer
 from models.config.feeds import Lookup
 from models.config.formats import Decoding, FieldSpec
 from models.expressions import key_text
@@ -26,6 +29,7 @@ from models.shapes import Shape
 
 MAX_LOOKUP_BYTES = 32 * 2**20
 _PROBLEMS_SHOWN = 5
+_TYPED_AT_ONCE = 2_000
 
 
 class LookupTable(Struct):
@@ -73,7 +77,7 @@ class LookupPlan:
             keys = ["name"]
             fields = {"name": FieldSpec.model_validate({"type": "str"} | name_from)} | fields
         columns = dict.fromkeys(keys, FieldSpec(type="str")) | fields
-        record_typer(columns, (*path, "fields"))  # It checks their defaults.
+        typer(columns, (*path, "fields"))  # It checks their defaults.
         fields = fields or columns
         shape: Shape = {field: spec.type for field, spec in fields.items()}
         plan = cls(name, lookup, keys, columns, shape, _default(lookup, fields, (*path, "default")))
@@ -98,11 +102,11 @@ class LookupPlan:
         try:
             if self.config.has_zones:
                 return self._zones(list(read_zones(content)))
-            return self.table(self._by_member(list(self._reader(content)(content, NO_META))))
+            return self.table(self._by_member(self._reader(content)(content, NO_META)))
         except (Undecodable, ValueError) as error:
             raise self._unusable(str(error)) from None
 
-    def table(self, records: list[SenderRecord | BadRow]) -> LookupTable:
+    def table(self, records: Iterable[SenderRecord | BadRow]) -> LookupTable:
         """Raises LookupUnusable."""
         problems: list[str] = []
         rows: dict[str, dict[str, Any]] = {}
@@ -130,28 +134,27 @@ class LookupPlan:
         request = FormatRequest(decoding.format_options, self.columns, None, ("lookups", self.name))
         return find_format(decoding.format_name, request, Extensions()).read
 
-    def _by_member(self, records: list[SenderRecord | BadRow]) -> list[SenderRecord | BadRow]:
+    def _by_member(self, found: Iterable[SenderRecord | BadRow]) -> Iterable[SenderRecord | BadRow]:
         """JSON is often one object, with a member for each key."""
+        records = list(islice(rest := iter(found), 2))
         if len(records) != 1 or len(self.keys) != 1 or isinstance(whole := records[0], BadRow):
-            return records
+            return chain(records, rest)
         column = self.columns[self.keys[0]].from_ or self.keys[0]
         if column in whole or not all(isinstance(row, Mapping) for row in whole.values()):
             return records
-        return [{column: key, **row} for key, row in whole.items()]
+        return ({column: key, **row} for key, row in whole.items())
 
     def _rows(
         self, records: Iterable[SenderRecord | BadRow], problems: list[str]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        type_record = record_typer(self.columns)
         unseen, present = dict(self.columns), set[str]()
-        for number, record in enumerate(records, 1):
+        for number, (record, data, flags) in enumerate(self._typed(records), 1):
             if isinstance(record, BadRow):
                 problems.append(record.reason)
                 continue
             if unseen:
                 present.update(record.keys() - {ORIGIN})
                 unseen = {n: s for n, s in unseen.items() if _cell(record, n, s) is ABSENT}
-            data, flags = type_record(record)
             key = row_key(*(data[name] for name in self.keys))
             row = f"the row of {key!r}" if key else f"row {number}"
             for name in (flag.removeprefix("invalid:") for flag in flags):
@@ -172,6 +175,16 @@ class LookupPlan:
                 if name in self.keys:
                     problems.clear()  # Every row then lacks its key, and is not to blame.
                 problems.insert(0, f"it has no column {column!r}; {suggest(column, present)}")
+
+    def _typed(self, records: Iterable[Any]) -> Iterator[tuple[Any, dict[str, Any], tuple[str, ...]]]:
+        """Each record with its fields and flags. A file's records are never all in memory."""
+        type_cells = typer(self.columns)
+        for is_bad, alike in groupby(records, lambda record: isinstance(record, BadRow)):
+            while not is_bad and (some := list(islice(alike, _TYPED_AT_ONCE))):
+                data, flags = type_cells(Cells.of(some))
+                rows = (dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True))
+                yield from zip(some, rows, flags, strict=True)
+            yield from ((record, {}, ()) for record in alike)
 
     def _finish(self, table: LookupTable, problems: list[str]) -> LookupTable:
         if problems:

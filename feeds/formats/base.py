@@ -1,6 +1,6 @@
 """What a format is: a way from bytes to records, and the fields that they usually have."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from feeds.fields import SenderRecord
+from feeds.cells import Cells, SenderRecord
+from models.columns import Rows
 from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath
 from models.readings import Meta
@@ -23,6 +24,14 @@ class Undecodable(Exception):
         return storable(str(self))
 
 
+class Found(Struct, gc=False):
+    """A record that a format has found in a message, before its fields are typed."""
+
+    record: SenderRecord
+    meta: Meta
+    content: bytes  # The message, or the file within it, that the record is from.
+
+
 class Row(Struct, gc=False):
     """One decoded record with typed fields, before it has the key and time of a reading."""
 
@@ -30,8 +39,6 @@ class Row(Struct, gc=False):
     flags: tuple[str, ...]
     stamp: Any  # The time field as it was sent, or None.
     meta: Meta
-    content: bytes = b""  # The message, or the file within it, that the row is from.
-    record: SenderRecord | None = None
 
 
 class BadRow(Struct, gc=False):
@@ -46,7 +53,8 @@ ORIGIN = "\0origin"
 MAX_SHARED_FIELDS = 200
 
 Read = Callable[[bytes, Meta], Iterable[SenderRecord | BadRow]]
-Clean = Callable[[bytes], Any]  # Gives a `clean_record_type`, or raises ValueError.
+# Of some messages, gives those that are plainly one record each, with the cells that `Read` would.
+ReadEach = Callable[[Sequence[bytes]], tuple[Rows, Cells]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +101,8 @@ class Format:
     time: TimeSpec | None = None
     unique: list[str] | None = None
     twins: Twins | None = None
-    # Given the feed's fields, a shortcut for a message of one clean record, if they allow one.
-    clean: Callable[[Mapping[str, FieldSpec]], Clean | None] | None = None
+    # Makes the reader of many messages, given the names and paths that the feed wants.
+    read_each: Callable[[Collection[str]], ReadEach] | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.

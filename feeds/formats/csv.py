@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feeds.fields import SenderRecord
+from feeds.cells import SenderRecord
 from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.csv_habits import Ambiguous, Habits
 from feeds.formats.csv_layout import MAX_HEADER, CsvLayout, TextRow, find_layout

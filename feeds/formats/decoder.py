@@ -1,18 +1,17 @@
 """One feed's decoder: containers, then the format, then the fields."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import Any
 
-from msgspec.structs import asdict
-
-from feeds.fields import SenderRecord, field_converter, finder, record_typer
-from feeds.formats.base import BadRow, Clean, Format, FormatRequest, Row, Undecodable
+from feeds.cells import ABSENT, Cells, finder
+from feeds.fields import field_converter
+from feeds.formats.base import BadRow, Format, FormatRequest, Found, ReadEach, Row, Undecodable
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
-from feeds.formats.structs import STAMP
+from feeds.typers import typer
+from models.columns import Column, Columns, Constant, mapped
 from models.config.formats import Decoding, FieldSpec, TimeSpec
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, KeyPath
@@ -21,49 +20,53 @@ from models.shapes import Shape
 
 # After this many bad rows in a row, the rest is not of the format, and is one dead letter.
 MAX_BAD_RUN = 1000
+_TYPED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Decoder:
-    """Turns a message's bytes into typed rows for one feed."""
+    """Finds the records in one feed's messages, and types their fields."""
 
     shape: Shape
     key: str | None
     time: TimeSpec | None  # The feed's own, or else the format's.
     unique: list[str] | None
-    clean: Clean | None  # Its Struct has the fields in order, then a stamp that is none of them.
     format: Format
-    type_record: Callable[[SenderRecord], tuple[dict[str, Any], tuple[str, ...]]]
-    find_stamp: Callable[[SenderRecord], Any]
+    # Gives the fields, each row's flags, and the stamps as they were sent.
+    type_cells: Callable[[Cells], tuple[Columns, Column, Column]]
+    read_each: ReadEach | None = None
     zones: Mapping[str, str] = field(default_factory=dict)  # Of the fields that are local times.
 
-    def decode(self, payload: bytes, meta: Meta) -> Iterable[Row | BadRow]:
+    def records(self, payload: bytes, meta: Meta) -> Iterable[Found | BadRow]:
         """Raises Undecodable, here and never later, if no part of the message can be read."""
-        if self.clean:
-            with suppress(ValueError, RecursionError):
-                data = asdict(self.clean(payload))
-                stamp = self.time and data[self.time.field]
-                if len(data) > len(self.shape):
-                    data.popitem()
-                return [Row(data, (), stamp, meta, payload)]
-        if is_container(payload):
-            return _from_first_good(self._members(payload, meta), payload)
-        return _from_first_good(self._rows(payload, meta), payload)
+        read = self._members if is_container(payload) else self._rows
+        return _from_first_good(read(payload, meta), payload)
 
-    def original(self, row: Row) -> bytes:
-        """Bytes that decode to this row without its neighbours, where the format allows that."""
-        if row.record is None or not self.format.alone:
-            return row.content
-        return self.format.alone(row.record)
+    def decode(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
+        """The same, with their fields typed, for whoever has just one message."""
+        return self._typed(self.records(payload, meta))
 
-    def _rows(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
+    def original(self, found: Found) -> bytes:
+        """Bytes that decode to this record without its neighbours, where the format allows that."""
+        try:
+            return self.format.alone(found.record) if self.format.alone else found.content
+        except Exception:
+            return found.content
+
+    def _typed(self, records: Iterable[Any]) -> Iterator[Row | BadRow]:
+        for kind, alike in groupby(records, type):
+            while kind is Found and (some := list(islice(alike, _TYPED_AT_ONCE))):
+                data, flags, stamps = self.type_cells(Cells.of([each.record for each in some]))
+                for found, stamp, its_flags, *values in zip(some, stamps, flags, *data.values(), strict=True):
+                    sent = None if stamp is ABSENT else stamp
+                    yield Row(dict(zip(data, values, strict=True)), its_flags, sent, found.meta)
+            yield from alike
+
+    def _rows(self, payload: bytes, meta: Meta) -> Iterator[Found | BadRow]:
         for record in self.format.read(payload, meta):
-            if isinstance(record, BadRow):
-                yield record
-            else:
-                yield Row(*self.type_record(record), self.find_stamp(record), meta, payload, record)
+            yield record if isinstance(record, BadRow) else Found(record, meta, payload)
 
-    def _members(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
+    def _members(self, payload: bytes, meta: Meta) -> Iterator[Found | BadRow]:
         for member in open_containers(payload, meta, archives=self.format.opens_archives):
             if isinstance(member, BadRow):
                 yield member
@@ -81,11 +84,11 @@ def _within(name: str, row: Any) -> BadRow:
     return BadRow(f"{name[:200]}: {row.reason}", row.payload)
 
 
-def _from_first_good(rows: Iterator[Row | BadRow], payload: bytes) -> Iterable[Row | BadRow]:
+def _from_first_good(rows: Iterator[Found | BadRow], payload: bytes) -> Iterable[Found | BadRow]:
     bad: list[BadRow] = []
     try:
         for row in rows:
-            if isinstance(row, Row):
+            if isinstance(row, Found):
                 return chain(bad, (row,), _to_the_end(rows, payload))
             bad.append(row)
             if len(bad) == MAX_BAD_RUN:
@@ -100,7 +103,7 @@ def _from_first_good(rows: Iterator[Row | BadRow], payload: bytes) -> Iterable[R
     return ()
 
 
-def _to_the_end(rows: Iterator[Row | BadRow], payload: bytes) -> Iterator[Row | BadRow]:
+def _to_the_end(rows: Iterator[Found | BadRow], payload: bytes) -> Iterator[Found | BadRow]:
     bad_run = 0
     try:
         for row in rows:
@@ -126,16 +129,17 @@ def build_decoder(
         remedy = "add `fields`; `headwater decode --infer` proposes them from a sample"
         raise ConfigError(Fault((*path, "fields"), problem, remedy))
     time = _share_style(feed.time or format_.time, specs)
-    stamp = {time.field: STAMP} if time and time.field not in specs else {}
+    type_fields = typer(specs, (*path, "fields"), any_case=format_.any_case)
+    find_stamps = _stamp_finder(specs, time, format_.any_case)
+    wanted = [spec.from_ or name for name, spec in specs.items()] + ([time.field] if time else [])
     return Decoder(
         shape={name: spec.type for name, spec in specs.items()},
         key=format_.key,
         time=time,
         unique=format_.unique,
-        clean=format_.clean(specs | stamp) if format_.clean else None,
         format=format_,
-        type_record=record_typer(specs, (*path, "fields"), any_case=format_.any_case),
-        find_stamp=_stamp_finder(specs, time, format_.any_case),
+        type_cells=lambda cells: (*type_fields(cells), find_stamps(cells)),
+        read_each=format_.read_each(wanted) if format_.read_each else None,
         zones={name: spec.zone for name, spec in specs.items() if spec.zone},
     )
 
@@ -151,19 +155,19 @@ def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec
 
 def _stamp_finder(
     specs: Mapping[str, FieldSpec], time: TimeSpec | None, any_case: bool
-) -> Callable[[SenderRecord], Any]:
+) -> Callable[[Cells], Column]:
     if not time:
-        return lambda record: None
+        return lambda cells: Constant(None, cells.size)
     spec = specs.get(time.field)
     find = finder((spec and spec.from_) or time.field, any_case=any_case)
     if not spec or not spec.pattern:
         return find
     as_text = field_converter(FieldSpec(type="str", pattern=spec.pattern))
 
-    def find_in_text(record: SenderRecord) -> Any:
+    def within(cell: Any) -> Any:
         try:
-            return as_text(find(record))
+            return as_text(cell)
         except ValueError:
-            return find(record)
+            return cell
 
-    return find_in_text
+    return lambda cells: mapped(within, find(cells))

@@ -1,23 +1,21 @@
 """The format `json`: an object, an array of them, or one after another."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from feeds.fields import SenderRecord, follow, path_steps
-from feeds.formats.base import BadRow, Clean, Format, FormatRequest, shared, storable
+from feeds.cells import SenderRecord, follow, path_steps
+from feeds.formats.base import BadRow, Format, FormatRequest, shared, storable
+from feeds.formats.json_objects import ObjectReader
 from feeds.formats.json_syntax import json_objects
-from feeds.formats.structs import clean_record_type
-from models.config.formats import FieldSpec, JsonOptions
+from models.config.formats import JsonOptions
 from models.readings import Meta
 
 
 def build(request: FormatRequest) -> Format:
     options: JsonOptions = request.options or JsonOptions()
     if not (path := options.records):
-        return Format(_read, clean=clean, any_case=True, alone=to_json)
+        return Format(_read, read_each=lambda wanted: ObjectReader(wanted).read, any_case=True, alone=to_json)
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for outer in json_objects(payload):
@@ -67,8 +65,3 @@ def to_json(record: Any) -> bytes:
 
 def bad_record(reason: str, record: Any) -> BadRow:
     return BadRow(storable(reason), to_json(record))
-
-
-def clean(specs: Mapping[str, FieldSpec]) -> Clean | None:
-    struct = clean_record_type(specs)
-    return msgspec.json.Decoder(struct).decode if struct else None

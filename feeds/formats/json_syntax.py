@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from feeds.fields import SenderRecord
+from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Undecodable, excerpt, storable
 from feeds.formats.json_lenient import COMMENT, MAX_DEPTH, read_leniently
 from feeds.formats.text import to_text

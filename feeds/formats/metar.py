@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.fields import SenderRecord
+from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, typed
 from feeds.formats.csv import alone, read_table
 from feeds.formats.weather import is_windy, position

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from feeds.fields import SenderRecord
+from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, storable, typed
 from models.config.formats import TextOptions
 from models.readings import Meta

@@ -1,23 +1,20 @@
 """The Trucking IoT records: fields joined by `|`, where their number tells the kinds apart."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
-import msgspec
-
-from feeds.fields import SenderRecord
+from feeds.cells import Cells, SenderRecord
 from feeds.formats.base import (
     ORIGIN,
     BadRow,
-    Clean,
     Format,
     FormatRequest,
     Undecodable,
     origin_line,
     typed,
 )
-from feeds.formats.structs import clean_record_type
 from feeds.formats.text import bad_line, filled_lines, trim
+from models.columns import Rows, picked, rows_where
 from models.config.formats import FieldSpec, TimeSpec
 from models.readings import Meta
 
@@ -62,11 +59,20 @@ def _format(
         if empty:
             raise Undecodable("the message is empty")
 
-    def clean(specs: Mapping[str, FieldSpec]) -> Clean | None:
-        return _clean(clean_record_type(specs, cells=True)) if specs == fields else None
+    def read_each(payloads: Sequence[bytes]) -> tuple[Rows, Cells]:
+        width = len(fields)
+        rows = rows_where([payload.count(b"|") == width - 1 for payload in payloads])
+        lines = [line.rstrip(b"\r\n") for line in picked(payloads, rows)]
+        if (text := _tidy(b"|".join(lines))) is None:
+            tidy = [_tidy(line) for line in lines]
+            rows, text = list(compress(rows, tidy)), "|".join(filter(None, tidy))
+        cells = text.split("|")
+        return rows, Cells(len(rows), {name: cells[at::width] for at, name in enumerate(fields)})
 
     time = TimeSpec(field="eventTime")
-    return Format(read, fields, key, time, clean=clean, one_per_line=True, alone=origin_line)
+    return Format(
+        read, fields, key, time, read_each=lambda _: read_each, one_per_line=True, alone=origin_line
+    )
 
 
 def _mismatch(kind: str, expected: int, count: int, line: str) -> str:
@@ -76,15 +82,9 @@ def _mismatch(kind: str, expected: int, count: int, line: str) -> str:
     return f"a {kind} record has {expected} fields joined by '|'; this has {count}{other}"
 
 
-def _clean(struct: Any) -> Clean:
-    convert, separators = msgspec.convert, len(struct.__struct_fields__) - 1
-
-    def read(payload: bytes) -> Any:
-        text = payload.decode()
-        cells = text.split("|", separators + 1)
-        # Padding and blanks are for the full reader.
-        if not text.isprintable() or "" in cells or "| " in text or " |" in text or text[-1] == " ":
-            raise ValueError("not one clean record")
-        return convert(cells, struct, strict=False)
-
-    return read
+def _tidy(cells: bytes) -> str | None:
+    """Their text, unless they have padding, blanks, a header or another encoding."""
+    text = cells.decode(errors="replace")
+    untidy = ("||", "| ", " |", "eventTime", "\ufffd")
+    bounded = f"|{text}|"
+    return None if not text.isprintable() or any(each in bounded for each in untidy) else text

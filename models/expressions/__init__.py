@@ -6,11 +6,11 @@ from models.expressions.expression import (
     check,
     check_condition,
     check_template,
-    define,
     trace,
 )
+from models.expressions.generated import Names, define, indented
 from models.expressions.runtime import key_text
-from models.expressions.scope import Binding, Scope, field_bindings, reading_scope, time_binding
+from models.expressions.scope import Binding, Scope, data_binding, field_bindings, reading_scope, time_binding
 from models.expressions.syntax import AggregateCall, ExpressionError, paths_in, split_aggregates
 
 __all__ = [
@@ -18,13 +18,16 @@ __all__ = [
     "Binding",
     "Expression",
     "ExpressionError",
+    "Names",
     "Scope",
     "Subexpression",
     "check",
     "check_condition",
     "check_template",
     "define",
+    "data_binding",
     "field_bindings",
+    "indented",
     "key_text",
     "paths_in",
     "reading_scope",

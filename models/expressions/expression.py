@@ -1,26 +1,27 @@
 """Checked expressions, and the functions made from them."""
 
 import ast
-import itertools
-import linecache
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from models.blocks import Block
+from models.columns import Column, Constant, coded, mapped
 from models.expressions import plugins, templates
 from models.expressions.code import Code
 from models.expressions.compiler import Compiler
-from models.expressions.runtime import HELPERS
+from models.expressions.generated import define
 from models.expressions.scope import Functions, Scope
 from models.expressions.syntax import parse, quoted, too_deep
+from models.expressions.variables import column_in_block, variables_in
+from models.readings import Reading
 from models.shapes import Type
 
 _ROOM_TO_PASTE = 15  # Brackets that generated code may put around a source.
-_definitions = itertools.count(1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Expression:
     """A type-checked expression: the user's text, and the Python source compiled from it."""
 
@@ -32,9 +33,47 @@ class Expression:
     functions: Functions = field(default_factory=dict, compare=False, repr=False)
     escape: Callable[[str], str] | None = None
 
-    def function(self, parameters: str) -> Callable[..., Any]:
-        source = f"def expression({parameters}):\n    return {self.source}"
-        return define(source, "expression", self.functions, _x_escape=self.escape)
+    @cached_property
+    def function(self) -> Callable[[Reading], Any]:
+        """Gives its value for one reading."""
+        return self._define("r")
+
+    @cached_property
+    def calls_plugins(self) -> bool:
+        """Such a call may be slow, and must be made once for each reading."""
+        return any(f"{plugins.helper_name(name)}(" in self.source for name in self.functions)
+
+    def column(self, block: Block) -> Column:
+        """Its value for each reading of a block."""
+        if self.calls_plugins:
+            return list(self.each(block))
+        columns = self._columns(block)
+        is_a_variable = self._variables == [self.source.strip("()")]
+        return columns[0] if is_a_variable else mapped(self._of_variables, *columns)
+
+    def shortened(self, column: Column) -> Column:
+        """Its column, dictionary-encoded if its type allows that and the values repeat."""
+        return coded(column) if self.type in ("int", "str", "bool") else column
+
+    def each(self, block: Block) -> Iterator[Any]:
+        """The same values, each computed when it is asked for."""
+        return map(self._of_variables, *self._columns(block))
+
+    @cached_property
+    def _variables(self) -> list[str]:
+        return variables_in(self.source)
+
+    @cached_property
+    def _of_variables(self) -> Callable[..., Any]:
+        return self._define(", ".join(self._variables) or "_")
+
+    def _columns(self, block: Block) -> list[Column]:
+        columns = [column_in_block(variable, block) for variable in self._variables]
+        return columns or [Constant(None, len(block))]
+
+    def _define(self, parameters: str) -> Callable[..., Any]:
+        lines = [f"return {self.source}"]
+        return define("expression", parameters, lines, self.functions, _x_escape=self.escape)
 
 
 class Subexpression(NamedTuple):
@@ -58,7 +97,7 @@ def check_condition(text: str, scope: Scope) -> Expression:
 def check_template(
     text: str, scope: Scope, escape: Callable[[str], str] | None = None
 ) -> Expression:
-    """`escape` is applied to the text of each value. Such a template runs only by `.function`."""
+    """`escape` is applied to the text of each value. Such a template cannot be pasted."""
     compiler = Compiler(scope)
     code = templates.message(compiler, text, escaped=escape is not None)
     return replace(_finish(text, compiler, code), escape=escape)
@@ -74,21 +113,6 @@ def trace(text: str, scope: Scope) -> list[Subexpression]:
         whole,
         *(Subexpression(depth, check(ast.unparse(node), scope)) for depth, node in parts),
     ]
-
-
-def define(
-    source: str, name: str, functions: Functions, /, **more_globals: Any
-) -> Callable[..., Any]:
-    """Run generated source that has expressions pasted in, and return its function `name`."""
-    own = {plugins.helper_name(n): plugins.guarded(n, f) for n, f in functions.items()}
-    namespace = HELPERS | own | more_globals
-    file = f"<generated {name} {next(_definitions)}>"
-    exec(compile(source, file, "exec"), namespace)
-    function: Callable[..., Any] = namespace[name]
-    # So that a traceback shows its lines, for as long as the code lives.
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    weakref.finalize(function.__code__, linecache.cache.pop, file, None)
-    return function
 
 
 def _finish(text: str, compiler: Compiler, code: Code) -> Expression:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from models.expressions.variables import ENVELOPE, FIELD, variable
 from models.shapes import Shape, Type
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -44,23 +45,22 @@ def time_binding(milliseconds: str) -> Binding:
     return Binding("time", f"_x_moment({milliseconds})")
 
 
-def reading_scope(
-    shape: Shape,
-    functions: Functions,
-    *,
-    data: str = "d",
-    meta: str = "m",
-    time: str = "t",
-    key: str | None = "k",
-) -> Scope:
-    """The arguments after `functions` name the variables that hold each part of the reading."""
+def data_binding(shape: Shape) -> Binding:
+    """All of the reading's fields under one name, as in `door.open`."""
+    return Binding(shape, "data", _fields(shape))
+
+
+def reading_scope(shape: Shape, functions: Functions, *, keyed: bool = True) -> Scope:
+    """What can be told from one reading. The names stand for those of `variables.py`."""
     envelope = {
-        **{name: Binding("str", f"{meta}.{name}") for name in ("edge", "source", "topic", "peer")},
-        **{
-            name: Binding("any", f"{meta}.{name}", element="str") for name in ("tags", "attributes")
-        },
-        **{name: time_binding(f"{meta}.{name}") for name in ("received", "ingested")},
-        "time": time_binding(time),
+        **{n: Binding("str", variable(ENVELOPE, n)) for n in ("edge", "source", "topic", "peer")},
+        **{n: Binding("any", variable(ENVELOPE, n), element="str") for n in ("tags", "attributes")},
+        **{n: time_binding(variable(ENVELOPE, n)) for n in ("received", "ingested")},
+        "time": time_binding("t"),
     }
-    names = {"meta": Binding.of(envelope)} | ({"key": Binding("str", key)} if key else {})
-    return Scope(names | field_bindings(shape, data), functions)
+    names = {"meta": Binding.of(envelope)} | ({"key": Binding("str", "key")} if keyed else {})
+    return Scope(names | _fields(shape), functions)
+
+
+def _fields(shape: Shape) -> dict[str, Binding]:
+    return {name: Binding(type_, variable(FIELD, name)) for name, type_ in shape.items()}

@@ -64,25 +64,29 @@ class Calculation:
         for name, formula in texts.items():
             with checker.at(section, name):
                 self.shape[name] = "any"
-                lines.append(f"    values[{name!r}] = {self._formula(name, formula, terms)}")
+                lines.append(f"values[{name!r}] = {self._formula(name, formula, terms)}")
         order = sorted(terms)
         self.terms = [terms[call] for call in order]
         # Only `min` and `max` keep values that a reading of another type could not be joined to.
         kept = [t.aggregate.takes == "ordered" and t.aggregate.type in _NUMBERS for t in self.terms]
         self.fingerprint = stable_id(sorted(texts.items()), kept)
-        results = "".join(f"{call}, " for call in order)
-        head = ["def values(results, key):", f"    [{results}] = results", "    values = {}"]
+        lines = ["values = {}", *lines, "return values"]
+        given = [f"{call} = results[{n}]" for n, call in enumerate(order)]
         self.values: Callable[[list[Any], str], dict[str, Any]] = self.define(
-            "values", [*head, *lines, "    return values"]
+            "values", "results, key", given + lines
         )
-        arguments = ", ".join(source for term in self.terms for source in term.sources)
+        asked = [f"{call} = running[{n}].result(start, end)" for n, call in enumerate(order)]
+        self.running_values: Callable[[list[Any], int, int, str], dict[str, Any]] = self.define(
+            "values", "running, start, end, key", asked + lines
+        )
         # A reading's time and then every argument: all that the aggregates need of it.
+        self.entry_source = f"[t, {', '.join(s for term in self.terms for s in term.sources)}]"
         self.entry: Callable[[Reading], list[Any]] = self.define(
-            "entry", ["def entry(r):", f"    return [r.time, {arguments}]"]
+            "entry", "r", [f"return {self.entry_source}"]
         )
 
-    def define(self, name: str, lines: list[str]) -> Callable[..., Any]:
-        return define("\n".join(lines), name, self._scope.functions, **HELPERS)
+    def define(self, name: str, parameters: str, lines: list[str]) -> Callable[..., Any]:
+        return define(name, parameters, lines, self._scope.functions, **HELPERS)
 
     def _formula(self, name: str, formula: str, terms: dict[str, Term]) -> str:
         outer, calls = split_aggregates(formula, AGGREGATES)

@@ -44,6 +44,10 @@ def plus_square(total: int, value: float) -> Units:
     return Units(total + (numerator**2 << 2 * (UNIT_BITS + 1 - denominator.bit_length())))
 
 
+def total(whole: int, units: int) -> int:
+    return (whole << UNIT_BITS) + units
+
+
 def whole(total: int) -> int | None:
     return value if (value := total >> UNIT_BITS) in INT_RANGE else None
 

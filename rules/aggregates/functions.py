@@ -75,14 +75,16 @@ else: {2} = plus({2}, v)"""
         return "int" if self.argument in ("int", "bool") else "float"
 
     def result(self, parts: Parts, span: Span) -> Any:
-        count = total = squares = 0
+        count = whole = units = squares = 0
         for part in parts:
             count += part[0]
-            total += (part[1] << exact.UNIT_BITS) + part[2]
+            whole += part[1]
+            units += part[2]
             squares += sum(part[3:])
-        return self.of_totals(count, total, squares) if count else None
+        return self.of_totals(count, whole, units, squares) if count else None
 
-    def of_totals(self, count: int, total: int, squares: int) -> float | None:
+    def of_totals(self, count: int, whole: int, units: int, squares: int) -> float | None:
+        total = exact.total(whole, units)
         return exact.whole(total) if self.type == "int" else exact.mean(total, 1)
 
 
@@ -92,8 +94,8 @@ class Mean(Sum):
     example = "mean(temp)"
     type = "float"
 
-    def of_totals(self, count: int, total: int, squares: int) -> float | None:
-        return exact.mean(total, count)
+    def of_totals(self, count: int, whole: int, units: int, squares: int) -> float | None:
+        return exact.mean(exact.total(whole, units), count) if units else whole / count
 
 
 class Stddev(Sum):
@@ -104,8 +106,8 @@ class Stddev(Sum):
     fold = Sum.fold + "\n{3} = plus_square({3}, v)"
     type = "float"
 
-    def of_totals(self, count: int, total: int, squares: int) -> float | None:
-        return exact.stddev(total, squares, count)
+    def of_totals(self, count: int, whole: int, units: int, squares: int) -> float | None:
+        return exact.stddev(exact.total(whole, units), squares, count)
 
 
 class Min(Aggregate):

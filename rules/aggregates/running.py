@@ -52,27 +52,39 @@ class RunningCount(Running[functions.Count]):
         return self.count
 
 
-class Totals(Running[functions.Sum]):
-    """A running `sum`, `mean` or `stddev`. The totals are exact, so removal leaves no error."""
+class RunningSum(Running[functions.Sum]):
+    """A running `sum`. The totals are exact, so removal leaves no error."""
 
-    count = total = squares = 0
+    count = whole = units = squares = 0  # Whole numbers are summed apart, as in `functions.Sum`.
 
     def add(self, entry: Entry) -> None:
-        self._move(entry[self.at], 1)
+        self.count += 1
+        if type(value := entry[self.at]) is int:
+            self.whole += value
+        else:
+            self.units += exact.units(value)
 
     def remove(self, entry: Entry) -> None:
-        self._move(entry[self.at], -1)
+        self.count -= 1
+        if type(value := entry[self.at]) is int:
+            self.whole -= value
+        else:
+            self.units -= exact.units(value)
 
     def result(self, start: int, end: int) -> Any:
-        return (
-            self.aggregate.of_totals(self.count, self.total, self.squares) if self.count else None
-        )
+        if not self.count:
+            return None
+        return self.aggregate.of_totals(self.count, self.whole, self.units, self.squares)
 
-    def _move(self, value: float, sign: int) -> None:
-        self.count += sign
-        self.total += sign * exact.units(value)
-        if type(self.aggregate) is functions.Stddev:
-            self.squares += sign * exact.plus_square(0, value)
+
+class RunningStddev(RunningSum):
+    def add(self, entry: Entry) -> None:
+        super().add(entry)
+        self.squares += exact.plus_square(0, entry[self.at])
+
+    def remove(self, entry: Entry) -> None:
+        super().remove(entry)
+        self.squares -= exact.plus_square(0, entry[self.at])
 
 
 class Queued(Running[A]):
@@ -213,9 +225,9 @@ class RunningTop(RunningDistinct):
 
 _KINDS: dict[type[Aggregate], type[Running[Any]]] = {
     functions.Count: RunningCount,
-    functions.Sum: Totals,
-    functions.Mean: Totals,
-    functions.Stddev: Totals,
+    functions.Sum: RunningSum,
+    functions.Mean: RunningSum,
+    functions.Stddev: RunningStddev,
     functions.Min: Extreme,
     functions.Max: Extreme,
     functions.First: RunningFirst,
@@ -228,33 +240,10 @@ _KINDS: dict[type[Aggregate], type[Running[Any]]] = {
 }
 
 
-class Queue:
-    """One key's entries, oldest first, each with the number that it is stored under."""
-
-    def __init__(self, calculation: Calculation, held: Held | None) -> None:
-        self.entries: deque[tuple[int, Entry]] = deque()
-        self._running: list[Running[Any]] = []
-        at = 1
-        for number, term in enumerate(calculation.terms):
-            kind = _KINDS[type(term.aggregate)]
-            self._running.append(kind(term.aggregate, at, held[number] if held else None))
-            at += len(term.sources)
-
-    def append(self, number: int, entry: Entry) -> None:
-        self.entries.append((number, entry))
-        for running in self._running:
-            if entry[running.at] is not None:
-                running.add(entry)
-
-    def pop_oldest(self) -> int:
-        number, entry = self.entries.popleft()
-        for running in self._running:
-            if entry[running.at] is not None:
-                running.remove(entry)
-        return number
-
-    def results(self, start: int, end: int) -> list[Any]:
-        return [running.result(start, end) for running in self._running]
-
-    def held(self) -> Held:
-        return [running.held for running in self._running]
+def running_aggregates(calculation: Calculation, held: Held | None) -> list[Running[Any]]:
+    """One for each term, with no entries yet."""
+    found, at = [], 1
+    for number, term in enumerate(calculation.terms):
+        found.append(_KINDS[type(term.aggregate)](term.aggregate, at, held[number] if held else None))
+        at += len(term.sources)
+    return found

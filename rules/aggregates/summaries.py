@@ -30,13 +30,11 @@ class Summaries:
         ]
         self.has_durations = any(isinstance(each, Duration) for each in aggregates)
         empty = ", ".join(slot for each in aggregates for slot in each.empty)
-        self.new: Callable[[], Summary] = calculation.define(
-            "new", [f"def new(): return [{empty}]"]
-        )
+        self.new: Callable[[], Summary] = calculation.define("new", "", [f"return [{empty}]"])
         sources = [source for term in calculation.terms for source in term.sources]
-        # Adds the reading `r`, of time `t`, to `summary`. Then `is_full` says whether to spill.
+        # Adds a reading to `summary`. Then `is_full` says whether to spill.
         self.folding = self._folding(sources)
-        self.add: Callable[[Summary, Reading], bool] = self._adder("r.time", self.folding)
+        self.add: Callable[[Summary, Reading], bool] = self._adder(self.folding)
 
     @property
     def is_full(self) -> str:
@@ -100,9 +98,8 @@ class Summaries:
             lines += ["if v is not None:", *(f"    {line}" for line in fold.splitlines())]
         return lines
 
-    def _adder(self, time: str, folding: list[str]) -> Callable[..., Any]:
-        body = [f"t = {time}", *folding, f"return {self.is_full}"]
-        return self.calculation.define("add", ["def add(summary, r):", *(f"    {x}" for x in body)])
+    def _adder(self, folding: list[str]) -> Callable[..., Any]:
+        return self.calculation.define("add", "summary, r", [*folding, f"return {self.is_full}"])
 
 
 class RowSummaries(Summaries):
@@ -114,7 +111,8 @@ class RowSummaries(Summaries):
     def __init__(self, calculation: Calculation) -> None:
         super().__init__(calculation)
         count = sum(len(term.sources) for term in calculation.terms)
-        self._add_entry = self._adder("r[0]", self._folding([f"r[{n + 1}]" for n in range(count)]))
+        folding = self._folding([f"r[{n + 1}]" for n in range(count)])
+        self._add_entry = self._adder(["t = r[0]", *folding])
         self._new_folded = self.new
         self._tallies = [(0, Tallied.combine)]
         self.new = lambda: [{}, [], 0]

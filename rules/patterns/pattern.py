@@ -10,14 +10,13 @@ from typing import Any
 from models.config.patterns import AfterMatch, Step
 from models.expressions import Scope, define
 from models.faults import KeyPath
-from models.glances import Glance
 from models.shapes import Shape
 from rules.patterns.automaton import Automaton
 from rules.patterns.checks import warnings_in
 from rules.patterns.dfa import Dfa
 from rules.patterns.matches import Match, Waiting, last_number, match_of, waiting_in
 from rules.patterns.mover import Mover
-from rules.patterns.progress import ENTRY, Entry, PartialMatches
+from rules.patterns.progress import ENTRY, Entry, PartialMatches, Unread
 from rules.patterns.stages import compile_stages
 
 MAX_HELD = 250_000  # Readings, candidates and verdicts together, for one key.
@@ -40,10 +39,9 @@ class Pattern:
         scope: Scope,
         shape: Shape,
         path: KeyPath,
-        params: str = "d, m, t, k",
     ) -> None:
-        """`params` are the variables that the scope reads, and `shape` is that of the data."""
-        stages = self._stages = compile_stages(steps, scope, shape, (*path, "pattern"), params)
+        """`shape` is that of a reading's data."""
+        stages = self._stages = compile_stages(steps, scope, shape, (*path, "pattern"))
         self._within = within
         self._skips_past_last = after_match == "skip_past_last"
         self._keeps_all = after_match == "keep"
@@ -53,7 +51,7 @@ class Pattern:
         self._dfa = Dfa(automaton, len(stages) - 1 if self._ends_in_absence else None)
 
         def function(source: str) -> Callable[..., Any]:
-            return define(f"def test({params}):\n    return {source}", "test", scope.functions)
+            return define("test", "r", [f"return {source}"], scope.functions)
 
         self.conditions = [condition for stage in stages for condition in stage.conditions]
         plain = {1 << c.bit: c.expression for c in self.conditions if not c.reads}
@@ -104,7 +102,7 @@ class Pattern:
         return matches
 
     def follow(
-        self, progress: PartialMatches, time: int, verdicts: int, data: dict[str, Any] | Glance
+        self, progress: PartialMatches, time: int, verdicts: int, data: dict[str, Any] | Unread
     ) -> bool:
         """Take a reading as `step` would, if that needs no more than a DFA state."""
         log, dfa_state = progress.log, self._dfa.empty

@@ -5,12 +5,12 @@ each with what the conditions said of it. An entry never changes, so a commit wr
 and deletes the old. Replaying the log rebuilds the candidates.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from models.glances import Glance
+from models.readings import Reading
 from models.versioned import Codec
 from rules.patterns.automaton import History, Place
 from rules.patterns.dfa import DfaState
@@ -18,6 +18,7 @@ from rules.patterns.groups import Group, remove
 
 # For each step, the number of its last reading if a condition ahead refers to it, or else -1.
 References: TypeAlias = tuple[int, ...]
+Unread: TypeAlias = tuple[Callable[[int], Reading], int]  # A way to read a block, and a row of it.
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -28,7 +29,7 @@ class Entry(Struct, array_like=True, gc=False):
     verdicts: int  # A bit for each true condition, of those that refer to no step.
     # The other true ones: each one's bit, then the numbers of the readings that it referred to.
     true_given: frozenset[tuple[int, ...]]
-    data: Any  # Empty unless a candidate took it. A Glance until `read_in`, and otherwise a dict.
+    data: Any  # Empty unless a candidate took it. It may be `Unread` until `read_in`.
 
 
 ENTRY: Codec[Entry] = Codec("pattern state", Entry)
@@ -73,8 +74,9 @@ class PartialMatches:
 
     def read_in(self) -> None:
         for entry in self.log.values():
-            if isinstance(entry.data, Glance):
-                entry.data = entry.data.whole().data
+            if type(entry.data) is tuple:
+                read, row = entry.data
+                entry.data = read(row).data
 
     def clear(self) -> None:
         self.first += len(self.log)

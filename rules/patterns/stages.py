@@ -53,10 +53,10 @@ class PatternStage:
 
 
 def compile_stages(
-    steps: Sequence[Step], scope: Scope, shape: Shape, path: KeyPath, params: str
+    steps: Sequence[Step], scope: Scope, shape: Shape, path: KeyPath
 ) -> list[PatternStage]:
     require_short(steps, path)
-    conditions = _Conditions(steps, scope, shape, params)
+    conditions = _Conditions(steps, scope, shape)
     stages: list[PatternStage] = []
     guards: dict[bool, tuple[StepCondition, ...]] = {True: (), False: ()}
     for index, step in enumerate(steps):
@@ -79,12 +79,11 @@ def compile_stages(
 class _Conditions:
     """Compiles a pattern's conditions, gives each its bit, and gathers their faults."""
 
-    def __init__(self, steps: Sequence[Step], scope: Scope, shape: Shape, params: str) -> None:
+    def __init__(self, steps: Sequence[Step], scope: Scope, shape: Shape) -> None:
         self.faults: list[Fault] = []
         self._positive = [step for step in steps if step.not_ is None]
         self._scope = scope
         self._shape = shape
-        self._params = params
         self._count = 0
 
     def compile(self, text: str | None, stage: int, path: KeyPath) -> StepCondition | None:
@@ -96,11 +95,11 @@ class _Conditions:
         except ExpressionError as error:
             self.faults.append(error.at(path))
             return None
-        parameters = ", ".join([*(f"_s{index}" for index in reads), self._params])
-        source = f"def test({parameters}):\n    return {expression.source}"
+        parameters = ", ".join([*(f"_s{index}" for index in reads), "r"])
+        test = define("test", parameters, [f"return {expression.source}"], self._scope.functions)
         self._count += 1
         return StepCondition(
-            self._count - 1, expression, reads, define(source, "test", self._scope.functions)
+            self._count - 1, expression, reads, test
         )
 
     def _step_names(self, stage: int) -> dict[str, Binding]:

@@ -5,11 +5,13 @@ window final. The clock runs on from `time` while the key's line listens, and wh
 fires is provisional, since a backlog may follow and start the clock again from further back.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from models.expressions import Expression
+from models.expressions import Expression, Names, indented
 from models.outputs import Late
 from models.readings import Reading
 from models.times import HOUR_MS
@@ -20,15 +22,16 @@ from rules.outbox import RuleOutputs
 from rules.plan import RulePlan
 from rules.problems import FAILED, TOO_MANY_HELD
 from rules.runners.behaviour import Behaviour
-from rules.runners.common_path import STUCK_AFTER_MS, Inlined, guarded
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
+from rules.runners.takes import READING, Inline
 from rules.state import FOREVER, NEVER, KeyState, Line
 from rules.tables import RuleState
 
 REVISABLE_MS = HOUR_MS  # How long a merged key's windows accept revisions.
 # Stamps that have been replaced for this long are a wrong clock, and no longer a stray stamp.
 ADRIFT_AFTER_MS = 30_000
+STUCK_AFTER_MS = 1_000  # Equal stamps that come within this are merely coarse.
 
 
 class RunnerContext(NamedTuple):
@@ -51,6 +54,9 @@ class Runner(Behaviour):
         self._touched = column.table.touched
         self._held = HeldReadings(column)
         self._wakeups = Wakeups()
+        # By key, a reading that it is yet to remember, as a way to read it and its row.
+        self._unread: dict[str, tuple[KeyState, Callable[[int], Reading], int]] = {}
+        self.remembers = self.memory.needed
         self._wait = plan.rule.wait
         self._forget_after = plan.forget_after
         self.by = self._watch_filter("by", plan.by_expression)
@@ -63,20 +69,66 @@ class Runner(Behaviour):
         self.watched.append(Blindness(self.plan, "condition", given, self.column, self.outbox))
         return self.watched[-1]
 
-    def part_of_take(self) -> Inlined:
-        if self.memory.needed or self._wait:
-            quick = Inlined("quick(state, r)", {"quick": self._quick_remembering})
-        else:
-            quick = self.inlined()
-        return guarded(
-            self.plan,
-            quick,
-            self._where,
-            states=self.states,
-            touched=self._touched,
-            take_with_care=self._take_with_care,
-            fail=self.fail,
-        )
+    def taking(self, names: Names) -> list[str]:
+        """The rule's lines in a loop over readings. See `takes.py`."""
+        quick = self._quick_remembering if self.remembers else self.quick
+        inline = self.inline(names) if self.memory.can_wait else Inline()
+        otherwise = [*self.memory.remembering(), *inline.otherwise]
+        if self.remembers:
+            otherwise.insert(0, f"{names.of(self._unread, 'unread')}[key] = state, read, row")
+        take = [
+            f"state = {names.of(self.states, 'states')}.get(key)",
+            "if state is not None and t < state.quick_until and state.line == line and stamped and (",
+            "    t > state.time",
+            f"    or (t == state.time and listened_ms - state.listened_ms < {STUCK_AFTER_MS})",
+            "):",
+            "    if t > state.time:",
+            "        state.time = state.watermark = t",
+            "        state.listened_ms = listened_ms",
+            f"    {names.of(self._touched, 'touched')}[key] = None",
+            indented(self.memory.recalling()),
+            f"    if {inline.matters}:",
+            f"        {names.of(quick)}(state, {READING})",
+            *(["    else:", indented([indented(otherwise)])] if otherwise else ()),
+            *self.inline_older(names),
+            "else:",
+            f"    {names.of(self._take_with_care)}(state, {READING}, line, listened_ms)",
+        ]
+        lines = ["try:", indented(take), "except Exception as error:"]
+        lines.append(f"    {names.of(self.fail)}(key, error)")
+        if not (self._where and self.plan.where) or self.plan.where_looks_back:
+            return lines
+        return [
+            f"verdict = {self.plan.where.source}",
+            f"if verdict is None or key not in {names.of(self._where.clear, 'clear')}:",
+            f"    {names.of(self._where.see)}({READING}, verdict is None)",
+            "if verdict:",
+            indented(lines),
+        ]
+
+    def watching_by(self, names: Names) -> list[str]:
+        """Its lines for readings under their own keys, where those with no `by` come no further."""
+        plan = self.plan
+        assert self.by and plan.by_expression
+        where = plan.where.source if plan.where and not plan.where_looks_back else "True"
+        return [
+            f"verdict = {plan.by_expression.source} in (None, '')",
+            f"if (verdict or key not in {names.of(self.by.clear, 'clear')}) and {where}:",
+            f"    {names.of(self.by.see)}({READING}, verdict)",
+        ]
+
+    def catch_up(self, key: str) -> None:
+        """Do for a key what its inline lines have put off. Anything else that reads its state must."""
+        if unread := self._unread.pop(key, None):
+            state, read, row = unread
+            self.remember_later(state, read(row))
+
+    def remember_later(self, state: KeyState, reading: Reading) -> None:
+        self.memory.remember(state, reading)
+
+    def before_saving(self) -> None:
+        for key in list(self._unread):
+            self.catch_up(key)
 
     def beat(self, lines: list[Line], grace: int, lag: int) -> None:
         """The last `lag` of listening does not count yet: other edges may have heard the keys."""
@@ -90,6 +142,7 @@ class Runner(Behaviour):
     def finish(self, until: int) -> None:
         for key, state in sorted(self.states.items()):
             try:
+                self.catch_up(key)
                 self._release(state, FOREVER - 1)
                 self.finish_key(state, max(until, state.time))
             except Exception as error:
@@ -97,6 +150,7 @@ class Runner(Behaviour):
             state.quick_until, self._touched[key] = NEVER, None
 
     def retire(self, key: str, time: int) -> None:
+        self.catch_up(key)
         if state := self.states.get(key):
             end_incident(state, time, "retired", self.outbox)
             self.column.remove(key)
@@ -107,6 +161,8 @@ class Runner(Behaviour):
         """A fault of ours must cost one key its state in one rule, and stop nothing."""
         if (old := self.states.get(key)) is None:
             raise error
+        with suppress(Exception):
+            self.catch_up(key)
         end_incident(old, old.time, "the rule failed", self.outbox)
         self.column.remove(key)
         state = self.column.add(key, old.line)
@@ -156,7 +212,9 @@ class Runner(Behaviour):
 
     def note_edge(self, state: KeyState, reading: Reading, line: int) -> None:
         lines = self.lines.by_number
-        if state.time != NEVER and lines[line].edge != lines[state.line].edge:
+        if self.plan.merged or state.time == NEVER:
+            return
+        if lines[line].edge != lines[state.line].edge:
             state.merged_until = max(state.time, reading.time) + REVISABLE_MS
 
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
@@ -202,6 +260,7 @@ class Runner(Behaviour):
                 self.column.unscheduled[key] = None
                 continue
             try:
+                self.catch_up(key)
                 self.wake(self.states[key], now)
             except Exception as error:
                 self.fail(key, error)
@@ -220,7 +279,7 @@ class Runner(Behaviour):
     def _take_with_care(
         self, state: KeyState | None, reading: Reading, line: int, listened_ms: int
     ) -> None:
-        key = reading.key
+        self.catch_up(key := reading.key)
         if self._where and self.plan.where_looks_back:
             verdict = self.memory.sees(state, reading)
             self._where.see(reading, verdict is None)
@@ -244,6 +303,7 @@ class Runner(Behaviour):
         return min(until, merged_until) if merged_until > state.time else until
 
     def _quick_remembering(self, state: KeyState, reading: Reading) -> None:
+        self.catch_up(state.key)
         reading = self.memory.recall(state, reading)
         self.memory.remember(state, reading)
         self.quick(state, reading)

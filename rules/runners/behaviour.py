@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from models.expressions import Names
 from models.readings import Reading
-from rules.runners.common_path import Inlined
+from rules.runners.takes import Inline
 from rules.state import FOREVER, KeyState
 
 
@@ -19,9 +20,13 @@ class Behaviour:
         self.apply(state, reading)
         state.quick_until = min(state.quick_until, self.deadline(state))
 
-    def inlined(self) -> Inlined:
-        """The source of `quick`, or of the tests that mostly make it needless."""
-        return Inlined("quick(state, r)", {"quick": self.quick})
+    def inline(self, names: Names) -> Inline:
+        """The source that mostly makes `quick` needless."""
+        return Inline()
+
+    def inline_older(self, names: Names) -> list[str]:
+        """Any further branch, for a reading that is not in order."""
+        return []
 
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         """Take a reading whose time is that of its receipt, when the key's clock shows `clock`."""

@@ -11,6 +11,7 @@ A deadline passes only when the clock is beyond it, so every reading at it is se
 from collections.abc import Callable
 from typing import Any
 
+from models.expressions import Names
 from models.readings import Reading
 from models.times import format_duration
 from rules.aggregates.summaries import Summaries, Summary
@@ -37,8 +38,8 @@ class Condition:
     ) -> None:
         assert plan.when
         self.blindness = blindness
-        self.when = plan.when.function("r")
-        self._clear = plan.clear.function("r") if plan.clear else None
+        self.when = plan.when.function
+        self._clear = plan.clear.function if plan.clear else None
         self._plan = plan
         self._alerts = alerts
         self._chunks = chunks
@@ -73,6 +74,17 @@ class Condition:
             alarm.reading = self._keep(reading)
             if not self._plan.rule.for_ and self._fires_at(state, alarm) == alarm.since:
                 self._fire(state, alarm, alarm.since)
+
+    def matters(self, names: Names) -> str:
+        """Source that is false where `judge` would change nothing."""
+        plan = self._plan
+        assert plan.when
+        goes_on = f"{plan.clear.source} is False" if plan.clear else plan.when.source
+        is_same = "False" if plan.track else f"(alarm.open and not alarm.by_backlog and {goes_on})"
+        return (
+            f"{self.blindness.unclear(names)} or ({plan.when.source} is not False"
+            f" if (alarm := state.alarm) is None or alarm.since is None else not {is_same})"
+        )
 
     def pending_since(self, state: KeyState) -> int | None:
         return state.alarm.since if state.alarm and not state.alarm.open else None

@@ -6,14 +6,15 @@ joins a window behind the mark puts it among the `owed`, to be sent when it clos
 
 import bisect
 
+from models.expressions import Names, indented
 from models.readings import Reading
 from rules.aggregates.calculation import HELPERS
 from rules.grid import Grid
 from rules.plan import RulePlan
 from rules.previews import fixed_row, panes_inline, start_of, within
-from rules.runners.base import RunnerContext
-from rules.runners.common_path import Inlined
+from rules.runners.base import REVISABLE_MS, RunnerContext
 from rules.runners.panes import PaneRunner
+from rules.runners.takes import Inline
 from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
 from rules.tables import RuleState
 
@@ -25,22 +26,36 @@ class FixedRunner(PaneRunner):
         super().__init__(plan, column, shared)
         assert plan.rule.window
         self._grid = Grid(plan.rule.window)
-        self.inline = panes_inline(self._grid)
+        self.inline_panes = panes_inline(self._grid)
+        # By key: the times of a pane that older readings can join with no further effect, and it.
+        self._joined: dict[str, tuple[int, int, Pane]] = {}
 
     def quick(self, state: KeyState, reading: Reading) -> None:
         assert state.windows
         self.add(state, state.windows.panes[-1], reading)
 
-    def inlined(self) -> Inlined:
+    def inline(self, names: Names) -> Inline:
         if self.plan.takes_rows:
-            return super().inlined()
-        lines = [
-            "summary = state.windows.panes[-1].summary",
-            *self.summaries.folding,
-            f"if {self.summaries.is_full}: spill(state, summaries, summary)",
+            return Inline()
+        return Inline("False", self._folding("state.windows.panes[-1]", names))
+
+    def inline_older(self, names: Names) -> list[str]:
+        if not self._takes_older_inline:
+            return []
+        return [
+            f"elif (joined := {names.of(self._joined, 'joined')}.get(key)) and stamped and (",
+            "    joined[0] <= t < joined[1] and t <= state.time and t < state.quick_until",
+            "):",
+            indented(self._folding("joined[2]", names)),
         ]
-        names = {"spill": self.chunks.spill, "summaries": self.summaries}
-        return Inlined("\n".join(lines), HELPERS | names, selective=True)
+
+    def catch_up(self, key: str) -> None:
+        super().catch_up(key)
+        self._joined.pop(key, None)
+
+    def before_saving(self) -> None:
+        super().before_saving()
+        self._joined.clear()
 
     def quick_until(self, state: KeyState) -> int:
         """While readings go to the newest pane, whose windows are all yet to be sent."""
@@ -78,9 +93,14 @@ class FixedRunner(PaneRunner):
         else:
             self.insert(state, windows, pane := Pane(start, self.summaries.new()))
         self.add(state, pane, reading)
+        # A merged key has many older readings. Its newer ones move on by a pane at most meanwhile.
+        stays_open = grid.first_end(start) > state.time + grid.pane - REVISABLE_MS
+        if self._takes_older_inline and stays_open and start >= final:
+            self._joined[state.key] = start, start + grid.pane, pane
         return True
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
+        self._joined.pop(state.key, None)
         panes, owed = self.panes(state, windows), windows.owed or {}
         for end in sorted(end for end in owed if end <= clock):
             if revision := owed.pop(end):
@@ -106,6 +126,16 @@ class FixedRunner(PaneRunner):
 
     def last_end(self, pane: Pane) -> int:
         return self._grid.last_end(pane.start)
+
+    @property
+    def _takes_older_inline(self) -> bool:
+        return self.plan.merged and not (self.plan.takes_rows or self.remembers)
+
+    def _folding(self, pane: str, names: Names) -> list[str]:
+        names |= HELPERS
+        spill = f"{names.of(self.chunks.spill)}(state, {names.of(self.summaries, 'of')}, summary)"
+        folding = self.summaries.folding
+        return [f"summary = {pane}.summary", *folding, f"if {self.summaries.is_full}: {spill}"]
 
     def _next_unsent(self, panes: list[Pane], closed: int) -> int:
         earliest = self._grid.first_end(closed) - self._grid.size

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from models.expressions.variables import CONTEXT, FIELD, variable
 from models.readings import NO_META, Reading
 from rules.plan import RulePlan
 from rules.state import InContext, KeyState, in_context
@@ -16,8 +17,22 @@ class Memory:
     def __init__(self, plan: RulePlan) -> None:
         self._plan = plan
         self._several_feeds = len(plan.inputs) > 1
-        self._where = plan.where.function("r") if plan.where and plan.where_looks_back else None
+        self._where = plan.where.function if plan.where and plan.where_looks_back else None
         self.needed = plan.looks_back or plan.keeps_last
+        # Whether a reading can be remembered later, or in part, if nothing else is done with it.
+        self.can_wait = not plan.looks_back or not (
+            self._several_feeds or plan.keeps_last or self._where or plan.read_of_prev is None
+        )
+
+    def recalling(self) -> list[str]:
+        """Source that sets `prev` for inline expressions."""
+        recall = f"{variable(CONTEXT, 'prev')} = (state.context or {{}}).get('prev')"
+        return [recall] if self._plan.looks_back and self.can_wait else []
+
+    def remembering(self) -> list[str]:
+        """Source that keeps what the rule reads of `prev`, until the reading is remembered."""
+        fields = (f"{name!r}: {variable(FIELD, name)}" for name in self._plan.read_of_prev or ())
+        return [f"state.context = {{'prev': {{{', '.join(fields)}}}}}"] if self.recalling() else []
 
     def sees(self, state: KeyState | None, reading: Reading) -> bool | None:
         """Judge a `where` that looks back. Any other has been judged on arrival."""

@@ -19,7 +19,7 @@ _PAGE = stored_as("panes", dict[int, Pane])
 class PaneRunner(WindowRunner):
     """The base of the runners whose windows keep summaries of time slices, not readings."""
 
-    inline = 1 + SPARE_PANES
+    inline_panes = 1 + SPARE_PANES
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
@@ -58,7 +58,7 @@ class PaneRunner(WindowRunner):
 
     def insert(self, state: KeyState, windows: Windows, pane: Pane) -> None:
         bisect.insort(windows.panes, pane, key=start_of)
-        if len(windows.panes) > self.inline:
+        if len(windows.panes) > self.inline_panes:
             older, oldest = self._older.edit(state.key), windows.panes.pop(0)
             older.put(self.number(oldest), oldest)
             if older.index is not None:

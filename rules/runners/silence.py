@@ -7,22 +7,15 @@ A mark is exact, so there is no grace: an alert is due once the marks are past t
 from collections.abc import Callable
 from typing import Any
 
+from models.expressions import Names
 from models.readings import Expect, Reading
 from models.times import format_duration
 from rules.alerts import end_incident, is_firing
 from rules.plan import RulePlan
 from rules.runners.base import Runner, RunnerContext
-from rules.runners.common_path import Inlined
+from rules.runners.takes import Inline
 from rules.state import FOREVER, NEVER, KeyState, Line, Silence, in_context
 from rules.tables import RuleState
-
-_IN_TIME = """\
-silence = state.silence
-if listened_ms - silence.mark <= {limit} and not (state.alarm and state.alarm.open):
-    silence.since = silence.start = t
-    silence.mark = state.listened_ms = listened_ms
-else:
-    receive(state, r, line, listened_ms)"""
 
 
 class SilenceRunner(Runner):
@@ -39,7 +32,8 @@ class SilenceRunner(Runner):
         self._forget_after = 2 * FOREVER
         if self._live:
             self._wait = 0
-        needs_more = self._during or plan.via or self._quotes_reading or self.memory.needed
+        needs_more = self._during or plan.via or self.memory.needed
+        self.remembers |= self._quotes_reading
         self._only_moves_marks = self._live and not needs_more
 
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
@@ -69,9 +63,18 @@ class SilenceRunner(Runner):
         heard_from = state.silence and state.silence.seen and not state.silence.retired
         return FOREVER if self._only_moves_marks and heard_from else NEVER
 
-    def inlined(self) -> Inlined:
-        source = _IN_TIME.format(limit=self.limit)
-        return Inlined(source, {"receive": self.receive}, selective=self._only_moves_marks)
+    def inline(self, names: Names) -> Inline:
+        is_late = f"listened_ms - (silence := state.silence).mark > {self.limit}"
+        lines = ["silence.since = silence.start = t", "silence.mark = state.listened_ms = listened_ms"]
+        return Inline(f"{is_late} or (state.alarm and state.alarm.open)", lines)
+
+    def quick(self, state: KeyState, reading: Reading) -> None:
+        listened_ms = self.lines.by_number[state.line].listened + reading.meta.listened
+        self.receive(state, reading, state.line, listened_ms)
+
+    def remember_later(self, state: KeyState, reading: Reading) -> None:
+        assert state.silence
+        state.silence.reading = self.memory.keep(reading)
 
     def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:
         if self.comparable(state.line, line) and self.is_overdue(state, mark):

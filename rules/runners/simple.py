@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from models.expressions import Names
 from models.expressions.runtime import text
 from models.readings import UNASKED, Reading
 from rules.patterns import Match, PartialMatches
@@ -12,8 +13,8 @@ from rules.plan import RulePlan
 from rules.problems import TOO_MANY_MATCHES
 from rules.runners.base import Runner, RunnerContext
 from rules.runners.chunks import ChunkStore
-from rules.runners.common_path import Inlined
 from rules.runners.condition import Condition
+from rules.runners.takes import Inline
 from rules.state import FOREVER, Change, KeyState, in_context
 from rules.tables import RuleState
 
@@ -27,12 +28,8 @@ class WhenRunner(Runner):
         self._blindness = self.watch(plan.when, plan.clear)
         self._condition = Condition(plan, self.alerts, chunks, self.memory.keep, self._blindness)
 
-    def inlined(self) -> Inlined:
-        assert self.plan.when
-        holding = "(state.alarm and state.alarm.since is not None)"
-        matters = f"{holding} or {self.plan.when.source} is not False or key in streaks"
-        names = {"quick": self.quick, "streaks": self._blindness.streaks}
-        return Inlined(f"if {matters}: quick(state, r)", names, selective=True)
+    def inline(self, names: Names) -> Inline:
+        return Inline(self._condition.matters(names))
 
     def apply(self, state: KeyState, reading: Reading) -> None:
         self._condition.judge(state, reading)
@@ -66,16 +63,15 @@ class ChangedRunner(Runner):
 
     def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, column, shared)
-        self._value = plan.changed.function("r")
+        self._value = plan.changed.function
         self._blindness = self.watch(plan.changed)
         behind = plan.changed_reads.values()
         self._unasked = frozenset(UNASKED + step for steps in behind for step in steps)
         self._reads_only_enrichments = bool(behind) and all(behind)
 
-    def inlined(self) -> Inlined:
-        matters = f"state.change is None or {self.plan.changed.source} != state.change.value"
-        names = {"quick": self.quick, "streaks": self._blindness.streaks}
-        return Inlined(f"if {matters} or key in streaks: quick(state, r)", names, selective=True)
+    def inline(self, names: Names) -> Inline:
+        differs = f"state.change is None or {self.plan.changed.source} != state.change.value"
+        return Inline(f"{differs} or key in {names.of(self._blindness.streaks, 'streaks')}")
 
     def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
         """Taken now, it would show as a change back, and the next reading as another."""
@@ -150,14 +146,13 @@ class PatternRunner(Runner):
     # A step passes the deadlines before it, so no stamp needs more care than another.
     quick = apply
 
-    def inlined(self) -> Inlined:
-        pattern = self._pattern
-        matters = f"{pattern.starts} or ((begun := progress.get(key)) is not None and begun.log)"
-        follows = f"(bits := {pattern.known_verdicts}) >= 0 and follow(edit(key), t, bits, data)"
-        source = f"if key in streaks or (({matters}) and not ({follows})): apply(state, r)"
-        names = {"progress": self._progress, "edit": self._store.edit, "follow": pattern.follow}
-        more = {"apply": self.apply, "streaks": self._blindness.streaks}
-        return Inlined(source, names | more, selective=True)
+    def inline(self, names: Names) -> Inline:
+        pattern, progress = self._pattern, names.of(self._progress, "progress")
+        moves = f"{pattern.starts} or ((begun := {progress}.get(key)) is not None and begun.log)"
+        follow = f"{names.of(pattern.follow)}({names.of(self._store.edit)}(key), t, bits, (read, row))"
+        follows = f"(bits := {pattern.known_verdicts}) >= 0 and {follow}"
+        streaks = names.of(self._blindness.streaks, "streaks")
+        return Inline(f"key in {streaks} or (({moves}) and not ({follows}))")
 
     def quick_until(self, state: KeyState) -> int:
         return FOREVER

@@ -1,23 +1,30 @@
-"""`sliding` and `last` windows: a queue of each reading's arguments, and a row for each reading."""
+"""`sliding` and `last` windows: a queue of each reading's arguments, and a row for each reading.
+
+Most such rows are neither sent nor alarming. Of those only the values are worked out, and the row
+itself is made when the key's state is next needed.
+"""
 
 from typing import Any
 
 from msgspec.structs import replace
 
 from models.config.rules import MAX_WINDOW_READINGS
+from models.expressions import Names, indented
+from models.expressions.variables import CONTEXT, variable
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
-from rules.aggregates.running import Entry, Queue
-from rules.pages import Pages
-from rules.pieces import stored_as
+from rules.aggregates.calculation import HELPERS
+from rules.aggregates.queue import Queue
+from rules.aggregates.running import Entry
 from rules.plan import RulePlan
 from rules.problems import TOO_MANY_READINGS
 from rules.runners.base import RunnerContext
+from rules.runners.takes import READING, Inline
 from rules.runners.windows import WindowRunner, windows_of
-from rules.state import KeyState, Windows
+from rules.state import KeyState
 from rules.tables import RuleState
 
-_PAGE = stored_as("window entries", dict[int, list[Any]])
+Values = dict[str, Any]
 
 
 class SlidingRunner(WindowRunner):
@@ -27,66 +34,116 @@ class SlidingRunner(WindowRunner):
         super().__init__(plan, column, shared)
         assert plan.rule.window
         self._size, self._count = plan.rule.window.sliding, plan.rule.window.last
+        self._most = self._count or MAX_WINDOW_READINGS
         self._calculation = plan.summaries.calculation
-        self._entries = column.pages("entries", _PAGE, 32)
+        self._queues = column.store("entries", Queue, len)
+        self._unmade: dict[str, Values] = {}  # By key, the values of a newest row that is not made.
 
     def apply(self, state: KeyState, reading: Reading) -> None:
-        windows, pages, end = windows_of(state), self._entries.edit(state.key), reading.time
         entry = self._calculation.entry(reading)
         if self.plan.takes_rows:
             entry.append(reading.data["id"])
             if reading.data["revision"]:
-                self._withdraw(pages, entry)
-        queue = self._queue(pages, windows, end)
-        queue.append(pages.add(entry), entry)
-        self._evict(state, pages, queue, end)
-        if self.summaries.has_durations:
-            windows.held = queue.held()
-        if self._size:
-            self._send(state, windows, queue, end - self._size, end)
-        elif len(queue.entries) == self._count:
-            self._send(state, windows, queue, queue.entries[0][1][0], end)
+                queue = self._queues.edit(state.key)
+                queue.replace(each for each in queue.entries if each[-1] != entry[-1])
+        if (values := self._slide(state, entry)) is not None:
+            self._send(state, values)
 
     def apply_replaced(self, state: KeyState, reading: Reading, clock: int) -> None:
         self.apply(state, replace(reading, time=clock))
 
-    def _queue(self, pages: Pages[Entry], windows: Windows, time: int) -> Queue:
-        queue: Queue | None = pages.index
-        # Only a replaced stamp can be ahead of a later reading. It is pulled back to that.
-        if queue is None or (queue.entries and queue.entries[-1][1][0] > time):
-            queue = pages.index = Queue(self._calculation, windows.held)
-            for number, entry in pages.items():
-                if entry[0] > time:
-                    entry[0] = time
-                    pages.put(number, entry)
-                queue.append(number, entry)
-        return queue
+    def inline(self, names: Names) -> Inline:
+        if self.plan.takes_rows:
+            return Inline()
+        names |= HELPERS
+        lines = [f"values = {names.of(self._slide)}(state, {self._calculation.entry_source})"]
+        send = f"{names.of(self._send_quickly)}(state, values, {READING})"
+        if self.plan.name in self.outbox.feeding_rules or self.plan.reads_beyond_its_row:
+            return Inline("False", [*lines, f"if values is not None: {send}"])
+        take = [f"{names.of(self._unmade, 'unmade')}[key] = values"]
+        if self.outbox.wants_rows_of(self.plan.name):
+            take = [f"{names.of(self._send_unjudged)}(state, values)"]
+        if self._condition:
+            read = [f"{variable(CONTEXT, n)} = values[{n!r}]" for n in self._calculation.shape]
+            take = [*read, f"if {self._condition.matters(names)}: {send}", f"else: {take[0]}"]
+        return Inline("False", [*lines, "if values is not None:", indented(take)])
 
-    def _withdraw(self, pages: Pages[Entry], revision: Entry) -> None:
-        for number, entry in pages.items():
-            if entry[-1] == revision[-1]:
-                pages.remove(number)
-                pages.index = None
+    def catch_up(self, key: str) -> None:
+        super().catch_up(key)
+        if (values := self._unmade.pop(key, None)) is not None and (state := self.states.get(key)):
+            self._make_row(state, values)
 
-    def _evict(self, state: KeyState, pages: Pages[Entry], queue: Queue, end: int) -> None:
-        entries = queue.entries
-        while self._size and entries[0][1][0] <= end - self._size:
-            pages.remove(queue.pop_oldest())
-        if len(entries) > (self._count or MAX_WINDOW_READINGS):
-            pages.remove(queue.pop_oldest())
+    def before_saving(self) -> None:
+        super().before_saving()
+        for key in list(self._unmade):
+            self.catch_up(key)
+
+    def _slide(self, state: KeyState, entry: Entry) -> Values | None:
+        """Gives the new row's values, unless a `last` window is not yet full."""
+        queue, end = self._queues.edit(state.key), entry[0]
+        windows, entries = state.windows or windows_of(state), queue.entries
+        if not queue.running or (entries and entries[-1][0] > end):
+            self._start(state, queue, end)
+            entries = queue.entries
+        queue.append(entry)
+        start = end - (self._size or 0)
+        while self._size and entries[0][0] <= start:
+            queue.drop_oldest()
+        if len(entries) > self._most:
+            queue.drop_oldest()
             if self._size:
                 problem = f"covers only the last {MAX_WINDOW_READINGS:,} readings of its window"
                 self.alerts.trouble(state, TOO_MANY_READINGS, problem)
+        if self.summaries.has_durations:
+            windows.held = [running.held for running in queue.running]
+        if self._count:
+            if len(entries) < self._count:
+                return None
+            start = entries[0][0]
+        windows.repeats = windows.repeats + 1 if queue.end is not None and queue.end >= end else 0
+        queue.end = end
+        return self._calculation.running_values(queue.running, start, end, state.key)
 
-    def _send(self, state: KeyState, windows: Windows, queue: Queue, start: int, end: int) -> None:
-        windows.repeats = windows.repeats + 1 if windows.row and windows.row.end >= end else 0
-        windows.row = WindowRow(
-            id=stable_id(self.plan.name, state.key, end, windows.repeats),
+    def _start(self, state: KeyState, queue: Queue, time: int) -> None:
+        windows = windows_of(state)
+        # Only a replaced stamp can be ahead of a later reading. It is pulled back to that.
+        if queue.entries and queue.entries[-1][0] > time:
+            queue.replace([min(entry[0], time), *entry[1:]] for entry in queue.entries)
+        if queue.end is None and windows.row:
+            queue.end = windows.row.end
+        queue.start(self._calculation, windows.held)
+
+    def _row(self, state: KeyState, values: Values) -> WindowRow:
+        entries = self._queues.by_key[state.key].entries
+        end = entries[-1][0]
+        return WindowRow(
+            id=stable_id(self.plan.name, state.key, end, windows_of(state).repeats),
             rule=self.plan.name,
             key=state.key,
-            start=start,
+            start=end - self._size if self._size else entries[0][0],
             end=end,
             revision=0,
-            values=self._calculation.values(queue.results(start, end), state.key),
+            values=values,
         )
-        self.send(state, windows.row)
+
+    def _make_row(self, state: KeyState, values: Values) -> WindowRow:
+        """Of which `when` has nothing to say."""
+        windows = windows_of(state)
+        row = windows.row = self._row(state, values)
+        if windows.judged:
+            windows.judged.row = row
+        return row
+
+    def _send(self, state: KeyState, values: Values) -> None:
+        row = windows_of(state).row = self._row(state, values)
+        self.send(state, row)
+
+    def _send_unjudged(self, state: KeyState, values: Values) -> None:
+        self.outbox.send(self._make_row(state, values), state.line)
+
+    def _send_quickly(self, state: KeyState, values: Values, in_hand: Reading) -> None:
+        """The reading is not used here, but the outbox must have it."""
+        self._unmade.pop(state.key, None)
+        self.catch_up(state.key)
+        self._send(state, values)
+        state.quick_until = min(state.quick_until, self.deadline(state))

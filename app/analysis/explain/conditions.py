@@ -40,7 +40,7 @@ class JudgedReading(NamedTuple):
 def seen_by(tracer: RuleTracer) -> list[SeenReading]:
     plan, taken = tracer.plan, tracer.taken
     memory, state = Memory(plan), KeyState(plan.name, tracer.key, 0)
-    where = plan.where.function("r") if plan.where else lambda _: True
+    where = plan.where.function if plan.where else lambda _: True
     seen = []
     for each in sorted(taken, key=lambda t: t.reading.time) if plan.rule.wait else taken:
         reading = in_context(memory.recall(state, each.reading), {})
@@ -76,7 +76,7 @@ def check_setting(plan: RulePlan, setting: str, reading: InContext) -> Check:
     """`setting` is where, when, clear or changed."""
     text: str = getattr(plan.rule, setting)
     if setting == "changed":
-        value = check(text, plan.scope).function("r")(reading)
+        value = check(text, plan.scope).function(reading)
         return Check(setting, text, plain(value), format_time(reading.time), [])
     return _traced(setting, text, plan.scope if setting == "where" else plan.when_scope, reading)
 
@@ -120,7 +120,7 @@ def value_text(value: Any) -> str:
 
 def _traced(setting: str, text: str, scope: Scope, reading: InContext) -> Check:
     whole, *parts = (
-        ExplainedPart(depth, expression.text, plain(expression.function("r")(reading)))
+        ExplainedPart(depth, expression.text, plain(expression.function(reading)))
         for depth, expression in trace(text, scope)
     )
     return Check(setting, text, whole.value, format_time(reading.time), parts)

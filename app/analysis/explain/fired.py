@@ -68,7 +68,7 @@ class Firing:
     def _tell_when(self) -> str:
         alert, plan = self._alert, self._plan
         assert plan.when
-        holds, judged = plan.when.function("r"), judged_by(self._tracer, self._seen)
+        holds, judged = plan.when.function, judged_by(self._tracer, self._seen)
         during = [
             each
             for each in judged
@@ -110,7 +110,7 @@ class Firing:
                 self._roles[each.number] = "resolved"
 
     def _tell_changed(self) -> str:
-        changed, values = self._plan.changed.function("r"), self._alert.values
+        changed, values = self._plan.changed.function, self._alert.values
         new = [each for each in self._before if each.reading.time == self._alert.since]
         new = [each for each in new if changed(each.reading) == values["new"]][-1:]
         earlier = (each for each in self._before if new and each.taken.number < new[0].taken.number)

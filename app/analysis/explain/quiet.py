@@ -85,7 +85,7 @@ class Quiet:
         judged = judged_by(self._tracer, self._all)
         if not judged or not self._plan.when:
             return
-        last, holds = judged[-1], self._plan.when.function("r")
+        last, holds = judged[-1], self._plan.when.function
         when = self._add(check_setting(self._plan, "when", last.reading))
         place = f"in the window to {when.time}" if last.row else f"at {when.time}"
         if state.since is not None and state.fires_at is not None:

@@ -12,7 +12,7 @@ from app.dashboard.store.history import readings_of
 from app.dashboard.store.positions import position_fields
 from app.project import Project
 from models.config.rules import Rule
-from models.expressions import Binding, ExpressionError, Scope, check, reading_scope
+from models.expressions import ExpressionError, Scope, check, data_binding, reading_scope
 from models.expressions.syntax import parse
 from models.readings import NO_META, Meta
 from models.shapes import Shape
@@ -143,14 +143,14 @@ def _rows_to_plot(project: Project, name: str) -> str | None:
 def _scope(feed: str, shape: Shape, functions: Any) -> Scope:
     """A rule over several feeds writes `door.open`."""
     scope = reading_scope(shape, functions)
-    return scope if feed in shape else scope.with_names({feed: Binding(shape, "d")})
+    return scope if feed in shape else scope.with_names({feed: data_binding(shape)})
 
 
 def _compile(texts: list[str], scope: Scope) -> dict[str, Callable[..., Any]]:
     functions = {}
     for text in texts:
         with suppress(ExpressionError):
-            functions[text] = check(text, scope).function("d, m, t, k")
+            functions[text] = check(text, scope).function
     return functions
 
 

@@ -1,0 +1,146 @@
+"""Gives a feed's fields their types, a column at a time.
+
+A library converts a whole column. Where it refuses one, the values near the fault are read singly,
+by `fields.py`, which knows what senders and spreadsheets do to a value.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+
+from feeds.cells import ABSENT, Cells, finder
+from feeds.fields import MAX_FLOAT, converter, missing_numbers, scaler, unscaled_converter
+from feeds.mending import Whole, mended
+from feeds.stamps import moments_at_once
+from models.columns import Column, Constant, coded, mapped, rows_where, values_of, with_values
+from models.config.formats import FieldSpec
+from models.faults import ConfigError, Fault, KeyPath
+
+# Gives the fields, and each row's flags.
+Typer = Callable[[Cells], tuple[dict[str, Column], Column]]
+
+_INVALID: Any = object()
+_INTS = list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None]
+# msgspec reads text such as "60.0" through a float, which is exact only so far.
+_QUOTED_INTS = list[Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)] | None]
+_FLOATS = list[Annotated[float, msgspec.Meta(ge=-MAX_FLOAT, le=MAX_FLOAT)] | None]
+_BOOLS = list[bool | None]
+_TEXTS = list[str | None]
+
+
+def typer(specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True) -> Typer:
+    """Raises ConfigError for a `default` that does not suit its field."""
+    defaults = _defaults(specs, path)
+    sources = {spec.from_ or name for name, spec in specs.items()}
+    plan = []
+    for name, spec in specs.items():
+        source = spec.from_ or name
+        twins = any(other != source and other.lower() == source.lower() for other in sources)
+        find = finder(source, any_case=any_case and not twins)
+        plan.append((name, find, _column_typer(spec, defaults[name])))
+
+    def type_cells(cells: Cells) -> tuple[dict[str, Column], Column]:
+        data, flags = {}, Constant((), cells.size)
+        for name, find, convert in plan:
+            data[name], invalid = convert(find(cells))
+            if invalid:
+                flags = flagged(flags, invalid, f"invalid:{name}")
+        return data, flags
+
+    return type_cells
+
+
+def flagged(flags: Column, rows: Sequence[int], *more: str) -> Any:
+    """The flags, with more in these rows."""
+    if len(rows) == len(flags):
+        return mapped(lambda old: old + more, flags)
+    changed = list(flags)
+    for row in rows:
+        changed[row] += more
+    return coded(changed)
+
+
+def _column_typer(spec: FieldSpec, default: Any) -> Callable[[Column], tuple[Column, Sequence[int]]]:
+    """The function gives the typed column, and the rows in which it was invalid."""
+    whole, single, scale = _at_once(spec), _or_invalid(unscaled_converter(spec)), scaler(spec)
+    scale = scale and _or_invalid(scale)
+
+    def convert(cells: Column) -> tuple[Column, Sequence[int]]:
+        if spec.type == "str" or spec.pattern:
+            cells = _coded_if_text(cells)
+        values, is_sound = mended(whole, single, values_of(cells))
+        column = with_values(cells, values)
+        if scale:
+            column = mapped(scale, coded(column))
+        if default is not None:
+            column = mapped(lambda value: default if value is None else value, column)
+        if (is_sound and not scale) or _INVALID not in values_of(column):
+            return column, ()
+        invalid = rows_where(mapped(lambda value: value is _INVALID, column))
+        return mapped(lambda value: None if value is _INVALID else value, column), invalid
+
+    return convert
+
+
+def _at_once(spec: FieldSpec) -> Whole | None:
+    """What the library gives must be what `unscaled_converter` would."""
+    if spec.pattern or (spec.missing and spec.type not in ("int", "float")):
+        return None
+    ways: dict[str, Whole | None] = {
+        "int": _whole_numbers,
+        "float": partial(msgspec.convert, type=_FLOATS, strict=False),
+        "bool": partial(msgspec.convert, type=_BOOLS, strict=False),
+        "str": _texts,
+        "time": None if spec.zone else moments_at_once(spec),
+    }
+    convert, missing = ways.get(spec.type), missing_numbers(spec)
+    if not convert or not missing:
+        return convert
+    return lambda cells: [None if value in missing else value for value in convert(cells)]
+
+
+def _whole_numbers(cells: Sequence[Any]) -> Any:
+    try:
+        return msgspec.convert(cells, _INTS)
+    except ValueError:
+        return msgspec.convert(cells, _QUOTED_INTS, strict=False)
+
+
+def _texts(cells: Sequence[Any]) -> Any:
+    texts = msgspec.convert(cells, _TEXTS)
+    "".join(filter(None, texts)).encode()  # Refuses half of a surrogate pair.
+    return texts
+
+
+def _coded_if_text(cells: Column) -> Column:
+    try:
+        short = coded(cells)
+    except TypeError:
+        return cells
+    is_text = short is cells or all(type(v) is str or v in (None, ABSENT) for v in values_of(short))
+    return short if is_text else cells
+
+
+def _or_invalid(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def attempt(value: Any) -> Any:
+        try:
+            return value if value is None or value is _INVALID else convert(value)
+        except (ValueError, ArithmeticError):
+            return _INVALID
+
+    return attempt
+
+
+def _defaults(specs: Mapping[str, FieldSpec], path: KeyPath) -> dict[str, Any]:
+    defaults, faults = {}, []
+    for name, spec in specs.items():
+        try:
+            defaults[name] = converter(spec.type, spec)(spec.default)
+        except ValueError:
+            problem = f"{spec.default!r} is not of type {spec.type}"
+            faults.append(Fault((*path, name, "default"), problem, "change it, or the type"))
+    if faults:
+        raise ConfigError(*faults)
+    return defaults
