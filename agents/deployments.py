@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agents.runtime.app import App
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from models.history import DEPLOYMENT, Deployment
 from models.times import now_ms
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from agents.runtime.outbox import RecordTooLarge
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
+from clients.kafka.outbox import RecordTooLarge
 from models.glances import stored_alone
 from models.outputs import Alert, Dead, WindowRow, stable_id, to_json
 from models.oversize import shortened

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from aiokafka import ConsumerRecord
 
 from clients.cancelling import cancel
-from clients.follower import Follower
 from clients.kafka import connected, ensure_topics, new_producer
-from clients.reader import open_reader
+from clients.kafka.follower import Follower
+from clients.kafka.reader import open_reader
 from models.actions import ACTION, Action, Actions
 from models.config import Config
 from models.topics import Topics

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from models.config import Config
 from models.topics import Topics
 from models.versioned import Codec

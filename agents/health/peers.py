@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from agents.runtime.app import App
 from clients.kafka import OUTAGE
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from models.config.loader import LoadedConfig
 from models.problems import CONFIG_REFUSED, Problem
 from models.status import WORKER_SILENCE_MS, WORKER_STATUS, WorkerStatus

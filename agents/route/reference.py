@@ -16,8 +16,8 @@ from aiokafka import ConsumerRecord
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clients.follower import Follower
 from clients.kafka import OUTAGE, connected, new_producer
+from clients.kafka.follower import Follower
 from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watch_lookups
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers

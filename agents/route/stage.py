@@ -14,8 +14,9 @@ from agents.route.status import RouteStatus, system_readings
 from agents.route.watermarks import Watermarks
 from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
-from agents.runtime.task import Batch, KafkaRecord, Task
+from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
+from clients.kafka.records import KafkaRecord
 from feeds.clock_steps import ClockSteps
 from feeds.feedset import FeedSet
 from feeds.intake import Parts, Run, refusal

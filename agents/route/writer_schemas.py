@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agents.route.registry import fetch_schema
 from clients.kafka import OUTAGE, connected, new_producer
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from clients.retries import Backoff, Trouble
 from clients.schemas import read_schemas
 from feeds.feedset import FeedSet

@@ -7,8 +7,8 @@ from typing import Any
 import faust
 from faust.types import TP, FutureMessage, Message, RecordMetadata
 
-from agents.runtime.outbox import Headers
-from agents.runtime.task import Batch, KafkaRecord, Task, current_task
+from agents.runtime.task import Batch, Task, current_task
+from clients.kafka.records import Headers, KafkaRecord
 
 
 class PendingSends:

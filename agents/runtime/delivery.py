@@ -13,8 +13,9 @@ from agents.runtime.failures import describe
 from agents.runtime.losses import failed_event
 from agents.runtime.stage import Stage
 from agents.runtime.tables import PendingRows
-from agents.runtime.task import Batch, KafkaRecord
+from agents.runtime.task import Batch
 from clients.kafka import KafkaUnavailable
+from clients.kafka.records import KafkaRecord
 from models.faults import UserError
 
 log = logging.getLogger("headwater")

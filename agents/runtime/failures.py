@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from aiokafka import TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError, KafkaTimeoutError, ProducerFenced
 
-from agents.runtime.task import KafkaRecord
 from clients.kafka import OUTAGE
+from clients.kafka.records import KafkaRecord
 from models.faults import UserError
 from models.versioned import NewerFormat
 

@@ -24,8 +24,8 @@ from aiokafka.protocol.group import LeaveGroupRequest
 
 from agents.runtime.assignment import share_out
 from clients import kafka
-from clients.kafka_client import mend
-from clients.reader import Offsets
+from clients.kafka.client import mend
+from clients.kafka.reader import Offsets
 from clients.threads import on_side_loop
 from models.config import Config
 from models.faults import UserError

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from clients.reader import Offsets
+from clients.kafka.reader import Offsets
 from models.shares import Changes
 from models.versioned import Codec
 

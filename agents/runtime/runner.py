@@ -9,13 +9,14 @@ from typing import Protocol
 from aiokafka import TopicPartition
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
-from agents.runtime.fetcher import Fetcher
 from agents.runtime.losses import made_anew, quarantined
 from agents.runtime.membership import Membership
 from agents.runtime.restarts import Attempt, Attempts, Failures
-from agents.runtime.task import Batch, KafkaRecord, Task
+from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
-from clients.reader import Expired, Offsets, Reader, open_reader
+from clients.kafka.fetcher import Fetcher
+from clients.kafka.reader import Expired, Offsets, Reader, open_reader
+from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from models.config import Config
 from models.notices import Skipped

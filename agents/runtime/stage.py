@@ -14,17 +14,18 @@ from aiokafka import TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
-from agents.runtime.fetcher import Fetcher
 from agents.runtime.membership import Membership, OtherConfig
 from agents.runtime.memory import Sweeper
-from agents.runtime.outbox import Destinations
 from agents.runtime.restarts import Failures
 from agents.runtime.runner import TaskRunner
-from agents.runtime.task import Batch, KafkaRecord, Task
+from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
 from clients.cancelling import cancel
 from clients.kafka import OUTAGE, connected, existing_topics
-from clients.reader import Offsets
+from clients.kafka.fetcher import Fetcher
+from clients.kafka.outbox import Destinations
+from clients.kafka.reader import Offsets
+from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from models.config import Config
 from models.outputs import Dead, stable_id, to_json

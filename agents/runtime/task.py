@@ -19,17 +19,18 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import InvalidProducerIdMapping, KafkaError, ProducerFenced
 
-from agents.runtime.outbox import Destinations, Headers, Outbox, Pair
 from agents.runtime.placement import placement
 from agents.runtime.turns import commits
 from clients import kafka
 from clients.activity import Activity, advance, patience
-from clients.reader import Offsets, Reader, open_reader
+from clients.kafka.outbox import Destinations, Outbox, Pair
+from clients.kafka.reader import Offsets, Reader, open_reader
+from clients.kafka.records import Headers, KafkaRecord
 from models.config.system import Kafka
 from models.problems import REPORT, Reporter
 from models.shares import Share
@@ -43,16 +44,6 @@ TRANSACTION_S = 120  # How long a dead worker's transaction holds readers back, 
 # Every other key is a table's name, a slash and the piece's key.
 OFFSETS_KEY, _END_KEY = b"offsets", b"end"
 OFFSETS: Codec[list[tuple[str, int, int]]] = Codec("offsets", list[tuple[str, int, int]])
-
-
-class KafkaRecord(Protocol):
-    """The fields of a consumed record that the runtime and the agents read."""
-
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
 
 
 class Task:

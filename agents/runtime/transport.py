@@ -7,10 +7,10 @@ from typing import Any, Protocol
 from faust.transport import base
 from mode import Service
 
-from agents.runtime.outbox import Headers
 from agents.runtime.stage import Stage
 from clients import kafka
 from clients.activity import loop_clock
+from clients.kafka.records import Headers
 from models.config.system import Kafka
 from models.status import HEALTH_STAGE
 

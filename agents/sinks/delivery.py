@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import Batch, KafkaRecord
+from agents.runtime.task import Batch
 from agents.sinks.backlog import Backlog
 from agents.sinks.files.folder import Folder
 from agents.sinks.history import SideReader
@@ -27,6 +27,7 @@ from agents.sinks.interface import Event, Sink
 from agents.sinks.letters import dead_again, letter_id
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
+from clients.kafka.records import KafkaRecord
 from models.notices import Redrive, Skipped, decode_notice
 from models.problems import Problem
 

@@ -9,8 +9,8 @@ from aiokafka import ConsumerRecord, TopicPartition
 from agents.sinks.letters import source_of
 from clients.activity import advance
 from clients.cancelling import cancel
-from clients.follower import Follower
-from clients.reader import open_reader
+from clients.kafka.follower import Follower
+from clients.kafka.reader import open_reader
 from models.config import Config
 from models.outputs import Dead, from_json
 from models.status import WORKER_STATUS

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 
 from app.history.raw import raw_topics
 from clients.kafka import connected, ensure_topics, existing_topics, new_producer
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from models.config import Config
 from models.faults import UserError
 from models.outputs import Alert, Dead, Late, Output, WindowRow, to_json

@@ -7,8 +7,8 @@ from aiokafka import TopicPartition
 
 from app.history.ranges import Bound, Earliest, Offsets, Range
 from app.output.progress import Progress
-from clients.reader import Expired, Reader, open_reader
-from clients.reader import Offsets as Positions
+from clients.kafka.reader import Expired, Reader, open_reader
+from clients.kafka.reader import Offsets as Positions
 from models.config import Config
 from models.faults import UserError
 from models.times import format_time, now_ms

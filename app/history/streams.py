@@ -11,7 +11,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 
 from app.history.extents import Extent
 from app.output.progress import Progress
-from clients.reader import Chunk, open_reader
+from clients.kafka.reader import Chunk, open_reader
 from models.config.system import Kafka
 from models.faults import UserError
 from models.readings import PACK, Item, Reading

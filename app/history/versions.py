@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from app.project import Project
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document

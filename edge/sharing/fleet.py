@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from aiokafka import ConsumerRecord, TopicPartition
 
 from clients.kafka import connected, ensure_topics, new_producer
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from clients.retries import Backoff
 from edge import log
 from edge.sharing.places import Rival, SourceClaim

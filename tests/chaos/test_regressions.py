@@ -13,10 +13,10 @@ from aiokafka.errors import IllegalOperation, ProducerFenced
 from agents.route.edge_problems import EdgeProblems
 from agents.route.status import RouteStatus
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
-from agents.runtime.fetcher import Fetcher
 from agents.runtime.memory import Sweeper
 from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
+from clients.kafka.fetcher import Fetcher
 from clients.logs import _is_litter
 from feeds.intake import Parts
 from models.config import Config
@@ -104,7 +104,7 @@ def test_a_restore_is_whole_although_a_broker_tells_of_an_old_end(
     kafka, processes, write_config, follow, tmp_path, name, web
 ):
     (tmp_path / "stale.py").write_text(
-        "from clients.reader import Reader\nReader.ends = Reader.starts\n"
+        "from clients.kafka.reader import Reader\nReader.ends = Reader.starts\n"
     )
     trucks = fleet.drive(3_000)
     config = write_config(

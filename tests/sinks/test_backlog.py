@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 from aiokafka import TopicPartition
 
-from agents.runtime.outbox import Destination
 from agents.runtime.task import Batch
 from agents.sinks import backlog, owed
 from agents.sinks.delivery import SinkDelivery, SinkParts
 from agents.sinks.progress import SinkProgress
 from agents.sinks.resending import Resender
+from clients.kafka.outbox import Destination
 from models.notices import Redrive
 from models.outputs import Dead, from_json
 from models.problems import Reporter

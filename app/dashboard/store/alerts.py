@@ -11,13 +11,13 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.incidents import MINUTE, Head, Incidents, Shelf
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.order import Order
 from app.dashboard.store.paging import Listing, NotFound, Page, Shown, page_of
 from clients.actions import apply_record
+from clients.kafka.records import KafkaRecord
 from models.actions import Action, Actions, public_action
 from models.config import Config
 from models.times import format_time

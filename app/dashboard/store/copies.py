@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import KafkaRecord
+from clients.kafka.records import KafkaRecord
 from models.topics import Topic
 
 T = TypeVar("T")

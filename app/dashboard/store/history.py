@@ -8,12 +8,12 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct, field
 
-from agents.runtime.task import KafkaRecord
-from app.dashboard.store.link import END, Link
 from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
 from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
-from clients.reader import Expired
+from clients.kafka.link import END, Link
+from clients.kafka.reader import Expired
+from clients.kafka.records import KafkaRecord
 from models.config.system import Kafka
 from models.glances import decode_item, split_pack
 from models.readings import PACK, Reading

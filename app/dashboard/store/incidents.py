@@ -10,9 +10,9 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.topics import Topics
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.mirror import Mirror
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.topics import Topic, Topics, device_key
 from rules.pieces import owner

@@ -17,10 +17,10 @@ from aiokafka import TopicPartition
 
 from agents.runtime.turns import Turn
 from app.dashboard.store.copies import NEVER, Copy
-from app.dashboard.store.link import END, START, Link, Stretch
 from app.dashboard.store.requests import Loading, NotReady, current_request, is_busy
 from clients.kafka import OUTAGE
-from clients.reader import Expired
+from clients.kafka.link import END, START, Link, Stretch
+from clients.kafka.reader import Expired
 from models.config import Config
 from models.config.system import Kafka
 from models.faults import UserError

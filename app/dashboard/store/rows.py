@@ -9,12 +9,12 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import LatestValues, Tail
 from app.dashboard.store.known import RULES_TABLE
 from app.dashboard.store.order import Index, place_of_key
 from app.dashboard.store.paging import Shown
 from app.dashboard.store.scans import Scans
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.outputs import plain, public
 from models.times import format_time

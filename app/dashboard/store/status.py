@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import OFFSETS, OFFSETS_KEY, KafkaRecord
+from agents.runtime.task import OFFSETS, OFFSETS_KEY
 from app.dashboard.store.copies import LatestValues
 from app.dashboard.store.ledger import (
     MessageLedger,
@@ -21,7 +21,8 @@ from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.requests import NotReady
 from app.dashboard.store.unread import Report, Unread
 from app.dashboard.store.workers import TaskId, Workers
-from clients.reader import Offsets
+from clients.kafka.reader import Offsets
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.outputs import Alert, public
 from models.problems import STAGE_STUCK, combined

@@ -6,10 +6,10 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.ledger import later
-from clients.reader import Offsets
+from clients.kafka.reader import Offsets
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.raw import EdgeCounts, Shipment
 from models.topics import Topics

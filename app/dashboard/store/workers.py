@@ -8,8 +8,8 @@ from contextlib import suppress
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from agents.runtime.task import KafkaRecord
 from app.dashboard.store.copies import Copy
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.status import (
     CORE_STAGES,

@@ -9,7 +9,7 @@ from app.history.dead.reasons import pattern_of
 from app.history.extents import Extent
 from app.history.streams import note_foreign, records
 from app.output.progress import Progress
-from clients.reader import Offsets, open_reader
+from clients.kafka.reader import Offsets, open_reader
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE
 from models.outputs import Dead, from_json, public

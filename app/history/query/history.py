@@ -21,7 +21,7 @@ from app.history.tabular import ReadingRows, Row
 from app.output.progress import Progress
 from app.project import Project
 from clients.actions import read_actions
-from clients.reader import open_reader
+from clients.kafka.reader import open_reader
 from feeds.fields import restorer
 from models.faults import UserError
 from models.readings import Reading

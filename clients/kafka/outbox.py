@@ -7,11 +7,11 @@ from aiokafka import TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from clients.kafka import prepare_topics, record_limits
+from clients.kafka.records import Headers
 from models.config.system import Kafka
 from models.times import now_ms
 from models.topics import Topic
 
-Headers = list[tuple[str, bytes]]
 Pair = tuple[bytes | None, bytes | None]
 
 _BATCH_BYTES = 2**20

@@ -8,45 +8,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import FetchError
-from aiokafka.errors import CorruptRecordException, KafkaError
+from aiokafka.errors import KafkaError
 
-from agents.runtime.task import KafkaRecord
 from clients.kafka import client_options
-from clients.reader import Offsets
+from clients.kafka.reader import Offsets
+from clients.kafka.records import Fetched, committed_in
 from models.config.system import Kafka
 
 _PARTITION_BYTES = 512 * 1024
 _QUEUED_RECORDS = 500
 _FRESH_MS = 3_000
-
-
-@dataclass(slots=True)
-class Fetched:
-    """Committed batches, as Kafka sent them. As records, they take several times the memory."""
-
-    batches: list[Any]
-    first_offset: int
-    next_offset: int
-    size: int
-    at_end: bool = False
-
-    def unpack(self) -> list[KafkaRecord]:
-        """Only once. These are the parser's own records: aiokafka's wrapping of each costs 2 µs."""
-        records: list[KafkaRecord] = list(chain.from_iterable(self.batches))
-        self.batches.clear()
-        if records and records[0].offset < self.first_offset:
-            return [record for record in records if record.offset >= self.first_offset]
-        return records
-
-    def extend(self, later: "Fetched") -> None:
-        self.batches += later.batches
-        self.size += later.size
-        self.next_offset, self.at_end = later.next_offset, later.at_end
 
 
 @dataclass(slots=True)
@@ -165,22 +140,3 @@ def _is_full(queue: _Queue) -> bool:
         return last is not None
     many = last.next_offset - last.first_offset > _QUEUED_RECORDS
     return not last.at_end or many or last.size > _PARTITION_BYTES
-
-
-def committed_in(response: Any) -> Fetched:
-    """Leaves out markers and aborted batches, as aiokafka does."""
-    first, aborted = response.next_fetch_offset, response._aborted_producers
-    fetched = Fetched([], first, first, response._records.size_in_bytes())
-    while response._records.has_next():
-        batch = response._records.next_batch()
-        if not batch.validate_crc():
-            raise CorruptRecordException(f"bad checksum in {response._tp}")
-        if batch.producer_id is not None:
-            response._consume_aborted_up_to(batch.base_offset)
-        if batch.is_control_batch:
-            if batch.producer_id in aborted and response._contains_abort_marker(batch):
-                aborted.discard(batch.producer_id)
-        elif not (batch.is_transactional and batch.producer_id in aborted):
-            fetched.batches.append(batch)
-        fetched.next_offset = max(fetched.next_offset, batch.next_offset)
-    return fetched

@@ -24,11 +24,10 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from agents.runtime.fetcher import committed_in
-from agents.runtime.task import KafkaRecord
 from clients.kafka import client_options, start, stop
-from clients.kafka_client import inner_client
-from clients.reader import Expired, Offsets
+from clients.kafka.client import inner_client
+from clients.kafka.reader import Expired, Offsets
+from clients.kafka.records import KafkaRecord, committed_in
 from models.config.system import Kafka
 
 START, END = -2, -1  # Kafka's names for them, in place of a time.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from aiokafka import ConsumerRecord, TopicPartition
 
 from clients.kafka import OUTAGE, ensure_topics
-from clients.reader import Expired, open_reader
+from clients.kafka.reader import Expired, open_reader
 from models.config.system import Kafka
 from models.topics import Topic
 
