@@ -5,12 +5,11 @@ import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
-from aiokafka import ConsumerRecord
-
 from clients.cancelling import cancel
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.follower import Follower
 from clients.kafka.reader import open_reader
+from clients.kafka.records import KafkaRecord
 from models.actions import ACTION, Action, Actions
 from models.config import Config
 from models.topics import Topics
@@ -41,7 +40,7 @@ async def follow_actions(config: Config) -> AsyncIterator[Actions]:
     """Gives them once all are read, and keeps them up to date, through outages too."""
     actions, caught_up = Actions(), asyncio.Event()
 
-    def take(records: list[ConsumerRecord]) -> None:
+    def take(records: list[KafkaRecord]) -> None:
         for record in records:
             apply_record(actions, record.key, record.value)
 

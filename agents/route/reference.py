@@ -12,12 +12,12 @@ from collections.abc import Collection, Iterable
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
-from aiokafka import ConsumerRecord
 from msgspec import Struct
 from msgspec.structs import replace
 
 from clients.kafka import OUTAGE, connected, new_producer
 from clients.kafka.follower import Follower
+from clients.kafka.records import KafkaRecord
 from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watch_lookups
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers
@@ -215,7 +215,7 @@ class ReferenceData:
         async with connected(new_producer(kafka), kafka) as producer:
             await producer.send_and_wait(self._topic.name, value, _LOOKUP + name.encode())
 
-    def _apply(self, records: Iterable[ConsumerRecord]) -> None:
+    def _apply(self, records: Iterable[KafkaRecord]) -> None:
         snapshots: dict[str, bytes] = {}
         for record in records:
             key = record.key or b""

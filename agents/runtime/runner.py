@@ -143,7 +143,7 @@ class TaskRunner:
     async def _open(self, task: Task) -> None:
         await task.fence()
         self._opened = task
-        async with open_reader(self._stage.config.kafka, fetch_wait_ms=10) as reader:
+        async with open_reader(self._stage.config.kafka) as reader:
             await task.restore(reader)
             ends = await self._find_positions(task, reader)
         for tp, offset in (await self._membership.offsets_set_by_others(self.inputs)).items():
@@ -280,8 +280,7 @@ class TaskRunner:
 async def _is_shorter(reader: Reader, tp: TopicPartition, position: int) -> bool:
     """The end can seem to be behind us just after a change of leader. A fetch is never wrong."""
     try:
-        async with asyncio.timeout(2):
-            await anext(reader.read({tp: position}))
-    except (Expired, TimeoutError) as error:
-        return isinstance(error, Expired)
+        await reader.fetch({tp: position}, most_bytes=1)
+    except Expired:
+        return True
     return False

@@ -89,7 +89,7 @@ class Task:
         starts, ends = await reader.starts([self._state]), {self._state: await self._mark_end()}
         latest: dict[bytes, bytes | None] = {}
         async for _, records in reader.read(starts, ends):
-            latest.update((record.key, record.value) for record in records)
+            latest.update((record.key or b"", record.value) for record in records)
             self.activity.advance()
         if stored := latest.pop(OFFSETS_KEY, None):
             self.committed = {TopicPartition(t, p): at for t, p, at in OFFSETS.decode(stored)}
@@ -212,7 +212,7 @@ class Task:
         self._producer = self._new_producer()
         await self.fence()
         start, end = self._state_end, await self._mark_end()
-        async with open_reader(self._settings, fetch_wait_ms=10) as reader:
+        async with open_reader(self._settings) as reader:
             async for _ in reader.read({self._state: start}, {self._state: end}):
                 raise ProducerFenced
 

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from agents.sinks.letters import source_of
 from clients.activity import advance
 from clients.cancelling import cancel
 from clients.kafka.follower import Follower
 from clients.kafka.reader import open_reader
+from clients.kafka.records import KafkaRecord
 from models.config import Config
 from models.outputs import Dead, from_json
 from models.status import WORKER_STATUS
@@ -40,11 +41,11 @@ class SideReader:
 
     async def records(
         self, tp: TopicPartition, start: int, end: int
-    ) -> AsyncGenerator[Sequence[ConsumerRecord]]:
+    ) -> AsyncGenerator[Sequence[KafkaRecord]]:
         """Those from `start` up to `end` that Kafka still has."""
-        async with open_reader(self._kafka, max_records=100) as reader:
+        async with open_reader(self._kafka) as reader:
             start = max(start, (await reader.starts([tp]))[tp])
-            async for _, chunk in reader.read({tp: start}, {tp: end}):
+            async for _, chunk in reader.read({tp: start}, {tp: end}, most_records=100):
                 advance()
                 yield chunk
 
@@ -82,10 +83,11 @@ class SideReader:
         elif self._following[name].done():
             self._following.pop(name).result()
 
-    def _take_redrives(self, records: list[ConsumerRecord]) -> None:
-        self._redrive_ends.update((record.key, record.offset + 1) for record in records)
+    def _take_redrives(self, records: list[KafkaRecord]) -> None:
+        self._redrive_ends.update((record.key or b"", record.offset + 1) for record in records)
 
-    def _take_reports(self, records: list[ConsumerRecord]) -> None:
+    def _take_reports(self, records: list[KafkaRecord]) -> None:
         for record in records:
             with suppress(UnreadableRecord):
-                self._accepted[record.key] = WORKER_STATUS.decode(record.value or b"").accepted
+                status = WORKER_STATUS.decode(record.value or b"")
+                self._accepted[record.key or b""] = status.accepted

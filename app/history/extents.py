@@ -124,10 +124,8 @@ async def _report_removed(
     reader: Reader, config: Config, cut: Collection[TopicPartition], span: Range, progress: Progress
 ) -> None:
     """These partitions have lost their beginning, and the range starts at what is left."""
-    found = await reader.consumer.offsets_for_times(dict.fromkeys(cut, 0))
-    whole_since, topic = max(
-        (found[tp].timestamp if found[tp] else now_ms(), tp.topic) for tp in cut
-    )
+    firsts = await reader.first_times(cut)
+    whole_since, topic = max((firsts.get(tp, now_ms()), tp.topic) for tp in cut)
     removed = f"Kafka's retention has removed records of {topic} before {format_time(whole_since)}"
     if not isinstance(span.start, int):
         progress.note(f"{removed}; this starts at what is left")

@@ -1,24 +1,22 @@
 """What an extent holds, in the order of writing and in bounded memory."""
 
-import asyncio
 import heapq
 from collections.abc import AsyncGenerator, Container
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 import msgspec
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from app.history.extents import Extent
 from app.output.progress import Progress
-from clients.kafka.reader import Chunk, open_reader
+from clients.kafka.reader import Chunk, Reader, open_reader
+from clients.kafka.records import KafkaRecord
 from models.config.system import Kafka
 from models.faults import UserError
 from models.readings import PACK, Item, Reading
 from models.versioned import NewerFormat, UnreadableRecord
 
-_FOLLOW_WAIT_MS = 500
-_RECORDS_AT_ONCE = 2_000
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -51,15 +49,14 @@ async def records(
 ) -> AsyncGenerator[Chunk]:
     """With `follow`, it goes on past the extent's end for ever."""
     reached = dict(extent.starts)
-    async with aclosing(_merged(kafka, extent)) as chunks:
-        async for tp, chunk in chunks:
+    async with open_reader(kafka) as reader:
+        async for tp, chunk in _merged(reader, extent):
             yield tp, chunk
             progress.advance(chunk[-1].offset + 1 - reached[tp])
             reached[tp] = chunk[-1].offset + 1
-    progress.advance(Extent(reached, extent.ends).size)
-    progress.clear()
-    if follow:
-        async with open_reader(kafka, _FOLLOW_WAIT_MS) as reader:
+        progress.advance(Extent(reached, extent.ends).size)
+        progress.clear()
+        if follow:
             async for found in reader.read(extent.ends):
                 yield found
 
@@ -78,7 +75,12 @@ async def packs(
                 except NewerFormat as error:
                     raise UserError(str(error)) from None
                 yield Pack(
-                    tp.partition, record.offset, record.timestamp, items, record.key, record.value
+                    tp.partition,
+                    record.offset,
+                    record.timestamp,
+                    items,
+                    record.key,
+                    record.value or b"",
                 )
 
 
@@ -111,45 +113,32 @@ def _output(stored: bytes) -> dict[str, Any] | None:
     return shown if shown.get("type") in ("alert", "window", "late", "dead") else None
 
 
-async def _merged(kafka: Kafka, extent: Extent) -> AsyncGenerator[Chunk]:
-    """Each partition has a reader of its own, so that none is fetched far ahead of the others."""
-    unread = [tp for tp, start in extent.starts.items() if start < extent.ends[tp]]
-    async with AsyncExitStack() as stack:
-        streams = {
-            tp: await stack.enter_async_context(aclosing(_partition(kafka, extent, tp)))
-            for tp in unread
-        }
-        firsts = await asyncio.gather(
-            *(anext(stream, []) for stream in streams.values()), return_exceptions=True
-        )
-        heap = []
-        for tp, first in zip(streams, firsts, strict=True):
-            if isinstance(first, BaseException):
-                raise first
-            heap += [(first[0].timestamp, tp, 0, first)] if first else []
-        heapq.heapify(heap)
-        while heap:
-            _, tp, start, chunk = heapq.heappop(heap)
-            end = start + 1 if heap else len(chunk)
-            while end < len(chunk) and chunk[end].timestamp <= heap[0][0]:
-                end += 1
-            yield tp, chunk[start:end]
-            if end == len(chunk):
-                end, chunk = 0, await anext(streams[tp], [])
-            if chunk:
-                heapq.heappush(heap, (chunk[end].timestamp, tp, end, chunk))
+async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Chunk]:
+    """Each partition is read by itself, so that none is fetched far ahead of the others."""
+    reads = {tp: reader.read({tp: start}, extent.ends) for tp, start in extent.starts.items()}
+    heap: list[tuple[int, TopicPartition, int, list[KafkaRecord]]] = []
 
+    async def read_on(tp: TopicPartition) -> None:
+        if found := await anext(reads[tp], None):
+            _, chunk = found
+            heapq.heappush(heap, (chunk[0].timestamp, tp, 0, chunk))
 
-async def _partition(
-    kafka: Kafka, extent: Extent, tp: TopicPartition
-) -> AsyncGenerator[list[ConsumerRecord]]:
-    async with open_reader(kafka, max_records=_RECORDS_AT_ONCE) as reader:
-        async for _, chunk in reader.read({tp: extent.starts[tp]}, extent.ends):
-            yield chunk
+    for tp in reads:
+        await read_on(tp)
+    while heap:
+        _, tp, start, chunk = heapq.heappop(heap)
+        end = start + 1 if heap else len(chunk)
+        while end < len(chunk) and chunk[end].timestamp <= heap[0][0]:
+            end += 1
+        yield tp, chunk[start:end]
+        if end < len(chunk):
+            heapq.heappush(heap, (chunk[end].timestamp, tp, end, chunk))
+        else:
+            await read_on(tp)
 
 
 async def first_written(kafka: Kafka, extent: Extent) -> int | None:
-    async with aclosing(_merged(kafka, extent)) as chunks:
-        async for _, chunk in chunks:
-            return int(chunk[0].timestamp)
+    async with open_reader(kafka) as reader:
+        async for _, chunk in _merged(reader, extent):
+            return chunk[0].timestamp
     return None

@@ -13,9 +13,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import CloseReason
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaError
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 _FIRST_WAIT_S = 0.25
 _RECONNECT_S = 0.25
@@ -103,15 +101,6 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         for attempt, node in self.connecting.items():
             if node in nodes and not attempt.expired():
                 attempt.reschedule(0)
-
-
-def _is_abort_marker(_: Any, batch: Any) -> bool:
-    """Compaction can leave a transaction's marker as an empty batch, on which aiokafka raises."""
-    record = next(batch, None)
-    return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
-
-
-PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 def inner_client(client: Any) -> Any:

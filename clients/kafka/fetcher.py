@@ -14,9 +14,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import FetchError
 from aiokafka.errors import KafkaError
 
-from clients.kafka import client_options
-from clients.kafka.reader import Offsets
-from clients.kafka.records import Fetched, committed_in
+from clients.kafka.connections import client_options
+from clients.kafka.records import Fetched, Offsets, committed_in
 from models.config.system import Kafka
 
 _PARTITION_BYTES = 512 * 1024
@@ -114,7 +113,8 @@ class Fetcher:
         if tp not in waiting or (queue and _is_full(queue)):
             return None
         result = waiting.pop(tp)
-        if response := getattr(result, "_partition_records", None):
+        response: Any = getattr(result, "_partition_records", None)
+        if response:
             response._records_iterator = None  # A cycle, which would keep the fetched bytes alive.
         if queue is None:
             return None
@@ -124,9 +124,11 @@ class Fetcher:
             return None
         if not result.check_assignment(tp):
             return None
-        fetched = committed_in(response)
-        self._state(tp).consumed_to(fetched.next_offset)
-        fetched.at_end = fetched.next_offset >= self._state(tp).lso
+        state, start = self._state(tp), response.next_fetch_offset
+        fetched = committed_in(
+            tp, response._records, response._aborted_transactions, start, state.lso
+        )
+        state.consumed_to(fetched.next_offset)
         if queue.items and isinstance(last := queue.items[-1], Fetched):
             last.extend(fetched)
         else:

@@ -4,16 +4,19 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
-from clients.kafka import OUTAGE, ensure_topics
+from clients.kafka.connections import OUTAGE
 from clients.kafka.reader import Expired, open_reader
+from clients.kafka.records import KafkaRecord
+from clients.kafka.topics import ensure_topics
 from models.config.system import Kafka
 from models.topics import Topic
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 1
+_WAIT_MS = 1_000
 
 
 class Follower:
@@ -23,7 +26,7 @@ class Follower:
     """
 
     def __init__(
-        self, kafka: Kafka, topic: Topic, take: Callable[[list[ConsumerRecord]], None]
+        self, kafka: Kafka, topic: Topic, take: Callable[[list[KafkaRecord]], None]
     ) -> None:
         self._kafka = kafka
         self._topic = topic
@@ -47,12 +50,14 @@ class Follower:
 
     async def _read(self, to_the_end: bool) -> None:
         partition = TopicPartition(self._topic.name, 0)
-        async with open_reader(self._kafka, 100 if to_the_end else 1000) as reader:
+        async with open_reader(self._kafka) as reader:
             if self._offset is None:
                 self._offset = (await reader.starts([partition]))[partition]
             ends = await reader.ends([partition]) if to_the_end else None
             try:
-                async for _, records in reader.read({partition: self._offset}, ends):
+                async for _, records in reader.read(
+                    {partition: self._offset}, ends, wait_ms=_WAIT_MS
+                ):
                     self._take(records)
                     self._offset = records[-1].offset + 1
             except Expired:

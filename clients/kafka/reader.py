@@ -1,91 +1,124 @@
-"""Reads committed records from chosen offsets, outside any consumer group."""
+"""Reads ranges of committed records, outside any consumer group."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager
+from itertools import islice
+from operator import attrgetter
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka import TopicPartition
+from aiokafka.errors import CorruptRecordException, TopicAuthorizationFailedError
 
-from clients.kafka import KafkaUnavailable, client_options, connected, existing_topics
+from clients.kafka.connections import OUTAGE, KafkaUnavailable
+from clients.kafka.leaders import Expired, Leaders
+from clients.kafka.records import Fetched, KafkaRecord, Offsets
+from clients.retries import Backoff
 from models.config.system import Kafka
-from models.faults import UserError
 
-Offsets = dict[TopicPartition, int]
-Chunk = tuple[TopicPartition, list[ConsumerRecord]]
+__all__ = ["Chunk", "Expired", "Offsets", "Reader", "open_reader"]
+
+Chunk = tuple[TopicPartition, list[KafkaRecord]]
 
 STALL_S = 150  # Longer than an abandoned transaction can hold a reader back.
-
-
-class Expired(UserError):
-    """Kafka no longer has the records that were asked for."""
+PARTITION_BYTES = 2**20
+_ELECTION_S = 40
+_START, _END = -2, -1  # Kafka's names for them, in place of a time.
 
 
 class Reader:
-    """A consumer of committed records that is in no group. It does one read at a time."""
+    """Finds offsets, and reads the committed records between them.
 
-    def __init__(self, kafka: Kafka, consumer: AIOKafkaConsumer) -> None:
-        self._kafka = kafka
-        self.consumer = consumer
+    It connects when first used, and again after `close`. Several tasks may use it at once, but
+    their requests to one broker are answered in turn.
+    """
+
+    def __init__(self, kafka: Kafka, patience_s: float = _ELECTION_S) -> None:
+        """A request waits `patience_s` for a partition that has no leader."""
+        self._leaders = Leaders(kafka, patience_s)
+
+    async def connect(self) -> None:
+        await self._leaders.connect()
+
+    async def close(self) -> None:
+        await self._leaders.close()
 
     async def partitions(self, *topics: str) -> list[TopicPartition]:
         """None for a topic that does not exist."""
-        counts = await existing_topics(self._kafka)
-        return [TopicPartition(t, number) for t in topics for number in range(counts.get(t, 0))]
+        found = await self._leaders.find(topics)
+        return [tp for topic in topics for tp in found if tp.topic == topic]
 
-    async def starts(self, partitions: Iterable[TopicPartition]) -> Offsets:
-        return dict(await self.consumer.beginning_offsets(await self._assign(partitions)))
+    async def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
+        return await self.offsets(partitions, _START)
 
-    async def ends(self, partitions: Iterable[TopicPartition]) -> Offsets:
+    async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
         """Just past the last record that is committed, with no open transaction before it."""
-        return dict(await self.consumer.end_offsets(await self._assign(partitions)))
+        return await self.offsets(partitions, _END)
 
-    async def at_time(self, partitions: Iterable[TopicPartition], time_ms: int) -> Offsets:
+    async def offsets(self, partitions: Collection[TopicPartition], time_ms: int) -> Offsets:
+        """Of the first record written at that time or later. A partition with none is left out."""
+        found = await self._leaders.list_offsets(partitions, time_ms)
+        return {tp: found[tp].offset for tp in partitions if tp in found}
+
+    async def at_time(self, partitions: Collection[TopicPartition], time_ms: int) -> Offsets:
         """The first record written at that time or later, or else the end."""
-        ends = await self.ends(partitions)
-        found = await self.consumer.offsets_for_times(dict.fromkeys(ends, time_ms))
-        return {tp: min(end, found[tp].offset) if found[tp] else end for tp, end in ends.items()}
+        ends, found = await self.ends(partitions), await self.offsets(partitions, max(0, time_ms))
+        return {tp: min(end, found.get(tp, end)) for tp, end in ends.items()}
+
+    async def first_times(
+        self, partitions: Collection[TopicPartition]
+    ) -> dict[TopicPartition, int]:
+        """When the first record that is kept was written. An empty partition is left out."""
+        found = await self._leaders.list_offsets(partitions, 0)
+        return {tp: first.timestamp for tp, first in found.items()}
+
+    async def fetch(
+        self, starts: Mapping[TopicPartition, int], most_bytes: int = PARTITION_BYTES
+    ) -> dict[TopicPartition, Fetched]:
+        """One round trip, which never waits for records. The first partitions are served first."""
+        return await self._leaders.fetch(starts, most_bytes, 0)
 
     async def read(
-        self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
-    ) -> AsyncIterator[Chunk]:
-        """Each partition's records in order, up to but not including `ends`, or for ever."""
-        unfinished = {tp: at for tp, at in starts.items() if ends is None or at < ends[tp]}
-        if not unfinished:
-            return
-        await self._assign(unfinished)
-        for tp, offset in unfinished.items():
-            self.consumer.seek(tp, offset)
-        self.consumer.resume(*unfinished)
-        moved_at = time.monotonic()
-        while unfinished:
-            try:
-                # Commit markers move the position but return nothing, so a bounded read polls.
-                fetched = await self.consumer.getmany(timeout_ms=1000 if ends is None else 20)
-            except OffsetOutOfRangeError as error:
-                (topic, number), offset = next(iter(error.args[0].items()))
-                raise Expired(
-                    f"{topic} no longer has offset {offset} of partition {number}; start later"
-                ) from None
-            for tp, records in fetched.items():
-                if ends is not None and records[-1].offset >= ends[tp]:
-                    records = [record for record in records if record.offset < ends[tp]]
-                if records:
-                    yield tp, records
-            if ends is None:
-                continue
-            for tp, before in list(unfinished.items()):
-                unfinished[tp] = await self.consumer.position(tp)
-                if unfinished[tp] > before:
-                    moved_at = time.monotonic()
-                if unfinished[tp] >= ends[tp]:
-                    del unfinished[tp]
-                    self.consumer.pause(tp)
-            if time.monotonic() - moved_at > STALL_S:
+        self,
+        starts: Mapping[TopicPartition, int],
+        ends: Mapping[TopicPartition, int] | None = None,
+        *,
+        most_records: int = 2_000,
+        wait_ms: int = 250,
+    ) -> AsyncGenerator[Chunk]:
+        """Each partition's records in order, up to but not including `ends`, or for ever.
+
+        It reads on after an outage, but with `ends` it gives up after `STALL_S` with no progress.
+        A fetch that finds nothing takes `wait_ms`: raise it to follow one partition cheaply.
+        """
+        unread = {tp: at for tp, at in starts.items() if ends is None or at < ends[tp]}
+        moved_at, is_behind, backoff = time.monotonic(), False, Backoff(0.1, 1)
+        while unread:
+            if ends is not None and time.monotonic() - moved_at > STALL_S:
                 raise KafkaUnavailable(
-                    f"Kafka has sent nothing of {min(unfinished).topic} for {STALL_S} s"
+                    f"Kafka has sent nothing of {min(unread).topic} for {STALL_S} s"
                 )
+            try:
+                # A broker with nothing to send must not hold up another's backlog.
+                found = await self._leaders.fetch(
+                    unread, PARTITION_BYTES, 0 if is_behind else wait_ms
+                )
+            except (CorruptRecordException, TopicAuthorizationFailedError):
+                raise
+            except OUTAGE:
+                await backoff.wait()
+                continue
+            backoff.reset()
+            moved = {tp: it for tp, it in found.items() if it.next_offset > unread[tp]}
+            is_behind = not all(fetched.at_end for fetched in moved.values())
+            for tp, fetched in moved.items():
+                end = fetched.next_offset if ends is None else ends[tp]
+                for records in _chunks(fetched, end, most_records):
+                    yield tp, records
+                del unread[tp]  # It goes last, so that those which got nothing are served first.
+                if ends is None or fetched.next_offset < end:
+                    unread[tp] = fetched.next_offset
+                moved_at = time.monotonic()
 
     async def table(self, topic: str) -> dict[bytes, bytes]:
         """The present content of a compacted topic, in order of last change."""
@@ -95,33 +128,26 @@ class Reader:
             await self.starts(partitions), await self.ends(partitions)
         ):
             for record in records:
-                table.pop(record.key, None)
+                table.pop(key := record.key or b"", None)
                 if record.value is not None:
-                    table[record.key] = record.value
+                    table[key] = record.value
         return table
-
-    async def _assign(self, partitions: Iterable[TopicPartition]) -> list[TopicPartition]:
-        wanted = list(partitions)
-        if wanted and set(wanted) != self.consumer.assignment():
-            self.consumer.assign(wanted)
-            self.consumer.pause(*wanted)
-            await asyncio.shield(self.consumer._client.force_metadata_update())
-        return wanted
 
 
 @asynccontextmanager
-async def open_reader(
-    kafka: Kafka, fetch_wait_ms: int = 100, max_records: int | None = None
-) -> AsyncIterator[Reader]:
-    """A fetch at the end of a partition takes `fetch_wait_ms`: raise it to follow cheaply."""
-    consumer = AIOKafkaConsumer(
-        **client_options(kafka),
-        isolation_level="read_committed",
-        enable_auto_commit=False,
-        auto_offset_reset="none",
-        fetch_max_wait_ms=fetch_wait_ms,
-        fetch_max_bytes=4 * 2**20,
-        max_poll_records=max_records,
-    )
-    async with connected(consumer, kafka):
-        yield Reader(kafka, consumer)
+async def open_reader(kafka: Kafka) -> AsyncIterator[Reader]:
+    """Raises KafkaUnavailable at once if Kafka cannot be reached."""
+    reader = Reader(kafka)
+    await reader.connect()
+    try:
+        yield reader
+    finally:
+        await reader.close()
+
+
+def _chunks(fetched: Fetched, end: int, most: int) -> Iterator[list[KafkaRecord]]:
+    records = fetched.records()
+    while (chunk := list(islice(records, most))) and chunk[-1].offset < end:
+        yield chunk
+    if last := chunk[: bisect_left(chunk, end, key=attrgetter("offset"))]:
+        yield last

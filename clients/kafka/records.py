@@ -1,16 +1,23 @@
 """The committed records in one partition's part of a fetch response."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, dropwhile
+from operator import itemgetter
 from typing import Any, Protocol
 
+from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
 
 Headers = list[tuple[str, bytes]]
+Offsets = dict[TopicPartition, int]
 
 
 class KafkaRecord(Protocol):
-    """The fields of a consumed record that the runtime and the agents read."""
+    """A record as aiokafka's parser makes it. A consumer's wrapping of each would cost 2 µs."""
 
     offset: int
     timestamp: int
@@ -23,40 +30,58 @@ class KafkaRecord(Protocol):
 class Fetched:
     """Committed batches, as Kafka sent them. As records, they take several times the memory."""
 
-    batches: list[Any]
+    batches: deque[Iterable[KafkaRecord]]
     first_offset: int
     next_offset: int
-    size: int
-    at_end: bool = False
+    end: int  # Of what the partition had committed.
+    size: int  # In bytes.
+
+    @property
+    def at_end(self) -> bool:
+        return self.next_offset >= self.end
+
+    def records(self) -> Iterator[KafkaRecord]:
+        """Only once. Each batch is decompressed when it is reached, and freed when it is passed."""
+        batches, first = self.batches, self.first_offset
+        records = chain.from_iterable(batches.popleft() for _ in range(len(batches)))
+        return dropwhile(lambda record: record.offset < first, records)
 
     def unpack(self) -> list[KafkaRecord]:
-        """Only once. These are the parser's own records: aiokafka's wrapping of each costs 2 µs."""
-        records: list[KafkaRecord] = list(chain.from_iterable(self.batches))
-        self.batches.clear()
-        if records and records[0].offset < self.first_offset:
-            return [record for record in records if record.offset >= self.first_offset]
-        return records
+        return list(self.records())
 
     def extend(self, later: "Fetched") -> None:
         self.batches += later.batches
         self.size += later.size
-        self.next_offset, self.at_end = later.next_offset, later.at_end
+        self.next_offset, self.end = later.next_offset, later.end
 
 
-def committed_in(response: Any) -> Fetched:
-    """Leaves out markers and aborted batches, as aiokafka does."""
-    first, aborted = response.next_fetch_offset, response._aborted_producers
-    fetched = Fetched([], first, first, response._records.size_in_bytes())
-    while response._records.has_next():
-        batch = response._records.next_batch()
+def committed_in(
+    tp: TopicPartition,
+    sent: MemoryRecords,
+    aborted: Iterable[tuple[int, int]],
+    start: int,
+    end: int,
+) -> Fetched:
+    """Leaves out markers, and the transactions `aborted`: each is a producer and a first offset."""
+    fetched = Fetched(deque(), start, start, end, sent.size_in_bytes())
+    to_come = sorted(aborted, key=itemgetter(1), reverse=True)
+    aborting: set[int] = set()
+    while sent.has_next():
+        batch = sent.next_batch()
         if not batch.validate_crc():
-            raise CorruptRecordException(f"bad checksum in {response._tp}")
-        if batch.producer_id is not None:
-            response._consume_aborted_up_to(batch.base_offset)
+            raise CorruptRecordException(f"bad checksum in {tp}")
+        while to_come and to_come[-1][1] <= batch.base_offset:
+            aborting.add(to_come.pop()[0])
         if batch.is_control_batch:
-            if batch.producer_id in aborted and response._contains_abort_marker(batch):
-                aborted.discard(batch.producer_id)
-        elif not (batch.is_transactional and batch.producer_id in aborted):
+            if batch.producer_id in aborting and _is_abort_marker(batch):
+                aborting.discard(batch.producer_id)
+        elif not (batch.is_transactional and batch.producer_id in aborting):
             fetched.batches.append(batch)
         fetched.next_offset = max(fetched.next_offset, batch.next_offset)
     return fetched
+
+
+def _is_abort_marker(batch: Any) -> bool:
+    """Compaction can leave a transaction's marker as an empty batch."""
+    record = next(batch, None)
+    return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.reader import open_reader
+from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from edge import log
 from edge.sharing.places import Rival, SourceClaim
@@ -124,8 +125,8 @@ class FleetClaims:
             if state.own and state.last is None:
                 self._outbox[key] = _READER.encode(state.own)
         async with (
-            open_reader(self._kafka, _FETCH_WAIT_MS) as reader,
-            aclosing(reader.read(ends)) as chunks,  # type: ignore[type-var]
+            open_reader(self._kafka) as reader,
+            aclosing(reader.read(ends, wait_ms=_FETCH_WAIT_MS)) as chunks,
             asyncio.TaskGroup() as tasks,
         ):
             self._is_current = True
@@ -135,7 +136,7 @@ class FleetClaims:
             async for _, records in chunks:
                 self._take_records(records)
 
-    def _take_records(self, records: list[ConsumerRecord]) -> None:
+    def _take_records(self, records: list[KafkaRecord]) -> None:
         for record in records:
             key = (record.key or b"").removesuffix(_ASKING)
             if not (state := self._states.get(key)):

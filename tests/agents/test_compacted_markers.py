@@ -1,31 +1,36 @@
 """Kafka's cleaner leaves an old transaction's marker as a batch with no records."""
 
+import pytest
 from aiokafka import TopicPartition
-from aiokafka.consumer.fetcher import READ_COMMITTED, PartitionRecords
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import calc_crc32c
 
-import clients.kafka  # noqa: F401
+from clients.kafka.records import committed_in
 
 CONTROL = 0x20
+CHECKSUM = slice(17, 21)
 ATTRIBUTES_LOW_BYTE = 22
+PRODUCER = 7
 
 
 def batch(offset, value=None):
-    builder = DefaultRecordBatchBuilder(2, 0, True, 7, 0, 0, 1024)
+    builder = DefaultRecordBatchBuilder(2, 0, True, PRODUCER, 0, 0, 1024)
     if value:
         builder.append(0, 0, b"key", value, [])
     content = bytearray(builder.build())
     content[:8] = offset.to_bytes(8)
     content[ATTRIBUTES_LOW_BYTE] |= 0 if value else CONTROL
+    content[CHECKSUM] = calc_crc32c(bytes(content[CHECKSUM.stop :])).to_bytes(4)
     return bytes(content)
 
 
-def test_a_reader_passes_over_an_empty_marker():
-    fetched = MemoryRecords(batch(0, b"before") + batch(1) + batch(2, b"after"))
+@pytest.mark.parametrize(
+    ("aborted", "shown"), [([], [b"before", b"after"]), ([(PRODUCER, 1)], [b"before"])]
+)
+def test_a_reader_passes_over_an_empty_marker(aborted, shown):
+    sent = MemoryRecords(batch(0, b"before") + batch(1) + batch(2, b"after"))
 
-    records = PartitionRecords(
-        TopicPartition("t", 0), fetched, [], 0, None, None, False, READ_COMMITTED
-    )
+    fetched = committed_in(TopicPartition("t", 0), sent, aborted, 0, 3)
 
-    assert [record.value for record in records] == [b"before", b"after"]
+    assert [record.value for record in fetched.unpack()] == shown

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable
+from itertools import takewhile
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -11,8 +12,7 @@ from msgspec import Meta, Struct, field
 from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
 from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
-from clients.kafka.link import END, Link
-from clients.kafka.reader import Expired
+from clients.kafka.reader import Expired, Reader
 from clients.kafka.records import KafkaRecord
 from models.config.system import Kafka
 from models.glances import decode_item, split_pack
@@ -30,6 +30,7 @@ _FIRST_STEP = 64
 _AT_ONCE = 3
 _KEPT_S = 900
 _PATIENCE_S = 20
+_ELECTION_S = 5
 
 
 class TimeRange(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -46,7 +47,7 @@ class HistoryPages:
     """Reads pages of one key's history straight from Kafka, a few requests at a time."""
 
     def __init__(self, kafka: Kafka) -> None:
-        self._link = Link(kafka)
+        self._reader = Reader(kafka, _ELECTION_S)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._steps: dict[TopicPartition, int] = {}  # The offsets that lately held a stretch.
         self._hanging_up: asyncio.Task[None] | None = None
@@ -74,7 +75,7 @@ class HistoryPages:
                 end = end if before is None else min(end, before)
                 reached, records = await self._last_stretch(tp, first, end)
         except (*OUTAGE, Expired) as error:
-            await self._link.close()
+            await self._reader.close()
             why = str(error) or "no answer in time"
             raise NotReady(f"cannot read {topic.name}: {why}") from None
         items: list[T] = []
@@ -90,20 +91,22 @@ class HistoryPages:
     async def close(self) -> None:
         if self._hanging_up:
             self._hanging_up.cancel()
-        await self._link.close()
+        await self._reader.close()
 
     def _keep_connected(self) -> None:
         async def hang_up() -> None:
             await asyncio.sleep(_KEPT_S)
-            await self._link.close()
+            await self._reader.close()
 
         if self._hanging_up:
             self._hanging_up.cancel()
         self._hanging_up = asyncio.create_task(hang_up())
 
     async def _bounds(self, tp: TopicPartition, since: int, to: int | None) -> tuple[int, int]:
-        times = [END, since] if to is None else [END, since, to]
-        ends, firsts, *lasts = await asyncio.gather(*(self._link.offsets([tp], t) for t in times))
+        times = [since] if to is None else [since, to]
+        ends, firsts, *lasts = await asyncio.gather(
+            self._reader.ends([tp]), *(self._reader.offsets([tp], time) for time in times)
+        )
         end = min(found[tp] for found in (ends, *lasts) if found)
         return firsts.get(tp, end), end
 
@@ -128,8 +131,9 @@ class HistoryPages:
     async def _read(self, tp: TopicPartition, start: int, end: int) -> list[KafkaRecord]:
         records: list[KafkaRecord] = []
         while start < end:
-            some, start = (await self._link.fetch({tp: start}, 3 * STRETCH_BYTES))[tp].unpack()
-            records += (record for record in some if record.offset < end)
+            fetched = (await self._reader.fetch({tp: start}, 3 * STRETCH_BYTES))[tp]
+            records += takewhile(lambda record: record.offset < end, fetched.records())
+            start = fetched.next_offset
         return records
 
 

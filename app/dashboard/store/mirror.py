@@ -19,8 +19,8 @@ from agents.runtime.turns import Turn
 from app.dashboard.store.copies import NEVER, Copy
 from app.dashboard.store.requests import Loading, NotReady, current_request, is_busy
 from clients.kafka import OUTAGE
-from clients.kafka.link import END, START, Link, Stretch
-from clients.kafka.reader import Expired
+from clients.kafka.reader import Expired, Reader
+from clients.kafka.records import Fetched
 from models.config import Config
 from models.config.system import Kafka
 from models.faults import UserError
@@ -57,7 +57,7 @@ class Mirror(Generic[C]):
     """Keeps a `Copy` up to date with its topics, for as long as somebody asks for it."""
 
     def __init__(self, kafka: Kafka, new_copy: Callable[[], C]) -> None:
-        self._link = Link(kafka)
+        self._reader = Reader(kafka, PATIENCE_S)
         self._new_copy = new_copy
         self._task: asyncio.Task[None] | None = None
         self._asked, self._news = asyncio.Event(), asyncio.Event()
@@ -135,7 +135,7 @@ class Mirror(Generic[C]):
         finally:
             self._task, self._due = None, NEVER
             self._forget()
-            await self._link.close()
+            await self._reader.close()
 
     async def _rest(self) -> bool:
         """False once nobody wants it."""
@@ -160,41 +160,43 @@ class Mirror(Generic[C]):
             if problem != self._problem and not isinstance(error, (*OUTAGE, UserError)):
                 log.exception("Cannot read %s", self._names)
             self._problem, self._failed_at, self._due = problem, time.monotonic(), NEVER
-            await self._link.close()
+            await self._reader.close()
 
     async def _read_on(self) -> None:
         places = self._places = self._places or await self._find_places()
         longest_behind = sorted(places, key=lambda tp: places[tp].as_of)
         sent, starts = time.monotonic(), {tp: places[tp].offset for tp in longest_behind}
-        stretches = await self._link.fetch(starts, PARTITION_BYTES)
-        self._unsettled_bytes += sum(stretch.size for stretch in stretches.values())
+        found = await self._reader.fetch(starts, PARTITION_BYTES)
+        self._unsettled_bytes += sum(fetched.size for fetched in found.values())
         turn = Turn()
-        for tp, stretch in stretches.items():
-            await self._take(tp, stretch, turn)
-            if places[tp].offset >= stretch.end:
+        for tp, fetched in found.items():
+            await self._take(tp, fetched, turn)
+            if places[tp].offset >= fetched.end:
                 places[tp].as_of = sent
         if (as_of := min(place.as_of for place in places.values())) > self.copy.as_of:
             self.copy.as_of, self._unsettled_bytes = as_of, 0
             for place in places.values():
                 place.reached = place.offset
 
-    async def _take(self, tp: TopicPartition, stretch: Stretch, turn: Turn) -> None:
-        place, (records, next_offset) = self._places[tp], stretch.unpack()
+    async def _take(self, tp: TopicPartition, fetched: Fetched, turn: Turn) -> None:
+        place, records = self._places[tp], fetched.unpack()
         for start in range(0, len(records), _RECORDS_AT_ONCE):
             some = records[start : start + _RECORDS_AT_ONCE]
             self.copy.take(tp, some)
             place.offset = some[-1].offset + 1
             await turn.give_way()
-        place.end = stretch.end
-        place.offset = max(next_offset, min(place.end, self.copy.first_wanted(tp, place.end)))
+        place.end = fetched.end
+        place.offset = max(
+            fetched.next_offset, min(place.end, self.copy.first_wanted(tp, place.end))
+        )
 
     async def _find_places(self) -> dict[TopicPartition, _Place]:
         partitions: list[TopicPartition] = []
         for topic in self.copy.topics:
-            if not (found := await self._link.partitions(topic.name)):
+            if not (found := await self._reader.partitions(topic.name)):
                 raise NotReady("there is no such topic; check `name`, or start a worker to make it")
             partitions += found
-        starts, ends = [await self._link.offsets(partitions, at) for at in (START, END)]
+        starts, ends = await self._reader.starts(partitions), await self._reader.ends(partitions)
         firsts = {
             tp: max(starts[tp], min(end, self.copy.first_wanted(tp, end)))
             for tp, end in ends.items()
