@@ -5,26 +5,19 @@ It is kept on the side loop, so its heartbeats go out however long user code hol
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
-from aiokafka.coordinator.protocol import (
-    ConsumerProtocolMemberAssignment,
-    ConsumerProtocolMemberMetadata,
-)
+from aiokafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
 from aiokafka.errors import (
     CommitFailedError,
     InconsistentGroupProtocolError,
     InvalidSessionTimeoutError,
 )
-from aiokafka.protocol.group import LeaveGroupRequest
 
 from agents.runtime.assignment import share_out
 from clients import kafka
-from clients.kafka.client import mend
+from clients.kafka.group import Assignor, GroupConsumer
 from clients.kafka.reader import Offsets
 from clients.threads import on_side_loop
 from models.config import Config
@@ -44,39 +37,6 @@ class OtherConfig(UserError):
         )
 
 
-class _Assignor:
-    """The consumer group's partition assignor.
-
-    Task N has partition N of every input, so that a table can serve several topics.
-    """
-
-    def __init__(self, fingerprint: str, tasks: int, held: Callable[[], Iterable[int]]) -> None:
-        # Kafka lets no member join whose assignor has another name than the others'.
-        self.name = f"headwater-{fingerprint}"
-        self._tasks = tasks
-        self._held = held
-
-    def metadata(self, topics: Iterable[str]) -> Any:
-        return ConsumerProtocolMemberMetadata(0, list(topics), json.dumps([*self._held()]).encode())
-
-    def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        topics = {topic for member in members.values() for topic in member.subscription}
-        inputs = {topic: sorted(cluster.partitions_for_topic(topic) or ()) for topic in topics}
-        tasks = {number % self._tasks for numbers in inputs.values() for number in numbers}
-        held = {name: json.loads(member.user_data) for name, member in members.items()}
-        return {
-            name: ConsumerProtocolMemberAssignment(
-                0,
-                [(t, [n for n in ns if n % self._tasks in share]) for t, ns in inputs.items()],
-                b"",
-            )
-            for name, share in share_out(tasks, held).items()
-        }
-
-    def on_assignment(self, assignment: Any) -> None:
-        pass
-
-
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     """This worker's membership of one consumer group, and the tasks that it is assigned."""
 
@@ -89,19 +49,20 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._group = group
         self._worker = worker
         self._changed = partial(asyncio.get_running_loop().call_soon_threadsafe, changed)
-        self._consumer: Any = None
+        self._consumer: GroupConsumer | None = None
         self._is_closed = False
 
     @on_side_loop
     async def join(self, topics: Iterable[str], fingerprints: Sequence[str]) -> None:
         """Kafka admits us if all the members have one of the fingerprints in common."""
         config = self._config
-        self._consumer = AIOKafkaConsumer(
+        self._consumer = GroupConsumer(
             **kafka.client_options(config.kafka),
             group_id=self._group,
             group_instance_id=self._worker,
+            # Kafka lets no member join whose assignor has another name than the others'.
             partition_assignment_strategy=[
-                _Assignor(each, config.kafka.partitions, lambda: self.tasks)
+                Assignor(f"headwater-{each}", self._held_tasks, self._share)
                 for each in fingerprints
             ],
             session_timeout_ms=config.worker.session_timeout,
@@ -113,7 +74,6 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=_NEVER_MS,
             consumer_timeout_ms=_NEVER_MS,
         )
-        mend(self._consumer)
         self._consumer.subscribe(list(topics), listener=self)
         try:
             async with asyncio.timeout(config.worker.session_timeout / 1000 + kafka.START_S):
@@ -129,19 +89,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     async def close(self, *, leave: bool) -> None:
         """Leaving hands our tasks over at once. Otherwise they wait a session timeout for us."""
         was_closed, self._is_closed = self._is_closed, True
-        if was_closed or self._consumer is None:
-            return
-        coordinator = self._consumer._coordinator
-        if coordinator and leave and coordinator.member_id:
-            with suppress(*kafka.OUTAGE):
-                async with asyncio.timeout(kafka.STOP_S):
-                    coordinator._coordination_task.cancel()  # It would join again.
-                    await coordinator._send_req(
-                        LeaveGroupRequest(self._group, coordinator.member_id)
-                    )
-        await kafka.stop(self._consumer)
-        if coordinator:
-            coordinator._coordination_task.cancel()
+        if self._consumer and not was_closed:
+            await self._consumer.close(leave=leave)
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         """Tasks run on until they are given to another, who fences them."""
@@ -149,45 +98,58 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         tasks: dict[int, set[TopicPartition]] = {}
         for tp in assigned:
-            self._consumer.seek(tp, 0)
-            self._consumer.pause(tp)
-            tasks.setdefault(tp.partition % self._config.kafka.partitions, set()).add(tp)
+            self._joined.seek(tp, 0)
+            self._joined.pause(tp)
+            tasks.setdefault(self._task_of(tp), set()).add(tp)
         self.tasks = {number: frozenset(inputs) for number, inputs in tasks.items()}
-        self.member = self._consumer._coordinator.member_id
+        self.member = self._joined.member_id
         self._changed()
 
     @on_side_loop
     async def raise_errors(self) -> None:
         if self._is_closed:
             raise UserError("a stand-in took its place while user code held the worker")
-        self._consumer._coordinator.check_errors()
+        self._joined.raise_errors()
 
     @on_side_loop
     async def confirm(self) -> None:
         """Wait until the group agrees with `tasks`, so that we fence no rightful owner."""
-        coordinator = self._consumer._coordinator
-        while True:
-            settled = not self._consumer._subscription.reassignment_in_progress
-            if (
-                settled
-                and await coordinator._do_heartbeat()
-                and not coordinator._rejoin_needed_fut.done()
-            ):
-                return
+        while not await self._joined.is_assignment_current():
             await asyncio.sleep(0.2)
 
     @on_side_loop
     async def offsets_set_by_others(self, partitions: Iterable[TopicPartition]) -> Offsets:
-        found = await self._consumer._coordinator.fetch_committed_offsets(list(partitions))
+        found = await self._joined.group_offsets(partitions)
         return {tp: stored.offset for tp, stored in found.items() if stored.metadata != _OURS}
 
     @on_side_loop
     async def show_offsets(self, offsets: Offsets) -> None:
         """Copy committed offsets to the group, where Kafka's tools and lag monitors look."""
         # It would wait behind our join and be refused as stale, whereupon aiokafka joins again.
-        if self._consumer._subscription.reassignment_in_progress:
+        if self._joined.is_rebalancing:
             raise CommitFailedError("the group is rebalancing")
-        assigned = self._consumer.assignment()
+        assigned = self._joined.assignment()
         ours = {tp: OffsetAndMetadata(at, _OURS) for tp, at in offsets.items() if tp in assigned}
         if ours:
-            await self._consumer.commit(ours)
+            await self._joined.commit(ours)
+
+    @property
+    def _joined(self) -> GroupConsumer:
+        assert self._consumer is not None
+        return self._consumer
+
+    def _task_of(self, tp: TopicPartition) -> int:
+        """Task N has partition N of every input, so that a table can serve several topics."""
+        return int(tp.partition) % self._config.kafka.partitions
+
+    def _held_tasks(self) -> bytes:
+        return json.dumps([*self.tasks]).encode()
+
+    def _share(
+        self, partitions: list[TopicPartition], held_tasks: dict[str, bytes]
+    ) -> dict[str, list[TopicPartition]]:
+        held = {member: json.loads(tasks) for member, tasks in held_tasks.items()}
+        return {
+            member: [tp for tp in partitions if self._task_of(tp) in share]
+            for member, share in share_out(set(map(self._task_of, partitions)), held).items()
+        }
