@@ -7,7 +7,8 @@ import time
 import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from clients.kafka import client_options, connected
+from clients.kafka import client_options, connected, new_producer
+from clients.kafka.reader import open_reader
 from models.config.system import Kafka
 from tests.chaos.faults import kill_broker, pause_broker
 from tests.chaos.outputs import Outputs
@@ -31,6 +32,25 @@ async def test_a_client_leaves_a_silent_broker_without_waiting_for_its_own_timeo
             brokers[leader].child.process.send_signal(signal.SIGSTOP)
 
             assert await consumer.end_offsets(partitions) == ends
+
+
+async def test_a_reader_goes_on_from_the_new_leaders(tmp_path):
+    with cluster(tmp_path) as brokers:
+        settings = Kafka(servers=",".join(broker.address for broker in brokers))
+        create_topic(settings.servers, "spread", partitions=3)
+        async with connected(producer := new_producer(settings), settings):
+            for number in range(3):
+                await producer.send_and_wait("spread", b"%d" % number, partition=number)
+            leader = producer.client.cluster.leader_for_partition(TopicPartition("spread", 0))
+        async with open_reader(settings) as reader, asyncio.timeout(TIMEOUT_S):
+            partitions = await reader.partitions("spread")
+            starts, ends = await reader.starts(partitions), await reader.ends(partitions)
+            brokers[leader].child.process.send_signal(signal.SIGSTOP)
+
+            read = {tp.partition: some[0].value async for tp, some in reader.read(starts, ends)}
+
+            assert read == {0: b"0", 1: b"1", 2: b"2"}
+            assert await reader.ends(partitions) == ends
 
 
 @pytest.mark.chaos
