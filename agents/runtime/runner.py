@@ -9,13 +9,14 @@ from typing import Protocol
 from aiokafka import TopicPartition
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
-from agents.runtime.fetcher import Fetcher
 from agents.runtime.losses import made_anew, quarantined
 from agents.runtime.membership import Membership
 from agents.runtime.restarts import Attempt, Attempts, Failures
-from agents.runtime.task import Batch, KafkaRecord, Task
+from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
-from clients.reader import Expired, Offsets, Reader, open_reader
+from clients.kafka.fetcher import Fetcher
+from clients.kafka.reader import Expired, Offsets, Reader, open_reader
+from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from models.config import Config
 from models.notices import Skipped
@@ -142,7 +143,7 @@ class TaskRunner:
     async def _open(self, task: Task) -> None:
         await task.fence()
         self._opened = task
-        async with open_reader(self._stage.config.kafka, fetch_wait_ms=10) as reader:
+        async with open_reader(self._stage.config.kafka) as reader:
             await task.restore(reader)
             ends = await self._find_positions(task, reader)
         for tp, offset in (await self._membership.offsets_set_by_others(self.inputs)).items():
@@ -279,8 +280,7 @@ class TaskRunner:
 async def _is_shorter(reader: Reader, tp: TopicPartition, position: int) -> bool:
     """The end can seem to be behind us just after a change of leader. A fetch is never wrong."""
     try:
-        async with asyncio.timeout(2):
-            await anext(reader.read({tp: position}))
-    except (Expired, TimeoutError) as error:
-        return isinstance(error, Expired)
+        await reader.fetch({tp: position}, most_bytes=1)
+    except Expired:
+        return True
     return False

@@ -7,8 +7,8 @@ from aiokafka import TopicPartition
 
 from app.history.ranges import Bound, Earliest, Offsets, Range
 from app.output.progress import Progress
-from clients.reader import Expired, Reader, open_reader
-from clients.reader import Offsets as Positions
+from clients.kafka.reader import Expired, Reader, open_reader
+from clients.kafka.reader import Offsets as Positions
 from models.config import Config
 from models.faults import UserError
 from models.times import format_time, now_ms
@@ -124,10 +124,8 @@ async def _report_removed(
     reader: Reader, config: Config, cut: Collection[TopicPartition], span: Range, progress: Progress
 ) -> None:
     """These partitions have lost their beginning, and the range starts at what is left."""
-    found = await reader.consumer.offsets_for_times(dict.fromkeys(cut, 0))
-    whole_since, topic = max(
-        (found[tp].timestamp if found[tp] else now_ms(), tp.topic) for tp in cut
-    )
+    firsts = await reader.first_times(cut)
+    whole_since, topic = max((firsts.get(tp, now_ms()), tp.topic) for tp in cut)
     removed = f"Kafka's retention has removed records of {topic} before {format_time(whole_since)}"
     if not isinstance(span.start, int):
         progress.note(f"{removed}; this starts at what is left")
