@@ -8,7 +8,7 @@ from models.expressions import Binding, Scope, reading_scope
 from models.expressions.scope import Functions
 from models.outputs import Alert, WindowRow
 from models.readings import Meta, Reading
-from models.shapes import Enriched, Shape, Type
+from models.shapes import Enriched, Shape, Type, merged_shape
 from models.times import to_datetime
 
 ROW_FIELDS: Shape = {"id": "str", "key": "str", "start": "time", "end": "time", "revision": "int"}
@@ -52,11 +52,7 @@ def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:
 
 def joined_shape(inputs: list[Input]) -> Shape:
     """The fields that a reading of any of them may have."""
-    shape: Shape = {}
-    for each in inputs:
-        for name, type_ in each.shape.items():
-            shape[name] = type_ if shape.get(name, type_) == type_ else "any"
-    return shape
+    return merged_shape(each.shape for each in inputs)
 
 
 def own_scope(inputs: list[Input], functions: Functions) -> Scope:

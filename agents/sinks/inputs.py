@@ -7,7 +7,7 @@ from typing import Literal
 from models.config import Config
 from models.config.rules import Rule
 from models.config.sinks import ALERTS, BaseSink, NotifySink
-from models.shapes import Shape, Type
+from models.shapes import Shape, merged_shape
 
 Kind = Literal["readings", "rows", "alerts"]
 
@@ -42,9 +42,7 @@ class Inputs:
 def inputs_of(sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> Inputs:
     """Every name in its `from` must be known."""
     each = [_input(name, sink, config, shapes) for name in dict.fromkeys(sink.from_)]
-    shape: Shape = {}
-    for one in each:
-        shape = _merged(shape, one.shape)
+    shape = merged_shape((one.shape for one in each), widen=True)
     origin = ("feed",) if len(each) > 1 and any(one.kind != "alerts" for one in each) else ()
     flags = ("flags",) if any(one.kind == "readings" for one in each) else ()
     return Inputs(each, shape, (*origin, "key", "time", *flags))
@@ -67,15 +65,3 @@ def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape
         computed = {field: shapes[name][field] for field in rule.compute}
         return SinkInput(name, "rows", shape | computed)
     return SinkInput(name, "alerts", shape | ({"steps": "any"} if rule.pattern else {}))
-
-
-def _merged(first: Shape, second: Shape) -> Shape:
-    return first | {name: _either(first.get(name, t), t) for name, t in second.items()}
-
-
-def _either(first: Type, second: Type) -> Type:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return _merged(first, second)
-    if first == second:
-        return first
-    return "float" if first in ("int", "float") and second in ("int", "float") else "any"

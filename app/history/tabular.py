@@ -9,7 +9,7 @@ from agents.sinks.files.layout import UnfitValue
 from clients.extras import require
 from feeds.fields import restorer
 from models.readings import Reading
-from models.shapes import Shape, Type
+from models.shapes import Shape, Type, merged_shape
 from models.times import to_datetime
 
 Row = Mapping[str, Any]
@@ -29,9 +29,7 @@ class ReadingRows:
     def __init__(
         self, shapes: Iterable[Shape], parts: Sequence[str], meta: Shape | None = None
     ) -> None:
-        fields: Shape = {}
-        for shape in shapes:
-            fields |= {n: t if fields.get(n, t) == t else "any" for n, t in shape.items()}
+        fields = merged_shape(shapes)
         taken = {name.lower() for name in fields}
         self.envelope = {
             part: f"_{part}" if part in taken else part

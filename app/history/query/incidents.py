@@ -4,7 +4,7 @@ from typing import Any
 
 from app.history.query.database import quoted
 from models.actions import Ack, Actions, ack_id
-from models.shapes import Shape
+from models.shapes import Shape, merged_shape
 from models.times import to_datetime
 from rules.ruleset import RuleSet
 
@@ -29,15 +29,8 @@ class IncidentRows:
     """The columns of `incidents`, and the SQL that folds an alert's records into one row."""
 
     def __init__(self, rules: RuleSet) -> None:
-        own = {name.lower() for name in _FIRST | _TIMES | _LAST}
-        self._tracked: Shape = {}  # A column for each name in any rule's `track`.
-        for rule, plan in rules.plans.items():
-            values = rules.alert_shapes[rule]["values"]
-            for name in (name for name in plan.rule.track or () if name.lower() not in own):
-                type_ = values.get(name, "any") if isinstance(values, dict) else "any"
-                if (other := self._tracked.get(name, type_)) != type_:
-                    type_ = "float" if all(t in ("int", "float") for t in (other, type_)) else "any"
-                self._tracked[name] = type_
+        # A column for each name in any rule's `track`.
+        self._tracked = merged_shape((_tracked(rules, rule) for rule in rules.plans), widen=True)
         self.shape = _FIRST | _TIMES | self._tracked | _LAST
 
     def row(self, actions: Actions, alert: dict[str, Any]) -> dict[str, Any]:
@@ -62,3 +55,11 @@ class IncidentRows:
             QUALIFY row_number() OVER (incident ORDER BY until NULLS LAST) = 1
             ORDER BY since, rule, key
         """
+
+
+def _tracked(rules: RuleSet, rule: str) -> Shape:
+    """The names in its `track` that are no column already, with their types."""
+    values, own = rules.alert_shapes[rule]["values"], _FIRST | _TIMES | _LAST
+    types = values if isinstance(values, dict) else {}
+    names = rules.plans[rule].rule.track or ()
+    return {name: types.get(name, "any") for name in names if name.lower() not in own}
