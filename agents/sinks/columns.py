@@ -1,12 +1,10 @@
 """Readings as the rows of a table: the columns of SQL, CSV, Parquet and ORC."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
-from models.outputs import plain
+from models.cells import to_cells
 from models.readings import Reading
 from models.shapes import Shape, Type
 from models.times import to_datetime
@@ -28,19 +26,37 @@ class SinkColumn:
     path: tuple[str, ...] = ()  # Into the data.
     envelope: str | None = None  # Or else the part of the reading that it holds.
 
-    def values(self, readings: Sequence[Reading]) -> list[Any]:
+    def values(self, readings: Sequence[Reading]) -> Sequence[Any]:
         """A value of no fixed type is given as JSON text."""
+        return to_cells(self.read(readings), self.type)
+
+    def read(self, readings: Sequence[Reading]) -> list[Any]:
         if self.envelope:
             return list(map(_ENVELOPE[self.envelope][1], readings))
         first, *deeper = self.path
         values = [reading.data.get(first) for reading in readings]
         for name in deeper:
             values = [value.get(name) if isinstance(value, dict) else None for value in values]
-        return in_fixed_types(values, self.type)
+        return values
 
 
-def in_fixed_types(values: list[Any], type_: Type) -> list[Any]:
-    return [_fixed(value, type_) for value in values] if _holds_any(type_) else values
+class ReadingColumns:
+    """Readings as columns that keep their nesting, with one more for `meta` if it has a shape."""
+
+    def __init__(self, fields: Shape, parts: Sequence[str], meta: Shape | None = None) -> None:
+        self._columns = columns_of(fields, parts, flat=False)
+        self.shape = {column.name: column.type for column in self._columns}
+        self.envelope = {part: _column_name(part, fields) for part in parts}
+        if meta:
+            self.envelope["meta"] = _column_name("meta", fields)
+            self.shape[self.envelope["meta"]] = meta
+
+    def of(self, readings: Sequence[Reading], metas: Iterable[Any] = ()) -> dict[str, list[Any]]:
+        """`metas` is read only if there is a column for it."""
+        columns = {column.name: column.read(readings) for column in self._columns}
+        if "meta" in self.envelope:
+            columns[self.envelope["meta"]] = list(metas)
+        return columns
 
 
 def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[SinkColumn]:
@@ -49,9 +65,9 @@ def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[Sin
     With `flat`, a nested value gives a column for each member: `sky.foggy` is `sky_foggy`.
     """
     fields = list(_fields(shape, (), flat))
-    taken = {column.name.lower() for column in fields}
+    names = [column.name for column in fields]
     parts = [
-        SinkColumn(f"_{part}" if part in taken else part, _ENVELOPE[part][0], envelope=part)
+        SinkColumn(_column_name(part, names), _ENVELOPE[part][0], envelope=part)
         for part in envelope
     ]
     return parts + fields
@@ -66,17 +82,8 @@ def _fields(shape: Shape, parent: tuple[str, ...], flat: bool) -> Iterator[SinkC
             yield SinkColumn("_".join(path), type_, path)
 
 
-def _holds_any(type_: Type) -> bool:
-    if isinstance(type_, dict) and type_:
-        return any(map(_holds_any, type_.values()))
-    return not type_ or type_ == "any"
-
-
-def _fixed(value: Any, type_: Type) -> Any:
-    if value is None or not _holds_any(type_):
-        return value
-    if type_ and isinstance(type_, dict):
-        if not isinstance(value, dict):
-            return value
-        return {name: _fixed(value.get(name), member) for name, member in type_.items()}
-    return msgspec.json.encode(plain(value)).decode()
+def _column_name(part: str, fields: Iterable[str]) -> str:
+    taken = {name.lower() for name in fields}
+    while part in taken:
+        part = f"_{part}"
+    return part

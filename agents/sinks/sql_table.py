@@ -81,7 +81,7 @@ class SinkTable:
 
     def _values(
         self, column: SinkColumn, readings: Sequence[Reading]
-    ) -> tuple[list[Any], set[type]]:
+    ) -> tuple[Sequence[Any], set[type]]:
         values = column.values(readings)
         # A reading stored before a config edit may hold another type, even a nested value.
         if dict in (kinds := set(map(type, values))) or list in kinds:
@@ -207,7 +207,7 @@ def _shortened(names: Sequence[str]) -> list[str]:
     ]
 
 
-def _without_nuls(values: list[Any], *, is_json: bool) -> list[Any]:
+def _without_nuls(values: Sequence[Any], *, is_json: bool) -> Sequence[Any]:
     """PostgreSQL's text and jsonb cannot hold a NUL, so it becomes U+FFFD."""
     if ("\\u0000" if is_json else "\0") not in "".join([v for v in values if type(v) is str]):
         return values

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from clients.extras import require
+from models.cells import from_cell
 from models.exports import MARK, VERSION, DamagedExport, Exported, check_version, exported
 
 _MAGIC = b"PAR1"
@@ -59,7 +60,7 @@ def read(file: IO[bytes]) -> Iterator[Exported | DamagedExport]:
 
 def _exported(row: dict[str, Any], contents: Contents) -> Exported | DamagedExport:
     try:
-        row = _parsed(row, contents.columns)
+        row = from_cell(row, contents.columns)
         if contents.feeds is None:
             return exported(row)
         parts = {part: row[column] for part, column in contents.envelope.items()}
@@ -71,12 +72,3 @@ def _exported(row: dict[str, Any], contents: Contents) -> Exported | DamagedExpo
         return exported(record)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         return DamagedExport(f"its columns are not as they were written: {error}")
-
-
-def _parsed(value: Any, type_: Any) -> Any:
-    """A value of no fixed type was written as JSON text."""
-    if value is None:
-        return None
-    if type_ and isinstance(type_, dict):
-        return {name: _parsed(value.get(name), member) for name, member in type_.items()}
-    return msgspec.json.decode(value) if not type_ or type_ == "any" else value

@@ -1,39 +1,12 @@
 """Parquet and ORC. A chunk is an Arrow record batch; `join` gathers them into row groups."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
 
-from agents.sinks.columns import SinkColumn
-from agents.sinks.files.layout import FileRecord, Layout, UnfitValue
+from agents.sinks.columns import ReadingColumns
+from agents.sinks.files.layout import FileRecord, Layout
 from clients.extras import require
-from models.shapes import Type
-
-_GROUP_BYTES = 8 * 2**20
-
-
-def arrow_type(type_: Type, time_unit: str = "ms") -> Any:
-    arrow = require("pyarrow", "files")
-    if isinstance(type_, dict) and type_:
-        return arrow.struct([(name, arrow_type(each, time_unit)) for name, each in type_.items()])
-    scalars = {
-        "int": arrow.int64(),
-        "float": arrow.float64(),
-        "bool": arrow.bool_(),
-        "time": arrow.timestamp(time_unit, "UTC"),
-        "bytes": arrow.binary(),
-    }
-    return scalars.get(str(type_), arrow.string())
-
-
-def arrow_array(values: list[Any], field: Any) -> Any:
-    arrow = require("pyarrow", "files")
-    try:
-        # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
-        if field.type == arrow.int64() and float in set(map(type, values)):
-            return arrow.array(values).cast(field.type)
-        return arrow.array(values, field.type)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise UnfitValue(f"{field.name} does not fit its column: {error}") from None
+from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter, RowGroups
 
 
 class _Columnar(Layout):
@@ -41,31 +14,13 @@ class _Columnar(Layout):
 
     _time_unit = "ms"
 
-    def __init__(self, columns: Sequence[SinkColumn]) -> None:
-        self._arrow = require("pyarrow", "files")
+    def __init__(self, columns: ReadingColumns) -> None:
         self._columns = columns
-        self._schema = self._arrow.schema(
-            [(c.name, arrow_type(c.type, self._time_unit)) for c in columns]
-        )
+        self._arrow = ArrowSchema(columns.shape, self._time_unit)
 
     def encode(self, records: Sequence[FileRecord]) -> bytes:
-        readings = [record.reading for record in records]
-        arrays = [
-            arrow_array(column.values(readings), field)
-            for column, field in zip(self._columns, self._schema, strict=True)
-        ]
-        return bytes(self._arrow.record_batch(arrays, schema=self._schema).serialize())
-
-    def _groups(self, chunks: Iterable[bytes]) -> Iterator[Any]:
-        batches, size = [], 0
-        for chunk in chunks:
-            batches.append(self._arrow.ipc.read_record_batch(chunk, self._schema))
-            size += len(chunk)
-            if size >= _GROUP_BYTES:
-                yield self._arrow.Table.from_batches(batches)
-                batches, size = [], 0
-        if batches:
-            yield self._arrow.Table.from_batches(batches)
+        columns = self._columns.of([record.reading for record in records])
+        return bytes(self._arrow.batch(columns).serialize())
 
 
 class Parquet(_Columnar):
@@ -74,10 +29,9 @@ class Parquet(_Columnar):
     suffix = ".parquet"
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
-        parquet = require("pyarrow.parquet", "files")
-        with parquet.ParquetWriter(file, self._schema, compression="zstd") as writer:
-            for group in self._groups(chunks):
-                writer.write_table(group)
+        with ParquetWriter(file, self._columns.shape) as writer:
+            for chunk in chunks:
+                writer.add_batch(self._arrow.deserialize(chunk))
 
 
 class Orc(_Columnar):
@@ -89,10 +43,12 @@ class Orc(_Columnar):
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
         orc = require("pyarrow.orc", "files")
-        with orc.ORCWriter(_KeptOpen(file), compression="zlib", stripe_size=_GROUP_BYTES) as writer:
-            writer.write(self._schema.empty_table())
-            for group in self._groups(chunks):
-                writer.write(group)
+        with orc.ORCWriter(_KeptOpen(file), compression="zlib", stripe_size=GROUP_BYTES) as writer:
+            writer.write(self._arrow.schema.empty_table())
+            groups = RowGroups(writer.write)
+            for chunk in chunks:
+                groups.add(self._arrow.deserialize(chunk))
+            groups.flush()
 
 
 class _KeptOpen:

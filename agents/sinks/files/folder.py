@@ -18,10 +18,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from agents.sinks.files.layout import Layout, UnfitValue
+from agents.sinks.files.layout import Layout
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread
+from models.cells import UnfitValue
 from models.config.sinks import FilesSink
 from models.readings import Reading
 

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO
 
-from agents.sinks.columns import SinkColumn, columns_of
-from agents.sinks.files.layout import FileRecord, Layout, UnfitValue
+from agents.sinks.columns import ReadingColumns, SinkColumn, columns_of
+from agents.sinks.files.layout import FileRecord, Layout
 from feeds.formats.flowfile import pack
+from models.cells import UnfitValue
 from models.config.sinks import FileFormat
 from models.outputs import plain, to_json
 from models.readings import Reading
@@ -94,7 +95,7 @@ def table_layout(format_: FileFormat, shape: Shape, envelope: Sequence[str]) -> 
         return Csv(columns_of(shape, envelope, flat=True))
     from agents.sinks.files.columnar import Orc, Parquet
 
-    return (Orc if format_ == "orc" else Parquet)(columns_of(shape, envelope, flat=False))
+    return (Orc if format_ == "orc" else Parquet)(ReadingColumns(shape, envelope))
 
 
 def as_text(value: Any) -> str:

@@ -11,10 +11,6 @@ from models.outputs import Alert, WindowRow
 from models.readings import Reading
 
 
-class UnfitValue(ValueError):
-    """One of the records holds a value that this format cannot."""
-
-
 class FileRecord(Protocol):
     """What a format writes: a reading, with the window row or alert that it may stand for."""
 

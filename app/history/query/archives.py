@@ -1,6 +1,6 @@
 """The folders of `files` sinks, as tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, columns_with_json, literal, quoted
 from app.history.query.native import listed, read_orc, read_parquet
 from app.project import Project
+from clients.parquet import transposed
 from feeds.fields import restorer
 from feeds.formats import Undecodable, flowfile
 from models.config.sinks import FilesSink
@@ -22,6 +23,7 @@ from models.shapes import Shape
 
 _FLOWFILES: Shape = {"key": "str", "time": "time", "attributes": "any", "content": "bytes"}
 _SQL_TYPES = {"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN", "time": "TIMESTAMPTZ"}
+_BYTES_AT_ONCE = 2**18
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -53,7 +55,7 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
     if sink.format == "raw":
         return f"FROM read_blob({listed(files or [database.new_file('')])})"
     if sink.format == "flowfile":
-        return _spooled(database, _FLOWFILES, _flowfiles(files))
+        return _spooled(database, _FLOWFILES, ([row] for row in _flowfiles(files)))
     select = _select(database, plan, sink, files)
     is_rows = all(each.kind == "rows" for each in plan.inputs.each)
     return shapes.latest(select) if is_rows else select
@@ -64,11 +66,12 @@ def _select(database: QueryDatabase, plan: SinkPlan, sink: FilesSink, files: lis
     shape = {column.name: column.type for column in columns}
     if sink.format == "jsonl" or not files:
         parts = {column.name: column.envelope for column in columns if column.envelope}
-        return _spooled(database, shape, (_row(shown, parts) for shown in _objects(files)))
+        batches = ([_row(shown, parts) for shown in some] for some in _objects(files))
+        return _spooled(database, shape, batches)
     if sink.format == "csv":
         return _read_csv(files, shape)
     # Files from before a config edit may lack columns, or have more.
-    empty = _spooled(database, shape, iter(()))
+    empty = _spooled(database, shape, ())
     found = read_orc(database, files) if sink.format == "orc" else read_parquet(files)
     return f"SELECT {columns_with_json(shape)} FROM ({empty} UNION ALL BY NAME {found})"
 
@@ -91,9 +94,11 @@ def _read_csv(files: list[Path], shape: Shape) -> str:
     return f"SELECT * REPLACE ({', '.join(columns)}) FROM ({texts})"
 
 
-def _spooled(database: QueryDatabase, shape: Shape, found: Iterator[dict[str, Any]]) -> str:
-    with database.spool(shape) as (rows, select):
-        rows.add(map(restorer(shape), found))
+def _spooled(database: QueryDatabase, shape: Shape, batches: Iterable[list[dict[str, Any]]]) -> str:
+    typed = restorer(shape)
+    with database.spool(shape) as (writer, select):
+        for rows in batches:
+            writer.add(transposed(list(map(typed, rows)), shape))
     return select
 
 
@@ -110,14 +115,21 @@ def _row(shown: dict[str, Any], parts: dict[str, str]) -> dict[str, Any]:
     return fields | {column: envelope[part] for column, part in parts.items()}
 
 
-def _objects(files: list[Path]) -> Iterator[dict[str, Any]]:
+def _objects(files: list[Path]) -> Iterator[list[dict[str, Any]]]:
     for file in files:
-        with file.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    yield from [_decode_object(line)] if line.strip() else ()
-                except (ValueError, RecursionError) as error:
-                    raise UserError(f"{file}, line {number}: {error}; mend or move it") from None
+        with file.open("rb") as stream:
+            before = 0
+            while lines := stream.readlines(_BYTES_AT_ONCE):
+                numbered = enumerate(lines, before + 1)
+                yield [_object(line, file, number) for number, line in numbered if line.strip()]
+                before += len(lines)
+
+
+def _object(line: bytes, file: Path, number: int) -> dict[str, Any]:
+    try:
+        return _decode_object(line)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file}, line {number}: {error}; mend or move it") from None
 
 
 def _flowfiles(files: list[Path]) -> Iterator[dict[str, Any]]:

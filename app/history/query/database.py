@@ -11,9 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from app.history.tabular import ParquetRows
 from app.output.progress import Progress
 from clients.extras import require
+from clients.parquet import ParquetWriter
+from models.cells import is_untyped
 from models.faults import UserError, suggest
 from models.shapes import Shape
 
@@ -95,12 +96,12 @@ class QueryDatabase:
         return self._folder / f"{next(self._numbers)}{suffix}"
 
     @contextmanager
-    def spool(self, shape: Shape) -> Iterator[tuple[ParquetRows, str]]:
-        """Somewhere on disk for rows, and the SELECT that gives them back."""
+    def spool(self, shape: Shape) -> Iterator[tuple[ParquetWriter, str]]:
+        """Somewhere on disk for columns, and the SELECT that gives them back."""
         file = self.new_file(".parquet")
-        with ParquetRows(str(file), shape) as rows:
-            yield rows, f"SELECT {columns_with_json(shape)} FROM read_parquet({literal(file)})"
-        for name in sorted(rows.misfits):
+        with ParquetWriter(str(file), shape) as writer:
+            yield writer, f"SELECT {columns_with_json(shape)} FROM read_parquet({literal(file)})"
+        for name in sorted(writer.misfits):
             self.progress.note(f"some values of {name!r} had another type then, and are NULL here")
 
     @contextmanager
@@ -150,7 +151,7 @@ class QueryDatabase:
 
 def columns_with_json(shape: Shape) -> str:
     """Every column, with those of no fixed type, which are stored as text, as JSON."""
-    loose = [quoted(name) for name, type_ in shape.items() if not type_ or type_ == "any"]
+    loose = [quoted(name) for name, type_ in shape.items() if is_untyped(type_)]
     return f"* REPLACE ({', '.join(f'{n}::JSON AS {n}' for n in loose)})" if loose else "*"
 
 

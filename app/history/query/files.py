@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
+from agents.sinks.columns import ReadingColumns
 from app.analysis.decoding import (
     SOURCE,
     FileRouter,
@@ -20,7 +21,6 @@ from app.history.export.records import ENVELOPE_SHAPE, envelope_of
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, literal
 from app.history.query.native import read_orc, read_parquet
-from app.history.tabular import ReadingRows
 from app.project import Project
 from clients.exports import open_export
 from feeds.feedset import FeedSet
@@ -126,14 +126,13 @@ class LooseFiles:
         parts: Sequence[str],
         decoding: Decoding | None = None,
     ) -> str:
-        layout = ReadingRows([feeds.shapes[feed]], parts, self._meta)
+        layout = ReadingColumns(feeds.shapes[feed], parts, self._meta)
         flags: set[str] = set()
-        with FileRouter(feeds, only=feed) as router, database.spool(layout.shape) as (rows, select):
+        with FileRouter(feeds, only=feed) as router, database.spool(layout.shape) as (out, select):
             for routed in (each for file in files for each in router.route(feed, file, decoding)):
-                for reading in routed.readings:
-                    meta = envelope_of(reading.meta, feeds.config) if self._meta else None
-                    rows.add([layout.row(reading, meta)])
-                    flags.update(reading.flags)
+                metas = (envelope_of(reading.meta, feeds.config) for reading in routed.readings)
+                out.add(layout.of(routed.readings, metas))
+                flags.update(flag for reading in routed.readings for flag in reading.flags)
                 for dead in routed.dead[: max(0, _REASONS_SHOWN - self.dead)]:
                     database.progress.note(f"{dead.topic or '-'}: {dead.reason}")
                 self.dead += len(routed.dead)

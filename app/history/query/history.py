@@ -1,12 +1,13 @@
 """The tables that come from Kafka."""
 
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from agents.sinks.columns import ReadingColumns
 from app.cli.running import run
 from app.history.dead.letters import Choice, Redriven, letters
 from app.history.export.records import ENVELOPE_SHAPE, Selection, envelope_of, messages
@@ -17,10 +18,10 @@ from app.history.query.incidents import IncidentRows
 from app.history.ranges import Range
 from app.history.raw import raw_topics
 from app.history.streams import outputs, packs
-from app.history.tabular import ReadingRows, Row
 from app.output.progress import Progress
 from app.project import Project
 from clients.actions import read_actions
+from clients.parquet import Columns, transposed
 from clients.reader import open_reader
 from feeds.fields import restorer
 from models.faults import UserError
@@ -29,7 +30,7 @@ from models.shapes import Shape
 from models.system_feed import SYSTEM
 from models.topics import Topic, Topics
 
-Batches = AsyncGenerator[Iterable[Row]]
+Batches = AsyncGenerator[Columns]
 Read = Callable[[Progress], Batches]
 Shown = dict[str, Any]
 
@@ -69,17 +70,17 @@ class HistoryTables:
         return dict(sorted(own.items())) | {n: t for n, t in built_in.items() if n not in own}
 
     def _feed_table(self, feed: str) -> QueryTable:
-        layout = ReadingRows([self._project.feeds.shapes[feed]], shapes.PARTS, self._meta)
+        layout = ReadingColumns(self._project.feeds.shapes[feed], shapes.PARTS, self._meta)
         about = "Headwater's own health" if feed == SYSTEM else "a feed's readings"
-        return _table(about, layout.shape, partial(self._readings, {feed}, layout.row))
+        return _table(about, layout.shape, partial(self._readings, {feed}, layout.of))
 
     def _all_readings(self) -> QueryTable:
-        layout = ReadingRows([{"data": "any"}], ("feed", *shapes.PARTS), self._meta)
+        layout = ReadingColumns({"data": "any"}, ("feed", *shapes.PARTS), self._meta)
 
-        def row(reading: Reading, meta: Row | None) -> Row:
-            return layout.row(msgspec.structs.replace(reading, data={"data": reading.data}), meta)
+        def columns(readings: Sequence[Reading], metas: Iterable[Shown]) -> Columns:
+            return layout.of(readings, metas) | {"data": [reading.data for reading in readings]}
 
-        read = partial(self._readings, self._config.feeds, row)
+        read = partial(self._readings, self._config.feeds, columns)
         return _table("every feed's readings", layout.shape, read)
 
     def _rule_table(self, rule: str) -> QueryTable:
@@ -99,14 +100,17 @@ class HistoryTables:
         return await locate(self._config, [topic.name], self._span, progress)
 
     async def _readings(
-        self, feeds: Collection[str], row: Callable[[Reading, Row | None], Row], progress: Progress
+        self,
+        feeds: Collection[str],
+        columns: Callable[[Sequence[Reading], Iterable[Shown]], Columns],
+        progress: Progress,
     ) -> Batches:
         config, extent = self._config, await self._extent(self._topics.readings, progress)
         async with aclosing(packs(config.kafka, extent, progress)) as stored:
             async for pack in stored:
                 found = pack.readings(feeds)
                 progress.count += len(found)
-                yield [row(r, envelope_of(r.meta, config) if self._meta else None) for r in found]
+                yield columns(found, (envelope_of(reading.meta, config) for reading in found))
 
     async def _outputs(
         self,
@@ -121,7 +125,7 @@ class HistoryTables:
         async with aclosing(outputs(self._config.kafka, extent, progress, holding=holding)) as each:
             async for batch in each:
                 chosen = (it.shown for it in batch if rule in (None, it.shown.get("rule")))
-                yield [typed(change(shown)) for shown in chosen]
+                yield transposed([typed(change(shown)) for shown in chosen], shape)
 
     async def _incident_alerts(self, incidents: IncidentRows, progress: Progress) -> Batches:
         change = partial(incidents.row, await read_actions(self._config))
@@ -134,7 +138,8 @@ class HistoryTables:
         if self._span == Range():  # One may have been firing for longer than Kafka keeps alerts.
             async with open_reader(self._config.kafka) as reader:
                 firing = await reader.table(self._topics.open_alerts.name)
-            yield map(restorer(shape), map(change, map(msgspec.json.decode, firing.values())))
+            rows = map(change, map(msgspec.json.decode, firing.values()))
+            yield transposed(list(map(restorer(shape), rows)), shape)
 
     async def _dead(self, progress: Progress) -> Batches:
         config, typed = self._config, restorer(shapes.DEAD)
@@ -142,14 +147,16 @@ class HistoryTables:
         found = letters(config, extent, Choice(), await redriven.catch_up(), progress)
         async with aclosing(found):
             async for letter in found:
-                yield [typed(letter.shown() | {"partial": letter.dead.partial})]
+                row = typed(letter.shown() | {"partial": letter.dead.partial})
+                yield transposed([row], shapes.DEAD)
 
     async def _messages(self, progress: Progress) -> Batches:
         config = self._config
         extent = await locate(config, raw_topics(config), self._span, progress)
         async with aclosing(messages(config, extent, Selection({}), progress)) as batches:
             async for batch in batches:
-                yield [record.envelope | {"payload": record.content} for record in batch]
+                rows = [record.envelope | {"payload": record.content} for record in batch]
+                yield transposed(rows, shapes.MESSAGES)
 
 
 def _table(
@@ -159,10 +166,10 @@ def _table(
     refine: Callable[[str], str] = str,
 ) -> QueryTable:
     async def load(database: QueryDatabase) -> str:
-        with database.spool(shape) as (rows, select):
+        with database.spool(shape) as (writer, select):
             async with aclosing(read(database.progress)) as batches:
                 async for batch in batches:
-                    rows.add(batch)
+                    writer.add(batch)
         return refine(select)
 
     return QueryTable(about, lambda database: run(load(database)), shape)

@@ -1,0 +1,150 @@
+"""Columns of values as Arrow batches and Parquet files, for sinks, `export` and `query`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any, Self
+
+from clients.extras import require
+from feeds.fields import restorer
+from models.cells import UnfitValue, is_untyped, to_cells
+from models.shapes import Shape, Type
+
+Columns = Mapping[str, Sequence[Any]]  # By field name, and all of one length.
+
+GROUP_BYTES = 8 * 2**20
+_BATCH_ROWS = 4_000
+_BATCH_BYTES = 2**20  # Of the columns that may hold an image.
+
+
+def transposed(rows: Sequence[Mapping[str, Any]], shape: Shape) -> Columns:
+    return {name: [row.get(name) for row in rows] for name in shape}
+
+
+class ArrowSchema:
+    """The Arrow form of a shape, which makes record batches of its columns."""
+
+    def __init__(self, shape: Shape, time_unit: str = "ms") -> None:
+        self._arrow = arrow = require("pyarrow", "files")
+        self.shape = shape
+        self._scalars = {
+            "int": arrow.int64(),
+            "float": arrow.float64(),
+            "bool": arrow.bool_(),
+            "time": arrow.timestamp(time_unit, "UTC"),
+            "bytes": arrow.binary(),
+        }
+        self.schema = arrow.schema([(name, self._type(type_)) for name, type_ in shape.items()])
+
+    def batch(self, columns: Columns, misfits: set[str] | None = None) -> Any:
+        """A value that does not fit its column raises UnfitValue.
+
+        Given `misfits`, it is converted instead, or else is null and its column is named there.
+        """
+        arrays = []
+        for field, type_ in zip(self.schema, self.shape.values(), strict=True):
+            values = columns[field.name]
+            try:
+                arrays.append(self._array(to_cells(values, type_), field))
+            except UnfitValue:
+                if misfits is None:
+                    raise
+                fitting = list(map(restorer(type_), values))
+                if fitting.count(None) > values.count(None):
+                    misfits.add(field.name)
+                arrays.append(self._array(to_cells(fitting, type_), field))
+        return self._arrow.record_batch(arrays, schema=self.schema)
+
+    def deserialize(self, serialized: bytes) -> Any:
+        return self._arrow.ipc.read_record_batch(serialized, self.schema)
+
+    def _type(self, type_: Type) -> Any:
+        if type_ and isinstance(type_, dict):
+            return self._arrow.struct([(name, self._type(each)) for name, each in type_.items()])
+        return self._scalars.get(str(type_), self._arrow.string())
+
+    def _array(self, cells: Sequence[Any], field: Any) -> Any:
+        try:
+            # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
+            if field.type == self._scalars["int"] and float in set(map(type, cells)):
+                return self._arrow.array(cells).cast(field.type)
+            return self._arrow.array(cells, field.type)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise UnfitValue(f"{field.name} does not fit its column: {error}") from None
+
+
+class RowGroups:
+    """Gathers record batches, and writes them as tables of about GROUP_BYTES."""
+
+    def __init__(self, write: Callable[[Any], None]) -> None:
+        self._write = write
+        self._batches: list[Any] = []
+        self._bytes = 0
+
+    def add(self, batch: Any) -> None:
+        self._batches.append(batch)
+        self._bytes += batch.get_total_buffer_size()
+        if self._bytes >= GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._batches:
+            return
+        table = require("pyarrow", "files").Table.from_batches(self._batches)
+        # A reader holds a whole group, and one batch may have hundreds of images.
+        rows = math.ceil(len(table) / max(1, self._bytes // GROUP_BYTES))
+        self._batches, self._bytes = [], 0
+        for start in range(0, len(table), rows or 1):
+            self._write(table.slice(start, rows))
+
+
+class ParquetWriter:
+    """Writes a Parquet file, of columns or else of batches that are made already.
+
+    A value that does not fit its column is null, and the column is named in `misfits`.
+    """
+
+    def __init__(
+        self, file: IO[bytes] | str, shape: Shape, metadata: dict[str, bytes] | None = None
+    ) -> None:
+        self._schema = ArrowSchema(shape)
+        self._writer = require("pyarrow.parquet", "files").ParquetWriter(
+            file, self._schema.schema, compression="zstd", write_page_checksum=True
+        )
+        self._groups = RowGroups(self._writer.write_table)
+        self._metadata = metadata
+        self._large = [n for n, type_ in shape.items() if type_ == "bytes" or is_untyped(type_)]
+        self._pending: dict[str, list[Any]] = {name: [] for name in shape}
+        self._rows = self._bytes = 0
+        self.misfits: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with self._writer:
+            if failure is None:
+                self._end_batch()
+                self._groups.flush()
+                # Only now, so that a file that was broken off is not taken for a whole one.
+                self._writer.add_key_value_metadata(self._metadata or {})
+
+    def add(self, columns: Columns) -> None:
+        """A field that they lack is null, and a column that the shape lacks is ignored."""
+        count = max(map(len, columns.values()), default=0)
+        for name, values in self._pending.items():
+            values.extend(columns.get(name) or [None] * count)
+        self._rows += count
+        for name in self._large:
+            self._bytes += sum(len(v) for v in columns.get(name, ()) if type(v) in (bytes, str))
+        if self._rows >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
+            self._end_batch()
+
+    def add_batch(self, batch: Any) -> None:
+        self._end_batch()
+        self._groups.add(batch)
+
+    def _end_batch(self) -> None:
+        if self._rows:
+            columns, self._pending = self._pending, {name: [] for name in self._pending}
+            self._rows = self._bytes = 0
+            self._groups.add(self._schema.batch(columns, self.misfits))
