@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from models.raw import EdgeCounts
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.status import CLOSED_EPOCHS, ROUTE_STATUS, EpochLedger
 
 WHOLE_EPOCHS = 8  # For each edge, as is the next.
@@ -21,7 +21,7 @@ class Epochs:
 
     def __init__(self) -> None:
         self._by_edge: defaultdict[str, dict[int, EpochLedger]] = defaultdict(dict)
-        self._changed: set[tuple[str, int]] = set()
+        self._pending = PendingChanges[bytes, EpochLedger](bytes, ROUTE_STATUS.encode)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for ledger in map(ROUTE_STATUS.decode, pieces.values()):
@@ -29,18 +29,16 @@ class Epochs:
                 self._by_edge[ledger.edge][ledger.epoch] = ledger
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, set()
-        found = ((key_of(edge, epoch), self._by_edge[edge].get(epoch)) for edge, epoch in changed)
-        return [(key, ROUTE_STATUS.encode(ledger) if ledger else None) for key, ledger in found]
+        return self._pending.take()
 
     def ledger(self, edge: str, epoch: int) -> EpochLedger:
         """It will be stored, with whatever is changed in it."""
-        self._changed.add((edge, epoch))
         ledgers = self._by_edge[edge]
         if epoch not in ledgers:
             closed = ledgers.get(CLOSED_EPOCHS)
             read = closed.sequences.get(epoch) if closed else None
             ledgers[epoch] = EpochLedger(edge, epoch, read or 0, reopened=read is not None)
+        self._pending.put(key_of(edge, epoch), ledgers[epoch])
         return ledgers[epoch]
 
     def last_true_time(self, edge: str) -> int:
@@ -58,7 +56,7 @@ class Epochs:
         for ledger in old:
             _add(self.ledger(edge, CLOSED_EPOCHS), ledger)
             del ledgers[ledger.epoch]
-            self._changed.add((edge, ledger.epoch))
+            self._pending.delete(key_of(edge, ledger.epoch))
         return [ledger.epoch for ledger in old]
 
     def count_unreported(self, edge: str, source: str, messages: int) -> None:

@@ -6,7 +6,7 @@ from itertools import count
 from msgspec import Struct
 
 from models.readings import Reading
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
 MAX_HELD_READINGS = 10_000  # Of one key.
@@ -32,7 +32,7 @@ class SuspectReadings:
         self._by_key: dict[str, dict[bytes, bytes]] = {}
         self._bytes = 0
         self._numbers = count()
-        self._changes: dict[bytes, bytes | None] = {}
+        self._pending = PendingChanges[bytes, bytes](bytes, bytes)
 
     @property
     def keys(self) -> list[str]:
@@ -43,15 +43,15 @@ class SuspectReadings:
 
     def add(self, held: SuspectReading) -> None:
         name = b"%b%016d" % (self._prefix, next(self._numbers))
-        piece = self._changes[name] = HELD.encode(held)
+        piece = HELD.encode(held)
+        self._pending.put(name, piece, is_new=True)
         self._keep(held.key, name, piece)
 
     def release(self, key: str, listened: int | None) -> Iterator[Reading]:
         """Heartbeats have overtaken them, so their listening time is counted back from the last."""
         for name, piece in self._by_key.pop(key, {}).items():
             self._bytes -= len(piece)
-            if self._changes.pop(name, None) is None:
-                self._changes[name] = None
+            self._pending.delete(name)
             held = HELD.decode(piece)
             held.reading.meta.listened -= 0 if listened is None else listened - held.listened
             yield held.reading
@@ -62,8 +62,7 @@ class SuspectReadings:
             self._numbers = count(int(name.removeprefix(self._prefix)) + 1)
 
     def changes(self) -> Changes:
-        changes, self._changes = self._changes, {}
-        return list(changes.items())
+        return self._pending.take()
 
     def _keep(self, key: str, name: bytes, piece: bytes) -> None:
         self._by_key.setdefault(key, {})[name] = piece

@@ -11,7 +11,7 @@ from models.losses import Loss
 from models.outputs import Dead, stable_id
 from models.raw import EARLIEST_TIME, MESSAGE, EdgeCounts, Heartbeat, Message, Part, Shipment
 from models.readings import Meta
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.status import EpochLedger
 
 
@@ -28,19 +28,14 @@ class Parts:
 
     def __init__(self) -> None:
         self._chunks: dict[bytes, list[bytes]] = {}
-        self._changes: dict[bytes, bytes | None] = {}
-        self._stored: set[bytes] = set()
+        self._pending = PendingChanges[bytes, bytes](bytes, bytes)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        self._stored = set(pieces)
         for key in sorted(pieces):
             self._chunks.setdefault(key[:-4], []).append(pieces[key])
 
     def changes(self) -> Changes:
-        changes = [(k, v) for k, v in self._changes.items() if v is not None or k in self._stored]
-        self._stored = {k for k in self._stored | self._changes.keys() if self._changes.get(k, k)}
-        self._changes = {}
-        return changes
+        return self._pending.take()
 
     def add(self, sender: bytes, part: Part) -> Message | None:
         if part.index != len(self._chunks.get(sender, ())):
@@ -49,7 +44,7 @@ class Parts:
                 return None
         if part.index < part.count - 1:
             self._chunks.setdefault(sender, []).append(part.chunk)
-            self._changes[sender + part.index.to_bytes(4)] = part.chunk
+            self._pending.put(sender + part.index.to_bytes(4), part.chunk, is_new=True)
             return None
         message = MESSAGE.decode(b"".join([*self.drop(sender), part.chunk]))
         message.received += part.shift
@@ -57,7 +52,8 @@ class Parts:
 
     def drop(self, sender: bytes) -> list[bytes]:
         chunks = self._chunks.pop(sender, [])
-        self._changes.update((sender + index.to_bytes(4), None) for index in range(len(chunks)))
+        for index in range(len(chunks)):
+            self._pending.delete(sender + index.to_bytes(4))
         return chunks
 
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import msgspec
 
 from models.notices import Redrive
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 
 REDRIVEN_TABLE = "redriven"
 _VERSION = b"\x01"
+
+_Taken = tuple[int, int | None]  # When, and the offset of the request if that is kept.
 
 
 def read_piece(key: bytes, value: bytes) -> tuple[str, int, int | None]:
@@ -21,8 +23,8 @@ class RedrivenIds:
     """The stored ids of redriven dead letters, by which a repeated request is ignored."""
 
     def __init__(self) -> None:
-        self._taken: dict[str, tuple[int, int | None]] = {}
-        self._changed: set[str] = set()
+        self._taken: dict[str, _Taken] = {}
+        self._pending = PendingChanges[str, _Taken](msgspec.json.encode, _piece)
         self._oldest = 0
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
@@ -30,8 +32,7 @@ class RedrivenIds:
             self._taken[id_] = time, offset
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, set()
-        return [(msgspec.json.encode(id_), self._piece(id_)) for id_ in changed]
+        return self._pending.take()
 
     def take(self, request: Redrive, now: int, offset: int | None = None) -> bool:
         """True for a letter's first request. Given its offset, that one may be read again."""
@@ -46,16 +47,16 @@ class RedrivenIds:
 
     def finish(self, letter_id: str) -> None:
         """Store that it was taken, with the next commit."""
-        self._changed.add(letter_id)
+        if taken := self._taken.get(letter_id):
+            self._pending.put(letter_id, taken)
 
     def _forget_before(self, oldest: int) -> None:
         if oldest > self._oldest:
             self._oldest = oldest
             for id_ in [id_ for id_, (time, _) in self._taken.items() if time < oldest]:
                 del self._taken[id_]
-                self._changed.add(id_)
+                self._pending.delete(id_)
 
-    def _piece(self, letter_id: str) -> bytes | None:
-        if not (taken := self._taken.get(letter_id)):
-            return None
-        return _VERSION + b" ".join(b"%d" % part for part in taken if part is not None)
+
+def _piece(taken: _Taken) -> bytes:
+    return _VERSION + b" ".join(b"%d" % part for part in taken if part is not None)

@@ -1,7 +1,10 @@
 """One task's share of a table, as the runtime stores and restores it."""
 
-from collections.abc import Iterable, Mapping
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 Changes = list[tuple[bytes, bytes | None]]  # None deletes the piece.
 
@@ -14,3 +17,38 @@ class Share(Protocol):
 
     def changes(self) -> Iterable[tuple[bytes, bytes | None]]:
         """The pieces that changed since the last call."""
+
+
+class PendingChanges(Generic[K, V]):
+    """What a share has put or deleted since its last commit.
+
+    A value is encoded only when it is taken, so what is changed in it until then is stored too.
+    """
+
+    def __init__(self, encode_key: Callable[[K], bytes], encode: Callable[[V], bytes]) -> None:
+        self._encode_key = encode_key
+        self._encode = encode
+        self._values: dict[K, V | None] = {}
+        self._never_stored: set[K] = set()
+
+    def put(self, key: K, value: V, *, is_new: bool = False) -> None:
+        """A key that `is_new` to the share, and is deleted before the commit, is never written."""
+        if is_new and key not in self._values:
+            self._never_stored.add(key)
+        self._values[key] = value
+
+    def delete(self, key: K) -> None:
+        if key in self._never_stored:
+            self._never_stored.remove(key)
+            del self._values[key]
+        else:
+            self._values[key] = None
+
+    def take(self) -> Changes:
+        if not self._values:
+            return []
+        values, self._values, self._never_stored = self._values, {}, set()
+        return [
+            (self._encode_key(key), None if value is None else self._encode(value))
+            for key, value in values.items()
+        ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from models.problems import Claimed, Held, Report
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
 _CLAIMED: Codec[Claimed] = Codec("claim", Claimed)
@@ -19,14 +19,14 @@ class Claims:
 
     def __init__(self) -> None:
         self._by_scope: dict[str, Claimed] = {}
-        self._changed: set[str] = set()
+        self._pending = PendingChanges[str, Claimed](str.encode, _CLAIMED.encode)
 
     def weigh(self, report: Report) -> Report:
         """A claim's cause serves only to match it with a refutation."""
         if not isinstance(report, Claimed):
             return report
         self._by_scope[report.scope] = report
-        self._changed.add(report.scope)
+        self._pending.put(report.scope, report)
         every = [self._by_scope[scope] for scope in sorted(self._by_scope)]
         refuted = {identity for each in every for identity in each.refuted}
         claims = (problem for each in every for problem in each.problems)
@@ -36,5 +36,4 @@ class Claims:
         self._by_scope = {each.scope: each for each in map(_CLAIMED.decode, pieces.values())}
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, set()
-        return [(scope.encode(), _CLAIMED.encode(self._by_scope[scope])) for scope in changed]
+        return self._pending.take()

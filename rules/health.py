@@ -27,7 +27,7 @@ from models.problems import (
     Report,
     combined,
 )
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.times import HOUR_MS
 from models.versioned import Codec
 
@@ -68,7 +68,9 @@ class Health:
         self._incidents: dict[Identity, BuiltInIncident] = {}
         self._by_scope: defaultdict[str, set[Identity]] = defaultdict(set)
         self._doubted: dict[tuple[str, Identity], int] = {}  # And since when.
-        self._changed: set[Identity] = set()
+        self._pending = PendingChanges[Identity, BuiltInIncident](
+            lambda identity: stable_id(identity).encode(), INCIDENT.encode
+        )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for incident in map(INCIDENT.decode, pieces.values()):
@@ -77,9 +79,7 @@ class Health:
                 self._by_scope[scope].add(incident.identity)
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, set()
-        found = ((stable_id(each).encode(), self._incidents.get(each)) for each in changed)
-        return [(key, INCIDENT.encode(incident) if incident else None) for key, incident in found]
+        return self._pending.take()
 
     def open_alerts(self) -> list[Alert]:
         return [incident.alert for incident in self._incidents.values() if incident.alert]
@@ -119,7 +119,7 @@ class Health:
             self._by_scope[scope].add(identity)
             if incident.held.get(scope) != problem:
                 incident.held[scope] = problem
-                self._changed.add(identity)
+                self._pending.put(identity, incident)
 
     def tick(self, now: int, watched_ms: int, *, settled: bool = True) -> None:
         """`watched_ms` is how long, since the last tick, no report was waiting to be taken.
@@ -138,7 +138,7 @@ class Health:
                 self._update(incident)
             elif any((scope, identity) not in self._doubted for scope in incident.held):
                 incident.held_ms += watched_ms
-                self._changed.add(identity)
+                self._pending.put(identity, incident)
                 if incident.held_ms >= self._after_ms:
                     self._fire(incident, now)
 
@@ -155,7 +155,7 @@ class Health:
         else:
             incident.longest_gap = 0
         incident.events, incident.events_told = problem, now
-        self._changed.add(incident.identity)
+        self._pending.put(incident.identity, incident)
 
     def _is_due(self, incident: BuiltInIncident) -> bool:
         """Whether it is a problem with no more waiting."""
@@ -176,7 +176,7 @@ class Health:
     def _end_events(self, incident: BuiltInIncident, now: int) -> None:
         if incident.held:
             incident.events = None
-            self._changed.add(incident.identity)
+            self._pending.put(incident.identity, incident)
         else:
             self._end(incident, now)
 
@@ -187,6 +187,7 @@ class Health:
             self._end(incident, now, reason)
             return
         del incident.held[scope]
+        self._pending.put(incident.identity, incident)
         self._forget_scope(scope, incident.identity)
 
     def _retire(self, edge: str, now: int) -> None:
@@ -227,7 +228,7 @@ class Health:
             labels=dict(problem.labels),
             delay_ms=0,
         )
-        self._changed.add(incident.identity)
+        self._pending.put(incident.identity, incident)
         self.alerts.append(incident.alert)
 
     def _update(self, incident: BuiltInIncident) -> None:
@@ -237,7 +238,7 @@ class Health:
         current = replace(incident.alert, message=problem.message, values=_values(problem))
         if current != incident.alert:
             incident.alert = current
-            self._changed.add(incident.identity)
+            self._pending.put(incident.identity, incident)
             self.updates.append(current)
 
     def _end(
@@ -255,7 +256,7 @@ class Health:
             resolved = replace(alert, state="resolved", time=max(now, alert.time), reason=reason)
             self.alerts.append(replace(resolved, message=message, values=_values(problem)))
         del self._incidents[incident.identity]
-        self._changed.add(incident.identity)
+        self._pending.delete(incident.identity)
         for scope in incident.held:
             self._forget_scope(scope, incident.identity)
 
@@ -267,7 +268,6 @@ class Health:
     def _forget_scope(self, scope: str, identity: Identity) -> None:
         self._by_scope[scope].discard(identity)
         self._doubted.pop((scope, identity), None)
-        self._changed.add(identity)
 
 
 def _values(problem: Problem) -> dict[str, object]:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Mapping
 
 from models.readings import ANY_EDGE, Beat, Meta, Reading
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.system_feed import SYSTEM
 from rules import pieces
 from rules.schedule import Timetable
@@ -29,13 +29,15 @@ class Lines:
         self._by_name: dict[tuple[str, str], Line] = {}
         self._by_edge: dict[str, list[Line]] = {}
         self._ended: dict[int, Line] = {}
-        self._changed: dict[int, Line] = {}
+        self._pending = PendingChanges[int, Line](
+            lambda number: b"%b%d" % (pieces.LINE_PREFIX, number), pieces.LINE.encode
+        )
 
     def get(self, edge: str, source: str) -> Line:
         if (line := self._by_name.get((edge, source))) is None:
             line = Line(len(self.by_number), edge, source)
             self.restore(line)
-            self._changed[line.number] = line
+            self._pending.put(line.number, line)
         return line
 
     def of(self, meta: Meta) -> Line:
@@ -96,11 +98,7 @@ class Lines:
             self._ended[line.number] = line
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, {}
-        return [
-            (b"%b%d" % (pieces.LINE_PREFIX, number), pieces.LINE.encode(line))
-            for number, line in changed.items()
-        ]
+        return self._pending.take()
 
     def _end_others(self, beat: Beat) -> None:
         for edge in self._by_edge if beat.edge == ANY_EDGE else [beat.edge]:
@@ -115,7 +113,7 @@ class Lines:
         for name, schedule in self.schedules.items():
             within = schedule.between(time - listened, time)
             line.scheduled[name] = line.scheduled.get(name, 0) + within
-        self._changed[line.number] = line
+        self._pending.put(line.number, line)
         return line
 
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from models.readings import WATERMARK, Watermark
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec, UnreadableRecord
 
 MAX_HELD_BYTES = 16 * 2**20
@@ -77,8 +77,7 @@ class Sequencer:
         self._queues: dict[int, deque[_Held]] = {}  # By raw partition. None is empty.
         self._bytes = 0
         self._moved = False
-        self._unsaved: dict[int, _Held] = {}
-        self._released: list[int] = []
+        self._pending = PendingChanges[int, _Held](lambda offset: b"%d" % offset, _HELD.encode)
 
     def take(self, key: bytes | None, pack: bytes, offset: int) -> list[Released]:
         try:
@@ -86,7 +85,8 @@ class Sequencer:
         except UnreadableRecord:  # It came from no edge, or from an older release.
             return [Released(pack, offset)]
         self._advance(watermark)
-        held = self._unsaved[offset] = _Held(pack, offset, watermark, self._progress.clock)
+        held = _Held(pack, offset, watermark, self._progress.clock)
+        self._pending.put(offset, held, is_new=True)
         self._hold(held)
         return self.release()
 
@@ -110,11 +110,10 @@ class Sequencer:
             self._hold(each)
 
     def changes(self) -> Changes:
-        changes: Changes = [(b"%d" % offset, None) for offset in self._released]
-        changes += [(b"%d" % offset, _HELD.encode(held)) for offset, held in self._unsaved.items()]
+        changes = self._pending.take()
         if self._moved:
             changes.append((_PROGRESS_KEY, _PROGRESS.encode(self._progress)))
-        self._released, self._unsaved, self._moved = [], {}, False
+        self._moved = False
         return changes
 
     def _advance(self, watermark: Watermark) -> None:
@@ -161,8 +160,7 @@ class Sequencer:
         if not queue:
             del self._queues[held.watermark.partition]
         self._bytes -= len(held.pack)
-        if self._unsaved.pop(held.offset, None) is None:
-            self._released.append(held.offset)
+        self._pending.delete(held.offset)
 
 
 def _turn(held: _Held) -> tuple[bool, int, int]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 from rules import pieces
 from rules.pages import Pages
@@ -57,30 +57,27 @@ class Values(Generic[T]):
     """One small value for each of a few keys. `discard` is told of the keys that a rule drops."""
 
     def __init__(self, prefix: bytes, codec: Codec[T], discard: Callable[[str], None]) -> None:
-        self._prefix = prefix
         self._codec = codec
         self.discard = discard
         self.by_key: dict[str, T] = {}
-        self._was_stored: dict[str, bool] = {}  # Of the keys that have changed.
+        self._pending = PendingChanges[str, T](
+            lambda key: b"%b0/%b" % (prefix, key.encode()), codec.encode
+        )
 
     def load(self, stored: Mapping[int, bytes]) -> T:
         return self._codec.decode(stored[0])
 
     def put(self, key: str, value: T) -> None:
-        self._was_stored.setdefault(key, key in self.by_key)
+        self._pending.put(key, value, is_new=key not in self.by_key)
         self.by_key[key] = value
 
     def pop(self, key: str) -> T | None:
         if key in self.by_key:
-            self._was_stored.setdefault(key, True)
+            self._pending.delete(key)
         return self.by_key.pop(key, None)
 
-    def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        changed, self._was_stored = self._was_stored, {}
-        for key, was_stored in changed.items():
-            piece = self._codec.encode(self.by_key[key]) if key in self.by_key else None
-            if piece or was_stored:
-                yield b"%b0/%b" % (self._prefix, key.encode()), piece
+    def changes(self) -> Changes:
+        return self._pending.take()
 
 
 class RuleGroup:

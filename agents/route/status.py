@@ -7,7 +7,7 @@ import msgspec
 from feeds.intake import Intake, Parts, Run
 from models.raw import Heartbeat, Shipment
 from models.readings import Beat, Meta, Reading
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.status import ROUTE_STATUS, EdgeStatus, FeedCounts, FeedLedger, SourceStatus
 from models.system_feed import system_reading
 
@@ -21,8 +21,9 @@ class RouteStatus:
         self.intake = Intake(parts)
         self.edges: dict[str, EdgeStatus] = {}
         self._feeds = FeedLedger(partition)
-        self._feeds_changed = False
-        self._changed_edges: set[str] = set()
+        self._pending = PendingChanges[str, EdgeStatus | FeedLedger](
+            str.encode, ROUTE_STATUS.encode
+        )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         self.intake.restore(pieces)
@@ -33,16 +34,7 @@ class RouteStatus:
                 self._feeds = status
 
     def changes(self) -> Changes:
-        changes = self.intake.changes()
-        for edge in self._changed_edges:
-            status = self.edges.get(edge)
-            changes.append(
-                (f"edge/{edge}".encode(), ROUTE_STATUS.encode(status) if status else None)
-            )
-        if self._feeds_changed:
-            changes.append((b"feeds/%d" % self._feeds.partition, ROUTE_STATUS.encode(self._feeds)))
-        self._changed_edges, self._feeds_changed = set(), False
-        return changes
+        return self.intake.changes() + self._pending.take()
 
     def count_readings(self, counts: Mapping[str, FeedCounts]) -> None:
         for feed, more in counts.items():
@@ -50,14 +42,14 @@ class RouteStatus:
             total.kept += more.kept
             total.dropped += more.dropped
             total.dead += more.dead
-            self._feeds_changed = True
+            self._pending.put(f"feeds/{self._feeds.partition}", self._feeds)
 
     def heard(self, shipment: Shipment, ingested: int) -> None:
-        status = self.edges.setdefault(shipment.edge, EdgeStatus(shipment.edge, ingested))
+        status = self.edges.get(shipment.edge) or EdgeStatus(shipment.edge, ingested)
         status.last_seen, status.tags = ingested, shipment.tags
         if shipment.same_clock:
             status.clock_error_ms = -self.intake.ledger(shipment.edge, shipment.epoch).clock_error
-        self._changed_edges.add(shipment.edge)
+        self._keep(status)
 
     def note_run(self, edge: str, run: Run) -> None:
         source = self.edges[edge].sources.setdefault(run.source, SourceStatus())
@@ -79,13 +71,14 @@ class RouteStatus:
             sources[name] = source = SourceStatus(beat.problem, down_since)
             source.heartbeat_rate = round(was.since_heartbeat * 1000 / elapsed, 3)
             _follow_pace(source, was, heartbeat.interval if is_first else round(elapsed))
-        self.edges[shipment.edge] = msgspec.structs.replace(
+        after = msgspec.structs.replace(
             before,
             health=heartbeat.health,
             sources=sources,
             heartbeat_time=heartbeat.time,
             heartbeat_epoch=shipment.epoch,
         )
+        self._keep(after)
         listened = {name: beat.listened for name, beat in heartbeat.sources.items()}
         if before.heartbeat_epoch not in (None, shipment.epoch):
             # Two edges with one id, as from a cloned SD card, must not make time run double.
@@ -94,7 +87,11 @@ class RouteStatus:
 
     def retire(self, edge: str) -> None:
         self.edges.pop(edge, None)
-        self._changed_edges.add(edge)
+        self._pending.delete(f"edge/{edge}")
+
+    def _keep(self, status: EdgeStatus) -> None:
+        self.edges[status.edge] = status
+        self._pending.put(f"edge/{status.edge}", status)
 
 
 def _follow_pace(source: SourceStatus, was: SourceStatus, elapsed_ms: int) -> None:

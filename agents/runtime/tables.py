@@ -7,7 +7,7 @@ import faust
 
 from agents.runtime.task import Task, current_task
 from models.faults import UserError
-from models.shares import Changes, Share
+from models.shares import Changes, PendingChanges, Share
 
 S = TypeVar("S", bound=Share)
 
@@ -25,7 +25,7 @@ class _Rows(MutableMapping[Any, Any]):
     def __init__(self, table: "Table") -> None:
         self._table = table
         self._stored: dict[bytes, bytes] = {}
-        self._changed: set[bytes] = set()
+        self._pending = PendingChanges[bytes, bytes](bytes, lambda value: _VERSION + value)
         self._on_loan: dict[bytes, Any] = {}
         self._defaults: dict[bytes, tuple[Any, bytes]] = {}
         self._deleted: set[bytes] = set()
@@ -35,10 +35,7 @@ class _Rows(MutableMapping[Any, Any]):
 
     def changes(self) -> Changes:
         self.keep()
-        changed, self._changed = self._changed, set()
-        return [
-            (key, _VERSION + self._stored[key] if key in self._stored else None) for key in changed
-        ]
+        return self._pending.take()
 
     def encode_loans(self) -> dict[bytes, bytes]:
         """Apart from `keep`, as it can fail."""
@@ -53,13 +50,13 @@ class _Rows(MutableMapping[Any, Any]):
 
     def keep(self, encoded: dict[bytes, bytes] | None = None) -> None:
         encoded = self.encode_loans() if encoded is None else encoded
-        self._changed.update(
-            key for key in self._deleted if self._stored.pop(key, None) is not None
-        )
-        self._changed.update(
-            key for key, value in encoded.items() if self._stored.get(key) != value
-        )
-        self._stored.update(encoded)
+        for key in self._deleted:
+            if self._stored.pop(key, None) is not None:
+                self._pending.delete(key)
+        for key, value in encoded.items():
+            if self._stored.get(key) != value:
+                self._stored[key] = value
+                self._pending.put(key, value)
         self.discard()
 
     def discard(self) -> None:

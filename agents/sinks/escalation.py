@@ -18,6 +18,7 @@ from agents.sinks.notify import digest_incident, keeps_incidents
 from models.actions import Actions
 from models.config.sinks import NotifySink
 from models.outputs import Alert
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
 _PREFIX = b"notice/"
@@ -58,7 +59,9 @@ class Escalations:
         self._actions = actions
         self._still_taken = still_taken
         self._notices: dict[str, Notice] = {}
-        self._changed: set[str] = set()
+        self._pending = PendingChanges[str, Notice](
+            lambda id_: _PREFIX + id_.encode(), _NOTICE.encode
+        )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         stored = (_NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(_PREFIX))
@@ -67,14 +70,10 @@ class Escalations:
             if self._still_taken(notice.event):
                 self._notices[notice.event.id] = notice
             else:
-                self._changed.add(notice.event.id)
+                self._pending.delete(notice.event.id)
 
-    def changes(self) -> list[tuple[bytes, bytes | None]]:
-        changed, self._changed = self._changed, set()
-        return [
-            (_PREFIX + id_.encode(), _NOTICE.encode(n) if (n := self._notices.get(id_)) else None)
-            for id_ in changed
-        ]
+    def changes(self) -> Changes:
+        return self._pending.take()
 
     def take(self, event: Event, wanted: bool) -> None:
         """A resolution ends its escalation even when `where` does not want it."""
@@ -173,8 +172,8 @@ class Escalations:
 
     def _keep(self, notice: Notice) -> None:
         self._notices[notice.event.id] = notice
-        self._changed.add(notice.event.id)
+        self._pending.put(notice.event.id, notice)
 
     def _drop(self, notice: Notice) -> None:
         del self._notices[notice.event.id]
-        self._changed.add(notice.event.id)
+        self._pending.delete(notice.event.id)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from agents.sinks.interface import Event, Refused, Unavailable
 from agents.sinks.targets import Failure, TargetResults
 from clients.retries import back_off
-from models.shares import Changes
+from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
 MOST_MESSAGES = 100  # For one target. The oldest then become dead letters.
@@ -64,15 +64,14 @@ class OwedMessages:
 
     def __init__(self) -> None:
         self.targets: dict[str, TargetQueue] = {}
-        self._changed: dict[bytes, Owed | None] = {}
+        self._pending = PendingChanges[bytes, Owed](bytes, _OWED.encode)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for owed in sorted(map(_OWED.decode, pieces.values()), key=lambda owed: owed.number):
             self.targets.setdefault(owed.target, TargetQueue()).messages.append(owed)
 
     def changes(self) -> Changes:
-        changed, self._changed = self._changed, {}
-        return [(key, _OWED.encode(owed) if owed else None) for key, owed in changed.items()]
+        return self._pending.take()
 
     def add(self, events: Sequence[Event], outcome: TargetResults) -> None:
         """Queue the message for each target that it missed."""
@@ -85,11 +84,11 @@ class OwedMessages:
             number = queue.messages[-1].number + 1 if queue.messages else 0
             refused = failure is not None and isinstance(failure.error, Refused)
             queue.messages.append(owed := Owed(target, number, list(events), refused))
-            self._changed[owed.key] = owed
+            self._pending.put(owed.key, owed)
 
     def remove(self, owed: Owed) -> None:
         queue = self.targets[owed.target]
         queue.messages.remove(owed)
-        self._changed[owed.key] = None
+        self._pending.delete(owed.key)
         if not queue.messages:
             del self.targets[owed.target]
