@@ -3,8 +3,11 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 KeyPath = tuple[str | int, ...]
+# The faults that code must tell from the rest.
+FaultKind = Literal["unknown_key", "missing_key", "unknown_function"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +20,9 @@ class Fault:
     warning: bool = False
     file: str = ""  # This and `line` are filled in by `Document.locate`.
     line: int = 0
+    kind: FaultKind | None = None
+    names: tuple[str, ...] = ()  # The keys, fields or entries that it finds absent or unfit.
+    meant: str | None = None  # For an unknown key, the known one that is closest.
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)

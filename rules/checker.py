@@ -43,8 +43,9 @@ class Checker:
         self.paths.update(expression.paths)
         return expression
 
-    def refuse(self, where: str | None, problem: str, remedy: str) -> None:
-        self.faults.append(Fault((*self.path, where) if where else self.path, problem, remedy))
+    def refuse(self, where: str | None, problem: str, remedy: str, *names: str) -> None:
+        path = (*self.path, where) if where else self.path
+        self.faults.append(Fault(path, problem, remedy, names=names))
 
     def warn(self, where: str, problem: str, remedy: str) -> None:
         self.warnings.append(Fault((*self.path, where), problem, remedy, warning=True))

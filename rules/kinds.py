@@ -37,7 +37,7 @@ def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | N
         checker.refuse(None, f"{name!r} is a built-in name", "call the rule something else")
     for setting, needed in _NEEDS.items():
         if setting in given and needed not in given:
-            checker.refuse(setting, f"`{setting}` needs `{needed}`", f"add `{needed}`")
+            checker.refuse(setting, f"`{setting}` needs `{needed}`", f"add `{needed}`", needed)
     for setting, section, known in (
         ("expect", "lookup", config.lookups),
         ("during", "schedule", config.schedules),

@@ -122,10 +122,12 @@ class RuleSet:
                 return Input(name, plan.row_shape, WindowRow, plan.feeds)
             return Input(name, plan.alert_shape, Alert, plan.feeds)
         if name in self._config.sources:
-            checker.refuse("from", f"{name!r} is a source", "name a feed that is made from it")
+            checker.refuse(
+                "from", f"{name!r} is a source", "name a feed that is made from it", name
+            )
         elif name not in self._config.rules:
             known = [*self._feed_shapes, *self._config.rules]
-            checker.refuse("from", f"unknown feed or rule {name!r}", suggest(name, known))
+            checker.refuse("from", f"unknown feed or rule {name!r}", suggest(name, known), name)
         return None
 
 

@@ -38,7 +38,7 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/?]*@")
 _ENVELOPE = ("key", "time", "feed", "meta")
 _ONE_EACH = "write a sink for each value, and choose its records with `where`"
 
-_Found = Iterator[tuple[str, str, str]]  # The key, the problem and the remedy.
+_Found = Iterator[tuple[str, ...]]  # The key, the problem, the remedy, and the fault's `names`.
 
 
 def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensions) -> list[Fault]:
@@ -49,7 +49,8 @@ def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensi
             plan = plan_sink(name, config, shapes, extensions)
             faults += _expressions(plan)
             found = [*_literals(plan)] or [*_needs(plan), *_options(plan, config)]
-        faults += [Fault(("sinks", name, key), problem, remedy) for key, problem, remedy in found]
+        for key, problem, remedy, *names in found:
+            faults.append(Fault(("sinks", name, key), problem, remedy, names=tuple(names)))
     return faults
 
 
@@ -58,7 +59,8 @@ def _origins(name: str, config: Config, shapes: Mapping[str, Shape]) -> _Found:
     for origin in sink.from_:
         rule = config.rules.get(origin)
         if origin != ALERTS and origin not in shapes:
-            yield "from", f"no feed or rule is named {origin!r}", suggest(origin, [ALERTS, *shapes])
+            remedy = suggest(origin, [ALERTS, *shapes])
+            yield "from", f"no feed or rule is named {origin!r}", remedy, origin
         elif rule and _keeps_rows(rule) and not takes_alerts(sink, rule):
             problem = f"the rows of {origin!r}, one for each reading, are not written to Kafka"
             yield "from", problem, "give that rule a `topic`, or take `alerts`"
@@ -140,7 +142,7 @@ def _sql(sink: SqlSink, columns: list[SinkColumn]) -> _Found:
     names = [column.name for column in columns]
     for key in sink.upsert:
         if key not in names:
-            yield "upsert", f"there is no column {key!r}", suggest(key, names)
+            yield "upsert", f"there is no column {key!r}", suggest(key, names), key
 
 
 def _clashes(columns: list[SinkColumn]) -> _Found:
@@ -163,7 +165,7 @@ def _files(sink: FilesSink, plan: SinkPlan) -> _Found:
         problem = f"{sink.content!r} is no field of bytes or text"
         yield "content", problem, suggest(sink.content, contents)
     elif sink.format == "raw" and not plan.content_field(sink):
-        yield "format", "which field to write is unclear", "name it with `content`"
+        yield "format", "which field to write is unclear", "name it with `content`", "content"
 
 
 def _notify(sink: NotifySink, plan: SinkPlan, config: Config) -> _Found:
@@ -193,5 +195,6 @@ def _plugin(sink: PluginSink, extensions: Extensions) -> _Found:
     try:
         signature.bind(**sink.options)
     except TypeError as error:
+        absent = sorted(signature.parameters.keys() - sink.options.keys())
         options = ", ".join(signature.parameters) or "none"
-        yield "type", f"the sink {sink.type!r}: {error}", f"its options are {options}"
+        yield "type", f"the sink {sink.type!r}: {error}", f"its options are {options}", *absent

@@ -1,8 +1,7 @@
 """Cuts the faulty parts out of a config, so that the rest of it can be checked in the same run."""
 
 import copy
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ _STAND_IN_SOURCE = {"type": "tcp", "listen": "0", "edges": []}
 _DEFINING = ("from", "format", "fields", "enrich", "set", "match", "window", "compute", "pattern")
 _REFERRED_TO = ("sources", "lookups", "feeds", "rules", "schedules")
 _OF_NAMED_PARTS = ("fields", "enrich", "set", "compute")
+_NEEDING_ALL_FIELDS = (("schema",), ("format",))  # Of a feed.
 
 
 class PartialConfig:
@@ -28,7 +28,8 @@ class PartialConfig:
 
     def is_our_doing(self, fault: Fault) -> bool:
         """Whether the fault may only follow from a cut."""
-        return any(_follows_from(path, fault) for path in self._cut)
+        names = fault.names or self._names_at(fault.path)
+        return any(_follows_from(cut, fault.path, names) for cut in self._cut)
 
     def cut(self, faults: Iterable[Fault]) -> bool:
         """False if nothing could be cut."""
@@ -40,10 +41,9 @@ class PartialConfig:
             path = path[:-1]
         if not path or not self._has(path) or (len(path) == 1 and path[0] in _REFERRED_TO):
             return False
-        if fault.problem.startswith("unknown key") and path == fault.path:
-            meant = re.fullmatch(r"did you mean '(\w+)'\?", fault.remedy)
-            if meant and not self._has((*path[:-1], meant[1])):
-                self._rename(path, meant[1])
+        if fault.kind == "unknown_key" and path == fault.path:
+            if fault.meant and not self._has((*path[:-1], fault.meant)):
+                self._rename(path, fault.meant)
                 return True
             if isinstance(self._at(path), dict | list):  # It may have defined names.
                 path = path[:2]
@@ -81,6 +81,11 @@ class PartialConfig:
         feed["from"], sources[_STAND_IN] = _STAND_IN, dict(_STAND_IN_SOURCE)
         return True
 
+    def _names_at(self, path: KeyPath) -> list[Any]:
+        """A setting such as `from` or `select` is itself the name, or names, that it refers to."""
+        value = self._at(path) if self._has(path) else None
+        return value if isinstance(value, list) else [value]
+
     def _has(self, path: KeyPath) -> bool:
         try:
             self._at(path)
@@ -109,11 +114,11 @@ def _part_to_cut(path: KeyPath) -> KeyPath:
     return path[:2] if path[2] in _DEFINING else path
 
 
-def _follows_from(cut: KeyPath, fault: Fault) -> bool:
-    shared, name = min(len(cut), len(fault.path)), str(cut[-1])
-    if cut[:shared] == fault.path[:shared]:
+def _follows_from(cut: KeyPath, path: KeyPath, names: Sequence[Any]) -> bool:
+    shared = min(len(cut), len(path))
+    if cut[:shared] == path[:shared]:
         return True
-    if cut[:2] == fault.path[:2] and f"`{name}`" in f"{fault.problem} {fault.remedy}":
-        return True
-    defined_a_name = len(cut) == 2 or (len(cut) == 4 and cut[2] in _OF_NAMED_PARTS)
-    return (defined_a_name or cut[:2] == fault.path[:2]) and repr(name) in fault.problem
+    was_a_part = len(cut) == 4 and cut[2] in _OF_NAMED_PARTS
+    if was_a_part and cut[0] == path[0] == "feeds" and path[2:] in _NEEDING_ALL_FIELDS:
+        return path[2] == "schema" or cut[:3] == (*path[:2], "fields")
+    return (len(cut) == 2 or was_a_part or cut[:2] == path[:2]) and cut[-1] in names

@@ -120,10 +120,7 @@ def _validate(document: Document, unset: list[KeyPath]) -> Config:
                 fault.path
                 for fault in error.faults
                 if fault.path in unset
-                or (
-                    fault.problem.endswith("is missing")
-                    and any(p[:-1] == fault.path for p in unset)
-                )
+                or (fault.kind == "missing_key" and any(p[:-1] == fault.path for p in unset))
             ]
             if not excused or not excused[0]:
                 raise

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from models.faults import Fault, KeyPath, suggest
+from models.faults import Fault, KeyPath, closest, suggest
 
 _WRONG_KIND = {
     "dict_type": "a mapping of keys and values",
@@ -36,11 +36,11 @@ def explain(error: ValidationError, model: type[BaseModel], tree: Any) -> list[F
         elif not any(path[: len(fault.path)] == fault.path for path in telling):
             faults.setdefault((fault.path, ""), fault)
     # A misspelt key is one fault, though the key that was meant is missing too.
-    meant = {(f.path[:-1], f.remedy[len("did you mean ") : -1]) for f in faults.values()}
+    meant = {(*fault.path[:-1], fault.meant) for fault in faults.values() if fault.meant}
     return [
         fault
         for fault in faults.values()
-        if (fault.path, fault.problem.removesuffix(" is missing")) not in meant
+        if fault.kind != "missing_key" or (*fault.path, *fault.names) not in meant
     ]
 
 
@@ -48,19 +48,20 @@ def _fault(detail: ErrorDetails, model: type[BaseModel], tree: Any) -> Fault:
     kind, context, last = detail["type"], detail.get("ctx", {}), detail["loc"][-1:]
     path = _path_in(tree, detail["loc"][:-1] if kind == "missing" else detail["loc"])
     if kind == "extra_forbidden":
-        known = _keys_beside(model, detail["loc"][:-1])
-        remedy = suggest(str(last[0]), known)
-        if detail["input"] is None and not remedy.startswith("did you"):
+        key, known = str(last[0]), _keys_beside(model, detail["loc"][:-1])
+        meant, remedy = closest(key, known), suggest(key, known)
+        if detail["input"] is None and not meant:
             remedy = f"quote a value that holds a comma, or {remedy}"
-        return Fault(path, f"unknown key {last[0]!r}", remedy)
+        problem = f"unknown key {last[0]!r}"
+        return Fault(path, problem, remedy, kind="unknown_key", names=(key,), meant=meant)
     if kind == "missing":
-        return Fault(path, f"{last[0]!r} is missing", "add it")
+        return _missing(path, str(last[0]))
     if kind == "union_tag_invalid":
         known = {tag.strip(" '") for tag in context["expected_tags"].split(",")}
         problem = f"unknown type {context['tag']!r}"
         return Fault((*path, "type"), problem, suggest(context["tag"], known))
     if kind == "union_tag_not_found":
-        return Fault(path, "'type' is missing", "add it")
+        return _missing(path, "type")
     if kind == "value_error":
         return Fault(path, str(context["error"]))
     if kind == "literal_error":
@@ -71,6 +72,10 @@ def _fault(detail: ErrorDetails, model: type[BaseModel], tree: Any) -> Fault:
         hint = "; text that starts with a brace or bracket needs quotes" * (kind == "string_type")
         return Fault(path, "is the wrong kind of value", f"give it {_WRONG_KIND[kind]}{hint}")
     return Fault(path, detail["msg"].replace("Input should", "must", 1))
+
+
+def _missing(path: KeyPath, key: str) -> Fault:
+    return Fault(path, f"{key!r} is missing", "add it", kind="missing_key", names=(key,))
 
 
 def _path_in(tree: Any, location: tuple[str | int, ...]) -> KeyPath:

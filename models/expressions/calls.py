@@ -45,7 +45,9 @@ def _function(compiler: Compiling, node: ast.Call, name: str, arguments: list[as
         remedy = suggest(name, known)
         if name in ("mean", "avg", "sum", "count", "stddev", "first", "last", "percentile", "rate"):
             remedy = "aggregates such as mean() go in a rule's `compute` or `track`"
-        raise ExpressionError(f"unknown function {name!r}", remedy)
+        raise ExpressionError(
+            f"unknown function {name!r}", remedy, kind="unknown_function", names=(name,)
+        )
     if name == "field":
         raise ExpressionError("field() takes one name, in quotes", "write it like field('pm2.5')")
     if len(arguments) < 2:

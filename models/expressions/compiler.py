@@ -127,7 +127,7 @@ class Compiler:
             remedy = f"did you mean {' or '.join(repr(f'{o}.{name}') for o in owners)}?"
         elif self.scope.names and not closest(name, names):
             remedy = f"put text in quotes, or {remedy}"
-        raise ExpressionError(f"unknown name {name!r}", remedy)
+        raise ExpressionError(f"unknown name {name!r}", remedy, names=(name,))
 
     def member(self, owner: Code, name: str, node: ast.expr) -> Code:
         if owner.members and name in owner.members:
@@ -137,13 +137,13 @@ class Compiler:
         if isinstance(owner.type, dict):
             if not (known := _find(name, owner.type)):
                 problem = f"{quoted(node)} has no field {name!r}"
-                raise ExpressionError(problem, suggest(name, owner.type))
+                raise ExpressionError(problem, suggest(name, owner.type), names=(name,))
             name, type_ = known, owner.type[known]
         elif owner.type == "any" and not name.startswith("__"):
             type_ = owner.element
         else:
             problem = f"{quoted(node)} is {owner.description}, which has no field {name!r}"
-            raise ExpressionError(problem, "remove it, or add () to call a method")
+            raise ExpressionError(problem, "remove it, or add () to call a method", names=(name,))
         path = owner.path and f"{owner.path}.{name}"
         read = [Signature(("dict", "str"), type_, "{0}.get({1})")]
         return replace(self.apply(node, read, [owner, literal(name)]), stored=True, path=path)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from models.faults import Fault, KeyPath
+from models.faults import Fault, FaultKind, KeyPath
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 40
@@ -25,13 +25,22 @@ _LIKELY_SLIPS = {
 class ExpressionError(Exception):
     """An expression is invalid. `at` makes it a fault at a place in the config."""
 
-    def __init__(self, problem: str, remedy: str = "") -> None:
+    def __init__(
+        self,
+        problem: str,
+        remedy: str = "",
+        *,
+        kind: FaultKind | None = None,
+        names: tuple[str, ...] = (),
+    ) -> None:
         super().__init__(f"{problem}; {remedy}" if remedy else problem)
         self.problem = problem
         self.remedy = remedy
+        self.kind = kind
+        self.names = names
 
     def at(self, path: KeyPath) -> Fault:
-        return Fault(path, self.problem, self.remedy)
+        return Fault(path, self.problem, self.remedy, kind=self.kind, names=self.names)
 
 
 def too_deep() -> ExpressionError:

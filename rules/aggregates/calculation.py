@@ -1,6 +1,5 @@
 """Checks a `compute` or `track` section: its aggregates, their arguments, and what joins them."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -96,13 +95,14 @@ class Calculation:
         try:
             expression = check(outer, self._scope.with_names(names))
         except ExpressionError as error:
-            if calls or not (misspelt := re.fullmatch(r"unknown function '(.+)'", error.problem)):
+            if calls or error.kind != "unknown_function":
                 raise
-            raise ExpressionError(error.problem, suggest(misspelt[1], AGGREGATES)) from None
+            raise ExpressionError(error.problem, suggest(error.names[0], AGGREGATES)) from None
         if field := min(expression.names & loose, default=None):
             raise ExpressionError(
                 f"{field!r} belongs to one reading, and this covers many",
                 f"put it in an aggregate, such as last({field})",
+                names=(field,),
             )
         self.shape[name] = expression.type
         return expression.source

@@ -150,3 +150,19 @@ def test_a_missing_config(write, headwater):
     result = headwater("check -c absent.yaml")
     assert result.exit_code == 2
     assert "absent.yaml: No such file" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "rule"),
+    [
+        ("from: fridges", "{from: [fridge, frige], when: door}"),
+        ("excess: temp - limit.max", "{from: fridge, when: excess > 0, message: '{tmep}'}"),
+    ],
+)
+def test_a_fault_beside_a_use_of_a_faulty_name_is_still_found(check, spoilt, rule):
+    text = GOOD.replace(spoilt, f"{spoilt.partition(':')[0]}: {{a: b}}")
+    result = check(text.replace("{from: fridge, when: door}", rule))
+    assert [fault["path"].split(".")[:2] for fault in result.objects] == [
+        ["feeds", "fridge"],
+        ["rules", "ajar"],
+    ]
