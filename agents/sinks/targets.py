@@ -5,18 +5,17 @@ calls `mark_delivered` after it, which lets us both watch and choose. Mail is wa
 session, where copies and the server's answers can be seen. Every call blocks.
 """
 
-import functools
 import logging
 import smtplib
 from collections import Counter
 from collections.abc import Iterable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from email.utils import parseaddr
 from typing import Any, NamedTuple
 
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Refused, Unavailable
+from agents.sinks.watching import watch
 from clients.extras import require
 from models.outputs import stable_id
 
@@ -89,6 +88,7 @@ class _Attempt:
     def run(self, message: Notification) -> TargetResults:
         outcome, service = self.outcome, self._service
         _prepare(service, message)
+        watch(service, self._note_response, self._watched_smtp)
         is_mail = type(service).__name__ == "NotifyEmail"
         if not is_mail and len(service) > 1:
             service.is_delivered, service.mark_delivered = self._is_delivered, self._mark_delivered
@@ -133,6 +133,18 @@ class _Attempt:
         else:
             self.outcome.reached.add(self._target(address))
 
+    def _note_response(self, response: Any, **_: Any) -> None:
+        """The status and Retry-After tell what to do about a failure."""
+        try:
+            raise_for(
+                response.status_code, response.headers.get("Retry-After"), response.content[:2000]
+            )
+        except (Refused, Unavailable) as error:
+            self.errors.append(error)
+
+    def _watched_smtp(self, plain: type) -> type:
+        return type(plain.__name__, (_WatchedSmtp, plain), {"_attempt": self})
+
     def _target(self, recipient: str) -> str:
         return f"{self._id}/{stable_id(recipient)[:8]}"
 
@@ -164,13 +176,9 @@ class _Attempt:
             self.outcome.failures[target] = Failure(name, [fallback, *self.errors][-1])
 
 
-_attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
-
-
 def send_to_targets(
     services: Iterable[Any], message: Notification, only: str | None, skip: set[str]
 ) -> TargetResults:
-    _watch_apprise()
     outcome = TargetResults()
     alike: Counter[str] = Counter()
     for number, service in enumerate(services, 1):
@@ -183,8 +191,7 @@ def send_to_targets(
         if service_id in skip:
             outcome.skipped.add(service_id)
             continue
-        _attempt.set(attempt := _Attempt(service, number, service_id, only, skip))
-        outcome.add(attempt.run(message))
+        outcome.add(_Attempt(service, number, service_id, only, skip).run(message))
     return outcome
 
 
@@ -198,41 +205,21 @@ def _prepare(service: Any, message: Notification) -> None:
             service.details[_WHOLE_TEXT] = message.body
 
 
-@functools.cache
-def _watch_apprise() -> None:
-    require("requests.sessions", "notify").default_hooks = lambda: {"response": [_note_response]}
-    mail = require("apprise.plugins.email.base", "notify")
-    plain = mail.AppriseSMTPController
-    mail.AppriseSMTPController = type(plain.__name__, (_WatchedSmtp, plain), {})
-
-
-def _note_response(response: Any, **_: Any) -> None:
-    """The status and Retry-After tell what to do about a failure."""
-    if attempt := _attempt.get():
-        try:
-            raise_for(
-                response.status_code, response.headers.get("Retry-After"), response.content[:2000]
-            )
-        except (Refused, Unavailable) as error:
-            attempt.errors.append(error)
-
-
 class _WatchedSmtp:
     """A mixin for Apprise's SMTP session that records the outcome for each recipient."""
 
+    _attempt: _Attempt
     _socket: smtplib.SMTP
 
     def __enter__(self) -> Any:
         try:
             return super().__enter__()  # type: ignore[misc]
         except OSError as error:
-            if attempt := _attempt.get():
-                attempt.errors.append(Unavailable(f"no session with the mail server: {error}"))
+            self._attempt.errors.append(Unavailable(f"no session with the mail server: {error}"))
             raise
 
     def sendmail(self, sender: str, recipients: list[str], mail: str) -> bool:
-        if not (attempt := _attempt.get()):  # A plugin's own use of Apprise.
-            return bool(super().sendmail(sender, recipients, mail))  # type: ignore[misc]
+        attempt = self._attempt
         due = [address for each in recipients if attempt.is_due(address := parseaddr(each)[1])]
         errors = self._errors_of(sender, due, mail) if due else {}
         for address in due:

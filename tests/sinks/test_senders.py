@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import sys
 import tempfile
 import time
 from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+import requests
 from paho.mqtt.subscribe import simple
 
 from agents.sinks.escalation import Escalations
@@ -163,6 +165,15 @@ async def test_a_broker_that_speaks_only_mqtt_3_is_served(rig, tmp_path, monkeyp
         assert json.loads(kept.payload) == public(reading(1))
     finally:
         broker.stop()
+
+
+async def test_notifying_leaves_the_rest_of_the_process_unwatched(rig, receiver):
+    await rig(notify(receiver)).send([alert()])
+    assert len(receiver.requests) == 1
+    assert requests.Session().hooks == {"response": []}
+    assert sys.modules["apprise.plugins.custom_json"].requests is requests
+    mail = sys.modules["apprise.plugins.email.base"].AppriseSMTPController
+    assert mail is sys.modules["apprise.plugins.email.smtp"].AppriseSMTPController
 
 
 async def test_the_default_notification_reads_well(rig, receiver):
