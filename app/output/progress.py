@@ -1,10 +1,14 @@
 """Progress and notes on standard error."""
 
+import os
 import sys
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from app.output.terminal import cell_text
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _FIRST_AFTER_S = 1.0
 _TERMINAL_EVERY_S = 0.2
@@ -12,7 +16,7 @@ _LOG_EVERY_S = 5.0
 
 
 class Progress:
-    """A command's progress line and notes, on standard error.
+    """A command's progress and notes, on standard error: a bar on a terminal, or else lines.
 
     `locate` and the streams keep it up to date. As a context manager, it ends with a total.
     """
@@ -22,11 +26,14 @@ class Progress:
         self.count = 0  # Of the unit.
         self.notes: list[str] = []
         self._quiet = quiet
-        self._on_terminal = sys.stderr.isatty()
+        self._on_terminal = sys.stderr.isatty() and os.environ.get("TERM") not in (
+            "dumb",
+            "unknown",
+        )
         self._expected = self._passed = 0  # Offsets.
         self._began = time.monotonic()
         self._due = self._began + _FIRST_AFTER_S
-        self._drawn = False
+        self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -58,9 +65,9 @@ class Progress:
 
     def clear(self) -> None:
         """Call it before printing, as both streams may go to one terminal."""
-        if self._drawn:
-            self._write("\r\x1b[K")
-            self._drawn = False
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
 
     def _show(self, taken: float) -> None:
         line = f"{self.count:,} {self.unit}, {self._rate(taken)}"
@@ -69,8 +76,13 @@ class Progress:
             line = f"{share:.0%}, {line}, {_clock(taken / share - taken)} left"
         elif self._expected or not self.count:
             return
-        self._write(f"\r{line}\x1b[K" if self._on_terminal else f"{line}\n")
-        self._drawn = self._on_terminal
+        if not self._on_terminal:
+            self._write(f"{line}\n")
+            return
+        bar = self._bar = self._bar or _started_bar()
+        total = self._expected or None
+        bar.update(bar.task_ids[0], description=line, total=total, completed=self._passed)
+        bar.refresh()
 
     def _rate(self, taken: float) -> str:
         return f"{self.count / max(taken, 0.001):,.0f}/s"
@@ -79,6 +91,26 @@ class Progress:
     def _write(text: str) -> None:
         sys.stderr.write(text)
         sys.stderr.flush()
+
+
+def _started_bar() -> "rich.progress.Progress":
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True, force_terminal=True, force_interactive=True)
+    bar = rich.progress.Progress(
+        rich.progress.BarColumn(bar_width=20),
+        rich.progress.TextColumn("{task.description}", markup=False),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task("", total=None)
+    bar.start()
+    console.show_cursor()  # A signal that ends the command would leave it hidden.
+    return bar
 
 
 def _clock(seconds: float) -> str:

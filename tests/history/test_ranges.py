@@ -53,6 +53,25 @@ def test_progress_gives_a_rate_and_the_time_left(capsys, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("terminal", ["xterm", "dumb"])
+def test_a_terminal_that_can_redraw_gets_a_bar_which_makes_way(capsys, monkeypatch, terminal):
+    clock = [0.0]
+    monkeypatch.setattr(progress_module.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(progress_module.sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", terminal)
+    progress = Progress("readings")
+    progress.expect(100)
+    progress.count, clock[0] = 50_000, 10.0
+    progress.advance(10)
+    drawn = capsys.readouterr().err
+    assert "10%, 50,000 readings, 5,000/s, 1m 30s left" in drawn
+    assert ("━" in drawn) == (terminal == "xterm")
+    assert drawn.rfind("\x1b[?25h") >= drawn.rfind("\x1b[?25l")  # The cursor is shown.
+    progress.note("look")
+    erased = "\x1b[2K" if terminal == "xterm" else ""
+    assert capsys.readouterr().err.endswith(f"{erased}note: look\n")
+
+
 @pytest.fixture
 def ten_packs(write_config, kafka, name):
     """Reading N is at offset N. Gives the config, and a time before the first was written."""
