@@ -36,7 +36,7 @@ def main() -> int:
     ]
     ours = ["--command", f"headwater=exec {shlex.join(worker)}"]
     with broker() as kafka:
-        fleet = [peers_python(), FLEET / "fleet.py", "--kafka", kafka, *ours]
+        fleet = [peers_python(), "-m", "bench.fleet.fleet", "--kafka", kafka, *ours]
         return subprocess.run([*fleet, *(sys.argv[1:] or ["streams", "quix"])]).returncode
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from confluent_kafka import KafkaException
 
-import modes
-import workload
-from check import Tally, check
-from contenders import PEERS, Contender, peer_command
-from topics import OUTPUTS, Topics
+from bench.fleet import modes, workload
+from bench.fleet.check import Tally
+from bench.fleet.contenders import PEERS, Contender, peer_command
+from bench.fleet.topics import OUTPUTS, Topics
 
 MODES = {"throughput": modes.throughput, "latency": modes.latency, "kill": modes.kill}
 FIXED_RECORDS = {"latency": modes.LATENCY_RECORDS, "kill": modes.KILL_RECORDS}
@@ -93,23 +92,29 @@ def named_command(text: str) -> tuple[str, str]:
     return name, command
 
 
+def environment(topics: Topics, load: workload.Workload, folder: Path, mode: str) -> dict[str, str]:
+    """The variables that tell a contender of its job. The files that they name go in `folder`."""
+    weather, state = folder / "weather.csv", folder / "state"
+    weather.write_text(load.weather_csv())
+    state.mkdir()
+    return {
+        "FLEET_KAFKA": topics.kafka,
+        "FLEET_PREFIX": topics.prefix,
+        "FLEET_INPUT": topics.name("in"),
+        "FLEET_WEATHER": str(weather),
+        "FLEET_SCHEMA": str(workload.SCHEMA_PATH),
+        "FLEET_DIR": str(state),
+        "FLEET_MODE": mode,
+    }
+
+
 def run_once(
     args: argparse.Namespace, mode: str, load: workload.Workload, command: str, log: Path
 ) -> Result:
     result = Result(len(load.inputs))
     log.write_bytes(b"")
     with tempfile.TemporaryDirectory(prefix="fleet-") as scratch, Topics(args.kafka) as topics:
-        weather, state = Path(scratch, "weather.csv"), Path(scratch, "state")
-        weather.write_text(load.weather_csv())
-        state.mkdir()
-        env = {
-            "FLEET_KAFKA": args.kafka,
-            "FLEET_PREFIX": topics.prefix,
-            "FLEET_WEATHER": str(weather),
-            "FLEET_SCHEMA": str(workload.SCHEMA_PATH),
-            "FLEET_DIR": str(state),
-            "FLEET_MODE": mode,
-        }
+        env = environment(topics, load, Path(scratch), mode)
         contender = Contender(command, env, log)
         run = modes.Run(load, topics, contender, args.seed, time.monotonic() + args.limit_s)
         try:
@@ -120,9 +125,7 @@ def run_once(
             print(result.failure, *last_lines, sep="\n  | ", file=sys.stderr)
         finally:
             contender.kill()
-        for output in OUTPUTS:
-            records = ((message.key(), message.value()) for message in topics.read(output))
-            result.outputs[output] = check(output, records, load)
+        result.outputs = {output: run.tally(output) for output in OUTPUTS}
     if not result.failure and any(any(astuple(tally)) for tally in result.outputs.values()):
         result.failure = "output differs from the oracle"
     return result
