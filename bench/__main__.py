@@ -7,8 +7,9 @@ from pathlib import Path
 
 def main() -> int:
     files = sorted(Path(__file__).parent.glob("[!_]*.py"))
+    scripts = [file.stem for file in files if '__name__ == "__main__"' in file.read_text()]
     failed = []
-    for name in (file.stem for file in files if '__name__ == "__main__"' in file.read_text()):
+    for name in ("wide", *scripts):
         print(f"\n== {name}", flush=True)
         if subprocess.run([sys.executable, "-m", f"bench.{name}"]).returncode:
             failed.append(name)

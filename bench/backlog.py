@@ -17,6 +17,10 @@ from tests.support.processes import Process
 from tests.support.topics import TopicReader, produce
 from tests.support.workers import working_tasks
 
+TRUCKS = {
+    "sources": {"trucks": {"type": "tcp", "listen": "127.0.0.1:1"}},
+    "feeds": {"truck": {"from": "trucks", "format": "trucking.truck"}},
+}
 _SHIPMENT = 500
 _EVENTS = ["Normal"] * 6 + ["Speeding"]
 
@@ -49,9 +53,8 @@ def start(rig: Rig, load: Load) -> list[Process]:
         load.partitions,
         worker={"session_timeout": "2m"},
         edge={"silent_after": "1h"},
-        sources={"trucks": {"type": "tcp", "listen": "127.0.0.1:1"}},
-        feeds={"truck": {"from": "trucks", "format": "trucking.truck"}},
         rules=rules,
+        **TRUCKS,
     )
     workers = rig.workers(config, load.workers)
     with TopicReader(rig.kafka, f"{rig.name}.workers") as reports:
