@@ -1,11 +1,12 @@
 """The fleet job, run by a worker or by Kafka Streams, with its output held to the oracle."""
 
 import json
+import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ class Messages:
     drivers: int = DRIVERS
     rewrite: Callable[[Event], Event] | None = None
     key: Callable[[int], bytes] | None = None  # Of the record with that index.
+    ordered: bool = True  # Each driver's events keep to one partition.
 
     def load(self, bench: Bench) -> Workload:
         drivers = self.drivers if bench.scale >= 1 else max(DRIVERS, bench.scaled(self.drivers))
@@ -129,14 +131,16 @@ def require_exact(output: str, tally: Tally) -> None:
         raise RunFailed(f"{output} differs from the oracle: {tally}")
 
 
-def check_outputs(run: modes.Run, *more: Callable[[], None]) -> None:
+def check_outputs(
+    run: modes.Run, *more: Callable[[], None], exact: Sequence[str] = OUTPUTS
+) -> None:
     """The contender is still running, so what is merely missing has a little longer to come."""
 
     def check_output(output: str) -> None:
         require_exact(output, run.tally(output))
 
     deadline = time.monotonic() + _SETTLE_S
-    for check in (*(partial(check_output, output) for output in OUTPUTS), *more):
+    for check in (*(partial(check_output, output) for output in exact), *more):
         while True:
             try:
                 check()
@@ -172,9 +176,24 @@ def _measure(
         program = Program(_streams(bench), at.env, at.config.with_name("streams.log"))
     with program:
         run = at.run(program)
-        figures = mode(run)
-        check_outputs(run, partial(check_rules, job.rules, at.load, at.read))
+        if job.messages.ordered:
+            figures = mode(run)
+            check_outputs(run, partial(check_rules, job.rules, at.load, at.read))
+        else:
+            run = replace(run, workload=replace(at.load, alerts={}))
+            figures = mode(run)
+            check_outputs(run, partial(_check_unordered_alerts, at), exact=("enriched", "stats"))
     return figures
+
+
+def _check_unordered_alerts(at: Site) -> None:
+    """A pattern takes such a key's readings as they arrive, so only its matches' number is known.
+
+    Violations are drawn independently, so every order gives about as many streaks.
+    """
+    found, expected = sum(1 for _ in at.topics.read("alerts")), len(at.load.alerts)
+    if abs(found - expected) > 5 * math.sqrt(expected):
+        raise RunFailed(f"{found:,} alerts, where about {expected:,} are due")
 
 
 @once_a_run

@@ -18,10 +18,12 @@ import psycopg
 import pyarrow.csv
 import pyarrow.orc
 import pyarrow.parquet
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from bench.wide.cases import Bench, once_a_run
 from bench.wide.commands import event_times
-from tests.support.processes import Processes
+from tests.support import wait_for
 from tests.support.servers import Mosquitto, Postgres
 
 _PLUGIN = """
@@ -160,18 +162,20 @@ def notify(_: Bench, __: Path) -> Iterator[Receiver]:
 @contextmanager
 def mqtt(_: Bench, folder: Path) -> Iterator[Receiver]:
     server = Mosquitto(folder, "persistence false").start()
+    times: list[int] = []
+    subscribed, client = threading.Event(), Client(CallbackAPIVersion.VERSION2)
+    client.on_subscribe = lambda *_: subscribed.set()
+    client.on_message = lambda _, __, message: times.extend(event_times(message.payload))
     try:
-        server.publish("trucks/ready", "ready", retain=True)
-        command = ["mosquitto_sub", "-h", server.host, "-p", server.port, "-t", "trucks/#"]
-        with Processes(folder) as processes:
-            log = processes.spawn(*command).wait_for_output("ready").log
-            yield Receiver(
-                {"type": "mqtt", "url": server.url, "topic": "trucks/{key}"},
-                lambda: log.read_bytes().count(b"\n") - 1,
-                lambda: event_times(log.read_bytes()),
-                lambda: _cpu_s(server.child.process.pid),
-            )
+        client.connect(server.host, server.port)
+        client.subscribe("trucks/#")
+        client.loop_start()
+        wait_for(subscribed.is_set)
+        sink = {"type": "mqtt", "url": server.url, "topic": "trucks/{key}"}
+        yield _of_times(sink, lambda: times, cpu_s=lambda: _cpu_s(server.child.process.pid))
     finally:
+        client.disconnect()
+        client.loop_stop()
         server.stop()
 
 

@@ -16,7 +16,7 @@ from bench.wide.receivers import Receiver
 
 Opener = Callable[[Bench, Path], AbstractContextManager[Receiver]]
 
-BULK, SINGLY = 120_000, 4_000  # Records, for sinks that write batches and for those that do not.
+BULK, SINGLY = 160_000, 4_000  # Records, for sinks that write batches and for those that do not.
 
 
 def _measure(opener: Opener, records: int, bench: Bench, tree: Tree, name: str) -> Work:

@@ -8,7 +8,7 @@ from bench.wide.cases import Bench, Case, Figure, ratio
 from bench.wide.job import PLAIN, Event, Job, Messages, drained
 
 MANY_KEYS = 100_000
-MANY_KEYS_BACKLOG = 1_000_000
+MANY_KEYS_BACKLOG = 1_000_000  # Ten readings of each key, so no window closes.
 _GATEWAYS = 250
 
 
@@ -128,6 +128,6 @@ CASES = [
         "keys-scattered",
         0.5,
         "100,000 keys, each in every partition",
-        messages=Messages(MANY_KEYS_BACKLOG, MANY_KEYS, key=_message_id),
+        messages=Messages(MANY_KEYS_BACKLOG, MANY_KEYS, key=_message_id, ordered=False),
     ),
 ]
