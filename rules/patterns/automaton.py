@@ -45,7 +45,8 @@ class Place:
     count: int  # Readings taken in this step, up to the last that matters. 0 while waiting.
     fresh: bool  # No reading has passed since the last one taken, and a `not` cares.
     contextual: tuple[StepCondition, ...]  # Those tested here that refer to earlier steps.
-    remembers: frozenset[int]  # The steps that are referred to from here on.
+    triggers: tuple[StepCondition, ...]  # Of those, the ones that pick out who moves.
+    remembers: frozenset[int]  # The earlier steps that are referred to from here on.
     can_take_more: bool = False
     exits: Sequence[Exit] = ()
     moves: dict[int, Move] = field(default_factory=dict)  # By verdicts.
@@ -100,7 +101,8 @@ class Automaton:
             count,
             fresh,
             contextual=tuple(condition for condition in tested if condition and condition.reads),
-            remembers=frozenset(read for condition in ahead for read in condition.reads),
+            triggers=tuple(each for each in _triggers(stage, count, fresh) if each and each.reads),
+            remembers=frozenset(read for each in ahead for read in each.reads if read < index),
         )
         if count and stage.step:
             least, most = stage.step.times
@@ -117,6 +119,15 @@ class Automaton:
             if not stage.optional:
                 return exits
         return [*exits, Exit(None, SKIPPED * len(exits))]
+
+
+def _triggers(stage: PatternStage, count: int, fresh: bool) -> Sequence[StepCondition | None]:
+    """None where every reading moves every candidate. Before a step has begun, its `until` only
+    keeps a reading from being taken."""
+    step = stage.step
+    if fresh or (step and (step.consecutive if count else step.follows == "next")):
+        return ()
+    return (stage.when, stage.until) if count else (stage.when, *stage.not_later)
 
 
 def _holds(conditions: Iterable[StepCondition | None], verdicts: int) -> bool:

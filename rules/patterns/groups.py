@@ -28,9 +28,16 @@ def merged(one: Members, other: Members, keep_all: bool) -> Members:
     return larger
 
 
-def remove(members: Members, starts: Collection[int]) -> None:
+def size(members: Members, keep_all: bool) -> int:
+    return sum(map(len, members.values())) if keep_all else len(members)
+
+
+def remove(members: Members, starts: Collection[int]) -> int:
+    """Returns how many candidates that was."""
+    removed = 0
     for start in starts if len(starts) < len(members) else [s for s in members if s in starts]:
-        members.pop(start, None)
+        removed += len(members.pop(start, ()))
+    return removed
 
 
 class Group:

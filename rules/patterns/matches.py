@@ -49,10 +49,11 @@ def waiting_in(
 ) -> list[Waiting]:
     """The oldest candidate at each place, the furthest along first."""
     oldest: dict[tuple[int, int], tuple[int, History]] = {}
-    for (place, _), group in progress.groups.items():
-        start = min(members := group.settled())
-        found = start, min(members[start])
-        oldest[place.index, place.count] = min(oldest.get((place.index, place.count), found), found)
+    for place, groups in progress.candidates.by_place.items():
+        for group in groups.values():
+            start = min(group.members.keys() | group.borrowed.keys())
+            found, key = (start, min(group.started_at(start))), (place.index, place.count)
+            oldest[key] = min(oldest.get(key, found), found)
     waiting = []
     for (index, _), (start, history) in sorted(oldest.items(), reverse=True):
         stage, first = stages[index], progress.log[start]

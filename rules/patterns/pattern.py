@@ -21,7 +21,7 @@ from rules.patterns.progress import ENTRY, Entry, PartialMatches
 from rules.patterns.stages import compile_stages
 
 MAX_HELD = 250_000  # Readings, candidates and verdicts together, for one key.
-MAX_GROUPS = 10_000  # Each costs a test at every reading.
+MAX_GROUPS = 10_000  # At worst, each costs a test at every reading.
 _TOO_SHORT_TO_OVERFLOW = 4
 _NO_VERDICTS: frozenset[tuple[int, ...]] = frozenset()
 
@@ -130,11 +130,8 @@ class Pattern:
         so that a device's backlog can still complete them."""
         if progress.finished:
             start = progress.first
-        elif self._ends_in_absence and (groups := self._mover.absent(progress)):
-            numbers = range(progress.first, progress.first + len(progress.log))
-            start = next(
-                n for n in numbers if any(n in g.members or n in g.borrowed for g in groups)
-            )
+        elif (absent := self._mover.first_absent(progress)) is not None:
+            start = absent
         else:
             return None
         return progress.log[start].clock + self._within
@@ -179,7 +176,7 @@ class Pattern:
     ) -> None:
         if complete := self._mover.move(progress, entry, args):
             if not self._keeps_all:
-                progress.drop_starts(complete)
+                progress.candidates.drop_starts(complete)
             for start, histories in sorted(complete.items()):
                 if self._skips_past_last:
                     progress.finished[start] = histories[0]
@@ -189,11 +186,11 @@ class Pattern:
 
     def _release(self, progress: PartialMatches, matches: list[Match]) -> None:
         """Report the matches that no earlier start holds back, and drop what nothing needs."""
-        while progress.groups or progress.finished:
+        while progress.candidates.by_place or progress.finished:
             if history := progress.finished.get(progress.first):
                 matches.append(match_of(self._stages, progress, history))
                 progress.drop_through(last_number(history))
-            elif progress.is_live(progress.first):
+            elif progress.candidates.is_live(progress.first):
                 return
             else:
                 progress.drop_first_entry()
@@ -202,8 +199,7 @@ class Pattern:
     def _expire(self, progress: PartialMatches, clock: int, matches: list[Match]) -> None:
         while progress.log and (due := progress.log[progress.first].clock + self._within) <= clock:
             spent = start = progress.first
-            groups = self._mover.absent(progress) if self._ends_in_absence else ()
-            histories = sorted(history for group in groups for history in group.started_at(start))
+            histories = sorted(self._mover.absent(progress, start))
             for history in histories if self._keeps_all else histories[:1]:
                 matches.append(match_of(self._stages, progress, history))
                 matches[-1].time = due
@@ -213,7 +209,5 @@ class Pattern:
             self._release(progress, matches)
 
     def _is_over_cap(self, progress: PartialMatches) -> bool:
-        held = len(progress.log) + progress.verdicts_held
-        for group in progress.groups.values():
-            held += sum(map(len, group.members.values())) if self._keeps_all else len(group.members)
-        return held > MAX_HELD or len(progress.groups) > MAX_GROUPS
+        held = len(progress.log) + progress.verdicts_held + progress.candidates.held
+        return held > MAX_HELD or progress.candidates.group_count > MAX_GROUPS

@@ -5,19 +5,15 @@ each with what the conditions said of it. An entry never changes, so a commit wr
 and deletes the old. Replaying the log rebuilds the candidates.
 """
 
-from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
 from models.glances import Glance
 from models.versioned import Codec
-from rules.patterns.automaton import History, Place
+from rules.patterns.automaton import History
+from rules.patterns.candidates import Candidates
 from rules.patterns.dfa import DfaState
-from rules.patterns.groups import Group, remove
-
-# For each step, the number of its last reading if a condition ahead refers to it, or else -1.
-References: TypeAlias = tuple[int, ...]
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -38,10 +34,11 @@ class PartialMatches:
     """One key's state in a pattern: the stored log, and the candidates built from it."""
 
     __slots__ = (
+        "absent_from",
+        "candidates",
         "dfa_state",
         "finished",
         "first",
-        "groups",
         "log",
         "overflowed",
         "stored",
@@ -52,7 +49,8 @@ class PartialMatches:
         self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
         self.first = 0
         self.dfa_state: DfaState | None = None  # While set, the log has yet to be replayed.
-        self.groups: dict[tuple[Place, References], Group] = {}
+        self.candidates = Candidates()
+        self.absent_from = 0  # No candidate with an earlier start waits only for its deadline.
         self.finished: dict[int, History] = {}  # By start: those waiting on an earlier start.
         self.overflowed = False
         self.verdicts_held = 0
@@ -78,28 +76,17 @@ class PartialMatches:
 
     def clear(self) -> None:
         self.first += len(self.log)
-        self.log, self.groups, self.finished, self.verdicts_held = {}, {}, {}, 0
+        self.log, self.finished, self.verdicts_held = {}, {}, 0
         self.dfa_state = None
-
-    def is_live(self, start: int) -> bool:
-        for group in self.groups.values():
-            if start in group.members or start in group.borrowed:
-                return True
-        return False
-
-    def drop_starts(self, starts: Collection[int]) -> None:
-        for key, group in list(self.groups.items()):
-            remove(group.members, starts)
-            remove(group.borrowed, starts)
-            if not group.members and not group.borrowed:
-                del self.groups[key]
+        if self.candidates.by_place:
+            self.candidates = Candidates()
 
     def drop_through(self, number: int) -> None:
         """Forget the log up to this reading, and every candidate that started there."""
         if number + 1 >= self.first + len(self.log):
             self.clear()
             return
-        self.drop_starts(range(self.first, number + 1))
+        self.candidates.drop_starts(range(self.first, number + 1))
         while self.first <= number:
             self.finished.pop(self.first, None)
             self.drop_first_entry()

@@ -16,6 +16,7 @@ from models.expressions import (
 )
 from models.faults import ConfigError, Fault, KeyPath
 from models.shapes import Shape
+from rules.patterns.bounds import Bounds, compile_bounds
 from rules.patterns.checks import faults_in, require_short
 
 
@@ -27,6 +28,7 @@ class StepCondition:
     expression: Expression
     reads: tuple[int, ...]  # The earlier stages that it refers to.
     test: Callable[..., bool | None]  # Takes their last entries, then the reading.
+    bounds: Bounds | None  # If it refers to any.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,18 +92,20 @@ class _Conditions:
     def compile(self, text: str | None, stage: int, path: KeyPath) -> StepCondition | None:
         if text is None:
             return None
+        scope = self._scope.with_names(self._step_names(stage))
         try:
-            expression = check_condition(text, self._scope.with_names(self._step_names(stage)))
+            expression = check_condition(text, scope)
             reads = self._stages_read(expression, stage)
         except ExpressionError as error:
             self.faults.append(error.at(path))
             return None
         parameters = ", ".join([*(f"_s{index}" for index in reads), self._params])
         source = f"def test({parameters}):\n    return {expression.source}"
+        test = define(source, "test", self._scope.functions)
+        steps = [f"_s{index}" for index in reads]
+        bounds = compile_bounds(text, scope, steps, self._params) if reads else None
         self._count += 1
-        return StepCondition(
-            self._count - 1, expression, reads, define(source, "test", self._scope.functions)
-        )
+        return StepCondition(self._count - 1, expression, reads, test, bounds)
 
     def _step_names(self, stage: int) -> dict[str, Binding]:
         """Steps that cannot be read are named too, so that reading one gets a clear fault."""

@@ -15,7 +15,12 @@ def multiset(matches):
     return sorted(json.dumps(match, sort_keys=True) for match in matches)
 
 
-def brute_force(steps, within, after_match, events):
+def _as_python(condition, event, earlier):
+    steps = {name: type("Event", (), taken) for name, taken in earlier.items()}
+    return eval(condition, {**event, **steps})
+
+
+def brute_force(steps, within, after_match, events, judge=_as_python):
     """One key's matches, each as (completion time, {step: [n, ...]})."""
     names = [step["step"] for step in steps if "step" in step]
     absence = "not" in steps[-1]
@@ -25,7 +30,7 @@ def brute_force(steps, within, after_match, events):
         return _first(taken), 0 if absence else _last(taken), by_step
 
     chosen = []
-    for taken in sorted(_candidates(steps, within, events, {}, []), key=rank):
+    for taken in sorted(_candidates(steps, within, events, judge, {}, []), key=rank):
         if chosen and after_match == "skip_to_next" and _first(taken) == _first(chosen[-1]):
             continue
         if chosen and after_match == "skip_past_last" and _first(taken) <= _last(chosen[-1]):
@@ -45,10 +50,10 @@ def _last(taken):
     return max(numbers[-1] for numbers in taken.values())
 
 
-def _candidates(steps, within, events, taken, negatives):
+def _candidates(steps, within, events, judge, taken, negatives):
     def holds(condition, n):
-        earlier = {name: type("Event", (), events[numbers[-1]]) for name, numbers in taken.items()}
-        return eval(condition, {**events[n], **earlier})
+        earlier = {name: events[numbers[-1]] for name, numbers in taken.items()}
+        return judge(condition, events[n], earlier)
 
     def in_window(n, first):
         return events[n]["t"] < events[_first(taken) if taken else first]["t"] + within
@@ -68,10 +73,10 @@ def _candidates(steps, within, events, taken, negatives):
         return
     step, *rest = steps
     if "not" in step:
-        yield from _candidates(rest, within, events, taken, [*negatives, step])
+        yield from _candidates(rest, within, events, judge, taken, [*negatives, step])
         return
     if step.get("optional"):
-        yield from _candidates(rest, within, events, taken, negatives)
+        yield from _candidates(rest, within, events, judge, taken, negatives)
     after = _last(taken) + 1 if taken else 0
     fitting = [n for n in range(after, len(events)) if holds(step["when"], n)]
     firsts = {"any": fitting, "later": fitting[:1], "next": [n for n in fitting if n == after]}
@@ -88,5 +93,5 @@ def _candidates(steps, within, events, taken, negatives):
                 and not any(holds(step.get("until", "False"), n) for n in stretch)
             ):
                 yield from _candidates(
-                    rest, within, events, taken | {step["step"]: run[:count]}, []
+                    rest, within, events, judge, taken | {step["step"]: run[:count]}, []
                 )
