@@ -1,5 +1,6 @@
 """Where readings, rows, alerts and dead letters are written."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -8,72 +9,86 @@ from msgspec.structs import replace
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from clients.kafka.outbox import RecordTooLarge
-from models.glances import stored_alone
+from models.blocks import Block
 from models.outputs import Alert, Dead, WindowRow, stable_id, to_json
 from models.oversize import shortened
+from models.packs import Pack
 from models.problems import DATA_LOST, Problem, edge_labels
-from models.readings import PACK, READING, WATERMARK, Item, Reading, Watermark
+from models.readings import READING, WATERMARK, Item, Reading, Watermark
+from models.stored_packs import PACK
 from models.topics import Topics
+from rules.outbox import Forward
 from rules.problems import TOO_LARGE, trouble_with
+from rules.ruleset import RuleSet
 
-_PACK_ITEMS = 256
 _PACK_BYTES = 2**19
 _KEY_BYTES = 2**14  # Room for a record's key and framing.
 
 
-class Packs:
-    """Batches items into records of NAME.readings, keeping their order within each partition."""
+def spread(pack: Pack, rules: RuleSet, partitions: int) -> defaultdict[int, list[Block]]:
+    """By partition of NAME.readings, its share of the readings and of the rules' copies of them."""
+    shares: defaultdict[int, list[Block]] = defaultdict(list)
+    for block, texts in [*((each, each.keys) for each in pack.blocks), *rules.regroup(pack.blocks)]:
+        for partition, rows in placement(partitions).rows(texts).items():
+            shares[partition] += filter(None, [block.only(rows)])
+    return shares
 
-    def __init__(self, task: Task, topics: Topics) -> None:
-        self.by_partition: defaultdict[int, list[Item]] = defaultdict(list)
+
+class Packs:
+    """Writes the records of NAME.readings, keeping the order of items within each partition."""
+
+    def __init__(self, task: Task, topics: Topics, version: int) -> None:
         self.reached: set[int] = set()
         self.watermark: Watermark | None = None  # For the packs that are sent from now on.
         self._task = task
         self._topic = topics.readings
+        self._version = version
 
-    def add(self, placed_by: str, item: Item) -> None:
-        self.by_partition[placement(self._topic.partitions)[placed_by]].append(item)
+    def send(self, pack: Pack, rules: RuleSet) -> None:
+        """Every partition gets the notices. A Watermark among them is for what follows it."""
+        start = 0
+        for place, notice in pack.notices:
+            if isinstance(notice, Watermark):
+                self._spread(pack.between(start, place), rules)
+                self.watermark, start = notice, place + 1
+        self._spread(pack.between(start, sys.maxsize) if start else pack, rules)
 
-    def add_readings(self, readings: list[Reading]) -> None:
-        keys = [reading.key for reading in readings]
-        for partition, placed in placement(self._topic.partitions).split(keys, readings).items():
-            self.by_partition[partition] += placed
+    def forward(self, forwards: Iterable[Forward]) -> None:
+        by_partition = defaultdict(list)
+        for text, reading in forwards:
+            by_partition[placement(self._topic.partitions)[text]].append(reading)
+        for partition, readings in by_partition.items():
+            self._send(partition, Pack.of(readings))
 
-    def broadcast(self, item: Item, partitions: Iterable[int] | None = None) -> None:
+    def broadcast(self, notices: Iterable[Item], partitions: Iterable[int] | None = None) -> None:
+        """With no notices, the packs still carry the watermark."""
+        pack = Pack.of(notices)
         for partition in range(self._topic.partitions) if partitions is None else partitions:
-            self.by_partition[partition].append(item)
+            self._send(partition, pack)
 
-    def broadcast_watermark(self) -> None:
-        for partition in range(self._topic.partitions):
-            self._send(partition, [])
+    def _spread(self, pack: Pack, rules: RuleSet) -> None:
+        shares = spread(pack, rules, self._topic.partitions)
+        self.reached.update(shares)
+        for partition in range(self._topic.partitions) if pack.notices else shares:
+            self._send(partition, Pack(shares[partition], pack.notices))
 
-    def send(self, at_least: int = 1) -> None:
-        """Each pack has a cost of its own, so a partition with fewer items can wait for more."""
-        for partition, items in self.by_partition.items():
-            if len(items) >= at_least:
-                for start in range(0, len(items), _PACK_ITEMS):
-                    self._send(partition, items[start : start + _PACK_ITEMS])
-                self.reached.add(partition)
-                items.clear()
-
-    def _send(self, partition: int, items: list[Item]) -> None:
-        pack = PACK.encode(items)
-        if len(pack) > _PACK_BYTES and len(items) > 1:
-            self._send(partition, items[: len(items) // 2])
-            self._send(partition, items[len(items) // 2 :])
+    def _send(self, partition: int, pack: Pack) -> None:
+        stored = PACK.encode(pack, self._version)
+        if len(stored) > _PACK_BYTES and len(items := list(pack)) > 1:
+            self._send(partition, Pack.of(items[: len(items) // 2]))
+            self._send(partition, Pack.of(items[len(items) // 2 :]))
             return
         key = WATERMARK.encode(self.watermark) if self.watermark else None
         try:
-            self._task.send(self._topic.name, key, pack, partition)
+            self._task.send(self._topic.name, key, stored, partition)
         except RecordTooLarge:
-            if not isinstance(reading := items[0], Reading):
+            if not isinstance(reading := next(iter(pack)), Reading):
                 raise
-            if shorter := _fitting(self._task, self._topic.name, reading, _pack_of_one):
+            if shorter := _fitting(self._task, self._topic.name, reading, self._alone):
                 self._task.send(self._topic.name, key, shorter, partition)
 
-
-def _pack_of_one(reading: Reading) -> bytes:
-    return PACK.encode([reading])
+    def _alone(self, reading: Reading) -> bytes:
+        return PACK.encode(Pack.of([reading]), self._version)
 
 
 def _fitting(
@@ -93,8 +108,7 @@ def _fitting(
             examples=(reading.key,),
         )
     )
-    whole: Reading = READING.decode(READING.encode(reading))  # Its data may have been compact.
-    stored = encode(replace(whole, data=shortened(whole.data)))
+    stored = encode(replace(reading, data=shortened(reading.data)))
     return stored if len(stored) <= room_in(task, topic) else None
 
 
@@ -105,9 +119,9 @@ def room_in(task: Task, topic: str) -> int:
 
 def stored_last(task: Task, topic: str, reading: Reading) -> bytes | None:
     """A device's last reading, for the views."""
-    if len(stored := stored_alone(reading)) <= room_in(task, topic):
+    if len(stored := READING.encode(reading)) <= room_in(task, topic):
         return stored
-    return _fitting(task, topic, READING.decode(stored), READING.encode)
+    return _fitting(task, topic, reading, READING.encode)
 
 
 def fitting_json(task: Task, output: Alert | WindowRow, *topics: str) -> bytes:
@@ -150,12 +164,14 @@ def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
     task.count(f"dead/{letter.source}")
 
 
-def send_copy(task: Task, topics: Topics, topic: str, key: str, shown: bytes) -> None:
-    """Send to a topic that the user named, which may take less than ours do."""
+def may_copy(task: Task, topics: Topics, topic: str, key: str, shown: bytes) -> bool:
+    """A topic that the user named may take less than ours do. What it refuses is a dead letter."""
     try:
-        task.send(topic, key.encode(), shown)
+        task.destinations.check_size(topic, key.encode(), shown)
     except RecordTooLarge as error:
         send_dead(task, topics, refused_by(topic, error, shown))
+        return False
+    return True
 
 
 def refused_by(topic: str, error: ValueError, shown: bytes) -> Dead:

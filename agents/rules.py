@@ -1,13 +1,16 @@
 """The rules stage: readings in; window rows, alerts and each device's last reading out."""
 
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterable, Iterable, Iterator
+from functools import cache
+from itertools import count
 
 from agents.publish import (
     Packs,
     fitting_json,
+    may_copy,
     room_in,
     send_alert,
-    send_copy,
     send_dead,
     stored_last,
 )
@@ -17,13 +20,22 @@ from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.losses import quarantined
 from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
-from agents.runtime.turns import Turn, in_small_parts
-from models.outputs import Alert, Dead, Late, WindowRow, stable_id, to_json
-from models.readings import Item, Reading, Retire
+from agents.runtime.turns import Turn
+from clients.kafka.outbox import Pair
+from models.blocks import Block
+from models.columns import values_of
+from models.outputs import Alert, Dead, Late, stable_id, to_json
+from models.packs import Pack
+from models.readings import Reading, Retire
+from models.stored_packs import PACK
 from models.topics import device_key
 from rules.engine import Engine, Forward, Output
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
+
+# The work of one turn, in readings times rules. A plugin's function may take any time over one.
+_TURN_WORK = 10_000
+_PLUGIN_TURN_READINGS = 8
 
 
 class _LastReadings:
@@ -35,32 +47,38 @@ class _LastReadings:
     def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
         self._task = task
         self._topic = topic
-        self._latest: dict[str, dict[str, Reading | None]] = {feed: {} for feed in feeds}
+        # By feed and key, a block that has it. None for a key that was retired.
+        self._latest: dict[str, dict[str, Block | None]] = {feed: {} for feed in feeds}
 
-    def take(self, items: Sequence[Item]) -> None:
-        latest = self._latest
-        for item in items:
-            if isinstance(item, Reading):
-                if item.group is None and item.feed in latest:
-                    latest[item.feed][item.key] = item
-            elif type(item) is Retire:
-                for feed in latest.keys() & {item.feed} if item.feed else latest:
-                    latest[feed][item.key] = None
+    def take(self, pack: Pack) -> None:
+        latest, feeds = self._latest, [block.feed for block in pack.blocks if block.group is None]
+        # Order matters only among these, which are rare. Taking each reading alone then keeps it.
+        if len(set(feeds)) < len(feeds) or any(type(it) is Retire for _, it in pack.notices):
+            for item in pack:
+                if isinstance(item, Reading):
+                    self.take(Pack.of([item]))
+                elif isinstance(item, Retire):
+                    for feed in latest.keys() & {item.feed} if item.feed else latest:
+                        latest[feed][item.key] = None
+            return
+        for block in pack.blocks:
+            if block.group is None and block.feed in latest:
+                latest[block.feed] |= dict.fromkeys(values_of(block.keys), block)
 
     def before_commit(self) -> None:
-        partitions = self._task.destinations[self._topic].partitions
-        for feed, readings in self._latest.items():
-            records = [
-                (
-                    device_key(feed, key),
-                    stored_last(self._task, self._topic, reading) if reading else None,
-                )
-                for key, reading in readings.items()
-                if reading or placement(partitions)[key] == self._task.partition
-            ]
+        task, partitions = self._task, self._task.destinations[self._topic].partitions
+        for feed, latest in self._latest.items():
+            last_rows = cache(lambda block: dict(zip(block.keys, count(), strict=False)))
+            records: list[Pair] = []
+            for key, block in latest.items():
+                if block:
+                    reading = block.reading(last_rows(block)[key])
+                    records.append((device_key(feed, key), stored_last(task, self._topic, reading)))
+                elif placement(partitions)[key] == task.partition:
+                    records.append((device_key(feed, key), None))
             if records:
-                self._task.send_all(self._topic, self._task.partition, records)
-            readings.clear()
+                task.send_all(self._topic, task.partition, records)
+            latest.clear()
 
 
 class Rules:
@@ -68,7 +86,10 @@ class Rules:
 
     def __init__(self, app: App, rules: RuleSet, feeds: Iterable[str]) -> None:
         config = app.shared.config
-        self._topics = app.own_topics
+        self._topics, self._shared = app.own_topics, app.shared
+        self._at_once = _TURN_WORK // (len(rules.plans) + 1) + 1
+        if rules.functions:
+            self._at_once = _PLUGIN_TURN_READINGS
         self._rules = rules
         self._feeds = list(feeds)
         self._copies = {name: rule.topic for name, rule in config.rules.items() if rule.topic}
@@ -95,32 +116,30 @@ class Rules:
             reporter=task.reporter,
             scope=f"rules/{task.partition}",
             max_piece_bytes=room_in(task, self._topics.rule_state.name),
+            rows_of=set(filter(self._rules.publishes_rows, self._rules.windowed)),
         )
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine = self._state.of(task)
         devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
-        packs, turn = Packs(task, self._topics), Turn()
-        for pack, offset, lag_ms, was_held in self._in_order(batch):
+        turn = Turn()
+        for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):
-                self._skip(batch, pack, offset, reason)
+                self._skip(batch, stored, offset, reason)
                 continue
             try:
-                items = engine.unpack(pack)
-                for part in in_small_parts(items) if self._rules.functions else [items]:
-                    devices.take(part)
-                    self._send(task, packs, engine.take(part, lag_ms))
+                devices.take(pack := PACK.decode(stored))
+                for outputs in engine.take_in_turns(pack, self._at_once, lag_ms):
+                    self._publish(task, outputs)
                     await turn.give_way()
             except Exception as error:
                 if was_held and not isinstance(error, NOT_THE_RECORDS_FAULT):
                     self._broken[task.partition, offset] = describe(error)
                 raise
-            del items, part  # The next pack then reuses memory that is in the processor's cache.
         if not batch.records:
             # A restored engine then reports the alerts that an edit has resolved.
-            self._send(task, packs, engine.take([]))
-        packs.send()
+            self._publish(task, engine.take([]))
 
     def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
         """Each pack that is due, with its offset, its lag, and whether it came before its turn."""
@@ -140,25 +159,28 @@ class Rules:
         send_dead(batch.task, self._topics, letter)
         batch.task.reporter.note(quarantined("rules", batch.topic, reason, is_ours=True))
 
-    def _send(self, task: Task, packs: Packs, outputs: list[Output]) -> None:
+    def _publish(self, task: Task, outputs: list[Output]) -> None:
+        if forwards := [output for output in outputs if isinstance(output, Forward)]:
+            Packs(task, self._topics, self._shared.pack_version).forward(forwards)
+        keys: defaultdict[str, list[str]] = defaultdict(list)  # By topic, as are the values.
+        values: defaultdict[str, list[bytes]] = defaultdict(list)
         for output in outputs:
             if isinstance(output, Forward):
-                packs.add(*output)
+                continue
+            if isinstance(output, Alert):
+                shown, topics = send_alert(task, self._topics, output), []
+            elif isinstance(output, Late):
+                shown, topics = to_json(output), [self._topics.late.name]
+                task.count(f"late/{output.rule}")
             else:
-                self._publish(task, output)
-
-    def _publish(self, task: Task, output: WindowRow | Alert | Late) -> None:
-        if isinstance(output, Late):
-            task.send(self._topics.late.name, output.key.encode(), to_json(output))
-            task.count(f"late/{output.rule}")
-            return
-        if isinstance(output, Alert):
-            shown = send_alert(task, self._topics, output)
-        elif self._rules.publishes_rows(output.rule):
-            shown = fitting_json(task, output, self._topics.windows.name)
-            task.send(self._topics.windows.name, output.key.encode(), shown)
-            task.count(f"windows/{output.rule}")
-        else:
-            return
-        if topic := self._copies.get(output.rule):
-            send_copy(task, self._topics, topic, output.key, shown)
+                topics = [self._topics.windows.name]
+                shown = fitting_json(task, output, *topics)
+                task.count(f"windows/{output.rule}")
+            copy = None if isinstance(output, Late) else self._copies.get(output.rule)
+            if copy and may_copy(task, self._topics, copy, output.key, shown):
+                topics.append(copy)
+            for topic in topics:
+                keys[topic].append(output.key)
+                values[topic].append(shown)
+        for topic in keys:
+            task.send_keyed(topic, keys[topic], values[topic])

@@ -19,7 +19,8 @@ from feeds.router import Router
 from feeds.unique import Seen
 from models.config import Config
 from models.extensions import Extensions
-from models.readings import PACK, Beat, Item, Meta
+from models.readings import Beat, Item, Meta
+from models.stored_packs import PACK
 from tests.support.processes import PROGRAMS, write_yaml
 from tests.support.topics import create_topic, produce
 

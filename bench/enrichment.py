@@ -27,7 +27,8 @@ from feeds.unique import Seen
 from models.config import Config
 from models.config.document import Document
 from models.extensions import Extensions
-from models.readings import PACK, Meta
+from models.readings import Meta
+from models.stored_packs import PACK
 from models.times import format_time
 from rules.engine import Engine
 from rules.ruleset import RuleSet

@@ -48,14 +48,12 @@ class WebAnswers:
             if step.config.http
         }
 
-    async def prepare(
-        self, router: Router, source: str, messages: Messages, as_feed: str | None = None
-    ) -> None:
+    async def prepare(self, router: Router, messages: Messages, as_feed: str | None = None) -> None:
         now = now_ms()
         # One round for each step at most, since a URL may rest on an earlier step's answer.
         for _ in self._services:
             asked = defaultdict(list)
-            for request in router.missing_answers(source, messages, now, as_feed):
+            for request in router.missing_answers(messages, now, as_feed):
                 asked[self._services[request.feed, request.step]].append(request)
             if not asked:
                 break

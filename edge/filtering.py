@@ -1,7 +1,7 @@
 """Applies the feeds' `edge_filter` to the lines, and keeps its lookups current."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 
 from clients.lookups import watch_lookups
@@ -59,9 +59,15 @@ class Filtering:
                 if not unloaded:
                     self._loaded.set()
 
-    def _wanted(self, message: Message) -> bool:
+    def _wanted(self, messages: Sequence[Message]) -> list[Message]:
+        """They are of one source. What the edge has refused is always sent."""
+        whole = [(each.payload, self._envelope(each)) for each in messages if not each.refused]
+        verdicts = iter(self._filter.wanted(messages[0].source, whole))
+        return [each for each in messages if each.refused or next(verdicts)]
+
+    def _envelope(self, message: Message) -> Meta:
         received = message.received + self._clock.correction()
-        meta = Meta(
+        return Meta(
             self._edge,
             message.source,
             received,
@@ -71,4 +77,3 @@ class Filtering:
             attributes=message.attributes,
             tags=self._config.edge.tags or None,
         )
-        return self._filter.wanted(message.source, message.payload, meta)

@@ -52,7 +52,7 @@ class SourcePort:
         self.edge = store.spool.edge_name
         self.spool_path = store.spool.path
         self.config: Config | None = None  # It tells a source what the feeds read.
-        self.wanted: Callable[[Message], bool] | None = None
+        self.wanted: Callable[[Sequence[Message]], Sequence[Message]] | None = None
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
         self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
@@ -277,7 +277,7 @@ class SourcePort:
         now, listened = self.tick(), self._listened
         for message in messages:
             message.received, message.listened = now, listened
-        kept = [m for m in messages if m.refused or self.wanted(m)] if self.wanted else messages
+        kept = self.wanted(messages) if self.wanted and messages else messages
         self.messages += len(messages)
         size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
         return Deposit(self.name, kept, size, filtered=len(messages) - len(kept))

@@ -11,7 +11,7 @@ as they are. So each reading leaves once, in its key's order, and only times of 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count, pairwise, repeat
 from typing import Any
@@ -23,7 +23,7 @@ from feeds.feedset import FeedSet
 from feeds.held import HELD, SuspectReading, SuspectReadings
 from feeds.journal import Journal
 from models.blocks import Block
-from models.columns import values_of
+from models.columns import Column, mapped, values_of
 from models.outputs import Dead
 from models.packs import Pack
 from models.readings import CLOCK, Beat, Item, Meta, Reading
@@ -95,10 +95,11 @@ class _Clock(Struct, array_like=True, omit_defaults=True, gc=False):
 class ClockSteps:
     """The clocks of one partition's keys: a Share. Each method returns what goes on."""
 
-    def __init__(self, feedset: FeedSet) -> None:
+    def __init__(self, feedset: FeedSet, many_partitions: bool = False) -> None:
+        """With `many_partitions`, a key has a clock in each of them, as it has in the workers."""
         # A derived feed shares the fate of the one that it reads, and looks again if it has a key.
         self._feeds = {
-            name: _FeedClocks(feedset, name)
+            name: _FeedClocks(feedset, name, many_partitions)
             for name, plan in feedset.plans.items()
             if (plan.decoder and plan.decoder.time) or (plan.key and _is_stamped(feedset, name))
         }
@@ -185,7 +186,9 @@ class _Neighbours:
         for block in (each for each in self._pack.blocks if each.feed == self._feed):
             places = zip(*(block.meta[name] for name in _PLACE), strict=True)
             messages = zip(block.keys, places, strict=True)
-            for message, time, is_true in zip(messages, block.times, block.have_true_times(), strict=True):
+            for message, time, is_true in zip(
+                messages, block.times, block.have_true_times(), strict=True
+            ):
                 if is_true:
                     oldest, newest = found.get(message, (time, time))
                     found[message] = min(oldest, time), max(newest, time)
@@ -195,7 +198,7 @@ class _Neighbours:
     def _following(self) -> dict[int, tuple[Any, int, int]]:
         """By place, the next item's block, row and place."""
         pack = self._pack
-        notices = ((None, 0, place) for place, _ in pack.notices)
+        notices: Iterable[Any] = ((None, 0, place) for place, _ in pack.notices)
         items = list(pack.in_order(lambda b: zip(repeat(b), count(), b.places), notices))
         return {place: following for (_, _, place), following in pairwise(items)}
 
@@ -203,8 +206,8 @@ class _Neighbours:
 class _FeedClocks:
     """Detects and corrects clock steps for the keys of one feed."""
 
-    def __init__(self, feedset: FeedSet, feed: str) -> None:
-        self._feed = feed
+    def __init__(self, feedset: FeedSet, feed: str, many_partitions: bool) -> None:
+        self._feed, self._many_partitions = feed, many_partitions
         family = feedset.lineage(feed)[1]
         self._derived = family - {feed}
         rules = [rule for rule in feedset.config.rules.values() if family.intersection(rule.from_)]
@@ -219,7 +222,7 @@ class _FeedClocks:
     def take(self, pack: Pack) -> Pack:
         clocks, changed = self._clocks.entries, self._clocks.changed
         neighbours = _Neighbours(self._feed, self._derived, pack)
-        edits: dict[int, list[Item]] = {}
+        edits: dict[int, Sequence[Item]] = {}
         notice_places = (place for place, _ in pack.notices)
         for block, taken in pack.runs(self._rows):
             if block is None:
@@ -237,18 +240,24 @@ class _FeedClocks:
                 else:
                     family = neighbours.family(block, row)
                     given = list(family.values())
-                    readings = self._judge(clock, given, *neighbours.stamps(given[0]))
+                    readings = self._judge(key, clock, given, *neighbours.stamps(given[0]))
                     if readings != given:
-                        edits |= dict.fromkeys(family, []) | {block.places[row]: [*readings]}
+                        edits |= dict.fromkeys(family, ()) | {block.places[row]: readings}
         for block in (each for each in pack.blocks if each.feed == self._feed):
-            keys = values_of(block.keys)
+            keys = values_of(self._keys(block))
             changed.update(zip(keys, map(clocks.get, keys), strict=True))
         return pack.spliced(edits) if edits else pack
 
     def _rows(self, block: Block) -> Iterable[tuple[int, str, int, int, bool]] | None:
         if block.feed != self._feed:
             return None
-        return zip(count(), block.keys, block.times, block.meta["received"], block.have_true_times())
+        keys = self._keys(block)
+        return zip(count(), keys, block.times, block.meta["received"], block.have_true_times())
+
+    def _keys(self, block: Block) -> Column:
+        if self._many_partitions:
+            return mapped("{}/{}".format, block.meta["partition"], block.keys)
+        return block.keys
 
     def beat(self, beat: Beat) -> list[Reading]:
         readings = []
@@ -287,27 +296,27 @@ class _FeedClocks:
         return self._clocks.changes() + self._held.changes()
 
     def _judge(
-        self, clock: _Clock, family: list[Reading], oldest: int, newest: int
+        self, key: str, clock: _Clock, family: list[Reading], oldest: int, newest: int
     ) -> list[Reading]:
-        key, meta = family[0].key, family[0].meta
+        meta = family[0].meta
         if meta.received < clock.received - SMALLEST_STEP_MS:  # A redrive, or another edge's past.
             return self._as_they_are(clock.step, family)
         if clock.suspects and clock.suspects.last == _place(meta):
-            return self._hold(clock, family)
+            return self._hold(key, clock, family)
         readings = self._expire(key, clock, meta.received - 1)
         if clock.step and _agrees_again(clock.step, meta.received - newest):
             readings += self._dismiss(key, clock)
             clock.step, clock.time = None, newest
         if clock.suspects and _continues(clock, meta, newest):
             if not clock.suspects.keep_pace or clock.suspects.messages < _MESSAGES_TO_DECIDE:
-                return readings + self._hold(clock, family)
+                return readings + self._hold(key, clock, family)
             readings += self._decide(key, clock)
             return readings + self._shifted(family, _offset(clock))
         before = clock.suspects
         readings += self._dismiss(key, clock)
         if self._is_suspect(clock, meta.received, newest):
             clock.suspects = self._suspect(clock, before, meta, oldest, newest)
-            return readings + self._hold(clock, family)
+            return readings + self._hold(key, clock, family)
         _advance(clock, newest + _offset(clock), meta.received)
         return readings + self._shifted(family, _offset(clock))
 
@@ -337,8 +346,8 @@ class _FeedClocks:
             _place(meta), newest, _patience(pace), silent_at,
         )  # fmt: skip
 
-    def _hold(self, clock: _Clock, family: list[Reading]) -> list[Reading]:
-        key, suspects = family[0].key, clock.suspects
+    def _hold(self, key: str, clock: _Clock, family: list[Reading]) -> list[Reading]:
+        suspects = clock.suspects
         assert suspects
         if suspects.overflowed or not self._held.has_room(key):
             suspects.overflowed = True

@@ -170,7 +170,9 @@ class Delivery:
             yield last
         if not taken:
             self._refused.append(meta)
-            self._letters.post(row, last, _why_refused(refusals, entrances, meta), payload, meta, None)
+            self._letters.post(
+                row, last, _why_refused(refusals, entrances, meta), payload, meta, None
+            )
         yield last
 
     def _take(
@@ -256,7 +258,9 @@ class Delivery:
     def _fail(self, place: int, feed: str, bad: BadRow, meta: Meta, alone: bool = True) -> Dead:
         self._out.counts[feed].dead += 1
         row = place // self._per_message
-        return self._letters.post(row, place, bad.reason, bad.payload, meta, feed if alone else None)
+        return self._letters.post(
+            row, place, bad.reason, bad.payload, meta, feed if alone else None
+        )
 
 
 def _pause(turns: Turns) -> Iterator[Routed]:

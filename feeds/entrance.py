@@ -46,7 +46,7 @@ class TopicFields:
         return block
 
     def _captured(self, source: str, topic: str | None) -> Captured | None:
-        unmatched = ({}, ()) if self._plan.name in self._mode.unmatched else None
+        unmatched: Captured | None = ({}, ()) if self._plan.name in self._mode.unmatched else None
         return self._by_type(self._mode.source_type(source))(topic) or unmatched
 
     def _remembering(self, source_type: str) -> Callable[[str | None], Captured | None]:

@@ -130,6 +130,12 @@ class Intake:
         if ledger.reopened:
             self._epochs.count_unreported(shipment.edge, source, taken + dead)
 
+    def count_as_dead(self, shipment: Shipment, source: str) -> None:
+        """One message that was counted as taken. Its edge must have opened no other epoch since."""
+        ledger = self.ledger(shipment.edge, shipment.epoch)
+        ledger.taken[source] -= 1
+        ledger.dead[source] += 1
+
     def settle(self, shipment: Shipment) -> Loss | None:
         """Take in the edge's own counts, and say what they newly show to be lost."""
         evicted = expired = 0

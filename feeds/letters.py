@@ -80,6 +80,8 @@ class Letters:
     def _next_redrive(self, redriven_for: str | None, failed: str | None) -> str | None:
         """A redriven message that fails on its way to its feed is still for that feed alone."""
         order = self._feeds
-        if redriven_for in order and (not failed or order.index(failed) < order.index(redriven_for)):
+        if redriven_for in order and (
+            not failed or order.index(failed) < order.index(redriven_for)
+        ):
             return redriven_for
         return failed

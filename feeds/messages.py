@@ -11,8 +11,8 @@ from models.readings import Meta
 Message = tuple[bytes, Meta]
 
 
-class KafkaRecord(Protocol):
-    """The fields of a consumed record that Headwater reads."""
+class SourceRecord(Protocol):
+    """A record of a `kafka` source's topic."""
 
     offset: int
     timestamp: int
@@ -36,7 +36,7 @@ class Messages:
         return cls(payloads, envelope_columns(envelopes), list(notices))
 
     @classmethod
-    def from_kafka(cls, records: Sequence[KafkaRecord], line: Meta) -> Self:
+    def from_kafka(cls, records: Sequence[SourceRecord], line: Meta) -> Self:
         """A `kafka` source's records. The key is the peer, and the headers are the attributes.
 
         `line` has the rest of their envelope. No record is dated after its `received`.
@@ -73,7 +73,29 @@ class Messages:
         return Messages(self.payloads[start:stop], select.of_all(self.meta), notices)
 
 
-def _dates(records: Sequence[KafkaRecord], now: int) -> Column:
+class Inbox:
+    """Gathers messages and notices as they come, since a few at a time would be slow to route."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._notices: list[tuple[int, Any]] = []
+
+    def __len__(self) -> int:
+        return len(self._messages) + len(self._notices)
+
+    def add(self, messages: Iterable[Message]) -> None:
+        self._messages += messages
+
+    def add_notice(self, notice: object) -> None:
+        self._notices.append((len(self._messages), notice))
+
+    def take(self) -> Messages:
+        taken = Messages.of(self._messages, self._notices)
+        self._messages, self._notices = [], []
+        return taken
+
+
+def _dates(records: Sequence[SourceRecord], now: int) -> Column:
     stamps = [record.timestamp or 0 for record in records]
     earliest, latest = bounds(stamps)
     return stamps if earliest > 0 and latest < now else [s if 0 < s < now else now for s in stamps]

@@ -68,7 +68,9 @@ class Pipeline:
             finished = [block for block in given if block.keys[0] is not None]
             fresh = [block for block in given if block.keys[0] is None]
             parents = [made[each] for each in feed.plan.parents if derives and each in made]
-            if (fresh or parents) and (block := (yield from self._work(feed, fresh, parents, out, turns))):
+            if (fresh or parents) and (
+                block := (yield from self._work(feed, fresh, parents, out, turns))
+            ):
                 finished.append(block)
             if finished:
                 made[name] = Block.merged(finished)

@@ -132,7 +132,9 @@ class FeedProblems:
                 elif streaks := self._streaks.of(subject):
                     # A backlog from before a step does not show that the clock is right again.
                     streak = streaks.get(key)
-                    if not (streak and streak.detail == _STEPPED and time < streak.time - _BACKLOG_MS):
+                    if not (
+                        streak and streak.detail == _STEPPED and time < streak.time - _BACKLOG_MS
+                    ):
                         self._good(subject, key)
 
     def report(self, now: int) -> None:
@@ -193,13 +195,19 @@ class FeedProblems:
     def _last_for(self, subject: Subject, messages: Messages) -> Meta | None:
         edges, sources = messages.meta["edge"], messages.meta["source"]
         own = self._plans[subject.name].sources
-        rows = (r for r in reversed(range(len(messages))) if edges[r] == subject.edge and sources[r] in own)
+        rows = (
+            r
+            for r in reversed(range(len(messages)))
+            if edges[r] == subject.edge and sources[r] in own
+        )
         return next(map(messages.envelope, rows), None)
 
     def _stamp_faults(self, block: Block) -> Column:
         plan = self._plans.get(block.feed)
 
-        def fault(flags: tuple[str, ...], stamp: int | None, source: str, shifted_by: str | None) -> str | None:
+        def fault(
+            flags: tuple[str, ...], stamp: int | None, source: str, shifted_by: str | None
+        ) -> str | None:
             if shifted_by:
                 return _STEPPED if shifted_by == block.feed else None
             if not plan or source not in plan.sources:
@@ -208,7 +216,9 @@ class FeedProblems:
                 return _REPLACED
             return UNSTAMPED if plan.config.time and UNSTAMPED in flags else None
 
-        return mapped(fault, block.flags, block.stamps, block.meta["source"], block.meta["shifted_by"])
+        return mapped(
+            fault, block.flags, block.stamps, block.meta["source"], block.meta["shifted_by"]
+        )
 
     def _problem(self, subject: Subject, streaks: Mapping[str, Streak]) -> Problem | None:
         after = self._config.problems.after

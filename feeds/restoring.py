@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from feeds.cells import Cells, SenderRecord
 from feeds.entrance import Entrance
 from feeds.feedset import FeedSet
-from feeds.cells import Cells, SenderRecord
 from feeds.fields import restorer
 from feeds.formats import Decoder, Undecodable
 from feeds.formats.base import Format, Read
@@ -120,7 +120,9 @@ def _entrance(feed: str, read: Read, shape: Shape) -> Entrance:
     def type_cells(cells: Cells) -> tuple[Columns, Column, Column]:
         """A row's stamp is at first the whole stored reading, which has its key too."""
         stored = cells.columns["stored"]
-        data = {n: [restore(each.data.get(n)) for each in stored] for n, restore in restorers.items()}
+        data = {
+            n: [restore(each.data.get(n)) for each in stored] for n, restore in restorers.items()
+        }
         return data, [each.flags for each in stored], stored
 
     def finish(block: Block) -> Block:

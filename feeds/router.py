@@ -108,10 +108,15 @@ class Router:
             parts = max(1, round(len(same_way) / _AT_ONCE))
             size = -(-len(same_way) // parts) or 1
             for start in range(0, len(same_way) or 1, size):
-                some, letters = same_way.between(start, start + size), Letters([*self._feedset.plans])
+                some, letters = (
+                    same_way.between(start, start + size),
+                    Letters([*self._feedset.plans]),
+                )
                 yield from Delivery(way, some, letters, new_output).run(turns)
 
-    def _by_way(self, messages: Messages, as_feed: str | None) -> Iterator[tuple[_Diversion, Messages]]:
+    def _by_way(
+        self, messages: Messages, as_feed: str | None
+    ) -> Iterator[tuple[_Diversion, Messages]]:
         """The stretches of messages that go one way. Nearly always, that is all of them."""
         attributes = filter(None, values_of(messages.meta["attributes"]))
         if all(_DIVERTING.isdisjoint(each) for each in attributes):
@@ -136,7 +141,11 @@ class Router:
         return ("" if feed and feed not in self._feedset.plans else feed, arrival), meta
 
     def _build_way(
-        self, as_feed: str | None, redriven_for: str | None, arrival: Arrival | None, rehearsing: bool
+        self,
+        as_feed: str | None,
+        redriven_for: str | None,
+        arrival: Arrival | None,
+        rehearsing: bool,
     ) -> Way:
         """`redriven_for` is empty for a feed that the config has lost."""
         feedset = self._feedset

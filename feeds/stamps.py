@@ -100,7 +100,9 @@ def _stamps_at_once(spec: StampStyle) -> Whole | None:
 
 def _from_epochs(cells: Sequence[Any], unit: str | None) -> Sequence[int]:
     is_quoted = type(cells[0]) is not int
-    numbers: list[int] = msgspec.convert(cells, _QUOTED if is_quoted else _WHOLE, strict=not is_quoted)
+    numbers: list[int] = msgspec.convert(
+        cells, _QUOTED if is_quoted else _WHOLE, strict=not is_quoted
+    )
     least, most = bounds(numbers)
     if least < 0 or (not unit and _unit_of(least) != _unit_of(most)):
         raise ValueError("not all of one unit")
@@ -142,7 +144,7 @@ def _from_epoch(number: int | Decimal, unit: str | None) -> int:
 
 
 def _unit_of(number: float | Decimal) -> str:
-    size = abs(number)
+    size = abs(int(number))
     return "s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
 
 

@@ -102,7 +102,7 @@ def run_steps(
     return block
 
 
-def _applied(step: Step, block: Block, out: Output, columns: list[Column]) -> Block | None:
+def _applied(step: Step, block: Block, out: Output, columns: Sequence[Column]) -> Block | None:
     """A step that raises is tried row by row, so that a fault of ours costs only its own reading."""
     try:
         return step.apply(block, out, *columns)

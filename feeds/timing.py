@@ -82,7 +82,9 @@ class Timing:
             is_wrong = mapped(self._is_wrong, stamps, received, latest, meta["source"])
             if rows := rows_where(is_wrong):
                 block.stamps = mapped(lambda wrong, t: t if wrong else None, is_wrong, stamps)
-                block.times = mapped(lambda w, t, at: at if w else t, is_wrong, block.times, received)
+                block.times = mapped(
+                    lambda w, t, at: at if w else t, is_wrong, block.times, received
+                )
                 block.flags = flagged(block.flags, rows, CLOCK)
         return block
 
@@ -95,7 +97,8 @@ class Timing:
         """None is, if even the oldest is right at the last receipt, and the newest at the first."""
         (oldest, newest), (first, last) = bounds(block.times), bounds(received)
         return (self._checks_unit and oldest < FIRST_OF_THIS_CENTURY) or any(
-            self._is_wrong(oldest, last, last, source) or self._is_wrong(newest, first, first, source)
+            self._is_wrong(oldest, last, last, source)
+            or self._is_wrong(newest, first, first, source)
             for (source,) in distinct(block.meta["source"])
         )
 

@@ -62,7 +62,9 @@ def flagged(flags: Column, rows: Sequence[int], *more: str) -> Any:
     return coded(changed)
 
 
-def _column_typer(spec: FieldSpec, default: Any) -> Callable[[Column], tuple[Column, Sequence[int]]]:
+def _column_typer(
+    spec: FieldSpec, default: Any
+) -> Callable[[Column], tuple[Column, Sequence[int]]]:
     """The function gives the typed column, and the rows in which it was invalid."""
     whole, single, scale = _at_once(spec), _or_invalid(unscaled_converter(spec)), scaler(spec)
     scale = scale and _or_invalid(scale)

@@ -124,7 +124,12 @@ def _give_keys(
 
 
 def _count_flags(block: Block, out: Output) -> Block:
-    columns = Constant(block.feed, len(block)), block.meta["edge"], block.meta["source"], block.flags
+    columns = (
+        Constant(block.feed, len(block)),
+        block.meta["edge"],
+        block.meta["source"],
+        block.flags,
+    )
     if isinstance(common_form(columns), Constant):
         out.flag_counts[tuple(column[0] for column in columns)] += len(block)
     else:

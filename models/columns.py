@@ -122,7 +122,7 @@ def with_values(column: Column, values: Sequence[Any]) -> Column:
 
 def common_form(columns: Iterable[Column]) -> Column | None:
     """Of columns whose values change in the same rows, one that shows where. Otherwise None."""
-    form = None
+    form: Column | None = None
     for column in columns:
         if isinstance(column, Constant):
             form = column if form is None else form

@@ -49,7 +49,9 @@ class Pack:
     def __iter__(self) -> Iterator[Item]:
         return self.in_order(Block.readings, [notice for _, notice in self.notices])
 
-    def in_order(self, rows_of: Callable[[Block], Iterable[T]], notices: Iterable[T]) -> Iterator[T]:
+    def in_order(
+        self, rows_of: Callable[[Block], Iterable[T]], notices: Iterable[T]
+    ) -> Iterator[T]:
         """What `rows_of` gives for each reading, and `notices` for each notice."""
         parts = [iter(rows_of(block)) for block in self.blocks] + [iter(notices)]
         return map(next, picked(parts, self._order(self.blocks)))
@@ -76,9 +78,19 @@ class Pack:
                 yield block, islice(its_rows, min(left, longest))
 
     def readings(self, feeds: Container[str] | None = None) -> list[Reading]:
-        """Of these feeds, or of all. The copies that were made for rules are left out."""
-        own = [b for b in self.blocks if b.group is None and (feeds is None or b.feed in feeds)]
-        return list(Pack(own).in_order(Block.readings, ()))
+        return list(self.of_feeds(feeds).in_order(Block.readings, ()))
+
+    def of_feeds(self, feeds: Container[str] | None = None) -> "Pack":
+        """The readings of these, or of all. The copies that were made for rules are left out."""
+        return Pack(
+            [b for b in self.blocks if b.group is None and (feeds is None or b.feed in feeds)]
+        )
+
+    def last_time(self) -> int:
+        """That of its last item, of which it must have one."""
+        ends = [(block.places[-1], block.times[-1]) for block in self.blocks]
+        time: int = max(ends + [(place, notice.time) for place, notice in self.notices[-1:]])[1]
+        return time
 
     def of_key(self, key: str) -> "Pack":
         """Its readings, and every notice."""

@@ -106,6 +106,7 @@ class WorkerStatus(Struct):
     problems: list[Problem] = []  # All that it holds now.
     variables: dict[str, str] = {}  # Digests of the settings that its variables decide, by path.
     accepted: dict[str, int] = {}  # By sink: when its last attempt that was accepted began.
+    pack_version: int = 1  # The newest format of NAME.readings that it reads.
 
 
 # The values of NAME.route-state whose keys start with STATUS_PREFIX.

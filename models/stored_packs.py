@@ -119,7 +119,8 @@ def _loaded(stored: _Block) -> Block:
 
     def lazy(raw: dict[str, Raw], names: Collection[str]) -> Columns:
         return LazyColumns(
-            names, lambda name: column(_decode_column(raw[name]) if name in raw else [ENVELOPE[name]])
+            names,
+            lambda name: column(_decode_column(raw[name]) if name in raw else [ENVELOPE[name]]),
         )
 
     return Block(

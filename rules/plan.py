@@ -85,7 +85,9 @@ class RulePlan:
         self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
         self.unread = self._unread(shape, read)
         # The fields of `prev` that it reads, or None if it may read any.
-        self.read_of_prev = None if "prev" in checker.paths else _named(shape, checker.paths, "prev")
+        self.read_of_prev = (
+            None if "prev" in checker.paths else _named(shape, checker.paths, "prev")
+        )
 
     @property
     def group(self) -> str | None:

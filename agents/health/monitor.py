@@ -13,6 +13,7 @@ from agents.health.peers import Peers
 from agents.health.plugin_failures import PluginFailures
 from agents.health.stage import HealthStage
 from agents.health.stuck import cannot_start, stuck_problems
+from agents.publish import spread
 from agents.runtime.app import App
 from agents.runtime.failures import describe
 from agents.runtime.placement import placement
@@ -20,9 +21,11 @@ from clients.activity import loop_clock
 from clients.kafka import OUTAGE
 from clients.retries import Trouble
 from models.expressions.plugins import calls
+from models.packs import Pack
 from models.problems import CONFIG_REFUSED, REPORT, Identity, Noted, Problem
-from models.readings import PACK, Beat, Item, Meta
+from models.readings import Beat, Meta
 from models.status import CORE_STAGES, HEALTH_STAGE, WORKER_STATUS, WorkerStatus
+from models.stored_packs import PACK, PACK_VERSION
 from models.system_feed import SYSTEM, system_reading
 from models.times import now_ms
 from rules.ruleset import RuleSet
@@ -70,6 +73,7 @@ class Monitor:
             problems=self._problems(),
             variables=self._peers.variables,
             accepted=dict(shared.accepted),
+            pack_version=PACK_VERSION,
         )
 
     def unready(self) -> str | None:
@@ -192,10 +196,13 @@ class Monitor:
         )
         topic = self._app.own_topics.readings
         beat = Beat(status.worker, status.time, interval, {SYSTEM: interval})
-        for placed_by, item in [(reading.key, reading), *self._rules.regroup([reading])]:
-            pack: list[Item] = [beat, item] if item is reading else [item]
-            partition = placement(topic.partitions)[placed_by]
-            await self._app.producer.send_and_wait(topic.name, None, PACK.encode(pack), partition)  # type: ignore[call-arg]
+        own = placement(topic.partitions)[reading.key]
+        for partition, blocks in spread(
+            Pack.placed([(1, reading)]), self._rules, topic.partitions
+        ).items():
+            pack = Pack(blocks, [(0, beat)] if partition == own else [])
+            stored = PACK.encode(pack, self._app.shared.pack_version)
+            await self._app.producer.send_and_wait(topic.name, None, stored, partition)  # type: ignore[call-arg]
         self._counted = totals
 
 

@@ -1,4 +1,4 @@
-"""Compares this worker's config with those of the others, from their reports."""
+"""Compares this worker's config and release with those of the others, from their reports."""
 
 import asyncio
 import logging
@@ -10,12 +10,14 @@ from clients.kafka.reader import open_reader
 from models.config.loader import LoadedConfig
 from models.problems import CONFIG_REFUSED, Problem
 from models.status import WORKER_SILENCE_MS, WORKER_STATUS, WorkerStatus
+from models.stored_packs import PACK_VERSION
 from models.times import now_ms
 from models.versioned import UnreadableRecord
 
 log = logging.getLogger("headwater")
 
 _LOOK_S = 2
+_RESTART_MS = 60_000  # A worker of an older release that was heard this lately may come back.
 
 
 class Peers:
@@ -44,19 +46,21 @@ class Peers:
 
     async def meet(self) -> None:
         """Before joining."""
-        if self.variables:
-            await self._compare()
+        await self._compare()
 
     async def keep_comparing(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_S)
-            if self.refusal():
+            if self.refusal() or self._app.shared.pack_version < PACK_VERSION:
                 with suppress(*OUTAGE):  # The stages say what is wrong.
                     await self._compare()
 
     async def _compare(self) -> None:
-        loaded = self._loaded
-        others = [it for it in await self._working() if it.config != loaded.fingerprint]
+        loaded, (now, reports) = self._loaded, await self._reports()
+        versions = [it.pack_version for it in reports if now - it.time <= _RESTART_MS]
+        self._app.shared.pack_version = min([PACK_VERSION, *versions])
+        working = (it for it in reports if it.tasks and now - it.time <= WORKER_SILENCE_MS)
+        others = [it for it in working if it.config != loaded.fingerprint]
         # A release that left variables out of its fingerprint has only the rest to agree on.
         earlier = [it for it in others if it.config == loaded.written_fingerprint]
         upgrading = bool(earlier) and earlier == others
@@ -73,7 +77,8 @@ class Peers:
             log.warning("workers with another config are running%s", difference)
         self._difference = difference
 
-    async def _working(self) -> list[WorkerStatus]:
+    async def _reports(self) -> tuple[int, list[WorkerStatus]]:
+        """The time, and the other workers' reports as of then."""
         shared = self._app.shared
         async with open_reader(shared.config.kafka) as reader:
             now, stored = now_ms(), await reader.table(self._app.own_topics.workers.name)
@@ -81,5 +86,4 @@ class Peers:
         for value in stored.values():
             with suppress(UnreadableRecord):
                 reports.append(WORKER_STATUS.decode(value))
-        others = (it for it in reports if it.worker != shared.worker and it.tasks)
-        return [it for it in others if now - it.time <= WORKER_SILENCE_MS]
+        return now, [it for it in reports if it.worker != shared.worker]

@@ -1,20 +1,17 @@
 """Writes readings to their feeds' public Avro topics."""
 
-from collections.abc import Collection, Mapping
-
-from msgspec.structs import replace
+from collections.abc import Mapping
 
 from agents.publish import refused_by, send_dead
-from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from feeds.avro.writer import Writer
-from feeds.pipeline import MAX_KEY_LENGTH
-from models.compact import as_dict
+from feeds.work import MAX_KEY_LENGTH
+from models.blocks import Block
+from models.columns import mapped
 from models.outputs import to_json
-from models.readings import Reading
 from models.topics import Topics
 
-Refused = list[tuple[Reading, str]]  # Each with the reason.
+_PARTS = 8  # Into which a block is cut to find the readings that are refused.
 
 
 class FeedTopics:
@@ -28,33 +25,22 @@ class FeedTopics:
             if (topic := topics.feed(feed))
         }
 
-    def send(self, task: Task, readings: list[Reading], feeds: Collection[str]) -> Refused:
-        """A reading that its topic refuses is a dead letter. It still goes on to the rules."""
-        refused: Refused = []
-        for feed in self._feeds.keys() & feeds:
-            own = readings if len(feeds) == 1 else [r for r in readings if r.feed == feed]
-            refused += self._send_feed(task, *self._feeds[feed], own)
-        return refused
-
-    def _send_feed(self, task: Task, topic: str, write: Writer, readings: list[Reading]) -> Refused:
-        partitions, limit = task.destinations[topic]
-        keys = [reading.key for reading in readings]
+    def send(self, task: Task, block: Block) -> dict[int, str]:
+        """By place, why the topic refused any. Those are dead letters, and still reach the rules."""
+        if block.feed not in self._feeds:
+            return {}
+        topic, write = self._feeds[block.feed]
         try:
-            values = [write(reading.data) for reading in readings]
-            surely_fit = max(map(len, values), default=0) + 4 * MAX_KEY_LENGTH < limit // 2
-        except ValueError:
-            surely_fit = False
-        if surely_fit:
-            pairs = list(zip(map(str.encode, keys), values, strict=True))
-            for partition, placed in placement(partitions).split(keys, pairs).items():
-                task.send_all(topic, partition, placed)
-            return []
-        refused: Refused = []
-        for reading in readings:
-            try:
-                task.send(topic, reading.key.encode(), write(reading.data))
-            except ValueError as error:
-                shown = to_json(replace(reading, data=as_dict(reading.data)))
-                send_dead(task, self._topics, refused_by(topic, error, shown))
-                refused.append((reading, str(error)))
-        return refused
+            values = write(block.data, len(block))
+            if max(map(len, values)) + 4 * MAX_KEY_LENGTH > task.destinations[topic].limit // 2:
+                for key, value in zip(mapped(str.encode, block.keys), values, strict=True):
+                    task.destinations.check_size(topic, key, value)
+        except ValueError as error:
+            if len(block) == 1:
+                send_dead(task, self._topics, refused_by(topic, error, to_json(block.reading(0))))
+                return {block.places[0]: str(error)}
+            rows, size = range(len(block)), -(-len(block) // _PARTS)
+            parts = (block.only(rows[start : start + size]) for start in rows[::size])
+            return {at: why for part in parts if part for at, why in self.send(task, part).items()}
+        task.send_keyed(topic, block.keys, values)
+        return {}

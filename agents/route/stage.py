@@ -3,39 +3,41 @@
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 from agents.listening import Listening
 from agents.publish import Packs, send_dead
 from agents.route.edge_problems import EdgeProblems
 from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData
-from agents.route.status import RouteStatus, system_readings
 from agents.route.watermarks import Watermarks
 from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
-from clients.kafka.records import KafkaRecord
 from feeds.clock_steps import ClockSteps
+from feeds.engine import RouteEngine
 from feeds.feedset import FeedSet
 from feeds.intake import Parts, Run, refusal
 from feeds.local_time import LastRows
+from feeds.messages import Inbox, Messages
 from feeds.problems import FeedProblems
-from feeds.router import ONLY_FEED, Messages, Router
+from feeds.route_status import RouteStatus
+from feeds.router import ONLY_FEED, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead
-from models.raw import SHIPMENT, Heartbeat, Shipment
-from models.readings import Beat, Expect, Meta, Reading
+from models.packs import Pack
+from models.raw import SHIPMENT, Shipment
+from models.readings import Beat, Expect, Meta
 from models.redriven import REDRIVEN_TABLE, RedrivenIds
 from models.times import now_ms
 from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
 
-# So many readings stay in the processor's cache from decoding to packing, which saves a quarter.
-_AT_ONCE = 128
+_GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
 
@@ -46,11 +48,13 @@ class _Work:
     task: Task
     status: RouteStatus
     edges: EdgeProblems
-    seen: Seen
-    clocks: ClockSteps
+    engine: RouteEngine
     problems: FeedProblems
     packs: Packs
-    turn: Turn
+    turn: Turn = field(default_factory=Turn)
+    inbox: Inbox = field(default_factory=Inbox)
+    shipments: dict[int, Shipment] = field(default_factory=dict)  # By offset.
+    epochs: dict[str, int] = field(default_factory=dict)  # Of each edge's last shipment.
 
 
 class _Lines(defaultdict[tuple[str, int], Listening]):
@@ -67,12 +71,11 @@ class Route:
 
     def __init__(self, app: App, feeds: FeedSet, rules: RuleSet, reference: ReferenceData) -> None:
         config = self._config = app.shared.config
-        self._topics = app.own_topics
+        self._topics, self._shared = app.own_topics, app.shared
         self._feeds, self._rules, self._reference = feeds, rules, reference
         self._router = Router(
             feeds,
             reference.references,
-            compact=feeds.shapes.keys() - rules.regrouped_feeds,
             turn_s=_PLUGIN_TURN_S if config.plugins else 0,
         )
         self._heartbeat = config.edge.heartbeat
@@ -123,38 +126,34 @@ class Route:
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task
-        shares = self._status.of(task), self._edges.of(task), self._seen.of(task)
-        of_feeds = self._clocks.of(task), self._problems.of(task)
-        work = _Work(task, *shares, *of_feeds, Packs(task, self._topics), Turn())
+        problems, publish = self._problems.of(task), partial(self.feed_topics.send, task)
+        seen, clocks = self._seen.of(task), self._clocks.of(task)
+        engine = RouteEngine(self._router, seen, clocks, problems, publish)
+        packs = Packs(task, self._topics, self._shared.pack_version)
+        work = _Work(task, self._status.of(task), self._edges.of(task), engine, problems, packs)
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)
-        if batch.topic == self._topics.raw.name:
-            watermarks = task.local(Watermarks, self._config, task.partition)
-            for record in batch.records:
-                watermarks.reach(work.packs, record.timestamp)
-                await self._take_raw(work, batch, record)
-            if not batch.records:
-                self._keep_watch(work, line)
-                watermarks.keep_time(work.packs, batch.caught_up, bool(work.status.edges))
-        else:
+        if batch.topic != self._topics.raw.name:
             await self._take_kafka(work, batch, line)
-        work.problems.report(now_ms())
-        work.packs.send()
+        elif batch.records:
+            await self._take_raw(work, batch)
+        else:
+            self._keep_watch(work, line)
+            self._watermarks(task).keep_time(packs, batch.caught_up, bool(work.status.edges))
+        problems.report(now_ms())
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:
         edge, sources, now = f"kafka-{batch.partition}", self._kafka_sources[batch.topic], now_ms()
-        for start in range(0, len(batch.records), _AT_ONCE):
-            part = replace(batch, records=batch.records[start : start + _AT_ONCE])
-            for source in sources:
-                await self._route(work, source, _messages(part, edge, source, line.since_beat, now))
+        for source in sources if batch.records else ():
+            meta = Meta(edge, source, now, now, line.since_beat, batch.partition, topic=batch.topic)
+            await self._route(work, Messages.from_kafka(batch.records, meta))
         passed = line.take_beat(now, self._heartbeat)
         beat = Beat(edge, now, self._heartbeat, dict.fromkeys(sources, passed))
         if passed:
-            self._pass_on(work, work.clocks.beat(beat))
-        work.packs.send()
+            self._pass_on(work, Pack(work.engine.settle(Pack.of([beat]), now).blocks))
         listeners = self._listeners(f"{batch.topic}/{batch.partition}", work.packs.reached)
         if passed:
-            work.packs.broadcast(beat, listeners)
+            work.packs.broadcast([beat], listeners)
 
     def _listeners(self, line: str, just_reached: set[int]) -> list[int] | None:
         """The partitions that need a line's beats. Sent to all, they would grow with the square."""
@@ -165,127 +164,105 @@ class Route:
             reached = self._reached[line] = sorted(just_reached.union(reached))
         return reached
 
-    async def _take_raw(self, work: _Work, batch: Batch, record: KafkaRecord) -> None:
-        stored, key = record.value or b"", (record.key or b"").decode(errors="replace")
-        at = record.timestamp
-        meta = Meta(key, batch.topic, at, at, 0, batch.partition, record.offset)
-        try:
-            if notice := decode_notice(stored):
-                await self._take_notice(work, notice, meta)
-            else:
-                await self._take_shipment(work, SHIPMENT.decode(stored), meta)
-        except UnreadableRecord as error:
-            reason = f"{error}; only edges write here, so name your own topic in a `kafka` source"
-            self._refuse(work, refusal(stored, meta, reason))
+    async def _take_raw(self, work: _Work, batch: Batch) -> None:
+        watermarks, last = self._watermarks(work.task), None
+        for record in batch.records:
+            if watermark := watermarks.reach(record.timestamp, last):
+                work.inbox.add_notice(last := watermark)
+            stored, key = record.value or b"", (record.key or b"").decode(errors="replace")
+            at = record.timestamp
+            meta = Meta(key, batch.topic, at, at, 0, batch.partition, record.offset)
+            try:
+                taken = decode_notice(stored) or SHIPMENT.decode(stored)
+                if isinstance(taken, Shipment):
+                    await self._take_shipment(work, taken, meta)
+                else:
+                    await self._take_notice(work, taken, meta)
+            except UnreadableRecord as error:
+                reason = (
+                    f"{error}; only edges write here, so name your own topic in a `kafka` source"
+                )
+                await self._refuse(work, refusal(stored, meta, reason))
+            if len(work.inbox) >= _GATHERED:
+                await self._empty_inbox(work)
+        await self._empty_inbox(work)
 
     async def _take_shipment(self, work: _Work, shipment: Shipment, where: Meta) -> None:
-        status, intake = work.status, work.status.intake
-        status.heard(shipment, where.ingested)
-        for item in intake.open(shipment, where.partition, where.offset, where.ingested):
-            if isinstance(item, Run):
-                status.note_run(shipment.edge, item)
-                intake.count(
-                    shipment, item.source, *await self._route(work, item.source, item.messages)
-                )
-            elif isinstance(item, Heartbeat):
-                before, beat = status.beat(shipment, item)
-                work.edges.take_heartbeat(before, status.edges[shipment.edge], item)
-                self._pass_on(work, work.clocks.beat(beat))
-                work.packs.broadcast(beat)
-                self._to_rules(work, list(system_readings(status.edges[shipment.edge])))
+        status, inbox = work.status, work.inbox
+        # A later epoch may close this one's ledger, which must first have its dead counted.
+        if work.epochs.get(shipment.edge, shipment.epoch) != shipment.epoch:
+            await self._empty_inbox(work)
+        work.epochs[shipment.edge], work.shipments[where.offset] = shipment.epoch, shipment
+        place = where.partition, where.offset, where.ingested
+        for entry in status.open(shipment, *place, work.edges.take_heartbeat):
+            if isinstance(entry, Run):
+                inbox.add(entry.messages)
+            elif isinstance(entry, Dead):
+                await self._refuse(work, entry)
             else:
-                intake.count(shipment, item.source, 0, 1)
-                self._refuse(work, item)
+                inbox.add_notice(entry)
         work.edges.take_shipment(shipment, status.edges[shipment.edge])
-        if loss := intake.settle(shipment):
+        if loss := status.intake.settle(shipment):
             work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
+        await self._empty_inbox(work)
         if isinstance(notice, RetireEdge):
             work.status.retire(where.edge)
             work.problems.retire_edge(where.edge)
-            work.packs.broadcast(Beat(where.edge, where.ingested, self._heartbeat, {}, True))
+            work.packs.broadcast([Beat(where.edge, where.ingested, self._heartbeat, {}, True)])
             work.task.reporter.retire_edge(where.edge)
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())
         elif (redriven := self._redriven.of(work.task)).take(notice, where.ingested):
             redriven.finish(notice.letter.id)
-            messages = [_as_message(notice.letter, where)]
-            await self._route(work, notice.letter.source, messages, redriven=True)
+            await self._route(work, Messages.of([_as_message(notice.letter, where)]), redriven=True)
 
-    async def _route(
-        self, work: _Work, source: str, messages: Messages, redriven: bool = False
-    ) -> tuple[int, int]:
-        """Returns how many of the messages were taken, and how many are dead."""
-        taken = dead = 0
-        letters: list[Dead] = []
-        await self._schemas.prepare(source, messages, work.task)
-        await self._reference.prepare(self._router, source, messages)
-        for routed in self._router.route(source, messages, work.seen):
-            refused = self.feed_topics.send(work.task, routed.readings, routed.counts)
-            work.problems.take_written(routed.readings, refused, now_ms())
-            work.problems.take_fields(routed, messages, now_ms())
-            self._pass_on(work, work.clocks.take(routed.readings))
-            letters += routed.dead
+    async def _empty_inbox(self, work: _Work) -> None:
+        for meta in await self._route(work, work.inbox.take()) if work.inbox else ():
+            work.status.intake.count_as_dead(work.shipments[meta.offset], meta.source)
+
+    async def _route(self, work: _Work, messages: Messages, redriven: bool = False) -> list[Meta]:
+        """Returns the envelopes of the messages that no feed could read."""
+        task, refused = work.task, []
+        await self._schemas.prepare(messages, task)
+        await self._reference.prepare(self._router, messages)
+        for routed in work.engine.take(messages, now_ms(), redriven=redriven):
+            self._pass_on(work, routed.pack)
             for letter in routed.dead:
-                send_dead(work.task, self._topics, letter)
+                send_dead(task, self._topics, letter)
             work.status.count_readings(routed.counts)
             for feed, counts in routed.counts.items():
-                work.task.count(f"readings/{feed}", counts.kept)
-            taken, dead = taken + routed.taken, dead + routed.dead_messages
+                task.count(f"readings/{feed}", counts.kept)
+            refused += routed.refused
             await work.turn.give_way()
-        if not redriven:
-            work.problems.take_messages(messages, letters, now_ms())
-        return taken, dead
+        return refused
 
-    def _refuse(self, work: _Work, letter: Dead) -> None:
+    async def _refuse(self, work: _Work, letter: Dead) -> None:
+        await self._empty_inbox(work)
         send_dead(work.task, self._topics, letter)
         work.problems.take_refusal(letter, now_ms())
 
-    def _pass_on(self, work: _Work, readings: list[Reading]) -> None:
+    def _pass_on(self, work: _Work, pack: Pack) -> None:
         """Readings whose times are settled."""
-        if readings:
-            work.problems.take_readings(readings, now_ms())
-            self._share_references(work.task, readings)
-            self._to_rules(work, readings)
+        if shared := pack.readings(self._feeds.reference_feeds):
+            records = map(self._reference.record, shared)
+            work.task.send_all(self._topics.reference.name, 0, records)
+        work.packs.send(pack, self._rules)
 
-    def _to_rules(self, work: _Work, readings: list[Reading]) -> None:
-        work.packs.add_readings(readings)
-        for placed_by, copy in self._rules.regroup(readings):
-            work.packs.add(placed_by, copy)
-        work.packs.send(at_least=_AT_ONCE // 2)
-
-    def _share_references(self, task: Task, readings: list[Reading]) -> None:
-        if wanted := self._feeds.reference_feeds:
-            records = [self._reference.record(each) for each in readings if each.feed in wanted]
-            if records:
-                task.send_all(self._topics.reference.name, 0, records)
+    def _watermarks(self, task: Task) -> Watermarks:
+        return task.local(Watermarks, self._config, task.partition)
 
     def _keep_watch(self, work: _Work, line: Listening) -> None:
         now = now_ms()
         if line.unbroken:
-            self._pass_on(work, work.clocks.overdue(now, self._silent_after))
+            self._pass_on(work, work.engine.overdue(now, self._silent_after))
         work.edges.check_silence(work.status.edges, now, line.unbroken)
         for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
             version, keys = self._reference.lookup_keys(lookup)
             if self._expected.get(lookup) != version:
                 self._expected[lookup] = version
-                work.packs.broadcast(Expect(lookup, now, keys))
-
-
-def _messages(batch: Batch, edge: str, source: str, listened: int, now: int) -> Messages:
-    """A `kafka` source's records. The key is the peer, and the headers are the attributes."""
-    topic, partition, messages = batch.topic, batch.partition, []
-    for record in batch.records:
-        if (value := record.value) is None:
-            continue
-        at = stamp if (stamp := record.timestamp) and 0 < stamp < now else now
-        peer = key.decode("utf-8", "replace") if (key := record.key) else None
-        meta = Meta(edge, source, at, at, listened, partition, record.offset, 0, topic, peer)
-        if headers := record.headers:
-            meta.attributes = {n: (v or b"").decode("utf-8", "replace") for n, v in headers}
-        messages.append((value, meta))
-    return messages
+                work.packs.broadcast([Expect(lookup, now, keys)])
 
 
 def _as_message(letter: Dead, where: Meta) -> tuple[bytes, Meta]:

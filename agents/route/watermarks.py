@@ -24,10 +24,9 @@ class Watermarks:
         self._newest: Watermark | None = None
         self._told_in = 0  # The number of the heartbeat.
 
-    def reach(self, packs: Packs, time: int) -> None:
-        """What is added to the packs from now on reached Kafka at this time."""
-        if not packs.watermark or time - packs.watermark.time > _PACK_SPAN_MS:
-            self._set(packs, time)
+    def reach(self, time: int, last: Watermark | None) -> Watermark | None:
+        """A new one for what reached Kafka at this time, unless the `last` will do."""
+        return None if last and time - last.time <= _PACK_SPAN_MS else self._new(time)
 
     def keep_time(self, packs: Packs, caught_up: bool, knows_edges: bool) -> None:
         """Once a heartbeat, so that a partition with no messages is not waited for.
@@ -37,8 +36,8 @@ class Watermarks:
         now, newest, heartbeat = now_ms(), self._newest, self._config.edge.heartbeat
         if self._has_edges and self._partition and caught_up and not knows_edges:
             if not (newest and newest.idle):
-                self._set(packs, now, idle=True)
-                packs.broadcast_watermark()
+                packs.watermark = self._new(now, idle=True)
+                packs.broadcast([])
             return
         has_just_caught_up = caught_up and newest is not None and newest.is_stale
         if now // heartbeat == self._told_in and not has_just_caught_up:
@@ -47,19 +46,18 @@ class Watermarks:
         if time is None:
             return
         self._told_in = now // heartbeat
-        self._set(packs, time)
+        packs.watermark = self._new(time)
         if self._partition == 0:
             sources = dict.fromkeys(self._config.sources, 0)
-            packs.broadcast(Beat(ANY_EDGE, time, heartbeat, sources, complete=True))
+            packs.broadcast([Beat(ANY_EDGE, time, heartbeat, sources, complete=True)])
         elif self._has_edges:
-            packs.broadcast_watermark()
+            packs.broadcast([])
 
-    def _set(self, packs: Packs, time: int, idle: bool = False) -> None:
+    def _new(self, time: int, idle: bool = False) -> Watermark | None:
         if self._has_edges:
-            packs.send()
             config = self._config
             slack = config.edge.heartbeat + _JITTER_MS
             self._newest = Watermark(
                 self._partition, config.kafka.partitions, time, now_ms(), slack, idle
             )
-            packs.watermark = self._newest
+        return self._newest

@@ -16,8 +16,9 @@ from feeds.formats.avro import fits
 from feeds.formats.avro_framing import CONFLUENT, Frame
 from feeds.formats.avro_ids import WriterSchemas, frames_in
 from feeds.formats.avro_schema import parse_schema
-from feeds.pipeline import Mode, topic_matcher
+from feeds.matching import matcher
 from feeds.router import Messages
+from models.columns import values_of
 from models.faults import UserError
 from models.problems import STAGE_STUCK, Problem, Reporter
 from models.topics import Topics
@@ -45,7 +46,7 @@ class SchemaFinder:
         self._reporter, self._uses_kafka = reporter, uses_kafka
         self._feeds = {
             source: [
-                (name, schemas, topic_matcher(plan, Mode((), (), source_type=kind.type)))
+                (name, schemas, plan.config.match and matcher(plan.config.match, kind.type))
                 for name in feedset.by_source[source]
                 if (plan := feedset.plans[name]).decoder
                 and (schemas := plan.decoder.format.writer_schemas)
@@ -61,10 +62,11 @@ class SchemaFinder:
     def in_use(self) -> bool:
         return any(self._feeds.values())
 
-    async def prepare(self, source: str, messages: Messages, task: "Task | None" = None) -> None:
-        for feed, schemas, match in self._feeds.get(source, ()):
+    async def prepare(self, messages: Messages, task: "Task | None" = None) -> None:
+        sources = sorted(self._feeds.keys() & values_of(messages.meta["source"]))
+        for source, (feed, schemas, match) in [(s, f) for s in sources for f in self._feeds[s]]:
             asked: set[str] = set()
-            for payload, meta in messages:
+            for payload, meta in (each for each in messages if each[1].source == source):
                 if self._uses_kafka and match and match(meta.topic) is None:
                     continue
                 for frame in frames_in(payload):

@@ -1,13 +1,9 @@
 """Which partition a key belongs in. Hashing it in Python would cost more than routing a reading."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
-from typing import TypeVar
 
 from clients.kafka import partition_of
-
-T = TypeVar("T")
+from models.columns import Column, Rows, mapped, rows_by_value
 
 _MOST_KEYS = 2**18
 
@@ -25,15 +21,9 @@ class Placement(dict[str | bytes, int]):
         partition = self[key] = partition_of(hashed, self._partitions)
         return partition
 
-    def split(self, keys: Iterable[str], items: list[T]) -> dict[int, list[T]]:
-        """The items of each partition, in their order."""
-        partitions = list(map(self.__getitem__, keys))
-        if len(set(partitions)) == 1:
-            return {partitions[0]: items}
-        by_partition: defaultdict[int, list[T]] = defaultdict(list)
-        for partition, item in zip(partitions, items, strict=True):
-            by_partition[partition].append(item)
-        return by_partition
+    def rows(self, keys: Column) -> dict[int, Rows]:
+        """The rows of each partition."""
+        return rows_by_value(mapped(self.__getitem__, keys))
 
 
 @cache

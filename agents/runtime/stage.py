@@ -60,6 +60,7 @@ class Shared:
     accepted: dict[str, int] = field(default_factory=dict)  # As in WorkerStatus.
     started: int = field(default_factory=now_ms)
     also_join: list[str] = field(default_factory=list)  # Other fingerprints of the same work.
+    pack_version: int = 1  # The newest that every working worker is known to read.
     destinations: Destinations = field(default_factory=Destinations)
     totals: Counter[str] = field(default_factory=Counter)
     sweeper: Sweeper = field(default_factory=Sweeper)

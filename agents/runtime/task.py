@@ -31,6 +31,7 @@ from clients.activity import Activity, advance, patience
 from clients.kafka.outbox import Destinations, Outbox, Pair
 from clients.kafka.reader import Offsets, Reader, open_reader
 from clients.kafka.records import Headers, KafkaRecord
+from models.columns import Column, Selection, mapped
 from models.config.system import Kafka
 from models.problems import REPORT, Reporter
 from models.shares import Share
@@ -170,6 +171,16 @@ class Task:
     def send_all(self, topic: str, partition: int, pairs: Iterable[Pair]) -> None:
         self.has_output = True
         self._outbox.add(topic, partition, pairs)
+
+    def send_keyed(self, topic: str, keys: Column, values: Sequence[bytes | None]) -> None:
+        """Each to the partition of its key, which is text."""
+        encoded = mapped(str.encode, keys)
+        for partition, rows in placement(self.destinations[topic].partitions).rows(keys).items():
+            select = Selection(rows)
+            pairs = (
+                (encoded, values) if len(rows) == len(keys) else (select(encoded), select(values))
+            )
+            self.send_all(topic, partition, zip(*pairs, strict=True))
 
     def partition_for(self, topic: str, key: bytes | None) -> int:
         partitions = self.destinations[topic].partitions

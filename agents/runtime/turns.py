@@ -4,13 +4,9 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from clients.activity import advance, loop_clock
 
-T = TypeVar("T")
-
-_SMALL_PART = 8
 _TURN_S = 0.01
 # A request or a commit is a chain of small steps, each of which needs a pass of the loop.
 _PASSES = 6
@@ -70,9 +66,3 @@ class Turn:
                 await asyncio.sleep(0)
             await commits.let_finish()
             self._ends = time.monotonic() + _TURN_S
-
-
-def in_small_parts(items: list[T]) -> Iterator[list[T]]:
-    """For items that go through plugins' functions, which may be slow. An empty list stays."""
-    for start in range(0, len(items) or 1, _SMALL_PART):
-        yield items[start : start + _SMALL_PART]

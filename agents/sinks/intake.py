@@ -13,8 +13,9 @@ from agents.sinks.interface import Event
 from agents.sinks.letters import EVENT_ID, attribute, meta_of
 from models.config.sinks import ALERTS
 from models.outputs import Alert, Dead, WindowRow, from_json
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from models.shapes import Type
+from models.stored_packs import PACK
 from models.times import parse_time, to_datetime
 from models.topics import Topics
 

@@ -14,6 +14,7 @@ from app.analysis.files import PIECE_BYTES, InputFile, Message
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
 from feeds.clock_steps import ClockSteps
+from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
@@ -21,7 +22,7 @@ from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
 from feeds.infer import InferredFields, guess_format, infer
 from feeds.references import References
-from feeds.router import Routed, Router
+from feeds.router import Messages, Routed, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.config.formats import Decoding
@@ -143,24 +144,27 @@ class FileRouter(AbstractContextManager["FileRouter"]):
     ) -> Iterator[Routed]:
         """`decoding` is the bare format of a stand-in feed."""
         plan = self._feeds.entrance(feed)
-        source = plan.sources[0]
-        clocks = ClockSteps(self._feeds)
-        for batch in _batches(file.messages(decoding or plan.config, source, self._receipt)):
+        engine = RouteEngine(self._router, self._seen, ClockSteps(self._feeds))
+        for batch in _batches(
+            file.messages(decoding or plan.config, plan.sources[0], self._receipt)
+        ):
             # The wall clock is no receipt, and would give each alert a delay.
             for _, meta in batch:
                 meta.receipt_known = self._knows_receipt or meta.received != self._receipt
+            messages = Messages.of(batch)
             if self._references.answers:
-                self._runner.run(self._answers.prepare(self._router, source, batch, feed))
+                self._runner.run(self._answers.prepare(self._router, messages, feed))
             if self._schemas:
-                self._runner.run(self._schemas.prepare(source, batch))
-            has_receipts = any(meta.received != self._receipt for _, meta in batch)
-            for routed in self._router.route_as(feed, batch, self._seen):
+                self._runner.run(self._schemas.prepare(messages))
+            if any(meta.received != self._receipt for _, meta in batch):
+                parts = engine.take(messages, as_feed=feed)
+            else:  # With no times of receipt, nothing can show that a clock has stepped.
+                parts = self._router.route(messages, self._seen, feed)
+            for routed in parts:
                 _count_lines_from(batch[0][1].index, routed.dead)
-                if has_receipts:
-                    routed.readings = clocks.take(routed.readings)
                 yield routed
-        if held := clocks.finish():
-            yield Routed(held, [], {}, 0, 0)
+        if held := engine.clocks.finish():
+            yield Routed(held)
 
 
 def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:

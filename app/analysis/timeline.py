@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import islice, starmap
 from typing import Any
 
 import msgspec
@@ -9,14 +10,14 @@ import msgspec
 from app.analysis.cases import Case, Given
 from app.analysis.run import FeedInput, flatten
 from app.analysis.series import GAP
+from feeds.entrance import capturer
 from feeds.feedset import FeedSet
 from feeds.fields import converter
 from feeds.formats import Row
 from feeds.matching import matcher
-from feeds.pipeline import capturer
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.router import Router
+from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.outputs import Dead
@@ -32,6 +33,7 @@ _STAMP_AS: dict[str, Callable[[int], int | float | str | datetime]] = {
     "int": int,
     "float": float,
 }
+_ROWS_AT_ONCE = 256
 
 
 class Timeline:
@@ -62,10 +64,8 @@ class Timeline:
             return FeedInput(given.feed, self._decoded(given.feed, entrance, rows, *captured))
         body = given.message
         payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
-        messages = [(payload, meta) for _, _, meta in rows]
-        return FeedInput(
-            given.feed, flatten(self._router.route_as(given.feed, messages, self._seen))
-        )
+        messages = Messages.of([(payload, meta) for _, _, meta in rows])
+        return FeedInput(given.feed, flatten(self._router.route(messages, self._seen, given.feed)))
 
     def _rows(self, given: Given, shape: Shape, source: str, path: KeyPath) -> Iterator[_Row]:
         form = "data" if given.reading is None else "reading"
@@ -102,7 +102,7 @@ class Timeline:
             problem = f"{given.topic!r} does not fit the `match` of {plan.name}"
             remedy = f"write it like {' or '.join(plan.config.match)}"
             raise ConfigError(Fault((*path, "topic"), problem, remedy))
-        flags = capturer(plan)(values, texts)
+        values, flags = capturer(plan)(texts)
         for name, value in values.items():
             if name in given.series or str((given.data or {}).get(name, value)) not in (
                 str(value),
@@ -133,12 +133,17 @@ class Timeline:
         }
         time_field = plan.decoder.time.field if plan.decoder and plan.decoder.time else ""
         stamp_as = _STAMP_AS.get(str(plan.incoming.get(time_field)))
-        for fields, stamp, meta in rows:
+
+        def decoded(fields: dict[str, Any], stamp: int, meta: Meta) -> Row:
             data = blank | fields | captured
             if stamp_as and time_field not in fields | captured:
                 data[time_field] = stamp_as(stamp)
-            row = Row(data, flags, (fields | captured).get(time_field, to_datetime(stamp)), meta)
-            yield from flatten(self._router.route_rows(feed, [row], self._seen))
+            return Row(data, flags, (fields | captured).get(time_field, to_datetime(stamp)), meta)
+
+        # `unique` must meet the rows of several inputs in the order in which they are asked for.
+        at_once = 1 if any(each.unique for each in self._feeds.plans.values()) else _ROWS_AT_ONCE
+        while some := list(starmap(decoded, islice(rows, at_once))):
+            yield from flatten([self._router.route_rows(feed, some, self._seen)])
 
 
 def _envelope(given: Given, source: str, arrival: int) -> Meta:

@@ -10,7 +10,9 @@ from clients.kafka import connected, new_producer, partition_of
 from models.config import Config
 from models.faults import UserError, suggest
 from models.notices import RetireEdge, encode_notice
-from models.readings import PACK, Retire
+from models.packs import Pack
+from models.readings import Retire
+from models.stored_packs import PACK
 from models.system_feed import SYSTEM
 from models.times import now_ms
 from models.topics import Topics
@@ -24,7 +26,7 @@ async def known_keys(config: Config, feed: str | None) -> set[str]:
 async def retire_keys(config: Config, keys: Sequence[str], feed: str | None) -> None:
     """Rules with `by` may hold a key in any partition, so each one is told."""
     topic = Topics(config).readings.name
-    pack = PACK.encode([Retire(key, now_ms(), feed) for key in keys])
+    pack = PACK.encode(Pack.of(Retire(key, now_ms(), feed) for key in keys))
     async with connected(new_producer(config.kafka), config.kafka) as producer:
         partitions = await producer.partitions_for(topic)
         sends = [await producer.send(topic, pack, partition=n) for n in partitions]

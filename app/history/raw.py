@@ -3,19 +3,22 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
+from msgspec.structs import replace
 
-from agents.route.status import RouteStatus, system_readings
 from app.history.extents import Extent
 from app.history.streams import note_foreign, records
 from app.output.progress import Progress
+from clients.kafka.records import KafkaRecord
 from feeds.intake import Parts, Run
+from feeds.messages import Messages
+from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.faults import UserError
 from models.notices import RetireEdge, decode_notice
 from models.outputs import Dead
-from models.raw import SHIPMENT, Heartbeat
+from models.raw import SHIPMENT
 from models.readings import Beat, Meta, Reading
 from models.times import now_ms
 from models.topics import Topics
@@ -66,8 +69,7 @@ class RawHistory:
             for edge, sources in self._lines.items()
         ]
 
-    def _from_edges(self, tp: TopicPartition, chunk: Sequence[ConsumerRecord]) -> Iterator[Entry]:
-        status = self._status
+    def _from_edges(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Entry]:
         for record in chunk:
             try:
                 if notice := decode_notice(record.value or b""):
@@ -81,34 +83,22 @@ class RawHistory:
                 continue
             except NewerFormat as error:
                 raise UserError(str(error)) from None
-            status.heard(shipment, record.timestamp)
-            for entry in status.intake.open(
-                shipment, tp.partition, record.offset, record.timestamp
-            ):
-                if isinstance(entry, Heartbeat):
-                    yield status.beat(shipment, entry)[1]
-                    yield from system_readings(status.edges[shipment.edge])
-                    continue
-                if isinstance(entry, Run):
-                    status.note_run(shipment.edge, entry)
-                yield entry
+            yield from self._status.open(shipment, tp.partition, record.offset, record.timestamp)
 
-    def _from_kafka(self, tp: TopicPartition, chunk: Sequence[ConsumerRecord]) -> Iterator[Entry]:
+    def _from_kafka(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Entry]:
         edge, now = f"kafka-{tp.partition}", now_ms()
-        runs = [Run(source) for source in self._sources[tp.topic]]
-        self._lines.setdefault(edge, set()).update(self._sources[tp.topic])
-        for record in (record for record in chunk if record.value is not None):
-            at = record.timestamp if 0 < (record.timestamp or 0) < now else now
-            if beats := self.listened_until(at):
+        sources = self._sources[tp.topic]
+        self._lines.setdefault(edge, set()).update(sources)
+        runs = [Run(source) for source in sources]
+        line = Meta(edge, "", now, now, partition=tp.partition, topic=tp.topic)
+        for payload, meta in Messages.from_kafka(chunk, line):
+            if beats := self.listened_until(at := meta.received):
                 yield from (run for run in runs if run.messages)
                 yield from beats
-                runs = [Run(run.source) for run in runs]
+                runs = [Run(source) for source in sources]
             listened = max(0, at - (self._last_beat or at))
             for run in runs:
-                meta = Meta(edge, run.source, at, at, listened, tp.partition, record.offset)
-                meta.topic, meta.peer = tp.topic, _text(record.key) or None
-                meta.attributes = {name: _text(value) for name, value in record.headers} or None
-                run.messages.append((record.value, meta))
+                run.messages.append((payload, replace(meta, source=run.source, listened=listened)))
         yield from (run for run in runs if run.messages)
 
 

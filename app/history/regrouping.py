@@ -8,7 +8,7 @@ whose readings are put back in the order in which they arrived.
 from collections.abc import Collection, Hashable, Sequence
 from operator import itemgetter
 
-from app.history.streams import Pack
+from app.history.streams import PackRecord
 from app.history.versions import lineage, meaning
 from models.config import Config
 from models.readings import Beat, Expect, Item, Reading
@@ -64,7 +64,7 @@ class Arrivals:
         self._told: dict[Hashable, None] = {}
         self._size = self._written = 0
 
-    def add(self, pack: Pack) -> list[Item]:
+    def add(self, pack: PackRecord) -> list[Item]:
         """Gives the round that this pack closes, if any. Packs written together stay together."""
         limit = _LONGEST_ROUND_ITEMS if pack.written == self._written else _ROUND_ITEMS
         closed = self.flush() if self._size >= limit else []

@@ -92,13 +92,16 @@ class Rerun:
                     for number, trial in enumerate(trials):
                         results = await trial.take(entry)
                         yield number, results if part is extent else []
+            for number, trial in enumerate(trials):
+                results = await trial.take_gathered()
+                yield number, results if part is extent else []
         if not isinstance(end, Offsets):
             now = now_ms()
             for beat in history.listened_until(min(end, now) if isinstance(end, int) else now):
                 for number, trial in enumerate(trials):
                     yield number, await trial.take(beat)
         for number, trial in enumerate(trials):
-            yield number, trial.finish()
+            yield number, await trial.finish()
             yield number, self._trials[number].built_in_alerts(trial.journal)
 
     def _note_todays_data(self) -> None:
@@ -121,7 +124,9 @@ class Rerun:
             _show_problems(trials, part is extent)
             async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
                 async for pack in stream:
-                    self._progress.count += len(pack.readings(self._config.feeds))
+                    self._progress.count += sum(
+                        map(len, pack.items.of_feeds(self._config.feeds).blocks)
+                    )
                     arrived = arrivals.add(pack) if regrouped_feeds else []
                     for number, trial in enumerate(trials):
                         results = trial.take(pack, arrived)

@@ -1,7 +1,7 @@
 """What an extent holds, in the order of writing and in bounded memory."""
 
 import heapq
-from collections.abc import AsyncGenerator, Container
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple
 
@@ -14,25 +14,22 @@ from clients.kafka.reader import Chunk, Reader, open_reader
 from clients.kafka.records import KafkaRecord
 from models.config.system import Kafka
 from models.faults import UserError
-from models.readings import PACK, Item, Reading
+from models.packs import Pack
+from models.stored_packs import PACK
 from models.versioned import NewerFormat, UnreadableRecord
 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-class Pack(NamedTuple):
+class PackRecord(NamedTuple):
     """A record of NAME.readings."""
 
     partition: int
     offset: int
     written: int
-    items: list[Item]
+    items: Pack
     key: bytes | None = None
     stored: bytes = b""
-
-    def readings(self, feeds: Container[str]) -> list[Reading]:
-        """Without the copies that were made for rules."""
-        return [i for i in self.items if type(i) is Reading and i.group is None and i.feed in feeds]
 
 
 class Stored(NamedTuple):
@@ -63,7 +60,7 @@ async def records(
 
 async def packs(
     kafka: Kafka, extent: Extent, progress: Progress, follow: bool = False
-) -> AsyncGenerator[Pack]:
+) -> AsyncGenerator[PackRecord]:
     async with aclosing(records(kafka, extent, progress, follow)) as chunks:
         async for tp, chunk in chunks:
             for record in chunk:
@@ -74,7 +71,7 @@ async def packs(
                     continue
                 except NewerFormat as error:
                     raise UserError(str(error)) from None
-                yield Pack(
+                yield PackRecord(
                     tp.partition,
                     record.offset,
                     record.timestamp,

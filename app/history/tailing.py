@@ -97,7 +97,7 @@ async def _readings(
     async with aclosing(packs(config.kafka, extent, progress, follow)) as stream:
         async for pack in stream:
             place = {"partition": pack.partition, "offset": pack.offset}
-            found = pack.readings(subject.feeds or ())
+            found = pack.items.readings(subject.feeds or ())
             progress.count += len(found)
             yield [
                 public(reading) | place if subject.with_offsets else public(reading)

@@ -1,6 +1,5 @@
 """Engines that are given history in place of live input."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,20 +7,25 @@ from typing import Self
 from agents.route.reference import HISTORY_VALUES
 from agents.route.writer_schemas import SchemaFinder
 from app.history.raw import Entry
-from app.history.streams import Pack
+from app.history.streams import PackRecord
 from app.history.versions import with_rules
 from app.project import Project
 from clients.kafka import partition_of
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
 from feeds.clock_steps import ClockSteps
+from feeds.engine import RouteEngine
 from feeds.intake import Run
+from feeds.messages import Inbox
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
+from models.columns import values_of
 from models.outputs import Alert, Dead, Late, Output, WindowRow
+from models.packs import Pack
 from models.problems import BUILT_IN_RULES
-from models.readings import PACK, Beat, Expect, Item, Reading
+from models.readings import Expect, Item, Reading
+from models.stored_packs import PACK
 from rules.engine import Engine, Forward
 from rules.journal import ProblemTimeline
 from rules.ruleset import RuleSet
@@ -30,6 +34,7 @@ from rules.sequencer import Sequencer
 Results = list[Output | Reading]
 
 _TIDY_AFTER_ITEMS = 200_000
+_GATHERED = 1000  # Messages and notices.
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,15 +90,16 @@ class _Judge:
         self._journal = journal
         self._untidy = 0
 
-    def take(self, items: Sequence[Item], lag_ms: int = 0) -> Results:
+    def take(self, items: Pack, lag_ms: int = 0) -> Results:
         if not items:
             return []
         if self._expected:
-            time = items[0].meta.received if isinstance(items[0], Reading) else items[0].time
+            first = next(iter(items))
+            time = first.meta.received if isinstance(first, Reading) else first.time
             self._engine.take([Expect(name, time, keys) for name, keys in self._expected.items()])
             self._expected = {}
         outputs = self._engine.take(items, lag_ms)
-        self._journal.until = max(self._journal.until, items[-1].time)
+        self._journal.until = max(self._journal.until, items.last_time())
         self._untidy += len(items)
         if self._untidy > _TIDY_AFTER_ITEMS:
             self._engine.changes()  # Until then, it holds on to the keys that it has forgotten.
@@ -128,10 +134,10 @@ class StoredTrial:
             engine = partition_engine(placed_rules, number, partitions, journal)
             self._partitions[number] = Sequencer(), _Judge(engine, journal, placed, expected)
 
-    def take(self, pack: Pack, arrived: Sequence[Item]) -> Results:
+    def take(self, pack: PackRecord, arrived: Sequence[Item]) -> Results:
         results: Results = []
         if self._shown_feeds:
-            results += pack.readings(self._shown_feeds)
+            results += pack.items.readings(self._shown_feeds)
         if pack.partition in self._partitions:
             order, judge = self._partitions[pack.partition]
             for stored, offset, lag_ms in order.take(pack.key, pack.stored, pack.offset):
@@ -140,7 +146,7 @@ class StoredTrial:
         return results + self.take_arrived(arrived)
 
     def take_arrived(self, arrived: Sequence[Item]) -> Results:
-        return self._fleet.take(arrived) if self._fleet else []
+        return self._fleet.take(Pack.of(arrived)) if self._fleet else []
 
 
 class RawTrial:
@@ -150,11 +156,11 @@ class RawTrial:
         self, trial: Trial, references: References, expected: dict[str, list[str]]
     ) -> None:
         feeds = trial.project.feeds
-        self._with_readings = trial.with_readings
-        self._router, self._seen = Router(feeds, references), Seen()
+        self._shown_feeds = feeds.plans if trial.with_readings else {}
+        clocks = ClockSteps(feeds, many_partitions=True)
+        self._engine, self._inbox = RouteEngine(Router(feeds, references), Seen(), clocks), Inbox()
         self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
         self._references = references
-        self._clocks: defaultdict[int, ClockSteps] = defaultdict(lambda: ClockSteps(feeds))
         self._unread = {
             name
             for name, source in trial.project.config.sources.items()
@@ -174,28 +180,29 @@ class RawTrial:
         return cls(trial, references, expected)
 
     async def take(self, entry: Entry) -> Results:
+        """Its results may come later, at the latest from `take_gathered`."""
         if isinstance(entry, Dead):
-            return [entry]
-        if isinstance(entry, Beat):
-            held = [each for clocks in self._clocks.values() for each in clocks.beat(entry)]
-            return self._pass_on(held) + self._judge.take([entry])
+            return [*await self.take_gathered(), entry]
         if not isinstance(entry, Run):
-            return self._judge.take([entry])
-        results: Results = []
-        if entry.source not in self._unread:
-            clocks = self._clocks[entry.messages[0][1].partition]
-            await self._schemas.prepare(entry.source, entry.messages)
-            await self._answers.prepare(self._router, entry.source, entry.messages)
-            for routed in self._router.route(entry.source, entry.messages, self._seen):
-                results += routed.dead
-                results += self._pass_on(clocks.take(routed.readings))
+            self._inbox.add_notice(entry)
+        elif entry.source not in self._unread:
+            self._inbox.add(entry.messages)
+        return await self.take_gathered() if len(self._inbox) >= _GATHERED else []
+
+    async def take_gathered(self) -> Results:
+        messages, results = self._inbox.take(), Results()
+        await self._schemas.prepare(messages)
+        await self._answers.prepare(self._engine.router, messages)
+        for routed in self._engine.take(messages):
+            results += [*routed.dead, *self._pass_on(routed.pack)]
         return results
 
-    def finish(self) -> Results:
+    async def finish(self) -> Results:
         """What is still held at the end of the range."""
-        return self._pass_on([each for clocks in self._clocks.values() for each in clocks.finish()])
+        return await self.take_gathered() + self._pass_on(self._engine.clocks.finish())
 
-    def _pass_on(self, readings: list[Reading]) -> Results:
-        for shifted in (each for each in readings if each.meta.shifted_by):
-            self._references.add(shifted)
-        return [*(readings if self._with_readings else ()), *self._judge.take(readings)]
+    def _pass_on(self, pack: Pack) -> Results:
+        for block in (each for each in pack.blocks if any(values_of(each.meta["shifted_by"]))):
+            for shifted in (each for each in block.readings() if each.meta.shifted_by):
+                self._references.add(shifted)
+        return [*pack.readings(self._shown_feeds), *self._judge.take(pack)]

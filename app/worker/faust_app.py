@@ -11,9 +11,9 @@ from models.config.loader import LoadedConfig
 from models.extensions import Extensions
 from models.faults import UserError, suggest
 from models.outputs import Alert, WindowRow, from_json, to_json
-from models.readings import PACK, Reading
 from models.records import RecordType, output_data, output_shape
 from models.shapes import Shape
+from models.stored_packs import PACK
 
 Unpacked = tuple[str, int, Any, Callable[[], bytes]]
 
@@ -32,9 +32,8 @@ class HeadwaterApp(App):
 
         def unpack(stored: bytes) -> Iterator[Unpacked]:
             build = self._record_type(name).build
-            for item in PACK.decode(stored):
-                if type(item) is Reading and item.feed == name and item.group is None:
-                    yield item.key, item.time, build(item.data), partial(to_json, item)
+            for item in PACK.decode(stored).readings([name]):
+                yield item.key, item.time, build(item.data), partial(to_json, item)
 
         return self._unpacking(self.own_topics.readings.name, unpack)
 

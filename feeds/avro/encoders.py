@@ -33,7 +33,7 @@ _SMALL = {number: _long(number) for number in range(-128, 2**_LOW_BITS)}
 _LOW = [bytes([n << 1 & 0x7F | 0x80, n >> 6 | 0x80]) for n in range(2**_LOW_BITS)]
 
 
-def _longs(values: Sequence[int], bits: int = 64) -> Pieces:
+def _longs(values: Sequence[Any], bits: int = 64) -> Pieces:
     try:
         return [picked(_SMALL, values)]
     except KeyError:
@@ -56,9 +56,17 @@ def _each(convert: Callable[[Any], Any], then: Encoder = lambda pieces: [pieces]
     return lambda values: then(list(map(convert, values)))
 
 
-_NUMBERS = {"float": _each(struct.Struct("<f").pack), "double": _each(struct.Struct("<d").pack)}
+_NUMBERS: dict[str, Encoder] = {
+    "float": _each(struct.Struct("<f").pack),
+    "double": _each(struct.Struct("<d").pack),
+}
 ENCODERS: dict[str, dict[str, Encoder]] = {
-    "int": {"int": partial(_longs, bits=32), "long": _longs, "timestamp-millis": _longs, **_NUMBERS},
+    "int": {
+        "int": partial(_longs, bits=32),
+        "long": _longs,
+        "timestamp-millis": _longs,
+        **_NUMBERS,
+    },
     "float": _NUMBERS,
     "str": {"string": _each(str.encode, _sized)},
     "bool": {"boolean": lambda values: [picked({False: b"\0", True: b"\1"}, values)]},

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from feeds.cells import ABSENT, Cells, SenderRecord, follow, path_steps
 from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
-from feeds.cells import ABSENT, Cells, SenderRecord, follow, path_steps
 from feeds.fields import converter
 from feeds.formats import BadRow, Undecodable
 from feeds.formats.base import ORIGIN, FormatRequest, Read
@@ -176,13 +176,17 @@ class LookupPlan:
                     problems.clear()  # Every row then lacks its key, and is not to blame.
                 problems.insert(0, f"it has no column {column!r}; {suggest(column, present)}")
 
-    def _typed(self, records: Iterable[Any]) -> Iterator[tuple[Any, dict[str, Any], tuple[str, ...]]]:
+    def _typed(
+        self, records: Iterable[Any]
+    ) -> Iterator[tuple[Any, dict[str, Any], tuple[str, ...]]]:
         """Each record with its fields and flags. A file's records are never all in memory."""
         type_cells = typer(self.columns)
         for is_bad, alike in groupby(records, lambda record: isinstance(record, BadRow)):
             while not is_bad and (some := list(islice(alike, _TYPED_AT_ONCE))):
                 data, flags = type_cells(Cells.of(some))
-                rows = (dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True))
+                rows = (
+                    dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)
+                )
                 yield from zip(some, rows, flags, strict=True)
             yield from ((record, {}, ()) for record in alike)
 

@@ -57,7 +57,9 @@ class Decoder:
         for kind, alike in groupby(records, type):
             while kind is Found and (some := list(islice(alike, _TYPED_AT_ONCE))):
                 data, flags, stamps = self.type_cells(Cells.of([each.record for each in some]))
-                for found, stamp, its_flags, *values in zip(some, stamps, flags, *data.values(), strict=True):
+                for found, stamp, its_flags, *values in zip(
+                    some, stamps, flags, *data.values(), strict=True
+                ):
                     sent = None if stamp is ABSENT else stamp
                     yield Row(dict(zip(data, values, strict=True)), its_flags, sent, found.meta)
             yield from alike

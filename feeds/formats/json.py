@@ -15,7 +15,9 @@ from models.readings import Meta
 def build(request: FormatRequest) -> Format:
     options: JsonOptions = request.options or JsonOptions()
     if not (path := options.records):
-        return Format(_read, read_each=lambda wanted: ObjectReader(wanted).read, any_case=True, alone=to_json)
+        return Format(
+            _read, read_each=lambda wanted: ObjectReader(wanted).read, any_case=True, alone=to_json
+        )
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for outer in json_objects(payload):

@@ -1,6 +1,6 @@
 """Reads many messages that are each one JSON object, straight into columns."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import compress, count
 from typing import Any
@@ -28,6 +28,7 @@ class ObjectReader:
         """`sources` are the names and paths that a feed reads."""
         self._roots = {name for source in sources for name in (source, path_steps(source)[0])}
         self._names: dict[str, bool] | None = {}  # Whether each is wanted. None if too many.
+        self._decode: Callable[[bytes], Any]
         self._learn(())
 
     def read(self, payloads: Sequence[bytes]) -> tuple[Rows, Cells]:
@@ -41,7 +42,9 @@ class ObjectReader:
             try:
                 records += map(self._decode, rest)
             except (ValueError, RecursionError) as error:
-                if isinstance(error, msgspec.ValidationError) and self._meet(payloads[len(records) :]):
+                if isinstance(error, msgspec.ValidationError) and self._meet(
+                    payloads[len(records) :]
+                ):
                     return self.read(payloads)
                 records.append(None)
                 refused = True
@@ -76,7 +79,9 @@ class ObjectReader:
         assert self._names is not None
         wanted = self._roots.union(*(spellings(root, new) for root in self._roots))
         names = self._names | {name: name in wanted for name in sorted(new)}
-        fields = [(f"f{n}", Any if w else msgspec.Raw, ABSENT) for n, w in enumerate(names.values())]
+        fields = [
+            (f"f{n}", Any if w else msgspec.Raw, ABSENT) for n, w in enumerate(names.values())
+        ]
         self._names, self._decode = None, _decode_dict
         if len(names) <= len(self._roots) + _MOST_UNWANTED:
             with suppress(ValueError):  # A name with a quote or a control character in it.

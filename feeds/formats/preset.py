@@ -42,7 +42,11 @@ def load_preset(file: Path) -> Format:
         def read_keyed(payloads: Sequence[bytes]) -> tuple[Rows, Cells]:
             rows, cells = reader.read(payloads)
             keyed = rows_where([key is not ABSENT for key in find_key(cells)])
-            return (rows, cells) if len(keyed) == len(rows) else (picked(rows, keyed), cells.only(keyed))
+            return (
+                (rows, cells)
+                if len(keyed) == len(rows)
+                else (picked(rows, keyed), cells.only(keyed))
+            )
 
         return read_keyed
 

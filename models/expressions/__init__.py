@@ -10,7 +10,14 @@ from models.expressions.expression import (
 )
 from models.expressions.generated import Names, define, indented
 from models.expressions.runtime import key_text
-from models.expressions.scope import Binding, Scope, data_binding, field_bindings, reading_scope, time_binding
+from models.expressions.scope import (
+    Binding,
+    Scope,
+    data_binding,
+    field_bindings,
+    reading_scope,
+    time_binding,
+)
 from models.expressions.syntax import AggregateCall, ExpressionError, paths_in, split_aggregates
 
 __all__ = [
@@ -24,8 +31,8 @@ __all__ = [
     "check",
     "check_condition",
     "check_template",
-    "define",
     "data_binding",
+    "define",
     "field_bindings",
     "indented",
     "key_text",

@@ -22,7 +22,9 @@ class Queue:
     __slots__ = ("_first", "_pages", "_saved", "end", "entries", "running")
 
     def __init__(self, stored: Mapping[int, bytes]) -> None:
-        found = dict(sorted(each for page in stored.values() for each in _PAGE.decode(page).items()))
+        found = dict(
+            sorted(each for page in stored.values() for each in _PAGE.decode(page).items())
+        )
         self.entries: deque[Entry] = deque(found.values())
         self.running: list[Running[Any]] = []  # Empty until `start`.
         self.end: int | None = None  # Of the newest row.

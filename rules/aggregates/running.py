@@ -244,6 +244,8 @@ def running_aggregates(calculation: Calculation, held: Held | None) -> list[Runn
     """One for each term, with no entries yet."""
     found, at = [], 1
     for number, term in enumerate(calculation.terms):
-        found.append(_KINDS[type(term.aggregate)](term.aggregate, at, held[number] if held else None))
+        found.append(
+            _KINDS[type(term.aggregate)](term.aggregate, at, held[number] if held else None)
+        )
         at += len(term.sources)
     return found

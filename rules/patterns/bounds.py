@@ -65,8 +65,8 @@ class Bounds:
     may_hold: _Test
 
 
-def compile_bounds(text: str, scope: Scope, steps: Sequence[str], params: str) -> Bounds:
-    """`steps` are the variables that hold the earlier entries, and `params` the reading."""
+def compile_bounds(text: str, scope: Scope, steps: Sequence[str]) -> Bounds:
+    """`steps` are the variables that hold the earlier entries."""
     compiler = _Compiler(scope, steps)
     conjuncts = list(_conjuncts(parse(text)))
     may_hold = compiler.all_of(conjuncts, True)
@@ -74,11 +74,11 @@ def compile_bounds(text: str, scope: Scope, steps: Sequence[str], params: str) -
 
     def function(parameters: str, terms: list[str]) -> Callable[..., Values]:
         values = "".join(f"orderable({source}), " for source in terms)
-        source = f"def terms({parameters}):\n    return ({values})"
-        return define(source, "terms", scope.functions, orderable=orderable)
+        lines = [f"return ({values})"]
+        return define("terms", parameters, lines, scope.functions, orderable=orderable)
 
     earlier = function(", ".join(steps), compiler.earlier) if compiler.earlier else None
-    return Bounds(function(params, compiler.current), earlier, equal, may_hold)
+    return Bounds(function("r", compiler.current), earlier, equal, may_hold)
 
 
 class _UnboundedError(Exception):
@@ -222,8 +222,8 @@ def _compiled(text: str, operands: Sequence[_Operand]) -> tuple[Type, Callable[.
     """One operation of the language, on operands named p0, p1 and so on."""
     names = {f"p{n}": Binding(operand.type, f"p{n}") for n, operand in enumerate(operands)}
     expression = check(text, Scope(names))
-    source = f"def operation({', '.join(names)}):\n    return {expression.source}"
-    return expression.type, define(source, "operation", {})
+    lines = [f"return {expression.source}"]
+    return expression.type, define("operation", ", ".join(names), lines, {})
 
 
 def _operation(text: str, operands: Sequence[_Operand], turns_at_zero: bool) -> _Operand:

@@ -65,7 +65,10 @@ class SilenceRunner(Runner):
 
     def inline(self, names: Names) -> Inline:
         is_late = f"listened_ms - (silence := state.silence).mark > {self.limit}"
-        lines = ["silence.since = silence.start = t", "silence.mark = state.listened_ms = listened_ms"]
+        lines = [
+            "silence.since = silence.start = t",
+            "silence.mark = state.listened_ms = listened_ms",
+        ]
         return Inline(f"{is_late} or (state.alarm and state.alarm.open)", lines)
 
     def quick(self, state: KeyState, reading: Reading) -> None:

@@ -149,7 +149,9 @@ class PatternRunner(Runner):
     def inline(self, names: Names) -> Inline:
         pattern, progress = self._pattern, names.of(self._progress, "progress")
         moves = f"{pattern.starts} or ((begun := {progress}.get(key)) is not None and begun.log)"
-        follow = f"{names.of(pattern.follow)}({names.of(self._store.edit)}(key), t, bits, (read, row))"
+        follow = (
+            f"{names.of(pattern.follow)}({names.of(self._store.edit)}(key), t, bits, (read, row))"
+        )
         follows = f"(bits := {pattern.known_verdicts}) >= 0 and {follow}"
         streaks = names.of(self._blindness.streaks, "streaks")
         return Inline(f"key in {streaks} or (({moves}) and not ({follows}))")

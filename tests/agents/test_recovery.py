@@ -6,12 +6,13 @@ from confluent_kafka import Producer, TopicPartition
 from clients.kafka import partition_of
 from models.outputs import from_json
 from models.problems import Problem
-from models.readings import PACK, WATERMARK, Meta, Reading, Watermark
+from models.readings import WATERMARK, Meta, Reading, Watermark
 from models.status import WORKER_STATUS, WorkerStatus
 from models.times import now_ms
 from tests.support import free_port, wait_for
 from tests.support.brokers import kafka_tool
 from tests.support.fleet import epoch_ms
+from tests.support.packs import packed
 from tests.support.processes import is_ready
 from tests.support.topics import admin_client, create_topic, read_json, read_topic
 from tests.support.workers import working_tasks
@@ -253,9 +254,9 @@ def test_a_held_pack_that_breaks_the_rules_stage_takes_no_other_with_it(
     processes.worker(fridges(rules=rules, sources=sources)).wait_ready(web)
     now = now_ms()
     warm = Reading("fridge", "a", now, {"id": "a", "temp": 9.0}, Meta("e", "fridges", now, now))
-    broken, producer = PACK.encode([warm])[:-3], Producer({"bootstrap.servers": kafka})
+    broken, producer = packed([warm])[:-3], Producer({"bootstrap.servers": kafka})
     # The broken one is ahead of raw partition 3, and so waits for that one's next pack.
-    for raw, age, pack in [(3, 60, PACK.encode([])), (2, 30, broken), (3, 30, PACK.encode([warm]))]:
+    for raw, age, pack in [(3, 60, packed([])), (2, 30, broken), (3, 30, packed([warm]))]:
         watermark = WATERMARK.encode(Watermark(raw, 4, now - age * 1000, now, 0))
         producer.produce(f"{name}.readings", pack, watermark, partition=0)
     producer.flush()

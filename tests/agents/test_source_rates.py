@@ -2,8 +2,8 @@
 
 import pytest
 
-from agents.route.status import RouteStatus, system_readings
 from feeds.intake import Parts
+from feeds.route_status import RouteStatus, system_readings
 from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
 
 

@@ -11,7 +11,6 @@ from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import IllegalOperation, ProducerFenced
 
 from agents.route.edge_problems import EdgeProblems
-from agents.route.status import RouteStatus
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.memory import Sweeper
 from agents.runtime.placement import placement
@@ -19,6 +18,7 @@ from clients.kafka import client_options, connected, existing_topics
 from clients.kafka.fetcher import Fetcher
 from clients.logs import _is_litter
 from feeds.intake import Parts
+from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.system import Kafka
 from models.problems import Reporter

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from clients import web_answers
 from clients.web_answers import WebAnswers
+from feeds.messages import Messages
 from models.problems import Reporter
 from tests.support.routing import Routing, message
 from tests.support.serving import serving
@@ -34,7 +35,7 @@ class Geocoded(Routing):
 
     async def ask(self, *towns, **more):
         payloads = [{"town": town, **more} for town in towns]
-        await self.answers.prepare(self.router, "line", list(map(message, payloads)))
+        await self.answers.prepare(self.router, Messages.of(list(map(message, payloads))))
         return self.send(*payloads).readings
 
 

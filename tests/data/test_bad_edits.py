@@ -7,9 +7,11 @@ import pytest
 from app.cli.retiring import retire_keys
 from clients.kafka import ensure_topics
 from models.outputs import Alert, Dead, WindowRow
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
+from models.stored_packs import PACK
 from models.topics import device_key
 from tests.data.making import Installation
+from tests.support.packs import packed
 from tests.support.processes import json_lines
 from tests.support.topics import produce, read_topic
 
@@ -34,7 +36,7 @@ def shop(write_config, kafka):
     it = Installation(write_config(SOURCES))
     topics = it.topics
     asyncio.run(ensure_topics(it.config.kafka, topics.own()))
-    it.write(topics.readings, PACK.encode([Reading("fridge", "a", 0, {}, Meta("e", "line", 0, 0))]))
+    it.write(topics.readings, packed([Reading("fridge", "a", 0, {}, Meta("e", "line", 0, 0))]))
     it.write(topics.alerts, alert("abc1"), alert("abd2"))
     row = WindowRow(id="w", rule="warm", key="a", start=0, end=1, revision=0, values={})
     it.write(topics.windows, row)
@@ -89,5 +91,5 @@ def test_retiring_reaches_every_partition_whatever_the_config_says(shop, kafka):
     fewer = shop.config.kafka.model_copy(update={"partitions": 1})
     asyncio.run(retire_keys(shop.config.model_copy(update={"kafka": fewer}), ["gone"], None))
     records = read_topic(kafka, shop.topics.readings.name)
-    told = {it.partition() for it in records if PACK.decode(it.value())[0].key == "gone"}
+    told = {it.partition() for it in records if next(iter(PACK.decode(it.value()))).key == "gone"}
     assert len(told) == shop.config.kafka.partitions > 1

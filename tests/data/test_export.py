@@ -9,9 +9,10 @@ import pytest
 
 from app.history.export import records
 from feeds.formats import flowfile
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from tests.data.making import FORMATS, Installation
 from tests.support import free_port, sample, wait_for
+from tests.support.packs import packed
 from tests.support.processes import json_lines
 from tests.support.routing import T0
 
@@ -31,7 +32,7 @@ def fridges(write_config):
     readings = [Reading("fridge", k, T0, {"id": k, "temp": 4.5}, meta) for k in "ab"]
     copy = Reading("fridge", "site", T0, readings[0].data, meta, group="by")
     door = Reading("door", "a", T0, {"id": "a", "open": True}, meta)
-    it.write(it.topics.readings, PACK.encode([*readings, copy]), PACK.encode([door]))
+    it.write(it.topics.readings, packed([*readings, copy]), packed([door]))
     return it
 
 

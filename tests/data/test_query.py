@@ -16,11 +16,12 @@ from clients.actions import write_actions
 from models.actions import Ack
 from models.config.loader import Role
 from models.outputs import Alert, Dead, WindowRow
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from models.times import format_time, to_ms
 from tests.data.making import FORMATS, Installation, export
 from tests.support import wait_for
 from tests.support.needs import ROOT, sample
+from tests.support.packs import packed
 from tests.support.processes import json_lines
 from tests.support.routing import T0, Routing, message
 
@@ -113,7 +114,7 @@ def test_last_months_excursions_per_fridge(shop, run, rows):
 def test_feeds_windows_and_dead_letters(shop, run, rows):
     edited = Reading("fridge", "old", T0, {"temp": "warm"}, META)
     copy = Reading("fridge", "site", T0, READINGS[0].data, META, group="by")
-    shop.write(shop.topics.readings, PACK.encode([*READINGS, copy]), PACK.encode([edited]))
+    shop.write(shop.topics.readings, packed([*READINGS, copy]), packed([edited]))
     shop.write(shop.topics.windows, row("=a", 0, 1.0), row("007", 0, 5.0), row("=a", 1, 2.0))
     shop.write(shop.topics.dead, Dead(id="d", source="line", reason="bad", payload=b"hi"))
 

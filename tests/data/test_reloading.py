@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from clients.exports import open_export
 from feeds.edge_filter import EdgeFilter
 from feeds.formats import flowfile
+from feeds.messages import Messages
 from feeds.router import ONLY_FEED
 from models.exports import ORIGIN_ATTRIBUTE, DamagedExport
 from models.outputs import public
@@ -43,7 +44,7 @@ def installation(broker="broker", posts="posts", **options):
 
 
 def routed(routing, messages):
-    parts = (routing.router.route(m[1].source, [m], routing.seen) for m in messages)
+    parts = (routing.router.route(Messages.of([m]), routing.seen) for m in messages)
     return Outcome(part for each in parts for part in each)
 
 
@@ -142,7 +143,9 @@ def test_an_edge_filter_does_not_judge_an_export():
     routing = Routing("feeds: {door: {from: inbox, fields: {temp: int}, edge_filter: temp > 1}}")
     reading = routing.one({"temp": 5}, source="inbox")
     ((payload, meta),) = loaded(export(routing, "jsonl", [reading], ["door"]))
-    assert EdgeFilter(routing.feeds, routing.references).wanted("inbox", payload, meta)
+    assert EdgeFilter(routing.feeds, routing.references).wanted("inbox", [(payload, meta)]) == [
+        True
+    ]
 
 
 @pytest.mark.parametrize(

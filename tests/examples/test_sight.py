@@ -11,6 +11,7 @@ from app.demo.simulate.catalog import load_scenario
 from app.demo.simulate.script import Moment, Post, Publish, ScriptLine
 from app.project import load_project
 from clients.lookups import load_lookup
+from feeds.messages import Messages
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
@@ -47,7 +48,7 @@ def readings(project, scenario):
             for name, source in project.config.sources.items():
                 if got := received(source, message):
                     meta = Meta("demo", name, now, now, topic=got[1])
-                    yield from flatten(router.route(name, [(got[0], meta)], seen))
+                    yield from flatten(router.route(Messages.of([(got[0], meta)]), seen))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from feeds.avro import check_schemas, feed_schema, record_header, record_writer
 from feeds.avro.types import avro_names
-from feeds.avro.writer import MOST_REMEMBERED
 from models.config.feeds import Framing
 from models.faults import ConfigError
 from models.times import to_datetime
@@ -58,8 +57,13 @@ def by_fastavro(schema, data):
     return encoded.getvalue()
 
 
+def one_by_one(schema, shape, header):
+    write = record_writer(schema, shape, header)
+    return lambda data: write({name: [value] for name, value in data.items()}, 1)[0]
+
+
 def read_back(schema, shape, data):
-    return fastavro.schemaless_reader(io.BytesIO(record_writer(schema, shape, b"")(data)), schema)
+    return fastavro.schemaless_reader(io.BytesIO(one_by_one(schema, shape, b"")(data)), schema)
 
 
 def data_of(shape):
@@ -78,7 +82,7 @@ def renamed(data, shape):
 def test_a_derived_schema_is_valid_and_written_as_fastavro_does(shape, draw):
     schema = feed_schema(DERIVED, "my-feed", shape)
     data = draw.draw(data_of(shape))
-    write = record_writer(schema, shape, b"{head}")
+    write = one_by_one(schema, shape, b"{head}")
     assert write(data) == write(data) == b"{head}" + by_fastavro(schema, renamed(data, shape))
 
 
@@ -93,16 +97,16 @@ def test_a_users_schema_is_written_as_fastavro_does(pairs, draw):
         fields.append({"name": name, "type": type_})
         shape[name], data[name] = ours, draw.draw(st.none() | values if nullable else values)
     schema = record(*fields)
-    write = record_writer(schema, shape, b"")
+    write = one_by_one(schema, shape, b"")
     assert write(data) == write(data) == by_fastavro(schema, data)
 
 
 @pytest.mark.parametrize("type_", ["int", "long", ["null", "long"]])
-def test_fields_are_written_alike_before_and_after_they_prove_too_varied_to_remember(type_):
+def test_fields_are_written_alike_at_every_length(type_):
     schema = record({"name": "n", "type": type_}, {"name": "s", "type": "string"})
-    write = record_writer(schema, {"n": "int", "s": "str"}, b"")
+    write = one_by_one(schema, {"n": "int", "s": "str"}, b"")
     edges = [sign * 2**bit + step for bit in range(31) for sign in (1, -1) for step in (-1, 0, 1)]
-    for number in [*edges, *edges, *range(2 * MOST_REMEMBERED), *edges]:
+    for number in [*edges, *edges, *range(10_000), *edges]:
         data = {"n": number, "s": f"é{number}"}
         assert write(data) == by_fastavro(schema, data)
     for number in (2**63, -(2**63) - 1, *((2**31, -(2**31) - 1) if type_ == "int" else ())):
@@ -155,7 +159,7 @@ def test_an_untyped_value_that_is_no_scalar_is_written_as_text():
 def test_a_refusal_names_the_field(ours, theirs, value, why):
     inner = record({"name": "v", "type": theirs}) | {"name": "Inner"}
     schema = record({"name": "n", "type": "int"}, {"name": "sky", "type": inner})
-    write = record_writer(schema, {"n": "int", "sky": {"v": ours}}, b"")
+    write = one_by_one(schema, {"n": "int", "sky": {"v": ours}}, b"")
     with pytest.raises(ValueError, match=f"'sky.v'.*{why}"):
         write({"n": 1, "sky": {"v": value}})
 

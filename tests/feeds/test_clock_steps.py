@@ -6,6 +6,7 @@ import pytest
 
 from feeds import held
 from feeds.clock_steps import ClockSteps
+from models.packs import Pack
 from models.readings import Beat
 from tests.support.routing import T0, Routing
 
@@ -24,11 +25,11 @@ class Site:
         rows = [{"id": id, "ts": T0 + round(stamp * 1000), "temp": temp} for stamp in stamps]
         received = T0 + round(at * 1000)
         routed = self.routing.send(rows, received=received, ingested=received)
-        return self._restart(self.steps.take(routed.readings))
+        return self._restart(self.steps.take(Pack.of(routed.readings)).readings())
 
     def beat(self, at, listened):
         beat = Beat("depot", T0 + at * 1000, 5000, {"line": listened * 1000})
-        return self._restart(self.steps.beat(beat))
+        return self._restart(self.steps.take(Pack.of([beat])).readings())
 
     def times(self, feed="fridge"):
         return [(each.time - T0) / 1000 for each in self.out if each.feed == feed]

@@ -33,8 +33,8 @@ def routing():
 
 def wanted(routing, payload, topic="fridge/a", source="broker"):
     return EdgeFilter(routing.feeds, routing.references).wanted(
-        source, *message(payload, topic=topic)
-    )
+        source, [message(payload, source, topic=topic)]
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -64,11 +64,11 @@ def test_everything_passes_until_the_lookup_is_loaded_and_then_its_changes_count
     filter_ = EdgeFilter(routing.feeds, routing.references)
     assert (filter_.sources, filter_.lookups) == ({"broker"}, {"limits"})
     cool = message({"temp": 5}, topic="fridge/a")
-    assert filter_.wanted("broker", *cool)
+    assert filter_.wanted("broker", [cool])[0]
     routing.set_lookup("limits", "id,max\na,8\n")
-    assert not filter_.wanted("broker", *cool)
+    assert not filter_.wanted("broker", [cool])[0]
     routing.set_lookup("limits", "id,max\na,4\n")
-    assert filter_.wanted("broker", *cool)
+    assert filter_.wanted("broker", [cool])[0]
 
 
 def test_it_loads_no_heavy_library():

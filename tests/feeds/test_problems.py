@@ -3,6 +3,8 @@
 import pytest
 
 from feeds.clock_steps import ClockSteps
+from feeds.engine import RouteEngine
+from feeds.messages import Messages
 from feeds.problems import FeedProblems
 from models.problems import Reporter
 from rules.health import Health
@@ -26,20 +28,17 @@ class Site:
     def send(self, at, payload, topic="fridges/a"):
         now = T0 + at * 1000
         sent = message(payload, "broker", received=now, ingested=now, topic=topic, tags={"s": "7"})
-        (routed,) = self.routing.router.route("broker", [sent], self.routing.seen)
-        self.wait(at, [sent], routed)
+        self.wait(at, [sent])
 
     def reading(self, at, id="a", **fields):
         self.send(at, {"id": id, "ts": T0 + at * 1000, "temp": 4} | fields, f"fridges/{id}")
 
-    def wait(self, at, messages=(), routed=None):
+    def wait(self, at, messages=()):
         now, reporter = T0 + at * 1000, Reporter()
         problems = FeedProblems(self.routing.feeds, reporter, "feeds/0")
         problems.restore(self.pieces)
-        if routed:
-            problems.take_messages(messages, routed.dead, now)
-            problems.take_fields(routed, messages, now)
-            problems.take_readings(self.clocks.take(routed.readings), now)
+        engine = RouteEngine(self.routing.router, self.routing.seen, self.clocks, problems)
+        list(engine.take(Messages.of(messages), now))
         problems.report(now + 1000)
         self.pieces = {k: v for k, v in (self.pieces | dict(problems.changes())).items() if v}
         for report in reporter.take():

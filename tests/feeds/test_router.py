@@ -4,6 +4,7 @@ import json
 import pytest
 
 from feeds.formats import Row
+from feeds.messages import Messages
 from feeds.router import ONLY_FEED
 from models.extensions import Extensions
 from models.times import to_datetime
@@ -216,7 +217,7 @@ def test_route_as_skips_the_match_of_its_feed_and_no_other():
           other: {from: broker, fields: {n: int}}
     """)
     messages = [message({"n": 1}), message({"n": 2}, topic="t/north")]
-    outcome = Outcome(routing.router.route_as("f", messages, routing.seen))
+    outcome = Outcome(routing.router.route(Messages.of(messages), routing.seen, "f"))
     assert [(r.feed, r.data["site"]) for r in outcome.readings] == [
         ("f", None),
         ("f", "north"),
@@ -227,7 +228,7 @@ def test_route_as_skips_the_match_of_its_feed_and_no_other():
 def test_rows_that_are_decoded_already_take_the_same_steps():
     routing = Routing(FAMILY)
     row = Row({"id": "a", "site": "n", "n": 1}, (), to_datetime(T0), message("")[1])
-    assert Outcome(routing.router.route_rows("all", [row, row], routing.seen)).counts("all") == (
+    assert Outcome([routing.router.route_rows("all", [row, row], routing.seen)]).counts("all") == (
         1,
         1,
         0,

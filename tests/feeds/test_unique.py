@@ -1,9 +1,9 @@
-from feeds.unique import Seen
+from feeds.unique import Seen, digest
 from tests.support.routing import T0, Routing
 
 
 def repeats(seen, value):
-    return seen.repeats("f", [value], 0, None, 1000)
+    return seen.repeats("f", None, 1000, digest([value]), 0)
 
 
 def commit(seen, table):

@@ -6,10 +6,10 @@ from app.history.trials import partition_engine
 from app.project import load_project
 from models.config.loader import Role
 from models.outputs import Alert, to_json
-from models.readings import PACK
 from models.times import now_ms
 from tests.history.depot import Depot, entries
 from tests.support import free_port
+from tests.support.packs import packed
 from tests.support.processes import Processes, write_yaml
 from tests.support.topics import create_topic, delete_topics, produce
 
@@ -54,7 +54,7 @@ def stored(kafka, name, tmp_path):
         engine = partition_engine(load_project(config, Role.CLIENT).rules, 0, 1)
         alerts = [o for items in packs for o in engine.take(items) if isinstance(o, Alert)]
         for topic, records in {
-            "readings": map(PACK.encode, packs),
+            "readings": map(packed, packs),
             "alerts": map(to_json, alerts),
         }.items():
             create_topic(kafka, f"{name}.{topic}", 1)

@@ -10,7 +10,8 @@ from app.project import load_project
 from models.config.loader import Role
 from models.history import DEPLOYMENT, Deployment
 from models.outputs import public, to_json
-from models.readings import PACK, Expect
+from models.readings import Expect
+from models.stored_packs import PACK
 from models.times import format_time, now_ms
 from tests.history.depot import MARKUP, T0, at, beat, headwater, reading
 from tests.support.topics import create_topic, produce, read_topic
@@ -81,7 +82,7 @@ def test_an_alert_is_traced_to_its_conditions_readings_edge_and_weather(depot):
         for r in read_topic(depot.kafka, f"{depot.name}.readings")
     }
     for each in told["readings"]:
-        items = PACK.decode(stored[each["partition"], each["offset"]])
+        items = list(PACK.decode(stored[each["partition"], each["offset"]]))
         assert ("a", each["time"]) in {(getattr(i, "key", ""), format_time(i.time)) for i in items}
 
 

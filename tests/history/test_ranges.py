@@ -6,10 +6,11 @@ from confluent_kafka import TopicPartition
 from app.history.ranges import Earliest, Offsets, parse_bound
 from app.output import progress as progress_module
 from app.output.progress import Progress
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from models.times import format_time, now_ms, parse_time
 from tests.history.depot import headwater
 from tests.support import wait_for
+from tests.support.packs import packed
 from tests.support.topics import admin_client, create_topic, produce
 
 NOW = parse_time("2026-01-02T00:00Z")
@@ -80,7 +81,7 @@ def ten_packs(write_config, kafka, name):
     before = now_ms()
     wait_for(lambda: now_ms() > before)
     readings = (Reading("fridge", "a", n, {"n": n}, Meta("e", "fridges", n, n)) for n in range(10))
-    produce(kafka, f"{name}.readings", [PACK.encode([each]) for each in readings])
+    produce(kafka, f"{name}.readings", [packed([each]) for each in readings])
     return config, format_time(before)
 
 

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from models.times import format_time, now_ms
 from tests.history.depot import LENGTH_S, at, headwater, messages, tally
 from tests.support import wait_for
+from tests.support.packs import packed
 from tests.support.topics import create_topic, produce
 
 CONFIG = """
@@ -43,7 +44,7 @@ def test_it_follows_from_now_and_can_start_before_the_worker(write_config, proce
     config, topic = write_config(CONFIG), f"{name}.readings"
 
     def send(key):
-        produce(kafka, topic, [PACK.encode([Reading("fridge", key, 0, {}, Meta("e", "s", 0, 0))])])
+        produce(kafka, topic, [packed([Reading("fridge", key, 0, {}, Meta("e", "s", 0, 0))])])
 
     def keys(process):
         return [json.loads(line)["key"] for line in process.output().splitlines() if line[0] == "{"]

@@ -7,6 +7,7 @@ from ruamel.yaml import YAML
 
 from models.config import Config
 from models.outputs import Alert, Late, WindowRow
+from models.packs import Pack
 from models.readings import Beat, Meta, Reading
 from rules.engine import Engine
 from rules.ruleset import RuleSet
@@ -55,6 +56,14 @@ def reading(t, key="a", *, feed="fridge", edge="e", meta=None, stamp=None, **dat
     meta = meta or Meta(edge, "fridges", ms(t), ms(t), receipt_known=False)
     flags, stamp = ((), None) if stamp is None else (("clock",), ms(stamp))
     return Reading(feed, key, ms(t), dict.fromkeys(SHAPES[feed]) | data, meta, flags, stamp)
+
+
+def copies(rules, readings):
+    """For the rules that key them otherwise, each with the text that picks its partition."""
+    regrouped = compiled(rules).regroup(Pack.of(readings).blocks)
+    return [
+        pair for block, texts in regrouped for pair in zip(texts, block.readings(), strict=True)
+    ]
 
 
 def evaluate(rules, readings, until=None):

@@ -2,10 +2,12 @@ import pytest
 
 from models.config import Config
 from models.outputs import Alert, to_json
-from models.readings import NO_META, PACK, Reading
+from models.readings import NO_META, Reading
+from models.stored_packs import PACK
 from rules.engine import Engine
 from rules.ruleset import RuleSet
 from tests.rules.harness import Live, alerts, evaluate, lates, ms, reading, seconds
+from tests.support.packs import packed
 
 WARM = "warm: {from: fridge, when: temp > 8, for: 60s}"
 
@@ -250,5 +252,5 @@ def test_a_stored_field_of_any_name_reaches_its_rule(name):
     config = Config.model_validate({"rules": {"high": rule}})
     engine = Engine(RuleSet(config, {"odd": {name: "int"}}, {}))
     readings = [Reading("odd", "a", time, {name: time}, NO_META) for time in range(7, 11)]
-    [alert] = engine.take(engine.unpack(PACK.encode(readings)))
+    [alert] = engine.take(PACK.decode(packed(readings)))
     assert (alert.state, alert.time) == ("firing", 9)

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from models.outputs import Alert, Late, WindowRow, to_json
 from models.problems import Reporter
-from models.readings import PACK, Expect, Reading, Retire
+from models.readings import Expect, Reading, Retire
+from models.stored_packs import PACK
 from rules.aggregates import tallies
 from rules.engine import Engine
 from rules.runners.base import Runner
 from rules.state import NEVER
 from tests.rules import brute_force
-from tests.rules.harness import Edge, Worker, compiled, evaluate, final_rows, ms, reading
+from tests.rules.harness import Edge, Worker, compiled, copies, evaluate, final_rows, ms, reading
+from tests.support.packs import packed
 
 seeded = settings(
     derandomize=True,
@@ -62,6 +64,11 @@ OTHERS = {
     "by_envelope": {"when": "meta.peer is None and meta.edge == 'f'"},
     "streak": {"pattern": [STEP | {"times": 2}], "within": "20s"},
     "absence": {"pattern": [STEP, {"not": "temp < hot.temp"}], "within": "15s"},
+    "rising": {"when": "temp > prev.temp", "message": "{prev.mode} to {mode}", "clear": "n == 0"},
+    "quoting": {"window": {"tumbling": "20s"}, "when": "count > 1", "message": "last {mode}"},
+    "steps": {"window": {"last": 2}, "compute": {"up": "sum(n - prev.n)"}, "when": "up > 0"},
+    "recent": {"window": {"sliding": "9s"}, "when": "count > 2", "labels": {"mode": "mode"}},
+    "unjudged": {"window": {"sliding": "9s"}},
     "escalated": {"from": "plain", "by": "'all'", "window": {"sliding": "1m"}, "when": "count > 3"},
     "rolled_up": {"from": "tumbling", "window": {"tumbling": "1m"}, "compute": {"n": "sum(temps)"}},
 }
@@ -194,28 +201,27 @@ def test_other_batches_change_nothing(items, cuts):
 
 @seeded
 @given(troubled_items(), st.lists(st.integers(0, 999), max_size=6))
-def test_glancing_at_readings_changes_no_output_and_no_state(items, cuts):
-    every = json.loads(EVERY_KIND)
-    names = ["tumbling", "hopping", "plain", "held", "tracked", "forgetful", "cooling", "odd_texts"]
-    names += ["quiet_plain", "quiet_cooling", "unbroken", "streak", "absence", "by_tumbling"]
-    names += ["by_envelope"]
-    rules = json.dumps({name: every[name] for name in names})
-    glancing, whole = (Worker(rules, owns=lambda key: True) for _ in range(2))
+def test_stored_columns_give_the_outputs_and_state_that_whole_readings_do(items, cuts):
+    of_columns, whole = (Worker(EVERY_KIND, owns=lambda key: True) for _ in range(2))
     for batch in batched(items, cuts):
         readings = [item for item in batch if isinstance(item, Reading)]
-        pack = PACK.encode([*batch, *(copy for _, copy in compiled(rules).regroup(readings))])
-        glances = glancing.engine.unpack(pack)
-        assert not any(type(item) is Reading for item in glances)
-        assert glancing.take(glances) == whole.take(PACK.decode(pack))
-        assert glancing.pieces == whole.pieces
+        batch = [*batch, *(copy for _, copy in copies(EVERY_KIND, readings))]
+        assert of_columns.take(PACK.decode(packed(batch))) == whole.take(batch)
+        assert of_columns.pieces == whole.pieces
 
 
-@seeded
-@given(troubled_items())
-def test_the_common_path_gives_what_the_careful_one_does(items):
-    hurried = Worker(EVERY_KIND).take(items)
+@settings(seeded, max_examples=80)
+@given(troubled_items(), st.sampled_from([None, ["last"], []]))
+def test_inline_lines_give_what_the_careful_way_does(items, rows_of):
+    def run():
+        worker = Worker(EVERY_KIND, rows_of=rows_of)
+        outputs = worker.take(items) + worker.restart()
+        described = [worker.engine.describe(r, k) for r in json.loads(EVERY_KIND) for k in "ab"]
+        return outputs, described, worker.engine.finish(0)
+
+    hurried = run()
     with mock.patch.object(Runner, "_no_care_until", return_value=NEVER):
-        assert Worker(EVERY_KIND).take(items) == hurried
+        assert run() == hurried
 
 
 @seeded

@@ -2,10 +2,12 @@ import random
 
 import pytest
 
-from models.readings import PACK, WATERMARK, Watermark
+from models.readings import WATERMARK, Watermark
+from models.stored_packs import PACK
 from rules import sequencer
 from rules.sequencer import Sequencer
 from tests.rules.harness import Edge, Worker, alerts, ms
+from tests.support.packs import packed
 
 RULES = """
 quiet: {from: fridge, silent_for: 20s}
@@ -35,7 +37,7 @@ def run(records):
     """With a restart after every few."""
     worker, order, stored = Worker(RULES), Sequencer(), {}
     for offset, (its_key, items) in enumerate(records):
-        for pack, _, lag_ms in order.take(its_key, PACK.encode(items), offset):
+        for pack, _, lag_ms in order.take(its_key, packed(items), offset):
             worker.outputs += worker.engine.take(PACK.decode(pack), lag_ms)
         if offset % 50 == 0:
             stored = {k: v for k, v in (stored | dict(order.changes())).items() if v is not None}

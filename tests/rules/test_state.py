@@ -5,7 +5,8 @@ import pytest
 
 from models.outputs import Alert, WindowRow
 from models.problems import Reporter
-from models.readings import NO_META, PACK, Beat, Expect, Reading, Retire
+from models.readings import NO_META, Beat, Expect, Reading, Retire
+from models.stored_packs import PACK
 from models.versioned import NewerFormat
 from rules import pieces
 from rules.aggregates import tallies
@@ -14,7 +15,19 @@ from rules.inputs import output_as_reading
 from rules.previews import open_rows, state_in
 from rules.runners import base, sliding
 from rules.runners.simple import ChangedRunner
-from tests.rules.harness import SHAPES, Edge, Live, Worker, alerts, compiled, ms, reading, rows
+from tests.rules.harness import (
+    SHAPES,
+    Edge,
+    Live,
+    Worker,
+    alerts,
+    compiled,
+    copies,
+    ms,
+    reading,
+    rows,
+)
+from tests.support.packs import packed
 
 WARM = {"from": "fridge", "when": "temp > 8", "for": "10s", "track": {"peak": "max(temp)"}}
 MINUTE = {
@@ -243,7 +256,7 @@ def test_partitions_together_give_what_one_engine_gives():
 
     def deliver(partition, item):
         stored.append(item)
-        for output in workers[partition].take(PACK.decode(PACK.encode([item]))):
+        for output in workers[partition].take(PACK.decode(packed([item]))):
             if isinstance(output, Forward):
                 deliver(place(output.partition_text), output.reading)
 
@@ -251,7 +264,7 @@ def test_partitions_together_give_what_one_engine_gives():
     stored = []
     for item in edge.items:
         if isinstance(item, Reading):
-            for text, each in [(item.key, item), *compiled(rules).regroup([item])]:
+            for text, each in [(item.key, item), *copies(rules, [item])]:
                 deliver(place(text), each)
         else:
             for partition in range(3):

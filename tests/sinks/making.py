@@ -10,8 +10,9 @@ from agents.sinks.secrets import Redactor
 from models.config import Config
 from models.extensions import Extensions
 from models.outputs import Alert, to_json
-from models.readings import PACK, Meta, Reading
+from models.readings import Meta, Reading
 from models.topics import Topics
+from tests.support.packs import packed
 
 T0 = 1_767_225_600_000
 SHAPE = {"id": "str", "n": "int", "temp": "float"}
@@ -50,7 +51,7 @@ class Rig:
     def events(self, items, offset=0, log="log1", written=T0):
         """Readings make one pack at `offset`. Rows and alerts make a record each."""
         if isinstance(items[0], Reading):
-            topic, values = self.topics.readings, [PACK.encode(items)]
+            topic, values = self.topics.readings, [packed(items)]
         else:
             topic = self.topics.alerts if isinstance(items[0], Alert) else self.topics.windows
             values = map(to_json, items)

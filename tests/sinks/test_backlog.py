@@ -15,10 +15,10 @@ from clients.kafka.outbox import Destination
 from models.notices import Redrive
 from models.outputs import Dead, from_json
 from models.problems import Reporter
-from models.readings import PACK
 from models.redriven import RedrivenIds
 from tests.sinks.making import T0, alert, reading
 from tests.support import eventually
+from tests.support.packs import packed
 
 
 class Partition:
@@ -37,7 +37,7 @@ class Partition:
         )
 
     async def take(self, *readings):
-        record = SimpleNamespace(offset=len(self.log), timestamp=T0, value=PACK.encode(readings))
+        record = SimpleNamespace(offset=len(self.log), timestamp=T0, value=packed(readings))
         new = [record] if readings else []
         self.log += new
         await self.delivery.take(Batch(self, *self.tp, new, caught_up=True))

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import pytest
 
-from models.readings import PACK
 from tests.stored import sample
 from tests.support import wait_for
+from tests.support.packs import packed
 from tests.support.processes import json_lines
 from tests.support.topics import create_topic, delete_topics, produce, read_json
 
@@ -27,7 +27,7 @@ def stored(request, kafka, tmp_path):
     readings = topics[f"{name}.readings"]
     # Stored offsets count the commit markers, so something must stand where those did.
     for offset in range(max(readings) + 2):
-        readings.setdefault(offset, (None, PACK.encode([])))
+        readings.setdefault(offset, (None, packed([])))
     for topic, records in topics.items():
         create_topic(kafka, topic, partitions=1)
         produce(kafka, topic, [records[offset] for offset in sorted(records)])

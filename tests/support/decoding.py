@@ -2,6 +2,7 @@
 
 import pytest
 
+from feeds.cells import ABSENT
 from feeds.formats import BadRow, Row, Undecodable, build_decoder
 from feeds.stamps import stamp_reader
 from models.config.formats import Decoding
@@ -51,3 +52,15 @@ def has(found, **expected):
     """Compares types too, so that True is not 1."""
     picked = {name: (found[name], type(found[name])) for name in expected}
     assert picked == {name: (value, type(value)) for name, value in expected.items()}
+
+
+def assert_read_at_once_as_alone(decoder, payloads):
+    """Gives how many of them were read at once."""
+    rows, cells = decoder.read_each(payloads)
+    data, flags, stamps = decoder.type_cells(cells) if rows else ({}, (), ())
+    for at, row in enumerate(rows):
+        (alone,) = decoder.decode(payloads[row], envelope())
+        found = {name: column[at] for name, column in data.items()}, flags[at]
+        assert repr(found) == repr((alone.data, alone.flags)), payloads[row]
+        assert repr(None if stamps[at] is ABSENT else stamps[at]) == repr(alone.stamp)
+    return len(rows)

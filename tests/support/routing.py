@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from feeds.feedset import FeedSet
+from feeds.messages import Messages
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
@@ -52,7 +53,7 @@ class Outcome:
         self.readings = [reading for part in self.parts for reading in part.readings]
         self.dead = [letter for part in self.parts for letter in part.dead]
         self.taken = sum(part.taken for part in self.parts)
-        self.dead_messages = sum(part.dead_messages for part in self.parts)
+        self.dead_messages = sum(len(part.refused) for part in self.parts)
         self.data = [reading.data for reading in self.readings]
 
     def counts(self, feed):
@@ -77,7 +78,7 @@ class Routing:
 
     def send(self, *payloads, source="line", **envelope):
         messages = [message(each, source, n, **envelope) for n, each in enumerate(payloads)]
-        outcome = Outcome(self.router.route(source, messages, self.seen))
+        outcome = Outcome(self.router.route(Messages.of(messages), self.seen))
         assert outcome.taken + outcome.dead_messages == len(payloads)
         return outcome
 

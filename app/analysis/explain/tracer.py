@@ -1,10 +1,8 @@
 """Runs one rule over one key's stored items, and keeps what it took and what it made. Pure."""
 
 from collections import deque
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from app.analysis.explain.incidents import Incident, Shown
@@ -12,9 +10,10 @@ from app.history.trials import partition_engine
 from app.project import Project
 from clients.kafka import partition_of
 from models.expressions import key_text
-from models.glances import decode_item, split_pack
 from models.outputs import Alert, Late, WindowRow, public
-from models.readings import PACK, Beat, Item, Meta, Reading
+from models.packs import Pack
+from models.readings import Beat, Item, Meta, Reading
+from models.stored_packs import PACK
 from rules.description import Description
 from rules.engine import Forward
 from rules.inputs import output_as_reading
@@ -22,7 +21,6 @@ from rules.ruleset import copy_for
 from rules.sequencer import Sequencer
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
-_READING_TAG = bytes([Reading.__struct_config__.tag])  # type: ignore[list-item]
 
 
 class Taken(NamedTuple):
@@ -82,13 +80,9 @@ class RuleTracer:
                 if not self.done:
                     self._offer(item, released.offset, written)
 
-    def _items(self, stored: bytes) -> Sequence[Item]:
-        if not self._key_alone:
-            return PACK.decode(stored)
-        spelt = msgspec.msgpack.encode(self.key)
-        packed = map(bytes, split_pack(PACK.body(stored)))
-        items = (decode_item(each) for each in packed if each[1:2] != _READING_TAG or spelt in each)
-        return [item for item in items if type(item) is not Reading or item.key == self.key]
+    def _items(self, stored: bytes) -> Pack:
+        pack = PACK.decode(stored)
+        return pack.of_key(self.key) if self._key_alone else pack
 
     def _offer(self, item: Item, offset: int, written: int) -> None:
         self._run(item, offset)

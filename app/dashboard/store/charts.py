@@ -14,7 +14,7 @@ from app.project import Project
 from models.config.rules import Rule
 from models.expressions import ExpressionError, Scope, check, data_binding, reading_scope
 from models.expressions.syntax import parse
-from models.readings import NO_META, Meta
+from models.readings import NO_META, Reading
 from models.shapes import Shape
 from models.times import format_time, parse_time
 from models.topics import Topic, Topics
@@ -75,9 +75,7 @@ class RuleChart:
         return (
             self._topic,
             placed_by,
-            lambda pack: [
-                s for r in pick(pack) for s in self._sample(r.feed, r.data, r.meta, r.time, key)
-            ],
+            lambda pack: [s for r in pick(pack) for s in self._sample(r)],
         )
 
     def _from_row(self, stored: bytes, key: str) -> list[Sample]:
@@ -86,15 +84,15 @@ class RuleChart:
                 row = msgspec.json.decode(stored)
                 if (row["rule"], row["key"]) == (self._rows_of, key):
                     end = parse_time(row["end"])
-                    return self._sample(row["rule"], row["values"], NO_META, end, key)
+                    return self._sample(Reading(row["rule"], key, end, row["values"], NO_META))
         return []
 
-    def _sample(self, feed: str, data: Any, meta: Meta, time: int, key: str) -> list[Sample]:
-        arguments = data, meta, time, key
-        if not all(passes(*arguments) for passes in self._filters[feed].values()):
+    def _sample(self, reading: Reading) -> list[Sample]:
+        feed = reading.feed
+        if not all(passes(reading) for passes in self._filters[feed].values()):
             return []
-        values = {text: value(*arguments) for text, value in self._functions[feed].items()}
-        return [Sample(format_time(time), values)]
+        values = {text: value(reading) for text, value in self._functions[feed].items()}
+        return [Sample(format_time(reading.time), values)]
 
     def _choose_panels(
         self, rule: Rule, shapes: Mapping[str, Shape], own_rows: bool

@@ -22,7 +22,6 @@ from app.dashboard.store.positions import (
     position_of,
 )
 from app.dashboard.store.scans import Scans
-from models.compact import compact_type
 from models.config import Config
 from models.faults import suggest
 from models.outputs import public
@@ -67,15 +66,24 @@ def show_reading(reading: Reading) -> Shown:
     }
 
 
+def _narrow_data(*fields: str) -> Any:
+    """None if a name has a quote or a control character, which msgspec refuses."""
+    names = {f"field_{number}": field for number, field in enumerate(fields)}
+    try:
+        return msgspec.defstruct("Data", [(n, Any, None) for n in names], rename=names, gc=False)
+    except ValueError:
+        return None
+
+
 @lru_cache(maxsize=64)
-def _glance(*fields: str) -> Callable[[bytes], Any]:
-    """Decodes a stored reading for a fraction of the cost, with compact data of these fields."""
-    data = compact_type(fields)
+def _narrow_decoder(*fields: str) -> Callable[[bytes], Any]:
+    """Decodes a stored reading for a fraction of the cost, with only these fields of its data."""
+    data = _narrow_data(*fields)
     narrowed = {"time": int, "data": data, "meta": _Receipt, "flags": tuple[str, ...]}
     parts = [(name, narrowed.get(name, msgspec.Raw), ()) for name in Reading.__struct_fields__[:6]]
     tag = Reading.__struct_config__.tag
-    glance = msgspec.defstruct("Glance", parts, array_like=True, tag=tag, gc=False)
-    return Codec("reading", glance).decode
+    narrow = msgspec.defstruct("Narrow", parts, array_like=True, tag=tag, gc=False)
+    return Codec("reading", narrow).decode
 
 
 class _LastReadings(LatestValues):
@@ -129,10 +137,10 @@ class Devices:
     async def map(self, feed: str, query: MapQuery) -> MapView:
         if not (fields := position_fields(self.shape(feed))):
             raise NotFound(f"the feed {feed!r} has no fields named like latitude and longitude")
-        last, glance = await self._last.read(), _glance(*fields)
+        last, narrow = await self._last.read(), _narrow_decoder(*fields)
 
         def position(key: str, reading: bytes) -> Position | None:
-            data = glance(reading).data
+            data = narrow(reading).data
             return position_of(data.field_0, data.field_1, key)
 
         scan = await last.scans.of(feed, last.keys[feed], last.of_feed(feed), position)
@@ -155,11 +163,11 @@ def _show(stored: bytes) -> Shown:
 
 def _flagged(stored: Callable[[str], bytes | None], flag: str) -> Callable[[str], bytes | None]:
     """Gives a key's stored reading, unless it lacks the flag."""
-    glance, spelt = _glance(), flag.encode()
+    narrow, spelt = _narrow_decoder(), flag.encode()
 
     def if_flagged(key: str) -> bytes | None:
         reading = stored(key) or b""
-        return reading if spelt in reading and flag in glance(reading).flags else None
+        return reading if spelt in reading and flag in narrow(reading).flags else None
 
     return if_flagged if flag else stored
 
@@ -169,11 +177,11 @@ def _placer(sort: str, shape: Shape) -> Callable[[str, bytes], Place]:
     if sort == "key":
         return lambda key, _: place_of_key(key)
     if sort in _TIMES:
-        glance, pick = _glance(), attrgetter(_TIMES[sort])
+        narrow, pick = _narrow_decoder(), attrgetter(_TIMES[sort])
     elif field == sort or field not in shape:
         raise BadRequest(f"cannot sort by {sort!r}; use {_SORTS}")
-    elif compact_type([field]):
-        glance, pick = _glance(field), attrgetter("data.field_0")
+    elif _narrow_data(field):
+        narrow, pick = _narrow_decoder(field), attrgetter("data.field_0")
     else:
         return lambda key, reading: place_of(READING.decode(reading).data.get(field), key)
-    return lambda key, reading: place_of(pick(glance(reading)), key)
+    return lambda key, reading: place_of(pick(narrow(reading)), key)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import takewhile
 from typing import Annotated, TypeVar
 
-import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct, field
 
@@ -14,9 +13,11 @@ from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
 from clients.kafka.reader import Expired, Reader
 from clients.kafka.records import KafkaRecord
+from models.blocks import Block
 from models.config.system import Kafka
-from models.glances import decode_item, split_pack
-from models.readings import PACK, Reading
+from models.packs import Pack
+from models.readings import Reading
+from models.stored_packs import PACK
 from models.times import parse_time
 from models.topics import Topic
 
@@ -140,17 +141,17 @@ class HistoryPages:
 def readings_of(
     feeds: Collection[str], key: str, group: str | None
 ) -> Callable[[bytes], list[Reading]]:
-    """A `pick` for NAME.readings. It decodes only the readings whose bytes spell out the key."""
-    spelt = msgspec.msgpack.encode(key)
+    """A `pick` for NAME.readings. It decodes only the packs whose bytes spell out the key."""
 
-    def pick(pack: bytes) -> list[Reading]:
+    def pick(stored: bytes) -> list[Reading]:
         try:
-            items = split_pack(body) if spelt in (body := PACK.body(pack)) else []
+            pack = PACK.decode(stored) if PACK.spells(stored, key) else Pack()
         except ValueError:
             return []
-        found = (decode_item(item) for item in items if spelt in bytes(item))
-        readings = (item for item in found if isinstance(item, Reading))
-        return [r for r in readings if r.key == key and r.feed in feeds and r.group == group]
+        wanted = Pack(
+            [block for block in pack.blocks if block.feed in feeds and block.group == group]
+        )
+        return list(wanted.of_key(key).in_order(Block.readings, ()))
 
     return pick
 

@@ -108,7 +108,7 @@ class HistoryTables:
         config, extent = self._config, await self._extent(self._topics.readings, progress)
         async with aclosing(packs(config.kafka, extent, progress)) as stored:
             async for pack in stored:
-                found = pack.readings(feeds)
+                found = pack.items.readings(feeds)
                 progress.count += len(found)
                 yield columns(found, (envelope_of(reading.meta, config) for reading in found))
 

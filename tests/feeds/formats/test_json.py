@@ -1,16 +1,23 @@
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from msgspec.structs import asdict
 
 from feeds.formats import BadRow, build_decoder
 from models.config.formats import Decoding
 from models.extensions import Extensions
 from models.faults import ConfigError
-from tests.support.decoding import data, decode, decoder_for, envelope, outline, refusal, times
+from tests.support.decoding import (
+    assert_read_at_once_as_alone,
+    data,
+    decode,
+    decoder_for,
+    envelope,
+    outline,
+    refusal,
+    times,
+)
 
 FIELDS = {"id": "str", "temp": "float"}
 CLEAN = [{"id": "Zo\u00eb", "temp": 21.5}, {"id": "b", "temp": -3.0}]
@@ -156,39 +163,17 @@ def _objects(draw):
     return ("{" + ",".join(f'"{k}":{v}' for k, v in draw(st.permutations(pairs))) + "}").encode()
 
 
-def test_quick_agrees_with_the_full_reader_whenever_it_answers():
+@pytest.mark.parametrize("time", ["i", "sent"])
+def test_objects_that_are_read_at_once_give_what_each_gives_alone(time):
     fields = {"i": "int", "f": "float", "s": "str", "b": "bool"}
     fields["d"] = {"type": "float", "from": "sent", "default": 5}
-    decoder = decoder_for(fields=fields, time="i")
-    full, answers = replace(decoder, clean=None), []
+    decoder, answers = decoder_for(fields=fields, time=time), []
 
     @seed(1)
-    @settings(max_examples=400, deadline=None, database=None)
-    @given(_objects())
-    def agree(payload):
-        try:
-            answers.append(asdict(decoder.clean(payload)))
-        except ValueError:
-            return
-        (row,) = full.decode(payload, envelope())
-        assert (repr(row.data), row.flags, row.stamp) == (repr(answers[-1]), (), answers[-1]["i"])
+    @settings(max_examples=150, deadline=None, database=None)
+    @given(st.lists(_objects(), min_size=1, max_size=4))
+    def agree(payloads):
+        answers.append(assert_read_at_once_as_alone(decoder, payloads))
 
     agree()
-    assert len(answers) > 50
-
-
-def test_a_stamp_that_is_no_field_is_read_quickly_and_as_the_full_reader_does():
-    decoder = decoder_for(fields={"i": "int", "s": "str"}, time="sent")
-    full = replace(decoder, clean=None)
-    assert decoder.clean(b'{"i": 1, "s": "a", "sent": 2.5}').sent == 2.5
-
-    @seed(1)
-    @settings(max_examples=200, deadline=None, database=None)
-    @given(_objects())
-    def agree(payload):
-        (ours,), (theirs,) = (each.decode(payload, envelope()) for each in (decoder, full))
-        assert repr((ours.data, ours.flags, ours.stamp)) == repr(
-            (theirs.data, theirs.flags, theirs.stamp)
-        )
-
-    agree()
+    assert sum(answers) > 100

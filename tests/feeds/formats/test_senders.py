@@ -2,12 +2,19 @@
 
 import json
 import random
-from dataclasses import replace
 
 import pytest
-from msgspec.structs import asdict
 
-from tests.support.decoding import data, decode, decoder_for, envelope, has, outline, refusal, times
+from tests.support.decoding import (
+    assert_read_at_once_as_alone,
+    data,
+    decode,
+    decoder_for,
+    has,
+    outline,
+    refusal,
+    times,
+)
 
 TRUCK = "1767225600000|7|3|Ana Lima|101|North Road|41.5|-93.25|62|Normal"
 PLACE = '{"_type":"location","lat":1,"lon":2,"tst":1767225600,"tid":"aa"}'
@@ -47,9 +54,8 @@ def test_a_file_of_truck_records():
     assert outline(rows, "eventType") == ["Normal", "bad", "Normal"]
 
 
-def test_quick_trucks_agree_with_the_full_reader():
-    decoder, dice, answers = decoder_for("trucking.truck"), random.Random(1), 0
-    full = replace(decoder, clean=None)
+def test_trucks_that_are_read_at_once_give_what_each_gives_alone():
+    decoder, dice, payloads = decoder_for("trucking.truck"), random.Random(1), []
     odd = [
         "",
         " ",
@@ -81,14 +87,10 @@ def test_quick_trucks_agree_with_the_full_reader():
         cells = TRUCK.split("|")
         for _ in range(dice.randrange(3)):
             cells[dice.randrange(10)] = dice.choice(odd)
-        payload = "|".join(cells).encode()
-        try:
-            quick = asdict(decoder.clean(payload))
-        except ValueError:
-            continue
-        answers += 1
-        (row,) = full.decode(payload, envelope())
-        assert (row.data, row.flags) == (quick, ()), payload
+        payloads.append("|".join(cells).encode())
+    answers = sum(
+        assert_read_at_once_as_alone(decoder, payloads[n : n + 3]) for n in range(0, 3000, 3)
+    )
     assert answers > 1000
 
 

@@ -10,7 +10,7 @@ from models.expressions import define
 
 
 def test_a_traceback_shows_the_generated_line_until_the_code_is_gone():
-    share = define("def share(n):\n    return 100 / n", "share", {})
+    share = define("share", "n", ["return 100 / n"], {})
     file = share.__code__.co_filename
     with pytest.raises(ZeroDivisionError) as raised:
         share(0)

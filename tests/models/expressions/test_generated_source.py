@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from models.expressions import ExpressionError, check, reading_scope
 from models.expressions.signatures import FUNCTIONS
-from tests.support.expressions import interpret
+from tests.support.expressions import interpret, of_data
 
 SHAPE = {"i": "int", "j": "int", "x": "float", "s": "str", "b": "bool", "sky": {"wind": "float"}}
 PYTHON_TYPES = {"int": int, "float": float, "str": str, "bool": bool}
@@ -59,7 +59,7 @@ def test_source_agrees_with_the_interpreter(seed, data):
     for kind, depth in itertools.product(LEAVES, (1, 3)):
         text = expression(rng, kind, depth)
         checked = check(text, reading_scope(SHAPE, {}))
-        function = checked.function("d")
+        function = of_data(checked)
         for record in data:
             found, expected = function(record), interpret(text, record)
             assert (found, type(found)) == (expected, type(expected)), text
@@ -100,7 +100,7 @@ def test_no_operation_raises_whatever_the_data_holds():
         except ExpressionError:
             continue
         tried += 1
-        results = list(map(checked.function("d"), records))
+        results = list(map(of_data(checked), records))
         msgspec.msgpack.encode(results)
         assert all(abs(result) < 1.8e308 for result in results if type(result) is float), text
     assert tried > 250

@@ -17,7 +17,8 @@ from models.expressions import (
     split_aggregates,
     trace,
 )
-from models.readings import Meta
+from models.readings import Meta, Reading
+from tests.support.expressions import of_data
 
 NOON = datetime(2026, 7, 1, 12, tzinfo=UTC)
 FIELDS = {
@@ -42,8 +43,8 @@ META = Meta("e1", "s", 1000, 3500, topic="a/b/c", tags={"site": "n"}, attributes
 
 
 def value_of(text, checker=check, data=DATA, **functions):
-    return checker(text, reading_scope(SHAPE, functions)).function("d, m, t, k")(
-        data, META, 0, "k1"
+    return checker(text, reading_scope(SHAPE, functions)).function(
+        Reading("f", "k1", 0, data, META)
     )
 
 
@@ -239,7 +240,7 @@ def test_text_in_names_and_literals_never_becomes_code():
     hostile = "')}{0}\" + __import__('os') #\n"
     scope = reading_scope({hostile: {hostile: "str"}}, {})
     checked = check(f"field({hostile!r})[{hostile!r}] in [{hostile!r}]", scope)
-    assert checked.function("d")({hostile: {hostile: hostile}}) is True
+    assert of_data(checked)({hostile: {hostile: hostile}}) is True
     names = {node.id for node in ast.walk(ast.parse(checked.source)) if isinstance(node, ast.Name)}
     assert all(name == "d" or name.startswith(("_v", "_x_")) for name in names)
 
@@ -247,7 +248,7 @@ def test_text_in_names_and_literals_never_becomes_code():
 def test_an_expression_can_be_the_source_of_a_name():
     scope = reading_scope(SHAPE, {})
     scope = scope.with_names({"double": Binding("float", check("temp + temp", scope).source)})
-    assert check("speed - double", scope).function("d")(DATA) == 51.5
+    assert of_data(check("speed - double", scope))(DATA) == 51.5
 
 
 def test_names_and_paths():
@@ -284,7 +285,7 @@ def test_a_failing_plugin_function_gives_none_and_is_logged_sparingly(
     function, caplog, monkeypatch
 ):
     monkeypatch.setattr(plugins, "calls", plugins.Calls())  # They are counted for the process.
-    call = check("f(speed)", reading_scope(SHAPE, {"f": function})).function("d")
+    call = of_data(check("f(speed)", reading_scope(SHAPE, {"f": function})))
     assert [call(DATA) for _ in range(100)] == [None] * 100
     assert len(caplog.records) == 7
 
@@ -315,7 +316,7 @@ def test_bad_messages_are_refused(template):
 def test_braces_in_data_stay_text_and_only_values_are_escaped():
     assert value_of("{name}", check_template, DATA | {"name": "{speed}"}) == "{speed}"
     escaped = check_template("a/{name}", reading_scope(SHAPE, {}), escape=str.upper)
-    assert escaped.function("d")(DATA) == "a/LANE DEPARTURE"
+    assert of_data(escaped)(DATA) == "a/LANE DEPARTURE"
 
 
 def test_aggregates_are_split_from_the_rest():
@@ -334,7 +335,7 @@ def test_keys():
 
 def test_a_condition_is_traced_as_an_outline():
     parts = trace("speed > temp + 1 and not sky.foggy", reading_scope(SHAPE, {}))
-    assert [(depth, part.text, part.function("d")(DATA)) for depth, part in parts[1:]] == [
+    assert [(depth, part.text, of_data(part)(DATA)) for depth, part in parts[1:]] == [
         (1, "speed > temp + 1", True),
         (2, "speed", 70),
         (2, "temp + 1", 10.25),

@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from models.config.patterns import Step
-from models.expressions import define, reading_scope
+from models.expressions import reading_scope
 from models.faults import ConfigError
 from models.times import parse_duration
 from rules.patterns import PartialMatches, Pattern, groups, mover
 from rules.patterns import pattern as pattern_module
+from tests.support.expressions import as_reading
 from tests.support.patterns import EVENT_FIELDS, brute_force, conformance_cases, multiset
 
 FOREVER = 2**62
@@ -30,7 +31,7 @@ def events_of(kinds, every=1000):
 
 
 def feed(pattern, progress, events):
-    return [m for e in events for m in pattern.step(progress, e["t"], e, (e, None, e["t"], "k"))]
+    return [m for e in events for m in pattern.step(progress, e["t"], e, (as_reading(e, e["t"]),))]
 
 
 def numbers(match):
@@ -107,7 +108,6 @@ def test_matches_equal_a_brute_force_search_wherever_state_is_restored(steps, wi
         events.append({"n": n, "t": (time := time + gap), "kind": letter, "v": value})
     for after_match in STRATEGIES:
         pattern = compiled(steps, within, after_match)
-        starts = define(f"def starts(d): return {pattern.starts}", "starts", {})
         progress, pieces, matches = PartialMatches(), {}, []
         for event, (*_, restarts) in zip(events, drawn, strict=True):
             if restarts:
@@ -115,7 +115,7 @@ def test_matches_equal_a_brute_force_search_wherever_state_is_restored(steps, wi
                 save(progress, pieces)
                 progress = pattern.restore(pieces)
                 assert progress.changes() == []
-            if progress.log or starts(event):
+            if progress.log or pattern.may_start(as_reading(event)):
                 matches += feed(pattern, progress, [event])
             assert pattern.timed or pattern.deadline(progress) is None
         matches += pattern.advance(progress, FOREVER)

@@ -11,6 +11,7 @@ from models.config.patterns import Step
 from models.expressions import (
     Binding,
     check_condition,
+    define,
     field_bindings,
     reading_scope,
     time_binding,
@@ -19,6 +20,7 @@ from rules.patterns import PartialMatches, Pattern, index, mover, stages
 from rules.patterns.candidates import Candidates
 from rules.patterns.progress import Entry
 from tests.rules.patterns.test_patterns import FOREVER, STRATEGIES, feed, numbers, save
+from tests.support.expressions import as_reading
 from tests.support.patterns import brute_force, multiset
 
 FIELDS = {"n": "int", "x": "float", "y": "int", "id": "str", "raw": "any"}
@@ -85,11 +87,12 @@ def alone(condition, steps):
         )
         for step in steps
     }
-    return check_condition(condition, SCOPE.with_names(names)).function("d, t, earlier")
+    source = check_condition(condition, SCOPE.with_names(names)).source
+    return define("test", "r, earlier", [f"return {source}"], SCOPE.functions)
 
 
 def judge(condition, event, earlier):
-    return alone(condition, tuple(earlier))(event, event["t"], earlier) is True
+    return alone(condition, tuple(earlier))(as_reading(event, event["t"]), earlier) is True
 
 
 def drawn_steps(draw):

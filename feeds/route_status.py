@@ -1,10 +1,11 @@
 """What a route task knows of its edges and feeds: the table that the ledger and views read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
 from feeds.intake import Intake, Parts, Run
+from models.outputs import Dead
 from models.raw import Heartbeat, Shipment
 from models.readings import Beat, Meta, Reading
 from models.shares import Changes, PendingChanges
@@ -44,18 +45,42 @@ class RouteStatus:
             total.dead += more.dead
             self._pending.put(f"feeds/{self._feeds.partition}", self._feeds)
 
-    def heard(self, shipment: Shipment, ingested: int) -> None:
+    def open(
+        self,
+        shipment: Shipment,
+        partition: int,
+        offset: int,
+        ingested: int,
+        on_heartbeat: Callable[[EdgeStatus, EdgeStatus, Heartbeat], None] = lambda *_: None,
+    ) -> Iterator[Run | Beat | Reading | Dead]:
+        """What a shipment newly holds. A Dead is a message that its edge refused, and a Reading one
+        of the feed `system`. The others are counted as taken.
+
+        `on_heartbeat` is given the edge's status before each, and after.
+        """
+        self._heard(shipment, ingested)
+        for entry in self.intake.open(shipment, partition, offset, ingested):
+            if isinstance(entry, Heartbeat):
+                before, beat = self._beat(shipment, entry)
+                on_heartbeat(before, self.edges[shipment.edge], entry)
+                yield beat
+                yield from _system_readings(self.edges[shipment.edge])
+                continue
+            taken = len(entry.messages) if isinstance(entry, Run) else 0
+            self.intake.count(shipment, entry.source, taken, int(not taken))
+            if taken:
+                sources = self.edges[shipment.edge].sources
+                sources.setdefault(entry.source, SourceStatus()).since_heartbeat += taken
+            yield entry
+
+    def _heard(self, shipment: Shipment, ingested: int) -> None:
         status = self.edges.get(shipment.edge) or EdgeStatus(shipment.edge, ingested)
         status.last_seen, status.tags = ingested, shipment.tags
         if shipment.same_clock:
             status.clock_error_ms = -self.intake.ledger(shipment.edge, shipment.epoch).clock_error
         self._keep(status)
 
-    def note_run(self, edge: str, run: Run) -> None:
-        source = self.edges[edge].sources.setdefault(run.source, SourceStatus())
-        source.since_heartbeat += len(run.messages)
-
-    def beat(self, shipment: Shipment, heartbeat: Heartbeat) -> tuple[EdgeStatus, Beat]:
+    def _beat(self, shipment: Shipment, heartbeat: Heartbeat) -> tuple[EdgeStatus, Beat]:
         """Take a heartbeat. Returns the edge's status before it, and the time that it passes on."""
         before = self.edges[shipment.edge]
         passed = heartbeat.time - before.heartbeat_time
@@ -105,7 +130,7 @@ def _follow_pace(source: SourceStatus, was: SourceStatus, elapsed_ms: int) -> No
             source.rate = was.rate
 
 
-def system_readings(status: EdgeStatus) -> Iterator[Reading]:
+def _system_readings(status: EdgeStatus) -> Iterator[Reading]:
     edge, time, health = status.edge, status.heartbeat_time, status.health
     meta = Meta(edge, "system", time, status.last_seen, tags=status.tags or None)
     yield system_reading(
