@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import product
 from typing import Any
 from uuid import UUID
 
@@ -20,7 +21,7 @@ Convert = Callable[[Any], Any]
 MAX_FLOAT = sys.float_info.max
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
-_BLANK = frozenset(("", "null", "NULL", "Null", "None"))
+_BLANK = frozenset(("", "None", *map("".join, product("nN", "uU", "lL", "lL"))))
 
 
 def _to_int(value: Any) -> int:
@@ -34,7 +35,7 @@ def _to_int(value: Any) -> int:
 
 def _to_float(value: Any) -> float:
     if isinstance(value, str):
-        value = float(plain_number(value))
+        value = 0 if value == "-0" else float(plain_number(value))  # As in JSON, where -0 is whole.
     elif isinstance(value, bool) or not isinstance(value, float | int | Decimal):
         raise ValueError("not a number")
     if value != value or not -MAX_FLOAT <= value <= MAX_FLOAT:

@@ -58,12 +58,10 @@ def reading(t, key="a", *, feed="fridge", edge="e", meta=None, stamp=None, **dat
     return Reading(feed, key, ms(t), dict.fromkeys(SHAPES[feed]) | data, meta, flags, stamp)
 
 
-def copies(rules, readings):
+def regrouped(rules, readings):
     """For the rules that key them otherwise, each with the text that picks its partition."""
-    regrouped = compiled(rules).regroup(Pack.of(readings).blocks)
-    return [
-        pair for block, texts in regrouped for pair in zip(texts, block.readings(), strict=True)
-    ]
+    copies = compiled(rules).regroup(Pack.of(readings).blocks)
+    return [pair for block, texts in copies for pair in zip(texts, block.readings(), strict=True)]
 
 
 def evaluate(rules, readings, until=None):

@@ -17,7 +17,7 @@ from rules.engine import Engine
 from rules.runners.base import Runner
 from rules.state import NEVER
 from tests.rules import brute_force
-from tests.rules.harness import Edge, Worker, compiled, copies, evaluate, final_rows, ms, reading
+from tests.rules.harness import Edge, Worker, compiled, evaluate, final_rows, ms, reading, regrouped
 from tests.support.packs import packed
 
 seeded = settings(
@@ -205,7 +205,7 @@ def test_stored_columns_give_the_outputs_and_state_that_whole_readings_do(items,
     of_columns, whole = (Worker(EVERY_KIND, owns=lambda key: True) for _ in range(2))
     for batch in batched(items, cuts):
         readings = [item for item in batch if isinstance(item, Reading)]
-        batch = [*batch, *(copy for _, copy in copies(EVERY_KIND, readings))]
+        batch = [*batch, *(copy for _, copy in regrouped(EVERY_KIND, readings))]
         assert of_columns.take(PACK.decode(packed(batch))) == whole.take(batch)
         assert of_columns.pieces == whole.pieces
 

@@ -22,9 +22,9 @@ from tests.rules.harness import (
     Worker,
     alerts,
     compiled,
-    copies,
     ms,
     reading,
+    regrouped,
     rows,
 )
 from tests.support.packs import packed
@@ -264,7 +264,7 @@ def test_partitions_together_give_what_one_engine_gives():
     stored = []
     for item in edge.items:
         if isinstance(item, Reading):
-            for text, each in [(item.key, item), *copies(rules, [item])]:
+            for text, each in [(item.key, item), *regrouped(rules, [item])]:
                 deliver(place(text), each)
         else:
             for partition in range(3):

@@ -159,7 +159,7 @@ def test_the_index_finds_what_testing_each_reading_finds(seed, monkeypatch):
     asked, log = index.ConditionIndex(pattern.conditions[1]), {}
     for event in drawn_events(draw, 80, [*ODD_VALUES, nan, inf, -inf]):
         expected = [(n,) for (n,) in asked.askers if judge(text, event, {"a": log[n].data})]
-        assert sorted(asked.true_for(log, (event, None, event["t"], "k"))) == expected, text
+        assert sorted(asked.true_for(log, (as_reading(event, event["t"]),))) == expected, text
         for gone in [each for each in asked.askers if draw.random() < 0.03]:
             asked.remove(gone, "asker")
         log[event["n"]] = Entry(event["t"], event["t"], 0, frozenset(), event)
