@@ -70,7 +70,7 @@ def _column_typer(
     scale = scale and _or_invalid(scale)
 
     def convert(cells: Column) -> tuple[Column, Sequence[int]]:
-        if spec.type == "str" or spec.pattern:
+        if spec.type in ("str", "bool") or spec.pattern:
             cells = _coded_if_text(cells)
         values, is_sound = mended(whole, single, values_of(cells))
         column = with_values(cells, values)
@@ -93,7 +93,7 @@ def _at_once(spec: FieldSpec) -> Whole | None:
     ways: dict[str, Whole | None] = {
         "int": _whole_numbers,
         "float": partial(msgspec.convert, type=_FLOATS, strict=False),
-        "bool": partial(msgspec.convert, type=_BOOLS, strict=False),
+        "bool": partial(msgspec.convert, type=_BOOLS),
         "str": _texts,
         "time": None if spec.zone else moments_at_once(spec),
     }

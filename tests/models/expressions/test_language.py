@@ -1,4 +1,5 @@
 import ast
+import re
 import sys
 import tracemalloc
 from datetime import UTC, datetime
@@ -242,7 +243,7 @@ def test_text_in_names_and_literals_never_becomes_code():
     checked = check(f"field({hostile!r})[{hostile!r}] in [{hostile!r}]", scope)
     assert of_data(checked)({hostile: {hostile: hostile}}) is True
     names = {node.id for node in ast.walk(ast.parse(checked.source)) if isinstance(node, ast.Name)}
-    assert all(name == "d" or name.startswith(("_v", "_x_")) for name in names)
+    assert all(re.fullmatch(r"d_0[0-9a-f]+|_v\d+|_x_\w+", name) for name in names)
 
 
 def test_an_expression_can_be_the_source_of_a_name():
