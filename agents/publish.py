@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -117,11 +117,13 @@ def room_in(task: Task, topic: str) -> int:
     return task.destinations[topic].limit - _KEY_BYTES
 
 
-def stored_last(task: Task, topic: str, reading: Reading) -> bytes | None:
-    """A device's last reading, for the views."""
-    if len(stored := READING.encode(reading)) <= room_in(task, topic):
-        return stored
-    return _fitting(task, topic, reading, READING.encode)
+def stored_last(task: Task, topic: str, readings: Sequence[Reading]) -> list[bytes | None]:
+    """Devices' last readings, for the views."""
+    room = room_in(task, topic)
+    return [
+        stored if len(stored) <= room else _fitting(task, topic, reading, READING.encode)
+        for reading, stored in zip(readings, map(READING.encode, readings), strict=True)
+    ]
 
 
 def fitting_json(task: Task, output: Alert | WindowRow, *topics: str) -> bytes:

@@ -1,8 +1,7 @@
 """The rules stage: readings in; window rows, alerts and each device's last reading out."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterable, Iterable, Iterator
-from functools import cache
+from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 from itertools import count
 
 from agents.publish import (
@@ -23,7 +22,7 @@ from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
 from clients.kafka.outbox import Pair
 from models.blocks import Block
-from models.columns import values_of
+from models.columns import picked, values_of
 from models.outputs import Alert, Dead, Late, stable_id, to_json
 from models.packs import Pack
 from models.readings import Reading, Retire
@@ -68,17 +67,24 @@ class _LastReadings:
     def before_commit(self) -> None:
         task, partitions = self._task, self._task.destinations[self._topic].partitions
         for feed, latest in self._latest.items():
-            last_rows = cache(lambda block: dict(zip(block.keys, count(), strict=False)))
-            records: list[Pair] = []
+            keys_in: defaultdict[Block | None, list[str]] = defaultdict(list)
             for key, block in latest.items():
-                if block:
-                    reading = block.reading(last_rows(block)[key])
-                    records.append((device_key(feed, key), stored_last(task, self._topic, reading)))
-                elif placement(partitions)[key] == task.partition:
-                    records.append((device_key(feed, key), None))
+                keys_in[block].append(key)
+            retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
+            readings = [
+                r for block, keys in keys_in.items() if block for r in _last_in(block, keys)
+            ]
+            records: list[Pair] = [(device_key(feed, key), None) for key in retired]
+            keys = [device_key(feed, reading.key) for reading in readings]
+            records += zip(keys, stored_last(task, self._topic, readings), strict=True)
             if records:
                 task.send_all(self._topic, task.partition, records)
             latest.clear()
+
+
+def _last_in(block: Block, keys: list[str]) -> Sequence[Reading]:
+    last_rows = dict(zip(block.keys, count(), strict=False))
+    return block.readings_at(picked(last_rows, keys))
 
 
 class Rules:

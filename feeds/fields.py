@@ -4,7 +4,7 @@ import base64
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import product
@@ -142,15 +142,8 @@ def number_in(value: Any) -> float | None:
 
 def field_converter(spec: FieldSpec) -> Convert:
     """As `converter`, with the field's `missing`, `pattern`, `scale` and `offset`."""
-    convert, scale = unscaled_converter(spec), scaler(spec)
-    if not scale:
-        return convert
-    return lambda value: None if (value := convert(value)) is None else scale(value)
-
-
-def unscaled_converter(spec: FieldSpec) -> Convert:
-    convert = converter(spec.type, spec)
-    if not spec.missing and not spec.pattern:
+    convert, scale = converter(spec.type, spec), scaler(spec)
+    if not spec.missing and not spec.pattern and not scale:
         return convert
     words = {word.casefold() for word in spec.missing if isinstance(word, str)}
     numbers = missing_numbers(spec)
@@ -164,7 +157,8 @@ def unscaled_converter(spec: FieldSpec) -> Convert:
                 raise ValueError("does not match the pattern")
         if isinstance(value, str) and (value := value.strip()).casefold() in words:
             return None
-        return None if numbers and number_in(value) in numbers else convert(value)
+        value = None if numbers and number_in(value) in numbers else convert(value)
+        return scale([value])[0] if scale else value
 
     return convert_with_options
 
@@ -173,14 +167,20 @@ def missing_numbers(spec: FieldSpec) -> set[float]:
     return {number for word in spec.missing if (number := number_in(word)) is not None}
 
 
-def scaler(spec: FieldSpec) -> Convert | None:
-    """The function raises ValueError for a result that is too large."""
+def scaler(spec: FieldSpec) -> Callable[[Sequence[Any]], list[float | None]] | None:
+    """The function takes many numbers. It raises ValueError if a result is too large."""
     scale, offset = spec.scale, spec.offset
 
-    def scaled(value: float) -> float:
+    def scaled(values: Sequence[Any]) -> list[float | None]:
+        exact = [value * scale + offset for value in values if value is not None]
         # Rounded, so that 231 tenths are 23.1 and not 23.100000000000001.
-        if not -MAX_FLOAT <= (value := float(f"{value * scale + offset:.15g}")) <= MAX_FLOAT:
+        digits = ("%.15g " * len(exact) % tuple(exact)).split()
+        rounded: list[Any] = list(map(float, digits))
+        if not all(map(math.isfinite, rounded)):
             raise ValueError("not a finite number")
-        return value
+        if len(rounded) == len(values):
+            return rounded
+        rest = iter(rounded)
+        return [None if value is None else next(rest) for value in values]
 
     return None if (scale, offset) == (1, 0) else scaled

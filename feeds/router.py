@@ -32,7 +32,7 @@ from models.readings import Meta
 
 __all__ = ["ONLY_FEED", "Messages", "Routed", "Router"]
 
-_AT_ONCE = 1024  # Messages. Their columns then stay in the processor's cache.
+_AT_ONCE = 2048  # Messages. Their columns then stay in the processor's cache.
 # A message with one of these is not for all of its source's feeds.
 _DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
 

@@ -108,7 +108,9 @@ def _from_epochs(cells: Sequence[Any], unit: str | None) -> Sequence[int]:
         raise ValueError("not all of one unit")
     _require_range(_from_epoch(least, unit), _from_epoch(most, unit))
     per_second = _PER_SECOND[unit or _unit_of(least)]
-    return numbers if per_second == 1000 else [number * 1000 // per_second for number in numbers]
+    if per_second != 1000:
+        return [number * 1000 // per_second for number in numbers]
+    return numbers if is_quoted else cells
 
 
 def _require_range(earliest: int, latest: int) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from feeds.cells import ABSENT, Cells, finder
-from feeds.fields import MAX_FLOAT, converter, missing_numbers, scaler, unscaled_converter
+from feeds.fields import MAX_FLOAT, converter, field_converter, missing_numbers, scaler
 from feeds.mending import Whole, mended
 from feeds.stamps import moments_at_once
 from models.columns import Column, Constant, coded, mapped, rows_where, values_of, with_values
@@ -66,19 +66,16 @@ def _column_typer(
     spec: FieldSpec, default: Any
 ) -> Callable[[Column], tuple[Column, Sequence[int]]]:
     """The function gives the typed column, and the rows in which it was invalid."""
-    whole, single, scale = _at_once(spec), _or_invalid(unscaled_converter(spec)), scaler(spec)
-    scale = scale and _or_invalid(scale)
+    whole, single = _at_once(spec), _or_invalid(field_converter(spec))
 
     def convert(cells: Column) -> tuple[Column, Sequence[int]]:
         if spec.type in ("str", "bool") or spec.pattern:
             cells = _coded_if_text(cells)
         values, is_sound = mended(whole, single, values_of(cells))
         column = with_values(cells, values)
-        if scale:
-            column = mapped(scale, coded(column))
         if default is not None:
             column = mapped(lambda value: default if value is None else value, column)
-        if (is_sound and not scale) or _INVALID not in values_of(column):
+        if is_sound or _INVALID not in values_of(column):
             return column, ()
         invalid = rows_where(mapped(lambda value: value is _INVALID, column))
         return mapped(lambda value: None if value is _INVALID else value, column), invalid
@@ -87,7 +84,7 @@ def _column_typer(
 
 
 def _at_once(spec: FieldSpec) -> Whole | None:
-    """What the library gives must be what `unscaled_converter` would."""
+    """What the library gives must be what `field_converter` would."""
     if spec.pattern or (spec.missing and spec.type not in ("int", "float")):
         return None
     ways: dict[str, Whole | None] = {
@@ -97,17 +94,28 @@ def _at_once(spec: FieldSpec) -> Whole | None:
         "str": _texts,
         "time": None if spec.zone else moments_at_once(spec),
     }
-    convert, missing = ways.get(spec.type), missing_numbers(spec)
-    if not convert or not missing:
+    convert, missing, scale = ways.get(spec.type), missing_numbers(spec), scaler(spec)
+    if not convert or not (missing or scale):
         return convert
-    return lambda cells: [None if value in missing else value for value in convert(cells)]
+
+    def convert_with_options(cells: Sequence[Any]) -> Sequence[Any]:
+        numbers = convert(cells)
+        if missing:
+            numbers = [None if number in missing else number for number in numbers]
+        if not scale:
+            return numbers
+        short = coded(numbers)
+        return list(with_values(short, scale(values_of(short))))
+
+    return convert_with_options
 
 
 def _whole_numbers(cells: Sequence[Any]) -> Any:
     try:
-        return msgspec.convert(cells, _INTS)
+        msgspec.convert(cells, _INTS)
     except ValueError:
         return msgspec.convert(cells, _QUOTED_INTS, strict=False)
+    return cells  # The same column, which may be the stamps too, and is then stored once.
 
 
 def _texts(cells: Sequence[Any]) -> Any:
@@ -128,7 +136,7 @@ def _coded_if_text(cells: Column) -> Column:
 def _or_invalid(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def attempt(value: Any) -> Any:
         try:
-            return value if value is None or value is _INVALID else convert(value)
+            return convert(value)
         except (ValueError, ArithmeticError):
             return _INVALID
 

@@ -13,17 +13,19 @@ from models.columns import (
     Columns,
     Constant,
     LazyColumns,
+    RowReader,
     Rows,
     Selection,
     coded,
     constant_if_equal,
     joined,
     mapped,
+    picked,
 )
 from models.readings import Meta, Reading, has_true_time
 
 ENVELOPE = {each.name: each.default for each in msgspec.structs.fields(Meta)}  # With the defaults.
-_SINGLE_SHARE = 4  # Making all of a block's readings costs what a quarter of them do singly.
+_SINGLE_SHARE = 2  # Making all of a block's readings costs what half of them do singly.
 
 
 def envelope_columns(envelopes: Sequence[Meta]) -> Columns:
@@ -58,6 +60,7 @@ class Block:
     devices: Column
     _readings: Sequence[Reading] = field(default=(), repr=False)
     _made_singly: int = 0
+    _read_row: RowReader | None = None
 
     @classmethod
     def decoded(
@@ -168,19 +171,20 @@ class Block:
             )
         return self._readings
 
+    def readings_at(self, rows: Rows) -> Sequence[Reading]:
+        if self._readings or len(rows) * _SINGLE_SHARE > len(self):
+            return picked(self.readings(), rows)
+        return list(map(self.reading, rows))
+
     def reading(self, row: int) -> Reading:
+        """The block's columns must be final."""
         self._made_singly += 1
         if self._readings or self._made_singly * _SINGLE_SHARE > len(self.places):
             return self.readings()[row]
-        data = self.data
-        return Reading(
-            self.feed,
-            self.keys[row],
-            self.times[row],
-            {name: data[name][row] for name in data},
-            envelope_at(self.meta, row),
-            self.flags[row],
-            self.stamps[row],
-            self.group,
-            self.devices[row],
-        )
+        if self._read_row is None:
+            own = self.keys, self.times, self.flags, self.stamps, self.devices
+            envelope = (self.meta[name] for name in ENVELOPE)
+            self._read_row = RowReader([*self.data.values(), *envelope, *own])
+        *values, key, time, flags, stamp, device = self._read_row(row)
+        data, meta = dict(zip(self.data, values, strict=False)), Meta(*values[-len(ENVELOPE) :])
+        return Reading(self.feed, key, time, data, meta, flags, stamp, self.group, device)

@@ -58,6 +58,9 @@ class Coded(Struct, gc=False):
         return self.values[self.codes[row]]
 
 
+_SHORT_FORMS = Constant, Coded
+
+
 class LazyColumns(Mapping[str, Column]):
     """Named columns, each of which is made when it is first read."""
 
@@ -89,7 +92,7 @@ def picked(container: Any, keys: Collection[Any]) -> Sequence[Any]:
 
 def coded(column: Column) -> Column:
     """The column in its shortest form. Equal values must be alike, as 1 and 1.0 are not."""
-    if isinstance(column, Constant | Coded):
+    if isinstance(column, _SHORT_FORMS):
         return column
     numbers: defaultdict[Any, int] = defaultdict(count().__next__)
     codes = picked(numbers, column)  # type: ignore[arg-type]
@@ -191,17 +194,39 @@ class Selection:
         self._pick: Any = (
             itemgetter(slice(rows[0], rows[-1] + 1)) if is_stretch else itemgetter(*rows)
         )
-        self._recoded: dict[int, tuple[Column, Any]] = {}  # By the codes, which columns may share.
+        # What has been taken, by the id of its column or codes, which it keeps from being reused.
+        self._taken: dict[int, tuple[Any, object]] = {}
 
     def __call__(self, column: Column) -> Column:
+        """A column that is given twice gives the same one twice."""
         if isinstance(column, Constant):
             return Constant(column.value, self._size)
         if not isinstance(column, Coded):
-            return self._pick(column)  # type: ignore[no-any-return]
-        if id(codes := column.codes) not in self._recoded:
-            self._recoded[id(codes)] = coded(self._pick(codes)), codes
-        used, _ = self._recoded[id(codes)]
+            if id(column) not in self._taken:
+                self._taken[id(column)] = self._pick(column), column
+            return self._taken[id(column)][0]  # type: ignore[no-any-return]
+        if id(codes := column.codes) not in self._taken:
+            self._taken[id(codes)] = coded(self._pick(codes)), codes
+        used, _ = self._taken[id(codes)]
         return with_values(used, picked(column.values, values_of(used)))
 
     def of_all(self, columns: Columns) -> dict[str, Column]:
         return {name: self(column) for name, column in columns.items()}
+
+
+class RowReader:
+    """Reads single rows of some columns, for less than indexing each column would cost."""
+
+    def __init__(self, columns: Iterable[Column]) -> None:
+        numbered = list(enumerate(columns))
+        self._first = [column[0] for _, column in numbered]
+        self._coded = [(n, c.values, c.codes) for n, c in numbered if isinstance(c, Coded)]
+        self._plain = [(n, c) for n, c in numbered if not isinstance(c, _SHORT_FORMS)]
+
+    def __call__(self, row: int) -> list[Any]:
+        found = self._first.copy()
+        for number, column in self._plain:
+            found[number] = column[row]
+        for number, values, codes in self._coded:
+            found[number] = values[codes[row]]
+        return found

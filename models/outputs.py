@@ -2,11 +2,13 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from models.readings import Reading
 from models.times import format_time, parse_time, to_ms
@@ -101,21 +103,35 @@ def plain(value: Any) -> Any:
     return value
 
 
+_SHOWN_AS: dict[type, list[tuple[str, Callable[[Any], Any]]]] = {
+    kind: [
+        (name, format_time if name in TIME_FIELDS else plain)
+        for name in kind.__struct_fields__
+        if name in (*TIME_FIELDS, *_DATA)
+    ]
+    for kind in (WindowRow, Alert, Late, Dead)
+}
+
+
 def public(item: Output | Reading) -> dict[str, Any]:
     """The object that commands print, the API returns and the output topics carry."""
     if isinstance(item, Reading):
         return _public_reading(item)
-    shown: dict[str, Any] = msgspec.to_builtins(item, builtin_types=(datetime,))
-    for name, value in shown.items():
-        if name in TIME_FIELDS:
-            shown[name] = format_time(value)
-        elif name in _DATA:
-            shown[name] = plain(value)
+    shown: dict[str, Any] = msgspec.to_builtins(_shown(item))
     return shown
 
 
 def to_json(item: Output | Reading) -> bytes:
-    return _encode(public(item))
+    return _encode(_public_reading(item) if isinstance(item, Reading) else _shown(item))
+
+
+def _shown(output: Output) -> Output:
+    """A copy whose fields hold what its JSON does."""
+    shown = replace(output)
+    for name, show in _SHOWN_AS[type(output)]:
+        if (value := getattr(shown, name)) is not None:
+            setattr(shown, name, show(value))
+    return shown
 
 
 def from_json(encoded: bytes) -> Output:

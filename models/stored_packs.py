@@ -1,52 +1,48 @@
 """How a pack is stored, in format versions 1 and 2: MessagePack within Zstandard.
 
-Version 1 is a list of items. Version 2 is the blocks and the notices. A column is a list, a list of
-the one value that every row has, or the `values` and `codes` of a dictionary. It is decoded when it
-is first read, so a reader pays for the fields that it names.
+Version 1 is a list of items. Version 2 is the columns, the blocks and the notices. A block has the
+numbers of its columns, so one that serves twice, as a stamp does, is stored once. A column is a
+list, a list of the one value that every row has, a dictionary or a range. It is decoded when it is
+first read, so a reader pays for the fields that it names.
 """
 
-from collections.abc import Collection, Sequence
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from models.blocks import ENVELOPE, Block
-from models.columns import Coded, Column, Columns, Constant, LazyColumns
+from models.columns import Coded, Column, Constant, LazyColumns, mapped
 from models.packs import Pack
 from models.readings import Beat, Expect, Item, Retire
 from models.versioned import CompressedCodec, UnreadableRecord
 
-T = TypeVar("T")
-
 PACK_VERSION = 2
 
 
-class _Coded(Struct, Generic[T], gc=False):
-    """A `Coded` column, whose values must be of one type."""
+class _Short(Struct, omit_defaults=True, gc=False):
+    """A `Coded` column, or with no `values` the numbers from `start` by `step`."""
 
-    values: list[T]
-    codes: bytes | list[int]
+    values: list[Any] = []
+    codes: bytes | list[int] = b""
+    start: int = 0
+    step: int = 1
 
 
 class _Block(Struct, array_like=True, gc=False):
-    """A stored block. What is left out of `meta` has its default."""
+    """A stored block, with the number of each column. What `meta` lacks has its default."""
 
     feed: str
     size: int
-    places: list[int] | None  # None where the pack holds nothing else.
-    keys: list[str] | _Coded[str]
-    times: list[int] | _Coded[int]
-    data: dict[str, Raw]
-    meta: dict[str, Raw]
-    flags: list[tuple[str, ...]] | _Coded[tuple[str, ...]]
-    stamps: list[int | None] | _Coded[int | None]
     group: str | None
-    devices: list[str | None] | _Coded[str | None]
+    parts: tuple[int, int, int, int, int, int]  # Places, keys, times, flags, stamps and devices.
+    data: dict[str, int]
+    meta: dict[str, int]
 
 
-_Version2 = tuple[list[_Block], list[tuple[int, Beat | Retire | Expect]]]
-_decode_column = msgspec.msgpack.Decoder(list[Any] | _Coded[Any]).decode
+_Version2 = tuple[list[Raw], list[_Block], list[tuple[int, Beat | Retire | Expect]]]
+_decode_column = msgspec.msgpack.Decoder(list[Any] | _Short).decode
 
 
 class PackCodec:
@@ -55,21 +51,23 @@ class PackCodec:
     def __init__(self) -> None:
         name = "readings record"
         self._first: CompressedCodec[list[Item]] = CompressedCodec(name, list[Item])
-        self._second: CompressedCodec[_Version2] = CompressedCodec(name, _Version2, 2, list)
+        self._second: CompressedCodec[Any] = CompressedCodec(name, _Version2, version=2)
 
     def encode(self, pack: Pack, version: int = PACK_VERSION) -> bytes:
         """A pack of notices alone is always of version 1, which every release can read."""
         if version == 1 or not pack.blocks:
             return self._first.encode(list(pack))
+        columns = _Columns()
         is_alone = len(pack.blocks) == 1 and not pack.notices
-        return self._second.encode(([_stored(b, is_alone) for b in pack.blocks], pack.notices))
+        blocks = [_stored(block, columns, is_alone) for block in pack.blocks]
+        return self._second.encode((columns.written, blocks, pack.notices))
 
     def decode(self, stored: bytes) -> Pack:
         """Raises UnreadableRecord, or NewerFormat."""
         if stored[:1] == b"\1":
             return Pack.of(self._first.decode(stored))
-        blocks, notices = self._second.decode(stored)
-        return Pack(list(map(_loaded, blocks)), notices)
+        columns, blocks, notices = self._second.decode(stored)
+        return Pack([_loaded(block, columns) for block in blocks], notices)
 
     def spells(self, stored: bytes, text: str) -> bool:
         """False if nothing in the pack is this text, which is quicker to tell than to decode it."""
@@ -80,58 +78,81 @@ class PackCodec:
 PACK = PackCodec()
 
 
-def _stored(block: Block, is_alone: bool) -> _Block:
-    meta = {
-        name: _written(column)
-        for name, column in block.meta.items()
-        if not isinstance(column, Constant) or column.value != ENVELOPE[name]
-    }
+class _Columns:
+    """The columns of a pack that is being written."""
+
+    def __init__(self) -> None:
+        self.written: list[Any] = []
+        self._numbers: dict[int, int] = {}
+
+    def number(self, column: Column) -> int:
+        if isinstance(column, Constant):
+            self.written.append([column.value])
+        elif isinstance(column, range):
+            self.written.append(_Short(start=column.start, step=column.step))
+        elif (number := self._numbers.setdefault(id(column), len(self.written))) < len(
+            self.written
+        ):
+            return number
+        else:
+            self.written.append(column)
+        return len(self.written) - 1
+
+
+def _stored(block: Block, columns: _Columns, is_alone: bool) -> _Block:
+    number, places = columns.number, range(len(block)) if is_alone else block.places
+    parts: Any = places, block.keys, block.times, block.flags, block.stamps, block.devices
     return _Block(
         block.feed,
         len(block),
-        None if is_alone else _written(block.places),
-        _written(block.keys),
-        _written(block.times),
-        {name: _written(column) for name, column in block.data.items()},
-        meta,
-        _written(block.flags),
-        _written(block.stamps),
         block.group,
-        _written(block.devices),
+        tuple(map(number, parts)),  # type: ignore[arg-type]
+        {name: number(column) for name, column in block.data.items()},
+        {
+            name: number(column)
+            for name, column in block.meta.items()
+            if not isinstance(column, Constant) or column.value != ENVELOPE[name]
+        },
     )
 
 
-def _written(column: Column) -> Any:
-    return [column.value] if isinstance(column, Constant) else column
+def _loaded(stored: _Block, columns: list[Raw]) -> Block:
+    size, data, meta = stored.size, stored.data, stored.meta
+    made: dict[int, Any] = {}
 
+    def column(number: int) -> Any:
+        if number not in made:
+            made[number] = _column(columns, number, size)
+        return made[number]
 
-def _loaded(stored: _Block) -> Block:
-    size = stored.size
+    def part_of_envelope(name: str) -> Column:
+        return column(meta[name]) if name in meta else Constant(ENVELOPE[name], size)
 
-    def column(read: Sequence[Any] | _Coded[Any]) -> Column:
-        if isinstance(read, _Coded):
-            found: Column = Coded(read.values, read.codes)
-        else:
-            found = Constant(read[0], size) if len(read) == 1 else read
-        if len(found) != size or size < 1:
-            raise UnreadableRecord("damaged readings record: its columns differ in length")
-        return found
-
-    def lazy(raw: dict[str, Raw], names: Collection[str]) -> Columns:
-        return LazyColumns(
-            names,
-            lambda name: column(_decode_column(raw[name]) if name in raw else [ENVELOPE[name]]),
-        )
-
+    places, keys, times, flags, stamps, devices = map(column, stored.parts)
     return Block(
         stored.feed,
-        stored.places or range(size),
-        column(stored.keys),
-        column(stored.times),
-        lazy(stored.data, stored.data),
-        lazy(stored.meta, ENVELOPE),
-        column(stored.flags),
-        column(stored.stamps),
+        list(places) if isinstance(places, Constant) else places,
+        keys,
+        times,
+        LazyColumns(data, lambda name: column(data[name])),
+        LazyColumns(ENVELOPE, part_of_envelope),
+        mapped(tuple, flags),
+        stamps,
         stored.group,
-        column(stored.devices),
+        devices,
     )
+
+
+def _column(columns: list[Raw], number: int, size: int) -> Column:
+    found: Column = ()
+    with suppress(ValueError, LookupError):
+        read = _decode_column(columns[number])
+        if isinstance(read, list):
+            found = Constant(read[0], size) if len(read) == 1 and size > 0 else read
+        elif read.values:
+            found = Coded(read.values, read.codes)
+        else:
+            found = range(read.start, read.start + size * read.step, read.step)
+    if not found or len(found) != size:
+        raise UnreadableRecord("damaged readings record: a column does not fit its block")
+    return found

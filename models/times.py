@@ -13,6 +13,7 @@ HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_FRACTIONS = [f".{ms:03}Z" for ms in range(1000)]
 _UNITS_MS = {"d": DAY_MS, "h": HOUR_MS, "m": 60_000, "s": 1_000, "ms": 1}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
 DURATION_PATTERN = rf"^(?:{_DURATION_PART.pattern})+$"
@@ -41,9 +42,13 @@ def all_to_ms(moments: Sequence[datetime], assume_utc: bool = False) -> list[int
     return [(moment - epoch) // _MILLISECOND for moment in moments]
 
 
-@lru_cache(maxsize=256)  # The rows of one window share their times.
 def format_time(ms: int) -> str:
-    return to_datetime(ms).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return f"{_format_second(ms // 1000)}{_FRACTIONS[ms % 1000]}"
+
+
+@lru_cache(maxsize=1024)
+def _format_second(second: int) -> str:
+    return to_datetime(second * 1000).isoformat()[:-6]
 
 
 def parse_time(text: str) -> int:

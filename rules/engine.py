@@ -31,7 +31,7 @@ from rules.runners.sessions import SessionRunner
 from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
-from rules.runners.takes import Loop, TakeOne, Taker, take_one
+from rules.runners.takes import Loop, TakeOne, Taker, Team, take_one
 from rules.state import FOREVER, NEVER
 from rules.tables import RuleGroup
 
@@ -75,6 +75,7 @@ class Engine:
         self._stale: Changes = []
         self._next_sweep = NEVER
         self._by_rule: dict[str, Runner] = {}
+        self._teams: dict[object, Team] = {}
         self._takers: dict[_Input, list[Taker]] = {}
         # By rule, and by what it makes: the rules that it feeds, in their groups.
         self._fed_by: dict[tuple[str, type], dict[str, tuple[RulePlan, list[TakeOne]]]] = {}
@@ -146,20 +147,27 @@ class Engine:
         runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
         functions = self._ruleset.functions
+        is_alone = runner.is_always_careful or any(it.makes is not Reading for it in plan.inputs)
+        kind = plan.table, plan.rule.where, plan.name if is_alone else None
+        if is_new := kind not in self._teams:
+            self._teams[kind] = Team(runner)
+        team = self._teams[kind]
+        team.add(runner)
         for each in plan.inputs:
             if each.makes is Reading:
                 if runner.by:
                     self._takers.setdefault((each.name, None), []).append(runner.watching_by)
-                self._takers.setdefault((each.name, plan.group), []).append(runner.taking)
+                if is_new:
+                    self._takers.setdefault((each.name, plan.group), []).append(team.taking)
                 continue
             made, group = (each.name, each.makes), _forwarded_as(plan, each.makes)
             if runner.by:
                 watch = take_one(runner.watching_by, functions)
                 self._watching_by.setdefault(made, []).append(watch)
             if self._owns:
-                self._takers.setdefault((each.name, group), []).append(runner.taking)
+                self._takers.setdefault((each.name, group), []).append(team.taking)
             _, takes = self._fed_by.setdefault(made, {}).setdefault(group, (plan, []))
-            takes.append(take_one(runner.taking, functions))
+            takes.append(take_one(team.taking, functions))
 
     def _feeding(self, names: Names) -> list[str]:
         """The end of every loop: what a reading has made goes on before the next is taken."""

@@ -24,8 +24,8 @@ def panes_inline(grid: Grid) -> int:
 
 
 def within(panes: Sequence[Pane], start: int, end: int) -> slice:
-    first, last = (bisect.bisect_left(panes, time, key=start_of) for time in (start, end))
-    return slice(first, last)
+    first = bisect.bisect_left(panes, start, key=start_of)
+    return slice(first, bisect.bisect_left(panes, end, first, key=start_of))
 
 
 def fixed_row(

@@ -50,6 +50,7 @@ class TaskHost(Protocol):
     @property
     def turn(self) -> asyncio.Semaphore: ...
     def pace(self) -> float: ...
+    def rest_in_backlog(self, behind: bool, saving_s: float) -> float: ...
     def new_task(self, number: int, activity: Activity) -> Task: ...
     async def close_task(self, task: Task) -> None: ...
     async def deliver(self, batch: Batch) -> None: ...
@@ -197,6 +198,7 @@ class TaskRunner:
         self.task = task
         log.debug("%s task %d is restored", self._stage.name, self._number)
         tick_at, committed_at = time.monotonic() + _TICK_S, 0.0
+        saving_s = 0.0
         while not self._finishing:
             self._awake.clear()
             busy, behind = await self._take_fetched(task)
@@ -206,7 +208,10 @@ class TaskRunner:
                 tick_at = now + _TICK_S
             hurry = task.has_output and not behind
             commit_at = committed_at + (self._stage.pace() / 2 if hurry else _UNHURRIED_COMMIT_S)
+            commit_at = max(commit_at, committed_at + self._stage.rest_in_backlog(behind, saving_s))
+            began = time.monotonic()
             if (now >= commit_at or task.is_full) and task.gather_changes():
+                saving_s = time.monotonic() - began
                 await self._commit(task)
                 committed_at = now
             elif busy:

@@ -31,6 +31,7 @@ from models.config import Config
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES
+from models.status import CORE_STAGES
 from models.times import now_ms
 from models.topics import Topic, Topics
 
@@ -50,6 +51,11 @@ class Subscriber(Protocol):
     async def deliver(self, batch: Batch, stage: "Stage") -> None: ...
 
 
+_BEHIND_FOR_S = 1
+_SAVING_SHARE = 0.1
+_LONGEST_REST_S = 4
+
+
 @dataclass(slots=True)
 class Shared:
     """What a worker's stages have in common."""
@@ -60,6 +66,7 @@ class Shared:
     accepted: dict[str, int] = field(default_factory=dict)  # As in WorkerStatus.
     started: int = field(default_factory=now_ms)
     also_join: list[str] = field(default_factory=list)  # Other fingerprints of the same work.
+    behind_until: float = 0  # Until then, by the monotonic clock, the worker has a backlog.
     pack_version: int = 1  # The newest that every working worker is known to read.
     destinations: Destinations = field(default_factory=Destinations)
     totals: Counter[str] = field(default_factory=Counter)
@@ -126,6 +133,17 @@ class Stage:
     def pace(self) -> float:
         """Seconds between fetches, and so between commits, once caught up."""
         return max(0.05, 0.006 * len(self.runners))
+
+    def rest_in_backlog(self, behind: bool, saving_s: float) -> float:
+        """The least time between a task's commits, if gathering its changes takes `saving_s`.
+
+        A worker that is catching up should not spend its time storing the same keys again and again.
+        """
+        now, shared = time.monotonic(), self._shared
+        if behind and self.name in CORE_STAGES:
+            shared.behind_until = now + _BEHIND_FOR_S
+        rest_s = saving_s * len(self.runners) / _SAVING_SHARE
+        return min(rest_s, _LONGEST_REST_S) if now < shared.behind_until else 0
 
     async def deliver(self, batch: Batch) -> None:
         for listener in self.listeners[batch.topic]:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from models.columns import Column, Constant, bounds, common_form, mapped, picked
-from models.times import format_time, to_ms
+from models.times import all_to_ms, format_time, to_ms
 
 Pieces = list[Column]
 Encoder = Callable[[Sequence[Any]], Pieces]
@@ -52,6 +52,10 @@ def _sized(values: Sequence[bytes]) -> Pieces:
     return [*_longs(list(map(len, values))), values]
 
 
+def _stamps(moments: Sequence[Any]) -> Pieces:
+    return _longs(all_to_ms(moments))
+
+
 def _each(convert: Callable[[Any], Any], then: Encoder = lambda pieces: [pieces]) -> Encoder:
     return lambda values: then(list(map(convert, values)))
 
@@ -72,8 +76,8 @@ ENCODERS: dict[str, dict[str, Encoder]] = {
     "bool": {"boolean": lambda values: [picked({False: b"\0", True: b"\1"}, values)]},
     "bytes": {"bytes": _sized},
     "time": {
-        "long": _each(to_ms, _longs),
-        "timestamp-millis": _each(to_ms, _longs),
+        "long": _stamps,
+        "timestamp-millis": _stamps,
         "timestamp-micros": _each(lambda moment: to_ms(moment) * 1000, _longs),
         "string": _each(lambda moment: format_time(to_ms(moment)).encode(), _sized),
     },

@@ -80,7 +80,7 @@ class Summaries:
         return all(kept)
 
     def has_chunks(self, summary: Summary) -> bool:
-        return any(summary[at + 1] for at, _ in self._tallies)
+        return bool(self._tallies) and any(summary[at + 1] for at, _ in self._tallies)
 
     def discard(self, summary: Summary, chunks: Chunks) -> None:
         for at, _ in self._tallies:

@@ -22,6 +22,7 @@ from rules.outbox import RuleOutputs
 from rules.plan import RulePlan
 from rules.problems import FAILED, TOO_MANY_HELD
 from rules.runners.behaviour import Behaviour
+from rules.runners.fronts import Fronts
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
 from rules.runners.takes import READING, Inline
@@ -52,6 +53,7 @@ class Runner(Behaviour):
         self.alerts = Alerts(plan, self.outbox)
         self.memory = Memory(plan)
         self._touched = column.table.touched
+        self.fronts = Fronts(self._touched)  # The engine may give it those of its fellows.
         self._held = HeldReadings(column)
         self._wakeups = Wakeups()
         # By key, a reading that it is yet to remember, as a way to read it and its row.
@@ -63,6 +65,10 @@ class Runner(Behaviour):
         self._where = self._watch_filter("where", plan.where)
         self.watched: list[Blindness] = [each for each in (self.by, self._where) if each]
 
+    @property
+    def is_always_careful(self) -> bool:
+        return bool(self._wait or self.plan.where_looks_back)
+
     def watch(self, *conditions: Expression | None) -> Blindness:
         """Look out for the keys for which these, which the rule judges, stay None."""
         given = [each for each in conditions if each]
@@ -70,40 +76,32 @@ class Runner(Behaviour):
         return self.watched[-1]
 
     def taking(self, names: Names) -> list[str]:
-        """The rule's lines in a loop over readings. See `takes.py`."""
-        quick = self._quick_remembering if self.remembers else self.quick
+        """The rule's lines for a reading that has passed its `where`. See `takes.py`."""
         inline = self.inline(names) if self.memory.can_wait else Inline()
         otherwise = [*self.memory.remembering(), *inline.otherwise]
         if self.remembers:
             otherwise.insert(0, f"{names.of(self._unread, 'unread')}[key] = state, read, row")
         take = [
             f"state = {names.of(self.states, 'states')}.get(key)",
-            "if state is not None and t < state.quick_until and state.line == line and stamped and (",
-            "    t > state.time",
-            f"    or (t == state.time and listened_ms - state.listened_ms < {STUCK_AFTER_MS})",
-            "):",
-            "    if t > state.time:",
-            "        state.time = state.watermark = t",
-            "        state.listened_ms = listened_ms",
-            f"    {names.of(self._touched, 'touched')}[key] = None",
+            f"if calm or (stamped and {names.of(self._moves_on)}(state, t, line, listened_ms)):",
             indented(self.memory.recalling()),
             f"    if {inline.matters}:",
-            f"        {names.of(quick)}(state, {READING})",
+            f"        {names.of(self._take_quickly)}(state, {READING})",
             *(["    else:", indented([indented(otherwise)])] if otherwise else ()),
             *self.inline_older(names),
             "else:",
+            "    in_step = False",
             f"    {names.of(self._take_with_care)}(state, {READING}, line, listened_ms)",
         ]
-        lines = ["try:", indented(take), "except Exception as error:"]
-        lines.append(f"    {names.of(self.fail)}(key, error)")
-        if not (self._where and self.plan.where) or self.plan.where_looks_back:
-            return lines
+        failing = [f"{names.of(self.fail)}(key, error)", "in_step = False"]
+        return ["try:", indented(take), "except Exception as error:", indented(failing)]
+
+    def watching_where(self, names: Names) -> list[str]:
+        """Its lines for every reading, once the `verdict` of a `where` is known."""
+        assert self._where
         return [
-            f"verdict = {self.plan.where.source}",
             f"if verdict is None or key not in {names.of(self._where.clear, 'clear')}:",
             f"    {names.of(self._where.see)}({READING}, verdict is None)",
-            "if verdict:",
-            indented(lines),
         ]
 
     def watching_by(self, names: Names) -> list[str]:
@@ -118,7 +116,8 @@ class Runner(Behaviour):
         ]
 
     def catch_up(self, key: str) -> None:
-        """Do for a key what its inline lines have put off. Anything else that reads its state must."""
+        """Do what the inline lines have put off for a key. It comes before any use of its state."""
+        self.fronts.close(key)
         if unread := self._unread.pop(key, None):
             state, read, row = unread
             self.remember_later(state, read(row))
@@ -127,11 +126,14 @@ class Runner(Behaviour):
         self.memory.remember(state, reading)
 
     def before_saving(self) -> None:
+        self.fronts.write_all()
         for key in list(self._unread):
             self.catch_up(key)
 
     def beat(self, lines: list[Line], grace: int, lag: int) -> None:
         """The last `lag` of listening does not count yet: other edges may have heard the keys."""
+        if self.fronts.moved:
+            self.fronts.write_all()
         if self._touched or self.column.unscheduled:
             self._schedule_wakeups()
         for line in lines:
@@ -294,7 +296,7 @@ class Runner(Behaviour):
         state.quick_until = self._no_care_until(state)
 
     def _no_care_until(self, state: KeyState) -> int:
-        if self._wait or self.plan.where_looks_back:
+        if self.is_always_careful:
             return NEVER
         if state.time != state.watermark or state.adrift is not None:
             return NEVER
@@ -302,7 +304,19 @@ class Runner(Behaviour):
         merged_until = state.merged_until or NEVER
         return min(until, merged_until) if merged_until > state.time else until
 
-    def _quick_remembering(self, state: KeyState, reading: Reading) -> None:
+    def _moves_on(self, state: KeyState | None, time: int, line: int, listened_ms: int) -> bool:
+        """Move the key's clock to a reading, if that is in order and reaches no deadline."""
+        if state is None or time >= state.quick_until or state.line != line or time < state.time:
+            return False
+        if time > state.time:
+            state.time = state.watermark = time
+            state.listened_ms = listened_ms
+        elif listened_ms - state.listened_ms >= STUCK_AFTER_MS:
+            return False
+        self._touched[state.key] = None
+        return True
+
+    def _take_quickly(self, state: KeyState, reading: Reading) -> None:
         self.catch_up(state.key)
         reading = self.memory.recall(state, reading)
         self.memory.remember(state, reading)

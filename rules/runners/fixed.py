@@ -8,7 +8,6 @@ import bisect
 
 from models.expressions import Names, indented
 from models.readings import Reading
-from rules.aggregates.calculation import HELPERS
 from rules.grid import Grid
 from rules.plan import RulePlan
 from rules.previews import fixed_row, panes_inline, start_of, within
@@ -37,7 +36,7 @@ class FixedRunner(PaneRunner):
     def inline(self, names: Names) -> Inline:
         if self.plan.takes_rows:
             return Inline()
-        return Inline("False", self._folding("state.windows.panes[-1]", names))
+        return Inline("False", self.folding("state.windows.panes[-1]", names))
 
     def inline_older(self, names: Names) -> list[str]:
         if not self._takes_older_inline:
@@ -46,7 +45,7 @@ class FixedRunner(PaneRunner):
             f"elif (joined := {names.of(self._joined, 'joined')}.get(key)) and stamped and (",
             "    joined[0] <= t < joined[1] and t <= state.time and t < state.quick_until",
             "):",
-            indented(self._folding("joined[2]", names)),
+            indented(["in_step = False", *self.folding("joined[2]", names)]),
         ]
 
     def catch_up(self, key: str) -> None:
@@ -64,7 +63,7 @@ class FixedRunner(PaneRunner):
             return NEVER
         first, last = self._grid.first_end(start), self._grid.last_end(start)
         closed = range(first, min(last, windows.closed) + 1, self._grid.every)
-        if not all(end in (windows.owed or ()) for end in closed):
+        if closed and not all(end in (windows.owed or ()) for end in closed):
             return NEVER
         return min(start + self._grid.pane, super().deadline(state))
 
@@ -102,7 +101,7 @@ class FixedRunner(PaneRunner):
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
         self._joined.pop(state.key, None)
         panes, owed = self.panes(state, windows), windows.owed or {}
-        for end in sorted(end for end in owed if end <= clock):
+        for end in sorted(end for end in owed if end <= clock) if owed else ():
             if revision := owed.pop(end):
                 windows.revised = (windows.revised or {}) | {end: revision + 1}
             self._send(state, panes, end, revision)
@@ -130,12 +129,6 @@ class FixedRunner(PaneRunner):
     @property
     def _takes_older_inline(self) -> bool:
         return self.plan.merged and not (self.plan.takes_rows or self.remembers)
-
-    def _folding(self, pane: str, names: Names) -> list[str]:
-        names |= HELPERS
-        spill = f"{names.of(self.chunks.spill)}(state, {names.of(self.summaries, 'of')}, summary)"
-        folding = self.summaries.folding
-        return [f"summary = {pane}.summary", *folding, f"if {self.summaries.is_full}: {spill}"]
 
     def _next_unsent(self, panes: list[Pane], closed: int) -> int:
         earliest = self._grid.first_end(closed) - self._grid.size

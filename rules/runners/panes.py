@@ -3,7 +3,9 @@
 import bisect
 import itertools
 
+from models.expressions import Names
 from models.readings import Reading
+from rules.aggregates.calculation import HELPERS
 from rules.pieces import stored_as
 from rules.plan import RulePlan
 from rules.previews import SPARE_PANES, start_of
@@ -68,6 +70,13 @@ class PaneRunner(WindowRunner):
         if self.summaries.add(pane.summary, reading):
             self.chunks.spill(state, self.summaries, pane.summary)
         self.changed(state, pane)
+
+    def folding(self, pane: str, names: Names) -> list[str]:
+        """As `add`, in source, for a pane that is in the short state or marked as changed."""
+        names |= HELPERS
+        spill = f"{names.of(self.chunks.spill)}(state, {names.of(self.summaries, 'of')}, summary)"
+        folding = self.summaries.folding
+        return [f"summary = {pane}.summary", *folding, f"if {self.summaries.is_full}: {spill}"]
 
     def changed(self, state: KeyState, pane: Pane) -> None:
         if (older := self._older.by_key.get(state.key)) and older.get(self.number(pane)) is pane:

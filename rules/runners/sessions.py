@@ -1,10 +1,12 @@
 """Session windows: each is one pane, which grows until a gap ends it."""
 
+from models.expressions import Names
 from models.readings import Reading
 from rules.plan import RulePlan
 from rules.previews import session_row
 from rules.runners.base import RunnerContext
 from rules.runners.panes import PaneRunner
+from rules.runners.takes import Inline
 from rules.state import FOREVER, NEVER, KeyState, Pane, Windows
 from rules.tables import RuleState
 
@@ -22,6 +24,12 @@ class SessionRunner(PaneRunner):
         session = state.windows.panes[-1]
         state.windows.next_end = session.end = reading.time + self._gap
         self.add(state, session, reading)
+
+    def inline(self, names: Names) -> Inline:
+        if self.plan.takes_rows:
+            return Inline()
+        extend = f"state.windows.next_end = state.windows.panes[-1].end = t + {self._gap}"
+        return Inline("False", [extend, *self.folding("state.windows.panes[-1]", names)])
 
     def quick_until(self, state: KeyState) -> int:
         """While readings go to the newest session, and no other is to be sent."""

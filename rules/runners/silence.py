@@ -36,6 +36,10 @@ class SilenceRunner(Runner):
         self.remembers |= self._quotes_reading
         self._only_moves_marks = self._live and not needs_more
 
+    @property
+    def is_always_careful(self) -> bool:
+        return super().is_always_careful or not self._only_moves_marks
+
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
         """When live, any reading is a sign of life, whatever its stamp."""
         if not self._live:
@@ -61,7 +65,7 @@ class SilenceRunner(Runner):
 
     def quick_until(self, state: KeyState) -> int:
         heard_from = state.silence and state.silence.seen and not state.silence.retired
-        return FOREVER if self._only_moves_marks and heard_from else NEVER
+        return FOREVER if heard_from else NEVER
 
     def inline(self, names: Names) -> Inline:
         is_late = f"listened_ms - (silence := state.silence).mark > {self.limit}"

@@ -17,6 +17,9 @@ from models.expressions.variables import column_in_block, variables_in
 from models.readings import Reading
 from rules.lines import Lines
 from rules.outbox import RuleOutputs
+from rules.plan import RulePlan
+from rules.runners.fronts import Fronts
+from rules.state import KeyState
 
 # In a rule's lines: the whole reading. `read` and `row` give it later, and `stamped`, `line` and
 # `listened_ms` are set too, as are the variables of expressions.
@@ -33,11 +36,50 @@ class Inline(NamedTuple):
     otherwise: Sequence[str] = ()  # What is done in place of that.
 
 
-class Taker(Protocol):
-    """Whatever has a part in taking an input's readings."""
+Taker = Callable[[Names], list[str]]  # Writes its lines in a loop.
 
-    def __call__(self, names: Names) -> list[str]:
-        """Its lines."""
+
+class Member(Protocol):
+    """A rule's runner, as its team sees it."""
+
+    plan: RulePlan
+    states: dict[str, KeyState]
+    fronts: Fronts
+
+    def taking(self, names: Names) -> list[str]: ...
+    def watching_where(self, names: Names) -> list[str]: ...
+
+
+class Team:
+    """The rules that take the very same readings, and so share one test of each and one front."""
+
+    def __init__(self, first: Member) -> None:
+        self._members: list[Member] = []
+        self._fronts = first.fronts
+        self._where = None if first.plan.where_looks_back else first.plan.where
+
+    def add(self, member: Member) -> None:
+        self._members.append(member)
+        self._fronts.rules.append(member.states)
+        member.fronts = self._fronts
+
+    def taking(self, names: Names) -> list[str]:
+        fronts = self._fronts
+        lines = [
+            f"front = {names.of(fronts.by_key, 'fronts')}.get(key)",
+            "if front is not None and front.time < t < front.until and front.line == line and stamped:",
+            "    calm, front.time, front.listened_ms = True, t, listened_ms",
+            f"    {names.of(fronts.moved, 'moved')}[key] = front",
+            "else:",
+            "    calm, in_step = False, True",
+            f"    if front is not None: {names.of(fronts.close)}(key)",
+            *(line for member in self._members for line in member.taking(names)),
+            f"if not calm and in_step: {names.of(fronts.open)}(key)",
+        ]
+        if not self._where:
+            return lines
+        watching = (line for member in self._members for line in member.watching_where(names))
+        return [f"verdict = {self._where.source}", *watching, "if verdict:", indented(lines)]
 
 
 class Loop:

@@ -138,14 +138,14 @@ def test_a_record_that_breaks_a_built_in_agent_is_one_dead_letter(
 ):
     bug = """
         from agents.route.feed_topics import FeedTopics
-        from models.compact import as_dict
 
         send = FeedTopics.send
 
-        def send_or_fail(self, task, readings, feeds):
-            send(self, task, readings, feeds)
-            if any(as_dict(reading.data).get("temp") == 13 for reading in readings):
+        def send_or_fail(self, task, block):
+            refused = send(self, task, block)
+            if 13 in block.field("temp"):
                 raise RuntimeError("a bug of ours")
+            return refused
 
         FeedTopics.send = send_or_fail
     """

@@ -52,11 +52,11 @@ async def test_confluents_deserializer_reads_through_the_built_in_registry(proje
     async with serving(*routes(project().config)) as url:
         writers = await register(project())
         assert list(writers) == ["fridge"]
-        old = writers["fridge"](DATA)
+        old = writers["fridge"](one(DATA), 1)[0]
         assert await read_with_confluent(f"{url}/registry", f"{name}.feed.fridge", old) == DATA
 
-        new = (await register(project(temp="str")))["fridge"](DATA | {"temp": "cold"})
-        assert (await register(project()))["fridge"](DATA) == old
+        new = (await register(project(temp="str")))["fridge"](one(DATA | {"temp": "cold"}), 1)[0]
+        assert (await register(project()))["fridge"](one(DATA), 1)[0] == old
         assert (await read_with_confluent(f"{url}/registry", "any", new))["temp"] == "cold"
 
         def browse():
@@ -78,8 +78,8 @@ async def test_confluents_deserializer_reads_through_the_built_in_registry(proje
 
 
 async def test_confluents_deserializer_reads_through_apicurio(project, name, apicurio):  # noqa: F811
-    record = (await register(project(apicurio)))["fridge"](DATA)
-    assert (await register(project(apicurio)))["fridge"](DATA) == record
+    record = (await register(project(apicurio)))["fridge"](one(DATA), 1)[0]
+    assert (await register(project(apicurio)))["fridge"](one(DATA), 1)[0] == record
     assert await read_with_confluent(apicurio, f"{name}.feed.fridge", record) == DATA
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from feeds.intake import Parts
-from feeds.route_status import RouteStatus, system_readings
-from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
+from feeds.route_status import RouteStatus
+from models.raw import EdgeHealth, Heartbeat, Message, Shipment, SourceBeat
 
 
 def rates(messages, down_from=None):
@@ -15,14 +15,14 @@ def rates(messages, down_from=None):
         status.restore(stored)
         problem = "refused" if down_from is not None and n > down_from else None
         beat = Heartbeat(time, 5000, {"noaa": SourceBeat(5000, problem)}, EdgeHealth())
-        shipment = Shipment("north", 1, n, [beat], time, True, {}, {})
-        status.heard(shipment, time)
-        if count:
-            status.edges["north"].sources["noaa"].since_heartbeat = count
-        status.beat(shipment, beat)
+        entries = [*[Message("noaa", time, 0, b"")] * count, beat]
+        shipment = Shipment(
+            "north", 1, sum(messages[: max(n - 1, 0)]) + n, entries, time, True, {}, {}
+        )
+        *_, of_source = status.open(shipment, 0, n, time)
         stored |= dict(status.changes())
         shown.append(status.edges["north"].sources["noaa"].rate)
-        reported.append(list(system_readings(status.edges["north"]))[-1].data["rate"])
+        reported.append(of_source.data["rate"])
     return shown[1:], reported[1:]
 
 
