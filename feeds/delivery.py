@@ -4,22 +4,33 @@ A format first reads, all at once, the messages that are one record each. The ot
 and damaged messages, it reads one by one. Either way the records become blocks for the pipeline.
 """
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from feeds.cells import Cells
 from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Found, Undecodable
+from feeds.formats.tables import cells_of
 from feeds.letters import ONLY_FEED, File, Letters
 from feeds.messages import Messages
 from feeds.pipeline import Blocks
 from feeds.steps import Failure, Output, Turns, why
 from models.blocks import Block, envelope_columns
-from models.columns import Rows, Selection, mapped, picked, rows_by_value
+from models.columns import (
+    Column,
+    Constant,
+    LazyColumns,
+    Rows,
+    Selection,
+    mapped,
+    picked,
+    rows_by_value,
+)
 from models.outputs import Dead
 from models.packs import Pack
 from models.readings import Meta, Reading
@@ -82,6 +93,7 @@ class Delivery:
             (row * self._per_message + n, item) for n, (row, item) in enumerate(messages.notices)
         )
         self._decoded = Pack()  # What has been read at once.
+        # For each entrance, the runs of records, with the first place and the file of each.
         self._pending: dict[int, tuple[Entrance, list[int], list[Found], list[File]]] = {}
         self._size = 0  # Of that.
         self._files_with_letters: set[File] = set()
@@ -146,14 +158,14 @@ class Delivery:
         return rows
 
     def _offer(self, row: int, entrances: Entrances, left: list[int], taken: bool) -> Iterator[int]:
-        """After each record, it yields the place that it has come to."""
+        """After each run of records, it yields the place that it has come to."""
         payload, meta = self._messages.payloads[row], self._messages.envelope(row)
         refusals: dict[str, str] = {}
         unread_lines: dict[str, list[BadRow]] = {}
         for number in left:
             entrance = entrances.all[number]
             try:
-                records = entrance.decoder.records(payload, meta)
+                records = entrance.decoder.records(payload, meta, self._messages.lines_before)
             except Exception as error:
                 reason = error.reason if isinstance(error, Undecodable) else why(error)
                 refusals[entrance.feed] = reason
@@ -189,14 +201,19 @@ class Delivery:
             if isinstance(found, Found):
                 if found.content is not file.content:
                     file = File(found.content)
-                if (pending := self._pending.get(id(entrance))) is None:
-                    pending = self._pending[id(entrance)] = entrance, [], [], []
-                pending[1].append(place)
-                pending[2].append(found)
-                pending[3].append(file)
-                file.rows += 1
-                self._size += 1
-            elif bad_lines is not None:
+                rest: Found | None = found
+                while rest:
+                    run, rest = _split(rest, max(MAX_ROUTED - self._size - len(self._letters), 1))
+                    if (pending := self._pending.get(id(entrance))) is None:
+                        pending = self._pending[id(entrance)] = entrance, [], [], []
+                    pending[1].append(place)
+                    pending[2].append(run)
+                    pending[3].append(file)
+                    file.rows += (size := len(run.records))
+                    self._size += size
+                    yield (place := place + size * self._per_row)
+                continue
+            if bad_lines is not None:
                 bad_lines.append(found)
             else:
                 letter = self._fail(place, entrance.feed, found, meta)
@@ -207,10 +224,8 @@ class Delivery:
     def _hand_over(self, until: int, turns: Turns) -> Iterator[Routed]:
         way, out, since = self._way, self._out, self._handed_over
         blocks = self._decoded.between(since, until).blocks
-        for entrance, places, found, _ in self._pending.values():
-            cells = Cells.of([each.record for each in found])
-            meta = envelope_columns([each.meta for each in found])
-            blocks += filter(None, [entrance.block(places, cells, meta)])
+        for entrance, firsts, found, _ in self._pending.values():
+            blocks += filter(None, [self._block(entrance, firsts, found)])
         decoded = defaultdict(list)
         for block in blocks:
             if way.first_line:
@@ -236,12 +251,28 @@ class Delivery:
         self._out = self._new_output()
         yield Routed(pack, self._letters.take(), counts, taken, refused, out.flag_counts)
 
+    def _block(self, entrance: Entrance, firsts: list[int], found: list[Found]) -> Block | None:
+        runs, step = [each.records for each in found], self._per_row
+        sizes = list(map(len, runs))
+        ends = [first + size * step for first, size in zip(firsts, sizes, strict=True)]
+        places = list(chain.from_iterable(map(range, firsts, ends, repeat(step))))
+        envelopes = envelope_columns([each.meta for each in found])
+
+        def for_each_row(name: str) -> Column:
+            if isinstance(column := envelopes[name], Constant):
+                return Constant(column.value, len(places))
+            return list(chain.from_iterable(map(repeat, column, sizes)))
+
+        meta = envelopes if len(places) == len(found) else LazyColumns(envelopes, for_each_row)
+        return entrance.block(places, cells_of(runs), meta)
+
     def _fail_reading(self, failure: Failure) -> None:
         place, feed, reason = failure
         row, start = place // self._per_message, place - place % self._per_row
-        for entrance, places, found, files in self._pending.values():
-            if (at := bisect_left(places, start)) < len(places) and places[at] == start:
-                file, original = files[at], entrance.decoder.original(found[at])
+        for entrance, firsts, found, files in self._pending.values():
+            at = bisect_right(firsts, start) - 1
+            if at >= 0 and (nth := (start - firsts[at]) // self._per_row) < len(found[at].records):
+                file, original = files[at], entrance.decoder.original(found[at], nth)
                 file.failed.add(start)
                 # Where a row cannot be cut out of its file, the file is not copied for each row.
                 if original is file.content and feed in file.posted_whole:
@@ -267,6 +298,13 @@ def _pause(turns: Turns) -> Iterator[Routed]:
     """The part is empty, so that the clock never decides which readings travel together."""
     yield Routed(Pack())
     turns.begin()
+
+
+def _split(found: Found, size: int) -> tuple[Found, Found | None]:
+    """The first so many records, and any others."""
+    if len(records := found.records) <= size:
+        return found, None
+    return replace(found, records=records[:size]), replace(found, records=records[size:])
 
 
 def _guarded(records: Iterable[Found | BadRow], payload: bytes) -> Iterator[Found | BadRow]:

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from feeds.cells import SenderRecord
-from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
+from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable, singly
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import Member, open_containers
 from feeds.formats.text import to_text, trim
@@ -80,7 +80,7 @@ def _records(
     for payload, meta in messages:
         for file in open_containers(payload, meta):
             try:
-                yield from [file] if isinstance(file, BadRow) else format_.read(*file[1:])
+                yield from [file] if isinstance(file, BadRow) else singly(format_.read(*file[1:]))
             except Undecodable as error:
                 yield BadRow(error.reason, payload)
 

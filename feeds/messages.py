@@ -29,6 +29,7 @@ class Messages:
     meta: Columns
     # Each comes before the message of that number. A Reading may be among them.
     notices: list[tuple[int, Any]] = field(default_factory=list)
+    lines_before: int = 0  # Of the file, if the only message is a piece of one.
 
     @classmethod
     def of(cls, messages: Sequence[Message], notices: Iterable[tuple[int, Any]] = ()) -> Self:

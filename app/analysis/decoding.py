@@ -1,7 +1,6 @@
 """Files through a feed, or through one that is made up for a bare format."""
 
 import asyncio
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -29,14 +28,12 @@ from models.config.formats import Decoding
 from models.config.validation import explain
 from models.extensions import Extensions
 from models.faults import ConfigError, UserError
-from models.outputs import Dead
 from models.readings import NO_META
 from models.times import now_ms
 
 SOURCE = "file"
 
 _BATCH_MESSAGES = 2_000
-_LINE = re.compile(r"(?<=^line )\d+(?=: )")
 
 
 def parse_format(format_: str) -> Decoding:
@@ -152,6 +149,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             for _, meta in batch:
                 meta.receipt_known = self._knows_receipt or meta.received != self._receipt
             messages = Messages.of(batch)
+            messages.lines_before = batch[0][1].index
             if self._references.answers:
                 self._runner.run(self._answers.prepare(self._router, messages, feed))
             if self._schemas:
@@ -160,9 +158,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
                 parts = engine.take(messages, as_feed=feed)
             else:  # With no times of receipt, nothing can show that a clock has stepped.
                 parts = self._router.route(messages, self._seen, feed)
-            for routed in parts:
-                _count_lines_from(batch[0][1].index, routed.dead)
-                yield routed
+            yield from parts
         if held := engine.clocks.finish():
             yield Routed(held)
 
@@ -178,9 +174,3 @@ def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _count_lines_from(before: int, letters: Iterable[Dead]) -> None:
-    """A reason names the line in the file, and not in the piece."""
-    for letter in letters:
-        letter.reason = _LINE.sub(lambda line: str(before + int(line[0])), letter.reason)

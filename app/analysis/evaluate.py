@@ -2,7 +2,7 @@
 
 import pickle
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from app.analysis.decoding import FileRouter, enriching_lookups
@@ -11,6 +11,7 @@ from app.analysis.run import FeedInput, by_stamp, feeds_run, flatten, judge, mer
 from app.project import Project
 from feeds.router import Routed
 from models.outputs import Alert, Dead, Late, Output, WindowRow
+from models.packs import Pack
 from models.readings import Reading
 
 
@@ -22,7 +23,8 @@ def evaluate(
     until: int | None = None,
     with_readings: bool = False,
     received: int | None = None,
-    on_routed: Callable[[list[Reading]], None] = lambda readings: None,
+    rows_of: Container[str] | None = None,
+    on_routed: Callable[[Pack], None] = lambda readings: None,
 ) -> Iterator[Output | Reading]:
     """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
     config, feeds = project.config, project.feeds
@@ -33,7 +35,7 @@ def evaluate(
 
     def route(feed: str, file: InputFile) -> Iterator[Routed]:
         for routed in router.route(feed, file):
-            on_routed(routed.readings)
+            on_routed(routed.pack.of_feeds())
             yield routed
 
     with FileRouter(feeds, now=now, received=received) as router:
@@ -45,6 +47,7 @@ def evaluate(
             {name: lookups[name] for name in expected},
             until=until,
             with_readings=with_readings,
+            rows_of=rows_of,
         )
 
 

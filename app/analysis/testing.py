@@ -10,7 +10,7 @@ import msgspec
 from app.analysis.cases import Case
 from app.analysis.compare import Difference, Shown, differences
 from app.analysis.decoding import enriching_lookups
-from app.analysis.run import feeds_run, judge, merged
+from app.analysis.run import feeds_run, judge, merged, packed, unpacked
 from app.analysis.timeline import Timeline
 from app.project import Project
 from clients.lookups import load_lookup
@@ -46,9 +46,10 @@ def run_case(project: Project, case: Case, path: KeyPath = ()) -> list[Differenc
     for name in sorted(expected | enriching_lookups(feeds, routed)):
         references.set_lookup(name, _table(feeds.lookups[name], case, (*path, "lookups", name)))
     start = parse_time(case.start)
+    arrived = unpacked(merged(feeds, inputs, lambda block: block.meta["received"]))
     outputs = judge(
         project,
-        with_clocks_mended(feeds, merged(feeds, inputs, lambda reading: reading.meta.received)),
+        packed(with_clocks_mended(feeds, arrived)),
         {name: references.lookups[name] for name in expected},
         start=start,
         until=case.time_of(case.until) if case.until else None,

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from app.analysis.cases import Case, Given
-from app.analysis.run import FeedInput, flatten
+from app.analysis.run import FeedInput, flatten, packed
 from app.analysis.series import GAP
 from feeds.entrance import capturer
 from feeds.feedset import FeedSet
@@ -21,6 +21,7 @@ from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.outputs import Dead
+from models.packs import Pack
 from models.readings import Meta, Reading
 from models.shapes import Shape, Type
 from models.times import format_time, to_datetime
@@ -53,7 +54,7 @@ class Timeline:
             raise ConfigError(Fault((*path, "feed"), f"there is no feed {given.feed!r}", remedy))
         if given.reading is not None:
             rows = self._rows(given, self._feeds.shapes[given.feed], given.feed, path)
-            return FeedInput(given.feed, self._complete(given, rows))
+            return FeedInput(given.feed, packed(self._complete(given, rows)))
         if given.feed not in self._feeds.plans:
             remedy = "give it a `key` and a `reading`"
             raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
@@ -126,7 +127,7 @@ class Timeline:
         rows: Iterator[_Row],
         captured: dict[str, Any],
         flags: tuple[str, ...],
-    ) -> Iterator[Reading | Dead]:
+    ) -> Iterator[Pack | Dead]:
         blank = dict.fromkeys(plan.incoming) | {
             name: converter(spec.type, spec)(spec.default)
             for name, spec in plan.config.fields.items()

@@ -18,6 +18,7 @@ from app.analysis.backtest.wording import (
     verdict,
 )
 from app.analysis.files import feed_files
+from app.cli.garbage import collect_seldom
 from app.cli.options import as_moment, chosen_rules, config_option, json_option, passage_options
 from app.cli.running import run
 from app.history.ranges import Passage
@@ -65,6 +66,7 @@ def command(
     configs start from the raw messages.
     """
     _check_usage(inputs, passage, now, html)
+    collect_seldom()
     proposal = propose(load_project(config_file, Role.OFFLINE if inputs else Role.CLIENT), new_file)
     with closing(Comparison()) as comparison:
         with Progress("readings") as progress:

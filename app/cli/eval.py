@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import click
 
 from app.analysis.evaluate import evaluate, in_time_order
 from app.analysis.files import feed_files
+from app.cli.garbage import collect_seldom
 from app.cli.options import as_time, config_option, json_option
 from app.output.terminal import counted, print_outputs
 from app.project import load_project
 from models.config.loader import Role
 from models.outputs import Dead, public
-from models.readings import Reading
+from models.packs import Pack
 
 
 @click.command()
@@ -46,12 +48,14 @@ def command(
 
     More files may follow a FEED=FILE, and - is standard input. Exits with 1 on any dead letter.
     """
+    collect_seldom()
     project = load_project(config_file, Role.OFFLINE)
     files = list(feed_files(inputs, project.config.feeds))
     dead, flags = 0, Counter[str]()
 
-    def count_flags(routed: list[Reading]) -> None:
-        flags.update(flag for reading in routed for flag in reading.flags)
+    def count_flags(routed: Pack) -> None:
+        for block in routed.blocks:
+            flags.update(chain.from_iterable(block.flags))
 
     def shown() -> Iterator[dict[str, Any]]:
         nonlocal dead

@@ -44,6 +44,11 @@ class Trial:
     project: Project
     rules: Collection[str]  # Those whose outputs are wanted.
     with_readings: bool = False
+    with_rows: bool = True
+
+    @property
+    def rows_of(self) -> Collection[str]:
+        return self.rules if self.with_rows else ()
 
     def compile(self, names: Collection[str]) -> RuleSet:
         return with_rules(self.project, self.project.config, names).rules
@@ -66,13 +71,18 @@ class Trial:
 
 
 def partition_engine(
-    rules: RuleSet, partition: int, partitions: int, journal: ProblemTimeline | None = None
+    rules: RuleSet,
+    partition: int,
+    partitions: int,
+    journal: ProblemTimeline | None = None,
+    rows_of: Collection[str] | None = None,
 ) -> Engine:
     return Engine(
         rules,
         owns=lambda text: partition_of(text.encode(), partitions) == partition,
         reporter=journal,
         scope=f"rules/{partition}",
+        rows_of=rows_of,
     )
 
 
@@ -127,11 +137,11 @@ class StoredTrial:
         placed_rules, moved_rules = trial.compile(placed), trial.compile(moved)
         self.regrouped_feeds = moved_rules.feeds_used
         journal = self.journal = trial.new_journal()
-        fleet = Engine(moved_rules, reporter=journal)
+        fleet = Engine(moved_rules, reporter=journal, rows_of=trial.rows_of)
         self._fleet = _Judge(fleet, journal, moved, expected) if moved else None
         self._partitions: dict[int, tuple[Sequencer, _Judge]] = {}
         for number in range(partitions) if placed else ():
-            engine = partition_engine(placed_rules, number, partitions, journal)
+            engine = partition_engine(placed_rules, number, partitions, journal, trial.rows_of)
             self._partitions[number] = Sequencer(), _Judge(engine, journal, placed, expected)
 
     def take(self, pack: PackRecord, arrived: Sequence[Item]) -> Results:
@@ -167,7 +177,7 @@ class RawTrial:
             if source.type == "kafka" and not feeds.by_source.get(name)
         }
         self.journal = trial.new_journal()
-        engine = Engine(trial.compile(trial.rules), reporter=self.journal)
+        engine = Engine(trial.compile(trial.rules), reporter=self.journal, rows_of=trial.rows_of)
         self._judge = _Judge(engine, self.journal, trial.rules, expected)
 
     @classmethod

@@ -14,7 +14,7 @@ from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
 from feeds.fields import converter
 from feeds.formats import BadRow, Undecodable
-from feeds.formats.base import ORIGIN, FormatRequest, Read
+from feeds.formats.base import ORIGIN, FormatRequest, Read, singly
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container
 from feeds.typers import typer
@@ -102,7 +102,7 @@ class LookupPlan:
         try:
             if self.config.has_zones:
                 return self._zones(list(read_zones(content)))
-            return self.table(self._by_member(self._reader(content)(content, NO_META)))
+            return self.table(self._by_member(singly(self._reader(content)(content, NO_META))))
         except (Undecodable, ValueError) as error:
             raise self._unusable(str(error)) from None
 

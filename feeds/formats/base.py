@@ -1,6 +1,6 @@
 """What a format is: a way from bytes to records, and the fields that they usually have."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from feeds.cells import Cells, SenderRecord
+from feeds.formats.tables import CellTable
 from models.columns import Rows
 from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath
@@ -25,11 +26,11 @@ class Undecodable(Exception):
 
 
 class Found(Struct, gc=False):
-    """A record that a format has found in a message, before its fields are typed."""
+    """A run of records that a format has found in a message, before their fields are typed."""
 
-    record: SenderRecord
+    records: Sequence[SenderRecord]
     meta: Meta
-    content: bytes  # The message, or the file within it, that the record is from.
+    content: bytes  # The message, or the file within it, that they are from.
 
 
 class Row(Struct, gc=False):
@@ -44,15 +45,24 @@ class Row(Struct, gc=False):
 class BadRow(Struct, gc=False):
     """A part of a message that cannot be read, among others that can."""
 
-    reason: str
+    problem: str
     payload: bytes
+    line: int | None = None  # The number of its first.
+
+    @property
+    def reason(self) -> str:
+        return self.problem if self.line is None else f"line {self.line}: {self.problem}"
 
 
 # The key under which a record keeps what its format's `alone` needs. No sender's name is like it.
 ORIGIN = "\0origin"
 MAX_SHARED_FIELDS = 200
+MAX_RUN = 1000  # Records.
 
-Read = Callable[[bytes, Meta], Iterable[SenderRecord | BadRow]]
+# Records that follow one another. A format whose files are long gives them so, and never none.
+RecordRun = list[SenderRecord] | CellTable
+RUN_TYPES = (list, CellTable)
+Read = Callable[[bytes, Meta], Iterable[SenderRecord | RecordRun | BadRow]]
 # Of some messages, gives those that are plainly one record each, with the cells that `Read` would.
 ReadEach = Callable[[Sequence[bytes]], tuple[Rows, Cells]]
 
@@ -109,6 +119,15 @@ class Format:
     # For a format with many records to a message: a message that holds just this one.
     alone: Callable[[SenderRecord], bytes] | None = None
     writer_schemas: Any = None  # For framed Avro, its `avro_ids.WriterSchemas`.
+
+
+def singly(found: Iterable[SenderRecord | RecordRun | BadRow]) -> Iterator[SenderRecord | BadRow]:
+    """What a format has read, a record at a time."""
+    for each in found:
+        if isinstance(each, RUN_TYPES):
+            yield from each
+        else:
+            yield each
 
 
 def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:

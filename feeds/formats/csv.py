@@ -1,13 +1,15 @@
 """The format `csv`, as spreadsheets and loggers really save it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, islice, repeat
 from typing import Any
 
 from feeds.cells import SenderRecord
-from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable
-from feeds.formats.csv_habits import Ambiguous, Habits
+from feeds.formats.base import MAX_RUN, ORIGIN, BadRow, Format, FormatRequest, Undecodable
+from feeds.formats.csv_habits import Habits
 from feeds.formats.csv_layout import MAX_HEADER, CsvLayout, TextRow, find_layout
 from feeds.formats.csv_margins import data_rows
+from feeds.formats.tables import CellTable
 from feeds.formats.text import bad_line, to_text
 from models.config.formats import CsvOptions, FieldSpec
 from models.faults import ConfigError, Fault
@@ -34,8 +36,8 @@ def alone(record: SenderRecord) -> bytes:
 
 def read_table(
     payload: bytes, meta: Meta, wanted: Mapping[str, FieldSpec], options: CsvOptions
-) -> Iterator[SenderRecord | BadRow]:
-    """Each row's cells as text, by column. A wanted column goes by the name in `wanted`."""
+) -> Iterator[CellTable | BadRow]:
+    """The rows' cells as text, by column. A wanted column goes by the name in `wanted`."""
     text = to_text(payload, options.encoding)
     if options.header and (tailed_header := (meta.attributes or {}).get("file.header")):
         text = tailed_header.rstrip("\r\n") + "\n" + text
@@ -47,31 +49,56 @@ def read_table(
     habits = Habits(
         wanted,
         options.decimal,
-        lambda: (record for record in _records(text, layout) if isinstance(record, dict)),
+        lambda: (
+            record
+            for run in _runs(text, layout)
+            if isinstance(run, list)
+            for record in CellTable(_columns(layout, run))
+        ),
         may_have_commas="," in text and (layout.delimiter != "," or '"' in text),
     )
-    for record in _records(text, layout):
-        if isinstance(record, dict):
-            try:
-                habits.settle(record)
-            except Ambiguous as doubt:
-                yield _bad(layout, record[ORIGIN][1], str(doubt))
-                continue
-        yield record
+    for run in _runs(text, layout):
+        if isinstance(run, BadRow):
+            yield run
+            continue
+        columns = _columns(layout, run)
+        doubts, start = habits.settle(columns), 0
+        for row in (*sorted(doubts), len(run)):
+            if start < row:
+                yield CellTable(columns)[start:row]
+            if row in doubts:
+                yield _bad(layout, run[row], doubts[row])
+            start = row + 1
 
 
-def _records(text: str, layout: CsvLayout) -> Iterator[dict[str, Any] | BadRow]:
+def _runs(text: str, layout: CsvLayout) -> Iterator[list[TextRow] | BadRow]:
+    """The rows of a run have the same number of cells."""
     header, columns = layout.header, layout.columns
     width = len(columns)
     # A separator at the end of the header makes no column that rows must have.
     named = (place for place, name in enumerate(header.cells if header else columns, 1) if name)
     least = min(max(named, default=width), width)
-    for row in data_rows(text, layout):
-        if row.problem or len(row.cells) < least or any(row.cells[width:]):
+
+    def good_width(row: TextRow) -> int:
+        count = len(row.cells)
+        is_bad = row.problem or count < least or (count > width and any(row.cells[width:]))
+        return 0 if is_bad else count
+
+    for count, rows in groupby(data_rows(text, layout), good_width):
+        while count and (run := list(islice(rows, MAX_RUN))):
+            yield run
+        for row in rows:
             yield _bad(layout, row, row.problem or _wrong_width(layout, len(row.cells)))
-        else:
-            cells = zip(columns, row.cells, strict=False)
-            yield {name: cell or None for name, cell in cells} | {ORIGIN: (header, row)}
+
+
+def _columns(layout: CsvLayout, run: list[TextRow]) -> dict[str, Sequence[Any]]:
+    """An empty cell is None."""
+    by_column = zip(*[row.cells for row in run], strict=True)
+    columns: dict[str, Sequence[Any]] = {
+        name: cells if all(cells) else [cell or None for cell in cells]
+        for name, cells in zip(layout.columns, by_column, strict=False)
+    }
+    return columns | {ORIGIN: list(zip(repeat(layout.header), run))}
 
 
 def _wrong_width(layout: CsvLayout, count: int) -> str:

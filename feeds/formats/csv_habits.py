@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -36,26 +36,42 @@ class Habits:
         self._decimal = decimal
         self._records = records
 
-    def settle(self, record: dict[str, Any]) -> None:
-        """Rewrite the cells that could be read in two ways. Raises Ambiguous."""
-        for name in self._numbers:
-            if (cell := record.get(name)) and (match := _THREE_AFTER_MARK.fullmatch(cell)):
-                record[name] = plain_number(cell, self._mark(name, cell, match[1]))
-        for name in self._dates:
-            if (cell := record.get(name)) and (date := numeric_date(cell)):
-                try:
-                    record[name] = date.as_iso(date.order or _only(self._proofs[name]))
-                except ValueError:
-                    raise Ambiguous(
-                        f"{name} {cell!r} could have the day or the month first; "
-                        "give the time a `format`, such as '%d/%m/%Y %H:%M'"
-                    ) from None
-        for name in self._unitless:
-            if _DAY_NUMBER.fullmatch(cell := record.get(name) or "") and name in self._day_numbers:
-                raise Ambiguous(
-                    f"{name} {cell!r} looks like a spreadsheet's day number; "
-                    "save the column as dates, or give the time a `unit`"
-                )
+    def settle(self, columns: dict[str, Sequence[Any]]) -> dict[int, str]:
+        """Rewrites the cells that could be read in two ways. Gives each row's first doubt."""
+        doubts: dict[int, str] = {}
+        ways = (self._numbers, self._number), (self._dates, self._date), (self._unitless, self._day)
+        for names, settled in ways:
+            for name in filter(columns.__contains__, names):
+                columns[name] = cells = list(columns[name])
+                for row, cell in enumerate(cells):
+                    try:
+                        cells[row] = cell and settled(name, cell)
+                    except Ambiguous as doubt:
+                        doubts.setdefault(row, str(doubt))
+        return doubts
+
+    def _number(self, name: str, cell: str) -> str:
+        match = _THREE_AFTER_MARK.fullmatch(cell)
+        return plain_number(cell, self._mark(name, cell, match[1])) if match else cell
+
+    def _date(self, name: str, cell: str) -> str:
+        if not (date := numeric_date(cell)):
+            return cell
+        try:
+            return date.as_iso(date.order or _only(self._proofs[name]))
+        except ValueError:
+            raise Ambiguous(
+                f"{name} {cell!r} could have the day or the month first; "
+                "give the time a `format`, such as '%d/%m/%Y %H:%M'"
+            ) from None
+
+    def _day(self, name: str, cell: str) -> str:
+        if _DAY_NUMBER.fullmatch(cell) and name in self._day_numbers:
+            raise Ambiguous(
+                f"{name} {cell!r} looks like a spreadsheet's day number; "
+                "save the column as dates, or give the time a `unit`"
+            )
+        return cell
 
     def _mark(self, name: str, cell: str, written: str) -> str:
         if mark := self._decimal or _only(self._proofs[name]):

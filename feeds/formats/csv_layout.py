@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from feeds.formats.base import Undecodable, excerpt
-from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim
+from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim, trimmed
 from models.config.formats import CsvOptions
 
 HEAD_ROWS = 100  # The header is looked for among these.
@@ -19,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 
 
-class TextRow(NamedTuple):
+class TextRow(Struct, gc=False):
     """One CSV row, split into cells, with its place in the text."""
 
     number: int  # Of its first line.
@@ -43,27 +45,28 @@ def split_rows(
     """The rows that are not empty. A stray quote spoils its own line, and no other."""
     position = after.end if after else 0
     number = after.number + max(after.text.count("\n"), 1) if after else 1
-    while line := next(split_lines(text, position), ""):
-        lines, cells, problem = [line], [], None
+    lines, separator = split_lines(text, position), None if delimiter == " " else delimiter
+    for line in lines:
+        cells: list[str] = []
+        problem, height = None, 1
         if len(line) > MAX_LINE:
             problem = LINE_TOO_LONG
         elif '"' not in line:
-            cells = line.split(delimiter) if delimiter != " " else line.split()
+            cells = line.split(separator)
         elif quoted := _quoted_row(text, position, delimiter, width):
-            lines, cells = quoted
+            height, cells = quoted
+            line += "".join(islice(lines, height - 1))
         else:
             problem = "a quote is not closed, or a cell is over 128 kB"
-        whole = "".join(lines)
-        position += len(whole)
-        cells = [trim(cell) for cell in cells]
+        position += len(line)
+        cells = trimmed(cells)
         if problem or any(cells):
-            yield TextRow(number, position, whole, cells, problem)
-        number += len(lines)
+            yield TextRow(number, position, line, cells, problem)
+        number += height
 
 
-def _quoted_row(
-    text: str, start: int, delimiter: str, width: int
-) -> tuple[list[str], list[str]] | None:
+def _quoted_row(text: str, start: int, delimiter: str, width: int) -> tuple[int, list[str]] | None:
+    """How many lines it has, and its cells."""
     lines: list[str] = []
 
     def feed() -> Iterator[str]:
@@ -76,13 +79,13 @@ def _quoted_row(
     try:
         cells = next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True))
         if len(lines) == 1 or not width or len(cells) == width:
-            return lines, cells
+            return len(lines), cells
     except csv.Error:
         pass
     if lines[0].count('"') % 2:
         return None
     try:  # Such as a space after the closing quote.
-        return lines[:1], next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
+        return 1, next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return None
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 
+from msgspec.structs import replace
+
 from feeds.formats.csv_layout import CsvLayout, TextRow, split_rows
 
 _NUMBER = re.compile(r"[+-]?\.?\d")
@@ -18,7 +20,7 @@ def data_rows(text: str, layout: CsvLayout) -> Iterator[TextRow]:
         row
         for row in split_rows(text, layout.delimiter, layout.header, width)
         # The header comes again where files were joined, or a tailed one starts anew.
-        if row.cells != names and not _is_comment(row, width)
+        if row.cells != names and not (row.text[0] == "#" and _is_comment(row, width))
     )
     if not layout.header:
         rows = dropwhile(lambda row: _is_title(row, width), rows)
@@ -28,16 +30,14 @@ def data_rows(text: str, layout: CsvLayout) -> Iterator[TextRow]:
         rows = chain(first, rows)
     previous = None
     for row in rows:
-        if previous and _is_total(row, previous):
-            yield row._replace(problem="this is a row of totals, not a reading; remove it")
+        if previous and row.cells and _TOTAL.fullmatch(row.cells[0]) and _has_gap(row, previous):
+            yield replace(row, problem="this is a row of totals, not a reading; remove it")
         else:
             yield (previous := row)
 
 
 def _is_comment(row: TextRow, width: int) -> bool:
     """An id may start with `#` too, but then the row is a whole one."""
-    if not row.text.startswith("#"):
-        return False
     return len(row.cells) != width or (row.text.startswith("# ") and not any(row.cells[1:]))
 
 
@@ -57,9 +57,7 @@ def _gives_units(row: TextRow, below: TextRow) -> bool:
     return bracketed or (bool(above_text) and not any(above_text))
 
 
-def _is_total(row: TextRow, above: TextRow) -> bool:
+def _has_gap(row: TextRow, above: TextRow) -> bool:
     """A meter may be called "total", but its rows have no gap where a time or a text belongs."""
-    if not row.cells or not _TOTAL.fullmatch(row.cells[0]):
-        return False
     over_gaps = (over for cell, over in zip(row.cells, above.cells, strict=False) if not cell)
     return any(over.strip("+-.,0123456789") for over in over_gaps)

@@ -5,9 +5,20 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from feeds.cells import ABSENT, Cells, finder
 from feeds.fields import field_converter
-from feeds.formats.base import BadRow, Format, FormatRequest, Found, ReadEach, Row, Undecodable
+from feeds.formats.base import (
+    RUN_TYPES,
+    BadRow,
+    Format,
+    FormatRequest,
+    Found,
+    ReadEach,
+    Row,
+    Undecodable,
+)
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
 from feeds.typers import typer
@@ -37,36 +48,47 @@ class Decoder:
     read_each: ReadEach | None = None
     zones: Mapping[str, str] = field(default_factory=dict)  # Of the fields that are local times.
 
-    def records(self, payload: bytes, meta: Meta) -> Iterable[Found | BadRow]:
-        """Raises Undecodable, here and never later, if no part of the message can be read."""
-        read = self._members if is_container(payload) else self._rows
-        return _from_first_good(read(payload, meta), payload)
+    def records(
+        self, payload: bytes, meta: Meta, lines_before: int = 0
+    ) -> Iterable[Found | BadRow]:
+        """Raises Undecodable, here and never later, if no part of the message can be read.
+
+        `lines_before` is for a message that is a piece of a file.
+        """
+        if is_container(payload):
+            return _from_first_good(self._members(payload, meta), payload)
+        return _from_first_good(self._rows(payload, meta, lines_before), payload)
 
     def decode(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
         """The same, with their fields typed, for whoever has just one message."""
         return self._typed(self.records(payload, meta))
 
-    def original(self, found: Found) -> bytes:
-        """Bytes that decode to this record without its neighbours, where the format allows that."""
+    def original(self, found: Found, row: int) -> bytes:
+        """Bytes that decode to one record without its neighbours, where the format allows that."""
         try:
-            return self.format.alone(found.record) if self.format.alone else found.content
+            return self.format.alone(found.records[row]) if self.format.alone else found.content
         except Exception:
             return found.content
 
     def _typed(self, records: Iterable[Any]) -> Iterator[Row | BadRow]:
         for kind, alike in groupby(records, type):
-            while kind is Found and (some := list(islice(alike, _TYPED_AT_ONCE))):
-                data, flags, stamps = self.type_cells(Cells.of([each.record for each in some]))
-                for found, stamp, its_flags, *values in zip(
+            each = ((record, found.meta) for found in alike for record in found.records)
+            while kind is Found and (some := list(islice(each, _TYPED_AT_ONCE))):
+                data, flags, stamps = self.type_cells(Cells.of([record for record, _ in some]))
+                for (_, meta), stamp, its_flags, *values in zip(
                     some, stamps, flags, *data.values(), strict=True
                 ):
                     sent = None if stamp is ABSENT else stamp
-                    yield Row(dict(zip(data, values, strict=True)), its_flags, sent, found.meta)
+                    yield Row(dict(zip(data, values, strict=True)), its_flags, sent, meta)
             yield from alike
 
-    def _rows(self, payload: bytes, meta: Meta) -> Iterator[Found | BadRow]:
-        for record in self.format.read(payload, meta):
-            yield record if isinstance(record, BadRow) else Found(record, meta, payload)
+    def _rows(self, payload: bytes, meta: Meta, lines_before: int = 0) -> Iterator[Found | BadRow]:
+        for each in self.format.read(payload, meta):
+            if isinstance(each, BadRow):
+                yield each if each.line is None else replace(each, line=lines_before + each.line)
+            else:
+                is_run = type(each) in RUN_TYPES
+                yield Found(each if is_run else (each,), meta, payload)  # type: ignore[arg-type]
 
     def _members(self, payload: bytes, meta: Meta) -> Iterator[Found | BadRow]:
         for member in open_containers(payload, meta, archives=self.format.opens_archives):
@@ -100,8 +122,8 @@ def _from_first_good(rows: Iterator[Found | BadRow], payload: bytes) -> Iterable
             raise
     if bad:
         more = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
-        one_line = b"\n" not in payload.rstrip()
-        raise Undecodable(bad[0].reason.removeprefix("line 1: " * one_line) + more)
+        is_only_line = bad[0].line == 1 and b"\n" not in payload.rstrip()
+        raise Undecodable((bad[0].problem if is_only_line else bad[0].reason) + more)
     return ()
 
 

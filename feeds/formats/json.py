@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from feeds.cells import SenderRecord, follow, path_steps
-from feeds.formats.base import BadRow, Format, FormatRequest, shared, storable
+from feeds.formats.base import BadRow, Format, FormatRequest, RecordRun, shared, storable
 from feeds.formats.json_objects import ObjectReader
-from feeds.formats.json_syntax import json_objects
+from feeds.formats.json_syntax import json_objects, json_runs
 from models.config.formats import JsonOptions
 from models.readings import Meta
 
@@ -32,8 +32,8 @@ def build(request: FormatRequest) -> Format:
     return Format(read, any_case=True, alone=alone)
 
 
-def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
-    return json_objects(payload)
+def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | RecordRun | BadRow]:
+    return json_runs(payload)
 
 
 def _records_at(path: str, outer: SenderRecord) -> Iterator[SenderRecord | BadRow]:

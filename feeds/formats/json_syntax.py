@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from feeds.cells import SenderRecord
-from feeds.formats.base import BadRow, Undecodable, excerpt, storable
+from feeds.formats.base import MAX_RUN, BadRow, RecordRun, Undecodable, excerpt, singly, storable
 from feeds.formats.json_lenient import COMMENT, MAX_DEPTH, read_leniently
 from feeds.formats.text import to_text
 
@@ -24,6 +28,10 @@ _STRUCTURE = re.compile(rf"{_QUOTED}|{COMMENT}|[{{}}]|\n[ \t]*+(?={{)".encode())
 
 
 def json_objects(payload: bytes) -> Iterator[SenderRecord | BadRow]:
+    return singly(json_runs(payload))
+
+
+def json_runs(payload: bytes) -> Iterator[SenderRecord | RecordRun | BadRow]:
     try:
         whole = _whole(payload)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -51,10 +59,12 @@ def _strict(piece: bytes) -> Any:
 
 def _from_array(items: list[msgspec.Raw]) -> Iterator[SenderRecord | BadRow]:
     for number, item in enumerate(items, 1):
-        yield _parse(bytes(item), f"item {number} of the array")
+        if isinstance(found := _parse(bytes(item)), BadRow):
+            found = replace(found, problem=f"item {number} of the array: {found.problem}")
+        yield found
 
 
-def _one_by_one(payload: bytes) -> Iterator[SenderRecord | BadRow]:
+def _one_by_one(payload: bytes) -> Iterator[SenderRecord | RecordRun | BadRow]:
     if b"\0" in payload[2:4] and payload[0] >= 0xFE:
         payload = to_text(payload).encode()  # UTF-16, which cannot be split as bytes.
     position = counted = open_arrays = 0
@@ -70,8 +80,16 @@ def _one_by_one(payload: bytes) -> Iterator[SenderRecord | BadRow]:
                 raise Undecodable(_TOO_DEEP)
             position += 1
             continue
-        record, position = _next_record(payload, position, f"line {line}")
-        yield record
+        run, end = _whole_lines(payload, position)
+        if run:
+            yield run
+            line += len(run) - 1
+            counted = _skip_between(payload, payload.rfind(b"\n", 0, end - 1) + 1)
+        else:
+            end = (_object_end if payload[position] == ord("{") else _line_end)(payload, position)
+            record = _parse(payload[position:end])
+            yield replace(record, line=line) if isinstance(record, BadRow) else record
+        position = end
     if not found:
         raise Undecodable("the message is empty")
     if open_arrays > 0:
@@ -88,18 +106,19 @@ def _is_text_in_brackets(payload: bytes, position: int) -> bool:
     return payload[position] == ord("[") and payload[position + 1 : position + 2].isalnum()
 
 
-def _next_record(payload: bytes, start: int, place: str) -> tuple[SenderRecord | BadRow, int]:
-    if payload[start] != ord("{"):
-        end = _line_end(payload, start)
-    else:
-        if start == 0 or payload[start - 1] == ord("\n"):
-            end = _line_end(payload, start)
-            try:
-                return _strict(payload[start:end]), end
-            except (ValueError, RecursionError, msgspec.DecodeError):
-                pass
-        end = _object_end(payload, start)
-    return _parse(payload[start:end], place), end
+def _whole_lines(payload: bytes, start: int) -> tuple[list[SenderRecord], int]:
+    """The objects from here on that are a line each, and where they end."""
+    run: list[SenderRecord] = []
+    if payload[start] == ord("{") and (start == 0 or payload[start - 1] == ord("\n")):
+        lines = BytesIO(payload)
+        lines.seek(start)
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            for line in islice(lines, MAX_RUN):
+                if type(record := _strict(line)) is not dict:
+                    break
+                run.append(record)
+                start += len(line)
+    return run, start
 
 
 def _line_end(payload: bytes, start: int) -> int:
@@ -126,16 +145,16 @@ def _object_end(payload: bytes, start: int) -> int:
     return len(payload)
 
 
-def _parse(piece: bytes, place: str) -> SenderRecord | BadRow:
+def _parse(piece: bytes) -> SenderRecord | BadRow:
     try:
         try:
             value = _strict(piece)
         except (ValueError, msgspec.DecodeError) as error:
             value = read_leniently(piece, error)
     except RecursionError:
-        return BadRow(f"{place}: {_TOO_DEEP}", piece)
+        return BadRow(_TOO_DEEP, piece)
     except ValueError as error:
-        return BadRow(storable(f"{place}: {error}"), piece)
+        return BadRow(storable(str(error)), piece)
     if not isinstance(value, dict):
-        return BadRow(f"{place}: {excerpt(to_text(piece[:200]))} is not a JSON object", piece)
+        return BadRow(f"{excerpt(to_text(piece[:200]))} is not a JSON object", piece)
     return value

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from feeds.cells import SenderRecord
-from feeds.formats.base import BadRow, Format, FormatRequest, typed
+from feeds.formats.base import BadRow, Format, FormatRequest, singly, typed
 from feeds.formats.csv import alone, read_table
 from feeds.formats.weather import is_windy, position
 from models.config.formats import CsvOptions, FieldSpec, TimeSpec
@@ -48,7 +48,7 @@ def build(request: FormatRequest) -> Format:
     wanted, options = _COLUMNS | request.wanted, CsvOptions()
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
-        for row in read_table(payload, meta, wanted, options):
+        for row in singly(read_table(payload, meta, wanted, options)):
             yield row if isinstance(row, BadRow) else {**row, **_derived(row)}
 
     fields = _COLUMNS | typed("bool", "foggy rainy windy")

@@ -1,7 +1,8 @@
 """Bytes as text and lines, and the format `text`: a reading for each line."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, storable, typed
@@ -30,11 +31,15 @@ def to_text(
 
 def split_lines(text: str, start: int = 0) -> Iterator[str]:
     """Lazily, with their endings, and only at CR or LF."""
-    return (match[0] for match in _LINE.finditer(text, start))
+    return map(re.Match.group, _LINE.finditer(text, start))
 
 
 def trim(text: str) -> str:
     return text.strip(_PADDING)
+
+
+def trimmed(texts: Iterable[str]) -> list[str]:
+    return list(map(str.strip, texts, repeat(_PADDING)))
 
 
 def filled_lines(payload: bytes, encoding: str | None = None) -> Iterator[tuple[int, str]]:
@@ -45,7 +50,7 @@ def filled_lines(payload: bytes, encoding: str | None = None) -> Iterator[tuple[
 
 
 def bad_line(number: int, problem: str, line: str) -> BadRow:
-    return BadRow(storable(f"line {number}: {problem}"), line.encode(errors="replace"))
+    return BadRow(storable(problem), line.encode(errors="replace"), number)
 
 
 def build(request: FormatRequest) -> Format:

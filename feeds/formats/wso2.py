@@ -6,7 +6,7 @@ from typing import Any
 
 from feeds.cells import SenderRecord
 from feeds.formats import csv
-from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, typed
+from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, RecordRun, singly, typed
 from feeds.formats.json import to_json
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.text import filled_lines, to_text, trim
@@ -29,7 +29,7 @@ def build(request: FormatRequest) -> Format:
     prefixed = {start + name: spec for start in ("", *_PREFIXES) for name, spec in wanted.items()}
     headless = CsvOptions(header=False, columns=list(_COLUMNS))
 
-    def events(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
+    def events(payload: bytes, meta: Meta) -> Iterator[SenderRecord | RecordRun | BadRow]:
         head = trim(to_text(payload)[:4096])
         if not head or head.startswith(("{", "[")):
             return json_objects(payload)
@@ -40,7 +40,7 @@ def build(request: FormatRequest) -> Format:
         return csv.read_table(payload, meta, wanted, headless)
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
-        for event in events(payload, meta):
+        for event in singly(events(payload, meta)):
             yield event if isinstance(event, BadRow) else _flat(event)
 
     fields = _COLUMNS | typed("bool", "isPowerSaverEnabled")

@@ -47,8 +47,8 @@ class Backtest:
         self._shared = set() if proposal.changed_inputs else unchanged
         current, new = proposal.current, proposal.new
         self._trials = [
-            Trial(current, _alerting(current).intersection(rules)),
-            Trial(new, _alerting(new).intersection(rules) - self._shared),
+            Trial(current, _alerting(current).intersection(rules), with_rows=False),
+            Trial(new, _alerting(new).intersection(rules) - self._shared, with_rows=False),
         ]
 
     async def over_history(self, passage: Passage) -> None:
@@ -89,6 +89,7 @@ class Backtest:
             now=files.now,
             until=files.until,
             received=received,
+            rows_of=trial.rows_of,
             on_routed=self._count,
         )
         wanted = (o for o in outputs if isinstance(o, Dead | Reading) or trial.wants(o))

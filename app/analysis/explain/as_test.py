@@ -13,7 +13,7 @@ from app.analysis.explain.gathering import gather, reach, starts
 from app.analysis.explain.incidents import Incident
 from app.analysis.explain.inquiry import Inquiry
 from app.analysis.explain.tracer import MomentTracer, RuleTracer, is_same_alert
-from app.analysis.run import judge
+from app.analysis.run import judge, packed
 from app.analysis.testing import run_case
 from app.history.versions import with_rules
 from app.output.yaml_text import yaml_text
@@ -50,7 +50,7 @@ class _Scene:
 
     def alerts(self) -> list[Alert]:
         tables = {name: LookupTable({key: {}}) for name, key in self.expected_keys.items()}
-        project, items = self.tracer.project, iter(self.readings)
+        project, items = self.tracer.project, packed(self.readings)
         outputs = judge(project, items, tables, start=self.start, until=self.until)
         return [o for o in outputs if isinstance(o, Alert) and o.rule not in BUILT_IN_RULES]
 

@@ -77,7 +77,7 @@ def test_a_container_that_is_cut_short_keeps_its_whole_blocks():
 def test_a_row_can_be_cut_out():
     decoder = decoder_for("avro", fields=FIELDS)
     _, row, _ = decoder.records(container(), envelope())
-    assert data(decoder.original(row), "avro", fields=FIELDS) == RECORDS[1:2]
+    assert data(decoder.original(row, 0), "avro", fields=FIELDS) == RECORDS[1:2]
 
 
 def test_bare_records_and_the_json_protocol(schema):

@@ -103,8 +103,8 @@ def test_a_tailed_line_is_read_by_its_files_header():
 
 def test_a_row_can_be_cut_out_with_its_header():
     decoder = decoder_for("csv", fields=FIELDS)
-    _, second = decoder.records(TEXT.encode(), envelope())
-    assert decoder.original(second) == b"sensor_id,temp,open\n007,-1234,\n"
+    [both] = decoder.records(TEXT.encode(), envelope())
+    assert decoder.original(both, 1) == b"sensor_id,temp,open\n007,-1234,\n"
 
 
 def test_real_time_series(samples):

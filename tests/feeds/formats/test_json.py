@@ -117,7 +117,7 @@ def test_records_within_a_wrapper_share_its_fields_and_can_be_cut_out():
     rows = list(decoder.decode(sent, envelope()))
     assert [row.data for row in rows] == [{"id": "a", "temp": 1.0}, {"id": "b", "temp": 2.0}]
     first, _ = decoder.records(sent, envelope())
-    assert [row.data for row in decoder.decode(decoder.original(first), envelope())] == [
+    assert [row.data for row in decoder.decode(decoder.original(first, 0), envelope())] == [
         rows[0].data
     ]
 

@@ -37,7 +37,7 @@ def test_paths_reach_attributes_and_children():
 def test_a_row_can_be_cut_out():
     decoder = decoder_for("xml", fields=FIELDS)
     first, _ = decoder.records(TEXT.encode(), envelope())
-    assert [row.data for row in decoder.decode(decoder.original(first), envelope())] == CLEAN[:1]
+    assert [row.data for row in decoder.decode(decoder.original(first, 0), envelope())] == CLEAN[:1]
 
 
 def test_refusals_name_their_cause():
