@@ -15,10 +15,11 @@ from bench.rig import Rig, broker, rig
 from clients.kafka import partition_of
 from feeds.feedset import FeedSet
 from feeds.references import References
-from feeds.router import Router
+from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.extensions import Extensions
+from models.packs import Pack
 from models.readings import Beat, Item, Meta
 from models.stored_packs import PACK
 from tests.support.processes import PROGRAMS, write_yaml
@@ -98,11 +99,11 @@ def _rounds(readings: int) -> Iterator[list[tuple[str, bytes]]]:
             meta = Meta("e", "trucks", at, at, second % _ROUND_S * 1000, 0, first, number - first)
             messages.append((message.payload, meta))
         packs: dict[int, list[Item]] = {partition: [] for partition in keys}
-        for routed in router.route("trucks", messages, Seen()):
+        for routed in router.route(Messages.of(messages), Seen()):
             for reading in routed.readings:
                 packs[homes[reading.key]].append(reading)
         beat = Beat("e", at + 1000, _ROUND_S * 1000, {"trucks": _ROUND_S * 1000})
-        yield [(keys[partition], PACK.encode([*items, beat])) for partition, items in packs.items()]
+        yield [(keys[n], PACK.encode(Pack.of([*items, beat]))) for n, items in packs.items()]
 
 
 def main() -> None:

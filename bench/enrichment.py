@@ -22,7 +22,7 @@ from typing import Any
 from feeds.avro import feed_schema, record_writer
 from feeds.feedset import FeedSet
 from feeds.references import References
-from feeds.router import Router
+from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.config.document import Document
@@ -59,8 +59,6 @@ LEAN_RULES = {
         "within": "30s",
     },
 }
-
-Messages = list[tuple[bytes, Meta]]
 
 
 def lean(**enrich: Any) -> dict[str, Any]:
@@ -110,7 +108,7 @@ class Pipeline:
         references.set_lookup("zones", feeds.lookups["zones"].parse(zones))
         self._router, self._seen = Router(feeds, references), Seen()
         if "stations" in feeds.reference_feeds:
-            list(self._router.route("noaa", stations, self._seen))
+            list(self._router.route(stations, self._seen))
         self._writers = {
             feed: record_writer(feed_schema(config, feed, plan.shape), plan.shape, bytes(5))
             for feed, plan in feeds.plans.items()
@@ -121,10 +119,10 @@ class Pipeline:
 
     def run(self, messages: Messages) -> None:
         started = time.process_time()
-        (routed,) = self._router.route("trucks", messages, self._seen)
-        for reading in routed.readings:
-            self._writers[reading.feed](reading.data)
-        self._engine.take(self._engine.unpack(PACK.encode(list(routed.readings))))
+        (routed,) = self._router.route(messages, self._seen)
+        for block in routed.pack.blocks:
+            self._writers[block.feed](block.data, len(block))
+        self._engine.take(PACK.decode(PACK.encode(routed.pack)))
         self._engine.changes()
         self.cpu_s += time.process_time() - started
         trucks = [reading.data for reading in routed.readings if reading.feed == "truck"]
@@ -179,7 +177,7 @@ def main() -> int:
     parser.add_argument("--events", type=int, default=200_000)
     events = parser.parse_args().events // BATCH * BATCH
     rng = random.Random(1)
-    stations = list(observations(rng))
+    stations = Messages.of(list(observations(rng)))
     features = [zone(rng, number) for number in range(ZONES)]
     zones = json.dumps({"type": "FeatureCollection", "features": features}).encode()
     pipelines = {
@@ -192,7 +190,7 @@ def main() -> int:
     gc.set_threshold(50_000)
     # The cases take turns, so that a change in the machine's speed touches all alike.
     for first in range(0, events, BATCH):
-        messages = [truck_record(rng, number) for number in range(first, first + BATCH)]
+        messages = Messages.of([truck_record(rng, n) for n in range(first, first + BATCH)])
         for pipeline in pipelines.values():
             pipeline.run(messages)
 

@@ -72,15 +72,17 @@ class Decoder:
 
     def _typed(self, records: Iterable[Any]) -> Iterator[Row | BadRow]:
         for kind, alike in groupby(records, type):
-            each = ((record, found.meta) for found in alike for record in found.records)
-            while kind is Found and (some := list(islice(each, _TYPED_AT_ONCE))):
+            if kind is BadRow:
+                yield from alike
+                continue
+            each = ((record, found.meta) for found in alike for record in found.records)  # noqa: B031
+            while some := list(islice(each, _TYPED_AT_ONCE)):
                 data, flags, stamps = self.type_cells(Cells.of([record for record, _ in some]))
                 for (_, meta), stamp, its_flags, *values in zip(
                     some, stamps, flags, *data.values(), strict=True
                 ):
                     sent = None if stamp is ABSENT else stamp
                     yield Row(dict(zip(data, values, strict=True)), its_flags, sent, meta)
-            yield from alike
 
     def _rows(self, payload: bytes, meta: Meta, lines_before: int = 0) -> Iterator[Found | BadRow]:
         for each in self.format.read(payload, meta):
