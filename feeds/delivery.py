@@ -1,7 +1,8 @@
 """Offers messages to their sources' feeds, and accounts for each: taken, or a dead letter.
 
 A format first reads, all at once, the messages that are one record each. The others, such as files
-and damaged messages, it reads one by one. Either way the records become blocks for the pipeline.
+and damaged messages, it reads one by one, in runs of records. Either way the records become blocks
+for the pipeline.
 """
 
 from bisect import bisect_right
@@ -115,7 +116,7 @@ class Delivery:
         yield from self._hand_over((len(self._messages) + 1) * self._per_message, turns)
 
     def _read_at_once(self) -> dict[int, tuple[Entrances, list[int], bool]]:
-        """Gives each message that is left, with the entrances to try, and whether one has read it."""
+        """Gives each message that is left, the entrances to try, and whether one has read it."""
         unread = {}
         for entrances, rows, fitting in self._by_topic():
             read = {number: self._read(entrances.all[number], number, rows) for number in fitting}

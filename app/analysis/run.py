@@ -55,8 +55,8 @@ def flatten(batches: Iterable[Routed]) -> Iterator[Pack | Dead]:
 
 
 def packed(items: Iterable[Reading | Dead]) -> Iterator[Pack | Dead]:
-    alike: Iterator[Any]
-    for kind, alike in groupby(items, type):
+    for kind, group in groupby(items, type):
+        alike: Iterator[Any] = group
         while kind is not Dead and (readings := list(islice(alike, _PACK_SIZE))):
             yield Pack.of(readings)
         yield from alike

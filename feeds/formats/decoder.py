@@ -75,7 +75,7 @@ class Decoder:
             if kind is BadRow:
                 yield from alike
                 continue
-            each = ((record, found.meta) for found in alike for record in found.records)  # noqa: B031
+            each = ((record, found.meta) for found in alike for record in found.records)
             while some := list(islice(each, _TYPED_AT_ONCE)):
                 data, flags, stamps = self.type_cells(Cells.of([record for record, _ in some]))
                 for (_, meta), stamp, its_flags, *values in zip(

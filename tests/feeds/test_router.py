@@ -322,3 +322,24 @@ def test_an_ambiguous_number_is_flagged_and_the_manuals_way_out_reads_it():
     assert Routing(feed % ("float", "")).one({"litres": "1,234"}).flags == ("invalid:litres",)
     settled = feed % ("str", """, set: {litres: "float(replace(litres, ',', ''))"}""")
     assert Routing(settled).one({"litres": "1,234"}).data == {"litres": 1234}
+
+
+@pytest.mark.parametrize(
+    ("format_", "header", "line"),
+    [("csv", "id,n\n", "{},{}\n"), ("json", "", '{{"id":"{}","n":{}}}\n')],
+)
+def test_each_failure_in_a_long_file_is_a_letter_of_its_own_row(format_, header, line):
+    routing = Routing(f"""
+        feeds:
+          f: {{from: line, format: {format_}, key: id, fields: {{id: str, n: int}}}}
+    """)
+    keyless, cut_short = (1, 999, 1000, 4997, 4998, 4999, 5000, 11_999), 7000
+    lines = [line.format("" if n in keyless else "a", n) for n in range(12_000)]
+    lines[cut_short] = "oops\n"
+    outcome = routing.send(header + "".join(lines))
+    failed = sorted([*keyless, cut_short])
+    assert [each.data["n"] for each in outcome.readings] == sorted({*range(12_000)} - {*failed})
+    assert [each.payload.decode().strip() for each in outcome.dead] == [
+        (header + lines[n]).strip() for n in failed
+    ]
+    assert outcome.dead[-2].reason.startswith(f"line {cut_short + 1 + bool(header)}: ")
