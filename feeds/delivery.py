@@ -70,7 +70,7 @@ class Way(NamedTuple):
     pipeline: Feeds
     entrances: Callable[[str], Entrances]  # By source.
     derives: bool = True  # Whether the feeds that read those feeds run too.
-    # Messages that were loaded from an export are seen with the edge and source that they first had.
+    # Messages loaded from an export are seen with the edge and source that they first had.
     first_line: Callable[[Block], None] | None = None
 
 

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from app.history.regrouping import Arrivals
-from app.history.streams import Pack
+from app.history.streams import PackRecord
+from models.packs import Pack
 from models.readings import Beat, Meta, Reading
 from models.times import format_time, now_ms
 from tests.history.depot import MARKUP, headwater, tally, without_delay
@@ -96,7 +97,11 @@ def test_arrivals_puts_a_backlog_back_in_order_with_each_heartbeat_once(seed):
         for partition in partitions:
             partition.append(item)
     arrivals = Arrivals({"f"})
-    found = [i for n, items in enumerate(spread) for i in arrivals.add(Pack(n, 0, 9_000, items))]
+    found = [
+        i
+        for n, items in enumerate(spread)
+        for i in arrivals.add(PackRecord(n, 0, 9_000, Pack.of(items)))
+    ]
     assert found + arrivals.flush() == sent
 
 
