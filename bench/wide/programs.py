@@ -88,6 +88,7 @@ class Program(Contender):
 
     def run(self) -> float:
         """Run to a successful end, and give the CPU seconds that it took."""
+        self._log.unlink(missing_ok=True)  # An earlier round's output is not this one's.
         self.start()
         assert self._process
         _, status, used = os.wait4(self._process.pid, 0)
