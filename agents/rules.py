@@ -20,7 +20,6 @@ from agents.runtime.losses import quarantined
 from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
-from clients.kafka.outbox import Pair
 from models.blocks import Block
 from models.columns import picked, values_of
 from models.outputs import Alert, Dead, Late, stable_id, to_json
@@ -71,20 +70,18 @@ class _LastReadings:
             for key, block in latest.items():
                 keys_in[block].append(key)
             retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
-            readings = [
-                r for block, keys in keys_in.items() if block for r in _last_in(block, keys)
-            ]
-            records: list[Pair] = [(device_key(feed, key), None) for key in retired]
-            keys = [device_key(feed, reading.key) for reading in readings]
-            records += zip(keys, stored_last(task, self._topic, readings), strict=True)
-            if records:
-                task.send_all(self._topic, task.partition, records)
+            if retired:
+                self._send([device_key(feed, key) for key in retired], [None] * len(retired))
+            for block, keys in keys_in.items():
+                if block:
+                    last_rows = dict(zip(block.keys, count(), strict=False))
+                    readings = block.readings_at(picked(last_rows, keys))
+                    stored = stored_last(task, self._topic, readings)
+                    self._send([device_key(feed, key) for key in keys], stored)
             latest.clear()
 
-
-def _last_in(block: Block, keys: list[str]) -> Sequence[Reading]:
-    last_rows = dict(zip(block.keys, count(), strict=False))
-    return block.readings_at(picked(last_rows, keys))
+    def _send(self, keys: list[bytes], values: Sequence[bytes | None]) -> None:
+        self._task.send_all(self._topic, self._task.partition, zip(keys, values, strict=True))
 
 
 class Rules:

@@ -172,15 +172,19 @@ class Block:
         return self._readings
 
     def readings_at(self, rows: Rows) -> Sequence[Reading]:
+        """These are not kept, so that a block which is held for a while stays small."""
         if self._readings or len(rows) * _SINGLE_SHARE > len(self):
-            return picked(self.readings(), rows)
-        return list(map(self.reading, rows))
+            return picked(self._readings or self.copy().readings(), rows)
+        return list(map(self._single, rows))
 
     def reading(self, row: int) -> Reading:
         """The block's columns must be final."""
         self._made_singly += 1
         if self._readings or self._made_singly * _SINGLE_SHARE > len(self.places):
             return self.readings()[row]
+        return self._single(row)
+
+    def _single(self, row: int) -> Reading:
         if self._read_row is None:
             own = self.keys, self.times, self.flags, self.stamps, self.devices
             envelope = (self.meta[name] for name in ENVELOPE)

@@ -53,7 +53,7 @@ class Subscriber(Protocol):
 
 _BEHIND_FOR_S = 1
 _SAVING_SHARE = 0.1
-_LONGEST_REST_S = 4
+_LONGEST_REST_S = 3
 
 
 @dataclass(slots=True)

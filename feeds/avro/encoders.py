@@ -33,6 +33,14 @@ _SMALL = {number: _long(number) for number in range(-128, 2**_LOW_BITS)}
 _LOW = [bytes([n << 1 & 0x7F | 0x80, n >> 6 | 0x80]) for n in range(2**_LOW_BITS)]
 
 
+class _HighBytes(dict[int, bytes]):
+    """What follows the first two bytes of a number, by its bits above those."""
+
+    def __missing__(self, high: int) -> bytes:
+        written = self[high] = _varint(high)
+        return written
+
+
 def _longs(values: Sequence[Any], bits: int = 64) -> Pieces:
     try:
         return [picked(_SMALL, values)]
@@ -40,12 +48,11 @@ def _longs(values: Sequence[Any], bits: int = 64) -> Pieces:
         least, most = bounds(values)
     if least < -(1 << bits - 1) or most >= 1 << bits - 1:
         raise ValueError(f"it does not fit in {bits} bits")
-    if least < 2**_LOW_BITS:
-        return [picked({number: _long(number) for number in set(values)}, values)]
     # Stamps that are close in time share all but their first two bytes.
-    high = [number >> 13 for number in values]
-    low = [_LOW[number & 8191] for number in values]
-    return [low, picked({number: _varint(number) for number in set(high)}, high)]
+    high = _HighBytes()
+    return [
+        [_LOW[n & 8191] + high[n >> 13] if n > 8191 else _SMALL.get(n) or _long(n) for n in values]
+    ]
 
 
 def _sized(values: Sequence[bytes]) -> Pieces:

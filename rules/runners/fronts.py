@@ -17,7 +17,7 @@ class Front:
     listened_ms: int
     line: int
     until: int  # A newer reading that is before this reaches no deadline in any of them.
-    states: list[KeyState]
+    states: tuple[KeyState, ...]
 
 
 class Fronts:
@@ -31,7 +31,7 @@ class Fronts:
 
     def open(self, key: str) -> None:
         """Every one of the rules has just taken a reading of the key in order."""
-        states = [each[key] for each in self.rules]
+        states = tuple([each[key] for each in self.rules])
         first, until = states[0], min([state.quick_until for state in states])
         self.by_key[key] = Front(first.time, first.listened_ms, first.line, until, states)
 

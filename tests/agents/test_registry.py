@@ -118,3 +118,7 @@ async def test_a_proxys_error_page_is_an_outage_and_a_wrong_password_is_not(proj
             await register(project(url.replace("//", "//me:p%40ss@")))
     assert logins == ["p@ss", "p@ss"]
     assert "answers 502" in caplog.text and "p%40ss" not in str(raised.value)
+
+
+def one(data):
+    return {name: [value] for name, value in data.items()}
