@@ -1,4 +1,4 @@
-"""A feed as its source sees it: the topics that it matches, and the fields that it takes from them."""
+"""A feed as its source sees it: the topics that it matches, and the fields taken from them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache

@@ -103,7 +103,7 @@ def run_steps(
 
 
 def _applied(step: Step, block: Block, out: Output, columns: Sequence[Column]) -> Block | None:
-    """A step that raises is tried row by row, so that a fault of ours costs only its own reading."""
+    """A step that raises is tried row by row, so that a fault of ours costs one reading."""
     try:
         return step.apply(block, out, *columns)
     except Exception as error:

@@ -48,7 +48,7 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
 
 
 class Timing:
-    """Reads one feed's stamps, and puts the time of receipt in place of those that are of no use."""
+    """Reads one feed's stamps, and replaces those of no use with the time of receipt."""
 
     def __init__(self, plan: FeedPlan, mode: Mode) -> None:
         assert plan.decoder

@@ -67,7 +67,7 @@ class Seen:
         self._logs: dict[str, _Log] = {}
 
     def repeats(self, feed: str, within: int | None, remember: int, digest: int, time: int) -> bool:
-        """Whether these values came before. They are known until `remember` others have followed."""
+        """Whether these values came before. They are known until `remember` others follow."""
         log = self._log(feed)
         place = log.places.get(digest)
         margin = remember // 4

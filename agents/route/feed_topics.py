@@ -26,7 +26,7 @@ class FeedTopics:
         }
 
     def send(self, task: Task, block: Block) -> dict[int, str]:
-        """By place, why the topic refused any. Those are dead letters, and still reach the rules."""
+        """By place, why any were refused. Those are dead letters, and still reach the rules."""
         if block.feed not in self._feeds:
             return {}
         topic, write = self._feeds[block.feed]

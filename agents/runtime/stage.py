@@ -137,7 +137,7 @@ class Stage:
     def rest_in_backlog(self, behind: bool, saving_s: float) -> float:
         """The least time between a task's commits, if gathering its changes takes `saving_s`.
 
-        A worker that is catching up should not spend its time storing the same keys again and again.
+        A worker that is catching up should not spend its time on storing the same keys often.
         """
         now, shared = time.monotonic(), self._shared
         if behind and self.name in CORE_STAGES:

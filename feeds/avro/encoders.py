@@ -106,7 +106,7 @@ def in_union(encode: Encoder, branch: int, null: int | None) -> Encoder:
 
 
 def concatenated(pieces: Pieces) -> Sequence[bytes]:
-    """Each row's bytes. Neighbours that change in the same rows are first joined for each change."""
+    """Each row's bytes. Neighbours that change in the same rows are joined once a change."""
     fewer: Pieces = []
     for piece in pieces:
         if fewer and common_form((fewer[-1], piece)) is not None:

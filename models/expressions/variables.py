@@ -23,7 +23,7 @@ _NAMED_PARTS = {FIELD: "r.data.get({!r})", ENVELOPE: "r.meta.{}", CONTEXT: "r.co
 
 
 def variable(kind: str, name: str) -> str:
-    """For a field, a part of the envelope, or a name in a rule's context. Any text may be a name."""
+    """For a field, a part of the envelope, or a name in a rule's context. A name is any text."""
     is_plain = name.isascii() and name.isidentifier()
     return f"{kind}_{name}" if is_plain else f"{kind}_0{name.encode(errors='surrogatepass').hex()}"
 

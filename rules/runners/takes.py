@@ -67,7 +67,8 @@ class Team:
         fronts = self._fronts
         lines = [
             f"front = {names.of(fronts.by_key, 'fronts')}.get(key)",
-            "if front is not None and front.time < t < front.until and front.line == line and stamped:",
+            "if front is not None and front.time < t < front.until \\",
+            "        and front.line == line and stamped:",
             "    calm, front.time, front.listened_ms = True, t, listened_ms",
             f"    {names.of(fronts.moved, 'moved')}[key] = front",
             "else:",
