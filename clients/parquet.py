@@ -7,9 +7,12 @@ from typing import IO, Any, Self
 from clients.extras import require
 from feeds.fields import restorer
 from models.cells import UnfitValue, is_untyped, to_cells
+from models.columns import Column, Constant, joined
 from models.shapes import Shape, Type
 
-Columns = Mapping[str, Sequence[Any]]  # By field name, and all of one length.
+# By field name, and all of one length. A nested field may be given as Columns of its members, and
+# a time as epoch milliseconds, if the schema's unit is that.
+Columns = Mapping[str, Any]
 
 GROUP_BYTES = 8 * 2**20
 _BATCH_ROWS = 4_000
@@ -40,19 +43,28 @@ class ArrowSchema:
 
         Given `misfits`, it is converted instead, or else is null and its column is named there.
         """
+        return self._arrow.record_batch(
+            self._arrays(columns, self.shape, misfits), schema=self.schema
+        )
+
+    def _arrays(self, columns: Columns, shape: Shape, misfits: set[str] | None) -> list[Any]:
         arrays = []
-        for field, type_ in zip(self.schema, self.shape.values(), strict=True):
-            values = columns[field.name]
+        for name, type_ in shape.items():
+            values, field = columns[name], self._arrow.field(name, self._type(type_))
+            if isinstance(values, dict) and isinstance(type_, dict):
+                members = self._arrays(values, type_, misfits)
+                arrays.append(self._arrow.StructArray.from_arrays(members, list(type_)))
+                continue
             try:
                 arrays.append(self._array(to_cells(values, type_), field))
             except UnfitValue:
                 if misfits is None:
                     raise
                 fitting = list(map(restorer(type_), values))
-                if fitting.count(None) > values.count(None):
-                    misfits.add(field.name)
+                if fitting.count(None) > list(values).count(None):
+                    misfits.add(name)
                 arrays.append(self._array(to_cells(fitting, type_), field))
-        return self._arrow.record_batch(arrays, schema=self.schema)
+        return arrays
 
     def deserialize(self, serialized: bytes) -> Any:
         return self._arrow.ipc.read_record_batch(serialized, self.schema)
@@ -62,7 +74,10 @@ class ArrowSchema:
             return self._arrow.struct([(name, self._type(each)) for name, each in type_.items()])
         return self._scalars.get(str(type_), self._arrow.string())
 
-    def _array(self, cells: Sequence[Any], field: Any) -> Any:
+    def _array(self, column: Column, field: Any) -> Any:
+        if isinstance(column, Constant):
+            return self._arrow.repeat(self._array([column.value], field)[0], len(column))
+        cells = column if isinstance(column, list) else list(column)
         try:
             # Arrow would cut 60.5 to 60, in a reading from before the field became an int.
             if field.type == self._scalars["int"] and float in set(map(type, cells)):
@@ -113,7 +128,7 @@ class ParquetWriter:
         self._groups = RowGroups(self._writer.write_table)
         self._metadata = metadata
         self._large = [n for n, type_ in shape.items() if type_ == "bytes" or is_untyped(type_)]
-        self._pending: dict[str, list[Any]] = {name: [] for name in shape}
+        self._pending: list[Columns] = []
         self._rows = self._bytes = 0
         self.misfits: set[str] = set()
 
@@ -130,9 +145,11 @@ class ParquetWriter:
 
     def add(self, columns: Columns) -> None:
         """A field that they lack is null, and a column that the shape lacks is ignored."""
-        count = max(map(len, columns.values()), default=0)
-        for name, values in self._pending.items():
-            values.extend(columns.get(name) or [None] * count)
+        count = max((len(it) for it in columns.values() if not isinstance(it, dict)), default=0)
+        if not count:
+            return
+        absent = Constant(None, count)
+        self._pending.append({name: columns.get(name) or absent for name in self._schema.shape})
         self._rows += count
         for name in self._large:
             self._bytes += sum(len(v) for v in columns.get(name, ()) if type(v) in (bytes, str))
@@ -145,6 +162,12 @@ class ParquetWriter:
 
     def _end_batch(self) -> None:
         if self._rows:
-            columns, self._pending = self._pending, {name: [] for name in self._pending}
+            columns, self._pending = _joined(self._pending), []
             self._rows = self._bytes = 0
             self._groups.add(self._schema.batch(columns, self.misfits))
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+    return joined(parts)

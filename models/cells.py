@@ -1,10 +1,11 @@
 """Values as a table's cells hold them: one of no fixed type is JSON text."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from models.columns import Column, mapped
 from models.outputs import plain
 from models.shapes import Type
 
@@ -17,8 +18,8 @@ def is_untyped(type_: Type) -> bool:
     return not type_ or type_ == "any"
 
 
-def to_cells(values: Sequence[Any], type_: Type) -> Sequence[Any]:
-    return [_to_cell(value, type_) for value in values] if _holds_untyped(type_) else values
+def to_cells(values: Column, type_: Type) -> Column:
+    return mapped(partial(_to_cell, type_=type_), values) if _holds_untyped(type_) else values
 
 
 def from_cell(cell: Any, type_: Type) -> Any:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -79,7 +80,7 @@ Output = WindowRow | Alert | Late | Dead
 
 TIME_FIELDS = ("time", "since", "start", "end", "received")
 _DATA = ("values", "labels", "steps")
-_AS_IS = frozenset({int, float, str, bool, type(None)})
+PLAIN_TYPES = frozenset({int, float, str, bool, type(None)})
 _encode = msgspec.json.Encoder().encode
 
 
@@ -91,7 +92,7 @@ def stable_id(*parts: object) -> str:
 def plain(value: Any) -> Any:
     """Data as JSON holds it: times in ISO 8601 and bytes in base64."""
     if isinstance(value, dict):
-        return {k: v if type(v) in _AS_IS else plain(v) for k, v in value.items()}
+        return {k: v if type(v) in PLAIN_TYPES else plain(v) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, datetime):
@@ -126,15 +127,20 @@ def from_json(encoded: bytes) -> Output:
     return output
 
 
+# The members of a reading's public object, in order, and how each is shown unless it is None.
+READING_MEMBERS: dict[str, Callable[[Any], Any]] = {
+    "feed": str,
+    "key": str,
+    "time": format_time,
+    "data": plain,
+    "flags": list,
+    "stamp": format_time,
+}
+
+
 def _public_reading(reading: Reading) -> dict[str, Any]:
-    shown = {
-        "type": "reading",
-        "feed": reading.feed,
-        "key": reading.key,
-        "time": format_time(reading.time),
-        "data": plain(reading.data),
-        "flags": list(reading.flags),
-    }
-    if reading.stamp is not None:
-        shown["stamp"] = format_time(reading.stamp)
+    shown = {"type": "reading"}
+    for name, show in READING_MEMBERS.items():
+        if (value := getattr(reading, name)) is not None:
+            shown[name] = show(value)
     return shown

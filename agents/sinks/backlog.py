@@ -1,8 +1,6 @@
 """The events of one partition that a sink has yet to take, in a bounded amount of memory. Pure."""
 
-from collections import deque
-from collections.abc import Sequence
-
+from agents.sinks.events import Events
 from agents.sinks.interface import Event, Position
 from agents.sinks.refusals import Refusals
 
@@ -18,7 +16,7 @@ class Backlog:
     """
 
     def __init__(self) -> None:
-        self.events: deque[Event] = deque()
+        self.events = Events()
         self.refusals = Refusals()
         self.end = 0  # The offset up to which the task has read.
         self.unread_after: Position | None = None  # Where the part that is only in Kafka begins.
@@ -46,7 +44,7 @@ class Backlog:
     def waiting(self) -> list[Event]:
         return [*self.events, *self._samples.values(), *self._newest]
 
-    def add(self, events: Sequence[Event], size: int) -> None:
+    def add(self, events: Events, size: int) -> None:
         """Those of newly read records, which hold `size` bytes."""
         if not events:
             return
@@ -62,11 +60,11 @@ class Backlog:
                 self._samples.setdefault(event.key, event)
         self._newest = [events[-1]]
 
-    def add_reread(self, events: Sequence[Event], size: int, next_offset: int) -> None:
+    def add_reread(self, events: Events, size: int, next_offset: int) -> None:
         """Those of the records from `unread_after` up to `next_offset`."""
         after = self.unread_after
         assert after is not None
-        self._keep([event for event in events if event.position > after], size)
+        self._keep(events.after(after), size)
         self.unread_after = (next_offset, -1) if next_offset < self.end else None
         self._keys = set()
         self._samples = {k: e for k, e in self._samples.items() if e.offset >= next_offset}
@@ -74,18 +72,14 @@ class Backlog:
 
     def remove(self, count: int) -> None:
         """The first so many are stored, or are dead letters."""
-        if count == len(self.events):
-            self.events.clear()
-        else:
-            for _ in range(count):
-                self.events.popleft()
+        self.events = self.events[count:]
 
     def rewind(self, position: Position, dead_ids: set[str]) -> None:
         """Go back, to give the sink all that follows this position."""
         self._floor = self.resume_offset
-        self.events.clear()
+        self.events = Events()
         self.unread_after, self.dead_ids = position, dead_ids
 
-    def _keep(self, events: Sequence[Event], size: int) -> None:
+    def _keep(self, events: Events, size: int) -> None:
         self._bytes = size + (self._bytes if self.events else 0)
-        self.events.extend(events)
+        self.events += events

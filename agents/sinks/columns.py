@@ -1,19 +1,21 @@
 """Readings as the rows of a table: the columns of SQL, CSV, Parquet and ORC."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from models.blocks import Block
 from models.cells import to_cells
-from models.readings import Reading
+from models.columns import Column, Constant, mapped
+from models.ordered import OrderedBlocks
 from models.shapes import Shape, Type
-from models.times import to_datetime
 
-_ENVELOPE: dict[str, tuple[Type, Callable[[Reading], Any]]] = {
-    "feed": ("str", lambda reading: reading.feed),
-    "key": ("str", lambda reading: reading.key),
-    "time": ("time", lambda reading: to_datetime(reading.time)),
-    "flags": ("str", lambda reading: ",".join(reading.flags) or None),
+_ENVELOPE: dict[str, tuple[Type, Callable[[Block], Column]]] = {
+    "feed": ("str", lambda block: Constant(block.feed, len(block))),
+    "key": ("str", lambda block: block.keys),
+    "time": ("time", lambda block: block.times),
+    "flags": ("str", lambda block: mapped(lambda flags: ",".join(flags) or None, block.flags)),
 }
 
 
@@ -26,18 +28,18 @@ class SinkColumn:
     path: tuple[str, ...] = ()  # Into the data.
     envelope: str | None = None  # Or else the part of the reading that it holds.
 
-    def values(self, readings: Sequence[Reading]) -> Sequence[Any]:
+    def cells(self, block: Block) -> Column:
         """A value of no fixed type is given as JSON text."""
-        return to_cells(self.read(readings), self.type)
+        return to_cells(self.read(block), self.type)
 
-    def read(self, readings: Sequence[Reading]) -> list[Any]:
+    def read(self, block: Block) -> Column:
+        """The envelope's time is given in epoch milliseconds."""
         if self.envelope:
-            return list(map(_ENVELOPE[self.envelope][1], readings))
-        first, *deeper = self.path
-        values = [reading.data.get(first) for reading in readings]
-        for name in deeper:
-            values = [value.get(name) if isinstance(value, dict) else None for value in values]
-        return values
+            return _ENVELOPE[self.envelope][1](block)
+        column = block.field(self.path[0])
+        for name in self.path[1:]:
+            column = mapped(partial(_member, name), column)
+        return column
 
 
 class ReadingColumns:
@@ -47,15 +49,22 @@ class ReadingColumns:
         self._columns = columns_of(fields, parts, flat=False)
         self.shape = {column.name: column.type for column in self._columns}
         self.envelope = {part: _column_name(part, fields) for part in parts}
+        self._meta = meta or {}
         if meta:
             self.envelope["meta"] = _column_name("meta", fields)
             self.shape[self.envelope["meta"]] = meta
 
-    def of(self, readings: Sequence[Reading], metas: Iterable[Any] = ()) -> dict[str, list[Any]]:
-        """`metas` is read only if there is a column for it."""
-        columns = {column.name: column.read(readings) for column in self._columns}
-        if "meta" in self.envelope:
-            columns[self.envelope["meta"]] = list(metas)
+    def of(
+        self, blocks: OrderedBlocks, meta_of: Callable[[Block], Mapping[str, Column]] | None = None
+    ) -> dict[str, Any]:
+        """`meta_of` gives the members of `meta`, and is called only if there is such a column."""
+        columns: dict[str, Any] = {it.name: blocks.column(it.read) for it in self._columns}
+        if meta_of and "meta" in self.envelope:
+            metas = {block: meta_of(block) for block in blocks.blocks}
+            columns[self.envelope["meta"]] = {
+                name: blocks.column(partial(lambda name, block: metas[block][name], name))
+                for name in self._meta
+            }
         return columns
 
 
@@ -71,6 +80,10 @@ def columns_of(shape: Shape, envelope: Sequence[str], *, flat: bool) -> list[Sin
         for part in envelope
     ]
     return parts + fields
+
+
+def _member(name: str, value: Any) -> Any:
+    return value.get(name) if isinstance(value, dict) else None
 
 
 def _fields(shape: Shape, parent: tuple[str, ...], flat: bool) -> Iterator[SinkColumn]:

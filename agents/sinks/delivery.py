@@ -20,6 +20,7 @@ from aiokafka import TopicPartition
 
 from agents.runtime.task import Batch
 from agents.sinks.backlog import Backlog
+from agents.sinks.events import Events
 from agents.sinks.files.folder import Folder
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
@@ -85,7 +86,7 @@ class SinkDelivery:
 
     async def _offer(self, batch: Batch, backlog: Backlog) -> None:
         commit_at = time.monotonic() + _COMMIT_EVERY_S
-        events, refusals = list(backlog.events), backlog.refusals
+        events, refusals = backlog.events, backlog.refusals
         runs = self._retrier.offer(self._sink, events, batch.task, refusals, backlog.waiting)
         async for run, dead in runs:
             self._progress.note(run, dead)
@@ -111,7 +112,7 @@ class SinkDelivery:
             async for records in chunks:
                 events = self._events(batch.topic, records, log)
                 if dead_ids := backlog.dead_ids:
-                    events = [event for event in events if letter_id(name, event) not in dead_ids]
+                    events = Events.of([it for it in events if letter_id(name, it) not in dead_ids])
                 backlog.add_reread(events, _size(records), records[-1].offset + 1)
                 if backlog.is_full or backlog.unread_after is None:
                     return
@@ -122,11 +123,11 @@ class SinkDelivery:
             f"sink-{self._retrier.name}", batch.topic, batch.partition, records
         ).problem()
 
-    def _events(self, topic: str, records: Sequence[KafkaRecord], log: str) -> Sequence[Event]:
+    def _events(self, topic: str, records: Sequence[KafkaRecord], log: str) -> Events:
         intake = self._parts.intake
         if topic != self._parts.redrives_topic:
             return intake.wanted(intake.events(topic, records, log))
-        return [event for record in records if (event := self._redriven(topic, record, log))]
+        return Events.of([it for record in records if (it := self._redriven(topic, record, log))])
 
     def _redriven(self, topic: str, record: KafkaRecord, log: str) -> Event | None:
         request, taken = decode_notice(record.value or b""), self._progress.redriven

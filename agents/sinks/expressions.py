@@ -1,8 +1,9 @@
-"""A sink's `where` and templates, as functions of a reading."""
+"""A sink's `where` and templates, compiled."""
 
 from collections.abc import Callable
-from typing import Any
 
+from models.blocks import Block
+from models.columns import Column
 from models.expressions import (
     Binding,
     Scope,
@@ -24,8 +25,8 @@ def sink_scope(shape: Shape, functions: Functions) -> Scope:
     return scope.with_names({name: b for name, b in envelope.items() if name not in shape})
 
 
-def condition(text: str, scope: Scope) -> Callable[[Reading], Any]:
-    return check_condition(text, scope).function
+def condition(text: str, scope: Scope) -> Callable[[Block], Column]:
+    return check_condition(text, scope).column
 
 
 def template(text: str, scope: Scope, escape: Callable[[str], str] = str) -> Template:

@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 
 from agents.sinks import wso2
+from agents.sinks.events import Events
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
 from clients.retries import retry_after_s
@@ -23,6 +24,8 @@ _UNDECIDED_S = 300  # How long a receiver may be at work on a request that we ga
 class HttpWriter(Sink):
     """Sends each event, or each batch of them, as one HTTP request."""
 
+    takes_columns = True
+
     def __init__(self, sink: HttpSink) -> None:
         self._sink = sink
         self.batch_size = sink.batch or 1
@@ -32,7 +35,8 @@ class HttpWriter(Sink):
         self._undecided = "", 0.0
 
     async def write(self, events: Sequence[Event]) -> None:
-        key = events[0].id if len(events) == 1 else stable_id([event.id for event in events])
+        events = Events.of(events)
+        key = stable_id(ids) if len(ids := events.ids()) > 1 else ids[0]
         is_retry = self._is_retry(key, events[0])
         if key != self._undecided[0]:
             self._undecided = key, time.time()
@@ -51,7 +55,7 @@ class HttpWriter(Sink):
         # The worker that ran before this one may have sent it.
         return first.written / 1000 < self._started > now - self._sink.timeout / 1000
 
-    async def _request(self, key: str, events: Sequence[Event], is_retry: bool) -> None:
+    async def _request(self, key: str, events: Events, is_retry: bool) -> None:
         self._session = self._session or self._open()
         try:
             async with self._session.request(
@@ -76,19 +80,23 @@ class HttpWriter(Sink):
         if self._session:
             await self._session.close()
 
-    def _body(self, events: Sequence[Event]) -> bytes:
+    def _body(self, events: Events) -> bytes:
         if self._sink.format == "wso2_text":
             return wso2.text_event(events[0]).encode()
-        shown = [
-            wso2.json_event(event) if self._sink.format == "wso2_json" else self._own(event)
-            for event in events
-        ]
-        return msgspec.json.encode(shown if self._sink.batch else shown[0])
+        if self._sink.format == "wso2_json":
+            shown = [msgspec.json.encode(wso2.json_event(event)) for event in events]
+        else:
+            shown = self._own(events)
+        return b"[%b]" % b",".join(shown) if self._sink.batch else shown[0]
 
     @staticmethod
-    def _own(event: Event) -> dict[str, object]:
+    def _own(events: Events) -> list[bytes]:
         """Batches may be cut otherwise after a restart, so a reading carries its id too."""
-        return event.public() if event.output else event.public() | {"id": event.id}
+        ids = map(msgspec.json.encode, events.ids())
+        return [
+            shown if output else b'%b,"id":%b}' % (shown[:-1], id_)
+            for shown, output, id_ in zip(events.jsons(), events.outputs(), ids, strict=True)
+        ]
 
     def _open(self) -> aiohttp.ClientSession:
         sink = self._sink

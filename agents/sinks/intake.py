@@ -4,15 +4,20 @@ import base64
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from agents.sinks.events import Events
 from agents.sinks.inputs import Inputs, Kind, SinkInput
 from agents.sinks.interface import Event
 from agents.sinks.letters import EVENT_ID, attribute, meta_of
+from models.blocks import Block
+from models.columns import Column, rows_by_value
 from models.config.sinks import ALERTS
 from models.outputs import Alert, Dead, WindowRow, from_json
+from models.packs import Pack
 from models.readings import Meta, Reading
 from models.shapes import Type
 from models.stored_packs import PACK
@@ -36,7 +41,7 @@ class EventReader:
     """Decodes Kafka records into the events that a sink's `from` and `where` select."""
 
     def __init__(
-        self, inputs: Inputs, topics: Topics, where: Callable[[Reading], Any] | None
+        self, inputs: Inputs, topics: Topics, where: Callable[[Block], Column] | None
     ) -> None:
         by_kind = {"readings": topics.readings, "rows": topics.windows, "alerts": topics.alerts}
         self.topics = sorted({by_kind[one.kind].name for one in inputs.each})
@@ -45,20 +50,21 @@ class EventReader:
         self._feeds = {one.name for one in inputs.each if one.kind == "readings"}
         self._where = where
 
-    def events(self, topic: str, records: Iterable[InputRecord], log: str) -> list[Event]:
+    def events(self, topic: str, records: Iterable[InputRecord], log: str) -> Events:
         if topic == self._readings_topic:
-            return [
-                Event(item, None, log, topic, record.offset, index, record.timestamp)
+            packs = (
+                (record.offset, record.timestamp, _indexed(pack).of_feeds(self._feeds))
                 for record in records
-                for index, item in enumerate(_decoded(PACK.decode, topic, record) or ())
-                if type(item) is Reading and item.feed in self._feeds and item.group is None
-            ]
+                if (pack := _decoded(PACK.decode, topic, record))
+            )
+            return Events.stored(log, topic, packs)
         outputs = ((record, _decoded(from_json, topic, record)) for record in records)
-        return [
+        events = [
             Event(_as_reading(output, one), output, log, topic, record.offset, 0, record.timestamp)
             for record, output in outputs
             if isinstance(output, Alert | WindowRow) and (one := self._input_of(output))
         ]
+        return Events.of(events)
 
     def redriven(self, letter: Dead, topic: str, record: InputRecord, log: str) -> Event | None:
         """The event that a dead letter holds, or None if the sink no longer takes such events."""
@@ -73,9 +79,8 @@ class EventReader:
                 return Event(_as_reading(output, one), output, *place, letter=letter)
         return None
 
-    def wanted(self, events: Sequence[Event]) -> Sequence[Event]:
-        where = self._where
-        return [event for event in events if where(event.reading)] if where else events
+    def wanted(self, events: Sequence[Event]) -> Events:
+        return Events.of(events).where(self._where) if self._where else Events.of(events)
 
     def takes(self, event: Event) -> bool:
         if event.output:
@@ -93,6 +98,14 @@ def _decoded(decode: Callable[[bytes], T], topic: str, record: InputRecord) -> T
     except (ValueError, TypeError, RecursionError):
         _log.warning("Skipped offset %d of %s, which Headwater did not write", record.offset, topic)
         return None
+
+
+def _indexed(pack: Pack) -> Pack:
+    """Give each reading its index among all the pack's items as its place. Ids depend on that."""
+    indexes = rows_by_value(list(pack.in_order(repeat, repeat(None))))
+    for block in pack.blocks:
+        block.places = indexes[block]
+    return pack
 
 
 def _as_reading(output: Alert | WindowRow, one: SinkInput) -> Reading:

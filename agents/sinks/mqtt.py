@@ -11,6 +11,7 @@ from urllib.parse import quote
 import aiomqtt
 from paho.mqtt.reasoncodes import ReasonCode
 
+from agents.sinks.events import Events
 from agents.sinks.expressions import Template
 from agents.sinks.interface import Event, Refused, Sink, Unavailable, Unsendable
 from clients.cancelling import cancel
@@ -64,6 +65,7 @@ class MqttWriter(Sink):
     """Publishes each event as an MQTT message, and reconnects after a failed write."""
 
     batch_size = 100
+    takes_columns = True
 
     def __init__(self, sink: MqttSink, topic: Template, message: Template | None) -> None:
         self._sink = sink
@@ -80,7 +82,7 @@ class MqttWriter(Sink):
             await self.close()
         try:
             client = self._client = self._client or await self._connect()
-            await self._publish(client, [self._compose(event, client) for event in events])
+            await self._publish(client, self._compose(Events.of(events), client))
         except aiomqtt.MqttError as error:
             await self.close()
             raise Unavailable(explain_failure(self._options, error)) from None
@@ -92,9 +94,13 @@ class MqttWriter(Sink):
         with suppress(aiomqtt.MqttError):
             await self._connection.aclose()
 
-    def _compose(self, event: Event, client: _Client) -> tuple[str, bytes]:
-        topic = self._topic(event.reading)
-        payload = self._message(event.reading).encode() if self._message else event.json()
+    def _compose(self, events: Events, client: _Client) -> list[tuple[str, bytes]]:
+        topics, text = [self._topic(event.reading) for event in events], self._message
+        payloads = [text(event.reading).encode() for event in events] if text else events.jsons()
+        return [self._checked(*each, client) for each in zip(topics, payloads, strict=True)]
+
+    @staticmethod
+    def _checked(topic: str, payload: bytes, client: _Client) -> tuple[str, bytes]:
         if not 0 < (size := len(topic.encode())) <= _LONGEST_TOPIC_BYTES:
             raise Unsendable(f"its topic would be {size:,} bytes long")
         if size + len(payload) + _FRAMING_BYTES > client.largest_packet:

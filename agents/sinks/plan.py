@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from agents.sinks.columns import SinkColumn, columns_of
 from agents.sinks.expressions import Template, condition, sink_scope, template
@@ -13,6 +12,8 @@ from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, inputs_of
 from agents.sinks.interface import Sink
 from agents.sinks.wording import PageWording
+from models.blocks import Block
+from models.columns import Column
 from models.config import Config
 from models.config.sinks import (
     BaseSink,
@@ -25,7 +26,6 @@ from models.config.sinks import (
 )
 from models.expressions import Scope
 from models.extensions import Extensions
-from models.readings import Reading
 from models.shapes import Shape
 
 
@@ -39,7 +39,7 @@ class SinkPlan:
     scope: Scope
     extensions: Extensions
 
-    def where(self) -> Callable[[Reading], Any] | None:
+    def where(self) -> Callable[[Block], Column] | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
     def columns(self, *, flat: bool) -> list[SinkColumn]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agents.publish import send_dead
 from agents.runtime.task import Batch, Task
+from agents.sinks.events import Events
 from agents.sinks.interface import Event, Position
 from agents.sinks.letters import is_about_sink, letter_problem
 from models.outputs import Dead
@@ -76,16 +77,15 @@ class SinkProgress:
         remade = bookmark.remade.get(batch.topic)
         return f"{bookmark.log}.{remade}" if remade else bookmark.log
 
-    def undone(self, events: Sequence[Event]) -> Sequence[Event]:
+    def undone(self, events: Events) -> Events:
         done = self.bookmark.done.get(events[0].topic) if events else None
-        if done is None or events[0].offset > done[0]:
-            return events
-        return [event for event in events if (event.offset, event.index) > done[:2]]
+        return events.after(done[:2]) if done else events
 
     def note(self, run: Sequence[Event], dead: Dead | None) -> None:
         """The run, which follows the last, was stored or refused."""
-        self._last[run[-1].topic] = run[-1]
-        if run[0].letter:
+        last = run[-1]
+        self._last[last.topic] = last
+        if last.letter:
             self._letters_done += [event.letter.id for event in run if event.letter]
         self.count(run, dead)
 

@@ -75,11 +75,15 @@ class RetryingWriter:
 
     async def deliver(self, sink: Sink, events: Sequence[Event], task: Troubled) -> Runs:
         """As `offer`, but it waits out a run of refusals, with only these events to probe with."""
-        refusals, rest = Refusals(), list(events)
+        refusals, rest = Refusals(), events
+
+        def waiting() -> list[Event]:
+            return list(rest)
+
         try:
             while rest:
-                async for run, dead in self.offer(sink, rest[:], task, refusals, rest.copy):
-                    del rest[: len(run)]
+                async for run, dead in self.offer(sink, rest, task, refusals, waiting):
+                    rest = rest[len(run) :]
                     yield run, dead
                 if rest:
                     await asyncio.sleep(FIRST_PAUSE_S)
@@ -106,7 +110,7 @@ class RetryingWriter:
         while at < len(events):
             halves = [end for end in halves if end > at]
             run = refusals.until_stored(events[at : halves[-1] if halves else at + sink.batch_size])
-            dead = None
+            run, dead = run if sink.takes_columns else list(run), None
             if not run:
                 refusals.passed(events[at])
                 run = [events[at]]

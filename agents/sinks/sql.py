@@ -6,14 +6,13 @@ that woke from a pause to find its partition given away.
 """
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import TypeVar
 
 from pydantic import SecretStr
 
 from agents.sinks.columns import SinkColumn
+from agents.sinks.events import Events
 from agents.sinks.interface import AlreadyStored, Event, Position, Refused, Rewound, Sink
 from agents.sinks.sql_table import SinkTable
 from clients.sql import Database, SqlError, ValueRefused, is_sqlite
@@ -49,6 +48,7 @@ class SqlWriter(Sink):
     """Writes events as rows, in one database transaction with the position that they reach."""
 
     batch_size = 20_000
+    takes_columns = True
     skips_repeats = True
 
     def __init__(
@@ -102,8 +102,8 @@ class SqlWriter(Sink):
             with database.transaction():
                 if (stored := positions.lock()) < reached:
                     raise Rewound(stored)
-                if fresh := events[bisect_right(events, stored, key=attrgetter("position")) :]:
-                    table.write([event.reading for event in fresh])
+                if fresh := Events.of(events).after(stored):
+                    table.write(fresh.blocks())
                     positions.move_to(fresh[-1])
         except ValueRefused as error:
             raise Refused(str(error)) from None
@@ -115,7 +115,7 @@ class SqlWriter(Sink):
             with database.transaction():
                 if not database.is_sqlite:
                     database.execute("SET CONSTRAINTS ALL IMMEDIATE")
-                table.write([event.reading])
+                table.write(Events.of([event]).blocks())
                 raise _OnlyATrial
         except _OnlyATrial:
             pass

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import attrgetter
 from types import NoneType
-from typing import Any
 
 from agents.sinks.columns import SinkColumn
 from clients.sql import Database, SqlError, ValueRefused
+from models.columns import Column, Rows, Selection, mapped, values_of
+from models.ordered import OrderedBlocks
 from models.outputs import plain, stable_id
-from models.readings import Reading
+from models.shown import time_texts, types_in
+from models.times import to_datetimes
 
 _TYPES = {  # In PostgreSQL and in SQLite, which keeps times as ISO 8601 text.
     "int": ("bigint", "INTEGER"),
@@ -67,10 +69,11 @@ class SinkTable:
         if upsert:
             self._insert += self._prepare_upsert(upsert)
 
-    def write(self, readings: Sequence[Reading]) -> None:
+    def write(self, blocks: OrderedBlocks) -> None:
+        cells = [blocks.column(column.cells) for column in self._columns]
         if self._keys:
-            readings = self._newest(readings)
-        values, kinds = zip(*(self._values(each, readings) for each in self._columns), strict=True)
+            cells = list(map(Selection(self._newest(blocks)), cells))
+        values, kinds = zip(*map(self._values, self._columns, cells), strict=True)
         rows = zip(*values, strict=True)
         if self._database.is_sqlite:
             self._database.execute_many(self._insert, rows)
@@ -79,28 +82,29 @@ class SinkTable:
         self._database.copy(_STAGE, rows, self._types if all(fit) else None)
         self._database.execute(self._insert)
 
-    def _values(
-        self, column: SinkColumn, readings: Sequence[Reading]
-    ) -> tuple[Sequence[Any], set[type]]:
-        values = column.values(readings)
+    def _values(self, column: SinkColumn, values: Column) -> tuple[Column, set[type]]:
+        if column.envelope == "time":
+            is_text = self._database.is_sqlite
+            return (time_texts(values), {str}) if is_text else (to_datetimes(values), {datetime})
         # A reading stored before a config edit may hold another type, even a nested value.
-        if dict in (kinds := set(map(type, values))) or list in kinds:
+        if dict in (kinds := types_in(values)) or list in kinds:
             raise ValueRefused(f"{column.name} holds a nested value, and not a {column.type}")
         if self._database.is_sqlite and datetime in kinds:
-            values = [plain(value) for value in values]
+            values = mapped(plain, values)
         elif not self._database.is_sqlite and str in kinds:
             values = _without_nuls(values, is_json=column.type == "any")
         return values, kinds
 
-    def _newest(self, readings: Sequence[Reading]) -> list[Reading]:
-        """One for each key, as one statement cannot change a row twice."""
-        readings, keys = sorted(readings, key=attrgetter("time")), []
+    def _newest(self, blocks: OrderedBlocks) -> Rows:
+        """One row for each key, as one statement cannot change a row twice."""
+        times, keys = list(blocks.column(attrgetter("times"))), []
+        rows = sorted(range(len(times)), key=times.__getitem__)
         for column in self._keys:
-            values, kinds = self._values(column, readings)
+            values, kinds = self._values(column, Selection(rows)(blocks.column(column.cells)))
             if NoneType in kinds:
                 raise ValueRefused(f"{column.name} has no value, and `upsert` needs one")
             keys.append(values)
-        return list(dict(zip(zip(*keys, strict=True), readings, strict=True)).values())
+        return list(dict(zip(zip(*keys, strict=True), rows, strict=True)).values())
 
     def _fit(self) -> dict[str, str]:
         """Create what is missing. Gives each column's quoted name, as the table spells it."""
@@ -207,9 +211,11 @@ def _shortened(names: Sequence[str]) -> list[str]:
     ]
 
 
-def _without_nuls(values: Sequence[Any], *, is_json: bool) -> Sequence[Any]:
+def _without_nuls(values: Column, *, is_json: bool) -> Column:
     """PostgreSQL's text and jsonb cannot hold a NUL, so it becomes U+FFFD."""
-    if ("\\u0000" if is_json else "\0") not in "".join([v for v in values if type(v) is str]):
+    if ("\\u0000" if is_json else "\0") not in "".join(
+        [v for v in values_of(values) if type(v) is str]
+    ):
         return values
     if is_json:
         return [value and _NUL_IN_JSON.sub("\\1\ufffd", value) for value in values]

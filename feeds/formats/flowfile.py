@@ -1,10 +1,13 @@
 """NiFi's FlowFile Stream v3: files with attributes, back to back."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import starmap
 from typing import IO
 
 from feeds.formats.base import Undecodable
+from models.columns import Column, mapped, values_of
 
 MAGIC = b"NiFiFF3"
 MEDIA_TYPE = "application/flowfile-v3"
@@ -14,11 +17,40 @@ _LONG = 0xFFFF  # In place of a length of two bytes: one of four follows.
 
 def pack(attributes: Mapping[str, str], content: bytes) -> bytes:
     """One FlowFile. Join several to make a package."""
-    if not attributes:
+    return _framed(content, *starmap(_attribute, attributes.items()))
+
+
+def pack_each(own: Column, more: Sequence[tuple[str, Column]], contents: Column) -> Iterator[bytes]:
+    """A FlowFile for each row, with its `own` attributes, updated by the texts in `more`.
+
+    In both, None stands for no attribute.
+    """
+    names, columns = zip(*more, strict=True)
+    taken = {name for attributes in values_of(own) for name in attributes or ()}
+    if len(taken.union(names)) < len(taken) + len(names):  # One may replace another.
+        rows = (zip(names, row, strict=True) for row in zip(*columns, strict=True))
+        merged = (
+            dict(first or {}) | {name: text for name, text in row if text is not None}
+            for first, row in zip(own, rows, strict=True)
+        )
+        return map(pack, merged, contents)
+    firsts = mapped(lambda attributes: [*starmap(_attribute, (attributes or {}).items())], own)
+    others = zip(*(mapped(partial(_attribute, name), texts) for name, texts in more), strict=True)
+    rows_ = zip(contents, firsts, others, strict=True)
+    return (_framed(content, *first, *rest) for content, first, rest in rows_)
+
+
+def _framed(content: bytes, *attributes: bytes) -> bytes:
+    if not (count := len(attributes) - attributes.count(b"")):
         raise ValueError("NiFi refuses a FlowFile with no attributes")
-    texts = [text.encode() for pair in attributes.items() for text in pair]
-    head = [MAGIC, _length(len(attributes)), *(_length(len(text)) + text for text in texts)]
-    return b"".join([*head, len(content).to_bytes(8), content])
+    return b"".join((MAGIC, _length(count), *attributes, len(content).to_bytes(8), content))
+
+
+def _attribute(name: str, text: str | None) -> bytes:
+    if text is None:
+        return b""
+    key, value = name.encode(), text.encode()
+    return b"".join((_length(len(key)), key, _length(len(value)), value))
 
 
 def _length(length: int) -> bytes:

@@ -4,6 +4,8 @@ import pytest
 from agents.sinks.columns import ReadingColumns
 from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter
 from models.cells import UnfitValue
+from models.ordered import OrderedBlocks
+from models.packs import Pack
 from models.readings import Meta, Reading
 
 
@@ -38,5 +40,6 @@ def test_many_images_at_once_make_several_row_groups(tmp_path):
 
 def test_no_field_shares_a_column_with_a_part_of_the_reading():
     reading = Reading("f", "device", 0, {"key": "a", "_key": "b"}, Meta("e", "s", 0, 0))
-    columns = ReadingColumns({"key": "str", "_key": "str"}, ["key"]).of([reading])
+    blocks = OrderedBlocks([Pack.of([reading])])
+    columns = ReadingColumns({"key": "str", "_key": "str"}, ["key"]).of(blocks)
     assert columns == {"__key": ["device"], "key": ["a"], "_key": ["b"]}

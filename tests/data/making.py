@@ -3,12 +3,13 @@
 import asyncio
 import io
 
-from app.history.export.records import ExportRecord, envelope_of
 from app.history.export.writers import writer
 from clients.exports import open_export
 from clients.kafka import ensure_topics
+from feeds.messages import Messages
 from models.config.loader import Role, load_config
 from models.outputs import to_json
+from models.packs import Pack
 from models.readings import Meta, Reading
 from models.topics import Topics
 from tests.support.topics import produce
@@ -19,10 +20,10 @@ LOADED_AT = 1_800_000_000_000
 
 def export(routing, format_, items, feeds=()):
     """The bytes of an export of readings, or of (payload, meta) pairs."""
-    pairs = ((item, item.meta) if isinstance(item, Reading) else item for item in items)
-    file = io.BytesIO()
-    with writer(file, format_, {feed: routing.feeds.shapes[feed] for feed in feeds}) as write:
-        write([ExportRecord(content, envelope_of(meta, routing.config)) for content, meta in pairs])
+    file, shapes = io.BytesIO(), {feed: routing.feeds.shapes[feed] for feed in feeds}
+    with writer(file, format_, shapes, routing.config) as write:
+        if items := list(items):
+            write(Pack.of(items) if isinstance(items[0], Reading) else Messages.of(items))
     return file.getvalue()
 
 

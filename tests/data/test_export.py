@@ -9,6 +9,7 @@ import pytest
 
 from app.history.export import records
 from feeds.formats import flowfile
+from feeds.messages import Messages
 from models.readings import Meta, Reading
 from tests.data.making import FORMATS, Installation
 from tests.support import free_port, sample, wait_for
@@ -51,7 +52,7 @@ def test_readings_are_chosen_by_feed_key_and_range(fridges, run, tmp_path):
 
 def test_a_failed_export_leaves_the_old_file_and_nothing_else(fridges, run, tmp_path, monkeypatch):
     async def until_the_disk_is_full(*arguments):
-        yield [records.ExportRecord(b"x", {})]
+        yield Messages.of([(b"x", Meta("shop", "line", 0, 0))])
         raise OSError(28, "No space left on device")
 
     (folder := tmp_path / "out").mkdir()

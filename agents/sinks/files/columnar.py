@@ -1,10 +1,11 @@
 """Parquet and ORC. A chunk is an Arrow record batch; `join` gathers them into row groups."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import BinaryIO
 
 from agents.sinks.columns import ReadingColumns
-from agents.sinks.files.layout import FileRecord, Layout
+from agents.sinks.events import Events
+from agents.sinks.files.layout import Layout
 from clients.extras import require
 from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter, RowGroups
 
@@ -18,8 +19,11 @@ class _Columnar(Layout):
         self._columns = columns
         self._arrow = ArrowSchema(columns.shape, self._time_unit)
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
-        columns = self._columns.of([record.reading for record in records])
+    def encode(self, events: Events) -> bytes:
+        columns = self._columns.of(events.blocks())
+        if self._time_unit == "ns":
+            time = self._columns.envelope["time"]
+            columns[time] = [ms * 1_000_000 for ms in columns[time]]
         return bytes(self._arrow.batch(columns).serialize())
 
 

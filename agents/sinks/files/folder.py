@@ -18,11 +18,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from agents.sinks.events import Events
 from agents.sinks.files.layout import Layout
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread
 from models.cells import UnfitValue
+from models.columns import Column
 from models.config.sinks import FilesSink
 from models.readings import Reading
 
@@ -35,13 +37,14 @@ class Folder(Sink):
     """One task's writer for a `files` sink: it spools records, then stages and publishes files."""
 
     batch_size = 5_000
+    takes_columns = True
     restarts_on_timeout = True
 
     def __init__(
         self,
         sink: FilesSink,
         layout: Layout,
-        folder_of: Callable[[int], str],
+        folder_of: Callable[[Column], Column],
         name_each: Callable[[Reading], str] | None = None,
     ) -> None:
         """With `name_each`, every record has a file of its own."""
@@ -85,10 +88,7 @@ class Folder(Sink):
         self._spool, self._size, self._chunk_count, self._chunks = None, 0, 0, {}
 
     def _append(self, events: Sequence[Event]) -> None:
-        groups: dict[tuple[str, str], list[Event]] = {}
-        for event in events:
-            name = safe_name(event.id) + self._name_each(event.reading) if self._name_each else ""
-            groups.setdefault((self._folder_of(event.reading.time), name), []).append(event)
+        groups = self._by_file(Events.of(events))
         try:
             chunks = {target: self._layout.encode(group) for target, group in groups.items()}
         except UnfitValue as error:
@@ -99,6 +99,17 @@ class Folder(Sink):
             self._chunks.setdefault(target, []).append((self._size, len(chunk)))
             self._size += len(chunk)
         self._chunk_count += len(chunks)
+
+    def _by_file(self, events: Events) -> dict[tuple[str, str], Events]:
+        if not (name_each := self._name_each):
+            by_folder = events.grouped(lambda block: self._folder_of(block.times))
+            return {(folder, ""): group for folder, group in by_folder.items()}
+        groups: dict[tuple[str, str], Events] = {}
+        folders = self._folder_of([event.time for event in events])
+        for at, (folder, event) in enumerate(zip(folders, events, strict=True)):
+            target = folder, safe_name(event.id) + name_each(event.reading)
+            groups[target] = groups.get(target, Events()) + events[at : at + 1]
+        return groups
 
     def _spool_at_end(self, chunks: Iterable[bytes]) -> None:
         if self._spool is None:

@@ -4,16 +4,21 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 from agents.sinks.columns import ReadingColumns, SinkColumn, columns_of
-from agents.sinks.files.layout import FileRecord, Layout
-from feeds.formats.flowfile import pack
+from agents.sinks.events import Events
+from agents.sinks.files.layout import Layout
+from feeds.formats.flowfile import pack_each
+from models.blocks import Block
 from models.cells import UnfitValue
+from models.columns import Column, Constant, mapped
 from models.config.sinks import FileFormat
-from models.outputs import plain, to_json
+from models.outputs import plain
 from models.readings import Reading
 from models.shapes import Shape
+from models.shown import time_texts, types_in
 
 # A spreadsheet runs a cell that starts like this, unless it is only a number.
 FORMULA = r"\s*[=+\-@]|[\t\r]"
@@ -25,8 +30,8 @@ class JsonLines(Layout):
 
     suffix = ".jsonl"
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
-        return b"".join(to_json(record.output or record.reading) + b"\n" for record in records)
+    def encode(self, events: Events) -> bytes:
+        return b"\n".join([*events.jsons(), b""])
 
 
 class Csv(Layout):
@@ -37,9 +42,9 @@ class Csv(Layout):
     def __init__(self, columns: Sequence[SinkColumn]) -> None:
         self._columns = columns
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
-        readings = [record.reading for record in records]
-        cells = (map(csv_cell, column.values(readings)) for column in self._columns)
+    def encode(self, events: Events) -> bytes:
+        blocks = events.blocks()
+        cells = (blocks.column(partial(_csv_cells, column)) for column in self._columns)
         return _csv(zip(*cells, strict=True))
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
@@ -53,8 +58,8 @@ class Raw(Layout):
     def __init__(self, field: str) -> None:
         self._field = field
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
-        return b"".join(_content(record, self._field) for record in records)
+    def encode(self, events: Events) -> bytes:
+        return b"".join(_content(self._field, it.data.get(self._field)) for it in events)
 
 
 class FlowFiles(Layout):
@@ -70,21 +75,21 @@ class FlowFiles(Layout):
         others = {name: type_ for name, type_ in shape.items() if name != field}
         self._attributes = columns_of(others, ("feed", "key", "time"), flat=True)
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
-        return b"".join(map(self._pack, records))
-
-    def _pack(self, record: FileRecord) -> bytes:
-        reading = record.reading
-        attributes = dict(reading.meta.attributes or {})
-        for column in self._attributes:
-            if (value := column.values([reading])[0]) is not None:
-                attributes[column.name] = as_text(value)
+    def encode(self, events: Events) -> bytes:
+        blocks, field = events.blocks(), self._field
+        texts = [blocks.column(partial(_texts, column)) for column in self._attributes]
+        names = [column.name for column in self._attributes]
         if self._name:
-            attributes["filename"] = self._name(reading)
-        if self._field:
-            return pack(attributes, _content(record, self._field))
-        attributes["mime.type"] = "application/json"
-        return pack(attributes, to_json(record.output or reading))
+            names.append("filename")
+            texts.append([self._name(event.reading) for event in events])
+        if field:
+            contents = mapped(partial(_content, field), blocks.column(lambda it: it.field(field)))
+        else:
+            names.append("mime.type")
+            texts.append(Constant("application/json", len(events)))
+            contents = events.jsons()
+        own = blocks.column(lambda block: block.meta["attributes"])
+        return b"".join(pack_each(own, list(zip(names, texts, strict=True)), contents))
 
 
 def table_layout(format_: FileFormat, shape: Shape, envelope: Sequence[str]) -> Layout:
@@ -102,8 +107,23 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(plain(value))
 
 
-def _content(record: FileRecord, field: str) -> bytes:
-    content = record.reading.data.get(field)
+def _texts(column: SinkColumn, block: Block) -> Column:
+    cells = column.cells(block)
+    if column.envelope == "time":
+        return time_texts(cells)
+    if types_in(cells) <= {int, float, str}:
+        return mapped(str, cells)
+    return mapped(lambda value: None if value is None else as_text(value), cells)
+
+
+def _csv_cells(column: SinkColumn, block: Block) -> Column:
+    cells = column.cells(block)
+    if column.envelope == "time":
+        return time_texts(cells)
+    return mapped(str if types_in(cells) <= {int, float} else csv_cell, cells)
+
+
+def _content(field: str, content: Any) -> bytes:
     if not isinstance(content, bytes | str):
         raise UnfitValue(f"{field} holds no content")
     return content.encode() if isinstance(content, str) else content

@@ -1,24 +1,13 @@
 """What a file format is. It encodes a few records at a time, and later joins those into a file.
 
 with path.open("wb") as file:
-    layout.join(file, (layout.encode(records) for records in batches))
+    layout.join(file, (layout.encode(events) for events in batches))
 """
 
-from collections.abc import Iterable, Sequence
-from typing import BinaryIO, Protocol
+from collections.abc import Iterable
+from typing import BinaryIO
 
-from models.outputs import Alert, WindowRow
-from models.readings import Reading
-
-
-class FileRecord(Protocol):
-    """What a format writes: a reading, with the window row or alert that it may stand for."""
-
-    @property
-    def reading(self) -> Reading: ...
-
-    @property
-    def output(self) -> WindowRow | Alert | None: ...
+from agents.sinks.events import Events
 
 
 class Layout:
@@ -26,7 +15,7 @@ class Layout:
 
     suffix = ""
 
-    def encode(self, records: Sequence[FileRecord]) -> bytes:
+    def encode(self, events: Events) -> bytes:
         raise NotImplementedError
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:

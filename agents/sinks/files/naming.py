@@ -5,6 +5,7 @@ import mimetypes
 import re
 from collections.abc import Callable
 
+from models.columns import Column, coded, mapped
 from models.config.sinks import Partitioning
 from models.readings import Reading
 from models.shapes import Shape
@@ -29,8 +30,8 @@ def partition_columns(partitioning: Partitioning, shape: Shape) -> list[str]:
     return [f"event_{n}" if n in fields else n for n in _PARTITION_COLUMNS[partitioning]]
 
 
-def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[int], str]:
-    """From a record's time to its folder, in Hive's style: dt=2026-01-31/hr=23."""
+def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[Column], Column]:
+    """From records' times to their folders, in Hive's style: dt=2026-01-31/hr=23."""
     columns = partition_columns(partitioning, shape)
 
     @functools.lru_cache(maxsize=1024)
@@ -39,7 +40,7 @@ def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[int
         values = [time[:7]] if partitioning == "month" else [time[:10], time[11:13]]
         return "/".join(f"{name}={value}" for name, value in zip(columns, values, strict=False))
 
-    return lambda time_ms: folder(time_ms // HOUR_MS)
+    return lambda times: mapped(folder, coded([ms // HOUR_MS for ms in times]))
 
 
 def safe_name(text: str) -> str:

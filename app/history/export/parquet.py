@@ -1,21 +1,26 @@
 """Records as Parquet: a column for each part of a message, or for each field of a reading."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import IO, Any, cast
+from types import NoneType
+from typing import IO
 
 import msgspec
 
 from agents.sinks.columns import ReadingColumns
-from app.history.export.records import ENVELOPE_SHAPE, ExportRecord
+from app.history.export.records import ENVELOPE_SHAPE, ExportBatch, envelopes_of
 from clients.exports.parquet import Contents
-from clients.parquet import Columns, ParquetWriter, transposed
+from clients.parquet import Columns, ParquetWriter
+from feeds.messages import Messages
+from models.blocks import Block
 from models.cells import is_untyped
+from models.columns import Column, Constant, values_of
+from models.config import Config
 from models.exports import MARK
-from models.readings import Reading
+from models.ordered import OrderedBlocks
 from models.shapes import Shape, Type, merged_shape
-from models.times import to_datetime
+from models.shown import types_in
 
 # `data` is set only for a reading from before a config edit, which its columns cannot hold.
 _META: Shape = ENVELOPE_SHAPE | {"stamp": "time", "data": "any"}
@@ -24,22 +29,18 @@ _NATIVE = {"int": int, "float": float, "str": str, "bool": bool, "time": datetim
 
 @contextmanager
 def parquet_writer(
-    file: IO[bytes], shapes: Mapping[str, Shape]
-) -> Iterator[Callable[[Sequence[ExportRecord]], None]]:
+    file: IO[bytes], shapes: Mapping[str, Shape], config: Config
+) -> Iterator[Callable[[ExportBatch], None]]:
     layout = ReadingColumns(merged_shape(shapes.values()), ("feed", "key", "time", "flags"), _META)
 
-    def meta(record: ExportRecord, reading: Reading) -> dict[str, Any]:
-        stamp = None if reading.stamp is None else to_datetime(reading.stamp)
-        data = None if _fits(reading.data, shapes[reading.feed]) else reading.data
-        return record.envelope | {"stamp": stamp, "data": data}
+    def meta(block: Block) -> dict[str, Column]:
+        unfit = _unfit_data(block, shapes[block.feed])
+        return envelopes_of(block.meta, config) | {"stamp": block.stamps, "data": unfit}
 
-    def columns(records: Sequence[ExportRecord]) -> Columns:
-        contents = [record.content for record in records]
-        if shapes:
-            readings = cast(list[Reading], contents)
-            return layout.of(readings, map(meta, records, readings))
-        envelopes = [record.envelope for record in records]
-        return {**transposed(envelopes, ENVELOPE_SHAPE), "payload": contents}
+    def columns(batch: ExportBatch) -> Columns:
+        if isinstance(batch, Messages):
+            return envelopes_of(batch.meta, config) | {"payload": batch.payloads}
+        return layout.of(OrderedBlocks([batch]), meta)
 
     if shapes:
         feeds = {feed: list(shape) for feed, shape in shapes.items()}
@@ -47,17 +48,25 @@ def parquet_writer(
     else:
         contents = Contents(columns=ENVELOPE_SHAPE | {"payload": "bytes"})
     with ParquetWriter(file, contents.columns, {MARK: msgspec.json.encode(contents)}) as writer:
-        yield lambda records: writer.add(columns(records))
+        yield lambda batch: writer.add(columns(batch))
 
 
-def _fits(value: Any, type_: Type) -> bool:
-    if value is None or is_untyped(type_):
+def _unfit_data(block: Block, shape: Shape) -> Column:
+    """The data of each reading that its columns cannot hold, and None for the others."""
+    if block.data.keys() == shape.keys() and all(_fit(block.data[n], t) for n, t in shape.items()):
+        return Constant(None, len(block))
+    return [None if _fit([data], shape) else data for data in block.records()]
+
+
+def _fit(column: Column, type_: Type) -> bool:
+    if is_untyped(type_):
         return True
-    if not isinstance(type_, dict):
-        is_huge = isinstance(value, int) and abs(value) >= 2**63
-        return type(value) is _NATIVE[type_] and not is_huge
-    return (
-        isinstance(value, dict)
-        and value.keys() == type_.keys()
-        and all(_fits(value[name], member) for name, member in type_.items())
-    )
+    kinds, values = types_in(column), values_of(column)
+    if not kinds <= {NoneType, dict if isinstance(type_, dict) else _NATIVE[type_]}:
+        return False
+    if isinstance(type_, dict):
+        values = [value for value in values if value is not None]
+        return all(value.keys() == type_.keys() for value in values) and all(
+            _fit([value[name] for value in values], member) for name, member in type_.items()
+        )
+    return int not in kinds or max(map(abs, filter(None, values)), default=0) < 2**63

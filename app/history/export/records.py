@@ -3,21 +3,24 @@
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from app.history.extents import Extent
 from app.history.raw import RawHistory
 from app.history.streams import packs
 from app.output.progress import Progress
 from feeds.intake import Run
+from feeds.messages import Message, Messages
 from feeds.router import ONLY_FEED
+from models.columns import Column, Columns, Rows, mapped, picked, rows_where, values_of
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE, origin_in
 from models.outputs import Dead
-from models.readings import Meta, Reading
+from models.packs import Pack
 from models.shapes import Shape
+from models.shown import time_texts
 from models.system_feed import SYSTEM
-from models.times import to_datetime
+from models.times import to_ms
 
 ENVELOPE_SHAPE: Shape = {
     **dict.fromkeys(("source", "source_type", "edge"), "str"),
@@ -28,11 +31,13 @@ ENVELOPE_SHAPE: Shape = {
 }
 
 
-class ExportRecord(NamedTuple):
-    """One raw payload or reading to export, with its envelope."""
+ENVELOPE_TIMES = ("received", "ingested")
 
-    content: bytes | Reading
-    envelope: dict[str, Any]  # As ENVELOPE_SHAPE says.
+ExportBatch = Pack | Messages
+
+_BATCH_MESSAGES = 2_000
+_BATCH_BYTES = 2**20
+_NO_TEXTS: dict[str, str] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,74 +49,105 @@ class Selection:
     edges: Collection[str] = ()
     keys: Collection[str] = ()
 
-    def takes(self, meta: Meta, envelope: dict[str, Any]) -> bool:
-        return all(
-            not wanted or getattr(meta, part) in wanted or envelope[part] in wanted
-            for part, wanted in (("source", self.sources), ("edge", self.edges))
-        )
+    def rows(self, meta: Columns, config: Config) -> Rows:
+        """Those that came from its sources and through its edges, now or before an export."""
+        rows: Rows = range(len(meta["source"]))
+        for part, wanted in (("source", self.sources), ("edge", self.edges)):
+            if wanted:
+                now, first = meta[part], envelopes_of(meta, config)[part]
+                rows = [row for row in rows if now[row] in wanted or first[row] in wanted]
+        return rows
 
 
-def envelope_of(meta: Meta, config: Config) -> dict[str, Any]:
-    """What was loaded from an export has its first envelope, so it can be passed on unchanged."""
-    source = config.sources.get(meta.source)
-    envelope = {
-        "source": meta.source,
-        "source_type": source.type if source else "",
-        "edge": meta.edge,
-        "received": to_datetime(meta.received),
-        "ingested": to_datetime(meta.ingested),
-        "receipt_known": meta.receipt_known,
-        "topic": meta.topic,
-        "peer": meta.peer,
-        "attributes": dict(meta.attributes or {}),
-        "tags": meta.tags or {},
+def envelopes_of(meta: Columns, config: Config) -> dict[str, Column]:
+    """The columns of ENVELOPE_SHAPE, with times in epoch milliseconds.
+
+    What was loaded from an export has its first envelope, so it can be passed on unchanged.
+    """
+
+    def source_type(name: str) -> str:
+        return config.sources[name].type if name in config.sources else ""
+
+    made = {
+        "source_type": mapped(source_type, meta["source"]),
+        "attributes": mapped(_own_attributes, meta["attributes"]),
+        "tags": mapped(lambda tags: tags or _NO_TEXTS, meta["tags"]),
     }
-    if meta.attributes:
-        envelope["attributes"] = {
-            name: text
-            for name, text in meta.attributes.items()
-            if name not in (ORIGIN_ATTRIBUTE, ONLY_FEED)
-        }
-        if envelope["source_type"] in ("file", "") and (origin := origin_in(meta.attributes)):
-            parts = ("source", "source_type", "edge", "received", "receipt_known")
-            envelope |= {part: getattr(origin, part) for part in parts}
-            envelope["tags"] = origin.tags or {}
-    return envelope
+    envelopes = {part: made[part] if part in made else meta[part] for part in ENVELOPE_SHAPE}
+    origins = mapped(_origin_parts, made["source_type"], meta["attributes"])
+    for part in next(filter(None, values_of(origins)), ()):
+        pairs = zip(origins, envelopes[part], strict=True)
+        envelopes[part] = [origin[part] if origin else value for origin, value in pairs]
+    return envelopes
+
+
+def plain_envelopes(meta: Columns, config: Config) -> dict[str, Column]:
+    """As JSON holds them."""
+    envelopes = envelopes_of(meta, config)
+    return envelopes | {part: time_texts(envelopes[part]) for part in ENVELOPE_TIMES}
+
+
+def _own_attributes(attributes: Mapping[str, str] | None) -> dict[str, str]:
+    if not attributes:
+        return _NO_TEXTS
+    return {n: text for n, text in attributes.items() if n not in (ORIGIN_ATTRIBUTE, ONLY_FEED)}
+
+
+def _origin_parts(source_type: str, attributes: Mapping[str, str] | None) -> dict[str, Any] | None:
+    if source_type not in ("file", "") or not (origin := origin_in(attributes)):
+        return None
+    parts = {it: getattr(origin, it) for it in ("source", "source_type", "edge", "receipt_known")}
+    return parts | {"received": to_ms(origin.received), "tags": origin.tags or _NO_TEXTS}
 
 
 async def readings(
     config: Config, extent: Extent, selection: Selection, progress: Progress
-) -> AsyncGenerator[list[ExportRecord]]:
+) -> AsyncGenerator[Pack]:
     async with aclosing(packs(config.kafka, extent, progress)) as stored:
-        async for pack in stored:
-            records = []
-            for item in pack.items:
-                if type(item) is not Reading or item.group is not None:
+        async for record in stored:
+            pack = Pack()
+            for block in record.items.of_feeds().blocks:
+                if block.feed not in selection.feeds:
+                    if block.feed != SYSTEM and block.feed not in config.feeds:
+                        progress.note(f"{block.feed!r} is no longer a feed, so it is left out")
                     continue
-                if item.feed not in selection.feeds:
-                    if item.feed != SYSTEM and item.feed not in config.feeds:
-                        progress.note(f"{item.feed!r} is no longer a feed, so it is left out")
-                elif not selection.keys or item.key in selection.keys:
-                    envelope = envelope_of(item.meta, config)
-                    if selection.takes(item.meta, envelope):
-                        records.append(ExportRecord(item, envelope))
-            progress.count += len(records)
-            yield records
+                rows = selection.rows(block.meta, config)
+                if selection.keys:
+                    rows = [row for row in rows if block.keys[row] in selection.keys]
+                if chosen := block.only(rows):
+                    pack.blocks.append(chosen)
+            progress.count += len(pack)
+            yield pack
 
 
 async def messages(
     config: Config, extent: Extent, selection: Selection, progress: Progress
-) -> AsyncGenerator[list[ExportRecord]]:
+) -> AsyncGenerator[Messages]:
+    gathered: list[Message] = []
+    size = 0
+
+    def chosen() -> Messages:
+        every = Messages.of(gathered)
+        rows = selection.rows(every.meta, config)
+        are_readings = mapped(_is_exported_reading, every.meta["attributes"])
+        if left_out := set(rows_where(are_readings)).intersection(rows):
+            progress.note("readings loaded from an export are left out; export their feed")
+            rows = [row for row in rows if row not in left_out]
+        return every if len(rows) == len(every) else Messages.of(picked(gathered, rows))
+
     async with aclosing(RawHistory(config, progress).entries(extent)) as entries:
         async for entry in entries:
             if isinstance(entry, Dead) and entry.source in (selection.sources or [entry.source]):
                 progress.note("messages that an edge refused are left out; `dead` lists them")
-            records = []
-            for payload, meta in entry.messages if isinstance(entry, Run) else ():
-                if not selection.takes(meta, envelope := envelope_of(meta, config)):
-                    continue
-                if (origin := origin_in(meta.attributes)) and origin.feed is not None:
-                    progress.note("readings loaded from an export are left out; export their feed")
-                else:
-                    records.append(ExportRecord(payload, envelope))
-            yield records
+            if isinstance(entry, Run):
+                gathered += entry.messages
+                size += sum([len(payload) for payload, _ in entry.messages])
+            if len(gathered) >= _BATCH_MESSAGES or size >= _BATCH_BYTES:
+                yield chosen()
+                gathered, size = [], 0
+    if gathered:
+        yield chosen()
+
+
+def _is_exported_reading(attributes: Mapping[str, str] | None) -> bool:
+    return bool((origin := origin_in(attributes)) and origin.feed is not None)

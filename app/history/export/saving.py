@@ -29,13 +29,14 @@ async def save(
         with (
             whole_file(path) as file,
             packing(file) as packed,
-            writer(packed, format_, selection.feeds) as write,
+            writer(packed, format_, selection.feeds, config) as write,
         ):
             async with aclosing(read(config, extent, selection, progress)) as batches:
                 async for batch in batches:
                     if path is None:
                         progress.clear()
-                    write(batch)
+                    if batch:
+                        write(batch)
                     count += len(batch)
             # Only now is it sure that no removed source had such a name.
             if not count and (unknown := set(selection.sources) - config.sources.keys()):

@@ -1,21 +1,24 @@
 """An export's formats."""
 
 import gzip
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-import msgspec
-
 from app.history.export.flowfiles import flowfiles_of
-from app.history.export.records import ExportRecord
+from app.history.export.records import ExportBatch, plain_envelopes
+from feeds.messages import Messages
+from models.blocks import Block
+from models.columns import Column, Constant
+from models.config import Config
 from models.exports import MARK, VERSION
-from models.outputs import plain, public
-from models.readings import Reading
+from models.ordered import OrderedBlocks
 from models.shapes import Shape
+from models.shown import json_texts, public_members
 
-Write = Callable[[Sequence[ExportRecord]], None]
+Write = Callable[[ExportBatch], None]  # The batch must not be empty.
 
 # What a format may be called, in an option or at the end of a file's name.
 FORMAT_NAMES = {
@@ -30,17 +33,27 @@ def format_of(file: Path) -> str | None:
 
 
 @contextmanager
-def writer(file: IO[bytes], format_: str, shapes: Mapping[str, Shape]) -> Iterator[Write]:
+def writer(
+    file: IO[bytes], format_: str, shapes: Mapping[str, Shape], config: Config
+) -> Iterator[Write]:
     """`shapes` are those of the exported feeds: none for raw messages."""
     if format_ == "parquet":
         from app.history.export.parquet import parquet_writer
 
-        with parquet_writer(file, shapes) as write:
+        with parquet_writer(file, shapes, config) as write:
             yield write
         return
-    encode = flowfiles_of if format_ == "flowfile" else _json_line
     more = {"several_feeds": True} if len(shapes) > 1 else {}
-    yield lambda records: file.writelines(encode(record, more) for record in records)
+    encode = partial(flowfiles_of if format_ == "flowfile" else _json_lines, config, more)
+    ending = b"" if format_ == "flowfile" else b"\n"
+
+    def write_records(batch: ExportBatch) -> None:
+        each = (
+            encode(batch) if isinstance(batch, Messages) else OrderedBlocks([batch]).column(encode)
+        )
+        file.write(ending.join([*each, b""]))
+
+    yield write_records
 
 
 @contextmanager
@@ -49,10 +62,12 @@ def compressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
         yield cast(IO[bytes], packed)
 
 
-def _json_line(record: ExportRecord, more: dict[str, Any]) -> bytes:
-    content, envelope = record.content, plain(record.envelope)
-    if isinstance(content, Reading):
-        shown = {"type": "reading", MARK: VERSION, **public(content), **envelope, **more}
+def _json_lines(config: Config, more: dict[str, Any], records: Block | Messages) -> Column:
+    size, envelopes = len(records), plain_envelopes(records.meta, config)
+    members: dict[str, Column] = {"type": Constant("message", size), MARK: Constant(VERSION, size)}
+    if isinstance(records, Block):
+        members |= public_members(records) | envelopes
+        members |= {name: Constant(value, size) for name, value in more.items()}
     else:
-        shown = {"type": "message", MARK: VERSION, **envelope, "payload": content}
-    return msgspec.json.encode(shown) + b"\n"
+        members |= envelopes | {"payload": records.payloads}
+    return json_texts(members, size)

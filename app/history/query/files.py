@@ -17,7 +17,7 @@ from app.analysis.decoding import (
     told_format,
 )
 from app.analysis.files import InputFile, expanded
-from app.history.export.records import ENVELOPE_SHAPE, envelope_of
+from app.history.export.records import ENVELOPE_SHAPE, envelopes_of
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, literal
 from app.history.query.native import read_orc, read_parquet
@@ -29,6 +29,8 @@ from models.config.formats import Decoding
 from models.exports import Exported, origin_in
 from models.extensions import Extensions
 from models.faults import UserError
+from models.ordered import OrderedBlocks
+from models.packs import Pack
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 _REASONS_SHOWN = 5
@@ -130,8 +132,8 @@ class LooseFiles:
         flags: set[str] = set()
         with FileRouter(feeds, only=feed) as router, database.spool(layout.shape) as (out, select):
             for routed in (each for file in files for each in router.route(feed, file, decoding)):
-                metas = (envelope_of(reading.meta, feeds.config) for reading in routed.readings)
-                out.add(layout.of(routed.readings, metas))
+                blocks = OrderedBlocks([Pack.of(routed.readings)])
+                out.add(layout.of(blocks, lambda block: envelopes_of(block.meta, feeds.config)))
                 flags.update(flag for reading in routed.readings for flag in reading.flags)
                 for dead in routed.dead[: max(0, _REASONS_SHOWN - self.dead)]:
                     database.progress.note(f"{dead.topic or '-'}: {dead.reason}")

@@ -1,6 +1,6 @@
 """The tables that come from Kafka."""
 
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import msgspec
 from agents.sinks.columns import ReadingColumns
 from app.cli.running import run
 from app.history.dead.letters import Choice, Redriven, letters
-from app.history.export.records import ENVELOPE_SHAPE, Selection, envelope_of, messages
+from app.history.export.records import ENVELOPE_SHAPE, Selection, envelopes_of, messages
 from app.history.extents import Extent, locate
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable
@@ -24,14 +24,16 @@ from clients.actions import read_actions
 from clients.kafka.reader import open_reader
 from clients.parquet import Columns, transposed
 from feeds.fields import restorer
+from models.blocks import Block
 from models.faults import UserError
-from models.readings import Reading
+from models.ordered import OrderedBlocks
 from models.shapes import Shape
 from models.system_feed import SYSTEM
 from models.topics import Topic, Topics
 
 Batches = AsyncGenerator[Columns]
 Read = Callable[[Progress], Batches]
+MetaOf = Callable[[Block], Columns]
 Shown = dict[str, Any]
 
 
@@ -77,8 +79,8 @@ class HistoryTables:
     def _all_readings(self) -> QueryTable:
         layout = ReadingColumns({"data": "any"}, ("feed", *shapes.PARTS), self._meta)
 
-        def columns(readings: Sequence[Reading], metas: Iterable[Shown]) -> Columns:
-            return layout.of(readings, metas) | {"data": [reading.data for reading in readings]}
+        def columns(blocks: OrderedBlocks, meta_of: MetaOf) -> Columns:
+            return layout.of(blocks, meta_of) | {"data": blocks.column(Block.records)}
 
         read = partial(self._readings, self._config.feeds, columns)
         return _table("every feed's readings", layout.shape, read)
@@ -102,15 +104,15 @@ class HistoryTables:
     async def _readings(
         self,
         feeds: Collection[str],
-        columns: Callable[[Sequence[Reading], Iterable[Shown]], Columns],
+        columns: Callable[[OrderedBlocks, MetaOf], Columns],
         progress: Progress,
     ) -> Batches:
         config, extent = self._config, await self._extent(self._topics.readings, progress)
         async with aclosing(packs(config.kafka, extent, progress)) as stored:
             async for pack in stored:
-                found = pack.items.readings(feeds)
+                found = OrderedBlocks([pack.items.of_feeds(feeds)])
                 progress.count += len(found)
-                yield columns(found, (envelope_of(reading.meta, config) for reading in found))
+                yield columns(found, lambda block: envelopes_of(block.meta, config))
 
     async def _outputs(
         self,
@@ -155,8 +157,7 @@ class HistoryTables:
         extent = await locate(config, raw_topics(config), self._span, progress)
         async with aclosing(messages(config, extent, Selection({}), progress)) as batches:
             async for batch in batches:
-                rows = [record.envelope | {"payload": record.content} for record in batch]
-                yield transposed(rows, shapes.MESSAGES)
+                yield envelopes_of(batch.meta, config) | {"payload": batch.payloads}
 
 
 def _table(
