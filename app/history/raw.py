@@ -1,17 +1,18 @@
 """The messages of NAME.raw and of `kafka` sources, as the route stage saw them."""
 
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
+from itertools import islice
 
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from app.history.extents import Extent
-from app.history.streams import note_foreign, records
+from app.history.streams import note_foreign, stretches
 from app.output.progress import Progress
 from clients.kafka.records import KafkaRecord
 from feeds.intake import Parts, Run
-from feeds.messages import Messages
+from feeds.messages import Message, Messages
 from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.sources import KafkaSource
@@ -49,10 +50,17 @@ class RawHistory:
 
     async def entries(self, extent: Extent) -> AsyncGenerator[Entry]:
         """It may be called again, for the extent that follows."""
-        async with aclosing(records(self._config.kafka, extent, self._progress)) as chunks:
-            async for tp, chunk in chunks:
-                opened = self._from_kafka if tp.topic in self._sources else self._from_edges
-                for entry in opened(tp, chunk):
+        unread: dict[TopicPartition, Iterator[Message]] = {}  # Of each partition's last chunk.
+        async with aclosing(stretches(self._config.kafka, extent, self._progress)) as stored:
+            async for tp, chunk, start, end in stored:
+                if tp.topic in self._sources:
+                    if start == 0:
+                        unread[tp] = self._messages(tp, chunk)
+                    count = len([record for record in chunk[start:end] if record.value is not None])
+                    entries = self._from_kafka(tp, islice(unread[tp], count))
+                else:
+                    entries = self._from_edges(tp, chunk[start:end])
+                for entry in entries:
                     self._progress.count += len(entry.messages) if isinstance(entry, Run) else 0
                     yield entry
 
@@ -85,21 +93,32 @@ class RawHistory:
                 raise UserError(str(error)) from None
             yield from self._status.open(shipment, tp.partition, record.offset, record.timestamp)
 
-    def _from_kafka(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Entry]:
-        edge, now = f"kafka-{tp.partition}", now_ms()
-        sources = self._sources[tp.topic]
+    def _messages(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Message]:
+        edge, now, sources = f"kafka-{tp.partition}", now_ms(), self._sources[tp.topic]
         self._lines.setdefault(edge, set()).update(sources)
-        runs = [Run(source) for source in sources]
-        line = Meta(edge, "", now, now, partition=tp.partition, topic=tp.topic)
-        for payload, meta in Messages.from_kafka(chunk, line):
-            if beats := self.listened_until(at := meta.received):
-                yield from (run for run in runs if run.messages)
-                yield from beats
-                runs = [Run(source) for source in sources]
-            listened = max(0, at - (self._last_beat or at))
-            for run in runs:
-                run.messages.append((payload, replace(meta, source=run.source, listened=listened)))
-        yield from (run for run in runs if run.messages)
+        line = Meta(edge, sources[0], now, now, partition=tp.partition, topic=tp.topic)
+        return iter(Messages.from_kafka(chunk, line))
+
+    def _from_kafka(self, tp: TopicPartition, messages: Iterable[Message]) -> Iterator[Entry]:
+        interval, since_beat = self._config.edge.heartbeat, list[Message]()
+        for message in messages:
+            at = message[1].received
+            if self._last_beat is None or at - self._last_beat >= interval:
+                yield from self._runs(tp, since_beat)
+                yield from self.listened_until(at)
+                since_beat = []
+            if self._last_beat and at > self._last_beat:
+                message[1].listened = at - self._last_beat
+            since_beat.append(message)
+        yield from self._runs(tp, since_beat)
+
+    def _runs(self, tp: TopicPartition, messages: list[Message]) -> Iterator[Run]:
+        """Every source of the topic gets each message."""
+        if messages:
+            first, *others = self._sources[tp.topic]
+            yield Run(first, messages)
+            for name in others:
+                yield Run(name, [(it, replace(meta, source=name)) for it, meta in messages])
 
 
 def _text(stored: bytes | None) -> str:

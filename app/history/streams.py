@@ -41,19 +41,38 @@ class Stored(NamedTuple):
     shown: dict[str, Any]
 
 
+class Stretch(NamedTuple):
+    """The records of a fetched chunk, from `start` up to `end`, that come next in order."""
+
+    tp: TopicPartition
+    chunk: list[KafkaRecord]
+    start: int
+    end: int
+
+
+async def stretches(kafka: Kafka, extent: Extent, progress: Progress) -> AsyncGenerator[Stretch]:
+    """Where partitions were written together they are short, so decode a whole chunk at once."""
+    reached = dict(extent.starts)
+    async with open_reader(kafka) as reader:
+        async for stretch in _merged(reader, extent):
+            yield stretch
+            tp, chunk, _, end = stretch
+            if end == len(chunk):
+                progress.advance(chunk[-1].offset + 1 - reached[tp])
+                reached[tp] = chunk[-1].offset + 1
+        progress.advance(Extent(reached, extent.ends).size)
+        progress.clear()
+
+
 async def records(
     kafka: Kafka, extent: Extent, progress: Progress, follow: bool = False
 ) -> AsyncGenerator[Chunk]:
     """With `follow`, it goes on past the extent's end for ever."""
-    reached = dict(extent.starts)
-    async with open_reader(kafka) as reader:
-        async for tp, chunk in _merged(reader, extent):
-            yield tp, chunk
-            progress.advance(chunk[-1].offset + 1 - reached[tp])
-            reached[tp] = chunk[-1].offset + 1
-        progress.advance(Extent(reached, extent.ends).size)
-        progress.clear()
-        if follow:
+    async with aclosing(stretches(kafka, extent, progress)) as stored:
+        async for tp, chunk, start, end in stored:
+            yield tp, chunk[start:end]
+    if follow:
+        async with open_reader(kafka) as reader:
             async for found in reader.read(extent.ends):
                 yield found
 
@@ -110,7 +129,7 @@ def _output(stored: bytes) -> dict[str, Any] | None:
     return shown if shown.get("type") in ("alert", "window", "late", "dead") else None
 
 
-async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Chunk]:
+async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Stretch]:
     """Each partition is read by itself, so that none is fetched far ahead of the others."""
     reads = {tp: reader.read({tp: start}, extent.ends) for tp, start in extent.starts.items()}
     heap: list[tuple[int, TopicPartition, int, list[KafkaRecord]]] = []
@@ -127,7 +146,7 @@ async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Chunk]:
         end = start + 1 if heap else len(chunk)
         while end < len(chunk) and chunk[end].timestamp <= heap[0][0]:
             end += 1
-        yield tp, chunk[start:end]
+        yield Stretch(tp, chunk, start, end)
         if end < len(chunk):
             heapq.heappush(heap, (chunk[end].timestamp, tp, end, chunk))
         else:
@@ -136,6 +155,6 @@ async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Chunk]:
 
 async def first_written(kafka: Kafka, extent: Extent) -> int | None:
     async with open_reader(kafka) as reader:
-        async for _, chunk in _merged(reader, extent):
-            return chunk[0].timestamp
+        async for stretch in _merged(reader, extent):
+            return stretch.chunk[0].timestamp
     return None
