@@ -9,6 +9,7 @@ from feeds.fields import restorer
 from models.cells import UnfitValue, is_untyped, to_cells
 from models.columns import Column, Constant, joined
 from models.shapes import Shape, Type
+from models.shown import types_in
 
 # By field name, and all of one length. A nested field may be given as Columns of its members, and
 # a time as epoch milliseconds, if the schema's unit is that.
@@ -152,7 +153,7 @@ class ParquetWriter:
         self._pending.append({name: columns.get(name) or absent for name in self._schema.shape})
         self._rows += count
         for name in self._large:
-            self._bytes += sum(len(v) for v in columns.get(name, ()) if type(v) in (bytes, str))
+            self._bytes += _size(columns.get(name, ()))
         if self._rows >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
             self._end_batch()
 
@@ -165,6 +166,16 @@ class ParquetWriter:
             columns, self._pending = _joined(self._pending), []
             self._rows = self._bytes = 0
             self._groups.add(self._schema.batch(columns, self.misfits))
+
+
+def _size(column: Column) -> int:
+    """Of its bytes and texts."""
+    kinds = types_in(column)
+    if kinds.isdisjoint((bytes, str)):
+        return 0
+    return sum(
+        map(len, column if len(kinds) == 1 else [v for v in column if type(v) in (bytes, str)])
+    )
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -116,7 +116,7 @@ class SinkDelivery:
                 backlog.add_reread(events, _size(records), records[-1].offset + 1)
                 if backlog.is_full or backlog.unread_after is None:
                     return
-        backlog.add_reread([], 0, backlog.end)
+        backlog.add_reread(Events(), 0, backlog.end)
 
     def _loss(self, batch: Batch, backlog: Backlog, records: int) -> Problem:
         return Skipped(

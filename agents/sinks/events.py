@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, repeat
 from operator import attrgetter
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, Self, overload
 
 from agents.sinks.interface import Event, Position
 from models.blocks import Block
@@ -19,6 +19,8 @@ from models.ordered import OrderedBlocks
 from models.outputs import stable_id
 from models.packs import Pack
 from models.shown import json_texts, public_members
+
+_MOST_MADE_SINGLY = 24  # Enough for a search. A sink that asks for more takes them one by one.
 
 
 @dataclass(eq=False)
@@ -75,6 +77,7 @@ class _Stored(_Part):
     topic: str
     offset: int
     written: int
+    _made_singly: int = 0
 
     @cached_property
     def events(self) -> Sequence[Event]:
@@ -96,6 +99,9 @@ class _Stored(_Part):
         return [None] * len(self.places)
 
     def event(self, number: int) -> Event:
+        self._made_singly += 1
+        if self._made_singly > _MOST_MADE_SINGLY:
+            return self.events[number]
         index = self.places[number]
         [reading] = (
             block.reading(row)
@@ -105,25 +111,22 @@ class _Stored(_Part):
         return Event(reading, None, self.log, self.topic, self.offset, index, self.written)
 
 
-class _Span(NamedTuple):
-    """A part's events from `start` up to `stop`."""
-
-    part: _Part
-    start: int
-    stop: int
+_Span = tuple[_Part, int, int]  # A part's events from a start up to a stop.
 
 
 class Events(Sequence[Event]):
     """Events in order. It is never changed."""
 
+    __slots__ = ("_rows", "_spans", "_starts")
+
     def __init__(self, spans: Iterable[_Span] = ()) -> None:
         self._spans = list(spans)
-        self._starts = list(accumulate((it.stop - it.start for it in self._spans), initial=0))
+        self._starts = list(accumulate((stop - start for _, start, stop in self._spans), initial=0))
         self._rows = range(self._starts[-1])  # Those of the spans' rows that it has.
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> Self:
-        if isinstance(events, cls):
+        if type(events) is cls:
             return events
         return cls._whole([_Listed(Pack.of(event.reading for event in events), events)])
 
@@ -134,7 +137,7 @@ class Events(Sequence[Event]):
 
     @classmethod
     def _whole(cls, parts: Iterable[_Part]) -> Self:
-        return cls(_Span(part, 0, len(part.places)) for part in parts if part.pack.blocks)
+        return cls((part, 0, len(part.places)) for part in parts if part.pack.blocks)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -152,9 +155,10 @@ class Events(Sequence[Event]):
     def __getitem__(self, at: int | slice) -> "Event | Events":
         if isinstance(at, slice):
             assert at.step is None
-            some = Events()
-            if rows := self._rows[at]:
-                some._spans, some._starts, some._rows = self._spans, self._starts, rows
+            if not (rows := self._rows[at]):
+                return Events()  # It keeps no part in memory.
+            some = object.__new__(Events)
+            some._spans, some._starts, some._rows = self._spans, self._starts, rows
             return some
         number = bisect_right(self._starts, row := self._rows[at]) - 1
         part, start, _ = self._spans[number]
@@ -207,4 +211,4 @@ class Events(Sequence[Event]):
         for number in range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop)):
             part, start, stop = self._spans[number]
             shift = start - starts[number]
-            yield _Span(part, max(start, rows.start + shift), min(stop, rows.stop + shift))
+            yield (part, max(start, rows.start + shift), min(stop, rows.stop + shift))

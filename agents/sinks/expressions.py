@@ -17,6 +17,7 @@ from models.readings import Reading
 from models.shapes import Shape
 
 Template = Callable[[Reading], str]
+OfBlock = Callable[[Block], Column]
 
 
 def sink_scope(shape: Shape, functions: Functions) -> Scope:
@@ -25,8 +26,13 @@ def sink_scope(shape: Shape, functions: Functions) -> Scope:
     return scope.with_names({name: b for name, b in envelope.items() if name not in shape})
 
 
-def condition(text: str, scope: Scope) -> Callable[[Block], Column]:
+def condition(text: str, scope: Scope) -> OfBlock:
     return check_condition(text, scope).column
+
+
+def texts(text: str, scope: Scope, escape: Callable[[str], str] = str) -> OfBlock:
+    """As `template`, for a block's readings."""
+    return check_template(text, scope, escape).column
 
 
 def template(text: str, scope: Scope, escape: Callable[[str], str] = str) -> Template:

@@ -106,7 +106,7 @@ class Sink:
     """
 
     batch_size = 500
-    takes_columns = False  # True if `write` is better served by `Events` than by a list.
+    takes_columns = False  # True if `write` is given `Events` as they are, and not a list.
     skips_repeats = False  # True if it passes over whatever precedes the last event that it stored.
     restarts_on_timeout = (
         False  # True if a write that hangs spoils it, so that it needs a new task.

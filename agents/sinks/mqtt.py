@@ -1,6 +1,7 @@
 """The `mqtt` sink: at least once, as a batch is done only when the broker has confirmed it all."""
 
 import asyncio
+import math
 import re
 import secrets
 from collections.abc import Sequence
@@ -12,10 +13,11 @@ import aiomqtt
 from paho.mqtt.reasoncodes import ReasonCode
 
 from agents.sinks.events import Events
-from agents.sinks.expressions import Template
+from agents.sinks.expressions import OfBlock
 from agents.sinks.interface import Event, Refused, Sink, Unavailable, Unsendable
 from clients.cancelling import cancel
 from clients.mqtt import client_options, explain_failure, heed_cancellation, may_be_the_version
+from models.columns import mapped
 from models.config.sinks import MqttSink
 
 _LONGEST_TOPIC_BYTES = 65_535
@@ -67,7 +69,7 @@ class MqttWriter(Sink):
     batch_size = 100
     takes_columns = True
 
-    def __init__(self, sink: MqttSink, topic: Template, message: Template | None) -> None:
+    def __init__(self, sink: MqttSink, topic: OfBlock, message: OfBlock | None) -> None:
         self._sink = sink
         self._topic = topic
         self._message = message
@@ -95,8 +97,9 @@ class MqttWriter(Sink):
             await self._connection.aclose()
 
     def _compose(self, events: Events, client: _Client) -> list[tuple[str, bytes]]:
-        topics, text = [self._topic(event.reading) for event in events], self._message
-        payloads = [text(event.reading).encode() for event in events] if text else events.jsons()
+        blocks, text = events.blocks(), self._message
+        topics = blocks.column(self._topic)
+        payloads = mapped(str.encode, blocks.column(text)) if text else events.jsons()
         return [self._checked(*each, client) for each in zip(topics, payloads, strict=True)]
 
     @staticmethod
@@ -108,11 +111,13 @@ class MqttWriter(Sink):
         return topic, payload
 
     async def _publish(self, client: _Client, messages: list[tuple[str, bytes]]) -> None:
-        qos, unsent = self._qos(client), iter(messages)
+        qos, unsent, confirmed = self._qos(client), iter(messages), 0
 
         async def publish_in_turn() -> None:
+            nonlocal confirmed
             for message in unsent:
-                await client.publish(*message, qos, self._sink.retain)
+                await client.publish(*message, qos, self._sink.retain, timeout=math.inf)
+                confirmed += 1
                 if client.refusal is not None:
                     kind = Refused if str(client.refusal) in _BLAMES_THE_MESSAGE else Unavailable
                     raise kind(f"the broker would not publish a message: {client.refusal}")
@@ -120,7 +125,17 @@ class MqttWriter(Sink):
         self._is_spoilt = True
         sends = [asyncio.create_task(publish_in_turn()) for _ in range(client.most_in_flight)]
         try:
-            await asyncio.gather(*sends)
+            # One timer for all: aiomqtt's own would cost a task for each message.
+            running, before = set(sends), -1
+            while running:
+                if before == confirmed:
+                    raise aiomqtt.MqttError("Operation timed out")
+                before = confirmed
+                done, running = await asyncio.wait(
+                    running, timeout=client.timeout, return_when=asyncio.FIRST_EXCEPTION
+                )
+                for send in done:
+                    send.result()
         finally:
             await cancel(sends, again_after_s=0.1)
         self._is_spoilt = False

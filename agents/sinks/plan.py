@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from agents.sinks.columns import SinkColumn, columns_of
-from agents.sinks.expressions import Template, condition, sink_scope, template
+from agents.sinks.expressions import OfBlock, Template, condition, sink_scope, template, texts
 from agents.sinks.files.folder import Folder
 from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, inputs_of
 from agents.sinks.interface import Sink
 from agents.sinks.wording import PageWording
-from models.blocks import Block
-from models.columns import Column
 from models.config import Config
 from models.config.sinks import (
     BaseSink,
@@ -39,7 +37,7 @@ class SinkPlan:
     scope: Scope
     extensions: Extensions
 
-    def where(self) -> Callable[[Block], Column] | None:
+    def where(self) -> OfBlock | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
     def columns(self, *, flat: bool) -> list[SinkColumn]:
@@ -64,8 +62,8 @@ class SinkPlan:
             case MqttSink():
                 from agents.sinks.mqtt import MqttWriter, topic_level
 
-                topic = template(sink.topic, self.scope, topic_level)
-                return MqttWriter(sink, topic, self._template(sink.message, str))
+                payload = None if sink.message is None else texts(sink.message, self.scope)
+                return MqttWriter(sink, texts(sink.topic, self.scope, topic_level), payload)
             case NotifySink():
                 from agents.sinks.notify import escape_for, notify_writer
 

@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
-from itertools import islice
+from itertools import chain, groupby
 
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from app.history.extents import Extent
-from app.history.streams import note_foreign, stretches
+from app.history.streams import Stretch, note_foreign, stretches
 from app.output.progress import Progress
 from clients.kafka.records import KafkaRecord
 from feeds.intake import Parts, Run
@@ -46,21 +46,14 @@ class RawHistory:
         self._sources = _kafka_sources(config)
         # Nothing records when a `kafka` source listened, so it is taken always to have done.
         self._lines: dict[str, set[str]] = {}  # Sources by edge.
+        self._chunks: dict[TopicPartition, list[Message | None]] = {}  # The last of each.
         self._last_beat: int | None = None
 
     async def entries(self, extent: Extent) -> AsyncGenerator[Entry]:
         """It may be called again, for the extent that follows."""
-        unread: dict[TopicPartition, Iterator[Message]] = {}  # Of each partition's last chunk.
         async with aclosing(stretches(self._config.kafka, extent, self._progress)) as stored:
-            async for tp, chunk, start, end in stored:
-                if tp.topic in self._sources:
-                    if start == 0:
-                        unread[tp] = self._messages(tp, chunk)
-                    count = len([record for record in chunk[start:end] if record.value is not None])
-                    entries = self._from_kafka(tp, islice(unread[tp], count))
-                else:
-                    entries = self._from_edges(tp, chunk[start:end])
-                for entry in entries:
+            async for merged in stored:
+                for entry in self._entries_in(merged):
                     self._progress.count += len(entry.messages) if isinstance(entry, Run) else 0
                     yield entry
 
@@ -76,6 +69,16 @@ class RawHistory:
             Beat(edge, time, interval, dict.fromkeys(sorted(sources), passed))
             for edge, sources in self._lines.items()
         ]
+
+    def _entries_in(self, merged: list[Stretch]) -> Iterator[Entry]:
+        for topic, of_topic in groupby(merged, lambda stretch: stretch[0].topic):
+            if not (sources := self._sources.get(topic)):
+                for tp, chunk, start, end in of_topic:
+                    yield from self._from_edges(tp, chunk[start:end])
+                continue
+            # Several sources take turns at each stretch, so that none gets far ahead in time.
+            for some in [of_topic] if len(sources) == 1 else zip(of_topic):
+                yield from self._from_kafka(sources, some)
 
     def _from_edges(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Entry]:
         for record in chunk:
@@ -93,32 +96,37 @@ class RawHistory:
                 raise UserError(str(error)) from None
             yield from self._status.open(shipment, tp.partition, record.offset, record.timestamp)
 
-    def _messages(self, tp: TopicPartition, chunk: Sequence[KafkaRecord]) -> Iterator[Message]:
-        edge, now, sources = f"kafka-{tp.partition}", now_ms(), self._sources[tp.topic]
-        self._lines.setdefault(edge, set()).update(sources)
-        line = Meta(edge, sources[0], now, now, partition=tp.partition, topic=tp.topic)
-        return iter(Messages.from_kafka(chunk, line))
+    def _messages(self, merged: Iterable[Stretch]) -> Iterator[Sequence[Message | None]]:
+        """For each stretch, its records' messages. One with no value has none."""
+        for tp, chunk, start, end in merged:
+            if start == 0:
+                edge, now, sources = f"kafka-{tp.partition}", now_ms(), self._sources[tp.topic]
+                self._lines.setdefault(edge, set()).update(sources)
+                line = Meta(edge, sources[0], now, now, partition=tp.partition, topic=tp.topic)
+                each = iter(Messages.from_kafka(chunk, line))
+                self._chunks[tp] = [None if it.value is None else next(each) for it in chunk]
+            yield self._chunks[tp][start:end]
 
-    def _from_kafka(self, tp: TopicPartition, messages: Iterable[Message]) -> Iterator[Entry]:
+    def _from_kafka(self, sources: list[str], merged: Iterable[Stretch]) -> Iterator[Entry]:
         interval, since_beat = self._config.edge.heartbeat, list[Message]()
-        for message in messages:
+        for message in filter(None, chain.from_iterable(self._messages(merged))):
             at = message[1].received
             if self._last_beat is None or at - self._last_beat >= interval:
-                yield from self._runs(tp, since_beat)
+                yield from _runs(sources, since_beat)
                 yield from self.listened_until(at)
                 since_beat = []
             if self._last_beat and at > self._last_beat:
                 message[1].listened = at - self._last_beat
             since_beat.append(message)
-        yield from self._runs(tp, since_beat)
+        yield from _runs(sources, since_beat)
 
-    def _runs(self, tp: TopicPartition, messages: list[Message]) -> Iterator[Run]:
-        """Every source of the topic gets each message."""
-        if messages:
-            first, *others = self._sources[tp.topic]
-            yield Run(first, messages)
-            for name in others:
-                yield Run(name, [(it, replace(meta, source=name)) for it, meta in messages])
+
+def _runs(sources: list[str], messages: list[Message]) -> Iterator[Run]:
+    """Every source of a topic gets each message, which has the name of the first."""
+    if messages:
+        yield Run(sources[0], messages)
+        for name in sources[1:]:
+            yield Run(name, [(payload, replace(meta, source=name)) for payload, meta in messages])
 
 
 def _text(stored: bytes | None) -> str:

@@ -41,25 +41,21 @@ class Stored(NamedTuple):
     shown: dict[str, Any]
 
 
-class Stretch(NamedTuple):
-    """The records of a fetched chunk, from `start` up to `end`, that come next in order."""
-
-    tp: TopicPartition
-    chunk: list[KafkaRecord]
-    start: int
-    end: int
+# The records of a partition's fetched chunk, from a start up to an end, that come next in order.
+Stretch = tuple[TopicPartition, list[KafkaRecord], int, int]
 
 
-async def stretches(kafka: Kafka, extent: Extent, progress: Progress) -> AsyncGenerator[Stretch]:
+async def stretches(
+    kafka: Kafka, extent: Extent, progress: Progress
+) -> AsyncGenerator[list[Stretch]]:
     """Where partitions were written together they are short, so decode a whole chunk at once."""
     reached = dict(extent.starts)
     async with open_reader(kafka) as reader:
-        async for stretch in _merged(reader, extent):
-            yield stretch
-            tp, chunk, _, end = stretch
-            if end == len(chunk):
-                progress.advance(chunk[-1].offset + 1 - reached[tp])
-                reached[tp] = chunk[-1].offset + 1
+        async for merged in _merged(reader, extent):
+            yield merged
+            tp, chunk, _, _ = merged[-1]
+            progress.advance(chunk[-1].offset + 1 - reached[tp])
+            reached[tp] = chunk[-1].offset + 1
         progress.advance(Extent(reached, extent.ends).size)
         progress.clear()
 
@@ -69,8 +65,9 @@ async def records(
 ) -> AsyncGenerator[Chunk]:
     """With `follow`, it goes on past the extent's end for ever."""
     async with aclosing(stretches(kafka, extent, progress)) as stored:
-        async for tp, chunk, start, end in stored:
-            yield tp, chunk[start:end]
+        async for merged in stored:
+            for tp, chunk, start, end in merged:
+                yield tp, chunk[start:end]
     if follow:
         async with open_reader(kafka) as reader:
             async for found in reader.read(extent.ends):
@@ -129,8 +126,11 @@ def _output(stored: bytes) -> dict[str, Any] | None:
     return shown if shown.get("type") in ("alert", "window", "late", "dead") else None
 
 
-async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Stretch]:
-    """Each partition is read by itself, so that none is fetched far ahead of the others."""
+async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[list[Stretch]]:
+    """Each partition is read by itself, so that none is fetched far ahead of the others.
+
+    Each list ends with the end of a chunk.
+    """
     reads = {tp: reader.read({tp: start}, extent.ends) for tp, start in extent.starts.items()}
     heap: list[tuple[int, TopicPartition, int, list[KafkaRecord]]] = []
 
@@ -142,19 +142,23 @@ async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[Stretch]:
     for tp in reads:
         await read_on(tp)
     while heap:
+        merged: list[Stretch] = []
         _, tp, start, chunk = heapq.heappop(heap)
-        end = start + 1 if heap else len(chunk)
-        while end < len(chunk) and chunk[end].timestamp <= heap[0][0]:
-            end += 1
-        yield Stretch(tp, chunk, start, end)
-        if end < len(chunk):
-            heapq.heappush(heap, (chunk[end].timestamp, tp, end, chunk))
-        else:
-            await read_on(tp)
+        while heap:
+            until = heap[0][0]
+            for end in range(start + 1, len(chunk)):
+                if (written := chunk[end].timestamp) > until:
+                    break
+            else:
+                break
+            merged.append((tp, chunk, start, end))
+            _, tp, start, chunk = heapq.heapreplace(heap, (written, tp, end, chunk))
+        yield [*merged, (tp, chunk, start, len(chunk))]
+        await read_on(tp)
 
 
 async def first_written(kafka: Kafka, extent: Extent) -> int | None:
     async with open_reader(kafka) as reader:
-        async for stretch in _merged(reader, extent):
-            return stretch.chunk[0].timestamp
+        async for [(_, chunk, _, _), *_] in _merged(reader, extent):
+            return chunk[0].timestamp
     return None
