@@ -5,11 +5,11 @@ import re
 import shlex
 import zipfile
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from agents.sinks.interface import Event
 from agents.sinks.plan import plan_sink
 from app.project import load_project
 from clients.actions import write_actions
@@ -153,7 +153,9 @@ def test_an_archive_is_read_with_no_kafka(format_, tmp_path, rows):
 
     async def archive():
         for name in ("published", "staged"):
-            await folder.write([SimpleNamespace(reading=it, output=None) for it in readings])
+            await folder.write(
+                [Event(it, None, "log", "t", 0, n, 0) for n, it in enumerate(readings)]
+            )
             await folder.stage(name)
         await folder.publish("published")
 
