@@ -1,6 +1,7 @@
 """The `mqtt` sink: at least once, as a batch is done only when the broker has confirmed it all."""
 
 import asyncio
+import math
 import re
 import secrets
 from collections.abc import Sequence
@@ -11,10 +12,12 @@ from urllib.parse import quote
 import aiomqtt
 from paho.mqtt.reasoncodes import ReasonCode
 
-from agents.sinks.expressions import Template
+from agents.sinks.events import Events
+from agents.sinks.expressions import OfBlock
 from agents.sinks.interface import Event, Refused, Sink, Unavailable, Unsendable
 from clients.cancelling import cancel
 from clients.mqtt import client_options, explain_failure, heed_cancellation, may_be_the_version
+from models.columns import mapped
 from models.config.sinks import MqttSink
 
 _LONGEST_TOPIC_BYTES = 65_535
@@ -64,8 +67,9 @@ class MqttWriter(Sink):
     """Publishes each event as an MQTT message, and reconnects after a failed write."""
 
     batch_size = 100
+    takes_columns = True
 
-    def __init__(self, sink: MqttSink, topic: Template, message: Template | None) -> None:
+    def __init__(self, sink: MqttSink, topic: OfBlock, message: OfBlock | None) -> None:
         self._sink = sink
         self._topic = topic
         self._message = message
@@ -80,7 +84,7 @@ class MqttWriter(Sink):
             await self.close()
         try:
             client = self._client = self._client or await self._connect()
-            await self._publish(client, [self._compose(event, client) for event in events])
+            await self._publish(client, self._compose(Events.of(events), client))
         except aiomqtt.MqttError as error:
             await self.close()
             raise Unavailable(explain_failure(self._options, error)) from None
@@ -92,9 +96,14 @@ class MqttWriter(Sink):
         with suppress(aiomqtt.MqttError):
             await self._connection.aclose()
 
-    def _compose(self, event: Event, client: _Client) -> tuple[str, bytes]:
-        topic = self._topic(event.reading)
-        payload = self._message(event.reading).encode() if self._message else event.json()
+    def _compose(self, events: Events, client: _Client) -> list[tuple[str, bytes]]:
+        blocks, text = events.blocks(), self._message
+        topics = blocks.column(self._topic)
+        payloads = mapped(str.encode, blocks.column(text)) if text else events.jsons()
+        return [self._checked(*each, client) for each in zip(topics, payloads, strict=True)]
+
+    @staticmethod
+    def _checked(topic: str, payload: bytes, client: _Client) -> tuple[str, bytes]:
         if not 0 < (size := len(topic.encode())) <= _LONGEST_TOPIC_BYTES:
             raise Unsendable(f"its topic would be {size:,} bytes long")
         if size + len(payload) + _FRAMING_BYTES > client.largest_packet:
@@ -102,11 +111,13 @@ class MqttWriter(Sink):
         return topic, payload
 
     async def _publish(self, client: _Client, messages: list[tuple[str, bytes]]) -> None:
-        qos, unsent = self._qos(client), iter(messages)
+        qos, unsent, confirmed = self._qos(client), iter(messages), 0
 
         async def publish_in_turn() -> None:
+            nonlocal confirmed
             for message in unsent:
-                await client.publish(*message, qos, self._sink.retain)
+                await client.publish(*message, qos, self._sink.retain, timeout=math.inf)
+                confirmed += 1
                 if client.refusal is not None:
                     kind = Refused if str(client.refusal) in _BLAMES_THE_MESSAGE else Unavailable
                     raise kind(f"the broker would not publish a message: {client.refusal}")
@@ -114,7 +125,17 @@ class MqttWriter(Sink):
         self._is_spoilt = True
         sends = [asyncio.create_task(publish_in_turn()) for _ in range(client.most_in_flight)]
         try:
-            await asyncio.gather(*sends)
+            # One timer for all: aiomqtt's own would cost a task for each message.
+            running, before = set(sends), -1
+            while running:
+                if before == confirmed:
+                    raise aiomqtt.MqttError("Operation timed out")
+                before = confirmed
+                done, running = await asyncio.wait(
+                    running, timeout=client.timeout, return_when=asyncio.FIRST_EXCEPTION
+                )
+                for send in done:
+                    send.result()
         finally:
             await cancel(sends, again_after_s=0.1)
         self._is_spoilt = False

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from agents.sinks.columns import SinkColumn, columns_of
-from agents.sinks.expressions import Template, condition, sink_scope, template
+from agents.sinks.expressions import OfBlock, Template, condition, sink_scope, template, texts
 from agents.sinks.files.folder import Folder
 from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
@@ -25,7 +24,6 @@ from models.config.sinks import (
 )
 from models.expressions import Scope
 from models.extensions import Extensions
-from models.readings import Reading
 from models.shapes import Shape
 
 
@@ -39,7 +37,7 @@ class SinkPlan:
     scope: Scope
     extensions: Extensions
 
-    def where(self) -> Callable[[Reading], Any] | None:
+    def where(self) -> OfBlock | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
     def columns(self, *, flat: bool) -> list[SinkColumn]:
@@ -64,8 +62,8 @@ class SinkPlan:
             case MqttSink():
                 from agents.sinks.mqtt import MqttWriter, topic_level
 
-                topic = template(sink.topic, self.scope, topic_level)
-                return MqttWriter(sink, topic, self._template(sink.message, str))
+                payload = None if sink.message is None else texts(sink.message, self.scope)
+                return MqttWriter(sink, texts(sink.topic, self.scope, topic_level), payload)
             case NotifySink():
                 from agents.sinks.notify import escape_for, notify_writer
 
