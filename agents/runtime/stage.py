@@ -132,7 +132,7 @@ class Stage:
 
     def pace(self) -> float:
         """Seconds between fetches, and so between commits, once caught up."""
-        return max(0.05, 0.006 * len(self.runners))
+        return max(0.036, 0.0045 * len(self.runners))
 
     def rest_in_backlog(self, behind: bool, saving_s: float) -> float:
         """The least time between a task's commits, if gathering its changes takes `saving_s`.

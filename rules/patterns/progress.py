@@ -80,8 +80,11 @@ class PartialMatches:
 
     def clear(self) -> None:
         self.first += len(self.log)
-        self.log, self.finished, self.verdicts_held = {}, {}, 0
-        self.dfa_state = None
+        self.log = {}
+        if self.dfa_state:  # Then nothing else has been worked out.
+            self.dfa_state = None
+            return
+        self.finished, self.verdicts_held = {}, 0
         if self.candidates.by_place:
             self.candidates = Candidates()
 
