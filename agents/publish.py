@@ -1,8 +1,8 @@
 """Where readings, rows, alerts and dead letters are written."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from clients.kafka.outbox import RecordTooLarge
 from models.blocks import Block
-from models.outputs import Alert, Dead, WindowRow, stable_id, to_json
+from models.outputs import Alert, Dead, Late, WindowRow, stable_id, to_json
 from models.oversize import shortened
 from models.packs import Pack
 from models.problems import DATA_LOST, Problem, edge_labels
@@ -166,8 +166,42 @@ def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
     task.count(f"dead/{letter.source}")
 
 
-def may_copy(task: Task, topics: Topics, topic: str, key: str, shown: bytes) -> bool:
-    """A topic that the user named may take less than ours do. What it refuses is a dead letter."""
+def send_outputs(
+    task: Task,
+    topics: Topics,
+    outputs: Sequence[WindowRow | Alert | Late],
+    copies: Mapping[str, str],
+) -> None:
+    """`copies` has the topic, by rule, that the user named for its rows and alerts."""
+    windows, late = topics.windows.name, topics.late.name
+    by_topic: defaultdict[str, list[tuple[str, bytes]]] = defaultdict(list)
+    room = room_in(task, windows)
+    for output in outputs:
+        if isinstance(output, Late):
+            by_topic[late].append((output.key, to_json(output)))
+            continue
+        if isinstance(output, Alert):
+            shown = send_alert(task, topics, output)
+        else:
+            if len(shown := to_json(output)) > room:
+                shown = fitting_json(task, output, windows)
+            by_topic[windows].append((output.key, shown))
+        if topic := copies.get(output.rule):
+            by_topic[topic].append((output.key, shown))
+    for (kind, rule), count in Counter([(type(each), each.rule) for each in outputs]).items():
+        if kind is not Alert:
+            task.count(f"{'late' if kind is Late else 'windows'}/{rule}", count)
+    for topic, records in by_topic.items():
+        # A topic that the user named may take less than ours do.
+        room = room_in(task, topic)
+        if fitting := [
+            it for it in records if len(it[1]) <= room or _fits(task, topics, topic, *it)
+        ]:
+            task.send_keyed(topic, *zip(*fitting, strict=True))
+
+
+def _fits(task: Task, topics: Topics, topic: str, key: str, shown: bytes) -> bool:
+    """What does not is a dead letter."""
     try:
         task.destinations.check_size(topic, key.encode(), shown)
     except RecordTooLarge as error:

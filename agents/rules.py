@@ -4,15 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 from itertools import count
 
-from agents.publish import (
-    Packs,
-    fitting_json,
-    may_copy,
-    room_in,
-    send_alert,
-    send_dead,
-    stored_last,
-)
+from agents.publish import Packs, room_in, send_dead, send_outputs, stored_last
 from agents.route.watermarks import has_edges
 from agents.runtime.app import App
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
@@ -22,7 +14,7 @@ from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
 from models.blocks import Block
 from models.columns import picked, values_of
-from models.outputs import Alert, Dead, Late, stable_id, to_json
+from models.outputs import Dead, stable_id
 from models.packs import Pack
 from models.readings import Reading, Retire
 from models.stored_packs import PACK
@@ -165,25 +157,5 @@ class Rules:
     def _publish(self, task: Task, outputs: list[Output]) -> None:
         if forwards := [output for output in outputs if isinstance(output, Forward)]:
             Packs(task, self._topics, self._shared.pack_version).forward(forwards)
-        keys: defaultdict[str, list[str]] = defaultdict(list)  # By topic, as are the values.
-        values: defaultdict[str, list[bytes]] = defaultdict(list)
-        for output in outputs:
-            if isinstance(output, Forward):
-                continue
-            if isinstance(output, Alert):
-                shown, topics = send_alert(task, self._topics, output), []
-            elif isinstance(output, Late):
-                shown, topics = to_json(output), [self._topics.late.name]
-                task.count(f"late/{output.rule}")
-            else:
-                topics = [self._topics.windows.name]
-                shown = fitting_json(task, output, *topics)
-                task.count(f"windows/{output.rule}")
-            copy = None if isinstance(output, Late) else self._copies.get(output.rule)
-            if copy and may_copy(task, self._topics, copy, output.key, shown):
-                topics.append(copy)
-            for topic in topics:
-                keys[topic].append(output.key)
-                values[topic].append(shown)
-        for topic in keys:
-            task.send_keyed(topic, keys[topic], values[topic])
+        if public := [output for output in outputs if not isinstance(output, Forward)]:
+            send_outputs(task, self._topics, public, self._copies)

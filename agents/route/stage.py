@@ -38,6 +38,7 @@ from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
 
 _GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
+_HEARTBEATS_WAIT_S = 0.5
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
 
@@ -51,6 +52,7 @@ class _Work:
     engine: RouteEngine
     problems: FeedProblems
     packs: Packs
+    had_messages: bool = False
     turn: Turn = field(default_factory=Turn)
     inbox: Inbox = field(default_factory=Inbox)
     shipments: dict[int, Shipment] = field(default_factory=dict)  # By offset.
@@ -136,7 +138,11 @@ class Route:
         if batch.topic != self._topics.raw.name:
             await self._take_kafka(work, batch, line)
         elif batch.records:
+            is_awaited = task.output_may_wait_s == 0
             await self._take_raw(work, batch)
+            if not is_awaited and not work.had_messages:
+                # A transaction for each heartbeat of a large fleet would be most of an idle worker.
+                task.output_may_wait_s = min(self._heartbeat / 10_000, _HEARTBEATS_WAIT_S)
         else:
             self._keep_watch(work, line)
             self._watermarks(task).keep_time(packs, batch.caught_up, bool(work.status.edges))
@@ -225,6 +231,7 @@ class Route:
     async def _route(self, work: _Work, messages: Messages, redriven: bool = False) -> list[Meta]:
         """Returns the envelopes of the messages that no feed could read."""
         task, refused = work.task, []
+        work.had_messages |= bool(messages)
         await self._schemas.prepare(messages, task)
         await self._reference.prepare(self._router, messages)
         for routed in work.engine.take(messages, now_ms(), redriven=redriven):

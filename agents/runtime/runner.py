@@ -206,9 +206,12 @@ class TaskRunner:
             if now >= tick_at:
                 await self._tick(task)
                 tick_at = now + _TICK_S
-            hurry = task.has_output and not behind
-            commit_at = committed_at + (self._stage.pace() / 2 if hurry else _UNHURRIED_COMMIT_S)
-            commit_at = max(commit_at, committed_at + self._stage.rest_in_backlog(behind, saving_s))
+            wait_s = _UNHURRIED_COMMIT_S if behind else task.output_may_wait_s
+            commit_at = committed_at + max(
+                _UNHURRIED_COMMIT_S if wait_s is None else wait_s,
+                self._stage.pace() / 2,
+                self._stage.rest_in_backlog(behind, saving_s),
+            )
             began = time.monotonic()
             if (now >= commit_at or task.is_full) and task.gather_changes():
                 saving_s = time.monotonic() - began

@@ -69,7 +69,8 @@ class Task:
         self._problems_topic = problems_topic
         self.positions: Offsets = {}  # Just past what the agents have finished.
         self.committed: Offsets = {}
-        self.has_output = False  # Somebody may be waiting for it, unlike for changed state.
+        # How long its output may wait for a commit. None with no output, as nobody awaits state.
+        self.output_may_wait_s: float | None = None
         self._settings = settings
         self._state = state
         self._totals = totals
@@ -165,11 +166,11 @@ class Task:
     ) -> None:
         if partition is None:
             partition = self.partition_for(topic, key)
-        self.has_output = True
+        self.output_may_wait_s = 0
         self._outbox.add(topic, partition, [(key, value)], headers or [])
 
     def send_all(self, topic: str, partition: int, pairs: Iterable[Pair]) -> None:
-        self.has_output = True
+        self.output_may_wait_s = 0
         self._outbox.add(topic, partition, pairs)
 
     def send_keyed(self, topic: str, keys: Column, values: Sequence[bytes | None]) -> None:
@@ -248,7 +249,8 @@ class Task:
         self.gather_changes()
         stored = OFFSETS.encode([(topic, n, offset) for (topic, n), offset in offsets.items()])
         self._outbox.add(self._state.topic, self.partition, [(OFFSETS_KEY, stored)])
-        outbox, self._outbox, self.has_output = self._outbox, Outbox(self.destinations), False
+        outbox, self._outbox = self._outbox, Outbox(self.destinations)
+        self.output_may_wait_s = None
         return outbox
 
     async def _send(self, outbox: Outbox) -> list[asyncio.Future[Any]]:

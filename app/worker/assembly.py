@@ -34,8 +34,8 @@ from models.config.loader import Role
 from models.faults import ConfigError, UserError
 
 # Readings come by the thousand and die young, without cycles. By default they would set off a
-# collection every few hundred.
-_GC_THRESHOLDS = (50_000, 20, 100)
+# collection every few hundred. The Sweeper collects on a timer instead.
+_GC_THRESHOLDS = (1_000_000, 20, 100)
 
 
 def app_from_environment() -> HeadwaterApp:

@@ -6,6 +6,7 @@ a loop over a block sets them from the block's columns.
 
 import ast
 from collections.abc import Callable
+from functools import lru_cache
 
 from models.blocks import Block
 from models.columns import Column, Constant, mapped
@@ -28,6 +29,7 @@ def variable(kind: str, name: str) -> str:
     return f"{kind}_{name}" if is_plain else f"{kind}_0{name.encode(errors='surrogatepass').hex()}"
 
 
+@lru_cache(maxsize=64)  # Every partition's engine writes the same loops, which may be long.
 def variables_in(source: str) -> list[str]:
     """Those that this source reads and never sets."""
     names = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)]

@@ -79,8 +79,8 @@ class Calculation:
             "values", "running, start, end, key", asked + lines
         )
         # A reading's time and then every argument: all that the aggregates need of it.
-        self.entry_source = f"[t, {', '.join(s for term in self.terms for s in term.sources)}]"
-        self.entry: Callable[[Reading], list[Any]] = self.define(
+        self.entry_source = f"(t, {', '.join(s for term in self.terms for s in term.sources)})"
+        self.entry: Callable[[Reading], tuple[Any, ...]] = self.define(
             "entry", "r", [f"return {self.entry_source}"]
         )
 

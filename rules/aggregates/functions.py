@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from models.expressions.runtime import INT_RANGE
 from models.shapes import Type
 from rules.aggregates import exact
 
@@ -84,6 +85,8 @@ else: {2} = plus({2}, v)"""
         return self.of_totals(count, whole, units, squares) if count else None
 
     def of_totals(self, count: int, whole: int, units: int, squares: int) -> float | None:
+        if self.type == "int" and not units:
+            return whole if whole in INT_RANGE else None
         total = exact.total(whole, units)
         return exact.whole(total) if self.type == "int" else exact.mean(total, 1)
 

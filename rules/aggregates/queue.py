@@ -10,7 +10,7 @@ from rules.aggregates.summaries import Held
 from rules.pieces import stored_as
 
 _PAGE_ENTRIES = 32
-_PAGE = stored_as("window entries", dict[int, list[Any]])
+_PAGE = stored_as("window entries", dict[int, Entry])
 
 
 class Queue:

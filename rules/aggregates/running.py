@@ -14,7 +14,7 @@ from rules.aggregates.calculation import Calculation
 from rules.aggregates.functions import Aggregate, Span
 from rules.aggregates.summaries import Held
 
-Entry = list[Any]  # See `Calculation.entry`.
+Entry = tuple[Any, ...]  # See `Calculation.entry`.
 A = TypeVar("A", bound=Aggregate)
 
 

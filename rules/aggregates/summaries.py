@@ -119,7 +119,7 @@ class RowSummaries(Summaries):
         self.add = self._add_row
 
     def _add_row(self, summary: Summary, reading: Reading) -> bool:
-        summary[0][reading.data["id"]] = self.calculation.entry(reading)
+        summary[0][reading.data["id"]] = list(self.calculation.entry(reading))
         return len(summary[0]) >= tallies.CHUNK_ENTRIES
 
     def _folded(self, parts: Sequence[Summary], chunks: Chunks | None) -> Sequence[Summary] | None:

@@ -42,7 +42,7 @@ class SlidingRunner(WindowRunner):
     def apply(self, state: KeyState, reading: Reading) -> None:
         entry = self._calculation.entry(reading)
         if self.plan.takes_rows:
-            entry.append(reading.data["id"])
+            entry += (reading.data["id"],)
             if reading.data["revision"]:
                 queue = self._queues.edit(state.key)
                 queue.replace(each for each in queue.entries if each[-1] != entry[-1])
@@ -108,7 +108,7 @@ class SlidingRunner(WindowRunner):
         windows = windows_of(state)
         # Only a replaced stamp can be ahead of a later reading. It is pulled back to that.
         if queue.entries and queue.entries[-1][0] > time:
-            queue.replace([min(entry[0], time), *entry[1:]] for entry in queue.entries)
+            queue.replace((min(entry[0], time), *entry[1:]) for entry in queue.entries)
         if queue.end is None and windows.row:
             queue.end = windows.row.end
         queue.start(self._calculation, windows.held)
