@@ -68,11 +68,15 @@ def _column_typer(
     """The function gives the typed column, and the rows in which it was invalid."""
     whole, single = _at_once(spec), _or_invalid(field_converter(spec))
 
+    repeats = spec.type == "int" and not scaler(spec)  # As ids do.
+
     def convert(cells: Column) -> tuple[Column, Sequence[int]]:
         if spec.type in ("str", "bool") or spec.pattern:
             cells = _coded_if_text(cells)
         values, is_sound = mended(whole, single, values_of(cells))
         column = with_values(cells, values)
+        if repeats and is_sound:
+            column = coded(column)
         if default is not None:
             column = mapped(lambda value: default if value is None else value, column)
         if is_sound or _INVALID not in values_of(column):

@@ -6,7 +6,7 @@ two is done once for each different value. A column is never changed once it is 
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import itemgetter
 from typing import Any, Protocol
 
@@ -92,8 +92,9 @@ def picked(container: Any, keys: Collection[Any]) -> Sequence[Any]:
 
 def coded(column: Column) -> Column:
     """The column in its shortest form. Equal values must be alike, as 1 and 1.0 are not."""
-    if isinstance(column, _SHORT_FORMS):
-        return column
+    # If the first value does not come again, few do, and hashing them all would be wasted.
+    if isinstance(column, _SHORT_FORMS) or column[0] not in islice(column, 1, None):
+        return Constant(column[0], 1) if len(column) == 1 else column
     numbers: defaultdict[Any, int] = defaultdict(count().__next__)
     codes = picked(numbers, column)  # type: ignore[arg-type]
     if len(numbers) == 1:

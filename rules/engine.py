@@ -32,7 +32,7 @@ from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
 from rules.runners.takes import Loop, TakeOne, Taker, Team, take_one
-from rules.state import FOREVER, NEVER
+from rules.state import FOREVER, NEVER, Line
 from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
@@ -74,6 +74,8 @@ class Engine:
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._next_sweep = NEVER
+        # By line, the earliest wakeup in any rule. None while some may be yet to be scheduled.
+        self._first_due: dict[int, int] | None = None
         self._by_rule: dict[str, Runner] = {}
         self._teams: dict[object, Team] = {}
         self._takers: dict[_Input, list[Taker]] = {}
@@ -102,13 +104,14 @@ class Engine:
             if block is None:
                 self._take_notice(taken, lag_ms)
             else:
+                self._first_due = None
                 self._loops[block.feed, block.group].take(taken, block.reading)
                 yield self._taken()
         yield self._taken()
 
     def finish(self, until: int) -> list[Output]:
         """Close every window and pass every pattern's deadline. The rest runs on to `until`."""
-        outputs = self.take([])
+        outputs, self._first_due = self.take([]), None
         for runner in self._runners:
             runner.finish(until)
             self._outbox.outputs.sort(key=_time)
@@ -184,6 +187,7 @@ class Engine:
             if self._outbox.live:
                 self._beat(item, lag_ms)
             return
+        self._first_due = None
         for runner in self._runners:
             if isinstance(item, Retire) and (item.feed is None or item.feed in runner.plan.feeds):
                 runner.retire(item.key, item.time)
@@ -193,12 +197,24 @@ class Engine:
             self._feed_rules()
 
     def _beat(self, beat: Beat, lag_ms: int) -> None:
-        if lines := self._lines.beat(beat):
+        if (lines := self._lines.beat(beat)) and not all(map(self._is_quiet, lines)):
+            self._first_due = {}
             for runner in self._runners:
-                runner.beat(lines, beat.interval, lag_ms)
+                if runner.beat(lines, beat.interval, lag_ms):
+                    self._first_due = None
                 if self._outbox.to_feed:
                     self._feed_rules()
         self._expire(beat.time - lag_ms)
+
+    def _is_quiet(self, line: Line) -> bool:
+        """Whether no rule could have anything to do. An idle fleet's Beats then cost no more."""
+        if (first_due := self._first_due) is None:
+            return False
+        if line.number not in first_due:
+            first_due[line.number] = min(
+                (each.wakeups.earliest(line.number) for each in self._runners), default=FOREVER
+            )
+        return line.listened < first_due[line.number]
 
     def _expire(self, now: int) -> None:
         self._problems.expire(now)

@@ -8,7 +8,7 @@ from models.shares import Changes, PendingChanges
 from models.system_feed import SYSTEM
 from rules import pieces
 from rules.schedule import Timetable
-from rules.state import NEVER, KeyState, Line
+from rules.state import FOREVER, NEVER, KeyState, Line
 
 
 class Lines:
@@ -149,6 +149,10 @@ class Wakeups:
     def cancel(self, key: str) -> None:
         if self._current.pop(key, None):
             self._superseded += 1
+
+    def earliest(self, line: int) -> int:
+        heap = self._heaps.get(line)
+        return heap[0][0] if heap else FOREVER
 
     def take_due(self, line: int, listened: int) -> list[str]:
         heap, keys = self._heaps.get(line), []

@@ -55,7 +55,7 @@ class Runner(Behaviour):
         self._touched = column.table.touched
         self.fronts = Fronts(self._touched)  # The engine may give it those of its fellows.
         self._held = HeldReadings(column)
-        self._wakeups = Wakeups()
+        self.wakeups = Wakeups()
         # By key, a reading that it is yet to remember, as a way to read it and its row.
         self._unread: dict[str, tuple[KeyState, Callable[[int], Reading], int]] = {}
         self.remembers = self.memory.needed
@@ -130,16 +130,22 @@ class Runner(Behaviour):
         for key in list(self._unread):
             self.catch_up(key)
 
-    def beat(self, lines: list[Line], grace: int, lag: int) -> None:
-        """The last `lag` of listening does not count yet: other edges may have heard the keys."""
+    def beat(self, lines: list[Line], grace: int, lag: int) -> bool:
+        """Says whether it woke any key.
+
+        The last `lag` of listening does not count yet: other edges may have heard the keys.
+        """
+        woke = False
         if self.fronts.moved:
             self.fronts.write_all()
         if self._touched or self.column.unscheduled:
             self._schedule_wakeups()
         for line in lines:
             now = self.listened(line, grace) - lag
-            if keys := self._wakeups.take_due(line.number, now):
+            if keys := self.wakeups.take_due(line.number, now):
                 self._wake_all(keys, now)
+                woke = True
+        return woke
 
     def finish(self, until: int) -> None:
         for key, state in sorted(self.states.items()):
@@ -252,9 +258,9 @@ class Runner(Behaviour):
     def _schedule_wakeups(self) -> None:
         for key in self.column.take_unscheduled():
             if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
-                self._wakeups.set(key, state.line, due)
+                self.wakeups.set(key, state.line, due)
             else:
-                self._wakeups.cancel(key)
+                self.wakeups.cancel(key)
 
     def _wake_all(self, keys: list[str], now: int) -> None:
         for due, key in sorted((self.due(self.states[key]), key) for key in keys):
