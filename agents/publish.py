@@ -34,7 +34,7 @@ def spread(pack: Pack, rules: RuleSet, partitions: int) -> defaultdict[int, list
     return shares
 
 
-class Packs:
+class PackWriter:
     """Writes the records of NAME.readings, keeping the order of items within each partition."""
 
     def __init__(self, task: Task, topics: Topics, version: int) -> None:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
 from itertools import count
+from typing import Any
 
-from agents.publish import Packs, room_in, send_dead, send_outputs, stored_last
+from agents.publish import PackWriter, room_in, send_dead, send_outputs, stored_last
 from agents.route.watermarks import has_edges
 from agents.runtime.app import App
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
@@ -16,7 +17,7 @@ from models.blocks import Block
 from models.columns import picked, values_of
 from models.outputs import Dead, stable_id
 from models.packs import Pack
-from models.readings import Reading, Retire
+from models.readings import Retire
 from models.stored_packs import PACK
 from models.topics import device_key
 from rules.engine import Engine, Forward, Output
@@ -41,19 +42,18 @@ class _LastReadings:
         self._latest: dict[str, dict[str, Block | None]] = {feed: {} for feed in feeds}
 
     def take(self, pack: Pack) -> None:
-        latest, feeds = self._latest, [block.feed for block in pack.blocks if block.group is None]
-        # Order matters only among these, which are rare. Taking each reading alone then keeps it.
-        if len(set(feeds)) < len(feeds) or any(type(it) is Retire for _, it in pack.notices):
-            for item in pack:
-                if isinstance(item, Reading):
-                    self.take(Pack.of([item]))
-                elif isinstance(item, Retire):
-                    for feed in latest.keys() & {item.feed} if item.feed else latest:
-                        latest[feed][item.key] = None
-            return
-        for block in pack.blocks:
-            if block.group is None and block.feed in latest:
-                latest[block.feed] |= dict.fromkeys(values_of(block.keys), block)
+        latest, own = self._latest, pack.of_feeds(self._latest).blocks
+        retirements = [each for each in pack.notices if type(each[1]) is Retire]
+        runs: Iterable[tuple[Block | None, Any]] = ((each, values_of(each.keys)) for each in own)
+        # Order matters only among these, which are rare.
+        if retirements or len({block.feed for block in own}) < len(own):
+            runs = Pack(own, retirements).runs(lambda block: block.keys)
+        for block, taken in runs:
+            if block:
+                latest[block.feed] |= dict.fromkeys(taken, block)
+            else:
+                for feed in latest.keys() & {taken.feed} if taken.feed else latest:
+                    latest[feed][taken.key] = None
 
     def before_commit(self) -> None:
         task, partitions = self._task, self._task.destinations[self._topic].partitions
@@ -156,6 +156,6 @@ class Rules:
 
     def _publish(self, task: Task, outputs: list[Output]) -> None:
         if forwards := [output for output in outputs if isinstance(output, Forward)]:
-            Packs(task, self._topics, self._shared.pack_version).forward(forwards)
+            PackWriter(task, self._topics, self._shared.pack_version).forward(forwards)
         if public := [output for output in outputs if not isinstance(output, Forward)]:
             send_outputs(task, self._topics, public, self._copies)

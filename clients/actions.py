@@ -9,9 +9,9 @@ from clients.cancelling import cancel
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.follower import Follower
 from clients.kafka.reader import open_reader
-from clients.kafka.records import KafkaRecord
 from models.actions import ACTION, Action, Actions
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.topics import Topics
 from models.versioned import UnreadableRecord
 

@@ -6,10 +6,10 @@ from typing import IO, Any, Self
 
 from clients.extras import require
 from feeds.fields import restorer
-from models.cells import UnfitValue, is_untyped, to_cells
 from models.columns import Column, Constant, joined
 from models.shapes import Shape, Type
 from models.shown import types_in
+from models.table_values import UnfitValue, is_untyped, to_cells
 
 # By field name, and all of one length. A nested field may be given as Columns of its members, and
 # a time as epoch milliseconds, if the schema's unit is that.

@@ -40,8 +40,8 @@ _USUAL_LAG_MS = 2_000
 _SHORTEST_EVIDENCE_MS = 200
 _JITTER_MS = 5_000
 
-_Place = tuple[int, int, int]  # Tells a message from its neighbours.
-_PLACE = ("received", "offset", "index")
+_Arrival = tuple[int, int, int]  # Tells a message from its neighbours.
+_ARRIVAL = ("received", "offset", "index")
 
 
 class _Step(Struct, array_like=True, gc=False):
@@ -60,7 +60,7 @@ class _Suspects(Struct, array_like=True, gc=False):
     least_lag: int
     edge: str
     source: str
-    last: _Place
+    last: _Arrival
     last_stamp: int
     patience: int  # For the next message.
     silent_at: int | None  # When a rule would take the key for silent, if nothing were let go.
@@ -165,7 +165,7 @@ class _Neighbours:
 
     def stamps(self, reading: Reading) -> tuple[int, int]:
         """The oldest and the newest that its message has for its key."""
-        return self._stamps[reading.key, _place(reading.meta)]
+        return self._stamps[reading.key, _arrival(reading.meta)]
 
     def family(self, block: Block, row: int) -> dict[int, Reading]:
         """By place, a reading with those that were derived from it."""
@@ -175,16 +175,16 @@ class _Neighbours:
             block, row, place = following
             if block is None or block.feed not in self._derived or block.times[row] != first.time:
                 break
-            if _place((each := block.reading(row)).meta) != _place(first.meta):
+            if _arrival((each := block.reading(row)).meta) != _arrival(first.meta):
                 break
             family[place] = each
         return family
 
     @cached_property
-    def _stamps(self) -> dict[tuple[str, _Place], tuple[int, int]]:
-        found: dict[tuple[str, _Place], tuple[int, int]] = {}
+    def _stamps(self) -> dict[tuple[str, _Arrival], tuple[int, int]]:
+        found: dict[tuple[str, _Arrival], tuple[int, int]] = {}
         for block in (each for each in self._pack.blocks if each.feed == self._feed):
-            places = zip(*(block.meta[name] for name in _PLACE), strict=True)
+            places = zip(*(block.meta[name] for name in _ARRIVAL), strict=True)
             messages = zip(block.keys, places, strict=True)
             for message, time, is_true in zip(
                 messages, block.times, block.have_true_times(), strict=True
@@ -217,7 +217,7 @@ class _FeedClocks:
             str, _Clock, MAX_KEYS, _last_received, f"{feed}/keys/".encode()
         )
         self._held = SuspectReadings(f"{feed}/held/".encode())
-        self._noticed: dict[tuple[str, _Place | None], int] = {}  # By `overdue`, and when.
+        self._noticed: dict[tuple[str, _Arrival | None], int] = {}  # By `overdue`, and when.
 
     def take(self, pack: Pack) -> Pack:
         clocks, changed = self._clocks.entries, self._clocks.changed
@@ -301,7 +301,7 @@ class _FeedClocks:
         meta = family[0].meta
         if meta.received < clock.received - SMALLEST_STEP_MS:  # A redrive, or another edge's past.
             return self._as_they_are(clock.step, family)
-        if clock.suspects and clock.suspects.last == _place(meta):
+        if clock.suspects and clock.suspects.last == _arrival(meta):
             return self._hold(key, clock, family)
         readings = self._expire(key, clock, meta.received - 1)
         if clock.step and _agrees_again(clock.step, meta.received - newest):
@@ -343,7 +343,7 @@ class _FeedClocks:
             silent_at = heard + self._silent_for
         return _Suspects(
             newest, received, received - newest, meta.edge, meta.source,
-            _place(meta), newest, _patience(pace), silent_at,
+            _arrival(meta), newest, _patience(pace), silent_at,
         )  # fmt: skip
 
     def _hold(self, key: str, clock: _Clock, family: list[Reading]) -> list[Reading]:
@@ -417,7 +417,7 @@ def _is_stamped(feedset: FeedSet, feed: str) -> bool:
     return any(decoder and decoder.time for decoder in decoders)
 
 
-def _place(meta: Meta) -> _Place:
+def _arrival(meta: Meta) -> _Arrival:
     return meta.received, meta.offset, meta.index
 
 
@@ -471,7 +471,7 @@ def _continues(clock: _Clock, meta: Meta, stamp: int) -> bool:
     if not clock.step and not _is_out_of_step(clock, received, stamp):
         return False
     suspects.patience = max(suspects.patience, _patience(received - suspects.last[0]))
-    suspects.last, suspects.last_stamp = _place(meta), stamp
+    suspects.last, suspects.last_stamp = _arrival(meta), stamp
     suspects.least_lag = min(suspects.least_lag, received - stamp)
     suspects.messages += 1
     suspects.keep_pace = error <= 0 and stamped >= _SHORTEST_EVIDENCE_MS

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Found, Undecodable
 from feeds.formats.tables import cells_of
-from feeds.letters import ONLY_FEED, File, Letters
+from feeds.letters import ONLY_FEED, File, Letters, MessageId
 from feeds.messages import Messages
 from feeds.pipeline import Blocks
-from feeds.steps import Failure, Output, Turns, why
+from feeds.steps import Failure, Pauses, StepOutput, why
 from models.blocks import Block, envelope_columns
 from models.columns import (
     Column,
@@ -47,9 +47,9 @@ class Routed(Struct):
     pack: Pack
     dead: list[Dead] = []
     counts: dict[str, FeedCounts] = {}  # Of the feeds that decoded anything.
-    taken: int = 0  # Messages that some feed decoded, whatever became of their readings.
-    refused: list[Meta] = []  # The envelopes of the others.
-    flag_counts: dict[tuple[str, str, str, tuple[str, ...]], int] = {}  # As in an Output.
+    refused: list[Meta] = []  # The envelopes of the messages that no feed could decode.
+    reasons: dict[MessageId, str] = {}  # Of each message's last dead letter.
+    flag_counts: dict[tuple[str, str, str, tuple[str, ...]], int] = {}  # As in an StepOutput.
 
     @property
     def readings(self) -> list[Reading]:
@@ -61,7 +61,9 @@ class Feeds(Protocol):
 
     places_per_row: int
 
-    def run(self, decoded: Blocks, out: Output, turns: Turns, derives: bool) -> Iterator[None]: ...
+    def run(
+        self, decoded: Blocks, out: StepOutput, pauses: Pauses, derives: bool
+    ) -> Iterator[None]: ...
 
 
 class Way(NamedTuple):
@@ -78,7 +80,7 @@ class Delivery:
     """One batch of messages on its way through the feeds."""
 
     def __init__(
-        self, way: Way, messages: Messages, letters: Letters, new_output: Callable[[], Output]
+        self, way: Way, messages: Messages, letters: Letters, new_output: Callable[[], StepOutput]
     ) -> None:
         self._way, self._messages, self._letters = way, messages, letters
         self._new_output = new_output
@@ -101,19 +103,19 @@ class Delivery:
         self._refused: list[Meta] = []
         self._handed_over = 0  # Up to this place.
 
-    def run(self, turns: Turns) -> Iterator[Routed]:
+    def run(self, pauses: Pauses) -> Iterator[Routed]:
         """The parts are in order. At the end of a turn there is an empty one."""
         unread = self._read_at_once()
         for row in sorted(unread):
             if self._size + len(self._letters) >= MAX_ROUTED // 2:
                 # Between two messages, so that all but the largest stay in one part.
-                yield from self._hand_over(row * self._per_message, turns)
+                yield from self._hand_over(row * self._per_message, pauses)
             for place in self._offer(row, *unread[row]):
                 if self._size + len(self._letters) >= MAX_ROUTED:
-                    yield from self._hand_over(place, turns)
-                elif turns.is_over():
-                    yield from _pause(turns)
-        yield from self._hand_over((len(self._messages) + 1) * self._per_message, turns)
+                    yield from self._hand_over(place, pauses)
+                elif pauses.is_over():
+                    yield from _pause(pauses)
+        yield from self._hand_over((len(self._messages) + 1) * self._per_message, pauses)
 
     def _read_at_once(self) -> dict[int, tuple[Entrances, list[int], bool]]:
         """Gives each message that is left, the entrances to try, and whether one has read it."""
@@ -222,7 +224,7 @@ class Delivery:
             place += self._per_row
             yield place
 
-    def _hand_over(self, until: int, turns: Turns) -> Iterator[Routed]:
+    def _hand_over(self, until: int, pauses: Pauses) -> Iterator[Routed]:
         way, out, since = self._way, self._out, self._handed_over
         blocks = self._decoded.between(since, until).blocks
         for entrance, firsts, found, _ in self._pending.values():
@@ -232,25 +234,29 @@ class Delivery:
             if way.first_line:
                 way.first_line(block)
             decoded[block.feed].append(block)
-        for _ in way.pipeline.run(decoded, out, turns, way.derives):
-            yield from _pause(turns)
-        for block in out.blocks if way.first_line else ():
-            # Its key's clock moves by the listening of the line that loaded it.
-            select = Selection([place // self._per_message for place in block.places])
-            line = {name: select(self._messages.meta[name]) for name in ("edge", "source")}
-            block.meta = {**block.meta, **line}
+        for _ in way.pipeline.run(decoded, out, pauses, way.derives):
+            yield from _pause(pauses)
+        if way.first_line:
+            out.blocks = list(map(self._on_loading_line, out.blocks))
         for failure in sorted(out.failures):
             self._fail_reading(failure)
         for file in self._files_with_letters:
             file.mark_letters()
         pack = self._at_once.between(since, until)
         pack.blocks += out.blocks
-        finished = min(until // self._per_message, len(self._messages)) - since // self._per_message
         counts = {feed: each for feed, each in out.counts.items() if each.decoded}
-        taken, refused = finished - len(self._refused), self._refused
+        letters, refused = self._letters, self._refused
         self._pending, self._size, self._refused, self._handed_over = {}, 0, [], until
-        self._out = self._new_output()
-        yield Routed(pack, self._letters.take(), counts, taken, refused, out.flag_counts)
+        self._out, reasons = self._new_output(), letters.reasons()
+        yield Routed(pack, letters.take(), counts, refused, reasons, out.flag_counts)
+
+    def _on_loading_line(self, loaded: Block) -> Block:
+        """A key's clock moves by the listening of the line that loaded its readings."""
+        block = loaded.copy()
+        select = Selection([place // self._per_message for place in block.places])
+        line = {name: select(self._messages.meta[name]) for name in ("edge", "source")}
+        block.meta = {**block.meta, **line}
+        return block
 
     def _block(self, entrance: Entrance, firsts: list[int], found: list[Found]) -> Block | None:
         runs, step = [each.records for each in found], self._per_row
@@ -295,10 +301,10 @@ class Delivery:
         )
 
 
-def _pause(turns: Turns) -> Iterator[Routed]:
+def _pause(pauses: Pauses) -> Iterator[Routed]:
     """The part is empty, so that the clock never decides which readings travel together."""
     yield Routed(Pack())
-    turns.begin()
+    pauses.begin()
 
 
 def _split(found: Found, size: int) -> tuple[Found, Found | None]:

@@ -11,7 +11,7 @@ from feeds.messages import Message, Messages
 from feeds.pipeline import Blocks, fill_in
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Mode, Output, Step, Turns, run_steps
+from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
 from feeds.timing import Timing
 from feeds.unique import Seen
 from feeds.work import field_steps
@@ -53,18 +53,20 @@ class EdgeFilter:
             if ORIGIN_ATTRIBUTE in (meta.attributes or ()) or self._is_in_doubt(payload, meta):
                 wanted.add(number)
         letters = Letters([])
-        delivery = Delivery(self._way, Messages.of(messages), letters, partial(Output, Seen()))
-        for routed in delivery.run(Turns(0)):
+        delivery = Delivery(self._way, Messages.of(messages), letters, partial(StepOutput, Seen()))
+        for routed in delivery.run(Pauses(0)):
             wanted.update(letters.messages, *(block.meta["index"] for block in routed.pack.blocks))
             if len(wanted) == len(messages):
                 break
         return [number in wanted for number in range(len(messages))]
 
-    def run(self, decoded: Blocks, out: Output, turns: Turns, derives: bool) -> Iterator[None]:
+    def run(
+        self, decoded: Blocks, out: StepOutput, pauses: Pauses, derives: bool
+    ) -> Iterator[None]:
         """In place of the pipeline: it keeps the rows that a feed wants."""
         for feed, blocks in decoded.items():
             for block in blocks:
-                if kept := (yield from run_steps(self._steps.get(feed, ()), block, out, turns)):
+                if kept := (yield from run_steps(self._steps.get(feed, ()), block, out, pauses)):
                     out.blocks.append(kept)
 
     def _is_in_doubt(self, payload: bytes, meta: Meta) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from feeds.clock_steps import ClockSteps
+from feeds.letters import MessageId
 from feeds.messages import Messages
 from feeds.problems import FeedProblems
 from feeds.router import Routed, Router
 from feeds.unique import Seen
 from models.blocks import Block
-from models.outputs import Dead
 from models.packs import Pack
 
 
@@ -28,7 +28,7 @@ class RouteEngine:
         self, messages: Messages, now: int = 0, as_feed: str | None = None, redriven: bool = False
     ) -> Iterator[Routed]:
         """A feed's topic gets its readings as they came, and the parts hold them as settled."""
-        letters: list[Dead] = []
+        reasons: dict[MessageId, str] = {}
         for routed in self.router.route(messages, self.seen, as_feed):
             for block in routed.pack.blocks:
                 refused = self.publish(block)
@@ -36,11 +36,11 @@ class RouteEngine:
                     self.problems.take_written(block, refused, now)
             if self.problems:
                 self.problems.take_fields(routed, messages, now)
-                letters += routed.dead
+                reasons |= routed.reasons
             routed.pack = self.settle(routed.pack, now)
             yield routed
         if self.problems and not redriven:
-            self.problems.take_messages(messages, letters, now)
+            self.problems.take_messages(messages, reasons, now)
 
     def settle(self, pack: Pack, now: int = 0) -> Pack:
         """Holds back, lets go or shifts the readings of devices whose clocks may have stepped."""

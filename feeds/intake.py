@@ -60,7 +60,7 @@ class Parts:
 class Intake:
     """Turns one raw partition's shipments into messages, each once, and keeps their ledger.
 
-    For each shipment: `open`, `count` what became of each run, `settle`.
+    For each shipment: `open`, `count` each run, `settle`. Later, `count_as_dead` what no feed read.
     """
 
     def __init__(self, parts: Parts | None = None) -> None:

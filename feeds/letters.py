@@ -1,7 +1,7 @@
 """The dead letters of some messages, put in the order of what caused them."""
 
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from models.outputs import Dead, stable_id
@@ -9,6 +9,10 @@ from models.readings import Meta
 
 # A redriven message carries this attribute when only one feed had failed on it.
 ONLY_FEED = "headwater.only_feed"
+
+MESSAGE_ID = ("offset", "index")  # The parts of the envelope that tell a batch's messages apart.
+MessageId = tuple[int, int]
+_message_id = attrgetter(*MESSAGE_ID)
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +72,11 @@ class Letters:
         self.messages.add(message)
         self._posted.append(_Posted(place, letter, feed, meta, message))
         return letter
+
+    def reasons(self) -> dict[MessageId, str]:
+        """Of each message's last letter, among those that are yet to be taken."""
+        in_order = sorted(self._posted, key=itemgetter(0))
+        return {_message_id(each.meta): each.letter.reason for each in in_order}
 
     def take(self) -> list[Dead]:
         posted, self._posted = sorted(self._posted, key=itemgetter(0)), []

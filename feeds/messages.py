@@ -2,23 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from models.blocks import ENVELOPE, envelope_at, envelope_columns, envelopes_in
 from models.columns import Column, Columns, Constant, Selection, bounds, coded, mapped
+from models.kafka_record import KafkaRecord
 from models.readings import Meta
 
 Message = tuple[bytes, Meta]
-
-
-class SourceRecord(Protocol):
-    """A record of a `kafka` source's topic."""
-
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: list[tuple[str, bytes]]
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +28,7 @@ class Messages:
         return cls(payloads, envelope_columns(envelopes), list(notices))
 
     @classmethod
-    def from_kafka(cls, records: Sequence[SourceRecord], line: Meta) -> Self:
+    def from_kafka(cls, records: Sequence[KafkaRecord], line: Meta) -> Self:
         """A `kafka` source's records. The key is the peer, and the headers are the attributes.
 
         `line` has the rest of their envelope. No record is dated after its `received`.
@@ -96,7 +87,7 @@ class Inbox:
         return taken
 
 
-def _dates(records: Sequence[SourceRecord], now: int) -> Column:
+def _dates(records: Sequence[KafkaRecord], now: int) -> Column:
     stamps = [record.timestamp or 0 for record in records]
     earliest, latest = bounds(stamps)
     return stamps if earliest > 0 and latest < now else [s if 0 < s < now else now for s in stamps]

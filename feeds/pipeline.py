@@ -13,7 +13,7 @@ from feeds.entrance import TopicFields
 from feeds.feedset import FeedSet
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Mode, Output, Step, Turns, run_steps
+from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
 from feeds.timing import Timing, local_time_steps
 from feeds.work import twin_steps, work_steps
 from models.blocks import Block
@@ -59,7 +59,9 @@ class Pipeline:
                 room[plan.name] += room[child.name]
         self.places_per_row = max(room.values(), default=1)
 
-    def run(self, decoded: Blocks, out: Output, turns: Turns, derives: bool) -> Iterator[None]:
+    def run(
+        self, decoded: Blocks, out: StepOutput, pauses: Pauses, derives: bool
+    ) -> Iterator[None]:
         """It yields where it pauses. A decoded block that has its keys is finished as it is."""
         made: dict[str, Block] = {}
         for feed in self._feeds:
@@ -69,7 +71,7 @@ class Pipeline:
             fresh = [block for block in given if block.keys[0] is None]
             parents = [made[each] for each in feed.plan.parents if derives and each in made]
             if (fresh or parents) and (
-                block := (yield from self._work(feed, fresh, parents, out, turns))
+                block := (yield from self._work(feed, fresh, parents, out, pauses))
             ):
                 finished.append(block)
             if finished:
@@ -80,20 +82,20 @@ class Pipeline:
             del out.counts[name]
 
     def _work(
-        self, feed: _Feed, fresh: list[Block], parents: list[Block], out: Output, turns: Turns
+        self, feed: _Feed, fresh: list[Block], parents: list[Block], out: StepOutput, pauses: Pauses
     ) -> Generator[None, None, Block | None]:
         inputs = []
         if fresh:
-            inputs.append((yield from run_steps(feed.admit, Block.merged(fresh), out, turns)))
+            inputs.append((yield from run_steps(feed.admit, Block.merged(fresh), out, pauses)))
         for parent in parents:
             block, offset = parent.copy(), self._offsets[parent.feed, feed.plan.name]
             block.feed, block.places = feed.plan.name, [at + offset for at in parent.places]
-            inputs.append((yield from run_steps(feed.take_over, block, out, turns)))
+            inputs.append((yield from run_steps(feed.take_over, block, out, pauses)))
         if not (blocks := list(filter(None, inputs))):
             return None
-        return (yield from run_steps(feed.work, Block.merged(blocks), out, turns))
+        return (yield from run_steps(feed.work, Block.merged(blocks), out, pauses))
 
-    def _keep(self, block: Block, out: Output) -> None:
+    def _keep(self, block: Block, out: StepOutput) -> None:
         mode, is_emitted = self.mode, block.feed in self.mode.emitting
         if mode.rehearsing:
             return
@@ -113,7 +115,7 @@ class Pipeline:
         if not plan.key and not plan.format_key:
             yield Step(self._key_by_topic)
 
-    def _key_by_topic(self, block: Block, out: Output) -> Block:
+    def _key_by_topic(self, block: Block, out: StepOutput) -> Block:
         def key(source: str, topic: str | None) -> str:
             return (self.mode.source_type(source) == "mqtt" and topic) or block.feed
 
@@ -121,7 +123,7 @@ class Pipeline:
         return block
 
 
-def fill_in(plan: FeedPlan, block: Block, out: Output) -> Block:
+def fill_in(plan: FeedPlan, block: Block, out: StepOutput) -> Block:
     """One input of a feed may lack the fields of another."""
     blank = Constant(None, len(block))
     block.data = {name: block.data.get(name, blank) for name in plan.incoming}

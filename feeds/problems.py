@@ -1,6 +1,6 @@
 """The problems that one partition's messages show: `dead_letters` and `wrong_clock`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import count
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from feeds.feedset import FeedSet
+from feeds.letters import MESSAGE_ID, MessageId
 from feeds.router import Messages, Routed
 from feeds.streaks import EVERYONE, Streak, Streaks, Subject
 from models.blocks import Block, envelopes_in
@@ -57,21 +58,18 @@ class FeedProblems:
         self._looked_at = 0
         self._held: dict[Subject, Problem] = {}
 
-    def take_messages(self, messages: Messages, dead: Sequence[Dead], now: int) -> None:
-        """Some messages, and the letters that came of them."""
+    def take_messages(self, messages: Messages, dead: Mapping[MessageId, str], now: int) -> None:
+        """Some messages, and the reasons of those that gave dead letters."""
         if not messages or not (dead or self._streaks.subjects(_DEAD)):
             return
-        letters: defaultdict[object, list[Dead]] = defaultdict(list)
-        for it in dead:
-            letters[it.received, it.edge, it.source, it.topic, it.peer].append(it)
         meta = messages.meta
         well: set[object] = set()  # Those that have been heard well, since anyone last failed.
         senders = zip(*(meta[name] for name in _SENDER), strict=True)
-        for row, (received, sender) in enumerate(zip(meta["received"], senders, strict=True)):
-            # A message counts once, however many of its rows are dead.
-            if letters and (own := letters.get((received, *sender))):
+        ids = zip(*(meta[name] for name in MESSAGE_ID), strict=True)
+        for row, (id_, sender) in enumerate(zip(ids, senders, strict=True)):
+            if id_ in dead:
                 subject = Subject(_DEAD, *sender[:2])
-                self._dead_letter(subject, messages.envelope(row), own.pop().reason, now)
+                self._dead_letter(subject, messages.envelope(row), dead[id_], now)
                 well.clear()
             elif sender not in well:
                 well.add(sender)

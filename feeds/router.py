@@ -22,7 +22,7 @@ from feeds.restoring import (
     on_first_line,
     reading_entrances,
 )
-from feeds.steps import Mode, Output, Turns
+from feeds.steps import Mode, Pauses, StepOutput
 from feeds.unique import Seen
 from models.blocks import Block, envelope_columns
 from models.columns import values_of
@@ -67,11 +67,11 @@ class Router:
 
         With `as_feed`, they go into that feed and those derived from it, whatever `match` says.
         """
-        return self._deliver(messages, as_feed, False, partial(Output, seen))
+        return self._deliver(messages, as_feed, False, partial(StepOutput, seen))
 
     def route_rows(self, feed: str, rows: Sequence[Row], seen: Seen) -> Routed:
         """As `route` for that feed, for rows that are decoded already, with all of its fields."""
-        pipeline, out = self._way(feed, None, None, False).pipeline, Output(seen)
+        pipeline, out = self._way(feed, None, None, False).pipeline, StepOutput(seen)
         entrance, step = self._feedset.entrance(feed).name, pipeline.places_per_row
         block = Block.decoded(
             entrance,
@@ -81,7 +81,7 @@ class Router:
             [row.flags for row in rows],
             [row.stamp for row in rows],
         )
-        for _ in pipeline.run({entrance: [block]}, out, Turns(0), True):
+        for _ in pipeline.run({entrance: [block]}, out, Pauses(0), True):
             pass
         letters = Letters([])
         for place, failed, reason in out.failures:
@@ -94,15 +94,19 @@ class Router:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
         requests: set[WebRequest] = set()
         if self._references.answers:
-            new_output = partial(Output, Seen(), now, requests=requests)
+            new_output = partial(StepOutput, Seen(), now, requests=requests)
             for _ in self._deliver(messages, as_feed, True, new_output):
                 pass
         return requests
 
     def _deliver(
-        self, messages: Messages, as_feed: str | None, rehearsing: bool, new_output: partial[Output]
+        self,
+        messages: Messages,
+        as_feed: str | None,
+        rehearsing: bool,
+        new_output: partial[StepOutput],
     ) -> Iterator[Routed]:
-        turns = Turns(0 if rehearsing else self._turn_s)
+        pauses = Pauses(0 if rehearsing else self._turn_s)
         for (redriven_for, arrival), same_way in self._by_way(messages, as_feed):
             way = self._way(as_feed, redriven_for, arrival, rehearsing)
             parts = max(1, round(len(same_way) / _AT_ONCE))
@@ -112,7 +116,7 @@ class Router:
                     same_way.between(start, start + size),
                     Letters([*self._feedset.plans]),
                 )
-                yield from Delivery(way, some, letters, new_output).run(turns)
+                yield from Delivery(way, some, letters, new_output).run(pauses)
 
     def _by_way(
         self, messages: Messages, as_feed: str | None

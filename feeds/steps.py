@@ -38,7 +38,7 @@ class Failure(NamedTuple):
 
 
 @dataclass(slots=True)
-class Output:
+class StepOutput:
     """What the feeds make of some decoded rows."""
 
     seen: Seen
@@ -61,11 +61,11 @@ class Output:
 class Step(NamedTuple):
     """One thing that a feed does to a block, given the columns of some expressions."""
 
-    apply: Callable[..., Block | None]  # Takes the block, the Output and those columns.
+    apply: Callable[..., Block | None]  # Takes a block to change, the output and those columns.
     inputs: Sequence[Expression] = ()
 
 
-class Turns:
+class Pauses:
     """Says when work that may be slow, as a plugin's is, should pause for its caller."""
 
     def __init__(self, turn_s: float) -> None:
@@ -80,9 +80,9 @@ class Turns:
 
 
 def run_steps(
-    steps: Iterable[Step], given: Block, out: Output, turns: Turns
+    steps: Iterable[Step], given: Block, out: StepOutput, pauses: Pauses
 ) -> Generator[None, None, Block | None]:
-    """It yields where it pauses, and returns what is left of the block, which it may change."""
+    """It yields where it pauses, and returns what is left of the block."""
     block: Block | None = given
     for step in steps:
         if block is None:
@@ -95,17 +95,17 @@ def run_steps(
             values = []
             for value in expression.each(block):
                 values.append(value)
-                if turns.is_over():
+                if pauses.is_over():
                     yield
             columns.append(values)
         block = _applied(step, block, out, columns)
     return block
 
 
-def _applied(step: Step, block: Block, out: Output, columns: Sequence[Column]) -> Block | None:
+def _applied(step: Step, block: Block, out: StepOutput, columns: Sequence[Column]) -> Block | None:
     """A step that raises is tried row by row, so that a fault of ours costs one reading."""
     try:
-        return step.apply(block, out, *columns)
+        return step.apply(block.copy(), out, *columns)
     except Exception as error:
         if len(block) == 1:
             out.failures.append(Failure(block.places[0], block.feed, why(error)))

@@ -7,7 +7,7 @@ from typing import Any
 from feeds.local_time import settler
 from feeds.plan import FeedPlan
 from feeds.stamps import FIRST_OF_THIS_CENTURY, has_wrong_unit, moment_reader, stamps_reader
-from feeds.steps import Mode, Output, Step
+from feeds.steps import Mode, Step, StepOutput
 from feeds.typers import flagged
 from models.blocks import Block, envelopes_in
 from models.columns import Column, Constant, bounds, distinct, mapped, rows_where, values_of
@@ -26,16 +26,16 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
     # The key is computed later, but what it is made of tells the senders apart as well.
     parts = sorted(plan.decoded_in_key)
 
-    def settled(column: Column, settle: Any, block: Block, out: Output) -> Column:
+    def settled(column: Column, settle: Any, block: Block, out: StepOutput) -> Column:
         senders = zip(*map(block.field, parts), strict=True) if parts else block.meta["topic"]
         rows = Constant(out.seen.last_rows, len(block))
         return list(map(settle, column, senders, envelopes_in(block.meta), rows))
 
-    def settle_field(name: str, settle: Any, block: Block, out: Output) -> Block:
+    def settle_field(name: str, settle: Any, block: Block, out: StepOutput) -> Block:
         block.data = {**block.data, name: settled(block.data[name], settle, block, out)}
         return block
 
-    def settle_stamps(read: Any, settle: Any, block: Block, out: Output) -> Block:
+    def settle_stamps(read: Any, settle: Any, block: Block, out: StepOutput) -> Block:
         block.stamps = settled(mapped(read, block.stamps), settle, block, out)
         return block
 
@@ -59,7 +59,7 @@ class Timing:
         checks_ahead = mode.check_clocks and feed.max_ahead is not False
         self._max_ahead = feed.max_ahead if checks_ahead else _NO_LIMIT
 
-    def find_times(self, block: Block, out: Output) -> Block:
+    def find_times(self, block: Block, out: StepOutput) -> Block:
         stamps = self._read(block.stamps) if self._read else None
         block.stamps, meta = Constant(None, len(block)), block.meta
         # A receipt by a clock that could not be checked is at least not after the arrival in Kafka.

@@ -131,9 +131,11 @@ def _texts(cells: Sequence[Any]) -> Any:
 def _coded_if_text(cells: Column) -> Column:
     try:
         short = coded(cells)
-    except TypeError:
+    except (TypeError, ValueError):  # A plugin's values may be of any type.
         return cells
-    is_text = short is cells or all(type(v) is str or v in (None, ABSENT) for v in values_of(short))
+    is_text = short is cells or all(
+        type(v) is str or v is None or v is ABSENT for v in values_of(short)
+    )
     return short if is_text else cells
 
 
@@ -141,7 +143,7 @@ def _or_invalid(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def attempt(value: Any) -> Any:
         try:
             return convert(value)
-        except (ValueError, ArithmeticError):
+        except (ValueError, ArithmeticError, TypeError):
             return _INVALID
 
     return attempt

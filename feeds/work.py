@@ -11,7 +11,7 @@ from feeds.feedset import FeedSet
 from feeds.local_time import second_pass_test
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Failure, Mode, Output, Step, with_fields
+from feeds.steps import Failure, Mode, Step, StepOutput, with_fields
 from feeds.typers import flagged
 from feeds.unique import digest
 from models.blocks import Block
@@ -58,7 +58,7 @@ def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[Step]:
     if not twins or mode.rehearsing or mode.repeating:
         return
 
-    def drop_twins(block: Block, out: Output) -> Block | None:
+    def drop_twins(block: Block, out: StepOutput) -> Block | None:
         events = map(list, zip(*map(block.field, twins.fields), strict=True))
         rows = zip(events, block.field(twins.mark), block.times, strict=True)
         is_twin = partial(out.seen.is_twin, plan.name)
@@ -73,7 +73,7 @@ def _enrich(
     references: References,
     mode: Mode,
     block: Block,
-    out: Output,
+    out: StepOutput,
     *inputs: Column,
 ) -> Block | None:
     asked = inputs
@@ -101,12 +101,12 @@ def _enrich(
     return with_fields(block, {step.name: found})
 
 
-def _set(name: str, block: Block, out: Output, values: Column) -> Block:
+def _set(name: str, block: Block, out: StepOutput, values: Column) -> Block:
     return with_fields(block, {name: values})
 
 
 def _give_keys(
-    key: Expression, to_all: bool, block: Block, out: Output, values: Column
+    key: Expression, to_all: bool, block: Block, out: StepOutput, values: Column
 ) -> Block | None:
     """A format's key is not for the readings that came from another feed, with a key of theirs."""
     keys = mapped(key_text, key.shortened(values))
@@ -123,7 +123,7 @@ def _give_keys(
     return block.only(list(compress(count(), is_usable)))
 
 
-def _count_flags(block: Block, out: Output) -> Block:
+def _count_flags(block: Block, out: StepOutput) -> Block:
     columns = (
         Constant(block.feed, len(block)),
         block.meta["edge"],
@@ -137,7 +137,7 @@ def _count_flags(block: Block, out: Output) -> Block:
     return block
 
 
-def _select(names: list[str], block: Block, out: Output) -> Block:
+def _select(names: list[str], block: Block, out: StepOutput) -> Block:
     block.data = {name: block.data[name] for name in names}
     return block
 
@@ -152,7 +152,7 @@ class _Unique:
         if time and time.zone and any(time.field in each.names for each in plan.unique_values):
             self._is_second_pass = second_pass_test(time.zone)
 
-    def drop_repeats(self, block: Block, out: Output, *columns: Column) -> Block | None:
+    def drop_repeats(self, block: Block, out: StepOutput, *columns: Column) -> Block | None:
         plan, unique = self._plan, self._plan.unique
         assert unique
         rows: list[list[Any]] = list(map(list, zip(*columns, strict=True)))

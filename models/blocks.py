@@ -21,6 +21,7 @@ from models.columns import (
     joined,
     mapped,
     picked,
+    rising,
 )
 from models.readings import Meta, Reading, has_true_time
 
@@ -101,7 +102,7 @@ class Block:
         if len(blocks) == 1:
             return first
         places = [place for block in blocks for place in block.places]
-        select = Selection(sorted(range(len(places)), key=places.__getitem__))
+        select = Selection(rising(places))
 
         def merge(columns: list[Column]) -> Column:
             return select(joined(columns))

@@ -169,6 +169,11 @@ def rows_where(truths: Column) -> Rows:
     return range(len(truths)) if all(values) else list(compress(count(), truths))
 
 
+def rising(values: Sequence[Any]) -> Rows:
+    """The rows in the order of their values. Equal ones keep their own."""
+    return sorted(range(len(values)), key=values.__getitem__)
+
+
 def rows_by_value(column: Column) -> dict[Any, Rows]:
     if len(set(values_of(column))) == 1:
         return {column[0]: range(len(column))}

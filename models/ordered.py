@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from models.blocks import Block
-from models.columns import Column, Selection, joined
+from models.columns import Column, Selection, joined, rising
 from models.packs import Pack
 
 
@@ -19,7 +19,7 @@ class OrderedBlocks:
             self.blocks += pack.blocks
             if len(pack.blocks) > 1:
                 places = [place for block in pack.blocks for place in block.places]
-                order += [rows[row] for row in sorted(range(len(rows)), key=places.__getitem__)]
+                order += [rows[row] for row in rising(places)]
                 is_interleaved = True
             else:
                 order += rows

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 from models.blocks import Block
-from models.columns import mapped, picked, rows_where
+from models.columns import mapped, picked, rising, rows_where
 from models.readings import Item, Reading
 
 T = TypeVar("T")
@@ -132,4 +132,4 @@ class Pack:
         if not owners or owners[0] == owners[-1]:
             return owners
         places = list(chain.from_iterable(parts))
-        return picked(owners, sorted(range(len(places)), key=places.__getitem__))
+        return picked(owners, rising(places))

@@ -63,7 +63,7 @@ class PackCodec:
         return self._second.encode((columns.written, blocks, pack.notices))
 
     def decode(self, stored: bytes) -> Pack:
-        """Raises UnreadableRecord, or NewerFormat."""
+        """Raises UnreadableRecord, or NewerFormat. A forged column raises only when it is read."""
         if stored[:1] == b"\1":
             return Pack.of(self._first.decode(stored))
         columns, blocks, notices = self._second.decode(stored)

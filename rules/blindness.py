@@ -56,15 +56,15 @@ class Blindness:
         plan: RulePlan,
         setting: str,
         conditions: Sequence[Expression],
-        column: RuleState,
+        rule_state: RuleState,
         outbox: RuleOutputs,
     ) -> None:
         self._plan, self._setting, self._conditions = plan, setting, conditions
         self._outbox = outbox
-        self._states = column.states
+        self._states = rule_state.states
         # What was learnt of another condition says nothing of this one.
         self._mark = zlib.crc32(repr([each.text for each in conditions]).encode()) % 2**15 + 1
-        self._store = column.values(f"{setting} {self._mark}", _STREAK, self.forget)
+        self._store = rule_state.values(f"{setting} {self._mark}", _STREAK, self.forget)
         self.streaks = self._store.by_key
         self._lost: dict[str, BlindStreak] = {}  # The blind keys that are a problem in any case.
         self._never_judged: dict[str, BlindStreak] = {}
@@ -224,11 +224,11 @@ class FilterBlindness(Blindness):
         plan: RulePlan,
         setting: str,
         condition: Expression,
-        column: RuleState,
+        rule_state: RuleState,
         outbox: RuleOutputs,
     ) -> None:
-        super().__init__(plan, setting, [condition], column, outbox)
-        self._judged = column.values(f"{setting} {self._mark} judged", _SEEN, lambda _: None)
+        super().__init__(plan, setting, [condition], rule_state, outbox)
+        self._judged = rule_state.values(f"{setting} {self._mark} judged", _SEEN, lambda _: None)
         self.clear: set[str] = set()  # Keys of which a reading that can be judged is no news.
 
     def see(self, reading: Reading, is_none: bool) -> None:

@@ -37,6 +37,8 @@ from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
 
+_TIDY_AFTER_ITEMS = 100_000
+
 _Input = tuple[str, str | None]  # A feed or rule, and the group that these copies are for.
 
 
@@ -74,6 +76,7 @@ class Engine:
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []
         self._next_sweep = NEVER
+        self._untidy = 0  # Items taken since the last `changes`.
         # By line, the earliest wakeup in any rule. None while some may be yet to be scheduled.
         self._first_due: dict[int, int] | None = None
         self._by_rule: dict[str, Runner] = {}
@@ -100,6 +103,7 @@ class Engine:
             own = [block for block in pack.blocks if block.group is None]
             pack = Pack(own + [copy for copy, _ in self._ruleset.regroup(own)], pack.notices)
         self._feed_rules()
+        self._untidy += len(pack)
         for block, taken in pack.runs(self._rows_of, readings):
             if block is None:
                 self._take_notice(taken, lag_ms)
@@ -136,6 +140,7 @@ class Engine:
         self._stale = restore(pieces, self._tables, self._runners, self._lines, self._outbox)
 
     def changes(self) -> Changes:
+        self._untidy = 0
         changes, self._stale = [*self._stale, *self._lines.changes()], []
         for runner in self._runners:
             runner.before_saving()
@@ -144,10 +149,20 @@ class Engine:
         self._problems.report()
         return within_limit(changes, self._max_piece_bytes, self._problems.reporter)
 
+    def tidy(self) -> None:
+        """For an engine that is never stored, in place of `changes`. Call it after every pack.
+
+        Now and then it lets go of the blocks and the forgotten keys that a commit would.
+        """
+        if self._untidy > _TIDY_AFTER_ITEMS:
+            self.changes()
+
     def _add(self, plan: RulePlan) -> None:
         table = self._tables.setdefault(plan.table, RuleGroup(plan.table))
         shared = RunnerContext(self._lines, self._outbox)
-        runner = self._by_rule[plan.name] = _runner(plan)(plan, table.column(plan.column), shared)
+        runner = self._by_rule[plan.name] = _runner(plan)(
+            plan, table.rule_state(plan.state_name), shared
+        )
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
         functions = self._ruleset.functions
         is_alone = runner.is_always_careful or any(it.makes is not Reading for it in plan.inputs)

@@ -102,7 +102,7 @@ class RulePlan:
         return stable_id(sorted(self.rule.from_), self.group)[:8]
 
     @property
-    def column(self) -> str:
+    def state_name(self) -> str:
         """The name of its state, which changes with whatever that state cannot outlive."""
         rule = self.rule
         window = rule.window and (rule.window.model_dump(), self.summaries.calculation.fingerprint)

@@ -79,10 +79,10 @@ def session_row(
     )
 
 
-def state_in(piece: bytes, column: str) -> KeyState | None:
+def state_in(piece: bytes, state_name: str) -> KeyState | None:
     """A rule's part of a key's short state, as it is stored."""
     for state in pieces.KEY_STATES.decode(piece):
-        if state.rule == column:
+        if state.rule == state_name:
             return state
     return None
 

@@ -23,7 +23,7 @@ def restore(
 ) -> Changes:
     """Gives the deletions of the pieces that nothing reads any longer."""
     by_prefix = {table.prefix: table for table in tables.values()}
-    stores = {prefix: s for runner in runners for prefix, s in runner.column.stores.items()}
+    stores = {prefix: s for runner in runners for prefix, s in runner.rule_state.stores.items()}
     pages: dict[tuple[bytes, str], dict[int, bytes]] = defaultdict(dict)
     orphans: list[KeyState] = []
     stale: Changes = []
@@ -50,10 +50,10 @@ def restore(
         end_incident(state, lines.clock(state), reason, outbox)
         _hand_over_trouble(state, outbox)
     for runner in runners:
-        runner.column.unscheduled |= dict.fromkeys(runner.states)
+        runner.rule_state.unscheduled |= dict.fromkeys(runner.states)
         for key in sorted(runner.states):
             if _hand_over_trouble(runner.states[key], outbox):
-                runner.column.table.touched[key] = None
+                runner.rule_state.table.touched[key] = None
             runner.restored(runner.states[key])
         for blindness in runner.watched:
             blindness.restored()
@@ -72,10 +72,10 @@ def _put_back(states: list[KeyState], table: RuleGroup | None) -> list[KeyState]
     """Gives those that have no rule now."""
     orphans = []
     for state in states:
-        if table and (column := table.columns.get(state.rule)):
-            state.rule = column.rule  # One string for all the keys.
+        if table and (rule_state := table.rule_states.get(state.rule)):
+            state.rule = rule_state.rule  # One string for all the keys.
             state.quick_until = NEVER  # It was worked out for the rule as it then was.
-            column.states[state.key] = state
+            rule_state.states[state.key] = state
         else:
             orphans.append(state)
             if table:

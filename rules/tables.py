@@ -86,32 +86,32 @@ class RuleGroup:
     def __init__(self, name: str) -> None:
         self.name = name
         self.prefix = pieces.key_prefix(name)
-        self.columns: dict[str, RuleState] = {}
+        self.rule_states: dict[str, RuleState] = {}
         # Taking a reading notes its key here alone. It then waits for both a commit and a Beat.
         self.touched: dict[str, None] = {}
         self._unsaved: dict[str, None] = {}
 
-    def column(self, rule: str) -> "RuleState":
-        return self.columns.setdefault(rule, RuleState(self, rule))
+    def rule_state(self, rule: str) -> "RuleState":
+        return self.rule_states.setdefault(rule, RuleState(self, rule))
 
     def changes(self) -> Changes:
         self.sort_touched()
         keys, self._unsaved = self._unsaved, {}
         prefix, encode = self.prefix, pieces.KEY_STATES.encode
-        by_column = [map(column.states.get, keys) for column in self.columns.values()]
+        by_rule = [map(rule_state.states.get, keys) for rule_state in self.rule_states.values()]
         changes: Changes = []
-        for key, states in zip(keys, zip(*by_column, strict=True), strict=True):
+        for key, states in zip(keys, zip(*by_rule, strict=True), strict=True):
             known = list(filter(None, states))
             changes.append((prefix + key.encode(), encode(known) if known else None))
-        for column in self.columns.values():
-            for store in column.stores.values():
+        for rule_state in self.rule_states.values():
+            for store in rule_state.stores.values():
                 changes += store.changes()
         return changes
 
     def sort_touched(self) -> None:
         self._unsaved |= self.touched
-        for column in self.columns.values():
-            column.unscheduled |= self.touched
+        for rule_state in self.rule_states.values():
+            rule_state.unscheduled |= self.touched
         self.touched.clear()
 
 

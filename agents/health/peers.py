@@ -17,7 +17,7 @@ from models.versioned import UnreadableRecord
 log = logging.getLogger("headwater")
 
 _LOOK_S = 2
-_RESTART_MS = 60_000  # A worker of an older release that was heard this lately may come back.
+_RESTART_MS = 600_000  # A worker of an older release that was heard this lately may come back.
 
 
 class Peers:
@@ -28,6 +28,7 @@ class Peers:
         self._app = app
         self._loaded = loaded
         self._difference = ""
+        self._met = False
 
     def refusal(self) -> Problem | None:
         """Why this worker waits, if it is for having another config than those that are working."""
@@ -58,7 +59,10 @@ class Peers:
     async def _compare(self) -> None:
         loaded, (now, reports) = self._loaded, await self._reports()
         versions = [it.pack_version for it in reports if now - it.time <= _RESTART_MS]
-        self._app.shared.pack_version = min([PACK_VERSION, *versions])
+        shared, version = self._app.shared, min([PACK_VERSION, *versions])
+        if self._met and version != shared.pack_version:
+            log.info("readings are now written in format version %d", version)
+        shared.pack_version, self._met = version, True
         working = (it for it in reports if it.tasks and now - it.time <= WORKER_SILENCE_MS)
         others = [it for it in working if it.config != loaded.fingerprint]
         # A release that left variables out of its fingerprint has only the rest to agree on.

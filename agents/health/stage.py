@@ -13,7 +13,7 @@ from agents.listening import Listening
 from agents.publish import send_alert, send_open_alert
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
-from clients.kafka.records import KafkaRecord
+from models.kafka_record import KafkaRecord
 from models.outputs import Alert
 from models.problems import REPORT
 from models.status import HEALTH_STAGE, HEALTH_TABLE, WORKER_STATUS

@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from clients.kafka import OUTAGE, connected, new_producer
 from clients.kafka.follower import Follower
-from clients.kafka.records import KafkaRecord
 from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watch_lookups
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers
@@ -26,6 +25,7 @@ from feeds.feedset import FeedSet
 from feeds.references import References
 from models.config import Config
 from models.faults import UserError
+from models.kafka_record import KafkaRecord
 from models.problems import Reporter
 from models.readings import READING, Reading
 from models.times import now_ms

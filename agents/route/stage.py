@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from agents.listening import Listening
-from agents.publish import Packs, send_dead
+from agents.publish import PackWriter, send_dead
 from agents.route.edge_problems import EdgeProblems
 from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData
@@ -51,7 +51,7 @@ class _Work:
     edges: EdgeProblems
     engine: RouteEngine
     problems: FeedProblems
-    packs: Packs
+    packs: PackWriter
     had_messages: bool = False
     turn: Turn = field(default_factory=Turn)
     inbox: Inbox = field(default_factory=Inbox)
@@ -131,7 +131,7 @@ class Route:
         problems, publish = self._problems.of(task), partial(self.feed_topics.send, task)
         seen, clocks = self._seen.of(task), self._clocks.of(task)
         engine = RouteEngine(self._router, seen, clocks, problems, publish)
-        packs = Packs(task, self._topics, self._shared.pack_version)
+        packs = PackWriter(task, self._topics, self._shared.pack_version)
         work = _Work(task, self._status.of(task), self._edges.of(task), engine, problems, packs)
         line = task.local(_Lines)[batch.topic, batch.partition]
         line.look(int(time.monotonic() * 1000), batch.caught_up)

@@ -1,6 +1,6 @@
 """Tells the rules how far one route task has come in NAME.raw. See `rules/sequencer.py`."""
 
-from agents.publish import Packs
+from agents.publish import PackWriter
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.readings import ANY_EDGE, Beat, Watermark
@@ -28,7 +28,7 @@ class Watermarks:
         """A new one for what reached Kafka at this time, unless the `last` will do."""
         return None if last and time - last.time <= _PACK_SPAN_MS else self._new(time)
 
-    def keep_time(self, packs: Packs, caught_up: bool, knows_edges: bool) -> None:
+    def keep_time(self, packs: PackWriter, caught_up: bool, knows_edges: bool) -> None:
         """Once a heartbeat, so that a partition with no messages is not waited for.
 
         One with no edges says so just once, or the cost would be the square of the partitions.

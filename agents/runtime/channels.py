@@ -8,7 +8,7 @@ import faust
 from faust.types import TP, FutureMessage, Message, RecordMetadata
 
 from agents.runtime.task import Batch, Task, current_task
-from clients.kafka.records import Headers, KafkaRecord
+from models.kafka_record import Headers, KafkaRecord
 
 
 class PendingSends:

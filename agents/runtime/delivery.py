@@ -15,8 +15,8 @@ from agents.runtime.stage import Stage
 from agents.runtime.tables import PendingRows
 from agents.runtime.task import Batch
 from clients.kafka import KafkaUnavailable
-from clients.kafka.records import KafkaRecord
 from models.faults import UserError
+from models.kafka_record import KafkaRecord
 
 log = logging.getLogger("headwater")
 

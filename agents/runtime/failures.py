@@ -7,8 +7,8 @@ from aiokafka import TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError, KafkaTimeoutError, ProducerFenced
 
 from clients.kafka import OUTAGE
-from clients.kafka.records import KafkaRecord
 from models.faults import UserError
+from models.kafka_record import KafkaRecord
 from models.versioned import NewerFormat
 
 # A producer that is fenced between two sends refuses the second as illegal.

@@ -16,9 +16,9 @@ from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
 from clients.kafka.fetcher import Fetcher
 from clients.kafka.reader import Expired, Offsets, Reader, open_reader
-from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.notices import Skipped
 from models.status import TaskStatus
 from models.times import now_ms

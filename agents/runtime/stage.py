@@ -25,9 +25,9 @@ from clients.kafka import OUTAGE, connected, existing_topics
 from clients.kafka.fetcher import Fetcher
 from clients.kafka.outbox import Destinations
 from clients.kafka.reader import Offsets
-from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES

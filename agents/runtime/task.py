@@ -30,9 +30,9 @@ from clients import kafka
 from clients.activity import Activity, advance, patience
 from clients.kafka.outbox import Destinations, Outbox, Pair
 from clients.kafka.reader import Offsets, Reader, open_reader
-from clients.kafka.records import Headers, KafkaRecord
 from models.columns import Column, Selection, mapped
 from models.config.system import Kafka
+from models.kafka_record import Headers, KafkaRecord
 from models.problems import REPORT, Reporter
 from models.shares import Share
 from models.versioned import Codec

@@ -10,8 +10,8 @@ from mode import Service
 from agents.runtime.stage import Stage
 from clients import kafka
 from clients.activity import loop_clock
-from clients.kafka.records import Headers
 from models.config.system import Kafka
+from models.kafka_record import Headers
 from models.status import HEALTH_STAGE
 
 _HAND_OVER_S = 20

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from models.blocks import Block
-from models.cells import to_cells
 from models.columns import Column, Constant, mapped
 from models.ordered import OrderedBlocks
 from models.shapes import Shape, Type
+from models.table_values import to_cells
 
 _ENVELOPE: dict[str, tuple[Type, Callable[[Block], Column]]] = {
     "feed": ("str", lambda block: Constant(block.feed, len(block))),

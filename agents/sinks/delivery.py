@@ -28,7 +28,7 @@ from agents.sinks.interface import Event, Sink
 from agents.sinks.letters import dead_again, letter_id
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
-from clients.kafka.records import KafkaRecord
+from models.kafka_record import KafkaRecord
 from models.notices import Redrive, Skipped, decode_notice
 from models.problems import Problem
 

@@ -11,8 +11,8 @@ from clients.activity import advance
 from clients.cancelling import cancel
 from clients.kafka.follower import Follower
 from clients.kafka.reader import open_reader
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.outputs import Dead, from_json
 from models.status import WORKER_STATUS
 from models.topics import Topics

@@ -141,6 +141,7 @@ def judge(
             yield from _outputs(engine.take(expectations(first if start is None else start)))
         newest = max(newest, *(max(by_stamp(block)) for block in pack.blocks))
         yield from _outputs(engine.take(pack))
+        engine.tidy()
     if first is not None:
         last = first if newest == _AT_ONCE else int(newest)
         journal.until = last if until is None else until

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from app.history.extents import Extent
 from app.history.streams import Stretch, note_foreign, stretches
 from app.output.progress import Progress
-from clients.kafka.records import KafkaRecord
 from feeds.intake import Parts, Run
 from feeds.messages import Message, Messages
 from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.faults import UserError
+from models.kafka_record import KafkaRecord
 from models.notices import RetireEdge, decode_notice
 from models.outputs import Dead
 from models.raw import SHIPMENT

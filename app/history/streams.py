@@ -11,9 +11,9 @@ from aiokafka import TopicPartition
 from app.history.extents import Extent
 from app.output.progress import Progress
 from clients.kafka.reader import Chunk, Reader, open_reader
-from clients.kafka.records import KafkaRecord
 from models.config.system import Kafka
 from models.faults import UserError
+from models.kafka_record import KafkaRecord
 from models.packs import Pack
 from models.stored_packs import PACK
 from models.versioned import NewerFormat, UnreadableRecord

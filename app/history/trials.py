@@ -33,7 +33,6 @@ from rules.sequencer import Sequencer
 
 Results = list[Output | Reading]
 
-_TIDY_AFTER_ITEMS = 200_000
 _GATHERED = 1000  # Messages and notices.
 
 
@@ -98,7 +97,6 @@ class _Judge:
     ) -> None:
         self._engine, self._wanted, self._expected = engine, wanted, expected
         self._journal = journal
-        self._untidy = 0
 
     def take(self, items: Pack, lag_ms: int = 0) -> Results:
         if not items:
@@ -110,10 +108,7 @@ class _Judge:
             self._expected = {}
         outputs = self._engine.take(items, lag_ms)
         self._journal.until = max(self._journal.until, items.last_time())
-        self._untidy += len(items)
-        if self._untidy > _TIDY_AFTER_ITEMS:
-            self._engine.changes()  # Until then, it holds on to the keys that it has forgotten.
-            self._untidy = 0
+        self._engine.tidy()
         # What was forwarded at the time is stored in its partition already.
         return [o for o in outputs if not isinstance(o, Forward) and o.rule in self._wanted]
 

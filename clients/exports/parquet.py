@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from clients.extras import require
-from models.cells import from_cell
 from models.exports import MARK, VERSION, DamagedExport, Exported, check_version, exported
+from models.table_values import from_cell
 
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 2**20  # The file's own metadata lies at the end of its footer.

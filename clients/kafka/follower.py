@@ -8,9 +8,9 @@ from aiokafka import TopicPartition
 
 from clients.kafka.connections import OUTAGE
 from clients.kafka.reader import Expired, open_reader
-from clients.kafka.records import KafkaRecord
 from clients.kafka.topics import ensure_topics
 from models.config.system import Kafka
+from models.kafka_record import KafkaRecord
 from models.topics import Topic
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from aiokafka import TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
-from clients.kafka.records import Headers
 from clients.kafka.topics import prepare_topics, record_limits
 from models.config.system import Kafka
+from models.kafka_record import Headers
 from models.times import now_ms
 from models.topics import Topic
 

@@ -12,9 +12,10 @@ from aiokafka.errors import CorruptRecordException, TopicAuthorizationFailedErro
 
 from clients.kafka.connections import OUTAGE, KafkaUnavailable
 from clients.kafka.leaders import Expired, Leaders
-from clients.kafka.records import Fetched, KafkaRecord, Offsets
+from clients.kafka.records import Fetched, Offsets
 from clients.retries import Backoff
 from models.config.system import Kafka
+from models.kafka_record import KafkaRecord
 
 __all__ = ["Chunk", "Expired", "Offsets", "Reader", "open_reader"]
 

@@ -5,25 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, dropwhile
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any
 
 from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 
-Headers = list[tuple[str, bytes]]
+from models.kafka_record import KafkaRecord
+
 Offsets = dict[TopicPartition, int]
-
-
-class KafkaRecord(Protocol):
-    """A record as aiokafka's parser makes it. A consumer's wrapping of each would cost 2 µs."""
-
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
 
 
 @dataclass(slots=True)

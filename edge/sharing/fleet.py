@@ -14,11 +14,11 @@ from aiokafka import TopicPartition
 
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.reader import open_reader
-from clients.kafka.records import KafkaRecord
 from clients.retries import Backoff
 from edge import log
 from edge.sharing.places import Rival, SourceClaim
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.topics import Topics
 from models.versioned import Codec, UnreadableRecord
 

@@ -13,6 +13,7 @@ from models.columns import LazyColumns, Rows
 
 _LARGEST = 2**20  # `json_syntax` looks harder at a larger message before it spends memory on it.
 _MOST_UNWANTED = 64  # Names. With more, skipping them in a Struct costs what a dict does.
+_BATCHES_AS_DICTS = 200  # Then the senders of so many names may have gone.
 
 _decode_dict = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -27,14 +28,16 @@ class ObjectReader:
     def __init__(self, sources: Iterable[str]) -> None:
         """`sources` are the names and paths that a feed reads."""
         self._roots = {name for source in sources for name in (source, path_steps(source)[0])}
-        self._names: dict[str, bool] | None = {}  # Whether each is wanted. None if too many.
         self._decode: Callable[[bytes], Any]
-        self._learn(())
+        self._start_afresh()
 
     def read(self, payloads: Sequence[bytes]) -> tuple[Rows, Cells]:
         """The rows that are one strict object each, and their cells."""
-        if max(map(len, payloads)) > _LARGEST:
-            payloads = [payload if len(payload) <= _LARGEST else b"" for payload in payloads]
+        if self._names is None and next(self._batches_as_dicts) == _BATCHES_AS_DICTS:
+            self._start_afresh()
+        # A value that is skipped is not checked, and one in another encoding changes all of them.
+        if max(map(len, payloads)) > _LARGEST or not b"".join(payloads).isascii():
+            payloads = [payload if _is_plain(payload) else b"" for payload in payloads]
         records: list[Any] = []
         rest, rows = iter(payloads), range(len(payloads))
         refused = False
@@ -52,6 +55,11 @@ class ObjectReader:
             return rows, self._cells(records)
         is_read = [record is not None for record in records]
         return list(compress(count(), is_read)), self._cells(list(compress(records, is_read)))
+
+    def _start_afresh(self) -> None:
+        self._names: dict[str, bool] | None = {}  # Whether each is wanted. None if too many.
+        self._batches_as_dicts = count()
+        self._learn(())
 
     def _cells(self, records: list[Any]) -> Cells:
         if self._names is None:
@@ -90,3 +98,10 @@ class ObjectReader:
                     "Sent", fields, rename=rename, forbid_unknown_fields=True, gc=False
                 )
                 self._names, self._decode = names, msgspec.json.Decoder(struct).decode
+
+
+def _is_plain(payload: bytes) -> bool:
+    try:
+        return len(payload) <= _LARGEST and bool(payload.decode())
+    except ValueError:
+        return False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from models.expressions.variables import ENVELOPE, FIELD, variable
+from models.expressions.variables import FIELD, META, variable
 from models.shapes import Shape, Type
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -53,9 +53,9 @@ def data_binding(shape: Shape) -> Binding:
 def reading_scope(shape: Shape, functions: Functions, *, keyed: bool = True) -> Scope:
     """What can be told from one reading. The names stand for those of `variables.py`."""
     envelope = {
-        **{n: Binding("str", variable(ENVELOPE, n)) for n in ("edge", "source", "topic", "peer")},
-        **{n: Binding("any", variable(ENVELOPE, n), element="str") for n in ("tags", "attributes")},
-        **{n: time_binding(variable(ENVELOPE, n)) for n in ("received", "ingested")},
+        **{n: Binding("str", variable(META, n)) for n in ("edge", "source", "topic", "peer")},
+        **{n: Binding("any", variable(META, n), element="str") for n in ("tags", "attributes")},
+        **{n: time_binding(variable(META, n)) for n in ("received", "ingested")},
         "time": time_binding("t"),
     }
     names = {"meta": Binding.of(envelope)} | ({"key": Binding("str", "key")} if keyed else {})

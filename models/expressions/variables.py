@@ -11,7 +11,7 @@ from functools import lru_cache
 from models.blocks import Block
 from models.columns import Column, Constant, mapped
 
-FIELD, ENVELOPE, CONTEXT = "d", "m", "c"
+FIELD, META, CONTEXT = "d", "m", "c"
 
 _PARTS: dict[str, tuple[str, Callable[[Block], Column]]] = {
     "t": ("r.time", lambda block: block.times),
@@ -20,7 +20,7 @@ _PARTS: dict[str, tuple[str, Callable[[Block], Column]]] = {
     "feed": ("r.feed", lambda block: Constant(block.feed, len(block))),
     "device": ("r.device or r.key", lambda b: mapped(lambda old, k: old or k, b.devices, b.keys)),
 }
-_NAMED_PARTS = {FIELD: "r.data.get({!r})", ENVELOPE: "r.meta.{}", CONTEXT: "r.context.get({!r})"}
+_NAMED_PARTS = {FIELD: "r.data.get({!r})", META: "r.meta.{}", CONTEXT: "r.context.get({!r})"}
 
 
 def variable(kind: str, name: str) -> str:

@@ -56,8 +56,8 @@ class _Box:
         return shrunk
 
     def _fit(self, points: Iterable[Values]) -> None:
-        columns = list(zip(*points, strict=True))
-        self.low, self.high = tuple(map(min, columns)), tuple(map(max, columns))
+        rule_states = list(zip(*points, strict=True))
+        self.low, self.high = tuple(map(min, rule_states)), tuple(map(max, rule_states))
 
     def _split(self) -> None:
         axes = [axis for axis, least in enumerate(self.low) if least != self.high[axis]]

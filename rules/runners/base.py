@@ -25,7 +25,7 @@ from rules.runners.behaviour import Behaviour
 from rules.runners.fronts import Fronts
 from rules.runners.held import MAX_HELD, HeldReadings
 from rules.runners.memory import Memory
-from rules.runners.takes import READING, Inline
+from rules.runners.takes import WHOLE_READING, Inline
 from rules.state import FOREVER, NEVER, KeyState, Line
 from rules.tables import RuleState
 
@@ -45,16 +45,16 @@ class RunnerContext(NamedTuple):
 class Runner(Behaviour):
     """Runs one rule for all its keys: it keeps their clocks, and tells which readings are late."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
         self.plan = plan
-        self.column = column
-        self.states = column.states
+        self.rule_state = rule_state
+        self.states = rule_state.states
         self.lines, self.outbox = shared
         self.alerts = Alerts(plan, self.outbox)
         self.memory = Memory(plan)
-        self._touched = column.table.touched
+        self._touched = rule_state.table.touched
         self.fronts = Fronts(self._touched)  # The engine may give it those of its fellows.
-        self._held = HeldReadings(column)
+        self._held = HeldReadings(rule_state)
         self.wakeups = Wakeups()
         # By key, a reading that it is yet to remember, as a way to read it and its row.
         self._unread: dict[str, tuple[KeyState, Callable[[int], Reading], int]] = {}
@@ -72,7 +72,7 @@ class Runner(Behaviour):
     def watch(self, *conditions: Expression | None) -> Blindness:
         """Look out for the keys for which these, which the rule judges, stay None."""
         given = [each for each in conditions if each]
-        self.watched.append(Blindness(self.plan, "condition", given, self.column, self.outbox))
+        self.watched.append(Blindness(self.plan, "condition", given, self.rule_state, self.outbox))
         return self.watched[-1]
 
     def taking(self, names: Names) -> list[str]:
@@ -86,12 +86,12 @@ class Runner(Behaviour):
             f"if calm or (stamped and {names.of(self._moves_on)}(state, t, line, listened_ms)):",
             indented(self.memory.recalling()),
             f"    if {inline.matters}:",
-            f"        {names.of(self._take_quickly)}(state, {READING})",
+            f"        {names.of(self._take_quickly)}(state, {WHOLE_READING})",
             *(["    else:", indented([indented(otherwise)])] if otherwise else ()),
             *self.inline_older(names),
             "else:",
             "    in_step = False",
-            f"    {names.of(self._take_with_care)}(state, {READING}, line, listened_ms)",
+            f"    {names.of(self._take_with_care)}(state, {WHOLE_READING}, line, listened_ms)",
         ]
         failing = [f"{names.of(self.fail)}(key, error)", "in_step = False"]
         return ["try:", indented(take), "except Exception as error:", indented(failing)]
@@ -101,7 +101,7 @@ class Runner(Behaviour):
         assert self._where
         return [
             f"if verdict is None or key not in {names.of(self._where.clear, 'clear')}:",
-            f"    {names.of(self._where.see)}({READING}, verdict is None)",
+            f"    {names.of(self._where.see)}({WHOLE_READING}, verdict is None)",
         ]
 
     def watching_by(self, names: Names) -> list[str]:
@@ -112,7 +112,7 @@ class Runner(Behaviour):
         return [
             f"verdict = {plan.by_expression.source} in (None, '')",
             f"if (verdict or key not in {names.of(self.by.clear, 'clear')}) and {where}:",
-            f"    {names.of(self.by.see)}({READING}, verdict)",
+            f"    {names.of(self.by.see)}({WHOLE_READING}, verdict)",
         ]
 
     def catch_up(self, key: str) -> None:
@@ -138,7 +138,7 @@ class Runner(Behaviour):
         woke = False
         if self.fronts.moved:
             self.fronts.write_all()
-        if self._touched or self.column.unscheduled:
+        if self._touched or self.rule_state.unscheduled:
             self._schedule_wakeups()
         for line in lines:
             now = self.listened(line, grace) - lag
@@ -161,7 +161,7 @@ class Runner(Behaviour):
         self.catch_up(key)
         if state := self.states.get(key):
             end_incident(state, time, "retired", self.outbox)
-            self.column.remove(key)
+            self.rule_state.remove(key)
         for blindness in self.watched:
             blindness.forget(key)
 
@@ -172,8 +172,8 @@ class Runner(Behaviour):
         with suppress(Exception):
             self.catch_up(key)
         end_incident(old, old.time, "the rule failed", self.outbox)
-        self.column.remove(key)
-        state = self.column.add(key, old.line)
+        self.rule_state.remove(key)
+        state = self.rule_state.add(key, old.line)
         state.time, state.listened_ms = max(old.time, 0), old.listened_ms
         self.alerts.trouble(state, FAILED, f"failed, and has started afresh: {error!r}")
 
@@ -256,7 +256,7 @@ class Runner(Behaviour):
             state.line, state.listened_ms = line, listened_ms
 
     def _schedule_wakeups(self) -> None:
-        for key in self.column.take_unscheduled():
+        for key in self.rule_state.take_unscheduled():
             if (state := self.states.get(key)) and (due := self.due(state)) < FOREVER:
                 self.wakeups.set(key, state.line, due)
             else:
@@ -265,7 +265,7 @@ class Runner(Behaviour):
     def _wake_all(self, keys: list[str], now: int) -> None:
         for due, key in sorted((self.due(self.states[key]), key) for key in keys):
             if due > now:
-                self.column.unscheduled[key] = None
+                self.rule_state.unscheduled[key] = None
                 continue
             try:
                 self.catch_up(key)
@@ -296,7 +296,7 @@ class Runner(Behaviour):
         if state and reading.time - state.time > self._forget_after and reading.has_true_time:
             self._run_on(state, reading.time)
             self._forget_if_spent(state)
-        state = self.states.get(key) or self.column.add(key, line)
+        state = self.states.get(key) or self.rule_state.add(key, line)
         self._touched[key] = None
         self.receive(state, reading, line, listened_ms)
         state.quick_until = self._no_care_until(state)
@@ -379,8 +379,8 @@ class Runner(Behaviour):
     def _watch_filter(self, setting: str, filter_: Expression | None) -> FilterBlindness | None:
         if filter_ is None:
             return None
-        return FilterBlindness(self.plan, setting, filter_, self.column, self.outbox)
+        return FilterBlindness(self.plan, setting, filter_, self.rule_state, self.outbox)
 
     def _forget_if_spent(self, state: KeyState) -> None:
         if self._next_deadline(state) >= FOREVER and not is_firing(state):
-            self.column.remove(state.key)
+            self.rule_state.remove(state.key)

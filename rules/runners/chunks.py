@@ -14,8 +14,8 @@ _PAGE = stored_as("tally", dict[int, bytes])
 class ChunkStore:
     """Stores, by key, the chunks that a summary's tally spills once it has grown long."""
 
-    def __init__(self, column: RuleState, name: str, alerts: Alerts) -> None:
-        self.store = column.pages(name, _PAGE, 1)
+    def __init__(self, rule_state: RuleState, name: str, alerts: Alerts) -> None:
+        self.store = rule_state.pages(name, _PAGE, 1)
         self._alerts = alerts
 
     def of(self, state: KeyState) -> Chunks | None:

@@ -21,8 +21,8 @@ from rules.tables import RuleState
 class FixedRunner(PaneRunner):
     """Runs a rule with a tumbling or hopping window, and revises rows that were sent early."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         assert plan.rule.window
         self._grid = Grid(plan.rule.window)
         self.inline_panes = panes_inline(self._grid)

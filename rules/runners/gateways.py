@@ -26,8 +26,8 @@ class GatewayRunner(SilenceRunner):
     Its keys are gateways. It takes no readings but those that `ViaRunner` passes on.
     """
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         self.alerts = Alerts(plan, self.outbox, for_gateways=True)
         self.devices: dict[str, set[str]] = {}
 
@@ -52,21 +52,23 @@ class GatewayRunner(SilenceRunner):
         """Only devices are expected."""
 
     def retire(self, key: str, time: int) -> None:
-        self.column.table.touched |= dict.fromkeys(self.devices.get(key, ()))
+        self.rule_state.table.touched |= dict.fromkeys(self.devices.get(key, ()))
         self.drop(key, time, "retired")
 
     def drop(self, key: str, time: int, reason: str) -> None:
         if state := self.states.get(key):
             end_incident(state, time, reason, self.outbox)
-            self.column.remove(key)
+            self.rule_state.remove(key)
 
 
 class ViaRunner(SilenceRunner):
     """Runs `silent_for` with `via` for the devices, whose alerts a silent gateway replaces."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
-        self.gateways = GatewayRunner(plan, column.table.column(f"{column.rule} via"), shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
+        self.gateways = GatewayRunner(
+            plan, rule_state.table.rule_state(f"{rule_state.rule} via"), shared
+        )
 
     def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:
         assert self.plan.via
@@ -114,7 +116,7 @@ class ViaRunner(SilenceRunner):
         self, name: str, device: KeyState, reading: Reading, line: int, mark: int
     ) -> None:
         gateways = self.gateways
-        gateway = gateways.states.get(name) or gateways.column.add(name, line)
+        gateway = gateways.states.get(name) or gateways.rule_state.add(name, line)
         if not self.outbox.live and gateway.silence and mark < gateway.silence.mark:
             return
         if self.lines.superseded(gateway, reading):
@@ -125,7 +127,7 @@ class ViaRunner(SilenceRunner):
             self._start_afresh(gateway, max(device.time, gateway.time), line, mark)
         gateway.time, gateway.listened_ms = max(device.time, gateway.time), device.listened_ms
         gateways.hear(gateway, reading, line, mark)
-        self.column.table.touched[name] = None
+        self.rule_state.table.touched[name] = None
 
     def _start_afresh(self, gateway: KeyState, time: int, line: int, mark: int) -> None:
         for key in sorted(self.gateways.devices.get(gateway.key, ())):
@@ -134,7 +136,7 @@ class ViaRunner(SilenceRunner):
                 self.fire(state)
             if state.silence:
                 state.line, state.silence.start, state.silence.mark = line, time, mark
-                self.column.table.touched[key] = None
+                self.rule_state.table.touched[key] = None
 
     def _fire_unless_covered(self, state: KeyState, mark: int) -> None:
         gateway, due = self._gateway(state), self.due(state)

@@ -15,8 +15,8 @@ _PAGE = stored_as("held readings", dict[int, InContext])
 class HeldReadings:
     """A stored reorder buffer for each key, which releases the earliest stamp first."""
 
-    def __init__(self, column: RuleState) -> None:
-        self._store: PagedStore[Pages[InContext]] = column.pages("held", _PAGE, 8)
+    def __init__(self, rule_state: RuleState) -> None:
+        self._store: PagedStore[Pages[InContext]] = rule_state.pages("held", _PAGE, 8)
 
     def count(self, key: str) -> int:
         return len(self._store.by_key.get(key, ()))

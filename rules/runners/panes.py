@@ -6,6 +6,7 @@ import itertools
 from models.expressions import Names
 from models.readings import Reading
 from rules.aggregates.calculation import HELPERS
+from rules.aggregates.summaries import Summary
 from rules.pieces import stored_as
 from rules.plan import RulePlan
 from rules.previews import SPARE_PANES, start_of
@@ -23,10 +24,10 @@ class PaneRunner(WindowRunner):
 
     inline_panes = 1 + SPARE_PANES
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
-        self.chunks = ChunkStore(column, "tallies", self.alerts)
-        self._older = column.pages("panes", _PAGE, 8)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
+        self.chunks = ChunkStore(rule_state, "tallies", self.alerts)
+        self._older = rule_state.pages("panes", _PAGE, 8)
 
     def join(self, state: KeyState, windows: Windows, reading: Reading, final: int) -> bool:
         """Add a reading to its windows that end after `final`. False if there is none."""
@@ -68,19 +69,23 @@ class PaneRunner(WindowRunner):
 
     def add(self, state: KeyState, pane: Pane, reading: Reading) -> None:
         if self.summaries.add(pane.summary, reading):
-            self.chunks.spill(state, self.summaries, pane.summary)
+            self._spill(state, pane.summary)
         self.changed(state, pane)
 
     def folding(self, pane: str, names: Names) -> list[str]:
         """As `add`, in source, for a pane that is in the short state or marked as changed."""
         names |= HELPERS
-        spill = f"{names.of(self.chunks.spill)}(state, {names.of(self.summaries, 'of')}, summary)"
+        spill = f"{names.of(self._spill)}(state, summary)"
         folding = self.summaries.folding
         return [f"summary = {pane}.summary", *folding, f"if {self.summaries.is_full}: {spill}"]
 
     def changed(self, state: KeyState, pane: Pane) -> None:
         if (older := self._older.by_key.get(state.key)) and older.get(self.number(pane)) is pane:
             self._older.edit(state.key).put(self.number(pane), pane)
+
+    def _spill(self, state: KeyState, summary: Summary) -> None:
+        self.fronts.close(state.key)
+        self.chunks.spill(state, self.summaries, summary)
 
     def _is_worth_keeping(self, state: KeyState, pane: Pane) -> bool:
         """In case a second edge turns up with an older reading, and makes the key a merged one."""

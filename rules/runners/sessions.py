@@ -14,8 +14,8 @@ from rules.tables import RuleState
 class SessionRunner(PaneRunner):
     """Runs a rule with a session window, which closes after a gap with no readings."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         assert plan.rule.window and plan.rule.window.session
         self._gap = plan.rule.window.session
 

@@ -21,8 +21,8 @@ from rules.tables import RuleState
 class SilenceRunner(Runner):
     """Runs a `silent_for` rule, which fires when a key has sent nothing for too long."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         assert plan.rule.silent_for
         self.limit = plan.rule.silent_for
         self._during = plan.rule.during
@@ -120,7 +120,7 @@ class SilenceRunner(Runner):
         if self.is_overdue(state, now):
             self.fire(state)
         else:
-            self.column.unscheduled[state.key] = None
+            self.rule_state.unscheduled[state.key] = None
 
     def finish_key(self, state: KeyState, until: int) -> None:
         if not self._live and self.is_overdue(state, until + 1):
@@ -131,7 +131,7 @@ class SilenceRunner(Runner):
         time, (values, default) = self._fires_at(state, state.silence), self.wording(state, True)
         reading = state.silence.reading or self.memory.last(state, state.silence.since)
         self.alerts.fire(state, time, state.silence.since, reading, values, default)
-        self.column.table.touched[state.key] = None
+        self.rule_state.table.touched[state.key] = None
 
     def wording(self, state: KeyState, firing: bool) -> tuple[dict[str, Any], str]:
         """The values and the default message."""
@@ -151,7 +151,7 @@ class SilenceRunner(Runner):
             line, time = self.lines.anywhere(self.plan.name, expect.time), expect.time
             mark = line.listened_during(self._during) if self._live else time
             for key in new:
-                state = self.column.add(key, line.number)
+                state = self.rule_state.add(key, line.number)
                 state.silence = Silence(time, time, mark, self._during, seen=False)
 
     def retire(self, key: str, time: int) -> None:
@@ -159,7 +159,7 @@ class SilenceRunner(Runner):
         super().retire(key, time)
         if state and self.plan.rule.expect:
             silence = Silence(time, time, 0, self._during, seen=False, retired=True)
-            self.column.add(key, state.line).silence = silence
+            self.rule_state.add(key, state.line).silence = silence
 
     def restored(self, state: KeyState) -> None:
         if (silence := state.silence) is None:
@@ -172,7 +172,7 @@ class SilenceRunner(Runner):
                 silence.mark += line.listened_during(self._during)
                 silence.mark -= line.listened_during(silence.during)
             silence.during = self._during
-            self.column.table.touched[state.key] = None
+            self.rule_state.table.touched[state.key] = None
 
     def describe(self, state: KeyState) -> dict[str, Any]:
         if (silence := state.silence) is None or silence.retired:
@@ -197,4 +197,4 @@ class SilenceRunner(Runner):
 
     def _unexpect(self, state: KeyState, time: int) -> None:
         end_incident(state, time, "no longer expected", self.outbox)
-        self.column.remove(state.key)
+        self.rule_state.remove(state.key)

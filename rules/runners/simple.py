@@ -22,9 +22,9 @@ from rules.tables import RuleState
 class WhenRunner(Runner):
     """Runs a rule that tests `when` on each reading, with no window."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
-        chunks = ChunkStore(column, "tracked", self.alerts)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
+        chunks = ChunkStore(rule_state, "tracked", self.alerts)
         self._blindness = self.watch(plan.when, plan.clear)
         self._condition = Condition(plan, self.alerts, chunks, self.memory.keep, self._blindness)
 
@@ -61,8 +61,8 @@ class ChangedRunner(Runner):
     A change within the cooldown is told when that ends, unless it has been undone.
     """
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         self._value = plan.changed.function
         self._blindness = self.watch(plan.changed)
         behind = plan.changed_reads.values()
@@ -125,10 +125,10 @@ def _is_a_value(value: Any) -> bool:
 class PatternRunner(Runner):
     """Runs a `pattern` rule: it stores each key's partial matches, and alerts on a match."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         self._pattern = plan.pattern
-        self._store = column.store("pattern", self._load, lambda progress: progress.log)
+        self._store = rule_state.store("pattern", self._load, lambda progress: progress.log)
         self._progress = self._store.by_key
         self._blindness = self.watch(*self._pattern.watched)
 

@@ -19,7 +19,7 @@ from rules.aggregates.running import Entry
 from rules.plan import RulePlan
 from rules.problems import TOO_MANY_READINGS
 from rules.runners.base import RunnerContext
-from rules.runners.takes import READING, Inline
+from rules.runners.takes import WHOLE_READING, Inline
 from rules.runners.windows import WindowRunner, windows_of
 from rules.state import KeyState
 from rules.tables import RuleState
@@ -30,13 +30,13 @@ Values = dict[str, Any]
 class SlidingRunner(WindowRunner):
     """Runs a rule with a `sliding` or `last` window, which moves on with each reading."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         assert plan.rule.window
         self._size, self._count = plan.rule.window.sliding, plan.rule.window.last
         self._most = self._count or MAX_WINDOW_READINGS
         self._calculation = plan.summaries.calculation
-        self._queues = column.store("entries", Queue, len)
+        self._queues = rule_state.store("entries", Queue, len)
         self._unmade: dict[str, Values] = {}  # By key, the values of a newest row that is not made.
 
     def apply(self, state: KeyState, reading: Reading) -> None:
@@ -57,7 +57,7 @@ class SlidingRunner(WindowRunner):
             return Inline()
         names |= HELPERS
         lines = [f"values = {names.of(self._slide)}(state, {self._calculation.entry_source})"]
-        send = f"{names.of(self._send_quickly)}(state, values, {READING})"
+        send = f"{names.of(self._send_quickly)}(state, values, {WHOLE_READING})"
         if self.plan.name in self.outbox.feeding_rules or self.plan.reads_beyond_its_row:
             return Inline("False", [*lines, f"if values is not None: {send}"])
         take = [f"{names.of(self._unmade, 'unmade')}[key] = values"]
@@ -93,6 +93,7 @@ class SlidingRunner(WindowRunner):
             queue.drop_oldest()
             if self._size:
                 problem = f"covers only the last {MAX_WINDOW_READINGS:,} readings of its window"
+                self.fronts.close(state.key)
                 self.alerts.trouble(state, TOO_MANY_READINGS, problem)
         if self.summaries.has_durations:
             windows.held = [running.held for running in queue.running]

@@ -23,7 +23,7 @@ from rules.state import KeyState
 
 # In a rule's lines: the whole reading. `read` and `row` give it later, and `stamped`, `line` and
 # `listened_ms` are set too, as are the variables of expressions.
-READING = "(r or (r := in_hand(read(row))))"
+WHOLE_READING = "(r or (r := in_hand(read(row))))"
 
 # Takes one reading, with its line and how long that had listened when it was received.
 TakeOne = Callable[[Reading, int, int], None]

@@ -23,10 +23,10 @@ def windows_of(state: KeyState) -> Windows:
 class WindowRunner(Runner):
     """The base of the window runners, which sends their rows and tests `when` on them."""
 
-    def __init__(self, plan: RulePlan, column: RuleState, shared: RunnerContext) -> None:
-        super().__init__(plan, column, shared)
+    def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
+        super().__init__(plan, rule_state, shared)
         self.summaries = plan.summaries
-        self._tracked = ChunkStore(column, "tracked", self.alerts)
+        self._tracked = ChunkStore(rule_state, "tracked", self.alerts)
         self._condition = None
         if plan.when:
             watch = self.watch(plan.when, plan.clear)
@@ -56,7 +56,7 @@ class WindowRunner(Runner):
             end_incident(state, self.lines.clock(state), "rule edited", self.outbox)
             state.alarm = None
             self._tracked.store.discard(state.key)
-            self.column.table.touched[state.key] = None
+            self.rule_state.table.touched[state.key] = None
 
     def describe(self, state: KeyState) -> dict[str, Any]:
         pending = self._condition.describe(state) if self._condition else {}

@@ -3,10 +3,10 @@ import pytest
 
 from agents.sinks.columns import ReadingColumns
 from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter
-from models.cells import UnfitValue
 from models.ordered import OrderedBlocks
 from models.packs import Pack
 from models.readings import Meta, Reading
+from models.table_values import UnfitValue
 
 
 def written(file, shape, *batches):

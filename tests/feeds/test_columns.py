@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feeds import router, work
+from feeds import router, timing, work
 from feeds.avro import feed_schema, record_writer
 from feeds.cells import Cells
 from feeds.fields import field_converter
@@ -166,7 +166,7 @@ def outcome(text, batches, at_once=True):
     # A letter of a message that was read at once holds it as it was sent, and not as written anew.
     dead = [(it.reason, it.feed, it.topic, it.payload.replace(b" ", b"")) for it in sent.dead]
     counts = [sent.counts(feed) for feed in shapes]
-    return repr(sent.readings), avro, dead, counts, sent.taken, sent.dead_messages
+    return repr(sent.readings), avro, dead, counts, sent.dead_messages
 
 
 @pytest.mark.parametrize("name", FEEDS)
@@ -209,3 +209,21 @@ def test_a_fault_of_ours_on_one_reading_costs_no_other(monkeypatch):
         (b'{"n": 0}', "ZeroDivisionError")
     ]
     assert sent.counts("f") == (2, 1, 1)
+
+
+def test_a_step_that_fails_half_way_leaves_the_other_readings_as_they_were(monkeypatch):
+    def flagged(flags, rows, *more):
+        raise RuntimeError("a bug of ours")
+
+    monkeypatch.setattr(timing, "flagged", flagged)
+    routing = Routing("feeds: {f: {from: line, time: at, fields: {n: int}}}")
+    sent = routing.send({"n": 1, "at": T0 - 5}, {"n": 2})
+    assert [(each.time, each.flags) for each in sent.readings] == [(T0 - 5, ())]
+    assert [letter.payload for letter in sent.dead] == [b'{"n": 2}']
+
+
+def test_another_encoding_in_a_field_that_nobody_reads_counts_whatever_came_before():
+    payload = '{"a": "\u00e9", "other": "\u00ff"}'.encode("latin-1").replace(b"\xe9", b"\xc3\xa9")
+    fresh, crowded = (Routing("feeds: {f: {from: line, fields: {a: str}}}") for _ in range(2))
+    crowded.send({f"n{n}": 1 for n in range(100)})
+    assert fresh.one(payload).data == crowded.one(payload).data

@@ -66,3 +66,23 @@ def test_what_is_damaged_or_newer_is_told_apart():
         PACK.decode(stored[:-3])
     with pytest.raises(NewerFormat, match="version 3, and this release reads 2"):
         PACK.decode(b"\3" + stored[1:])
+
+
+SAMPLE = [
+    *(
+        Reading("f", "ab"[n % 2], n, {"n": n, "at": to_datetime(5)}, Meta("e", "s", 7, 8, offset=n))
+        for n in range(4)
+    ),
+    Beat("e", 9, 5, {"s": 5}),
+]
+# It has a column of every form, and one that serves twice.
+FIRST_WRITTEN = (
+    "0228b52ffd2090810400939d940001020382a676616c75657392a161a162a5636f646573c4040001000180919091"
+    "c091c08091d7ff01312d000000000091a16591a1739107910894000102039196a16604c09600010203040582a16e"
+    "06a261740785a46564676508a6736f7572636509a872656365697665640aa8696e6765737465640ba66f66667365"
+    "740c9192049601a165090581a17305c2"
+)
+
+
+def test_version_2_reads_as_it_was_first_written():
+    assert list(PACK.decode(bytes.fromhex(FIRST_WRITTEN))) == SAMPLE

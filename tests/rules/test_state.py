@@ -284,7 +284,7 @@ def stored_open_rows(worker, key):
     plan = compiled(worker.rules).plans["r"]
     piece_key = pieces.key_prefix(plan.table) + key.encode()
     assert pieces.owner(piece_key) == key
-    return open_rows(plan, state_in(worker.pieces[piece_key], plan.column))
+    return open_rows(plan, state_in(worker.pieces[piece_key], plan.state_name))
 
 
 @pytest.mark.parametrize(

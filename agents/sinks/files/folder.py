@@ -23,10 +23,10 @@ from agents.sinks.files.layout import Layout
 from agents.sinks.files.naming import STAGING, safe_name
 from agents.sinks.interface import Event, Sink, Unsendable
 from clients.threads import in_own_thread, start_thread
-from models.cells import UnfitValue
 from models.columns import Column
 from models.config.sinks import FilesSink
 from models.readings import Reading
+from models.table_values import UnfitValue
 
 _MOST_CHUNKS = 50_000  # Bounds the spool's index, which is all that is held in memory.
 _MOST_FILES = 1_000

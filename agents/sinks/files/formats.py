@@ -12,13 +12,13 @@ from agents.sinks.events import Events
 from agents.sinks.files.layout import Layout
 from feeds.formats.flowfile import pack_each
 from models.blocks import Block
-from models.cells import UnfitValue
 from models.columns import Column, Constant, mapped
 from models.config.sinks import FileFormat
 from models.outputs import plain
 from models.readings import Reading
 from models.shapes import Shape
 from models.shown import time_texts, types_in
+from models.table_values import UnfitValue
 
 # A spreadsheet runs a cell that starts like this, unless it is only a number.
 FORMULA = r"\s*[=+\-@]|[\t\r]"

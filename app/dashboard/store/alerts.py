@@ -17,9 +17,9 @@ from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.order import Order
 from app.dashboard.store.paging import Listing, NotFound, Page, Shown, page_of
 from clients.actions import apply_record
-from clients.kafka.records import KafkaRecord
 from models.actions import Action, Actions, public_action
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.times import format_time
 from models.topics import Topics
 

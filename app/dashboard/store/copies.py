@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from aiokafka import TopicPartition
 
-from clients.kafka.records import KafkaRecord
+from models.kafka_record import KafkaRecord
 from models.topics import Topic
 
 T = TypeVar("T")

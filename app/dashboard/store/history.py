@@ -12,9 +12,9 @@ from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, 
 from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
 from clients.kafka.reader import Expired, Reader
-from clients.kafka.records import KafkaRecord
 from models.blocks import Block
 from models.config.system import Kafka
+from models.kafka_record import KafkaRecord
 from models.packs import Pack
 from models.readings import Reading
 from models.stored_packs import PACK

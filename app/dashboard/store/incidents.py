@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.topics import Topics
 
 RECENT_RECORDS = 40_000

@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.mirror import Mirror
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.topics import Topic, Topics, device_key
 from rules.pieces import owner
 

@@ -14,8 +14,8 @@ from app.dashboard.store.known import RULES_TABLE
 from app.dashboard.store.order import Index, place_of_key
 from app.dashboard.store.paging import Shown
 from app.dashboard.store.scans import Scans
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.outputs import plain, public
 from models.times import format_time
 from models.topics import Topics
@@ -57,7 +57,7 @@ class RuleRows:
         self.prefix = RULES_TABLE + pieces.key_prefix(plan.table)
         self.keys = Index()
         self.sent: dict[str, list[bytes]] = {}  # By age, and then as they came.
-        self._plan, self._column, self._stored = plan, plan.column, stored
+        self._plan, self._state_name, self._stored = plan, plan.state_name, stored
 
     def held(self, key: str) -> KeyWindows:
         return KeyWindows(self.piece(key), tuple(self.sent.get(key, ())))
@@ -73,7 +73,7 @@ class RuleRows:
     def rows(self, held: KeyWindows, state: State) -> list[Shown]:
         """Newest first, each in its last revision."""
         rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, held.sent)}
-        if held.piece and (key_state := state_in(held.piece, self._column)):
+        if held.piece and (key_state := state_in(held.piece, self._state_name)):
             for row in open_rows(self._plan, key_state):
                 if row.id not in rows or rows[row.id]["revision"] < row.revision:
                     rows[row.id] = public(row) | {"open": True}
@@ -82,7 +82,7 @@ class RuleRows:
 
     def newest(self, state: State, column: str | None) -> Callable[[KeyWindows], Any]:
         """Gives one value of the first of `rows`, or else its end. Usually it makes no row."""
-        ours, glance = self._column, newest_open(self._plan)
+        ours, glance = self._state_name, newest_open(self._plan)
 
         def value(held: KeyWindows) -> Any:
             key_state = state_in(held.piece, ours) if held.piece and state != "closed" else None

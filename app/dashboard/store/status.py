@@ -22,8 +22,8 @@ from app.dashboard.store.requests import NotReady
 from app.dashboard.store.unread import Report, Unread
 from app.dashboard.store.workers import TaskId, Workers
 from clients.kafka.reader import Offsets
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.outputs import Alert, public
 from models.problems import STAGE_STUCK, combined
 from models.raw import EdgeHealth

@@ -9,8 +9,8 @@ from msgspec import Struct
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.ledger import later
 from clients.kafka.reader import Offsets
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.raw import EdgeCounts, Shipment
 from models.topics import Topics
 from models.versioned import Codec, UnreadableRecord

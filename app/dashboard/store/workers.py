@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from app.dashboard.store.copies import Copy
-from clients.kafka.records import KafkaRecord
 from models.config import Config
+from models.kafka_record import KafkaRecord
 from models.status import (
     CORE_STAGES,
     HEALTH_STAGE,

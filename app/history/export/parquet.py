@@ -14,13 +14,13 @@ from clients.exports.parquet import Contents
 from clients.parquet import Columns, ParquetWriter
 from feeds.messages import Messages
 from models.blocks import Block
-from models.cells import is_untyped
 from models.columns import Column, Constant, values_of
 from models.config import Config
 from models.exports import MARK
 from models.ordered import OrderedBlocks
 from models.shapes import Shape, Type, merged_shape
 from models.shown import types_in
+from models.table_values import is_untyped
 
 # `data` is set only for a reading from before a config edit, which its columns cannot hold.
 _META: Shape = ENVELOPE_SHAPE | {"stamp": "time", "data": "any"}

@@ -14,9 +14,9 @@ from typing import Any
 from app.output.progress import Progress
 from clients.extras import require
 from clients.parquet import ParquetWriter
-from models.cells import is_untyped
 from models.faults import UserError, suggest
 from models.shapes import Shape
+from models.table_values import is_untyped
 
 _MISSING = re.compile(r'Catalog Error: Table with name (?:"(.*)"|(.*)) does not exist')
 _ROWS_AT_ONCE = 256
