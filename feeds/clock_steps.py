@@ -42,6 +42,9 @@ _JITTER_MS = 5_000
 
 _Arrival = tuple[int, int, int]  # Tells a message from its neighbours.
 _ARRIVAL = ("received", "offset", "index")
+# By place, the message or heartbeat on whose account a reading goes on. One that another feed has
+# held must be judged apart from those of its message that were let go at another time.
+_Causes = Mapping[int, object]
 
 
 class _Step(Struct, array_like=True, gc=False):
@@ -108,8 +111,12 @@ class ClockSteps:
 
     def take(self, pack: Pack) -> Pack:
         """What a heartbeat lets go comes just before it. A message's readings must be adjacent."""
+        causes = None
         for clocks in self._feeds.values():
-            pack = clocks.take(pack)
+            if edits := clocks.edits(pack, causes):
+                causes = causes or _causes_in(pack)
+                pack, old_places = pack.spliced(edits)
+                causes = {place: causes[old] for place, old in old_places.items()}
         return pack
 
     def overdue(self, now: int, grace: int) -> Pack:
@@ -142,7 +149,7 @@ class ClockSteps:
     def _let_go(self, first: list[Reading], of: Callable[["_FeedClocks"], list[Reading]]) -> Pack:
         pack = Pack.of(first)
         for clocks in self._feeds.values():
-            pack = Pack.of([*clocks.take(pack), *of(clocks)])
+            pack = Pack.of([*pack.spliced(clocks.edits(pack, None))[0], *of(clocks)])
         return pack
 
 
@@ -157,15 +164,24 @@ def with_clocks_mended(
     yield from sorted(readings, key=lambda reading: reading.meta.received)
 
 
+def _causes_in(pack: Pack) -> _Causes:
+    causes: dict[int, object] = {place: place for place, _ in pack.notices}
+    for block in pack.blocks:
+        arrivals = zip(*(block.meta[name] for name in _ARRIVAL), strict=True)
+        causes.update(zip(block.places, arrivals, strict=True))
+    return causes
+
+
 class _Neighbours:
     """What a late reading is judged with, of the others in its pack. Few packs need it."""
 
-    def __init__(self, feed: str, derived: set[str], pack: Pack) -> None:
+    def __init__(self, feed: str, derived: set[str], pack: Pack, causes: _Causes | None) -> None:
+        self._causes = causes or {}
         self._feed, self._derived, self._pack = feed, derived, pack
 
-    def stamps(self, reading: Reading) -> tuple[int, int]:
-        """The oldest and the newest that its message has for its key."""
-        return self._stamps[reading.key, _arrival(reading.meta)]
+    def stamps(self, reading: Reading, place: int) -> tuple[int, int]:
+        """The oldest and the newest that its message has for its key, of those that go on now."""
+        return self._stamps[reading.key, _arrival(reading.meta), self._causes.get(place)]
 
     def family(self, block: Block, row: int) -> dict[int, Reading]:
         """By place, a reading with those that were derived from it."""
@@ -181,11 +197,11 @@ class _Neighbours:
         return family
 
     @cached_property
-    def _stamps(self) -> dict[tuple[str, _Arrival], tuple[int, int]]:
-        found: dict[tuple[str, _Arrival], tuple[int, int]] = {}
+    def _stamps(self) -> dict[tuple[str, _Arrival, object], tuple[int, int]]:
+        found: dict[tuple[str, _Arrival, object], tuple[int, int]] = {}
         for block in (each for each in self._pack.blocks if each.feed == self._feed):
             places = zip(*(block.meta[name] for name in _ARRIVAL), strict=True)
-            messages = zip(block.keys, places, strict=True)
+            messages = zip(block.keys, places, map(self._causes.get, block.places), strict=True)
             for message, time, is_true in zip(
                 messages, block.times, block.have_true_times(), strict=True
             ):
@@ -219,9 +235,10 @@ class _FeedClocks:
         self._held = SuspectReadings(f"{feed}/held/".encode())
         self._noticed: dict[tuple[str, _Arrival | None], int] = {}  # By `overdue`, and when.
 
-    def take(self, pack: Pack) -> Pack:
+    def edits(self, pack: Pack, causes: _Causes | None) -> dict[int, Sequence[Item]]:
+        """By place, what goes on in place of an item."""
         clocks, changed = self._clocks.entries, self._clocks.changed
-        neighbours = _Neighbours(self._feed, self._derived, pack)
+        neighbours = _Neighbours(self._feed, self._derived, pack, causes)
         edits: dict[int, Sequence[Item]] = {}
         notice_places = (place for place, _ in pack.notices)
         for block, taken in pack.runs(self._rows):
@@ -240,13 +257,15 @@ class _FeedClocks:
                 else:
                     family = neighbours.family(block, row)
                     given = list(family.values())
-                    readings = self._judge(key, clock, given, *neighbours.stamps(given[0]))
+                    readings = self._judge(
+                        key, clock, given, *neighbours.stamps(given[0], block.places[row])
+                    )
                     if readings != given:
                         edits |= dict.fromkeys(family, ()) | {block.places[row]: readings}
         for block in (each for each in pack.blocks if each.feed == self._feed):
             keys = values_of(self._keys(block))
             changed.update(zip(keys, map(clocks.get, keys), strict=True))
-        return pack.spliced(edits) if edits else pack
+        return edits
 
     def _rows(self, block: Block) -> Iterable[tuple[int, str, int, int, bool]] | None:
         if block.feed != self._feed:

@@ -37,7 +37,7 @@ from models.packs import Pack
 from models.readings import Meta, Reading
 from models.status import FeedCounts
 
-MAX_ROUTED = 5000  # Rows and letters in one part.
+MAX_ROUTED = 5000  # Rows and letters of one message, in one part.
 _MOST_ROWS = 2**28  # Of one message. Unpacked, it has fewer bytes than that.
 
 
@@ -110,9 +110,12 @@ class Delivery:
             if self._size + len(self._letters) >= MAX_ROUTED // 2:
                 # Between two messages, so that all but the largest stay in one part.
                 yield from self._hand_over(row * self._per_message, pauses)
+            # Where a large one is cut must not depend on what came before it.
+            before = self._size + len(self._letters)
             for place in self._offer(row, *unread[row]):
-                if self._size + len(self._letters) >= MAX_ROUTED:
+                if self._size + len(self._letters) - before >= MAX_ROUTED:
                     yield from self._hand_over(place, pauses)
+                    before = 0
                 elif pauses.is_over():
                     yield from _pause(pauses)
         yield from self._hand_over((len(self._messages) + 1) * self._per_message, pauses)

@@ -92,9 +92,11 @@ def picked(container: Any, keys: Collection[Any]) -> Sequence[Any]:
 
 def coded(column: Column) -> Column:
     """The column in its shortest form. Equal values must be alike, as 1 and 1.0 are not."""
+    if len(column) == 1:
+        return Constant(column[0], 1)
     # If the first value does not come again, few do, and hashing them all would be wasted.
-    if isinstance(column, _SHORT_FORMS) or column[0] not in islice(column, 1, None):
-        return Constant(column[0], 1) if len(column) == 1 else column
+    if not column or isinstance(column, _SHORT_FORMS) or column[0] not in islice(column, 1, None):
+        return column
     numbers: defaultdict[Any, int] = defaultdict(count().__next__)
     codes = picked(numbers, column)  # type: ignore[arg-type]
     if len(numbers) == 1:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice, repeat
+from itertools import accumulate, chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, Self, TypeVar
 
@@ -106,24 +106,23 @@ class Pack:
         first, last = (bisect_left(self.notices, at, key=itemgetter(0)) for at in (start, stop))
         return Pack([block for block in blocks if block], self.notices[first:last])
 
-    def spliced(self, edits: Mapping[int, Sequence[Item]]) -> "Pack":
-        """With these items in place of the one at each of these places."""
-        spread = max(map(len, edits.values()), default=0) or 1
+    def spliced(self, edits: Mapping[int, Sequence[Item]]) -> tuple["Pack", dict[int, int]]:
+        """With these items in place of the one at each of these places.
+
+        The places are numbered anew. It also gives, for each, the old place that it comes from.
+        """
         old = sorted(chain(*(block.places for block in self.blocks), dict(self.notices)))
-        moved = dict(zip(old, range(0, len(old) * spread, spread), strict=True))
+        sizes = [len(edits[place]) if place in edits else 1 for place in old]
+        moved = dict(zip(old, accumulate(sizes, initial=0), strict=False))
         kept = [(moved[place], notice) for place, notice in self.notices if place not in edits]
-        new = [
-            (moved[place] + index, item)
-            for place, items in edits.items()
-            for index, item in enumerate(items)
-        ]
+        new = [pair for place, items in edits.items() for pair in enumerate(items, moved[place])]
         pack = Pack.placed(sorted(kept + new, key=itemgetter(0)))
         for block in self.blocks:
             rows = [row for row, place in enumerate(block.places) if place not in edits]
             if rest := block.copy().only(rows):
                 rest.places = picked(moved, rest.places)
                 pack.blocks.append(rest)
-        return pack
+        return pack, dict(enumerate(chain.from_iterable(map(repeat, old, sizes))))
 
     def _order(self, blocks: Sequence[Block]) -> Sequence[int]:
         """For each item, the number of its block. The notices are as one more block."""

@@ -6,9 +6,11 @@ import pytest
 
 from feeds import held
 from feeds.clock_steps import ClockSteps
+from feeds.engine import RouteEngine
+from feeds.messages import Messages
 from models.packs import Pack
 from models.readings import Beat
-from tests.support.routing import T0, Routing
+from tests.support.routing import T0, Routing, message
 
 STEP = 6 * 3600
 FRIDGE = "fridge: {from: line, key: id, time: ts, fields: {id: str, temp: float}}"
@@ -185,3 +187,21 @@ def test_what_is_held_is_bounded_and_nothing_is_lost(monkeypatch):
     site = Site()
     site.send(0, 0)
     assert len(site.send(1, *range(-STEP, 50 - STEP))) == 50
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_feed_with_a_key_of_its_own_is_shifted_alike_in_any_batches(seed):
+    feeds = f"feeds: {{{FRIDGE}, site: {{from: fridge, key: \"'all'\"}}}}"
+    rng, messages = random.Random(seed), []
+    for at in (1, 2, 3, 4, 15, 16, 17):
+        stamps = {id_: at - rng.choice([0, 60, 60, 60, 3600]) for id_ in rng.sample("ab", 2)}
+        rows = [{"id": id_, "ts": T0 + stamp * 1000} for id_, stamp in stamps.items()]
+        messages.append(message(rows, offset=at, received=T0 + at * 1000, ingested=T0 + at * 1000))
+
+    def settled(batches):
+        routing = Routing(feeds)
+        engine = RouteEngine(routing.router, routing.seen, ClockSteps(routing.feeds))
+        parts = [part for each in batches for part in engine.take(Messages.of(each))]
+        return [it for part in parts for it in part.readings] + engine.clocks.finish().readings()
+
+    assert settled([messages]) == settled([[each] for each in messages])

@@ -227,3 +227,12 @@ def test_another_encoding_in_a_field_that_nobody_reads_counts_whatever_came_befo
     fresh, crowded = (Routing("feeds: {f: {from: line, fields: {a: str}}}") for _ in range(2))
     crowded.send({f"n{n}": 1 for n in range(100)})
     assert fresh.one(payload).data == crowded.one(payload).data
+
+
+def test_a_batch_may_hold_notices_alone():
+    routing, messages = (
+        Routing("feeds: {f: {from: line, fields: {n: int}}}"),
+        Messages.of([], [(0, "beat")]),
+    )
+    assert not any(map(len, messages.meta.values()))
+    assert [list(part.pack) for part in routing.router.route(messages, routing.seen)] == [["beat"]]

@@ -57,7 +57,9 @@ def test_both_versions_give_back_every_item_in_order(version, items):
 def test_splicing_replaces_just_those_items(items, edits):
     edits = {place: new for place, new in edits.items() if place < len(items)}
     expected = [each for place, item in enumerate(items) for each in edits.get(place, [item])]
-    assert list(Pack.of(items).spliced(edits)) == expected
+    spliced, old_places = Pack.of(items).spliced(edits)
+    assert list(spliced) == expected
+    assert list(old_places.values()) == [n for n in range(len(items)) for _ in edits.get(n, [0])]
 
 
 def test_what_is_damaged_or_newer_is_told_apart():
