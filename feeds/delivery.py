@@ -76,6 +76,15 @@ class Way(NamedTuple):
     first_line: Callable[[Block], None] | None = None
 
 
+class _Pending(NamedTuple):
+    """One entrance's runs of records that are not yet in a block."""
+
+    entrance: Entrance
+    firsts: list[int]  # The first place of each run.
+    runs: list[Found]
+    files: list[File]  # That of each run.
+
+
 class Delivery:
     """One batch of messages on its way through the feeds."""
 
@@ -96,8 +105,7 @@ class Delivery:
             (row * self._per_message + n, item) for n, (row, item) in enumerate(messages.notices)
         )
         self._decoded = Pack()  # What has been read at once.
-        # For each entrance, the runs of records, with the first place and the file of each.
-        self._pending: dict[int, tuple[Entrance, list[int], list[Found], list[File]]] = {}
+        self._pending: dict[int, _Pending] = {}  # By the id of the entrance.
         self._size = 0  # Of that.
         self._files_with_letters: set[File] = set()
         self._refused: list[Meta] = []
@@ -107,18 +115,22 @@ class Delivery:
         """The parts are in order. At the end of a turn there is an empty one."""
         unread = self._read_at_once()
         for row in sorted(unread):
-            if self._size + len(self._letters) >= MAX_ROUTED // 2:
+            if self._held() >= MAX_ROUTED // 2:
                 # Between two messages, so that all but the largest stay in one part.
                 yield from self._hand_over(row * self._per_message, pauses)
             # Where a large one is cut must not depend on what came before it.
-            before = self._size + len(self._letters)
+            before = self._held()
             for place in self._offer(row, *unread[row]):
-                if self._size + len(self._letters) - before >= MAX_ROUTED:
+                if self._held() - before >= MAX_ROUTED:
                     yield from self._hand_over(place, pauses)
                     before = 0
                 elif pauses.is_over():
                     yield from _pause(pauses)
         yield from self._hand_over((len(self._messages) + 1) * self._per_message, pauses)
+
+    def _held(self) -> int:
+        """The rows and letters that the next part would have, but for those read at once."""
+        return self._size + len(self._letters)
 
     def _read_at_once(self) -> dict[int, tuple[Entrances, list[int], bool]]:
         """Gives each message that is left, the entrances to try, and whether one has read it."""
@@ -209,12 +221,12 @@ class Delivery:
                     file = File(found.content)
                 rest: Found | None = found
                 while rest:
-                    run, rest = _split(rest, max(MAX_ROUTED - self._size - len(self._letters), 1))
+                    run, rest = _split(rest, max(MAX_ROUTED - self._held(), 1))
                     if (pending := self._pending.get(id(entrance))) is None:
-                        pending = self._pending[id(entrance)] = entrance, [], [], []
-                    pending[1].append(place)
-                    pending[2].append(run)
-                    pending[3].append(file)
+                        pending = self._pending[id(entrance)] = _Pending(entrance, [], [], [])
+                    pending.firsts.append(place)
+                    pending.runs.append(run)
+                    pending.files.append(file)
                     file.rows += (size := len(run.records))
                     self._size += size
                     yield (place := place + size * self._per_row)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import compress, count
 from typing import Any
 
 from feeds.enrich.steps import EnrichStep
@@ -120,7 +119,7 @@ def _give_keys(
     for place, each, usable in zip(block.places, block.keys, is_usable, strict=True):
         if not usable:
             out.failures.append(Failure(place, block.feed, too_long if each else none))
-    return block.only(list(compress(count(), is_usable)))
+    return block.only(rows_where(is_usable))
 
 
 def _count_flags(block: Block, out: StepOutput) -> Block:

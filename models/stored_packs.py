@@ -90,11 +90,10 @@ class _Columns:
             self.written.append([column.value])
         elif isinstance(column, range):
             self.written.append(_Short(start=column.start, step=column.step))
-        elif (number := self._numbers.setdefault(id(column), len(self.written))) < len(
-            self.written
-        ):
-            return number
+        elif id(column) in self._numbers:
+            return self._numbers[id(column)]
         else:
+            self._numbers[id(column)] = len(self.written)
             self.written.append(column)
         return len(self.written) - 1
 

@@ -100,7 +100,7 @@ class Engine:
     def take_in_turns(self, pack: Pack, readings: int, lag_ms: int = 0) -> Iterator[list[Output]]:
         """The same, with a pause after about so many readings at most."""
         if not self._owns:
-            own = [block for block in pack.blocks if block.group is None]
+            own = pack.of_feeds().blocks
             pack = Pack(own + [copy for copy, _ in self._ruleset.regroup(own)], pack.notices)
         self._feed_rules()
         self._untidy += len(pack)
