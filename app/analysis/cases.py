@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, Self
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from app.analysis.captures import from_base64
 from app.analysis.series import MAX_READINGS, expand
 from models.config.base import LocalPath, Names, Period, Section
 from models.times import format_duration, format_time, parse_duration, parse_time
@@ -46,6 +48,11 @@ def _instant(text: str) -> str:
     return text
 
 
+def _base64(text: str) -> str:
+    from_base64(text)
+    return text
+
+
 Moment = Annotated[str, AfterValidator(_moment)]
 Series = Annotated[list[Any], BeforeValidator(expand)]
 
@@ -60,8 +67,10 @@ class Given(Section):
     """Its stamp. By default, when it arrives."""
     data: dict[str, Any] | None = None
     """Decoded fields, which the feed then enriches, keys and filters."""
-    message: str | dict[str, Any] | list[Any] | None = None
-    """Or a message as a device sends it. A mapping or a list is sent as JSON."""
+    message: str | bool | int | float | dict[str, Any] | list[Any] | None = None
+    """Or a message as a device sends it. All but text is sent as JSON."""
+    payload_base64: Annotated[str, AfterValidator(_base64)] | None = None
+    """Or a binary message."""
     reading: dict[str, Any] | None = None
     """Or a complete reading, which goes straight to the rules."""
     key: str | None = None
@@ -78,12 +87,15 @@ class Given(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        forms = sum(form is not None for form in (self.data, self.message, self.reading))
+        given = self.data, self.message, self.payload_base64, self.reading
+        forms = sum(form is not None for form in given)
         if forms > 1 or not (forms or self.series):
-            raise ValueError("give exactly one of `data`, `message` and `reading`")
+            raise ValueError(
+                "give exactly one of `data`, `message`, `payload_base64` and `reading`"
+            )
         if (self.reading is None) != (self.key is None):
             raise ValueError("`key` and `reading` go together; with `data`, the feed finds the key")
-        if self.message is not None and (self.series or self.time):
+        if self.payload is not None and (self.series or self.time):
             raise ValueError("a `message` holds its own values and stamp; use `data` to vary them")
         lengths = {f"{name} has {len(values)}": len(values) for name, values in self.series.items()}
         lengths |= {f"times is {self.times}": self.times} if self.times else {}
@@ -96,6 +108,15 @@ class Given(Section):
         if self.count * (self.every or 0) > _CENTURY_MS:
             raise ValueError("this runs for over a century; use a shorter `every`")
         return self
+
+    @property
+    def payload(self) -> bytes | None:
+        """The message's bytes, if a message is what is given."""
+        if self.payload_base64 is not None:
+            return from_base64(self.payload_base64)
+        if isinstance(self.message, str):
+            return self.message.encode()
+        return None if self.message is None else msgspec.json.encode(self.message)
 
     @property
     def count(self) -> int:

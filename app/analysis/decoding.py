@@ -1,7 +1,7 @@
 """Files through a feed, or through one that is made up for a bare format."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,10 +16,12 @@ from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
-from feeds.formats import Undecodable
+from feeds.formats import BadRow, Undecodable
 from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
 from feeds.infer import InferredFields, guess_format, infer
+from feeds.matching import matcher
+from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Messages, Routed, Router
 from feeds.unique import Seen
@@ -28,6 +30,8 @@ from models.config.formats import Decoding
 from models.config.validation import explain
 from models.extensions import Extensions
 from models.faults import ConfigError, UserError
+from models.outputs import Dead
+from models.packs import Pack
 from models.readings import NO_META
 from models.times import now_ms
 
@@ -78,7 +82,8 @@ def stand_in_feed(
     name = decoding.format_name.replace(".", "_")
     feed: dict[str, Any] = {"from": SOURCE, "format": decoding.format}
     request = FormatRequest(decoding.format_options)
-    if not find_format(decoding.format_name, request, extensions).fields:
+    format_ = find_format(decoding.format_name, request, extensions)
+    if format_.open_ended or not format_.fields:
         try:
             proposal = infer_fields(decoding, files, extensions)
             feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
@@ -142,9 +147,15 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         """`decoding` is the bare format of a stand-in feed."""
         plan = self._feeds.entrance(feed)
         engine = RouteEngine(self._router, self._seen, ClockSteps(self._feeds))
-        for batch in _batches(
-            file.messages(decoding or plan.config, plan.sources[0], self._receipt)
-        ):
+        source, damaged = plan.sources[0], list[BadRow]()
+        sent = file.messages(
+            decoding or plan.config,
+            source,
+            self._receipt,
+            wants=self._wanted_topics(plan),
+            on_damage=damaged.append,
+        )
+        for batch in _batches(sent):
             # The wall clock is no receipt, and would give each alert a delay.
             for _, meta in batch:
                 meta.receipt_known = self._knows_receipt or meta.received != self._receipt
@@ -161,6 +172,17 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             yield from parts
         if held := engine.clocks.finish():
             yield Routed(held)
+        if damaged:
+            yield Routed(
+                Pack(),
+                [Dead(source=source, reason=each.reason, payload=each.payload) for each in damaged],
+            )
+
+    def _wanted_topics(self, plan: FeedPlan) -> Callable[[str], bool]:
+        """A capture of a whole broker holds other feeds' messages too."""
+        kinds = {self._feeds.source_type(source) for source in plan.sources}
+        matchers = [matcher(plan.config.match, kind) for kind in kinds if plan.config.match]
+        return lambda topic: not matchers or any(each(topic) is not None for each in matchers)
 
 
 def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:

@@ -5,20 +5,19 @@ import re
 import sys
 import weakref
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any
+from typing import IO
 
-import msgspec
 from msgspec.structs import replace
 
+from app.analysis.captures import captured, is_capture
 from clients.exports import Records, open_export
-from feeds.formats.base import storable
+from feeds.formats.base import BadRow, storable
 from feeds.formats.containers import is_container
-from feeds.stamps import stamp_reader
-from models.config.formats import Decoding, StampStyle
+from models.config.formats import Decoding
 from models.exports import DamagedExport
 from models.faults import UserError, suggest
 from models.readings import Meta
@@ -35,19 +34,6 @@ _AFTER_A_LINE = re.compile(rb"\n")
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \r]{0,8}\n(?=\{)")
 
 
-class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
-    """A line of a capture, for formats that depend on the topic or the time of receipt."""
-
-    topic: str
-    payload: str | dict[str, Any] | list[Any]
-    received: str | float | None = None
-    attributes: dict[str, str] | None = None
-
-
-_envelope = msgspec.json.Decoder(_Envelope).decode
-_read_stamp = stamp_reader(StampStyle())
-
-
 class InputFile:
     """A file named on the command line, read as messages.
 
@@ -62,10 +48,19 @@ class InputFile:
             if piped or not self.path.is_file():
                 self.path = self._copy(stream)
 
-    def messages(self, feed: Decoding, source: str, now: int) -> Iterator[Message]:
+    def messages(
+        self,
+        feed: Decoding,
+        source: str,
+        now: int,
+        *,
+        wants: Callable[[str], object] = lambda topic: True,
+        on_damage: Callable[[BadRow], None] = lambda line: None,
+    ) -> Iterator[Message]:
         """A capture's lines, an export's records, or else the file itself.
 
         Of that, JSON lines and text come in pieces, whose `index` is the number of lines before.
+        Of a capture, it gives the topics that the caller `wants`.
         """
         meta = Meta(EDGE_NAME, source, now, now, topic=self._topic)
         with self._explaining(), self._open() as stream:
@@ -74,12 +69,14 @@ class InputFile:
                 return
             stream.seek(0)
             head = stream.read(_HEAD_BYTES).removeprefix(BOM_UTF8).lstrip()
-            is_capture = not _wants_envelopes(feed) and _unwrap(head.partition(b"\n")[0], meta)
+            has_envelopes = is_capture(head, stream, feed)
             cut = _cut_for(feed, head)
             del head  # Any number of files may be open at once.
             stream.seek(0)
-            if is_capture:
-                yield from _captured(self._pieces(stream, _AFTER_A_LINE), meta)
+            if has_envelopes:
+                for message in captured(self._pieces(stream, _AFTER_A_LINE), meta, on_damage):
+                    if (topic := message[1].topic) in (None, meta.topic) or wants(topic or ""):
+                        yield message
                 return
             lines = 0
             for piece in self._pieces(stream, cut) if cut else [self._whole(stream)]:
@@ -169,31 +166,3 @@ def _cut_for(feed: Decoding, head: bytes) -> re.Pattern[bytes] | None:
         return _BETWEEN_OBJECTS
     is_text = feed.format_name == "text" and b"\0" not in head and not is_container(head)
     return _AFTER_A_LINE if is_text else None
-
-
-def _captured(pieces: Iterator[bytes], meta: Meta) -> Iterator[Message]:
-    lines = (line for piece in pieces for line in piece.removeprefix(BOM_UTF8).splitlines())
-    for offset, line in enumerate(filter(bytes.strip, lines)):
-        place = replace(meta, offset=offset)
-        yield _unwrap(line, place) or (line, place)
-
-
-def _wants_envelopes(feed: Decoding) -> bool:
-    """A feed that reads a field called `payload` means these very lines."""
-    sources = (spec.from_ or name for name, spec in feed.fields.items())
-    return feed.format_name in ("text", "raw") or any(
-        source.partition(".")[0] == "payload" for source in sources
-    )
-
-
-def _unwrap(line: bytes, meta: Meta) -> Message | None:
-    try:
-        envelope = _envelope(line)
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return None
-    body = envelope.payload
-    received = _read_stamp(envelope.received)
-    if received is not None:
-        meta = replace(meta, received=received, ingested=received)
-    payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
-    return payload, replace(meta, topic=envelope.topic, attributes=envelope.attributes)

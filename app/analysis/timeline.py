@@ -5,8 +5,6 @@ from datetime import datetime
 from itertools import islice, starmap
 from typing import Any
 
-import msgspec
-
 from app.analysis.cases import Case, Given
 from app.analysis.run import FeedInput, flatten, packed
 from app.analysis.series import GAP
@@ -61,10 +59,8 @@ class Timeline:
         entrance = self._feeds.entrance(given.feed)
         rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
         captured = self._captured(given, entrance, path)
-        if given.message is None:
+        if (payload := given.payload) is None:
             return FeedInput(given.feed, self._decoded(given.feed, entrance, rows, *captured))
-        body = given.message
-        payload = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
         messages = Messages.of([(payload, meta) for _, _, meta in rows])
         return FeedInput(given.feed, flatten(self._router.route(messages, self._seen, given.feed)))
 

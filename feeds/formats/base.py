@@ -115,6 +115,7 @@ class Format:
     read_each: Callable[[Collection[str]], ReadEach] | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
+    open_ended: bool = False  # Whether senders add fields of their own, which a sample must show.
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
     # For a format with many records to a message: a message that holds just this one.
     alone: Callable[[SenderRecord], bytes] | None = None

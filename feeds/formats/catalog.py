@@ -18,6 +18,7 @@ _MODULES = {
     "xml": "xml:build",
     "avro": "avro:build",
     "text": "text:build",
+    "value": "value:build",
     "raw": "raw:build",
     "trucking.truck": "trucking:build_truck",
     "trucking.traffic": "trucking:build_traffic",
