@@ -16,7 +16,13 @@ from agents.sinks.events import Events
 from agents.sinks.expressions import OfBlock
 from agents.sinks.interface import Event, Refused, Sink, Unavailable, Unsendable
 from clients.cancelling import cancel
-from clients.mqtt import client_options, explain_failure, heed_cancellation, may_be_the_version
+from clients.mqtt import (
+    MqttClient,
+    client_options,
+    explain_failure,
+    heed_cancellation,
+    may_be_the_version,
+)
 from models.columns import mapped
 from models.config.sinks import MqttSink
 
@@ -35,7 +41,7 @@ def topic_level(text: str) -> str:
     return _SPECIAL.sub(lambda found: quote(found[0], safe=""), text)
 
 
-class _Client(aiomqtt.Client):
+class _Client(MqttClient):
     """An MQTT client that keeps what aiomqtt drops: the broker's refusals and its limits."""
 
     largest_packet = _LARGEST_PACKET_BYTES

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agents.sinks.check import check_sinks
 from app.analysis.salvage import PartialConfig
+from app.analysis.shared_subscriptions import shared_subscription_warnings
 from app.dashboard.api.server import check_web
 from app.plugin_loader import load_plugins
 from clients.lookups import load_lookup
@@ -57,6 +58,7 @@ class _Checker:
         feeds = FeedSet(config, extensions)
         rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
         found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
+        found += shared_subscription_warnings(feeds)
         if "sinks" in self._role.value:
             found += check_sinks(config, {**feeds.shapes, **rules.shapes}, extensions)
             found += check_web(config)

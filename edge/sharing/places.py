@@ -8,12 +8,12 @@ from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
 
-from models.config.base import SQLITE_PREFIX
+from models.config.base import MQTT_PORTS, SQLITE_PREFIX
 from models.config.sources import EdgeSource, FileSource, MqttSource, PollSource, SqlSource
 from models.outputs import stable_id
 
 _SITE_DOMAINS = (".local", ".localdomain", ".lan", ".home", ".home.arpa", ".internal")
-_PORTS = {"mqtt": 1883, "mqtts": 8883, "postgres": 5432, "postgresql": 5432}
+_PORTS = MQTT_PORTS | {"postgres": 5432, "postgresql": 5432}
 
 
 class Reach(Enum):
@@ -66,6 +66,10 @@ def place_of(config_name: str, name: str, source: EdgeSource) -> SharedPlace | N
     # Another user may be shown other data.
     if isinstance(source, MqttSource):
         which += [sorted(source.topics), source.username]
+        if source.shared_filters == source.topics:
+            if not source.client_id:
+                return None  # The broker gives each edge's session its own share.
+            which += [source.client_id]
     elif isinstance(source, SqlSource):
         which += [source.table]
     elif isinstance(source, PollSource):

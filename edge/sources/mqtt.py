@@ -29,6 +29,7 @@ from edge.sources.paho import ManualClient
 from edge.sources.redelivery import Redeliveries, RetainedFlag
 from edge.sources.waiting import WaitingRoom
 from models.config.sources import MqttSource
+from models.mqtt_filters import distinct_filters
 from models.raw import MAX_PAYLOAD_BYTES, Message
 
 _IDLE_PING_S = 2
@@ -73,25 +74,6 @@ async def _keep_connected(source: MqttSource, line: SourcePort, losses: Losses) 
             await when_refused.wait()
         else:
             await when_absent.wait()
-
-
-def distinct_filters(filters: list[str]) -> list[str]:
-    """Without those that another covers, for which a broker may send each message twice."""
-
-    def covers(wide: str, narrow: str) -> bool:
-        if narrow.startswith("$") and wide[0] in "+#":
-            return False
-        wide_levels, levels = wide.split("/"), narrow.split("/")
-        if wide_levels[-1] == "#":
-            wide_levels.pop()
-            levels = levels[: len(wide_levels)]
-        return len(levels) == len(wide_levels) and all(
-            level != "#" and pattern in ("+", level)
-            for pattern, level in zip(wide_levels, levels, strict=True)
-        )
-
-    unique = list(dict.fromkeys(filters))
-    return [one for one in unique if not any(covers(it, one) for it in unique if it != one)]
 
 
 class _Session:

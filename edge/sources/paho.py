@@ -1,6 +1,6 @@
 """An aiomqtt client that acknowledges when told to, can stop reading, and shows its pings.
 
-aiomqtt 2 offers none of these, so this file, and no other, reaches into it and into paho.
+aiomqtt 2 offers none of these, so this file reaches into it and into paho.
 """
 
 import asyncio
@@ -10,6 +10,8 @@ from typing import Any, Protocol
 
 import aiomqtt
 from paho.mqtt.client import PUBACK, MQTTMessage
+
+from clients.mqtt import MqttClient
 
 _puback = struct.Struct("!BBH").pack
 _READ_BYTES = 64 * 2**10
@@ -27,7 +29,7 @@ class Handler(Protocol):
     def on_suback(self) -> None: ...
 
 
-class ManualClient(aiomqtt.Client):
+class ManualClient(MqttClient):
     """An MQTT client with manual acknowledgements, good for one connection.
 
     Messages can come before `__aenter__` has returned.

@@ -21,6 +21,7 @@ from pydantic import (
 
 from models.times import check_zone, format_duration, parse_duration
 
+MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 SQLITE_PREFIX = "sqlite:///"
 
 
@@ -168,7 +169,9 @@ Listen = Annotated[
 ]
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
 SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]
-MqttUrl = Annotated[SecretStr, _url("mqtt://host:1883 or mqtts://host", "mqtt", "mqtts")]
+MqttUrl = Annotated[
+    SecretStr, _url("mqtt://host:1883, mqtts://host or wss://host/mqtt", *MQTT_PORTS)
+]
 WebUrl = Annotated[SecretStr, _url("https://host/path", "http", "https")]
 Secret = Annotated[SecretStr, BeforeValidator(as_text), Field(min_length=1)]
 Text = Annotated[str, BeforeValidator(as_text)]

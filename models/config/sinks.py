@@ -124,7 +124,7 @@ class MqttSink(BaseSink):
     type: Literal["mqtt"]
     """A message for each record."""
     url: MqttUrl
-    """The broker: mqtt://[user:password@]host[:port], or mqtts:// for TLS."""
+    """The broker: mqtt://[user:password@]host[:port], mqtts:// for TLS, or ws:// or wss://."""
     username: str | None = None
     """In place of the one in the URL."""
     password: Secret | None = None
@@ -138,7 +138,7 @@ class MqttSink(BaseSink):
     retain: bool = False
     """Have the broker keep each topic's last message for new subscribers."""
     tls: OptionalTls = None
-    """Certificates for an mqtts broker."""
+    """Certificates for an mqtts or wss broker."""
 
 
 class SqlSink(BaseSink):

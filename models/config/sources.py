@@ -23,6 +23,7 @@ from models.config.base import (
     WebUrl,
     as_text,
 )
+from models.mqtt_filters import check_filter, split_share
 from models.raw import MAX_PAYLOAD_BYTES
 from models.times import DAY_MS
 
@@ -31,13 +32,7 @@ _MIN_SPOOL_BYTES = 100_000
 
 def _topic_filters(filters: list[str]) -> list[str]:
     for text in filters:
-        *levels, last = text.split("/")
-        wildcards = [level for level in (*levels, last) if "+" in level or "#" in level]
-        if not text or "#" in levels or any(len(level) > 1 for level in wildcards):
-            raise ValueError(
-                f"{text!r} is not an MQTT topic filter; '+' stands for one whole level and '#' "
-                "for all the rest, as in trucks/+/gps or trucks/#"
-            )
+        check_filter(text)
     return filters
 
 
@@ -113,9 +108,9 @@ class MqttSource(FetchedSource):
     type: Literal["mqtt"]
     """Subscribes to a broker, in a persistent session."""
     url: MqttUrl
-    """The broker: mqtt://[user:password@]host[:port], or mqtts:// for TLS."""
+    """The broker: mqtt://[user:password@]host[:port], mqtts:// for TLS, or ws:// or wss://."""
     topics: Annotated[Names, AfterValidator(_topic_filters)] = Field(min_length=1)
-    """Topic filters, such as "trucks/#"."""
+    """Topic filters, such as "trucks/#". Edges divide "$share/GROUP/trucks/#" among them."""
     username: str | None = None
     """In place of the one in the URL."""
     password: Secret | None = None
@@ -134,6 +129,10 @@ class MqttSource(FetchedSource):
     """How many messages an MQTT 5 broker may send ahead of our acknowledgements."""
     keep: Annotated[Names, _attribute_names("mqtt.user.")] = Field(default_factory=list)
     """User properties to keep besides those that the config reads, such as mqtt.user.site."""
+
+    @property
+    def shared_filters(self) -> list[str]:
+        return [text for text in self.topics if split_share(text)[0]]
 
 
 class Listener(EdgeSource):

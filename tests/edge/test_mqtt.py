@@ -5,8 +5,8 @@ import aiomqtt
 import pytest
 
 from app.demo.local.mqtt import start_mqtt
-from edge.sources.mqtt import distinct_filters
 from edge.sources.redelivery import Redeliveries, RetainedFlag
+from models.mqtt_filters import distinct_filters
 from tests.edge.certificates import self_signed
 from tests.edge.harness import running
 from tests.support import eventually, free_port

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import sys
 import tempfile
 import time
@@ -121,6 +122,25 @@ async def test_a_device_adds_no_level_or_wildcard_to_a_topic(rig, mosquitto, pub
     await eventually(lambda: len(published) == len(keys))
     levels = ["a%2Fb", "%23", "%2B", "%24SYS", "100%25", "a%00%0A%EF%BF%BF", "plain ü"]
     assert [(m.topic, m.payload) for m in published] == [(f"{x}/set", b"4 C") for x in levels]
+
+
+async def test_over_websockets_a_frame_that_is_sent_in_parts_arrives_whole(
+    rig, mosquitto, request, monkeypatch
+):
+    address = mosquitto.with_websockets()
+    published, connect = request.getfixturevalue("published"), socket.create_connection
+
+    def with_small_buffer(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        return connection
+
+    monkeypatch.setattr(socket, "create_connection", with_small_buffer)
+    sink = rig({"type": "mqtt", "url": f"ws://{address}", "topic": "out", "message": "{id}"})
+    texts = [letter * 100_000 for letter in "abc"]
+    assert await sink.send([reading(1, id=text) for text in texts]) == []
+    await eventually(lambda: len(published) >= len(texts))
+    assert [message.payload.decode() for message in published] == texts
 
 
 async def test_a_message_too_large_for_the_broker_is_a_dead_letter(rig, mosquitto):

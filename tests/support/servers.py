@@ -46,6 +46,15 @@ class Mosquitto:
         self.settings = settings or self.settings
         return self.start()
 
+    def with_websockets(self, *settings):
+        """Restarts it with a second listener, which `settings` are for. Returns its address."""
+        port, folder = free_port(), self.folder / "listeners"
+        folder.mkdir(exist_ok=True)
+        lines = [f"listener {port} {LOOPBACK}", "protocol websockets", "socket_domain ipv4"]
+        (folder / "websockets.conf").write_text("\n".join([*lines, *settings, ""]))
+        self.restart(f"include_dir {folder}")
+        return f"{LOOPBACK}:{port}"
+
     def publish(self, topic, *payloads, qos=1, retain=False):
         messages = [(topic, payload, qos, retain) for payload in payloads]
         paho.mqtt.publish.multiple(messages, hostname=LOOPBACK, port=self.port)

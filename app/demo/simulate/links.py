@@ -12,7 +12,7 @@ from pydantic import SecretStr
 from yarl import URL
 
 from app.demo.simulate.script import File, Message, Post, Publish, ScriptLine, Statement
-from clients.mqtt import client_options
+from clients.mqtt import MqttClient, client_options
 from models.config.base import Address
 from models.faults import UserError
 
@@ -68,7 +68,7 @@ class Links:
 
     async def _publish(self, message: Publish) -> None:
         if not self._mqtt:
-            client = aiomqtt.Client(**client_options(SecretStr(self._targets.mqtt)), timeout=60)
+            client = MqttClient(**client_options(SecretStr(self._targets.mqtt)), timeout=60)
             self._mqtt = await self._open.enter_async_context(client)
         await self._mqtt.publish(message.topic, message.payload, message.qos, message.retain)
 

@@ -131,6 +131,19 @@ def test_a_warning_does_not_fail(check):
     assert [(each["type"], each["line"]) for each in result.objects] == [("warning", 25)]
 
 
+def test_what_a_shared_subscription_would_spoil_is_a_warning(check):
+    config = """
+        sources: {m: {type: mqtt, url: "mqtt://127.0.0.1", topics: $share/g/t/#}}
+        feeds: {f: {from: m, match: $share/g/t/+, fields: {seq: int}, unique: [seq]}}
+    """
+    found = {each["path"]: each["remedy"] for each in check(config).objects}
+    assert (list(found), found["feeds.f.match"]) == (
+        ["feeds.f.match", "feeds.f.unique"],
+        "write t/+",
+    )
+    assert len(check(config.replace("topics:", "edges: a, topics:")).objects) == 1
+
+
 def test_an_edge_needs_none_of_the_workers_variables(check):
     assert check(with_slips("variable"), "--for edge").exit_code == 0
     assert check(with_slips("variable"), "--for worker").exit_code == 2
