@@ -124,7 +124,7 @@ class Rules:
                 self._skip(batch, stored, offset, reason)
                 continue
             try:
-                devices.take(pack := PACK.decode(stored))
+                devices.take(pack := self._shared.identities.pack(PACK.decode(stored)))
                 for outputs in engine.take_in_turns(pack, self._at_once, lag_ms):
                     self._publish(task, outputs)
                     await turn.give_way()

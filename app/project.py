@@ -9,6 +9,7 @@ from feeds.feedset import FeedSet
 from models.config import Config
 from models.config.loader import LoadedConfig, Role, load_config
 from models.extensions import Extensions
+from models.faults import ConfigError
 from rules.ruleset import RuleSet
 
 
@@ -28,6 +29,19 @@ class Project:
 
 def load_project(file: Path, role: Role) -> Project:
     return compile_project(load_config(file, role), role)
+
+
+def load_worker_project(file: Path) -> Project:
+    """With its sinks checked too."""
+    from agents.sinks.check import check_sinks
+
+    project = load_project(file, Role.WORKER)
+    shapes = {**project.feeds.shapes, **project.rules.shapes}
+    with project.loaded.document.locating():
+        found = check_sinks(project.config, shapes, project.extensions)
+        if faults := [fault for fault in found if not fault.warning]:
+            raise ConfigError(*faults)
+    return project
 
 
 def compile_project(loaded: LoadedConfig, role: Role) -> Project:

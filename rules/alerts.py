@@ -95,7 +95,7 @@ class Alerts:
         else:
             alarm.repeats += 1
             parts += (alarm.newest_since, alarm.repeats)
-        return stable_id(self._plan.name, state.key, moment, *parts)
+        return stable_id(self._plan.id, state.key, moment, *parts)
 
     def _new(
         self,

@@ -68,10 +68,10 @@ class Engine:
         else:
             self._problems = RuleProblems(reporter or Reporter(), scope, None)
         plans = ruleset.plans.values()
-        expecting = {plan.name: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
+        expecting = {plan.id: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
         feeding = {each.name for plan in plans for each in plan.inputs if each.makes is not Reading}
         self._outbox = RuleOutputs(listening == "beats", self._problems, feeding, rows_of)
-        self._lines = Lines(ruleset.schedules, expecting)
+        self._lines = Lines(ruleset.schedules, expecting, ruleset.identities.renamed["source"])
         self._tables: dict[str, RuleGroup] = {}
         self._runners: list[Runner] = []  # Each after those that feed it.
         self._stale: Changes = []

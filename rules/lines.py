@@ -3,6 +3,8 @@
 import heapq
 from collections.abc import Callable, Collection, Mapping
 
+from msgspec.structs import replace
+
 from models.readings import ANY_EDGE, Beat, Reading
 from models.shares import Changes, PendingChanges
 from models.system_feed import SYSTEM
@@ -21,8 +23,13 @@ class Lines:
     """
 
     def __init__(
-        self, schedules: Mapping[str, Timetable], expecting: Mapping[str, Collection[str]]
+        self,
+        schedules: Mapping[str, Timetable],
+        expecting: Mapping[str, Collection[str]],
+        renamed: Mapping[str, str] | None = None,
     ) -> None:
+        """`renamed` has today's name for each former name of a source."""
+        self._renamed = renamed or {}
         self.schedules = schedules
         self._expecting = expecting
         self.by_number: dict[int, Line] = {}
@@ -36,6 +43,14 @@ class Lines:
     def get(self, edge: str, source: str) -> Line:
         if (line := self._by_name.get((edge, source))) is None:
             line = Line(len(self.by_number), edge, source)
+            self.restore(line)
+            self._pending.put(line.number, line)
+        return line
+
+    def like(self, other: Line) -> Line:
+        """The line that another engine's stands for. If it is new here, it begins as a copy."""
+        if (line := self._by_name.get((other.edge, other.source))) is None:
+            line = replace(other, number=len(self.by_number), scheduled=dict(other.scheduled))
             self.restore(line)
             self._pending.put(line.number, line)
         return line
@@ -96,6 +111,9 @@ class Lines:
         return reading.meta.received < line.time - (line.listened - state.listened_ms)
 
     def restore(self, line: Line) -> None:
+        if line.source in self._renamed:
+            line.source = self._renamed[line.source]
+            self._pending.put(line.number, line)
         self.by_number[line.number] = self._by_name[line.edge, line.source] = line
         if line.edge and line.source != SYSTEM:
             self._by_edge.setdefault(line.edge, []).append(line)

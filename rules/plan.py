@@ -6,6 +6,7 @@ from typing import Any
 from models.config.rules import Rule
 from models.expressions import Expression, Scope, check_condition
 from models.expressions.scope import Functions
+from models.identities import Identities
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Shape
@@ -55,6 +56,7 @@ class RulePlan:
     ) -> None:
         self.name, self.rule, self.kind, self.inputs = name, rule, kind, inputs
         self._checker = checker
+        self.identify(Identities())
         self.feeds = frozenset().union(*(each.feeds for each in inputs))
         self.takes_rows = len(inputs) == 1 and inputs[0].makes is WindowRow
         self.merged = bool(rule.by) or len(inputs) > 1 or inputs[0].makes is not Reading
@@ -80,7 +82,7 @@ class RulePlan:
         self.wording = compilers[kind]()
         self.keeps_prev = "prev" in checker.names and "prev" in remembered
         self.looks_back = self.keeps_prev or len(inputs) > 1
-        read = {part for path in checker.paths for part in (path, *path.split("."))}
+        read = self.read = {part for path in checker.paths for part in (path, *path.split("."))}
         shape = joined_shape(inputs)
         self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
         self.unread = self._unread(shape, read)
@@ -89,17 +91,25 @@ class RulePlan:
             None if "prev" in checker.paths else _named(shape, checker.paths, "prev")
         )
 
+    def identify(self, identities: Identities) -> None:
+        """Its state, and the ids of its rows and alerts, go by these."""
+        self.id = identities.id_of("rule", self.name)
+        self.input_ids = [
+            identities.id_of("feed" if each.makes is Reading else "rule", each.name)
+            for each in self.inputs
+        ]
+
     @property
     def group(self) -> str | None:
         """What marks the copies of readings that it takes, if it keys or places them otherwise."""
-        return f"via {self.name}" if self.via else self.rule.by
+        return f"via {self.id}" if self.via else self.rule.by
 
     def partition_text(self, key: str) -> str:
-        return self.name if self.via else key
+        return self.id if self.via else key
 
     @property
     def table(self) -> str:
-        return stable_id(sorted(self.rule.from_), self.group)[:8]
+        return stable_id(sorted(self.input_ids), self.group)[:8]
 
     @property
     def state_name(self) -> str:
@@ -107,9 +117,9 @@ class RulePlan:
         rule = self.rule
         window = rule.window and (rule.window.model_dump(), self.summaries.calculation.fingerprint)
         steps = [dict(step) for step in rule.pattern or ()]
-        inputs = sorted((each.name, each.makes.__name__) for each in self.inputs)
+        inputs = sorted(zip(self.input_ids, (it.makes.__name__ for it in self.inputs), strict=True))
         fingerprint = stable_id(self.kind, inputs, rule.by, rule.changed, window, steps)
-        return f"{self.name} {fingerprint[:8]}"
+        return f"{self.id} {fingerprint[:8]}"
 
     @property
     def forget_after(self) -> int:

@@ -40,7 +40,7 @@ def fixed_row(
     """Of a tumbling or hopping window. A `duration` counts to `until`, or else to its end."""
     (start, end), key = span, state.key
     values = _fixed_values(plan, state, panes, span, chunks, end if until is None else until)
-    id_ = stable_id(plan.name, key, start, end)
+    id_ = stable_id(plan.id, key, start, end)
     return WindowRow(
         id=id_, rule=plan.name, key=key, start=start, end=end, revision=revision, values=values
     )
@@ -67,7 +67,7 @@ def session_row(
     plan: RulePlan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
 ) -> WindowRow:
     return WindowRow(
-        id=stable_id(plan.name, state.key, session.origin),
+        id=stable_id(plan.id, state.key, session.origin),
         rule=plan.name,
         key=state.key,
         start=session.start,

@@ -44,7 +44,7 @@ def restore(
     for (prefix, key), its_pages in pages.items():
         stores[prefix].by_key[key] = stores[prefix].load(its_pages)
 
-    names = {runner.plan.name for runner in runners}
+    names = {runner.plan.id for runner in runners}
     for state in sorted(orphans, key=lambda state: (state.rule, state.key)):
         reason = "rule edited" if state.rule.split()[0] in names else "rule removed"
         end_incident(state, lines.clock(state), reason, outbox)
@@ -54,6 +54,8 @@ def restore(
         for key in sorted(runner.states):
             if _hand_over_trouble(runner.states[key], outbox):
                 runner.rule_state.table.touched[key] = None
+            if (alarm := runner.states[key].alarm) and alarm.open:
+                alarm.open.rule = runner.plan.name
             runner.restored(runner.states[key])
         for blindness in runner.watched:
             blindness.restored()

@@ -13,6 +13,7 @@ from models.config.rules import Rule
 from models.expressions import ExpressionError, key_text, paths_in, split_aggregates
 from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
+from models.identities import Identities
 from models.outputs import Alert, WindowRow
 from models.readings import Reading
 from models.shapes import Enriched, Shape
@@ -56,8 +57,14 @@ class RuleSet:
         during = {plan.rule.during for plan in plans if plan.rule.during}
         self.schedules = {name: Timetable(config.schedules[name]) for name in sorted(during)}
 
+        self.identify(Identities.as_written(config))
+
+    def identify(self, identities: Identities) -> None:
+        """Before any engine is made of it."""
+        self.identities = identities
         self._regrouping: dict[str, dict[str, RulePlan]] = {}  # By feed and group.
-        for plan in plans:
+        for plan in self.plans.values():
+            plan.identify(identities)
             for each in plan.inputs:
                 if plan.group and each.makes is Reading:
                     self._regrouping.setdefault(each.name, {})[plan.group] = plan

@@ -73,6 +73,7 @@ class App(faust.App):
         self.before_start: list[Callable[[], None]] = []
         self.preparations: list[Step] = [self._make_topics]  # Safe to try beside running workers.
         self.before_work: list[Step] = []
+        self.before_standing_in: list[Step] = []  # In their place, after `keep_only`.
         # Run all the while. One that raises stops the worker.
         self.chores: list[Step] = [self.shared.sweeper.run]
         self.after_work: list[Step] = []
@@ -162,7 +163,7 @@ class App(faust.App):
         for name, stage in self.stages.items():
             stage.since = stages[name]
         self.conf.web_enabled = False
-        self.before_start, self.before_work, self.after_work = [], [], []
+        self.before_start, self.before_work, self.after_work = [], self.before_standing_in, []
         self.preparations = [self._make_topics]
         self._app_tasks.clear()
         self._extra_services.clear()

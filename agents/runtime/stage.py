@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +27,8 @@ from clients.kafka.outbox import Destinations
 from clients.kafka.reader import Offsets
 from clients.retries import Backoff
 from models.config import Config
+from models.history import Deployment
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
@@ -63,6 +65,8 @@ class Shared:
     config: Config
     fingerprint: str
     worker: str = ""
+    identities: Identities = field(default_factory=Identities)  # Final before any task starts.
+    deployments: list[Deployment] = field(default_factory=list)  # The last is this config's.
     accepted: dict[str, int] = field(default_factory=dict)  # As in WorkerStatus.
     started: int = field(default_factory=now_ms)
     also_join: list[str] = field(default_factory=list)  # Other fingerprints of the same work.
@@ -90,6 +94,9 @@ class Stage:
         self.quarantine = quarantine  # Whether a record that breaks its agent is a dead letter.
         self.may_wait = False  # Whether it may rightly stay at one offset through restarts.
         self.since: int | None = None  # If `from_now`, when the stage was first configured.
+        # Awaited before its first join, and after each join before its tasks start.
+        self.before_joining: list[Callable[[], Awaitable[None]]] = []
+        self.after_joining: list[Callable[[], Awaitable[None]]] = []
         self.listeners: dict[str, list[Subscriber]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}
         self.problem: str | None = JOINING
@@ -178,6 +185,8 @@ class Stage:
         self.activity.advance()
         while self is not first and (first.problem == JOINING or first.is_refused):
             await asyncio.sleep(0.02)
+        for step in self.before_joining:
+            await step()
         self.activity.advance()
         while not self._finishing:
             try:
@@ -216,6 +225,8 @@ class Stage:
             self._membership = membership
             try:
                 await membership.join(self.listeners, [shared.fingerprint, *shared.also_join])
+                for step in self.after_joining:
+                    await step()
                 async with asyncio.TaskGroup() as group:
                     chores = [fetcher.run(), self._keep_house(membership, fetcher)]
                     running = [group.create_task(chore) for chore in chores]

@@ -13,6 +13,7 @@ COMMANDS = {
     "edge": "Take messages from devices, spool them and relay them to Kafka.",
     "worker": "Run the feeds, rules, sinks and dashboard.",
     "check": "Report every fault in the config.",
+    "plan": "Say what an edit would do to the running installation.",
     "decode": "Print the readings in files.",
     "eval": "Print what the rules make of files.",
     "test": "Run your rule tests.",

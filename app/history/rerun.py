@@ -3,13 +3,14 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
+from app.changes.deployments import config_then, in_force, read_deployments
 from app.history.extents import Extent, locate, offsets_text, preceding
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
 from app.history.regrouping import Arrivals, lacking_copies
 from app.history.streams import first_written, packs
 from app.history.trials import RawTrial, Results, StoredTrial, Trial
-from app.history.versions import config_then, in_force, meaning, read_deployments
+from app.history.versions import meaning
 from app.output.progress import Progress
 from clients.kafka import existing_topics
 from models.config import Config

@@ -1,44 +1,12 @@
 """The rules as they were at another time, and parts of them."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from app.project import Project
-from clients.kafka.reader import open_reader
 from models.config import Config
-from models.config.document import Document
-from models.config.loader import Role, load_document
-from models.history import DEPLOYMENT, Deployment
-from models.topics import Topics
-from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
-
-
-async def read_deployments(config: Config) -> list[Deployment]:
-    """Oldest first."""
-    async with open_reader(config.kafka) as reader:
-        stored = await reader.table(Topics(config).configs.name)
-    deployments = []
-    for value in stored.values():
-        with suppress(UnreadableRecord):
-            deployments.append(DEPLOYMENT.decode(value))
-    return deployments
-
-
-def in_force(deployments: Sequence[Deployment], start: int, end: int | None) -> list[Deployment]:
-    """Those that ran at some time from `start` to `end`. The first stands for all before it."""
-    first = max((n for n, each in enumerate(deployments) if each.time <= start), default=0)
-    later = (each for each in deployments[first + 1 :] if end is None or each.time <= end)
-    return [*deployments[first : first + 1], *later]
-
-
-def config_then(project: Project, deployment: Deployment) -> Config:
-    """Raises ConfigError if those rules read a variable that is not set here."""
-    tree = {"rules": deployment.rules, "schedules": deployment.schedules}
-    then = load_document(Document(project.loaded.document.file, tree, {}), Role.OFFLINE).config
-    return project.config.model_copy(update={"rules": then.rules, "schedules": then.schedules})
 
 
 def with_rules(project: Project, config: Config, names: Collection[str]) -> Project:
@@ -48,6 +16,7 @@ def with_rules(project: Project, config: Config, names: Collection[str]) -> Proj
     config = config.model_copy(update={"rules": rules})
     feeds = project.feeds
     ruleset = RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
+    ruleset.identify(project.rules.identities)
     return replace(project, loaded=replace(project.loaded, config=config), rules=ruleset)
 
 
@@ -66,7 +35,7 @@ def meaning(config: Config, name: str) -> dict[str, Any]:
     rules = {each: config.rules[each] for each in lineage(config, [name])}
     return {
         each: (
-            rule.model_dump(exclude={"topic"}),
+            rule.model_dump(exclude={"topic", "was"}),
             "forget_after" in rule.model_fields_set,
             config.schedules.get(rule.during or ""),
         )

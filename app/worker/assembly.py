@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agents.deployments import record_deployment
 from agents.health.blocking import BlockedLoopWatch
 from agents.health.monitor import Monitor
 from agents.health.peers import Peers
@@ -23,15 +22,15 @@ from agents.route.registry import register_feeds
 from agents.route.stage import Route
 from agents.rules import Rules
 from agents.sinks.agent import add_sinks
-from agents.sinks.check import check_sinks
 from app.dashboard.api.server import check_web, mount
 from app.plugin_loader import faust_app
-from app.project import Project, load_project
+from app.project import Project, load_worker_project
+from app.worker.deploying import Deployer
 from app.worker.faust_app import HeadwaterApp
 from app.worker.reload import watch_config
 from models.config.base import Address
-from models.config.loader import Role
 from models.faults import ConfigError, UserError
+from models.status import HEALTH_STAGE
 
 # Readings come by the thousand and die young, without cycles. By default they would set off a
 # collection every few hundred. The Sweeper collects on a timer instead.
@@ -50,14 +49,9 @@ def app_from_environment() -> HeadwaterApp:
 
 def create_app(file: Path) -> HeadwaterApp:
     _use_uvloop()
-    project = load_project(file, Role.WORKER)
+    project = load_worker_project(file)
     config, feeds, rules = project.config, project.feeds, project.rules
     shapes = {**feeds.shapes, **rules.shapes}
-    with project.loaded.document.locating():
-        if faults := [
-            fault for fault in check_sinks(config, shapes, project.extensions) if not fault.warning
-        ]:
-            raise ConfigError(*faults)
 
     app = faust_app(project.loaded, project.extensions)
     lookups = {*feeds.lookups_used, *rules.expected_lookups}
@@ -79,12 +73,15 @@ def create_app(file: Path) -> HeadwaterApp:
 
     peers = Peers(app, project.loaded)
     monitor = Monitor(app, rules, health, peers)
-    app.preparations += [register_schemas, reference.load]
-    app.before_work += [
-        partial(record_deployment, app, project.loaded.document.tree),
-        peers.meet,
-        _settle_memory,
-    ]
+    deployer = Deployer(app, project)
+    app.preparations = [deployer.plan, *app.preparations, register_schemas, reference.load]
+    app.before_work += [peers.meet, _settle_memory]
+    app.before_standing_in.append(deployer.read)
+    for name, stage in app.stages.items():
+        if name == "route":
+            stage.after_joining.append(deployer.store)
+        elif name != HEALTH_STAGE:
+            stage.before_joining.insert(0, deployer.wait)
     app.before_start.append(partial(_take_options, app, project, monitor))
     app.chores += [follow_reference, monitor.announce, monitor.keep_reporting, monitor.keep_feeding]
     app.chores += [watchdog.run, partial(watch_config, project.loaded, monitor)]

@@ -5,6 +5,7 @@ Open incidents are in Kafka, so they outlast this like any restart.
 
 import asyncio
 import logging
+import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from agents.health.monitor import Monitor
 from agents.runtime.worker import Restart
+from app.worker.deploying import PLANNED
 from models.config.loader import LoadedConfig
 
 log = logging.getLogger("headwater")
@@ -39,6 +41,7 @@ async def watch_config(loaded: LoadedConfig, monitor: Monitor) -> None:
                 continue
             if problem is None:
                 log.info("%s has changed; restarting with it", file)
+                os.environ[PLANNED] = "1"
                 raise Restart
             if problem != monitor.config_problem:
                 log.error("the edited config is refused, and the old one runs on:\n%s", problem)

@@ -90,12 +90,12 @@ class Leaders:
         return sorted(found)
 
     async def list_offsets(
-        self, partitions: Collection[TopicPartition], time_ms: int
+        self, partitions: Collection[TopicPartition], time_ms: int, isolation: int = READ_COMMITTED
     ) -> dict[TopicPartition, OffsetAndTimestamp]:
         """The first committed record from that time on. A partition with none is left out."""
 
         def request(some: list[TopicPartition]) -> Any:
-            return OffsetRequest(-1, READ_COMMITTED, _by_topic(sorted(some), lambda _: (time_ms,)))
+            return OffsetRequest(-1, isolation, _by_topic(sorted(some), lambda _: (time_ms,)))
 
         replies = await self._ask(partitions, request)
         return {tp: OffsetAndTimestamp(at, time) for tp, (time, at) in replies.items() if at >= 0}

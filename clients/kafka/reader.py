@@ -24,6 +24,7 @@ Chunk = tuple[TopicPartition, list[KafkaRecord]]
 STALL_S = 150  # Longer than an abandoned transaction can hold a reader back.
 PARTITION_BYTES = 2**20
 _ELECTION_S = 40
+_READ_UNCOMMITTED = 0
 _START, _END = -2, -1  # Kafka's names for them, in place of a time.
 
 
@@ -55,6 +56,11 @@ class Reader:
     async def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
         """Just past the last record that is committed, with no open transaction before it."""
         return await self.offsets(partitions, _END)
+
+    async def log_ends(self, partitions: Collection[TopicPartition]) -> Offsets:
+        """Just past the last record, committed or not."""
+        found = await self._leaders.list_offsets(partitions, _END, _READ_UNCOMMITTED)
+        return {tp: end.offset for tp, end in found.items()}
 
     async def offsets(self, partitions: Collection[TopicPartition], time_ms: int) -> Offsets:
         """Of the first record written at that time or later. A partition with none is left out."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -189,6 +189,13 @@ Exprs = Annotated[
     BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
     Field(min_length=1),
 ]
+
+
+class Renameable(Section):
+    """A source, feed, rule or sink."""
+
+    was: Name | Literal[False] | None = None
+    """Its former name, from which it carries everything over; `false` says that it is new."""
 
 
 class Tls(Section):

@@ -11,6 +11,7 @@ from models.config.base import (
     LocalPath,
     Names,
     Period,
+    Renameable,
     Section,
     TopicName,
     short_for,
@@ -68,7 +69,7 @@ _Framing = Annotated[
 ]
 
 
-class Feed(Decoding):
+class Feed(Decoding, Renameable):
     from_: Names = Field(alias="from", min_length=1)
     """A source or another feed, or a list of them."""
     match: Names | None = Field(None, min_length=1)

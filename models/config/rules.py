@@ -5,7 +5,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from models.config.base import Duration, Expr, Name, Names, Period, Section, TopicName, Zone
+from models.config.base import (
+    Duration,
+    Expr,
+    Name,
+    Names,
+    Period,
+    Renameable,
+    Section,
+    TopicName,
+    Zone,
+)
 from models.config.patterns import AfterMatch, Step
 from models.times import DAY_MS
 
@@ -104,7 +114,7 @@ class Window(Section):
         return self
 
 
-class Rule(Section):
+class Rule(Renameable):
     from_: Names = Field(alias="from", min_length=1)
     """A feed, several that share keys, or another rule."""
     where: Expr | None = None

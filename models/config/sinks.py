@@ -22,6 +22,7 @@ from models.config.base import (
     Names,
     OptionalTls,
     Period,
+    Renameable,
     Secret,
     Section,
     Size,
@@ -36,7 +37,7 @@ FileFormat = Literal["parquet", "orc", "jsonl", "csv", "raw", "flowfile"]
 Partitioning = Literal["hour", "day", "month", "none"]
 
 
-class BaseSink(Section):
+class BaseSink(Renameable):
     from_: Names = Field(alias="from", min_length=1)
     """`alerts`, a feed or a rule, or a list of them."""
     where: Expr | None = None

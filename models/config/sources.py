@@ -14,6 +14,7 @@ from models.config.base import (
     Names,
     OptionalTls,
     Period,
+    Renameable,
     Secret,
     Section,
     Size,
@@ -90,7 +91,7 @@ class Edge(Section):
         return self.id or platform.node()
 
 
-class EdgeSource(Section):
+class EdgeSource(Renameable):
     type: str
     edges: Names | None = None
     """The edges that run this source. By default, all."""
@@ -257,7 +258,7 @@ class SqlSource(FetchedSource):
     """How long to keep looking behind the cursor for rows that were written out of order."""
 
 
-class KafkaSource(Section):
+class KafkaSource(Renameable):
     type: Literal["kafka"]
     """Read by the workers, with no edge."""
     topic: TopicName

@@ -148,7 +148,7 @@ class SilenceRunner(Runner):
                 self._unexpect(state, expect.time)
         new = [k for k in sorted(listed - self.states.keys()) if owns(self.plan.partition_text(k))]
         if new:
-            line, time = self.lines.anywhere(self.plan.name, expect.time), expect.time
+            line, time = self.lines.anywhere(self.plan.id, expect.time), expect.time
             mark = line.listened_during(self._during) if self._live else time
             for key in new:
                 state = self.rule_state.add(key, line.number)

@@ -118,7 +118,7 @@ class SlidingRunner(WindowRunner):
         entries = self._queues.by_key[state.key].entries
         end = entries[-1][0]
         return WindowRow(
-            id=stable_id(self.plan.name, state.key, end, windows_of(state).repeats),
+            id=stable_id(self.plan.id, state.key, end, windows_of(state).repeats),
             rule=self.plan.name,
             key=state.key,
             start=end - self._size if self._size else entries[0][0],

@@ -10,7 +10,8 @@ from app.analysis.explain.gathering import Budget, gather, reach, starts
 from app.analysis.explain.incidents import Incident, incidents_around
 from app.analysis.explain.quiet import Quiet
 from app.analysis.explain.tracer import AlertTracer, MomentTracer
-from app.history.versions import config_then, in_force, meaning, read_deployments, with_rules
+from app.changes.deployments import config_then, in_force, read_deployments
+from app.history.versions import meaning, with_rules
 from app.output.progress import Progress
 from app.output.yaml_text import definition_text
 from app.project import Project

@@ -1,0 +1,1 @@
+"""Edits of a running installation: what each would do, and whether it is refused."""

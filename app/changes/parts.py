@@ -1,0 +1,106 @@
+"""A compiled config as the parts of a deployment, with the identities that they inherit. Pure."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from app.changes.matching import Matcher
+from app.project import Project
+from feeds.plan import FeedPlan
+from models.history import KINDS, Deployment, FeedPart, Kind, Part, Parts, RulePart
+from models.identities import Identities, sections_of
+from models.outputs import stable_id
+from rules.digests import digests_of, settings_of
+
+
+class Succession:
+    """Describes a config as the deployment that follows another, or as an installation's first."""
+
+    def __init__(self, project: Project, running: Deployment | None, now: int) -> None:
+        config, self._project, self._now = project.config, project, now
+        self._running = running.parts if running and running.parts else Parts()
+        removed = running.removed if running and running.removed else Parts()
+        self._is_first = running is None
+        self.number = running.number + 1 if running else 1
+        self.parts, self.removed = Parts(), Parts()
+        self.matchers = {
+            kind: Matcher(
+                kind,
+                {name: section.was for name, section in sections_of(config, kind).items()},
+                self._running.of(kind) if running else None,
+                removed.of(kind),
+                number=self.number,
+                now=now,
+                retention=config.kafka.retention,
+            )
+            for kind in KINDS
+        }
+        for name, source in config.sources.items():
+            self._add("source", name, Part(id=name, type=source.type), ())
+        for name, plan in project.feeds.plans.items():
+            self._add_feed(name, plan)
+        for name in project.rules.plans:
+            self._identify_rule(name)
+        project.rules.identify(Identities(self.parts))
+        for name in project.rules.plans:
+            self._describe_rule(name)
+        for name, sink in config.sinks.items():
+            self._add("sink", name, Part(id=name, type=sink.type), sink.from_)
+        for kind in KINDS:
+            ids = {part.id for part in self.parts.of(kind).values()}
+            gone = removed.of(kind) | self.matchers[kind].gone
+            self.removed.of(kind).update({n: it for n, it in gone.items() if it.id not in ids})
+
+    def before(self, kind: Kind, name: str) -> Any:
+        """The running part that this one is, if any."""
+        return self._running.of(kind).get(self.matchers[kind].origins.get(name, ""))
+
+    def _add(self, kind: Kind, name: str, part: Part, inputs: Iterable[str]) -> None:
+        # As written, since a worker lacks the variables of the edges.
+        written = self._project.loaded.document.tree[f"{kind}s"][name]
+        ids = self._ids(kind, inputs)
+        rest = sorted((key, it) for key, it in written.items() if key not in ("was", "from"))
+        part = replace(part, inputs=ids, settings=stable_id(ids, rest))
+        self.parts.of(kind)[name] = self.matchers[kind].identify(name, part)
+
+    def _add_feed(self, name: str, plan: FeedPlan) -> None:
+        key = plan.key or plan.format_key
+        inherited = sorted({self.parts.feed[parent].keying for parent in plan.parents})
+        if key is None and len(inherited) == 1:
+            keying = inherited[0]
+        else:
+            builds_on = inherited if key is None or "key" in key.names else []
+            keying = stable_id(key and "".join(key.text.split()), builds_on)
+        self._add("feed", name, FeedPart(id=name, keying=keying), plan.config.from_)
+        part, old = self.parts.feed[name], self.before("feed", name)
+        since = self._now if old else part.since
+        part.fields = {field: (old.fields if old else {}).get(field, since) for field in plan.shape}
+
+    def _identify_rule(self, name: str) -> None:
+        plan = self._project.rules.plans[name]
+        ids = self._ids("rule", plan.rule.from_)
+        settings = stable_id(ids, settings_of(plan.rule))
+        part = RulePart(id=name, type=plan.kind, inputs=ids, settings=settings)
+        self.parts.rule[name] = self.matchers["rule"].identify(name, part)
+
+    def _describe_rule(self, name: str) -> None:
+        project = self._project
+        part = digests_of(project.rules.plans[name], project.config, self.parts)
+        old: RulePart | None = self.before("rule", name)
+        if old is None:
+            part.edited = part.rekeyed = part.retyped = 0 if self._is_first else self.number
+        else:
+            retyped = any(part.types.get(field, was) != was for field, was in old.types.items())
+            part.rekeyed = old.rekeyed if old.keying.items() <= part.keying.items() else self.number
+            part.retyped = self.number if retyped else old.retyped
+            edited = old.edited if old.meaning == part.meaning else self.number
+            part.edited = max(edited, part.rekeyed, part.retyped)
+        self.parts.rule[name] = part
+
+    def _ids(self, kind: Kind, names: Iterable[str]) -> list[str]:
+        parts = self.parts
+        known: dict[str, Part] = {**parts.rule, **parts.feed}
+        if kind == "feed":
+            known = {**parts.feed, **parts.source}
+        return sorted(known[name].id if name in known else name for name in names)

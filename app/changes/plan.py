@@ -1,0 +1,23 @@
+"""Plans an edit: asks the running installation what it would cost, and changes nothing."""
+
+from collections.abc import Awaitable, Callable
+
+from app.changes.edit import Edit
+from app.changes.feeds import judge_feeds
+from app.changes.mentions import judge_mentions
+from app.changes.rules import judge_rules
+from app.project import Project
+
+# Each adds its notes and refusals to the edit's changes.
+_JUDGES: list[Callable[[Edit], Awaitable[None]]] = [
+    judge_feeds,
+    judge_rules,
+    judge_mentions,
+]
+
+
+async def plan_edit(project: Project) -> Edit:
+    edit = await Edit.of(project)
+    for judge in _JUDGES:
+        await judge(edit)
+    return edit

@@ -1,0 +1,99 @@
+"""Identities: what a source, feed, rule or sink is, whatever it has been called.
+
+State, positions and alerts' ids go by a part's id. Stored records have the names of their day, and
+are given today's where they are read.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from models.blocks import Block
+from models.columns import LazyColumns, mapped
+from models.config import Config
+from models.history import KINDS, Kind, Part, Parts
+from models.outputs import Alert, Dead, Late, WindowRow
+from models.packs import Pack
+from models.readings import Beat, Retire
+
+Output = TypeVar("Output", bound=Alert | WindowRow | Late | Dead)
+
+_FORWARDED = tuple(f"{each.__name__} " for each in (WindowRow, Alert))
+
+
+class Identities:
+    """The ids and former names of one config's parts. With no parts, each name is its own id."""
+
+    def __init__(self, parts: Parts | None = None) -> None:
+        self.parts = parts or Parts()
+        # By kind and former name, today's.
+        self.renamed: dict[Kind, dict[str, str]] = {
+            kind: {old: name for name, part in self.parts.of(kind).items() for old in part.former}
+            for kind in KINDS
+        }
+        self._renames_packs = any(self.renamed[kind] for kind in ("source", "feed", "rule"))
+
+    @classmethod
+    def as_written(cls, config: Config) -> "Identities":
+        """From `was` alone, where there is no Kafka to ask."""
+        parts = Parts()
+        for kind in KINDS:
+            for name, section in sections_of(config, kind).items():
+                if section.was:
+                    parts.of(kind)[name] = Part(id=section.was, former={section.was: 0})
+        return cls(parts)
+
+    def id_of(self, kind: Kind, name: str) -> str:
+        part: Part | None = self.parts.of(kind).get(self.current(kind, name))
+        return part.id if part else name
+
+    def current(self, kind: Kind, name: str) -> str:
+        """Today's name. One that no part has had stays as it is."""
+        return self.renamed[kind].get(name, name)
+
+    def names_of(self, kind: Kind, name: str) -> list[str]:
+        """Today's, and then all that it has had."""
+        part: Part | None = self.parts.of(kind).get(name)
+        return [name, *(part.former if part else ())]
+
+    def pack(self, pack: Pack) -> Pack:
+        if not self._renames_packs:
+            return pack
+        notices = [(place, self._notice(notice)) for place, notice in pack.notices]
+        return Pack(list(map(self._block, pack.blocks)), notices)
+
+    def output(self, output: Output) -> Output:
+        if isinstance(output, Dead):
+            feed = output.feed and self.current("feed", output.feed)
+            sink = output.source.removeprefix("sink:")
+            if sink != output.source:
+                return replace(output, feed=feed, source=f"sink:{self.current('sink', sink)}")
+            return replace(output, feed=feed, source=self.current("source", output.source))
+        rule = self.renamed["rule"].get(output.rule)
+        return replace(output, rule=rule) if rule else output
+
+    def _block(self, block: Block) -> Block:
+        is_forwarded = bool(block.group and block.group.startswith(_FORWARDED))
+        renamed, meta, sources = block.copy(), block.meta, self.renamed["source"]
+        renamed.feed = self.current("rule" if is_forwarded else "feed", block.feed)
+        if sources:
+            source = mapped(lambda name: sources.get(name, name), meta["source"])
+            renamed.meta = LazyColumns(meta, lambda n: source if n == "source" else meta[n])
+        return renamed
+
+    def _notice(self, notice: Any) -> Any:
+        if isinstance(notice, Beat):
+            listened: dict[str, int] = {}
+            for source, time in notice.listened.items():
+                name = self.current("source", source)
+                listened[name] = listened.get(name, 0) + time
+            return replace(notice, listened=listened)
+        if isinstance(notice, Retire) and notice.feed:
+            return replace(notice, feed=self.current("feed", notice.feed))
+        return notice
+
+
+def sections_of(config: Config, kind: Kind) -> Mapping[str, Any]:
+    sections: Mapping[str, Any] = getattr(config, f"{kind}s")
+    return sections
