@@ -9,6 +9,7 @@ from models.columns import Column, Columns, Constant, LazyColumns, Rows, picked
 SenderRecord = Mapping[str, Any]  # One reading as its sender wrote it.
 
 ABSENT: Any = object()
+EACH = "[*]"  # The step of a path that stands for all the items of a list.
 
 
 class Cells(NamedTuple):
@@ -27,7 +28,8 @@ class Cells(NamedTuple):
 
 
 def path_steps(path: str) -> list[str]:
-    return re.sub(r"\[(\d+)\]", r".\1", path).removeprefix("$").lstrip(".").split(".")
+    dotted = re.sub(r"\[(\d+)\]", r".\1", path).replace(EACH, f".{EACH}")
+    return dotted.removeprefix("$").lstrip(".").split(".")
 
 
 def follow(value: Any, steps: Sequence[str]) -> Any:
@@ -45,6 +47,27 @@ def follow(value: Any, steps: Sequence[str]) -> Any:
     return value
 
 
+def gather(value: Any, steps: Sequence[str]) -> Any:
+    """The list of all that lies at a path with `[*]` in it, or ABSENT if there is no such list.
+
+    An item that lacks the rest of the path has ABSENT in the list.
+    """
+    if EACH not in steps:
+        return ABSENT if (value := follow(value, steps)) is ABSENT else [value]
+    at = steps.index(EACH)
+    items, rest = follow(value, steps[:at]), steps[at + 1 :]
+    if items is ABSENT or items is None:
+        return ABSENT if items is ABSENT else [None]
+    if not isinstance(items, list):
+        # XML, and some firmware, leave out the list around a lone item.
+        is_lone = not isinstance(items, Mapping) or (rest and rest[0] in items)
+        items = [items] if is_lone else list(items.values())
+    if EACH not in rest:
+        return [follow(item, rest) for item in items] if rest else items
+    found = (gather(item, rest) for item in items)
+    return [each for some in found for each in ([ABSENT] if some is ABSENT else some)]
+
+
 def spellings(name: str, among: Iterable[Any]) -> list[str]:
     """The other names that differ from it only in case or padding."""
     if len(name) == 1:
@@ -54,8 +77,12 @@ def spellings(name: str, among: Iterable[Any]) -> list[str]:
 
 
 def finder(source: str, *, any_case: bool = True) -> Callable[[Cells], Column]:
-    """Finds a column by the sender's name for it, or else by reading that name as a path."""
+    """Finds a column by the sender's name for it, or else by reading that name as a path.
+
+    A path with `[*]` gives what `gather` does.
+    """
     first, *rest = steps = path_steps(source)
+    descend = gather if EACH in rest else follow
 
     def find(cells: Cells) -> Column:
         columns, found = cells.columns, None
@@ -63,8 +90,9 @@ def finder(source: str, *, any_case: bool = True) -> Callable[[Cells], Column]:
             others = [columns[name] for name in spellings(first, columns)]
             found = _either(columns.get(first), list(map(_only_one, *others)) if others else None)
             if rest and found is not None:
-                found = [follow(value, rest) for value in found]
-        found = _either(columns.get(source), found)
+                found = [descend(value, rest) for value in found]
+        if descend is follow:
+            found = _either(columns.get(source), found)
         return Constant(ABSENT, cells.size) if found is None else found
 
     return find

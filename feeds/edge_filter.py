@@ -12,7 +12,7 @@ from feeds.pipeline import Blocks, fill_in
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
-from feeds.timing import Timing
+from feeds.timing import Timing, computed_stamp_steps
 from feeds.unique import Seen
 from feeds.work import field_steps
 from models.exports import ORIGIN_ATTRIBUTE
@@ -81,6 +81,7 @@ class EdgeFilter:
     def _filtering(self, plan: FeedPlan) -> Iterator[Step]:
         assert plan.edge_filter
         yield Step(partial(fill_in, plan))
+        yield from computed_stamp_steps(plan)
         yield Step(Timing(plan, self._mode).find_times)
         yield from field_steps(plan, *plan.for_the_edge(), self._references, self._mode)
         yield Step(lambda block, out, verdicts: out.keep(block, verdicts), [plan.edge_filter])

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from feeds.enrich.lookups import LookupPlan
 from feeds.enrich.steps import EnrichStep, build_step
 from feeds.formats import Decoder, build_decoder
+from feeds.formats.base import POSITIONS
 from feeds.matching import captured_names
 from models.config.feeds import Feed, Unique
+from models.config.formats import FieldSpec
 from models.expressions import (
     Expression,
     ExpressionError,
     Scope,
     check,
     check_condition,
+    paths_in,
     reading_scope,
 )
 from models.extensions import Extensions
@@ -34,6 +37,7 @@ class FeedPlan:
     decoder: Decoder | None = None
     captured: list[str] = field(default_factory=list)  # The fields that `match` fills.
     incoming: Shape = field(default_factory=dict)  # Before `enrich`.
+    stamp: Expression | None = None  # Where the stamp is computed from those.
     steps: list[EnrichStep] = field(default_factory=list)
     computed: dict[str, Expression] = field(default_factory=dict)
     key: Expression | None = None
@@ -109,12 +113,14 @@ class Planner:
         self._shapes = shapes
         self._path: KeyPath = ("feeds", plan.name)
         self._faults: list[Fault] = []
+        self._positions: list[str] = []  # Those that expressions use, and no field declares.
 
     def run(self) -> list[Fault]:
         """Raises ConfigError if not even the incoming fields can be known."""
         plan = self._plan
         plan.incoming = self._incoming()
         plan.shape = dict(plan.incoming)
+        self._stamp()
         self._enrich()
         for name, text in self._feed.set.items():
             if expression := self._check(text, "set", name):
@@ -132,7 +138,7 @@ class Planner:
         plan = self._plan
         inputs = [self._shapes[parent] for parent in plan.parents]
         if plan.sources:
-            plan.decoder = build_decoder(self._feed, self._path, self._extensions)
+            plan.decoder = self._decoder(inputs)
             inputs.insert(0, plan.decoder.shape)
         for key in _FOR_MESSAGES if not plan.sources else ():
             if key in self._feed.model_fields_set:
@@ -152,6 +158,47 @@ class Planner:
             if isinstance(shape.setdefault(name, "str"), dict) or shape[name] == "any":
                 self._fault("match", f"{name!r} is a field already", "choose another name")
         return shape
+
+    def _decoder(self, parents: list[Shape]) -> Decoder:
+        """`index` and `list_index` need no declaring, if nothing else has those names."""
+        feed = self._feed
+        decoder = build_decoder(feed, self._path, self._extensions)
+        texts = [feed.time and feed.time.expr, feed.key, feed.where, feed.edge_filter]
+        texts += [*feed.set.values(), *(feed.select or ())]
+        texts += feed.unique.fields if feed.unique else ()
+        texts += (text for step in feed.enrich.values() for text in step.by or ())
+        used = {path[0] for text in texts if text for path in paths_in(text)}
+        taken = set(decoder.shape).union(feed.enrich, *parents)
+        taken |= {n for n, text in feed.set.items() if (n,) not in paths_in(text)}
+        taken |= {n for n in POSITIONS if any(f"{{{n}}}" in each for each in feed.match or ())}
+        self._positions = [name for name in POSITIONS if name in used - taken]
+        if not self._positions:
+            return decoder
+        added = {
+            n: FieldSpec.model_validate({"type": "int", "from": f"#{n}"}) for n in self._positions
+        }
+        feed = feed.model_copy(update={"fields": feed.fields | added})
+        return build_decoder(feed, self._path, self._extensions)
+
+    def _stamp(self) -> None:
+        """The decoder finds a stamp that is sent as it is. Any other is computed from fields."""
+        plan = self._plan
+        if not (time := plan.decoder and plan.decoder.time):
+            return
+        reduced = [name for name, spec in self._feed.fields.items() if spec.reduce]
+        text = time.expr
+        if {*plan.captured, *reduced}.intersection(time.names):
+            fields = [f"field({name!r})" for name in time.names]
+            text = " + ' ' + ".join(f"str({it})" for it in fields) if fields[1:] else fields[0]
+        if text is None or not (stamp := self._check(text, "time")):
+            return
+        plan.stamp = stamp
+        if stamp.type not in ("time", "int", "float", "str", "any"):
+            self._fault("time", "this gives no time", "give a time, an epoch number or text")
+        elif "meta.time" in stamp.paths:
+            self._fault("time", "`meta.time` is what this computes", "use `meta.received`")
+        elif not stamp.names:
+            self._fault("time", "it would give every reading one time", "use a field in it")
 
     def _enrich(self) -> None:
         plan = self._plan
@@ -208,7 +255,8 @@ class Planner:
             if name not in shape:
                 remedy = "give it a name with `set`" if "." in name else suggest(name, shape)
                 self._fault("select", f"the feed has no field {name!r}", remedy)
-        self._plan.shape = {name: shape.get(name, "any") for name in self._feed.select or shape}
+        kept = [name for name in shape if name not in self._positions or name in self._feed.set]
+        self._plan.shape = {name: shape.get(name, "any") for name in self._feed.select or kept}
 
     def _scope(self, keyed: bool = False) -> Scope:
         """Until the feed has its own key, `key` is that of the feed that it reads."""

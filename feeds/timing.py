@@ -42,9 +42,21 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
     # The names under which the senders' last rows are stored are format.
     for name, zone in plan.decoder.zones.items():
         yield Step(partial(settle_field, name, settler(zone, f"{plan.name}/d[{name!r}]")))
+    yield from computed_stamp_steps(plan)
     if time and time.zone:
         settle = settler(time.zone, f"{plan.name}/stamp")
         yield Step(partial(settle_stamps, moment_reader(time), settle))
+
+
+def computed_stamp_steps(plan: FeedPlan) -> Iterator[Step]:
+    """For `time: {expr: ...}`. A row of a test may bring its own stamp."""
+
+    def fill(block: Block, out: StepOutput, computed: Column) -> Block:
+        block.stamps = mapped(lambda own, new: new if own is None else own, block.stamps, computed)
+        return block
+
+    if plan.stamp:
+        yield Step(fill, [plan.stamp])
 
 
 class Timing:

@@ -4,8 +4,10 @@ A library converts a whole column. Where it refuses one, the values near the fau
 by `fields.py`, which knows what senders and spreadsheets do to a value.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +15,7 @@ import msgspec
 from feeds.cells import ABSENT, Cells, finder
 from feeds.fields import MAX_FLOAT, converter, field_converter, missing_numbers, scaler
 from feeds.mending import Whole, mended
+from feeds.numbers import whole_number
 from feeds.stamps import moments_at_once
 from models.columns import Column, Constant, coded, mapped, rows_where, values_of, with_values
 from models.config.formats import FieldSpec
@@ -20,6 +23,8 @@ from models.faults import ConfigError, Fault, KeyPath
 
 # Gives the fields, and each row's flags.
 Typer = Callable[[Cells], tuple[dict[str, Column], Column]]
+# Gives the typed column, and the rows in which it was invalid.
+_ColumnTyper = Callable[[Column], tuple[Column, Sequence[int]]]
 
 _INVALID: Any = object()
 _INTS = list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None]
@@ -28,6 +33,15 @@ _QUOTED_INTS = list[Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)] | None]
 _FLOATS = list[Annotated[float, msgspec.Meta(ge=-MAX_FLOAT, le=MAX_FLOAT)] | None]
 _BOOLS = list[bool | None]
 _TEXTS = list[str | None]
+# Each takes at least one value.
+_REDUCERS: dict[str | None, Callable[[Sequence[Any]], Any]] = {
+    "min": min,
+    "max": max,
+    "sum": lambda some: whole_number(sum(some)) if type(some[0]) is int else math.fsum(some),
+    "mean": lambda some: math.fsum(some) / len(some),
+    "first": lambda some: some[0],
+    "last": lambda some: some[-1],
+}
 
 
 def typer(specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True) -> Typer:
@@ -39,7 +53,8 @@ def typer(specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool 
         source = spec.from_ or name
         twins = any(other != source and other.lower() == source.lower() for other in sources)
         find = finder(source, any_case=any_case and not twins)
-        plan.append((name, find, _column_typer(spec, defaults[name])))
+        build = {None: _column_typer, "count": _counter}.get(spec.reduce, _list_typer)
+        plan.append((name, find, build(spec, defaults[name])))
 
     def type_cells(cells: Cells) -> tuple[dict[str, Column], Column]:
         data, flags = {}, Constant((), cells.size)
@@ -62,10 +77,55 @@ def flagged(flags: Column, rows: Sequence[int], *more: str) -> Any:
     return coded(changed)
 
 
-def _column_typer(
-    spec: FieldSpec, default: Any
-) -> Callable[[Column], tuple[Column, Sequence[int]]]:
-    """The function gives the typed column, and the rows in which it was invalid."""
+def _list_typer(spec: FieldSpec, default: Any) -> _ColumnTyper:
+    """For a column of lists. Their items are typed together, and each list is then reduced."""
+    type_items = _column_typer(spec, None)
+    reduce = _or_invalid(_REDUCERS[spec.reduce])
+
+    def one_value(items: list[Any]) -> Any:
+        if not (known := [each for each in items if each is not None]):
+            return None
+        if spec.reduce in ("first", "last") or _INVALID not in known:
+            return reduce(known)
+        return _INVALID
+
+    def convert(cells: Column) -> tuple[Column, Sequence[int]]:
+        lists = [() if each is ABSENT else each for each in cells]
+        flat = list(chain.from_iterable(lists))
+        typed, invalid = type_items(flat) if flat else (flat, ())
+        items = list(typed)
+        for at in invalid:
+            items[at] = _INVALID
+        rest = iter(items)
+        return _finished([one_value(list(islice(rest, len(it)))) for it in lists], default, False)
+
+    return convert
+
+
+def _counter(spec: FieldSpec, default: Any) -> _ColumnTyper:
+    """For a column of lists, whose items may be of any type. It counts those that are known."""
+    as_text = _or_invalid(field_converter(FieldSpec(type="str", missing=spec.missing)))
+    type_counts = _column_typer(spec.model_copy(update={"missing": []}), default)
+
+    def count(items: Any) -> int | None:
+        if items is ABSENT:
+            return None
+        sent = [each for each in items if each is not None and each is not ABSENT]
+        return sum(as_text(each) is not None for each in sent) if spec.missing else len(sent)
+
+    return lambda cells: type_counts(mapped(count, cells))
+
+
+def _finished(column: Column, default: Any, is_sound: bool) -> tuple[Column, Sequence[int]]:
+    if default is not None:
+        column = mapped(lambda value: default if value is None else value, column)
+    if is_sound or _INVALID not in values_of(column):
+        return column, ()
+    invalid = rows_where(mapped(lambda value: value is _INVALID, column))
+    return mapped(lambda value: None if value is _INVALID else value, column), invalid
+
+
+def _column_typer(spec: FieldSpec, default: Any) -> _ColumnTyper:
     whole, single = _at_once(spec), _or_invalid(field_converter(spec))
 
     repeats = spec.type == "int" and not scaler(spec)  # As ids do.
@@ -77,12 +137,7 @@ def _column_typer(
         column = with_values(cells, values)
         if repeats and is_sound:
             column = coded(column)
-        if default is not None:
-            column = mapped(lambda value: default if value is None else value, column)
-        if is_sound or _INVALID not in values_of(column):
-            return column, ()
-        invalid = rows_where(mapped(lambda value: value is _INVALID, column))
-        return mapped(lambda value: None if value is _INVALID else value, column), invalid
+        return _finished(column, default, is_sound)
 
     return convert
 

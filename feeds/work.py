@@ -148,7 +148,7 @@ class _Unique:
         self._plan = plan
         time = (decoder := feedset.entrance(plan.name).decoder) and decoder.time
         self._is_second_pass = None
-        if time and time.zone and any(time.field in each.names for each in plan.unique_values):
+        if time and time.zone and any(each.names & set(time.names) for each in plan.unique_values):
             self._is_second_pass = second_pass_test(time.zone)
 
     def drop_repeats(self, block: Block, out: StepOutput, *columns: Column) -> Block | None:

@@ -12,6 +12,7 @@ from feeds.entrance import capturer
 from feeds.feedset import FeedSet
 from feeds.fields import converter
 from feeds.formats import Row
+from feeds.formats.stamp_cells import joined_stamp
 from feeds.matching import matcher
 from feeds.plan import FeedPlan
 from feeds.references import References
@@ -128,14 +129,19 @@ class Timeline:
             name: converter(spec.type, spec)(spec.default)
             for name, spec in plan.config.fields.items()
         }
-        time_field = plan.decoder.time.field if plan.decoder and plan.decoder.time else ""
+        time = plan.decoder.time if plan.decoder else None
+        time_field = (time and time.only_field) or ""
+        parts = list(plan.stamp.names - {"meta"}) if plan.stamp else time.names if time else []
         stamp_as = _STAMP_AS.get(str(plan.incoming.get(time_field)))
 
         def decoded(fields: dict[str, Any], stamp: int, meta: Meta) -> Row:
-            data = blank | fields | captured
-            if stamp_as and time_field not in fields | captured:
+            given = fields | captured
+            data, sent = blank | given, given.get(time_field, to_datetime(stamp))
+            if stamp_as and time_field not in given:
                 data[time_field] = stamp_as(stamp)
-            return Row(data, flags, (fields | captured).get(time_field, to_datetime(stamp)), meta)
+            elif not time_field and parts and given.keys() >= set(parts):
+                sent = None if plan.stamp else joined_stamp(*map(given.get, parts))
+            return Row(data, flags, sent, meta)
 
         # `unique` must meet the rows of several inputs in the order in which they are asked for.
         at_once = 1 if any(each.unique for each in self._feeds.plans.values()) else _ROWS_AT_ONCE

@@ -95,8 +95,7 @@ def _path_matchers(feeds: Iterable[Feed]) -> Iterator[Matcher]:
 
 def _senders_names(feed: Feed) -> Iterator[str]:
     yield from (spec.from_ or name for name, spec in feed.fields.items())
-    if feed.time and feed.time.field not in feed.fields:
-        yield feed.time.field
+    yield from (name for name in (feed.time.names if feed.time else ()) if name not in feed.fields)
 
 
 def _texts_that_may_read(config: Config, source: str) -> Iterator[str]:

@@ -57,6 +57,9 @@ class BadRow(Struct, gc=False):
 # The key under which a record keeps what its format's `alone` needs. No sender's name is like it.
 ORIGIN = "\0origin"
 MAX_SHARED_FIELDS = 200
+# A record's position in its message (0), and in its nearest list (1). A sender's own field of the
+# plain name is left as it is, so the position is also to be had under a name that none would use.
+POSITIONS = {"index": 0, "#index": 0, "list_index": 1, "#list_index": 1}
 MAX_RUN = 1000  # Records.
 
 # Records that follow one another. A format whose files are long gives them so, and never none.
@@ -81,11 +84,11 @@ class FormatRequest:
     def wanted(self) -> dict[str, FieldSpec]:
         """The feed's fields and its time, by the sender's names for them."""
         wanted = {spec.from_ or name: spec for name, spec in self.fields.items()}
-        if time := self.time:
-            declared = self.fields.get(time.field)
-            source = (declared and declared.from_) or time.field
-            if not declared or declared.type in ("str", "time"):
-                style = time.model_dump(exclude={"field"}, exclude_none=True)
+        for name in self.time.names if self.time else ():
+            declared = self.fields.get(name)
+            source = (declared and declared.from_) or name
+            if self.time and (not declared or declared.type in ("str", "time")):
+                style = self.time.model_dump(exclude={"field", "expr"}, exclude_none=True)
                 wanted[source] = (declared or FieldSpec(type="time")).model_copy(
                     update={"type": "time", **style}
                 )
@@ -117,6 +120,9 @@ class Format:
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
     open_ended: bool = False  # Whether senders add fields of their own, which a sample must show.
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
+    gives_positions: bool = False  # Whether its records have the POSITIONS that are wanted.
+    # All the names that its records can have, if that is known. A `time` must be among them.
+    names: Collection[str] | None = None
     # For a format with many records to a message: a message that holds just this one.
     alone: Callable[[SenderRecord], bytes] | None = None
     writer_schemas: Any = None  # For framed Avro, its `avro_ids.WriterSchemas`.

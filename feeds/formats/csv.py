@@ -15,12 +15,15 @@ from models.config.formats import CsvOptions, FieldSpec
 from models.faults import ConfigError, Fault
 from models.readings import Meta
 
+_NO_COLUMNS = ("#index", "#list_index")
+
 
 def build(request: FormatRequest) -> Format:
     options: CsvOptions = request.options or CsvOptions()
-    wanted = request.wanted
+    wanted = {name: spec for name, spec in request.wanted.items() if name not in _NO_COLUMNS}
     if not options.header and request.fields:
         declared = [spec.from_ or name for name, spec in request.fields.items()]
+        declared = [name for name in declared if name not in _NO_COLUMNS]
         options = options.model_copy(update={"columns": options.columns or declared})
     if lacking := [name for name in wanted if options.columns and name not in options.columns]:
         problem = f"no column is called {lacking[0]!r}"

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from dataclasses import replace as with_changes
+from itertools import chain, count, groupby, islice
 from typing import Any
 
 from msgspec.structs import replace
 
-from feeds.cells import ABSENT, Cells, finder
-from feeds.fields import field_converter
+from feeds.cells import ABSENT, Cells
 from feeds.formats.base import (
+    POSITIONS,
     RUN_TYPES,
     BadRow,
     Format,
@@ -18,14 +19,16 @@ from feeds.formats.base import (
     ReadEach,
     Row,
     Undecodable,
+    singly,
 )
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
+from feeds.formats.stamp_cells import stamp_finder
 from feeds.typers import typer
-from models.columns import Column, Columns, Constant, mapped
+from models.columns import Column, Columns
 from models.config.formats import Decoding, FieldSpec, TimeSpec
 from models.extensions import Extensions
-from models.faults import ConfigError, Fault, KeyPath
+from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.readings import Meta
 from models.shapes import Shape
 
@@ -156,8 +159,16 @@ def build_decoder(
         raise ConfigError(Fault((*path, "fields"), problem, remedy))
     time = _share_style(feed.time or format_.time, specs)
     type_fields = typer(specs, (*path, "fields"), any_case=format_.any_case)
-    find_stamps = _stamp_finder(specs, time, format_.any_case)
-    wanted = [spec.from_ or name for name, spec in specs.items()] + ([time.field] if time else [])
+    find_stamps = stamp_finder(specs, time, format_.any_case)
+    wanted = [spec.from_ or name for name, spec in specs.items()] + (time.names if time else [])
+    if not format_.gives_positions and (
+        asked := [n for n in POSITIONS if n[0] == "#" and n in wanted]
+    ):
+        format_ = _with_positions(format_, asked)
+    for name in time.names if time and format_.names is not None else ():
+        if name not in specs and name not in (known := format_.names or ()):
+            problem = f"the format {feed.format_name} has no field {name!r}"
+            raise ConfigError(Fault((*path, "time"), problem, suggest(name, {*specs, *known})))
     return Decoder(
         shape={name: spec.type for name, spec in specs.items()},
         key=format_.key,
@@ -170,30 +181,21 @@ def build_decoder(
     )
 
 
+def _with_positions(format_: Format, names: list[str]) -> Format:
+    """A record cannot then be sent again alone, since it would be the first of its message."""
+
+    def read(payload: bytes, meta: Meta) -> Iterator[Any]:
+        for each, position in zip(singly(format_.read(payload, meta)), count()):
+            yield each if isinstance(each, BadRow) else {**each, **dict.fromkeys(names, position)}
+
+    return with_changes(format_, read=read, read_each=None, alone=None)
+
+
 def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec | None:
     """A stamp that is also a field is one instant, wherever its format or zone was given."""
-    if not time or not (spec := specs.get(time.field)) or spec.type != "time":
+    name = time and time.only_field
+    if not time or not name or not (spec := specs.get(name)) or spec.type != "time":
         return time
     style = {key: getattr(time, key) or getattr(spec, key) for key in ("format", "unit", "zone")}
-    specs[time.field] = spec.model_copy(update=style)
+    specs[name] = spec.model_copy(update=style)
     return time.model_copy(update=style)
-
-
-def _stamp_finder(
-    specs: Mapping[str, FieldSpec], time: TimeSpec | None, any_case: bool
-) -> Callable[[Cells], Column]:
-    if not time:
-        return lambda cells: Constant(None, cells.size)
-    spec = specs.get(time.field)
-    find = finder((spec and spec.from_) or time.field, any_case=any_case)
-    if not spec or not spec.pattern:
-        return find
-    as_text = field_converter(FieldSpec(type="str", pattern=spec.pattern))
-
-    def within(cell: Any) -> Any:
-        try:
-            return as_text(cell)
-        except ValueError:
-            return cell
-
-    return lambda cells: mapped(within, find(cells))

@@ -60,7 +60,7 @@ def build(request: FormatRequest) -> Format:
         for number, line in filled_lines(payload, options.encoding):
             yield bad_line(number, LINE_TOO_LONG, line) if len(line) > MAX_LINE else {"line": line}
 
-    return Format(read, typed("str", "line"), key="meta.source", alone=_alone)
+    return Format(read, typed("str", "line"), key="meta.source", names=["line"], alone=_alone)
 
 
 def _alone(record: SenderRecord) -> bytes:

@@ -71,7 +71,14 @@ def _format(
 
     time = TimeSpec(field="eventTime")
     return Format(
-        read, fields, key, time, read_each=lambda _: read_each, one_per_line=True, alone=origin_line
+        read,
+        fields,
+        key,
+        time,
+        read_each=lambda _: read_each,
+        one_per_line=True,
+        names=names,
+        alone=origin_line,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from models.config.base import LocalPath, Section, Zone, short_for
+from models.config.base import Expr, LocalPath, Names, Section, Zone, short_for
 from models.shapes import Scalar
 
 
@@ -48,6 +48,13 @@ def _delimiter(text: str) -> str:
 Encoding = Annotated[str, AfterValidator(_encoding)]
 
 
+_REDUCED_TYPES: dict[str | None, tuple[str, ...]] = {
+    "sum": ("int", "float"),
+    "count": ("int", "float"),
+    "mean": ("float",),
+}
+
+
 class StampStyle(Section):
     format: Annotated[str, AfterValidator(_time_format)] | None = None
     """A time's layout, such as `%d/%m/%Y %H:%M`. ISO 8601, RFC 822 and epoch numbers need none."""
@@ -58,8 +65,26 @@ class StampStyle(Section):
 
 
 class TimeSpec(StampStyle):
-    field: str
-    """The field that holds the device's stamp. It need not be listed in `fields`."""
+    field: str | Annotated[list[str], Field(min_length=1)] | None = None
+    """The field with the device's stamp, or several to join by a space. It may be undeclared."""
+    expr: Expr | None = None
+    """Or an expression of declared fields that gives the stamp, as in `start + index * 10`."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.field is None) == (self.expr is None):
+            raise ValueError("give either `field` or `expr`")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        """The fields that the stamp is joined from. None for an expression."""
+        return [self.field] if isinstance(self.field, str) else self.field or []
+
+    @property
+    def only_field(self) -> str | None:
+        """The field that is the whole stamp, if one is."""
+        return self.names[0] if len(self.names) == 1 else None
 
 
 class FieldSpec(StampStyle):
@@ -67,6 +92,8 @@ class FieldSpec(StampStyle):
     """What the value is converted to."""
     from_: str | None = Field(None, alias="from")
     """The sender's name for it, or a path such as `state.door` or `probes[0].temp`."""
+    reduce: Literal["min", "max", "sum", "mean", "count", "first", "last"] | None = None
+    """Makes one value of the list that a path such as `gateways[*].rssi` gives."""
     default: Any = None
     """Used when the value is absent or null."""
     missing: list[str | float] = Field(default_factory=list)
@@ -84,6 +111,14 @@ class FieldSpec(StampStyle):
             raise ValueError("`format`, `unit` and `zone` are for times; use `type: time`")
         if self.type != "float" and (self.scale, self.offset) != (1, 0):
             raise ValueError("`scale` and `offset` give fractions; use `type: float`")
+        if "[*]" in (self.from_ or "") and not self.reduce:
+            raise ValueError("`[*]` gives a list; add `reduce`, such as max, to make it one value")
+        if self.reduce and not re.search(r"[^$.]\[\*\]", self.from_ or ""):
+            raise ValueError("`reduce` needs a list; name one in `from`, as in gateways[*].rssi")
+        if (types := _REDUCED_TYPES.get(self.reduce)) and self.type not in types:
+            raise ValueError(f"`reduce: {self.reduce}` needs `type: {'` or `type: '.join(types)}`")
+        if self.reduce == "count" and self.pattern:
+            raise ValueError("`reduce: count` counts every item; remove `pattern`")
         return self
 
 
@@ -95,13 +130,19 @@ FieldSpecs = dict[
     ],
 ]
 Time = Annotated[
-    TimeSpec, BeforeValidator(short_for("field"), json_schema_input_type=str | TimeSpec)
+    TimeSpec,
+    BeforeValidator(
+        lambda value: {"field": value} if isinstance(value, str | list) else value,
+        json_schema_input_type=str | list[str] | TimeSpec,
+    ),
 ]
 
 
 class JsonOptions(Section):
     records: str | None = None
-    """The path of the list of readings, such as `data.rows`. The fields around it are shared."""
+    """The path of the readings, such as `data.rows`. A {name} in it walks an object's members."""
+    zip: Names | None = Field(None, min_length=1)
+    """Parallel lists. Each position in them is a reading."""
 
 
 class CsvOptions(Section):

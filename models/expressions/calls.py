@@ -1,18 +1,20 @@
 """Calls of functions and methods, built in or from a plugin."""
 
 import ast
+import re
 from collections.abc import Sequence
 
 from models.expressions import plugins
-from models.expressions.code import Code, Signature, after
+from models.expressions.code import Code, Signature, Static, after
 from models.expressions.compiling import Compiling
 from models.expressions.runtime import regex
-from models.expressions.signatures import FUNCTIONS, METHODS, TIME_PARTS
+from models.expressions.signatures import FUNCTIONS, METHODS, TIME_PARTS, unpacking
 from models.expressions.syntax import ExpressionError, quoted
 from models.faults import suggest
 from models.times import check_zone
 
-_SPECIAL = ("coalesce", "field", "min", "max")
+_SPECIAL = ("coalesce", "field", "min", "max", "unpack")
+_ONE_NUMBER = re.compile(r"([<>!=]?)(?:\d{0,6}x)*([bB?hHiIlLqQefd])(?:\d{0,6}x)*")
 
 
 def call(compiler: Compiling, node: ast.Call) -> Code:
@@ -50,6 +52,8 @@ def _function(compiler: Compiling, node: ast.Call, name: str, arguments: list[as
         )
     if name == "field":
         raise ExpressionError("field() takes one name, in quotes", "write it like field('pm2.5')")
+    if name == "unpack":
+        return _built_in(compiler, node, name, unpacking(_unpacked_type(arguments)), arguments)
     if len(arguments) < 2:
         remedy = "give it more" if name == "coalesce" else "over a window, it goes in `compute`"
         raise ExpressionError(f"{name}() needs two values or more here", remedy)
@@ -113,6 +117,18 @@ def _plugin(compiler: Compiling, node: ast.Call, name: str, operands: list[Code]
 
 def _slots(operands: Sequence[Code]) -> str:
     return ", ".join(f"{{{index}}}" for index in range(len(operands)))
+
+
+def _unpacked_type(arguments: Sequence[ast.expr]) -> Static:
+    code = arguments[0].value if arguments and isinstance(arguments[0], ast.Constant) else None
+    if not isinstance(code, str) or not (found := _ONE_NUMBER.fullmatch(code)):
+        problem = "unpack() first takes the code of one number, in quotes"
+        raise ExpressionError(problem, "write it like unpack('<h', data, 2)")
+    order, letter = found.groups()
+    if order in ("", "=") and letter not in "bB?":
+        problem = f"{code!r} does not say which byte comes first"
+        raise ExpressionError(problem, f"write '<{letter}' for the lowest, or '>{letter}'")
+    return "bool" if letter == "?" else "float" if letter in "efd" else "int"
 
 
 def _check_regex(pattern: str | None) -> None:

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import struct
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -70,7 +71,7 @@ def _total(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
             return in_range(function(*arguments))
-        except (ArithmeticError, ValueError, LookupError, TypeError, OSError):
+        except (ArithmeticError, ValueError, LookupError, TypeError, OSError, struct.error):
             return None
 
     return call
@@ -101,6 +102,11 @@ def _extract(value: str, pattern: str) -> str | None:
     return found.group(min(compiled.groups, 1)) if found else None
 
 
+def _unhex(value: str) -> bytes:
+    digits = value.strip().removeprefix("0x").removeprefix("0X")
+    return bytes.fromhex(digits.replace(":", " ").replace("-", " "))
+
+
 def _local(moment: datetime, zone: str = "") -> datetime:
     return moment.astimezone(ZoneInfo(zone) if zone else UTC)
 
@@ -118,6 +124,9 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "split": lambda value, *how: value.split(*how),
     "rsplit": lambda value, *how: value.rsplit(*how),
     "decode": lambda value: value.decode(),
+    "index": lambda value, *sought: value.index(*sought),
+    "unhex": _unhex,
+    "unpack": lambda code, data, offset=0: struct.unpack_from(code, data, offset)[0],
     "matches": lambda value, pattern: regex(pattern).search(value) is not None,
     "extract": _extract,
     "distance": metres_between,

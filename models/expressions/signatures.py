@@ -27,6 +27,15 @@ def _method(name: str, gives: Static, *forms: str) -> list[Signature]:
     return _calls(f"_x_str.{name}(", gives, *forms)
 
 
+def _search(name: str, gives: Static) -> list[Signature]:
+    return [*_method(name, gives, "str str"), *_calls(f"_x_bytes.{name}(", gives, "bytes bytes")]
+
+
+def unpacking(gives: Static) -> list[Signature]:
+    """Of `unpack`, whose code decides what it gives."""
+    return _helper("unpack", gives, "str bytes", "str bytes int")
+
+
 def _arithmetic(symbol: str, needs: str = "") -> list[Signature]:
     template = f"{{0}} {symbol} {{1}}"
     return [
@@ -101,8 +110,9 @@ METHODS: Signatures = {
     **{name: _method(name, "str", "str") for name in ("lower", "upper", "title", "capitalize")},
     **{name: _method(name, "str", "str", "str str") for name in ("strip", "lstrip", "rstrip")},
     **{name: _method(name, "str", "str str") for name in ("removeprefix", "removesuffix")},
-    **{name: _method(name, "bool", "str str") for name in ("startswith", "endswith")},
-    **{name: _method(name, "int", "str str") for name in ("find", "count")},
+    **{name: _search(name, "bool") for name in ("startswith", "endswith")},
+    **{name: _search(name, "int") for name in ("find", "count")},
+    "index": _helper("index", "int", "str str", "str str int", "bytes bytes", "bytes bytes int"),
     **{name: _method(name, "bool", "str") for name in _TEXT_TESTS},
     **{
         name: [
@@ -148,5 +158,6 @@ FUNCTIONS: Signatures = {
         *_helper("round_to", "float", "float int"),
     ],
     "len": _helper("len", "int", "str", "bytes", "list", "dict"),
+    "unhex": _helper("unhex", "bytes", "str"),
     "distance": _helper("distance", "float", "float float float float"),
 }

@@ -87,7 +87,7 @@ def _feed(project: Project, name: str) -> FeedPart:
         return FeedPart(name, "built-in", [], [], dict(shape), None, None, None)
     feed, key = plan.config, plan.key or plan.format_key
     parent = _feed(project, plan.parents[0]) if plan.parents else None
-    time = plan.decoder.time.field if plan.decoder and plan.decoder.time else None
+    time = plan.decoder.time.only_field if plan.decoder and plan.decoder.time else None
     return FeedPart(
         name=name,
         type=feed.format_name if plan.sources else "derived",

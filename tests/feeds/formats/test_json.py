@@ -116,7 +116,7 @@ def test_records_within_a_wrapper_share_its_fields_and_can_be_cut_out():
     sent = b'{"id":"a","data":{"rows":[{"temp":1},{"temp":2,"id":"b"}]}}'
     rows = list(decoder.decode(sent, envelope()))
     assert [row.data for row in rows] == [{"id": "a", "temp": 1.0}, {"id": "b", "temp": 2.0}]
-    first, _ = decoder.records(sent, envelope())
+    (first,) = decoder.records(sent, envelope())
     assert [row.data for row in decoder.decode(decoder.original(first, 0), envelope())] == [
         rows[0].data
     ]
