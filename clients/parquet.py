@@ -123,9 +123,7 @@ class ParquetWriter:
         self, file: IO[bytes] | str, shape: Shape, metadata: dict[str, bytes] | None = None
     ) -> None:
         self._schema = ArrowSchema(shape)
-        self._writer = require("pyarrow.parquet", "files").ParquetWriter(
-            file, self._schema.schema, compression="zstd", write_page_checksum=True
-        )
+        self._writer = parquet_file_writer(file, self._schema.schema)
         self._groups = RowGroups(self._writer.write_table)
         self._metadata = metadata
         self._large = [n for n, type_ in shape.items() if type_ == "bytes" or is_untyped(type_)]
@@ -166,6 +164,11 @@ class ParquetWriter:
             columns, self._pending = _joined(self._pending), []
             self._rows = self._bytes = 0
             self._groups.add(self._schema.batch(columns, self.misfits))
+
+
+def parquet_file_writer(file: IO[bytes] | str, schema: Any) -> Any:
+    parquet = require("pyarrow.parquet", "files")
+    return parquet.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True)
 
 
 def _size(column: Column) -> int:

@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -102,15 +103,26 @@ class Database:
         """The placeholder for a parameter, counting from 1. A percent sign is never special."""
         return f"?{number}" if self.is_sqlite else f"${number}"
 
-    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
+        """Gives the number of rows that it changed."""
         with self._explained():
-            self._connection.execute(statement, parameters)
+            return int(self._connection.execute(statement, parameters).rowcount)
 
     def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
         with self._explained():
             cursor = self._connection.execute(statement, parameters)
             names = [column[0] for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def stream(
+        self, statement: str, parameters: Sequence[Any], at_once: int
+    ) -> Iterator[list[tuple[Any, ...]]]:
+        """A query's rows, a few at a time. Run no other statement until it ends."""
+        with self._explained():
+            cursor = self._connection.cursor()
+            rows = (cursor.execute if self.is_sqlite else cursor.stream)(statement, parameters)
+            while some := list(islice(rows, at_once)):
+                yield some
 
     def columns(self, table: str) -> dict[str, str]:
         """Each one's type, by name. Empty for a table that does not exist."""

@@ -14,7 +14,7 @@ from agents.sinks.interface import Sink
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.pager import Pager, PagerTask
 from agents.sinks.plan import SinkPlan, plan_sink
-from agents.sinks.progress import SinkProgress
+from agents.sinks.progress import PROGRESS_TABLE, SinkProgress
 from agents.sinks.redrive import redrive_batches
 from agents.sinks.refill import SqlDelivery
 from agents.sinks.retrying import RetryingWriter
@@ -130,7 +130,7 @@ class _SinkStage:
     def _open(self) -> SinkDelivery | PagerTask:
         task, section = current_task.get(), self._plan.sink
         assert task is not None
-        progress = task.share("progress", self._new_progress)
+        progress = task.share(PROGRESS_TABLE, self._new_progress)
         if isinstance(section, FilesSink):
             return FileDelivery(progress, self._parts, self._plan.folder(section))
         if self._pager:

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import TypeVar
 
 from aiokafka import TopicPartition
 
@@ -28,14 +29,18 @@ from agents.sinks.interface import Event, Sink
 from agents.sinks.letters import dead_again, letter_id
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
+from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.notices import Redrive, Skipped, decode_notice
 from models.problems import Problem
+
+T = TypeVar("T")
 
 _COMMIT_EVERY_S = 1.0  # Within one long batch, so that a crash repeats little.
 _REREAD_S = 2.0  # After this, the other partitions have their turn.
 _MOST_HELD_DEAD_BYTES = 4 * 2**20
 _REMEMBERED_GENERATIONS = 100
+_TIDY_EVERY_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +161,8 @@ class FileDelivery(SinkDelivery):
     def __init__(self, progress: SinkProgress, parts: SinkParts, folder: Folder) -> None:
         super().__init__(progress, parts, folder)
         self._folder = folder
+        folder.partition = progress.task.partition
+        self._tidy_at = 0.0
         self._recovered = False
         self._rolls = 0
         self._opened_at: float | None = None
@@ -164,6 +171,9 @@ class FileDelivery(SinkDelivery):
     async def take(self, batch: Batch) -> None:
         if not self._recovered:
             await self._recover()
+        if time.monotonic() > self._tidy_at:
+            await self._insist(self._folder.tidy)
+            self._tidy_at = time.monotonic() + _TIDY_EVERY_S
         log = await self._progress.log(batch)
         events = self._progress.undone(self._events(batch.topic, batch.records, log))
         async for run, dead in self._retrier.deliver(self._folder, events, batch.task):
@@ -212,12 +222,15 @@ class FileDelivery(SinkDelivery):
         self._rolls += 1
         name = f"{bookmark.log}-{bookmark.generation:04}-{self._rolls:06}"
         await self._insist(self._folder.stage, name)
+        if await self._insist(self._folder.is_outdated):
+            raise UserError("`replay --replace` has rewritten a stretch that its open files touch")
         bookmark.staged[bookmark.generation], self._opened_at = name, None
         if len(bookmark.staged) > _REMEMBERED_GENERATIONS:
             del bookmark.staged[min(bookmark.staged)]
         await self._progress.commit(batch)
         await self._insist(self._folder.publish, name)
 
-    async def _insist(self, action: Callable[..., Awaitable[None]], argument: object) -> None:
+    async def _insist(self, action: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """A call that hangs runs on in its thread, so only a new generation may try again."""
-        await self._retrier.insist(self._progress.task, action, argument, restart_on_timeout=True)
+        task = self._progress.task
+        return await self._retrier.insist(task, action, *arguments, restart_on_timeout=True)

@@ -11,6 +11,7 @@ from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, inputs_of
 from agents.sinks.interface import Sink
+from agents.sinks.replaced import Owner
 from agents.sinks.wording import PageWording
 from models.config import Config
 from models.config.sinks import (
@@ -40,6 +41,10 @@ class SinkPlan:
     def where(self) -> OfBlock | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.name, {one.name: one.name for one in self.inputs.each})
+
     def columns(self, *, flat: bool) -> list[SinkColumn]:
         return columns_of(self.inputs.shape, self.inputs.envelope, flat=flat)
 
@@ -54,7 +59,7 @@ class SinkPlan:
                 from agents.sinks.sql import SqlWriter
 
                 table = sink.table or self.name
-                return SqlWriter(sink.url, table, self.columns(flat=True), sink.upsert)
+                return SqlWriter(sink.url, table, self.columns(flat=True), sink.upsert, self.owner)
             case HttpSink():
                 from agents.sinks.http import HttpWriter
 
@@ -81,13 +86,13 @@ class SinkPlan:
     def folder(self, sink: FilesSink) -> Folder:
         shape, content = self.inputs.shape, self.content_field(sink)
         folder_of = partition_folders(sink.partition, shape)
-        name = self._template(sink.name, str)
+        name, folder = self._template(sink.name, str), partial(Folder, sink, self.owner)
         if sink.format == "raw":
-            return Folder(sink, Raw(content or ""), folder_of, partial(file_ending, name))
+            return folder(Raw(content or ""), folder_of, partial(file_ending, name))
         if sink.format == "flowfile":
             safe = (lambda reading: safe_name(name(reading))) if name else None
-            return Folder(sink, FlowFiles(content, shape, safe), folder_of)
-        return Folder(sink, table_layout(sink.format, shape, self.inputs.envelope), folder_of)
+            return folder(FlowFiles(content, shape, safe), folder_of)
+        return folder(table_layout(sink.format, shape, self.inputs.envelope), folder_of)
 
     def _template(self, text: str | None, escape: Callable[[str], str]) -> Template | None:
         return None if text is None else template(text, self.scope, escape)

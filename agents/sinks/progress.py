@@ -16,7 +16,7 @@ from models.shares import Changes
 from models.topics import Topics
 from models.versioned import Codec
 
-_KEY = b"bookmark"
+PROGRESS_TABLE, BOOKMARK_KEY = "progress", b"bookmark"
 
 
 class Bookmark(Struct):
@@ -34,8 +34,11 @@ class Bookmark(Struct):
     # By topic: the table of a `sql` sink, and the position that it is known to have reached.
     stored: dict[str, tuple[str, Position]] = {}
 
+    def log_of(self, topic: str) -> str:
+        return f"{self.log}.{self.remade[topic]}" if topic in self.remade else self.log
 
-_BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
+
+BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
 
 
 class SinkProgress:
@@ -57,12 +60,12 @@ class SinkProgress:
         self._letters_done: list[str] = []
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        if stored := pieces.get(_KEY):
-            self.bookmark, self._is_stored = _BOOKMARK.decode(stored), True
+        if stored := pieces.get(BOOKMARK_KEY):
+            self.bookmark, self._is_stored = BOOKMARK.decode(stored), True
 
     def changes(self) -> Changes:
         changed, self._changed = self._changed, False
-        return [(_KEY, _BOOKMARK.encode(self.bookmark))] if changed else []
+        return [(BOOKMARK_KEY, BOOKMARK.encode(self.bookmark))] if changed else []
 
     async def log(self, batch: Batch) -> str:
         """A name within which the batch's offsets are unique. Kafka has it before any sink does."""
@@ -74,8 +77,7 @@ class SinkProgress:
             self._is_stored = False
         if batch.records and not self._is_stored:
             await self.commit_bookmark()
-        remade = bookmark.remade.get(batch.topic)
-        return f"{bookmark.log}.{remade}" if remade else bookmark.log
+        return bookmark.log_of(batch.topic)
 
     def undone(self, events: Events) -> Events:
         done = self.bookmark.done.get(events[0].topic) if events else None

@@ -36,6 +36,7 @@ class SqlDelivery(SinkDelivery):
         place = log, batch.topic
         if self._places.get(batch.topic) != place:
             self._places[batch.topic] = place
+            self._writer.partitions[log] = batch.task.partition
             self._writer.reached[place] = self._bookmarked(batch.topic)
         try:
             if not batch.records and not backlog:

@@ -14,6 +14,8 @@ from pydantic import SecretStr
 from agents.sinks.columns import SinkColumn
 from agents.sinks.events import Events
 from agents.sinks.interface import AlreadyStored, Event, Position, Refused, Rewound, Sink
+from agents.sinks.replaced import Owner
+from agents.sinks.sql_replacing import ReplacedTable
 from agents.sinks.sql_table import SinkTable
 from clients.sql import Database, SqlError, ValueRefused, is_sqlite
 from clients.threads import in_own_thread, start_thread
@@ -33,6 +35,7 @@ class _Session:
         self.database: Database | None = None
         self.table: SinkTable | None = None
         self.logs_seen: set[str] = set()
+        self.replaced: ReplacedTable | None = None
 
     def end(self) -> None:
         if self.database:
@@ -52,11 +55,18 @@ class SqlWriter(Sink):
     skips_repeats = True
 
     def __init__(
-        self, url: SecretStr, table: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
+        self,
+        url: SecretStr,
+        table: str,
+        columns: Sequence[SinkColumn],
+        upsert: Sequence[str],
+        owner: Owner,
     ) -> None:
         self.table = table
         # By log and topic, how far the database is known to have got. To find less is `Rewound`.
         self.reached: dict[tuple[str, str], Position] = {}
+        self.partitions: dict[str, int] = {}  # By log.
+        self._owner = owner
         self._url = url
         self._columns = columns
         self._upsert = upsert
@@ -100,10 +110,14 @@ class SqlWriter(Sink):
             session.logs_seen.add(events[0].log)
         try:
             with database.transaction():
+                assert session.replaced is not None
+                session.replaced.share()
                 if (stored := positions.lock()) < reached:
                     raise Rewound(stored)
                 if fresh := Events.of(events).after(stored):
-                    table.write(fresh.blocks())
+                    partition = self.partitions.get(fresh[0].log, 0)
+                    if owed := session.replaced.still_owed(fresh, partition):
+                        table.write(owed.blocks())
                     positions.move_to(fresh[-1])
         except ValueRefused as error:
             raise Refused(str(error)) from None
@@ -142,11 +156,25 @@ class SqlWriter(Sink):
         database = self._connect(session)
         if session.table is None:
             with database.transaction():
-                if not database.is_sqlite:
-                    database.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-                _Positions.create(database, self.table)
-                session.table = SinkTable(database, self.table, self._columns, self._upsert)
+                session.table = open_table(database, self.table, self._columns, self._upsert)
+            positions = positions_beside(self.table)
+            session.replaced = ReplacedTable(database, self.table, positions, self._owner)
         return database, session.table
+
+
+def open_table(
+    database: Database, name: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
+) -> SinkTable:
+    """Make what is missing of a sink's tables. Call it in a transaction."""
+    if not database.is_sqlite:
+        database.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
+    _Positions.create(database, name)
+    return SinkTable(database, name, columns, upsert)
+
+
+def positions_beside(target: str) -> str:
+    schema, dot, _ = target.partition(".")
+    return f"{schema}.{POSITIONS_TABLE}" if dot else POSITIONS_TABLE
 
 
 class _Positions:
@@ -154,20 +182,15 @@ class _Positions:
 
     def __init__(self, database: Database, target: str, log: str, topic: str) -> None:
         self._database = database
-        self._table = database.quote_table(self._beside(target))
+        self._table = database.quote_table(positions_beside(target))
         self._row = (target, log, topic)
         self._session = f"headwater {log}"
         self._marks = [database.mark(number) for number in range(1, 6)]
         self._this_row = "target = {} AND log = {} AND topic = {}".format(*self._marks)
 
-    @staticmethod
-    def _beside(target: str) -> str:
-        schema, dot, _ = target.partition(".")
-        return f"{schema}.{POSITIONS_TABLE}" if dot else POSITIONS_TABLE
-
     @classmethod
     def create(cls, database: Database, target: str) -> None:
-        name = cls._beside(target)
+        name = positions_beside(target)
         if not database.columns(name):
             database.execute(
                 f"CREATE TABLE {database.quote_table(name)} (target text, log text, topic text, "
@@ -185,7 +208,7 @@ class _Positions:
             )
 
     def read(self) -> Position:
-        if not self._database.columns(self._beside(self._row[0])):
+        if not self._database.columns(positions_beside(self._row[0])):
             return NOTHING_STORED
         query = f"SELECT record, item FROM {self._table} WHERE {self._this_row}"
         rows = self._database.query(query, self._row)

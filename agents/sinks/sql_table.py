@@ -61,9 +61,9 @@ class SinkTable:
         self._name = name
         self._table = database.quote_table(name)
         self._columns = columns
-        self._quoted = self._fit()
+        self.quoted = self._fit()
         self._types = self._fit_types()
-        self._listed = ", ".join(self._quoted.values())
+        self._listed = ", ".join(self.quoted.values())
         self._keys = [column for column in columns if column.name in upsert]
         self._insert = f"INSERT INTO {self._table} ({self._listed}) {self._rows_from(upsert)}"
         if upsert:
@@ -136,7 +136,7 @@ class SinkTable:
         by_name = {self._database.quote(name): type_ for name, type_ in existing.items()}
         types = []
         for column in self._columns:
-            type_ = by_name[name := self._quoted[column.name]]
+            type_ = by_name[name := self.quoted[column.name]]
             if column.type == "float" and type_ in _POSTGRES_INTEGERS:
                 type_ = _TYPES["float"][0]
                 self._database.execute(f"ALTER TABLE {self._table} ALTER {name} TYPE {type_}")
@@ -156,13 +156,13 @@ class SinkTable:
             f"AS SELECT {self._listed} FROM {self._table} WITH NO DATA"
         )
         # Workers that lock rows in the same order cannot deadlock.
-        order = ", ".join(self._quoted[name] for name in upsert)
+        order = ", ".join(self.quoted[name] for name in upsert)
         return f"SELECT * FROM {_STAGE}" + (order and f" ORDER BY {order}")
 
     def _prepare_upsert(self, upsert: Sequence[str]) -> str:
-        keys = ", ".join(self._quoted[name] for name in upsert)
-        time = next(self._quoted[c.name] for c in self._columns if c.envelope == "time")
-        changes = ", ".join(f"{name} = excluded.{name}" for name in self._quoted.values())
+        keys = ", ".join(self.quoted[name] for name in upsert)
+        time = next(self.quoted[c.name] for c in self._columns if c.envelope == "time")
+        changes = ", ".join(f"{name} = excluded.{name}" for name in self.quoted.values())
         if not self._is_unique(keys):
             self._make_unique(keys)
         stored = f"{self._database.quote(self._name.split('.', 1)[-1])}.{time}"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -13,8 +14,8 @@ from app.history.ranges import Passage
 from app.history.rerun import Rerun
 from app.history.trials import Results, Trial
 from app.output.progress import Progress
-from app.output.terminal import counted, print_outputs
-from app.project import load_project
+from app.output.terminal import counted, print_json, print_outputs, wants_json
+from app.project import Project, load_project
 from models.config.loader import Role
 from models.outputs import Dead, WindowRow, public
 from models.readings import Reading
@@ -31,6 +32,12 @@ from models.readings import Reading
     metavar="NAME",
     help="Write to the new topics NAME.alerts, NAME.windows, NAME.late and NAME.dead.",
 )
+@click.option(
+    "--replace",
+    "sink",
+    metavar="SINK",
+    help="Write this stretch of a `sql` or `files` sink again. The range is of the records' times.",
+)
 @json_option
 def command(
     config_file: Path,
@@ -39,12 +46,22 @@ def command(
     keys: tuple[str, ...],
     readings: bool,
     into: str | None,
+    sink: str | None,
     as_json: bool,
 ) -> None:
     """Run history through the config's rules again; by default, all that Kafka has.
 
-    Nothing reaches live topics, state or sinks. With --from-raw, exits with 1 on any dead letter.
+    Nothing reaches live topics or state, nor any sink but that of --replace. With --from-raw,
+    exits with 1 on any dead letter.
     """
+    if sink is not None:
+        if rules or keys or readings or into is not None or passage.warm is not None:
+            raise click.UsageError(
+                "--replace writes all of the stretch, from all of history; leave out --rule, "
+                "--key, --readings, --into and --warm"
+            )
+        _replace(load_project(config_file, Role.CLIENT), sink, passage, as_json)
+        return
     if readings and into is not None:
         raise click.UsageError("--readings are only printed; leave out --readings or --into")
     project = load_project(config_file, Role.CLIENT)
@@ -54,6 +71,22 @@ def command(
         run(replay.print(as_json) if into is None else replay.write(into))
     if replay.dead:
         click.echo(counted(replay.dead, "dead letter"), err=True)
+        raise SystemExit(1)
+
+
+def _replace(project: Project, sink: str, passage: Passage, as_json: bool) -> None:
+    from app.history.replace.command import replace_stretch
+
+    with Progress("messages" if passage.from_raw else "readings") as progress:
+        tally = run(replace_stretch(project, sink, passage, progress))
+        if tally.left:
+            progress.note(f"the stretch has {counted(tally.left, 'record')} of others, left alone")
+    if wants_json(as_json):
+        print_json([{"type": "replaced", "sink": sink} | asdict(tally)])
+    else:
+        click.echo(f"{sink}: removed {counted(tally.removed, 'record')}, wrote {tally.written:,}")
+    if tally.dead:
+        click.echo(f"{counted(tally.dead, 'dead letter')} in that stretch", err=True)
         raise SystemExit(1)
 
 

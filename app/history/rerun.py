@@ -38,11 +38,12 @@ class Rerun:
     def __init__(self, trials: Sequence[Trial], passage: Passage, progress: Progress) -> None:
         self._trials, self._passage, self._progress = trials, passage, progress
         self._config = trials[0].project.config
+        self.extent = Extent({}, {})  # What it reads, once it has begun.
 
     async def outcomes(self) -> AsyncGenerator[Outcome]:
         config, passage = self._config, self._passage
         topics = raw_topics(config) if passage.from_raw else [Topics(config).readings.name]
-        extent = await locate(config, topics, passage.span, self._progress)
+        extent = self.extent = await locate(config, topics, passage.span, self._progress)
         if not extent.size:
             return
         warming = await self._warming(extent)

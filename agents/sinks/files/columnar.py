@@ -1,7 +1,7 @@
 """Parquet and ORC. A chunk is an Arrow record batch; `join` gathers them into row groups."""
 
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from agents.sinks.columns import ReadingColumns
 from agents.sinks.events import Events
@@ -46,13 +46,17 @@ class Orc(_Columnar):
     _time_unit = "ns"
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
-        orc = require("pyarrow.orc", "files")
-        with orc.ORCWriter(_KeptOpen(file), compression="zlib", stripe_size=GROUP_BYTES) as writer:
+        with orc_writer(file) as writer:
             writer.write(self._arrow.schema.empty_table())
             groups = RowGroups(writer.write)
             for chunk in chunks:
                 groups.add(self._arrow.deserialize(chunk))
             groups.flush()
+
+
+def orc_writer(file: BinaryIO) -> Any:
+    orc = require("pyarrow.orc", "files")
+    return orc.ORCWriter(_KeptOpen(file), compression="zlib", stripe_size=GROUP_BYTES)
 
 
 class _KeptOpen:

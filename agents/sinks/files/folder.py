@@ -14,14 +14,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 from agents.sinks.events import Events
 from agents.sinks.files.layout import Layout
 from agents.sinks.files.naming import STAGING, safe_name
+from agents.sinks.files.replacing import SharedFolder
+from agents.sinks.files.staging import UNFINISHED, publish, sync_up_from
 from agents.sinks.interface import Event, Sink, Unsendable
+from agents.sinks.replaced import NO_TIMES, Owner, Replacement, times_of
 from clients.threads import in_own_thread, start_thread
 from models.columns import Column
 from models.config.sinks import FilesSink
@@ -30,7 +31,6 @@ from models.table_values import UnfitValue
 
 _MOST_CHUNKS = 50_000  # Bounds the spool's index, which is all that is held in memory.
 _MOST_FILES = 1_000
-_UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden folders.
 
 
 class Folder(Sink):
@@ -43,6 +43,7 @@ class Folder(Sink):
     def __init__(
         self,
         sink: FilesSink,
+        owner: Owner,
         layout: Layout,
         folder_of: Callable[[Column], Column],
         name_each: Callable[[Reading], str] | None = None,
@@ -50,6 +51,11 @@ class Folder(Sink):
         """With `name_each`, every record has a file of its own."""
         self._root = sink.path
         self._staging = sink.path / STAGING
+        self._shared = SharedFolder(sink.path, owner)
+        self.partition: int | None = None  # Its task's. With none, it passes over no event.
+        # Those that it knew when the spool began, and the times that the spool has held since.
+        self._replacements: list[Replacement] | None = None
+        self._times = NO_TIMES
         self._max_size = sink.max_size
         self.max_age_s = 0 if name_each else sink.max_age / 1000
         self._layout = layout
@@ -75,6 +81,13 @@ class Folder(Sink):
     async def stage(self, name: str) -> None:
         await in_own_thread(self._stage, name)
 
+    async def is_outdated(self) -> bool:
+        """Whether `replay --replace` may have written some of what was just staged."""
+        return await in_own_thread(self._is_outdated)
+
+    async def tidy(self) -> None:
+        await in_own_thread(self._shared.tidy)
+
     async def publish(self, name: str) -> None:
         await in_own_thread(self._publish, name)
 
@@ -88,7 +101,7 @@ class Folder(Sink):
         self._spool, self._size, self._chunk_count, self._chunks = None, 0, 0, {}
 
     def _append(self, events: Sequence[Event]) -> None:
-        groups = self._by_file(Events.of(events))
+        groups = self._by_file(self._owed(Events.of(events)))
         try:
             chunks = {target: self._layout.encode(group) for target, group in groups.items()}
         except UnfitValue as error:
@@ -99,6 +112,15 @@ class Folder(Sink):
             self._chunks.setdefault(target, []).append((self._size, len(chunk)))
             self._size += len(chunk)
         self._chunk_count += len(chunks)
+
+    def _owed(self, events: Events) -> Events:
+        if self.partition is None:
+            return events
+        if self._replacements is None:
+            self._replacements = self._shared.replacements()
+        # Those passed over count too, since a newer replacement may not have written them.
+        self._times = times_of(events, self._times)
+        return self._shared.still_owed(events, self.partition, self._replacements)
 
     def _by_file(self, events: Events) -> dict[tuple[str, str], Events]:
         if not (name_each := self._name_each):
@@ -124,13 +146,13 @@ class Folder(Sink):
         staged = self._staging / name
         for (folder, own_name), places in self._chunks.items():
             file_name = own_name or f"part-{name}{self._layout.suffix}"
-            path = staged / folder / f"{file_name}{_UNFINISHED}"
+            path = staged / folder / f"{file_name}{UNFINISHED}"
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 self._layout.join(file, self._read(places))
                 file.flush()
                 os.fsync(file.fileno())
-        self._sync_up_from({staged / folder for folder, _ in self._chunks})
+        sync_up_from(self._root, {staged / folder for folder, _ in self._chunks})
         self.forget()
 
     def _read(self, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
@@ -141,33 +163,18 @@ class Folder(Sink):
             yield spool.read(length)
 
     def _publish(self, name: str) -> None:
-        """Safe to repeat, and to run in two workers at once."""
-        staged, folders = self._staging / name, set()
-        for folder, _, files in os.walk(staged, onerror=_unless_gone):
-            destination = self._root / Path(folder).relative_to(staged)
-            for file in files:
-                destination.mkdir(parents=True, exist_ok=True)
-                folders.add(destination)
-                Path(folder, file).replace(destination / file.removesuffix(_UNFINISHED))
-        self._sync_up_from(folders)
-        with suppress(FileNotFoundError):
-            shutil.rmtree(staged)
+        with self._shared.held():
+            publish(self._root, self._staging / name)
+
+    def _is_outdated(self) -> bool:
+        with self._shared.held():
+            now = self._shared.replacements()
+        known, self._replacements = self._replacements or [], None
+        first, last = self._times
+        self._times = NO_TIMES
+        return any(each.stretch.reaches(first, last) for each in now if each not in known)
 
     def _discard(self, is_abandoned: Callable[[str], bool]) -> None:
         for folder in self._staging.glob("*/"):
             if is_abandoned(folder.name):
                 shutil.rmtree(folder, ignore_errors=True)
-
-    def _sync_up_from(self, folders: set[Path]) -> None:
-        for folder in folders.union(*(folder.parents for folder in folders)):
-            if folder.is_relative_to(self._root):
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
-
-
-def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error

@@ -1,0 +1,1 @@
+"""`replay --replace`: a stretch of a sink's table or folder, made again from Kafka."""
