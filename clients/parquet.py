@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self
 
-from clients.extras import require
 from feeds.fields import restorer
 from models.columns import Column, Constant, joined
+from models.extras import require
 from models.shapes import Shape, Type
 from models.shown import types_in
 from models.table_values import UnfitValue, is_untyped, to_cells

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from pydantic import SecretStr
 
-from clients.extras import require
 from models.config.base import SQLITE_PREFIX
+from models.extras import require
 from models.faults import UserError
 
 _BUSY_S = 10

@@ -11,6 +11,7 @@ from clients.activity import advance
 from clients.retries import Trouble, retry_after_s
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
+from feeds.births import Births
 from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
@@ -48,12 +49,18 @@ class WebAnswers:
             if step.config.http
         }
 
-    async def prepare(self, router: Router, messages: Messages, as_feed: str | None = None) -> None:
+    async def prepare(
+        self,
+        router: Router,
+        messages: Messages,
+        as_feed: str | None = None,
+        births: Births | None = None,
+    ) -> None:
         now = now_ms()
         # One round for each step at most, since a URL may rest on an earlier step's answer.
         for _ in self._services:
             asked = defaultdict(list)
-            for request in router.missing_answers(messages, now, as_feed):
+            for request in router.missing_answers(messages, now, as_feed, births):
                 asked[self._services[request.feed, request.step]].append(request)
             if not asked:
                 break

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Found, Undecodable
 from feeds.formats.tables import cells_of
+from feeds.in_order import InOrder
 from feeds.letters import ONLY_FEED, File, Letters, MessageId
 from feeds.messages import Messages
 from feeds.pipeline import Blocks
@@ -96,6 +97,7 @@ class Delivery:
         self._out = new_output()
         sources = rows_by_value(messages.meta["source"]) if messages else {}
         self._sources = [(way.entrances(source), rows) for source, rows in sources.items()]
+        self._in_order = InOrder(messages, self._sources, self._out.seen.births)
         # A message's places are its notices', then each entrance's, then its last letters'.
         self._per_row = way.pipeline.places_per_row
         self._per_entrance = self._per_row * _MOST_ROWS
@@ -159,11 +161,16 @@ class Delivery:
                 yield entrances, picked(rows, some), fitting
 
     def _read(self, entrance: Entrance, number: int, rows: Rows) -> Rows:
-        if not (read_each := entrance.decoder.read_each):
-            return ()
         messages = self._messages
         is_all = len(rows) == len(messages)
-        read, cells = read_each(messages.payloads if is_all else picked(messages.payloads, rows))
+        if entrance.decoder.format.read_in_order:
+            read, cells = self._in_order.read_each(rows)
+        elif read_each := entrance.decoder.read_each:
+            read, cells = read_each(
+                messages.payloads if is_all else picked(messages.payloads, rows)
+            )
+        else:
+            return ()
         if len(read) < len(rows):
             rows, is_all = picked(rows, read), False
         if rows:
@@ -183,7 +190,10 @@ class Delivery:
         for number in left:
             entrance = entrances.all[number]
             try:
-                records = entrance.decoder.records(payload, meta, self._messages.lines_before)
+                if entrance.decoder.format.read_in_order:
+                    records = entrance.decoder.records_by(self._in_order.reader(row), payload, meta)
+                else:
+                    records = entrance.decoder.records(payload, meta, self._messages.lines_before)
             except Exception as error:
                 reason = error.reason if isinstance(error, Undecodable) else why(error)
                 refusals[entrance.feed] = reason

@@ -29,7 +29,8 @@ class RouteEngine:
     ) -> Iterator[Routed]:
         """A feed's topic gets its readings as they came, and the parts hold them as settled."""
         reasons: dict[MessageId, str] = {}
-        for routed in self.router.route(messages, self.seen, as_feed):
+        seen = self.seen.with_births(self.seen.births.draft()) if redriven else self.seen
+        for routed in self.router.route(messages, seen, as_feed):
             for block in routed.pack.blocks:
                 refused = self.publish(block)
                 if self.problems:

@@ -52,6 +52,11 @@ class FeedSet:
                 needed.update(plan.inputs_and_references)
         return needed
 
+    def reads_in_order(self, feed: str) -> bool:
+        """Whether the meaning of its messages rests on those that came before."""
+        decoder = self.entrance(feed).decoder if feed in self.plans else None
+        return bool(decoder and decoder.format.read_in_order)
+
     def entrance(self, feed: str) -> FeedPlan:
         """The feed that decodes for this one, which is itself unless it derives from another."""
         plan = self.plans[feed]

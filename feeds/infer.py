@@ -14,7 +14,7 @@ from typing import Any
 from feeds.cells import SenderRecord
 from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable, singly
 from feeds.formats.catalog import find_format
-from feeds.formats.containers import Member, open_containers
+from feeds.formats.containers import Member, is_workbook, open_containers
 from feeds.formats.text import to_text, trim
 from feeds.numbers import AmbiguousNumber, plain_number
 from feeds.stamps import numeric_date, stamp_reader
@@ -43,8 +43,10 @@ class InferredFields:
 
 
 def guess_format(payload: bytes, meta: Meta) -> str:
-    members = (file for file in open_containers(payload, meta) if isinstance(file, Member))
-    content = next((file.content for file in members), b"")
+    files = open_containers(payload, meta, workbooks=True)
+    content = next((file.content for file in files if isinstance(file, Member)), b"")
+    if is_workbook(content):
+        return "xlsx"
     if content.startswith(b"Obj\x01"):
         return "avro"
     if b"<current_observation" in content[:1024] or b"<wx_station_index" in content[:1024]:
@@ -66,19 +68,23 @@ def infer(
             problem = problem or record.reason
             continue
         count += 1
-        for path, value in _leaves(record, "", 0):
+        for path, value in _leaves((format_.added_fields or dict)(record), "", 0):
             if path in values or len(values) < MAX_FIELDS:
                 values[path] += [] if _is_unknown(value) else [value]
     if not values:
         raise Undecodable(problem or "there is no record with any field")
-    return _propose(values, count)
+    proposal = _propose(values, count)
+    if not (format_.added_fields and format_.key):
+        return proposal
+    added = {name: spec for name, spec in proposal.fields.items() if name not in format_.fields}
+    return InferredFields(added, None, None)
 
 
 def _records(
     format_: Format, messages: Iterable[tuple[bytes, Meta]]
 ) -> Iterator[SenderRecord | BadRow]:
     for payload, meta in messages:
-        for file in open_containers(payload, meta):
+        for file in open_containers(payload, meta, workbooks=format_.reads_workbooks):
             try:
                 yield from [file] if isinstance(file, BadRow) else singly(format_.read(*file[1:]))
             except Undecodable as error:

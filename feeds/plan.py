@@ -244,6 +244,9 @@ class Planner:
         if self._feed.edge_filter is None:
             return
         plan.edge_filter = self._check(self._feed.edge_filter, "edge_filter", how=check_condition)
+        if plan.decoder and plan.decoder.format.read_in_order:
+            problem = "only a worker knows the births that name this format's values"
+            self._fault("edge_filter", problem, "use `where`")
         for step in plan.for_the_edge()[0]:
             if not step.lookup:
                 problem = f"it rests on {step.name!r}, and an edge has no `{step.config.kind}`"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
+from feeds.births import Births
 from feeds.delivery import Delivery, Routed, Way
 from feeds.enrich.web import WebRequest
 from feeds.entrance import Entrances
@@ -89,12 +90,17 @@ class Router:
         return Routed(Pack(out.blocks), letters.take(), dict(out.counts))
 
     def missing_answers(
-        self, messages: Messages, now: int = 0, as_feed: str | None = None
+        self,
+        messages: Messages,
+        now: int = 0,
+        as_feed: str | None = None,
+        births: Births | None = None,
     ) -> set[WebRequest]:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
         requests: set[WebRequest] = set()
         if self._references.answers:
-            new_output = partial(StepOutput, Seen(), now, requests=requests)
+            seen = Seen(births=births.draft() if births else None)
+            new_output = partial(StepOutput, seen, now, requests=requests)
             for _ in self._deliver(messages, as_feed, True, new_output):
                 pass
         return requests

@@ -7,11 +7,13 @@ it can fall off.
 
 from array import array
 from collections.abc import Mapping
+from copy import copy
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
 
+from feeds.births import Births
 from feeds.local_time import LastRows
 from models.shares import Changes
 from models.versioned import Codec
@@ -61,10 +63,17 @@ class _Log:
 class Seen:
     """The values that one task has lately seen, by which all its feeds drop duplicates: a Share."""
 
-    def __init__(self, last_rows: LastRows | None = None) -> None:
-        """The `last_rows` travel with it to the feeds, but are a Share of their own."""
+    def __init__(self, last_rows: LastRows | None = None, births: Births | None = None) -> None:
+        """These travel with it to the feeds, but are Shares of their own."""
+        self.births = births or Births()
         self.last_rows = last_rows or LastRows()
         self._logs: dict[str, _Log] = {}
+
+    def with_births(self, births: Births) -> "Seen":
+        """The same memory of all else."""
+        other = copy(self)
+        other.births = births
+        return other
 
     def repeats(self, feed: str, within: int | None, remember: int, digest: int, time: int) -> bool:
         """Whether these values came before. They are known until `remember` others follow."""

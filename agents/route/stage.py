@@ -16,6 +16,7 @@ from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
+from feeds.births import BIRTHS_TABLE, Births
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.feedset import FeedSet
@@ -93,8 +94,11 @@ class Route:
             "health", lambda task: EdgeProblems(config, task.reporter), "The edges' problems."
         )
         last_rows = app.state_table("last_rows", lambda _: LastRows(), "Local times' order.")
+        births = app.state_table(BIRTHS_TABLE, lambda _: Births(), "Sparkplug's sessions.")
         self._seen = app.state_table(
-            "unique", lambda task: Seen(last_rows.of(task)), "What `unique` has seen."
+            "unique",
+            lambda task: Seen(last_rows.of(task), births=births.of(task)),
+            "What `unique` has seen.",
         )
         self._clocks = app.state_table("clocks", lambda _: ClockSteps(feeds), "Devices' clocks.")
         self._problems = app.state_table(
@@ -233,7 +237,7 @@ class Route:
         task, refused = work.task, []
         work.had_messages |= bool(messages)
         await self._schemas.prepare(messages, task)
-        await self._reference.prepare(self._router, messages)
+        await self._reference.prepare(self._router, messages, births=work.engine.seen.births)
         for routed in work.engine.take(messages, now_ms(), redriven=redriven):
             self._pass_on(work, routed.pack)
             for letter in routed.dead:

@@ -10,7 +10,6 @@ from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.notify import load_service
 from agents.sinks.plan import SinkPlan, plan_sink
-from clients.extras import require_installed
 from clients.sql import is_sqlite
 from clients.tls import tls_context
 from models.config import Config
@@ -27,6 +26,7 @@ from models.config.sinks import (
 )
 from models.expressions import ExpressionError
 from models.extensions import Extensions
+from models.extras import require_installed
 from models.faults import Fault, UserError, suggest
 from models.shapes import Shape
 

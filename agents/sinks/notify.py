@@ -13,8 +13,8 @@ from agents.sinks.letters import TARGET, attribute
 from agents.sinks.owed import OwedMessages
 from agents.sinks.targets import Notification, TargetResults, send_to_targets
 from agents.sinks.wording import PageWording, chat_text, one_line
-from clients.extras import require
 from clients.threads import in_own_thread
+from models.extras import require
 from models.faults import UserError
 from models.outputs import Alert, stable_id
 

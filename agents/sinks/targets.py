@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Refused, Unavailable
 from agents.sinks.watching import watch
-from clients.extras import require
+from models.extras import require
 from models.outputs import stable_id
 
 # A service with such a limit refuses more. Below it are SMS, which gateways send in parts, and

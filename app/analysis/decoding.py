@@ -1,6 +1,7 @@
 """Files through a feed, or through one that is made up for a bare format."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from app.analysis.files import PIECE_BYTES, InputFile, Message
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
+from feeds.births import Births
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
@@ -83,12 +85,13 @@ def stand_in_feed(
     feed: dict[str, Any] = {"from": SOURCE, "format": decoding.format}
     request = FormatRequest(decoding.format_options)
     format_ = find_format(decoding.format_name, request, extensions)
-    if format_.open_ended or not format_.fields:
+    if format_.added_fields or not format_.fields:
         try:
             proposal = infer_fields(decoding, files, extensions)
             feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
         except Undecodable:
-            feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
+            if not format_.fields:
+                feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.
     source = {"type": "file", "path": "*"}
     config = Config.model_validate({"sources": {SOURCE: source}, "feeds": {name: feed}})
     return name, FeedSet(config, extensions)
@@ -119,6 +122,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             feeds, self._references, check_clocks=now is not None, only=[only] if only else None
         )
         self._answers = WebAnswers(feeds, self._references)
+        self._births: defaultdict[str, Births] = defaultdict(Births)
         self._schemas = None
         if feeds.config.registry.url:
             from agents.route.writer_schemas import (
@@ -146,7 +150,9 @@ class FileRouter(AbstractContextManager["FileRouter"]):
     ) -> Iterator[Routed]:
         """`decoding` is the bare format of a stand-in feed."""
         plan = self._feeds.entrance(feed)
-        engine = RouteEngine(self._router, self._seen, ClockSteps(self._feeds))
+        # Two feeds may be given the same capture, and each must then meet its births in turn.
+        seen = self._seen.with_births(self._births[feed])
+        engine = RouteEngine(self._router, seen, ClockSteps(self._feeds))
         source, damaged = plan.sources[0], list[BadRow]()
         sent = file.messages(
             decoding or plan.config,
@@ -162,13 +168,13 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             messages = Messages.of(batch)
             messages.lines_before = batch[0][1].index
             if self._references.answers:
-                self._runner.run(self._answers.prepare(self._router, messages, feed))
+                self._runner.run(self._answers.prepare(self._router, messages, feed, seen.births))
             if self._schemas:
                 self._runner.run(self._schemas.prepare(messages))
             if any(meta.received != self._receipt for _, meta in batch):
                 parts = engine.take(messages, as_feed=feed)
             else:  # With no times of receipt, nothing can show that a clock has stepped.
-                parts = self._router.route(messages, self._seen, feed)
+                parts = self._router.route(messages, seen, feed)
             yield from parts
         if held := engine.clocks.finish():
             yield Routed(held)

@@ -77,6 +77,10 @@ def merged(
         for index, each in enumerate(inputs):
             if each.feed in above:
                 streams[index] = list(streams[index])
+    last_of_feed = {each.feed: index for index, each in enumerate(inputs)}
+    for index, each in enumerate(inputs):
+        if index < last_of_feed[each.feed] and feeds.reads_in_order(each.feed):
+            streams[index] = list(streams[index])  # A later file may need its births.
 
     def turns(item: Pack | Dead) -> Iterable[tuple[float, _Cursor | Dead]]:
         """Only these pairs are merged. The readings stay in their columns."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import islice, starmap
+from itertools import groupby, islice, starmap
+from operator import itemgetter
 from typing import Any
 
 from app.analysis.cases import Case, Given
@@ -14,6 +15,7 @@ from feeds.fields import converter
 from feeds.formats import Row
 from feeds.formats.stamp_cells import joined_stamp
 from feeds.matching import matcher
+from feeds.messages import Message
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Messages, Router
@@ -44,6 +46,7 @@ class Timeline:
         self._references = references
         self._case = case
         self._seen = Seen()
+        self._in_order: list[tuple[str, Message]] = []  # With their feeds.
         self._router = Router(feeds, references, check_clocks=False)
 
     def input(self, given: Given, path: KeyPath) -> FeedInput:
@@ -62,8 +65,18 @@ class Timeline:
         captured = self._captured(given, entrance, path)
         if (payload := given.payload) is None:
             return FeedInput(given.feed, self._decoded(given.feed, entrance, rows, *captured))
+        if self._feeds.reads_in_order(given.feed):
+            self._in_order += [(given.feed, (payload, meta)) for _, _, meta in rows]
+            return FeedInput(given.feed, self._by_arrival())
         messages = Messages.of([(payload, meta) for _, _, meta in rows])
         return FeedInput(given.feed, flatten(self._router.route(messages, self._seen, given.feed)))
+
+    def _by_arrival(self) -> Iterator[Pack | Dead]:
+        """The first input to be read gives the messages of all whose order matters."""
+        waiting, self._in_order = sorted(self._in_order, key=lambda it: it[1][1].received), []
+        for feed, run in groupby(waiting, itemgetter(0)):
+            messages = Messages.of([message for _, message in run])
+            yield from flatten(self._router.route(messages, self._seen, feed))
 
     def _rows(self, given: Given, shape: Shape, source: str, path: KeyPath) -> Iterator[_Row]:
         form = "data" if given.reading is None else "reading"

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from app.changes.deployments import config_then, in_force, read_deployments
+from app.history.births import recall_births
 from app.history.extents import Extent, locate, offsets_text, preceding
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
@@ -86,6 +87,9 @@ class Rerun:
     async def _from_raw(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
         trials = [await RawTrial.load(trial) for trial in self._trials]
         self._note_todays_data()
+        for given, trial in zip(self._trials, trials, strict=True):
+            whole, feeds = Extent(warming.starts, extent.ends), given.project.feeds
+            await recall_births(trial.births, self._config, feeds, whole, self._progress)
         history, end = RawHistory(self._config, self._progress), self._passage.span.end
         for part in (warming, extent):
             _show_problems(trials, part is extent)

@@ -165,7 +165,7 @@ class RawTrial:
         clocks = ClockSteps(feeds, many_partitions=True)
         self._engine, self._inbox = RouteEngine(Router(feeds, references), Seen(), clocks), Inbox()
         self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
-        self._references = references
+        self._references, self.births = references, self._engine.seen.births
         self._unread = {
             name
             for name, source in trial.project.config.sources.items()
@@ -197,7 +197,7 @@ class RawTrial:
     async def take_gathered(self) -> Results:
         messages, results = self._inbox.take(), Results()
         await self._schemas.prepare(messages)
-        await self._answers.prepare(self._engine.router, messages)
+        await self._answers.prepare(self._engine.router, messages, births=self.births)
         for routed in self._engine.take(messages):
             results += [*routed.dead, *self._pass_on(routed.pack)]
         return results

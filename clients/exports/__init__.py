@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, cast
 
 from clients.exports import flowfiles, jsonl, parquet
-from clients.extras import require_installed
 from models.exports import DamagedExport, Exported
+from models.extras import require_installed
 
 Records = Iterator[Exported | DamagedExport]
 

@@ -7,8 +7,8 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
-from clients.extras import require
 from models.exports import MARK, VERSION, DamagedExport, Exported, check_version, exported
+from models.extras import require
 from models.table_values import from_cell
 
 _MAGIC = b"PAR1"

@@ -22,7 +22,8 @@ PATH = "http.path"
 _ALWAYS = ("http.method", "http.header.content-type", "mqtt.content-type")
 _OWNTRACKS = ("http.header.x-limit-[ud]", "http.query.[ud]", "http.user")
 _READ_BY_FORMAT = {"owntracks": _OWNTRACKS, "raw": ("http.header.filename",)}
-_IGNORE_THE_PATH = ("json", "csv", "xml")
+_IGNORE_THE_PATH = {"json", "csv", "xml", "xlsx", "cbor", "msgpack", "protobuf", "influx", "form"}
+_IGNORE_THE_PATH |= {"value", "ttn", "chirpstack"}
 _ATTRIBUTE = re.compile(r"""(?:http\.header|http\.query|mqtt\.user)\.[^'"\\\n]+|http\.user\b""")
 _SHORTEST_TOKEN = 16
 
@@ -45,6 +46,9 @@ class Envelope:
         self._fields = {name.casefold() for feed in direct for name in _senders_names(feed)}
         self._owntracks_only = bool(direct) and all(f.format_name == "owntracks" for f in direct)
         self._matchers = list(_path_matchers(direct))
+        forms = [feed for feed in direct if feed.format_name == "form"]
+        self._forms_anywhere = any(not feed.match for feed in forms)
+        self._form_matchers = list(_path_matchers(forms))
         self._keeps_path = (
             not direct
             or bool(self._listed(PATH))
@@ -55,8 +59,11 @@ class Envelope:
     def attributes(self, given: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in given.items() if self._attributes(name)}
 
+    def takes_forms(self, path: str) -> bool:
+        return self._forms_anywhere or any(it(path) is not None for it in self._form_matchers)
+
     def reading(self, query: Mapping[str, str]) -> dict[str, str] | None:
-        """What feeds read of a query that has no body. None if it is not meant as a reading."""
+        """What feeds read of a form, or of a bare query. None if it is not meant as a reading."""
         if not query or self._owntracks_only:  # OwnTracks posts these with its user and device.
             return None
         return {

@@ -1,4 +1,4 @@
-"""Takes the body of each POST or PUT, or else its query. A 2xx means that it is on the disk."""
+"""Takes the body of each request, or else its query. A 2xx means that it is on the disk."""
 
 import asyncio
 import base64
@@ -53,7 +53,9 @@ class _Receiver:
         # A user's name that we have not checked may be an API key, sent with no password.
         keep = [*source.keep, "http.user"] if source.auth else source.keep
         self._envelope = Envelope(keep, line.config, line.name)
-        self._stored = HttpResponse(200, source.reply.encode())
+        # Or a proxy might answer a repeated GET by itself.
+        uncached = {"Cache-Control": "no-store"} if "GET" in source.methods else {}
+        self._stored = HttpResponse(200, source.reply.encode(), uncached)
         if source.reply.startswith(("[", "{")):
             self._stored = self._stored._replace(media_type="application/json")
 
@@ -67,7 +69,9 @@ class _Receiver:
         except _Refused as refusal:
             # Some senders show their password only after a first 401.
             is_challenge = refusal.reply.status == 401 and "authorization" not in request.headers
-            if refusal.reply.status not in (405, 503) and not is_challenge:
+            # A browser or a scanner asks with GET too, but sends no reading.
+            is_idle = refusal.reply.status == 405 and not self._envelope.reading(request.query)
+            if refusal.reply.status != 503 and not is_challenge and not is_idle:
                 self._line.note_refusal(str(refusal), request.peer)
             return refusal.reply
         return self._stored
@@ -83,14 +87,19 @@ class _Receiver:
         if self._source.auth and not _may_send(self._source.auth, user, secret):
             challenge = {"WWW-Authenticate": 'Basic realm="headwater", charset="UTF-8"'}
             raise _Refused(401, "the password or token is wrong or missing", challenge)
-        if "origin" in request.headers and not (self._source.auth or self._source.open):
+        # A browser gives no Origin for a GET, as for an image.
+        is_from_page = request.headers.get("sec-fetch-site", "none") != "none"
+        if ("origin" in request.headers or is_from_page) and not (
+            self._source.auth or self._source.open
+        ):
             # Or any page that is open on this machine could post readings to loopback.
             raise _Refused(403, "a web page may post only to a source with `auth` or `open: true`")
         return user
 
     def _check(self, request: HttpRequest) -> None:
-        if request.method not in ("POST", "PUT"):
-            raise _Refused(405, "send with POST or PUT", {"Allow": "POST, PUT, HEAD"})
+        if request.method not in (methods := self._source.methods):
+            reason = f"send with {' or '.join(methods)}, or add to the source's `methods`"
+            raise _Refused(405, reason, {"Allow": ", ".join([*methods, "HEAD"])})
         encoding = request.headers.get("content-encoding", "").lower()
         if encoding in ("br", "compress", "deflate", "zstd"):
             raise _Refused(415, "send it plain, or with gzip", {"Accept-Encoding": "gzip"})
@@ -105,15 +114,30 @@ class _Receiver:
 
     def _message(self, request: HttpRequest, user: str | None, body: bytes) -> Message | None:
         path = self._envelope.path(request.path)
-        if not body:
-            reading = self._envelope.reading(request.query)
+        try:
+            form = self._form(request, body)
+        except ValueError as error:
+            return self._line.refusal(f"{error}, so none of it was kept", b"", path, request.peer)
+        if form is not None:
+            reading = self._envelope.reading(form)
             if reading is None:  # OwnTracks sends these, and would repeat a refused one for ever.
                 return None
             if not reading:
-                return self._line.refusal(_unread(request.query), b"", path, request.peer)
+                return self._line.refusal(_unread(form), b"", path, request.peer)
             body = json.encode(reading)
         attributes = self._envelope.attributes(_attributes(request, user))
         return self._line.message(body, path, request.peer, attributes)
+
+    def _form(self, request: HttpRequest, body: bytes) -> dict[str, str] | None:
+        """The parameters that are the request's reading, if any are. Raises ValueError."""
+        if not body:
+            return request.query
+        if not self._envelope.takes_forms(request.path):
+            return None
+        from feeds.formats.form import posted_form
+
+        form = posted_form(body, request.headers.get("content-type", ""))
+        return None if form is None else request.query | form
 
     async def _wait_for_room(self) -> None:
         while not self._line.has_room:
@@ -162,6 +186,6 @@ def _attributes(request: HttpRequest, user: str | None) -> dict[str, str]:
 def _unread(query: dict[str, str]) -> str:
     names = ", ".join(name for name, value in query.items() if value)  # A bare one may be a key.
     return (
-        f"it has no body, and no feed names a parameter of its query ({names:.200}), so their "
+        f"no feed names a parameter of its query or form ({names:.200}), so their "
         "values were not kept; add them to a feed's `fields`, and restart the edge"
     )

@@ -16,7 +16,7 @@ from feeds.fields import converter
 from feeds.formats import BadRow, Undecodable
 from feeds.formats.base import ORIGIN, FormatRequest, Read, singly
 from feeds.formats.catalog import find_format
-from feeds.formats.containers import is_container
+from feeds.formats.containers import is_container, is_workbook
 from feeds.typers import typer
 from models.config.feeds import Lookup
 from models.config.formats import Decoding, FieldSpec
@@ -97,13 +97,15 @@ class LookupPlan:
             raise self._unusable(f"it is over {MAX_LOOKUP_BYTES >> 20} MiB; leave out some of it")
         if not content.strip():
             raise self._unusable("it is empty; a lookup with no rows still needs its header")
-        if is_container(content):
-            raise self._unusable("it is a workbook or an archive; save it as CSV or JSON")
+        if is_container(content) and not is_workbook(content):
+            raise self._unusable(
+                "it is an archive or a damaged workbook; save it as CSV, JSON or .xlsx"
+            )
         try:
             if self.config.has_zones:
                 return self._zones(list(read_zones(content)))
             return self.table(self._by_member(singly(self._reader(content)(content, NO_META))))
-        except (Undecodable, ValueError) as error:
+        except (Undecodable, ValueError, ConfigError) as error:
             raise self._unusable(str(error)) from None
 
     def table(self, records: Iterable[SenderRecord | BadRow]) -> LookupTable:
@@ -130,7 +132,10 @@ class LookupPlan:
 
     def _reader(self, content: bytes) -> Read:
         looks_like_json = content[:200].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1] in b"[{"
-        decoding = Decoding(format=self.config.format or ("json" if looks_like_json else "csv"))
+        usual = "xlsx" if is_workbook(content) else "json" if looks_like_json else "csv"
+        decoding = Decoding(format=self.config.format or usual)
+        if usual == "xlsx" != decoding.format_name:
+            raise Undecodable("it is a workbook; set `format: xlsx`, or save it as CSV")
         request = FormatRequest(decoding.format_options, self.columns, None, ("lookups", self.name))
         return find_format(decoding.format_name, request, Extensions()).read
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from feeds.births import Births
 from feeds.cells import Cells, SenderRecord
 from feeds.formats.tables import CellTable
 from models.columns import Rows
@@ -68,6 +69,7 @@ RUN_TYPES = (list, CellTable)
 Read = Callable[[bytes, Meta], Iterable[SenderRecord | RecordRun | BadRow]]
 # Of some messages, gives those that are plainly one record each, with the cells that `Read` would.
 ReadEach = Callable[[Sequence[bytes]], tuple[Rows, Cells]]
+ReadInOrder = Callable[[bytes, Meta, Births], list[SenderRecord | BadRow]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +120,11 @@ class Format:
     read_each: Callable[[Collection[str]], ReadEach] | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
-    open_ended: bool = False  # Whether senders add fields of their own, which a sample must show.
+    reads_workbooks: bool = False  # Whether such a zip is its to open.
+    # For a format whose senders add fields to its own: those of a record, for a sample to show.
+    added_fields: Callable[[SenderRecord], SenderRecord] | None = None
+    # In place of `read`, where a message's meaning rests on those before it.
+    read_in_order: ReadInOrder | None = None
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
     gives_positions: bool = False  # Whether its records have the POSITIONS that are wanted.
     # All the names that its records can have, if that is known. A `time` must be among them.
@@ -139,6 +145,10 @@ def singly(found: Iterable[SenderRecord | RecordRun | BadRow]) -> Iterator[Sende
 
 def typed(type_: Scalar, names: str) -> dict[str, FieldSpec]:
     return dict.fromkeys(names.split(), FieldSpec(type=type_))
+
+
+def all_but(names: Collection[str]) -> Callable[[SenderRecord], SenderRecord]:
+    return lambda record: {name: value for name, value in record.items() if name not in names}
 
 
 def origin_line(record: SenderRecord) -> bytes:

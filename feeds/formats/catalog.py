@@ -8,7 +8,8 @@ from typing import Any
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable, storable
 from models.extensions import Extensions
-from models.faults import ConfigError, Fault, suggest
+from models.extras import require_installed
+from models.faults import ConfigError, Fault, UserError, suggest
 from models.readings import Meta
 
 PRESETS = Path(__file__).with_name("presets")
@@ -20,6 +21,14 @@ _MODULES = {
     "text": "text:build",
     "value": "value:build",
     "raw": "raw:build",
+    "cbor": "cbor:build",
+    "msgpack": "msgpack:build",
+    "influx": "influx:build",
+    "form": "form:build",
+    "senml": "senml:build",
+    "protobuf": "protobuf:build",
+    "sparkplug": "sparkplug:build",
+    "xlsx": "xlsx:build",
     "trucking.truck": "trucking:build_truck",
     "trucking.traffic": "trucking:build_traffic",
     "happy_bubbles": "happy_bubbles:build",
@@ -28,6 +37,12 @@ _MODULES = {
     "metar": "metar:build",
     "rss": "rss:build",
     "wso2": "wso2:build",
+}
+# The library of each format that has an extra of its name.
+_LIBRARIES = {
+    "protobuf": "google.protobuf",
+    "sparkplug": "google.protobuf",
+    "xlsx": "python_calamine",
 }
 
 
@@ -38,6 +53,11 @@ def built_in_names() -> list[str]:
 def find_format(name: str, request: FormatRequest, extensions: Extensions) -> Format:
     if name in extensions.formats:
         return _from_plugin(name, extensions.formats[name])
+    if name in _LIBRARIES:
+        try:
+            require_installed(_LIBRARIES[name], name)
+        except UserError as error:
+            raise ConfigError(Fault((*request.path, "format"), str(error))) from None
     if name in _MODULES:
         module, function = _MODULES[name].split(":")
         imported = importlib.import_module(f"feeds.formats.{module}")

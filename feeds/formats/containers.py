@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -21,6 +22,11 @@ MAX_DEPTH = 4
 _GZIP = b"\x1f\x8b\x08"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENTRY = b"PK\x01\x02"
+_WORKBOOK_ENTRY = re.compile(
+    rb"PK\x01\x02.{42}(?:xl/workbook\.(?:xml|bin)|META-INF/manifest\.xml)", re.DOTALL
+)
+_WORKBOOK_COST = 250  # In files. Each is opened by a process of its own.
+_IS_A_WORKBOOK = "this is a spreadsheet's workbook; use `format: xlsx`, or save it as CSV"
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, OverflowError, zlib.error)
 
 
@@ -59,11 +65,29 @@ def is_container(payload: bytes) -> bool:
     return payload.startswith((_GZIP, *_ZIP, flowfile.MAGIC))
 
 
+def is_workbook(payload: bytes) -> bool:
+    """Told from the zip's directory, in which each part's name comes 46 bytes into its entry."""
+    if not payload.startswith(_ZIP) or (end := payload.rfind(_ZIP[1])) < 0:
+        return False
+    directory = int.from_bytes(payload[end + 16 : end + 20], "little")
+    return bool(_WORKBOOK_ENTRY.search(payload, 0 if directory > end else directory))
+
+
 def open_containers(
-    payload: bytes, meta: Meta, *, archives: bool = True
+    payload: bytes, meta: Meta, *, archives: bool = True, workbooks: bool = False
 ) -> Iterator[Member | BadRow]:
-    """The files within. With `archives` false, a zip or gzip is itself such a file."""
-    return _open(Member("", payload, meta), _Allowance(), archives, 0)
+    """The files within. With `archives` false, a zip or gzip is itself such a file.
+
+    So is a spreadsheet with `workbooks`, and without that it is refused.
+    """
+    for file in _open(Member("", payload, meta), allowance := _Allowance(), archives, 0):
+        if isinstance(file, Member) and archives and is_workbook(file.content):
+            allowance.spend(members=_WORKBOOK_COST)
+            if not workbooks:
+                problem = f"{file.name}: {_IS_A_WORKBOOK}" if file.name else _IS_A_WORKBOOK
+                yield BadRow(problem, file.content)
+                continue
+        yield file
 
 
 def _open(
@@ -73,7 +97,7 @@ def _open(
         members = _flowfiles(file, allowance)
     elif archives and file.content.startswith(_GZIP):
         members = _gunzip(file, allowance)
-    elif archives and file.content.startswith(_ZIP):
+    elif archives and file.content.startswith(_ZIP) and not is_workbook(file.content):
         members = _unzip(file, allowance)
     else:
         yield file
@@ -119,8 +143,6 @@ def _unzip(file: Member, allowance: _Allowance) -> Iterator[Member | BadRow]:
         archive = zipfile.ZipFile(io.BytesIO(file.content))
     except (*_DAMAGE, zipfile.BadZipFile) as error:
         raise Undecodable(f"the zip is damaged or cut short: {error}") from None
-    if {"xl/workbook.xml", "META-INF/manifest.xml"} & set(archive.namelist()):
-        raise Undecodable("this is a spreadsheet's workbook; save it as CSV")
     entries = [entry for entry in archive.infolist() if not _is_clutter(entry.filename)]
     allowance.spend(size=sum(entry.file_size for entry in entries))
     for entry in entries:

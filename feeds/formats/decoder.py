@@ -16,6 +16,7 @@ from feeds.formats.base import (
     Format,
     FormatRequest,
     Found,
+    Read,
     ReadEach,
     Row,
     Undecodable,
@@ -60,7 +61,11 @@ class Decoder:
         """
         if is_container(payload):
             return _from_first_good(self._members(payload, meta), payload)
-        return _from_first_good(self._rows(payload, meta, lines_before), payload)
+        return _from_first_good(_found(self.format.read, payload, meta, lines_before), payload)
+
+    def records_by(self, read: Read, payload: bytes, meta: Meta) -> Iterable[Found | BadRow]:
+        """The same, with no container opened, by a reader that may stand in for the format's."""
+        return _from_first_good(_found(read, payload, meta), payload)
 
     def decode(self, payload: bytes, meta: Meta) -> Iterator[Row | BadRow]:
         """The same, with their fields typed, for whoever has just one message."""
@@ -87,26 +92,30 @@ class Decoder:
                     sent = None if stamp is ABSENT else stamp
                     yield Row(dict(zip(data, values, strict=True)), its_flags, sent, meta)
 
-    def _rows(self, payload: bytes, meta: Meta, lines_before: int = 0) -> Iterator[Found | BadRow]:
-        for each in self.format.read(payload, meta):
-            if isinstance(each, BadRow):
-                yield each if each.line is None else replace(each, line=lines_before + each.line)
-            else:
-                is_run = type(each) in RUN_TYPES
-                yield Found(each if is_run else (each,), meta, payload)  # type: ignore[arg-type]
-
     def _members(self, payload: bytes, meta: Meta) -> Iterator[Found | BadRow]:
-        for member in open_containers(payload, meta, archives=self.format.opens_archives):
+        archives, workbooks = self.format.opens_archives, self.format.reads_workbooks
+        for member in open_containers(payload, meta, archives=archives, workbooks=workbooks):
             if isinstance(member, BadRow):
                 yield member
                 continue
             try:
-                rows = _from_first_good(self._rows(member.content, member.meta), member.content)
+                rows = self.records_by(self.format.read, member.content, member.meta)
             except Undecodable as error:
                 rows = [BadRow(error.reason, member.content)]
             for row in rows:
                 named = member.name and isinstance(row, BadRow)
                 yield _within(member.name, row) if named else row
+
+
+def _found(
+    read: Read, payload: bytes, meta: Meta, lines_before: int = 0
+) -> Iterator[Found | BadRow]:
+    for each in read(payload, meta):
+        if isinstance(each, BadRow):
+            yield each if each.line is None else replace(each, line=lines_before + each.line)
+        else:
+            is_run = type(each) in RUN_TYPES
+            yield Found(each if is_run else (each,), meta, payload)  # type: ignore[arg-type]
 
 
 def _within(name: str, row: Any) -> BadRow:
@@ -153,6 +162,8 @@ def build_decoder(
     )
     format_ = find_format(feed.format_name, request, extensions or Extensions())
     specs = {**format_.fields, **feed.fields}
+    if format_.added_fields:
+        specs |= {name: _retyped(own, specs[name]) for name, own in format_.fields.items()}
     if not specs:
         problem = f"the format {feed.format_name} has no fields of its own"
         remedy = "add `fields`; `headwater decode --infer` proposes them from a sample"
@@ -179,6 +190,12 @@ def build_decoder(
         read_each=format_.read_each(wanted) if format_.read_each else None,
         zones={name: spec.zone for name, spec in specs.items() if spec.zone},
     )
+
+
+def _retyped(own: FieldSpec, declared: FieldSpec) -> FieldSpec:
+    """A field of the format's that a feed declares again, with no `from`, is still that field."""
+    given = declared.model_dump(exclude_unset=True)
+    return declared if declared.from_ else own.model_copy(update=given)
 
 
 def _with_positions(format_: Format, names: list[str]) -> Format:

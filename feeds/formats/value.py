@@ -27,7 +27,7 @@ def build(request: FormatRequest) -> Format:
         {} if readers else typed("float", "value"),
         read_each=lambda wanted: _read_each,
         alone=lambda record: str(record["value"]).encode(),
-        open_ended=True,
+        added_fields=dict,
     )
 
 

@@ -45,7 +45,7 @@ class SqlQuery(Section):
 
 class Lookup(Section):
     file: LocalPath | None = None
-    """A CSV or JSON file."""
+    """A CSV, JSON or .xlsx file."""
     url: SecretStr | None = None
     """Or the web address of one."""
     sql: SqlQuery | None = None
@@ -53,7 +53,7 @@ class Lookup(Section):
     geojson: LocalPath | None = None
     """Or a GeoJSON file of zones, for `geofence`. From a `url`, write `format: geojson`."""
     format: str | FormatOptions | None = None
-    """As a feed's. By default `json` if the content starts with a brace or bracket, else `csv`."""
+    """As a feed's. By default `xlsx`, `json` or `csv`, as its content shows."""
     key: Names | None = Field(None, min_length=1)
     """The column that names a row, or several. For zones, the property; by default `name`."""
     fields: FieldSpecs = Field(default_factory=dict)

@@ -158,6 +158,26 @@ class CsvOptions(Section):
     """Needed only if it is not UTF-8, UTF-16 or Windows-1252."""
 
 
+class XlsxOptions(Section):
+    sheet: Names | None = Field(None, min_length=1)
+    """The sheet to read, or several. By default, each that has the most of the wanted columns."""
+    header: bool = True
+    """Whether a row names the columns."""
+    columns: list[str] | None = None
+    """The names of the columns, in order. With `header: false`, by default those of `fields`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers that are stored as text. By default the sheet's own decide."""
+
+
+class ProtobufOptions(JsonOptions):
+    schema_: LocalPath = Field(alias="schema")
+    """A .proto file, or a descriptor set."""
+    message: str | None = None
+    """The type that is sent. By default, the only one in that file that no other holds."""
+    imports: list[LocalPath] = Field(default_factory=list)
+    """The folders that a .proto file imports from, besides its own."""
+
+
 class XmlOptions(Section):
     records: str | None = None
     """The name of the element that is one reading. By default, the one that holds the fields."""
@@ -194,6 +214,14 @@ class FormatOptions(Section):
     """An object, an array of them, or one after another."""
     csv: CsvOptions | None = None
     """Rows of cells."""
+    xlsx: XlsxOptions | None = None
+    """Rows of a workbook's sheets."""
+    cbor: JsonOptions | None = None
+    """A map, an array of them, or one after another."""
+    msgpack: JsonOptions | None = None
+    """A map, an array of them, or one after another."""
+    protobuf: ProtobufOptions | None = None
+    """A message of Protocol Buffers."""
     xml: XmlOptions | None = None
     """Elements and attributes."""
     avro: AvroOptions | None = None

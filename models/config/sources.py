@@ -180,6 +180,8 @@ class HttpAuth(Section):
 class HttpSource(Listener):
     type: Literal["http"]
     """Takes the body of each POST or PUT, on any path, or the query of one with no body."""
+    methods: list[Literal["GET", "POST", "PUT"]] = Field(["POST", "PUT"], min_length=1)
+    """The methods to accept. Add GET for devices that send their readings in a URL."""
     auth: HttpAuth | None = None
     """Who may send."""
     open: bool = False

@@ -8,13 +8,14 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from tests.support import free_port, wait_for
+from tests.support.processes import json_lines
 
 SECRET = "hunter2hunter2hunter2"
 VAN = {"from": "s", "key": "id", "time": "timestamp", "fields": {"id": "str", "lat": "float"}}
 
 
-def post(port, path, body=b"", headers=None):
-    request = Request(f"http://127.0.0.1:{port}{path}", body, headers or {}, method="POST")
+def post(port, path, body=b"", headers=None, method="POST"):
+    request = Request(f"http://127.0.0.1:{port}{path}", body, headers or {}, method=method)
     with build_opener(ProxyHandler({})).open(request) as reply:
         assert reply.status == 200
 
@@ -62,3 +63,30 @@ def test_s20_no_credential_reaches_kafka_whatever_its_name(edge, mosquitto):
     assert SECRET not in repr(it.received().shipments)
     assert posted.attributes["http.header.x-site"] == "n"
     assert published.attributes == {"mqtt.user.fw": "1.2"}
+
+
+def test_f36_a_form_is_kept_as_far_as_its_feed_reads_it_however_it_is_sent(edge, processes):
+    port = free_port()
+    source = {"type": "http", "listen": port, "methods": ["GET", "POST"]}
+    it = edge({"s": source}, feeds={"van": VAN | {"format": "form"}}).start()
+    form = f"id=van-7&lat=10.5&timestamp=1772445600&password={SECRET}"
+    parts = (each.split("=") for each in form.split("&"))
+    part = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'
+    multipart = "".join(part.format(*each) for each in parts).encode()
+    is_multipart = {"Content-Type": "multipart/form-data; boundary=b"}
+    post(port, "/favicon.ico", None, method="GET")
+    post(port, f"/{SECRET}?{form}", None, method="GET")
+    post(port, f"/?{form}")
+    post(port, "/?id=van-7", form.removeprefix("id=van-7&").encode())
+    post(port, "/", multipart + b"--b--\r\n", is_multipart)
+    post(port, "/", multipart, is_multipart)
+    post(port, "/", f"PASSKEY={SECRET}".encode())
+    *readings, damaged, unread = it.wait_for_messages(6)
+    assert "cut short" in damaged.refused and "(PASSKEY)" in unread.refused
+    assert SECRET not in repr(it.received().shipments)
+
+    (file := it.file.with_name("stored")).write_bytes(b"\n".join(each.payload for each in readings))
+    decoded = json_lines(processes.run("decode", "van", file, config=it.file).stdout)
+    assert [(each["key"], each["time"], each["data"]["lat"]) for each in decoded] == [
+        ("van-7", "2026-03-02T10:00:00.000Z", 10.5)
+    ] * 4

@@ -84,6 +84,15 @@ async def test_a_web_page_cannot_post_to_an_unguarded_source(tmp_path):
     assert source.messages == []
 
 
+async def test_a_web_page_cannot_send_by_get_either_and_no_proxy_may_answer_one(tmp_path):
+    async with listening(tmp_path, methods=["GET"], keep=["http.query.t"]) as (source, web):
+        assert (await web.get("/?t=1", headers={"Sec-Fetch-Site": "cross-site"})).status == 403
+        assert (await web.get("/?t=2")).headers["Cache-Control"] == "no-store"
+        refused = await web.post("/?t=3")
+        assert (refused.status, refused.headers["Allow"]) == (405, "GET, HEAD")
+    assert source.payloads == [b'{"t":"2"}']
+
+
 async def test_nifi_is_offered_flowfiles_and_its_gzip_goes_on_unopened(tmp_path):
     packed = gzip.compress(b"NiFiFF3")
     async with listening(tmp_path) as (source, web):

@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 from agents.sinks.columns import ReadingColumns
 from agents.sinks.events import Events
 from agents.sinks.files.layout import Layout
-from clients.extras import require
 from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter, RowGroups
+from models.extras import require
 
 
 class _Columnar(Layout):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from clients.extras import require
+from models.extras import require
 from models.faults import UserError
 
 # A small heap collected by one thread, and only the quick compiler: half the CPU to start.

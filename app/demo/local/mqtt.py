@@ -9,7 +9,7 @@ from pathlib import Path
 
 from app.demo.local.child import Child
 from app.demo.local.ports import LOOPBACK, is_listening, require_free
-from clients.extras import require
+from models.extras import require
 
 
 def start_mqtt(folder: Path, port: int) -> Child:

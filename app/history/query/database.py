@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from app.output.progress import Progress
-from clients.extras import require
 from clients.parquet import ParquetWriter
+from models.extras import require
 from models.faults import UserError, suggest
 from models.shapes import Shape
 from models.table_values import is_untyped

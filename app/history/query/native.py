@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from app.history.query.database import QueryDatabase, literal
-from clients.extras import require
+from models.extras import require
 from models.faults import UserError
 
 

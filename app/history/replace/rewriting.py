@@ -13,9 +13,9 @@ import msgspec
 
 from agents.sinks.files.columnar import orc_writer
 from agents.sinks.files.formats import csv_cell
-from clients.extras import require
 from clients.parquet import parquet_file_writer
 from feeds.formats import Undecodable, flowfile
+from models.extras import require
 from models.raw import MAX_PAYLOAD_BYTES
 from models.times import parse_time, to_ms
 

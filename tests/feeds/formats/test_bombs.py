@@ -11,6 +11,9 @@ import zlib
 
 import fastavro
 import pytest
+import xlsxwriter
+
+from tests.support.protobuf import field
 
 MEMORY_CAP, CPU_SECONDS_CAP = 300 * 2**20, 10
 DECODE_UNDER_CAPS = f"""
@@ -22,9 +25,12 @@ from models.readings import Meta
 resource.setrlimit(resource.RLIMIT_DATA, ({MEMORY_CAP},) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS_CAP},) * 2)
 for file in pathlib.Path(sys.argv[1]).iterdir():
-    decoder = build_decoder(Decoding(format=file.suffix[1:], fields={{"id": "str"}}))
+    format_ = file.suffix[1:]
+    if format_ == "protobuf":
+        format_ = {{format_: {{"schema": sys.argv[2]}}}}
+    decoder = build_decoder(Decoding(format=format_, fields={{"id": "str"}}))
     try:
-        decoder.decode(file.read_bytes(), Meta("edge", "source", 0, 0))
+        decoder.decode(file.read_bytes(), Meta("edge", "source", 0, 0, topic="spBv1.0/a/NBIRTH/b"))
     except Undecodable as error:
         print(json.dumps([file.name, error.reason]), flush=True)
 """
@@ -61,6 +67,30 @@ def entities(root):
     return f'<!DOCTYPE r [<!ENTITY e0 "ha">{levels}]><{root}><id>&e9;</id></{root}>'.encode()
 
 
+def workbook_of(cells, strings=""):
+    """The parts of a real one, with this sheet and these shared strings."""
+    real, file = io.BytesIO(), io.BytesIO()
+    with xlsxwriter.Workbook(real, {"in_memory": True}) as book:
+        book.add_worksheet().write(0, 0, "id")
+    parts = {
+        "xl/worksheets/sheet1.xml": f"<worksheet><sheetData>{cells}</sheetData></worksheet>",
+        "xl/sharedStrings.xml": f"<sst><si><t>{strings}</t></si></sst>",
+    }
+    with zipfile.ZipFile(real) as old, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, parts.get(name) or old.read(name))
+    return file.getvalue()
+
+
+def nested(number, depth, around=lambda inner: inner):
+    message = b""
+    for _ in range(depth):
+        message = field(number, around(message))
+    return message
+
+
+FAR_CELLS = '<row><c r="A1"><v>1</v></c></row><row><c r="XFD1048576"><v>1</v></c></row>'
+SHARED_CELLS = '<row><c t="s"><v>0</v></c></row>' * 10_000
 ZEROS, ENDLESS = deflated_zeros(2000), 30 * 2**20
 BOMBS = {
     "zip.json": (lambda: zip_of(ZEROS, 2000 * 2**20), "over 128 MiB"),
@@ -81,6 +111,34 @@ BOMBS = {
     "header.csv": (lambda: b"id" + b",x" * (ENDLESS // 2), "header is over"),
     "endless.text": (lambda: b"x" * ENDLESS, "characters long"),
     "quotes.csv": (lambda: b"id\n" + b'a","b\n' * 10**6, "(and 999 more)"),
+    "deep.cbor": (lambda: b"\x81" * 10**6, "nested over 200"),
+    "tags.cbor": (lambda: b"\xd9\x03\xe8" * 10**5, "nested over 200"),
+    "claim.cbor": (lambda: b"\x9b" + b"\x0f" * 8, "cut short"),
+    "references.cbor": (lambda: bytes.fromhex("d81c82d81d00d81d00"), "shared references"),
+    "wide.cbor": (lambda: b"\x9f" + b"\x80" * (2**21 - 2) + b"\xff", "(and 999 more)"),
+    "large.cbor": (lambda: b"\x9f" + b"\xa0" * ENDLESS, "at most 2 MiB"),
+    "deep.msgpack": (lambda: b"\x91" * 10**6, "nested over 200"),
+    "claim.msgpack": (lambda: b"\xdd\x7f\xff\xff\xff", "cut short"),
+    "claims.msgpack": (lambda: b"\xdd\x00\x1f\x00\x00" * 900 + bytes(2**21 - 4500), "MessagePack"),
+    "deep.senml": (lambda: b"[" * 10**6, "nested too deeply"),
+    "large.senml": (lambda: b"[" + b"{}," * (ENDLESS // 3) + b"{}]", "at most 4 MiB"),
+    "nameless.senml": (lambda: b"[" + b"{}," * 10**6 + b"{}]", "over 1,000 bad records"),
+    "endless.influx": (lambda: b"m " + b"a=1," * (ENDLESS // 4), "characters long"),
+    "escapes.influx": (lambda: b"m a=1,b" + b"\\" * 10**6, "not line protocol"),
+    "digits.influx": (lambda: b"m a=" + b"1" * 10**6 + b"x", "not line protocol"),
+    "many.form": (lambda: b"a=1&" * 10**5, "over 1,000 parameters"),
+    "endless.value": (lambda: b"1" * ENDLESS, "characters long"),
+    "deep.protobuf": (lambda: nested(1, 500), "nested over 100"),
+    "wide.protobuf": (lambda: field(1, b"") * 2**19, "over 1,000,000 values"),
+    "deep.sparkplug": (lambda: field(2, nested(18, 200, lambda it: field(2, it))), "damaged"),
+    "wide.sparkplug": (lambda: field(2, b"") * 2**21, "over 100,000 metrics"),
+    "packed.sparkplug": (
+        lambda: field(4, "SPBV1.0_COMPRESSED") + field(5, b"\x78\x9c" + ZEROS),
+        "at most 4 MiB",
+    ),
+    "large.xlsx": (lambda: workbook_of(" " * 2**27), "over 128 MiB"),
+    "far-cell.xlsx": (lambda: workbook_of(FAR_CELLS), "far from the table"),
+    "shared.xlsx": (lambda: workbook_of(SHARED_CELLS, "x" * 10**6), "over 512 MiB"),
 }
 
 
@@ -89,7 +147,9 @@ def reasons(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("bombs")
     for name, (make, _) in BOMBS.items():
         (folder / name).write_bytes(make())
-    command = [sys.executable, "-c", DECODE_UNDER_CAPS, folder]
+    schema = tmp_path_factory.mktemp("schema") / "tree.proto"
+    schema.write_text('syntax = "proto3"; message Tree { repeated Tree id = 1; int32 n = 2; }')
+    command = [sys.executable, "-c", DECODE_UNDER_CAPS, folder, schema]
     ran = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return dict(map(json.loads, ran.stdout.splitlines()))

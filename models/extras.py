@@ -9,7 +9,8 @@ from models.faults import UserError
 
 def require_installed(module: str, extra: str) -> None:
     """As `require`, without the cost of importing it."""
-    if importlib.util.find_spec(module) is None:
+    package = module.partition(".")[0]
+    if not (importlib.util.find_spec(package) and importlib.util.find_spec(module)):
         require(module, extra)
 
 
@@ -17,7 +18,8 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
+        library = module.removeprefix("google.").partition(".")[0]
         raise UserError(
-            f"this needs {module.partition('.')[0]}, from the extra {extra!r}; "
+            f"this needs {library}, from the extra {extra!r}; "
             f"in Headwater's checkout, run: pip install '.[{extra}]'"
         ) from None
