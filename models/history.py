@@ -29,6 +29,7 @@ class FeedPart(Part, kw_only=True):
     """A feed, with what decides whether its stored readings serve today's rules."""
 
     keying: str = ""  # Equal for two feeds that give a reading the same key.
+    shape: str = ""  # A digest of its fields' types.
     fields: dict[str, int] = {}  # Since when its readings have had each. 0 for always.
 
 
@@ -40,7 +41,7 @@ class RulePart(Part, kw_only=True):
 
     meaning: str = ""  # All that decides its rows and incidents.
     keying: dict[str, str] = {}  # Where its keys come from: each `by`, or else each feed.
-    types: dict[str, str] = {}  # Of the fields that it reads.
+    types: dict[str, str] = {}  # Of the fields that it reads, with its `where`.
     edited: int = 0
     rekeyed: int = 0
     retyped: int = 0
@@ -81,5 +82,17 @@ class Deployment(Struct):
     parts: Parts | None = None
     removed: Parts | None = None  # By it or by any before it.
 
+    def start_in(self, partition: int) -> int:
+        return self.offsets[partition] if partition < len(self.offsets) else 0
 
+
+class Alias(Struct, array_like=True):
+    """A record of NAME.aliases: the id that an incident kept, or was given, at an edit."""
+
+    edited: int  # The deployment's number.
+    own: str  # What the edited rule makes of history.
+    kept: str
+
+
+ALIAS: Codec[Alias] = Codec("alias", Alias)
 DEPLOYMENT: Codec[Deployment] = Codec("deployment", Deployment)

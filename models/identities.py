@@ -25,8 +25,12 @@ _FORWARDED = tuple(f"{each.__name__} " for each in (WindowRow, Alert))
 class Identities:
     """The ids and former names of one config's parts. With no parts, each name is its own id."""
 
-    def __init__(self, parts: Parts | None = None) -> None:
+    def __init__(
+        self, parts: Parts | None = None, aliases: Mapping[str, str] | None = None
+    ) -> None:
         self.parts = parts or Parts()
+        # For the id that history gives an incident which was open at an edit, the one that it kept.
+        self.aliases = aliases or {}
         # By kind and former name, today's.
         self.renamed: dict[Kind, dict[str, str]] = {
             kind: {old: name for name, part in self.parts.of(kind).items() for old in part.former}

@@ -28,6 +28,7 @@ class WindowRow(_Output, kw_only=True, tag="window"):
     end: int
     revision: int
     values: dict[str, Any]
+    partial: bool = False  # Its rule was edited, and history lacked some of the window's readings.
 
 
 class Alert(_Output, kw_only=True, tag="alert"):

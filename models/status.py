@@ -87,6 +87,7 @@ class TaskStatus(Struct):
     ready: bool
     lag: int  # Kafka records not yet read.
     problem: str | None = None
+    rebuilding: dict[str, float] = {}  # By edited rule, the share of its history that is read.
 
 
 class WorkerStatus(Struct):

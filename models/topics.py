@@ -53,6 +53,8 @@ class Topics:
         self.actions = self._single("actions")
         self.workers = self._single("workers")
         self.configs = self._single("configs")
+        # By the id that history gives an incident, the id that it kept through an edit.
+        self.aliases = self._single("aliases")
         self.readers = self._single("readers")  # Which edge reads each source that several reach.
         # Requests to give dead letters to their sinks again, by sink.
         self.redrives = replace(self._log("redrives"), partitions=1)

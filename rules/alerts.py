@@ -47,6 +47,7 @@ class Alerts:
         default: str,
     ) -> None:
         id_ = self._id(state, since, "gateway") if self._for_gateways else self._id(state, since)
+        id_ = self._plan.aliases.get(id_, id_)
         alert = self._new(state, id_, "firing", time, since, reading, values, default)
         alarm_of(state).open = alert
         self._outbox.send(alert, state.line)
@@ -131,9 +132,9 @@ class Alerts:
 def end_incident(state: KeyState, time: int, reason: str, outbox: RuleOutputs) -> None:
     """Resolve what no reading can resolve any longer."""
     if state.alarm and state.alarm.open:
-        outbox.send(_ended(state.alarm.open, time, reason), state.line)
+        outbox.send(ended(state.alarm.open, time, reason), state.line)
         state.alarm.open = None
 
 
-def _ended(alert: Alert, time: int, reason: str) -> Alert:
+def ended(alert: Alert, time: int, reason: str) -> Alert:
     return replace(alert, state="resolved", time=max(time, alert.time), delay_ms=0, reason=reason)

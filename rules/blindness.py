@@ -105,6 +105,7 @@ class Blindness:
 
     def restored(self) -> None:
         self._judged_key = next(iter(self._judged_keys()), None)
+        self._lost, self._never_judged, self._lookups = {}, {}, Counter()
         for key, streak in sorted(self.streaks.items(), key=lambda item: (item[1].since, item[0])):
             if streak.blind:
                 self._count(key, streak)

@@ -33,7 +33,7 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
     rule = plan.rule
     meanings, copies = [], set()
     keying: dict[str, str] = {}
-    types: dict[str, str] = {}
+    types = {f"{plan.id}:where": stable_id(rule.where)}
     for each, id_ in zip(plan.inputs, plan.input_ids, strict=True):
         if each.makes is Reading:
             made = keying[id_] = parts.feed[each.name].keying if each.name in parts.feed else ""
@@ -54,7 +54,7 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
     return replace(
         parts.rule[plan.name],
         meaning=stable_id(sorted(meanings), judging, schedule, plan.keeps_last, plan.keeps_prev),
-        keying={"by": stable_id(rule.by)} if rule.by else keying,
+        keying=({"by": stable_id(rule.by)} if rule.by else keying) | {"via": str(bool(rule.via))},
         types=types,
         copies=sorted(copies),
     )

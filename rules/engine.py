@@ -1,6 +1,6 @@
 """Packs in, rows and alerts out. The same items give the same outputs, however they are batched."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Literal
 
@@ -14,25 +14,29 @@ from models.problems import Reporter
 from models.readings import Beat, Expect, Item, Meta, Reading, Retire
 from models.shares import Changes
 from models.topics import MAX_RECORD_BYTES
+from rules import pieces
 from rules.description import Description, describe
 from rules.inputs import output_as_reading
 from rules.journal import ProblemTimeline
 from rules.lines import Lines
+from rules.moving import KeyMover
 from rules.outbox import Forward, Output, RuleOutputs
 from rules.oversize import within_limit
 from rules.plan import RulePlan
 from rules.problems import RuleProblems
-from rules.restoring import restore
+from rules.restoring import load, restore
 from rules.ruleset import RuleSet, copy_for
 from rules.runners.base import Runner, RunnerContext
 from rules.runners.fixed import FixedRunner
+from rules.runners.fronts import Fronts
 from rules.runners.gateways import ViaRunner
 from rules.runners.sessions import SessionRunner
 from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
 from rules.runners.takes import Loop, TakeOne, Taker, Team, take_one
-from rules.state import FOREVER, NEVER, Line
+from rules.saved import Saved
+from rules.state import FOREVER, NEVER, KeyState, Line
 from rules.tables import RuleGroup
 
 __all__ = ["Engine", "Forward", "Output"]
@@ -55,11 +59,15 @@ class Engine:
         scope: str = "rules",
         max_piece_bytes: int = MAX_RECORD_BYTES,
         rows_of: Container[str] | None = None,
+        paused: Collection[str] = (),
+        whole_from: Mapping[str, int] | None = None,
     ) -> None:
         """With `owns` it is one partition's, and without it the whole fleet's.
 
         Its problems are held under `scope`. A Reporter is told of those at each `changes`.
         With `rows_of`, it gives out the window rows of only those rules.
+        The `paused` rules do not run, and their stored state is kept as it is.
+        `whole_from` says, by rule, from when it has had every reading.
         """
         self._ruleset, self._owns = ruleset, owns
         self._max_piece_bytes = max_piece_bytes
@@ -71,26 +79,19 @@ class Engine:
         expecting = {plan.id: ruleset.sources_of(plan) for plan in plans if plan.rule.expect}
         feeding = {each.name for plan in plans for each in plan.inputs if each.makes is not Reading}
         self._outbox = RuleOutputs(listening == "beats", self._problems, feeding, rows_of)
-        self._lines = Lines(ruleset.schedules, expecting, ruleset.identities.renamed["source"])
+        self.lines = Lines(ruleset.schedules, expecting, ruleset.identities.renamed["source"])
         self._tables: dict[str, RuleGroup] = {}
-        self._runners: list[Runner] = []  # Each after those that feed it.
-        self._stale: Changes = []
-        self._next_sweep = NEVER
+        self._stale: dict[bytes, bytes | None] = {}  # Changes that no table knows of.
         self._untidy = 0  # Items taken since the last `changes`.
         # By line, the earliest wakeup in any rule. None while some may be yet to be scheduled.
         self._first_due: dict[int, int] | None = None
+        self._paused_ids = {ruleset.plans[name].id for name in paused}
+        self.paused = Saved()
         self._by_rule: dict[str, Runner] = {}
-        self._teams: dict[object, Team] = {}
-        self._takers: dict[_Input, list[Taker]] = {}
-        # By rule, and by what it makes: the rules that it feeds, in their groups.
-        self._fed_by: dict[tuple[str, type], dict[str, tuple[RulePlan, list[TakeOne]]]] = {}
-        self._watching_by: dict[tuple[str, type], list[TakeOne]] = {}
-        for plan in plans:
-            self._add(plan)
-        self._loops = {
-            input_: Loop([*takers, self._feeding], ruleset.functions, self._lines, self._outbox)
-            for input_, takers in self._takers.items()
-        }
+        self._runners: list[Runner] = []  # Each after those that feed it.
+        self._start(plan.name for plan in plans if plan.name not in paused)
+        for name, time in (whole_from or {}).items():
+            self._by_rule[name].whole_from = time
 
     def take(self, items: Pack | Iterable[Item], lag_ms: int = 0) -> list[Output]:
         """`lag_ms` is how far these are ahead of other edges' items that are yet to come."""
@@ -135,40 +136,119 @@ class Engine:
         runner.catch_up(key)
         return describe(runner, runner.states[key]) if key in runner.states else None
 
-    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
+    def restore(self, stored: Mapping[bytes, bytes]) -> None:
         """What an edit of the config has ended comes out of the next `take`."""
-        self._stale = restore(pieces, self._tables, self._runners, self._lines, self._outbox)
+        stale, self.paused = restore(
+            stored, self._tables, self._runners, self._paused_ids, self.lines, self._outbox
+        )
+        self._stale = dict.fromkeys(stale)
 
     def changes(self) -> Changes:
-        self._untidy = 0
-        changes, self._stale = [*self._stale, *self._lines.changes()], []
-        for runner in self._runners:
-            runner.before_saving()
+        self._before_saving()
+        changes, self._stale = [*self._stale.items(), *self.lines.changes()], {}
         for table in self._tables.values():
             changes += table.changes()
         self._problems.report()
         return within_limit(changes, self._max_piece_bytes, self._problems.reporter)
 
-    def tidy(self) -> None:
+    def tidy(self, *, now: bool = False) -> Changes:
         """For an engine that is never stored, in place of `changes`. Call it after every pack.
 
-        Now and then it lets go of the blocks and the forgotten keys that a commit would.
+        Now and then it lets go of the blocks and the forgotten keys that a commit would, and gives
+        the changes to the pages.
         """
-        if self._untidy > _TIDY_AFTER_ITEMS:
-            self.changes()
+        if not now and self._untidy <= _TIDY_AFTER_ITEMS:
+            return []
+        self._before_saving()
+        return [change for table in self._tables.values() for change in table.page_changes()]
 
-    def _add(self, plan: RulePlan) -> None:
-        table = self._tables.setdefault(plan.table, RuleGroup(plan.table))
-        shared = RunnerContext(self._lines, self._outbox)
-        runner = self._by_rule[plan.name] = _runner(plan)(
-            plan, table.rule_state(plan.state_name), shared
-        )
+    def runners_of(self, rule: str) -> list[Runner]:
+        """Its runner, and with `via` its gateways'. Call `reconsider` after changing a state."""
+        self._before_saving()
+        runner = self._by_rule[rule]
+        return [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
+
+    def states(self) -> list[KeyState]:
+        return [state for runner in self._runners for state in runner.states.values()]
+
+    def reconsider(self) -> None:
+        """Work out afresh when each key is next due."""
+        self._wire()
+        for runner in self._runners:
+            runner.rule_state.unscheduled |= dict.fromkeys(runner.states)
+            for state in runner.states.values():
+                state.quick_until = NEVER
+
+    def load(self, saved: Saved) -> None:
+        """Take keys over from an engine that has had the same heartbeats."""
+        mover, ids = KeyMover(saved.lines, self.lines), set()
+        for state in saved.states:
+            mover.move(state)
+            ids.add(pieces.rule_id(state.rule))
+        ids.update(pieces.page_owner(name)[0] for name in saved.pages)
+        load(saved, [each for each in self._runners if each.plan.id in ids], self._outbox)
+        self._first_due = None
+
+    def resume(self, whole_from: Mapping[str, int], saved: Saved) -> None:
+        """Run these paused rules from now on, with this state in place of what they had."""
+        ids = {self._ruleset.plans[name].id for name in whole_from}
+        for table in self._tables.values():
+            table.clear(lambda rule: pieces.rule_id(rule) in ids)
+        self._stale |= dict.fromkeys(self.paused.of(ids).pages)
+        self._stale |= saved.pages
+        self.paused = self.paused.only(lambda id_, _: id_ not in ids)
+        self._start(whole_from)
+        self.load(saved)
+        for name, time in whole_from.items():
+            for runner in self.runners_of(name):
+                runner.whole_from = time
+                runner.rule_state.table.touched |= dict.fromkeys(runner.states)
+        self._problems.changed(0)
+
+    def _before_saving(self) -> None:
+        self._untidy = 0
+        for runner in self._runners:
+            runner.before_saving()
+
+    def _start(self, names: Iterable[str]) -> None:
+        shared = RunnerContext(self.lines, self._outbox)
+        for plan in map(self._ruleset.plans.__getitem__, names):
+            table = self._tables.setdefault(plan.table, RuleGroup(plan.table))
+            rule_state = table.rule_state(plan.state_name)
+            self._by_rule[plan.name] = _runner(plan)(plan, rule_state, shared)
+        self._wire()
+
+    def _wire(self) -> None:
+        """Write the loops that give each input's readings to the rules that are running."""
+        self._before_saving()
+        self._runners = []
+        self._next_sweep = NEVER
+        self._first_due = None
+        self._teams: dict[object, Team] = {}
+        self._takers: dict[_Input, list[Taker]] = {}
+        # By rule, and by what it makes: the rules that it feeds, in their groups.
+        self._fed_by: dict[tuple[str, type], dict[str, tuple[RulePlan, list[TakeOne]]]] = {}
+        self._watching_by: dict[tuple[str, type], list[TakeOne]] = {}
+        for plan in self._ruleset.plans.values():
+            # Other partitions need what is forwarded to a rule, even while it is paused here.
+            for each in (each for each in plan.inputs if each.makes is not Reading):
+                fed = self._fed_by.setdefault((each.name, each.makes), {})
+                fed.setdefault(plan.forwarded_as(each.makes), (plan, []))
+            if runner := self._by_rule.get(plan.name):
+                self._add(plan, runner)
+        functions = self._ruleset.functions
+        self._loops = {
+            input_: Loop([*takers, self._feeding], functions, self.lines, self._outbox)
+            for input_, takers in self._takers.items()
+        }
+
+    def _add(self, plan: RulePlan, runner: Runner) -> None:
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
         functions = self._ruleset.functions
-        is_alone = runner.is_always_careful or any(it.makes is not Reading for it in plan.inputs)
+        is_alone = runner.is_always_careful or plan.upstream
         kind = plan.table, plan.rule.where, plan.name if is_alone else None
         if is_new := kind not in self._teams:
-            self._teams[kind] = Team(runner)
+            self._teams[kind] = Team(plan, Fronts(runner.rule_state.table.touched))
         team = self._teams[kind]
         team.add(runner)
         for each in plan.inputs:
@@ -178,14 +258,13 @@ class Engine:
                 if is_new:
                     self._takers.setdefault((each.name, plan.group), []).append(team.taking)
                 continue
-            made, group = (each.name, each.makes), _forwarded_as(plan, each.makes)
+            made, group = (each.name, each.makes), plan.forwarded_as(each.makes)
             if runner.by:
                 watch = take_one(runner.watching_by, functions)
                 self._watching_by.setdefault(made, []).append(watch)
             if self._owns:
                 self._takers.setdefault((each.name, group), []).append(team.taking)
-            _, takes = self._fed_by.setdefault(made, {}).setdefault(group, (plan, []))
-            takes.append(take_one(team.taking, functions))
+            self._fed_by[made][group][1].append(take_one(team.taking, functions))
 
     def _feeding(self, names: Names) -> list[str]:
         """The end of every loop: what a reading has made goes on before the next is taken."""
@@ -212,7 +291,7 @@ class Engine:
             self._feed_rules()
 
     def _beat(self, beat: Beat, lag_ms: int) -> None:
-        if (lines := self._lines.beat(beat)) and not all(map(self._is_quiet, lines)):
+        if (lines := self.lines.beat(beat)) and not all(map(self._is_quiet, lines)):
             self._first_due = {}
             for runner in self._runners:
                 if runner.beat(lines, beat.interval, lag_ms):
@@ -240,7 +319,7 @@ class Engine:
     def _feed_rules(self) -> None:
         waiting = self._outbox.to_feed
         for output, number in waiting:  # It grows as the rules that are fed make more.
-            line, now = self._lines.by_number[number], self._outbox.now()
+            line, now = self.lines.by_number[number], self._outbox.now()
             known, cause = _time(output) if now is None else now, self._outbox.cause
             meta = Meta(line.edge, line.source, known, known)
             if isinstance(cause, Reading) and cause.meta.source == line.source:
@@ -276,11 +355,6 @@ def _runner(plan: RulePlan) -> type[Runner]:
     if plan.kind == "silent_for":
         return ViaRunner if plan.via else SilenceRunner
     return {"when": WhenRunner, "changed": ChangedRunner, "pattern": PatternRunner}[plan.kind]
-
-
-def _forwarded_as(plan: RulePlan, makes: type) -> str:
-    """One rule may feed its rows to some rules and its alerts to others."""
-    return f"{makes.__name__} {plan.group or ''}"
 
 
 def _time(output: Output) -> int:

@@ -96,12 +96,7 @@ class Lines:
 
     def clock(self, state: KeyState) -> int:
         """What the key's clock shows now."""
-        line = self.by_number[state.line]
-        return (
-            line.time
-            if state.time == NEVER
-            else state.time + max(line.listened - state.listened_ms, 0)
-        )
+        return clock_of(state, self.by_number[state.line])
 
     def superseded(self, state: KeyState, reading: Reading) -> bool:
         """Whether another edge received it before the key's own edge received a newer one."""
@@ -138,6 +133,12 @@ class Lines:
             line.scheduled[name] = line.scheduled.get(name, 0) + within
         self._pending.put(line.number, line)
         return line
+
+
+def clock_of(state: KeyState, line: Line) -> int:
+    if state.time == NEVER:
+        return line.time
+    return state.time + max(line.listened - state.listened_ms, 0)
 
 
 Wakeup = tuple[int, str, int]  # The listening time, the key and its line.

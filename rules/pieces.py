@@ -16,6 +16,7 @@ from rules.state import KeyState, Line
 KEY_PREFIX = b"key/"
 PAGE_PREFIX = b"page/"
 LINE_PREFIX = b"line/"
+GATEWAYS = " via"  # After the name of a rule's state, for that of its gateways.
 
 
 def stored_as(name: str, type_: Any) -> Codec[Any]:
@@ -49,6 +50,24 @@ def split_page(piece_key: bytes) -> tuple[bytes, int, str]:
     """Its `page_prefix`, the page's number and the key."""
     *prefix, number, key = piece_key.split(b"/", 5)
     return b"/".join(prefix) + b"/", int(number), key.decode()
+
+
+def table_of(piece_key: bytes) -> str:
+    return piece_key.split(b"/", 2)[1].decode()
+
+
+def rule_id(state_name: str) -> str:
+    return state_name.partition(" ")[0]
+
+
+def is_gateway(state_name: str) -> bool:
+    return state_name.endswith(GATEWAYS)
+
+
+def page_owner(piece_key: bytes) -> tuple[str, str]:
+    """The id of its rule, and its key."""
+    _, _, rule, _, _, key = piece_key.decode().split("/", 5)
+    return rule_id(rule), key
 
 
 def owner(piece_key: bytes) -> str | None:

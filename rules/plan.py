@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from models.blocks import Block
+from models.columns import Column, mapped
 from models.config.rules import Rule
-from models.expressions import Expression, Scope, check_condition
+from models.expressions import Expression, Scope, check_condition, key_text
 from models.expressions.scope import Functions
 from models.identities import Identities
 from models.outputs import WindowRow, stable_id
@@ -43,6 +45,7 @@ class RulePlan:
     changed: Expression
     changed_reads: dict[str, frozenset[str]]  # Each name, with any `enrich` steps behind it.
     via: Function | None = None
+    summed: frozenset[str] = frozenset()  # The names that a window's rows rest on.
     pattern: Pattern
 
     def __init__(
@@ -58,6 +61,7 @@ class RulePlan:
         self._checker = checker
         self.identify(Identities())
         self.feeds = frozenset().union(*(each.feeds for each in inputs))
+        self.upstream = [each.name for each in inputs if each.makes is not Reading]
         self.takes_rows = len(inputs) == 1 and inputs[0].makes is WindowRow
         self.merged = bool(rule.by) or len(inputs) > 1 or inputs[0].makes is not Reading
 
@@ -93,7 +97,7 @@ class RulePlan:
 
     def identify(self, identities: Identities) -> None:
         """Its state, and the ids of its rows and alerts, go by these."""
-        self.id = identities.id_of("rule", self.name)
+        self.id, self.aliases = identities.id_of("rule", self.name), identities.aliases
         self.input_ids = [
             identities.id_of("feed" if each.makes is Reading else "rule", each.name)
             for each in self.inputs
@@ -106,6 +110,15 @@ class RulePlan:
 
     def partition_text(self, key: str) -> str:
         return self.id if self.via else key
+
+    def forwarded_as(self, makes: type) -> str:
+        """The group of another rule's outputs. That may feed rows to some and alerts to others."""
+        return f"{makes.__name__} {self.group or ''}"
+
+    def keys_of(self, block: Block) -> Column:
+        """The key under which it takes each reading, or None."""
+        by = self.by_expression
+        return mapped(key_text, by.shortened(by.column(block))) if by else block.keys
 
     @property
     def table(self) -> str:
@@ -127,7 +140,7 @@ class RulePlan:
         rule = self.rule
         if "forget_after" in rule.model_fields_set:
             return rule.forget_after
-        if self._compares_with_the_past():
+        if self.compares_with_the_past:
             return 2 * FOREVER
         sliding = rule.window and rule.window.sliding
         return max(rule.forget_after, rule.cooldown, rule.within or 0, sliding or 0)
@@ -141,7 +154,8 @@ class RulePlan:
         values, labels = self.wording.values_shape, self.wording.labels_shape
         return ALERT_FIELDS | {"values": values or "any", "labels": labels or "any"}
 
-    def _compares_with_the_past(self) -> bool:
+    @property
+    def compares_with_the_past(self) -> bool:
         if self.kind == "changed" or self.looks_back:
             return True
         if not (window := self.rule.window):
@@ -174,6 +188,7 @@ class RulePlan:
         row: Shape = {"start": "time", "end": "time", **calculation.shape}
         self.when_scope = with_context(self.scope, {"prev": row, **row})
         of_readings, checker.names = checker.names, set()
+        self.summed = frozenset(of_readings)
         self._compile_condition()
         beyond = checker.names - {"key", *calculation.shape}
         wording = self._tracking_wording(calculation.shape)

@@ -42,8 +42,19 @@ def fixed_row(
     values = _fixed_values(plan, state, panes, span, chunks, end if until is None else until)
     id_ = stable_id(plan.id, key, start, end)
     return WindowRow(
-        id=id_, rule=plan.name, key=key, start=start, end=end, revision=revision, values=values
+        id=id_,
+        rule=plan.name,
+        key=key,
+        start=start,
+        end=end,
+        revision=revision,
+        values=values,
+        partial=is_partial(state, start),
     )
+
+
+def is_partial(state: KeyState, start: int) -> bool:
+    return state.windows is not None and start < state.windows.whole_from
 
 
 def _fixed_values(
@@ -66,6 +77,7 @@ def _fixed_values(
 def session_row(
     plan: RulePlan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
 ) -> WindowRow:
+    gap = plan.rule.window.session or 0 if plan.rule.window else 0
     return WindowRow(
         id=stable_id(plan.id, state.key, session.origin),
         rule=plan.name,
@@ -76,6 +88,7 @@ def session_row(
         values=plan.summaries.values(
             [session.summary], state.key, session.start, until, None, chunks
         ),
+        partial=is_partial(state, session.start - gap),
     )
 
 

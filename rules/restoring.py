@@ -1,65 +1,100 @@
-"""Puts stored pieces back, and ends whatever an edit of the config has left without a rule."""
+"""Puts stored state into runners, and ends whatever an edit has left without a rule."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from models.problems import Inherited
-from models.shares import Changes
 from rules import pieces
 from rules.alerts import end_incident
 from rules.lines import Lines
 from rules.outbox import RuleOutputs
 from rules.runners.base import Runner
+from rules.saved import Saved
 from rules.state import NEVER, KeyState
 from rules.tables import RuleGroup
 
 
+class Restored(NamedTuple):
+    """What no runner took of the stored pieces."""
+
+    stale: list[bytes]  # The pieces that nothing reads any longer.
+    paused: Saved  # The state of the paused rules, which stays stored as it is.
+
+
 def restore(
     stored: Mapping[bytes, bytes],
-    tables: Mapping[str, RuleGroup],
+    tables: dict[str, RuleGroup],
     runners: Sequence[Runner],
+    paused: Container[str],
     lines: Lines,
     outbox: RuleOutputs,
-) -> Changes:
-    """Gives the deletions of the pieces that nothing reads any longer."""
-    by_prefix = {table.prefix: table for table in tables.values()}
-    stores = {prefix: s for runner in runners for prefix, s in runner.rule_state.stores.items()}
-    pages: dict[tuple[bytes, str], dict[int, bytes]] = defaultdict(dict)
-    orphans: list[KeyState] = []
-    stale: Changes = []
-    for piece_key, piece in stored.items():
-        if piece_key.startswith(pieces.KEY_PREFIX):
-            table = by_prefix.get(pieces.split_key(piece_key)[0])
-            orphans += _put_back(pieces.KEY_STATES.decode(piece), table)
-            if table is None:
-                stale.append((piece_key, None))
-        elif piece_key.startswith(pieces.PAGE_PREFIX):
-            prefix, number, key = pieces.split_page(piece_key)
-            if prefix in stores:
-                pages[prefix, key][number] = piece
+) -> Restored:
+    """`paused` has the ids of rules. It adds to `tables` those that only stored keys have."""
+    running = {(each.rule_state.table.name, each.rule_state.rule) for each in runners}
+    stores = {prefix for runner in runners for prefix in runner.rule_state.stores}
+    own, left, orphans = Saved(), Restored([], Saved()), list[KeyState]()
+    for name, piece in stored.items():
+        if name.startswith(pieces.KEY_PREFIX):
+            if (table := tables.get(table_name := pieces.table_of(name))) is None:
+                table = tables[table_name] = RuleGroup(table_name)
+            for state in pieces.KEY_STATES.decode(piece):
+                if (table_name, state.rule) in running:
+                    own.states.append(state)
+                elif pieces.rule_id(state.rule) in paused:
+                    table.rule_state(state.rule).states[state.key] = state
+                    left.paused.states.append(state)
+                else:
+                    orphans.append(state)
+                    table.touched[state.key] = None
+        elif name.startswith(pieces.PAGE_PREFIX):
+            if pieces.split_page(name)[0] in stores:
+                own.pages[name] = piece
+            elif pieces.page_owner(name)[0] in paused:
+                left.paused.pages[name] = piece
             else:
-                stale.append((piece_key, None))
-        elif piece_key.startswith(pieces.LINE_PREFIX):
+                left.stale.append(name)
+        elif name.startswith(pieces.LINE_PREFIX):
             lines.restore(pieces.LINE.decode(piece))
+
+    ids = {runner.plan.id for runner in runners}
+    for state in sorted(orphans, key=lambda state: (state.rule, state.key)):
+        reason = "rule edited" if pieces.rule_id(state.rule) in ids else "rule removed"
+        end_incident(state, lines.clock(state), reason, outbox)
+        _hand_over_trouble(state, outbox)
+    load(own, runners, outbox)
+    return left
+
+
+def load(saved: Saved, runners: Iterable[Runner], outbox: RuleOutputs) -> None:
+    """Each state must be one of these runners', and count by their lines."""
+    by_name = {runner.rule_state.rule: runner for runner in runners}
+    stores = {p: s for runner in by_name.values() for p, s in runner.rule_state.stores.items()}
+    pages: dict[tuple[bytes, str], dict[int, bytes]] = defaultdict(dict)
+    for name, page in saved.pages.items():
+        prefix, number, key = pieces.split_page(name)
+        if prefix in stores:
+            pages[prefix, key][number] = page
     for (prefix, key), its_pages in pages.items():
         stores[prefix].by_key[key] = stores[prefix].load(its_pages)
 
-    names = {runner.plan.id for runner in runners}
-    for state in sorted(orphans, key=lambda state: (state.rule, state.key)):
-        reason = "rule edited" if state.rule.split()[0] in names else "rule removed"
-        end_incident(state, lines.clock(state), reason, outbox)
-        _hand_over_trouble(state, outbox)
-    for runner in runners:
-        runner.rule_state.unscheduled |= dict.fromkeys(runner.states)
-        for key in sorted(runner.states):
-            if _hand_over_trouble(runner.states[key], outbox):
-                runner.rule_state.table.touched[key] = None
-            if (alarm := runner.states[key].alarm) and alarm.open:
-                alarm.open.rule = runner.plan.name
-            runner.restored(runner.states[key])
+    keys: dict[str, list[str]] = defaultdict(list)
+    for state in saved.states:
+        rule_state = by_name[state.rule].rule_state
+        state.rule = rule_state.rule  # One string for all the keys.
+        state.quick_until = NEVER  # It was worked out for the rule as it then was.
+        rule_state.states[state.key] = state
+        keys[state.rule].append(state.key)
+    for rule, runner in by_name.items():
+        runner.rule_state.unscheduled |= dict.fromkeys(keys[rule])
+        for state in map(runner.states.__getitem__, sorted(keys[rule])):
+            if _hand_over_trouble(state, outbox):
+                runner.rule_state.table.touched[state.key] = None
+            if state.alarm and state.alarm.open:
+                state.alarm.open.rule = runner.plan.name
+            runner.restored(state)
         for blindness in runner.watched:
             blindness.restored()
-    return stale
 
 
 def _hand_over_trouble(state: KeyState, outbox: RuleOutputs) -> bool:
@@ -68,18 +103,3 @@ def _hand_over_trouble(state: KeyState, outbox: RuleOutputs) -> bool:
     if alert:
         outbox.problems.reporter.send(Inherited(alert, None))
     return alert is not None
-
-
-def _put_back(states: list[KeyState], table: RuleGroup | None) -> list[KeyState]:
-    """Gives those that have no rule now."""
-    orphans = []
-    for state in states:
-        if table and (rule_state := table.rule_states.get(state.rule)):
-            state.rule = rule_state.rule  # One string for all the keys.
-            state.quick_until = NEVER  # It was worked out for the rule as it then was.
-            rule_state.states[state.key] = state
-        else:
-            orphans.append(state)
-            if table:
-                table.touched[state.key] = None
-    return orphans

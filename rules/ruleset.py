@@ -87,6 +87,10 @@ class RuleSet:
         window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
         return window is not None and bool(topic or not (window.sliding or window.last))
 
+    def lineage(self, names: Iterable[str]) -> set[str]:
+        """These rules, and all that feed them."""
+        return {it for name in names for it in (name, *self.lineage(self.plans[name].upstream))}
+
     def sources_of(self, plan: RulePlan) -> set[str]:
         """Every name that the plan's feeds lead back to, which includes their sources."""
         found: set[str] = set()
@@ -149,8 +153,7 @@ def copy_for(plan: RulePlan, reading: Reading) -> Reading | None:
 def _copy_of_block(plan: RulePlan, block: Block) -> Block | None:
     copy = block.copy()
     copy.group, copy.devices = plan.group, block.keys
-    if by := plan.by_expression:
-        copy.keys = mapped(key_text, by.shortened(by.column(block)))
+    copy.keys = plan.keys_of(block)
     return copy.only(rows_where(copy.keys))
 
 

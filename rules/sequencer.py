@@ -102,6 +102,9 @@ class Sequencer:
             released.append(Released(held.pack, held.offset, max(ahead - watermark.slack, 0)))
         return released
 
+    def held(self) -> list[int]:
+        return [each.offset for queue in self._queues.values() for each in queue]
+
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         if _PROGRESS_KEY in pieces:
             self._progress = _PROGRESS.decode(pieces[_PROGRESS_KEY])

@@ -64,6 +64,7 @@ class Windows(_Stored):
     judged: Judged | None = None
     row: WindowRow | None = None  # The newest of a `sliding` or `last` rule.
     repeats: int = 0  # Earlier rows with the same end as that.
+    whole_from: int = NEVER  # A window that starts before this may lack readings.
 
 
 class Alarm(_Stored):

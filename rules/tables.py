@@ -92,7 +92,9 @@ class RuleGroup:
         self._unsaved: dict[str, None] = {}
 
     def rule_state(self, rule: str) -> "RuleState":
-        return self.rule_states.setdefault(rule, RuleState(self, rule))
+        if rule not in self.rule_states:
+            self.rule_states[rule] = RuleState(self, rule)
+        return self.rule_states[rule]
 
     def changes(self) -> Changes:
         self.sort_touched()
@@ -100,13 +102,24 @@ class RuleGroup:
         prefix, encode = self.prefix, pieces.KEY_STATES.encode
         by_rule = [map(rule_state.states.get, keys) for rule_state in self.rule_states.values()]
         changes: Changes = []
-        for key, states in zip(keys, zip(*by_rule, strict=True), strict=True):
+        for key, states in zip(
+            keys, zip(*by_rule or [map({}.get, keys)], strict=True), strict=True
+        ):
             known = list(filter(None, states))
             changes.append((prefix + key.encode(), encode(known) if known else None))
-        for rule_state in self.rule_states.values():
-            for store in rule_state.stores.values():
-                changes += store.changes()
-        return changes
+        return changes + self.page_changes()
+
+    def page_changes(self) -> Changes:
+        """For an engine that is not stored, in place of `changes`."""
+        self.sort_touched()
+        self._unsaved = {}
+        stores = (store for each in self.rule_states.values() for store in each.stores.values())
+        return [change for store in stores for change in store.changes()]
+
+    def clear(self, is_of: Callable[[str], bool]) -> None:
+        """Delete the short states of the rules whose state has such a name."""
+        for name in list(filter(is_of, self.rule_states)):
+            self.touched |= dict.fromkeys(self.rule_states.pop(name).states)
 
     def sort_touched(self) -> None:
         self._unsaved |= self.touched

@@ -63,6 +63,7 @@ class Task:
         self.partition: int = state.partition
         self.destinations = destinations
         self.problem: str | None = None
+        self.rebuilding: dict[str, float] = {}  # As in TaskStatus.
         self.activity = activity or Activity()
         self.agent: str | None = None  # The one that is working on a batch of this task.
         self.reporter = Reporter()  # What it is told commits with the work that it is about.

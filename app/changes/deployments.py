@@ -64,15 +64,18 @@ def in_force(deployments: Sequence[Deployment], start: int, end: int | None) -> 
 
 
 def config_then(project: Project, deployment: Deployment) -> Config:
-    """Today's config with the rules of that time, which read the feeds under today's names.
+    """Today's config with the rules of that time, all under today's names.
 
     Raises ConfigError if those rules read a variable that is not set here.
     """
     tree = {"rules": deployment.rules, "schedules": deployment.schedules}
     then = load_document(Document(project.loaded.document.file, tree, {}), Role.OFFLINE).config
-    today = project.rules.identities.renamed["feed"]
+    renamed = project.rules.identities.renamed
+    today = renamed["rule"] | renamed["feed"]
     rules = {
-        name: rule.model_copy(update={"from_": [today.get(each, each) for each in rule.from_]})
+        renamed["rule"].get(name, name): rule.model_copy(
+            update={"from_": [today.get(each, each) for each in rule.from_]}
+        )
         for name, rule in then.rules.items()
     }
     return project.config.model_copy(update={"rules": rules, "schedules": then.schedules})
@@ -86,6 +89,9 @@ def _parts_of_version_1(project: Project, deployment: Deployment) -> Parts:
         return parts
     try:
         config = config_then(project, deployment)
+        was = {name: rule.was for name, rule in project.config.rules.items()}
+        as_today = {n: it.model_copy(update={"was": was.get(n)}) for n, it in config.rules.items()}
+        config = config.model_copy(update={"rules": as_today})
         rules = RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
         then = replace(project, loaded=replace(loaded, config=config), rules=rules)
         parts = Succession(then, None, deployment.time).parts
@@ -95,4 +101,6 @@ def _parts_of_version_1(project: Project, deployment: Deployment) -> Parts:
     for kind in KINDS:
         for part in parts.of(kind).values():
             then_parts.of(kind)[part.id] = msgspec.structs.replace(part, former={})
+    for feed in then_parts.feed.values():
+        feed.shape = ""
     return then_parts

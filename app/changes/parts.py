@@ -72,7 +72,12 @@ class Succession:
         else:
             builds_on = inherited if key is None or "key" in key.names else []
             keying = stable_id(key and "".join(key.text.split()), builds_on)
-        self._add("feed", name, FeedPart(id=name, keying=keying), plan.config.from_)
+        self._add(
+            "feed",
+            name,
+            FeedPart(id=name, keying=keying, shape=stable_id(plan.shape)),
+            plan.config.from_,
+        )
         part, old = self.parts.feed[name], self.before("feed", name)
         since = self._now if old else part.since
         part.fields = {field: (old.fields if old else {}).get(field, since) for field in plan.shape}

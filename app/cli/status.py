@@ -57,6 +57,8 @@ def _print_tables(status: Status) -> None:
         click.secho(cell_text(problem), fg="red")
     if status.ok:
         click.secho(f"{status.name} is healthy", fg="green")
+    for rule, share in status.rebuilding.items():
+        click.secho(f"rule {rule} is rebuilding from stored readings: {share:.0%}", fg="yellow")
     workers = [
         (
             w.worker,

@@ -8,8 +8,9 @@ from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from app.history.extents import Extent
-from app.history.streams import Stretch, note_foreign, stretches
+from app.history.streams import note_foreign, stretches
 from app.output.progress import Progress
+from clients.kafka.merged import Stretch
 from feeds.intake import Parts, Run
 from feeds.messages import Message, Messages
 from feeds.route_status import RouteStatus

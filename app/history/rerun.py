@@ -2,22 +2,27 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
-from app.changes.deployments import config_then, in_force, read_deployments
+from app.changes.deployments import config_then, in_force
 from app.history.births import recall_births
 from app.history.extents import Extent, locate, offsets_text, preceding
+from app.history.identified import identified
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
-from app.history.regrouping import Arrivals, lacking_copies
 from app.history.streams import first_written, packs
 from app.history.trials import RawTrial, Results, StoredTrial, Trial
 from app.history.versions import meaning
 from app.output.progress import Progress
 from clients.kafka import existing_topics
+from feeds.conforming import Conformer
 from models.config import Config
 from models.faults import ConfigError
+from models.history import Deployment
 from models.times import format_time, now_ms
 from models.topics import Topics
+from rules.arrivals import Arrivals
+from rules.rebuilding.placement import served_since
 
 Outcome = tuple[int, Results]  # The trial's number, and what it made.
 
@@ -40,6 +45,7 @@ class Rerun:
         self._trials, self._passage, self._progress = trials, passage, progress
         self._config = trials[0].project.config
         self.extent = Extent({}, {})  # What it reads, once it has begun.
+        self._history: list[Deployment] = []
 
     async def outcomes(self) -> AsyncGenerator[Outcome]:
         config, passage = self._config, self._passage
@@ -47,6 +53,11 @@ class Rerun:
         extent = self.extent = await locate(config, topics, passage.span, self._progress)
         if not extent.size:
             return
+        trials = []
+        for trial in self._trials:
+            project, self._history = await identified(trial.project)
+            trials.append(replace(trial, project=project))
+        self._trials = trials
         warming = await self._warming(extent)
         run = self._from_raw if passage.from_raw else self._from_readings
         async with aclosing(run(warming, extent)) as outcomes:
@@ -130,10 +141,11 @@ class Rerun:
             _show_problems(trials, part is extent)
             async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
                 async for pack in stream:
-                    self._progress.count += sum(
-                        map(len, pack.items.of_feeds(self._config.feeds).blocks)
+                    items = trials[0].conformed(pack.items, pack)
+                    self._progress.count += sum(map(len, items.of_feeds(self._config.feeds).blocks))
+                    arrived = (
+                        arrivals.add(pack.partition, pack.written, items) if regrouped_feeds else []
                     )
-                    arrived = arrivals.add(pack) if regrouped_feeds else []
                     for number, trial in enumerate(trials):
                         results = trial.take(pack, arrived)
                         yield number, results if part is extent else []
@@ -145,17 +157,21 @@ class Rerun:
             yield number, self._trials[number].built_in_alerts(trial.journal)
 
     async def _stored_trials(self, whole: Extent) -> list[StoredTrial]:
-        ran = await self._configs_that_ran(whole)
+        deployments = await self._deployments_during(whole)
+        ran = [self._config_of(each) for each in deployments] or [self._config]
         # A rule is regrouped in every trial or in none, so that this makes no difference of itself.
         regrouped = {
             name
             for trial in self._trials
-            for name in lacking_copies(trial.project.config, trial.project.rules, ran)
-            if name in trial.rules
+            for name in trial.rules
+            if served_since(trial.project.rules, name, deployments)
         }
         self._note_changes(ran, regrouped)
         stored = [{rule.expect for rule in config.rules.values()} for config in ran]
-        partitions = (await existing_topics(self._config.kafka))[min(whole.starts).topic]
+        partitions = deployments[-1].partitions if deployments else 0
+        partitions = (
+            partitions or (await existing_topics(self._config.kafka))[min(whole.starts).topic]
+        )
         trials = []
         for trial in self._trials:
             lacking = {
@@ -164,20 +180,21 @@ class Rerun:
                 if not (whole.is_from_the_first and all(lookup in each for each in stored))
             }
             expected = await trial.expected_keys(lacking)
-            trials.append(StoredTrial(trial, regrouped, partitions, expected))
+            project = trial.project
+            conformer = Conformer(project.feeds, project.rules.identities, self._history)
+            trials.append(StoredTrial(trial, regrouped, partitions, expected, conformer))
         return trials
 
-    async def _configs_that_ran(self, whole: Extent) -> list[Config]:
-        config, end = self._config, self._passage.span.end
-        deployments = await read_deployments(config)
-        began = await first_written(config.kafka, whole) if deployments[1:] else None
-        ran = []
-        for deployment in in_force(deployments, began or 0, end if isinstance(end, int) else None):
-            try:
-                ran.append(config_then(self._trials[0].project, deployment))
-            except ConfigError:  # Nothing can be taken for granted of it.
-                ran.append(config.model_copy(update={"rules": {}}))
-        return ran or [config]
+    async def _deployments_during(self, whole: Extent) -> list[Deployment]:
+        end = self._passage.span.end
+        began = await first_written(self._config.kafka, whole) if self._history[1:] else None
+        return in_force(self._history, began or 0, end if isinstance(end, int) else None)
+
+    def _config_of(self, deployment: Deployment) -> Config:
+        try:
+            return config_then(self._trials[0].project, deployment)
+        except ConfigError:  # Nothing can be taken for granted of it.
+            return self._config.model_copy(update={"rules": {}})
 
     def _note_changes(self, ran: Sequence[Config], regrouped: set[str]) -> None:
         edited = [

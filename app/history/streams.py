@@ -1,6 +1,5 @@
 """What an extent holds, in the order of writing and in bounded memory."""
 
-import heapq
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, NamedTuple
@@ -10,10 +9,10 @@ from aiokafka import TopicPartition
 
 from app.history.extents import Extent
 from app.output.progress import Progress
-from clients.kafka.reader import Chunk, Reader, open_reader
+from clients.kafka.merged import Stretch, in_order_of_writing
+from clients.kafka.reader import Chunk, open_reader
 from models.config.system import Kafka
 from models.faults import UserError
-from models.kafka_record import KafkaRecord
 from models.packs import Pack
 from models.stored_packs import PACK
 from models.versioned import NewerFormat, UnreadableRecord
@@ -41,17 +40,13 @@ class Stored(NamedTuple):
     shown: dict[str, Any]
 
 
-# The records of a partition's fetched chunk, from a start up to an end, that come next in order.
-Stretch = tuple[TopicPartition, list[KafkaRecord], int, int]
-
-
 async def stretches(
     kafka: Kafka, extent: Extent, progress: Progress
 ) -> AsyncGenerator[list[Stretch]]:
     """Where partitions were written together they are short, so decode a whole chunk at once."""
     reached = dict(extent.starts)
     async with open_reader(kafka) as reader:
-        async for merged in _merged(reader, extent):
+        async for merged in in_order_of_writing(reader, extent.starts, extent.ends):
             yield merged
             tp, chunk, _, _ = merged[-1]
             progress.advance(chunk[-1].offset + 1 - reached[tp])
@@ -126,39 +121,8 @@ def _output(stored: bytes) -> dict[str, Any] | None:
     return shown if shown.get("type") in ("alert", "window", "late", "dead") else None
 
 
-async def _merged(reader: Reader, extent: Extent) -> AsyncGenerator[list[Stretch]]:
-    """Each partition is read by itself, so that none is fetched far ahead of the others.
-
-    Each list ends with the end of a chunk.
-    """
-    reads = {tp: reader.read({tp: start}, extent.ends) for tp, start in extent.starts.items()}
-    heap: list[tuple[int, TopicPartition, int, list[KafkaRecord]]] = []
-
-    async def read_on(tp: TopicPartition) -> None:
-        if found := await anext(reads[tp], None):
-            _, chunk = found
-            heapq.heappush(heap, (chunk[0].timestamp, tp, 0, chunk))
-
-    for tp in reads:
-        await read_on(tp)
-    while heap:
-        merged: list[Stretch] = []
-        _, tp, start, chunk = heapq.heappop(heap)
-        while heap:
-            until = heap[0][0]
-            for end in range(start + 1, len(chunk)):
-                if (written := chunk[end].timestamp) > until:
-                    break
-            else:
-                break
-            merged.append((tp, chunk, start, end))
-            _, tp, start, chunk = heapq.heapreplace(heap, (written, tp, end, chunk))
-        yield [*merged, (tp, chunk, start, len(chunk))]
-        await read_on(tp)
-
-
 async def first_written(kafka: Kafka, extent: Extent) -> int | None:
     async with open_reader(kafka) as reader:
-        async for [(_, chunk, _, _), *_] in _merged(reader, extent):
+        async for [(_, chunk, _, _), *_] in in_order_of_writing(reader, extent.starts, extent.ends):
             return chunk[0].timestamp
     return None

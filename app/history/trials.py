@@ -14,6 +14,7 @@ from clients.kafka import partition_of
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
 from feeds.clock_steps import ClockSteps
+from feeds.conforming import Conformer
 from feeds.engine import RouteEngine
 from feeds.intake import Run
 from feeds.messages import Inbox
@@ -125,7 +126,9 @@ class StoredTrial:
         regrouped: Collection[str],
         partitions: int,
         expected: dict[str, list[str]],
+        conformer: Conformer,
     ) -> None:
+        self._conformer = conformer
         self._shown_feeds = trial.project.config.feeds if trial.with_readings else {}
         moved = {name for name in trial.rules if name in regrouped}
         placed = set(trial.rules) - moved
@@ -139,14 +142,24 @@ class StoredTrial:
             engine = partition_engine(placed_rules, number, partitions, journal, trial.rows_of)
             self._partitions[number] = Sequencer(), _Judge(engine, journal, placed, expected)
 
+    def conformed(self, items: Pack, record: PackRecord, offset: int | None = None) -> Pack:
+        return self._conformer.pack(
+            items, record.partition, record.offset if offset is None else offset
+        )
+
     def take(self, pack: PackRecord, arrived: Sequence[Item]) -> Results:
         results: Results = []
+        own = self.conformed(pack.items, pack)
         if self._shown_feeds:
-            results += pack.items.readings(self._shown_feeds)
+            results += own.readings(self._shown_feeds)
         if pack.partition in self._partitions:
             order, judge = self._partitions[pack.partition]
             for stored, offset, lag_ms in order.take(pack.key, pack.stored, pack.offset):
-                items = pack.items if offset == pack.offset else PACK.decode(stored)
+                items = (
+                    own
+                    if offset == pack.offset
+                    else self.conformed(PACK.decode(stored), pack, offset)
+                )
                 results += judge.take(items, lag_ms)
         return results + self.take_arrived(arrived)
 

@@ -6,17 +6,20 @@ from typing import Any
 
 from app.project import Project
 from models.config import Config
+from models.identities import Identities
 from rules.ruleset import RuleSet
 
 
-def with_rules(project: Project, config: Config, names: Collection[str]) -> Project:
+def with_rules(
+    project: Project, config: Config, names: Collection[str], identities: Identities | None = None
+) -> Project:
     """The project with only these rules of `config`, and those that feed them."""
     needed = lineage(config, names)
     rules = {name: rule for name, rule in config.rules.items() if name in needed}
     config = config.model_copy(update={"rules": rules})
     feeds = project.feeds
     ruleset = RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
-    ruleset.identify(project.rules.identities)
+    ruleset.identify(identities or project.rules.identities)
     return replace(project, loaded=replace(project.loaded, config=config), rules=ruleset)
 
 

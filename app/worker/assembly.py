@@ -20,7 +20,7 @@ from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData
 from agents.route.registry import register_feeds
 from agents.route.stage import Route
-from agents.rules import Rules
+from agents.rules.stage import Rules
 from agents.sinks.agent import add_sinks
 from app.dashboard.api.server import check_web, mount
 from app.plugin_loader import faust_app
@@ -57,7 +57,7 @@ def create_app(file: Path) -> HeadwaterApp:
     lookups = {*feeds.lookups_used, *rules.expected_lookups}
     reference = ReferenceData(config, feeds, lookups, app.shared.reporter)
     route = Route(app, feeds, rules, reference)
-    Rules(app, rules, feeds.shapes)
+    Rules(app, rules, feeds)
     watchdog = Watchdog(config, app.shared.reporter)
     health = HealthStage(app, watchdog)
     add_sinks(app, config, shapes, project.extensions)

@@ -56,6 +56,7 @@ class Runner(Behaviour):
         self.fronts = Fronts(self._touched)  # The engine may give it those of its fellows.
         self._held = HeldReadings(rule_state)
         self.wakeups = Wakeups()
+        self.whole_from = NEVER  # It may have missed readings from before this time.
         # By key, a reading that it is yet to remember, as a way to read it and its row.
         self._unread: dict[str, tuple[KeyState, Callable[[int], Reading], int]] = {}
         self.remembers = self.memory.needed
@@ -296,7 +297,8 @@ class Runner(Behaviour):
         if state and reading.time - state.time > self._forget_after and reading.has_true_time:
             self._run_on(state, reading.time)
             self._forget_if_spent(state)
-        state = self.states.get(key) or self.rule_state.add(key, line)
+        if (state := self.states.get(key)) is None:
+            self.begin(state := self.rule_state.add(key, line), reading)
         self._touched[key] = None
         self.receive(state, reading, line, listened_ms)
         state.quick_until = self._no_care_until(state)

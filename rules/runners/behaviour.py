@@ -57,5 +57,11 @@ class Behaviour:
     def finish_key(self, state: KeyState, until: int) -> None:
         self.idle(state, until + 1)
 
+    def begin(self, state: KeyState, reading: Reading) -> None:
+        """A key is new, and is about to be given this reading."""
+
+    def follow(self, state: KeyState, old: KeyState) -> None:
+        """Suit a rebuilt state to what the rule had sent before it was edited."""
+
     def restored(self, state: KeyState) -> None:
         """Suit the state to the rule as it now is."""

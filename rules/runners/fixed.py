@@ -120,6 +120,19 @@ class FixedRunner(PaneRunner):
             self.close(state, state.windows, clock)
         self.advance(state, clock)
 
+    def follow(self, state: KeyState, old: KeyState) -> None:
+        """A window that the old rule has sent, and this one has not, is sent as a revision."""
+        if not (windows := state.windows) or not (sent := old.windows):
+            return
+        panes, revised = self.panes(state, windows), sent.revised or {}
+        for end in (end for end in revised if end <= windows.closed):
+            revision = max(revised[end], (windows.revised or {}).get(end, 0))
+            windows.revised = (windows.revised or {}) | {end: revision}
+            if end in (windows.owed or ()):
+                windows.owed = (windows.owed or {}) | {end: revision}
+        while (end := self._next_unsent(panes, windows.closed)) <= sent.closed:
+            windows.closed, windows.owed = end, (windows.owed or {}) | {end: revised.get(end, 1)}
+
     def number(self, pane: Pane) -> int:
         return pane.start // self._grid.pane
 

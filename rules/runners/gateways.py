@@ -13,6 +13,7 @@ from models.expressions import key_text
 from models.readings import Expect, Reading
 from models.times import format_duration
 from rules.alerts import Alerts, end_incident, is_firing
+from rules.pieces import GATEWAYS
 from rules.plan import RulePlan
 from rules.runners.base import RunnerContext
 from rules.runners.silence import SilenceRunner
@@ -67,7 +68,7 @@ class ViaRunner(SilenceRunner):
     def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, rule_state, shared)
         self.gateways = GatewayRunner(
-            plan, rule_state.table.rule_state(f"{rule_state.rule} via"), shared
+            plan, rule_state.table.rule_state(rule_state.rule + GATEWAYS), shared
         )
 
     def hear(self, state: KeyState, reading: Reading, line: int, mark: int) -> None:

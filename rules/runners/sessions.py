@@ -65,6 +65,13 @@ class SessionRunner(PaneRunner):
                 self.send(state, row)
         windows.next_end = self._next_end(state, windows)
 
+    def follow(self, state: KeyState, old: KeyState) -> None:
+        sent = {pane.origin: pane.sent for pane in old.windows.panes} if old.windows else {}
+        for session in self.panes(state, state.windows) if state.windows else ():
+            if sent.get(session.origin, 0) > session.sent:
+                session.sent = sent[session.origin]
+                self.changed(state, session)
+
     def number(self, pane: Pane) -> int:
         return pane.origin // self._gap
 

@@ -17,6 +17,7 @@ from rules.aggregates.calculation import HELPERS
 from rules.aggregates.queue import Queue
 from rules.aggregates.running import Entry
 from rules.plan import RulePlan
+from rules.previews import is_partial
 from rules.problems import TOO_MANY_READINGS
 from rules.runners.base import RunnerContext
 from rules.runners.takes import WHOLE_READING, Inline
@@ -117,14 +118,16 @@ class SlidingRunner(WindowRunner):
     def _row(self, state: KeyState, values: Values) -> WindowRow:
         entries = self._queues.by_key[state.key].entries
         end = entries[-1][0]
+        start = end - self._size if self._size else entries[0][0]
         return WindowRow(
             id=stable_id(self.plan.id, state.key, end, windows_of(state).repeats),
             rule=self.plan.name,
             key=state.key,
-            start=end - self._size if self._size else entries[0][0],
+            start=start,
             end=end,
             revision=0,
             values=values,
+            partial=bool(self._size) and is_partial(state, start + 1),
         )
 
     def _make_row(self, state: KeyState, values: Values) -> WindowRow:

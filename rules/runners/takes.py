@@ -53,10 +53,10 @@ class Member(Protocol):
 class Team:
     """The rules that take the very same readings, and so share one test of each and one front."""
 
-    def __init__(self, first: Member) -> None:
+    def __init__(self, first: RulePlan, fronts: Fronts) -> None:
         self._members: list[Member] = []
-        self._fronts = first.fronts
-        self._where = None if first.plan.where_looks_back else first.plan.where
+        self._fronts = fronts
+        self._where = None if first.where_looks_back else first.where
 
     def add(self, member: Member) -> None:
         self._members.append(member)

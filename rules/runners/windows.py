@@ -3,6 +3,7 @@
 from typing import Any
 
 from models.outputs import WindowRow
+from models.readings import Reading
 from models.times import to_datetime
 from rules.alerts import alarm_of, end_incident
 from rules.plan import RulePlan
@@ -10,7 +11,7 @@ from rules.previews import open_rows
 from rules.runners.base import Runner, RunnerContext
 from rules.runners.chunks import ChunkStore
 from rules.runners.condition import Condition
-from rules.state import FOREVER, InContext, Judged, KeyState, Windows
+from rules.state import FOREVER, NEVER, InContext, Judged, KeyState, Windows
 from rules.tables import RuleState
 
 
@@ -34,6 +35,10 @@ class WindowRunner(Runner):
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
         """Send the rows of the windows that have ended by then."""
+
+    def begin(self, state: KeyState, reading: Reading) -> None:
+        if self.whole_from > NEVER:
+            state.windows = Windows([], whole_from=min(reading.time, self.whole_from))
 
     def deadline(self, state: KeyState) -> int:
         end = state.windows.next_end if state.windows else FOREVER

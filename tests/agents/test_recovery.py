@@ -226,7 +226,7 @@ def test_two_workers_with_one_id_are_told_by_the_status(fridges, processes):
 
 def test_a_pack_that_breaks_the_rules_stage_is_data_lost(with_plugin, send, processes, told, web):
     bug = """
-        from agents.rules import Rules
+        from agents.rules.stage import Rules
 
         take = Rules._take
 
@@ -286,7 +286,7 @@ def test_a_worker_whose_clock_is_behind_has_its_problems_told(
 
 def test_a_task_that_commits_between_its_restarts_is_stage_stuck(with_plugin, processes, told):
     bug = """
-        from agents.rules import Rules
+        from agents.rules.stage import Rules
 
         async def commit_and_fail(self, batch):
             await batch.task.commit()

@@ -6,11 +6,10 @@ import time
 
 import pytest
 
-from app.history.regrouping import Arrivals
-from app.history.streams import PackRecord
 from models.packs import Pack
 from models.readings import Beat, Meta, Reading
 from models.times import format_time, now_ms
+from rules.arrivals import Arrivals
 from tests.history.depot import MARKUP, headwater, tally, without_delay
 from tests.support import free_port, wait_for
 from tests.support.topics import TopicReader, create_topic, produce, read_json
@@ -97,11 +96,7 @@ def test_arrivals_puts_a_backlog_back_in_order_with_each_heartbeat_once(seed):
         for partition in partitions:
             partition.append(item)
     arrivals = Arrivals({"f"})
-    found = [
-        i
-        for n, items in enumerate(spread)
-        for i in arrivals.add(PackRecord(n, 0, 9_000, Pack.of(items)))
-    ]
+    found = [i for n, items in enumerate(spread) for i in arrivals.add(n, 9_000, Pack.of(items))]
     assert found + arrivals.flush() == sent
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from app.analysis.explain.conditions import seen_by
 from app.analysis.explain.exhibits import exhibit
 from app.analysis.explain.explanation import Explanation, RuleVersion
@@ -10,13 +12,15 @@ from app.analysis.explain.gathering import Budget, gather, reach, starts
 from app.analysis.explain.incidents import Incident, incidents_around
 from app.analysis.explain.quiet import Quiet
 from app.analysis.explain.tracer import AlertTracer, MomentTracer
-from app.changes.deployments import config_then, in_force, read_deployments
+from app.changes.deployments import config_then, in_force
+from app.history.identified import identified, read_aliases
 from app.history.versions import meaning, with_rules
 from app.output.progress import Progress
 from app.output.yaml_text import definition_text
 from app.project import Project
 from models.faults import ConfigError, UserError, suggest
-from models.history import Deployment
+from models.history import Deployment, Parts
+from models.identities import Identities
 from models.problems import BUILT_IN_RULES
 from models.times import format_time, now_ms
 
@@ -28,10 +32,12 @@ class Inquiry:
 
     def __init__(self, project: Project, budget: Budget, progress: Progress) -> None:
         self.project, self.budget, self.progress = project, budget, progress
+        self._deployments: list[Deployment] | None = None
 
     async def why(self, incident: Incident) -> tuple[Explanation, AlertTracer | None]:
-        alert = incident.raised
-        name, key = alert["rule"], alert["key"]
+        alert, deployments = incident.raised, await self._history()
+        name, key = self.project.rules.identities.current("rule", alert["rule"]), alert["key"]
+        alert["rule"] = name
         explanation = Explanation(
             summary=alert["message"],
             fired=True,
@@ -46,7 +52,7 @@ class Inquiry:
         elif alert["state"] == "resolved":
             self.progress.note("only its resolution is still at hand, so it cannot be run again")
         else:
-            ran = _ran_at(await read_deployments(self.project.config), incident.written)
+            ran = _ran_at(deployments, incident.written)
             if then := await self._rule_then(explanation, ran):
                 tracer = await self._trace_alert(then, incident)
                 self._tell_alert(explanation, tracer, incident)
@@ -56,7 +62,7 @@ class Inquiry:
 
     async def why_not(self, name: str, key: str, at: int) -> tuple[Explanation, MomentTracer]:
         moment = format_time(at)
-        deployments = await read_deployments(self.project.config)
+        deployments = await self._history()
         explanation, tracer = await self._look_at(name, key, at, _ran_at(deployments, at))
         # A backlog is judged by the rule that runs when it arrives.
         if (ran := _ran_at(deployments, max(at, tracer.written))) != _ran_at(deployments, at):
@@ -75,6 +81,11 @@ class Inquiry:
             )
             self._note_neighbours(before, after, tracer)
         return self._with_notes(explanation), tracer
+
+    async def _history(self) -> list[Deployment]:
+        if self._deployments is None:
+            self.project, self._deployments = await identified(self.project)
+        return self._deployments
 
     async def _look_at(
         self, name: str, key: str, at: int, ran: Deployment | None
@@ -100,9 +111,13 @@ class Inquiry:
         project, version, note = self.project, explanation.rule, explanation.notes.append
         name, config = version.name, project.config
         written = (project.loaded.document.tree.get("rules") or {}).get(name)
+        today, identities = project.rules.identities, None
+        name_then = next((n for n in today.names_of("rule", name) if ran and n in ran.rules), None)
         try:
-            if ran and name in ran.rules:
-                version.definition = definition_text(ran.rules[name])
+            if ran and name_then:
+                version.definition = definition_text(ran.rules[name_then])
+                aliases = await read_aliases(project, ran.number)
+                identities = Identities(_parts_then(today, ran), aliases)
                 version.deployed = format_time(ran.time)
                 config = await asyncio.to_thread(config_then, project, ran)
                 version.edited_since = meaning(config, name) != meaning(project.config, name)
@@ -113,7 +128,7 @@ class Inquiry:
                 version.definition = definition_text(written)
                 if ran:
                     note(f"the workers did not run {name} then; this is the config's")
-            return await asyncio.to_thread(with_rules, project, config, [name])
+            return await asyncio.to_thread(with_rules, project, config, [name], identities)
         except ConfigError as error:
             fault = error.faults[0]
             note(f"the rule as it was cannot run on today's feeds: {fault.problem}")
@@ -170,6 +185,15 @@ class Inquiry:
 
 def _ran_at(deployments: list[Deployment], time: int) -> Deployment | None:
     return next(iter(in_force(deployments, time, time)), None)
+
+
+def _parts_then(today: Identities, ran: Deployment) -> Parts:
+    """Today's, but a rule that has since been removed, or made anew, has its id of then."""
+    rules = dict(today.parts.rule)
+    for name, part in ran.parts.rule.items() if ran.parts else ():
+        if today.id_of("rule", name) != part.id:
+            rules[name] = part
+    return replace(today.parts, rule=rules)
 
 
 def _covers(incident: Incident, tracer: MomentTracer) -> bool:

@@ -81,7 +81,7 @@ class RuleTracer:
                     self._offer(item, released.offset, written)
 
     def _items(self, stored: bytes) -> Pack:
-        pack = PACK.decode(stored)
+        pack = self.project.rules.identities.pack(PACK.decode(stored))
         return pack.of_key(self.key) if self._key_alone else pack
 
     def _offer(self, item: Item, offset: int, written: int) -> None:
@@ -107,7 +107,7 @@ class RuleTracer:
     def _is_input(self, reading: Reading) -> bool:
         if (makes := self._inputs.get(reading.feed)) is Reading:
             return reading.group == self.plan.group
-        return makes is not None and reading.group == f"{makes.__name__} {self.plan.group or ''}"
+        return makes is not None and reading.group == self.plan.forwarded_as(makes)
 
     def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:
         """With `via`, it keeps those of the other devices behind the same gateways too."""

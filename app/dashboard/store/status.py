@@ -104,6 +104,7 @@ class Status(Struct, tag="status"):
     edges: list[EdgeView]
     feeds: dict[str, ReadingLedger]
     backlog_counted: bool  # False while `waiting` and what precedes it are still too low.
+    rebuilding: dict[str, float]  # By edited rule, the share of its history that is read.
     counts: dict[str, int]  # Since each live worker started.
     rates: dict[str, float]
 
@@ -180,6 +181,7 @@ class StatusView:
             edges=edges,
             feeds=reading_ledgers(s for s in stored if isinstance(s, FeedLedger)),
             backlog_counted=counted,
+            rebuilding=_rebuilding(reports, now),
             counts=reports.counts(now),
             rates=reports.rates(now),
         )
@@ -238,6 +240,14 @@ def _stage_views(workers: Workers, now: int) -> dict[str, StageView]:
         stage.lag += task.lag
         stage.problem = stage.problem or task.problem
     return stages
+
+
+def _rebuilding(workers: Workers, now: int) -> dict[str, float]:
+    tasks = [task for task in workers.tasks(now).values() if task.stage == "rules"]
+    return {
+        rule: round(sum(task.rebuilding.get(rule, task.ready) for task in tasks) / len(tasks), 2)
+        for rule in sorted({rule for task in tasks for rule in task.rebuilding})
+    }
 
 
 def _edge_view(

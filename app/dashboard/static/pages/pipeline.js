@@ -38,12 +38,14 @@ export function pipelinePage(app) {
 }
 
 // The built-in alerts come last in `problems`, after the want of a worker, which has no page.
-function problemList({ problems, alerts }) {
+function problemList({ problems, alerts, rebuilding }) {
   const untold = problems.slice(0, problems.length - alerts.length);
   return h("div", { id: "problems" },
     untold.map((text) => h("p", { class: "notice critical" }, text)),
     alerts.map((alert) => h("p", { class: `notice ${alert.severity}` },
-      h("a", { href: link(["alerts", alert.id]) }, h("b", {}, alert.rule)), " ", alert.message)));
+      h("a", { href: link(["alerts", alert.id]) }, h("b", {}, alert.rule)), " ", alert.message)),
+    Object.entries(rebuilding).map(([rule, share]) =>
+      h("p", { class: "notice" }, h("b", {}, rule), ` is rebuilding from stored readings: ${Math.round(share * 100)}%`)));
 }
 
 function stats(status) {

@@ -1,52 +1,16 @@
-"""Rules for which NAME.readings lacks the copies that they need.
+"""Puts the whole fleet's stored readings back in the order in which they arrived."""
 
-A rule with `by` or `via` takes copies of readings, which were stored in its own key's partition.
-One that is new, or keyed otherwise than it was, has none. It runs over the whole fleet instead,
-whose readings are put back in the order in which they arrived.
-"""
-
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from operator import itemgetter
 
-from app.history.streams import PackRecord
-from app.history.versions import lineage, meaning
-from models.config import Config
+from models.packs import Pack
 from models.readings import Beat, Expect, Item, Reading
-from rules.plan import RulePlan
-from rules.ruleset import RuleSet
 
 _ROUND_ITEMS = 20_000
 _LONGEST_ROUND_ITEMS = 100_000
 _NOTICES_REMEMBERED = 100_000
 
 _Place = tuple[int, int, int, int]
-
-
-def lacking_copies(config: Config, rules: RuleSet, ran: Sequence[Config]) -> set[str]:
-    """`ran` are the configs under which the readings were stored."""
-    lacking = {
-        name
-        for name, plan in rules.plans.items()
-        if not all(_was_served(plan, config, then) for then in ran)
-    }
-    return {name for name in rules.plans if lineage(config, [name]) & lacking}
-
-
-def _was_served(plan: RulePlan, config: Config, then: Config) -> bool:
-    rule, old = plan.rule, then.rules.get(plan.name)
-    same_keys = old is not None and (old.from_, old.by, old.via) == (rule.from_, rule.by, rule.via)
-    for each in plan.inputs:
-        if each.makes is Reading:
-            others = (other for other in then.rules.values() if each.name in other.from_)
-            shared = not rule.via and any(o.by == rule.by and not o.via for o in others)
-            if plan.group and not (same_keys or shared):
-                return False
-        elif plan.group or config.rules[each.name].via:
-            # Whether it is sent a window rule's rows or its alerts rests on its own conditions.
-            choice = plan.name if config.rules[each.name].window else each.name
-            if not same_keys or meaning(config, choice) != meaning(then, choice):
-                return False
-    return True
 
 
 class Arrivals:
@@ -64,17 +28,17 @@ class Arrivals:
         self._told: dict[Hashable, None] = {}
         self._size = self._written = 0
 
-    def add(self, pack: PackRecord) -> list[Item]:
+    def add(self, partition: int, written: int, pack: Pack) -> list[Item]:
         """Gives the round that this pack closes, if any. Packs written together stay together."""
-        limit = _LONGEST_ROUND_ITEMS if pack.written == self._written else _ROUND_ITEMS
+        limit = _LONGEST_ROUND_ITEMS if written == self._written else _ROUND_ITEMS
         closed = self.flush() if self._size >= limit else []
-        self._size, self._written = self._size + len(pack.items), pack.written
-        unplaced = self._unplaced.setdefault(pack.partition, [])
-        for item in pack.items:
+        self._size, self._written = self._size + len(pack), written
+        unplaced = self._unplaced.setdefault(partition, [])
+        for item in pack:
             if type(item) is not Reading:
                 unplaced.append(item)
             elif item.group is None and item.feed in self._feeds:
-                place = self._place(pack.partition, item)
+                place = self._place(partition, item)
                 self._round += [(place, each) for each in (*unplaced, item)]
                 unplaced.clear()
         return closed

@@ -1,26 +1,21 @@
-"""The rules stage: readings in; window rows, alerts and each device's last reading out."""
+"""The agent that runs the rules."""
 
-from collections import defaultdict
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
-from itertools import count
-from typing import Any
+from collections.abc import AsyncIterable, Iterator
 
-from agents.publish import PackWriter, room_in, send_dead, send_outputs, stored_last
+from agents.publish import PackWriter, room_in, send_dead, send_outputs
 from agents.route.watermarks import has_edges
+from agents.rules.last_readings import LastReadings
+from agents.rules.rebuilding import Rebuilds, RuleWork
 from agents.runtime.app import App
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.losses import quarantined
-from agents.runtime.placement import placement
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
-from models.blocks import Block
-from models.columns import picked, values_of
+from feeds.feedset import FeedSet
 from models.outputs import Dead, stable_id
-from models.packs import Pack
-from models.readings import Retire
 from models.stored_packs import PACK
-from models.topics import device_key
 from rules.engine import Engine, Forward, Output
+from rules.rebuilding.editions import EDITIONS_TABLE, Editions
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
 
@@ -29,67 +24,22 @@ _TURN_WORK = 10_000
 _PLUGIN_TURN_READINGS = 8
 
 
-class _LastReadings:
-    """Each device's last reading, written once a commit for the views.
-
-    No rule reads them, so they are never restored.
-    """
-
-    def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
-        self._task = task
-        self._topic = topic
-        # By feed and key, a block that has it. None for a key that was retired.
-        self._latest: dict[str, dict[str, Block | None]] = {feed: {} for feed in feeds}
-
-    def take(self, pack: Pack) -> None:
-        latest, own = self._latest, pack.of_feeds(self._latest).blocks
-        retirements = [each for each in pack.notices if type(each[1]) is Retire]
-        runs: Iterable[tuple[Block | None, Any]] = ((each, values_of(each.keys)) for each in own)
-        # Order matters only among these, which are rare.
-        if retirements or len({block.feed for block in own}) < len(own):
-            runs = Pack(own, retirements).runs(lambda block: block.keys)
-        for block, taken in runs:
-            if block:
-                latest[block.feed] |= dict.fromkeys(taken, block)
-            else:
-                for feed in latest.keys() & {taken.feed} if taken.feed else latest:
-                    latest[feed][taken.key] = None
-
-    def before_commit(self) -> None:
-        task, partitions = self._task, self._task.destinations[self._topic].partitions
-        for feed, latest in self._latest.items():
-            keys_in: defaultdict[Block | None, list[str]] = defaultdict(list)
-            for key, block in latest.items():
-                keys_in[block].append(key)
-            retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
-            if retired:
-                self._send([device_key(feed, key) for key in retired], [None] * len(retired))
-            for block, keys in keys_in.items():
-                if block:
-                    last_rows = dict(zip(block.keys, count(), strict=False))
-                    readings = block.readings_at(picked(last_rows, keys))
-                    stored = stored_last(task, self._topic, readings)
-                    self._send([device_key(feed, key) for key in keys], stored)
-            latest.clear()
-
-    def _send(self, keys: list[bytes], values: Sequence[bytes | None]) -> None:
-        self._task.send_all(self._topic, self._task.partition, zip(keys, values, strict=True))
-
-
 class Rules:
     """The agent that runs an `Engine` on each partition of NAME.readings, and sends its output."""
 
-    def __init__(self, app: App, rules: RuleSet, feeds: Iterable[str]) -> None:
+    def __init__(self, app: App, rules: RuleSet, feeds: FeedSet) -> None:
         config = app.shared.config
         self._topics, self._shared = app.own_topics, app.shared
-        self._at_once = _TURN_WORK // (len(rules.plans) + 1) + 1
-        if rules.functions:
-            self._at_once = _PLUGIN_TURN_READINGS
-        self._rules = rules
-        self._feeds = list(feeds)
+        at_once = _PLUGIN_TURN_READINGS if rules.functions else _TURN_WORK // (len(rules.plans) + 1)
+        rows_of = set(filter(rules.publishes_rows, rules.windowed))
+        self._work = RuleWork(app.shared, feeds, rules, max(at_once, 1), rows_of)
+        self._feeds = list(feeds.shapes)
         self._copies = {name: rule.topic for name, rule in config.rules.items() if rule.topic}
         self._state = app.state_table("rules", self._new_engine, "Windows, patterns and alerts.")
         self._order = app.state_table("order", lambda _: Sequencer(), "Packs that came too soon.")
+        self._editions = app.state_table(
+            EDITIONS_TABLE, lambda _: Editions(), "Which edits the rules' state has taken up."
+        )
         self._has_edges = has_edges(config)
         # Held packs that broke a task. Its quarantine would blame the record that let them go.
         self._broken: dict[tuple[int, int], str] = {}
@@ -104,20 +54,30 @@ class Rules:
                 await self._take(batch)
 
     def _new_engine(self, task: Task) -> Engine:
-        partitions = self._topics.readings.partitions
+        work, editions = self._work, self._editions.of(task)
+        parts = work.rules.identities.parts.rule
+        paused = editions.outdated(parts)
         return Engine(
-            self._rules,
-            owns=lambda key: placement(partitions)[key] == task.partition,
+            work.rules,
+            owns=work.owns(task.partition),
             reporter=task.reporter,
             scope=f"rules/{task.partition}",
             max_piece_bytes=room_in(task, self._topics.rule_state.name),
-            rows_of=set(filter(self._rules.publishes_rows, self._rules.windowed)),
+            rows_of=work.rows_of,
+            paused=paused,
+            whole_from={
+                n: editions[it.id].whole_from for n, it in parts.items() if n not in paused
+            },
         )
+
+    def _new_rebuilds(self, task: Task) -> Rebuilds:
+        held = self._order.of(task).held()
+        return Rebuilds(self._work, task, self._state.of(task), self._editions.of(task), held)
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task
-        engine = self._state.of(task)
-        devices = task.local(_LastReadings, task, self._topics.devices.name, self._feeds)
+        engine, rebuilds = self._state.of(task), task.local(self._new_rebuilds, task)
+        devices = task.local(LastReadings, task, self._topics.devices.name, self._feeds)
         turn = Turn()
         for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):
@@ -125,9 +85,10 @@ class Rules:
                 continue
             try:
                 devices.take(pack := self._shared.identities.pack(PACK.decode(stored)))
-                for outputs in engine.take_in_turns(pack, self._at_once, lag_ms):
-                    self._publish(task, outputs)
+                for outputs in engine.take_in_turns(pack, self._work.at_once, lag_ms):
+                    self._publish(task, rebuilds.wanted(outputs, offset))
                     await turn.give_way()
+                rebuilds.note(offset, lag_ms)
             except Exception as error:
                 if was_held and not isinstance(error, NOT_THE_RECORDS_FAULT):
                     self._broken[task.partition, offset] = describe(error)
@@ -135,6 +96,7 @@ class Rules:
         if not batch.records:
             # A restored engine then reports the alerts that an edit has resolved.
             self._publish(task, engine.take([]))
+            self._publish(task, await rebuilds.finish(self._order.of(task).held()))
 
     def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
         """Each pack that is due, with its offset, its lag, and whether it came before its turn."""

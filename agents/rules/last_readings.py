@@ -1,0 +1,62 @@
+"""Each device's last reading, for the views."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any
+
+from agents.publish import stored_last
+from agents.runtime.placement import placement
+from agents.runtime.task import Task
+from models.blocks import Block
+from models.columns import picked, values_of
+from models.packs import Pack
+from models.readings import Retire
+from models.topics import device_key
+
+
+class LastReadings:
+    """Each device's last reading, written once a commit for the views.
+
+    No rule reads them, so they are never restored.
+    """
+
+    def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
+        self._task = task
+        self._topic = topic
+        # By feed and key, a block that has it. None for a key that was retired.
+        self._latest: dict[str, dict[str, Block | None]] = {feed: {} for feed in feeds}
+
+    def take(self, pack: Pack) -> None:
+        latest, own = self._latest, pack.of_feeds(self._latest).blocks
+        retirements = [each for each in pack.notices if type(each[1]) is Retire]
+        runs: Iterable[tuple[Block | None, Any]] = ((each, values_of(each.keys)) for each in own)
+        # Order matters only among these, which are rare.
+        if retirements or len({block.feed for block in own}) < len(own):
+            runs = Pack(own, retirements).runs(lambda block: block.keys)
+        for block, taken in runs:
+            if block:
+                latest[block.feed] |= dict.fromkeys(taken, block)
+            else:
+                for feed in latest.keys() & {taken.feed} if taken.feed else latest:
+                    latest[feed][taken.key] = None
+
+    def before_commit(self) -> None:
+        task, partitions = self._task, self._task.destinations[self._topic].partitions
+        for feed, latest in self._latest.items():
+            keys_in: defaultdict[Block | None, list[str]] = defaultdict(list)
+            for key, block in latest.items():
+                keys_in[block].append(key)
+            retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
+            if retired:
+                self._send([device_key(feed, key) for key in retired], [None] * len(retired))
+            for block, keys in keys_in.items():
+                if block:
+                    last_rows = dict(zip(block.keys, count(), strict=False))
+                    readings = block.readings_at(picked(last_rows, keys))
+                    stored = stored_last(task, self._topic, readings)
+                    self._send([device_key(feed, key) for key in keys], stored)
+            latest.clear()
+
+    def _send(self, keys: list[bytes], values: Sequence[bytes | None]) -> None:
+        self._task.send_all(self._topic, self._task.partition, zip(keys, values, strict=True))

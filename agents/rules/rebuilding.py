@@ -1,0 +1,300 @@
+"""Runs one partition's rebuilds beside its engine. See `rules/rebuilding`."""
+
+import asyncio
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from aiokafka import TopicPartition
+from msgspec.structs import replace
+
+from agents.rules.stored import StoredPacks, Stretch
+from agents.runtime.placement import placement
+from agents.runtime.stage import Shared
+from agents.runtime.task import Task
+from agents.runtime.turns import Turn
+from clients.activity import current_activity
+from clients.cancelling import cancel
+from clients.kafka.reader import open_reader
+from feeds.conforming import Conformer
+from feeds.feedset import FeedSet
+from models.history import ALIAS, Alias
+from models.problems import RULE_BLIND, Problem
+from models.times import now_ms
+from models.topics import Topics
+from rules.blindness import BLIND_AFTER_MS
+from rules.engine import Engine, Forward, Output
+from rules.rebuilding.editions import Edition, Editions, Pause
+from rules.rebuilding.handover import Handover
+from rules.rebuilding.placement import forwarded_from, lacking_until, served_since
+from rules.rebuilding.reach import MARGIN_MS, span_of
+from rules.rebuilding.rebuild import Rebuild
+from rules.ruleset import RuleSet
+from rules.sequencer import Released
+from rules.state import FOREVER
+
+log = logging.getLogger("headwater")
+
+# History that costs less than this many readings is read further back in any case, for the keys
+# that have been quiet.
+_CHEAP = 250_000
+_WIDENING = 4
+_NEARLY_THERE = 50  # Packs. The engine waits while the rebuild takes its last few.
+
+
+@dataclass(slots=True)
+class RuleWork:
+    """What a worker's rules tasks have in common."""
+
+    shared: Shared
+    feeds: FeedSet
+    rules: RuleSet
+    at_once: int  # How many readings make a turn.
+    rows_of: set[str]
+    # One rebuild reads history at a time, so that the running rules keep half of the core.
+    rebuilding: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def owns(self, partition: int) -> Callable[[str], bool]:
+        places = placement(self.shared.config.kafka.partitions)
+        return lambda text: places[text] == partition
+
+
+class Rebuilds:
+    """Pauses a partition's edited rules, rebuilds them, and gives them back to its engine."""
+
+    def __init__(
+        self, work: RuleWork, task: Task, engine: Engine, editions: Editions, held: list[int]
+    ) -> None:
+        """Before the task takes its first pack. `held` has the offsets that it has yet to take."""
+        self._task, self._engine, self._editions = task, engine, editions
+        self._topics = Topics(work.shared.config)
+        own = self._own = TopicPartition(self._topics.readings.name, task.partition)
+        rules, history = work.rules, work.shared.deployments
+        parts, lines = rules.identities.parts.rule, engine.lines.by_number.values()
+        editions.keep_only(part.id for part in parts.values())
+        outdated = editions.outdated(parts)
+        time = min(max((line.time for line in lines), default=FOREVER), now_ms())
+        copies = [replace(line, scheduled=dict(line.scheduled)) for line in lines]
+        here = Pause(task.positions[own], held, time if time > 0 else now_ms(), copies)
+        self._forwarded_from = forwarded_from(rules, outdated, history, task.partition)
+        self._all_forwarded_from = max(self._forwarded_from.values(), default=0)
+        together = defaultdict[tuple[int, int], list[Handover]](list)
+        for name in outdated:
+            id_ = parts[name].id
+            if (edition := editions[id_]).pause is None:
+                editions.put(id_, edition := replace(edition, pause=here))
+            handover = Handover(rules.plans[name], parts[name], edition, engine.paused.of({id_}))
+            together[handover.pause.offset, served_since(rules, name, history)].append(handover)
+        self._running = [
+            _Rebuilding(work, own, handovers, served, here, self.wanted)
+            for (_, served), handovers in together.items()
+        ]
+        self._report()
+
+    def note(self, offset: int, lag_ms: int) -> None:
+        """The engine has taken this pack."""
+        for each in self._running:
+            each.to_follow.append((offset, lag_ms))
+
+    def wanted(self, outputs: list[Output], offset: int) -> list[Output]:
+        """Without the forwards that a rebuilt rule makes for itself, out of history."""
+        if offset >= self._all_forwarded_from:
+            return outputs
+        needed_from = self._forwarded_from
+        return [
+            it
+            for it in outputs
+            if not isinstance(it, Forward)
+            or offset >= needed_from[it.reading.feed, it.reading.group]
+        ]
+
+    async def finish(self, held: list[int]) -> list[Output]:
+        """Between batches. Gives what the rules that are rebuilt have to send."""
+        outputs: list[Output] = []
+        taken_until = min([self._task.positions[self._own], *held])
+        for each in [each for each in self._running if each.is_ready(taken_until)]:
+            rebuild = await each.finish()
+            self._engine.resume(rebuild.whole_from, rebuild.finish())
+            for name, handover in rebuild.handovers.items():
+                part = handover.part
+                self._editions.put(part.id, Edition(part.edited, rebuild.whole_from[name]))
+                for own, kept in handover.aliases.items():
+                    alias = ALIAS.encode(Alias(part.edited, own, kept))
+                    self._task.send(
+                        self._topics.aliases.name, f"{part.edited}/{own}".encode(), alias
+                    )
+                log.info("rule %s is rebuilt in partition %d", name, self._task.partition)
+            outputs += rebuild.outputs
+            self._running.remove(each)
+        self._report()
+        return outputs
+
+    async def close(self) -> None:
+        await cancel([each.task for each in self._running])
+
+    def _report(self) -> None:
+        task, now = self._task, now_ms()
+        task.rebuilding = {name: each.progress for each in self._running for name in each.names}
+        slow = (it for it in self._running if now - it.began >= BLIND_AFTER_MS)
+        problems = [_still_rebuilding(name) for each in slow for name in each.names]
+        task.reporter.hold(f"rules/{task.partition}/rebuilding", problems)
+
+
+class _Rebuilding:
+    """Feeds one `Rebuild` its history, and then the packs that the engine has taken meanwhile."""
+
+    def __init__(
+        self,
+        work: RuleWork,
+        own: TopicPartition,
+        handovers: list[Handover],
+        served: int,
+        opened: Pause,
+        wanted: Callable[[list[Output], int], list[Output]],
+    ) -> None:
+        """`opened` is where the task began this time, which is past the pause after a restart."""
+        self.names = [each.plan.name for each in handovers]
+        self.began = now_ms()
+        self.to_follow = deque[tuple[int, int]]()  # Offsets and lags, in the engine's order.
+        self._work, self._own, self._handovers, self._served = work, own, handovers, served
+        self._pause, self._opened, self._wanted = handovers[0].pause, opened, wanted
+        self._conformer = Conformer(work.feeds, work.rules.identities, work.shared.deployments)
+        self._turn = Turn()
+        self._read = self._to_read = 0
+        self._cut: int | None = None  # Known once it has nearly caught up.
+        self._is_last_call = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    @property
+    def progress(self) -> float:
+        return round(min(self._read / max(self._to_read, 1), 0.99), 2)
+
+    def is_ready(self, taken_until: int) -> bool:
+        """Raises what the rebuild has raised."""
+        if self.task.done():
+            self.task.result()
+        return self._cut is not None and self._cut <= taken_until
+
+    async def finish(self) -> Rebuild:
+        self._is_last_call.set()
+        return await self.task
+
+    async def _run(self) -> Rebuild:
+        current_activity.set(None)  # Its progress is not the task's.
+        work = self._work
+        async with open_reader(work.shared.config.kafka) as reader:
+            served = work.shared.deployments[self._served] if self._served else None
+            stored = StoredPacks(reader, self._own, served, self._conformer, self._note_read)
+            async with work.rebuilding:
+                rebuild = await self._take_history(stored)
+                cut = stored.cut.get(self._own, 0)
+                await self._take_missed(stored, rebuild, cut)
+            await self._follow(stored, rebuild, cut)
+        return rebuild
+
+    async def _take_history(self, stored: StoredPacks) -> Rebuild:
+        work, pause = self._work, self._pause
+        start = -2 * MARGIN_MS + min(
+            min(pause.time, each.oldest_needed()) - span_of(work.rules, each.plan.name)
+            for each in self._handovers
+        )
+        while True:
+            stretch = await stored.stretch(start)
+            rebuild = await self._pass_over(stored, stretch)
+            needed = rebuild.needs_from()
+            if stretch.is_all or (needed == FOREVER and rebuild.cost >= _CHEAP):
+                break
+            start = min(needed - 2 * MARGIN_MS, pause.time - _WIDENING * (pause.time - start))
+        served = work.shared.deployments[self._served].time
+        lost = self._conformer.lost
+        rebuild.hand_over({n: lacking_until(work.rules, n, lost, served) for n in self.names})
+        return rebuild
+
+    async def _pass_over(self, stored: StoredPacks, stretch: Stretch) -> Rebuild:
+        work, pause, partition = self._work, self._pause, self._own.partition
+        rebuild = Rebuild(
+            work.rules,
+            self._handovers,
+            stretch.whole_from,
+            owns=work.owns(partition),
+            rows_of=work.rows_of,
+            at_once=work.at_once,
+        )
+        self._read, self._to_read = 0, max(self._opened.offset - stretch.own, 0)
+        self._to_read += sum(max(stored.cut[tp] - at, 0) for tp, at in stretch.regrouped.items())
+        async with aclosing(stored.regrouped(stretch.regrouped)) as packs:
+            async for placed in packs:
+                await self._work_through(rebuild.take_regrouped(*placed))
+        await self._work_through(rebuild.end_regrouped())
+        in_order = stored.in_order(stretch.own, pause.offset, lambda at: at not in pause.held)
+        async with aclosing(in_order) as released:
+            async for each in released:
+                for pack in stored.decoded(each.pack, each.offset, partition):
+                    await self._work_through(rebuild.take_past(pack, each.lag_ms))
+        return rebuild
+
+    async def _take_missed(self, stored: StoredPacks, rebuild: Rebuild, cut: int) -> None:
+        """What the engine took between the pause and a restart."""
+        pause, opened = self._pause, self._opened
+
+        def was_taken(offset: int) -> bool:
+            return (offset >= pause.offset or offset in pause.held) and offset not in opened.held
+
+        start = max(min([pause.offset, *pause.held]), cut)
+        async with aclosing(stored.in_order(start, opened.offset, was_taken)) as released:
+            async for each in released:
+                await self._take(stored, rebuild, each)
+
+    async def _follow(self, stored: StoredPacks, rebuild: Rebuild, cut: int) -> None:
+        waiting: dict[int, bytes] = {}
+        read_until, to_follow = min([self._opened.offset, *self._opened.held]), self.to_follow
+
+        async def take_due() -> None:
+            while to_follow and to_follow[0][0] in waiting:
+                offset, lag_ms = to_follow.popleft()
+                released = Released(waiting.pop(offset), offset, lag_ms)
+                if offset >= cut:
+                    await self._take(stored, rebuild, released)
+
+        while to_follow or not self._is_last_call.is_set():
+            if len(to_follow) <= _NEARLY_THERE:
+                self._cut = cut
+                await self._is_last_call.wait()
+            end = max([read_until, *(offset + 1 for offset, _ in to_follow)])
+            await take_due()
+            async with aclosing(stored.records(read_until, end)) as records:
+                async for record in records:
+                    waiting[record.offset] = record.value or b""
+                    await take_due()
+            if to_follow and to_follow[0][0] < end:
+                raise OSError(f"{self._own.topic} has lost readings that a rebuild needed")
+            read_until = end
+
+    async def _take(self, stored: StoredPacks, rebuild: Rebuild, released: Released) -> None:
+        for pack in stored.decoded(released.pack, released.offset, self._own.partition):
+            for outputs in rebuild.take(pack, released.lag_ms):
+                rebuild.outputs += self._wanted(outputs, released.offset)
+                await self._turn.give_way()
+
+    async def _work_through(self, turns: Iterable[None]) -> None:
+        for _ in turns:
+            await self._turn.give_way()
+        await self._turn.give_way()
+
+    def _note_read(self, offsets: int) -> None:
+        self._read += offsets
+
+
+def _still_rebuilding(rule: str) -> Problem:
+    return Problem(
+        rule=RULE_BLIND,
+        key=rule,
+        cause="rebuilding",
+        what=f"rule {rule} is still being rebuilt after its edit, and its alerts wait for that",
+        remedy="`headwater status` shows how far it has come",
+        labels={"rule": rule},
+        values={"rule": rule},
+        at_once=True,
+    )

@@ -1,0 +1,56 @@
+"""How far back lie the readings that a rule's state rests on."""
+
+from collections.abc import Collection
+
+from rules.plan import RulePlan
+from rules.ruleset import RuleSet
+from rules.runners.base import REVISABLE_MS
+from rules.state import FOREVER, KeyState
+
+MARGIN_MS = 60_000  # By which a stamp may be ahead of the time when its reading was stored.
+_FILLED_SHARE = 0.9
+
+
+def span_of(rules: RuleSet, name: str) -> int:
+    """How long before a row's end, or before an alert, with the rules that feed it."""
+    plan = rules.plans[name]
+    rule, window = plan.rule, plan.rule.window
+    size = window and (window.tumbling or window.hopping or window.sliding or window.session)
+    own = (size or 0) + rule.wait + rule.cooldown + rule.for_
+    own += (rule.within or 0) + (rule.silent_for or 0)
+    if window and plan.merged:
+        own += REVISABLE_MS
+    return own + max((span_of(rules, each) for each in plan.upstream), default=0)
+
+
+def unfinished_since(state: KeyState) -> int:
+    """When the oldest began of what a key has under way. FOREVER if it has nothing."""
+    times = [FOREVER]
+    if (alarm := state.alarm) and alarm.since is not None:
+        times.append(alarm.since)
+    if (windows := state.windows) and windows.panes and windows.next_end < FOREVER:
+        times.append(windows.panes[-1].start)
+    if state.change and state.change.reading:
+        times.append(state.change.reading.time)
+    return min(times)
+
+
+def forgets(plan: RulePlan, new: KeyState, old: KeyState) -> bool:
+    """Whether the old state remembers a reading of a sort that the new one has not met."""
+    if plan.kind == "changed" and old.change and not new.change:
+        return True
+    wanted = {each.name for each in plan.inputs} if len(plan.inputs) > 1 else set()
+    if wanted & (old.context or {}).keys() - (new.context or {}).keys():
+        return True
+    counts_readings = plan.rule.window and plan.rule.window.last
+    return bool(counts_readings and old.windows and old.windows.row and not _has_row(new))
+
+
+def are_unfilled(plan: RulePlan, states: Collection[KeyState]) -> bool:
+    """Whether more keys lack readings for a `last` window than could be new ones."""
+    counts_readings = plan.rule.window and plan.rule.window.last
+    return bool(counts_readings) and sum(map(_has_row, states)) < _FILLED_SHARE * len(states)
+
+
+def _has_row(state: KeyState) -> bool:
+    return state.windows is not None and state.windows.row is not None
