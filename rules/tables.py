@@ -102,9 +102,8 @@ class RuleGroup:
         prefix, encode = self.prefix, pieces.KEY_STATES.encode
         by_rule = [map(rule_state.states.get, keys) for rule_state in self.rule_states.values()]
         changes: Changes = []
-        for key, states in zip(
-            keys, zip(*by_rule or [map({}.get, keys)], strict=True), strict=True
-        ):
+        by_key = zip(*by_rule, strict=True) if by_rule else [()] * len(keys)
+        for key, states in zip(keys, by_key, strict=True):
             known = list(filter(None, states))
             changes.append((prefix + key.encode(), encode(known) if known else None))
         return changes + self.page_changes()

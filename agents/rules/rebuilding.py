@@ -110,7 +110,7 @@ class Rebuilds:
             or offset >= needed_from[it.reading.feed, it.reading.group]
         ]
 
-    async def finish(self, held: list[int]) -> list[Output]:
+    async def resume_ready(self, held: list[int]) -> list[Output]:
         """Between batches. Gives what the rules that are rebuilt have to send."""
         outputs: list[Output] = []
         taken_until = min([self._task.positions[self._own], *held])

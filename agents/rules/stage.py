@@ -96,7 +96,7 @@ class Rules:
         if not batch.records:
             # A restored engine then reports the alerts that an edit has resolved.
             self._publish(task, engine.take([]))
-            self._publish(task, await rebuilds.finish(self._order.of(task).held()))
+            self._publish(task, await rebuilds.resume_ready(self._order.of(task).held()))
 
     def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
         """Each pack that is due, with its offset, its lag, and whether it came before its turn."""

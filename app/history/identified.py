@@ -16,16 +16,14 @@ from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
 
 
-async def identified(project: Project) -> tuple[Project, list[Deployment]]:
-    """A copy with its parts' identities, and the installation's deployments."""
-    feeds = project.feeds
-    rules = await asyncio.to_thread(
-        RuleSet, project.config, feeds.shapes, feeds.functions, feeds.enriched
-    )
-    history = await read_history(project := replace(project, rules=rules))
-    parts = Succession(project, history[-1] if history else None, now_ms()).parts
-    rules.identify(Identities(parts, await read_aliases(project)))
-    return project, history
+async def identified(*projects: Project) -> tuple[list[Project], list[Deployment]]:
+    """Copies with identities, and the deployments. The first says where the installation is."""
+    copies = [await asyncio.to_thread(_copy, project) for project in projects]
+    history, aliases = await read_history(copies[0]), await read_aliases(copies[0])
+    for copy in copies:
+        parts = Succession(copy, history[-1] if history else None, now_ms()).parts
+        copy.rules.identify(Identities(parts, aliases))
+    return copies, history
 
 
 async def read_aliases(project: Project, until: int | None = None) -> dict[str, str]:
@@ -37,3 +35,9 @@ async def read_aliases(project: Project, until: int | None = None) -> dict[str, 
         with suppress(UnreadableRecord):
             aliases.append(ALIAS.decode(value))
     return {it.own: it.kept for it in aliases if until is None or it.edited <= until}
+
+
+def _copy(project: Project) -> Project:
+    feeds = project.feeds
+    rules = RuleSet(project.config, feeds.shapes, feeds.functions, feeds.enriched)
+    return replace(project, rules=rules)

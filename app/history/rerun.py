@@ -53,11 +53,10 @@ class Rerun:
         extent = self.extent = await locate(config, topics, passage.span, self._progress)
         if not extent.size:
             return
-        trials = []
-        for trial in self._trials:
-            project, self._history = await identified(trial.project)
-            trials.append(replace(trial, project=project))
-        self._trials = trials
+        projects, self._history = await identified(*(trial.project for trial in self._trials))
+        self._trials = [
+            replace(it, project=p) for it, p in zip(self._trials, projects, strict=True)
+        ]
         warming = await self._warming(extent)
         run = self._from_raw if passage.from_raw else self._from_readings
         async with aclosing(run(warming, extent)) as outcomes:

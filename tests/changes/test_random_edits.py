@@ -93,7 +93,9 @@ def assert_told_once(site):
             opened.remove((alert.rule, alert.key))
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 60))))
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.chaos) for n in range(40, 600))]
+)
 async def test_an_edited_rule_goes_on_as_if_it_had_always_been_so(new_site, seed, request):
     rng = random.Random(seed)
     gaps = [100, 400, 1500]

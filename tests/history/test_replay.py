@@ -68,7 +68,10 @@ def test_from_raw_prints_dead_letters_and_fails(depot):
 
 
 def test_rules_whose_copies_were_never_stored_still_see_every_reading(depot):
-    """Each is a live rule's twin, keyed by another spelling of the same key."""
+    """Each is a live rule's twin, keyed by another spelling of the same key.
+
+    The copies for `via` serve whatever names the gateway.
+    """
     twins = depot.edited(
         "twins.yaml",
         ("by: limit.site, window", "by: str(limit.site), window"),
@@ -77,7 +80,7 @@ def test_rules_whose_copies_were_never_stored_still_see_every_reading(depot):
     )
     rules = ("dark", "site_alarm", "site_heat")
     result = headwater(twins, "replay", *(f"--rule={rule}" for rule in rules))
-    assert f"regrouped in their order of arrival: {', '.join(rules)}" in result.err
+    assert f"regrouped in their order of arrival: {', '.join(rules[1:])}" in result.err
     assert tally(without_delay(result.objects)) == tally(
         without_delay(of_rules(depot.outputs, *rules))
     )

@@ -84,7 +84,7 @@ class Inquiry:
 
     async def _history(self) -> list[Deployment]:
         if self._deployments is None:
-            self.project, self._deployments = await identified(self.project)
+            [self.project], self._deployments = await identified(self.project)
         return self._deployments
 
     async def _look_at(
