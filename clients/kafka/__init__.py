@@ -12,7 +12,13 @@ from clients.kafka.connections import (
     start,
     stop,
 )
-from clients.kafka.topics import ensure_topics, existing_topics, prepare_topics, record_limits
+from clients.kafka.topics import (
+    ensure_topics,
+    existing_topics,
+    grow_topics,
+    prepare_topics,
+    record_limits,
+)
 
 __all__ = [
     "OUTAGE",
@@ -23,6 +29,7 @@ __all__ = [
     "connected",
     "ensure_topics",
     "existing_topics",
+    "grow_topics",
     "new_producer",
     "partition_of",
     "prepare_topics",

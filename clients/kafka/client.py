@@ -7,18 +7,28 @@ to it, one after another, for minutes after Kafka had replaced it.
 import asyncio
 import copy
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import aiokafka.admin.client
+import aiokafka.client
 from aiokafka import AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
 
 _FIRST_WAIT_S = 0.25
 _RECONNECT_S = 0.25
 _WATCH_S = 2
 _ASK_S = 10
+
+# aiokafka has no option for this. Its every look at a missing topic would have the broker make it,
+# with one partition and none of our settings.
+aiokafka.client.MetadataRequest = aiokafka.admin.client.MetadataRequest = partial(
+    MetadataRequest, allow_auto_topic_creation=False
+)
 
 
 class _Client(AIOKafkaClient):  # type: ignore[misc]

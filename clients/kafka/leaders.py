@@ -31,6 +31,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from clients.kafka.client import inner_client
 from clients.kafka.connections import client_options, start, stop
+from clients.kafka.metadata import TopicsRequest, TopicState, topics_in
 from clients.kafka.records import Fetched, committed_in
 from models.config.system import Kafka
 from models.faults import UserError
@@ -88,6 +89,9 @@ class Leaders:
         }
         self._leaders |= found
         return sorted(found)
+
+    async def describe(self, topics: Iterable[str]) -> dict[str, TopicState]:
+        return topics_in(await _send_to_any(await self._client(), TopicsRequest(list(topics))))
 
     async def list_offsets(
         self, partitions: Collection[TopicPartition], time_ms: int, isolation: int = READ_COMMITTED

@@ -12,6 +12,7 @@ from aiokafka.errors import CorruptRecordException, TopicAuthorizationFailedErro
 
 from clients.kafka.connections import OUTAGE, KafkaUnavailable
 from clients.kafka.leaders import Expired, Leaders
+from clients.kafka.metadata import TopicState
 from clients.kafka.records import Fetched, Offsets
 from clients.retries import Backoff
 from models.config.system import Kafka
@@ -49,6 +50,10 @@ class Reader:
         """None for a topic that does not exist."""
         found = await self._leaders.find(topics)
         return [tp for topic in topics for tp in found if tp.topic == topic]
+
+    async def topics(self, names: Collection[str]) -> dict[str, TopicState]:
+        """Those that exist."""
+        return await self._leaders.describe(names) if names else {}
 
     async def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
         return await self.offsets(partitions, _START)

@@ -3,12 +3,15 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
+    InvalidPartitionsError,
     InvalidReplicationFactorError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 
@@ -36,7 +39,8 @@ async def ensure_topics(kafka: Kafka, topics: Iterable[Topic]) -> dict[str, int]
         if topic.exact_partitions and counts[name] != topic.partitions:
             raise UserError(
                 f"the topic {name} has {counts[name]} partitions, not {topic.partitions}, and keys "
-                f"would lose their state; set kafka.partitions to {counts[name]}, or use a new name"
+                f"would lose their state; set kafka.partitions to {counts[name]} if no worker has "
+                f"run yet, or run `headwater repartition {max(counts[name], topic.partitions)}`"
             )
     return {name: counts[name] for name in wanted}
 
@@ -50,8 +54,27 @@ async def prepare_topics(kafka: Kafka, topics: Collection[Topic]) -> dict[str, i
     return counts
 
 
+async def grow_topics(kafka: Kafka, names: Collection[str], partitions: int) -> None:
+    """Give that many partitions to those that have fewer."""
+    async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
+
+        async def too_small() -> list[str]:
+            counts = await _partition_counts(admin)
+            return [name for name in names if counts.get(name, partitions) < partitions]
+
+        for name in await too_small():
+            try:
+                with suppress(InvalidPartitionsError):  # Another process has just done it.
+                    await admin.create_partitions({name: NewPartitions(partitions)})
+            except TopicAuthorizationFailedError:
+                raise UserError(f"Kafka forbids adding partitions to {name}; grant Alter") from None
+        async with asyncio.timeout(START_S):
+            while await too_small():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+
 async def existing_topics(kafka: Kafka) -> dict[str, int]:
-    """Each topic's number of partitions. Unlike asking for one by name, this creates none."""
+    """Each topic's number of partitions."""
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
         return await _partition_counts(admin)
 
