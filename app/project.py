@@ -1,5 +1,6 @@
 """A config, checked and compiled: what every command starts from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,11 +32,13 @@ def load_project(file: Path, role: Role) -> Project:
     return compile_project(load_config(file, role), role)
 
 
-def load_worker_project(file: Path) -> Project:
+def load_worker_project(
+    file: Path, adjust: Callable[[LoadedConfig], LoadedConfig] = lambda loaded: loaded
+) -> Project:
     """With its sinks checked too."""
     from agents.sinks.check import check_sinks
 
-    project = load_project(file, Role.WORKER)
+    project = compile_project(adjust(load_config(file, Role.WORKER)), Role.WORKER)
     shapes = {**project.feeds.shapes, **project.rules.shapes}
     with project.loaded.document.locating():
         found = check_sinks(project.config, shapes, project.extensions)

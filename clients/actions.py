@@ -69,5 +69,5 @@ async def _write(config: Config, records: list[tuple[str, bytes | None]]) -> int
     topic = Topics(config).actions
     await ensure_topics(config.kafka, [topic])
     async with connected(new_producer(config.kafka), config.kafka) as producer:
-        sends = [await producer.send(topic.name, value, key.encode()) for key, value in records]
+        sends = [await producer.send(topic.name, value, key.encode(), 0) for key, value in records]
         return max((sent.offset + 1 for sent in await asyncio.gather(*sends)), default=0)

@@ -28,6 +28,7 @@ from models.topics import Topics
 _SMALLEST_BYTES, _LARGEST_BYTES = 8 * 2**10, 256 * 2**10
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 20, 640
 _USUAL_S = 5.0
+_RECOUNT_MS = 60_000  # After a `repartition`, the edge is in its new partition within this.
 _GATHER_S = 0.01  # Between shipments, unless there is a backlog.
 
 
@@ -61,7 +62,8 @@ class Uplink:
         self.trouble = Trouble("uplink", "delivering to Kafka again", "connecting")
         self._kafka = config.kafka
         # Any count of partitions will do here. It is for the workers to insist on theirs.
-        self._topic = replace(Topics(config).raw, exact_partitions=False)
+        topics = Topics(config)
+        self._topic = replace(topics.raw, exact_partitions=False, like=topics.readings.name)
         self._store = store
         self._edge = config.edge.name
         self._problems = problems
@@ -91,7 +93,7 @@ class Uplink:
             await self._backoff.wait()
 
     async def _connect_and_send(self) -> None:
-        partitions = (await prepare_topics(self._kafka, [self._topic]))[self._topic.name]
+        await prepare_topics(self._kafka, [self._topic])
         producer = new_producer(
             self._kafka,
             # Sequence numbers already make a repeat harmless, across restarts too.
@@ -100,21 +102,22 @@ class Uplink:
             compression_type="zstd",
             request_timeout_ms=_LONGEST_WAIT_S * 1000,
             retry_backoff_ms=500,
+            metadata_max_age_ms=_RECOUNT_MS,
         )
         async with connected(producer, self._kafka):
             async with asyncio.timeout(self._pace.patience_s):
-                await producer.client.force_metadata_update()
+                await producer.client.add_topic(self._topic.name)
             while True:
                 offer = await self._store.next_offer(self._pace.shipment_bytes)
-                await self._send(producer, offer, partitions)
+                await self._send(producer, offer)
                 self._store.delivered(offer)
                 self._backoff.reset()
                 self.trouble.clear()
                 if not offer.more:
                     await asyncio.sleep(_GATHER_S)
 
-    async def _send(self, producer: AIOKafkaProducer, offer: Offer, partitions: int) -> None:
-        self._require_topic(producer)
+    async def _send(self, producer: AIOKafkaProducer, offer: Offer) -> None:
+        partitions = self._count_partitions(producer)
         shipment, correction = offer.shipment, self._store.clock.correction()
         restate(shipment, correction if shipment.same_clock else offer.correction)
         shipment.sent = self._store.clock.now() + correction
@@ -134,17 +137,20 @@ class Uplink:
 
     def _watch(self, producer: AIOKafkaProducer, waited_s: float) -> None:
         """The producer retries in silence, whatever is wrong."""
-        self._require_topic(producer)
+        self._count_partitions(producer)
         if waited_s > self._pace.patience_s:
             self._pace.timed_out()
             raise TimeoutError
         if waited_s > self._pace.usual_s:
             self.trouble.set(f"Kafka at {self._kafka.servers} is not answering")
 
-    def _require_topic(self, producer: AIOKafkaProducer) -> None:
-        """Asking for a missing topic would have the broker make it, with none of our settings."""
-        if not producer.client.cluster.partitions_for_topic(self._topic.name):
+    def _count_partitions(self, producer: AIOKafkaProducer) -> int:
+        """If the topic goes, it is made again with as many, which the config may not have."""
+        if not (count := len(producer.client.cluster.partitions_for_topic(self._topic.name) or ())):
             raise KafkaUnavailable(f"Kafka does not have the topic {self._topic.name} now")
+        if count != self._topic.partitions:
+            self._topic = replace(self._topic, partitions=count)
+        return count
 
 
 def restate(shipment: Shipment, correction: int) -> None:

@@ -45,7 +45,14 @@ class Redrive(Struct, tag="redrive"):
     oldest: int = 0  # When the oldest letter in Kafka was. Those from before can be forgotten.
 
 
-Notice = RetireEdge | Skipped | Redrive
+class Strayed(Struct, tag="strayed"):
+    """A pointer to a record of the edge that is its key, in another partition than the edge's."""
+
+    partition: int
+    offset: int
+
+
+Notice = RetireEdge | Skipped | Redrive | Strayed
 
 _MARK = b"!"  # No shipment starts with it.
 _NOTICE: Codec[Notice] = Codec("notice", Notice)

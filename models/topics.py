@@ -27,6 +27,11 @@ class Topic:
     exact_partitions: bool = True
     # Whether promises rest on its settings, which are then kept right. Others are the user's.
     is_own: bool = True
+    like: str = ""  # If this topic exists, a missing one is made with its count instead.
+
+    @property
+    def expires(self) -> bool:
+        return "retention.ms" in self.settings
 
 
 class Topics:
@@ -55,21 +60,30 @@ class Topics:
         self.configs = self._single("configs")
         # By the id that history gives an incident, the id that it kept through an edit.
         self.aliases = self._single("aliases")
+        self.layout = self._single("layout")  # The topics' ids, and an unfinished `repartition`.
         self.readers = self._single("readers")  # Which edge reads each source that several reach.
         # Requests to give dead letters to their sinks again, by sink.
-        self.redrives = replace(self._log("redrives"), partitions=1)
+        self.redrives = _in_one_partition(self._log("redrives"))
         # Reports of problems, and the incidents that the health stage makes of them.
-        self.problems = replace(self._log("problems"), partitions=1)
+        self.problems = _in_one_partition(self._log("problems"))
         self.health_state = self._single("health-state")
 
     def own(self) -> list[Topic]:
         return [topic for topic in vars(self).values() if isinstance(topic, Topic)]
+
+    def by_key_alone(self) -> list[Topic]:
+        """The tables that no task owns. Their keys stay where the first count put them."""
+        return [self.open_alerts, self.devices]
 
     def feed(self, name: str) -> Topic | None:
         topic = self._config.feeds[name].topic
         return (
             self.public(topic or f"{self._config.name}.feed.{name}") if topic is not False else None
         )
+
+    def feeds_named_by_us(self) -> list[Topic]:
+        unnamed = (name for name, feed in self._config.feeds.items() if not feed.topic)
+        return [topic for name in unnamed if (topic := self.feed(name))]
 
     def public(self, name: str, partitions: int | None = None) -> Topic:
         """A topic that the user named, and may have made already with any partition count."""
@@ -94,11 +108,16 @@ class Topics:
         return self._topic(f"{self._config.name}.{name}", kept | (settings or {}))
 
     def _single(self, name: str, settings: dict[str, str] | None = None) -> Topic:
-        return replace(self.table(name, settings), partitions=1)
+        return _in_one_partition(self.table(name, settings))
 
     def _topic(self, name: str, settings: dict[str, str]) -> Topic:
         settings = settings | {"max.message.bytes": str(MAX_RECORD_BYTES)}
         return Topic(name, self._config.kafka.partitions, settings)
+
+
+def _in_one_partition(topic: Topic) -> Topic:
+    """All its records go to partition 0, so it does no harm if somebody has added others."""
+    return replace(topic, partitions=1, exact_partitions=False)
 
 
 def device_key(feed: str, key: str) -> bytes:

@@ -108,7 +108,7 @@ class BlockedLoopWatch:
                 connected(new_producer(kafka), kafka) as producer,
             ):
                 await producer.send_and_wait(
-                    topic, WORKER_STATUS.encode(status), status.worker.encode()
+                    topic, WORKER_STATUS.encode(status), status.worker.encode(), 0
                 )
 
     async def _start_stand_in(self, blocking_stage: str) -> "subprocess.Popen[bytes] | None":

@@ -21,6 +21,7 @@ from clients.activity import loop_clock
 from clients.kafka import OUTAGE
 from clients.retries import Trouble
 from models.expressions.plugins import calls
+from models.faults import UserError
 from models.packs import Pack
 from models.problems import CONFIG_REFUSED, REPORT, Identity, Noted, Problem
 from models.readings import Beat, Meta
@@ -133,7 +134,8 @@ class Monitor:
         interval = self._app.shared.config.edge.heartbeat
         while True:
             await asyncio.sleep((interval - now_ms() % interval) / 1000)
-            with suppress(*OUTAGE):
+            with suppress(*OUTAGE, UserError):
+                await self._app.shared.confirm_layout()
                 await self._feed(interval)
 
     async def sign_off(self) -> None:
@@ -165,7 +167,7 @@ class Monitor:
             self._reported = {problem.identity for problem in status.problems}
             while unsent:
                 report = REPORT.encode(Noted(unsent[-1]))
-                await self._app.producer.send_and_wait(topic, None, report)  # type: ignore[call-arg]
+                await self._app.producer.send_and_wait(topic, None, report, 0)  # type: ignore[call-arg]
                 unsent.pop()
             self._trouble.clear()
         except OUTAGE as error:  # If only this fails, the health stage misses the worker.
@@ -177,7 +179,7 @@ class Monitor:
 
     async def _write(self, status: bytes | None) -> None:
         topic, worker = self._app.own_topics.workers.name, self._app.shared.worker
-        await self._app.producer.send_and_wait(topic, worker.encode(), status)  # type: ignore[call-arg]
+        await self._app.producer.send_and_wait(topic, worker.encode(), status, 0)  # type: ignore[call-arg]
 
     async def _feed(self, interval: int) -> None:
         status = self.status()

@@ -213,7 +213,7 @@ class ReferenceData:
             raise _TooLarge(f"the lookup {name!r} is too large to share; keep fewer `fields`")
         kafka = self._config.kafka
         async with connected(new_producer(kafka), kafka) as producer:
-            await producer.send_and_wait(self._topic.name, value, _LOOKUP + name.encode())
+            await producer.send_and_wait(self._topic.name, value, _LOOKUP + name.encode(), 0)
 
     def _apply(self, records: Iterable[KafkaRecord]) -> None:
         snapshots: dict[str, bytes] = {}

@@ -66,7 +66,7 @@ async def _register_built_in(config: Config, wanted: _Wanted) -> dict[str, int]:
     # Written once, since a subject's versions are numbered by their order in the topic.
     if new := [schema for schema in ours.values() if schema not in known]:
         async with connected(new_producer(config.kafka), config.kafka) as producer:
-            sent = [await producer.send(topic.name, SCHEMA.encode(s), s.key) for s in new]
+            sent = [await producer.send(topic.name, SCHEMA.encode(s), s.key, 0) for s in new]
             await asyncio.gather(*sent)
     return {feed: schema.id for feed, schema in ours.items()}
 

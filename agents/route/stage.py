@@ -11,6 +11,7 @@ from agents.publish import PackWriter, send_dead
 from agents.route.edge_problems import EdgeProblems
 from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData
+from agents.route.strays import RawInput
 from agents.route.watermarks import Watermarks
 from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
@@ -28,7 +29,7 @@ from feeds.route_status import RouteStatus
 from feeds.router import ONLY_FEED, Router
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
-from models.notices import Notice, RetireEdge, Skipped, decode_notice
+from models.notices import Notice, Redrive, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead
 from models.packs import Pack
 from models.raw import SHIPMENT, Shipment
@@ -118,6 +119,8 @@ class Route:
         )
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
+        app.stages["route"].is_first = True
+        app.stages["route"].input_kinds[self._topics.raw.name] = partial(RawInput, config.kafka)
 
         # A task that waits for a web service must hold no other back. Otherwise they take turns,
         # or together they would leave the rules a small share of the core, and far behind.
@@ -217,6 +220,7 @@ class Route:
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
         await self._empty_inbox(work)
+        redriven = self._redriven.of(work.task)
         if isinstance(notice, RetireEdge):
             work.status.retire(where.edge)
             work.problems.retire_edge(where.edge)
@@ -224,7 +228,7 @@ class Route:
             work.task.reporter.retire_edge(where.edge)
         elif isinstance(notice, Skipped):
             work.task.reporter.note(notice.problem())
-        elif (redriven := self._redriven.of(work.task)).take(notice, where.ingested):
+        elif isinstance(notice, Redrive) and redriven.take(notice, where.ingested):
             redriven.finish(notice.letter.id)
             await self._route(work, Messages.of([_as_message(notice.letter, where)]), redriven=True)
 

@@ -132,7 +132,7 @@ class SchemaFinder:
                 kafka, key = self._config.kafka, f"{_BINDING}/{feed}/{frame.label}/{claim}"
                 async with connected(new_producer(kafka), kafka) as producer:
                     topic = Topics(self._config).reference.name
-                    await producer.send_and_wait(topic, b"\x01", key.encode())
+                    await producer.send_and_wait(topic, b"\x01", key.encode(), 0)
                 await self._load_bindings(feed, schemas)
 
     async def _load_bindings(self, feed: str, schemas: WriterSchemas) -> None:

@@ -71,6 +71,7 @@ class App(faust.App):
         self.wanted_topics = {topic.name: topic for topic in self.own_topics.own()}
         # A worker's life, in order. A step before the work is tried until Kafka lets it succeed.
         self.before_start: list[Callable[[], None]] = []
+        self.before_preparing: list[Step] = []
         self.preparations: list[Step] = [self._make_topics]  # Safe to try beside running workers.
         self.before_work: list[Step] = []
         self.before_standing_in: list[Step] = []  # In their place, after `keep_only`.
@@ -164,7 +165,7 @@ class App(faust.App):
             stage.since = stages[name]
         self.conf.web_enabled = False
         self.before_start, self.before_work, self.after_work = [], self.before_standing_in, []
-        self.preparations = [self._make_topics]
+        self.before_preparing, self.preparations = [], [self._make_topics]
         self._app_tasks.clear()
         self._extra_services.clear()
 
@@ -174,7 +175,7 @@ class App(faust.App):
 
     async def prepare(self) -> None:
         backoff, listening = Backoff(), on_trouble.set(self._note_wait)
-        for step in [*self.preparations, *self.before_work]:
+        for step in [*self.before_preparing, *self.preparations, *self.before_work]:
             while not await self._try(step):
                 await backoff.wait()
             self.preparing = STARTING

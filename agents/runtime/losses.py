@@ -1,6 +1,6 @@
 """The problems that a task notes when it passes records by."""
 
-from models.problems import DATA_LOST, DEAD_LETTERS, Problem
+from models.problems import DATA_LOST, DEAD_LETTERS, SOURCE_DOWN, Problem
 
 
 def failed_event(agent: str, error: BaseException) -> Problem:
@@ -31,12 +31,20 @@ def quarantined(stage: str, topic: str, reason: str, is_ours: bool) -> Problem:
     )
 
 
-def made_anew(stage: str, topic: str) -> Problem:
+def made_anew(topic: str) -> Problem:
     return Problem(
         rule=DATA_LOST,
         key=topic,
         cause="made anew",
         what=f"{topic} was deleted or cut short, with whatever of it was still unread",
         remedy="it is read from its new start; send again what is missing",
-        examples=(f"by the {stage} stage",),
+    )
+
+
+def missing_input(topic: str) -> Problem:
+    return Problem(
+        rule=SOURCE_DOWN,
+        key=topic,
+        what=f"the topic {topic} was deleted",
+        remedy="make it again, and it is read from its start; its devices do not count as silent",
     )

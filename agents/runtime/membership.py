@@ -5,7 +5,7 @@ It is kept on the side loop, so its heartbeats go out however long user code hol
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from aiokafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition
@@ -22,6 +22,7 @@ from clients.kafka.reader import Offsets
 from clients.threads import on_side_loop
 from models.config import Config
 from models.faults import UserError
+from models.outputs import stable_id
 
 _OURS = "headwater"  # On the group's offsets, to tell them from those that a tool has reset.
 _NEVER_MS = 2**31 - 1
@@ -50,12 +51,18 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._worker = worker
         self._changed = partial(asyncio.get_running_loop().call_soon_threadsafe, changed)
         self._consumer: GroupConsumer | None = None
+        self._counts: Mapping[str, int] = {}
         self._is_closed = False
 
     @on_side_loop
-    async def join(self, topics: Iterable[str], fingerprints: Sequence[str]) -> None:
-        """Kafka admits us if all the members have one of the fingerprints in common."""
-        config = self._config
+    async def join(self, counts: Mapping[str, int], fingerprints: Sequence[str]) -> None:
+        """Kafka admits us if all the members have one of the fingerprints in common.
+
+        `counts` says how many partitions of each topic are shared out.
+        """
+        config, self._counts = self._config, counts
+        # A member that returns under its id gets its old share, unless the assignor's name changes.
+        fingerprints = [stable_id(fingerprints[0], sorted(counts.items())), *fingerprints]
         self._consumer = GroupConsumer(
             **kafka.client_options(config.kafka),
             group_id=self._group,
@@ -74,7 +81,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             max_poll_interval_ms=_NEVER_MS,
             consumer_timeout_ms=_NEVER_MS,
         )
-        self._consumer.subscribe(list(topics), listener=self)
+        self._consumer.subscribe(list(counts), listener=self)
         try:
             async with asyncio.timeout(config.worker.session_timeout / 1000 + kafka.START_S):
                 await self._consumer.start()
@@ -123,6 +130,12 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         return {tp: stored.offset for tp, stored in found.items() if stored.metadata != _OURS}
 
     @on_side_loop
+    async def progress(self, partitions: Iterable[TopicPartition]) -> Offsets:
+        """What the tasks had committed a moment ago. A partition that none has read is left out."""
+        found = await self._joined.group_offsets(partitions)
+        return {tp: stored.offset for tp, stored in found.items() if stored.metadata == _OURS}
+
+    @on_side_loop
     async def show_offsets(self, offsets: Offsets) -> None:
         """Copy committed offsets to the group, where Kafka's tools and lag monitors look."""
         # It would wait behind our join and be refused as stale, whereupon aiokafka joins again.
@@ -148,6 +161,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def _share(
         self, partitions: list[TopicPartition], held_tasks: dict[str, bytes]
     ) -> dict[str, list[TopicPartition]]:
+        partitions = [tp for tp in partitions if tp.partition < self._counts.get(tp.topic, 0)]
         held = {member: json.loads(tasks) for member, tasks in held_tasks.items()}
         return {
             member: [tp for tp in partitions if self._task_of(tp) in share]

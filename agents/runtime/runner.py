@@ -9,17 +9,20 @@ from typing import Protocol
 from aiokafka import TopicPartition
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
-from agents.runtime.losses import made_anew, quarantined
+from agents.runtime.input_topics import InputWatch
+from agents.runtime.inputs import Connection, Input, InputKind
+from agents.runtime.losses import quarantined
 from agents.runtime.membership import Membership
+from agents.runtime.positions import Positions
 from agents.runtime.restarts import Attempt, Attempts, Failures
 from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
 from clients.kafka.fetcher import Fetcher
-from clients.kafka.reader import Expired, Offsets, Reader, open_reader
+from clients.kafka.reader import Offsets, open_reader
 from clients.retries import Backoff
 from models.config import Config
 from models.kafka_record import KafkaRecord
-from models.notices import Skipped
+from models.layout import Boundary
 from models.status import TaskStatus
 from models.times import now_ms
 from models.topics import Topics
@@ -44,12 +47,15 @@ class TaskHost(Protocol):
     may_wait: bool
     since: int | None
     worker_started: int
+    input_kinds: dict[str, InputKind]
 
     @property
     def failures(self) -> Mapping[int | None, Failures]: ...
     @property
     def turn(self) -> asyncio.Semaphore: ...
     def pace(self) -> float: ...
+    def boundaries(self) -> list[Boundary]: ...
+    async def confirm_layout(self) -> None: ...
     def rest_in_backlog(self, behind: bool, saving_s: float) -> float: ...
     def new_task(self, number: int, activity: Activity) -> Task: ...
     async def close_task(self, task: Task) -> None: ...
@@ -67,6 +73,7 @@ class TaskRunner:
         inputs: frozenset[TopicPartition],
         membership: Membership,
         fetcher: Fetcher,
+        watch: InputWatch,
     ) -> None:
         self.inputs = inputs
         self.member = membership.member
@@ -79,6 +86,8 @@ class TaskRunner:
         self._number = number
         self._membership = membership
         self._fetcher = fetcher
+        self._watch = watch
+        self._inputs: list[Input] = []
         self._problem: str | None = None
         self._quarantine = Quarantine()
         self._backoff = Backoff()
@@ -132,6 +141,8 @@ class TaskRunner:
             self.task = self._opened = None
             for tp in self.inputs:
                 self._fetcher.close(tp)
+            while self._inputs:
+                await self._inputs.pop().close()
             await self._stage.close_task(task)
 
     def _report(self, error: Exception) -> None:
@@ -143,11 +154,16 @@ class TaskRunner:
         self._problem = problem
 
     async def _open(self, task: Task) -> None:
+        # Before, so as not to fence a `repartition`; and after, as that fences only open tasks.
+        await self._stage.confirm_layout()
         await task.fence()
+        await self._stage.confirm_layout()
         self._opened = task
         async with open_reader(self._stage.config.kafka) as reader:
             await task.restore(reader)
-            ends = await self._find_positions(task, reader)
+            positions = Positions(task, reader, self._stage.name)
+            ends = await positions.find(self.inputs, self._stage.since)
+            self._inputs = [await self._new_input(task, tp, positions) for tp in self.inputs]
         for tp, offset in (await self._membership.offsets_set_by_others(self.inputs)).items():
             if offset != task.positions[tp]:
                 log.warning(
@@ -157,8 +173,8 @@ class TaskRunner:
                 )
         if not self._stage.may_wait:
             await self._record_attempt(task, ends)
-        for tp in self.inputs:
-            self._fetcher.open(tp, task.positions[tp], self._awake.set)
+        for each in self._inputs:
+            each.open()
 
     async def _record_attempt(self, task: Task, ends: Offsets) -> None:
         attempts, now = task.share(_ATTEMPTS_TABLE, lambda _: Attempts()), now_ms()
@@ -170,28 +186,14 @@ class TaskRunner:
             await asyncio.sleep(_TELLING_S if self.fatal else 0)
         self.activity.advance()
 
-    async def _find_positions(self, task: Task, reader: Reader) -> Offsets:
-        """Returns where the inputs end."""
-        starts, ends = await reader.starts(self.inputs), await reader.ends(self.inputs)
-        if new := self.inputs - task.positions.keys():
-            since = self._stage.since
-            task.positions |= (
-                await reader.at_time(new, since) if since else {tp: starts[tp] for tp in new}
-            )
-        for tp in self.inputs - new:
-            if (gone := starts[tp] - task.positions[tp]) > 0:
-                log.error("retention removed %d unread records of %s partition %d", gone, *tp)
-                task.reporter.note(
-                    Skipped(self._stage.name, tp.topic, tp.partition, gone).problem()
-                )
-                task.positions[tp] = starts[tp]
-            elif task.positions[tp] > ends[tp] and await _is_shorter(
-                reader, tp, task.positions[tp]
-            ):
-                log.error("%s partition %d was made anew; reading it from its start", *tp)
-                task.reporter.note(made_anew(self._stage.name, tp.topic))
-                task.positions[tp] = starts[tp]
-        return ends
+    async def _new_input(self, task: Task, tp: TopicPartition, positions: Positions) -> Input:
+        stage, progress = self._stage, self._membership.progress
+        if tp.topic not in {topic.name for topic in stage.topics.own()}:
+            gates = await positions.gates_of_growth(tp, progress)
+        else:
+            gates = await positions.gates_at(tp, stage.boundaries())
+        connection = Connection(self._fetcher, self._watch, self._awake.set, progress)
+        return stage.input_kinds.get(tp.topic, Input)(task, tp, connection, gates)
 
     async def _work(self, task: Task) -> None:
         loop = asyncio.get_running_loop()
@@ -245,17 +247,18 @@ class TaskRunner:
 
     async def _take_fetched(self, task: Task) -> tuple[bool, bool]:
         busy = behind = False
-        for tp in self.inputs:
-            if fetched := self._fetcher.take(tp):
-                caught_up = self._fetcher.is_caught_up(tp, fetched.next_offset)
+        for each in self._inputs:
+            for tp, unpack, next_offset, at_end in await each.take():
+                caught_up = tp == each.tp and each.is_caught_up(next_offset)
                 with self.activity.queuing():
                     await self._stage.turn.acquire()
                 try:
-                    await self._deliver_all(task, tp, fetched.unpack(), caught_up)
+                    await self._deliver_all(task, tp, unpack(), caught_up)
                 finally:
                     self._stage.turn.release()
-                task.positions[tp] = fetched.next_offset
-                busy, behind = True, behind or not fetched.at_end
+                if tp == each.tp:
+                    task.positions[tp] = next_offset
+                busy, behind = True, behind or not at_end
         return busy, behind
 
     async def _deliver_all(
@@ -275,21 +278,13 @@ class TaskRunner:
         else:
             with self._quarantine.watching(tp, records):
                 await self._stage.deliver(batch)
-        batch.task.positions[tp] = records[-1].offset + 1
+        if tp in self.inputs:
+            batch.task.positions[tp] = records[-1].offset + 1
         self.activity.advance()
 
     async def _tick(self, task: Task) -> None:
-        for tp in self.inputs:
-            caught_up = self._fetcher.is_caught_up(tp, task.positions[tp])
-            await self._stage.deliver(Batch(task, tp.topic, tp.partition, (), caught_up))
+        for each in self._inputs:
+            caught_up = each.is_caught_up(task.positions[each.tp])
+            await self._stage.deliver(Batch(task, each.tp.topic, each.tp.partition, (), caught_up))
         if self.task and not self.status().lag:
             self._note_work(task)
-
-
-async def _is_shorter(reader: Reader, tp: TopicPartition, position: int) -> bool:
-    """The end can seem to be behind us just after a change of leader. A fetch is never wrong."""
-    try:
-        await reader.fetch({tp: position}, most_bytes=1)
-    except Expired:
-        return True
-    return False

@@ -14,6 +14,9 @@ from aiokafka import TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
+from agents.runtime.input_topics import InputWatch
+from agents.runtime.inputs import InputKind
+from agents.runtime.losses import missing_input
 from agents.runtime.membership import Membership, OtherConfig
 from agents.runtime.memory import Sweeper
 from agents.runtime.restarts import Failures
@@ -21,15 +24,17 @@ from agents.runtime.runner import TaskRunner
 from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
 from clients.cancelling import cancel
-from clients.kafka import OUTAGE, connected, existing_topics
+from clients.kafka import OUTAGE, connected
 from clients.kafka.fetcher import Fetcher
 from clients.kafka.outbox import Destinations
-from clients.kafka.reader import Offsets
+from clients.kafka.reader import Offsets, open_reader
 from clients.retries import Backoff
 from models.config import Config
+from models.faults import UserError
 from models.history import Deployment
 from models.identities import Identities
 from models.kafka_record import KafkaRecord
+from models.layout import Boundary, boundaries, changed_count
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES
@@ -73,6 +78,10 @@ class Shared:
     behind_until: float = 0  # Until then, by the monotonic clock, the worker has a backlog.
     pack_version: int = 1  # The newest that every working worker is known to read.
     destinations: Destinations = field(default_factory=Destinations)
+    # Raises UserError unless this process may work with its partition count.
+    confirm_layout: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+    wrong_count: str | None = None  # Says which topic has gained partitions behind our back.
+    is_draining: bool = False  # For `repartition`, which holds nothing back and sends to no sink.
     totals: Counter[str] = field(default_factory=Counter)
     sweeper: Sweeper = field(default_factory=Sweeper)
     # For the problems of no one task. They are held only while this worker lives.
@@ -97,6 +106,9 @@ class Stage:
         # Awaited before its first join, and after each join before its tasks start.
         self.before_joining: list[Callable[[], Awaitable[None]]] = []
         self.after_joining: list[Callable[[], Awaitable[None]]] = []
+        self.is_first = False  # Messages enter by it, so it stops if a partition count is wrong.
+        self.keeps_order = False  # Of each key's records, where the key has changed partition.
+        self.input_kinds: dict[str, InputKind] = {}  # By topic, where `Input` will not do.
         self.listeners: dict[str, list[Subscriber]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}
         self.problem: str | None = JOINING
@@ -136,6 +148,12 @@ class Stage:
             await task.close()
         finally:
             self._shared.sweeper.note_ended_task()
+
+    async def confirm_layout(self) -> None:
+        await self._shared.confirm_layout()
+
+    def boundaries(self) -> list[Boundary]:
+        return boundaries(self._shared.deployments) if self.keeps_order else []
 
     def pace(self) -> float:
         """Seconds between fetches, and so between commits, once caught up."""
@@ -215,28 +233,47 @@ class Stage:
         shared, kafka = self._shared, self.config.kafka
         fetcher = Fetcher(kafka, self.pace)
         async with connected(fetcher.consumer, kafka):
-            counts = await existing_topics(kafka)
-            if gone := {*self.listeners, self.state.name} - counts.keys():
-                raise OSError(f"the topic {min(gone)} is gone; restart the worker to make it anew")
-            await fetcher.assign(
-                TopicPartition(t, n) for t in self.listeners for n in range(counts[t])
-            )
+            counts, watch = await self._find_inputs()
+            await fetcher.assign(TopicPartition(t, n) for t in counts for n in range(counts[t]))
             membership = Membership(self.config, self.group, shared.worker, self._changed.set)
             self._membership = membership
             try:
-                await membership.join(self.listeners, [shared.fingerprint, *shared.also_join])
+                await membership.join(counts, [shared.fingerprint, *shared.also_join])
                 for step in self.after_joining:
                     await step()
                 async with asyncio.TaskGroup() as group:
-                    chores = [fetcher.run(), self._keep_house(membership, fetcher)]
+                    chores = [fetcher.run(), watch.run(), self._keep_house(membership, fetcher)]
                     running = [group.create_task(chore) for chore in chores]
-                    await self._follow_assignment(membership, fetcher)
+                    await self._follow_assignment(membership, fetcher, watch)
                     await cancel(running)
             finally:
                 await self._drop(list(self.runners))
                 await membership.close(leave=self._finishing)
 
-    async def _follow_assignment(self, membership: Membership, fetcher: Fetcher) -> None:
+    async def _find_inputs(self) -> tuple[dict[str, int], InputWatch]:
+        """How many partitions to read of each. A user's topic that is missing is waited for."""
+        self._check_layout()
+        async with open_reader(self.config.kafka) as reader:
+            found = await reader.topics([*self.listeners, self.state.name])
+        own = {topic.name: topic.partitions for topic in [*self.topics.own(), self.state]}
+        missing = {*self.listeners, self.state.name} - found.keys()
+        self._shared.reporter.hold(f"inputs/{self.name}", map(missing_input, missing - own.keys()))
+        counts = {t: own.get(t, found[t].partitions) for t in self.listeners if t in found}
+        if missing & own.keys() or not counts:
+            raise UserError(f"the topic {min(missing)} is gone")
+        for name, count in counts.items() if self.is_first else ():
+            if found[name].partitions != count:
+                raise UserError(changed_count(name, found[name].partitions, count))
+        watched = [name for name in self.listeners if self.is_first or name not in own]
+        return counts, InputWatch(self.config.kafka, watched, found)
+
+    def _check_layout(self) -> None:
+        if self.is_first and self._shared.wrong_count:
+            raise UserError(self._shared.wrong_count)
+
+    async def _follow_assignment(
+        self, membership: Membership, fetcher: Fetcher, watch: InputWatch
+    ) -> None:
         member = membership.member
         while not self._finishing:
             self._changed.clear()
@@ -254,8 +291,9 @@ class Stage:
                 if not inputs <= fetcher.ends.keys():
                     raise OSError("an input topic has new partitions")
                 if number not in self.runners:
-                    self.runners[number] = TaskRunner(self, number, inputs, membership, fetcher)
-                    self.runners[number].running.add_done_callback(lambda _: self._changed.set())
+                    runner = TaskRunner(self, number, inputs, membership, fetcher, watch)
+                    self.runners[number] = runner
+                    runner.running.add_done_callback(lambda _: self._changed.set())
             self._note_working()
             await self._changed.wait()
         offsets = await self._finish_tasks()
@@ -279,6 +317,7 @@ class Stage:
         asked_at = time.monotonic()
         while True:
             await asyncio.sleep(1)
+            self._check_layout()
             await membership.raise_errors()
             tasks = [runner.task for runner in self.runners.values() if runner.task]
             offsets = {tp: offset for task in tasks for tp, offset in task.committed.items()}

@@ -225,6 +225,7 @@ class Task:
         self._producer = self._new_producer()
         await self.fence()
         start, end = self._state_end, await self._mark_end()
+        self._check_state_kept(start, end)
         async with open_reader(self._settings) as reader:
             async for _ in reader.read({self._state: start}, {self._state: end}):
                 raise ProducerFenced
@@ -233,9 +234,15 @@ class Task:
         async with patience(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
             await self._producer.begin_transaction()
             written = [await sent for sent in await self._send(outbox)]
+            last = max(each.offset for each in written if each.topic_partition == self._state)
+            self._check_state_kept(self._state_end, last)
             await self._producer.commit_transaction()
-        last = max(each.offset for each in written if each.topic_partition == self._state)
         self._state_end = last + outbox.batches[self._state][-1].record_count()
+
+    def _check_state_kept(self, known_end: int, written_at: int) -> None:
+        """Changes that went to a new topic would pass for the whole state."""
+        if written_at < known_end:
+            raise OSError(f"the topic {self._state.topic} was made anew")
 
     async def _mark_end(self) -> int:
         topic, partition = self._state

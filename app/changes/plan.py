@@ -6,6 +6,7 @@ from app.changes.edit import Edit
 from app.changes.feeds import judge_feeds
 from app.changes.mentions import judge_mentions
 from app.changes.rules import judge_rules
+from app.changes.topics import judge_topics
 from app.project import Project
 
 # Each adds its notes and refusals to the edit's changes.
@@ -13,6 +14,7 @@ _JUDGES: list[Callable[[Edit], Awaitable[None]]] = [
     judge_feeds,
     judge_rules,
     judge_mentions,
+    judge_topics,
 ]
 
 

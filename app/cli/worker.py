@@ -1,5 +1,6 @@
 """`headwater worker`"""
 
+import os
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from app.cli.options import config_option
 from app.worker.assembly import create_app
 from app.worker.faust_app import HeadwaterApp
+from app.worker.topics import FOLLOWED
 from clients.logs import configure_logs
 from models.faults import UserError
 
@@ -19,6 +21,8 @@ def command(config_file: Path, try_as: str | None) -> None:
 
     Start more, anywhere, to share the work. Each needs its own web.listen or worker.id.
     """
+    if try_as:
+        os.environ.pop(FOLLOWED, None)  # An edit must have the installation's count.
     app = create_app(config_file)
     if try_as:
         _try(app, try_as)

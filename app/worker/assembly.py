@@ -28,6 +28,7 @@ from app.project import Project, load_worker_project
 from app.worker.deploying import Deployer
 from app.worker.faust_app import HeadwaterApp
 from app.worker.reload import watch_config
+from app.worker.topics import as_followed, keep_topics
 from models.config.base import Address
 from models.faults import ConfigError, UserError
 from models.status import HEALTH_STAGE
@@ -49,7 +50,10 @@ def app_from_environment() -> HeadwaterApp:
 
 def create_app(file: Path) -> HeadwaterApp:
     _use_uvloop()
-    project = load_worker_project(file)
+    return assemble(load_worker_project(file, as_followed), file)
+
+
+def assemble(project: Project, file: Path) -> HeadwaterApp:
     config, feeds, rules = project.config, project.feeds, project.rules
     shapes = {**feeds.shapes, **rules.shapes}
 
@@ -77,6 +81,7 @@ def create_app(file: Path) -> HeadwaterApp:
     app.preparations = [deployer.plan, *app.preparations, register_schemas, reference.load]
     app.before_work += [peers.meet, _settle_memory]
     app.before_standing_in.append(deployer.read)
+    keep_topics(app)
     for name, stage in app.stages.items():
         if name == "route":
             stage.after_joining.append(deployer.store)

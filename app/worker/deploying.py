@@ -107,4 +107,4 @@ class Deployer:
     async def _send(self, it: Deployment) -> None:
         key = f"{it.time}/{it.fingerprint}/{self._app.shared.worker}".encode()
         topic = self._app.own_topics.configs.name
-        await self._app.producer.send_and_wait(topic, key, DEPLOYMENT.encode(it))  # type: ignore[call-arg]
+        await self._app.producer.send_and_wait(topic, key, DEPLOYMENT.encode(it), 0)  # type: ignore[call-arg]

@@ -36,6 +36,7 @@ class Destinations(dict[str, Destination]):
     async def add(self, kafka: Kafka, topics: Iterable[Topic]) -> None:
         if new := [topic for topic in topics if topic.name not in self]:
             counts = await prepare_topics(kafka, new)
+            counts |= {it.name: 1 for it in new if it.is_own and it.partitions == 1}
             limits = await record_limits(kafka, counts)
             self.update({name: Destination(counts[name], limits[name]) for name in counts})
 

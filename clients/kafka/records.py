@@ -1,8 +1,9 @@
 """The committed records in one partition's part of a fetch response."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, dropwhile
 from operator import itemgetter
 from typing import Any
@@ -26,6 +27,7 @@ class Fetched:
     next_offset: int
     end: int  # Of what the partition had committed.
     size: int  # In bytes.
+    arrived: float = field(default_factory=time.monotonic)  # The last of them.
 
     @property
     def at_end(self) -> bool:
@@ -43,7 +45,7 @@ class Fetched:
     def extend(self, later: "Fetched") -> None:
         self.batches += later.batches
         self.size += later.size
-        self.next_offset, self.end = later.next_offset, later.end
+        self.next_offset, self.end, self.arrived = later.next_offset, later.end, later.arrived
 
 
 def committed_in(

@@ -9,6 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAuthorizationFailedError, for_code
 
+from clients.kafka.connections import client_options, connected
 from models.config.system import Kafka
 from models.faults import UserError
 from models.topics import Topic
@@ -17,6 +18,7 @@ log = logging.getLogger("headwater")
 
 USUAL_COPIES = 3
 _IN_SYNC, _UNCLEAN = "min.insync.replicas", "unclean.leader.election.enable"
+_RETENTION = "retention.ms"
 _SET_ON_THE_TOPIC = 1  # Kafka's code for where a value comes from.
 _SETTLE_S = 30
 
@@ -66,7 +68,7 @@ async def mend_settings(
     changed: set[str] = set()
     async with asyncio.timeout(_SETTLE_S):  # Each broker learns of a change in its own time.
         while True:
-            found = await _describe(admin, topics)
+            found = await _describe(admin, [topic.name for topic in topics])
             wrong = {
                 t.name: changes
                 for t in topics
@@ -78,6 +80,21 @@ async def mend_settings(
                 await _change(admin, name, found[name], wrong[name])
                 changed.add(name)
             await asyncio.sleep(0.1)
+
+
+async def own_retentions(kafka: Kafka, names: Collection[str]) -> dict[str, int]:
+    """The retention.ms of those topics that exist and have one of their own."""
+    async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
+        found = await _describe(admin, set(await admin.list_topics()).intersection(names))
+    values = ((name, settings.get(_RETENTION)) for name, settings in found.items())
+    return {name: int(it.value) for name, it in values if it and not it.is_inherited}
+
+
+async def set_retention(kafka: Kafka, names: Collection[str], retention_ms: int) -> None:
+    async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
+        for name, settings in (await _describe(admin, names)).items():
+            if refusal := await _alter(admin, name, settings, {_RETENTION: str(retention_ms)}):
+                raise UserError(f"Kafka refuses to change {name} ({refusal}); grant AlterConfigs")
 
 
 async def _count_copies(
@@ -101,12 +118,12 @@ async def _count_copies(
 
 
 async def _describe(
-    admin: AIOKafkaAdminClient, topics: Collection[Topic]
+    admin: AIOKafkaAdminClient, names: Collection[str]
 ) -> dict[str, dict[str, Setting]]:
     """It leaves out what we may not see: an edge may only write, and the workers check too."""
-    asked = [ConfigResource(ConfigResourceType.TOPIC, topic.name) for topic in topics]
+    asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
     found = {}
-    for reply in await admin.describe_configs(asked):
+    for reply in await admin.describe_configs(asked) if asked else ():
         for code, message, _, name, entries in reply.resources:
             if code and for_code(code) is not TopicAuthorizationFailedError:
                 raise for_code(code)(f"{name}: {message}")
@@ -121,19 +138,26 @@ async def _describe(
 async def _change(
     admin: AIOKafkaAdminClient, topic: str, found: Mapping[str, Setting], changes: dict[str, str]
 ) -> None:
+    had = ", ".join(f"{name}={found[name].value}" for name in changes)
+    needs = ", ".join(f"{name}={value}" for name, value in changes.items())
+    if refusal := await _alter(admin, topic, found, changes):
+        raise UserError(
+            f"the topic {topic} has {had}, which could lose records or state, and Kafka refuses "
+            f"to change it ({refusal}); set {needs} with kafka-configs"
+        )
+    log.warning("the topic %s had %s; it now has %s", topic, had, needs)
+
+
+async def _alter(
+    admin: AIOKafkaAdminClient, topic: str, found: Mapping[str, Setting], changes: dict[str, str]
+) -> str | None:
+    """Returns why Kafka refused, if it did."""
     # The request replaces all of a topic's own settings, so it repeats those that stay.
     kept = {name: setting.value for name, setting in found.items() if not setting.is_inherited}
     [reply] = await admin.alter_configs(
         [ConfigResource(ConfigResourceType.TOPIC, topic, kept | changes)]
     )
     [(code, message, *_)] = reply.resources
-    had = ", ".join(f"{name}={found[name].value}" for name in changes)
-    needs = ", ".join(f"{name}={value}" for name, value in changes.items())
     if code and for_code(code).retriable:
         raise for_code(code)(f"{topic}: {message}")
-    if code:
-        raise UserError(
-            f"the topic {topic} has {had}, which could lose records or state, and Kafka refuses "
-            f"to change it ({message or for_code(code).__name__}); set {needs} with kafka-configs"
-        )
-    log.warning("the topic %s had %s; it now has %s", topic, had, needs)
+    return (message or for_code(code).__name__) if code else None

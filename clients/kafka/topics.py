@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -29,7 +30,8 @@ async def ensure_topics(kafka: Kafka, topics: Iterable[Topic]) -> dict[str, int]
         deadline = time.monotonic() + START_S
         counts = await _partition_counts(admin)
         if missing := [topic for topic in wanted.values() if topic.name not in counts]:
-            await _create(admin, kafka, missing)
+            sized = [replace(t, partitions=counts.get(t.like, t.partitions)) for t in missing]
+            await _create(admin, kafka, sized)
         while not counts.keys() >= wanted.keys():
             if time.monotonic() > deadline:
                 raise KafkaUnavailable(f"Kafka has not made {min(wanted.keys() - counts.keys())}")
@@ -69,7 +71,7 @@ async def grow_topics(kafka: Kafka, names: Collection[str], partitions: int) -> 
             except TopicAuthorizationFailedError:
                 raise UserError(f"Kafka forbids adding partitions to {name}; grant Alter") from None
         async with asyncio.timeout(START_S):
-            while await too_small():  # noqa: ASYNC110
+            while await too_small():
                 await asyncio.sleep(0.05)
 
 

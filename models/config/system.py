@@ -30,11 +30,11 @@ class Kafka(Section):
     servers: str = "127.0.0.1:9092"
     """Bootstrap brokers, separated by commas."""
     partitions: int = Field(8, ge=1, le=1000)
-    """Of each topic, and so the most workers that can share a stage. Fixed at first start."""
+    """Of each topic, and so the most workers that can share a stage. `repartition` raises it."""
     replication: int | None = Field(None, ge=1)
     """Copies of each new topic. By default three, or as many as there are brokers."""
     retention: Period = 30 * 86_400_000
-    """How long new topics keep their history."""
+    """How long the topics keep their history. Lowering it deletes what is older."""
     tls: OptionalTls = None
     """Connect with TLS."""
     auth: KafkaAuth | None = None

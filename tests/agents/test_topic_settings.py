@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 
 import pytest
-from confluent_kafka.admin import ConfigResource, NewTopic
+from confluent_kafka.admin import NewTopic
 
 from app.demo.local.kafka import Broker
 from clients.kafka import ensure_topics
@@ -13,13 +13,7 @@ from models.topics import Topics
 from tests.sinks.receiver import Receiver
 from tests.support import free_port, wait_for
 from tests.support.brokers import cluster, kafka_tool
-from tests.support.topics import admin_client, create_topic, produce
-
-
-def settings_of(servers, topic):
-    admin = admin_client(servers)
-    [asked] = admin.describe_configs([ConfigResource("topic", topic)]).values()
-    return {name: entry.value for name, entry in asked.result().items()}
+from tests.support.topics import admin_client, create_topic, produce, settings_of
 
 
 def test_s24_a_worker_mends_topics_that_were_made_by_hand(fridges, processes, kafka, name, web):

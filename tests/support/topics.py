@@ -4,7 +4,7 @@ import json
 import uuid
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic
 
 from tests.support.waiting import TIMEOUT_S, wait_for
 
@@ -116,3 +116,20 @@ def delete_topics(servers, prefix):
     if doomed := [t for t in admin.list_topics(timeout=TIMEOUT_S).topics if t.startswith(prefix)]:
         for deletion in admin.delete_topics(doomed).values():
             deletion.exception()
+
+
+def partition_counts(servers, prefix):
+    found = admin_client(servers).list_topics(timeout=TIMEOUT_S).topics
+    return {name: len(it.partitions) for name, it in found.items() if name.startswith(prefix)}
+
+
+def add_partitions(servers, topic, count):
+    admin = admin_client(servers)
+    admin.create_partitions([NewPartitions(topic, count)])[topic].result()
+    wait_for(lambda: partition_counts(servers, topic)[topic] == count)
+
+
+def settings_of(servers, topic):
+    admin = admin_client(servers)
+    [asked] = admin.describe_configs([ConfigResource("topic", topic)]).values()
+    return {name: entry.value for name, entry in asked.result().items()}

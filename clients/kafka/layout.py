@@ -1,0 +1,44 @@
+"""Asks Kafka how an installation lies in it."""
+
+import re
+from collections.abc import Iterable
+
+from aiokafka.admin import AIOKafkaAdminClient
+
+from clients.kafka.connections import client_options, connected
+from clients.kafka.reader import Offsets, open_reader
+from models.config import Config
+from models.layout import Layout
+from models.topics import Topics
+
+_STAGES = r"route|rules|plugins|sink-[^.]+"
+
+
+async def read_layout(config: Config) -> Layout:
+    async with open_reader(config.kafka) as reader:
+        return Layout.of(await reader.table(Topics(config).layout.name))
+
+
+def stage_topics(config: Config, existing: Iterable[str]) -> list[str]:
+    """The state topics of the plugins and the sinks, with those of any that were removed."""
+    pattern = re.compile(rf"{re.escape(config.name)}\.(plugins|sink-[^.]+)-state")
+    return sorted(filter(pattern.fullmatch, existing))
+
+
+async def group_offsets(config: Config) -> dict[str, Offsets]:
+    """By stage, the copy of its offsets that its group has. A removed stage's group is empty."""
+    pattern = re.compile(rf"{re.escape(config.name)}-({_STAGES})")
+    async with connected(
+        AIOKafkaAdminClient(**client_options(config.kafka)), config.kafka
+    ) as admin:
+        listed = [
+            name for name, *_ in await admin.list_consumer_groups() if pattern.fullmatch(name)
+        ]
+        found = {}
+        for name in listed:
+            [reply] = await admin.describe_consumer_groups([name])
+            if reply.groups[0][5]:  # Its members.
+                offsets = await admin.list_consumer_group_offsets(name)
+                stage = name.removeprefix(f"{config.name}-")
+                found[stage] = {tp: stored.offset for tp, stored in offsets.items()}
+    return found

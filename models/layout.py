@@ -1,0 +1,96 @@
+"""How an installation lies in Kafka: the records of NAME.layout, and its partition counts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import gcd
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+from models.history import Deployment
+from models.versioned import Codec
+
+REPARTITION_KEY = b"repartition"
+_TOPIC_PREFIX = b"topic/"
+
+
+class Repartition(Struct):
+    """An unfinished run of `headwater repartition`. No worker works while one is stored."""
+
+    old: int
+    new: int
+    run: str  # Tells it from a run that has taken its place.
+    topics: list[str]  # Those in which keys were placed by `old`, and which it grows.
+    raw_counts: list[int]  # Every count by which an edge may have placed itself in NAME.raw.
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"a move from {self.old} to {self.new} partitions is unfinished; if its command has "
+            f"stopped, run `headwater repartition {self.new}` again"
+        )
+
+
+class KnownTopic(Struct):
+    """A topic as the workers last saw it."""
+
+    id: str
+    # The values of retention.ms that are ours: one, or two while it is being changed.
+    retention: list[int] = []
+
+
+REPARTITION: Codec[Repartition] = Codec("repartition", Repartition)
+KNOWN_TOPIC: Codec[KnownTopic] = Codec("known topic", KnownTopic)
+
+
+def topic_key(name: str) -> bytes:
+    return _TOPIC_PREFIX + name.encode()
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """The content of NAME.layout."""
+
+    repartition: Repartition | None
+    topics: dict[str, KnownTopic]
+
+    @classmethod
+    def of(cls, table: Mapping[bytes, bytes]) -> Self:
+        topics = {
+            key.removeprefix(_TOPIC_PREFIX).decode(): KNOWN_TOPIC.decode(value)
+            for key, value in table.items()
+            if key.startswith(_TOPIC_PREFIX)
+        }
+        unfinished = table.get(REPARTITION_KEY)
+        return cls(REPARTITION.decode(unfinished) if unfinished else None, topics)
+
+
+class Boundary(NamedTuple):
+    """The point at which an installation went from one partition count to another."""
+
+    old: int
+    new: int
+    time: int
+    offsets: list[int]  # In NAME.readings, by partition.
+
+
+def boundaries(deployments: Iterable[Deployment]) -> list[Boundary]:
+    found, count = [], 0
+    for each in deployments:
+        if count and each.partitions not in (0, count):
+            found.append(Boundary(count, each.partitions, each.time, each.offsets))
+        count = each.partitions or count
+    return found
+
+
+def sharing_keys(partition: int, count: int, other_count: int) -> range:
+    """Which of `other_count` partitions can have a key that is in this one of `count`."""
+    step = gcd(count, other_count)
+    return range(partition % step, other_count, step)
+
+
+def changed_count(topic: str, found: int, partitions: int) -> str:
+    return (
+        f"the topic {topic} has {found} partitions, but its keys are placed in {partitions}, and "
+        f"would lose their state; run `headwater repartition {max(found, partitions)}`"
+    )
