@@ -275,8 +275,9 @@ class Route:
         work.edges.check_silence(work.status.edges, now, line.unbroken)
         for lookup in sorted(self._rules.expected_lookups) if work.task.partition == 0 else ():
             version, keys = self._reference.lookup_keys(lookup)
-            if self._expected.get(lookup) != version:
-                self._expected[lookup] = version
+            # After each edit too, for a rule that has only now come to expect these.
+            if self._expected.get(lookup) != (told := f"{version} {self._shared.fingerprint}"):
+                self._expected[lookup] = told
                 work.packs.broadcast([Expect(lookup, now, keys)])
 
 

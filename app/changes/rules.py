@@ -7,8 +7,13 @@ from app.changes.edit import Change, Edit
 from app.output.terminal import counted
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
+from feeds.conforming import Conformer
 from models.outputs import Alert, from_json
+from models.times import HOUR_MS, format_duration, format_time
 from models.topics import Topics
+from rules.rebuilding.placement import lacking_until, served_since
+from rules.rebuilding.reach import span_of
+from rules.state import NEVER
 
 
 async def judge_rules(edit: Edit) -> None:
@@ -35,6 +40,54 @@ async def judge_rules(edit: Edit) -> None:
     for change in changes:
         for old in filter(losses.get, change.suspects):
             change.refuse_as_unclear(old, losses[old])
+        if change.verdict in ("rebuilt", "new"):
+            change.notes += await _history_read(edit, change, open_in(change))
+            change.notes += _effects(change, open_in(change))
+
+
+async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> list[str]:
+    rules = edit.project.rules
+    oldest = min((alert.since for alert in incidents), default=edit.now)
+    start = oldest - span_of(rules, change.name)
+    async with open_reader(edit.config.kafka) as reader:
+        partitions = await reader.partitions(Topics(edit.config).readings.name)
+        firsts = await reader.starts(partitions)
+        times = await reader.first_times(partitions)
+    reach = _roughly(edit.now - max(start, min(times.values(), default=edit.now)))
+    notes = [f"it reads at least the last {reach} of stored readings, and its alerts wait for that"]
+    kept_from = max((time for tp, time in times.items() if firsts[tp]), default=NEVER)
+    conformer = Conformer(edit.project.feeds, edit.identities, ())
+    lost = [
+        feed.name
+        for feed in edit.of_kind("feed")
+        if feed.before and feed.after and feed.before.keying != feed.after.keying
+        if not conformer.can_rekey(feed.name, feed.before.fields)
+    ]
+    whole_from = max(kept_from, lacking_until(rules, change.name, lost, edit.now))
+    if change.after.type == "window" and whole_from > start:
+        notes.append(f"rows that begin before {format_time(whole_from)} will be partial")
+    if served_since(rules, change.name, edit.history) == len(edit.history):
+        notes.append("that is slower than usual, as they are stored under other keys")
+    return notes
+
+
+def _effects(change: Change, incidents: list[Alert]) -> list[str]:
+    notes = []
+    if change.before and change.before.settings == change.after.settings:
+        notes.append("what it reads has changed")
+    if incidents and change.before.rekeyed != change.after.rekeyed:
+        opened = counted(len(incidents), "open incident")
+        notes.append(f"its keys change, so of its {opened}, any whose key is gone will resolve")
+    elif incidents:
+        notes.append(f"of its {counted(len(incidents), 'open incident')}, any that still hold stay")
+    else:
+        notes.append("it fires for what holds now, and not for what is over")
+    return notes
+
+
+def _roughly(duration: int) -> str:
+    unit = HOUR_MS if duration > 3 * HOUR_MS else 60_000
+    return format_duration(max(-(-duration // unit), 1) * unit)
 
 
 async def _open_alerts(edit: Edit) -> dict[str, list[Alert]]:

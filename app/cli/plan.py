@@ -9,7 +9,7 @@ import click
 from app.changes.edit import Change
 from app.changes.plan import plan_edit
 from app.cli.options import config_option, json_option
-from app.output.terminal import print_json, print_table
+from app.output.terminal import print_json, print_table, wants_json
 from app.project import load_worker_project
 from models.faults import UserError
 
@@ -26,10 +26,10 @@ def command(edited: Path | None, config_file: Path | None, as_json: bool) -> Non
     if not (file := edited or config_file):
         raise UserError("no config given; name the edited one, as in `headwater plan NEW.yaml`")
     edit = asyncio.run(plan_edit(load_worker_project(file)))
-    if as_json:
+    if wants_json(as_json):
         print_json(map(_public, edit.changes))
     else:
-        print_table(("", "", "", ""), map(_row, edit.changes))
+        print_table(("kind", "name", "change", "what that means"), map(_row, edit.changes))
     if refusal := edit.refusal:
         click.secho(f"{refusal}\nThe workers would refuse {file}", err=True, fg="red")
         raise SystemExit(2)

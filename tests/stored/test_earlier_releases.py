@@ -35,6 +35,26 @@ def stored(request, kafka, tmp_path):
     delete_topics(kafka, name)
 
 
+def test_rules_that_are_renamed_and_edited_at_the_upgrade_keep_their_incidents(
+    stored, processes, kafka, tmp_path
+):
+    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    [firing] = read_json(kafka, f"{stored}.alerts")
+    edited = config.read_text().replace("too_warm:", "warm:").replace("sum(temp)", "sum(temp) * 2")
+    config.write_text(edited)
+    processes.worker(config, env)
+    processes.edge(config, env).wait_for_output("is ready")
+
+    sample.send(env, sample.AFTERWARDS)
+
+    alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
+    assert [(a["id"], a["state"]) for a in alerts if a["rule"] == "warm"] == [
+        (firing["id"], "resolved")
+    ]
+    [row] = read_json(kafka, f"{stored}.windows", at_least=1)
+    assert row["values"] == {"total": 70.0, "kinds": 4}
+
+
 def test_work_goes_on_from_its_spool_topics_and_tables(stored, processes, kafka, tmp_path):
     config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
     [firing] = read_json(kafka, f"{stored}.alerts")
