@@ -1,10 +1,11 @@
 """Columns of values as Arrow batches and Parquet files, for sinks, `export` and `query`."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self
 
-from feeds.fields import restorer
+from feeds.widening import fitter, holding_type, is_lost, widened
 from models.columns import Column, Constant, joined
 from models.extras import require
 from models.shapes import Shape, Type
@@ -18,6 +19,14 @@ Columns = Mapping[str, Any]
 GROUP_BYTES = 8 * 2**20
 _BATCH_ROWS = 4_000
 _BATCH_BYTES = 2**20  # Of the columns that may hold an image.
+
+
+@dataclasses.dataclass(slots=True)
+class Misfits:
+    """The columns in which a value was made null, and wider types that would hold more."""
+
+    columns: set[str] = dataclasses.field(default_factory=set)
+    wider: Shape = dataclasses.field(default_factory=dict)
 
 
 def transposed(rows: Sequence[Mapping[str, Any]], shape: Shape) -> Columns:
@@ -39,7 +48,7 @@ class ArrowSchema:
         }
         self.schema = arrow.schema([(name, self._type(type_)) for name, type_ in shape.items()])
 
-    def batch(self, columns: Columns, misfits: set[str] | None = None) -> Any:
+    def batch(self, columns: Columns, misfits: Misfits | None = None) -> Any:
         """A value that does not fit its column raises UnfitValue.
 
         Given `misfits`, it is converted instead, or else is null and its column is named there.
@@ -48,7 +57,7 @@ class ArrowSchema:
             self._arrays(columns, self.shape, misfits), schema=self.schema
         )
 
-    def _arrays(self, columns: Columns, shape: Shape, misfits: set[str] | None) -> list[Any]:
+    def _arrays(self, columns: Columns, shape: Shape, misfits: Misfits | None) -> list[Any]:
         arrays = []
         for name, type_ in shape.items():
             values, field = columns[name], self._arrow.field(name, self._type(type_))
@@ -61,9 +70,11 @@ class ArrowSchema:
             except UnfitValue:
                 if misfits is None:
                     raise
-                fitting = list(map(restorer(type_), values))
-                if fitting.count(None) > list(values).count(None):
-                    misfits.add(name)
+                if (holding := holding_type(type_, values)) != type_:
+                    misfits.wider[name] = widened(misfits.wider.get(name, type_), holding)
+                fitting = list(map(fitter(type_), values))
+                if any(map(is_lost, values, fitting)):
+                    misfits.columns.add(name)
                 arrays.append(self._array(to_cells(fitting, type_), field))
         return arrays
 
@@ -122,14 +133,14 @@ class ParquetWriter:
     def __init__(
         self, file: IO[bytes] | str, shape: Shape, metadata: dict[str, bytes] | None = None
     ) -> None:
-        self._schema = ArrowSchema(shape)
+        self.shape, self._schema = shape, ArrowSchema(shape)
         self._writer = parquet_file_writer(file, self._schema.schema)
         self._groups = RowGroups(self._writer.write_table)
         self._metadata = metadata
         self._large = [n for n, type_ in shape.items() if type_ == "bytes" or is_untyped(type_)]
         self._pending: list[Columns] = []
         self._rows = self._bytes = 0
-        self.misfits: set[str] = set()
+        self.misfits = Misfits()
 
     def __enter__(self) -> Self:
         return self

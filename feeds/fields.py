@@ -14,7 +14,7 @@ from uuid import UUID
 from feeds.numbers import plain_number, whole_number
 from feeds.stamps import moment_reader
 from models.config.formats import FieldSpec, StampStyle
-from models.shapes import Scalar, Type
+from models.shapes import Scalar, Shape, Type
 
 Convert = Callable[[Any], Any]
 
@@ -114,12 +114,7 @@ def restorer(type_: Type) -> Convert:
     if not type_ or type_ == "any":
         return lambda value: value
     if isinstance(type_, dict):
-        members = [(name, restorer(member)) for name, member in type_.items()]
-        return lambda value: (
-            {name: restore(value.get(name)) for name, restore in members}
-            if isinstance(value, dict)
-            else None
-        )
+        return each_member(type_, restorer)
     convert = _to_bytes if type_ == "bytes" else converter(type_)
     native = {"float": float, "str": str, "bool": bool}.get(type_)
 
@@ -130,6 +125,16 @@ def restorer(type_: Type) -> Convert:
             return None
 
     return restore
+
+
+def each_member(shape: Shape, make: Callable[[Type], Convert]) -> Convert:
+    """Converts a nested value member by member. Any other value gives None."""
+    members = [(name, make(member)) for name, member in shape.items()]
+    return lambda value: (
+        {name: convert(value.get(name)) for name, convert in members}
+        if isinstance(value, dict)
+        else None
+    )
 
 
 def number_in(value: Any) -> float | None:

@@ -19,7 +19,7 @@ def is_untyped(type_: Type) -> bool:
 
 
 def to_cells(values: Column, type_: Type) -> Column:
-    return mapped(partial(_to_cell, type_=type_), values) if _holds_untyped(type_) else values
+    return mapped(partial(_to_cell, type_=type_), values) if has_untyped(type_) else values
 
 
 def from_cell(cell: Any, type_: Type) -> Any:
@@ -38,7 +38,7 @@ def _to_cell(value: Any, type_: Type) -> Any:
     return value
 
 
-def _holds_untyped(type_: Type) -> bool:
+def has_untyped(type_: Type) -> bool:
     if type_ and isinstance(type_, dict):
-        return any(map(_holds_untyped, type_.values()))
+        return any(map(has_untyped, type_.values()))
     return is_untyped(type_)

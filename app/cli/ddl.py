@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from agents.sinks.check import check_sinks
-from agents.sinks.files.hive import hive_ddl
+from agents.sinks.files.hive import hive_ddl, type_warnings
 from agents.sinks.plan import plan_sink
 from app.cli.options import config_option
 from app.project import load_project
@@ -31,4 +31,6 @@ def command(config_file: Path, sink: str, table: str | None, location: str | Non
         raise ConfigError(*map(project.loaded.document.locate, own))
     plan = plan_sink(sink, config, shapes, project.extensions)
     location = location or f"file://{folders[sink].path.resolve()}"
+    for warning in type_warnings(plan, folders[sink]):
+        click.echo(f"warning: {warning}", err=True)
     click.echo(hive_ddl(plan, folders[sink], table or sink.replace("-", "_"), location), nl=False)

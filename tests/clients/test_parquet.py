@@ -13,7 +13,7 @@ def written(file, shape, *batches):
     with ParquetWriter(str(file), shape) as writer:
         for columns in batches:
             writer.add(columns)
-    return pyarrow.parquet.read_table(file).to_pydict(), writer.misfits
+    return pyarrow.parquet.read_table(file).to_pydict(), writer.misfits.columns
 
 
 def test_columns_may_be_absent_or_extra_and_any_sequence(tmp_path):

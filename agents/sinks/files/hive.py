@@ -1,8 +1,12 @@
 """The Hive DDL that reads a `files` sink's folder in place."""
 
+from pathlib import Path
+
 from agents.sinks.files.naming import partition_columns
+from agents.sinks.files.stored_types import as_stored, finished_files, shapes_of
 from agents.sinks.inputs import SinkInput
 from agents.sinks.plan import SinkPlan
+from feeds.widening import widened
 from models.config.sinks import FilesSink
 from models.faults import UserError
 from models.shapes import Shape, Type
@@ -35,12 +39,48 @@ def hive_ddl(plan: SinkPlan, sink: FilesSink, table: str, location: str) -> str:
     return "\n".join(lines) + ";\n" + (f"MSCK REPAIR TABLE {name};\n" if partitions else "")
 
 
+def type_warnings(plan: SinkPlan, sink: FilesSink) -> list[str]:
+    """One for each column that some of the folder's files hold in another type than the DDL's."""
+    if sink.format not in _COLUMNAR_TYPES:
+        return []
+    (declared, stored), types = _stored(plan, sink), _COLUMNAR_TYPES[sink.format]
+    warnings = []
+    for name, type_ in declared.items():
+        differing = {file: it[name] for file, it in stored.items() if _differs(type_, it.get(name))}
+        if differing:
+            last = max(differing)
+            ours, theirs = _type(type_, types), _type(differing[last], types)
+            warnings.append(
+                f"{name!r} is declared as {ours}, but is {theirs} in {len(differing):,} of the "
+                f"files, up to {last}. Not every engine converts that; `headwater replay "
+                f"--from-raw --replace {plan.name}`, with --from and --to, writes them again"
+            )
+    return warnings
+
+
+def _differs(declared: Type, stored: "Type | None") -> bool:
+    """A column or a member that a file lacks is only null there."""
+    if isinstance(declared, dict) and isinstance(stored, dict):
+        return any(_differs(member, stored.get(name)) for name, member in declared.items())
+    return stored is not None and stored != declared
+
+
+def _stored(plan: SinkPlan, sink: FilesSink) -> tuple[Shape, dict[Path, Shape]]:
+    """The sink's columns, widened for what its files hold, and each file's own."""
+    today = as_stored({column.name: column.type for column in plan.columns(flat=False)})
+    files = finished_files(sink)
+    stored = dict(zip(files, shapes_of(files, sink.format), strict=True))
+    for shape in stored.values():
+        today = {name: widened(type_, shape.get(name)) for name, type_ in today.items()}
+    return today, stored
+
+
 def _columns(plan: SinkPlan, sink: FilesSink) -> list[tuple[str, str]]:
     if sink.format == "csv":  # Hive's CSV reader knows only strings.
         return [(column.name, "STRING") for column in plan.columns(flat=True)]
     if sink.format != "jsonl":
         types = _COLUMNAR_TYPES[sink.format]
-        return [(column.name, _type(column.type, types)) for column in plan.columns(flat=False)]
+        return [(name, _type(type_, types)) for name, type_ in _stored(plan, sink)[0].items()]
     columns: dict[str, str] = {}
     for one in plan.inputs.each:
         columns |= _json_columns(one, plan.inputs.shape)

@@ -24,17 +24,26 @@ from models.table_values import is_untyped
 
 # `data` is set only for a reading from before a config edit, which its columns cannot hold.
 _META: Shape = ENVELOPE_SHAPE | {"stamp": "time", "data": "any"}
-_NATIVE = {"int": int, "float": float, "str": str, "bool": bool, "time": datetime, "bytes": bytes}
+_NATIVE: dict[str, set[type]] = {
+    "int": {int},
+    "float": {float, int},
+    "str": {str},
+    "bool": {bool},
+    "time": {datetime},
+    "bytes": {bytes},
+}
 
 
 @contextmanager
 def parquet_writer(
-    file: IO[bytes], shapes: Mapping[str, Shape], config: Config
+    file: IO[bytes], shapes: Mapping[str, Shape], config: Config, wider: Shape
 ) -> Iterator[Callable[[ExportBatch], None]]:
-    layout = ReadingColumns(merged_shape(shapes.values()), ("feed", "key", "time", "flags"), _META)
+    """`wider` has the types of columns that need more than their fields'. It gains those found."""
+    fields = merged_shape(shapes.values(), widen=True) | wider
+    layout = ReadingColumns(fields, ("feed", "key", "time", "flags"), _META)
 
     def meta(block: Block) -> dict[str, Column]:
-        unfit = _unfit_data(block, shapes[block.feed])
+        unfit = _unfit_data(block, {name: fields[name] for name in shapes[block.feed]})
         return envelopes_of(block.meta, config) | {"stamp": block.stamps, "data": unfit}
 
     def columns(batch: ExportBatch) -> Columns:
@@ -49,6 +58,7 @@ def parquet_writer(
         contents = Contents(columns=ENVELOPE_SHAPE | {"payload": "bytes"})
     with ParquetWriter(file, contents.columns, {MARK: msgspec.json.encode(contents)}) as writer:
         yield lambda batch: writer.add(columns(batch))
+    wider |= writer.misfits.wider
 
 
 def _unfit_data(block: Block, shape: Shape) -> Column:
@@ -62,11 +72,13 @@ def _fit(column: Column, type_: Type) -> bool:
     if is_untyped(type_):
         return True
     kinds, values = types_in(column), values_of(column)
-    if not kinds <= {NoneType, dict if isinstance(type_, dict) else _NATIVE[type_]}:
+    natives = {dict} if isinstance(type_, dict) else _NATIVE[type_]
+    if not kinds <= {NoneType, *natives}:
         return False
     if isinstance(type_, dict):
         values = [value for value in values if value is not None]
         return all(value.keys() == type_.keys() for value in values) and all(
             _fit([value[name] for value in values], member) for name, member in type_.items()
         )
-    return int not in kinds or max(map(abs, filter(None, values)), default=0) < 2**63
+    whole = (abs(value) for value in values if type(value) is int) if int in kinds else ()
+    return max(whole, default=0) < (2**53 if type_ == "float" else 2**63)

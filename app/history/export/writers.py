@@ -34,13 +34,20 @@ def format_of(file: Path) -> str | None:
 
 @contextmanager
 def writer(
-    file: IO[bytes], format_: str, shapes: Mapping[str, Shape], config: Config
+    file: IO[bytes],
+    format_: str,
+    shapes: Mapping[str, Shape],
+    config: Config,
+    wider: Shape | None = None,
 ) -> Iterator[Write]:
-    """`shapes` are those of the exported feeds: none for raw messages."""
+    """`shapes` are those of the exported feeds: none for raw messages.
+
+    `wider` is as for `parquet_writer`.
+    """
     if format_ == "parquet":
         from app.history.export.parquet import parquet_writer
 
-        with parquet_writer(file, shapes, config) as write:
+        with parquet_writer(file, shapes, config, {} if wider is None else wider) as write:
             yield write
         return
     more = {"several_feeds": True} if len(shapes) > 1 else {}

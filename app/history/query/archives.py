@@ -1,28 +1,34 @@
 """The folders of `files` sinks, as tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from agents.sinks.files.formats import FORMULA
+from agents.sinks.files.stored_types import as_stored, finished_files, shapes_of
 from agents.sinks.plan import SinkPlan, plan_sink
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, columns_with_json, literal, quoted
-from app.history.query.native import listed, read_orc, read_parquet
+from app.history.query.native import listed, parquet_copies, read_parquet, rows_in
 from app.project import Project
-from clients.parquet import transposed
-from feeds.fields import restorer
+from clients.parquet import ParquetWriter, transposed
 from feeds.formats import Undecodable, flowfile
+from feeds.widening import lenient, widened
 from models.config.sinks import FilesSink
 from models.faults import ConfigError, UserError
 from models.raw import MAX_PAYLOAD_BYTES
-from models.shapes import Shape
+from models.shapes import Shape, Type, merged_shape
+from models.table_values import has_untyped
 
 _FLOWFILES: Shape = {"key": "str", "time": "time", "attributes": "any", "content": "bytes"}
-_SQL_TYPES = {"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN", "time": "TIMESTAMPTZ"}
+_SQL_TYPES = {"float": "DOUBLE", "bool": "BOOLEAN", "time": "TIMESTAMPTZ"}
+_WHOLE = literal(r"^(-?\d+)(\.0)?$")
+_BASE64 = literal(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
+_GUARDED = literal(f"^'({FORMULA})")  # The sink put a ' before text that a spreadsheet would run.
 _BYTES_AT_ONCE = 2**18
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -44,18 +50,13 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
     if strange := set(sink.from_) - {*known, "alerts"}:
         raise UserError(f"the sink {name!r} reads the unknown {min(strange)!r}; run `check`")
     plan = plan_sink(name, project.config, known, project.extensions)
-    suffix = "" if sink.format == "raw" else f".{sink.format}"
-    files = [
-        file
-        for file in sorted(sink.path.rglob(f"*{suffix}"))
-        if file.is_file() and not str(file.relative_to(sink.path)).startswith(".")
-    ]
+    files = finished_files(sink)
     if not files:
         database.progress.note(f"{sink.path} holds no finished file of the sink {name!r}")
     if sink.format == "raw":
         return f"FROM read_blob({listed(files or [database.new_file('')])})"
     if sink.format == "flowfile":
-        return _spooled(database, _FLOWFILES, ([row] for row in _flowfiles(files)))
+        return _spooled(database, _FLOWFILES, lambda: ([row] for row in _flowfiles(files)))
     select = _select(database, plan, sink, files)
     is_rows = all(each.kind == "rows" for each in plan.inputs.each)
     return shapes.latest(select) if is_rows else select
@@ -66,40 +67,62 @@ def _select(database: QueryDatabase, plan: SinkPlan, sink: FilesSink, files: lis
     shape = {column.name: column.type for column in columns}
     if sink.format == "jsonl" or not files:
         parts = {column.name: column.envelope for column in columns if column.envelope}
-        batches = ([_row(shown, parts) for shown in some] for some in _objects(files))
-        return _spooled(database, shape, batches)
+        return _spooled(
+            database, shape, lambda: ([_row(it, parts) for it in some] for some in _objects(files))
+        )
     if sink.format == "csv":
-        return _read_csv(files, shape)
-    # Files from before a config edit may lack columns, or have more.
-    empty = _spooled(database, shape, ())
-    found = read_orc(database, files) if sink.format == "orc" else read_parquet(files)
-    return f"SELECT {columns_with_json(shape)} FROM ({empty} UNION ALL BY NAME {found})"
+        return _read_csv(database, files, shape)
+    # Files from before a config edit may lack columns, have more, or have other types.
+    files = parquet_copies(database, files) if sink.format == "orc" else files
+    stored = [as_stored(shape), *shapes_of(files, "parquet")]
+    if has_untyped(merged := merged_shape(stored, widen=True)):
+        older = {name: type_ for name, type_ in merged.items() if name not in shape}
+        return _spooled(database, shape | older, partial(rows_in, files, shape))
+    empty = _spooled(database, shape, tuple)
+    return (
+        f"SELECT {columns_with_json(shape)} FROM ({empty} UNION ALL BY NAME {read_parquet(files)})"
+    )
 
 
-def _read_csv(files: list[Path], shape: Shape) -> str:
-    """The sink put a ' before text that a spreadsheet would have run."""
-    guarded = literal(f"^'({FORMULA})")
-    columns = []
-    for name, type_ in ((quoted(name), type_) for name, type_ in shape.items()):
-        if type_ == "bytes":
-            columns.append(f"from_base64({name}) AS {name}")
-        elif sql_type := _SQL_TYPES.get(str(type_)):
-            columns.append(f"TRY_CAST({name} AS {sql_type}) AS {name}")
-        else:
-            columns.append(f"regexp_replace({name}, {guarded}, '\\1') AS {name}")
+def _read_csv(database: QueryDatabase, files: list[Path], shape: Shape) -> str:
     blank = ", ".join(f"NULL::VARCHAR AS {quoted(name)}" for name in shape)
     dialect = """header = true, delim = ',', quote = '"', escape = '"', all_varchar = true"""
     found = f"FROM read_csv({listed(files)}, {dialect}, union_by_name = true)"
     texts = f"SELECT {blank} WHERE false UNION ALL BY NAME {found}"
+    # For each column: whether a cell is not of its type, and whether only a float would do.
+    lost = (
+        f"count({_from_text(name, widened(type_, 'float'))}) < count({quoted(name)}), "
+        f"count({_from_text(name, type_)}) < count({_from_text(name, widened(type_, 'float'))})"
+        for name, type_ in shape.items()
+    )
+    [answers] = database.connection.sql(f"SELECT {', '.join(lost)} FROM ({texts})").fetchall()
+    database.note_misfits(compress(shape, answers[::2]))
+    holding = shape | {it: widened(shape[it], "float") for it in compress(shape, answers[1::2])}
+    columns = (f"{_from_text(name, holding[name])} AS {quoted(name)}" for name in shape)
     return f"SELECT * REPLACE ({', '.join(columns)}) FROM ({texts})"
 
 
-def _spooled(database: QueryDatabase, shape: Shape, batches: Iterable[list[dict[str, Any]]]) -> str:
-    typed = restorer(shape)
-    with database.spool(shape) as (writer, select):
-        for rows in batches:
+def _from_text(column: str, type_: Type) -> str:
+    """NULL for a cell that is not of that type."""
+    name = quoted(column)
+    if type_ == "bytes":
+        return f"from_base64(if(regexp_full_match({name}, {_BASE64}), {name}, NULL))"
+    if type_ == "int":  # A cast would round.
+        return f"TRY_CAST(nullif(regexp_extract({name}, {_WHOLE}, 1), '') AS BIGINT)"
+    if sql_type := _SQL_TYPES.get(str(type_)):
+        return f"TRY_CAST({name} AS {sql_type})"
+    return f"regexp_replace({name}, {_GUARDED}, '\\1')"
+
+
+def _spooled(
+    database: QueryDatabase, shape: Shape, batches: Callable[[], Iterable[list[dict[str, Any]]]]
+) -> str:
+    def fill(writer: ParquetWriter) -> None:
+        typed = lenient(writer.shape)
+        for rows in batches():
             writer.add(transposed(list(map(typed, rows)), shape))
-    return select
+
+    return database.spooled(shape, fill)
 
 
 def _row(shown: dict[str, Any], parts: dict[str, str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -101,7 +101,20 @@ class QueryDatabase:
         file = self.new_file(".parquet")
         with ParquetWriter(str(file), shape) as writer:
             yield writer, f"SELECT {columns_with_json(shape)} FROM read_parquet({literal(file)})"
-        for name in sorted(writer.misfits):
+        if not writer.misfits.wider:
+            self.note_misfits(writer.misfits.columns)
+
+    def spooled(self, shape: Shape, fill: Callable[[ParquetWriter], object]) -> str:
+        """As `spool`, for values that may be from before an edit to their fields' types."""
+        while True:
+            with self.spool(shape) as (writer, select):
+                fill(writer)
+            if not writer.misfits.wider:
+                return select
+            shape = shape | writer.misfits.wider
+
+    def note_misfits(self, columns: Iterable[str]) -> None:
+        for name in sorted(columns):
             self.progress.note(f"some values of {name!r} had another type then, and are NULL here")
 
     @contextmanager
@@ -152,7 +165,9 @@ class QueryDatabase:
 def columns_with_json(shape: Shape) -> str:
     """Every column, with those of no fixed type, which are stored as text, as JSON."""
     loose = [quoted(name) for name, type_ in shape.items() if is_untyped(type_)]
-    return f"* REPLACE ({', '.join(f'{n}::JSON AS {n}' for n in loose)})" if loose else "*"
+    # What was stored while a field was a `str` is no JSON.
+    casts = (f"if(json_valid({n}), {n}::JSON, to_json({n})) AS {n}" for n in loose)
+    return f"* REPLACE ({', '.join(casts)})" if loose else "*"
 
 
 @contextmanager

@@ -22,8 +22,8 @@ from app.output.progress import Progress
 from app.project import Project
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
-from clients.parquet import Columns, transposed
-from feeds.fields import restorer
+from clients.parquet import Columns, ParquetWriter, transposed
+from feeds.widening import lenient
 from models.blocks import Block
 from models.faults import UserError
 from models.ordered import OrderedBlocks
@@ -122,7 +122,7 @@ class HistoryTables:
         rule: str | None = None,
         change: Callable[[Shown], Shown] = lambda shown: shown,
     ) -> Batches:
-        extent, typed = await self._extent(topic, progress), restorer(shape)
+        extent, typed = await self._extent(topic, progress), lenient(shape)
         holding = msgspec.json.encode(rule) if rule else b""
         async with aclosing(outputs(self._config.kafka, extent, progress, holding=holding)) as each:
             async for batch in each:
@@ -141,10 +141,10 @@ class HistoryTables:
             async with open_reader(self._config.kafka) as reader:
                 firing = await reader.table(self._topics.open_alerts.name)
             rows = map(change, map(msgspec.json.decode, firing.values()))
-            yield transposed(list(map(restorer(shape), rows)), shape)
+            yield transposed(list(map(lenient(shape), rows)), shape)
 
     async def _dead(self, progress: Progress) -> Batches:
-        config, typed = self._config, restorer(shapes.DEAD)
+        config, typed = self._config, lenient(shapes.DEAD)
         extent, redriven = await self._extent(self._topics.dead, progress), Redriven(config)
         found = letters(config, extent, Choice(), await redriven.catch_up(), progress)
         async with aclosing(found):
@@ -166,14 +166,15 @@ def _table(
     read: Read,
     refine: Callable[[str], str] = str,
 ) -> QueryTable:
-    async def load(database: QueryDatabase) -> str:
-        with database.spool(shape) as (writer, select):
-            async with aclosing(read(database.progress)) as batches:
-                async for batch in batches:
-                    writer.add(batch)
-        return refine(select)
+    async def fill(progress: Progress, writer: ParquetWriter) -> None:
+        async with aclosing(read(progress)) as batches:
+            async for batch in batches:
+                writer.add(batch)
 
-    return QueryTable(about, lambda database: run(load(database)), shape)
+    def load(database: QueryDatabase) -> str:
+        return refine(database.spooled(shape, lambda writer: run(fill(database.progress, writer))))
+
+    return QueryTable(about, load, shape)
 
 
 def _unstored(rule: str, database: QueryDatabase) -> str:

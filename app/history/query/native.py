@@ -1,12 +1,19 @@
 """Files that bring their own types."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from app.history.query.database import QueryDatabase, literal
 from models.extras import require
 from models.faults import UserError
+from models.shapes import Shape
+from models.table_values import from_cell, has_untyped
+
+_ROWS_AT_ONCE = 500
 
 
 def read_parquet(files: Sequence[Path]) -> str:
@@ -14,7 +21,24 @@ def read_parquet(files: Sequence[Path]) -> str:
 
 
 def read_orc(database: QueryDatabase, files: Sequence[Path]) -> str:
-    """DuckDB has no reader for it, so each file is copied to Parquet, a stripe at a time."""
+    return read_parquet(parquet_copies(database, files))
+
+
+def rows_in(files: Sequence[Path], shape: Shape) -> Iterator[list[dict[str, Any]]]:
+    """Of Parquet files, in which the shape's fields of no fixed type are JSON text."""
+    loose = [name for name, type_ in shape.items() if has_untyped(type_)]
+    for file in files:
+        with require("pyarrow.parquet", "query").ParquetFile(file) as reader:
+            for batch in reader.iter_batches(_ROWS_AT_ONCE):
+                rows = batch.to_pylist()
+                for row, name in product(rows, loose):
+                    with suppress(ValueError, TypeError, AttributeError):  # It had a type then.
+                        row[name] = from_cell(row.get(name), shape[name])
+                yield rows
+
+
+def parquet_copies(database: QueryDatabase, files: Sequence[Path]) -> list[Path]:
+    """DuckDB has no reader for ORC, so each file is copied, a stripe at a time."""
     arrow, orc, parquet = (require(f"pyarrow{part}", "query") for part in ("", ".orc", ".parquet"))
     copies = []
     for file in files:
@@ -26,7 +50,7 @@ def read_orc(database: QueryDatabase, files: Sequence[Path]) -> str:
                     writer.write_batch(reader.read_stripe(stripe))
         except (arrow.ArrowException, OSError) as error:
             raise UserError(f"cannot read {file} as ORC: {error}") from None
-    return read_parquet(copies)
+    return copies
 
 
 def listed(files: Sequence[Path]) -> str:
