@@ -12,6 +12,8 @@ from itertools import accumulate, chain, repeat
 from operator import attrgetter
 from typing import Any, Self, overload
 
+import msgspec
+
 from agents.sinks.interface import Event, Position
 from models.blocks import Block
 from models.columns import Column, Rows, picked, rows_by_value, rows_where
@@ -48,6 +50,14 @@ class _Part:
     @cached_property
     def outputs(self) -> Sequence[Any]:
         return [event.output for event in self.events]
+
+    @cached_property
+    def identified_jsons(self) -> Sequence[bytes]:
+        ids = map(msgspec.json.encode, self.ids)
+        return [
+            shown if output else b'%b,"id":%b}' % (shown[:-1], id_)
+            for shown, output, id_ in zip(self.jsons, self.outputs, ids, strict=True)
+        ]
 
     def event(self, number: int) -> Event:
         return self.events[number]
@@ -172,6 +182,10 @@ class Events(Sequence[Event]):
     def ids(self) -> list[str]:
         return self._each("ids")
 
+    def identified_jsons(self) -> list[bytes]:
+        """As `jsons`, with its `id` added to each reading, which has none of its own."""
+        return self._each("identified_jsons")
+
     def jsons(self) -> list[bytes]:
         return self._each("jsons")
 
@@ -206,9 +220,12 @@ class Events(Sequence[Event]):
             values += getattr(part, name)[start:stop]
         return values
 
-    def _own_spans(self) -> Iterator[_Span]:
+    def _own_spans(self) -> list[_Span]:
         rows, starts = self._rows, self._starts
-        for number in range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop)):
-            part, start, stop = self._spans[number]
-            shift = start - starts[number]
-            yield (part, max(start, rows.start + shift), min(stop, rows.stop + shift))
+        first, last = bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop) - 1
+        if spans := self._spans[first : last + 1]:
+            part, start, _ = spans[-1]
+            spans[-1] = part, start, start + rows.stop - starts[last]
+            part, start, stop = spans[0]
+            spans[0] = part, start + rows.start - starts[first], stop
+        return spans

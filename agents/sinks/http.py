@@ -37,7 +37,7 @@ class HttpWriter(Sink):
     async def write(self, events: Sequence[Event]) -> None:
         events = Events.of(events)
         key = stable_id(ids) if len(ids := events.ids()) > 1 else ids[0]
-        is_retry = self._is_retry(key, events[0])
+        is_retry = self._is_retry(key, events)
         if key != self._undecided[0]:
             self._undecided = key, time.time()
         try:
@@ -47,13 +47,13 @@ class HttpWriter(Sink):
             raise
         self._undecided = "", 0.0
 
-    def _is_retry(self, key: str, first: Event) -> bool:
+    def _is_retry(self, key: str, events: Events) -> bool:
         """Whether the receiver may still be at work on an earlier request with this key."""
         now, (undecided, since) = time.time(), self._undecided
         if key == undecided and now - since < _UNDECIDED_S:
             return True
         # The worker that ran before this one may have sent it.
-        return first.written / 1000 < self._started > now - self._sink.timeout / 1000
+        return now - self._sink.timeout / 1000 < self._started > events[0].written / 1000
 
     async def _request(self, key: str, events: Events, is_retry: bool) -> None:
         self._session = self._session or self._open()
@@ -86,17 +86,8 @@ class HttpWriter(Sink):
         if self._sink.format == "wso2_json":
             shown = [msgspec.json.encode(wso2.json_event(event)) for event in events]
         else:
-            shown = self._own(events)
+            shown = events.identified_jsons()  # Batches may be cut otherwise after a restart.
         return b"[%b]" % b",".join(shown) if self._sink.batch else shown[0]
-
-    @staticmethod
-    def _own(events: Events) -> list[bytes]:
-        """Batches may be cut otherwise after a restart, so a reading carries its id too."""
-        ids = map(msgspec.json.encode, events.ids())
-        return [
-            shown if output else b'%b,"id":%b}' % (shown[:-1], id_)
-            for shown, output, id_ in zip(events.jsons(), events.outputs(), ids, strict=True)
-        ]
 
     def _open(self) -> aiohttp.ClientSession:
         sink = self._sink
