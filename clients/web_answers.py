@@ -11,13 +11,13 @@ from clients.activity import advance
 from clients.retries import Trouble, retry_after_s
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
-from feeds.births import Births
 from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
 from feeds.references import References
 from feeds.router import Messages, Router
+from feeds.unique import Seen
 from models.problems import LOOKUP_FAILING, Problem, Reporter
 from models.readings import NO_META
 from models.times import now_ms
@@ -54,13 +54,13 @@ class WebAnswers:
         router: Router,
         messages: Messages,
         as_feed: str | None = None,
-        births: Births | None = None,
+        seen: Seen | None = None,
     ) -> None:
         now = now_ms()
         # One round for each step at most, since a URL may rest on an earlier step's answer.
         for _ in self._services:
             asked = defaultdict(list)
-            for request in router.missing_answers(messages, now, as_feed, births):
+            for request in router.missing_answers(messages, now, as_feed, seen):
                 asked[self._services[request.feed, request.step]].append(request)
             if not asked:
                 break

@@ -33,7 +33,7 @@ def path_steps(path: str) -> list[str]:
 
 
 def follow(value: Any, steps: Sequence[str]) -> Any:
-    """What lies at a path within a record, or ABSENT."""
+    """What lies at a path within a record, or ABSENT. All within a null is null."""
     for step in steps:
         if type(value) is dict or isinstance(value, Mapping):
             if step in value:
@@ -43,7 +43,7 @@ def follow(value: Any, steps: Sequence[str]) -> Any:
         elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
         else:
-            return ABSENT
+            return None if value is None else ABSENT
     return value
 
 

@@ -19,6 +19,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from feeds.clock_pace import MESSAGES_TO_DECIDE, SHORTEST_EVIDENCE_MS, pace_error
 from feeds.feedset import FeedSet
 from feeds.held import HELD, SuspectReading, SuspectReadings
 from feeds.journal import Journal
@@ -34,10 +35,8 @@ SMALLEST_STEP_MS = 10_000
 SHORTEST_HOLD_MS = 15_000
 LONGEST_HOLD_MS = 6 * HOUR_MS
 MAX_KEYS = 250_000  # Of one feed, in one partition.
-_MESSAGES_TO_DECIDE = 3
 _AGREEMENT_MS = 30_000
 _USUAL_LAG_MS = 2_000
-_SHORTEST_EVIDENCE_MS = 200
 _JITTER_MS = 5_000
 
 _Arrival = tuple[int, int, int]  # Tells a message from its neighbours.
@@ -91,7 +90,7 @@ class _Clock(Struct, array_like=True, omit_defaults=True, gc=False):
     def usual_lag(self) -> int:
         """A device may always be a little behind. The lag of a backlog says nothing of that."""
         lag = self.received - self.time
-        is_steady = _pace_error(self.time - self.time_before, self.pace) <= 0 < self.pace
+        is_steady = pace_error(self.time - self.time_before, self.pace) <= 0 < self.pace
         return lag if lag <= _USUAL_LAG_MS or is_steady else 0
 
 
@@ -327,7 +326,7 @@ class _FeedClocks:
             readings += self._dismiss(key, clock)
             clock.step, clock.time = None, newest
         if clock.suspects and _continues(clock, meta, newest):
-            if not clock.suspects.keep_pace or clock.suspects.messages < _MESSAGES_TO_DECIDE:
+            if not clock.suspects.keep_pace or clock.suspects.messages < MESSAGES_TO_DECIDE:
                 return readings + self._hold(key, clock, family)
             readings += self._decide(key, clock)
             return readings + self._shifted(family, _offset(clock))
@@ -473,17 +472,12 @@ def _patience(pace: int) -> int:
     return min(max(pace * 5 // 2, SHORTEST_HOLD_MS), LONGEST_HOLD_MS)
 
 
-def _pace_error(stamped: int, passed: int) -> float:
-    """By how much more than is usual the stamps' advance differs from the time that has passed."""
-    return abs(stamped - passed) - min(0.35 * max(stamped, passed), 2_000 + 0.1 * stamped)
-
-
 def _continues(clock: _Clock, meta: Meta, stamp: int) -> bool:
     """Add a message to the suspects, unless it is clearly not of the same clock."""
     suspects, received = clock.suspects, meta.received
     assert suspects
     stamped = stamp - suspects.first_stamp
-    error = _pace_error(stamped, received - suspects.first_received)
+    error = pace_error(stamped, received - suspects.first_received)
     in_whole_minutes = not stamp % 60_000 and not suspects.first_stamp % 60_000
     if stamp < suspects.last_stamp or error > (60_000 if in_whole_minutes else _JITTER_MS):
         return False
@@ -493,5 +487,5 @@ def _continues(clock: _Clock, meta: Meta, stamp: int) -> bool:
     suspects.last, suspects.last_stamp = _arrival(meta), stamp
     suspects.least_lag = min(suspects.least_lag, received - stamp)
     suspects.messages += 1
-    suspects.keep_pace = error <= 0 and stamped >= _SHORTEST_EVIDENCE_MS
+    suspects.keep_pace = error <= 0 and stamped >= SHORTEST_EVIDENCE_MS
     return True

@@ -208,7 +208,7 @@ class Delivery:
             letter = self._fail(last, feed, line, meta, alone=len(unread_lines) == 1)
             letter.partial = line.payload is payload
             yield last
-        if not taken:
+        if not taken and (refusals or not entrances.ignores(meta.topic)):
             self._refused.append(meta)
             self._letters.post(
                 row, last, _why_refused(refusals, entrances, meta), payload, meta, None
@@ -259,6 +259,8 @@ class Delivery:
             if way.first_line:
                 way.first_line(block)
             decoded[block.feed].append(block)
+        pack = self._at_once.between(since, until)
+        out.notices = pack.notices
         for _ in way.pipeline.run(decoded, out, pauses, way.derives):
             yield from _pause(pauses)
         if way.first_line:
@@ -267,7 +269,6 @@ class Delivery:
             self._fail_reading(failure)
         for file in self._files_with_letters:
             file.mark_letters()
-        pack = self._at_once.between(since, until)
         pack.blocks += out.blocks
         counts = {feed: each for feed, each in out.counts.items() if each.decoded}
         letters, refused = self._letters, self._refused

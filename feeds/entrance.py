@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from feeds.absence import absent_in, mark_of
 from feeds.cells import Cells
 from feeds.fields import converter, field_converter
 from feeds.formats import Decoder
-from feeds.matching import Matcher, matcher, remembering
+from feeds.matching import Matcher, ignorer, matcher, remembering
 from feeds.plan import FeedPlan
 from feeds.steps import Mode, with_fields
 from models.blocks import Block
@@ -27,8 +28,12 @@ class TopicFields:
     def entrance(self, source: str) -> "Entrance":
         plan = self._plan
         assert plan.decoder
-        match = self._matcher(self._mode.source_type(source)) if plan.config.match else None
-        return Entrance(plan.name, match, plan.decoder, self.fill)
+        patterns, kind = plan.config.match, self._mode.source_type(source)
+        if not patterns:
+            return Entrance(plan.name, None, plan.decoder, self.fill)
+        is_fallback = plan.name in self._mode.unmatched
+        match, ignores = matcher(patterns, kind), ignorer(patterns, kind)
+        return Entrance(plan.name, match, plan.decoder, self.fill, ignores, is_fallback)
 
     def fill(self, block: Block, *_: object) -> Block | None:
         """The rows whose topics fit, with their captured fields."""
@@ -42,22 +47,26 @@ class TopicFields:
             block.flags = mapped(lambda old, new: old + new[1], block.flags, found)
         for name in self._plan.captured:
             column = mapped(lambda it, old, n=name: it[0].get(n, old), found, block.field(name))
+            if self._plan.marks_absence:
+                absent = absent_in(block, name)
+                absent = mapped(lambda it, was, n=name: was and n not in it[0], found, absent)
+                with_fields(block, {mark_of(name): absent})
             with_fields(block, {name: column})
         return block
 
     def _captured(self, source: str, topic: str | None) -> Captured | None:
+        """Where `match` is skipped, a topic that fits still fills its fields."""
         unmatched: Captured | None = ({}, ()) if self._plan.name in self._mode.unmatched else None
         return self._by_type(self._mode.source_type(source))(topic) or unmatched
 
     def _remembering(self, source_type: str) -> Callable[[str | None], Captured | None]:
-        match = self._matcher(source_type)
-        return remembering(lambda t: None if (texts := match(t)) is None else self._capture(texts))
-
-    def _matcher(self, source_type: str) -> Matcher:
-        """Where `match` is skipped, a topic that fits still fills its fields."""
         match = matcher(self._plan.config.match or (), source_type)
-        is_skipped = self._plan.name in self._mode.unmatched
-        return (lambda topic: match(topic) or {}) if is_skipped else match
+
+        def captured(topic: str | None) -> Captured | None:
+            return None if (texts := match(topic)) is None else self._capture(texts)
+
+        remembered = remembering(captured)
+        return lambda topic: remembered(topic) or captured(topic)
 
 
 class Entrance(NamedTuple):
@@ -68,6 +77,8 @@ class Entrance(NamedTuple):
     decoder: Decoder
     # What is done to the rows once they are typed.
     finish: Callable[[Block], Block | None]
+    ignores: Callable[[str | None], bool | None] = lambda topic: False
+    is_fallback: bool = False  # It also takes a message whose topic fits no feed.
 
     def block(self, places: Sequence[int], cells: Cells, meta: Columns) -> Block | None:
         data, flags, stamps = self.decoder.type_cells(cells)
@@ -86,9 +97,18 @@ class Entrances:
         """The numbers of those that want a message of this topic."""
         return self._fitting(topic) if (known := self._remembered(topic)) is None else known
 
+    def ignores(self, topic: str | None) -> bool:
+        """Whether a feed names it with `!`, so that it is no dead letter if none takes it."""
+        return any(each.ignores(topic) for each in self.all)
+
     def _fitting(self, topic: str | None) -> tuple[int, ...]:
-        numbered = enumerate(self.all)
-        return tuple(n for n, each in numbered if not each.match or each.match(topic) is not None)
+        fits = [each.match and each.match(topic) is not None for each in self.all]
+        is_open = not any(fits) and not self.ignores(topic)
+        return tuple(
+            number
+            for number, (each, its_own) in enumerate(zip(self.all, fits, strict=True))
+            if its_own or not each.match or (each.is_fallback and is_open)
+        )
 
 
 def capturer(plan: FeedPlan) -> Callable[[Mapping[str, str]], Captured]:

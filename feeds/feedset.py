@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from feeds.enrich.lookups import LookupPlan
+from feeds.hold_plan import hold_faults, hold_warnings, plan_hold
+from feeds.key_memory import HELD, LISTENED, PREVIOUS
 from feeds.plan import FeedPlan, Planner
 from models.config import Config
 from models.config.feeds import Feed
@@ -23,7 +25,7 @@ class FeedSet:
         self.lookups: dict[str, LookupPlan] = {}
         self.plans: dict[str, FeedPlan] = {}  # Each after those that it reads or enriches from.
         self.shapes: dict[str, Shape] = {}
-        if faults := [*self._plan_lookups(), *self._plan_feeds(extensions)]:
+        if faults := [*self._plan_lookups(), *self._plan_feeds(extensions), *self._plan_holds()]:
             raise ConfigError(*faults)
         self.shapes[SYSTEM] = SYSTEM_SHAPE
         self.enriched: dict[str, Enriched] = {}
@@ -72,6 +74,39 @@ class FeedSet:
             if below.intersection(plan.parents):
                 below.add(name)
         return above, below
+
+    def entrances(self, feed: str) -> list[FeedPlan]:
+        """All the feeds that decode for this one. Its `entrance` is the first."""
+        first = self.entrance(feed)
+        return [first, *(it for it in self.ancestry(feed) if it.sources and it is not first)]
+
+    def remembers_keys(self, feed: str) -> bool:
+        """Whether its readings pass a feed that holds, or that drops consecutive repeats."""
+        above, below = self.lineage(feed)
+        return any(name in above or name in below for _, name in self.key_memories)
+
+    def ancestry(self, feed: str) -> list[FeedPlan]:
+        """The plans of the feeds that this one derives from, in order, and then its own."""
+        above, _ = self.lineage(feed)
+        return [plan for name, plan in self.plans.items() if name in above]
+
+    @property
+    def key_memories(self) -> list[tuple[str, str]]:
+        """The kinds of entry that each feed keeps for its keys."""
+        kept = [
+            (kind, n) for n, plan in self.plans.items() if plan.hold for kind in (HELD, LISTENED)
+        ]
+        repeats = (n for n, plan in self.plans.items() if plan.unique and plan.unique.consecutive)
+        return kept + [(PREVIOUS, name) for name in repeats]
+
+    def _plan_holds(self) -> Iterator[Fault]:
+        for plan in (each for each in self.plans.values() if each.config.hold):
+            ancestry = self.ancestry(plan.name)
+            plan.hold = plan_hold(self.config, ancestry)
+            yield from hold_faults(ancestry)
+            for each in (each for each in ancestry if not each.marks_absence):
+                each.marks_absence = True
+                each.decoder = each.decoder and each.decoder.marking_absence()
 
     def _plan_lookups(self) -> Iterator[Fault]:
         for name, lookup in self.config.lookups.items():
@@ -135,6 +170,7 @@ class FeedSet:
                 remedy = f"add a feed with `from: {source}`"
                 yield Fault(("sources", source), problem, remedy, warning=True)
         for name, plan in self.plans.items():
+            yield from hold_warnings(self.ancestry(name)) if plan.hold else ()
             types = {self.config.sources[source].type for source in plan.sources}
             if plan.edge_filter and types == {"kafka"}:
                 problem = "a `kafka` source passes no edge"

@@ -15,7 +15,6 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _PIECE_ENTRIES = 256
-_LARGEST_PIECE_ENTRIES = 4096
 
 
 class Journal(Generic[K, V]):
@@ -23,6 +22,8 @@ class Journal(Generic[K, V]):
 
     Whoever changes a value in place must also put it in `changed`.
     """
+
+    largest_piece = 4096  # Entries.
 
     def __init__(
         self, key: Any, value: Any, limit: int, last_used: Callable[[V], int], prefix: bytes = b""
@@ -69,7 +70,7 @@ class Journal(Generic[K, V]):
         self.changed.clear()
         changes: Changes = []
         entries, self._open = iter(self._open.items()), {}
-        while piece := dict(islice(entries, _LARGEST_PIECE_ENTRIES)):
+        while piece := dict(islice(entries, self.largest_piece)):
             changes.append((self._name(self._closed), self._codec.encode(piece)))
             if len(piece) < _PIECE_ENTRIES:
                 self._open = piece

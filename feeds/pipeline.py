@@ -9,11 +9,13 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from feeds.absence import marks, without_marks
 from feeds.entrance import TopicFields
 from feeds.feedset import FeedSet
+from feeds.hold import Hold
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
+from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps, with_fields
 from feeds.timing import Timing, local_time_steps
 from feeds.work import twin_steps, work_steps
 from models.blocks import Block
@@ -49,6 +51,7 @@ class Pipeline:
             )
             for plan in plans
         ]
+        self._holds = [Hold(plan.name, plan.hold) for plan in plans if plan.hold]
         # How far a reading's place is from its parent's, and how many places each needs.
         self._offsets: dict[tuple[str, str], int] = {}
         room: dict[str, int] = {}
@@ -68,6 +71,8 @@ class Pipeline:
             name = feed.plan.name
             given = decoded.get(name, ())
             finished = [block for block in given if block.keys[0] is not None]
+            for each in finished if feed.plan.marks_absence else ():
+                with_fields(each, marks(each, feed.plan.shape))
             fresh = [block for block in given if block.keys[0] is None]
             parents = [made[each] for each in feed.plan.parents if derives and each in made]
             if (fresh or parents) and (
@@ -76,7 +81,11 @@ class Pipeline:
                 finished.append(block)
             if finished:
                 made[name] = Block.merged(finished)
-                self._keep(made[name], out)
+                self._keep(
+                    without_marks(made[name]) if feed.plan.marks_absence else made[name], out
+                )
+        for hold in self._holds:
+            hold.take_beats(out)
         self._references.add_remaining(out.additions)
         for name in out.counts.keys() - self.mode.emitting:
             del out.counts[name]
@@ -126,5 +135,6 @@ class Pipeline:
 def fill_in(plan: FeedPlan, block: Block, out: StepOutput) -> Block:
     """One input of a feed may lack the fields of another."""
     blank = Constant(None, len(block))
-    block.data = {name: block.data.get(name, blank) for name in plan.incoming}
+    absent = marks(block, plan.incoming) if plan.marks_absence else {}
+    block.data = {name: block.data.get(name, blank) for name in plan.incoming} | absent
     return block

@@ -7,6 +7,7 @@ from feeds.enrich.lookups import LookupPlan
 from feeds.enrich.steps import EnrichStep, build_step
 from feeds.formats import Decoder, build_decoder
 from feeds.formats.base import POSITIONS
+from feeds.hold_plan import HoldPlan
 from feeds.matching import captured_names
 from models.config.feeds import Feed, Unique
 from models.config.formats import FieldSpec
@@ -38,6 +39,8 @@ class FeedPlan:
     captured: list[str] = field(default_factory=list)  # The fields that `match` fills.
     incoming: Shape = field(default_factory=dict)  # Before `enrich`.
     stamp: Expression | None = None  # Where the stamp is computed from those.
+    hold: HoldPlan | None = None
+    marks_absence: bool = False  # It holds, or a feed that derives from it does.
     steps: list[EnrichStep] = field(default_factory=list)
     computed: dict[str, Expression] = field(default_factory=dict)
     key: Expression | None = None
@@ -136,6 +139,11 @@ class Planner:
 
     def _incoming(self) -> Shape:
         plan = self._plan
+        for pattern in self._feed.match or ():
+            try:
+                plan.captured += [n for n in captured_names(pattern) if n not in plan.captured]
+            except ValueError as error:
+                self._fault("match", str(error), "")
         inputs = [self._shapes[parent] for parent in plan.parents]
         if plan.sources:
             plan.decoder = self._decoder(inputs)
@@ -149,11 +157,6 @@ class Planner:
             if shape.setdefault(name, type_) != type_:
                 problem = f"the inputs give {name!r} different types"
                 self._fault("from", problem, "convert it with `set`, or leave it out with `select`")
-        for pattern in self._feed.match or ():
-            try:
-                plan.captured += [n for n in captured_names(pattern) if n not in plan.captured]
-            except ValueError as error:
-                self._fault("match", str(error), "")
         for name in plan.captured:
             if isinstance(shape.setdefault(name, "str"), dict) or shape[name] == "any":
                 self._fault("match", f"{name!r} is a field already", "choose another name")
@@ -162,15 +165,14 @@ class Planner:
     def _decoder(self, parents: list[Shape]) -> Decoder:
         """`index` and `list_index` need no declaring, if nothing else has those names."""
         feed = self._feed
-        decoder = build_decoder(feed, self._path, self._extensions)
+        decoder = build_decoder(feed, self._path, self._extensions, self._plan.captured)
         texts = [feed.time and feed.time.expr, feed.key, feed.where, feed.edge_filter]
         texts += [*feed.set.values(), *(feed.select or ())]
-        texts += feed.unique.fields if feed.unique else ()
+        texts += (feed.unique and feed.unique.fields) or ()
         texts += (text for step in feed.enrich.values() for text in step.by or ())
         used = {path[0] for text in texts if text for path in paths_in(text)}
-        taken = set(decoder.shape).union(feed.enrich, *parents)
+        taken = set(decoder.shape).union(feed.enrich, self._plan.captured, *parents)
         taken |= {n for n, text in feed.set.items() if (n,) not in paths_in(text)}
-        taken |= {n for n in POSITIONS if any(f"{{{n}}}" in each for each in feed.match or ())}
         self._positions = [name for name in POSITIONS if name in used - taken]
         if not self._positions:
             return decoder
@@ -178,7 +180,7 @@ class Planner:
             n: FieldSpec.model_validate({"type": "int", "from": f"#{n}"}) for n in self._positions
         }
         feed = feed.model_copy(update={"fields": feed.fields | added})
-        return build_decoder(feed, self._path, self._extensions)
+        return build_decoder(feed, self._path, self._extensions, self._plan.captured)
 
     def _stamp(self) -> None:
         """The decoder finds a stamp that is sent as it is. Any other is computed from fields."""
@@ -235,7 +237,8 @@ class Planner:
             unique = Unique.model_validate({"fields": plan.decoder.unique})
         if unique:
             # A field whose name is no identifier can still be named plainly here.
-            texts = [f"field({text!r})" if text in plan.shape else text for text in unique.fields]
+            named = unique.fields or ()
+            texts = [f"field({text!r})" if text in plan.shape else text for text in named]
             checked = [self._check(text, "unique", keyed=True) for text in texts]
             plan.unique, plan.unique_values = unique, list(filter(None, checked))
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
-from feeds.births import Births
 from feeds.delivery import Delivery, Routed, Way
 from feeds.enrich.web import WebRequest
 from feeds.entrance import Entrances
@@ -70,10 +69,12 @@ class Router:
         """
         return self._deliver(messages, as_feed, False, partial(StepOutput, seen))
 
-    def route_rows(self, feed: str, rows: Sequence[Row], seen: Seen) -> Routed:
-        """As `route` for that feed, for rows that are decoded already, with all of its fields."""
+    def route_rows(
+        self, feed: str, rows: Sequence[Row], seen: Seen, entrance: str | None = None
+    ) -> Routed:
+        """As `route` for that feed, for rows that have the fields of one that decodes for it."""
         pipeline, out = self._way(feed, None, None, False).pipeline, StepOutput(seen)
-        entrance, step = self._feedset.entrance(feed).name, pipeline.places_per_row
+        entrance, step = entrance or self._feedset.entrance(feed).name, pipeline.places_per_row
         block = Block.decoded(
             entrance,
             range(0, len(rows) * step, step),
@@ -94,13 +95,14 @@ class Router:
         messages: Messages,
         now: int = 0,
         as_feed: str | None = None,
-        births: Births | None = None,
+        seen: Seen | None = None,
     ) -> set[WebRequest]:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
         requests: set[WebRequest] = set()
         if self._references.answers:
-            seen = Seen(births=births.draft() if births else None)
-            new_output = partial(StepOutput, seen, now, requests=requests)
+            new_output = partial(
+                StepOutput, seen.draft() if seen else Seen(), now, requests=requests
+            )
             for _ in self._deliver(messages, as_feed, True, new_output):
                 pass
         return requests
@@ -190,7 +192,13 @@ class Router:
                 offered = message_takers(feedset, source, arrival.source)
             # A feed that does not run still decodes, so that its messages are no dead letters.
             fields = (pipeline.topic_fields(feed) for feed in offered if feed in above)
-            return Entrances([each.entrance(source) for each in fields])
+            found = [each.entrance(source) for each in fields]
+            # A capture may hold the topics of a merged feed's other sources too.
+            for plan in feedset.entrances(as_feed) if as_feed and not arrival else ():
+                if plan.config.match and plan.name not in offered:
+                    entrance = pipeline.topic_fields(plan.name).entrance(source)
+                    found.append(entrance._replace(is_fallback=False))
+            return Entrances(found)
 
         derives = not (arrival and arrival.feed is not None and arrival.several_feeds)
         return Way(pipeline, cache(entrances), derives, on_first_line if arrival else None)

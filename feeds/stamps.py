@@ -27,8 +27,8 @@ _WHOLE = list[int]
 _QUOTED = list[Annotated[int, msgspec.Meta(lt=2**53)]]  # msgspec may read these through a float.
 _LONGEST_TEXT = 100
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_RFC_822_HOURS = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5}
-_RFC_822_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+RFC_822_HOURS = {"UT": 0, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5}
+RFC_822_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 
 _EPOCH_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b,?(.*)", re.ASCII)
@@ -36,9 +36,11 @@ _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"^\d{4}\D|jan|feb|ma[ry]|apr|ju[nl]|aug|
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d?:?(?:\d\d)?)(?: +[A-Z]{2,5}| +\(.*\))?$")
 
 
-def stamp_reader(spec: StampStyle, fold: int = 0) -> Callable[[Any], int | None]:
-    """The function gives None for a value that is absent or unreadable."""
-    zone = ZoneInfo(spec.zone) if spec.zone else UTC
+def stamp_reader(
+    spec: StampStyle, fold: int = 0, zone: tzinfo | None = None
+) -> Callable[[Any], int | None]:
+    """The function gives None for a value that is absent or unreadable. `zone` overrides."""
+    zone = zone or (ZoneInfo(spec.zone) if spec.zone else UTC)
     layout, unit = spec.format, spec.unit
 
     def read(value: Any) -> int | None:
@@ -189,9 +191,9 @@ def _parse_words(text: str) -> datetime:
 def _named_zone(name: str | None, offset: int | None) -> Any:
     if offset is not None or name is None:
         return offset
-    if name not in _RFC_822_HOURS:
+    if name not in RFC_822_HOURS:
         raise ValueError("a zone's initials do not tell its offset")
-    return _RFC_822_HOURS[name] * 3600
+    return RFC_822_HOURS[name] * 3600
 
 
 class NumericDate(NamedTuple):

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feeds.enrich.web import WebRequest
 from feeds.formats.base import storable
@@ -43,6 +43,7 @@ class StepOutput:
 
     seen: Seen
     now: int = 0  # Web answers that expire by then are asked for again.
+    notices: Sequence[tuple[int, Any]] = ()  # Those among the rows, with their places.
     blocks: list[Block] = field(default_factory=list)
     counts: defaultdict[str, FeedCounts] = field(default_factory=lambda: defaultdict(FeedCounts))
     # Of the readings that got a key, whether kept or dropped: by feed, edge, source and flags.

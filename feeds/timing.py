@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from feeds.cells import ABSENT
 from feeds.local_time import settler
 from feeds.plan import FeedPlan
 from feeds.stamps import FIRST_OF_THIS_CENTURY, has_wrong_unit, moment_reader, stamps_reader
@@ -51,8 +52,11 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
 def computed_stamp_steps(plan: FeedPlan) -> Iterator[Step]:
     """For `time: {expr: ...}`. A row of a test may bring its own stamp."""
 
+    def either(own: Any, computed: Any) -> Any:
+        return computed if own is None or own is ABSENT else own
+
     def fill(block: Block, out: StepOutput, computed: Column) -> Block:
-        block.stamps = mapped(lambda own, new: new if own is None else own, block.stamps, computed)
+        block.stamps = mapped(either, block.stamps, computed)
         return block
 
     if plan.stamp:

@@ -5,6 +5,7 @@ by `fields.py`, which knows what senders and spreadsheets do to a value.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +15,7 @@ import msgspec
 
 from feeds.cells import ABSENT, Cells, finder
 from feeds.fields import MAX_FLOAT, converter, field_converter, missing_numbers, scaler
+from feeds.header_offsets import in_header_offset
 from feeds.mending import Whole, mended
 from feeds.numbers import whole_number
 from feeds.stamps import moments_at_once
@@ -47,12 +49,11 @@ _REDUCERS: dict[str | None, Callable[[Sequence[Any]], Any]] = {
 def typer(specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool = True) -> Typer:
     """Raises ConfigError for a `default` that does not suit its field."""
     defaults = _defaults(specs, path)
-    sources = {spec.from_ or name for name, spec in specs.items()}
     plan = []
-    for name, spec in specs.items():
-        source = spec.from_ or name
-        twins = any(other != source and other.lower() == source.lower() for other in sources)
-        find = finder(source, any_case=any_case and not twins)
+    for name, find in finders(specs, any_case).items():
+        spec = specs[name]
+        if spec.type == "time":
+            find = in_header_offset(find, [spec.from_ or name], spec, spec)
         build = {None: _column_typer, "count": _counter}.get(spec.reduce, _list_typer)
         plan.append((name, find, build(spec, defaults[name])))
 
@@ -65,6 +66,16 @@ def typer(specs: Mapping[str, FieldSpec], path: KeyPath = (), *, any_case: bool 
         return data, flags
 
     return type_cells
+
+
+def finders(specs: Mapping[str, FieldSpec], any_case: bool) -> dict[str, Callable[[Cells], Column]]:
+    """For each field, what finds its cells. Two names that differ only in case are kept apart."""
+    sources = {name: spec.from_ or name for name, spec in specs.items()}
+    alike = Counter(map(str.lower, set(sources.values())))
+    return {
+        name: finder(source, any_case=any_case and alike[source.lower()] == 1)
+        for name, source in sources.items()
+    }
 
 
 def flagged(flags: Column, rows: Sequence[int], *more: str) -> Any:

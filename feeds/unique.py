@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from feeds.births import Births
+from feeds.key_memory import KeyMemory
 from feeds.local_time import LastRows
 from models.shares import Changes
 from models.versioned import Codec
@@ -63,11 +64,21 @@ class _Log:
 class Seen:
     """The values that one task has lately seen, by which all its feeds drop duplicates: a Share."""
 
-    def __init__(self, last_rows: LastRows | None = None, births: Births | None = None) -> None:
+    def __init__(
+        self,
+        last_rows: LastRows | None = None,
+        births: Births | None = None,
+        keys: KeyMemory | None = None,
+    ) -> None:
         """These travel with it to the feeds, but are Shares of their own."""
         self.births = births or Births()
+        self.keys = keys or KeyMemory()
         self.last_rows = last_rows or LastRows()
         self._logs: dict[str, _Log] = {}
+
+    def draft(self) -> "Seen":
+        """For a rehearsal, which must find the same fields as the real run, and change nothing."""
+        return Seen(births=self.births.draft(), keys=self.keys.draft())
 
     def with_births(self, births: Births) -> "Seen":
         """The same memory of all else."""

@@ -1,12 +1,17 @@
-"""The steps of a feed's work on a block: `enrich`, `set`, `key`, `where`, `select` and `unique`."""
+"""The steps of a feed's work on a block: `hold`, `enrich`, `set`, `key`, `where` and so on."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from math import inf
 from typing import Any
 
+from feeds.absence import final_marks, mark_computed
 from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
+from feeds.hold import Hold
+from feeds.hold_plan import stamp_fields
+from feeds.key_memory import PREVIOUS, KeyMemory, PreviousReading
 from feeds.local_time import second_pass_test
 from feeds.plan import FeedPlan
 from feeds.references import References
@@ -25,17 +30,23 @@ MAX_KEY_LENGTH = 1024
 def work_steps(
     plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode
 ) -> Iterator[Step]:
+    key = plan.key or plan.format_key
+    to_all = bool(plan.key or not plan.parents)
+    keying = Step(partial(_give_keys, key, to_all), [key]) if key else None
+    is_first_time = plan.name in mode.emitting or not mode.repeating
+    if plan.hold:
+        hold = Hold(plan.name, plan.hold, is_first_time)
+        yield Step(partial(_hold, hold, keying), keying.inputs if keying else ())
     yield from field_steps(plan, plan.steps, plan.computed, references, mode)
-    if key := plan.key or plan.format_key:
-        yield Step(partial(_give_keys, key, bool(plan.key or not plan.parents)), [key])
+    if keying:
+        yield keying
     if plan.name in mode.emitting:
         yield Step(_count_flags)
     if plan.where:
         yield Step(lambda block, out, verdicts: out.keep(block, verdicts), [plan.where])
-    is_first_time = plan.name in mode.emitting or not mode.repeating
     if plan.unique and is_first_time and not mode.rehearsing:
         yield Step(_Unique(plan, feedset).drop_repeats, plan.unique_values)
-    yield Step(partial(_select, list(plan.shape)))
+    yield Step(partial(_select, plan))
 
 
 def field_steps(
@@ -47,8 +58,12 @@ def field_steps(
 ) -> Iterator[Step]:
     for step in enrichments:
         yield Step(partial(_enrich, plan.name, step, references, mode), step.inputs)
+        if plan.marks_absence:
+            yield Step(partial(_mark, step.name, {n for each in step.inputs for n in each.names}))
     for name, expression in computed.items():
         yield Step(partial(_set, name), [expression])
+        if plan.marks_absence:
+            yield Step(partial(_mark, name, expression.names))
 
 
 def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[Step]:
@@ -104,6 +119,23 @@ def _set(name: str, block: Block, out: StepOutput, values: Column) -> Block:
     return with_fields(block, {name: values})
 
 
+def _mark(name: str, inputs: Collection[str], block: Block, out: StepOutput) -> Block:
+    return with_fields(block, mark_computed(block, name, inputs))
+
+
+def _hold(
+    hold: Hold, keying: Step | None, block: Block, out: StepOutput, *key_values: Column
+) -> Block | None:
+    """The block keeps its keys for now, since until its own step `key` is that of its input."""
+    if not keying:
+        return hold.fill(block, out, block.keys)
+    if not (keyed := keying.apply(block.copy(), out, *key_values)):
+        return None
+    places = set(keyed.places)
+    usable = block.only([row for row, place in enumerate(block.places) if place in places])
+    return usable and hold.fill(usable, out, keyed.keys)
+
+
 def _give_keys(
     key: Expression, to_all: bool, block: Block, out: StepOutput, values: Column
 ) -> Block | None:
@@ -136,8 +168,9 @@ def _count_flags(block: Block, out: StepOutput) -> Block:
     return block
 
 
-def _select(names: list[str], block: Block, out: StepOutput) -> Block:
-    block.data = {name: block.data[name] for name in names}
+def _select(plan: FeedPlan, block: Block, out: StepOutput) -> Block:
+    absent = final_marks(block, plan.shape) if plan.marks_absence else {}
+    block.data = {name: block.data[name] for name in plan.shape} | absent
     return block
 
 
@@ -147,6 +180,8 @@ class _Unique:
     def __init__(self, plan: FeedPlan, feedset: FeedSet) -> None:
         self._plan = plan
         time = (decoder := feedset.entrance(plan.name).decoder) and decoder.time
+        stamps = stamp_fields(feedset.ancestry(plan.name))
+        self._unstamped = [name for name in plan.incoming if name not in stamps]
         self._is_second_pass = None
         if time and time.zone and any(each.names & set(time.names) for each in plan.unique_values):
             self._is_second_pass = second_pass_test(time.zone)
@@ -154,14 +189,32 @@ class _Unique:
     def drop_repeats(self, block: Block, out: StepOutput, *columns: Column) -> Block | None:
         plan, unique = self._plan, self._plan.unique
         assert unique
+        others = self._unstamped if unique.consecutive else list(plan.incoming)
+        columns = columns or (block.keys, *map(block.field, others))
         rows: list[list[Any]] = list(map(list, zip(*columns, strict=True)))
         for row, values in enumerate(rows):
             # Two readings that both lack a serial number are not the same for that.
             if plan.config.unique and None in values:
-                values += [block.keys[row], *(block.data[name][row] for name in plan.incoming)]
+                values += [block.keys[row], *(block.data[name][row] for name in others)]
             # As text, the stamps of the hour that autumn repeats are the same in both passes.
             if self._is_second_pass and self._is_second_pass(block.times[row]):
                 values.append("again")
         digests = list(map(digest, rows))  # Before any is remembered, as this could fail.
+        if unique.consecutive:
+            meta, is_new = block.meta, partial(self._follows_another, out.seen.keys)
+            lines = block.keys, digests, block.times, meta["edge"], meta["received"]
+            return out.keep(block, list(map(is_new, *lines)))
         repeats = partial(out.seen.repeats, plan.name, unique.within, unique.remember)
         return out.keep(block, [not it for it in map(repeats, digests, block.times)])
+
+    def _follows_another(
+        self, memory: KeyMemory, key: str, digest: int, time: int, edge: str, received: int
+    ) -> bool:
+        """Whether a reading differs from its key's last, or is too long after it."""
+        feed, unique = self._plan.name, self._plan.unique
+        assert unique
+        last = memory.get(PREVIOUS, feed, name := f"{edge}/{key}")
+        if last and last.digest == digest and abs(time - last.time) <= (unique.within or inf):
+            return False
+        memory.put(PREVIOUS, feed, name, PreviousReading(digest, time, received))
+        return True

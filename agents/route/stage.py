@@ -22,6 +22,7 @@ from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.feedset import FeedSet
 from feeds.intake import Parts, Run, refusal
+from feeds.key_memory import KeyMemory
 from feeds.local_time import LastRows
 from feeds.messages import Inbox, Messages
 from feeds.problems import FeedProblems
@@ -96,9 +97,12 @@ class Route:
         )
         last_rows = app.state_table("last_rows", lambda _: LastRows(), "Local times' order.")
         births = app.state_table(BIRTHS_TABLE, lambda _: Births(), "Sparkplug's sessions.")
+        keys = app.state_table(
+            "keys", lambda _: KeyMemory(feeds.key_memories), "What the feeds hold for each key."
+        )
         self._seen = app.state_table(
             "unique",
-            lambda task: Seen(last_rows.of(task), births=births.of(task)),
+            lambda task: Seen(last_rows.of(task), births.of(task), keys.of(task)),
             "What `unique` has seen.",
         )
         self._clocks = app.state_table("clocks", lambda _: ClockSteps(feeds), "Devices' clocks.")
@@ -241,7 +245,7 @@ class Route:
         task, refused = work.task, []
         work.had_messages |= bool(messages)
         await self._schemas.prepare(messages, task)
-        await self._reference.prepare(self._router, messages, births=work.engine.seen.births)
+        await self._reference.prepare(self._router, messages, seen=work.engine.seen)
         for routed in work.engine.take(messages, now_ms(), redriven=redriven):
             self._pass_on(work, routed.pack)
             for letter in routed.dead:

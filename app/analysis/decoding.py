@@ -1,9 +1,12 @@
 """Files through a feed, or through one that is made up for a bare format."""
 
 import asyncio
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,6 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from app.analysis.files import PIECE_BYTES, InputFile, Message
+from app.analysis.timed_rows import timed_rows
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
 from feeds.births import Births
@@ -18,12 +22,11 @@ from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
 from feeds.feedset import FeedSet
-from feeds.formats import BadRow, Undecodable
+from feeds.formats import BadRow, Row, Undecodable
 from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
 from feeds.infer import InferredFields, guess_format, infer
 from feeds.matching import matcher
-from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.router import Messages, Routed, Router
 from feeds.unique import Seen
@@ -149,46 +152,97 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         self, feed: str, file: InputFile, decoding: Decoding | None = None
     ) -> Iterator[Routed]:
         """`decoding` is the bare format of a stand-in feed."""
+        clocks, dead = ClockSteps(self._feeds), list[Dead]()
+        yield from self._route(feed, self._messages(feed, file, dead, decoding), clocks)
+        yield from _the_rest(clocks, dead)
+
+    def route_together(self, files: Sequence[tuple[str, InputFile]]) -> Iterator[Routed]:
+        """For feeds that remember their keys: in order of receipt, or else of the stamps."""
+        if len(files) == 1:
+            yield from self.route(*files[0])
+            return
+        clocks, dead = ClockSteps(self._feeds), list[Dead]()
+        turns = heapq.merge(*(self._turns(*each, dead) for each in files), key=itemgetter(0))
+        for (feed, kind), run in groupby(turns, lambda turn: (turn[1], type(turn[2]))):
+            sent = map(itemgetter(2), run)
+            while kind is Row and (rows := list(islice(sent, _BATCH_MESSAGES))):
+                yield self._router.route_rows(feed, rows, self._seen)
+            yield from self._route(feed, sent, clocks)
+        yield from _the_rest(clocks, dead)
+
+    def _turns(
+        self, feed: str, file: InputFile, dead: list[Dead]
+    ) -> Iterator[tuple[Any, str, Any]]:
+        """A message that has no time of receipt is taken apart, where each row stands alone."""
+        plan, *others = self._feeds.entrances(feed)
+        asks = self._references.answers or self._schemas or self._feeds.reads_in_order(feed)
+        for message in self._messages(feed, file, dead):
+            meta = message[1]
+            if meta.received != self._receipt or others or asks:
+                yield (meta.received, meta.offset), feed, message
+                continue
+            kind = self._feeds.source_type(meta.source)
+            for time, each in timed_rows(plan, kind, *message):
+                if isinstance(each, Row):
+                    yield (time, 0), feed, each
+                else:
+                    dead.append(_letter(meta.source, each))
+
+    def _messages(
+        self, feed: str, file: InputFile, dead: list[Dead], decoding: Decoding | None = None
+    ) -> Iterator[Message]:
         plan = self._feeds.entrance(feed)
-        # Two feeds may be given the same capture, and each must then meet its births in turn.
-        seen = self._seen.with_births(self._births[feed])
-        engine = RouteEngine(self._router, seen, ClockSteps(self._feeds))
-        source, damaged = plan.sources[0], list[BadRow]()
-        sent = file.messages(
+        source = plan.sources[0]
+        for message in file.messages(
             decoding or plan.config,
             source,
             self._receipt,
-            wants=self._wanted_topics(plan),
-            on_damage=damaged.append,
-        )
-        for batch in _batches(sent):
+            wants=self._wanted_topics(feed),
+            on_damage=lambda line: dead.append(_letter(source, line)),
+        ):
             # The wall clock is no receipt, and would give each alert a delay.
-            for _, meta in batch:
-                meta.receipt_known = self._knows_receipt or meta.received != self._receipt
+            meta = message[1]
+            meta.receipt_known = self._knows_receipt or meta.received != self._receipt
+            yield message
+
+    def _route(self, feed: str, sent: Iterable[Message], clocks: ClockSteps) -> Iterator[Routed]:
+        # Two feeds may be given the same capture, and each must then meet its births in turn.
+        seen = self._seen.with_births(self._births[feed])
+        for batch in _batches(sent):
             messages = Messages.of(batch)
             messages.lines_before = batch[0][1].index
             if self._references.answers:
-                self._runner.run(self._answers.prepare(self._router, messages, feed, seen.births))
+                self._runner.run(self._answers.prepare(self._router, messages, feed, seen))
             if self._schemas:
                 self._runner.run(self._schemas.prepare(messages))
             if any(meta.received != self._receipt for _, meta in batch):
-                parts = engine.take(messages, as_feed=feed)
+                yield from RouteEngine(self._router, seen, clocks).take(messages, as_feed=feed)
             else:  # With no times of receipt, nothing can show that a clock has stepped.
-                parts = self._router.route(messages, seen, feed)
-            yield from parts
-        if held := engine.clocks.finish():
-            yield Routed(held)
-        if damaged:
-            yield Routed(
-                Pack(),
-                [Dead(source=source, reason=each.reason, payload=each.payload) for each in damaged],
-            )
+                yield from self._router.route(messages, seen, feed)
 
-    def _wanted_topics(self, plan: FeedPlan) -> Callable[[str], bool]:
+    def _wanted_topics(self, feed: str) -> Callable[[str], bool]:
         """A capture of a whole broker holds other feeds' messages too."""
-        kinds = {self._feeds.source_type(source) for source in plan.sources}
-        matchers = [matcher(plan.config.match, kind) for kind in kinds if plan.config.match]
-        return lambda topic: not matchers or any(each(topic) is not None for each in matchers)
+        plans = self._feeds.entrances(feed)
+        if not plans[0].config.match:
+            return lambda topic: True
+        matchers = [
+            matcher(plan.config.match, kind)
+            for plan in plans
+            for kind in set(map(self._feeds.source_type, plan.sources))
+            if plan.config.match
+        ]
+        return lambda topic: any(each(topic) is not None for each in matchers)
+
+
+def _letter(source: str, bad: BadRow) -> Dead:
+    return Dead(source=source, reason=bad.reason, payload=bad.payload)
+
+
+def _the_rest(clocks: ClockSteps, dead: list[Dead]) -> Iterator[Routed]:
+    if held := clocks.finish():
+        yield Routed(held)
+    if dead:
+        yield Routed(Pack(), dead)
 
 
 def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:

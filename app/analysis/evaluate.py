@@ -33,8 +33,15 @@ def evaluate(
     fed = running | config.rules.keys()
     expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
 
+    joined = [(feed, file) for feed, file in files if feeds.remembers_keys(feed)]
+
     def route(feed: str, file: InputFile) -> Iterator[Routed]:
-        for routed in router.route(feed, file):
+        """Of the files whose order matters, the first to be read gives the readings of all."""
+        if feeds.remembers_keys(feed):
+            parts, joined[:] = router.route_together(joined.copy()), []
+        else:
+            parts = router.route(feed, file)
+        for routed in parts:
             on_routed(routed.pack.of_feeds())
             yield routed
 

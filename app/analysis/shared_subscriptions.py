@@ -19,7 +19,7 @@ def shared_subscription_warnings(feeds: FeedSet) -> Iterator[Fault]:
                 if group:
                     problem = "a message's topic does not start with its subscription's $share"
                     yield Fault(("feeds", name, "match"), problem, f"write {topics}", warning=True)
-            for option in ("unique",) if is_divided else ():
+            for option in ("unique", "hold") if is_divided else ():
                 if getattr(feed, option):
                     yield Fault(
                         ("feeds", name, option),

@@ -1,6 +1,6 @@
 """Turns a test's `input` into readings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from itertools import groupby, islice, starmap
 from operator import itemgetter
@@ -9,6 +9,7 @@ from typing import Any
 from app.analysis.cases import Case, Given
 from app.analysis.run import FeedInput, flatten, packed
 from app.analysis.series import GAP
+from feeds.absence import mark_of
 from feeds.entrance import capturer
 from feeds.feedset import FeedSet
 from feeds.fields import converter
@@ -29,6 +30,7 @@ from models.times import format_time, to_datetime
 
 _Row = tuple[dict[str, Any], int, Meta]  # The fields given, the stamp and the envelope.
 _Captured = tuple[dict[str, Any], tuple[str, ...]]
+_Addressed = tuple[tuple[str, str, type], Any]  # A Row or a message, after its feed and entrance.
 _STAMP_AS: dict[str, Callable[[int], int | float | str | datetime]] = {
     "time": to_datetime,
     "str": format_time,
@@ -46,7 +48,7 @@ class Timeline:
         self._references = references
         self._case = case
         self._seen = Seen()
-        self._in_order: list[tuple[str, Message]] = []  # With their feeds.
+        self._in_order: list[_Addressed] = []
         self._router = Router(feeds, references, check_clocks=False)
 
     def input(self, given: Given, path: KeyPath) -> FeedInput:
@@ -60,23 +62,49 @@ class Timeline:
         if given.feed not in self._feeds.plans:
             remedy = "give it a `key` and a `reading`"
             raise ConfigError(Fault(path, f"the feed {given.feed!r} decodes nothing", remedy))
-        entrance = self._feeds.entrance(given.feed)
+        entrance = self._entrance(given)
         rows = self._rows(given, entrance.incoming, entrance.sources[0], path)
         captured = self._captured(given, entrance, path)
+        sent: Iterator[Row | Message]
         if (payload := given.payload) is None:
-            return FeedInput(given.feed, self._decoded(given.feed, entrance, rows, *captured))
-        if self._feeds.reads_in_order(given.feed):
-            self._in_order += [(given.feed, (payload, meta)) for _, _, meta in rows]
+            sent = self._decoded(entrance, rows, *captured)
+        else:
+            sent = ((payload, meta) for _, _, meta in rows)
+        addressed = (((given.feed, entrance.name, type(each)), each) for each in sent)
+        if self._feeds.reads_in_order(given.feed) or self._feeds.remembers_keys(given.feed):
+            self._in_order += addressed
             return FeedInput(given.feed, self._by_arrival())
-        messages = Messages.of([(payload, meta) for _, _, meta in rows])
-        return FeedInput(given.feed, flatten(self._router.route(messages, self._seen, given.feed)))
+        # `unique` must meet the rows of several inputs in the order in which they are asked for.
+        is_single = payload is None and any(each.unique for each in self._feeds.plans.values())
+        return FeedInput(given.feed, self._routed(addressed, 1 if is_single else _ROWS_AT_ONCE))
 
     def _by_arrival(self) -> Iterator[Pack | Dead]:
         """The first input to be read gives the messages of all whose order matters."""
-        waiting, self._in_order = sorted(self._in_order, key=lambda it: it[1][1].received), []
-        for feed, run in groupby(waiting, itemgetter(0)):
-            messages = Messages.of([message for _, message in run])
-            yield from flatten(self._router.route(messages, self._seen, feed))
+        waiting, self._in_order = sorted(self._in_order, key=lambda it: _arrival(it[1])), []
+        yield from self._routed(waiting, _ROWS_AT_ONCE)
+
+    def _routed(self, addressed: Iterable[_Addressed], at_once: int) -> Iterator[Pack | Dead]:
+        router, seen = self._router, self._seen
+        for (feed, entrance, kind), run in groupby(addressed, itemgetter(0)):
+            while some := [each for _, each in islice(run, at_once)]:
+                if kind is Row:
+                    yield from flatten([router.route_rows(feed, some, seen, entrance)])
+                else:
+                    yield from flatten(router.route(Messages.of(some), seen, feed))
+
+    def _entrance(self, given: Given) -> FeedPlan:
+        """Of a merged feed's inputs, the one that fits the topic, or else that has the fields."""
+
+        def fit(plan: FeedPlan) -> tuple[bool, bool]:
+            has_fields = plan.incoming.keys() >= {*(given.data or ()), *given.series}
+            return self._matched(plan, given.topic) is not None, has_fields
+
+        return max(self._feeds.entrances(given.feed), key=fit)
+
+    def _matched(self, plan: FeedPlan, topic: str | None) -> dict[str, str] | None:
+        kinds = map(self._feeds.source_type, plan.sources)
+        found = (matcher(plan.config.match or (), kind)(topic) for kind in kinds)
+        return next((each for each in found if each is not None), None)
 
     def _rows(self, given: Given, shape: Shape, source: str, path: KeyPath) -> Iterator[_Row]:
         form = "data" if given.reading is None else "reading"
@@ -105,9 +133,7 @@ class Timeline:
         values: dict[str, Any] = {}
         if given.topic is None or not plan.config.match:
             return values, ()
-        kinds = (self._feeds.config.sources[source].type for source in plan.sources)
-        found = (matcher(plan.config.match, kind)(given.topic) for kind in kinds)
-        if (texts := next((each for each in found if each is not None), None)) is None:
+        if (texts := self._matched(plan, given.topic)) is None:
             if not plan.captured:
                 return values, ()
             problem = f"{given.topic!r} does not fit the `match` of {plan.name}"
@@ -132,12 +158,11 @@ class Timeline:
 
     def _decoded(
         self,
-        feed: str,
         plan: FeedPlan,
         rows: Iterator[_Row],
         captured: dict[str, Any],
         flags: tuple[str, ...],
-    ) -> Iterator[Pack | Dead]:
+    ) -> Iterator[Row]:
         blank = dict.fromkeys(plan.incoming) | {
             name: converter(spec.type, spec)(spec.default)
             for name, spec in plan.config.fields.items()
@@ -154,12 +179,15 @@ class Timeline:
                 data[time_field] = stamp_as(stamp)
             elif not time_field and parts and given.keys() >= set(parts):
                 sent = None if plan.stamp else joined_stamp(*map(given.get, parts))
+            if plan.marks_absence:
+                data |= {mark_of(name): name not in given for name in plan.incoming}
             return Row(data, flags, sent, meta)
 
-        # `unique` must meet the rows of several inputs in the order in which they are asked for.
-        at_once = 1 if any(each.unique for each in self._feeds.plans.values()) else _ROWS_AT_ONCE
-        while some := list(starmap(decoded, islice(rows, at_once))):
-            yield from flatten([self._router.route_rows(feed, some, self._seen)])
+        return starmap(decoded, rows)
+
+
+def _arrival(sent: Row | Message) -> int:
+    return (sent.meta if isinstance(sent, Row) else sent[1]).received
 
 
 def _envelope(given: Given, source: str, arrival: int) -> Meta:

@@ -31,6 +31,7 @@ _UNSURE_WITHOUT_STATE = {
     "window": "windows and incidents that began earlier",
     "pattern": "matches that began earlier, or overlap one that did",
     "changed": "each key's first change",
+    "hold": "fields that were last sent earlier",
     "silent_for": "keys that were last heard earlier",
 }
 
@@ -90,6 +91,9 @@ class Rerun:
         for trial in self._trials:
             for name in sorted(trial.rules):
                 by_kind.setdefault(trial.project.rules.plans[name].kind, {})[name] = None
+            for feed, plan in trial.project.feeds.plans.items():
+                if plan.hold and self._passage.from_raw:
+                    by_kind.setdefault("hold", {})[feed] = None
         return "; ".join(
             f"{_UNSURE_WITHOUT_STATE[kind]} ({', '.join(names)})" for kind, names in by_kind.items()
         )

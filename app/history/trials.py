@@ -210,7 +210,7 @@ class RawTrial:
     async def take_gathered(self) -> Results:
         messages, results = self._inbox.take(), Results()
         await self._schemas.prepare(messages)
-        await self._answers.prepare(self._engine.router, messages, births=self.births)
+        await self._answers.prepare(self._engine.router, messages, seen=self._engine.seen)
         for routed in self._engine.take(messages):
             results += [*routed.dead, *self._pass_on(routed.pack)]
         return results

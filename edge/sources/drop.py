@@ -22,7 +22,8 @@ from clients.retries import Trouble
 from clients.threads import start_thread
 from edge.line import SourcePort
 from edge.sources import restore
-from edge.sources.folder import Version, WatchedFolder, first_line, watch
+from edge.sources.folder import Version, WatchedFolder, watch
+from edge.sources.table_heads import TableHeads
 from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import EARLIEST_TIME, Message
@@ -69,7 +70,7 @@ def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) 
     if not read_before:
         return [line.message(content, name)]
     added = content[read_before:]
-    header = first_line(content)
+    header = TableHeads(line.config, line.name).attributes(content)
     return [line.message(added, name, None, header)] if added.strip() else []
 
 

@@ -5,7 +5,7 @@ is kept unless the config names it, or a format that the config uses reads it.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import translate
 from glob import escape
@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from feeds.matching import Matcher, matcher
+from feeds.matching import ignorer, matcher
 from models.config import Config
 from models.config.feeds import Feed
 
@@ -94,10 +94,11 @@ def _with_header_in_lower_case(name: str) -> str:
     return name.lower() if name.startswith("http.header.") else name
 
 
-def _path_matchers(feeds: Iterable[Feed]) -> Iterator[Matcher]:
+def _path_matchers(feeds: Iterable[Feed]) -> Iterator[Callable[[str], object]]:
     for feed in feeds:
         with suppress(ValueError):  # A bad pattern is for the workers to refuse.
             yield matcher(feed.match or (), "http")
+            yield ignorer(feed.match or (), "http")
 
 
 def _senders_names(feed: Feed) -> Iterator[str]:

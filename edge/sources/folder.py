@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge.line import SourcePort
-from feeds.formats.text import to_text
 
-HEADER_BYTES = 16 * 2**10
 _WILDCARD = re.compile(r"[*?[]")
 _BESIDE_THE_SPOOL = r"(\.lock|\.new|\.damaged)?(-wal|-shm|-journal)?"
 # What editors, browsers and uploaders call a file until it is whole.
@@ -98,10 +96,3 @@ async def watch(
         else:
             yield files
         await asyncio.sleep(every_ms / 1000)
-
-
-def first_line(start: bytes) -> dict[str, str] | None:
-    """The attribute that lets a later piece of a table be read without the rest."""
-    header, newline, _ = start[:HEADER_BYTES].lstrip(b"\r\n").partition(b"\n")
-    text = to_text(header).rstrip("\r")
-    return {"file.header": text} if newline and text else None

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from edge.sources.folder import HEADER_BYTES
+from edge.sources.table_heads import HEAD_BYTES
 
 _CHUNK_BYTES = 2**16
 _LOOK_BACK_BYTES = 2**21  # More than the longest line, which a reader may hold unfinished.
@@ -68,11 +68,11 @@ class CompressedFile(PlainFile):
         self._open = _OPENERS[path.suffix]
         self._stream: Any = None
         self._buffer, self._end = bytearray(), 0
-        self._unpack_to(HEADER_BYTES)
-        self._start = bytes(self._buffer[:HEADER_BYTES])
+        self._unpack_to(HEAD_BYTES)
+        self._start = bytes(self._buffer[:HEAD_BYTES])
 
     def read(self, size: int, offset: int) -> bytes:
-        if offset + size <= HEADER_BYTES:
+        if offset + size <= HEAD_BYTES:
             return self._start[offset : offset + size]
         self._unpack_to(offset + size)
         index = offset - (self._end - len(self._buffer))

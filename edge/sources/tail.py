@@ -18,7 +18,7 @@ from msgspec import msgpack
 
 from clients.threads import start_thread
 from edge.line import Cursors, SourcePort
-from edge.sources.folder import HEADER_BYTES, Version, WatchedFolder, first_line, watch
+from edge.sources.folder import Version, WatchedFolder, watch
 from edge.sources.followed import FilePosition, Followed
 from edge.sources.framing import Overlong
 from edge.sources.losses import Losses, SourceLoss
@@ -29,6 +29,7 @@ from edge.sources.rotation import (
     open_file,
     rotations_of,
 )
+from edge.sources.table_heads import HEAD_BYTES, TableHeads
 from models.config.sources import FileSource
 from models.raw import Message
 
@@ -109,6 +110,7 @@ class _Tails:
         self._every_s = source.every / 1000
         self._batch_bytes = line.batch_bytes
         self._folder = folder
+        self._heads = TableHeads(line.config, line.name)
         self._in_use = threading.Lock()  # A cancelled step runs on in its thread.
         self._followed: list[Followed] = []  # Oldest first, as their keys are.
         self._unopened = {
@@ -322,7 +324,7 @@ class _Tails:
         while (
             frames := each.read(self._batch_bytes, to_the_end and not each.file.is_damaged)
         ) is not None:
-            header = first_line(each.file.read(HEADER_BYTES, 0))
+            header = self._heads.attributes(each.file.read(HEAD_BYTES, 0))
             yield _Step({each.key: msgpack.encode(each.place)}, name, header, frames)
         if each.file.is_damaged and not each.place.damaged:
             each.place.damaged = True

@@ -1,81 +1,160 @@
 """The format `csv`, as spreadsheets and loggers really save it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import groupby, islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import MAX_RUN, ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.csv_habits import Habits
-from feeds.formats.csv_layout import MAX_HEADER, CsvLayout, TextRow, find_layout
+from feeds.formats.csv_head import CsvHead, find_head, has_data, head_facts
+from feeds.formats.csv_layout import (
+    LOGGER_HEADERS,
+    MAX_HEADER,
+    CsvLayout,
+    TextRow,
+    find_layout,
+    split_rows,
+)
 from feeds.formats.csv_margins import data_rows
 from feeds.formats.tables import CellTable
-from feeds.formats.text import bad_line, to_text
+from feeds.formats.text import bad_line, to_text, trim
 from models.config.formats import CsvOptions, FieldSpec
+from models.expressions.runtime import regex
 from models.faults import ConfigError, Fault
 from models.readings import Meta
 
+FILE_HEADER = "file.header"  # The attribute with the head of the file that a piece is from.
 _NO_COLUMNS = ("#index", "#list_index")
+_HEAD_IN_LETTER = 2**12  # Characters. Of a longer head, a row's dead letter has only the names.
+
+
+class _Table(NamedTuple):
+    """All that is known of a table before its rows are read."""
+
+    layout: CsvLayout
+    head: CsvHead | None
+    facts: dict[str, Any]  # The cells that every row takes from the head.
+    preface: str  # What a row needs before it, to be read alone.
 
 
 def build(request: FormatRequest) -> Format:
     options: CsvOptions = request.options or CsvOptions()
-    wanted = {name: spec for name, spec in request.wanted.items() if name not in _NO_COLUMNS}
+    wanted, path = wanted_columns(request), (*request.path, "format")
     if not options.header and request.fields:
         declared = [spec.from_ or name for name, spec in request.fields.items()]
-        declared = [name for name in declared if name not in _NO_COLUMNS]
+        declared = [name for name in declared if name in wanted]
         options = options.model_copy(update={"columns": options.columns or declared})
     if lacking := [name for name in wanted if options.columns and name not in options.columns]:
         problem = f"no column is called {lacking[0]!r}"
         remedy = "list every column, in order, under the format's `columns` or under `fields`"
-        raise ConfigError(Fault((*request.path, "format"), problem, remedy))
-    return Format(lambda payload, meta: read_table(payload, meta, wanted, options), alone=alone)
+        raise ConfigError(Fault(path, problem, remedy))
+    if not options.header and (options.header_rows or options.header_fields):
+        problem = "`header_rows` and `header_fields` need a header"
+        raise ConfigError(Fault(path, problem, "remove them, or `header: false`"))
+    for name, pattern in options.header_fields.items():
+        try:
+            regex(pattern)
+        except ValueError as error:
+            remedy = "use RE2's syntax, which has no backreferences or lookaround"
+            raise ConfigError(Fault(path, f"{name}: {error}", remedy)) from None
+    fields = dict.fromkeys(options.header_fields, FieldSpec(type="str"))
+    return Format(table_reader(wanted, options), fields, has_nulls=False, alone=alone)
+
+
+def wanted_columns(request: FormatRequest) -> dict[str, FieldSpec]:
+    others = {*_NO_COLUMNS, *(request.options.header_fields if request.options else ())}
+    return {name: spec for name, spec in request.wanted.items() if name not in others}
 
 
 def alone(record: SenderRecord) -> bytes:
-    header, row = record[ORIGIN]
-    return str((header.text if header else "") + row.text).encode()
+    preface, row = record[ORIGIN]
+    return str(preface + row.text).encode()
 
 
-def read_table(
-    payload: bytes, meta: Meta, wanted: Mapping[str, FieldSpec], options: CsvOptions
-) -> Iterator[CellTable | BadRow]:
-    """The rows' cells as text, by column. A wanted column goes by the name in `wanted`."""
-    text = to_text(payload, options.encoding)
-    if options.header and (tailed_header := (meta.attributes or {}).get("file.header")):
-        text = tailed_header.rstrip("\r\n") + "\n" + text
-    if text[:40].strip("\0").count("\0") > 8:
-        raise Undecodable("this is not text; if it is UTF-16, set `encoding: utf-16-le`")
+def table_reader(
+    wanted: Mapping[str, FieldSpec], options: CsvOptions
+) -> Callable[[bytes, Meta], Iterator[CellTable | BadRow]]:
+    """The function gives cells as text, by column. A wanted column goes by its name in `wanted`."""
+
+    @lru_cache(maxsize=256)
+    def tailed(head: str) -> _Table | None:
+        """A tailed file's every line is a message, so its head is examined once."""
+        with suppress(Undecodable):
+            table = _find_table(head + "\n", wanted, options, is_whole=True)
+            return table if table.head else None
+        return None
+
+    def read(payload: bytes, meta: Meta) -> Iterator[CellTable | BadRow]:
+        text = to_text(payload, options.encoding)
+        if text[:40].strip("\0").count("\0") > 8:
+            raise Undecodable("this is not text; if it is UTF-16, set `encoding: utf-16-le`")
+        head = (meta.attributes or {}).get(FILE_HEADER, "").rstrip("\r\n") if options.header else ""
+        if head and (table := tailed(head)):
+            yield from _rows(text, table, None, wanted, options)
+        elif not (head and trim(text) == trim(head) and _is_title(text)):  # The names may follow.
+            table = _find_table(text := f"{head}\n{text}" if head else text, wanted, options)
+            yield from _rows(text, table, table.head and table.head.rows[-1], wanted, options)
+
+    return read
+
+
+def _is_title(line: str) -> bool:
+    rows = list(islice(split_rows(line, ","), 2))
+    return len(rows) == 1 and (not has_data(rows[0]) or rows[0].cells[0] in LOGGER_HEADERS)
+
+
+def _find_table(
+    text: str, wanted: Mapping[str, FieldSpec], options: CsvOptions, is_whole: bool = False
+) -> _Table:
     layout = find_layout(text, wanted, options)
-    if layout.header and len(layout.header.text) > MAX_HEADER:
+    if not (head := find_head(text, layout, wanted, options, is_whole)):
+        return _Table(layout, None, {}, "")
+    facts, preface = head_facts(head, layout, wanted, options), text[: head.rows[-1].end]
+    if len(preface) > _HEAD_IN_LETTER and not (facts or options.header_rows):
+        preface = head.header.text
+    if len(preface) > MAX_HEADER:
         raise Undecodable(f"the header is over {MAX_HEADER:,} characters long")
+    return _Table(layout, head, facts, preface)
+
+
+def _rows(
+    text: str,
+    table: _Table,
+    after: TextRow | None,
+    wanted: Mapping[str, FieldSpec],
+    options: CsvOptions,
+) -> Iterator[CellTable | BadRow]:
     habits = Habits(
         wanted,
         options.decimal,
         lambda: (
             record
-            for run in _runs(text, layout)
+            for run in _runs(text, table, after)
             if isinstance(run, list)
-            for record in CellTable(_columns(layout, run))
+            for record in CellTable(_columns(table, run))
         ),
-        may_have_commas="," in text and (layout.delimiter != "," or '"' in text),
+        may_have_commas="," in text and (table.layout.delimiter != "," or '"' in text),
     )
-    for run in _runs(text, layout):
+    for run in _runs(text, table, after):
         if isinstance(run, BadRow):
             yield run
             continue
-        columns = _columns(layout, run)
+        columns = _columns(table, run)
         doubts, start = habits.settle(columns), 0
         for row in (*sorted(doubts), len(run)):
             if start < row:
                 yield CellTable(columns)[start:row]
             if row in doubts:
-                yield _bad(layout, run[row], doubts[row])
+                yield _bad(table, run[row], doubts[row])
             start = row + 1
 
 
-def _runs(text: str, layout: CsvLayout) -> Iterator[list[TextRow] | BadRow]:
+def _runs(text: str, table: _Table, after: TextRow | None) -> Iterator[list[TextRow] | BadRow]:
     """The rows of a run have the same number of cells."""
+    layout = table.layout
     header, columns = layout.header, layout.columns
     width = len(columns)
     # A separator at the end of the header makes no column that rows must have.
@@ -87,21 +166,22 @@ def _runs(text: str, layout: CsvLayout) -> Iterator[list[TextRow] | BadRow]:
         is_bad = row.problem or count < least or (count > width and any(row.cells[width:]))
         return 0 if is_bad else count
 
-    for count, rows in groupby(data_rows(text, layout), good_width):
+    for count, rows in groupby(data_rows(text, layout, table.head, after), good_width):
         while count and (run := list(islice(rows, MAX_RUN))):
             yield run
         for row in rows:
-            yield _bad(layout, row, row.problem or _wrong_width(layout, len(row.cells)))
+            yield _bad(table, row, row.problem or _wrong_width(layout, len(row.cells)))
 
 
-def _columns(layout: CsvLayout, run: list[TextRow]) -> dict[str, Sequence[Any]]:
+def _columns(table: _Table, run: list[TextRow]) -> dict[str, Sequence[Any]]:
     """An empty cell is None."""
     by_column = zip(*[row.cells for row in run], strict=True)
     columns: dict[str, Sequence[Any]] = {
         name: cells if all(cells) else [cell or None for cell in cells]
-        for name, cells in zip(layout.columns, by_column, strict=False)
+        for name, cells in zip(table.layout.columns, by_column, strict=False)
     }
-    return columns | {ORIGIN: list(zip(repeat(layout.header), run))}
+    columns |= {name: [fact] * len(run) for name, fact in table.facts.items()}
+    return columns | {ORIGIN: list(zip(repeat(table.preface), run))}
 
 
 def _wrong_width(layout: CsvLayout, count: int) -> str:
@@ -113,5 +193,5 @@ def _wrong_width(layout: CsvLayout, count: int) -> str:
     return f"{problem}; {quote}" + ("" if layout.header else ", or list every one under `columns`")
 
 
-def _bad(layout: CsvLayout, row: TextRow, problem: str) -> BadRow:
-    return bad_line(row.number, problem, (layout.header.text if layout.header else "") + row.text)
+def _bad(table: _Table, row: TextRow, problem: str) -> BadRow:
+    return bad_line(row.number, problem, table.preface + row.text)

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,13 +12,19 @@ from msgspec import Struct
 
 from feeds.formats.base import Undecodable, excerpt
 from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim, trimmed
+from feeds.header_offsets import INITIALS, OFFSET
 from models.config.formats import CsvOptions
 
 HEAD_ROWS = 100  # The header is looked for among these.
 MAX_HEADER = 2**16  # Characters. Each bad row's dead letter has a copy.
 MAX_LINES_IN_ROW = 200
+# The first cell of a logger's title, and how many rows its header has from the names down.
+LOGGER_HEADERS = {"TOA5": 3, "TOACI1": 1}
 _DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
+_LONGEST_NAME = 200  # Of a column that is found by less than its whole name.
+_ZONE = re.compile(rf"(?<=\w)[ _,]+(?:(?i:{OFFSET.pattern})|{INITIALS.pattern}|UTC|GMT)$")
+_WHICH = "rename one, or give more of its name in `from`, where * stands for any text"
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 
 
@@ -90,6 +97,12 @@ def _quoted_row(text: str, start: int, delimiter: str, width: int) -> tuple[int,
         return None
 
 
+def is_comment(row: TextRow, width: int) -> bool:
+    """An id may start with `#` too, but then the row is a whole one."""
+    is_note = row.text.startswith("# ") and not any(row.cells[1:])
+    return row.text[0] == "#" and (len(row.cells) != width or is_note)
+
+
 def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> CsvLayout:
     """`wanted` names the columns that the reader needs. With none, the file's shape decides."""
     head = text[: 4 * MAX_HEADER]
@@ -100,6 +113,7 @@ def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> CsvL
     if wanted and options.header and not options.columns:
         return _by_names(samples, wanted)
     columns = options.columns or list(wanted)
+    samples = {mark: _without_logger_title(rows) for mark, rows in samples.items()}
     delimiter, width = _by_shape(samples, len(columns))
     header = _likely_header(samples[delimiter], width) if options.header else None
     unnamed = [f"column{number}" for number in range(1, width + 1)]
@@ -108,12 +122,19 @@ def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> CsvL
     )
 
 
+def _without_logger_title(rows: list[TextRow]) -> list[TextRow]:
+    is_titled = len(rows) > 1 and rows[0].cells and rows[0].cells[0] in LOGGER_HEADERS
+    return rows[1:] if is_titled else rows
+
+
 def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> CsvLayout:
     folded = {_fold(name) for name in wanted}
+    patterns = [name for name in wanted if "*" in name]
 
     def fit(row: TextRow) -> tuple[int, int]:
-        names = {_fold(name) for cell in row.cells for name in (cell, _without_unit(cell))}
-        return len(folded & names), -row.number
+        forms = {name for cell in row.cells for name in _short_forms(cell)}
+        forms.update(name for name in patterns if any(_fits(cell, name) for cell in row.cells))
+        return len(folded.intersection(map(_fold, forms))), -row.number
 
     candidates = ((mark, row) for mark, rows in samples.items() for row in rows)
     delimiter, header = max(candidates, key=lambda candidate: fit(candidate[1]))
@@ -157,7 +178,7 @@ def name_columns(header: list[str], wanted: Collection[str] = ()) -> list[str]:
         places = _places_of(name, header, wanted)
         if len(places) > 1 and f"{name}_2" not in wanted:
             numbers = " and ".join(str(place + 1) for place in places[:2])
-            raise Undecodable(f"columns {numbers} could both be {name!r}; rename one")
+            raise Undecodable(f"columns {numbers} could both be {name!r}; {_WHICH}")
         for place in places:
             names[place] = name
     seen: Counter[str] = Counter()
@@ -173,9 +194,16 @@ def _places_of(name: str, header: list[str], wanted: Collection[str]) -> list[in
         return [place for place, cell in enumerate(header) if cell == name]
     free = [(place, cell) for place, cell in enumerate(header) if cell not in wanted]
     folded = _fold(name)
-    return [place for place, cell in free if _fold(cell) == folded] or [
-        place for place, cell in free if _fold(_without_unit(cell)) == folded
-    ]
+    for forms in zip(*(_short_forms(cell) for _, cell in free), strict=True):
+        if found := [at for (at, _), it in zip(free, forms, strict=True) if _fold(it) == folded]:
+            return found
+    return [place for place, cell in free if "*" in name and _fits(cell, name)]
+
+
+def _fits(cell: str, pattern: str) -> bool:
+    """Only `*` is special, since names hold brackets and question marks."""
+    escaped = re.sub(r"[\[?]", r"[\g<0>]", pattern)
+    return len(cell) < _LONGEST_NAME and fnmatchcase(cell.casefold(), escaped.casefold())
 
 
 def _fold(name: str) -> str:
@@ -183,5 +211,10 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_#*:.-]+", "", name).casefold()
 
 
-def _without_unit(name: str) -> str:
-    return _UNIT.sub("", name) if name.endswith((")", "]")) and len(name) < 200 else name
+def _short_forms(name: str) -> tuple[str, str, str]:
+    """A column's name; without what is in brackets; and without its unit or its zone too."""
+    if len(name) >= _LONGEST_NAME:
+        return name, name, name
+    plain = _UNIT.sub("", name) if name.endswith((")", "]")) else name
+    bare = plain.partition(", ")[0]
+    return name, plain, _ZONE.sub("", bare)

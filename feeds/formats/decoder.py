@@ -1,6 +1,6 @@
 """One feed's decoder: containers, then the format, then the fields."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from dataclasses import replace as with_changes
 from itertools import chain, count, groupby, islice
@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from feeds.absence import mark_of
 from feeds.cells import ABSENT, Cells
 from feeds.formats.base import (
     POSITIONS,
@@ -25,8 +26,8 @@ from feeds.formats.base import (
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
 from feeds.formats.stamp_cells import stamp_finder
-from feeds.typers import typer
-from models.columns import Column, Columns
+from feeds.typers import finders, typer
+from models.columns import Column, Columns, mapped
 from models.config.formats import Decoding, FieldSpec, TimeSpec
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, KeyPath, suggest
@@ -51,6 +52,21 @@ class Decoder:
     type_cells: Callable[[Cells], tuple[Columns, Column, Column]]
     read_each: ReadEach | None = None
     zones: Mapping[str, str] = field(default_factory=dict)  # Of the fields that are local times.
+    specs: Mapping[str, FieldSpec] = field(default_factory=dict)
+
+    def marking_absence(self) -> "Decoder":
+        """The same decoder, whose fields have the hidden columns of `absence.py` beside them."""
+        found, has_nulls = finders(self.specs, self.format.any_case), self.format.has_nulls
+
+        def is_absent(cell: Any) -> bool:
+            return cell is ABSENT or (cell is None and not has_nulls)
+
+        def type_cells(cells: Cells) -> tuple[Columns, Column, Column]:
+            data, flags, stamps = self.type_cells(cells)
+            marks = {mark_of(name): mapped(is_absent, find(cells)) for name, find in found.items()}
+            return {**data, **marks}, flags, stamps
+
+        return with_changes(self, type_cells=type_cells)
 
     def records(
         self, payload: bytes, meta: Meta, lines_before: int = 0
@@ -154,9 +170,15 @@ def _to_the_end(rows: Iterator[Found | BadRow], payload: bytes) -> Iterator[Foun
 
 
 def build_decoder(
-    feed: Decoding, path: KeyPath = (), extensions: Extensions | None = None
+    feed: Decoding,
+    path: KeyPath = (),
+    extensions: Extensions | None = None,
+    in_topic: Collection[str] = (),
 ) -> Decoder:
-    """`path` is the feed's place in the config. Raises ConfigError."""
+    """`path` is the feed's place in the config, and `in_topic` the names that `match` captures.
+
+    Raises ConfigError.
+    """
     request = FormatRequest(
         feed.format_options, feed.fields, feed.time, path, getattr(feed, "schema_", None)
     )
@@ -177,9 +199,9 @@ def build_decoder(
     ):
         format_ = _with_positions(format_, asked)
     for name in time.names if time and format_.names is not None else ():
-        if name not in specs and name not in (known := format_.names or ()):
+        if name not in (known := {*specs, *(format_.names or ()), *in_topic}):
             problem = f"the format {feed.format_name} has no field {name!r}"
-            raise ConfigError(Fault((*path, "time"), problem, suggest(name, {*specs, *known})))
+            raise ConfigError(Fault((*path, "time"), problem, suggest(name, known)))
     return Decoder(
         shape={name: spec.type for name, spec in specs.items()},
         key=format_.key,
@@ -189,6 +211,7 @@ def build_decoder(
         type_cells=lambda cells: (*type_fields(cells), find_stamps(cells)),
         read_each=format_.read_each(wanted) if format_.read_each else None,
         zones={name: spec.zone for name, spec in specs.items() if spec.zone},
+        specs=specs,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, singly, typed
-from feeds.formats.csv import alone, read_table
+from feeds.formats.csv import alone, table_reader
 from feeds.formats.weather import is_windy, position
 from models.config.formats import CsvOptions, FieldSpec, TimeSpec
 from models.readings import Meta
@@ -45,10 +45,10 @@ _EXTREMES = {
 
 
 def build(request: FormatRequest) -> Format:
-    wanted, options = _COLUMNS | request.wanted, CsvOptions()
+    read_table = table_reader(_COLUMNS | request.wanted, CsvOptions())
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
-        for row in singly(read_table(payload, meta, wanted, options)):
+        for row in singly(read_table(payload, meta)):
             yield row if isinstance(row, BadRow) else {**row, **_derived(row)}
 
     fields = _COLUMNS | typed("bool", "foggy rainy windy")

@@ -203,4 +203,4 @@ def _named(members: dict[Any, Any], name: str) -> dict[Any, dict[str, str]]:
 def _holds_values(member: Any) -> bool:
     """Whether it has a `value` of its own, so that the bare members beside it are none."""
     first = member[0] if isinstance(member, list) and member else member
-    return follow(first, [VALUE]) is not ABSENT
+    return first is not None and follow(first, [VALUE]) is not ABSENT

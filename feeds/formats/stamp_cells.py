@@ -6,6 +6,7 @@ from typing import Any
 
 from feeds.cells import ABSENT, Cells, finder
 from feeds.fields import field_converter
+from feeds.header_offsets import in_header_offset
 from models.columns import Column, Constant, mapped
 from models.config.formats import FieldSpec, TimeSpec
 
@@ -15,12 +16,16 @@ Find = Callable[[Cells], Column]
 def stamp_finder(specs: Mapping[str, FieldSpec], stamp: TimeSpec | None, any_case: bool) -> Find:
     """It gives None where the stamp is to be computed, or the feed has none."""
     names = stamp.names if stamp else []
-    if not names or any(specs[name].reduce for name in names if name in specs):
+    if not stamp or not names or any(specs[name].reduce for name in names if name in specs):
         return lambda cells: Constant(None, cells.size)
     parts = [_part_finder(name, specs.get(name), any_case) for name in names]
-    if len(parts) == 1:
-        return parts[0]
-    return lambda cells: mapped(joined_stamp, *(find(cells) for find in parts))
+
+    def find_joined(cells: Cells) -> Column:
+        return mapped(joined_stamp, *(find(cells) for find in parts))
+
+    sources = [(name in specs and specs[name].from_) or name for name in names]
+    find = find_joined if parts[1:] else parts[0]
+    return in_header_offset(find, sources, stamp, FieldSpec(type="str"))
 
 
 def joined_stamp(*parts: Any) -> str | None:

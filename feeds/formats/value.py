@@ -25,6 +25,7 @@ def build(request: FormatRequest) -> Format:
     return Format(
         partial(_read, takes_json),
         {} if readers else typed("float", "value"),
+        names=["value"],
         read_each=lambda wanted: _read_each,
         alone=lambda record: str(record["value"]).encode(),
         added_fields=dict,

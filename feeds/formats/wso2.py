@@ -27,7 +27,8 @@ _PAIR = re.compile(r"\s*(\w+):(.*)")
 def build(request: FormatRequest) -> Format:
     wanted = _COLUMNS | request.wanted
     prefixed = {start + name: spec for start in ("", *_PREFIXES) for name, spec in wanted.items()}
-    headless = CsvOptions(header=False, columns=list(_COLUMNS))
+    read_named = csv.table_reader(prefixed, CsvOptions())
+    read_headless = csv.table_reader(wanted, CsvOptions(header=False, columns=list(_COLUMNS)))
 
     def events(payload: bytes, meta: Meta) -> Iterator[SenderRecord | RecordRun | BadRow]:
         head = trim(to_text(payload)[:4096])
@@ -36,8 +37,8 @@ def build(request: FormatRequest) -> Format:
         if all(map(_PAIR.match, head.splitlines()[:2])):
             return _text_events(payload)
         if "sensorid" in re.sub("[ _]", "", head.lower()):
-            return csv.read_table(payload, meta, prefixed, CsvOptions())
-        return csv.read_table(payload, meta, wanted, headless)
+            return read_named(payload, meta)
+        return read_headless(payload, meta)
 
     def read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         for event in singly(events(payload, meta)):

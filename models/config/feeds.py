@@ -23,12 +23,22 @@ __all__ = ["Enrichment", "Feed", "Framing", "Lookup", "Unique"]
 
 
 class Unique(Section):
-    fields: Exprs
+    fields: Exprs | None = None
     """The fields, or expressions, that are equal in a repeat."""
+    consecutive: bool = False
+    """Drop only a repeat of the key's previous reading. `fields` are then all but the stamp."""
     within: Period | None = None
     """It is a repeat only if its time is this close to the first one's. By default, at any time."""
     remember: int = Field(100_000, ge=1000, le=10_000_000)
     """How many other readings may come between the two."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not (self.fields or self.consecutive):
+            raise ValueError("'fields' is missing; name those that are equal in a repeat")
+        if self.consecutive and self.remember != Unique.model_fields["remember"].default:
+            raise ValueError("`consecutive` compares with just one reading; remove `remember`")
+        return self
 
 
 class Framing(Section):
@@ -73,11 +83,15 @@ class Feed(Decoding, Renameable):
     from_: Names = Field(alias="from", min_length=1)
     """A source or another feed, or a list of them."""
     match: Names | None = Field(None, min_length=1)
-    """The MQTT topics, URL paths or file names to take. Each {name} in it becomes a field."""
+    """The MQTT topics, URL paths or file names to take. Each {name} becomes a field; ! ignores."""
     max_ahead: Duration | Literal[False] = 30_000
     """A stamp further than this after its receipt is a wrong clock's; `false` allows any."""
     max_behind: Duration | Literal[False] | None = None
     """The same, before its receipt. By default 30d on mqtt, tcp and http sources, else `false`."""
+    hold: bool | Names = False
+    """Give an absent field its key's last value: `true` for all fields, or a list of them."""
+    stale_after: Period | Literal[False] | None = None
+    """The silence that ends `hold`. By default the feed's shortest plain `silent_for`, if any."""
     enrich: dict[str, Enrichment] = Field(default_factory=dict)
     """Reference data to add, in order. Each name becomes a nested value, or None."""
     set: dict[str, Expr] = Field(default_factory=dict)
@@ -98,3 +112,9 @@ class Feed(Decoding, Renameable):
     """An Avro schema file for that topic. By default, one is derived from the fields."""
     framing: _Framing = Field(default_factory=Framing)
     """The header before each record of that topic."""
+
+    @model_validator(mode="after")
+    def _holds_what_goes_stale(self) -> Self:
+        if self.stale_after is not None and not self.hold:
+            raise ValueError("`stale_after` would do nothing; add `hold`, or remove it")
+        return self

@@ -97,7 +97,7 @@ class FieldSpec(StampStyle):
     default: Any = None
     """Used when the value is absent or null."""
     missing: list[str | float] = Field(default_factory=list)
-    """What the sender writes for "unknown", such as `NA` or `-127`. These count as absent."""
+    """What the sender writes for "unknown", such as `NA` or `-127`. These count as null."""
     pattern: Annotated[str, AfterValidator(_pattern)] | None = None
     """A regular expression that finds the value within text: its first group, if it has one."""
     scale: float = 1
@@ -150,6 +150,10 @@ class CsvOptions(Section):
     """What separates the cells. By default a comma, semicolon, tab or `|`, whichever fits."""
     header: bool = True
     """Whether a row names the columns."""
+    header_rows: int | None = Field(None, ge=1, le=100)
+    """How many rows the header has, from the names down. By default, their look decides."""
+    header_fields: dict[str, Annotated[str, AfterValidator(_pattern)]] = Field(default_factory=dict)
+    """Fields that every row takes from the titles and the header, each by a regular expression."""
     columns: list[str] | None = None
     """The names of the columns, in order. With `header: false`, by default those of `fields`."""
     decimal: Literal[".", ","] | None = None
@@ -163,6 +167,10 @@ class XlsxOptions(Section):
     """The sheet to read, or several. By default, each that has the most of the wanted columns."""
     header: bool = True
     """Whether a row names the columns."""
+    header_rows: int | None = Field(None, ge=1, le=100)
+    """How many rows the header has, from the names down. By default, their look decides."""
+    header_fields: dict[str, Annotated[str, AfterValidator(_pattern)]] = Field(default_factory=dict)
+    """Fields that every row takes from the titles and the header, each by a regular expression."""
     columns: list[str] | None = None
     """The names of the columns, in order. With `header: false`, by default those of `fields`."""
     decimal: Literal[".", ","] | None = None

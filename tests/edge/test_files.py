@@ -242,7 +242,7 @@ async def test_a_tail_that_starts_before_its_share_is_mounted_repeats_nothing(tm
 
 async def test_a_tail_outlives_a_stale_handle_and_loses_no_line(tmp_path, inbox, monkeypatch):
     def pread(file, size, offset, real=os.pread):
-        if size == tail.HEADER_BYTES and not went_stale:  # The lines were read already.
+        if size == tail.HEAD_BYTES and not went_stale:  # The lines were read already.
             went_stale.append(os.pipe())
             os.dup2(went_stale[0][0], file)
             raise OSError(errno.ESTALE, "Stale file handle")

@@ -1,0 +1,200 @@
+"""Data loggers' exports: stamps in several columns, facts in the head, and files that grow."""
+
+import pytest
+
+from edge.sources.table_heads import TableHeads
+from models.faults import ConfigError
+from models.times import format_time
+from tests.support.decoding import data, decode, decoder_for, envelope, outline, refusal, times
+from tests.support.routing import T0, Routing, faults_of
+
+NOON = "2026-03-02T12:00:00.000Z"
+TEMP = {"temp": "float"}
+ROWS = "2026-03-02 12:00:00,7,4.5\n2026-03-02 12:10:00,8,NAN\n2026-03-02 12:20:00,9,-1\n"
+HEADS = [
+    '"TOA5","dam","CR6"\n"At","No","Temp"\n"TS","RN","Deg C"\n"","","Avg"\n',
+    '"TOA5","dam","CR300","77","Std.10","CPU:a.CR300","1","Ten"\nAt,No,Temp\nTS,RN,C\n,Smp,Smp\n',
+    "Serial,1234\nStarted,2026-03-02 11:59\n\nAt,No,Temp\n",
+    "At,No,Temp\nyyyy-mm-dd hh:mm:ss,1/s,m3\n",
+    "At,No,Temp\n,,degC\n,,mean\n",
+    "At,No,Temp\n# calibrated\n[UTC],[-],[degC]\n",
+    "\ufeffLogger export\r\nAt,No,Temp\r\n",
+]
+
+
+def temps(outcome):
+    assert not outcome.dead
+    return [(format_time(each.time)[11:16], each.data["temp"]) for each in outcome.readings]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_file_gives_the_same_whole_joined_tailed_or_in_pieces(head):
+    routing = Routing("feeds: {f: {from: inbox, format: csv, time: at, fields: {temp: float}}}")
+    late = {"source": "inbox", "received": T0 * 2}
+    expected, content = [("12:00", 4.5), ("12:10", None), ("12:20", -1.0)], (head + ROWS).encode()
+    assert temps(routing.send(content, **late)) == expected
+    assert temps(routing.send(content * 2, **late)) == expected * 2
+    attributes = TableHeads(routing.config, "inbox").attributes(content)
+    assert (
+        temps(routing.send(*filter(None, content.splitlines()), attributes=attributes, **late))
+        == expected
+    )
+    assert temps(routing.send(ROWS, attributes=attributes, **late)) == expected
+
+
+@pytest.mark.parametrize("head", [HEADS[1], *HEADS[3:]])
+def test_a_head_that_is_tailed_as_it_is_written_gives_no_readings_and_no_letters(head):
+    routing = Routing("feeds: {f: {from: inbox, format: csv, time: at, fields: {temp: float}}}")
+    heads, written = TableHeads(routing.config, "inbox"), b""
+    for line in head.encode().splitlines(keepends=True):
+        written += line
+        attributes = heads.attributes(written)
+        assert temps(routing.send(line.rstrip(), source="inbox", attributes=attributes)) == []
+
+
+def test_an_edge_that_lacks_the_feed_goes_by_the_files_shape():
+    head = TableHeads(None, "inbox").attributes((HEADS[0] + ROWS).encode())
+    assert head == {"file.header": HEADS[0].rstrip()}
+    config = Routing("feeds: {f: {from: inbox, format: text}}").config
+    assert TableHeads(config, "inbox").attributes(b"1,2\na,b\n3,4\n") == {"file.header": "1,2"}
+
+
+def test_a_first_reading_that_has_no_values_is_no_row_of_units():
+    feed = {"time": "at", "fields": {"id": "str"} | TEMP}
+    for first in ("2026-03-02 12:00,a,ERR", "2 Mar 2026,a,", ",a,ERR"):
+        rows = decode(f"at,id,temp\n{first}\n2026-03-02 12:10,b,1", "csv", **feed)
+        assert outline(rows, "id") == ["a", "b"]
+
+
+def test_header_rows_says_what_the_look_cannot():
+    sent = "depth,temp\n1,2\n10,4.5\n"
+    assert data(sent, {"csv": {"header_rows": 2}}, fields=TEMP) == [{"temp": 4.5}]
+    with pytest.raises(ConfigError, match="need a header"):
+        decoder_for({"csv": {"header": False, "header_rows": 2}}, fields=TEMP)
+
+
+@pytest.mark.parametrize(
+    ("head", "clock"),
+    [
+        ('"Time, GMT-07:00",temp', "05:00"),
+        ("Time (UTC+05:30),temp", "17:30"),
+        ("Time [utc+5.75],temp", "17:45"),
+        ("Time GMT -0400,temp", "08:00"),
+        ("time_UTC+1,temp", "13:00"),
+        ("Time (+02:00),temp", "14:00"),
+        ("Time (PDT),temp", "05:00"),
+        ("Time UTC,temp", "12:00"),
+        ("Time,temp\nUTC\u22123,C", "09:00"),
+        ("Time zone: (UTC+01:00) Oslo\nTime,temp", "13:00"),
+        ("UTC offset,-8\nTime,temp", "04:00"),
+        ("Saved 09:00 UTC+3\nProbe offset,+2\nTime,temp", "12:00"),
+        ("Time,temp (UTC+2)", "12:00"),
+    ],
+)
+def test_an_offset_in_the_head_is_respected(head, clock):
+    sent = f"{head}\n2026-03-02 {clock},4\n2026-03-02T12:00Z,5"
+    assert times(sent, "csv", time="time", fields=TEMP) == [NOON, NOON]
+    rows = data(sent, "csv", fields={"time": "time"})
+    assert {row["time"].isoformat() for row in rows} == {"2026-03-02T12:00:00+00:00"}
+
+
+def test_a_columns_own_offset_outranks_zone_and_a_titles_does_not():
+    routing = Routing("""
+        feeds:
+          f: {from: inbox, format: csv, time: {field: at, zone: Europe/Oslo}, fields: {at: str}}
+    """)
+    files = (
+        "At (UTC+1)\n2026-07-01 13:00",
+        "Zone: UTC+1\nAt\n2026-07-01 14:00",
+        "At\n2026-07-01 14:00",
+    )
+    readings = routing.send(*files, source="inbox", received=T0 * 2).readings
+    assert [format_time(each.time)[11:16] for each in readings] == ["12:00"] * 3
+    assert readings[0].data == {"at": "2026-07-01 13:00"}
+
+
+HOBO = """"Plot Title: pond"
+"#","Date","Time, GMT+01:00","Temp, C (LGR S/N: 42, LBL: air)","Temp, C (LGR S/N: 42, LBL: bed)"
+1,02/03/26,01:00:00 PM,9.5,4.0
+"""
+
+
+def test_facts_in_the_head_are_fields_and_stay_with_a_row_that_is_cut_out():
+    facts = {"serial": r"S/N: (\d+)", "site": "^Plot Title: (.*)", "none": "Model (.*)"}
+    feed = {
+        "format": {"csv": {"header_fields": facts}},
+        "time": {"field": ["date", "time"], "format": "%d/%m/%y %I:%M:%S %p"},
+        "fields": {"serial": "int", "bed": {"type": "float", "from": "temp*LBL: bed)"}},
+    }
+    decoder = decoder_for(**feed)
+    (found,) = decoder.records(HOBO.encode(), envelope())
+    for sent in (HOBO, decoder.original(found, 0)):
+        assert data(sent, **feed) == [{"serial": 42, "site": "pond", "none": None, "bed": 4.0}]
+        assert times(sent, **feed) == [NOON]
+    assert "columns 4 and 5 could both be 'temp'" in refusal(HOBO, "csv", fields=TEMP)
+
+
+def test_a_stamp_in_several_fields():
+    feed = {"time": ["date", "time"], "fields": TEMP}
+    sent = "Date;Time;Temp\n02/03/2026;12:00;1\n13/03/2026;9:05 PM;2\n13/03/2026;;3\n"
+    assert times(sent, "csv", **feed) == [NOON, "2026-03-13T21:05:00.000Z", None]
+    assert "day or the month first" in refusal(sent[:33], "csv", **feed)
+    parts = {"field": ["y", "d.n", "hm"], "format": "%Y %j %H%M"}
+    assert times('{"y": 2026, "d": {"n": 61}, "hm": 1200}', time=parts, fields=TEMP) == [NOON]
+
+
+@pytest.mark.parametrize(
+    ("feed", "body"),
+    [
+        (
+            "time: {expr: start + age}, fields: {start: int, age: int}",
+            {"start": T0 // 1000 - 65, "age": 5},
+        ),
+        (
+            "time: {expr: start + 0.5}, fields: {start: {type: time, zone: Europe/Oslo}}",
+            {"start": "2026-01-01 00:58:59.5"},
+        ),
+        ("time: {expr: meta.received - age}, fields: {age: int}", {"age": 60}),
+        (
+            "time: {expr: \"'20' + d\", format: '%Y%m%d%H%M', zone: Asia/Tokyo}, fields: {d: str}",
+            {"d": "2601010859"},
+        ),
+        ("time: {expr: \"unpack('>I', b)\", unit: s}, fields: {b: bytes}", {"b": "aVW4xA=="}),
+        ("match: 'log_{day}.json', time: [day, clock], fields: {clock: str}", {"clock": "23:59"}),
+        (
+            "time: t, fields: {t: {type: time, from: 'rx[*].t', reduce: min}}",
+            {"rx": [{"t": T0}, {"t": T0 - 60_000}]},
+        ),
+    ],
+)
+def test_a_stamp_that_is_computed(feed, body):
+    routing = Routing(f"feeds: {{f: {{from: inbox, {feed}}}}}")
+    reading = routing.one(body, source="inbox", topic="log_2025-12-31.json")
+    assert (reading.time, reading.flags) == (T0 - 60_000, ())
+    assert routing.one({}, source="inbox", topic="log_2025-12-31.json").flags == ("unstamped",)
+
+
+@pytest.mark.parametrize(
+    ("feed", "cause"),
+    [
+        ("time: {expr: strat + 1}, fields: {start: int}", "did you mean 'start'"),
+        ("time: {expr: a > 1}, fields: {a: int}", "gives no time"),
+        ("time: {expr: meta.time + 1}, fields: {a: int}", "use `meta.received`"),
+        ("time: {expr: 5}, fields: {a: int}", "every reading one time"),
+        ("time: ts, format: text", "has no field 'ts'"),
+        ("time: ts, format: value", "has no field 'ts'"),
+        ("time: evenTime, format: trucking.truck", "did you mean 'eventTime'"),
+        (
+            "time: [d, t], format: {csv: {columns: [d, a]}}, fields: {a: int}",
+            "no column is called 't'",
+        ),
+    ],
+)
+def test_a_time_that_can_give_no_stamp_is_refused(feed, cause):
+    (fault,) = faults_of(f"feeds: {{f: {{from: inbox, {feed}}}}}")
+    assert cause in fault
+
+
+def test_a_stamp_may_be_in_the_topic_of_a_format_that_has_none():
+    routing = Routing("feeds: {f: {from: broker, format: value, match: 'at/{ts}', time: ts}}")
+    assert routing.one("4", source="broker", topic=f"at/{T0 - 5}").time == T0 - 5
