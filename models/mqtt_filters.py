@@ -1,5 +1,7 @@
 """MQTT topic filters, with those of shared subscriptions: `$share/GROUP/FILTER`."""
 
+from itertools import zip_longest
+
 _SHARE = "$share"
 
 
@@ -49,3 +51,38 @@ def _covers(wide: str, narrow: str) -> bool:
         level != "#" and pattern in ("+", level)
         for pattern, level in zip(wide_levels, levels, strict=True)
     )
+
+
+def intersection(one: str, other: str) -> str | None:
+    """The filter for the topics that two filters both have, if there are any."""
+    if "$" in (one[:1], other[:1]) and (one[:1] in "+#" or other[:1] in "+#"):
+        return None
+    levels: list[str] = []
+    ones, others = one.split("/"), other.split("/")
+    for place, (first, second) in enumerate(zip_longest(ones, others)):
+        if "#" in (first, second):
+            return "/".join(levels + (others if first == "#" else ones)[place:])
+        if first is None or second is None or ("+" not in (first, second) and first != second):
+            return None
+        levels.append(second if first == "+" else first)
+    return "/".join(levels)
+
+
+def without_overlaps(filters: list[str]) -> list[str]:
+    """Two that overlap, for which a broker may send a message twice, become one wider filter."""
+    apart: list[str] = []
+    for text in filters:
+        while other := next((each for each in apart if intersection(each, text)), None):
+            apart.remove(other)
+            text = _covering(text, other)
+        apart.append(text)
+    return apart
+
+
+def _covering(one: str, other: str) -> str:
+    levels: list[str] = []
+    for first, second in zip_longest(one.split("/"), other.split("/"), fillvalue="#"):
+        if "#" in (first, second):
+            return "/".join([*levels, "#"])
+        levels.append(first if first == second else "+")
+    return "/".join(levels)

@@ -25,7 +25,10 @@ from feeds.feedset import FeedSet
 from feeds.formats import BadRow, Row, Undecodable
 from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
-from feeds.infer import InferredFields, guess_format, infer
+from feeds.infer.description import Description, describe, describe_added, key_expression
+from feeds.infer.formats import guess_format
+from feeds.infer.notes import Hints
+from feeds.infer.records import NO_RECEIPT, Records
 from feeds.matching import matcher
 from feeds.references import References
 from feeds.router import Messages, Routed, Router
@@ -72,12 +75,19 @@ def told_format(files: Sequence[InputFile]) -> str:
     return format_
 
 
+def sample_messages(decoding: Decoding, files: Sequence[InputFile]) -> Iterator[Message]:
+    return (each for file in files for each in file.messages(decoding, SOURCE, NO_RECEIPT))
+
+
 def infer_fields(
     decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
-) -> InferredFields:
-    """Raises Undecodable if they hold no record."""
-    messages = (each for file in files for each in file.messages(decoding, SOURCE, now_ms()))
-    return infer(decoding, messages, extensions)
+) -> Description:
+    """From the first 100,000 records. Raises Undecodable if they hold none."""
+    format_ = find_format(decoding.format_name, FormatRequest(decoding.format_options), extensions)
+    records = Records.of(format_, sample_messages(decoding, files))
+    if format_.added_fields and format_.key and records:
+        return describe_added(format_, records)
+    return describe(records, Hints())
 
 
 def stand_in_feed(
@@ -90,8 +100,11 @@ def stand_in_feed(
     format_ = find_format(decoding.format_name, request, extensions)
     if format_.added_fields or not format_.fields:
         try:
-            proposal = infer_fields(decoding, files, extensions)
-            feed |= {"fields": proposal.fields, "key": proposal.key, "time": proposal.time}
+            found = infer_fields(decoding, files, extensions)
+            if found.stamp.is_order_guessed:  # Nobody would be told, so such a row is refused.
+                found.stamp.format = None
+            key = key_expression(found.key_fields)
+            feed |= {"fields": found.fields, "key": key, "time": found.time}
         except Undecodable:
             if not format_.fields:
                 feed["fields"] = {"value": "str"}  # The dead letters will say what is wrong.

@@ -43,7 +43,7 @@ class InputFile:
     def __init__(self, name: str | Path) -> None:
         self.path, piped = Path(name), str(name) == "-"
         self.name = "standard input" if piped else str(name)
-        self._topic = None if piped else storable(self.path.name)
+        self.topic = None if piped else storable(self.path.name)
         with self._explaining(), nullcontext(sys.stdin.buffer) if piped else self._open() as stream:
             if piped or not self.path.is_file():
                 self.path = self._copy(stream)
@@ -62,7 +62,7 @@ class InputFile:
         Of that, JSON lines and text come in pieces, whose `index` is the number of lines before.
         Of a capture, it gives the topics that the caller `wants`.
         """
-        meta = Meta(EDGE_NAME, source, now, now, topic=self._topic)
+        meta = Meta(EDGE_NAME, source, now, now, topic=self.topic)
         with self._explaining(), self._open() as stream:
             if records := open_export(stream):
                 yield from self._exported(records, meta)

@@ -9,6 +9,7 @@ from models.faults import ConfigError, UserError
 
 COMMANDS = {
     "demo": "Run an example: local Kafka, a simulated fleet and the dashboard.",
+    "init": "Write a config for what a broker or some files hold.",
     "up": "Run your config on a local Kafka, with an edge and a worker.",
     "edge": "Take messages from devices, spool them and relay them to Kafka.",
     "worker": "Run the feeds, rules, sinks and dashboard.",

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
 
 from app.analysis.decoding import (
     FileRouter,
     infer_fields,
     parse_format,
+    sample_messages,
     stand_in_feed,
     told_format,
 )
@@ -21,9 +20,11 @@ from app.analysis.files import InputFile
 from app.cli.options import as_time, config_option, json_option
 from app.output.terminal import print_outputs
 from app.plugin_loader import load_plugins
+from app.starter.text import flow, note_comments
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.infer import InferredFields
+from feeds.infer.description import Description, key_expression, short_form
+from feeds.infer.drafts import open_nested
 from feeds.router import Routed
 from models.config import Config
 from models.config.formats import Decoding
@@ -70,6 +71,8 @@ def command(
         files = list(map(InputFile, arguments))
         decoding = parse_format(format_ or told_format(files))
     if inferring:
+        if not names_feed and not format_:
+            decoding = _with_nesting(decoding, files)
         try:
             return _print_proposal(infer_fields(decoding, files, extensions))
         except Undecodable as error:
@@ -101,19 +104,18 @@ def _decoding_of(config: Config, name: str) -> Decoding:
     return feed
 
 
-def _print_proposal(proposal: InferredFields) -> None:
-    fields: dict[str, Any] = {}
-    for name, spec in proposal.fields.items():
-        fields[name] = spec.type
-        if spec.from_:
-            fields[name] = CommentedMap({"type": spec.type, "from": spec.from_})
-            fields[name].fa.set_flow_style()
-    yaml = YAML()
-    yaml.width = 1000
-    yaml.dump({"fields": fields}, sys.stdout)
-    for option, guess in (("key", proposal.key), ("time", proposal.time)):
-        if guess:
-            click.echo(f"# {option}: {guess}")
+def _with_nesting(decoding: Decoding, files: Sequence[InputFile]) -> Decoding:
+    setting, _ = open_nested(decoding.format_name, sample_messages(decoding, files))
+    if setting != decoding.format:
+        click.echo(f"format: {flow(setting)}")
+    return Decoding.model_validate({"format": setting})
+
+
+def _print_proposal(found: Description) -> None:
+    lines = [f"  {flow(name)}: {flow(short_form(spec))}" for name, spec in found.fields.items()]
+    for option, guess in ("key", key_expression(found.key_fields)), ("time", found.time):
+        lines += [f"# {option}: {flow(guess)}"] * bool(guess)
+    click.echo("\n".join(["fields:", *lines, *note_comments(found.notes)]))
 
 
 def _print_readings(batches: Iterable[Routed], expected: Sequence[str], as_json: bool) -> int:

@@ -7,7 +7,7 @@ import pytest
 import xlsxwriter
 
 from feeds.enrich.lookups import LookupPlan, LookupUnusable
-from feeds.infer import guess_format
+from feeds.infer.formats import guess_format
 from models.config.feeds import Lookup
 from tests.support.decoding import data, decode, envelope, outline, refusal, times
 

@@ -1,0 +1,1 @@
+"""`headwater init`: a first config, inferred from sample messages and then tried on them."""
