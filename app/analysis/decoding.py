@@ -28,7 +28,8 @@ from feeds.formats.catalog import find_format
 from feeds.infer.description import Description, describe, describe_added, key_expression
 from feeds.infer.formats import guess_format
 from feeds.infer.notes import Hints
-from feeds.infer.records import NO_RECEIPT, Records
+from feeds.infer.records import NO_RECEIPT
+from feeds.infer.tables import sample_records
 from feeds.matching import matcher
 from feeds.references import References
 from feeds.router import Messages, Routed, Router
@@ -84,7 +85,9 @@ def infer_fields(
 ) -> Description:
     """From the first 100,000 records. Raises Undecodable if they hold none."""
     format_ = find_format(decoding.format_name, FormatRequest(decoding.format_options), extensions)
-    records = Records.of(format_, sample_messages(decoding, files))
+    records = sample_records(
+        decoding.format_name, decoding.format, format_, sample_messages(decoding, files)
+    )
     if format_.added_fields and format_.key and records:
         return describe_added(format_, records)
     return describe(records, Hints())

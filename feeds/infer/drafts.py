@@ -26,6 +26,7 @@ from feeds.infer.nesting import find_nesting, find_rows
 from feeds.infer.notes import Hints, Note, unsure
 from feeds.infer.records import Records, open_format, read_records
 from feeds.infer.stamps import Spans
+from feeds.infer.tables import sample_records
 from feeds.infer.words import is_interval, is_secret, last_words
 from feeds.matching import captured_names
 from feeds.messages import Message
@@ -86,16 +87,21 @@ def draft_feed(
     draft.has_mixed_paces = bool(convention and convention.name in ("zigbee", "rtl_433"))
     captured = captured_names(patterns[0]) if patterns else []
     if format_name in GENERAL and format_name not in _UNSTAMPED:
-        _add_senders_fields(draft, format_, captured, hints, convention)
+        _add_senders_fields(draft, format_name, format_, captured, hints, convention)
     else:
         _add_to_built_in(draft, format_name, format_, captured, convention)
     return draft
 
 
 def _add_senders_fields(
-    draft: Draft, format_: Format, captured: list[str], hints: Hints, convention: Convention | None
+    draft: Draft,
+    format_name: str,
+    format_: Format,
+    captured: list[str],
+    hints: Hints,
+    convention: Convention | None,
 ) -> None:
-    records = Records.of(format_, draft.messages)
+    records = sample_records(format_name, draft.settings["format"], format_, draft.messages)
     walked = [name for name in format_.fields if name in records.columns]  # By `records`.
     # What `match` captures from the topic has its name first.
     found = describe(records, hints, {*captured} - {*walked}, is_named_outside=bool(captured))

@@ -8,7 +8,7 @@ from feeds.formats.base import Undecodable
 from feeds.infer.drafts import Draft, draft_feed, open_nested
 from feeds.infer.formats import GENERAL, formats_of
 from feeds.infer.notes import Hints, unsure
-from feeds.infer.records import Records
+from feeds.infer.tables import sample_records
 from feeds.infer.words import identifier
 from feeds.messages import Message
 
@@ -45,7 +45,7 @@ def propose_for_files(
 def _fields(name: str, format_: str, messages: list[Message]) -> set[str]:
     if format_ not in GENERAL:
         return set()
-    records = Records.of(open_nested(format_, messages[:1])[1], messages[:1])
+    records = sample_records(format_, *open_nested(format_, messages[:1]), messages[:1])
     if not records.columns:
         raise Undecodable(f"{name} cannot be read as {format_}: {records.problem or 'no record'}")
     return set(records.columns)

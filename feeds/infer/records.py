@@ -1,6 +1,6 @@
 """The records in sample messages, as the values under each path."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,8 @@ class Records:
     sent: list[frozenset[str]] = field(default_factory=list)  # Each record's paths, null or not.
     left_out: set[str] = field(default_factory=set)  # The paths past a limit, or past naming.
     problem: str | None = None  # The first thing that could not be read.
+    # Whether a table's head gives the offset of these columns' times.
+    has_offset: Callable[[Sequence[str]], bool] = lambda paths: False
 
     def __len__(self) -> int:
         return len(self.metas)

@@ -64,7 +64,8 @@ def find_stamp(records: Records, hints: Hints) -> Stamp:
     elif is_date:
         stamp.doubt(f"{named} has no time of day, so each reading is at midnight.")
     if stamp.paths and best.is_local:
-        _settle_zone(best, named, hints, stamp)
+        if not records.has_offset(best.paths):
+            _settle_zone(best, named, hints, stamp)
     elif stamp.paths and best.leads:
         _check_clock(best, named, stamp)
     if stamp.paths:
