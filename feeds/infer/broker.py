@@ -137,7 +137,7 @@ class _Proposer:
         patterns, convention = group.patterns, group.convention
         if has_own_key(group.format):
             patterns = [subscription(each) if "{" in each else each for each in patterns]
-        last = [word for word in group.words[-1:] if re.search("[a-zA-Z]", word)]
+        last = [word for word in group.words[-1:] if re.search("[a-zA-Z]{2}", word)]
         name = "_".join(dict.fromkeys([_stem(group), *last]))
         if group.format not in GENERAL and not convention:
             name = group.format
@@ -158,7 +158,7 @@ class _Proposer:
             if not pattern.startswith("!")
             and (narrowed := intersection(subscription(pattern), asked))
         ]
-        filters = self._proposal.filters = without_overlaps(wanted)
+        filters = self._proposal.filters = sorted(without_overlaps(wanted))
         brought = [topic for topic in self._heard if any(intersection(it, topic) for it in filters)]
         unread = set(brought).difference(*self._read_by.values())
         for draft in matching:

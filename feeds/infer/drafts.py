@@ -216,10 +216,11 @@ def _as_radio_events(draft: Draft, found: Description) -> None:
     known = "".join(f"{{model}}/{{{name}}}', f'" for name in parts)
     draft.settings["key"] = f"coalesce(f'{known}{{model}}')"
     draft.notes = [note for note in draft.notes if note.setting != "key"]
-    varying = {*_OF_ONE_COPY, *(found.names[path] for path in found.stamp.paths), "time"}
-    same = [name for name in fields if name not in varying]
-    draft.settings["unique"] = {"fields": same, "consecutive": True, "within": "2s"}
-    draft.notes.append(Note("unique", "Radio sensors send each event several times over."))
+    for name in {*_OF_ONE_COPY, "time"}.difference(found.stamp.paths):
+        fields.pop(name, None)
+    draft.settings["unique"] = {"consecutive": True, "within": "2s"}
+    text = "Each event is sent several times. What differs between the copies, as rssi does, "
+    draft.notes.append(Note("unique", text + "is left out."))
     draft.notes.append(
         unsure("key", "A neighbour's sensors may be heard too; drop them with `where`.")
     )

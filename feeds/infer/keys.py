@@ -65,6 +65,8 @@ def _rank(path: str) -> int | None:
     named = last_words(path)
     if _OF_ONE_MESSAGE.fullmatch("".join(named)) or re.search(r"\.\d+\.", path):
         return None
+    if named == ["id"] and "." in path:  # Of `device.id`, or only of `switch:0.id`.
+        named = [*last_words(path.rpartition(".")[0]), "id"]
     spellings = "".join(named), " ".join(named)
     return next((n for n, name in enumerate(_NAMES) if any(map(name.fullmatch, spellings))), None)
 

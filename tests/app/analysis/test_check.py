@@ -134,11 +134,13 @@ def test_a_warning_does_not_fail(check):
 def test_what_a_shared_subscription_would_spoil_is_a_warning(check):
     config = """
         sources: {m: {type: mqtt, url: "mqtt://127.0.0.1", topics: $share/g/t/#}}
-        feeds: {f: {from: m, match: $share/g/t/+, fields: {seq: int}, unique: [seq]}}
+        feeds:
+          f: {from: m, match: $share/g/t/+, key: id, fields: {id: str, n: int}, unique: [n]}
+          g: {from: f, hold: true}
     """
     found = {each["path"]: each["remedy"] for each in check(config).objects}
     assert (list(found), found["feeds.f.match"]) == (
-        ["feeds.f.match", "feeds.f.unique"],
+        ["feeds.f.match", "feeds.f.unique", "feeds.g.hold"],
         "write t/+",
     )
     assert len(check(config.replace("topics:", "edges: a, topics:")).objects) == 1
