@@ -50,6 +50,21 @@ def test_cold_chain_tells_a_failed_compressor_from_an_open_door(demo):
     assert demo.posts("/pager") == []
 
 
+@example("lorawan")
+def test_lorawan_finds_the_frost_the_lost_frames_and_the_low_tank(demo):
+    assert held_for(demo.alert("frost", key="hollow")) == 600
+    assert demo.alert("frames_lost", key="far-gate")["values"]["rssi"] < -115
+    assert demo.alert("tank_low", key="top-tank")["values"]["depth_m"] < 0.4
+    assert len(demo.alerts(state="firing")) == 3
+
+
+@example("sparkplug")
+def test_sparkplug_names_aliases_and_takes_an_oven_offline_with_its_gateway(demo):
+    assert held_for(demo.alert("too_hot", key="bakery/line-1/oven")) == 120
+    demo.alert("oven_offline", key="bakery/line-2/oven")
+    assert len(demo.alerts(state="firing")) == 2
+
+
 @example("beacons")
 def test_beacons_move_once_and_fill_three_orc_tables(demo):
     walker, by_the_wall = (f"{beacons.UUID}_1_{minor}" for minor in (1, 2))

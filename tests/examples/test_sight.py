@@ -30,7 +30,7 @@ def received(source, message):
         case "mqtt", Publish(topic, payload) if any(
             topic_matches_sub(each, topic) for each in source.topics
         ):
-            return payload.encode(), topic
+            return payload.encode() if isinstance(payload, str) else payload, topic
         case "tcp", ScriptLine(text):
             return text.encode(), None
         case "http", Post(path, body):
@@ -52,7 +52,18 @@ def readings(project, scenario):
 
 
 @pytest.mark.parametrize(
-    "example", ["trucking", "cold-chain", "beacons", "owntracks", "gps", "sense-hat", "scoring"]
+    "example",
+    [
+        "trucking",
+        "cold-chain",
+        "beacons",
+        "owntracks",
+        "gps",
+        "sense-hat",
+        "scoring",
+        "lorawan",
+        "sparkplug",
+    ],
 )
 def test_an_example_raises_its_own_alerts_and_no_built_in_one(example):
     project = load_project(CONFIGS / f"{example}.yaml", Role.OFFLINE)

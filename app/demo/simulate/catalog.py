@@ -8,6 +8,8 @@ from models.faults import UserError, suggest
 EXAMPLES = {
     "trucking": "Trucks over MQTT, with their weather and traffic; trailers over TCP.",
     "cold-chain": "Fridge doors and temperatures, with escalation at night.",
+    "lorawan": "Frost probes and a tank, through two LoRaWAN servers.",
+    "sparkplug": "Ovens behind Sparkplug B gateways, with births and deaths.",
     "beacons": "Bluetooth beacons: which room is each one in?",
     "owntracks": "Phones that enter and leave zones.",
     "gps": "Onion Omega2 trackers that lose their fix.",

@@ -56,7 +56,7 @@ class Publish:
     """A message to publish over MQTT."""
 
     topic: str
-    payload: str
+    payload: str | bytes
     qos: int = 1
     retain: bool = False
 
