@@ -14,11 +14,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.rig import broker
-from bench.wide import commands, job, shipments, sinks, variants
+from bench.wide import commands, formats, job, shipments, sinks, variants
 from bench.wide.cases import Bench, Case, Figure
 from bench.wide.programs import ROOT, Tree, check_out
 
-CASES = [*job.CASES, *variants.CASES, *shipments.CASES, *commands.CASES, *sinks.CASES]
+CASES = [
+    *job.CASES,
+    *variants.CASES,
+    *formats.CASES,
+    *shipments.CASES,
+    *commands.CASES,
+    *sinks.CASES,
+]
 BASELINE = "5d20c1e"
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
 from functools import partial
@@ -44,6 +44,8 @@ class Messages:
     drivers: int = DRIVERS
     rewrite: Callable[[Event], Event] | None = None
     key: Callable[[int], bytes] | None = None  # Of the record with that index.
+    # Makes the keys and values of all the records, in another format than JSON.
+    encode: Callable[[Sequence[Event]], Iterable[tuple[bytes, bytes]]] | None = None
     ordered: bool = True  # Each driver's events keep to one partition.
 
     def load(self, bench: Bench) -> Workload:
@@ -59,11 +61,13 @@ class Job:
     messages: Messages = Messages()
     fields: dict[str, Any] = field(default_factory=dict)
     rules: tuple[ExtraRule, ...] = ()
+    format: Any = "json"
 
     def sections(self) -> dict[str, Any]:
         sections = YAML(typ="safe").load(FLEET / "headwater.yaml")
         sections["sources"]["events"]["topic"] = "${FLEET_INPUT}"
         sections["feeds"]["truck"]["fields"] |= self.fields
+        sections["feeds"]["truck"]["format"] = self.format
         sections["rules"] |= {rule.name: {"from": "truck"} | rule.spec for rule in self.rules}
         return sections
 
@@ -117,6 +121,8 @@ def input_topic(bench: Bench, messages: Messages) -> str:
     if rewrite := messages.rewrite:
         encode, decode = msgspec.json.encode, msgspec.json.decode
         inputs = [(key, encode(rewrite(decode(value)))) for key, value in inputs]
+    if messages.encode:
+        inputs = list(messages.encode([msgspec.json.decode(value) for _, value in inputs]))
     if messages.key:
         inputs = [(messages.key(index), value) for index, (_, value) in enumerate(inputs)]
     topics = bench.cleanup.enter_context(Topics(bench.kafka))

@@ -71,7 +71,7 @@ class Edge:
 
 
 @contextmanager
-def _worker(run: Rig, tree: Tree, name: str, **sections: Any) -> Iterator[Program]:
+def running_worker(run: Rig, tree: Tree, name: str, **sections: Any) -> Iterator[Program]:
     web = f"127.0.0.1:{free_port()}"
     config = run.config(**sections | {"worker": {"session_timeout": "2m"}})
     with tree.program(name, ["worker"], config, {"WEB": web}) as worker:
@@ -79,7 +79,7 @@ def _worker(run: Rig, tree: Tree, name: str, **sections: Any) -> Iterator[Progra
         yield worker
 
 
-def _wait_for_records(run: Rig, worker: Program, topic: str, count: int) -> None:
+def wait_for_records(run: Rig, worker: Program, topic: str, count: int) -> None:
     with TopicReader(run.kafka, topic) as reader:
         worker.wait_until(lambda: len(reader.records()) >= count, f"{count:,} records in {topic}")
 
@@ -158,17 +158,17 @@ def _trucking(reports: int, edges: int, sizes: range, bench: Bench, tree: Tree, 
     ]
     with (
         rig(bench.kafka) as run,
-        _worker(run, tree, name, **_trucking_sections(run.name)) as worker,
+        running_worker(run, tree, name, **_trucking_sections(run.name)) as worker,
     ):
         raw, began = f"{run.name}.raw", now_ms() - trucks
         produce(run.kafka, raw, [Edge("hq", ("noaa",)).ship(list(_observations(began)))])
-        _wait_for_records(run, worker, f"{run.name}.feed.stations", STATIONS)
+        wait_for_records(run, worker, f"{run.name}.feed.stations", STATIONS)
         senders = [Edge(f"e{number}", ("trucks", "trailers")) for number in range(edges)]
         size = partial(random.Random(SEED).choice, sizes)
         with worker.paused():
             produce(run.kafka, raw, _shipments(_reports(load, began), senders, size))
             before = worker.cpu_s()
-        _wait_for_records(run, worker, f"{run.name}.driverstats", len(means))
+        wait_for_records(run, worker, f"{run.name}.driverstats", len(means))
         cpu_s = worker.cpu_s() - before
         rows = read_json(run.kafka, f"{run.name}.driverstats")
         expect_same("driver_stats", ((r["key"], r["values"]["averageSpeed"]) for r in rows), means)
@@ -199,7 +199,7 @@ def _idle(bench: Bench) -> Figure:
         def report(speed: int, alerts: int) -> None:
             messages = (backlog._message(now_ms(), n, speed, "Normal") for n in range(len(edges)))
             produce(run.kafka, raw, map(Edge.ship, edges, ([it] for it in messages)))
-            _wait_for_records(run, worker, done, alerts)
+            wait_for_records(run, worker, done, alerts)
 
         def beat(seconds: float) -> None:
             """Spread over the interval, as those of edges that started at different times are."""
@@ -212,7 +212,9 @@ def _idle(bench: Bench) -> Figure:
 
             produce(run.kafka, raw, heartbeats())
 
-        with _worker(run, bench.ours, "idle", **backlog.TRUCKS, rules=_idle_rules(done)) as worker:
+        with running_worker(
+            run, bench.ours, "idle", **backlog.TRUCKS, rules=_idle_rules(done)
+        ) as worker:
             report(speed=-1, alerts=len(edges))
             beat(HEARTBEAT_MS / 1000)
             before, began = worker.cpu_s(), time.monotonic()

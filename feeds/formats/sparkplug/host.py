@@ -4,15 +4,15 @@ A birth's aliases hold until the death of its node or device, or the node's next
 they may mean other metrics, so data that has only an alias is refused until a birth has come.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from feeds.births import Birth, Births, Session
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Undecodable, excerpt
 from feeds.formats.sparkplug.payload import (
+    AS_SENT,
     UnknownType,
     is_good,
     parse_payload,
@@ -30,6 +30,7 @@ OWN_NAMES = frozenset({"group", "node", "device", "online", "missed", "timestamp
 _UNBORN = Birth(0)
 
 Records = list[SenderRecord | BadRow]
+_Metric = tuple[str, str | None, Any]  # With its whole name, if known, and its field of value.
 
 
 class _Topic(NamedTuple):
@@ -56,7 +57,7 @@ def read_message(content: bytes, meta: Meta, births: Births) -> Records:
         payload = parse_payload(content)
         if topic.kind == "DEATH":
             return message.death(payload)
-        return message.birth(payload) if topic.kind == "BIRTH" else message.data(payload, content)
+        return (message.birth if topic.kind == "BIRTH" else message.data)(payload, content)
     except Undecodable:
         if topic.kind == "BIRTH":
             message.void_aliases()
@@ -97,10 +98,10 @@ class _Message:
             if each in online:
                 self._births.declare(self._node, each, Birth(self._meta.ingested))
 
-    def birth(self, payload: Any) -> Records:
+    def birth(self, payload: Any, content: bytes) -> Records:
         session, birth = self._session, Birth(self._meta.ingested)
         metrics = _metrics(payload, _UNBORN)
-        for name, metric in metrics:
+        for name, _, metric in metrics:
             if not name:
                 raise Undecodable(f"the birth of {self._topic.sender} has a metric with no name")
             birth.types[name] = metric.datatype
@@ -116,10 +117,11 @@ class _Message:
             self.void_aliases()
             session.seq, session.bd_seq = None, _bd_seq(payload)
         self._births.declare(self._node, self._topic.device, birth)
-        stamp = payload.timestamp or max((metric.timestamp for _, metric in metrics), default=0)
+        stamp = payload.timestamp or max((metric.timestamp for *_, metric in metrics), default=0)
         if session.died and 0 < session.died - stamp <= _SKEW_MS:
             stamp = session.died  # Or it would be older than the death that it ends, and so late.
-        return self._records(payload, metrics, birth, stamp)[0]
+        records, unread = self._records(payload, metrics, birth, stamp)
+        return [*records, BadRow(self._why_unread(unread, birth), content)] if unread else records
 
     def data(self, payload: Any, content: bytes) -> Records:
         device = self._topic.device
@@ -152,40 +154,42 @@ class _Message:
         return [self._record(each, stamp, False) | {"missed": missed} for each in devices]
 
     def _records(
-        self, payload: Any, metrics: list[tuple[str, Any]], birth: Birth, stamp: int
+        self, payload: Any, metrics: list[_Metric], birth: Birth, stamp: int
     ) -> tuple[Records, list[Any]]:
         """One for each stamp, oldest first; and the metrics that cannot be read."""
-        is_birth, types = self._topic.kind == "BIRTH", birth.types
-        by_stamp: dict[int, dict[str, Any]] = {}
+        is_birth, device, types = self._topic.kind == "BIRTH", self._topic.device, birth.types
+        by_stamp: dict[tuple[int, bool], dict[str, Any]] = {}
         records, unread = [], []
-        for name, metric in metrics:
-            kind = metric.WhichOneof("value")
-            if name and kind == "template_value":
+        record: dict[str, Any] = {}
+        last_at = last_is_past = None
+        for name, kind, metric in metrics:
+            if not name:
+                unread.append(metric)
                 continue
-            try:
-                if not name:
-                    raise UnknownType
-                value = value_of(metric, kind, types.get(name) or metric.datatype)
-            except UnknownType:
-                if not is_birth:
+            if kind in AS_SENT:
+                value = getattr(metric, kind)
+            elif kind == "template_value":
+                continue
+            else:
+                try:
+                    value = value_of(metric, kind, types.get(name) or metric.datatype)
+                except UnknownType:
                     unread.append(metric)
                     continue
-                value = value_of(metric, kind, -1)
             if metric.is_null or (metric.HasField("properties") and not is_good(metric.properties)):
                 value = None
             # A birth tells how things are now, though its metrics say when they last changed.
             is_past = metric.is_historical
             at = metric.timestamp or stamp if is_past or not is_birth else stamp
-            if name in OWN_NAMES:
-                name = f"metrics.{name}"
-            record = by_stamp.get(at)
-            if record is None or name in record:
-                record = by_stamp[at] = self._record(self._topic.device, at, None)
-                records.append(record)
+            if at != last_at or is_past is not last_is_past or name in record:
+                name = f"metrics.{name}" if name in OWN_NAMES else name
+                record, last_at, last_is_past = by_stamp.get((at, is_past)) or {}, at, is_past
+                if not record or name in record:
+                    online = None if is_past else True
+                    records.append(record := self._record(device, at, online))
+                    by_stamp[at, is_past] = record
             record[name] = value
-            if not is_past:
-                record["online"] = True
-        records = records or [self._record(self._topic.device, stamp, True)]
+        records = records or [self._record(device, stamp, True)]
         if len(records) > 1:
             records.sort(key=lambda record: record["timestamp"] or self._meta.received)
         session = self._session
@@ -229,26 +233,30 @@ class _Message:
         return f"{cause}; ask the node for a rebirth, or restart it"
 
 
-def _metrics(payload: Any, birth: Birth) -> list[tuple[str, Any]]:
-    found = list(islice(_members(payload.metrics, "", birth), MAX_METRICS + 1))
-    if len(found) > MAX_METRICS:
-        raise Undecodable(f"the payload has over {MAX_METRICS:,} metrics")
+def _metrics(payload: Any, birth: Birth) -> list[_Metric]:
+    found: list[_Metric] = []
+    _add_members(found, payload.metrics, "", birth.names)
     return found
 
 
-def _members(metrics: Iterable[Any], prefix: str, birth: Birth) -> Iterator[tuple[str, Any]]:
-    """Each with its whole name, if known. A template's members follow it, as `Pump/Speed`."""
-    for metric in metrics:
+def _add_members(
+    found: list[_Metric], metrics: Sequence[Any], prefix: str, names: Mapping[int, str]
+) -> None:
+    """A template's members follow it, named like `Pump/Speed`."""
+    if len(found) + len(metrics) > MAX_METRICS:
+        raise Undecodable(f"the payload has over {MAX_METRICS:,} metrics")
+    for metric in metrics[:]:  # A slice is quicker to go through.
         if name := metric.name:
             if type(name) is not str or len(name := prefix + name) > MAX_NAME:
                 raise Undecodable(f"a metric's name is not text of up to {MAX_NAME} characters")
-        elif metric.alias or metric.HasField("alias"):
-            name = birth.names.get(metric.alias, "")
-        if not (name and metric.HasField("template_value")):
-            yield name, metric
+        elif (alias := metric.alias) or metric.HasField("alias"):
+            name = names.get(alias, "")
+        kind = metric.WhichOneof("value")
+        if kind != "template_value" or not name:
+            found.append((name, kind, metric))
         elif not metric.template_value.is_definition:
-            yield name, metric
-            yield from _members(metric.template_value.metrics, f"{name}/", birth)
+            found.append((name, kind, metric))
+            _add_members(found, metric.template_value.metrics, f"{name}/", names)
 
 
 def _bd_seq(payload: Any) -> int | None:

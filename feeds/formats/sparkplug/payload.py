@@ -38,6 +38,7 @@ _MESSAGES = {
     "Row": {1: "*Element elements"},
     "Element": {1: _VALUES},
 }
+AS_SENT = frozenset({"double_value", "boolean_value", "string_value"})  # Whatever the type.
 _COMPRESSED = "SPBV1.0_COMPRESSED"
 _GOOD_QUALITY = range(192, 256)
 _NO_DOUBT_BELOW = 128  # A larger whole number could be a negative Int8.
@@ -93,10 +94,8 @@ def value_of(holder: Any, kind: str | None, datatype: int) -> Any:
     """Of a metric or a data set's element, whose field `kind` is set. Raises UnknownType."""
     if kind is None:
         return None
-    sent = getattr(holder, kind)
-    if convert := _CONVERSIONS.get((kind, datatype)) or _CONVERSIONS.get((kind, None)):
-        return convert(sent)
-    return sent
+    convert = _CONVERSIONS.get((kind, datatype)) or _CONVERSIONS.get((kind, None))
+    return convert(getattr(holder, kind)) if convert else getattr(holder, kind)
 
 
 def is_good(properties: Any) -> bool:
@@ -107,13 +106,9 @@ def is_good(properties: Any) -> bool:
     return True
 
 
-def _signed(bits: int, number: int) -> int:
+def _signed(bits: int) -> Callable[[int], int]:
     half = 1 << bits - 1
-    return number if number < half else (number + half) % (2 * half) - half
-
-
-def _unsigned(bits: int, number: int) -> int:
-    return number & (1 << bits) - 1
+    return lambda number: number if number < half else (number + half) % (2 * half) - half
 
 
 def _untyped(number: int) -> int:
@@ -161,8 +156,8 @@ def _rows(table: Any) -> list[dict[str, Any]]:
 _WHOLE = ("int_value", "long_value")
 # By the field that was sent and the number of the type. None is for any other type.
 _CONVERSIONS: dict[tuple[str, int | None], Callable[[Any], Any]] = {
-    **{(kind, 1 + n): partial(_signed, 8 << n) for kind in _WHOLE for n in range(4)},
-    **{(kind, 5 + n): partial(_unsigned, 8 << n) for kind in _WHOLE for n in range(4)},
+    **{(kind, 1 + n): _signed(8 << n) for kind in _WHOLE for n in range(4)},
+    **{(kind, 5 + n): (2 ** (8 << n) - 1).__and__ for kind in _WHOLE for n in range(4)},
     **{(kind, 0): _untyped for kind in _WHOLE},
     ("long_value", 13): _moment,
     ("float_value", None): as_written,
