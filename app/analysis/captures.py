@@ -77,7 +77,7 @@ def is_capture(head: bytes, stream: IO[bytes], feed: Decoding) -> bool:
         line.removeprefix(BOM_UTF8) for line in iter(lambda: stream.readline(MAX_FIRST_LINE), b"")
     )
     try:
-        first = _parse(next(filter(bytes.strip, lines)))
+        first = _parse(next(filter(bytes.strip, lines)).lstrip().partition(b"\r")[0])
     except (ValueError, RecursionError):
         return False
     # A device's own messages may have these names. They are its own if the feed reads them.

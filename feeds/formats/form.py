@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from urllib.parse import quote, unquote_plus
 
 from feeds.cells import SenderRecord
-from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, origin_line, storable
+from feeds.formats.base import (
+    ORIGIN,
+    BadRow,
+    Format,
+    FormatRequest,
+    Undecodable,
+    origin_line,
+    storable,
+)
 from feeds.formats.json import to_json
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.single import read_singles
@@ -29,6 +37,8 @@ def build(request: FormatRequest) -> Format:
 
 
 def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
+    if not payload.strip():
+        raise Undecodable("the message is empty")
     if payload.startswith(b"{"):  # As an `http` source stores the parameters that it keeps.
         yield from json_objects(payload)
         return

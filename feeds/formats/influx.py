@@ -14,6 +14,7 @@ from feeds.formats.base import (
     BadRow,
     Format,
     FormatRequest,
+    Undecodable,
     all_but,
     excerpt,
     origin_line,
@@ -65,6 +66,8 @@ def build(request: FormatRequest) -> Format:
 
 
 def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
+    if not payload.strip():
+        raise Undecodable("the message is empty")
     for number, line in filled_lines(payload):
         if (text := trim(line)).startswith("#"):
             continue

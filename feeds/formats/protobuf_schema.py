@@ -13,8 +13,6 @@ from google.protobuf.message import DecodeError
 from models.extras import require_installed
 from models.faults import UserError, suggest
 
-_COMPILER_S = 60
-
 
 def load_message_type(file: Path, name: str | None, folders: Iterable[Path] = ()) -> Descriptor:
     """`folders` are where a .proto file's imports may be, besides its own. Raises UserError."""
@@ -56,7 +54,7 @@ def _compiled(file: Path, folders: Iterable[Path]) -> bytes:
         # A file's name must be that by which others would import it, so their folders come first.
         command += [f"-I{each.resolve()}" for each in (*folders, file.parent)]
         command += [f"-o{output}", str(file.parent.resolve() / file.name)]
-        done = subprocess.run(command, capture_output=True, timeout=_COMPILER_S)
+        done = subprocess.run(command, capture_output=True)
         if done.returncode:
             complaints = done.stderr.decode(errors="replace").splitlines()
             remedy = "; list its folder under `imports`" if b"not found" in done.stderr else ""

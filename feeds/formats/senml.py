@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterator
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from feeds.cells import SenderRecord
+from feeds.fields import number_in
 from feeds.formats.base import (
     MAX_RUN,
     ORIGIN,
@@ -200,10 +201,11 @@ def _text(record: dict[str, Any], label: str) -> str:
 
 
 def _number(record: dict[str, Any], label: str) -> float:
-    number: float = record.get(label, 0)
+    number: Any = record.get(label, 0)
+    number = number_in(number) if type(number) is str else number
     if type(number) not in (int, float) or not -_LARGEST < number < _LARGEST:
         raise ValueError(f"has a {label} that is not a number")
-    return number
+    return cast(float, number)
 
 
 def _added(base: float | None, value: Any) -> Any:

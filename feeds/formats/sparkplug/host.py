@@ -26,7 +26,7 @@ MAX_NAME = 512  # Characters of a metric's name, with those of the templates aro
 
 _NAMESPACE = "spBv1.0"
 _SKEW_MS = 30_000  # How far a node's clock may be from the edge's, and still be taken for right.
-OWN_NAMES = frozenset({"group", "node", "device", "online", "missed", "timestamp"})
+OWN_NAMES = frozenset({"group", "node", "device", "online", "missed", "timestamp", "sent"})
 _UNBORN = Birth(0)
 
 Records = list[SenderRecord | BadRow]
@@ -84,12 +84,13 @@ def _parse_topic(topic: str) -> _Topic | None:
 class _Message:
     """One message's effect on its node's session, and its records."""
 
-    __slots__ = ("_births", "_meta", "_node", "_session", "_topic")
+    __slots__ = ("_births", "_meta", "_node", "_sent", "_session", "_topic")
 
     def __init__(self, topic: _Topic, meta: Meta, births: Births) -> None:
         self._topic, self._meta, self._births = topic, meta, births
         self._node = f"{meta.edge}/{topic.group}/{topic.node}"
         self._session: Session = births.session(self._node, meta.received)
+        self._sent = 0  # The payload's stamp, where its metrics may have others.
 
     def void_aliases(self) -> None:
         """A node's birth ends its devices' births too. They stay online, for its death to end."""
@@ -124,7 +125,7 @@ class _Message:
         return [*records, BadRow(self._why_unread(unread, birth), content)] if unread else records
 
     def data(self, payload: Any, content: bytes) -> Records:
-        device = self._topic.device
+        device, self._sent = self._topic.device, payload.timestamp
         birth = self._births.online(self._node).get(device) or _UNBORN
         metrics = _metrics(payload, birth)
         records, unread = self._records(payload, metrics, birth, payload.timestamp)
@@ -206,6 +207,7 @@ class _Message:
             "node": topic.node,
             "device": device or None,
             "timestamp": stamp or None,
+            "sent": self._sent or stamp or None,
             "online": online,
             "missed": 0,
         }

@@ -103,6 +103,11 @@ def test_the_key_is_the_series_whatever_the_order_of_its_tags():
     assert first == second == {"measurement": "w", "series": "w,a=1,b=2"}
 
 
+@pytest.mark.parametrize("format_", ["influx", "form"])
+def test_an_empty_file_is_not_passed_over(format_):
+    assert "empty" in refusal("\n", format_, fields={"t": "float"})
+
+
 def test_a_failed_sensor_flags_only_its_field():
     (row,) = decode("w t=nan,h=40", "influx", fields={"t": "float", "h": "float"})
     assert (row.data["h"], row.flags) == (40.0, ("invalid:t",))

@@ -56,7 +56,7 @@ def test_each_kind_of_value_has_its_field_or_is_the_value_that_a_feed_declares()
 
 
 def test_base_values_and_sums_are_added_and_a_record_of_bases_is_no_reading():
-    pack = [{"bn": "m", "bv": 20.1, "bs": 1000}, {"v": 0.2, "s": 5}, {"bv": 0, "v": 3, "t": 1}]
+    pack = [{"bn": "m", "bv": 20.1, "bs": 1000}, {"v": "0.2", "s": 5}, {"bv": 0, "v": 3, "t": 1}]
     first, second = data(json.dumps(pack), "senml")
     has(first, name="m", value=20.3, sum=1005.0)
     has(second, value=3.0, sum=1000.0)

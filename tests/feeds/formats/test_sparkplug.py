@@ -153,6 +153,16 @@ def test_each_stamp_is_a_reading_but_a_birth_is_one():
     ]
 
 
+def test_a_feed_may_go_by_when_messages_were_sent():
+    slow = sent("NDATA", payload(T0 + 9, 1, metric(alias=1, timestamp=T0 - 5, float_value=2.0)))
+    routing = Routing(PLANT.replace("fields:", "time: sent, fields:"))
+    assert [r.time - T0 for r in route(birth(TEMP), slow, death(), routing=routing).readings] == [
+        0,
+        9,
+        60_000,
+    ]
+
+
 def quality(code):
     return field(1, "Quality") + field(2, field(1, pb.INT32) + field(3, code))
 
