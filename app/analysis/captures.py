@@ -111,3 +111,24 @@ def captured(
                 on_damage(BadRow(f"this line of the capture is damaged: {error}", line, number))
             else:
                 yield line, place
+
+
+def of_topics(
+    messages: Iterable[Message],
+    file: Meta,
+    wants: Callable[[str], object],
+    on_none: Callable[[BadRow], None],
+) -> Iterator[Message]:
+    """Those that are wanted, or have no topic of their own. To want none is likely a slip."""
+    passed_over: Message | None = None
+    took_any = False
+    for message in messages:
+        if (topic := message[1].topic) in (None, file.topic) or wants(topic or ""):
+            took_any = True
+            yield message
+        else:
+            passed_over = passed_over or message
+    if passed_over and not took_any:
+        payload, meta = passed_over
+        problem = f"the feed's `match` fits no topic of the capture, such as {meta.topic!r:.200}"
+        on_none(BadRow(problem, payload))

@@ -13,7 +13,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from app.analysis.captures import captured, is_capture
+from app.analysis.captures import captured, is_capture, of_topics
 from clients.exports import Records, open_export
 from feeds.formats.base import BadRow, storable
 from feeds.formats.containers import is_container
@@ -74,9 +74,8 @@ class InputFile:
             del head  # Any number of files may be open at once.
             stream.seek(0)
             if has_envelopes:
-                for message in captured(self._pieces(stream, _AFTER_A_LINE), meta, on_damage):
-                    if (topic := message[1].topic) in (None, meta.topic) or wants(topic or ""):
-                        yield message
+                pieces = self._pieces(stream, _AFTER_A_LINE)
+                yield from of_topics(captured(pieces, meta, on_damage), meta, wants, on_damage)
                 return
             lines = 0
             for piece in self._pieces(stream, cut) if cut else [self._whole(stream)]:

@@ -6,6 +6,7 @@ whole file, so those three have a smaller job: each driver's speeds, summed in a
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import gcd
 from typing import Any
 
 import cbor2
@@ -57,12 +58,8 @@ class _Speeds:
             for key, columns in load.histories("eventTime", "speed")
         ]
         samples = [sample for history in histories for sample in history[:each]]
-        # A device's own messages hold only its samples, and a workbook holds many devices'.
-        size = (
-            self.in_message
-            if self.in_message > each
-            else next(n for n in range(self.in_message, 0, -1) if not each % n)
-        )
+        # A small message holds one device's samples, and a workbook holds many devices'.
+        size = self.in_message if self.in_message > each else gcd(self.in_message, each)
         parts = (samples[at : at + size] for at in range(0, len(samples), size))
         messages = [(part[0]["id"], self.encode(part)) for part in parts]
         rule = {"from": "speed", "window": {"last": each}, "compute": {"total": "sum(value)"}}

@@ -53,7 +53,7 @@ def test_cold_chain_tells_a_failed_compressor_from_an_open_door(demo):
 @example("lorawan")
 def test_lorawan_finds_the_frost_the_lost_frames_and_the_low_tank(demo):
     assert held_for(demo.alert("frost", key="hollow")) == 600
-    assert demo.alert("frames_lost", key="far-gate")["values"]["rssi"] < -115
+    assert demo.alert("frames_lost", key="far-gate")["values"]["f_cnt"] == 24
     assert demo.alert("tank_low", key="top-tank")["values"]["depth_m"] < 0.4
     assert len(demo.alerts(state="firing")) == 3
 

@@ -51,6 +51,13 @@ def test_each_feed_takes_its_own_topics_of_one_capture(write, headwater):
     assert [each["key"] for each in found if each["type"] == "alert"] == ["a"]
 
 
+def test_a_match_that_fits_none_of_a_capture_is_told(write, headwater):
+    write("c.yaml", CONFIG)
+    write("all", [line("1", "shellies/a/power")] * 2)
+    (dead,) = headwater("eval -c c.yaml power=all").objects
+    assert dead["reason"].endswith("fits no topic of the capture, such as 'shellies/a/power'")
+
+
 @pytest.mark.parametrize(
     ("damaged", "cause"),
     [
