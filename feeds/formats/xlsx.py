@@ -1,6 +1,7 @@
 """The format `xlsx`: a workbook's sheets, each read as the same table would be in CSV."""
 
 import io
+import signal
 import subprocess
 import sys
 import zipfile
@@ -24,6 +25,7 @@ MAX_PARTS = 10_000
 
 _CONVERTER = Path(__file__).with_name("xlsx_to_csv.py")
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_AT_A_LIMIT = (signal.SIGABRT, signal.SIGKILL, signal.SIGXCPU)
 _TOO_MUCH = (
     f"the workbook needs over {MAX_MEMORY >> 20} MiB or {MAX_CPU_S} s to open; remove any cells "
     "that lie far from the table, or save it as CSV"
@@ -76,9 +78,12 @@ def _sheets(workbook: bytes, names: list[str] | None) -> dict[str, str]:
     _check_size(workbook)
     limits = map(str, (MAX_MEMORY, MAX_CPU_S))
     command = [sys.executable, "-P", str(_CONVERTER), *limits, *(names or ())]
-    done = subprocess.run(command, input=workbook, capture_output=True)
+    done = subprocess.run(command, input=workbook, capture_output=True, start_new_session=True)
     if done.returncode:
-        raise Undecodable(_TOO_MUCH)
+        complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if -done.returncode in _AT_A_LIMIT or b"MemoryError" in done.stderr:
+            raise Undecodable(_TOO_MUCH)
+        raise Undecodable(f"the workbook could not be opened: {complaint[:200] or done.returncode}")
     converted = msgspec.json.decode(done.stdout, type=_Converted)
     if converted.problem and "limit exceeded" in converted.problem:
         raise Undecodable(_TOO_MUCH)

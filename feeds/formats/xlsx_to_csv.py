@@ -9,6 +9,7 @@ import io
 import json
 import re
 import resource
+import signal
 import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -40,6 +41,7 @@ _AS_TEXT: dict[type, Callable[[Any], str]] = {
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A worker that is stopping finishes its batch.
     memory, seconds, *names = sys.argv[1:]
     limits = {resource.RLIMIT_DATA: int(memory), resource.RLIMIT_CPU: int(seconds)}
     for kind, wanted in (limits | {resource.RLIMIT_CORE: 0}).items():
