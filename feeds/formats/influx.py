@@ -24,6 +24,7 @@ from feeds.formats.single import read_singles
 from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, bad_line, filled_lines, trim
 from models.config.formats import TimeSpec
 from models.readings import Meta
+from models.times import to_datetime
 
 MAX_SERIES = 2**12  # Characters of a measurement with its tags.
 
@@ -76,7 +77,7 @@ def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         except ValueError as error:
             yield bad_line(number, str(error), line)
         else:
-            record.setdefault("time", meta.received)  # As InfluxDB stamps it.
+            record.setdefault("time", to_datetime(meta.received))  # As InfluxDB stamps it.
             record[ORIGIN] = text
             yield record
 
