@@ -38,6 +38,8 @@ def sent(example):
 EXPECTED = {
     "trucking": {"mqtt": ["trucking.truck", "trucking.traffic"], "tcp": ["json ts id"]},
     "cold-chain": {"tcp": ["json ts id"]},
+    "lorawan": {"mqtt": ["chirpstack", "ttn"]},
+    "sparkplug": {"mqtt": ["sparkplug"]},
     "beacons": {"mqtt": ["happy_bubbles", "{'happy_bubbles': {'status': True}}"]},
     "owntracks": {"mqtt": ["owntracks"], "http": ["owntracks"]},
     "gps": {"mqtt": ["omega2_gps device"]},

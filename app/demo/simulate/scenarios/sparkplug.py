@@ -26,17 +26,19 @@ def messages(now: Moment) -> Iterator[Message]:
 
 
 def _line(now: Moment, node: str, session: int, connected: int) -> Iterator[Publish]:
+    # As the backlog ends, a SCADA host asks every node for a rebirth.
+    since_birth = now.second if 0 <= now.second < connected else connected
     heat = 45 * now.swell(-400, 200, every=1800) * (node == "line-1")
     temp: dict[str, Any] = {"alias": _TEMP, "float_value": round(220 + heat + now.noise(1), 1)}
     door: dict[str, Any] = {"alias": _DOOR, "boolean_value": _is_open(now)}
-    if not connected:
+    if not since_birth:
         yield _publish(f"NBIRTH/{node}", now, 0, _bd_seq(session))
         temp |= {"name": "Zone 1/Temperature", "datatype": _FLOAT}
         door |= {"name": "Door Open", "datatype": _BOOLEAN}
         yield _publish(f"DBIRTH/{node}/oven", now, 1, temp, door)
     else:
         changed = [door] if _is_open(now) != _is_open(now.at(now.second - _EVERY)) else []
-        yield _publish(f"DDATA/{node}/oven", now, (1 + connected // _EVERY) % 256, temp, *changed)
+        yield _publish(f"DDATA/{node}/oven", now, (1 + since_birth // _EVERY) % 256, temp, *changed)
 
 
 def _is_open(now: Moment) -> bool:
