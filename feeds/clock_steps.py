@@ -16,7 +16,7 @@ from functools import cached_property
 from itertools import count, pairwise, repeat
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from feeds.clock_pace import MESSAGES_TO_DECIDE, SHORTEST_EVIDENCE_MS, pace_error
@@ -150,6 +150,10 @@ class ClockSteps:
         for clocks in self._feeds.values():
             pack = Pack.of([*pack.spliced(clocks.edits(pack, None))[0], *of(clocks)])
         return pack
+
+
+def heard_at(stored_clock: bytes) -> int:
+    return msgpack.decode(stored_clock, type=_Clock).received
 
 
 def with_clocks_mended(

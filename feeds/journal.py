@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from msgspec import Raw
+
 from models.shares import Changes
 from models.versioned import Codec
 
@@ -15,6 +17,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _PIECE_ENTRIES = 256
+_REMOVED = b"\xc0"  # None, in MessagePack.
 
 
 class Journal(Generic[K, V]):
@@ -31,7 +34,8 @@ class Journal(Generic[K, V]):
         """Past `limit` entries, the tenth that were used longest ago are forgotten."""
         self.entries: dict[K, V] = {}
         self.changed: dict[K, V | None] = {}
-        self._codec: Codec[dict[K, V | None]] = Codec("journal", dict[key, value | None])
+        stored = Raw if value is Raw else value | None
+        self._codec: Codec[dict[K, V | None]] = Codec("journal", dict[key, stored])  # type: ignore[valid-type]
         self._limit, self._last_used, self._prefix = limit, last_used, prefix
         self._open: dict[K, V | None] = {}  # The last piece, while it has room.
         self._closed = 0  # How many pieces are before that one,
@@ -81,3 +85,22 @@ class Journal(Generic[K, V]):
 
     def _name(self, number: int) -> bytes:
         return b"%b%08d" % (self._prefix, number)
+
+
+def stored_entries(pieces: Mapping[bytes, bytes], prefix: bytes) -> dict[Any, Raw]:
+    """Those of any journal, with their values left as they are stored."""
+    journal = _untyped(prefix)
+    journal.restore(pieces)
+    return {key: value for key, value in journal.entries.items() if bytes(value) != _REMOVED}
+
+
+def stored_afresh(entries: Mapping[Any, Raw], prefix: bytes) -> dict[bytes, bytes]:
+    journal = _untyped(prefix)
+    journal.changed.update(entries)
+    return {name: piece for name, piece in journal.changes() if piece}
+
+
+def _untyped(prefix: bytes) -> Journal[Any, Raw]:
+    journal: Journal[Any, Raw] = Journal(Any, Raw, 0, len, prefix)
+    journal.largest_piece = _PIECE_ENTRIES  # Its values may be large.
+    return journal

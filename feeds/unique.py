@@ -5,10 +5,14 @@ stores little. A value that keeps coming, like an item of a polled RSS feed, is 
 it can fall off.
 """
 
+import heapq
 from array import array
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from copy import copy
 from hashlib import blake2b
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -74,7 +78,7 @@ class Seen:
         self.births = births or Births()
         self.keys = keys or KeyMemory()
         self.last_rows = last_rows or LastRows()
-        self._logs: dict[str, _Log] = {}
+        self.logs: dict[str, _Log] = {}
 
     def draft(self) -> "Seen":
         """For a rehearsal, which must find the same fields as the real run, and change nothing."""
@@ -113,7 +117,7 @@ class Seen:
         return False
 
     def _log(self, name: str) -> _Log:
-        return self._logs.get(name) or self._logs.setdefault(name, _Log())
+        return self.logs.get(name) or self.logs.setdefault(name, _Log())
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for key in sorted(pieces):
@@ -127,10 +131,26 @@ class Seen:
 
     def changes(self) -> Changes:
         changes: Changes = []
-        for feed, log in self._logs.items():
+        for feed, log in self.logs.items():
             for number in sorted(log.changed):
                 piece = log.pieces.get(number)
                 key = f"{feed}/{number:012}".encode()
                 changes.append((key, _PIECE.encode(piece.tolist()) if piece else None))
             log.changed.clear()
         return changes
+
+
+def merged_memory(memories: Sequence[Mapping[bytes, bytes]]) -> dict[bytes, bytes]:
+    """The pieces of one memory that knows what each of these does, and forgets the oldest first."""
+    by_log: defaultdict[str, list[list[tuple[int, int]]]] = defaultdict(list)
+    for pieces in memories:
+        (one := Seen()).restore(pieces)
+        for name, log in one.logs.items():
+            entries = (zip(it[::2], it[1::2], strict=True) for it in log.pieces.values())
+            by_log[name].append(list(chain.from_iterable(entries)))
+    merged = Seen()
+    for name, logs in by_log.items():
+        log = merged.logs[name] = _Log()
+        for entry in heapq.merge(*logs, key=itemgetter(1)):
+            log.append(*entry)
+    return {key: piece for key, piece in merged.changes() if piece}

@@ -74,6 +74,42 @@ class Boundary(NamedTuple):
     offsets: list[int]  # In NAME.readings, by partition.
 
 
+class Era(NamedTuple):
+    """A stretch of time through which keys were placed by one partition count."""
+
+    partitions: int
+    since: int | None
+    until: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Partitioning:
+    """The partition counts that an installation has had, oldest first, and the points between."""
+
+    counts: list[int]  # Empty if no worker has run.
+    boundaries: list[Boundary]
+
+    @property
+    def count(self) -> int | None:
+        return self.counts[-1] if self.counts else None
+
+    def eras(self, default: int) -> list[Era]:
+        """The stretches of time between the boundaries. `default` serves if no worker has run."""
+        times = [None, *(each.time for each in self.boundaries), None]
+        return list(map(Era, self.counts or [default], times, times[1:]))
+
+    def refusal(self, wanted: int) -> str | None:
+        if self.count is None or wanted == self.count:
+            return None
+        has = f"the installation has {self.count} partitions"
+        if wanted < self.count:
+            return f"{has}, and Kafka cannot take any away; set it to {self.count}"
+        return (
+            f"{has}, and its keys would lose their state; run `headwater repartition {wanted}` "
+            f"first, or set it to {self.count}"
+        )
+
+
 def boundaries(deployments: Iterable[Deployment]) -> list[Boundary]:
     found, count = [], 0
     for each in deployments:

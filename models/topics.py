@@ -29,6 +29,9 @@ class Topic:
     is_own: bool = True
     like: str = ""  # If this topic exists, a missing one is made with its count instead.
 
+    def with_any_count(self) -> "Topic":
+        return replace(self, exact_partitions=False)
+
     @property
     def expires(self) -> bool:
         return "retention.ms" in self.settings
@@ -117,7 +120,7 @@ class Topics:
 
 def _in_one_partition(topic: Topic) -> Topic:
     """All its records go to partition 0, so it does no harm if somebody has added others."""
-    return replace(topic, partitions=1, exact_partitions=False)
+    return replace(topic.with_any_count(), partitions=1)
 
 
 def device_key(feed: str, key: str) -> bytes:

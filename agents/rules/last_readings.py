@@ -12,7 +12,7 @@ from models.blocks import Block
 from models.columns import picked, values_of
 from models.packs import Pack
 from models.readings import Retire
-from models.topics import device_key
+from models.topics import Topic, device_key
 
 
 class LastReadings:
@@ -21,9 +21,9 @@ class LastReadings:
     No rule reads them, so they are never restored.
     """
 
-    def __init__(self, task: Task, topic: str, feeds: Iterable[str]) -> None:
+    def __init__(self, task: Task, topic: Topic, feeds: Iterable[str]) -> None:
         self._task = task
-        self._topic = topic
+        self._topic, self._partitions = topic.name, topic.partitions
         # By feed and key, a block that has it. None for a key that was retired.
         self._latest: dict[str, dict[str, Block | None]] = {feed: {} for feed in feeds}
 
@@ -42,21 +42,28 @@ class LastReadings:
                     latest[feed][taken.key] = None
 
     def before_commit(self) -> None:
-        task, partitions = self._task, self._task.destinations[self._topic].partitions
+        task, partitions = self._task, self._partitions
         for feed, latest in self._latest.items():
             keys_in: defaultdict[Block | None, list[str]] = defaultdict(list)
             for key, block in latest.items():
                 keys_in[block].append(key)
             retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
             if retired:
-                self._send([device_key(feed, key) for key in retired], [None] * len(retired))
+                self._send(feed, retired, [None] * len(retired))
             for block, keys in keys_in.items():
                 if block:
                     last_rows = dict(zip(block.keys, count(), strict=False))
                     readings = block.readings_at(picked(last_rows, keys))
                     stored = stored_last(task, self._topic, readings)
-                    self._send([device_key(feed, key) for key in keys], stored)
+                    self._send(feed, keys, stored)
             latest.clear()
 
-    def _send(self, keys: list[bytes], values: Sequence[bytes | None]) -> None:
-        self._task.send_all(self._topic, self._task.partition, zip(keys, values, strict=True))
+    def _send(self, feed: str, keys: list[str], values: Sequence[bytes | None]) -> None:
+        """A key stays in its first partition, since readers could not tell which copy is newer."""
+        task, first_count = self._task, self._task.destinations[self._topic].partitions
+        pairs = list(zip([device_key(feed, key) for key in keys], values, strict=True))
+        if first_count == self._partitions:
+            task.send_all(self._topic, task.partition, pairs)
+            return
+        for partition, rows in placement(first_count).rows(keys).items():
+            task.send_all(self._topic, partition, picked(pairs, rows))

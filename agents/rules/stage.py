@@ -77,7 +77,7 @@ class Rules:
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine, rebuilds = self._state.of(task), task.local(self._new_rebuilds, task)
-        devices = task.local(LastReadings, task, self._topics.devices.name, self._feeds)
+        devices = task.local(LastReadings, task, self._topics.devices, self._feeds)
         turn = Turn()
         for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):
@@ -104,8 +104,9 @@ class Rules:
         for record in batch.records:
             for released in order.take(record.key, record.value or b"", record.offset):
                 yield *released, released.offset != record.offset
-        # With no edges left in the config, no watermark will come to let these go.
-        if not batch.records and not self._has_edges:
+        # With no edges left in the config, or before a repartition, no watermark will let them go.
+        is_last_call = self._shared.is_draining and batch.caught_up
+        if not batch.records and (is_last_call or not self._has_edges):
             for released in order.release(everything=True):
                 yield *released, True
 

@@ -154,6 +154,7 @@ class App(faust.App):
                 raise UserError(f"the agent {agent.name} must read a topic, not a memory channel")
             if channel.stage not in self.stages:
                 self.stage(channel.stage, [])
+                self.stages[channel.stage].keeps_order = True
             self.want(*channel.topics)
             for name in channel.topics:
                 self.stages[channel.stage].listeners.setdefault(name, []).append(agent)

@@ -18,7 +18,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -233,7 +232,7 @@ class Task:
     async def _transact(self, outbox: Outbox) -> None:
         async with patience(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
             await self._producer.begin_transaction()
-            written = [await sent for sent in await self._send(outbox)]
+            written = await outbox.send(self._producer)
             last = max(each.offset for each in written if each.topic_partition == self._state)
             self._check_state_kept(self._state_end, last)
             await self._producer.commit_transaction()
@@ -260,16 +259,6 @@ class Task:
         outbox, self._outbox = self._outbox, Outbox(self.destinations)
         self.output_may_wait_s = None
         return outbox
-
-    async def _send(self, outbox: Outbox) -> list[asyncio.Future[Any]]:
-        # In rounds, so that one request adds every partition to the transaction.
-        sends = []
-        for batches in zip_longest(*outbox.batches.values()):
-            for (topic, partition), batch in zip(outbox.batches, batches, strict=True):
-                if batch is not None:
-                    sends.append(await self._producer.send_batch(batch, topic, partition=partition))
-                    sends[-1].add_done_callback(lambda sent: sent.cancelled() or sent.exception())
-        return sends
 
 
 @dataclass(slots=True)

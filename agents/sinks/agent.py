@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, aclosing
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
-from agents.sinks.escalation import Escalations
+from agents.sinks.escalation import ESCALATIONS_TABLE, Escalations
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
@@ -99,16 +99,20 @@ class _SinkStage:
             name, self._intake.topics, start="latest" if self._pager else "earliest"
         )
         app.stages[name].may_wait = True
+        app.stages[name].keeps_order = not isinstance(self._plan.sink, FilesSink)
         app.agent(channel, name=name)(self._run)
         app.after_work.append(self._close)
 
     async def _run(self, stream: AsyncIterable[Batch]) -> None:
         async for batch in stream:
             # A task's first, empty batch comes before it counts as started, and must not block.
-            if batch.records or batch.task in self._app.tasks():
+            if batch.records or batch.task in self._app.tasks() or self._app.shared.is_draining:
                 if self._pager:
                     await self._actions.follow()
                 delivery = batch.task.local(self._open)
+                if isinstance(delivery, PagerTask) and self._app.shared.is_draining:
+                    await delivery.note(batch)
+                    continue
                 await delivery.take(batch)
                 if not batch.records and (batch.topic, batch.partition) == self._first_input:
                     await self._redrive(batch.task, delivery)
@@ -135,7 +139,7 @@ class _SinkStage:
             return FileDelivery(progress, self._parts, self._plan.folder(section))
         if self._pager:
             return PagerTask(
-                self._pager, progress, task.share("escalations", self._new_escalations)
+                self._pager, progress, task.share(ESCALATIONS_TABLE, self._new_escalations)
             )
         if isinstance(self._sink, SqlWriter):
             return SqlDelivery(progress, self._parts, self._sink)

@@ -21,6 +21,7 @@ from models.outputs import Alert
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
+ESCALATIONS_TABLE = "escalations"
 _PREFIX = b"notice/"
 
 
@@ -37,7 +38,7 @@ class Notice(Struct):
     sent_in_digest: bool = False
 
 
-_NOTICE: Codec[Notice] = Codec("notification", Notice)
+NOTICE: Codec[Notice] = Codec("notification", Notice)
 
 
 class Escalations:
@@ -60,11 +61,11 @@ class Escalations:
         self._still_taken = still_taken
         self._notices: dict[str, Notice] = {}
         self._pending = PendingChanges[str, Notice](
-            lambda id_: _PREFIX + id_.encode(), _NOTICE.encode
+            lambda id_: _PREFIX + id_.encode(), NOTICE.encode
         )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        stored = (_NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(_PREFIX))
+        stored = (NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(_PREFIX))
         for notice in sorted(stored, key=lambda n: (n.event.written, n.event.offset)):
             # After a config edit, the end of an alert that the sink no longer takes would not come.
             if self._still_taken(notice.event):
@@ -142,7 +143,9 @@ class Escalations:
         else:
             announced = firing.sent
             self._drop(firing)
-            self._close_incidents(structs.replace(firing, event=event), event.written)
+            # A digest's incident is that of the firing's log, which a repartition leaves behind.
+            ended = structs.replace(event, log=firing.event.log)
+            self._close_incidents(structs.replace(firing, event=ended), event.written)
         if firing and self._closes:
             return
         if announced and wanted and self._sink.resolved:
@@ -154,7 +157,7 @@ class Escalations:
             return
         incidents = [alert.id] if ended.sent_alone else []
         if ended.sent_in_digest and not any(
-            other.sent_in_digest and other.event.reading.feed == event.reading.feed
+            other.sent_in_digest and digest_incident(other.event) == digest_incident(event)
             for other in self._notices.values()
         ):
             incidents.append(digest_incident(event))

@@ -14,6 +14,7 @@ from clients.retries import back_off
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
+OWED_TABLE = "owed"
 MOST_MESSAGES = 100  # For one target. The oldest then become dead letters.
 _FIRST_PAUSE_S = 1.0
 _LONGEST_PAUSE_S = 60.0
@@ -33,7 +34,7 @@ class Owed(Struct):
         return f"{self.target}/{self.number}".encode()
 
 
-_OWED: Codec[Owed] = Codec("owed message", Owed)
+OWED: Codec[Owed] = Codec("owed message", Owed)
 
 
 @dataclass(slots=True)
@@ -64,10 +65,10 @@ class OwedMessages:
 
     def __init__(self) -> None:
         self.targets: dict[str, TargetQueue] = {}
-        self._pending = PendingChanges[bytes, Owed](bytes, _OWED.encode)
+        self._pending = PendingChanges[bytes, Owed](bytes, OWED.encode)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        for owed in sorted(map(_OWED.decode, pieces.values()), key=lambda owed: owed.number):
+        for owed in sorted(map(OWED.decode, pieces.values()), key=lambda owed: owed.number):
             self.targets.setdefault(owed.target, TargetQueue()).messages.append(owed)
 
     def changes(self) -> Changes:

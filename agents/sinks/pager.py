@@ -122,14 +122,18 @@ class PagerTask:
         if batch.topic == self._pager.parts.redrives_topic:
             await self._redrives.take(batch)
             return
+        await self.note(batch)
+        await self._pager.send_due(self)
+        await self.resender.resend()
+        self.progress.release()
+
+    async def note(self, batch: Batch) -> None:
+        """Enter what is owed for it, and send nothing."""
         intake = self._pager.parts.intake
         for event in intake.events(batch.topic, batch.records, await self.progress.log(batch)):
             self.escalations.take(event, bool(intake.wanted([event])))
             self._pager.refusals.note_news()
         self._caught_up[batch.topic] = batch.caught_up
-        await self._pager.send_due(self)
-        await self.resender.resend()
-        self.progress.release()
 
 
 class _Notifying(Sink):

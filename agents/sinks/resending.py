@@ -5,7 +5,7 @@ import time
 from agents.sinks.interface import Refused, Unavailable
 from agents.sinks.letters import for_target
 from agents.sinks.notify import NotifyWriter
-from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
+from agents.sinks.owed import MOST_MESSAGES, OWED_TABLE, Owed, OwedMessages, TargetQueue
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.targets import Failure, TargetResults
@@ -21,7 +21,7 @@ class Resender:
     def __init__(
         self, writer: NotifyWriter, retrier: RetryingWriter, progress: SinkProgress
     ) -> None:
-        self.owed = progress.task.share("owed", lambda _: OwedMessages())
+        self.owed = progress.task.share(OWED_TABLE, lambda _: OwedMessages())
         self._writer = writer
         self._retrier = retrier
         self._progress = progress

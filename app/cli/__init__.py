@@ -22,6 +22,7 @@ COMMANDS = {
     "tail": "Follow a feed or an output.",
     "status": "Show health and the ledger.",
     "alerts": "List, acknowledge and mute alerts.",
+    "repartition": "Move to more partitions.",
     "retire": "Forget a device or an edge.",
     "query": "Run SQL over history and files.",
     "replay": "Run history through the rules again.",

@@ -7,6 +7,7 @@ from app.dashboard.store.known import KnownKeys
 from app.dashboard.store.mirror import reading
 from app.dashboard.store.status import StatusView
 from clients.kafka import connected, new_producer, partition_of
+from clients.kafka.layout import read_layout
 from models.config import Config
 from models.faults import UserError, suggest
 from models.notices import RetireEdge, encode_notice
@@ -25,6 +26,8 @@ async def known_keys(config: Config, feed: str | None) -> set[str]:
 
 async def retire_keys(config: Config, keys: Sequence[str], feed: str | None) -> None:
     """Rules with `by` may hold a key in any partition, so each one is told."""
+    if unfinished := (await read_layout(config)).repartition:
+        raise UserError(unfinished.notice)
     topic = Topics(config).readings.name
     pack = PACK.encode(Pack.of(Retire(key, now_ms(), feed) for key in keys))
     async with connected(new_producer(config.kafka), config.kafka) as producer:

@@ -11,6 +11,7 @@ from clients.kafka.reader import Expired, Reader, open_reader
 from clients.kafka.reader import Offsets as Positions
 from models.config import Config
 from models.faults import UserError
+from models.layout import Era
 from models.times import format_time, now_ms
 from models.topics import Topics
 
@@ -39,8 +40,8 @@ class Extent:
     def at_end(self) -> "Extent":
         return Extent(self.ends, self.ends)
 
-    def only(self, partition: int) -> "Extent":
-        chosen = [tp for tp in self.starts if tp.partition == partition]
+    def only(self, *partitions: int) -> "Extent":
+        chosen = [tp for tp in self.starts if tp.partition in partitions]
         return Extent(*({tp: side[tp] for tp in chosen} for side in (self.starts, self.ends)))
 
 
@@ -143,3 +144,16 @@ async def preceding(config: Config, extent: Extent, since: int | None) -> Extent
         kept = await reader.starts(extent.starts)
     firsts = kept if since is None else starts
     return Extent({tp: min(firsts[tp], end) for tp, end in extent.starts.items()}, extent.starts)
+
+
+async def within(config: Config, extent: Extent, era: Era) -> Extent:
+    """The part of an extent that was written in that time."""
+    if era.since is None and era.until is None:
+        return extent
+    async with open_reader(config.kafka) as reader:
+        firsts = await reader.at_time(extent.starts, era.since or 0)
+        lasts = await reader.at_time(extent.starts, era.until) if era.until else extent.ends
+    return Extent(
+        {tp: max(at, firsts[tp]) for tp, at in extent.starts.items()},
+        {tp: min(at, lasts[tp]) for tp, at in extent.ends.items()},
+    )

@@ -16,7 +16,7 @@ from aiokafka import TopicPartition
 from agents.runtime.app import App
 from agents.runtime.losses import made_anew
 from agents.runtime.worker import Restart
-from app.changes.topics import Partitioning, read_partitioning
+from app.changes.partitioning import read_partitioning
 from app.worker.retention import apply_retention
 from clients.kafka import OUTAGE, KafkaUnavailable, ensure_topics, existing_topics, grow_topics
 from clients.kafka.layout import read_layout, stage_topics
@@ -24,7 +24,7 @@ from clients.kafka.metadata import TopicState
 from clients.kafka.reader import Reader
 from models.config.loader import LoadedConfig
 from models.faults import UserError
-from models.layout import KNOWN_TOPIC, KnownTopic, changed_count, topic_key
+from models.layout import KNOWN_TOPIC, KnownTopic, Partitioning, changed_count, topic_key
 from models.problems import DATA_LOST, REPORT, Noted, Problem
 from models.topics import Topic
 

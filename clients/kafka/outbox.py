@@ -1,9 +1,10 @@
 """A task's uncommitted output, written straight into Kafka's batch format."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from clients.kafka.topics import prepare_topics, record_limits
@@ -84,3 +85,14 @@ class Outbox:
         finally:
             if batch:
                 batch._relative_offset = offset
+
+    async def send(self, producer: AIOKafkaProducer) -> list[Any]:
+        """Returns where each batch was written, having checked that it was."""
+        # In rounds, so that one request adds every partition to the transaction.
+        sends = []
+        for batches in zip_longest(*self.batches.values()):
+            for (topic, partition), batch in zip(self.batches, batches, strict=True):
+                if batch is not None:
+                    sends.append(await producer.send_batch(batch, topic, partition=partition))
+                    sends[-1].add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+        return [await sent for sent in sends]

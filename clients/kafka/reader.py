@@ -134,7 +134,9 @@ class Reader:
 
     async def table(self, topic: str) -> dict[bytes, bytes]:
         """The present content of a compacted topic, in order of last change."""
-        partitions = await self.partitions(topic)
+        return await self.table_in(await self.partitions(topic))
+
+    async def table_in(self, partitions: Collection[TopicPartition]) -> dict[bytes, bytes]:
         table: dict[bytes, bytes] = {}
         async for _, records in self.read(
             await self.starts(partitions), await self.ends(partitions)

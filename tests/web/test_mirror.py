@@ -207,7 +207,7 @@ async def test_an_old_mirror_and_a_new_one_keep_the_same_recent_alerts(kafka, na
 async def test_history_comes_newest_first_in_bounded_pages(kafka, name, topic, monkeypatch):
     monkeypatch.setattr(history, "STRETCH_BYTES", 20_000)
     produce(kafka, topic.name, [(b"a", b"%04d" % n * 250) for n in range(50)])
-    scanner, pages, cursor = HistoryPages(config_for(name, kafka).kafka), [], ""
+    scanner, pages, cursor = HistoryPages(config_for(name, kafka)), [], ""
     while cursor is not None:
         page = await scanner.page(
             topic, "a", TimeRange(cursor=cursor), now_ms(), lambda v: [int(v[:4])]

@@ -38,7 +38,7 @@ def _shown(tracer: RuleTracer, seen: SeenReading, role: str | None) -> dict[str,
     shown = public(reading) | {
         "key": reading.device or reading.key,
         "role": "late" if seen.taken.late else "hidden by where" if seen.hidden else role,
-        "partition": tracer.partition,
+        "partition": seen.taken.partition,
         "offset": seen.taken.offset,
         "edge": meta.edge or None,
         "source": meta.source or None,

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from app.analysis.explain.tracer import RuleTracer
-from app.history.extents import locate, preceding
+from app.changes.partitioning import read_partitioning
+from app.history.extents import Extent, locate, preceding, within
 from app.history.ranges import Range
 from app.history.streams import records
 from app.output.progress import Progress
@@ -57,10 +58,25 @@ async def gather(
     config = tracer.project.config
     span = Range(None, end and end + _CLOCK_SKEW_MS)
     kept = await locate(config, [Topics(config).readings.name], span, Progress(quiet=True))
-    kept = kept.only(tracer.partition)
-    extent = await preceding(config, kept.at_end, start)
+    wanted = await preceding(config, kept.at_end, start)
+    is_all = is_from_the_first = True
+    for era in (await read_partitioning(config)).eras(config.kafka.partitions):
+        own = tracer.partition_among(era.partitions)
+        whole = await within(config, kept.only(own), era)
+        extent = await within(config, wanted.only(own), era)
+        is_all &= extent.size == whole.size
+        is_from_the_first &= kept.only(own).is_from_the_first
+        if extent.size and not (tracer.done or budget.is_spent):
+            tracer.repartition(era.partitions)
+            await _read(tracer, extent, budget, progress)
+    if is_all and not is_from_the_first:
+        progress.note("Kafka's retention has removed earlier readings, which may have counted")
+    return not is_all and not budget.is_spent
+
+
+async def _read(tracer: RuleTracer, extent: Extent, budget: Budget, progress: Progress) -> None:
     progress.expect(extent.size)
-    async with aclosing(records(config.kafka, extent, progress)) as chunks:
+    async with aclosing(records(tracer.project.config.kafka, extent, progress)) as chunks:
         async for _, chunk in chunks:
             progress.count += len(chunk)
             for record in takewhile(lambda _: not (tracer.done or budget.is_spent), chunk):
@@ -69,6 +85,3 @@ async def gather(
                 await asyncio.sleep(0)  # In a worker, all else waits for this.
             if tracer.done or budget.is_spent:
                 break
-    if extent.starts == kept.starts and not kept.is_from_the_first:
-        progress.note("Kafka's retention has removed earlier readings, which may have counted")
-    return extent.starts != kept.starts and not budget.is_spent

@@ -4,6 +4,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
+from app.changes.partitioning import read_partitioning
 from app.history.extents import locate
 from app.history.ranges import Range
 from app.history.streams import outputs
@@ -74,7 +75,8 @@ async def incidents_around(
     """A key's last that was raised by then, and its first after."""
     topic, moment = Topics(config).alerts, format_time(at)
     whole = await locate(config, [topic.name], Range(), Progress(quiet=True))
-    extent = whole.only(partition_of(key.encode(), topic.partitions))
+    eras = (await read_partitioning(config)).eras(topic.partitions)
+    extent = whole.only(*(partition_of(key.encode(), era.partitions) for era in eras))
     progress.expect(extent.size)
     before = after = None
     async with aclosing(outputs(config.kafka, extent, progress, holding=rule.encode())) as stream:

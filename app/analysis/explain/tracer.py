@@ -18,7 +18,8 @@ from rules.description import Description
 from rules.engine import Forward
 from rules.inputs import output_as_reading
 from rules.ruleset import copy_for
-from rules.sequencer import Sequencer
+from rules.sequencer import Released, Sequencer
+from rules.splitting import split_state
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
 
@@ -29,6 +30,7 @@ class Taken(NamedTuple):
     reading: Reading
     number: int
     offset: int | None  # None for another rule's output, made on the spot.
+    partition: int
     late: bool = False
 
 
@@ -47,12 +49,14 @@ class RuleTracer:
 
     def __init__(self, project: Project, rule: str, key: str, most: int) -> None:
         self.project, self.plan, self.key = project, project.rules.plans[rule], key
-        partitions = project.config.kafka.partitions
-        self.partition = partition_of(self.plan.partition_text(key).encode(), partitions)
+        self._partitions = partitions = project.config.kafka.partitions
+        self.partition = self.partition_among(partitions)
         self.done = False
         self.count = 0
         self._engine = partition_engine(project.rules, self.partition, partitions)
         self._order, self._lag_ms = Sequencer(), 0
+        self._last_written = 0
+        self._saved: dict[bytes, bytes] = {}  # What the engine was last restored from.
         self._taken: deque[Taken] = deque(maxlen=most)
         self._made: deque[Made] = deque(maxlen=most)
         self._set_aside: tuple[list[Taken], list[Made]] = [], []
@@ -74,11 +78,38 @@ class RuleTracer:
 
     def read(self, key: bytes | None, stored: bytes, offset: int, written: int) -> None:
         """Raises ValueError for a record that is no pack."""
-        for released in self._order.take(key, stored, offset):
+        self._last_written = written
+        self._take_released(self._order.take(key, stored, offset))
+
+    def partition_among(self, partitions: int) -> int:
+        return partition_of(self.plan.partition_text(self.key).encode(), partitions)
+
+    def repartition(self, partitions: int) -> None:
+        """Go on in the key's partition of so many, as `headwater repartition` did."""
+        if partitions == self._partitions:
+            return
+        self._take_released(self._order.release(everything=True))
+        if self.done:
+            return
+        own, rules = self.partition_among(partitions), self.project.rules
+        pieces = {**self._saved, **dict(self._engine.changes())}
+        saved = {name: piece for name, piece in pieces.items() if piece}
+        self._saved, _ = split_state(
+            rules.plans.values(),
+            [saved],
+            2,
+            lambda text: int(partition_of(text.encode(), partitions) != own),
+        )
+        self.partition, self._partitions, self._order = own, partitions, Sequencer()
+        self._engine = partition_engine(rules, own, partitions)
+        self._engine.restore(self._saved)
+
+    def _take_released(self, packs: list[Released]) -> None:
+        for released in packs:
             self._lag_ms = released.lag_ms
             for item in self._items(released.pack):
                 if not self.done:
-                    self._offer(item, released.offset, written)
+                    self._offer(item, released.offset, self._last_written)
 
     def _items(self, stored: bytes) -> Pack:
         pack = self.project.rules.identities.pack(PACK.decode(stored))
@@ -118,7 +149,7 @@ class RuleTracer:
             if unread := self.plan.unread_bytes:
                 reading = replace(reading, data=reading.data | dict.fromkeys(unread))
             self.count += 1
-            self._taken.append(Taken(reading, self.count, offset, late))
+            self._taken.append(Taken(reading, self.count, offset, self.partition, late))
 
     def _note(self, made: Made) -> None:
         self._made.append(made)

@@ -56,13 +56,42 @@ class LatestValues(Copy):
                 values[key] = value
 
 
+class LatestPieces(LatestValues):
+    """The same for a stage's state, whose keys a repartition moves to other partitions.
+
+    The deletion of a key in one partition may be read after its arrival in another.
+    """
+
+    def __init__(self, *topics: Topic) -> None:
+        super().__init__(*topics)
+        self._by_partition: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)
+
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
+        values, own = self.values, self._by_partition[tp.partition]
+        for record in records:
+            key, value = record.key or b"", record.value
+            if value is not None:
+                if key in values or self.admit(key):
+                    values[key] = own[key] = value
+            elif own.pop(key, None) is not None:
+                if others := [it[key] for it in self._by_partition.values() if key in it]:
+                    values[key] = others[0]
+                else:
+                    del values[key]
+                    self.deleted(key)
+
+
 class Tail(Generic[T]):
     """The last records of each partition. Their offsets alone say which, so all workers agree."""
 
     def __init__(
-        self, topic: Topic, size: int, add: Callable[[KafkaRecord], T], drop: Callable[[T], None]
+        self,
+        topic: Topic,
+        size: int,
+        add: Callable[[int, KafkaRecord], T],
+        drop: Callable[[T], None],
     ) -> None:
-        """`add` keeps a record, or raises ValueError. `drop` gets what it gave, oldest first."""
+        """`add` keeps a partition's record, or raises ValueError. `drop` gets what it gave."""
         self._per_partition = max(1, size // topic.partitions)
         self._add, self._drop = add, drop
         self._offsets: defaultdict[int, deque[int]] = defaultdict(deque)
@@ -72,7 +101,7 @@ class Tail(Generic[T]):
         offsets, added, add = self._offsets[partition], self._added[partition], self._add
         for record in records:
             try:
-                added.append(add(record))
+                added.append(add(partition, record))
             except (ValueError, RecursionError):
                 continue  # These topics are public, so anything may have been written to them.
             offsets.append(record.offset)

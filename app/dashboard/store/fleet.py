@@ -30,7 +30,7 @@ class Fleet:
         self.devices = Devices(config, project.feeds.shapes)
         self.health = StatusView(config)
         self.explainer = Explainer(project)
-        self._history = HistoryPages(config.kafka)
+        self._history = HistoryPages(config)
 
     @property
     def mirrors(self) -> list[Mirror[Any]]:

@@ -8,13 +8,15 @@ from typing import Annotated, TypeVar
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct, field
 
+from app.changes.partitioning import read_partitioning
 from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
 from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
 from clients.kafka.reader import Expired, Reader
 from models.blocks import Block
-from models.config.system import Kafka
+from models.config import Config
 from models.kafka_record import KafkaRecord
+from models.layout import Era, Partitioning
 from models.packs import Pack
 from models.readings import Reading
 from models.stored_packs import PACK
@@ -22,6 +24,7 @@ from models.times import parse_time
 from models.topics import Topic
 
 T = TypeVar("T")
+_Cursor = tuple[int, int | None]  # An era's number, and the offset before which to go on.
 
 STRETCH_BYTES = 2**20  # As stored, and packs of readings are compressed.
 STRETCH_OFFSETS = 4_000
@@ -47,8 +50,10 @@ class TimeRange(Struct, kw_only=True, forbid_unknown_fields=True):
 class HistoryPages:
     """Reads pages of one key's history straight from Kafka, a few requests at a time."""
 
-    def __init__(self, kafka: Kafka) -> None:
-        self._reader = Reader(kafka, _ELECTION_S)
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._partitioning: Partitioning | None = None  # A repartition restarts the worker.
+        self._reader = Reader(config.kafka, _ELECTION_S)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._steps: dict[TopicPartition, int] = {}  # The offsets that lately held a stretch.
         self._hanging_up: asyncio.Task[None] | None = None
@@ -65,14 +70,17 @@ class HistoryPages:
 
         A page may be empty and still have a `next`.
         """
-        tp = TopicPartition(topic.name, partition_of(place.encode(), topic.partitions))
         to = _time(span.to) if span.to else None
         since = _time(span.from_) if span.from_ else (to or now) - DEFAULT_SPAN_MS
-        before: int | None = decode_cursor(span.cursor, int) if span.cursor else None
+        era, before = decode_cursor(span.cursor, _Cursor) if span.cursor else (None, None)
         self._keep_connected()
         try:
             async with asyncio.timeout(_PATIENCE_S), self._turns:
-                first, end = await self._bounds(tp, since, to)
+                eras = await self._eras(topic, since, to, era)
+                era, (count, began, ended) = eras.pop()
+                tp = TopicPartition(topic.name, partition_of(place.encode(), count))
+                until = min(filter(None, (to, ended)), default=None)
+                first, end = await self._bounds(tp, max(since, began or 0), until)
                 end = end if before is None else min(end, before)
                 reached, records = await self._last_stretch(tp, first, end)
         except (*OUTAGE, Expired) as error:
@@ -87,7 +95,8 @@ class HistoryPages:
             if len(items) >= MOST_ITEMS or size >= STRETCH_BYTES:
                 reached = record.offset
                 break
-        return Page(items, None, encode_cursor(reached) if reached > first else None)
+        following = (era, reached) if reached > first else (era - 1, None) if eras else None
+        return Page(items, None, encode_cursor(following) if following else None)
 
     async def close(self) -> None:
         if self._hanging_up:
@@ -102,6 +111,19 @@ class HistoryPages:
         if self._hanging_up:
             self._hanging_up.cancel()
         self._hanging_up = asyncio.create_task(hang_up())
+
+    async def _eras(
+        self, topic: Topic, since: int, to: int | None, last: int | None
+    ) -> list[tuple[int, Era]]:
+        """Those that the span touches, up to the number `last`. There is always one."""
+        self._partitioning = self._partitioning or await read_partitioning(self._config)
+        eras = list(enumerate(self._partitioning.eras(topic.partitions)))
+        begun = [
+            (number, era)
+            for number, era in eras
+            if (last is None or number <= last) and (to is None or (era.since or 0) <= to)
+        ] or eras[:1]
+        return [it for it in begun if it[1].until is None or it[1].until > since] or begun[-1:]
 
     async def _bounds(self, tp: TopicPartition, since: int, to: int | None) -> tuple[int, int]:
         times = [since] if to is None else [since, to]

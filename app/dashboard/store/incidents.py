@@ -10,6 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
+from agents.runtime.placement import placement
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
 from models.config import Config
@@ -34,6 +35,7 @@ class Head(Struct, gc=False):
     labels: dict[str, Any] | None = None
     stored: bytes = b""
     written: int = 0
+    partition: int = 0
 
     def label(self, name: str) -> str:
         value = self.labels.get(name) if self.labels else None
@@ -86,6 +88,7 @@ class Incidents(Copy):
         self.raised: Counter[tuple[str, str]] = Counter()  # The recent, by minute and severity.
         self._open: dict[str, Head] = {}
         self._recent_topic = topics.alerts.name
+        self._partitions = 1
         self._recent = Tail(topics.alerts, RECENT_RECORDS, self._add, self._drop)
 
     def latest(self, alert_id: str) -> Head | None:
@@ -93,10 +96,17 @@ class Incidents(Copy):
         history, current = self.histories.get(alert_id), self._open.get(alert_id)
         if not history:
             return current
-        return current if current and history[-1].state == "firing" else history[-1]
+        if (last := history[-1]).state != "firing":
+            return last
+        # After a repartition, its resolution may be in a partition whose tail no longer has it.
+        has_moved = not current and placement(self._partitions)[last.key] != last.partition
+        return None if has_moved else current or last
 
     def first_wanted(self, tp: TopicPartition, end: int) -> int:
-        return self._recent.trim(tp.partition, end) if tp.topic == self._recent_topic else 0
+        if tp.topic != self._recent_topic:
+            return 0
+        self._partitions = max(self._partitions, tp.partition + 1)
+        return self._recent.trim(tp.partition, end)
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         if tp.topic == self._recent_topic:
@@ -111,23 +121,28 @@ class Incidents(Copy):
                     self._open.pop(alert_id, None)
                 self._shelve(alert_id)
 
-    def _add(self, record: KafkaRecord) -> str:
+    def _add(self, partition: int, record: KafkaRecord) -> Head:
         head = _head(record)
         history = self.histories.setdefault(head.id, [])
-        history.append(head)
-        if len(history) == 1:
-            self._count(head, 1)
+        head.partition = partition
+        if history:
+            self._count(history[0], -1)
+        # Partitions are read in any order, and a repartition may lie between its records.
+        has_moved = bool(history) and history[0].partition != partition
+        history.insert(0 if has_moved and head.written < history[0].written else len(history), head)
+        self._count(history[0], 1)
         self._shelve(head.id)
-        return head.id
+        return head
 
-    def _drop(self, alert_id: str) -> None:
-        history = self.histories[alert_id]
-        self._count(history.pop(0), -1)
+    def _drop(self, head: Head) -> None:
+        history = self.histories[alert_id := head.id]
+        self._count(history[0], -1)
+        history.remove(head)
         if history:
             self._count(history[0], 1)
         else:
             del self.histories[alert_id]
-            self._shelve(alert_id)
+        self._shelve(alert_id)
 
     def _count(self, first: Head, change: int) -> None:
         if first.state != "resolved":

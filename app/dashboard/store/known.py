@@ -1,5 +1,6 @@
 """The keys that the workers remember, to tell a device from a slip of the keyboard."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,11 +22,16 @@ class _Keys(Copy):
 
     def __init__(self, topic: Topic) -> None:
         super().__init__(topic)
-        self.present: set[bytes] = set()
+        self._by_partition: defaultdict[int, set[bytes]] = defaultdict(set)
+
+    @property
+    def present(self) -> set[bytes]:
+        return set().union(*self._by_partition.values())
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
+        own = self._by_partition[tp.partition]
         for record in records:
-            (self.present.add if record.value else self.present.discard)(record.key or b"")
+            (own.add if record.value else own.discard)(record.key or b"")
 
 
 class KnownKeys:

@@ -9,7 +9,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from app.dashboard.store.copies import LatestValues, Tail
+from app.dashboard.store.copies import LatestPieces, Tail
 from app.dashboard.store.known import RULES_TABLE
 from app.dashboard.store.order import Index, place_of_key
 from app.dashboard.store.paging import Shown
@@ -100,7 +100,7 @@ class RuleRows:
         return value
 
 
-class Rows(LatestValues):
+class Rows(LatestPieces):
     """A copy of the rules' state and of recent window rows.
 
     Of the state, it keeps for each key only the piece that holds its open rows.
@@ -137,7 +137,7 @@ class Rows(LatestValues):
             if key.startswith(rows.prefix):
                 _forget_if_bare(rows, key[len(rows.prefix) :].decode())
 
-    def _add(self, record: KafkaRecord) -> bytes:
+    def _add(self, _: int, record: KafkaRecord) -> bytes:
         label = _decode_label(stored := record.value or b"")
         if (rows := self.of_rule.get(label.rule)) is None:
             raise ValueError("not a rule in this config")

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from agents.runtime.task import OFFSETS, OFFSETS_KEY
-from app.dashboard.store.copies import LatestValues
+from app.dashboard.store.copies import LatestPieces, LatestValues
 from app.dashboard.store.ledger import (
     MessageLedger,
     ReadingLedger,
@@ -109,7 +109,7 @@ class Status(Struct, tag="status"):
     rates: dict[str, float]
 
 
-class _Routes(LatestValues):
+class _Routes(LatestPieces):
     """The route tasks' ledgers, and how far into their input those go."""
 
     def __init__(self, config: Config) -> None:

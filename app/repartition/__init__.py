@@ -1,0 +1,1 @@
+"""Moves an installation to more partitions. `command.py` has the order of the steps."""
