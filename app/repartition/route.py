@@ -63,7 +63,7 @@ class _Task:
 def move_route(before: Sequence[TaskState], count: int, raw: RawTopic) -> list[TaskState]:
     after = with_inputs_moved(before, count)
     tasks = [_Task(number, state, raw.name, count) for number, state in enumerate(before)]
-    for table, move in _MOVES.items():
+    for table, move in MOVES.items():
         shares: list[Pieces] = [{} for _ in after]
         move([(task, task.tables[table]) for task in tasks], shares)
         set_table(after, table, shares)
@@ -184,7 +184,7 @@ def _move_redriven(before: _Shares, after: list[Pieces]) -> None:
     _by_piece(lambda task, *_: sharing_keys(task.number, len(before), len(after)))(before, after)
 
 
-_MOVES: dict[str, _Move] = {
+MOVES: dict[str, _Move] = {
     "status": _by_piece(_status_homes),
     "parts": _by_piece(_part_homes),
     "last_rows": _by_entry(lambda task, key: task.home_of(key.partition("/")[2])),

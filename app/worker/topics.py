@@ -44,8 +44,10 @@ def with_partitions(loaded: LoadedConfig, count: int) -> LoadedConfig:
 def as_followed(loaded: LoadedConfig) -> LoadedConfig:
     """With the installation's count, if the config has yet to be edited after a repartition."""
     written, _, count = os.environ.get(FOLLOWED, "").partition(":")
-    is_stale = written == str(loaded.config.kafka.partitions)
-    return with_partitions(loaded, int(count)) if is_stale else loaded
+    if written == str(loaded.config.kafka.partitions):
+        return with_partitions(loaded, int(count))
+    os.environ.pop(FOLLOWED, None)
+    return loaded
 
 
 def keep_topics(app: App) -> None:
@@ -163,9 +165,7 @@ class TopicKeeper:
 
     def _follow(self, partitioning: Partitioning) -> None:
         used = self._config.kafka.partitions
-        written, _, followed = os.environ.get(FOLLOWED, "").partition(":")
-        if followed != str(used):
-            written = str(used)
+        written = os.environ.get(FOLLOWED, str(used)).partition(":")[0]
         if used in partitioning.counts[:-1]:
             os.environ[FOLLOWED] = f"{written}:{partitioning.count}"
             raise Restart

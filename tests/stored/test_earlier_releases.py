@@ -84,3 +84,21 @@ def test_work_goes_on_from_its_spool_topics_and_tables(stored, processes, kafka,
     for source in ([], ["--from-raw"]):
         replayed = json_lines(processes.run("replay", *source, config=config, env=env).stdout)
         assert sorted(o["id"] for o in replayed) == sorted(o["id"] for o in [*alerts, row])
+
+
+def test_it_can_be_repartitioned_before_any_worker_of_this_release_has_run(
+    stored, processes, kafka, tmp_path
+):
+    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    [firing] = read_json(kafka, f"{stored}.alerts")
+
+    done = processes.run("repartition", 7, config=config, env=env)
+    assert done.returncode == 0, done.stderr
+    processes.worker(config, env)
+    processes.edge(config, env).wait_for_output("is ready")
+    sample.send(env, sample.AFTERWARDS)
+
+    alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
+    assert [it["state"] for it in alerts if it["id"] == firing["id"]].count("resolved") == 1
+    [row] = read_json(kafka, f"{stored}.windows", at_least=1)
+    assert row["values"] == {"total": 35.0, "kinds": 4}
