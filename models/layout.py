@@ -78,8 +78,8 @@ class Era(NamedTuple):
     """A stretch of time through which keys were placed by one partition count."""
 
     partitions: int
-    since: int | None
-    until: int | None
+    since: Boundary | None
+    until: Boundary | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,8 +95,8 @@ class Partitioning:
 
     def eras(self, default: int) -> list[Era]:
         """The stretches of time between the boundaries. `default` serves if no worker has run."""
-        times = [None, *(each.time for each in self.boundaries), None]
-        return list(map(Era, self.counts or [default], times, times[1:]))
+        ends = [None, *self.boundaries, None]
+        return list(map(Era, self.counts or [default], ends, ends[1:]))
 
     def refusal(self, wanted: int) -> str | None:
         if self.count is None or wanted == self.count:

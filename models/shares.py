@@ -9,6 +9,16 @@ V = TypeVar("V")
 Changes = list[tuple[bytes, bytes | None]]  # None deletes the piece.
 
 
+def applied(pieces: dict[bytes, bytes], changes: Changes) -> dict[bytes, bytes]:
+    """They are changed in place, as a commit would change what is stored."""
+    for key, piece in changes:
+        if piece is None:
+            pieces.pop(key, None)
+        else:
+            pieces[key] = piece
+    return pieces
+
+
 class Share(Protocol):
     """One task's part of a table: state that is stored as keyed pieces in a compacted topic."""
 

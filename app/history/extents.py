@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 
 from app.history.ranges import Bound, Earliest, Offsets, Range
 from app.output.progress import Progress
+from clients.kafka.layout import offsets_at
 from clients.kafka.reader import Expired, Reader, open_reader
 from clients.kafka.reader import Offsets as Positions
 from models.config import Config
@@ -147,12 +148,12 @@ async def preceding(config: Config, extent: Extent, since: int | None) -> Extent
 
 
 async def within(config: Config, extent: Extent, era: Era) -> Extent:
-    """The part of an extent that was written in that time."""
+    """The part of an extent of NAME.readings that was written in that time."""
     if era.since is None and era.until is None:
         return extent
     async with open_reader(config.kafka) as reader:
-        firsts = await reader.at_time(extent.starts, era.since or 0)
-        lasts = await reader.at_time(extent.starts, era.until) if era.until else extent.ends
+        firsts = await offsets_at(reader, era.since, extent.starts) if era.since else extent.starts
+        lasts = await offsets_at(reader, era.until, extent.starts) if era.until else extent.ends
     return Extent(
         {tp: max(at, firsts[tp]) for tp, at in extent.starts.items()},
         {tp: min(at, lasts[tp]) for tp, at in extent.ends.items()},

@@ -3,10 +3,14 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import product
+
+from msgspec import structs
 
 from app.changes.deployments import config_then, in_force
+from app.changes.partitioning import read_partitioning
 from app.history.births import recall_births
-from app.history.extents import Extent, locate, offsets_text, preceding
+from app.history.extents import Extent, locate, offsets_text, preceding, within
 from app.history.identified import identified
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
@@ -19,6 +23,7 @@ from feeds.conforming import Conformer
 from models.config import Config
 from models.faults import ConfigError
 from models.history import Deployment
+from models.layout import Era
 from models.times import format_time, now_ms
 from models.topics import Topics
 from rules.arrivals import Arrivals
@@ -137,12 +142,18 @@ class Rerun:
             )
 
     async def _from_readings(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
-        trials = await self._stored_trials(Extent(warming.starts, extent.ends))
+        whole, eras = Extent(warming.starts, extent.ends), await self._eras()
+        trials = await self._stored_trials(whole, [era.partitions for era in eras])
         regrouped_feeds = {feed for trial in trials for feed in trial.regrouped_feeds}
         arrivals = Arrivals(regrouped_feeds)
-        for part in (warming, extent):
+        for part, era in product((warming, extent), eras):
             _show_problems(trials, part is extent)
-            async with aclosing(packs(self._config.kafka, part, self._progress)) as stream:
+            if not (stretch := await within(self._config, part, era)).size:
+                continue
+            for number, trial in enumerate(trials):
+                results = trial.repartition(era.partitions)
+                yield number, results if part is extent else []
+            async with aclosing(packs(self._config.kafka, stretch, self._progress)) as stream:
                 async for pack in stream:
                     items = trials[0].conformed(pack.items, pack)
                     self._progress.count += sum(map(len, items.of_feeds(self._config.feeds).blocks))
@@ -159,22 +170,24 @@ class Rerun:
         for number, trial in enumerate(trials):
             yield number, self._trials[number].built_in_alerts(trial.journal)
 
-    async def _stored_trials(self, whole: Extent) -> list[StoredTrial]:
+    async def _eras(self) -> list[Era]:
+        count = (await existing_topics(self._config.kafka))[Topics(self._config).readings.name]
+        return (await read_partitioning(self._config)).eras(count)
+
+    async def _stored_trials(self, whole: Extent, counts: list[int]) -> list[StoredTrial]:
         deployments = await self._deployments_during(whole)
+        # The trials follow a repartition themselves, which is more exact than regrouping.
+        uncounted = [structs.replace(each, partitions=0) for each in deployments]
         ran = [self._config_of(each) for each in deployments] or [self._config]
         # A rule is regrouped in every trial or in none, so that this makes no difference of itself.
         regrouped = {
             name
             for trial in self._trials
             for name in trial.rules
-            if served_since(trial.project.rules, name, deployments)
+            if served_since(trial.project.rules, name, uncounted)
         }
         self._note_changes(ran, regrouped)
         stored = [{rule.expect for rule in config.rules.values()} for config in ran]
-        partitions = deployments[-1].partitions if deployments else 0
-        partitions = (
-            partitions or (await existing_topics(self._config.kafka))[min(whole.starts).topic]
-        )
         trials = []
         for trial in self._trials:
             lacking = {
@@ -185,7 +198,7 @@ class Rerun:
             expected = await trial.expected_keys(lacking)
             project = trial.project
             conformer = Conformer(project.feeds, project.rules.identities, self._history)
-            trials.append(StoredTrial(trial, regrouped, partitions, expected, conformer))
+            trials.append(StoredTrial(trial, regrouped, counts, expected, conformer))
         return trials
 
     async def _deployments_during(self, whole: Extent) -> list[Deployment]:

@@ -6,6 +6,7 @@ from typing import Self
 
 from agents.route.reference import HISTORY_VALUES
 from agents.route.writer_schemas import SchemaFinder
+from agents.runtime.placement import placement
 from app.history.raw import Entry
 from app.history.streams import PackRecord
 from app.history.versions import with_rules
@@ -26,14 +27,17 @@ from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.packs import Pack
 from models.problems import BUILT_IN_RULES
 from models.readings import Expect, Item, Reading
+from models.shares import applied
 from models.stored_packs import PACK
 from rules.engine import Engine, Forward
 from rules.journal import ProblemTimeline
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
+from rules.splitting import split_state
 
 Results = list[Output | Reading]
 
+_SAVE_AFTER_ITEMS = 100_000
 _GATHERED = 1000  # Messages and notices.
 
 
@@ -87,7 +91,7 @@ def partition_engine(
 
 
 class _Judge:
-    """An engine whose state is never stored. `expected` is given to it before anything else."""
+    """An engine whose state is not in Kafka. `expected` is given to it before anything else."""
 
     def __init__(
         self,
@@ -96,20 +100,36 @@ class _Judge:
         wanted: Collection[str],
         expected: dict[str, list[str]],
     ) -> None:
-        self._engine, self._wanted, self._expected = engine, wanted, expected
+        self._engine, self._wanted, self.expected = engine, wanted, expected
         self._journal = journal
+        self._saved: dict[bytes, bytes] | None = None
+        self._unsaved = 0
+
+    def begin_with(self, pieces: dict[bytes, bytes], is_to_be_saved: bool) -> None:
+        if pieces:
+            self._engine.restore(pieces)
+        self._saved = pieces if is_to_be_saved else None
+
+    def saved(self) -> dict[bytes, bytes]:
+        assert self._saved is not None
+        self._unsaved = 0
+        return applied(self._saved, self._engine.changes())
 
     def take(self, items: Pack, lag_ms: int = 0) -> Results:
         if not items:
             return []
-        if self._expected:
+        if self.expected:
             first = next(iter(items))
             time = first.meta.received if isinstance(first, Reading) else first.time
-            self._engine.take([Expect(name, time, keys) for name, keys in self._expected.items()])
-            self._expected = {}
+            self._engine.take([Expect(name, time, keys) for name, keys in self.expected.items()])
+            self.expected = {}
         outputs = self._engine.take(items, lag_ms)
         self._journal.until = max(self._journal.until, items.last_time())
-        self._engine.tidy()
+        self._unsaved += len(items)
+        if self._saved is None:
+            self._engine.tidy()
+        elif self._unsaved > _SAVE_AFTER_ITEMS:
+            self.saved()
         # What was forwarded at the time is stored in its partition already.
         return [o for o in outputs if not isinstance(o, Forward) and o.rule in self._wanted]
 
@@ -124,10 +144,11 @@ class StoredTrial:
         self,
         trial: Trial,
         regrouped: Collection[str],
-        partitions: int,
+        counts: Sequence[int],
         expected: dict[str, list[str]],
         conformer: Conformer,
     ) -> None:
+        """`counts` are those that the partitions have in turn."""
         self._conformer = conformer
         self._shown_feeds = trial.project.config.feeds if trial.with_readings else {}
         moved = {name for name in trial.rules if name in regrouped}
@@ -137,10 +158,34 @@ class StoredTrial:
         journal = self.journal = trial.new_journal()
         fleet = Engine(moved_rules, reporter=journal, rows_of=trial.rows_of)
         self._fleet = _Judge(fleet, journal, moved, expected) if moved else None
+        self._placed, self._placed_rules, self._rows_of = placed, placed_rules, trial.rows_of
+        self._last_count = counts[-1]
         self._partitions: dict[int, tuple[Sequencer, _Judge]] = {}
-        for number in range(partitions) if placed else ():
-            engine = partition_engine(placed_rules, number, partitions, journal, trial.rows_of)
-            self._partitions[number] = Sequencer(), _Judge(engine, journal, placed, expected)
+        self._start_engines([{} for _ in range(counts[0])] if placed else [], expected)
+
+    def repartition(self, count: int) -> Results:
+        """As `headwater repartition` did, if there are fewer."""
+        results: Results = []
+        if 0 < len(self._partitions) < count:
+            for number, (order, judge) in self._partitions.items():
+                for stored, offset, lag_ms in order.release(everything=True):
+                    items = self._conformer.pack(PACK.decode(stored), number, offset)
+                    results += judge.take(items, lag_ms)
+            judges = [judge for _, judge in self._partitions.values()]
+            plans, before = self._placed_rules.plans.values(), [it.saved() for it in judges]
+            split = split_state(plans, before, count, placement(count).__getitem__)
+            self._start_engines(split, next((it.expected for it in judges if it.expected), {}))
+        return results
+
+    def _start_engines(
+        self, saved: Sequence[dict[bytes, bytes]], expected: dict[str, list[str]]
+    ) -> None:
+        count, journal = len(saved), self.journal
+        for number, pieces in enumerate(saved):
+            engine = partition_engine(self._placed_rules, number, count, journal, self._rows_of)
+            judge = _Judge(engine, journal, self._placed, expected)
+            judge.begin_with(pieces, is_to_be_saved=count != self._last_count)
+            self._partitions[number] = Sequencer(), judge
 
     def conformed(self, items: Pack, record: PackRecord, offset: int | None = None) -> Pack:
         return self._conformer.pack(

@@ -13,6 +13,7 @@ from functools import partial
 
 from aiokafka import TopicPartition
 
+from agents.health.stuck import stuck
 from agents.runtime.app import App
 from agents.runtime.losses import made_anew
 from agents.runtime.worker import Restart
@@ -161,7 +162,10 @@ class TopicKeeper:
         count = self._config.kafka.partitions
         exact = (topic.name for topic in self._written() if topic.exact_partitions)
         if grown := [name for name in exact if name in now and now[name].partitions != count]:
-            self._app.shared.wrong_count = changed_count(grown[0], now[grown[0]].partitions, count)
+            shared, largest = self._app.shared, max(grown, key=lambda name: now[name].partitions)
+            shared.wrong_count = changed_count(largest, now[largest].partitions, count)
+            what, remedy = f"cannot run: {shared.wrong_count}", "messages wait in Kafka meanwhile"
+            shared.reporter.hold("counts", [stuck("route", shared.worker, what, remedy, now=True)])
 
     def _follow(self, partitioning: Partitioning) -> None:
         used = self._config.kafka.partitions

@@ -1,22 +1,33 @@
 """Asks Kafka how an installation lies in it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
 from clients.kafka.connections import client_options, connected
-from clients.kafka.reader import Offsets, open_reader
+from clients.kafka.reader import Offsets, Reader, open_reader
 from models.config import Config
-from models.layout import Layout
+from models.layout import Boundary, Layout
 from models.topics import Topics
 
+_CLOCK_SKEW_MS = 600_000
 _STAGES = r"route|rules|plugins|sink-[^.]+"
 
 
 async def read_layout(config: Config) -> Layout:
     async with open_reader(config.kafka) as reader:
         return Layout.of(await reader.table(Topics(config).layout.name))
+
+
+async def offsets_at(
+    reader: Reader, boundary: Boundary, partitions: Collection[TopicPartition]
+) -> Offsets:
+    """Where a boundary lies in NAME.readings. If that was made again since, it is at its start."""
+    stored = dict(enumerate(boundary.offsets))
+    latest = await reader.at_time(partitions, boundary.time + _CLOCK_SKEW_MS)
+    return {tp: min(stored.get(tp.partition, 0), offset) for tp, offset in latest.items()}
 
 
 def stage_topics(config: Config, existing: Iterable[str]) -> list[str]:

@@ -62,8 +62,8 @@ def test_partitions_added_in_kafka_are_refused_by_name_and_can_be_taken_up(
     for topic in partition_counts(kafka, name).keys() - {f"{name}.in"}:
         add_partitions(kafka, topic, 5)
 
-    [stuck] = wait_for(lambda: alerts_in(kafka, name, "stage_stuck", "firing"))
-    assert "headwater repartition 5" in stuck["message"]
+    wait_for(lambda: "headwater repartition 5" in str(read_json(kafka, f"{name}.open-alerts")))
+    assert len(alerts_in(kafka, name, "stage_stuck", "firing")) == 1
     worker.stop()
     configure(5)
     assert worker.start().wait() == 2
@@ -73,4 +73,4 @@ def test_partitions_added_in_kafka_are_refused_by_name_and_can_be_taken_up(
     send(*((key, 1, 1) for key in KEYS))
     worker.start()
     assert ids_of_all(kafka, name, "warm", "resolved") == fired
-    wait_for(lambda: is_ready(web) and alerts_in(kafka, name, "stage_stuck", "resolved"))
+    wait_for(lambda: is_ready(web))

@@ -13,6 +13,7 @@ from models.expressions import key_text
 from models.outputs import Alert, Late, WindowRow, public
 from models.packs import Pack
 from models.readings import Beat, Item, Meta, Reading
+from models.shares import applied
 from models.stored_packs import PACK
 from rules.description import Description
 from rules.engine import Forward
@@ -92,11 +93,9 @@ class RuleTracer:
         if self.done:
             return
         own, rules = self.partition_among(partitions), self.project.rules
-        pieces = {**self._saved, **dict(self._engine.changes())}
-        saved = {name: piece for name, piece in pieces.items() if piece}
         self._saved, _ = split_state(
             rules.plans.values(),
-            [saved],
+            [applied(self._saved, self._engine.changes())],
             2,
             lambda text: int(partition_of(text.encode(), partitions) != own),
         )

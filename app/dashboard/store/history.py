@@ -12,6 +12,7 @@ from app.changes.partitioning import read_partitioning
 from app.dashboard.store.paging import BadRequest, Cursor, Page, decode_cursor, encode_cursor
 from app.dashboard.store.requests import NotReady
 from clients.kafka import OUTAGE, partition_of
+from clients.kafka.layout import offsets_at
 from clients.kafka.reader import Expired, Reader
 from models.blocks import Block
 from models.config import Config
@@ -79,8 +80,11 @@ class HistoryPages:
                 eras = await self._eras(topic, since, to, era)
                 era, (count, began, ended) = eras.pop()
                 tp = TopicPartition(topic.name, partition_of(place.encode(), count))
-                until = min(filter(None, (to, ended)), default=None)
-                first, end = await self._bounds(tp, max(since, began or 0), until)
+                first, end = await self._bounds(tp, since, to)
+                if began:
+                    first = max(first, (await offsets_at(self._reader, began, [tp]))[tp])
+                if ended:
+                    end = min(end, (await offsets_at(self._reader, ended, [tp]))[tp])
                 end = end if before is None else min(end, before)
                 reached, records = await self._last_stretch(tp, first, end)
         except (*OUTAGE, Expired) as error:
@@ -118,12 +122,13 @@ class HistoryPages:
         """Those that the span touches, up to the number `last`. There is always one."""
         self._partitioning = self._partitioning or await read_partitioning(self._config)
         eras = list(enumerate(self._partitioning.eras(topic.partitions)))
-        begun = [
+        begun = eras[:1] + [
             (number, era)
-            for number, era in eras
-            if (last is None or number <= last) and (to is None or (era.since or 0) <= to)
-        ] or eras[:1]
-        return [it for it in begun if it[1].until is None or it[1].until > since] or begun[-1:]
+            for number, era in eras[: None if last is None else max(last, 0) + 1]
+            if era.since and (to is None or era.since.time <= to)
+        ]
+        lasting = [(n, era) for n, era in begun if not era.until or era.until.time > since]
+        return lasting or begun[-1:]
 
     async def _bounds(self, tp: TopicPartition, since: int, to: int | None) -> tuple[int, int]:
         times = [since] if to is None else [since, to]
