@@ -17,10 +17,15 @@ from models.times import to_datetime
 OFFSET_OF = "\0offset:"
 OFFSET = re.compile(
     r"(?:(?<![a-z])(?:GMT|UTC) ?|\((?=[+-]\d\d:?\d\d\)))"
-    r"([+\u2212-]) ?([01]?\d)(?::?([0-5]\d)|[.,](0|5|75)0?)?(?![\d:])",
+    r"([+\u2212\u2013-]) ?([01]?\d)(?::?([0-5]\d)|[.,](0|5|75)0?)?(?![\d:])",
     re.IGNORECASE,
 )
 INITIALS = re.compile(rf"(?<![A-Za-z])({'|'.join(RFC_822_HOURS)})(?![A-Za-z])")
+# An offset that has lost its sign, or initials that several zones or both seasons go by.
+UNCLEAR_ZONE = re.compile(
+    r"(?<![A-Za-z])(?:(?i:GMT|UTC)[ _.]+0?[1-9]\d?(?:[:_. ]?\d\d)?"
+    r"|[CE]ES?T|WEST|MES?Z|BST|IST|JST|KST|MSK|SAST|HST|A[ECWK]?[SD]T|NZ[SD]T)(?![A-Za-z\d])"
+)
 
 
 def offset_in(text: str) -> int | None:

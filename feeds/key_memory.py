@@ -1,6 +1,6 @@
 """What the feeds remember of each key at each edge, for `hold` and for consecutive repeats."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -59,12 +59,15 @@ _ENTRIES = {HELD: HeldValues, PREVIOUS: PreviousReading, LISTENED: ListeningTime
 class KeyMemory:
     """A journal for each feed and kind of entry: a Share. An entry is replaced, never changed."""
 
-    def __init__(self, in_use: Iterable[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self, in_use: Iterable[tuple[str, str]] = (), id_of: Callable[[str], str] = str
+    ) -> None:
         """What is stored for other pairs of kind and feed than those `in_use` is deleted.
 
         Readings that passed while a feed did not hold would otherwise leave its memory wrong.
+        `id_of` gives the name that a feed's entries are stored under, which outlives a rename.
         """
-        self._in_use = list(in_use)
+        self._in_use, self.id_of = list(in_use), id_of
         self._journals: dict[tuple[str, str], Journal[str, Any]] = {}
         self._unused: list[bytes] = []
         self._original: KeyMemory | None = None
@@ -91,7 +94,7 @@ class KeyMemory:
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for kind, feed in self._in_use:
             self._journal(kind, feed).restore(pieces)
-        prefixes = tuple(_prefix(*each) for each in self._in_use)
+        prefixes = tuple(self._prefix(*each) for each in self._in_use)
         self._unused = [name for name in pieces if not name.startswith(prefixes)]
 
     def changes(self) -> Changes:
@@ -102,11 +105,10 @@ class KeyMemory:
     def _journal(self, kind: str, feed: str) -> Journal[str, Any]:
         if (journal := self._journals.get((kind, feed))) is None:
             journal = self._journals[kind, feed] = Journal(
-                str, _ENTRIES[kind], MAX_KEYS, attrgetter("received"), _prefix(kind, feed)
+                str, _ENTRIES[kind], MAX_KEYS, attrgetter("received"), self._prefix(kind, feed)
             )
             journal.largest_piece = _PIECE_KEYS
         return journal
 
-
-def _prefix(kind: str, feed: str) -> bytes:
-    return f"{feed}/{kind}/".encode()
+    def _prefix(self, kind: str, feed: str) -> bytes:
+        return f"{self.id_of(feed)}/{kind}/".encode()

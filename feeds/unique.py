@@ -92,7 +92,7 @@ class Seen:
 
     def repeats(self, feed: str, within: int | None, remember: int, digest: int, time: int) -> bool:
         """Whether these values came before. They are known until `remember` others follow."""
-        log = self._log(feed)
+        log = self._log(self.keys.id_of(feed))
         place = log.places.get(digest)
         margin = remember // 4
         repeat = False
@@ -108,7 +108,7 @@ class Seen:
 
     def is_twin(self, feed: str, values: Any, form: bool, time: int, within: int) -> bool:
         """For events that come in two forms: whether this one has just come in the other."""
-        log = self._log(f"{feed}.twins")
+        log = self._log(f"{self.keys.id_of(feed)}.twins")
         place = log.places.get(digest([values, not form]))
         if place is not None and abs(time - log.time_at(place)) <= within:
             return True

@@ -98,7 +98,9 @@ class Route:
         last_rows = app.state_table("last_rows", lambda _: LastRows(), "Local times' order.")
         births = app.state_table(BIRTHS_TABLE, lambda _: Births(), "Sparkplug's sessions.")
         keys = app.state_table(
-            "keys", lambda _: KeyMemory(feeds.key_memories), "What the feeds hold for each key."
+            "keys",
+            lambda _: KeyMemory(feeds.key_memories, partial(app.shared.identities.id_of, "feed")),
+            "What the feeds hold for each key.",
         )
         self._seen = app.state_table(
             "unique",

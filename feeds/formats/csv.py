@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from feeds.cells import SenderRecord
 from feeds.formats.base import MAX_RUN, ORIGIN, BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.csv_habits import Habits
-from feeds.formats.csv_head import CsvHead, find_head, has_data, head_facts
+from feeds.formats.csv_head import CsvHead, find_head, has_data, head_facts, zone_doubts
 from feeds.formats.csv_layout import (
     LOGGER_HEADERS,
     MAX_HEADER,
@@ -144,6 +144,7 @@ def _rows(
             continue
         columns = _columns(table, run)
         doubts, start = habits.settle(columns), 0
+        doubts |= zone_doubts(columns, table.facts, wanted) if table.facts else ()
         for row in (*sorted(doubts), len(run)):
             if start < row:
                 yield CellTable(columns)[start:row]

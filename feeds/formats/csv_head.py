@@ -2,22 +2,25 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta, timezone
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
+from feeds.formats.base import Undecodable
 from feeds.formats.csv_layout import (
-    HEAD_ROWS,
     LOGGER_HEADERS,
     CsvLayout,
     TextRow,
     is_comment,
     split_rows,
 )
-from feeds.header_offsets import OFFSET, OFFSET_OF, offset_by_initials, offset_in
+from feeds.header_offsets import OFFSET, OFFSET_OF, UNCLEAR_ZONE, offset_by_initials, offset_in
+from feeds.stamps import stamp_reader
 from models.config.formats import CsvOptions, FieldSpec
 from models.expressions.runtime import regex
 
 MAX_ROWS_BELOW = 10  # That are taken for units with no `header_rows` to say so.
+MAX_FACT = 1024
 _NUMBER = re.compile(r"[+\u2212-]?\.?\d[\d.,]*([eE][+-]?\d+)?")
 _STAMP = re.compile(r"\d[:/-]\d|\d\.\d\d?\.\d|(?<![\w.])(19|20)\d\d\b")
 _BRACKETED = re.compile(r"[(\[].*[)\]]")
@@ -47,19 +50,18 @@ def find_head(
     """With `is_whole`, the text is a head alone, as an edge sends it with a file's later rows."""
     if not (header := layout.header):
         return None
-    above = list(
-        takewhile(lambda row: row.number < header.number, split_rows(text, layout.delimiter))
-    )
+    above = list(split_rows(text[: header.end - len(header.text)], layout.delimiter))
     width = len(layout.columns)
     rows = split_rows(text, layout.delimiter, header, width)
-    following = list(islice((row for row in rows if not is_comment(row, width)), HEAD_ROWS))
+    most = max(options.header_rows or 0, MAX_ROWS_BELOW + 1)
+    following = list(islice((row for row in rows if not is_comment(row, width)), most))
     logger = above[-1].cells[0] if above and above[-1].cells else ""
     if height := options.header_rows or LOGGER_HEADERS.get(logger):
         below = following[: height - 1]
-        # A file may be cut down to one row and its names, as a dead letter of an older release is.
+        # A logger's file may have been edited, so its rows of units are still looked at.
         return CsvHead(above, header, below if options.header_rows else _wordy(below))
     below = _wordy(following[:MAX_ROWS_BELOW])
-    if not is_whole:
+    if below and not is_whole:
         data = following[len(below)].cells if following[len(below) :] else ()
         kinds = list(_column_kinds(layout, wanted, data))
         below = list(takewhile(lambda row: _describes(row, kinds), below))
@@ -75,11 +77,26 @@ def head_facts(
     for name, pattern in options.header_fields.items():
         if found := (compiled := regex(f"(?m){pattern}")).search(lines):
             facts[name] = found.group(min(compiled.groups, 1))
+            if len(facts[name] or "") > MAX_FACT:
+                raise Undecodable(f"{name} is over {MAX_FACT:,} characters; narrow its pattern")
     for place, name in enumerate(layout.columns):
         spec = wanted.get(name)
         if spec and spec.type == "time" and (offset := _offset(head, place, spec)) is not None:
             facts[OFFSET_OF + name] = offset
     return facts
+
+
+def zone_doubts(
+    columns: Mapping[str, Sequence[Any]], facts: Mapping[str, Any], wanted: Mapping[str, FieldSpec]
+) -> Iterator[tuple[int, str]]:
+    """The rows whose stamps would be taken for UTC, under a header that says they are not."""
+    for name in (name for name in wanted if type(facts.get(OFFSET_OF + name)) is str):
+        read = stamp_reader(wanted[name])
+        read_elsewhere = stamp_reader(wanted[name], zone=timezone(timedelta(hours=1)))
+        problem = f"{name} is in {facts[OFFSET_OF + name]!r}, which does not tell its offset"
+        for row, cell in enumerate(columns.get(name, ())):
+            if cell and ((time := read(cell)) is None or time != read_elsewhere(cell)):
+                yield row, f"{problem}; give the time a `zone`, such as Europe/Berlin"
 
 
 def has_data(row: TextRow) -> bool:
@@ -121,8 +138,11 @@ def _describes(row: TextRow, kinds: list[str | None]) -> bool:
     return "text" in kinds or "time" in kinds
 
 
-def _offset(head: CsvHead, place: int, spec: FieldSpec) -> int | None:
-    """A column's own offset is exact. Initials, or a title's, may be those of only one season."""
+def _offset(head: CsvHead, place: int, spec: FieldSpec) -> int | str | None:
+    """A column's own offset is exact. Initials, or a title's, may be those of only one season.
+
+    It gives text for a zone that is named, and whose offset cannot be told.
+    """
     cells = [row.cells[place] for row in (head.header, *head.below) if place < len(row.cells)]
     if (own := offset_in(" ".join(cells))) is not None or spec.zone:
         return own
@@ -130,4 +150,5 @@ def _offset(head: CsvHead, place: int, spec: FieldSpec) -> int | None:
         return by_initials
     titles = (" ".join(row.cells) for row in head.above)
     about = (_BARE_OFFSET.sub(" UTC", each) for each in titles if _ABOUT_THE_ZONE.search(each))
-    return next((offset for each in about if (offset := offset_in(each)) is not None), None)
+    unclear = UNCLEAR_ZONE.search(" ".join(cells))
+    return next((it for it in map(offset_in, about) if it is not None), unclear and unclear[0])

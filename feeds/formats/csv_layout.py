@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from feeds.formats.base import Undecodable, excerpt
 from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim, trimmed
-from feeds.header_offsets import INITIALS, OFFSET
+from feeds.header_offsets import INITIALS, OFFSET, UNCLEAR_ZONE
 from models.config.formats import CsvOptions
 
 HEAD_ROWS = 100  # The header is looked for among these.
@@ -23,7 +23,8 @@ LOGGER_HEADERS = {"TOA5": 3, "TOACI1": 1}
 _DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
 _LONGEST_NAME = 200  # Of a column that is found by less than its whole name.
-_ZONE = re.compile(rf"(?<=\w)[ _,]+(?:(?i:{OFFSET.pattern})|{INITIALS.pattern}|UTC|GMT)$")
+_ZONES = f"(?i:{OFFSET.pattern})|{INITIALS.pattern}|{UNCLEAR_ZONE.pattern}|UTC|GMT"
+_ZONE = re.compile(rf"(?<=\w)[ _,]+(?:{_ZONES})$")
 _WHICH = "rename one, or give more of its name in `from`, where * stands for any text"
 _UNIT = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
 

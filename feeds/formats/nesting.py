@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count, groupby, islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from feeds.cells import ABSENT, EACH, SenderRecord, follow, gather, path_steps
 from feeds.formats.base import (
     MAX_RUN,
+    MAX_SHARED_FIELDS,
     ORIGIN,
     POSITIONS,
     BadRow,
@@ -34,6 +37,7 @@ from models.readings import Meta
 MAX_REPEATED = 2**27  # Bytes of the outer fields that a feed reads, over all a message's records.
 _ITEM_BYTES = 16  # What an item of a list counts for.
 _SMALL_MESSAGE = 2**13  # Its records cannot come to MAX_REPEATED, nor its dead letters to much.
+_FEW_RECORDS = 10_000  # A message may give more only if it has a byte for each.
 _ROOM_IN_LETTER = 2**12  # For the outer fields of a larger one that the feed does not read.
 
 Encode = Callable[[Any], bytes]
@@ -56,7 +60,7 @@ def nested_format(
         raise ConfigError(Fault((*request.path, "format"), str(error), "")) from None
 
     def read(payload: bytes, meta: Meta) -> Iterator[RecordRun | BadRow]:
-        found = nesting.records(objects(payload), len(payload) > _SMALL_MESSAGE)
+        found = nesting.records(objects(payload), len(payload))
         for kind, alike in groupby(found, type):
             while kind is dict and (run := list(islice(alike, MAX_RUN))):
                 yield run
@@ -78,9 +82,9 @@ class _Nesting:
         self.path = RecordPath(options.records or "", wanted, list(self._zipped.values()))
         self._positions = [(name, nth) for name, nth in POSITIONS.items() if name in wanted]
 
-    def records(self, objects: Iterable[SenderRecord | BadRow], is_large: bool) -> Iterator[Any]:
+    def records(self, objects: Iterable[SenderRecord | BadRow], size: int) -> Iterator[Any]:
         """Each record, and a BadRow for each part that should be one and is not."""
-        repeated = 0
+        repeated, is_large, room = 0, size > _SMALL_MESSAGE, max(size, _FEW_RECORDS)
         for outer in objects:
             if isinstance(outer, BadRow):
                 yield outer
@@ -88,7 +92,7 @@ class _Nesting:
             numbers, branch = count(), None
             for branch, items in self._groups(outer):
                 around, added = branch.around, {**branch.names, ORIGIN: (branch, is_large)}
-                weight = self._weight(around | added) if is_large else 0
+                weight = self._weight(branch) if is_large else 0
                 for in_list, (own, sent) in enumerate(items, branch.first):
                     positions = next(numbers), in_list
                     if isinstance(own, str):
@@ -99,6 +103,8 @@ class _Nesting:
                             f"its records repeat over {MAX_REPEATED >> 20} MiB of the fields "
                             "around them; send fewer in a message"
                         )
+                    if (room := room - 1) < 0:  # Its records share a list that is zipped.
+                        raise Undecodable("it makes more readings than it has bytes; send fewer")
                     record = {**around, **own, **added}
                     for name, nth in self._positions:
                         record.setdefault(name, positions[nth])
@@ -164,12 +170,16 @@ class _Nesting:
             return record, None
 
         rows = zip(*lists.values(), strict=True)
-        return branch._replace(around=around, first=0), map(own, rows)
+        return replace(branch, around=around, first=0), map(own, rows)
 
-    def _weight(self, around: SenderRecord) -> int:
-        """About how many bytes of these fields each record has to be read for."""
-        weight = 0
-        for steps in self._wanted:
+    def _weight(self, branch: Branch) -> int:
+        """About how many bytes of its outer fields are read again for each of its records."""
+        around, weight = branch.around, sum(map(len, branch.names.values()))
+        for steps in (each for each in self._wanted if follow(around, each[:1]) is not ABSENT):
+            # An object that lacks a name is searched for that name in another case.
+            for at in range(1, len(steps)):
+                if isinstance(inner := follow(around, steps[:at]), dict) and steps[at] not in inner:
+                    weight += _ITEM_BYTES * max(len(inner) - MAX_SHARED_FIELDS, 0)
             if (value := gather(around, steps)) is not ABSENT:
                 texts = (each for each in value if isinstance(each, str | bytes))
                 weight += sum(map(len, texts)) + _ITEM_BYTES * (len(value) - 1)

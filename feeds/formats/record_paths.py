@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from feeds.cells import ABSENT, EACH, SenderRecord, follow, gather, path_steps, spellings
 from feeds.formats.base import MAX_SHARED_FIELDS, excerpt, shared
 from models.expressions.runtime import regex
@@ -15,7 +18,7 @@ MAX_LISTS = 16  # Directly within one another.
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
-class Branch(NamedTuple):
+class Branch(Struct, gc=False):
     """Where a walk has come to, and what it has found on the way."""
 
     around: dict[str, Any]  # The outer fields.
@@ -81,14 +84,15 @@ class RecordPath:
         """The first of them, and any others that the feed reads."""
         if len(fields) <= MAX_SHARED_FIELDS:
             return dict(fields)
-        return shared(fields) | {n: v for n, v in fields.items() if str(n).lower() in self._roots}
+        read = {name: value for name, value in fields.items() if str(name).lower() in self._roots}
+        return shared(fields) | shared(read)
 
     def _walk(
         self, value: Any, at: int, branch: Branch, lists: int
     ) -> Iterator[tuple[Branch, Sequence[Any]]]:
         is_list = isinstance(value, list)
         if is_list and lists == MAX_LISTS:
-            yield branch._replace(problem=f"it has lists over {MAX_LISTS} deep"), [None]
+            yield replace(branch, problem=f"it has lists over {MAX_LISTS} deep"), [None]
         elif at == len(self._steps):
             yield from self._ends(value if is_list else [value], branch, lists)
         elif is_list and (text := self._steps[at].text).isdecimal():
@@ -98,12 +102,12 @@ class RecordPath:
             if not value:
                 yield branch, ()
             for first, item in enumerate(value):
-                yield from self._walk(item, at, branch._replace(wrappers=0, first=first), lists + 1)
+                yield from self._walk(item, at, replace(branch, wrappers=0, first=first), lists + 1)
         elif isinstance(value, dict):
             yield from self._members(value, at, branch)
         elif value is not None:
             problem = f"has no list at {self.text!r}: {excerpt('.'.join(branch.trail))} is bare"
-            yield branch._replace(problem=problem), [value]
+            yield replace(branch, problem=problem), [value]
 
     def _ends(
         self, items: list[Any], branch: Branch, lists: int
@@ -117,7 +121,7 @@ class RecordPath:
             for item in alike if are_lists else ():
                 yield from self._walk(item, len(self._steps), branch, lists + 1)
             if not are_lists:
-                yield branch._replace(first=places[0]), alike
+                yield replace(branch, first=places[0]), alike
 
     def _members(
         self, members: dict[Any, Any], at: int, branch: Branch
@@ -136,11 +140,11 @@ class RecordPath:
         depth = 0 if step.names else branch.wrappers + 1
         for name, captured in walked.items():
             value = members[name]
-            inner = Branch(around, branch.names | captured, (*branch.trail, str(name)), depth)
-            if not isinstance(value, list):
-                inner = inner._replace(first=branch.first)
-            elif step.names and is_last and self._is_row(value):
-                value = [value]
+            trail = *branch.trail, str(name)
+            inner = Branch(around, branch.names | captured, trail, depth, branch.first)
+            if isinstance(value, list):
+                inner.first = 0
+                value = [value] if step.names and is_last and self._is_row(value) else value
             yield from self._walk(value, at + 1, inner, 0)
 
     def _is_row(self, items: list[Any]) -> bool:
@@ -192,7 +196,7 @@ def with_value(fields: Any, steps: Sequence[str], value: Any) -> dict[str, Any]:
 
 
 def _into(branch: Branch, name: str, wrappers: int) -> Branch:
-    return branch._replace(trail=(*branch.trail, name), wrappers=wrappers, first=0)
+    return replace(branch, trail=(*branch.trail, name), wrappers=wrappers, first=0)
 
 
 def _named(members: dict[Any, Any], name: str) -> dict[Any, dict[str, str]]:

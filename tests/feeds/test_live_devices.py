@@ -1,6 +1,7 @@
 """Held values and growing logger files, through real processes."""
 
 import json
+import re
 
 from app.demo.local.ports import LOOPBACK, free_port
 from tests.feeds.test_live import alerts_of, now_ms, post
@@ -15,7 +16,7 @@ def each_reading(name, feed, *fields):
     return {"from": feed, "window": {"last": 1}, "compute": compute, "topic": f"{name}.{feed}"}
 
 
-def test_held_values_outlive_a_kill_and_a_replay_gives_the_same(
+def test_held_values_outlive_a_kill_and_a_rename_and_a_replay_gives_the_same(
     write_config, processes, follow, name, web
 ):
     listen = f"{LOOPBACK}:{free_port()}"
@@ -50,6 +51,7 @@ def test_held_values_outlive_a_kill_and_a_replay_gives_the_same(
     send("meter", power=400)
     wait_for(lambda: len(rows.json()) == 2)
     worker.kill()
+    config.write_text(re.sub(r"(?<![.\w])pump\b", "well", config.read_text()))
     worker.start()
     send("meter", power=400)
     send("meter", power=0)
@@ -60,7 +62,7 @@ def test_held_values_outlive_a_kill_and_a_replay_gives_the_same(
     again = json_lines(
         processes.run("replay", "--json", "--from-raw", "--readings", config=config).stdout
     )
-    held = [each["data"] for each in again if each["type"] == "reading" and each["feed"] == "pump"]
+    held = [each["data"] for each in again if each["type"] == "reading" and each["feed"] == "well"]
     assert [(each["running"], each["power"]) for each in held] == live
     ids = [each["id"] for each in again if each["type"] == "alert"]
     assert ids == [each["id"] for each in alerts_of(alerts, "dry")]

@@ -113,6 +113,14 @@ def test_a_columns_own_offset_outranks_zone_and_a_titles_does_not():
     assert readings[0].data == {"at": "2026-07-01 13:00"}
 
 
+@pytest.mark.parametrize("name", ["Time (CET)", "Time GMT 01:00", "Time_UTC_1"])
+def test_a_zone_whose_offset_cannot_be_told_is_not_taken_for_utc(name):
+    sent = f"{name},temp\n2026-03-02 13:00,4"
+    assert "give the time a `zone`" in refusal(sent, "csv", time="time", fields=TEMP)
+    assert times(sent, "csv", time={"field": "time", "zone": "Europe/Oslo"}, fields=TEMP) == [NOON]
+    assert times(sent.replace(":00,4", ":00+01,4"), "csv", time="time", fields=TEMP) == [NOON]
+
+
 HOBO = """"Plot Title: pond"
 "#","Date","Time, GMT+01:00","Temp, C (LGR S/N: 42, LBL: air)","Temp, C (LGR S/N: 42, LBL: bed)"
 1,02/03/26,01:00:00 PM,9.5,4.0
