@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feeds.cells import ABSENT, Cells, SenderRecord, follow, path_steps
+from feeds.cells import ABSENT, Cells, SenderRecord, follow, gather, path_steps
 from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
 from feeds.fields import converter
@@ -145,9 +145,10 @@ class LookupPlan:
         if len(records) != 1 or len(self.keys) != 1 or isinstance(whole := records[0], BadRow):
             return chain(records, rest)
         column = self.columns[self.keys[0]].from_ or self.keys[0]
-        if column in whole or not all(isinstance(row, Mapping) for row in whole.values()):
+        members = {key: row for key, row in whole.items() if key != ORIGIN}
+        if column in members or not all(isinstance(row, Mapping) for row in members.values()):
             return records
-        return ({column: key, **row} for key, row in whole.items())
+        return ({column: key, **row} for key, row in members.items())
 
     def _rows(
         self, records: Iterable[SenderRecord | BadRow], problems: list[str]
@@ -210,7 +211,8 @@ class LookupPlan:
 
 def _cell(record: SenderRecord, name: str, spec: FieldSpec) -> Any:
     source = spec.from_ or name
-    return record[source] if source in record else follow(record, path_steps(source))
+    descend = gather if spec.reduce else follow
+    return record[source] if source in record else descend(record, path_steps(source))
 
 
 def _default(

@@ -61,7 +61,13 @@ def build(request: FormatRequest) -> Format:
             remedy = "use RE2's syntax, which has no backreferences or lookaround"
             raise ConfigError(Fault(path, f"{name}: {error}", remedy)) from None
     fields = dict.fromkeys(options.header_fields, FieldSpec(type="str"))
-    return Format(table_reader(wanted, options), fields, has_nulls=False, alone=alone)
+    return Format(
+        table_reader(wanted, options),
+        fields,
+        added_fields=dict if fields else None,
+        has_nulls=False,
+        alone=alone,
+    )
 
 
 def wanted_columns(request: FormatRequest) -> dict[str, FieldSpec]:

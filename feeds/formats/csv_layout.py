@@ -132,10 +132,15 @@ def _by_names(samples: dict[str, list[TextRow]], wanted: Collection[str]) -> Csv
     folded = {_fold(name) for name in wanted}
     patterns = [name for name in wanted if "*" in name]
 
-    def fit(row: TextRow) -> tuple[int, int]:
+    def fit(row: TextRow) -> tuple[int, bool, int]:
+        """A title such as "Temperature, cold room" fits as well as a name, but stands alone."""
         forms = {name for cell in row.cells for name in _short_forms(cell)}
         forms.update(name for name in patterns if any(_fits(cell, name) for cell in row.cells))
-        return len(folded.intersection(map(_fold, forms))), -row.number
+        return (
+            len(folded.intersection(map(_fold, forms))),
+            sum(map(bool, row.cells)) > 1,
+            -row.number,
+        )
 
     candidates = ((mark, row) for mark, rows in samples.items() for row in rows)
     delimiter, header = max(candidates, key=lambda candidate: fit(candidate[1]))

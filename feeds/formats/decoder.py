@@ -197,6 +197,9 @@ def build_decoder(
     if not format_.gives_positions and (
         asked := [n for n in POSITIONS if n[0] == "#" and n in wanted]
     ):
+        if format_.read_in_order:
+            problem = f"the format {feed.format_name} has no `{asked[0][1:]}`"
+            raise ConfigError(Fault((*path, "format"), problem, "use its stamps"))
         format_ = _with_positions(format_, asked)
     for name in time.names if time and format_.names is not None else ():
         if name not in (known := {*specs, *(format_.names or ()), *in_topic}):

@@ -67,7 +67,14 @@ def nested_format(
             yield from alike
 
     fields = typed("str", " ".join(nesting.path.names))
-    return Format(read, fields, any_case=True, alone=nesting.alone, gives_positions=True)
+    return Format(
+        read,
+        fields,
+        any_case=True,
+        added_fields=dict if fields else None,
+        alone=nesting.alone,
+        gives_positions=True,
+    )
 
 
 class _Nesting:

@@ -241,7 +241,7 @@ def test_f26_names_with_slashes_beside_topics_to_ignore(run):
     ]
 
 
-def test_f27_device_names_as_keys(run):
+def test_f27_device_names_as_keys(run, headwater):
     feeds = """
         vat:
           from: gw
@@ -259,6 +259,10 @@ def test_f27_device_names_as_keys(run):
     assert [(it["key"], clock(it), it["data"]["temp"]) for it in found] == [
         ("Vat 1", "10:00:00", 4), ("Vat 1", "10:01:00", 9.5), ("Vat 2", "10:00:00", 5)
     ]  # fmt: skip
+    inferred = headwater(["decode", "--format", '{json: {records: "{device}"}}', "up"]).objects
+    assert [(it["data"]["device"], clock(it)) for it in inferred] == [
+        (it["key"], clock(it)) for it in found
+    ]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from feeds.enrich.lookups import LookupPlan, LookupUnusable, row_key
 from models.config.feeds import Lookup
+from tests.support.routing import Routing
 
 ROWS = {"007": {"max": 4.5, "site": "Zürich"}, "b": {"max": None, "site": "Bern"}}
 
@@ -97,3 +98,19 @@ def test_a_zone_is_named_by_its_key_or_name_or_id_or_number():
 def test_keys_of_several_columns_never_run_together():
     assert row_key("a/b", "c") != row_key("a", "b/c")
     assert row_key("a", None) is None
+
+
+@pytest.mark.parametrize("records", ["units", "units.{id}"])
+def test_rows_by_name_within_a_wrapper_may_reduce_a_list(records):
+    routing = Routing(f"""
+        lookups:
+          limits:
+            file: limits.json
+            format: {{json: {{records: "{records}"}}}}
+            key: id
+            fields: {{top: {{type: int, from: "limits[*]", reduce: max}}}}
+        feeds:
+          f: {{from: line, fields: {{id: str}}, enrich: {{it: {{lookup: limits, by: id}}}}}}
+    """)
+    routing.set_lookup("limits", {"units": {"a": {"limits": [4, 8]}, "b": {"limits": [2]}}})
+    assert routing.one({"id": "a"}).data["it"]["top"] == 8

@@ -66,6 +66,11 @@ def test_a_first_reading_that_has_no_values_is_no_row_of_units():
         assert outline(rows, "id") == ["a", "b"]
 
 
+def test_a_title_that_begins_with_a_columns_name_is_not_the_header():
+    sent = '"Temp, cold room",\nid,temp\na,4.5'
+    assert data(sent, "csv", fields=TEMP) == [{"temp": 4.5}]
+
+
 def test_header_rows_says_what_the_look_cannot():
     sent = "depth,temp\n1,2\n10,4.5\n"
     assert data(sent, {"csv": {"header_rows": 2}}, fields=TEMP) == [{"temp": 4.5}]
