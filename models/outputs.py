@@ -50,6 +50,7 @@ class Alert(_Output, kw_only=True, tag="alert"):
     delay_ms: int
     steps: dict[str, list[dict[str, Any]]] | None = None
     reason: str | None = None  # Why it was resolved, when no reading did it.
+    rose_from: str | None = None  # In a further firing of an open incident, its severity till then.
 
 
 class Late(_Output, kw_only=True, tag="late"):

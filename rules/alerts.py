@@ -31,11 +31,13 @@ class Alerts:
         self._plan = plan
         self._outbox = outbox
         self._for_gateways = for_gateways
+        self._hours = plan.hours if plan.kind in ("changed", "pattern") else None
 
     def earliest(self, state: KeyState, time: int) -> int:
         """When an alert that is due at `time` may fire."""
         cooldown = self._plan.rule.cooldown
-        return max(time, state.alarm.fired + cooldown) if cooldown and state.alarm else time
+        time = max(time, state.alarm.fired + cooldown) if cooldown and state.alarm else time
+        return self._hours.next_active(time) if self._hours else time
 
     def fire(
         self,
@@ -66,10 +68,35 @@ class Alerts:
         alert.steps = steps
         self._outbox.send(alert, state.line)
 
+    def rise(
+        self,
+        state: KeyState,
+        severity: str,
+        reading: InContext,
+        values: dict[str, Any],
+        default: str,
+    ) -> None:
+        """Fire an open incident again, with a higher severity."""
+        alarm = alarm_of(state)
+        assert alarm.open
+        time = max(reading.time, alarm.open.time)
+        was, alarm.open = (
+            alarm.open,
+            replace(
+                alarm.open,
+                severity=severity,
+                time=time,
+                message=self._message(reading, default),
+                values=values,
+                delay_ms=self._outbox.delay(time),
+            ),
+        )
+        self._outbox.send(replace(alarm.open, rose_from=was.severity), state.line)
+
     def resolve(
         self, state: KeyState, reading: InContext, values: dict[str, Any], default: str
     ) -> None:
-        """Severity and labels stay as they fired, so that whoever was paged hears the end."""
+        """Severity and labels stay as they last fired, so that whoever was paged hears the end."""
         alarm = alarm_of(state)
         assert alarm.open
         alarm.ended = time = max(reading.time, alarm.open.time)
@@ -117,7 +144,7 @@ class Alerts:
             state=phase,
             time=time,
             since=since,
-            severity=self._plan.rule.severity,
+            severity=self._plan.wording.severity(reading),
             message=self._message(reading, default),
             values=values,
             labels=self._plan.wording.labels(reading),

@@ -50,7 +50,7 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
         if plan.group or is_moved:
             copies.add(stable_id(*meanings[-1], plan.group))
     judging = {name: it for name, it in settings_of(rule).items() if name not in _WORDING}
-    schedule = rule.during and config.schedules[rule.during].model_dump(exclude_defaults=True)
+    schedule = [config.schedules[name].model_dump(exclude_defaults=True) for name in rule.schedules]
     return replace(
         parts.rule[plan.name],
         meaning=stable_id(sorted(meanings), judging, schedule, plan.keeps_last, plan.keeps_prev),

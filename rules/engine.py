@@ -246,7 +246,8 @@ class Engine:
         self._runners += [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
         functions = self._ruleset.functions
         is_alone = runner.is_always_careful or plan.upstream
-        kind = plan.table, plan.rule.where, plan.name if is_alone else None
+        hours = plan.taking_hours and plan.hours_name
+        kind = plan.table, plan.rule.where, hours, plan.name if is_alone else None
         if is_new := kind not in self._teams:
             self._teams[kind] = Team(plan, Fronts(runner.rule_state.table.touched))
         team = self._teams[kind]

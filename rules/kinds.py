@@ -16,7 +16,6 @@ _NEEDS = {
     "clear": "when",
     "track": "when",
     "expect": "silent_for",
-    "during": "silent_for",
     "via": "silent_for",
     "compute": "window",
     "within": "pattern",
@@ -38,15 +37,19 @@ def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | N
     for setting, needed in _NEEDS.items():
         if setting in given and needed not in given:
             checker.refuse(setting, f"`{setting}` needs `{needed}`", f"add `{needed}`", needed)
-    for setting, section, known in (
-        ("expect", "lookup", config.lookups),
-        ("during", "schedule", config.schedules),
+    for setting, named, section, known in (
+        ("expect", rule.expect, "lookup", list(config.lookups)),
+        ("during", rule.during, "schedule", list(config.schedules)),
+        *(("except", each, "schedule", list(config.schedules)) for each in rule.except_),
     ):
-        if (named := getattr(rule, setting)) is not None and named not in known:
+        if named is not None and named not in known:
             checker.refuse(setting, f"unknown {section} {named!r}", suggest(named, known))
     if "silent_for" in given and "forget_after" in given:
         problem = "this has no effect, since a silent key has an open alert"
         checker.warn("forget_after", problem, "use `headwater retire` for a device that is gone")
+
+    if rule.window and not rule.when and not isinstance(rule.severity, str):
+        checker.refuse("severity", "a window with no `when` raises no alert", "add `when`")
 
     kinds = [kind for kind in _KINDS if kind in given]
     if kinds[:1] == ["window"] and "when" in kinds:

@@ -12,6 +12,7 @@ from models.identities import Identities
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Shape
+from models.times import format_duration
 from rules.aggregates.calculation import Calculation
 from rules.aggregates.summaries import RowSummaries, Summaries
 from rules.checker import Checker
@@ -26,6 +27,7 @@ from rules.inputs import (
 )
 from rules.kinds import Kind
 from rules.patterns import Pattern
+from rules.schedule import Timetable
 from rules.state import FOREVER
 from rules.wording import Wording, part_used
 
@@ -56,10 +58,16 @@ class RulePlan:
         inputs: list[Input],
         functions: Functions,
         checker: Checker,
+        hours: Timetable | None = None,
     ) -> None:
         self.name, self.rule, self.kind, self.inputs = name, rule, kind, inputs
         self._checker = checker
         self.identify(Identities())
+        self.hours = hours
+        self.hours_name = " except ".join([rule.during or "", *sorted(rule.except_)])
+        # A window or pattern is not given the readings from outside them. Others judge those later.
+        self.taking_hours = hours if kind in ("window", "pattern") else None
+        self._check_hours()
         self.feeds = frozenset().union(*(each.feeds for each in inputs))
         self.upstream = [each.name for each in inputs if each.makes is not Reading]
         self.takes_rows = len(inputs) == 1 and inputs[0].makes is WindowRow
@@ -163,6 +171,14 @@ class RulePlan:
         reads_prev = any(each and "prev" in each.names for each in (self.when, self.clear))
         return bool(reads_prev or window.last or self.summaries.has_durations)
 
+    def _check_hours(self) -> None:
+        hours, rule = self.hours, self.rule
+        if hours and hours.is_empty:
+            self._checker.refuse("except", "this leaves the rule no hours", "shorten them")
+        elif hours and rule.for_ and rule.for_ >= (longest := hours.longest_run()):
+            problem = f"its hours never last over {format_duration(longest)}, so it could not fire"
+            self._checker.refuse("for", problem, "shorten `for`, or lengthen the hours")
+
     def _unread(self, shape: Shape, read: set[str]) -> list[str]:
         """The fields that may be long, and that nothing reads. A match shows all of them."""
         wholes = {"prev", *(each.name for each in self.inputs)} - shape.keys()
@@ -192,6 +208,7 @@ class RulePlan:
         self._compile_condition()
         beyond = checker.names - {"key", *calculation.shape}
         wording = self._tracking_wording(calculation.shape)
+        beyond |= wording.severity_names - {"key", *calculation.shape}
         self.reads_beyond_its_row = bool(beyond) or "prev" in checker.names
         self.keeps_last = bool(checker.names - {"key", "prev", *row, *self.rule.track})
         checker.names = of_readings | (checker.names - {"prev"})

@@ -23,7 +23,7 @@ from rules.inputs import Input
 from rules.kinds import kind_of
 from rules.plan import RulePlan
 from rules.provenance import origins_of
-from rules.schedule import Timetable
+from rules.schedule import hours_of
 
 
 class RuleSet:
@@ -54,8 +54,10 @@ class RuleSet:
         }
         self.feeds_used = {feed for plan in plans for feed in plan.feeds}
         self.expected_lookups = {plan.rule.expect for plan in plans if plan.rule.expect}
-        during = {plan.rule.during for plan in plans if plan.rule.during}
-        self.schedules = {name: Timetable(config.schedules[name]) for name in sorted(during)}
+        # Those by which silence is counted.
+        self.schedules = {
+            plan.hours_name: plan.hours for plan in plans if plan.hours and plan.rule.silent_for
+        }
 
         self.identify(Identities.as_written(config))
 
@@ -119,7 +121,8 @@ class RuleSet:
         kind = kind_of(name, rule, self._config, checker)
         inputs = [each for n in rule.from_ if (each := self._input(n, rule, checker))]
         if kind and len(inputs) == len(rule.from_):
-            self.plans[name] = RulePlan(name, rule, kind, inputs, self.functions, checker)
+            hours = hours_of(rule, self._config.schedules)
+            self.plans[name] = RulePlan(name, rule, kind, inputs, self.functions, checker, hours)
         self.warnings += checker.warnings
         return checker.faults
 
@@ -163,6 +166,7 @@ def _wants_alerts(taker: Rule, row: Shape) -> bool:
         return False
     steps = taker.pattern or ()
     texts = [taker.where, taker.by, taker.changed, *taker.labels.values()]
+    texts += [] if isinstance(taker.severity, str) else taker.severity.values()
     texts += [text for step in steps for text in (step.when, step.not_, step.until)]
     texts += [taker.when, taker.clear, *taker.track.values(), *taker.compute.values()]
     if "state" in taker.compute:  # Outside an aggregate, it is then the rule's own value.

@@ -81,6 +81,8 @@ class Alarm(_Stored):
     newest_since: int = NEVER
     repeats: int = 0
     by_backlog: bool = False  # Only a former edge's backlog has shown that `when` holds.
+    # Outside the rule's hours: the last reading, if it would matter, and when it is to be judged.
+    deferred: tuple[InContext, int] | None = None
 
 
 class Change(_Stored):

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from models.config.rules import Rule
-from models.expressions import Scope, check_template, define
+from models.expressions import Scope, check_condition, check_template, define
 from models.expressions.runtime import text
 from models.shapes import Shape, Type
 from rules.checker import Checker
 from rules.state import InContext
+
+_ORDER = "write the lowest first, as in {warning: true, critical: temp > 12}"
 
 
 class Wording:
@@ -25,11 +27,37 @@ class Wording:
             message = checker.check(rule.message, scope, "message", how=check_template)
             self._message = message.function
             self.names |= message.names
+        self._severities = rule.severities
+        conditions = {} if isinstance(rule.severity, str) else rule.severity
+        self._conditions = {
+            word: checker.check(condition, scope, "severity", word, how=check_condition)
+            for word, condition in conditions.items()
+        }
+        self.severity_names = frozenset().union(*(it.names for it in self._conditions.values()))
+        self.names |= self.severity_names
+        if constant := [w for w in self._severities[1:] if not self._conditions[w].names]:
+            problem = f"the condition of {constant[0]!r} is the same for every alert"
+            checker.refuse("severity", problem, _ORDER)
         reads = ", ".join(f"{n!r}: {scope.names[n].source}" for n in values if n in scope.names)
         self._values = define("values", "r", [f"return {{{reads}}}"], scope.functions)
 
     def message(self, reading: InContext) -> str | None:
         return self._message(reading) if self._message else None
+
+    def severity(self, reading: InContext, present: str | None = None) -> str:
+        """The highest that holds, and never one below an open incident's `present` one."""
+        for word in reversed(self._above(present)):
+            if self._conditions[word].function(reading):
+                return word
+        return present or self._severities[0]
+
+    def may_rise(self, present: str) -> str:
+        """Source that is true where `severity` would not be what the source `present` gives."""
+        tests = (
+            f"({self._conditions[word].source} and {present} not in {self._severities[rank:]!r})"
+            for rank, word in enumerate(self._severities[1:], 1)
+        )
+        return " or ".join(tests) or "False"
 
     def labels(self, reading: InContext) -> dict[str, Any]:
         return {name: label(reading) for name, label in self._labels.items()}
@@ -37,6 +65,11 @@ class Wording:
     def values(self, reading: InContext) -> dict[str, Any]:
         read = self._values(reading)
         return {name: _narrowed(value, self.values_shape[name]) for name, value in read.items()}
+
+    def _above(self, severity: str | None) -> list[str]:
+        """One that an edit has removed counts as the lowest."""
+        words = self._severities
+        return words[words.index(severity) + 1 if severity in words else 1 :]
 
 
 def part_used(shape: Shape, paths: Collection[str], prefix: str = "") -> Shape:

@@ -31,6 +31,8 @@ class Event(Struct, gc=False):
     def id(self) -> str:
         """The same each time that this event is offered, and no other event's."""
         match self.output:
+            case Alert(id=incident, rose_from=str(), severity=severity):
+                return f"{incident}-firing-{severity}"
             case Alert(id=incident, state=state):
                 return f"{incident}-{state}"
             case WindowRow(id=window, revision=revision):

@@ -40,7 +40,7 @@ def meaning(config: Config, name: str) -> dict[str, Any]:
         each: (
             rule.model_dump(exclude={"topic", "was"}),
             "forget_after" in rule.model_fields_set,
-            config.schedules.get(rule.during or ""),
+            list(map(config.schedules.get, rule.schedules)),
         )
         for each, rule in rules.items()
     }

@@ -138,7 +138,9 @@ class Rule(Renameable):
     expect: str | None = None
     """With `silent_for`: a lookup whose keys must report, even if they never have."""
     during: str | None = None
-    """With `silent_for`: a schedule. Only its hours count as silence."""
+    """A schedule, outside whose hours nothing is judged and no silence counts."""
+    except_: Names = Field(default_factory=list, alias="except")
+    """One or more schedules, within whose hours nothing is judged and no silence counts."""
     via: Expr | None = None
     """With `silent_for`: a reading's gateway. When all its devices go quiet, one alert names it."""
     window: Window | None = None
@@ -151,8 +153,8 @@ class Rule(Renameable):
     """The time that a pattern has, from its first reading."""
     after_match: AfterMatch = "skip_past_last"
     """Which overlapping matches of a pattern are reported."""
-    severity: Name = "warning"
-    """Any word, such as `info`, `warning` or `critical`, for sinks to choose by."""
+    severity: Name | Annotated[dict[Name, Expr], Field(min_length=1)] = "warning"
+    """Any word, for sinks to choose by. Or several, lowest first, each with its condition."""
     message: str | None = None
     """The alert's text. Braces hold expressions: `{key} is at {temp:.1f} C`."""
     labels: dict[Name, Expr] = Field(default_factory=dict)
@@ -163,6 +165,15 @@ class Rule(Renameable):
     """How long an idle key with no open alert is remembered."""
     topic: TopicName | None = None
     """A topic for a further copy of its output."""
+
+    @property
+    def severities(self) -> list[str]:
+        """Lowest first."""
+        return [self.severity] if isinstance(self.severity, str) else list(self.severity)
+
+    @property
+    def schedules(self) -> list[str]:
+        return [*filter(None, [self.during]), *self.except_]
 
     @field_validator("from_")
     @classmethod

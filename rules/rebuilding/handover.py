@@ -130,7 +130,7 @@ class Handover:
         if self.plan.rule.window:
             state.windows = Windows([], closed=sent, floor=sent, whole_from=state.time + 1)
         if state.alarm:
-            state.alarm.tracked = None
+            state.alarm.tracked = state.alarm.deferred = None
             state.alarm.since = state.alarm.since if state.alarm.open else None
 
     def _remind(self, new: KeyState, old: KeyState) -> None:

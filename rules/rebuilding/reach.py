@@ -28,6 +28,8 @@ def unfinished_since(state: KeyState) -> int:
     times = [FOREVER]
     if (alarm := state.alarm) and alarm.since is not None:
         times.append(alarm.since)
+    if alarm and alarm.deferred:
+        times.append(alarm.deferred[0].time)
     if (windows := state.windows) and windows.panes and windows.next_end < FOREVER:
         times.append(windows.panes[-1].start)
     if state.change and state.change.reading:

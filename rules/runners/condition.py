@@ -6,10 +6,15 @@
             |------- pending -----------| firing |
 
 A deadline passes only when the clock is beyond it, so every reading at it is seen first.
+
+Where the rule's hours pause, what is pending is cancelled. The key's last reading is then deferred,
+and is judged when they resume.
 """
 
 from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from models.expressions import Names
 from models.readings import Reading
@@ -44,9 +49,19 @@ class Condition:
         self._alerts = alerts
         self._chunks = chunks
         self._keep = keep
+        self._hours = plan.hours
+        self._defers = plan.kind == "when"  # A window's rows hold only readings from the hours.
+        self._rises = len(plan.rule.severities) > 1
 
     def judge(self, state: KeyState, reading: Reading) -> None:
         holds, alarm = self.when(reading), state.alarm
+        if self._hours and self._defers:
+            if not self._hours.active(reading.time):
+                is_open = alarm is not None and alarm.open is not None
+                self._defer(state, reading if holds or is_open else None, reading.time)
+                return
+            if alarm:
+                alarm.deferred = None
         if alarm and alarm.open and self._clear:
             ends = self._clear(reading)
             self.blindness.observe(state, reading, _CLEAR if ends is None else 0)
@@ -74,15 +89,20 @@ class Condition:
             alarm.reading = self._keep(reading)
             if not self._plan.rule.for_ and self._fires_at(state, alarm) == alarm.since:
                 self._fire(state, alarm, alarm.since)
+        elif self._rises and alarm.open:
+            self._rise(state, alarm, reading)
 
     def matters(self, names: Names) -> str:
         """Source that is false where `judge` would change nothing."""
         plan = self._plan
         assert plan.when
         goes_on = f"{plan.clear.source} is False" if plan.clear else plan.when.source
+        if self._rises:
+            goes_on += f" and not ({plan.wording.may_rise('alarm.open.severity')})"
         is_same = "False" if plan.track else f"(alarm.open and not alarm.by_backlog and {goes_on})"
+        deferring = " or (state.alarm and state.alarm.deferred)" if self._hours else ""
         return (
-            f"{self.blindness.unclear(names)} or ({plan.when.source} is not False"
+            f"{self.blindness.unclear(names)}{deferring} or ({plan.when.source} is not False"
             f" if (alarm := state.alarm) is None or alarm.since is None else not {is_same})"
         )
 
@@ -96,19 +116,48 @@ class Condition:
             alarm.since, alarm.reading = since, self._keep(reading)
 
     def describe(self, state: KeyState) -> dict[str, Any]:
-        deadline = self.deadline(state)
-        since = state.alarm.since if state.alarm else None
-        return {"since": since, "fires_at": deadline - 1 if deadline < FOREVER else None}
+        alarm, since = state.alarm, self.pending_since(state)
+        fires_at = self._fires_at(state, alarm) if alarm and since is not None else None
+        return {"since": alarm.since if alarm else None, "fires_at": fires_at}
 
     def deadline(self, state: KeyState) -> int:
         alarm = state.alarm
+        if alarm and alarm.deferred:
+            return alarm.deferred[1] + 1
         if alarm is None or alarm.since is None or alarm.open:
             return FOREVER
-        return self._fires_at(state, alarm) + 1
+        pause = self._hours.until(alarm.since) if self._hours else FOREVER
+        return min(self._fires_at(state, alarm) + 1, pause)
 
     def advance(self, state: KeyState, clock: int) -> None:
-        if state.alarm and (deadline := self.deadline(state)) <= clock and deadline < FOREVER:
-            self._fire(state, state.alarm, deadline - 1)
+        while (alarm := state.alarm) and (deadline := self.deadline(state)) <= min(
+            clock, FOREVER - 1
+        ):
+            if alarm.deferred:
+                (reading, time), alarm.deferred = alarm.deferred, None
+                self.judge(state, replace(reading, time=time))
+            elif deadline > self._fires_at(state, alarm):
+                self._fire(state, alarm, deadline - 1)
+            else:
+                last = alarm.reading
+                self._reset(state, alarm)
+                self._defer(state, last if self._defers else None, deadline)
+
+    def _defer(self, state: KeyState, reading: Reading | None, time: int) -> None:
+        assert self._hours
+        if reading:
+            alarm_of(state).deferred = self._keep(reading), self._hours.next_active(time)
+        elif state.alarm:
+            state.alarm.deferred = None
+
+    def _rise(self, state: KeyState, alarm: Alarm, reading: Reading) -> None:
+        assert alarm.open
+        wording = self._plan.wording
+        reading = in_context(reading, self._tracked(state, alarm, reading.time))
+        if (severity := wording.severity(reading, alarm.open.severity)) != alarm.open.severity:
+            values = wording.values(reading)
+            default = f"{state.key}: {self._plan.name} is now {severity}{listed(values)}"
+            self._alerts.rise(state, severity, reading, values, default)
 
     def _fires_at(self, state: KeyState, alarm: Alarm) -> int:
         assert alarm.since is not None

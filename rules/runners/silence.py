@@ -25,8 +25,7 @@ class SilenceRunner(Runner):
         super().__init__(plan, rule_state, shared)
         assert plan.rule.silent_for
         self.limit = plan.rule.silent_for
-        self._during = plan.rule.during
-        self._schedule = self.lines.schedules.get(self._during or "")
+        self._during, self._schedule = plan.hours_name or None, plan.hours
         self._quotes_reading = bool(plan.wording.names - {"key"})
         self._live = self.outbox.live
         self._forget_after = 2 * FOREVER

@@ -56,6 +56,7 @@ class Team:
     def __init__(self, first: RulePlan, fronts: Fronts) -> None:
         self._members: list[Member] = []
         self._fronts = fronts
+        self._hours = first.taking_hours
         self._where = None if first.where_looks_back else first.where
 
     def add(self, member: Member) -> None:
@@ -77,6 +78,8 @@ class Team:
             *(line for member in self._members for line in member.taking(names)),
             f"if not calm and in_step: {names.of(fronts.open)}(key)",
         ]
+        if self._hours:
+            lines = [f"if {names.of(self._hours.active)}(t):", indented(lines)]
         if not self._where:
             return lines
         watching = (line for member in self._members for line in member.watching_where(names))

@@ -112,7 +112,7 @@ class Site:
             "name": "site",
             "kafka": {"partitions": self.partitions},
             "sources": {"fridges": {"type": "tcp", "listen": "127.0.0.1:1"}},
-            "schedules": {"day": {"hours": "00:10-23:00"}},
+            "schedules": {"day": {"hours": "00:10-23:00"}, "pause": {"hours": "01:00-01:01"}},
             "feeds": FEEDS,
             "rules": rules,
         }

@@ -28,7 +28,11 @@ def any_rule(rng):
             {"window": any_window(rng), "compute": any_values(rng), "when": f"mean > {limit}"},
         ]
     )
-    return {"from": "fridge"} | rule | pick([{}, {}, {"where": "n % 3 != 0"}, {"by": "site"}])
+    return (
+        {"from": "fridge"}
+        | rule
+        | pick([{}, {}, {"where": "n % 3 != 0"}, {"by": "site"}, {"except": "pause"}])
+    )
 
 
 def any_window(rng):
@@ -52,7 +56,7 @@ def edited(rng, rule):
     """Mostly a small edit, as people make them."""
     for _ in range(rng.choice([1, 200])):
         other = any_rule(rng)
-        if other != rule and other.keys() - {"where"} == rule.keys() - {"where"}:
+        if other != rule and other.keys() ^ rule.keys() <= {"where", "except"}:
             break
     return other
 

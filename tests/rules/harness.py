@@ -34,7 +34,11 @@ ENRICHED = {"fridge": {step: frozenset({step}) for step in ("limit", "zone")}}
 SECTIONS = {
     "feeds": {"fridge": {"from": "fridges"}, "door": {"from": "fridges"}},
     "lookups": {"register": {"file": "register.csv", "key": "id"}},
-    "schedules": {"office": {"hours": "09:00-17:00"}},
+    "schedules": {
+        "office": {"hours": "09:00-17:00"},
+        "lunch": {"hours": "12:00-13:00"},
+        "defrost": {"hours": "02:00-02:30"},
+    },
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from app.analysis.explain.explanation import Check, ExplainedPart
 from app.analysis.explain.tracer import RuleTracer, Taken
+from models.config.rules import Rule
 from models.expressions import ExpressionError, Scope, check, trace
 from models.outputs import WindowRow, plain
 from models.readings import NO_META
@@ -22,7 +23,7 @@ class SeenReading(NamedTuple):
 
     taken: Taken
     reading: InContext
-    hidden: bool  # By `where`.
+    hidden: bool  # By `where`, or from a window or pattern by the rule's hours.
 
     @property
     def counts(self) -> bool:
@@ -44,7 +45,8 @@ def seen_by(tracer: RuleTracer) -> list[SeenReading]:
     seen = []
     for each in sorted(taken, key=lambda t: t.reading.time) if plan.rule.wait else taken:
         reading = in_context(memory.recall(state, each.reading), {})
-        seen.append(SeenReading(each, reading, not where(reading)))
+        is_outside = plan.taking_hours and not plan.taking_hours.active(reading.time)
+        seen.append(SeenReading(each, reading, bool(is_outside) or not where(reading)))
         if seen[-1].counts and reading.key == tracer.key:
             memory.remember(state, reading)
     return seen
@@ -70,6 +72,11 @@ def judged_by(tracer: RuleTracer, seen: Sequence[SeenReading]) -> list[JudgedRea
         reading.time = row.end
         judged.append(JudgedReading(reading, number, row))
     return judged
+
+
+def hours_text(rule: Rule) -> str:
+    during = f" in the hours of {rule.during}" if rule.during else ""
+    return during + (f" outside the hours of {' and '.join(rule.except_)}" if rule.except_ else "")
 
 
 def check_setting(plan: RulePlan, setting: str, reading: InContext) -> Check:

@@ -8,6 +8,7 @@ from app.analysis.explain.conditions import (
     SeenReading,
     check_setting,
     check_step,
+    hours_text,
     judged_by,
     seen_by,
     value_text,
@@ -74,6 +75,9 @@ class Firing:
             for each in judged
             if each.number <= self._number and alert.since <= each.reading.time <= alert.time
         ]
+        is_resumed = plan.hours and not any(each.reading.time == alert.since for each in during)
+        if is_resumed:
+            during = [each for each in judged if each.reading.time < alert.since][-1:] + during
         true = [each for each in during if holds(each.reading)]
         decisive = true if len(true) < 2 else [true[0], true[-1]]
         checks = [check_setting(plan, "when", each.reading) for each in decisive]
@@ -90,6 +94,8 @@ class Firing:
         if self._rule.for_:
             cause += f", and had held for {format_duration(self._rule.for_)}"
             cause += f" from {format_time(alert.since)}"
+        if is_resumed:
+            cause += ", counted from when its hours resumed"
         if alert.time > alert.since + self._rule.for_:
             cause += f", once its cooldown of {format_duration(self._rule.cooldown)} had passed"
         return f"{cause} ({values})" if (values := values_text(checks[-1:])) else cause
@@ -128,7 +134,7 @@ class Firing:
     def _tell_silent_for(self) -> str:
         alert, rule = self._alert, self._rule
         limit = format_duration(rule.silent_for or 0)
-        hours = f" in the hours of {rule.during}" if rule.during else ""
+        hours = hours_text(rule)
         self._explanation.conditions.append(
             Check("silent_for", limit, True, format_time(alert.time), [])
         )

@@ -87,6 +87,8 @@ async def incidents_around(
                 if shown["state"] == "resolved":
                     if before and before.raised["id"] == shown["id"]:
                         before.add(shown, written)
+                elif "rose_from" in shown:
+                    continue
                 elif shown["time"] <= moment:
                     before = Incident(shown, written, written)
                 elif after is None:

@@ -8,6 +8,7 @@ from app.analysis.explain.conditions import (
     check_setting,
     check_step,
     failed_parts,
+    hours_text,
     judged_by,
     seen_by,
     value_text,
@@ -43,6 +44,9 @@ class Quiet:
         state = self._tracer.state
         for condition, since in self._tracer.blind:
             yield f"it was blind to this key: `{condition}` was None from {format_time(since)} on"
+        hours = self._plan.hours
+        if hours and not self._rule.silent_for and not hours.active(self._at):
+            yield f"it was outside its hours, until {format_time(hours.next_active(self._at))}"
         if self._seen:
             yield from self._unseen(max(reversed(self._seen), key=lambda each: each.reading.time))
         elif state is None:
@@ -70,7 +74,10 @@ class Quiet:
 
     def _unseen(self, last: SeenReading) -> Iterator[str]:
         time = format_time(last.reading.time)
-        if last.hidden:
+        hours = self._plan.taking_hours
+        if hours and not hours.active(last.reading.time):
+            yield f"its reading of {time} was from outside its hours"
+        elif last.hidden:
             where = self._add(check_setting(self._plan, "where", last.reading))
             yield f"`where` hid its reading of {time}, as {_failure(where)}"
         elif last.taken.late:
@@ -98,6 +105,9 @@ class Quiet:
             )
             if state.fires_at <= self._at:
                 yield self._behind()
+            return
+        if holds(last.reading) and self._plan.hours:
+            yield f"{place}, `{when.text}` was true, but counts only within its hours"
             return
         yield f"{place}, {_failure(when)}"
         true = [n for n, each in enumerate(judged) if holds(each.reading)]
@@ -152,7 +162,7 @@ class Quiet:
         heard = (
             f"it was last heard at {since}" if self._counted else f"it was expected from {since}"
         )
-        hours = f" in the hours of {self._rule.during}" if self._rule.during else ""
+        hours = hours_text(self._rule)
         listened = max(0, self._tracer.listened)
         if state.fires_at > self._at:
             due = format_time(state.fires_at)

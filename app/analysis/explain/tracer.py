@@ -172,7 +172,7 @@ class AlertTracer(RuleTracer):
             self._taken.clear()
             self._made.clear()
             self.done = self._incident.resolved is None
-        elif self.raised and alert.id == self.raised.output.id:
+        elif self.raised and alert.id == self.raised.output.id and not alert.rose_from:
             self.resolved, self.done = made, True
 
 

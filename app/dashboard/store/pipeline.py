@@ -108,7 +108,7 @@ def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
         name=name,
         type=next((kind for kind in kinds if getattr(rule, kind)), "when"),
         from_=rule.from_,
-        severity=rule.severity,
+        severity=rule.severities[0],
         raises=bool(rule.when or not rule.window),
         labels=list(rule.labels),
         window=_window(rule, rule.window) if rule.window else None,

@@ -52,7 +52,7 @@ class IncidentRows:
         return f"""
             SELECT {", ".join(columns)} FROM ({rows})
             WINDOW incident AS (PARTITION BY id)
-            QUALIFY row_number() OVER (incident ORDER BY until NULLS LAST) = 1
+            QUALIFY row_number() OVER (incident ORDER BY until NULLS LAST, fired DESC) = 1
             ORDER BY since, rule, key
         """
 
