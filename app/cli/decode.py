@@ -24,7 +24,7 @@ from app.starter.text import flow, note_comments
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
 from feeds.infer.description import Description, key_expression, short_form
-from feeds.infer.drafts import open_nested
+from feeds.infer.drafting import open_nested
 from feeds.router import Routed
 from models.config import Config
 from models.config.formats import Decoding

@@ -103,7 +103,8 @@ def command(
         if listened.problem:
             broker.notes.append(unsure("topics", f"The sample is short, as {listened.problem}."))
         origin = f"from {_seconds(listened.ms)} of messages, on {format_time(now_ms())[:10]}"
-        starter, samples = finish(plan, output, origin, listened.ms), [str(capture)]
+        starter = finish(plan, output, origin, None if sample.is_thinned else listened.ms)
+        samples = [str(capture)]
     else:
         files = _files(inputs)
         add_files(plan, files, output.parent, hints)

@@ -31,7 +31,10 @@ class Starter:
 
 
 def finish(plan: Plan, file: Path, origin: str, listened_ms: int | None = None) -> Starter:
-    """`origin` completes the sentence "Written by `headwater init`"."""
+    """`origin` completes the sentence "Written by `headwater init`".
+
+    `listened_ms` is given if the sample has all that came in that time.
+    """
     feeds = _compiled(config_text(plan, origin), file).feeds
     trial = try_out(plan, feeds)
     for source in plan.sources:
@@ -58,17 +61,17 @@ def _compiled(text: str, file: Path) -> Project:
 
 def _add_rule(plan: Plan, feed: Draft, trial: Trial, listened_ms: int | None) -> None:
     taken = {entry.name for section in plan.sections.values() for entry in section}
-    if feed.is_availability:
-        name = identifier(feed.name.replace("_availability", "_offline"), taken)
+    if feed.tells_online:
+        name = identifier(f"{feed.name.removesuffix('_availability')}_offline", taken)
         settings = {
             "from": feed.name,
             "when": "not online",
             "message": "{key} is offline",
         }
         plan.rules.append(Entry(name, settings))
-    elif feed.usual_silence:
+    if feed.usual_silence:
         result = trial.results[feed.name]
-        limit, note = silence_limit(result.heard, listened_ms or result.span, feed.usual_silence)
+        limit, note = silence_limit(result.heard, feed.usual_silence, listened_ms)
         settings = {"from": feed.name, "silent_for": format_duration(limit)}
         plan.rules.append(rule := Entry(identifier(f"{feed.name}_silent", taken), settings, [note]))
         if not note.unsure and (feed.has_mixed_paces or result.keys - result.heard.keys()):

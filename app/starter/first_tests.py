@@ -23,7 +23,7 @@ _MOST_FIELDS = 6
 
 def tests_text(plan: Plan, feeds: FeedSet) -> str | None:
     """None if no message is small enough to quote."""
-    cases = (next(_cases(draft, feeds), None) for draft in plan.feeds)
+    cases = (next(_cases(draft, feeds), None) for draft in plan.feeds if not draft.has_secrets)
     lines = [line for case in cases for line in case or ()]
     heading = "What each feed made of one message. Add the alerts that you expect of your rules."
     return "\n".join([*comment(heading), "tests:", *lines, ""]) if lines else None

@@ -31,6 +31,7 @@ class Sample:
         self.asked = asked
         self.messages: list[Message] = []
         self.heard = 0
+        self.is_thinned = False
         self._counts: Counter[str] = Counter()
         self._unwanted: set[str] = set()
         self._bytes = 0
@@ -60,6 +61,8 @@ class Sample:
             self.messages.append(message)
         elif topic not in self._counts:
             self._passed_over["new"] += 1
+        else:
+            self.is_thinned = True
 
     def _has_room(self, topic: str) -> bool:
         used = max(len(self.messages) / MAX_MESSAGES, self._bytes / MAX_BYTES)

@@ -49,11 +49,6 @@ class Result:
             times = topics.setdefault(meta.topic if has_receipt else None, [])
             times.append(meta.received if has_receipt else reading.time)
 
-    @property
-    def span(self) -> int:
-        times = [it for topics in self.heard.values() for each in topics.values() for it in each]
-        return max(times, default=0) - min(times, default=0)
-
     def notes(self) -> Iterator[Note]:
         if not self.readings:
             yield unsure("from", "It made no reading of the sample.")

@@ -3,6 +3,6 @@
     messages ─▶ formats ─▶ topics, values ─▶ nesting ─▶ records ─▶ fields, stamps, keys, hold
                 of each    one group a feed             by path    `description` joins these
 
-`drafts` makes a feed of each group, and `pace` fits a silence rule to its readings. Whatever the
+`drafting` makes a feed of each group, and `pace` fits a silence rule to its readings. Whatever the
 sample does not prove is told in a `Note` that is `unsure`.
 """

@@ -9,7 +9,8 @@ from itertools import islice
 from feeds.formats.base import BadRow, Undecodable
 from feeds.infer.conventions import Conventions, fits, noise_in
 from feeds.infer.description import listed
-from feeds.infer.drafts import Draft, draft_feed
+from feeds.infer.drafting import draft_feed
+from feeds.infer.drafts import Draft
 from feeds.infer.formats import GENERAL, TREES, formats_of, has_own_key, opened
 from feeds.infer.notes import Hints, Note, unsure
 from feeds.infer.records import read_records

@@ -48,6 +48,7 @@ class Convention:
     usual_silence: int = HOUR_MS  # A limit that suits the maker's default pace.
     holds: bool = False  # Whether a message has only what has changed.
     is_whole: bool = False  # Whether the pattern is one feed's, whatever its wildcards stand for.
+    is_mixed: bool = False  # Whether it carries devices of any make, and so of any pace.
     ignored: tuple[str, ...] = ()
 
     def fits(self, topic: str) -> bool:
@@ -63,8 +64,8 @@ _CONVENTIONS = (
     Convention("{device}/status/sys", "shelly"),
     Convention("homie/{device}/#", "homie"),
     *(Convention(f"{{device}}/{kind}/+/state", "esphome") for kind in _ESPHOME),
-    Convention("rtl_433/events", "rtl_433"),
-    Convention("rtl_433/+/events", "rtl_433", is_whole=True),
+    Convention("rtl_433/events", "rtl_433", is_mixed=True),
+    Convention("rtl_433/+/events", "rtl_433", is_whole=True, is_mixed=True),
     Convention("spBv1.0/#", "sparkplug", holds=True, is_whole=True),
     Convention("v3/+/devices/+/up", "ttn", 3 * HOUR_MS, is_whole=True),
     Convention("application/+/device/+/event/up", "chirpstack", 3 * HOUR_MS, is_whole=True),
@@ -129,6 +130,7 @@ def _zigbee(base: str) -> list[Convention]:
             "zigbee",
             25 * HOUR_MS,
             is_whole=True,
+            is_mixed=True,
             ignored=tuple(f"{base}/{other}" for other in others),
         ),
     ]

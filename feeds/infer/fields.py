@@ -32,7 +32,11 @@ def field_names(paths: Collection[str], taken: Collection[str] = ()) -> dict[str
     used = {*taken, *names}
     for path in paths:
         if path not in names:
-            used.add(names.setdefault(path, identifier(_WRAPPERS.sub("", path), used)))
+            used.add(
+                names.setdefault(
+                    path, identifier("number" if path == "#" else _WRAPPERS.sub("", path), used)
+                )
+            )
     return {path: names[path] for path in paths}
 
 

@@ -5,9 +5,10 @@ from itertools import pairwise
 from pathlib import PurePath
 
 from feeds.formats.base import Undecodable
-from feeds.infer.drafts import Draft, draft_feed, open_nested
+from feeds.infer.drafting import draft_feed, open_nested
+from feeds.infer.drafts import Draft
 from feeds.infer.formats import GENERAL, formats_of
-from feeds.infer.notes import Hints, unsure
+from feeds.infer.notes import Hints
 from feeds.infer.tables import sample_records
 from feeds.infer.words import identifier
 from feeds.messages import Message
@@ -61,4 +62,4 @@ def _key_by_file(draft: Draft) -> None:
         text = "The files cover the same time, so each is taken for a device, by its name."
     else:
         text = "The files are taken for one device's. If each is a device, add `key: meta.topic`."
-    draft.notes.append(unsure("key", text))
+    draft.doubt("key", text)

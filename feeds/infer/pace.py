@@ -28,9 +28,17 @@ class _Pace(NamedTuple):
     gaps: int
 
 
-def silence_limit(heard: Heard, listened_ms: int, usual_ms: int) -> tuple[int, Note]:
-    """`usual_ms` is the guess for such devices, where the sample is too short to tell."""
-    paces = {key: _best(map(_pace, topics.values())) for key, topics in heard.items()}
+def silence_limit(heard: Heard, usual_ms: int, listened_ms: int | None) -> tuple[int, Note]:
+    """`usual_ms` is the guess for such devices, where the sample is too short to tell.
+
+    `listened_ms` is for a sample that has all that came in that time.
+    """
+    paces = {
+        key: _best(_pace(times, listened_ms or 0) for times in topics.values())
+        for key, topics in heard.items()
+    }
+    times = [time for topics in heard.values() for each in topics.values() for time in each]
+    listened_ms = listened_ms or max(times, default=0) - min(times, default=0)
     known = [pace for pace in paces.values() if pace]
     slowest = max((pace.gap for pace in known), default=0)
     # One that was heard just once is slower than the rest, unless the sample is that short.
@@ -58,13 +66,15 @@ def silence_limit(heard: Heard, listened_ms: int, usual_ms: int) -> tuple[int, N
     return limit, Note("silent_for", f"{text}. A slower one would need more.")
 
 
-def _pace(times: Sequence[int]) -> _Pace | None:
+def _pace(times: Sequence[int], listened_ms: int) -> _Pace | None:
     reports: list[int] = []
     for time in sorted(times):
         if not reports or time - reports[-1] >= _BURST_MS:
             reports.append(time)
     if not (gaps := [later - earlier for earlier, later in pairwise(reports)]):
         return None
+    if sum(gaps) + _MISSED * max(gaps) < listened_ms / 2:
+        return None  # A flurry, in a silence that a rule fitted to it would have fired for.
     usual = median_high(gaps)
     steady = [gap for gap in gaps if usual / 2.2 <= gap <= usual * 2.2]
     is_uneven = len(steady) < 0.75 * len(gaps)

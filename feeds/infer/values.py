@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from feeds.infer.description import key_expression, placed, short_form
 from feeds.infer.drafts import Draft, lasting_spec
-from feeds.infer.notes import Note, unsure
+from feeds.infer.notes import unsure
 from feeds.infer.records import Records, open_format
 from feeds.infer.topics import Group
 from feeds.infer.words import identifier
@@ -35,7 +35,7 @@ def availability_draft(name: str, group: Group, messages: list[Message]) -> Draf
         "fields": {"state": state},
         "set": {"online": "state.lower() in ['online', 'true']"},
     }
-    return Draft(name, settings, messages, usual_silence=None, is_availability=True)
+    return Draft(name, settings, messages, usual_silence=None, tells_online=True)
 
 
 def family_drafts(
@@ -61,7 +61,7 @@ def family_drafts(
     if joined:
         joined.settings = {"from": [part.name for part in parts], "hold": True}
         text = "Joins each device's values: a reading has the last one from each of its topics."
-        joined.notes.append(Note("hold", text))
+        joined.tell("hold", text)
         yield joined, []
 
 

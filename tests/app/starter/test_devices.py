@@ -202,6 +202,7 @@ def test_f30_sparkplug_is_named_by_its_birth_or_says_that_it_missed_that(init):
     )
     written = init([heard(1, "spBv1.0/mill/NBIRTH/n1", birth), data])
     assert written.readings("oven") == [("mill/n1", at(0), 180), ("mill/n1", at(60), 251.5)]
+    assert written.rules["sparkplug_offline"]["when"] == "not online"
     Path("late.jsonl").write_text(json.dumps(data))
     assert "ask the node for a rebirth" in headwater("init", "late.jsonl", "--force").stderr
 

@@ -6,6 +6,7 @@ import pytest
 
 from app.starter import sample as limits
 from app.starter.sample import Sample
+from feeds.infer.pace import silence_limit
 from models.mqtt_filters import intersection, without_overlaps
 from models.readings import Meta
 from tests.app.starter.written import EPOCH, at, headwater, heard
@@ -77,7 +78,7 @@ def test_keys(init, topic, row, keys):
     assert {key for key, _ in written.readings()} == keys
 
 
-def test_types_leave_room_for_later_values(init):
+def test_types_leave_room_for_later_values(init, folder):
     message = {
         "temp": 4,
         "seq": 1,
@@ -94,7 +95,7 @@ def test_types_leave_room_for_later_values(init):
         "mode": "str",
         "lux": {"type": "float", "missing": ["n/a"]},
     }
-    assert "hunter2" not in written.text
+    assert not any("hunter2" in file.read_text() for file in folder.glob("headwater.*"))
 
 
 @pytest.mark.parametrize(
@@ -231,3 +232,20 @@ def test_one_odd_row_changes_neither_a_type_nor_the_key(init):
     )
     assert "1 of 3 readings had the flag invalid:temp" in written.doubts
     assert "1 dead letter" in written.doubts
+
+
+def test_a_flurry_in_a_quiet_minute_is_no_pace():
+    heard_ = {"door": {"t": [1000, 2000, 3000]}}
+    assert silence_limit(heard_, 999_000, 4000)[0] == 30_000
+    limit, note = silence_limit(heard_, 999_000, 60_000)
+    assert (limit, note.unsure) == (999_000, True)
+
+
+def test_one_device_on_one_topic_is_held_too(init):
+    written = init([heard(n, "boiler", it) for n, it in enumerate([{"flow": 40}, {"lit": True}])])
+    assert written.readings("flow", "lit")[-1] == ("boiler", at(1), 40, True)
+
+
+def test_a_senders_own_index_is_not_held(init):
+    written = init([heard(n, "t/a1", it) for n, it in enumerate([{"index": 4}, {"lit": True}])])
+    assert written.feed["hold"] is True and written.readings("index")[0][2] == 4
