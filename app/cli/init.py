@@ -115,6 +115,8 @@ def command(
     if starter.tests:
         _write(tests, starter.tests.encode())
     _report(plan, starter)
+    if not any(result.readings for result in starter.trial.results.values()):
+        raise click.ClickException(f"{output} is written, but made no reading of the sample")
     _show_next_steps(plan, starter, output, samples)
 
 

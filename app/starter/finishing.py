@@ -14,7 +14,6 @@ from feeds.infer.pace import silence_limit
 from feeds.infer.words import identifier
 from models.config.document import Document
 from models.config.loader import Role, load_document
-from models.faults import UserError
 from models.times import format_duration
 
 # The text is checked as it is written, whichever variables are set here.
@@ -39,11 +38,6 @@ def finish(plan: Plan, file: Path, origin: str, listened_ms: int | None = None) 
     trial = try_out(plan, feeds)
     for source in plan.sources:
         source.notes += trial.dead_letter_notes(source.name)
-    if not any(result.readings for result in trial.results.values()):
-        told = " ".join(
-            note.text for it in plan.sources for note in trial.dead_letter_notes(it.name)
-        )
-        raise UserError(f"no reading could be made of the messages. {told}".strip())
     for feed in plan.feeds:
         if "format" in feed.settings:
             feed.notes += trial.results[feed.name].notes()

@@ -12,7 +12,7 @@ import paho.mqtt.publish
 
 from app.demo.local.child import Child
 from app.demo.local.mqtt import start_mosquitto
-from app.demo.local.ports import LOOPBACK, free_port
+from app.demo.local.ports import LOOPBACK, free_port, is_listening
 from tests.support.needs import needs
 
 # It logs an error at the end of every connection that `publish` makes.
@@ -53,6 +53,7 @@ class Mosquitto:
         lines = [f"listener {port} {LOOPBACK}", "protocol websockets", "socket_domain ipv4"]
         (folder / "websockets.conf").write_text("\n".join([*lines, *settings, ""]))
         self.restart(f"include_dir {folder}")
+        self.child.wait_until(lambda: is_listening(port))
         return f"{LOOPBACK}:{port}"
 
     def publish(self, topic, *payloads, qos=1, retain=False):

@@ -204,7 +204,8 @@ def test_f30_sparkplug_is_named_by_its_birth_or_says_that_it_missed_that(init):
     assert written.readings("oven") == [("mill/n1", at(0), 180), ("mill/n1", at(60), 251.5)]
     assert written.rules["sparkplug_offline"]["when"] == "not online"
     Path("late.jsonl").write_text(json.dumps(data))
-    assert "ask the node for a rebirth" in headwater("init", "late.jsonl", "--force").stderr
+    late = headwater("init", "late.jsonl", "--force")
+    assert (late.exit_code, "ask the node for a rebirth" in late.stdout) == (1, True)
 
 
 def test_f35_rtl_433_repeats_count_once_and_makes_do_not_clash(init):

@@ -4,8 +4,10 @@ import json
 import signal
 import time
 
+import paho.mqtt.publish
 import pytest
 
+from app.demo.local.mqtt import start_mqtt
 from tests.app.starter.written import Written, headwater
 from tests.edge.certificates import self_signed
 from tests.edge.harness import running
@@ -104,6 +106,17 @@ def test_with_nothing_to_go_by_no_config_is_written(mosquitto, folder, retained,
     result = headwater("init", mosquitto.url, "--for", "1s")
     assert result.exit_code and message in result.stderr
     assert not list(folder.glob("headwater.*"))
+
+
+def test_a_broker_that_speaks_only_mqtt_3(folder, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # With no Mosquitto to be found, this starts amqtt.
+    broker = start_mqtt(folder, port := free_port())
+    try:
+        paho.mqtt.publish.single("t/a1", '{"temp": 4}', 1, True, hostname="127.0.0.1", port=port)
+        result = headwater("init", f"mqtt://127.0.0.1:{port}", "--for", "1s")
+    finally:
+        broker.stop()
+    assert Written(result.output, []).feed["fields"] == {"temp": "float"}
 
 
 def test_no_broker():
