@@ -42,12 +42,13 @@ Cursors = Mapping[str, bytes | None]  # None deletes a key.
 class SourcePort:
     """One source's handle on the edge: it stores messages, and says if it is listening."""
 
-    def __init__(self, name: str, identity: str, store: Store) -> None:
+    def __init__(self, name: str, identity: str, store: Store, id_: str | None = None) -> None:
         self.name = name
+        self._id = id_ or name  # It outlasts renames.
         self.share = FillLimit.LIVE  # Each kind of source has its own.
         self.identity = identity  # Stable, and unlike that of any other line in the fleet.
         # As last put, which is how the source finds its place again after a start.
-        self.cursors = store.spool.cursors.pop(name, {})
+        self.cursors = store.spool.cursors.pop(self._id, {})
         self.reporter = store.reporter
         self.edge = store.spool.edge_name
         self.spool_path = store.spool.path
@@ -280,7 +281,7 @@ class SourcePort:
         kept = self.wanted(messages) if self.wanted and messages else messages
         self.messages += len(messages)
         size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
-        return Deposit(self.name, kept, size, filtered=len(messages) - len(kept))
+        return Deposit(self.name, kept, size, len(messages) - len(kept), owner=self._id)
 
     def batches(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         """The items, in groups of a good size for one `put`."""

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from edge.heartbeats import HeartbeatSender
 from edge.line import SourcePort
 from edge.problems import OwnProblems
+from edge.renames import by_last_name
 from edge.store import Store
 from edge.uplink import Uplink
 from edge.web import HttpRequest, HttpResponse, serving
@@ -93,7 +94,9 @@ class _EdgeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         service = self._service
         lines, health = service.lines, service.heartbeats.health()
-        ledger = dict.fromkeys(lines, EdgeCounts()) | service.store.spool.totals
+        ledger = dict.fromkeys(lines, EdgeCounts()) | by_last_name(
+            service.store.spool.totals, service.known
+        )
         for fate, help_ in _FATES.items():
             counts = {name: getattr(each, fate) for name, each in ledger.items()}
             yield _by_source(CounterMetricFamily, f"{fate}_messages", help_, counts)

@@ -12,20 +12,30 @@ from clients.cancelling import cancel
 from clients.kafka import client_options
 from edge import log
 from edge.clock import Clock
-from edge.edits import watch_edits
+from edge.edits import edit_problems, watch_edits
 from edge.heartbeats import HeartbeatSender
 from edge.line import SourcePort
 from edge.problems import OwnProblems
+from edge.renames import (
+    KNOWN_SOURCE,
+    KNOWN_SOURCES,
+    KnownSource,
+    UnclearRename,
+    identify,
+    known_sources,
+    other_names,
+)
 from edge.sharing.fleet import FleetClaims
 from edge.sharing.places import Reach, place_of
 from edge.sharing.turns import Turns
 from edge.sources import own_sources, runner_for
 from edge.spool.queue import Spool
-from edge.store import Store
+from edge.store import Deposit, Store
 from edge.uplink import Uplink
 from models.config import Config
 from models.config.document import Document
 from models.faults import UserError
+from models.problems import Problem
 
 if TYPE_CHECKING:
     from feeds.feedset import FeedSet
@@ -62,16 +72,39 @@ class Service:
         self._sources = own_sources(config)
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
+        self.known = self._identify_sources()
+        self._running = {it.name: it for it in self.known if it.is_running}
         own = f"{config.name}-{config.edge.name}"
-        self.lines = {name: SourcePort(name, f"{own}-{name}", self.store) for name in self._sources}
+        self.lines = {
+            name: SourcePort(name, f"{own}-{it.id}", self.store, it.id)
+            for name, it in self._running.items()
+        }
         for line in self.lines.values():
             line.config = config
         self.problems = OwnProblems(config, self.store, self.lines)
-        self.uplink = Uplink(config, self.store, self.problems)
+        self.uplink = Uplink(config, self.store, self.problems, other_names(self.known))
         self.heartbeats = HeartbeatSender(
             config.edge, self.store, self.uplink, self.lines, self.problems
         )
         self._tasks: list[asyncio.Task[Any]] = []
+
+    def _identify_sources(self) -> list[KnownSource]:
+        """The result is first in line for the disk, ahead of any cursor that rests on it."""
+        spool = self.store.spool
+        before = known_sources(spool.cursors, spool.snapshot.sources if spool.snapshot else ())
+        try:
+            known = identify(self._sources, self.config.sources, before, spool.cursors)
+        except UnclearRename:
+            spool.close()
+            raise
+        stored = {it.id: KNOWN_SOURCE.encode(it) for it in known}
+        self.store.put(Deposit(KNOWN_SOURCES, (), 0, cursors=stored))
+        return known
+
+    def _edit_problems(self, document: Document, content: bytes) -> list[Problem]:
+        cursors = {self._running[name].id: it.cursors for name, it in self.lines.items()}
+        holding = {id_: {} for id_, it in (self.store.spool.cursors | cursors).items() if it}
+        return edit_problems(document, content, self.config.edge.name, self.known, holding)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Parts stop in the opposite order, so each outlives those that write to it."""
@@ -96,8 +129,8 @@ class Service:
     async def _start_extras(self, parts: AsyncExitStack) -> None:
         """Each is imported only if it is used."""
         if self._document:
-            edge, reporter = self.config.edge.name, self.store.reporter
-            self._start(parts, [watch_edits(self._document, edge, reporter)])
+            judge = partial(self._edit_problems, self._document)
+            self._start(parts, [watch_edits(self._document, judge, self.store.reporter)])
         if self.config.edge.listen:
             from edge.monitor import serve
 
@@ -111,10 +144,13 @@ class Service:
 
     def _start_sources(self, parts: AsyncExitStack) -> None:
         config, run = self.config, secrets.randbits(52)
-        found = {name: place_of(config.name, name, it) for name, it in self._sources.items()}
+        found = {
+            name: place_of(config.name, name, it, self._running[name].names[1:])
+            for name, it in self._sources.items()
+        }
         places = {name: place for name, place in found.items() if place}
         remote = {
-            name: place.key
+            name: place
             for name, place in places.items()
             if place.reach is not Reach.MACHINE and self._sources[name].edges != [config.edge.name]
         }

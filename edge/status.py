@@ -5,12 +5,14 @@ from contextlib import closing
 from typing import Any
 
 from edge.problems import still_open
+from edge.renames import KNOWN_SOURCE, KNOWN_SOURCES, KnownSource, by_last_name
 from edge.sources import own_sources
 from edge.spool.database import (
     Unwritable,
     beside,
     explained,
     has_tables,
+    read_cursors,
     read_ledger,
     size_on_disk,
 )
@@ -33,7 +35,7 @@ def read_status(config: Config) -> dict[str, Any]:
     try:
         with explained():
             running = is_locked(path)
-            records = _read(config, running)
+            records, known = _read(config, running)
     except Damaged:
         raise UserError(f"the spool {path} is damaged; `headwater edge` repairs it") from None
     except Unwritable as error:
@@ -41,6 +43,7 @@ def read_status(config: Config) -> dict[str, Any]:
     book = next((each for each in records if isinstance(each, Book)), Book(config.name))
     snapshot = next((each for each in records if isinstance(each, Snapshot)), None)
     ledger = total([book.closed, *(each.counts for each in records if isinstance(each, Epoch))])
+    ledger = by_last_name(ledger, known)
     present = _present(config, snapshot, running)
     sources = {
         name: _source(present.sources.get(name), ledger.get(name, EdgeCounts()))
@@ -69,14 +72,17 @@ def read_status(config: Config) -> dict[str, Any]:
     }
 
 
-def _read(config: Config, running: bool) -> list[LedgerRow]:
+def _read(config: Config, running: bool) -> tuple[list[LedgerRow], list[KnownSource]]:
     path = config.edge.spool.path.absolute()
     if not path.exists():
-        return []
+        return [], []
     # With no log to read, `immutable` spares us making one, which we may have no right to do.
     mode = "mode=ro" if running or beside(path, "-wal").exists() else "immutable=1"
     with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
-        return read_ledger(connection) if has_tables(connection, path) else []
+        if not has_tables(connection, path):
+            return [], []
+        known = map(KNOWN_SOURCE.decode, read_cursors(connection, KNOWN_SOURCES))
+        return read_ledger(connection), list(known)
 
 
 def _present(config: Config, snapshot: Snapshot | None, running: bool) -> Snapshot:

@@ -41,6 +41,7 @@ class Deposit:
     # With this, a full disk takes the deposit back and says so. Without, it waits for room.
     refused: Callable[[], object] | None = None
     dropped: int = 0
+    owner: str | None = None  # Of the cursors, if they are not stored under the source's name.
 
     @property
     def messages(self) -> int:
@@ -274,7 +275,7 @@ class Store:
             if deposit.dropped:
                 work.dropped[deposit.source] += deposit.dropped
             for key, value in (deposit.cursors or {}).items():
-                work.cursors[deposit.source, key] = value
+                work.cursors[deposit.owner or deposit.source, key] = value
         return work
 
     async def _endure(self, error: Unwritable) -> None:

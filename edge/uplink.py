@@ -58,7 +58,13 @@ class Pace:
 class Uplink:
     """The edge's Kafka producer, which sends the spool's oldest entries to NAME.raw."""
 
-    def __init__(self, config: Config, store: Store, problems: OwnProblems) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        problems: OwnProblems,
+        other_names: dict[str, list[str]],
+    ) -> None:
         self.trouble = Trouble("uplink", "delivering to Kafka again", "connecting")
         self._kafka = config.kafka
         # Any count of partitions will do here. It is for the workers to insist on theirs.
@@ -67,6 +73,7 @@ class Uplink:
         self._store = store
         self._edge = config.edge.name
         self._problems = problems
+        self._other_names = other_names
         self._pace = Pace()
         self._backoff = Backoff(0.2)
 
@@ -121,6 +128,7 @@ class Uplink:
         shipment, correction = offer.shipment, self._store.clock.correction()
         restate(shipment, correction if shipment.same_clock else offer.correction)
         shipment.sent = self._store.clock.now() + correction
+        shipment.other_names = self._other_names
         if shipment.edge == self._edge:
             shipment.problems = self._problems.ahead_of_backlog(offer.more)
         key, value = shipment.edge.encode(), SHIPMENT.encode(shipment)

@@ -113,6 +113,8 @@ class Shipment(Struct, array_like=True, gc=False):
     # to its times, on the clock of `sent`, for it to have ended before the next one began.
     began: int | None = None
     leeway: int | None = None
+    # By each name of a renamed source, its others, for workers whose config has one of those.
+    other_names: dict[str, list[str]] = {}
 
 
 MESSAGE: Codec[Message] = Codec("message", Message)

@@ -16,7 +16,7 @@ from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.reader import open_reader
 from clients.retries import Backoff
 from edge import log
-from edge.sharing.places import Rival, SourceClaim
+from edge.sharing.places import Rival, SharedPlace, SourceClaim
 from models.config import Config
 from models.kafka_record import KafkaRecord
 from models.topics import Topics
@@ -37,6 +37,7 @@ _READER: Codec[SourceClaim] = Codec("claim", SourceClaim)
 class _State:
     """What is known of one place."""
 
+    keys: list[bytes]  # All are written together, and any of them speaks for the place.
     own: SourceClaim | None = None  # While we read it.
     last: SourceClaim | None = None  # The last claim in the topic.
     is_heard: bool | None = None  # None until the other edge has had time to answer.
@@ -48,12 +49,14 @@ class _State:
 class FleetClaims:
     """Follows and writes NAME.readers, to learn which edge reads each shared source."""
 
-    def __init__(self, config: Config, places: Iterable[str], run: int) -> None:
+    def __init__(self, config: Config, places: Iterable[SharedPlace], run: int) -> None:
         self._kafka = config.kafka
         self._topic = Topics(config).readers
         self._edge = config.edge.name
         self._run = run
-        self._states = {place.encode(): _State() for place in places}
+        states = (_State([key.encode() for key in place.keys]) for place in places)
+        self._states = {state.keys[0]: state for state in states}
+        self._places = {key: place for place, it in self._states.items() for key in it.keys}
         self._outbox: dict[bytes, bytes | None] = {}
         self._is_current = False
         self._looked = asyncio.Event()
@@ -138,10 +141,11 @@ class FleetClaims:
 
     def _take_records(self, records: list[KafkaRecord]) -> None:
         for record in records:
-            key = (record.key or b"").removesuffix(_ASKING)
+            written = record.key or b""
+            key = self._places.get(written.removesuffix(_ASKING), b"")
             if not (state := self._states.get(key)):
                 continue
-            if key != record.key:
+            if written.endswith(_ASKING):
                 if self._is_current and state.own and state.last == state.own:
                     self._outbox[key] = _READER.encode(state.own)
                 continue
@@ -172,7 +176,9 @@ class FleetClaims:
         producer = new_producer(self._kafka, enable_idempotence=False, acks="all")
         async with connected(producer, self._kafka), asyncio.timeout(ANSWER_S):
             for key, value in records.items():
-                await producer.send_and_wait(self._topic.name, value, key, 0)
+                place, asking, _ = key.partition(_ASKING)
+                for each in self._states[place].keys:
+                    await producer.send_and_wait(self._topic.name, value, each + asking, 0)
 
     async def _release(self) -> None:
         held = [key for key, it in self._states.items() if it.last and it.last.run == self._run]

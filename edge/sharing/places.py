@@ -1,6 +1,7 @@
 """What a source reads, named so that two edges that would get the same messages agree."""
 
 import ipaddress
+from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,12 @@ class SharedPlace(NamedTuple):
     # Whether another edge can go on where the reader stopped. How far a table or a kept file was
     # read is known to the reader's spool alone.
     can_hand_over: bool
+    # Its keys under the source's earlier names, by which edges that still use those know it.
+    former_keys: tuple[str, ...] = ()
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.key, *self.former_keys
 
 
 class SourceClaim(Struct, frozen=True):
@@ -49,7 +56,9 @@ class Rival(NamedTuple):
     is_heard: bool  # Otherwise it is gone, or has no uplink.
 
 
-def place_of(config_name: str, name: str, source: EdgeSource) -> SharedPlace | None:
+def place_of(
+    config_name: str, name: str, source: EdgeSource, former_names: Iterable[str] = ()
+) -> SharedPlace | None:
     """None for a source that cannot be shared, or is said not to be."""
     if (
         not isinstance(source, MqttSource | PollSource | SqlSource | FileSource)
@@ -61,7 +70,7 @@ def place_of(config_name: str, name: str, source: EdgeSource) -> SharedPlace | N
         reach, which = Reach.MACHINE, [str(source.path.absolute())]
         can_hand_over = source.after != "keep"
     else:
-        reach, which = _address(source.url.get_secret_value())
+        reach, which = address_of(source.url.get_secret_value())
         can_hand_over = not isinstance(source, SqlSource)
     # Another user may be shown other data.
     if isinstance(source, MqttSource):
@@ -74,10 +83,11 @@ def place_of(config_name: str, name: str, source: EdgeSource) -> SharedPlace | N
         which += [source.table]
     elif isinstance(source, PollSource):
         which += [sorted((name, it.get_secret_value()) for name, it in source.headers.items())]
-    return SharedPlace(stable_id(config_name, name, source.type, which), reach, can_hand_over)
+    key, *former = (stable_id(config_name, it, source.type, which) for it in (name, *former_names))
+    return SharedPlace(key, reach, can_hand_over, tuple(former))
 
 
-def _address(url: str) -> tuple[Reach, list[object]]:
+def address_of(url: str) -> tuple[Reach, list[object]]:
     if url.startswith(SQLITE_PREFIX):
         return Reach.MACHINE, [str(Path(url.removeprefix(SQLITE_PREFIX)).absolute())]
     parts = urlsplit(url)

@@ -56,9 +56,11 @@ class Turns:
         self._line = line
         self._place = place
         self._fleet = fleet
-        self._machine = MachineClaim(place.key)
+        self._machine = list(map(MachineClaim, place.keys))
         self._run = run
-        stored = store.spool.cursors.get(_CURSORS, {}).get(place.key)
+        stored = next(
+            filter(None, map(store.spool.cursors.get(_CURSORS, {}).get, place.keys)), None
+        )
         self._memory = msgpack.decode(stored, type=_Memory) if stored else _Memory()
         if getattr(config.sources[line.name], "edges", None) == [self._edge]:  # It is settled.
             self._remember(self._memory.session, None)
@@ -77,7 +79,7 @@ class Turns:
                 self._give_up()
                 self._line.down("another edge has claimed it")
         finally:
-            self._machine.release()
+            self._release_machine()
             self._report(None)
 
     async def _wait_for_turn(self) -> None:
@@ -101,8 +103,9 @@ class Turns:
             await asyncio.sleep(_LOOK_S)
 
     async def _rival(self) -> Rival | None:
-        if holder := await self._machine.holder():
-            return Rival(holder, is_heard=True)
+        for claim in self._machine:
+            if holder := await claim.holder():
+                return Rival(holder, is_heard=True)
         return self._certain_rival()
 
     def _certain_rival(self) -> Rival | None:
@@ -123,8 +126,10 @@ class Turns:
     async def _take(self) -> bool:
         line = self._line
         reader = SourceClaim(self._edge, self._memory.session or line.identity, self._run)
-        if not await self._machine.take(reader):
-            return False
+        for claim in self._machine:
+            if not await claim.take(reader):
+                self._release_machine()
+                return False
         if self._fleet and self._place.reach is Reach.WORLD:
             await self._fleet.take(self._place.key, reader)
             if self._certain_rival():
@@ -157,8 +162,12 @@ class Turns:
             await fleet.take(key, SourceClaim(self._edge, self._line.identity, self._run))
         self._report(_may_read(rival.reader.edge) if rival and fleet.has_answered(key) else None)
 
+    def _release_machine(self) -> None:
+        for claim in self._machine:
+            claim.release()
+
     def _give_up(self) -> None:
-        self._machine.release()
+        self._release_machine()
         if self._fleet:
             self._fleet.give_up(self._place.key)
 
@@ -191,7 +200,7 @@ class Turns:
         session = session or memory.session
         if (session, stands_by_for) != (memory.session, memory.stands_by_for):
             memory.session, memory.stands_by_for = session, stands_by_for
-            cursors = {self._place.key: msgpack.encode(memory)}
+            cursors = dict.fromkeys(self._place.keys, msgpack.encode(memory))
             self._store.put(Deposit(_CURSORS, (), 0, cursors=cursors))
 
 

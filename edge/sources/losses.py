@@ -38,7 +38,7 @@ class Losses:
         self._line = line
         stored = msgpack.decode(line.cursors.get(_CURSOR, msgpack.encode([])), type=list[Problem])
         # What was lost under another `edge.id` is that edge's, and ends when it is retired.
-        self._by_cause = {it.cause: it for it in stored if it.key == f"{line.edge}/{line.name}"}
+        self._by_cause = {it.cause: it for it in stored if it.values.get("edge") == line.edge}
         self._expiry: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> Self:

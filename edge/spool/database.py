@@ -80,6 +80,11 @@ def read_ledger(connection: sqlite3.Connection) -> list[LedgerRow]:
     return [read_sealed(RECORD, row[0]) for row in connection.execute("SELECT value FROM ledger")]
 
 
+def read_cursors(connection: sqlite3.Connection, source: str) -> list[bytes]:
+    rows = connection.execute("SELECT value FROM cursors WHERE source = ?", (source,))
+    return [unseal(row[0]) for row in rows]
+
+
 class SpoolDatabase:
     """The SQL under the spool: rows, ledger and cursors in one file, synced at each commit."""
 

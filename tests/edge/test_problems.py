@@ -10,11 +10,14 @@ from edge.clock import Clock
 from edge.edits import edit_problems
 from edge.line import SourcePort
 from edge.problems import OwnProblems
+from edge.renames import identify
+from edge.sources import own_sources
 from edge.spool.queue import Spool, Work
 from edge.store import Store
 from edge.uplink import restate
 from feeds.intake import Intake
 from models.config.document import Document
+from models.config.loader import Role, load_document
 from models.problems import DATA_LOST, Problem
 from models.raw import EdgeHealth, Heartbeat, Shipment
 from tests.edge.harness import configure
@@ -51,6 +54,11 @@ rules:
         ("own, key: id", "own, key: name", None),
         ("listen: 5005", "listen: '127.0.0.1:5005', edges: [a, b]", None),
         ("temp > 8", "\"meta.attributes['http.header.x']\"", "read from own;"),
+        ("own", "mine", None),
+        ("sifted", "sieved", None),
+        ("few:", "fewer:", None),
+        ("own: {", "own: {was: first, ", None),
+        ("own: {", "mine: {reply: ok, ", "would not start with the edited file"),
         ("5005", "5009", "in sources.own;"),
         ("[b]", "[a]", "in sources.far;"),
         ("l.max", "l.min", "in feeds.few;"),
@@ -61,7 +69,10 @@ rules:
 )
 def test_only_an_edit_of_what_the_edge_uses_is_a_problem(old, new, told):
     running = Document.parse(CONFIG, Path("headwater.yaml"))
-    said = [it.message for it in edit_problems(running, CONFIG.replace(old, new).encode(), "a")]
+    config = load_document(running, Role.EDGE).config
+    known = identify(own_sources(config), config.sources, [], {})
+    edited = CONFIG.replace(old, new).encode()
+    said = [it.message for it in edit_problems(running, edited, "a", known, {"own": {}})]
     assert [told in message and "hunter2" not in message for message in said] == [True] * bool(told)
 
 

@@ -62,9 +62,10 @@ class Contender:
         self.store = Store(Spool(config.name, config.edge), Clock())
         self.line = SourcePort("s", f"session-{config.edge.name}", self.store)
         run = secrets.randbits(52)
-        self.claims = FleetClaims(config, [place.key], run)
+        self.claims = FleetClaims(config, [place], run)
         self.turns = Turns(config, self.store, self.line, place, self.claims, run)
-        self.turns._machine._address += config.edge.name
+        for claim in self.turns._machine:
+            claim._address += config.edge.name
 
     async def listen(self):
         self.is_reading = True
@@ -170,3 +171,13 @@ def test_only_epochs_that_take_turns_are_two_edges(epochs, are_two):
     twins = EpochTurns(0)
     verdicts = [twins.take(int(epoch), n * 2500, 5000) for n, epoch in enumerate(epochs)]
     assert (True in verdicts) == are_two
+
+
+async def test_a_renamed_source_takes_turns_with_an_edge_that_has_only_its_old_name(contender):
+    renamed = SharedPlace("new", Reach.WORLD, can_hand_over=True, former_keys=("old",))
+    async with contender("a", renamed) as first:
+        await eventually(lambda: first.is_reading)
+        for name in ("old", "new"):
+            async with contender(name, SharedPlace(name, Reach.WORLD, True)) as other:
+                await eventually(lambda: other.says("edge a reads it"))
+                assert (first.is_reading, other.is_reading) == (True, False)
