@@ -11,6 +11,7 @@ from models.config import Config
 from models.config.loader import LoadedConfig, Role, load_config
 from models.extensions import Extensions
 from models.faults import ConfigError
+from models.identities import Identities
 from rules.ruleset import RuleSet
 
 
@@ -26,6 +27,11 @@ class Project:
     @property
     def config(self) -> Config:
         return self.loaded.config
+
+    def identify(self, identities: Identities) -> None:
+        """Give the feeds and rules their lasting ids, before anything is run with them."""
+        self.feeds.identify(identities)
+        self.rules.identify(identities)
 
 
 def load_project(file: Path, role: Role) -> Project:

@@ -11,6 +11,7 @@ from clients.kafka.follower import Follower
 from clients.kafka.reader import open_reader
 from models.actions import ACTION, Action, Actions
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.topics import Topics
 from models.versioned import UnreadableRecord
@@ -27,8 +28,8 @@ async def withdraw_actions(config: Config, action_ids: Iterable[str]) -> int:
     return await _write(config, [(action_id, None) for action_id in action_ids])
 
 
-async def read_actions(config: Config) -> Actions:
-    actions = Actions()
+async def read_actions(config: Config, identities: Identities | None = None) -> Actions:
+    actions = Actions(identities and identities.renamed["rule"])
     async with open_reader(config.kafka) as reader:
         for key, value in (await reader.table(Topics(config).actions.name)).items():
             apply_record(actions, key, value)
@@ -36,9 +37,11 @@ async def read_actions(config: Config) -> Actions:
 
 
 @asynccontextmanager
-async def follow_actions(config: Config) -> AsyncIterator[Actions]:
+async def follow_actions(
+    config: Config, identities: Identities | None = None
+) -> AsyncIterator[Actions]:
     """Gives them once all are read, and keeps them up to date, through outages too."""
-    actions, caught_up = Actions(), asyncio.Event()
+    actions, caught_up = Actions(identities and identities.renamed["rule"]), asyncio.Event()
 
     def take(records: list[KafkaRecord]) -> None:
         for record in records:

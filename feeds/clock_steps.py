@@ -105,6 +105,7 @@ class ClockSteps:
             for name, plan in feedset.plans.items()
             if (plan.decoder and plan.decoder.time) or (plan.key and _is_stamped(feedset, name))
         }
+        self._identities = feedset.identities
         self._orphans: dict[bytes, bytes] = {}  # The pieces of feeds that the config has lost.
         self._deleted: list[bytes] = []
 
@@ -121,7 +122,7 @@ class ClockSteps:
     def overdue(self, now: int, grace: int) -> Pack:
         """What has waited for `grace` longer, since its edge has gone and sends no heartbeat."""
         held = (piece for name, piece in sorted(self._orphans.items()) if b"/held/" in name)
-        readings = [HELD.decode(piece).reading for piece in held]
+        readings = [self._identities.reading(HELD.decode(piece).reading) for piece in held]
         self._deleted += self._orphans
         self._orphans = {}
         return self._let_go(readings, lambda clocks: clocks.overdue(now, grace))
@@ -134,9 +135,10 @@ class ClockSteps:
         by_feed: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
         for name, piece in pieces.items():
             by_feed[name.partition(b"/")[0].decode()][name] = piece
+        by_id = {clocks.id: clocks for clocks in self._feeds.values()}
         for feed, own in by_feed.items():
-            if feed in self._feeds:
-                self._feeds[feed].restore(own)
+            if feed in by_id:
+                by_id[feed].restore(own)
             else:
                 self._orphans |= own
 
@@ -227,15 +229,16 @@ class _FeedClocks:
 
     def __init__(self, feedset: FeedSet, feed: str, many_partitions: bool) -> None:
         self._feed, self._many_partitions = feed, many_partitions
+        self.id, self._identities = feedset.plans[feed].id, feedset.identities
         family = feedset.lineage(feed)[1]
         self._derived = family - {feed}
         rules = [rule for rule in feedset.config.rules.values() if family.intersection(rule.from_)]
         self._wait = max((rule.wait for rule in rules), default=0)
         self._silent_for = min((rule.silent_for for rule in rules if rule.silent_for), default=None)
         self._clocks: Journal[str, _Clock] = Journal(
-            str, _Clock, MAX_KEYS, _last_received, f"{feed}/keys/".encode()
+            str, _Clock, MAX_KEYS, _last_received, f"{self.id}/keys/".encode()
         )
-        self._held = SuspectReadings(f"{feed}/held/".encode())
+        self._held = SuspectReadings(f"{self.id}/held/".encode(), self._identities)
         self._noticed: dict[tuple[str, _Arrival | None], int] = {}  # By `overdue`, and when.
 
     def edits(self, pack: Pack, causes: _Causes | None) -> dict[int, Sequence[Item]]:
@@ -313,6 +316,9 @@ class _FeedClocks:
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         self._clocks.restore(pieces)
         self._held.restore(pieces)
+        for clock in self._clocks.entries.values():
+            if suspects := clock.suspects:
+                suspects.source = self._identities.current("source", suspects.source)
 
     def changes(self) -> Changes:
         return self._clocks.changes() + self._held.changes()

@@ -75,6 +75,7 @@ def _add(total: EpochLedger, ledger: EpochLedger) -> None:
     total.repeats += ledger.repeats
     total.gaps += ledger.gaps
     total.damaged += ledger.damaged
+    total.names |= ledger.names
     for source, counts in ledger.reported.items():
         total.reported[source] = total.reported.get(source, EdgeCounts()).plus(counts)
     total.taken = dict(Counter(total.taken) + Counter(ledger.taken))

@@ -11,6 +11,7 @@ from models.config import Config
 from models.config.feeds import Feed
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, suggest
+from models.identities import Identities
 from models.shapes import Enriched, Shape
 from models.system_feed import SYSTEM, SYSTEM_SHAPE
 
@@ -41,6 +42,13 @@ class FeedSet:
             for source in config.sources
         }
         self.warnings = list(self._warnings())
+        self.identify(Identities.as_written(config))
+
+    def identify(self, identities: Identities) -> None:
+        """Before anything is routed with it."""
+        self.identities = identities
+        for name, plan in self.plans.items():
+            plan.id = identities.id_of("feed", name)
 
     def source_type(self, source: str) -> str:
         """Empty for one that the config has lost."""

@@ -5,6 +5,7 @@ from itertools import count
 
 from msgspec import Struct
 
+from models.identities import Identities
 from models.readings import Reading
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
@@ -27,7 +28,8 @@ HELD: Codec[SuspectReading] = Codec("held reading", SuspectReading)
 class SuspectReadings:
     """One feed's held readings: by key, encoded, and each in a piece of its own."""
 
-    def __init__(self, prefix: bytes) -> None:
+    def __init__(self, prefix: bytes, identities: Identities) -> None:
+        self._identities = identities
         self._prefix = prefix
         self._by_key: dict[str, dict[bytes, bytes]] = {}
         self._bytes = 0
@@ -54,7 +56,7 @@ class SuspectReadings:
             self._pending.delete(name)
             held = HELD.decode(piece)
             held.reading.meta.listened -= 0 if listened is None else listened - held.listened
-            yield held.reading
+            yield self._identities.reading(held.reading)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for name in sorted(name for name in pieces if name.startswith(self._prefix)):

@@ -133,8 +133,11 @@ class Intake:
     def count_as_dead(self, shipment: Shipment, source: str) -> None:
         """One message that was counted as taken. Its edge must have opened no other epoch since."""
         ledger = self.ledger(shipment.edge, shipment.epoch)
-        ledger.taken[source] -= 1
-        ledger.dead[source] += 1
+        own = next(
+            it for it, n in ledger.taken.items() if n and source in (it, ledger.names.get(it))
+        )
+        ledger.taken[own] -= 1
+        ledger.dead[own] += 1
 
     def settle(self, shipment: Shipment) -> Loss | None:
         """Take in the edge's own counts, and say what they newly show to be lost."""

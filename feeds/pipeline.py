@@ -39,6 +39,7 @@ class Pipeline:
 
     def __init__(self, feedset: FeedSet, references: References, mode: Mode) -> None:
         self.mode = mode
+        self._identities = feedset.identities
         self._references, self._reference_feeds = references, feedset.reference_feeds
         plans = [plan for plan in feedset.plans.values() if plan.name in mode.running]
         self.topic_fields = cache(lambda feed: TopicFields(feedset.plans[feed], mode))
@@ -125,8 +126,10 @@ class Pipeline:
             yield Step(self._key_by_topic)
 
     def _key_by_topic(self, block: Block, out: StepOutput) -> Block:
+        name = self._identities.first_name("feed", block.feed)
+
         def key(source: str, topic: str | None) -> str:
-            return (self.mode.source_type(source) == "mqtt" and topic) or block.feed
+            return (self.mode.source_type(source) == "mqtt" and topic) or name
 
         block.keys = mapped(key, block.meta["source"], block.meta["topic"])
         return block

@@ -50,6 +50,7 @@ class FeedPlan:
     unique_values: list[Expression] = field(default_factory=list)
     edge_filter: Expression | None = None
     shape: Shape = field(default_factory=dict)
+    id: str = ""  # What its state is stored under. It outlasts renames.
 
     @property
     def inputs_and_references(self) -> list[str]:

@@ -53,6 +53,7 @@ class FeedProblems:
 
     def __init__(self, feedset: FeedSet, reporter: Reporter, scope: str) -> None:
         self._config, self._plans = feedset.config, feedset.plans
+        self._identities = feedset.identities
         self._reporter, self._scope = reporter, scope
         self._streaks = Streaks()
         self._looked_at = 0
@@ -146,10 +147,19 @@ class FeedProblems:
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         """What a source sent before an edit removed it is over."""
         self._streaks.restore(pieces)
+        self._streaks.rename(self._renamed)
         self._streaks.end_all(lambda it: it.kind == _DEAD and it.name not in self._config.sources)
 
     def changes(self) -> Changes:
         return self._streaks.changes()
+
+    def _renamed(self, subject: Subject) -> Subject:
+        current = self._identities.current
+        if subject.kind != _DEAD:
+            return subject._replace(name=current("feed", subject.name))
+        return subject._replace(
+            name=current("source", subject.name), part=current("feed", subject.part)
+        )
 
     def _report(self, now: int) -> None:
         self._looked_at = now

@@ -52,10 +52,12 @@ _decode_stored = msgspec.json.Decoder(_Stored).decode
 def as_first_received(meta: Meta, feedset: FeedSet) -> tuple[Meta, Arrival | None]:
     if not (origin := origin_in(meta.attributes)):
         return meta, None
+    source = feedset.identities.current("source", origin.source)
+    feed = origin.feed and feedset.identities.current("feed", origin.feed)
     arrival = Arrival(
-        origin.source if origin.source in feedset.by_source else "",
+        source if source in feedset.by_source else "",
         origin.source_type,
-        origin.feed if origin.feed is None or origin.feed in feedset.plans else "",
+        feed if feed is None or feed in feedset.plans else "",
         origin.several_feeds,
     )
     received, known = to_ms(origin.received), origin.receipt_known

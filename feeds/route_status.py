@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from feeds.intake import Intake, Parts, Run
+from feeds.source_names import SourceNames, renamed_heartbeat
+from models.identities import Identities
 from models.outputs import Dead
 from models.raw import Heartbeat, Shipment
 from models.readings import Beat, Meta, Reading
@@ -18,7 +20,8 @@ _OVERDUE_SPANS = 1.5
 class RouteStatus:
     """One route task's stored state: each edge's status, and message and reading counts."""
 
-    def __init__(self, partition: int, parts: Parts) -> None:
+    def __init__(self, partition: int, parts: Parts, names: SourceNames | None = None) -> None:
+        self._names = names or SourceNames()
         self.intake = Intake(parts)
         self.edges: dict[str, EdgeStatus] = {}
         self._feeds = FeedLedger(partition)
@@ -31,8 +34,20 @@ class RouteStatus:
         for status in map(ROUTE_STATUS.decode, pieces.values()):
             if isinstance(status, EdgeStatus):
                 self.edges[status.edge] = status
+                self._rename_sources(status)
             elif isinstance(status, FeedLedger):
-                self._feeds = status
+                current, former = self._names.identities.current, self._names.identities.renamed
+                self._feeds, stored = status, status.feeds
+                for name in stored.keys() & former["feed"].keys():
+                    self.count_readings({current("feed", name): stored.pop(name)})
+
+    def _rename_sources(self, status: EdgeStatus) -> None:
+        renamed = self._names.identities.renamed["source"]
+        for name in status.sources.keys() & renamed.keys():
+            status.sources[renamed[name]] = status.sources.pop(name)
+            if (own := status.own_names.pop(name, name)) != renamed[name]:
+                status.own_names[renamed[name]] = own
+            self._keep(status)
 
     def changes(self) -> Changes:
         return self.intake.changes() + self._pending.take()
@@ -59,15 +74,24 @@ class RouteStatus:
         `on_heartbeat` is given the edge's status before each, and after.
         """
         self._heard(shipment, ingested)
+        names = self._names.of(shipment)
+        self.intake.ledger(shipment.edge, shipment.epoch).names = dict(names)
         for entry in self.intake.open(shipment, partition, offset, ingested):
             if isinstance(entry, Heartbeat):
+                own_names = {names[name]: name for name in entry.sources if name in names}
+                self.edges[shipment.edge].own_names = own_names
+                entry = renamed_heartbeat(entry, names)
                 before, beat = self._beat(shipment, entry)
                 on_heartbeat(before, self.edges[shipment.edge], entry)
                 yield beat
-                yield from _system_readings(self.edges[shipment.edge])
+                yield from _system_readings(self.edges[shipment.edge], self._names.identities)
                 continue
             taken = len(entry.messages) if isinstance(entry, Run) else 0
             self.intake.count(shipment, entry.source, taken, int(not taken))
+            if today := names.get(entry.source):
+                entry.source = today
+                for _, meta in entry.messages if isinstance(entry, Run) else ():
+                    meta.source = today
             if taken:
                 sources = self.edges[shipment.edge].sources
                 sources.setdefault(entry.source, SourceStatus()).since_heartbeat += taken
@@ -130,7 +154,7 @@ def _follow_pace(source: SourceStatus, was: SourceStatus, elapsed_ms: int) -> No
             source.rate = was.rate
 
 
-def _system_readings(status: EdgeStatus) -> Iterator[Reading]:
+def _system_readings(status: EdgeStatus, identities: Identities) -> Iterator[Reading]:
     edge, time, health = status.edge, status.heartbeat_time, status.health
     meta = Meta(edge, "system", time, status.last_seen, tags=status.tags or None)
     yield system_reading(
@@ -146,7 +170,7 @@ def _system_readings(status: EdgeStatus) -> Iterator[Reading]:
     )
     for name, source in status.sources.items():
         yield system_reading(
-            f"{edge}/{name}",
+            f"{edge}/{identities.first_name('source', name)}",
             meta,
             kind="source",
             edge=edge,

@@ -97,6 +97,13 @@ class Streaks:
         self._journal.restore(pieces)
         self._index()
 
+    def rename(self, today: Callable[[Subject], Subject]) -> None:
+        for (subject, sender), streak in list(self._journal.entries.items()):
+            if (renamed := today(subject)) != subject:
+                self._journal.remove((subject, sender))
+                self._journal.put((renamed, sender), streak)
+        self._index()
+
     def changes(self) -> Changes:
         return self._journal.changes()
 

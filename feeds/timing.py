@@ -42,10 +42,10 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
 
     # The names under which the senders' last rows are stored are format.
     for name, zone in plan.decoder.zones.items():
-        yield Step(partial(settle_field, name, settler(zone, f"{plan.name}/d[{name!r}]")))
+        yield Step(partial(settle_field, name, settler(zone, f"{plan.id}/d[{name!r}]")))
     yield from computed_stamp_steps(plan)
     if time and time.zone:
-        settle = settler(time.zone, f"{plan.name}/stamp")
+        settle = settler(time.zone, f"{plan.id}/stamp")
         yield Step(partial(settle_stamps, moment_reader(time), settle))
 
 

@@ -75,7 +75,7 @@ def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[Step]:
     def drop_twins(block: Block, out: StepOutput) -> Block | None:
         events = map(list, zip(*map(block.field, twins.fields), strict=True))
         rows = zip(events, block.field(twins.mark), block.times, strict=True)
-        is_twin = partial(out.seen.is_twin, plan.name)
+        is_twin = partial(out.seen.is_twin, plan.id)
         return out.keep(block, [not is_twin(e, m is None, t, twins.within) for e, m, t in rows])
 
     yield Step(drop_twins)
@@ -204,14 +204,14 @@ class _Unique:
             meta, is_new = block.meta, partial(self._follows_another, out.seen.keys)
             lines = block.keys, digests, block.times, meta["edge"], meta["received"]
             return out.keep(block, list(map(is_new, *lines)))
-        repeats = partial(out.seen.repeats, plan.name, unique.within, unique.remember)
+        repeats = partial(out.seen.repeats, plan.id, unique.within, unique.remember)
         return out.keep(block, [not it for it in map(repeats, digests, block.times)])
 
     def _follows_another(
         self, memory: KeyMemory, key: str, digest: int, time: int, edge: str, received: int
     ) -> bool:
         """Whether a reading differs from its key's last, or is too long after it."""
-        feed, unique = self._plan.name, self._plan.unique
+        feed, unique = self._plan.id, self._plan.unique
         assert unique
         last = memory.get(PREVIOUS, feed, name := f"{edge}/{key}")
         if last and last.digest == digest and abs(time - last.time) <= (unique.within or inf):

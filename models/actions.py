@@ -1,7 +1,7 @@
 """What operators do about alerts: the records of NAME.actions, each keyed by what it covers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -73,7 +73,10 @@ def public_action(action: Action) -> dict[str, Any]:
 class Actions:
     """The newest action under each id. Every `now` is the wall clock, in epoch milliseconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, renamed: Mapping[str, str] | None = None) -> None:
+        """`renamed` has today's name for each former name of a rule. Mutes are given those."""
+        self._renamed = renamed or {}
+        self._ids_today: dict[str, str] = {}  # Of the mutes that were made under such a name.
         self._acks: dict[str, Ack] = {}
         self._mutes: dict[tuple[str | None, str | None], Mute] = {}
         self._wildcards: dict[str, Mute] = {}
@@ -81,6 +84,10 @@ class Actions:
 
     def apply(self, action_id: str, action: Action | None) -> None:
         """Take one record of the topic. None withdraws the action with that id."""
+        if isinstance(action, Mute) and action.rule in self._renamed:
+            action = msgspec.structs.replace(action, rule=self._renamed[action.rule])
+            self._ids_today[action_id] = action.id
+        action_id = self._ids_today.get(action_id, action_id)
         match self._by_id.pop(action_id, None):
             case Ack(alert=alert):
                 del self._acks[alert]
@@ -98,7 +105,11 @@ class Actions:
             self._by_id[action.id] = action
 
     def get(self, action_id: str) -> Action | None:
-        return self._by_id.get(action_id)
+        return self._by_id.get(self._ids_today.get(action_id, action_id))
+
+    def stored_ids(self, action_id: str) -> list[str]:
+        """All that must be withdrawn for this action to end."""
+        return [action_id, *(old for old, today in self._ids_today.items() if today == action_id)]
 
     def ack(self, alert_id: str, now: int) -> Ack | None:
         ack = self._acks.get(alert_id)

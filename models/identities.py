@@ -4,6 +4,7 @@ State, positions and alerts' ids go by a part's id. Stored records have the name
 are given today's where they are read.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -15,7 +16,8 @@ from models.config import Config
 from models.history import KINDS, Kind, Part, Parts
 from models.outputs import Alert, Dead, Late, WindowRow
 from models.packs import Pack
-from models.readings import Beat, Retire
+from models.problems import Problem
+from models.readings import Beat, Reading, Retire
 
 Output = TypeVar("Output", bound=Alert | WindowRow | Late | Dead)
 
@@ -37,6 +39,17 @@ class Identities:
             for kind in KINDS
         }
         self._renames_packs = any(self.renamed[kind] for kind in ("source", "feed", "rule"))
+        self._ids = {
+            (kind, name): part.id
+            for kind in KINDS
+            for name, part in self.parts.of(kind).items()
+            if part.id != name
+        }
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Identities):
+            return NotImplemented
+        return (self.renamed, self._ids) == (other.renamed, other._ids)
 
     @classmethod
     def as_written(cls, config: Config) -> "Identities":
@@ -49,8 +62,12 @@ class Identities:
         return cls(parts)
 
     def id_of(self, kind: Kind, name: str) -> str:
-        part: Part | None = self.parts.of(kind).get(self.current(kind, name))
-        return part.id if part else name
+        name = self.current(kind, name)
+        return self._ids.get((kind, name), name)
+
+    def first_name(self, kind: Kind, name: str) -> str:
+        """For what is named after a part by default, and must stay: a key, or a table."""
+        return self.id_of(kind, name).partition(".")[0]
 
     def current(self, kind: Kind, name: str) -> str:
         """Today's name. One that no part has had stays as it is."""
@@ -77,6 +94,22 @@ class Identities:
         rule = self.renamed["rule"].get(output.rule)
         return replace(output, rule=rule) if rule else output
 
+    def shown(self, output: dict[str, Any]) -> dict[str, Any]:
+        """As `output`, for its JSON object."""
+        if output.get("type") == "dead":
+            source, feed = str(output.get("source")), str(output.get("feed"))
+            today = self.output(Dead(source=source, feed=feed, reason="", payload=b""))
+            return output | {n: getattr(today, n) for n in ("source", "feed") if n in output}
+        rule = self.renamed["rule"].get(str(output.get("rule")))
+        return output | {"rule": rule} if rule else output
+
+    def reading(self, reading: Reading) -> Reading:
+        """One of a feed."""
+        if not self._renames_packs:
+            return reading
+        meta = replace(reading.meta, source=self.current("source", reading.meta.source))
+        return replace(reading, feed=self.current("feed", reading.feed), meta=meta)
+
     def _block(self, block: Block) -> Block:
         is_forwarded = bool(block.group and block.group.startswith(_FORWARDED))
         renamed, meta, sources = block.copy(), block.meta, self.renamed["source"]
@@ -96,6 +129,21 @@ class Identities:
         if isinstance(notice, Retire) and notice.feed:
             return replace(notice, feed=self.current("feed", notice.feed))
         return notice
+
+
+def renamed_problem(problem: Problem, renamed: Mapping[Kind, Mapping[str, str]]) -> Problem:
+    """With today's names in all that tells it from other problems, so that it stays one."""
+    labels, key, cause = dict(problem.labels), problem.key, problem.cause
+    for kind, names in renamed.items():
+        if (old := labels.get(kind, "")) in names:
+            labels[kind] = names[old]
+            key = re.sub(rf"(^|/){old}$", rf"\g<1>{names[old]}", key)
+            if kind == "feed":
+                cause = re.sub(rf"^(topic of|field) {old}(?![\w-])", rf"\1 {names[old]}", cause)
+    stage, _, sink = labels.get("stage", "").partition("-")
+    if stage == "sink" and sink in renamed.get("sink", ()):
+        key = labels["stage"] = f"sink-{renamed['sink'][sink]}"
+    return replace(problem, key=key, cause=cause, labels=labels)
 
 
 def sections_of(config: Config, kind: Kind) -> Mapping[str, Any]:

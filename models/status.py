@@ -33,6 +33,8 @@ class EpochLedger(Struct, tag="epoch"):
     guessed: bool = False  # Its clock was impossible, and `clock_error` is a guess.
     reopened: bool = False  # It was heard again after its counts had gone into the sum.
     sequences: dict[int, int] = {}  # In the sum: each epoch's `next_sequence`, oldest first.
+    # Its counts go by the edge's names for its sources. These are the workers', where they differed.
+    names: dict[str, str] = {}
 
 
 class SourceStatus(Struct):
@@ -58,6 +60,7 @@ class EdgeStatus(Struct, tag="edge"):
     tags: dict[str, str] = {}
     health: EdgeHealth = field(default_factory=EdgeHealth)
     sources: dict[str, SourceStatus] = {}
+    own_names: dict[str, str] = {}  # By source, the edge's name for it, where that is another.
 
 
 class FeedCounts(Struct, array_like=True, gc=False):

@@ -99,6 +99,9 @@ class Topics:
             is_own=False,
         )
 
+    def sink_state(self, sink_id: str) -> Topic:
+        return self.table(f"sink-{sink_id}-state")
+
     def table(self, name: str, settings: dict[str, str] | None = None) -> Topic:
         return self._topic(f"{self._config.name}.{name}", _COMPACTED | (settings or {}))
 

@@ -12,6 +12,7 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
+from models.identities import Identities, renamed_problem
 from models.outputs import Alert, stable_id
 from models.problems import (
     BUILT_IN_RULES,
@@ -58,8 +59,14 @@ INCIDENT: Codec[BuiltInIncident] = Codec("built-in alert", BuiltInIncident)
 class Health:
     """The incidents of a whole installation. What fires or resolves gathers in `alerts`."""
 
-    def __init__(self, after_ms: int, names: Mapping[str, Collection[str]] | None = None) -> None:
+    def __init__(
+        self,
+        after_ms: int,
+        names: Mapping[str, Collection[str]] | None = None,
+        identities: Identities | None = None,
+    ) -> None:
         """`names` has those in the config, under `sink`, `lookup`, `rule` and `feed`."""
+        self._identities = identities or Identities()
         self._names = names or {}
         self._unsettled_ms = 0
         self.alerts: list[Alert] = []
@@ -74,9 +81,22 @@ class Health:
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for incident in map(INCIDENT.decode, pieces.values()):
+            self._rename(incident)
             self._incidents[incident.identity] = incident
             for scope in incident.held:
                 self._by_scope[scope].add(incident.identity)
+
+    def _rename(self, incident: BuiltInIncident) -> None:
+        """Its alert keeps its key and labels, so that whoever was paged hears the end."""
+        incident.held = {scope: self._today(problem) for scope, problem in incident.held.items()}
+        incident.events = incident.events and self._today(incident.events)
+        if (identity := incident.problem.identity) != incident.identity:
+            self._pending.delete(incident.identity)
+            incident.identity = identity
+            self._pending.put(identity, incident)
+
+    def _today(self, problem: Problem) -> Problem:
+        return renamed_problem(problem, self._identities.renamed)
 
     def changes(self) -> Changes:
         return self._pending.take()
@@ -89,7 +109,7 @@ class Health:
             case Held(scope, problems, reason):
                 self.hold(scope, problems, now, reason)
             case Noted(problem):
-                self._note(problem, now)
+                self._note(self._today(problem), now)
             case EdgeRetired(edge):
                 self._retire(edge, now)
             case Inherited(alert, scope):
@@ -108,7 +128,7 @@ class Health:
 
         The doubt is bounded, or one task that keeps restarting would keep every alert open.
         """
-        listed = combined(problems)
+        listed = combined(map(self._today, problems))
         for identity in sorted(self._by_scope[scope] - listed.keys()):
             doubted_ms = now - self._doubted.setdefault((scope, identity), now)
             if complete or doubted_ms >= _LONGEST_DOUBT_MS:
@@ -262,7 +282,8 @@ class Health:
 
     def _removed(self, alert: Alert) -> str | None:
         """The kind of thing that the alert is about, if an edit has taken that away."""
-        kinds = (kind for kind, names in self._names.items() if alert.key not in names)
+        former = {name for names in self._identities.renamed.values() for name in names}
+        kinds = (kind for kind, names in self._names.items() if alert.key not in {*names, *former})
         return next((kind for kind in kinds if alert.labels.get(kind) == alert.key), None)
 
     def _forget_scope(self, scope: str, identity: Identity) -> None:

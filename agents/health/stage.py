@@ -68,7 +68,7 @@ class HealthStage:
             "rule": config.rules,
             "feed": [*config.feeds, SYSTEM],
         }
-        return Health(config.problems.after, names)
+        return Health(config.problems.after, names, self._app.shared.identities)
 
     def _take(self, batch: Batch) -> None:
         task, now = batch.task, now_ms()

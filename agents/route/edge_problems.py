@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from agents.route.twin_edges import EpochTurns
 from models.config import Config
+from models.identities import Identities
 from models.losses import Loss
 from models.outputs import Alert
 from models.problems import (
@@ -37,7 +38,10 @@ class EdgeProblems:
     It stores nothing: the health stage remembers.
     """
 
-    def __init__(self, config: Config, reporter: Reporter) -> None:
+    def __init__(
+        self, config: Config, reporter: Reporter, identities: Identities | None = None
+    ) -> None:
+        self._identities = identities or Identities()
         self._silent_after = config.edge.silent_after
         self._after = config.problems.after
         self._reporter = reporter
@@ -88,7 +92,7 @@ class EdgeProblems:
 
     def take_heartbeat(self, before: EdgeStatus, after: EdgeStatus, heartbeat: Heartbeat) -> None:
         for name in before.sources | after.sources:
-            scope = _scope(SOURCE_DOWN, f"{after.edge}/{name}")
+            scope = _scope(SOURCE_DOWN, f"{after.edge}/{self._identities.id_of('source', name)}")
             if (source := after.sources.get(name)) is None:
                 self._hold(after.edge, scope, [], "source removed")
             elif source.down_since is None:

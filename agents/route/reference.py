@@ -71,7 +71,7 @@ class ReferenceData:
         self.reporter = reporter or Reporter()
         self.references = References(feedset, HISTORY_VALUES)
         self._trouble = Trouble("reference data", "it has loaded")
-        self._config = config
+        self._config, self._feeds = config, feedset
         self._definitions = {name: feedset.lookups[name].definition for name in lookup_names}
         self._in_use = bool(lookup_names or feedset.reference_feeds)
         self._topic = Topics(config).reference
@@ -108,7 +108,7 @@ class ReferenceData:
 
     def record(self, reading: Reading) -> tuple[bytes, bytes]:
         """One that cannot enrich has a key apart, so that compaction keeps the last that can."""
-        key = f"{reading.feed}/{reading.key}".encode()
+        key = f"{self._feeds.identities.id_of('feed', reading.feed)}/{reading.key}".encode()
         return (_READING if reading.has_true_time else _UNUSED) + key, READING.encode(reading)
 
     def lookup_keys(self, name: str) -> tuple[str, list[str]]:
@@ -222,7 +222,7 @@ class ReferenceData:
             if key.startswith(_LOOKUP) and record.value:
                 snapshots[key.removeprefix(_LOOKUP).decode(errors="replace")] = record.value
             elif key.startswith(_READING) and (reading := _decode(READING, record.value)):
-                self.references.add(reading)
+                self.references.add(self._feeds.identities.reading(reading))
         for name in snapshots.keys() & self._definitions.keys():
             snapshot = _decode(SNAPSHOT, snapshots[name])
             # One made under another config may have other fields or types.

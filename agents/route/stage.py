@@ -28,6 +28,7 @@ from feeds.messages import Inbox, Messages
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.router import ONLY_FEED, Router
+from feeds.source_names import SourceNames
 from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, Redrive, RetireEdge, Skipped, decode_notice
@@ -90,10 +91,16 @@ class Route:
                 self._kafka_sources[source.topic].append(name)
         parts = app.state_table("parts", lambda _: Parts(), "Large messages that have begun.")
         self._status = app.state_table(
-            "status", lambda task: RouteStatus(task.partition, parts.of(task)), "Edges and ledger."
+            "status",
+            lambda task: RouteStatus(
+                task.partition, parts.of(task), SourceNames(config.sources, feeds.identities)
+            ),
+            "Edges and ledger.",
         )
         self._edges = app.state_table(
-            "health", lambda task: EdgeProblems(config, task.reporter), "The edges' problems."
+            "health",
+            lambda task: EdgeProblems(config, task.reporter, feeds.identities),
+            "The edges' problems.",
         )
         last_rows = app.state_table("last_rows", lambda _: LastRows(), "Local times' order.")
         births = app.state_table(BIRTHS_TABLE, lambda _: Births(), "Sparkplug's sessions.")
@@ -236,7 +243,8 @@ class Route:
             work.task.reporter.note(notice.problem())
         elif isinstance(notice, Redrive) and redriven.take(notice, where.ingested):
             redriven.finish(notice.letter.id)
-            await self._route(work, Messages.of([_as_message(notice.letter, where)]), redriven=True)
+            letter = self._feeds.identities.output(notice.letter)
+            await self._route(work, Messages.of([_as_message(letter, where)]), redriven=True)
 
     async def _empty_inbox(self, work: _Work) -> None:
         for meta in await self._route(work, work.inbox.take()) if work.inbox else ():

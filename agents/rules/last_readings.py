@@ -10,6 +10,7 @@ from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from models.blocks import Block
 from models.columns import picked, values_of
+from models.identities import Identities
 from models.packs import Pack
 from models.readings import Retire
 from models.topics import Topic, device_key
@@ -21,7 +22,10 @@ class LastReadings:
     No rule reads them, so they are never restored.
     """
 
-    def __init__(self, task: Task, topic: Topic, feeds: Iterable[str]) -> None:
+    def __init__(
+        self, task: Task, topic: Topic, feeds: Iterable[str], identities: Identities
+    ) -> None:
+        self._identities = identities
         self._task = task
         self._topic, self._partitions = topic.name, topic.partitions
         # By feed and key, a block that has it. None for a key that was retired.
@@ -44,18 +48,19 @@ class LastReadings:
     def before_commit(self) -> None:
         task, partitions = self._task, self._partitions
         for feed, latest in self._latest.items():
+            id_ = self._identities.id_of("feed", feed)
             keys_in: defaultdict[Block | None, list[str]] = defaultdict(list)
             for key, block in latest.items():
                 keys_in[block].append(key)
             retired = [k for k in keys_in[None] if placement(partitions)[k] == task.partition]
             if retired:
-                self._send(feed, retired, [None] * len(retired))
+                self._send(id_, retired, [None] * len(retired))
             for block, keys in keys_in.items():
                 if block:
                     last_rows = dict(zip(block.keys, count(), strict=False))
                     readings = block.readings_at(picked(last_rows, keys))
                     stored = stored_last(task, self._topic, readings)
-                    self._send(feed, keys, stored)
+                    self._send(id_, keys, stored)
             latest.clear()
 
     def _send(self, feed: str, keys: list[str], values: Sequence[bytes | None]) -> None:

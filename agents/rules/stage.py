@@ -77,7 +77,9 @@ class Rules:
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine, rebuilds = self._state.of(task), task.local(self._new_rebuilds, task)
-        devices = task.local(LastReadings, task, self._topics.devices, self._feeds)
+        devices = task.local(
+            LastReadings, task, self._topics.devices, self._feeds, self._shared.identities
+        )
         turn = Turn()
         for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):

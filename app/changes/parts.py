@@ -47,6 +47,7 @@ class Succession:
             self._describe_rule(name)
         for name, sink in config.sinks.items():
             self._add("sink", name, Part(id=name, type=sink.type), sink.from_)
+        project.identify(Identities(self.parts))
         for kind in KINDS:
             ids = {part.id for part in self.parts.of(kind).values()}
             gone = removed.of(kind) | self.matchers[kind].gone

@@ -8,6 +8,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from app.changes.deployments import read_identities
 from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
@@ -17,7 +18,7 @@ from app.dashboard.store.mirror import reading
 from app.dashboard.store.paging import Shown
 from app.output.terminal import print_json, print_table, wants_json
 from clients.actions import read_actions, withdraw_actions, write_actions
-from models.actions import Action, ack_id, mute_id, public_action
+from models.actions import Action, Actions, ack_id, mute_id, public_action
 from models.config import Config
 from models.faults import UserError
 from models.times import now_ms
@@ -113,11 +114,11 @@ def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> N
 def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
     """Take acknowledgements back."""
     config = Outline(config_file).config
-    actions = run(read_actions(config))
+    actions = run(_read_actions(config))
     # A whole id will do even for an alert that is no longer recent.
     named = {*run(_known_ids(config)), *ids}
     acks = {id_: ack for id_ in named if (ack := actions.get(ack_id(id_)))}
-    _withdraw(config, [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids], as_json)
+    _withdraw(config, actions, [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids], as_json)
 
 
 @command.command()
@@ -140,24 +141,28 @@ def unmute(
 ) -> None:
     """End the mute that has exactly this rule and key."""
     config = Outline(config_file).config
-    actions = run(read_actions(config))
+    actions = run(_read_actions(config))
     wildcard = None if exact else actions.get(mute_id(rule, key, wildcard=True))
     if not (found := wildcard or actions.get(mute_id(rule, key))):
         raise UserError("no mute has exactly that rule and key; see `headwater alerts mutes`")
-    _withdraw(config, [found], as_json)
+    _withdraw(config, actions, [found], as_json)
 
 
 @command.command()
 @_common
 def mutes(config_file: Path, as_json: bool) -> None:
     """List the mutes that are in force."""
-    actions = run(read_actions(Outline(config_file).config))
+    actions = run(_read_actions(Outline(config_file).config))
     _print_actions(list(actions.mutes(now_ms())), as_json)
 
 
 async def _list(config: Config, listing: AlertListing) -> list[Shown]:
     async with reading(AlertsView, config) as alerts:
         return (await alerts.page(listing, now_ms())).items
+
+
+async def _read_actions(config: Config) -> Actions:
+    return await read_actions(config, await read_identities(config))
 
 
 async def _known_ids(config: Config) -> list[str]:
@@ -173,8 +178,8 @@ def _whole_id(beginning: str, known: Collection[str], kind: str) -> str:
     return found[0]
 
 
-def _withdraw(config: Config, actions: Sequence[Action], as_json: bool) -> None:
-    run(withdraw_actions(config, [action.id for action in actions]))
+def _withdraw(config: Config, known: Actions, actions: Sequence[Action], as_json: bool) -> None:
+    run(withdraw_actions(config, [id_ for it in actions for id_ in known.stored_ids(it.id)]))
     _print_actions([replace(action, until=now_ms()) for action in actions], as_json)
 
 

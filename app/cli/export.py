@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from app.changes.deployments import read_identities
+from app.changes.edit import Edit
 from app.cli.options import config_option, json_option, range_options
 from app.cli.outline import Outline
 from app.cli.running import run
@@ -60,11 +62,14 @@ def command(
     format_ = _format(format_, path)
     if raw:
         config, shapes = Outline(config_file, "sources").config, {}
+        identities = run(read_identities(config))
     else:
         project = load_project(config_file, Role.CLIENT)
         config, shapes = project.config, _shapes(project, feeds)
+        identities = run(Edit.of(project)).identities
+    selection = Selection(shapes, sources, edges, set(keys), identities)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
-    count = run(save(config, Selection(shapes, sources, edges, set(keys)), span, path, format_))
+    count = run(save(config, selection, span, path, format_))
     unit = "messages" if raw else "readings"
     if path and path.is_file() and wants_json(as_json):
         print_json([{"type": "export", "file": str(path), "format": format_, unit: count}])

@@ -45,4 +45,5 @@ async def retire_edge(config: Config, edge: str) -> None:
     async with connected(new_producer(config.kafka), config.kafka) as producer:
         partition = partition_of(key, len(await producer.partitions_for(raw)))
         await producer.send_and_wait(raw, encode_notice(RetireEdge()), key, partition)
-    await retire_keys(config, [edge, *(f"{edge}/{name}" for name in edges[edge].sources)], SYSTEM)
+    sources = (health.identities.first_name("source", name) for name in edges[edge].sources)
+    await retire_keys(config, [edge, *(f"{edge}/{name}" for name in sources)], SYSTEM)

@@ -14,9 +14,11 @@ from clients.kafka.merged import Stretch
 from feeds.intake import Parts, Run
 from feeds.messages import Message, Messages
 from feeds.route_status import RouteStatus
+from feeds.source_names import SourceNames
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.faults import UserError
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.notices import RetireEdge, decode_notice
 from models.outputs import Dead
@@ -40,10 +42,10 @@ class RawHistory:
     Each message comes once: repeats are dropped, and so are redrives, whose original is here.
     """
 
-    def __init__(self, config: Config, progress: Progress) -> None:
+    def __init__(self, config: Config, progress: Progress, identities: Identities) -> None:
         self._config = config
         self._progress = progress
-        self._status = RouteStatus(0, Parts())
+        self._status = RouteStatus(0, Parts(), SourceNames(config.sources, identities))
         self._sources = _kafka_sources(config)
         # Nothing records when a `kafka` source listened, so it is taken always to have done.
         self._lines: dict[str, set[str]] = {}  # Sources by edge.

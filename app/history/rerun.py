@@ -109,7 +109,8 @@ class Rerun:
         for given, trial in zip(self._trials, trials, strict=True):
             whole, feeds = Extent(warming.starts, extent.ends), given.project.feeds
             await recall_births(trial.births, self._config, feeds, whole, self._progress)
-        history, end = RawHistory(self._config, self._progress), self._passage.span.end
+        identities = self._trials[0].project.feeds.identities
+        history, end = RawHistory(self._config, self._progress, identities), self._passage.span.end
         for part in (warming, extent):
             _show_problems(trials, part is extent)
             async with aclosing(history.entries(part)) as entries:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from app.changes.deployments import read_identities
 from app.cli.outline import Outline
 from app.history.extents import Extent, NoHistory, locate
 from app.history.ranges import Range
@@ -16,6 +17,7 @@ from app.output.progress import Progress
 from models.config import Config
 from models.config.rules import Rule
 from models.faults import UserError, suggest
+from models.identities import Identities
 from models.outputs import public
 from models.system_feed import SYSTEM
 from models.topics import Topics
@@ -70,8 +72,9 @@ async def tail(
     config: Config, subject: TailSubject, span: Range, follow: bool, progress: Progress
 ) -> AsyncGenerator[list[Shown]]:
     extent = await _locate(config, subject, span, follow, progress)
+    identities = await read_identities(config)
     shown = _outputs if subject.feeds is None else _readings
-    async with aclosing(shown(config, subject, extent, follow, progress)) as batches:
+    async with aclosing(shown(config, identities, subject, extent, follow, progress)) as batches:
         async for batch in batches:
             if batch:
                 yield batch
@@ -92,12 +95,17 @@ async def _locate(
 
 
 async def _readings(
-    config: Config, subject: TailSubject, extent: Extent, follow: bool, progress: Progress
+    config: Config,
+    identities: Identities,
+    subject: TailSubject,
+    extent: Extent,
+    follow: bool,
+    progress: Progress,
 ) -> AsyncGenerator[list[Shown]]:
     async with aclosing(packs(config.kafka, extent, progress, follow)) as stream:
         async for pack in stream:
             place = {"partition": pack.partition, "offset": pack.offset}
-            found = pack.items.readings(subject.feeds or ())
+            found = identities.pack(pack.items).readings(subject.feeds or ())
             progress.count += len(found)
             yield [
                 public(reading) | place if subject.with_offsets else public(reading)
@@ -107,15 +115,21 @@ async def _readings(
 
 
 async def _outputs(
-    config: Config, subject: TailSubject, extent: Extent, follow: bool, progress: Progress
+    config: Config,
+    identities: Identities,
+    subject: TailSubject,
+    extent: Extent,
+    follow: bool,
+    progress: Progress,
 ) -> AsyncGenerator[list[Shown]]:
     async with aclosing(outputs(config.kafka, extent, progress, follow)) as stream:
         async for found in stream:
+            named = ((it.partition, it.offset, identities.shown(it.shown)) for it in found)
             yield [
                 shown | {"partition": partition, "offset": offset}
                 if subject.with_offsets
                 else shown
-                for partition, offset, _, shown in found
+                for partition, offset, shown in named
                 if not subject.rules or shown.get("rule") in subject.rules
                 if not subject.keys or shown.get("key") in subject.keys
             ]

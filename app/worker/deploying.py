@@ -68,7 +68,7 @@ class Deployer:
 
     def _adopt(self, identities: Identities) -> None:
         self._app.shared.identities = identities
-        self._project.rules.identify(identities)
+        self._project.identify(identities)
 
     def _is_running(self, edit: Edit) -> bool:
         running = edit.running

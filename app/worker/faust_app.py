@@ -32,7 +32,7 @@ class HeadwaterApp(App):
 
         def unpack(stored: bytes) -> Iterator[Unpacked]:
             build = self._record_type(name).build
-            for item in PACK.decode(stored).readings([name]):
+            for item in self.shared.identities.pack(PACK.decode(stored)).readings([name]):
                 yield item.key, item.time, build(item.data), partial(to_json, item)
 
         return self._unpacking(self.own_topics.readings.name, unpack)
@@ -58,10 +58,11 @@ class HeadwaterApp(App):
         record_type = RecordType(kind.__name__, output_shape(kind))
 
         def unpack(stored: bytes) -> Iterator[Unpacked]:
-            output = from_json(stored)
+            output = self.shared.identities.output(from_json(stored))
             if isinstance(output, Alert | WindowRow) and rule in (None, output.rule):
                 time = output.time if isinstance(output, Alert) else output.end
-                yield output.key, time, record_type.build(output_data(output)), lambda: stored
+                record = record_type.build(output_data(output))
+                yield output.key, time, record, partial(to_json, output)
 
         return self._unpacking(topic, unpack)
 

@@ -46,6 +46,7 @@ class Endpoint:
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             arguments = await self._arguments(request)
+            await fleet.follow_identities()
             if "Headwater-Keep-Warm" in request.headers:
                 fleet.keep_warm()
             with answering() as asked:

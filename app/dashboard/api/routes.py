@@ -198,8 +198,9 @@ async def _write(fleet: Fleet, action: Action) -> Shown:
 
 
 async def _withdraw(fleet: Fleet, action_id: str, kind: str) -> Shown:
-    if (action := (await fleet.alerts.actions()).get(action_id)) is None:
+    actions = await fleet.alerts.actions()
+    if (action := actions.get(action_id)) is None:
         raise NotFound(f"there is no such {kind}")
-    await asyncio.wait_for(withdraw_actions(fleet.config, [action_id]), _WRITE_S)
+    await asyncio.wait_for(withdraw_actions(fleet.config, actions.stored_ids(action.id)), _WRITE_S)
     await fleet.alerts.actions()
     return public_action(action)

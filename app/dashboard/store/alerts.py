@@ -7,7 +7,6 @@ from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
-import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct
 
@@ -19,6 +18,7 @@ from app.dashboard.store.paging import Listing, NotFound, Page, Shown, page_of
 from clients.actions import apply_record
 from models.actions import Action, Actions, public_action
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.times import format_time
 from models.topics import Topics
@@ -76,9 +76,9 @@ class AlertPage(Page[ShownAlert], kw_only=True):
 class _Handled(Copy):
     """The acknowledgements and mutes in NAME.actions."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, identities: Identities) -> None:
         super().__init__(Topics(config).actions)
-        self.actions = Actions()
+        self.actions = Actions(identities.renamed["rule"])
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
@@ -88,9 +88,9 @@ class _Handled(Copy):
 class AlertsView:
     """Answers queries about alerts, from mirrors of the alert and action topics."""
 
-    def __init__(self, config: Config) -> None:
-        self._incidents = Mirror(config.kafka, partial(Incidents, config))
-        self._handled = Mirror(config.kafka, partial(_Handled, config))
+    def __init__(self, config: Config, identities: Identities) -> None:
+        self._incidents = Mirror(config.kafka, partial(Incidents, config, identities))
+        self._handled = Mirror(config.kafka, partial(_Handled, config, identities))
         self.mirrors: list[Mirror[Any]] = [self._incidents, self._handled]
 
     async def page(self, listing: AlertListing, now: int) -> AlertPage:
@@ -111,7 +111,7 @@ class AlertsView:
             remedy = "for an older one, use `headwater explain` or `headwater query`"
             raise NotFound(f"no open or recent alert has the id {alert_id!r}; {remedy}")
         records = [
-            msgspec.json.decode(head.stored) | {"written": format_time(head.written)}
+            head.shown() | {"written": format_time(head.written)}
             for head in incidents.histories.get(alert_id) or [latest]
         ]
         return _show(incidents, actions, now, alert_id) | {"history": records}
@@ -163,7 +163,7 @@ def _matching(
 
 def _show(incidents: Incidents, actions: Actions, now: int, alert_id: str) -> Shown:
     head = incidents.firing.heads.get(alert_id) or incidents.past.heads[alert_id]
-    shown: Shown = msgspec.json.decode(head.stored)
+    shown = head.shown()
     history = incidents.histories.get(alert_id)
     if head.state == "resolved" and history and history[0].state == "firing":
         shown["fired"] = {"time": history[0].time, "message": history[0].message}

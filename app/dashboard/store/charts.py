@@ -71,7 +71,7 @@ class RuleChart:
         if self._rows_of:
             return self._topic, key, lambda stored: self._from_row(stored, key)
         group, placed_by = self._rules.placement(self._name, key)
-        pick = readings_of(self._scopes, key, group)
+        pick = readings_of(self._scopes, key, group, self._rules.identities)
         return (
             self._topic,
             placed_by,
@@ -81,7 +81,7 @@ class RuleChart:
     def _from_row(self, stored: bytes, key: str) -> list[Sample]:
         if msgspec.json.encode(key) in stored:
             with suppress(ValueError, LookupError, TypeError):  # Anybody may write to that topic.
-                row = msgspec.json.decode(stored)
+                row = self._rules.identities.shown(msgspec.json.decode(stored, type=dict))
                 if (row["rule"], row["key"]) == (self._rows_of, key):
                     end = parse_time(row["end"])
                     return self._sample(Reading(row["rule"], key, end, row["values"], NO_META))

@@ -24,6 +24,7 @@ from app.dashboard.store.positions import (
 from app.dashboard.store.scans import Scans
 from models.config import Config
 from models.faults import suggest
+from models.identities import Identities
 from models.outputs import public
 from models.readings import READING, Reading
 from models.shapes import Shape
@@ -87,7 +88,7 @@ def _narrow_decoder(*fields: str) -> Callable[[bytes], Any]:
 
 
 class _LastReadings(LatestValues):
-    """A copy of NAME.devices, with each feed's keys in order."""
+    """A copy of NAME.devices, with each feed's keys in order. Feeds go by their ids."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(Topics(config).devices)
@@ -112,27 +113,31 @@ class _LastReadings(LatestValues):
 class Devices:
     """Answers queries about devices, from a mirror of their last readings."""
 
-    def __init__(self, config: Config, shapes: Mapping[str, Shape]) -> None:
-        self._shapes = shapes
+    def __init__(self, config: Config, shapes: Mapping[str, Shape], identities: Identities) -> None:
+        self._shapes, self._identities = shapes, identities
         self._last = Mirror(config.kafka, partial(_LastReadings, config))
         self.mirrors: list[Mirror[Any]] = [self._last]
 
     async def page(self, feed: str, listing: DeviceListing) -> Page[Shown]:
         place = _placer(listing.sort, self.shape(feed))
         last = await self._last.read()
-        order: Order = last.keys[feed]
-        stored = last.of_feed(feed)
+        id_ = self._identities.id_of("feed", feed)
+        order: Order = last.keys[id_]
+        stored = last.of_feed(id_)
         if listing.sort != "key" or listing.flag:
             name = feed, listing.sort, listing.flag
             scan = await last.scans.of(name, order, _flagged(stored, listing.flag), place)
             order, stored = scan.order, scan.records.get
-        return page_of(order.containing(listing.q), listing, lambda key: _show(stored(key) or b""))
+        return page_of(
+            order.containing(listing.q), listing, lambda key: self._show(stored(key) or b"")
+        )
 
     async def one(self, feed: str, key: str) -> Shown:
         self.shape(feed)
-        if (stored := (await self._last.read()).of_feed(feed)(key)) is None:
+        id_ = self._identities.id_of("feed", feed)
+        if (stored := (await self._last.read()).of_feed(id_)(key)) is None:
             raise NotFound(f"the feed {feed!r} has no device {key!r}")
-        return _show(stored)
+        return self._show(stored)
 
     async def map(self, feed: str, query: MapQuery) -> MapView:
         if not (fields := position_fields(self.shape(feed))):
@@ -143,7 +148,8 @@ class Devices:
             data = narrow(reading).data
             return position_of(data.field_0, data.field_1, key)
 
-        scan = await last.scans.of(feed, last.keys[feed], last.of_feed(feed), position)
+        id_ = self._identities.id_of("feed", feed)
+        scan = await last.scans.of(feed, last.keys[id_], last.of_feed(id_), position)
         maps: dict[Hashable, MapView] = scan.derived
         if query not in maps:
             if len(maps) == _MAPS_KEPT:
@@ -156,9 +162,8 @@ class Devices:
             raise NotFound(f"there is no feed {feed!r}; {suggest(feed, self._shapes)}")
         return self._shapes[feed]
 
-
-def _show(stored: bytes) -> Shown:
-    return show_reading(READING.decode(stored))
+    def _show(self, stored: bytes) -> Shown:
+        return show_reading(self._identities.reading(READING.decode(stored)))
 
 
 def _flagged(stored: Callable[[str], bytes | None], flag: str) -> Callable[[str], bytes | None]:

@@ -23,14 +23,26 @@ class Fleet:
     """All the views of one project. It costs nothing until a view is asked for."""
 
     def __init__(self, project: Project) -> None:
-        self.config = config = project.config
+        self.config = project.config
         self._project = project
-        self.alerts = AlertsView(config)
-        self.windows = WindowsView(config, project.rules)
-        self.devices = Devices(config, project.feeds.shapes)
-        self.health = StatusView(config)
         self.explainer = Explainer(project)
-        self._history = HistoryPages(config)
+        self._history = HistoryPages(project.config)
+        self._open_views()
+
+    def _open_views(self) -> None:
+        config, project = self.config, self._project
+        self._identities = identities = project.rules.identities
+        self.alerts = AlertsView(config, identities)
+        self.windows = WindowsView(config, project.rules)
+        self.devices = Devices(config, project.feeds.shapes, identities)
+        self.health = StatusView(config, identities)
+
+    async def follow_identities(self) -> None:
+        """A worker serves its pages before it has learnt what was renamed."""
+        if self._identities != self._project.rules.identities:
+            outdated = self.mirrors
+            self._open_views()
+            await asyncio.gather(*(mirror.close() for mirror in outdated))
 
     @property
     def mirrors(self) -> list[Mirror[Any]]:
@@ -49,7 +61,7 @@ class Fleet:
 
     async def readings(self, feed: str, key: str, span: TimeRange, now: int) -> Page[Shown]:
         self.devices.shape(feed)
-        topic, pick = Topics(self.config).readings, readings_of([feed], key, None)
+        topic, pick = Topics(self.config).readings, readings_of([feed], key, None, self._identities)
         return await self._history.page(topic, key, span, now, lambda p: map(show_reading, pick(p)))
 
     async def samples(self, rule: str, key: str, span: TimeRange, now: int) -> Page[Sample]:

@@ -16,6 +16,7 @@ from clients.kafka.layout import offsets_at
 from clients.kafka.reader import Expired, Reader
 from models.blocks import Block
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.layout import Era, Partitioning
 from models.packs import Pack
@@ -166,13 +167,13 @@ class HistoryPages:
 
 
 def readings_of(
-    feeds: Collection[str], key: str, group: str | None
+    feeds: Collection[str], key: str, group: str | None, identities: Identities
 ) -> Callable[[bytes], list[Reading]]:
     """A `pick` for NAME.readings. It decodes only the packs whose bytes spell out the key."""
 
     def pick(stored: bytes) -> list[Reading]:
         try:
-            pack = PACK.decode(stored) if PACK.spells(stored, key) else Pack()
+            pack = identities.pack(PACK.decode(stored)) if PACK.spells(stored, key) else Pack()
         except ValueError:
             return []
         wanted = Pack(

@@ -1,7 +1,7 @@
 """Open and recent alerts, indexed as they arrive, since every page of the dashboard lists some."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -14,6 +14,7 @@ from agents.runtime.placement import placement
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.topics import Topics
 
@@ -36,6 +37,10 @@ class Head(Struct, gc=False):
     stored: bytes = b""
     written: int = 0
     partition: int = 0
+
+    def shown(self) -> dict[str, Any]:
+        """The whole alert, under its rule's name of today."""
+        return msgspec.json.decode(self.stored, type=dict[str, Any]) | {"rule": self.rule}
 
     def label(self, name: str) -> str:
         value = self.labels.get(name) if self.labels else None
@@ -80,7 +85,8 @@ class Shelf:
 class Incidents(Copy):
     """An index of the open alerts, and of the newest records of NAME.alerts."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, identities: Identities) -> None:
+        self._renamed = identities.renamed["rule"]
         topics = Topics(config)
         super().__init__(topics.alerts, topics.open_alerts)
         self.firing, self.past = Shelf("time", "severity"), Shelf("time")
@@ -116,13 +122,13 @@ class Incidents(Copy):
             with suppress(ValueError):
                 alert_id = (record.key or b"").decode()
                 if record.value:
-                    self._open[alert_id] = _head(record)
+                    self._open[alert_id] = _head(record, self._renamed)
                 else:
                     self._open.pop(alert_id, None)
                 self._shelve(alert_id)
 
     def _add(self, partition: int, record: KafkaRecord) -> Head:
-        head = _head(record)
+        head = _head(record, self._renamed)
         history = self.histories.setdefault(head.id, [])
         head.partition = partition
         if history:
@@ -157,9 +163,10 @@ class Incidents(Copy):
             (self.firing if head.state == "firing" else self.past).add(head)
 
 
-def _head(record: KafkaRecord) -> Head:
+def _head(record: KafkaRecord, renamed: Mapping[str, str]) -> Head:
     head = _decode_head(stored := record.value or b"")
     head.stored, head.written, head.labels = stored, record.timestamp, head.labels or None
+    head.rule = renamed.get(head.rule, head.rule)
     return head
 
 

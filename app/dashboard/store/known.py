@@ -10,6 +10,7 @@ from aiokafka import TopicPartition
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.mirror import Mirror
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.topics import Topic, Topics, device_key
 from rules.pieces import owner
@@ -37,14 +38,15 @@ class _Keys(Copy):
 class KnownKeys:
     """Lists the keys that have a last reading, or state in some rule."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, identities: Identities) -> None:
+        self._identities = identities
         topics = Topics(config).devices, Topics(config).rule_state
         self.mirrors: list[Mirror[Any]] = [Mirror(config.kafka, partial(_Keys, t)) for t in topics]
 
     async def of(self, feed: str | None) -> set[str]:
         """Its devices, and the keys that only rules hold: those of `by` and `expect`."""
         readings, pieces = [(await mirror.read()).present for mirror in self.mirrors]
-        prefix = device_key(feed, "") if feed else b""
+        prefix = device_key(self._identities.id_of("feed", feed), "") if feed else b""
         devices = {stored: stored.partition(b"/")[2].decode() for stored in readings}
         in_rules = {owner(stored.removeprefix(RULES_TABLE)) for stored in pieces}
         in_feed = {key for stored, key in devices.items() if stored.startswith(prefix)}

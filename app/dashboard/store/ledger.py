@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from models.identities import Identities
 from models.raw import EdgeCounts
 from models.status import EpochLedger, FeedLedger
 
@@ -49,9 +50,10 @@ def later(a: EdgeCounts, b: EdgeCounts) -> EdgeCounts:
 
 
 def message_ledgers(
-    read: Iterable[EpochLedger], unread: Reports
+    read: Iterable[EpochLedger], unread: Reports, identities: Identities | None = None
 ) -> dict[str, dict[str, MessageLedger]]:
     """By edge and source. `unread` is what edges said in shipments that no worker has read yet."""
+    current = (identities or Identities()).current
     epochs = {(ledger.edge, ledger.epoch): ledger for ledger in read}
     closed = {(ledger.edge, number) for ledger in epochs.values() for number in ledger.sequences}
     unread = {epoch: counts for epoch, counts in unread.items() if epoch not in closed}
@@ -62,7 +64,8 @@ def message_ledgers(
         for source in sorted({*epoch.reported, *newer, *epoch.taken, *epoch.dead}):
             none = EdgeCounts()
             counts = later(epoch.reported.get(source, none), newer.get(source, none))
-            _add(totals[edge].setdefault(source, MessageLedger()), counts, epoch, source)
+            name = current("source", epoch.names.get(source, source))
+            _add(totals[edge].setdefault(name, MessageLedger()), counts, epoch, source)
     return dict(totals)
 
 

@@ -16,6 +16,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from aiokafka import TopicPartition
 
 from agents.runtime.turns import Turn
+from app.changes.deployments import read_identities
 from app.dashboard.store.copies import NEVER, Copy
 from app.dashboard.store.requests import Loading, NotReady, current_request, is_busy
 from clients.kafka import OUTAGE
@@ -24,6 +25,7 @@ from clients.kafka.records import Fetched
 from models.config import Config
 from models.config.system import Kafka
 from models.faults import UserError
+from models.identities import Identities
 
 log = logging.getLogger(__name__)
 
@@ -225,9 +227,9 @@ V = TypeVar("V", bound=View)
 
 
 @asynccontextmanager
-async def reading(make: Callable[[Config], V], config: Config) -> AsyncIterator[V]:
+async def reading(make: Callable[[Config, Identities], V], config: Config) -> AsyncIterator[V]:
     """A view for a command."""
-    view = make(config)
+    view = make(config, await read_identities(config))
     try:
         yield view
     finally:

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import msgspec
@@ -72,7 +72,8 @@ class RuleRows:
 
     def rows(self, held: KeyWindows, state: State) -> list[Shown]:
         """Newest first, each in its last revision."""
-        rows = {row["id"]: row | {"open": False} for row in map(msgspec.json.decode, held.sent)}
+        closed = {"rule": self._plan.name, "open": False}
+        rows = {row["id"]: row | closed for row in map(msgspec.json.decode, held.sent)}
         if held.piece and (key_state := state_in(held.piece, self._state_name)):
             for row in open_rows(self._plan, key_state):
                 if row.id not in rows or rows[row.id]["revision"] < row.revision:
@@ -111,6 +112,7 @@ class Rows(LatestPieces):
         super().__init__(topics.rule_state, topics.windows)
         self.of_rule = {name: RuleRows(rules.plans[name], self.values) for name in rules.windowed}
         self.scans = Scans(self)
+        self._current = partial(rules.identities.current, "rule")
         self._prefixes = tuple({rows.prefix for rows in self.of_rule.values()})
         self._sent_topic = topics.windows.name
         self._sent = Tail(topics.windows, RECENT_RECORDS, self._add, self._drop)
@@ -139,7 +141,7 @@ class Rows(LatestPieces):
 
     def _add(self, _: int, record: KafkaRecord) -> bytes:
         label = _decode_label(stored := record.value or b"")
-        if (rows := self.of_rule.get(label.rule)) is None:
+        if (rows := self.of_rule.get(self._current(label.rule))) is None:
             raise ValueError("not a rule in this config")
         if not (sent := rows.sent.get(label.key)):
             rows.sent[label.key] = [stored]
@@ -152,7 +154,7 @@ class Rows(LatestPieces):
 
     def _drop(self, stored: bytes) -> None:
         label = _decode_label(stored)
-        rows = self.of_rule[label.rule]
+        rows = self.of_rule[self._current(label.rule)]
         (sent := rows.sent[label.key]).remove(stored)
         if not sent:
             del rows.sent[label.key]

@@ -23,6 +23,7 @@ from app.dashboard.store.unread import Report, Unread
 from app.dashboard.store.workers import TaskId, Workers
 from clients.kafka.reader import Offsets
 from models.config import Config
+from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.outputs import Alert, public
 from models.problems import STAGE_STUCK, combined
@@ -143,8 +144,8 @@ class _Incidents(LatestValues):
 class StatusView:
     """Builds the `Status` from mirrors of the workers' reports and the stages' state."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, identities: Identities) -> None:
+        self._config, self.identities = config, identities
         self.workers = Mirror(config.kafka, partial(Workers, config))
         self._routes = routes = Mirror(config.kafka, partial(_Routes, config))
         self._unread = Mirror(config.kafka, lambda: Unread(config, lambda: routes.copy.routed))
@@ -207,6 +208,7 @@ class StatusView:
         ledgers = message_ledgers(
             (ledger for of_edge in epochs.values() for ledger in of_edge),
             {epoch: report.counts for epoch, report in unread.items()},
+            self.identities,
         )
         silent_before = now - self._config.edge.silent_after
         return [

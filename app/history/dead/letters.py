@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from app.changes.deployments import read_identities
 from app.history.dead.reasons import pattern_of
 from app.history.extents import Extent
 from app.history.streams import note_foreign, records
@@ -12,6 +13,7 @@ from app.output.progress import Progress
 from clients.kafka.reader import Offsets, open_reader
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE
+from models.identities import Identities
 from models.outputs import Dead, from_json, public
 from models.redriven import REDRIVEN_TABLE, read_piece
 from models.times import format_time
@@ -98,12 +100,15 @@ class Redriven:
     def __init__(self, config: Config, sinks: Collection[str] | None = None) -> None:
         self.times: dict[str, int] = {}  # By id.
         self.sinks = config.sinks.keys() if sinks is None else sinks
+        self.identities = Identities()
         self._config = config
         self._reached: Offsets = {}
 
     async def catch_up(self) -> "Redriven":
-        topics = Topics(self._config)
-        states = [topics.table(f"sink-{sink}-state").name for sink in self.sinks]
+        if not self._reached:
+            self.identities = await read_identities(self._config)
+        topics, id_of = Topics(self._config), self.identities.id_of
+        states = [topics.sink_state(id_of("sink", sink)).name for sink in self.sinks]
         async with open_reader(self._config.kafka) as reader:
             partitions = await reader.partitions(topics.route_state.name, *states)
             starts = await reader.starts(partitions) | self._reached
@@ -127,6 +132,7 @@ async def letters(
                 if not (dead := _dead(record.value or b"")):
                     note_foreign(tp, progress)
                     continue
+                dead = redriven.identities.output(dead)
                 is_gone = (sink := sink_of(dead)) is not None and sink not in redriven.sinks
                 letter = Letter(dead, record.timestamp, redriven.times.get(dead.id), is_gone)
                 if choice.takes(letter):

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from app.history.extents import Extent
@@ -15,6 +15,7 @@ from feeds.router import ONLY_FEED
 from models.columns import Column, Columns, Rows, mapped, picked, rows_where, values_of
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE, origin_in
+from models.identities import Identities
 from models.outputs import Dead
 from models.packs import Pack
 from models.shapes import Shape
@@ -48,6 +49,7 @@ class Selection:
     sources: Collection[str] = ()
     edges: Collection[str] = ()
     keys: Collection[str] = ()
+    identities: Identities = field(default_factory=Identities)
 
     def rows(self, meta: Columns, config: Config) -> Rows:
         """Those that came from its sources and through its edges, now or before an export."""
@@ -106,7 +108,7 @@ async def readings(
     async with aclosing(packs(config.kafka, extent, progress)) as stored:
         async for record in stored:
             pack = Pack()
-            for block in record.items.of_feeds().blocks:
+            for block in selection.identities.pack(record.items).of_feeds().blocks:
                 if block.feed not in selection.feeds:
                     if block.feed != SYSTEM and block.feed not in config.feeds:
                         progress.note(f"{block.feed!r} is no longer a feed, so it is left out")
@@ -135,7 +137,9 @@ async def messages(
             rows = [row for row in rows if row not in left_out]
         return every if len(rows) == len(every) else Messages.of(picked(gathered, rows))
 
-    async with aclosing(RawHistory(config, progress).entries(extent)) as entries:
+    async with aclosing(
+        RawHistory(config, progress, selection.identities).entries(extent)
+    ) as entries:
         async for entry in entries:
             if isinstance(entry, Dead) and entry.source in (selection.sources or [entry.source]):
                 progress.note("messages that an edge refused are left out; `dead` lists them")

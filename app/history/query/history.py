@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from agents.sinks.columns import ReadingColumns
+from app.changes.edit import Edit
 from app.cli.running import run
 from app.history.dead.letters import Choice, Redriven, letters
 from app.history.export.records import ENVELOPE_SHAPE, Selection, envelopes_of, messages
@@ -26,6 +27,7 @@ from clients.parquet import Columns, ParquetWriter, transposed
 from feeds.widening import lenient
 from models.blocks import Block
 from models.faults import UserError
+from models.identities import Identities
 from models.ordered import OrderedBlocks
 from models.shapes import Shape
 from models.system_feed import SYSTEM
@@ -44,6 +46,7 @@ class HistoryTables:
         self._project, self._config = project, project.config
         self._topics = Topics(project.config)
         self._span = span
+        self._edit: Edit | None = None
         self._meta = ENVELOPE_SHAPE if with_meta else None
 
     def tables(self) -> dict[str, QueryTable]:
@@ -98,6 +101,10 @@ class HistoryTables:
         read = partial(self._outputs, topics.windows, shape, rule=rule, change=shapes.flat_row)
         return _table("a window rule's rows", shape, read, shapes.latest)
 
+    async def _identities(self) -> Identities:
+        self._edit = self._edit or await Edit.of(self._project)
+        return self._edit.identities
+
     async def _extent(self, topic: Topic, progress: Progress) -> Extent:
         return await locate(self._config, [topic.name], self._span, progress)
 
@@ -108,9 +115,10 @@ class HistoryTables:
         progress: Progress,
     ) -> Batches:
         config, extent = self._config, await self._extent(self._topics.readings, progress)
+        identities = await self._identities()
         async with aclosing(packs(config.kafka, extent, progress)) as stored:
             async for pack in stored:
-                found = OrderedBlocks([pack.items.of_feeds(feeds)])
+                found = OrderedBlocks([identities.pack(pack.items).of_feeds(feeds)])
                 progress.count += len(found)
                 yield columns(found, lambda block: envelopes_of(block.meta, config))
 
@@ -123,10 +131,13 @@ class HistoryTables:
         change: Callable[[Shown], Shown] = lambda shown: shown,
     ) -> Batches:
         extent, typed = await self._extent(topic, progress), lenient(shape)
-        holding = msgspec.json.encode(rule) if rule else b""
+        identities = await self._identities()
+        has_one_name = rule and identities.names_of("rule", rule) == [rule]
+        holding = msgspec.json.encode(rule) if has_one_name else b""
         async with aclosing(outputs(self._config.kafka, extent, progress, holding=holding)) as each:
             async for batch in each:
-                chosen = (it.shown for it in batch if rule in (None, it.shown.get("rule")))
+                named = (identities.shown(it.shown) for it in batch)
+                chosen = (shown for shown in named if rule in (None, shown.get("rule")))
                 yield transposed([typed(change(shown)) for shown in chosen], shape)
 
     async def _incident_alerts(self, incidents: IncidentRows, progress: Progress) -> Batches:
@@ -140,7 +151,8 @@ class HistoryTables:
         if self._span == Range():  # One may have been firing for longer than Kafka keeps alerts.
             async with open_reader(self._config.kafka) as reader:
                 firing = await reader.table(self._topics.open_alerts.name)
-            rows = map(change, map(msgspec.json.decode, firing.values()))
+            alerts = map(msgspec.json.decode, firing.values())
+            rows = map(change, map((await self._identities()).shown, alerts))
             yield transposed(list(map(lenient(shape), rows)), shape)
 
     async def _dead(self, progress: Progress) -> Batches:
@@ -155,7 +167,8 @@ class HistoryTables:
     async def _messages(self, progress: Progress) -> Batches:
         config = self._config
         extent = await locate(config, raw_topics(config), self._span, progress)
-        async with aclosing(messages(config, extent, Selection({}), progress)) as batches:
+        every = Selection({}, identities=await self._identities())
+        async with aclosing(messages(config, extent, every, progress)) as batches:
             async for batch in batches:
                 yield envelopes_of(batch.meta, config) | {"payload": batch.payloads}
 
