@@ -29,7 +29,7 @@ async def withdraw_actions(config: Config, action_ids: Iterable[str]) -> int:
 
 
 async def read_actions(config: Config, identities: Identities | None = None) -> Actions:
-    actions = Actions(identities and identities.renamed["rule"])
+    actions = Actions((identities or Identities()).renamed["rule"])
     async with open_reader(config.kafka) as reader:
         for key, value in (await reader.table(Topics(config).actions.name)).items():
             apply_record(actions, key, value)
@@ -41,7 +41,7 @@ async def follow_actions(
     config: Config, identities: Identities | None = None
 ) -> AsyncIterator[Actions]:
     """Gives them once all are read, and keeps them up to date, through outages too."""
-    actions, caught_up = Actions(identities and identities.renamed["rule"]), asyncio.Event()
+    actions, caught_up = Actions((identities or Identities()).renamed["rule"]), asyncio.Event()
 
     def take(records: list[KafkaRecord]) -> None:
         for record in records:

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from edge.heartbeats import HeartbeatSender
 from edge.line import SourcePort
 from edge.problems import OwnProblems
-from edge.renames import by_last_name
+from edge.renames import KnownSource, by_last_name
 from edge.store import Store
 from edge.uplink import Uplink
 from edge.web import HttpRequest, HttpResponse, serving
@@ -41,6 +41,7 @@ class Monitored(Protocol):
     heartbeats: HeartbeatSender
     problems: OwnProblems
     lines: dict[str, SourcePort]
+    known: list[KnownSource]
 
 
 async def serve(service: Monitored, address: Address) -> None:

@@ -103,7 +103,7 @@ class Service:
 
     def _edit_problems(self, document: Document, content: bytes) -> list[Problem]:
         cursors = {self._running[name].id: it.cursors for name, it in self.lines.items()}
-        holding = {id_: {} for id_, it in (self.store.spool.cursors | cursors).items() if it}
+        holding = {id_: it for id_, it in (self.store.spool.cursors | cursors).items() if it}
         return edit_problems(document, content, self.config.edge.name, self.known, holding)
 
     async def run(self, stop: asyncio.Event) -> None:

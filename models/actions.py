@@ -84,7 +84,7 @@ class Actions:
 
     def apply(self, action_id: str, action: Action | None) -> None:
         """Take one record of the topic. None withdraws the action with that id."""
-        if isinstance(action, Mute) and action.rule in self._renamed:
+        if isinstance(action, Mute) and action.rule and action.rule in self._renamed:
             action = msgspec.structs.replace(action, rule=self._renamed[action.rule])
             self._ids_today[action_id] = action.id
         action_id = self._ids_today.get(action_id, action_id)

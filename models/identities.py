@@ -16,7 +16,7 @@ from models.config import Config
 from models.history import KINDS, Kind, Part, Parts
 from models.outputs import Alert, Dead, Late, WindowRow
 from models.packs import Pack
-from models.problems import Problem
+from models.problems import BUILT_IN_RULES, Problem
 from models.readings import Beat, Reading, Retire
 
 Output = TypeVar("Output", bound=Alert | WindowRow | Late | Dead)
@@ -39,7 +39,7 @@ class Identities:
             for kind in KINDS
         }
         self._renames_packs = any(self.renamed[kind] for kind in ("source", "feed", "rule"))
-        self._ids = {
+        self._ids: dict[tuple[Kind, str], str] = {
             (kind, name): part.id
             for kind in KINDS
             for name, part in self.parts.of(kind).items()
@@ -91,6 +91,10 @@ class Identities:
             if sink != output.source:
                 return replace(output, feed=feed, source=f"sink:{self.current('sink', sink)}")
             return replace(output, feed=feed, source=self.current("source", output.source))
+        if isinstance(output, Alert) and output.rule in BUILT_IN_RULES:
+            named = (kind for kind in KINDS if kind in output.labels)
+            today = {kind: self.current(kind, output.labels[kind]) for kind in named}
+            return replace(output, labels=output.labels | today)
         rule = self.renamed["rule"].get(output.rule)
         return replace(output, rule=rule) if rule else output
 

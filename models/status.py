@@ -33,7 +33,7 @@ class EpochLedger(Struct, tag="epoch"):
     guessed: bool = False  # Its clock was impossible, and `clock_error` is a guess.
     reopened: bool = False  # It was heard again after its counts had gone into the sum.
     sequences: dict[int, int] = {}  # In the sum: each epoch's `next_sequence`, oldest first.
-    # Its counts go by the edge's names for its sources. These are the workers', where they differed.
+    # Its counts go by the edge's names for its sources. These are the workers', if they differ.
     names: dict[str, str] = {}
 
 

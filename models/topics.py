@@ -80,9 +80,10 @@ class Topics:
 
     def feed(self, name: str) -> Topic | None:
         topic = self._config.feeds[name].topic
-        return (
-            self.public(topic or f"{self._config.name}.feed.{name}") if topic is not False else None
-        )
+        return self.public(topic or self.default_for_feed(name)) if topic is not False else None
+
+    def default_for_feed(self, name: str) -> str:
+        return f"{self._config.name}.feed.{name}"
 
     def feeds_named_by_us(self) -> list[Topic]:
         unnamed = (name for name, feed in self._config.feeds.items() if not feed.topic)

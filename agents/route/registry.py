@@ -1,10 +1,12 @@
 """Registers the feeds' schemas, with a real registry or the built-in one, and fetches others."""
 
 import asyncio
+import json
 import textwrap
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from clients.kafka import OUTAGE, connected, ensure_topics, new_producer
 from clients.retries import Backoff, Trouble
@@ -25,12 +27,7 @@ TIMEOUT_S = 10
 
 async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
     """The writer of each feed that has a topic. Waits for as long as the registry is away."""
-    topics = Topics(config)
-    wanted = {
-        feed: (f"{topic.name}-value", feed_schema(config, feed, feedset.shapes[feed]))
-        for feed in config.feeds
-        if (topic := topics.feed(feed))
-    }
+    wanted = _wanted(config, feedset)
     ids = await _register(config, wanted) if wanted else {}
     return {
         feed: record_writer(
@@ -38,6 +35,55 @@ async def register_feeds(config: Config, feedset: FeedSet) -> dict[str, Writer]:
         )
         for feed, (_, schema) in wanted.items()
     }
+
+
+async def refused_schemas(config: Config, feedset: FeedSet) -> dict[str, str]:
+    """By feed, why its schema would not be registered. Nothing is changed.
+
+    Raises ConnectionError if an outside registry does not say.
+    """
+    wanted = _wanted(config, feedset)
+    if config.registry.url:
+        found = {feed: await _ask(config.registry, feed, *it) for feed, it in wanted.items()}
+    else:
+        known = await read_schemas(config)
+        found = {feed: _clash(feed, StoredSchema.of(*it), known) for feed, it in wanted.items()}
+    return {feed: str(error) for feed, error in found.items() if error}
+
+
+def _wanted(config: Config, feedset: FeedSet) -> _Wanted:
+    topics, first_name = Topics(config), partial(feedset.identities.first_name, "feed")
+    return {
+        feed: (f"{topic.name}-value", feed_schema(config, feed, shape, first_name(feed)))
+        for feed, shape in feedset.shapes.items()
+        if feed in config.feeds and (topic := topics.feed(feed))
+    }
+
+
+def _clash(feed: str, schema: StoredSchema, known: list[StoredSchema]) -> UserError | None:
+    if all(other.id != schema.id or other.text == schema.text for other in known):
+        return None
+    return UserError(
+        f"the schema of the feed {feed!r} has the same fingerprint as another, by chance; "
+        "put its fields in another order"
+    )
+
+
+async def _ask(registry: Registry, feed: str, subject: str, schema: Any) -> Exception | None:
+    """A schema that the subject has had is taken again, whatever its latest is."""
+    body, subject_path = {"schema": json.dumps(schema)}, f"subjects/{quote(subject, safe='')}"
+    if (await _request(registry, "POST", subject_path, body))[0] == 200:
+        return None
+    path = f"compatibility/{subject_path}/versions/latest?verbose=true"
+    status, answer, where = await _request(registry, "POST", path, body)
+    if status == 404 or (status == 200 and answer.get("is_compatible")):
+        return None
+    if status == 200:
+        status, answer = 409, {"message": "; ".join(map(str, answer.get("messages") or ()))}
+    refusal = _refusal(status, answer, where, feed, subject)
+    if status not in (409, 422):  # The user may have the right to register, and not to ask.
+        raise ConnectionError(str(refusal))
+    return refusal
 
 
 async def _register(config: Config, wanted: _Wanted) -> dict[str, int]:
@@ -58,11 +104,8 @@ async def _register_built_in(config: Config, wanted: _Wanted) -> dict[str, int]:
     known = await read_schemas(config)
     ours = {feed: StoredSchema.of(subject, schema) for feed, (subject, schema) in wanted.items()}
     for feed, schema in ours.items():
-        if any(other.id == schema.id and other.text != schema.text for other in known):
-            raise UserError(
-                f"the schema of the feed {feed!r} has the same fingerprint as another, by chance; "
-                "put its fields in another order"
-            )
+        if clash := _clash(feed, schema, known):
+            raise clash
     # Written once, since a subject's versions are numbered by their order in the topic.
     if new := [schema for schema in ours.values() if schema not in known]:
         async with connected(new_producer(config.kafka), config.kafka) as producer:
@@ -96,22 +139,34 @@ async def _register_outside(registry: Registry, wanted: _Wanted) -> dict[str, in
 
 async def fetch_schema(registry: Registry, schema_id: int) -> str | None:
     """None if the registry has no such schema. Raises ConnectionError if it does not say."""
+    status, answer, where = await _request(registry, "GET", f"schemas/ids/{schema_id}")
+    if status in (400, 404, 422):
+        return None
+    if status != 200:
+        raise ConnectionError(f"the registry at {where} answers {status}")
+    if "schema" not in answer:
+        raise ConnectionError(f"{where} does not answer as a schema registry does")
+    return str(answer["schema"])
+
+
+async def _request(
+    registry: Registry, method: str, path: str, body: object = None
+) -> tuple[int, dict[str, Any], str]:
+    """The status, the answer, and the registry's address. Raises ConnectionError."""
     import httpx
 
     client, where = _client(registry)
     settings = client.client_kwargs | {"event_hooks": {}, "timeout": TIMEOUT_S}
     try:
         async with httpx.AsyncClient(**settings) as session:
-            response = await session.get(f"{where}/schemas/ids/{schema_id}")
-        if response.status_code in (400, 404, 422):
-            return None
-        if response.status_code != 200:
-            raise ConnectionError(f"the registry at {where} answers {response.status_code}")
-        return str(response.json()["schema"])
+            response = await session.request(method, f"{where}/{path}", json=body)
+        return response.status_code, dict(response.json()), where
     except httpx.HTTPError as error:
         cause = str(error) or type(error).__name__
         raise ConnectionError(f"cannot reach the registry at {where}: {cause}") from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, TypeError):
+        if response.status_code != 200:
+            return response.status_code, {}, where
         raise ConnectionError(f"{where} does not answer as a schema registry does") from None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NoReturn, TypeVar
 
 import faust
@@ -145,6 +146,14 @@ class App(faust.App):
         if name not in self.shared.destinations:
             self.want(name, partitions=partitions)
             await self._make_topics()
+
+    async def make_topic(self, topic: topics.Topic) -> None:
+        """One that could not be named before the work began. It waits for Kafka if it must."""
+        self.wanted_topics[topic.name], backoff = topic, Backoff()
+        while True:
+            with suppress(*OUTAGE):
+                return await self.shared.destinations.add(self.shared.config.kafka, [topic])
+            await backoff.wait()
 
     def connect_agents(self) -> None:
         """Call it once every agent is defined."""

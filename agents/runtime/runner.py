@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
 from aiokafka import TopicPartition
@@ -48,6 +48,7 @@ class TaskHost(Protocol):
     since: int | None
     worker_started: int
     input_kinds: dict[str, InputKind]
+    after_restoring: list[Callable[[Task, Reader], Awaitable[None]]]
 
     @property
     def failures(self) -> Mapping[int | None, Failures]: ...
@@ -161,6 +162,8 @@ class TaskRunner:
         self._opened = task
         async with open_reader(self._stage.config.kafka) as reader:
             await task.restore(reader)
+            for step in self._stage.after_restoring:
+                await step(task, reader)
             positions = Positions(task, reader, self._stage.name)
             ends = await positions.find(self.inputs, self._stage.since)
             self._inputs = [await self._new_input(task, tp, positions) for tp in self.inputs]

@@ -27,7 +27,7 @@ from clients.cancelling import cancel
 from clients.kafka import OUTAGE, connected
 from clients.kafka.fetcher import Fetcher
 from clients.kafka.outbox import Destinations
-from clients.kafka.reader import Offsets, open_reader
+from clients.kafka.reader import Offsets, Reader, open_reader
 from clients.retries import Backoff
 from models.config import Config
 from models.faults import UserError
@@ -109,6 +109,8 @@ class Stage:
         self.is_first = False  # Messages enter by it, so it stops if a partition count is wrong.
         self.keeps_order = False  # Of each key's records, where the key has changed partition.
         self.input_kinds: dict[str, InputKind] = {}  # By topic, where `Input` will not do.
+        # Awaited as a task opens, before it reads. They may set its positions.
+        self.after_restoring: list[Callable[[Task, Reader], Awaitable[None]]] = []
         self.listeners: dict[str, list[Subscriber]] = {}  # By topic.
         self.runners: dict[int, TaskRunner] = {}
         self.problem: str | None = JOINING

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, Mapping
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
@@ -20,12 +21,15 @@ from agents.sinks.refill import SqlDelivery
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
 from agents.sinks.sql import SqlWriter
+from agents.sinks.starting import START_TABLE, SinkStart
 from clients.actions import follow_actions
+from clients.kafka.reader import Reader
 from models.actions import Actions
 from models.config import Config
 from models.config.sinks import FilesSink, NotifySink
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
+from models.identities import Identities
 from models.shapes import Shape
 from rules.schedule import Timetable
 
@@ -54,10 +58,10 @@ class _SharedActions:
         self._first_read = asyncio.Lock()
         self.actions: Actions | None = None
 
-    async def follow(self) -> None:
+    async def follow(self, identities: Identities) -> None:
         async with self._first_read:
             if self.actions is None:
-                following = follow_actions(self._config)
+                following = follow_actions(self._config, identities)
                 self.actions = await self._following.enter_async_context(following)
 
 
@@ -95,20 +99,39 @@ class _SinkStage:
 
     def add(self) -> None:
         app, name = self._app, self._name
-        channel = app.stage(
-            name, self._intake.topics, start="latest" if self._pager else "earliest"
-        )
-        app.stages[name].may_wait = True
-        app.stages[name].keeps_order = not isinstance(self._plan.sink, FilesSink)
+        starts_now = all(self._plan.starts_now(one.kind) for one in self._plan.inputs.each)
+        channel = app.stage(name, self._intake.topics, start="latest" if starts_now else "earliest")
+        stage = app.stages[name]
+        del app.wanted_topics[stage.state.name]  # Until its id is known.
+        stage.may_wait = True
+        stage.keeps_order = not isinstance(self._plan.sink, FilesSink)
+        stage.before_joining.append(self._identify)
+        stage.after_restoring.append(self._begin)
         app.agent(channel, name=name)(self._run)
         app.after_work.append(self._close)
+
+    async def _identify(self) -> None:
+        """Its group, state and table go by its id, which is sure only once the config is stored."""
+        app, identities = self._app, self._app.shared.identities
+        self._plan, self._intake.identities = replace(self._plan, identities=identities), identities
+        if isinstance(self._sink, SqlWriter):
+            self._sink = self._build()
+        stage, id_ = app.stages[self._name], identities.id_of("sink", self._plan.name)
+        stage.group, stage.state = f"{self._config.name}-sink-{id_}", app.own_topics.sink_state(id_)
+        await app.make_topic(stage.state)
+
+    async def _begin(self, task: Task, reader: Reader) -> None:
+        await self._start_of(task).begin(self._plan, self._app.shared, reader)
+
+    def _start_of(self, task: Task) -> SinkStart:
+        return task.share(START_TABLE, lambda _: SinkStart(task, self._intake))
 
     async def _run(self, stream: AsyncIterable[Batch]) -> None:
         async for batch in stream:
             # A task's first, empty batch comes before it counts as started, and must not block.
             if batch.records or batch.task in self._app.tasks() or self._app.shared.is_draining:
                 if self._pager:
-                    await self._actions.follow()
+                    await self._actions.follow(self._plan.identities)
                 delivery = batch.task.local(self._open)
                 if isinstance(delivery, PagerTask) and self._app.shared.is_draining:
                     await delivery.note(batch)
@@ -123,7 +146,7 @@ class _SinkStage:
 
     async def _redrive(self, task: Task, delivery: SinkDelivery | PagerTask) -> None:
         history, topic = self._parts.history, self._parts.redrives_topic
-        async with aclosing(redrive_batches(task, history, topic, self._plan.name)) as batches:
+        async with aclosing(redrive_batches(task, history, topic, self._parts.names)) as batches:
             async for batch in batches:
                 await delivery.take(batch)
 
@@ -147,7 +170,7 @@ class _SinkStage:
         return SinkDelivery(progress, self._parts, self._sink)
 
     def _new_progress(self, task: Task) -> SinkProgress:
-        return SinkProgress(task, self._plan.name, self._app.own_topics)
+        return SinkProgress(task, self._plan.name, self._app.own_topics, self._start_of(task))
 
     def _new_escalations(self, _: Task) -> Escalations:
         section, actions = self._plan.sink, self._actions.actions
@@ -155,7 +178,9 @@ class _SinkStage:
         schedule = Timetable(self._config.schedules[section.during]) if section.during else None
         on_duty = schedule.active if schedule else lambda _: True
         is_probe = self._parts.retrier.is_probe
-        return Escalations(section, on_duty, actions, self._intake.takes, is_probe)
+        return Escalations(
+            section, on_duty, actions, self._intake.takes, is_probe, self._intake.renamed
+        )
 
     def _build(self) -> Sink:
         try:

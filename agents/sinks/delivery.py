@@ -52,6 +52,11 @@ class SinkParts:
     history: SideReader
     redrives_topic: str
 
+    @property
+    def names(self) -> list[str]:
+        """The sink's, and its former ones, under which it may have dead letters."""
+        return self.intake.identities.names_of("sink", self.retrier.name)
+
 
 class SinkDelivery:
     """Writes one task's events to its sink, and moves the offset only past what is done."""
@@ -65,6 +70,7 @@ class SinkDelivery:
 
     async def take(self, batch: Batch) -> None:
         log, backlog = await self._progress.log(batch), self._backlogs[batch.topic]
+        backlog.add(self._untold(batch, log), 0)
         if batch.records:
             events = self._progress.undone(self._events(batch.topic, batch.records, log))
             backlog.add(events, _size(batch.records))
@@ -72,12 +78,20 @@ class SinkDelivery:
         else:
             backlog.end = batch.task.positions[TopicPartition(batch.topic, batch.partition)]
         await self._drain(batch, backlog, log)
+        if not backlog and self._progress.start.is_telling(batch.topic):
+            self._progress.start.note_told()
         self._progress.wait_at(batch.topic, backlog.resume_offset if backlog else None)
         self._progress.release()
 
     def close(self) -> None:
         for backlog in self._backlogs.values():
             self._retrier.forget(backlog.refusals, self._progress.task)
+
+    def _untold(self, batch: Batch, log: str) -> Events:
+        progress = self._progress
+        if not progress.start.is_telling(batch.topic):
+            return Events()
+        return progress.undone(self._parts.intake.wanted(progress.start.take_untold(log)))
 
     async def _drain(self, batch: Batch, backlog: Backlog, log: str) -> None:
         """Deliver until the backlog is empty or has to wait."""
@@ -108,7 +122,7 @@ class SinkDelivery:
     async def _reread(self, batch: Batch, backlog: Backlog, log: str) -> None:
         """Fill the empty backlog from the part of it that is only in Kafka."""
         assert backlog.unread_after is not None
-        history, name = self._parts.history, self._retrier.name
+        history, names = self._parts.history, self._parts.names
         tp, (offset, index) = TopicPartition(batch.topic, batch.partition), backlog.unread_after
         first_needed = max(0, offset + (index >= 0))
         if (gone := min((await history.bounds(tp))[0], backlog.end) - first_needed) > 0:
@@ -117,7 +131,13 @@ class SinkDelivery:
             async for records in chunks:
                 events = self._events(batch.topic, records, log)
                 if dead_ids := backlog.dead_ids:
-                    events = Events.of([it for it in events if letter_id(name, it) not in dead_ids])
+                    events = Events.of(
+                        [
+                            it
+                            for it in events
+                            if dead_ids.isdisjoint(letter_id(n, it) for n in names)
+                        ]
+                    )
                 backlog.add_reread(events, _size(records), records[-1].offset + 1)
                 if backlog.is_full or backlog.unread_after is None:
                     return
@@ -131,7 +151,7 @@ class SinkDelivery:
     def _events(self, topic: str, records: Sequence[KafkaRecord], log: str) -> Events:
         intake = self._parts.intake
         if topic != self._parts.redrives_topic:
-            return intake.wanted(intake.events(topic, records, log))
+            return intake.wanted(self._progress.start.admitted(intake.events(topic, records, log)))
         return Events.of([it for record in records if (it := self._redriven(topic, record, log))])
 
     def _redriven(self, topic: str, record: KafkaRecord, log: str) -> Event | None:
@@ -175,7 +195,8 @@ class FileDelivery(SinkDelivery):
             await self._insist(self._folder.tidy)
             self._tidy_at = time.monotonic() + _TIDY_EVERY_S
         log = await self._progress.log(batch)
-        events = self._progress.undone(self._events(batch.topic, batch.records, log))
+        events = self._untold(batch, log)
+        events += self._progress.undone(self._events(batch.topic, batch.records, log))
         async for run, dead in self._retrier.deliver(self._folder, events, batch.task):
             if self._opened_at is None:
                 self._opened_at, self._oldest_written_s = time.monotonic(), run[0].written / 1000
@@ -186,6 +207,8 @@ class FileDelivery(SinkDelivery):
         if self._is_old(batch.caught_up):
             await self._roll(batch)
         elif self._opened_at is None:
+            if self._progress.start.is_telling(batch.topic):
+                self._progress.start.note_told()
             self._progress.release()
 
     async def finish(self) -> None:

@@ -22,7 +22,7 @@ from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 
 ESCALATIONS_TABLE = "escalations"
-_PREFIX = b"notice/"
+NOTICE_PREFIX = b"notice/"
 
 
 class Notice(Struct):
@@ -51,8 +51,10 @@ class Escalations:
         actions: Actions,
         still_taken: Callable[[Event], bool],
         is_probe: Callable[[Event], bool] = lambda _: False,
+        renamed: Callable[[Event], Event] = lambda event: event,
     ) -> None:
         """A probe is sent even if it is acknowledged or muted."""
+        self._renamed = renamed
         self._is_probe = is_probe
         self._sink = sink
         self._closes = keeps_incidents(sink.url) and sink.resolved
@@ -61,12 +63,15 @@ class Escalations:
         self._still_taken = still_taken
         self._notices: dict[str, Notice] = {}
         self._pending = PendingChanges[str, Notice](
-            lambda id_: _PREFIX + id_.encode(), NOTICE.encode
+            lambda id_: NOTICE_PREFIX + id_.encode(), NOTICE.encode
         )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        stored = (NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(_PREFIX))
+        stored = (
+            NOTICE.decode(piece) for key, piece in pieces.items() if key.startswith(NOTICE_PREFIX)
+        )
         for notice in sorted(stored, key=lambda n: (n.event.written, n.event.offset)):
+            notice.event = self._renamed(notice.event)
             # After a config edit, the end of an alert that the sink no longer takes would not come.
             if self._still_taken(notice.event):
                 self._notices[notice.event.id] = notice
@@ -87,6 +92,15 @@ class Escalations:
             self._keep(Notice(event, due, owed, is_open=True))
         elif wanted and self._on_duty(due):
             self._keep(Notice(event, due, owed=True))
+
+    def resume(self, is_over: Callable[[Event], bool], now: int) -> None:
+        """After a break in the sink's input: end the incidents whose resolutions it has missed."""
+        for notice in [n for n in self._notices.values() if n.is_open and is_over(n.event)]:
+            self._drop(notice)
+            self._close_incidents(notice, now)
+
+    def knows(self, event: Event) -> bool:
+        return event.id in self._notices
 
     def due(self, now: int, caught_up: bool) -> list[Event]:
         """In order of arrival. Short of `caught_up`, a resolution may yet be on its way."""

@@ -49,23 +49,23 @@ class SideReader:
                 advance()
                 yield chunk
 
-    async def dead_ids(self, sink: str) -> set[str]:
-        key, ids = source_of(sink).encode(), set()
+    async def dead_ids(self, names: Sequence[str]) -> set[str]:
+        keys, ids = {source_of(name).encode() for name in names}, set()
         async with open_reader(self._kafka) as reader:
             partitions = await reader.partitions(self._topics.dead.name)
             starts, ends = await reader.starts(partitions), await reader.ends(partitions)
             async for _, chunk in reader.read(starts, ends):
                 advance()
-                for record in (record for record in chunk if record.key == key):
+                for record in (record for record in chunk if record.key in keys):
                     with suppress(ValueError, TypeError):
                         if isinstance(letter := from_json(record.value or b""), Dead):
                             ids.add(letter.id)
         return ids
 
-    def redrive_end(self, sink: str) -> int | None:
-        """The offset past the last request to redrive a letter to this sink."""
+    def redrive_end(self, names: Sequence[str]) -> int:
+        """The offset past the last request to redrive a letter to the sink of these names."""
         self._follow("redrives", Follower(self._kafka, self._topics.redrives, self._take_redrives))
-        return self._redrive_ends.get(sink.encode())
+        return max(self._redrive_ends.get(name.encode(), 0) for name in names)
 
     def accepted_elsewhere(self, sink: str, worker: str) -> float:
         """A time, in seconds, after which another worker had a record accepted by this sink."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
+from agents.sinks.interface import Event
 from models.config import Config
 from models.config.rules import Rule
 from models.config.sinks import ALERTS, BaseSink, NotifySink
+from models.identities import Identities
+from models.outputs import Alert
 from models.shapes import Shape, merged_shape
-
-Kind = Literal["readings", "rows", "alerts"]
+from models.sink_starts import InputId, InputKind
 
 # Of any rule's alerts. Those of one rule have its own types in `values` and `labels`.
 ALERT_SHAPE: Shape = {
@@ -26,7 +27,7 @@ class SinkInput:
     """One entry of a sink's `from`: a feed's readings, a rule's window rows, or alerts."""
 
     name: str
-    kind: Kind
+    kind: InputKind
     shape: Shape
 
 
@@ -53,15 +54,34 @@ def takes_alerts(sink: BaseSink, rule: Rule) -> bool:
     return not rule.window or bool(rule.when and isinstance(sink, NotifySink))
 
 
-def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> SinkInput:
-    if name == ALERTS:
-        return SinkInput(name, "alerts", ALERT_SHAPE)
+def kind_of(name: str, sink: BaseSink, config: Config) -> InputKind:
+    """What the sink takes of one name in its `from`."""
     if (rule := config.rules.get(name)) is None:
-        return SinkInput(name, "readings", shapes[name])
-    if rule.window and takes_alerts(sink, rule):
-        return SinkInput(name, "alerts", ALERT_SHAPE)
+        return "alerts" if name == ALERTS else "readings"
+    return "alerts" if takes_alerts(sink, rule) else "rows"
+
+
+def input_id(name: str, kind: InputKind, identities: Identities) -> InputId:
+    """Of a feed or rule, under any of its names."""
+    return InputId(kind, identities.id_of("feed" if kind == "readings" else "rule", name))
+
+
+def input_of(event: Event, identities: Identities) -> InputId:
+    if event.output is None:
+        return input_id(event.reading.feed, "readings", identities)
+    return input_id(
+        event.output.rule, "alerts" if isinstance(event.output, Alert) else "rows", identities
+    )
+
+
+def _input(name: str, sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> SinkInput:
+    kind, rule = kind_of(name, sink, config), config.rules.get(name)
+    if kind == "readings":
+        return SinkInput(name, kind, shapes[name])
+    if rule is None or (rule.window and kind == "alerts"):
+        return SinkInput(name, kind, ALERT_SHAPE)
     shape = {field: t for field, t in shapes[name].items() if field not in _ENVELOPE_OF_OUTPUTS}
-    if rule.window:
+    if kind == "rows":
         computed = {field: shapes[name][field] for field in rule.compute}
-        return SinkInput(name, "rows", shape | computed)
-    return SinkInput(name, "alerts", shape | ({"steps": "any"} if rule.pattern else {}))
+        return SinkInput(name, kind, shape | computed)
+    return SinkInput(name, kind, shape | ({"steps": "any"} if rule.pattern else {}))

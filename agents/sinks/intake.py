@@ -8,18 +8,21 @@ from itertools import repeat
 from typing import Any, Protocol, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from agents.sinks.events import Events
-from agents.sinks.inputs import Inputs, Kind, SinkInput
+from agents.sinks.inputs import Inputs, SinkInput
 from agents.sinks.interface import Event
 from agents.sinks.letters import EVENT_ID, attribute, meta_of
 from models.blocks import Block
 from models.columns import Column, rows_by_value
 from models.config.sinks import ALERTS
-from models.outputs import Alert, Dead, WindowRow, from_json
+from models.identities import Identities
+from models.outputs import Alert, Dead, Output, WindowRow, from_json
 from models.packs import Pack
 from models.readings import Meta, Reading
 from models.shapes import Type
+from models.sink_starts import InputKind
 from models.stored_packs import PACK
 from models.times import parse_time, to_datetime
 from models.topics import Topics
@@ -41,10 +44,17 @@ class EventReader:
     """Decodes Kafka records into the events that a sink's `from` and `where` select."""
 
     def __init__(
-        self, inputs: Inputs, topics: Topics, where: Callable[[Block], Column] | None
+        self,
+        inputs: Inputs,
+        topics: Topics,
+        where: Callable[[Block], Column] | None,
+        identities: Identities | None = None,
     ) -> None:
+        """Events are given today's names, whichever they were stored under."""
+        self.identities = identities or Identities()
         by_kind = {"readings": topics.readings, "rows": topics.windows, "alerts": topics.alerts}
-        self.topics = sorted({by_kind[one.kind].name for one in inputs.each})
+        self.topic_of = {kind: topic.name for kind, topic in by_kind.items()}
+        self.topics = sorted({self.topic_of[one.kind] for one in inputs.each})
         self._readings_topic = topics.readings.name
         self._inputs = {(one.kind, one.name): one for one in inputs.each}
         self._feeds = {one.name for one in inputs.each if one.kind == "readings"}
@@ -53,30 +63,57 @@ class EventReader:
     def events(self, topic: str, records: Iterable[InputRecord], log: str) -> Events:
         if topic == self._readings_topic:
             packs = (
-                (record.offset, record.timestamp, _indexed(pack).of_feeds(self._feeds))
+                (
+                    record.offset,
+                    record.timestamp,
+                    self.identities.pack(indexed(pack)).of_feeds(self._feeds),
+                )
                 for record in records
                 if (pack := _decoded(PACK.decode, topic, record))
             )
             return Events.stored(log, topic, packs)
         outputs = ((record, _decoded(from_json, topic, record)) for record in records)
-        events = [
-            Event(_as_reading(output, one), output, log, topic, record.offset, 0, record.timestamp)
+        events = (
+            self._event(output, (log, topic, record.offset, 0, record.timestamp))
             for record, output in outputs
-            if isinstance(output, Alert | WindowRow) and (one := self._input_of(output))
-        ]
-        return Events.of(events)
+        )
+        return Events.of(list(filter(None, events)))
+
+    def told(self, alert: Alert, log: str, offset: int, index: int, written: int) -> Event | None:
+        """An open alert, as if it lay there in NAME.alerts."""
+        return self._event(alert, (log, self.topic_of["alerts"], offset, index, written))
+
+    def renamed(self, event: Event) -> Event:
+        """One that a task has stored."""
+        if event.output is None:
+            return replace(event, reading=self.identities.reading(event.reading))
+        today = self._event(event.output, (event.log, event.topic, *event.position, event.written))
+        if today is None:
+            return event
+        return replace(event, reading=today.reading, output=today.output, rule_id=today.rule_id)
+
+    def _event(self, stored: Output | None, place: tuple[str, str, int, int, int]) -> Event | None:
+        if not isinstance(stored, Alert | WindowRow):
+            return None
+        output = self.identities.output(stored)
+        if not (one := self._input_of(output)):
+            return None
+        rule_id = self.identities.id_of("rule", output.rule)
+        event = Event(_as_reading(output, one), output, *place)
+        event.rule_id = None if rule_id == output.rule else rule_id
+        return event
 
     def redriven(self, letter: Dead, topic: str, record: InputRecord, log: str) -> Event | None:
         """The event that a dead letter holds, or None if the sink no longer takes such events."""
         place = log, topic, record.offset, 0, record.timestamp
         with suppress(ValueError, TypeError, KeyError):
             if letter.feed:
-                reading = _letter_reading(letter, self._inputs["readings", letter.feed])
+                feed = self.identities.current("feed", letter.feed)
+                reading = _letter_reading(letter, self._inputs["readings", feed])
                 first_id = attribute(letter, EVENT_ID) or letter.id
                 return Event(reading, None, *place, letter=letter, first_id=first_id)
-            output = from_json(letter.payload)
-            if isinstance(output, Alert | WindowRow) and (one := self._input_of(output)):
-                return Event(_as_reading(output, one), output, *place, letter=letter)
+            if event := self._event(from_json(letter.payload), place):
+                return replace(event, letter=letter)
         return None
 
     def wanted(self, events: Sequence[Event]) -> Events:
@@ -88,7 +125,7 @@ class EventReader:
         return event.reading.feed in self._feeds
 
     def _input_of(self, output: Alert | WindowRow) -> SinkInput | None:
-        kind: Kind = "alerts" if isinstance(output, Alert) else "rows"
+        kind: InputKind = "alerts" if isinstance(output, Alert) else "rows"
         return self._inputs.get((kind, output.rule)) or self._inputs.get((kind, ALERTS))
 
 
@@ -100,7 +137,7 @@ def _decoded(decode: Callable[[bytes], T], topic: str, record: InputRecord) -> T
         return None
 
 
-def _indexed(pack: Pack) -> Pack:
+def indexed(pack: Pack) -> Pack:
     """Give each reading its index among all the pack's items as its place. Ids depend on that."""
     indexes = rows_by_value(list(pack.in_order(repeat, repeat(None))))
     for block in pack.blocks:

@@ -25,6 +25,7 @@ class Event(Struct, gc=False):
     reminder: bool = False
     closing: bool = False  # It closes an incident at a pager, and tells nobody of anything.
     letter: Dead | None = None  # The dead letter from which it was redriven.
+    rule_id: str | None = None  # Of an output's rule, if that is not its name.
     first_id: str | None = None  # The id that a redriven reading had before.
 
     @property

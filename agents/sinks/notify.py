@@ -129,7 +129,7 @@ def notify_writer(url: SecretStr, wording: PageWording) -> NotifyWriter:
 
 def digest_incident(event: Event) -> str:
     """The one incident for all the digests of its rule's firing alerts, in its partition."""
-    return f"digest-{stable_id(event.reading.feed, event.log)}"
+    return f"digest-{stable_id(event.rule_id or event.reading.feed, event.log)}"
 
 
 def _incident_of(events: Sequence[Event], news: Sequence[Event]) -> str:

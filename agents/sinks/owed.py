@@ -3,7 +3,7 @@
 Each such target has a queue of its own, which is stored with the task's offsets.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -70,6 +70,10 @@ class OwedMessages:
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for owed in sorted(map(OWED.decode, pieces.values()), key=lambda owed: owed.number):
             self.targets.setdefault(owed.target, TargetQueue()).messages.append(owed)
+
+    def rename(self, renamed: Callable[[Event], Event]) -> None:
+        for owed in (each for queue in self.targets.values() for each in queue.messages):
+            owed.events = list(map(renamed, owed.events))
 
     def changes(self) -> Changes:
         return self._pending.take()

@@ -103,6 +103,7 @@ class PagerTask:
         self.progress = progress
         self.escalations = escalations
         self.resender = Resender(pager.writer, pager.parts.retrier, progress)
+        self.resender.owed.rename(pager.parts.intake.renamed)
         self._redrives = SinkDelivery(
             progress, pager.parts, _Singly(pager.writer, self.resender.owed)
         )
@@ -129,11 +130,26 @@ class PagerTask:
 
     async def note(self, batch: Batch) -> None:
         """Enter what is owed for it, and send nothing."""
-        intake = self._pager.parts.intake
-        for event in intake.events(batch.topic, batch.records, await self.progress.log(batch)):
+        intake, start = self._pager.parts.intake, self.progress.start
+        log = await self.progress.log(batch)
+        events = self._untold(log) if start.is_telling(batch.topic) else []
+        for event in (*events, *start.admitted(intake.events(batch.topic, batch.records, log))):
             self.escalations.take(event, bool(intake.wanted([event])))
             self._pager.refusals.note_news()
         self._caught_up[batch.topic] = batch.caught_up
+
+    def _untold(self, log: str) -> list[Event]:
+        """A sink that was removed and is back has been told of some already."""
+        start = self.progress.start
+
+        def is_over(event: Event) -> bool:
+            is_open = event.output and event.output.id in (start.open_ids or ())
+            return start.is_told_of(event) and not is_open
+
+        self.escalations.resume(is_over, now_ms())
+        untold = [event for event in start.take_untold(log) if not self.escalations.knows(event)]
+        start.note_told()
+        return untold
 
 
 class _Notifying(Sink):

@@ -9,7 +9,7 @@ from agents.sinks.expressions import OfBlock, Template, condition, sink_scope, t
 from agents.sinks.files.folder import Folder
 from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
-from agents.sinks.inputs import Inputs, inputs_of
+from agents.sinks.inputs import Inputs, SinkInput, input_id, inputs_of
 from agents.sinks.interface import Sink
 from agents.sinks.replaced import Owner
 from agents.sinks.wording import PageWording
@@ -25,7 +25,10 @@ from models.config.sinks import (
 )
 from models.expressions import Scope
 from models.extensions import Extensions
+from models.history import Kind
+from models.identities import Identities
 from models.shapes import Shape
+from models.sink_starts import InputId, InputKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +40,36 @@ class SinkPlan:
     inputs: Inputs
     scope: Scope
     extensions: Extensions
+    identities: Identities
 
     def where(self) -> OfBlock | None:
         return condition(self.sink.where, self.scope) if self.sink.where else None
 
     @property
     def owner(self) -> Owner:
-        return Owner(self.name, {one.name: one.name for one in self.inputs.each})
+        id_of, names_of = self.identities.id_of, self.identities.names_of
+        kinds: dict[str, Kind] = {
+            one.name: "feed" if one.kind == "readings" else "rule" for one in self.inputs.each
+        }
+        ids = {
+            old: id_of(kind, name) for name, kind in kinds.items() for old in names_of(kind, name)
+        }
+        return Owner(id_of("sink", self.name), ids)
+
+    @property
+    def table(self) -> str:
+        """Of a `sql` sink. One that is named after its sink stays through a rename."""
+        return getattr(self.sink, "table", None) or self.identities.first_name("sink", self.name)
+
+    def id_of(self, one: SinkInput) -> InputId:
+        return input_id(one.name, one.kind, self.identities)
+
+    def starts_now(self, kind: InputKind) -> bool:
+        """Whether it leaves out what an input of this kind held before the sink took it."""
+        if self.sink.start:
+            return self.sink.start == "now"
+        is_webhook = isinstance(self.sink, HttpSink) and kind == "alerts"
+        return is_webhook or isinstance(self.sink, MqttSink | NotifySink)
 
     def columns(self, *, flat: bool) -> list[SinkColumn]:
         return columns_of(self.inputs.shape, self.inputs.envelope, flat=flat)
@@ -58,8 +84,8 @@ class SinkPlan:
             case SqlSink():
                 from agents.sinks.sql import SqlWriter
 
-                table = sink.table or self.name
-                return SqlWriter(sink.url, table, self.columns(flat=True), sink.upsert, self.owner)
+                columns = self.columns(flat=True)
+                return SqlWriter(sink.url, self.table, columns, sink.upsert, self.owner)
             case HttpSink():
                 from agents.sinks.http import HttpWriter
 
@@ -99,8 +125,15 @@ class SinkPlan:
 
 
 def plan_sink(
-    name: str, config: Config, shapes: Mapping[str, Shape], extensions: Extensions
+    name: str,
+    config: Config,
+    shapes: Mapping[str, Shape],
+    extensions: Extensions,
+    identities: Identities | None = None,
 ) -> SinkPlan:
     sink = config.sinks[name]
     inputs = inputs_of(sink, config, shapes)
-    return SinkPlan(name, sink, inputs, sink_scope(inputs.shape, extensions.functions), extensions)
+    scope = sink_scope(inputs.shape, extensions.functions)
+    return SinkPlan(
+        name, sink, inputs, scope, extensions, identities or Identities.as_written(config)
+    )

@@ -10,6 +10,7 @@ from agents.runtime.task import Batch, Task
 from agents.sinks.events import Events
 from agents.sinks.interface import Event, Position
 from agents.sinks.letters import is_about_sink, letter_problem
+from agents.sinks.starting import SinkStart
 from models.outputs import Dead
 from models.redriven import REDRIVEN_TABLE, RedrivenIds
 from models.shares import Changes
@@ -44,8 +45,9 @@ BOOKMARK: Codec[Bookmark] = Codec("sink bookmark", Bookmark)
 class SinkProgress:
     """Gathers what a sink's task has written or refused, for its next Kafka commit."""
 
-    def __init__(self, task: Task, sink: str, topics: Topics) -> None:
+    def __init__(self, task: Task, sink: str, topics: Topics, start: SinkStart) -> None:
         self.task = task
+        self.start = start
         self.bookmark = Bookmark(secrets.token_hex(6))
         self.dead_bytes = 0
         self.redriven = task.share(REDRIVEN_TABLE, lambda _: RedrivenIds())
@@ -75,7 +77,7 @@ class SinkProgress:
             bookmark.stored.pop(batch.topic, None)
             bookmark.remade[batch.topic] = bookmark.remade.get(batch.topic, 0) + 1
             self._is_stored = False
-        if batch.records and not self._is_stored:
+        if (batch.records or self.start.is_telling(batch.topic)) and not self._is_stored:
             await self.commit_bookmark()
         return bookmark.log_of(batch.topic)
 
@@ -151,5 +153,7 @@ class SinkProgress:
     def _was_remade(self, batch: Batch) -> bool:
         if not batch.records or not (done := self.bookmark.done.get(batch.topic)):
             return False
-        first, (offset, _, written) = batch.records[0], done
+        first, (offset, index, written) = batch.records[0], done
+        if index < 0:  # An open incident, which was told before that offset.
+            return first.offset < offset
         return first.offset < offset or (first.offset == offset and first.timestamp != written)

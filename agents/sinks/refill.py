@@ -80,7 +80,7 @@ class SqlDelivery(SinkDelivery):
         name = self._retrier.name
         _log.warning("sink %s: its database has gone back, and is refilled from Kafka", name)
         await self._commit(batch, backlog)  # So that every dead letter so far can be read.
-        backlog.rewind(position, await self._parts.history.dead_ids(name))
+        backlog.rewind(position, await self._parts.history.dead_ids(self._parts.names))
         self._retrier.forget(backlog.refusals, batch.task)
         self._writer.reached[self._places[batch.topic]] = position
 

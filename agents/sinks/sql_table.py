@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from operator import attrgetter
 from types import NoneType
@@ -48,6 +48,23 @@ _BINARY = {
 # Rows pass through a table of our own, as nobody can change its types under a binary copy.
 _STAGE = "pg_temp.headwater_stage"
 _LONGEST_POSTGRES_NAME = 63  # In bytes.
+_OWN_INDEX = "headwater_upsert_"
+_SQLITE_INDEXES = "SELECT name, name AS path FROM pragma_index_list(?1)"
+_POSTGRES_INDEXES = """
+    SELECT relname AS name, oid::regclass::text AS path FROM pg_class
+    WHERE oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = to_regclass($1))
+"""
+# The columns that an insert must fill. One with a trigger may be filled by that.
+_SQLITE_REQUIRED = """
+    SELECT name FROM pragma_table_info(?1) WHERE "notnull" AND dflt_value IS NULL AND NOT pk
+"""
+_POSTGRES_REQUIRED = """
+    SELECT attname AS name FROM pg_attribute
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND attnotnull AND NOT atthasdef
+    AND attidentity = '' AND NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal
+    )
+"""
 _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
@@ -66,6 +83,7 @@ class SinkTable:
         self._listed = ", ".join(self.quoted.values())
         self._keys = [column for column in columns if column.name in upsert]
         self._insert = f"INSERT INTO {self._table} ({self._listed}) {self._rows_from(upsert)}"
+        self._drop_former_indexes(upsert)
         if upsert:
             self._insert += self._prepare_upsert(upsert)
 
@@ -110,25 +128,18 @@ class SinkTable:
         """Create what is missing. Gives each column's quoted name, as the table spells it."""
         quote = self._database.quote
         existing = self._database.columns(self._name)
-        spelling = {name.lower(): name for name in existing}
-        names = [column.name for column in self._columns]
-        stored = dict(
-            zip(names, names if self._database.is_sqlite else _shortened(names), strict=True)
-        )
+        stored = _spelt(self._database, self._columns, existing)
         missing = [
             f"{quote(stored[column.name])} {_TYPES[str(column.type)][self._database.is_sqlite]}"
             for column in self._columns
-            if stored[column.name].lower() not in spelling
+            if stored[column.name] not in existing
         ]
         if existing:
             for definition in missing:
                 self._database.execute(f"ALTER TABLE {self._table} ADD COLUMN {definition}")
         else:
             self._database.execute(f"CREATE TABLE {self._table} ({', '.join(missing)})")
-        return {
-            field: quote(name if name in existing else spelling.get(name.lower(), name))
-            for field, name in stored.items()
-        }
+        return {field: quote(name) for field, name in stored.items()}
 
     def _fit_types(self) -> list[str]:
         """Each column's type. After an edit to its field, it is widened or else holds all up."""
@@ -137,14 +148,11 @@ class SinkTable:
         types = []
         for column in self._columns:
             type_ = by_name[name := self.quoted[column.name]]
-            if column.type == "float" and type_ in _POSTGRES_INTEGERS:
+            if _is_widened(type_, column):
                 type_ = _TYPES["float"][0]
                 self._database.execute(f"ALTER TABLE {self._table} ALTER {name} TYPE {type_}")
             elif not _holds(type_, column):
-                raise SqlError(
-                    f"the column {name} of {self._name} is {type_}, which cannot hold a "
-                    f"{column.type} field; alter its type, or rename it so that a new one is added"
-                )
+                raise SqlError(_cannot_hold(self._name, name, type_, column))
             types.append(type_)
         return types
 
@@ -185,14 +193,84 @@ class SinkTable:
         return True
 
     def _make_unique(self, keys: str) -> None:
-        index = f"headwater_upsert_{stable_id(self._name, keys)}"
+        index = self._index_for(keys)
         try:
             self._database.execute(f"CREATE UNIQUE INDEX {index} ON {self._table} ({keys})")
         except ValueRefused:
-            raise SqlError(
-                f"{self._name} already has several rows for one value of {keys}, so `upsert` "
-                "cannot use it; remove them, or name another table"
-            ) from None
+            raise SqlError(_not_unique(self._name, keys)) from None
+
+    def _index_for(self, keys: str) -> str:
+        return f"{_OWN_INDEX}{stable_id(self._name, keys)}"
+
+    def _drop_former_indexes(self, upsert: Sequence[str]) -> None:
+        """One that we made for an earlier `upsert` would refuse today's rows."""
+        database = self._database
+        wanted = self._index_for(", ".join(self.quoted[name] for name in upsert))
+        if database.is_sqlite:
+            found = database.query(_SQLITE_INDEXES, [self._name.split(".", 1)[-1]])
+        else:
+            found = database.query(_POSTGRES_INDEXES, [self._table])
+        for index in found:
+            if index["name"].startswith(_OWN_INDEX) and index["name"] != wanted:
+                database.execute(f"DROP INDEX {index['path']}")
+
+
+def obstacles(
+    database: Database, table: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
+) -> Iterator[str]:
+    """Why a table that exists could take no row of these columns. Nothing is changed."""
+    existing, quote = database.columns(table), database.quote
+    stored = _spelt(database, columns, existing)
+    for column in columns:
+        type_ = existing.get(name := stored[column.name])
+        if type_ and not (_is_widened(type_, column) or _holds(type_, column)):
+            yield _cannot_hold(table, quote(name), type_, column)
+    if database.is_sqlite:
+        required = database.query(_SQLITE_REQUIRED, [table.split(".", 1)[-1]])
+    else:
+        required = database.query(_POSTGRES_REQUIRED, [database.quote_table(table)])
+    for name in sorted({row["name"] for row in required}.difference(stored.values())):
+        yield (
+            f"the column {quote(name)} of {table} is NOT NULL, and no field fills it; "
+            "give it a default, or drop that constraint"
+        )
+    if upsert and all(stored[name] in existing for name in upsert):
+        keys = ", ".join(quoted := [quote(stored[name]) for name in upsert])
+        filled = " AND ".join(f"{name} IS NOT NULL" for name in quoted)
+        rows = f"{database.quote_table(table)} WHERE {filled}"
+        if database.query(f"SELECT 1 FROM {rows} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1"):
+            yield _not_unique(table, keys)
+
+
+def _spelt(
+    database: Database, columns: Sequence[SinkColumn], existing: Collection[str]
+) -> dict[str, str]:
+    """Each column's name, as the table spells it or would."""
+    spelling = {name.lower(): name for name in existing}
+    names = [column.name for column in columns]
+    stored = zip(names, names if database.is_sqlite else _shortened(names), strict=True)
+    return {
+        field: name if name in existing else spelling.get(name.lower(), name)
+        for field, name in stored
+    }
+
+
+def _is_widened(type_: str, column: SinkColumn) -> bool:
+    return column.type == "float" and type_ in _POSTGRES_INTEGERS
+
+
+def _cannot_hold(table: str, name: str, type_: str, column: SinkColumn) -> str:
+    return (
+        f"the column {name} of {table} is {type_}, which cannot hold a {column.type} field; "
+        "alter its type, or rename it so that a new one is added"
+    )
+
+
+def _not_unique(table: str, keys: str) -> str:
+    return (
+        f"{table} already has several rows for one value of {keys}, so `upsert` cannot use it; "
+        "remove them, or name another table"
+    )
 
 
 def _shortened(names: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Reads the deployments in NAME.configs, and converts those of format version 1."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +10,13 @@ import msgspec
 
 from app.changes.parts import Succession
 from app.project import Project
+from clients.kafka import existing_topics
 from clients.kafka.reader import open_reader
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
 from models.faults import ConfigError
-from models.history import DEPLOYMENT, KINDS, Deployment, Parts, RulePart
+from models.history import DEPLOYMENT, KINDS, Deployment, Part, Parts, RulePart
 from models.identities import Identities
 from models.topics import Topics
 from models.versioned import UnreadableRecord
@@ -50,6 +52,8 @@ async def read_history(project: Project) -> list[Deployment]:
             starts = await reader.at_time(partitions, last.time) if deployments else {}
         offsets = [starts.get(tp, 0) for tp in sorted(partitions)]
         parts = await asyncio.to_thread(_parts_of_version_1, project, last)
+        if last.fingerprint not in (project.loaded.fingerprint, project.loaded.written_fingerprint):
+            parts.sink = await _sinks_of_version_1(project.config, parts.sink)
         deployments.append(
             msgspec.structs.replace(last, partitions=len(offsets), offsets=offsets, parts=parts)
         )
@@ -79,6 +83,13 @@ def config_then(project: Project, deployment: Deployment) -> Config:
         for name, rule in then.rules.items()
     }
     return project.config.model_copy(update={"rules": rules, "schedules": then.schedules})
+
+
+async def _sinks_of_version_1(config: Config, today: dict[str, Part]) -> dict[str, Part]:
+    """Each that ever ran has left its state topic."""
+    pattern = re.escape(Topics(config).sink_state("\0").name).replace("\0", r"([\w-]+)")
+    found = (re.fullmatch(pattern, topic) for topic in await existing_topics(config.kafka))
+    return {id_: today.get(id_, Part(id=id_)) for id_ in sorted(it[1] for it in found if it)}
 
 
 def _parts_of_version_1(project: Project, deployment: Deployment) -> Parts:

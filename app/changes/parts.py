@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from app.changes.matching import Matcher
+from app.changes.sink_facts import sink_facts
 from app.project import Project
 from feeds.plan import FeedPlan
 from models.history import KINDS, Deployment, FeedPart, Kind, Part, Parts, RulePart
@@ -47,7 +48,10 @@ class Succession:
             self._describe_rule(name)
         for name, sink in config.sinks.items():
             self._add("sink", name, Part(id=name, type=sink.type), sink.from_)
-        project.identify(Identities(self.parts))
+        project.identify(identities := Identities(self.parts))
+        for name, part in self.parts.sink.items():
+            before, since = self.before("sink", name), 0 if self._is_first else now
+            part.facts = sink_facts(project, name, identities, before, since)
         for kind in KINDS:
             ids = {part.id for part in self.parts.of(kind).values()}
             gone = removed.of(kind) | self.matchers[kind].gone

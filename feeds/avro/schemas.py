@@ -30,11 +30,15 @@ _FITS = {
 _LOGICAL_FITS = {("time", "date")}
 
 
-def feed_schema(config: Config, feed: str, shape: Shape) -> dict[str, Schema]:
-    """Raises ConfigError for a schema file that the feed's readings cannot fill."""
+def feed_schema(config: Config, feed: str, shape: Shape, first_name: str = "") -> dict[str, Schema]:
+    """Raises ConfigError for a schema file that the feed's readings cannot fill.
+
+    A renamed feed's record keeps its `first_name`, as Avro reads no record under another.
+    """
     file = config.feeds[feed].schema_
     if file is None:
-        return _record(shape, avro_names([feed])[feed], "headwater")
+        [name] = avro_names([first_name or feed]).values()
+        return _record(shape, name, "headwater")
     return _from_file(file, shape, ("feeds", feed, "schema"))
 
 

@@ -42,6 +42,8 @@ class BaseSink(Renameable):
     """`alerts`, a feed or a rule, or a list of them."""
     where: Expr | None = None
     """Only records for which this is true are sent."""
+    start: Literal["now", "earliest"] | None = None
+    """Where it begins when new. By default `now` for mqtt, notify, and http from alerts."""
 
 
 class Digest(Section):

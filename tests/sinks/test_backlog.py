@@ -11,6 +11,7 @@ from agents.sinks import backlog, owed
 from agents.sinks.delivery import SinkDelivery, SinkParts
 from agents.sinks.progress import SinkProgress
 from agents.sinks.resending import Resender
+from agents.sinks.starting import SinkStart
 from clients.kafka.outbox import Destination
 from models.notices import Redrive
 from models.outputs import Dead, from_json
@@ -31,7 +32,7 @@ class Partition:
         self.log, self.dead, self.held, self.positions = [], [], None, {self.tp: 0}
         self.destinations = {made.topics.dead.name: Destination(1, 2**20)}
         self.reporter, self.counts = Reporter(), Counter()
-        self.progress = SinkProgress(self, "out", made.topics)
+        self.progress = SinkProgress(self, "out", made.topics, SinkStart(self, made.intake))
         self.delivery = SinkDelivery(
             self.progress, SinkParts(made.intake, made.retrier, self, ""), made.sink
         )

@@ -54,7 +54,10 @@ def _plans(project: Project, name: str) -> dict[str, SinkPlan]:
     if own := [fault for fault in faults if fault.path[:2] == ("sinks", name)]:
         raise ConfigError(*map(project.loaded.document.locate, own))
     sound = (each for each in keeping if all(it.path[:2] != ("sinks", each) for it in faults))
-    return {each: plan_sink(each, config, shapes, project.extensions) for each in sound}
+    return {
+        each: plan_sink(each, config, shapes, project.extensions, project.rules.identities)
+        for each in sound
+    }
 
 
 def _stretch(project: Project, plan: SinkPlan, passage: Passage, progress: Progress) -> Stretch:

@@ -58,7 +58,7 @@ class Neighbour:
 def _place(plan: SinkPlan) -> object:
     sink: BaseSink = plan.sink
     if isinstance(sink, SqlSink):
-        return sink.url.get_secret_value(), sink.table or plan.name
+        return sink.url.get_secret_value(), plan.table
     if isinstance(sink, FilesSink) and sink.format != "raw":  # Those are named by their sink's ids.
         return sink.path.resolve(), sink.format
     return plan.name

@@ -22,12 +22,12 @@ class StoredEvents:
     def __init__(self, config: Config, plan: SinkPlan, progress: Progress) -> None:
         self._config, self._plan, self._progress = config, plan, progress
         self._topics = Topics(config)
-        self.reader = EventReader(plan.inputs, self._topics, plan.where())
+        self.reader = EventReader(plan.inputs, self._topics, plan.where(), plan.identities)
         self._bookmarks: dict[int, Bookmark] = {}
 
     async def learn_ids(self) -> None:
         """Give readings the ids that the sink's tasks give them, once it has run."""
-        state = self._topics.table(f"sink-{self._plan.owner.sink}-state").name
+        state = self._topics.sink_state(self._plan.owner.sink).name
         extent, key = await all_of(self._config, [state]), f"{PROGRESS_TABLE}/".encode()
         async with aclosing(records(self._config.kafka, extent, Progress(quiet=True))) as chunks:
             async for tp, chunk in chunks:

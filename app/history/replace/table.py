@@ -38,7 +38,7 @@ class TableTarget:
 
     def __init__(self, job: Job, sink: SqlSink, spool: IO[bytes]) -> None:
         self._job, self._sink, self._spool = job, sink, spool
-        self._name = sink.table or job.plan.name
+        self._name = job.plan.table
         self._columns = job.plan.columns(flat=True)
 
     async def add(self, events: Events) -> None:

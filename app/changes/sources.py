@@ -1,0 +1,133 @@
+"""What an edit does to the sources, and to the edges that run them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from app.changes.edit import Change, Edit
+from clients.kafka.reader import open_reader
+from models.config.sources import EdgeSource, KafkaSource
+from models.status import ROUTE_STATUS, STATUS_PREFIX, EdgeStatus
+from models.topics import Topics
+
+_EDGE_PREFIX = STATUS_PREFIX + b"edge/"
+_MOST_NAMED = 10
+_SOURCE_NAME = re.compile(r"\bmeta\s*\.\s*source\b")
+
+
+async def judge_sources(edit: Edit) -> None:
+    if edit.running is None:
+        return
+    changes = edit.of_kind("source")
+    for change in changes:
+        _judge_feeds_of(edit, change)
+    is_upgrade = not edit.running.number
+    if all(change.verdict == "kept" for change in changes) and not is_upgrade:
+        return
+    runners = await _edges_by_source(edit)
+    removed = {change.name: change for change in edit.of_kind("source", "removed")}
+    for change in changes:
+        edges = runners.get(change.was or change.name, [])
+        change.notes += _notes(edit, change, edges)
+        for old in change.suspects:
+            if old in runners:
+                loss = f"what {_named(runners[old])} sends under that name becomes dead letters"
+                change.refuse_as_unclear(old, loss)
+            elif _readers(edit, removed[old], "before") & _readers(edit, change, "after"):
+                change.refuse_as_unclear(old, "the devices that were heard on it count as silent")
+    if is_upgrade:
+        _judge_unknown_names(edit, runners)
+
+
+def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
+    source = edit.config.sources.get(change.name)
+    if change.verdict == "removed" and edges:
+        yield (
+            f"it strands {_named(edges)}: until that is restarted with this config, what it sends "
+            "of this source becomes dead letters, as does what it has spooled"
+        )
+    elif isinstance(source, KafkaSource) and change.verdict == "edited":
+        yield f"{source.topic} is read from its start, unless it was read before"
+    elif isinstance(source, EdgeSource) and change.verdict != "kept":
+        if dropped := [edge for edge in edges if not source.runs_on(edge)]:
+            yield f"{_named(dropped)} will stop listening to it when restarted"
+        if (kept := [edge for edge in edges if edge not in dropped]) and change.was:
+            yield f"{_named(kept)} may go on using the old name"
+        if kept and change.before.settings != change.after.settings:
+            yield f"restart {_named(kept)} to take the new settings up"
+
+
+def _judge_feeds_of(edit: Edit, change: Change) -> None:
+    if not (change.before and change.after):
+        return
+    if _readers(edit, change, "before") and not _readers(edit, change, "after"):
+        change.notes.append("no feed reads it any more, so its messages give no readings")
+    for keyed in _keyed_by_name(edit, change.name) if change.was else ():
+        change.refusals.append(
+            f"the keys of {keyed} are made of `meta.source`, so each would become another device, "
+            f"and the old ones fall silent; keep the name {change.was}, or change those keys first"
+        )
+
+
+def _keyed_by_name(edit: Edit, source: str) -> Iterator[str]:
+    """The feeds and rules that go on as they were, and whose keys hold this source's name."""
+    feeds, rules = edit.project.feeds, edit.config.rules
+    reached = {each for feed in feeds.by_source[source] for each in feeds.lineage(feed)[1]}
+    tainted: set[str] = set()  # The fields that are computed from it.
+    for name, plan in feeds.plans.items():
+        for field, value in plan.computed.items() if name in reached else ():
+            if _SOURCE_NAME.search(value.text) or not tainted.isdisjoint(value.names):
+                tainted.add(field)
+
+    def holds_name(text: str) -> bool:
+        return bool(_SOURCE_NAME.search(text)) or not tainted.isdisjoint(re.findall(r"\w+", text))
+
+    for change in edit.of_kind("feed", "kept", "renamed", "edited"):
+        is_same = change.before.keying == change.after.keying and change.name in reached
+        if is_same and (key := feeds.plans[change.name].key) and holds_name(key.text):
+            yield f"the feed {change.name}"
+    for change in edit.of_kind("rule", "kept", "renamed"):
+        rule = rules[change.name]
+        if rule.by and reached.intersection(rule.from_) and holds_name(str(rule.by)):
+            yield f"the rule {change.name}"
+
+
+def _judge_unknown_names(edit: Edit, runners: dict[str, list[str]]) -> None:
+    """Format version 1 stored no sources, so only the edges show that one had another name."""
+    current, sources = edit.identities.current, edit.config.sources
+    unknown = sorted(name for name in runners if current("source", name) not in sources)
+    for change in edit.of_kind("source", "kept"):
+        source = sources[change.name]
+        if isinstance(source, EdgeSource) and source.was is None and change.name not in runners:
+            for old in unknown:
+                loss = f"what {_named(runners[old])} sends under that name becomes dead letters"
+                change.refuse_as_unclear(old, loss)
+
+
+def _readers(edit: Edit, source: Change, when: str) -> set[str]:
+    """The ids of the feeds that read it `before` or `after` the edit."""
+    id_, feeds = getattr(source, when).id, (getattr(it, when) for it in edit.of_kind("feed"))
+    return {feed.id for feed in feeds if feed and id_ in feed.inputs}
+
+
+async def _edges_by_source(edit: Edit) -> dict[str, list[str]]:
+    """As their last heartbeats had them, under the running names. Retired edges are left out."""
+    stored: dict[bytes, bytes | None] = {}
+    async with open_reader(edit.config.kafka) as reader:
+        partitions = await reader.partitions(Topics(edit.config).route_state.name)
+        starts, ends = await reader.starts(partitions), await reader.ends(partitions)
+        async for _, records in reader.read(starts, ends):
+            stored |= {r.key: r.value for r in records if r.key and r.key.startswith(_EDGE_PREFIX)}
+    found = defaultdict(list)
+    for status in map(ROUTE_STATUS.decode, filter(None, stored.values())):
+        assert isinstance(status, EdgeStatus)
+        for source in status.sources:
+            found[source].append(status.edge)
+    return {source: sorted(edges) for source, edges in found.items()}
+
+
+def _named(edges: Sequence[str]) -> str:
+    more = f" and {len(edges) - _MOST_NAMED:,} more" if len(edges) > _MOST_NAMED else ""
+    return (
+        f"{'each of the edges' if edges[1:] else 'the edge'} {', '.join(edges[:_MOST_NAMED])}{more}"
+    )
