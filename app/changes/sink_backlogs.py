@@ -45,7 +45,7 @@ class _State(NamedTuple):
 async def undelivered(
     config: Config, identities: Identities, sink_id: str, inputs: set[InputId] | None
 ) -> Undelivered:
-    """`identities` are those that it runs under. With no `inputs`, its topics' records all count."""
+    """`identities` are those that it runs under. With no `inputs`, all that it reads counts."""
     topics, wanted = Topics(config), dict.fromkeys(inputs or ())
     read = {topics.readings.name, topics.windows.name, topics.alerts.name}
 
@@ -98,6 +98,6 @@ async def _read_state(reader: Reader, topic: str, identities: Identities) -> _St
             done = BOOKMARK.decode(value).done.items()
             state.done.update({TopicPartition(t, partition): at[:2] for t, at in done})
         elif value and key.partition(b"/")[2].startswith(NOTICE_PREFIX):
-            if not (notice := NOTICE.decode(value)).sent:
-                state.owed.append(input_of(notice.event, identities))
+            notice = NOTICE.decode(value)
+            state.owed.extend(() if notice.sent else [input_of(notice.event, identities)])
     return state

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from agents.sinks.inputs import input_id, inputs_of, kind_of
 from app.project import Project
-from models.config.sinks import ALERTS, FilesSink, SqlSink
+from models.config.sinks import ALERTS, FilesSink, PluginSink, SqlSink
 from models.history import Part
 from models.identities import Identities
 from models.outputs import stable_id
@@ -50,8 +50,8 @@ def _destination(project: Project, name: str) -> tuple[object, object]:
     sink, written = project.config.sinks[name], project.loaded.document.tree["sinks"][name]
     if isinstance(sink, FilesSink):
         return _file(str(written["path"]), str(sink.path)), None
-    if not hasattr(sink, "url") or sink.model_extra:
-        return sink.type, repr(sorted((sink.model_extra or {}).items()))
+    if isinstance(sink, PluginSink):
+        return sink.type, repr(sorted(sink.options.items()))
     scheme, _, rest = (url := sink.url.get_secret_value()).partition("://")
     host, _, path = rest.rpartition("@")[2].partition("/")
     if scheme == "sqlite":
@@ -62,5 +62,5 @@ def _destination(project: Project, name: str) -> tuple[object, object]:
 
 
 def _file(written: str, whole: str) -> str:
-    """As it is written, so that a copy of the config in another folder does not look like an edit."""
+    """As written, so that a copy of the config in another folder does not look like an edit."""
     return whole if "${" in written else str(PurePath(written))

@@ -104,7 +104,11 @@ def _judge_suspects(
         elif is_near and old.before.facts[PLACE] == change.after.facts[PLACE]:
             change.refuse_as_unclear(old.name, "what that delivered is delivered again")
         elif is_near and not getattr(plan.sink, "table", None):
-            loss = "it starts another table" if plan.sink.type == "sql" else "much is sent again"
+            loss = (
+                "it starts another table"
+                if isinstance(plan.sink, SqlSink)
+                else "much is sent again"
+            )
             change.refuse_as_unclear(old.name, loss)
         elif is_suspect and starts_now and left[old.name].events:
             change.refuse_as_unclear(old.name, f"{left[old.name]} will never be delivered")

@@ -35,7 +35,7 @@ async def recall_births(
     for stored in await _stored_births(config) if began else ():
         births.adopt(stored, began or 0)
     progress.expect(earlier.size)
-    async with aclosing(RawHistory(config, progress).entries(earlier)) as entries:
+    async with aclosing(RawHistory(config, progress, feeds.identities).entries(earlier)) as entries:
         async for entry in entries:
             if isinstance(entry, Run) and (read := readers.get(entry.source)):
                 for payload, meta in entry.messages:
