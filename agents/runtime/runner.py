@@ -18,7 +18,7 @@ from agents.runtime.restarts import Attempt, Attempts, Failures
 from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
 from clients.kafka.fetcher import Fetcher
-from clients.kafka.reader import Offsets, open_reader
+from clients.kafka.reader import Offsets, Reader, open_reader
 from clients.retries import Backoff
 from models.config import Config
 from models.kafka_record import KafkaRecord
