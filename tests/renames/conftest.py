@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.support import wait_for
 from tests.support.processes import get_json, json_lines
 from tests.support.topics import create_topic, produce
 
@@ -19,7 +18,6 @@ class Site:
         self.stop()
         self.file = self._write(tree)
         self.worker = self._processes.worker(self.file).wait_ready(self._web)
-        wait_for(self._has_sinks_ready, "the sinks' tasks")
         return self
 
     def stop(self):
@@ -42,10 +40,6 @@ class Site:
         """By name, the notes on each part."""
         changes = self.command("plan", self._write(tree, "next.yaml"), "--json")
         return {change["name"]: "; ".join(change["notes"]) for change in changes}
-
-    def _has_sinks_ready(self):
-        stages = self.api("status")["stages"]
-        return all(it["ready"] == 2 for name, it in stages.items() if name != "health")
 
 
 @pytest.fixture

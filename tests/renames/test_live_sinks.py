@@ -101,8 +101,11 @@ def test_renames_keep_backlogs_letters_and_mutes_and_page_nobody(site, shop, rec
             f"table{suffix}": {"type": "sql", "from": feed, "url": "sqlite:///a.db"},
             f"hook{suffix}": hook(receiver, "hook", feed),
             f"page{suffix}": pager(receiver, rule),
+            "kept": {"type": "files", "from": rule, "path": "kept", "max_age": "1ms"},
         }
-        return shop(sinks, feed, rule)
+        tree = shop(sinks, feed, rule)
+        tree["rules"][rule]["was"] = "warm" if suffix else None
+        return tree
 
     def hooked():
         return sorted((it.json["feed"], it.json["key"]) for it in receiver.accepted("/hook"))
@@ -141,6 +144,7 @@ def test_renames_keep_backlogs_letters_and_mutes_and_page_nobody(site, shop, rec
     assert len(site.command("tail", "too_warm", "--no-follow")) == 2
     counts = "SELECT (SELECT count(*) FROM cooler) AS n, (SELECT count(*) FROM too_warm) AS alerts"
     assert site.command("query", counts) == [{"n": 8, "alerts": 2}]
+    assert site.command("query", "SELECT DISTINCT rule FROM kept") == [{"rule": "too_warm"}]
 
     site.send(a=1, z=1)
     wait_for(lambda: len(paged(receiver)) > 1 and len(rows(tmp_path / "a.db", "table")) >= 10)

@@ -9,6 +9,7 @@ from itertools import pairwise
 import duckdb
 
 from tests.support import wait_for
+from tests.support.topics import read_json
 
 PLUGIN = """
 from app.plugin import sink
@@ -95,11 +96,12 @@ def test_an_acknowledged_alert_stops_escalating_across_a_restart(
 
 
 def test_a_new_notify_sink_starts_from_now_and_a_storm_becomes_a_digest(
-    configure, send, processes, receiver, follow, name, web
+    configure, send, processes, receiver, kafka, name, web
 ):
     worker = processes.worker(configure({}))
     send(old=9)
-    wait_for(follow(f"{name}.alerts").json)
+    send(old=1)
+    read_json(kafka, f"{name}.alerts", at_least=2)
     assert worker.stop() == 0
     sink = {"type": "notify", "from": "warm", "url": f"json://{receiver.address}"}
     configure({"chat": sink | {"digest": {"over": 3, "every": "20s"}}})

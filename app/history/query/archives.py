@@ -57,9 +57,22 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
         return f"FROM read_blob({listed(files or [database.new_file('')])})"
     if sink.format == "flowfile":
         return _spooled(database, _FLOWFILES, lambda: ([row] for row in _flowfiles(files)))
-    select = _select(database, plan, sink, files)
+    select = _renamed(_select(database, plan, sink, files), plan, sink)
     is_rows = all(each.kind == "rows" for each in plan.inputs.each)
     return shapes.latest(select) if is_rows else select
+
+
+def _renamed(select: str, plan: SinkPlan, sink: FilesSink) -> str:
+    """With today's names, as far as `was` gives them, since an archive is read without Kafka."""
+    names = plan.identities.renamed["feed"] | plan.identities.renamed["rule"]
+    has_alerts = any(one.kind == "alerts" for one in plan.inputs.each)
+    cases = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in names.items())
+    replaced = ", ".join(
+        f"CASE {quoted(it.name)} {cases} ELSE {quoted(it.name)} END AS {quoted(it.name)}"
+        for it in plan.columns(flat=sink.format == "csv")
+        if it.envelope == "feed" or (has_alerts and it.path == ("rule",))
+    )
+    return f"SELECT * REPLACE ({replaced}) FROM ({select})" if cases and replaced else select
 
 
 def _select(database: QueryDatabase, plan: SinkPlan, sink: FilesSink, files: list[Path]) -> str:
