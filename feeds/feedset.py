@@ -91,7 +91,8 @@ class FeedSet:
     def remembers_keys(self, feed: str) -> bool:
         """Whether its readings pass a feed that holds, or that drops consecutive repeats."""
         above, below = self.lineage(feed)
-        return any(name in above or name in below for _, name in self.key_memories)
+        ids = {self.plans[name].id for name in above | below}
+        return any(id_ in ids for _, id_ in self.key_memories)
 
     def ancestry(self, feed: str) -> list[FeedPlan]:
         """The plans of the feeds that this one derives from, in order, and then its own."""
@@ -100,12 +101,10 @@ class FeedSet:
 
     @property
     def key_memories(self) -> list[tuple[str, str]]:
-        """The kinds of entry that each feed keeps for its keys."""
-        kept = [
-            (kind, n) for n, plan in self.plans.items() if plan.hold for kind in (HELD, LISTENED)
-        ]
-        repeats = (n for n, plan in self.plans.items() if plan.unique and plan.unique.consecutive)
-        return kept + [(PREVIOUS, name) for name in repeats]
+        """The kinds of entry that each feed keeps for its keys, with the feed's id."""
+        plans = self.plans.values()
+        kept = [(kind, plan.id) for plan in plans if plan.hold for kind in (HELD, LISTENED)]
+        return kept + [(PREVIOUS, it.id) for it in plans if it.unique and it.unique.consecutive]
 
     def _plan_holds(self) -> Iterator[Fault]:
         for plan in (each for each in self.plans.values() if each.config.hold):

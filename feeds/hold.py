@@ -19,6 +19,7 @@ from feeds.key_memory import HELD, LISTENED, HeldValues, KeyMemory, OlderRun
 from feeds.steps import StepOutput, with_fields
 from models.blocks import Block
 from models.columns import Column
+from models.identities import Identities
 from models.readings import Beat
 
 MAX_HELD_LENGTH = 4096  # Of a text or bytes. A longer one is remembered as None.
@@ -27,8 +28,11 @@ MAX_HELD_LENGTH = 4096  # Of a text or bytes. A longer one is remembered as None
 class Hold:
     """The step that fills one feed's absent fields, and remembers those that were sent."""
 
-    def __init__(self, feed: str, plan: HoldPlan, remembers: bool = True) -> None:
-        """One that does not remember is for messages that it has had before."""
+    def __init__(
+        self, feed: str, plan: HoldPlan, identities: Identities, remembers: bool = True
+    ) -> None:
+        """`feed` is an id. One that does not remember is for messages that it has had before."""
+        self._source_ids = {name: identities.id_of("source", name) for name in plan.sources}
         self._feed, self._plan, self._remembers = feed, plan, remembers
         self._tags = set(plan.tags.values())
 
@@ -49,7 +53,7 @@ class Hold:
         )
         for row, (place, key, time, is_true, edge, source, received, since_beat) in enumerate(rows):
             while next_beat and next_beat[0] < place:
-                memory.take_beat(self._feed, next_beat[1], self._plan.sources)
+                memory.take_beat(self._feed, next_beat[1], self._source_ids)
                 next_beat = next(beats, None)
             held = changed.get(name := f"{edge}/{key}") or self._copy(memory, name)
             if self._plan.stale_after is not None and held:
@@ -64,8 +68,8 @@ class Hold:
             sent = {tag: values[row] for tag, values, absent in fields if not absent[row]}
             known = self._take(held, sent, time, is_true, received)
             if received >= held.received:
-                held.received, held.source = received, source
-                held.listened = self._listened(memory, edge, source, received, since_beat)
+                held.received, held.source = received, self._source_ids.get(source, source)
+                held.listened = self._listened(memory, edge, held.source, received, since_beat)
             for tag, values, absent in fields:
                 if absent[row] and tag in known:
                     values[row], absent[row] = known[tag], False
@@ -78,7 +82,7 @@ class Hold:
     def take_beats(self, out: StepOutput) -> None:
         """Once the rows among them are filled."""
         for _, beat in self._beats(out):
-            out.seen.keys.take_beat(self._feed, beat, self._plan.sources)
+            out.seen.keys.take_beat(self._feed, beat, self._source_ids)
 
     def _beats(self, out: StepOutput) -> Iterator[tuple[int, Beat]]:
         return ((place, notice) for place, notice in out.notices if type(notice) is Beat)

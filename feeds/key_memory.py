@@ -85,9 +85,10 @@ class KeyMemory:
     def put(self, kind: str, feed: str, key: str, entry: Any) -> None:
         self._journal(kind, feed).put(key, entry)
 
-    def take_beat(self, feed: str, beat: Beat, sources: Iterable[str]) -> None:
+    def take_beat(self, feed: str, beat: Beat, sources: Mapping[str, str]) -> None:
+        """`sources` has their ids by name."""
         for source in filter(beat.listened.__contains__, sources):
-            last = self.get(LISTENED, feed, key := f"{beat.edge}/{source}")
+            last = self.get(LISTENED, feed, key := f"{beat.edge}/{sources[source]}")
             listened = last.listened + beat.listened[source] if last else beat.time
             self.put(LISTENED, feed, key, ListeningTime(listened, beat.time))
 

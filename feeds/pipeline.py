@@ -52,7 +52,7 @@ class Pipeline:
             )
             for plan in plans
         ]
-        self._holds = [Hold(plan.name, plan.hold) for plan in plans if plan.hold]
+        self._holds = [Hold(plan.id, plan.hold, feedset.identities) for plan in plans if plan.hold]
         # How far a reading's place is from its parent's, and how many places each needs.
         self._offsets: dict[tuple[str, str], int] = {}
         room: dict[str, int] = {}

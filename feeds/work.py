@@ -35,7 +35,7 @@ def work_steps(
     keying = Step(partial(_give_keys, key, to_all), [key]) if key else None
     is_first_time = plan.name in mode.emitting or not mode.repeating
     if plan.hold:
-        hold = Hold(plan.name, plan.hold, is_first_time)
+        hold = Hold(plan.id, plan.hold, feedset.identities, is_first_time)
         yield Step(partial(_hold, hold, keying), keying.inputs if keying else ())
     yield from field_steps(plan, plan.steps, plan.computed, references, mode)
     if keying:

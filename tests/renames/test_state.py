@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.intake import Parts, Run
+from feeds.key_memory import KeyMemory
 from feeds.messages import Messages
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames
+from feeds.unique import Seen
 from models.actions import Actions, Mute, mute_id
 from models.history import Part
 from models.history import Parts as Deployed
@@ -39,7 +41,7 @@ class Task:
     """A route task that is opened anew for each message, under whatever names."""
 
     def __init__(self, options):
-        self.options, self.pieces, self.health = options, [{}, {}, {}], {}
+        self.options, self.pieces, self.health = options, [{}, {}, {}, {}], {}
         self.out, self.alerts = [], []
 
     def send(self, at, row, renamed=False):
@@ -51,7 +53,14 @@ class Task:
         """)
         now, reporter, feeds = T0 + at * 1000, Reporter(), routing.feeds
         health = Health(60_000, identities=feeds.identities)
-        shares = [routing.seen, ClockSteps(feeds), FeedProblems(feeds, reporter, "feeds/0"), health]
+        seen = Seen(keys=KeyMemory(feeds.key_memories))
+        shares = [
+            seen,
+            ClockSteps(feeds),
+            FeedProblems(feeds, reporter, "feeds/0"),
+            seen.keys,
+            health,
+        ]
         stored = list(zip(shares, [*self.pieces, self.health], strict=True))
         for share, pieces in stored:
             share.restore(pieces)
@@ -67,8 +76,16 @@ class Task:
             carry(share, pieces)
 
 
-def test_a_feed_keeps_what_unique_has_seen_and_its_one_device():
-    task = Task("unique: n")
+def test_a_feed_keeps_what_it_holds():
+    task = Task("hold: true, stale_after: 1h")
+    task.send(0, {"n": 1})
+    task.send(1, {"other": 2}, renamed=True)
+    assert [it.data["n"] for it in task.out] == [1, 1]
+
+
+@pytest.mark.parametrize("unique", ["n", "{fields: n, consecutive: true}"])
+def test_a_feed_keeps_what_unique_has_seen_and_its_one_device(unique):
+    task = Task(f"unique: {unique}")
     task.send(0, {"n": 1})
     task.send(1, {"n": 1}, renamed=True)
     task.send(2, {"n": 2}, renamed=True)
