@@ -1,7 +1,6 @@
 """Reads the deployments in NAME.configs, and converts those of format version 1."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ import msgspec
 from app.changes.parts import Succession
 from app.project import Project
 from clients.kafka import existing_topics
+from clients.kafka.layout import stage_topics
 from clients.kafka.reader import open_reader
 from models.config import Config
 from models.config.document import Document
@@ -87,9 +87,10 @@ def config_then(project: Project, deployment: Deployment) -> Config:
 
 async def _sinks_of_version_1(config: Config, today: dict[str, Part]) -> dict[str, Part]:
     """Each that ever ran has left its state topic."""
-    pattern = re.escape(Topics(config).sink_state("\0").name).replace("\0", r"([\w-]+)")
-    found = (re.fullmatch(pattern, topic) for topic in await existing_topics(config.kafka))
-    return {id_: today.get(id_, Part(id=id_)) for id_ in sorted(it[1] for it in found if it)}
+    topics = stage_topics(config, await existing_topics(config.kafka))
+    stages = (topic.removeprefix(f"{config.name}.").removesuffix("-state") for topic in topics)
+    ids = (stage.removeprefix("sink-") for stage in stages if stage.startswith("sink-"))
+    return {id_: today.get(id_, Part(id=id_)) for id_ in ids}
 
 
 def _parts_of_version_1(project: Project, deployment: Deployment) -> Parts:

@@ -24,7 +24,7 @@ from agents.runtime.app import App
 from agents.runtime.draining import drain, fence
 from agents.runtime.stage import Stage
 from agents.runtime.tables import StateTable
-from app.changes.deployments import read_history
+from app.changes.deployments import read_history, read_identities
 from app.changes.partitioning import read_partitioning
 from app.output.terminal import counted
 from app.project import Project, load_worker_project
@@ -145,9 +145,11 @@ class _Move:
         sources = app.stages["route"].listeners
         read = app.stages[_PLUGINS].listeners if self._tables and _PLUGINS in app.stages else {}
         alike = [*(it.name for it in topics.feeds_named_by_us()), *(read.keys() - sources)]
+        id_of = (await read_identities(config)).id_of
         growing = {
             *(topic.name for topic in app.wanted_topics.values() if topic.exact_partitions),
             *_placed_by_key(config, existing),
+            *(topics.sink_state(id_of("sink", name)).name for name in config.sinks),
             *(name for name in alike if existing.get(name, self._old) == self._old),
             *(earlier.topics if earlier else ()),
         }

@@ -13,7 +13,8 @@ from models.layout import Boundary, Layout
 from models.topics import Topics
 
 _CLOCK_SKEW_MS = 600_000
-_STAGES = r"route|rules|plugins|sink-[^.]+"
+_SINK_STAGE = r"sink-[^.]+(?:\.\d+)?"  # By its id.
+_STAGES = rf"route|rules|plugins|{_SINK_STAGE}"
 
 
 async def read_layout(config: Config) -> Layout:
@@ -32,7 +33,7 @@ async def offsets_at(
 
 def stage_topics(config: Config, existing: Iterable[str]) -> list[str]:
     """The state topics of the plugins and the sinks, with those of any that were removed."""
-    pattern = re.compile(rf"{re.escape(config.name)}\.(plugins|sink-[^.]+)-state")
+    pattern = re.compile(rf"{re.escape(config.name)}\.(plugins|{_SINK_STAGE})-state")
     return sorted(filter(pattern.fullmatch, existing))
 
 
