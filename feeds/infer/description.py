@@ -10,7 +10,7 @@ from feeds.infer.fields import field_names, type_of
 from feeds.infer.keys import find_key
 from feeds.infer.notes import Hints, Note, unsure
 from feeds.infer.records import Records
-from feeds.infer.stamps import Stamp, find_stamp
+from feeds.infer.stamps import Stamp, choose_stamp
 from models.shapes import Scalar
 
 Spec = dict[str, Any]  # A field as a config has it, in the long form.
@@ -54,12 +54,13 @@ def describe(
     """`taken` are the names of other fields. Raises Undecodable if there is no record."""
     if not records.columns:
         raise Undecodable(records.problem or "there is no record with any field")
-    stamp = find_stamp(records, hints)
+    times = candidates(records)
+    stamp = choose_stamp(records, times, hints)
     key_paths, key_notes = find_key(records, stamp.paths, is_named_outside)
     names = field_names(records.columns, taken)
     instants = {
         each.paths[0]
-        for each in candidates(records)
+        for each in times
         if len(each.paths) == 1 and not each.layout.format and not each.is_local
     }
     fields: dict[str, Spec] = {}

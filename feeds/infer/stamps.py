@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from feeds.formats.base import excerpt
-from feeds.infer.candidates import Candidate, candidates
+from feeds.infer.candidates import Candidate
 from feeds.infer.layouts import is_date_alone, is_number, is_plausible, is_time_of_day
 from feeds.infer.notes import Hints, Note, unsure
 from feeds.infer.records import Records
@@ -39,8 +39,7 @@ class Stamp:
         self.doubt(f"{why}, {_BY_RECEIPT}. {remedy}".strip())
 
 
-def find_stamp(records: Records, hints: Hints) -> Stamp:
-    found = candidates(records)
+def choose_stamp(records: Records, found: list[Candidate], hints: Hints) -> Stamp:
     if not found:
         return Stamp(notes=[_why_none(records)])
     stamp = Stamp(found[0].paths)
