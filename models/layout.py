@@ -37,6 +37,7 @@ class KnownTopic(Struct):
     id: str
     # The values of retention.ms that are ours: one, or two while it is being changed.
     retention: list[int] = []
+    was_lost: bool = False  # It has taken the place of one that was deleted.
 
 
 REPARTITION: Codec[Repartition] = Codec("repartition", Repartition)
@@ -63,6 +64,11 @@ class Layout:
         }
         unfinished = table.get(REPARTITION_KEY)
         return cls(REPARTITION.decode(unfinished) if unfinished else None, topics)
+
+    def has_lost(self, topic: str, present_id: str) -> bool:
+        """False if this was lost with it, since the installation then begins afresh."""
+        known = self.topics.get(topic)
+        return known is not None and (known.was_lost or known.id != present_id)
 
 
 class Boundary(NamedTuple):

@@ -15,7 +15,7 @@ from feeds.feedset import FeedSet
 from models.outputs import Dead, stable_id
 from models.stored_packs import PACK
 from rules.engine import Engine, Forward, Output
-from rules.rebuilding.editions import EDITIONS_TABLE, Editions
+from rules.rebuilding.editions import EDITIONS_TABLE, Edition, Editions
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
 
@@ -56,6 +56,8 @@ class Rules:
     def _new_engine(self, task: Task) -> Engine:
         work, editions = self._work, self._editions.of(task)
         parts = work.rules.identities.parts.rule
+        for part in parts.values() if task.has_lost_state else ():
+            editions.put(part.id, Edition(number=-1))  # No edit has it, so the rule is rebuilt.
         paused = editions.outdated(parts)
         return Engine(
             work.rules,

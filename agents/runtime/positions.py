@@ -10,8 +10,10 @@ from agents.runtime.input_topics import INPUTS_TABLE, KnownInputs
 from agents.runtime.inputs import Gate
 from agents.runtime.losses import made_anew
 from agents.runtime.task import Task
+from clients.kafka.layout import read_layout
 from clients.kafka.metadata import TopicState
-from clients.kafka.reader import Expired, Offsets, Reader
+from clients.kafka.reader import Expired, Offsets, Reader, open_reader
+from models.config import Config
 from models.layout import Boundary, sharing_keys
 from models.notices import Skipped
 
@@ -90,6 +92,18 @@ class Positions:
         except Expired:
             return True
         return False
+
+
+async def recover_offsets(task: Task, config: Config, state: str, shown: Offsets) -> None:
+    """A task whose state topic was deleted goes on from the group's copy of its offsets.
+
+    To read its inputs from their start would send everything a second time.
+    """
+    if shown:
+        async with open_reader(config.kafka) as reader:
+            found = await reader.topics([state])
+        if state in found and (await read_layout(config)).has_lost(state, found[state].id):
+            task.positions, task.has_lost_state = dict(shown), True
 
 
 def _partitions(topic: str, numbers: Collection[int]) -> list[TopicPartition]:

@@ -13,7 +13,7 @@ from agents.runtime.input_topics import InputWatch
 from agents.runtime.inputs import Connection, Input, InputKind
 from agents.runtime.losses import quarantined
 from agents.runtime.membership import Membership
-from agents.runtime.positions import Positions
+from agents.runtime.positions import Positions, recover_offsets
 from agents.runtime.restarts import Attempt, Attempts, Failures
 from agents.runtime.task import Batch, Task
 from clients.activity import Activity, loop_clock
@@ -25,7 +25,7 @@ from models.kafka_record import KafkaRecord
 from models.layout import Boundary
 from models.status import TaskStatus
 from models.times import now_ms
-from models.topics import Topics
+from models.topics import Topic, Topics
 
 log = logging.getLogger("headwater")
 
@@ -43,6 +43,7 @@ class TaskHost(Protocol):
     group: str
     config: Config
     topics: Topics
+    state: Topic
     quarantine: bool
     may_wait: bool
     since: int | None
@@ -162,6 +163,9 @@ class TaskRunner:
         self._opened = task
         async with open_reader(self._stage.config.kafka) as reader:
             await task.restore(reader)
+            if not task.positions:
+                shown = await self._membership.progress(self.inputs)
+                await recover_offsets(task, self._stage.config, self._stage.state.name, shown)
             for step in self._stage.after_restoring:
                 await step(task, reader)
             positions = Positions(task, reader, self._stage.name)

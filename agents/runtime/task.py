@@ -62,6 +62,7 @@ class Task:
         self.partition: int = state.partition
         self.destinations = destinations
         self.problem: str | None = None
+        self.has_lost_state = False  # Its topic was deleted, and it goes on without.
         self.rebuilding: dict[str, float] = {}  # As in TaskStatus.
         self.activity = activity or Activity()
         self.agent: str | None = None  # The one that is working on a batch of this task.

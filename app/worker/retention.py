@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from agents.runtime.app import App
 from agents.runtime.failures import describe
 from app.changes.retention import plan_retention
@@ -11,7 +13,7 @@ from clients.kafka import OUTAGE
 from clients.kafka.layout import read_layout
 from clients.kafka.topic_settings import set_retention
 from models.faults import UserError
-from models.layout import KNOWN_TOPIC, KnownTopic, topic_key
+from models.layout import KNOWN_TOPIC, topic_key
 from models.problems import CONFIG_REFUSED, Problem
 from models.times import format_duration, now_ms
 
@@ -57,7 +59,7 @@ async def _store(app: App, values: Mapping[str, list[int]]) -> None:
     known, layout = (await read_layout(app.shared.config)).topics, app.own_topics.layout.name
     for topic in values.keys() & known.keys():
         if known[topic].retention != values[topic]:
-            piece = KNOWN_TOPIC.encode(KnownTopic(known[topic].id, values[topic]))
+            piece = KNOWN_TOPIC.encode(replace(known[topic], retention=values[topic]))
             await app.producer.send_and_wait(layout, topic_key(topic), piece, 0)  # type: ignore[call-arg]
 
 

@@ -113,7 +113,7 @@ class TopicKeeper:
             await self._send(self._app.own_topics.problems.name, None, report)
         for name, (id_, _) in found.items():
             if name not in known or known[name].id != id_:
-                piece = KNOWN_TOPIC.encode(KnownTopic(id_))
+                piece = KNOWN_TOPIC.encode(KnownTopic(id_, was_lost=name in known))
                 await self._send(self._layout.topic, topic_key(name), piece)
         self._found |= found
         os.environ[_TOPIC_IDS] = json.dumps({name: it.id for name, it in self._found.items()})

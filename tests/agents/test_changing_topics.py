@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import shutil
+import socket
 import time
 from contextlib import suppress
 
@@ -29,6 +31,7 @@ from tests.support.topics import (
     settings_of,
 )
 
+FIELDS = {"id": "str", "temp": "float"}
 WARM = {"warm": {"from": "fridge", "when": "temp > 8"}}
 
 
@@ -131,6 +134,63 @@ def test_own_topics_that_vanish_are_made_again_properly(fridges, send, processes
     assert settings_of(kafka, f"{name}.raw")["message.timestamp.type"] == "LogAppendTime"
     send(("a", 0, 9))
     wait_for(lambda: alerts_of(kafka, name, "warm"))
+
+
+def test_stages_whose_state_is_deleted_repeat_no_history_and_their_incidents_resolve(
+    fridges, send, processes, receiver, kafka, name, web
+):
+    def told():
+        return [(it.json["key"], it.json["state"]) for it in receiver.requests]
+
+    sinks = {"hook": {"type": "http", "from": "warm", "url": receiver.url}}
+    worker = processes.worker(fridges(rules=WARM, sinks=sinks)).wait_ready(web)
+    send(("over", 0, 9), ("over", 1, 1), ("open", 2, 9))
+    wait_for(lambda: len(told()) == 3)
+    worker.stop()
+
+    for state in ("route", "rule", "sink-hook"):
+        delete_topics(kafka, f"{name}.{state}-state")
+    worker.start().wait_ready(web)
+    send(("open", 3, 1))
+
+    wait_for(lambda: ("open", "resolved") in told() and alerts_of(kafka, name, "data_lost"))
+    assert len({it.json["id"] for it in receiver.requests if it.json["key"] == "open"}) == 1
+    assert [state for key, state in told() if key == "over"] == ["firing", "resolved"]
+    assert len(read_topic(kafka, f"{name}.feed.fridge")) == 4
+
+
+@pytest.mark.chaos
+def test_a_wiped_kafka_is_set_up_again_under_a_running_worker_and_edge(
+    write_config, processes, own_kafka, name, web
+):
+    def send(key):
+        with socket.create_connection(("127.0.0.1", port)) as line:
+            line.sendall(b'{"id": "%b", "temp": 9}\n' % key)
+
+    servers, port = own_kafka.address, free_port()
+    tree = {
+        "kafka": {"servers": servers, "partitions": 4},
+        "sources": {"line": {"type": "tcp", "listen": f"127.0.0.1:{port}"}},
+        "feeds": {"fridge": {"from": "line", "format": "json", "key": "id", "fields": FIELDS}},
+        "rules": WARM,
+    }
+    config = write_config(tree)
+    processes.worker(config).wait_ready(web)
+    processes.edge(config).wait_for_output("is ready")
+    assert processes.run("repartition", 6, config=config).returncode == 0
+    send(b"before")
+    wait_for(lambda: alerts_of(servers, name, "warm"))
+    counts = partition_counts(servers, name)
+
+    own_kafka.kill()
+    send(b"meanwhile")
+    shutil.rmtree(own_kafka.folder / "data")
+    own_kafka.cluster_id = f"x{own_kafka.cluster_id[1:]}"
+    own_kafka.start()
+
+    wait_for(lambda: alerts_of(servers, name, "data_lost") and alerts_of(servers, name, "warm"))
+    assert [alert["key"] for alert in alerts_of(servers, name, "warm")] == ["meanwhile"]
+    assert partition_counts(servers, name) == counts
 
 
 def test_a_changed_retention_is_applied_but_not_over_one_set_by_hand(
