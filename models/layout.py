@@ -10,7 +10,7 @@ from msgspec import Struct
 from models.history import Deployment
 from models.versioned import Codec
 
-REPARTITION_KEY = b"repartition"
+REPARTITION_KEY, RAW_GROWTH_KEY = b"repartition", b"raw growth"
 _TOPIC_PREFIX = b"topic/"
 
 
@@ -40,6 +40,15 @@ class KnownTopic(Struct):
     was_lost: bool = False  # It has taken the place of one that was deleted.
 
 
+class RawGrowth(Struct):
+    """A new NAME.raw that had too few partitions, and which a worker grew before it was read."""
+
+    topic_id: str
+    partitions: int  # That it had.
+    time: int
+
+
+RAW_GROWTH: Codec[RawGrowth] = Codec("raw growth", RawGrowth)
 REPARTITION: Codec[Repartition] = Codec("repartition", Repartition)
 KNOWN_TOPIC: Codec[KnownTopic] = Codec("known topic", KnownTopic)
 
@@ -53,6 +62,7 @@ class Layout:
     """The content of NAME.layout."""
 
     repartition: Repartition | None
+    raw_growth: RawGrowth | None
     topics: dict[str, KnownTopic]
 
     @classmethod
@@ -62,8 +72,12 @@ class Layout:
             for key, value in table.items()
             if key.startswith(_TOPIC_PREFIX)
         }
-        unfinished = table.get(REPARTITION_KEY)
-        return cls(REPARTITION.decode(unfinished) if unfinished else None, topics)
+        unfinished, growth = table.get(REPARTITION_KEY), table.get(RAW_GROWTH_KEY)
+        return cls(
+            REPARTITION.decode(unfinished) if unfinished else None,
+            RAW_GROWTH.decode(growth) if growth else None,
+            topics,
+        )
 
     def has_lost(self, topic: str, present_id: str) -> bool:
         """False if this was lost with it, since the installation then begins afresh."""

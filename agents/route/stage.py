@@ -133,7 +133,7 @@ class Route:
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
         app.stages["route"].is_first = True
-        app.stages["route"].input_kinds[self._topics.raw.name] = partial(RawInput, config.kafka)
+        app.stages["route"].input_kinds[self._topics.raw.name] = partial(RawInput, app.shared)
 
         # A task that waits for a web service must hold no other back. Otherwise they take turns,
         # or together they would leave the rules a small share of the core, and far behind.

@@ -23,10 +23,11 @@ from msgspec import Struct
 from agents.runtime.input_topics import INPUTS_TABLE, KnownInputs
 from agents.runtime.inputs import Connection, Gate, Input, Portion
 from agents.runtime.placement import placement
+from agents.runtime.stage import Shared
 from agents.runtime.task import Task
 from clients.kafka.reader import Expired, Reader
-from models.config.system import Kafka
 from models.kafka_record import KafkaRecord
+from models.layout import sharing_keys
 from models.notices import Skipped, Strayed, decode_notice, encode_notice
 from models.shares import Changes
 from models.times import now_ms
@@ -92,18 +93,25 @@ class RawInput(Input):
 
     def __init__(
         self,
-        kafka: Kafka,
+        shared: Shared,
         task: Task,
         tp: TopicPartition,
         connection: Connection,
         gates: list[Gate],
     ) -> None:
         super().__init__(task, tp, connection, gates)
+        kafka, growth = shared.config.kafka, shared.raw_growth
         self._owners = placement(kafka.partitions)
         self._reader = Reader(kafka)
         self._strays = strays = task.share(STRAYS_TABLE, lambda _: Strays())
         topic_id = task.share(INPUTS_TABLE, lambda _: KnownInputs()).topics[tp].id
-        if strays.topic_id not in ("", topic_id):
+        if growth and growth.topic_id == topic_id != strays.topic_id:
+            former = set(sharing_keys(tp.partition, kafka.partitions, growth.partitions))
+            strays.cursors = {
+                n: Cursor(0, growth.time + FOLLOW_MS) for n in former - {tp.partition}
+            }
+            strays.topic_id = topic_id
+        elif strays.topic_id not in ("", topic_id):
             strays.topic_id, strays.cursors = topic_id, {}
         self._queues: dict[int, _Queue] = {}
         self._round = 0

@@ -18,6 +18,7 @@ from rules.engine import Engine, Forward, Output
 from rules.rebuilding.editions import EDITIONS_TABLE, Edition, Editions
 from rules.ruleset import RuleSet
 from rules.sequencer import Sequencer
+from rules.state import FOREVER
 
 # The work of one turn, in readings times rules. A plugin's function may take any time over one.
 _TURN_WORK = 10_000
@@ -57,7 +58,7 @@ class Rules:
         work, editions = self._work, self._editions.of(task)
         parts = work.rules.identities.parts.rule
         for part in parts.values() if task.has_lost_state else ():
-            editions.put(part.id, Edition(number=-1))  # No edit has it, so the rule is rebuilt.
+            editions.put(part.id, Edition(FOREVER))  # No edit has that number, so it is rebuilt.
         paused = editions.outdated(parts)
         return Engine(
             work.rules,

@@ -34,7 +34,7 @@ from models.faults import UserError
 from models.history import Deployment
 from models.identities import Identities
 from models.kafka_record import KafkaRecord
-from models.layout import Boundary, boundaries, changed_count
+from models.layout import Boundary, RawGrowth, boundaries, changed_count
 from models.outputs import Dead, stable_id, to_json
 from models.problems import Reporter
 from models.raw import MAX_PAYLOAD_BYTES
@@ -81,6 +81,7 @@ class Shared:
     # Raises UserError unless this process may work with its partition count.
     confirm_layout: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
     wrong_count: str | None = None  # Says which topic has gained partitions behind our back.
+    raw_growth: RawGrowth | None = None
     is_draining: bool = False  # For `repartition`, which holds nothing back and sends to no sink.
     totals: Counter[str] = field(default_factory=Counter)
     sweeper: Sweeper = field(default_factory=Sweeper)

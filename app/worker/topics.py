@@ -16,6 +16,7 @@ from aiokafka import TopicPartition
 from agents.health.stuck import stuck
 from agents.runtime.app import App
 from agents.runtime.losses import made_anew
+from agents.runtime.stage import JOINING
 from agents.runtime.worker import Restart
 from app.changes.partitioning import read_partitioning
 from app.worker.retention import apply_retention
@@ -25,8 +26,18 @@ from clients.kafka.metadata import TopicState
 from clients.kafka.reader import Reader
 from models.config.loader import LoadedConfig
 from models.faults import UserError
-from models.layout import KNOWN_TOPIC, KnownTopic, Partitioning, changed_count, topic_key
+from models.layout import (
+    KNOWN_TOPIC,
+    RAW_GROWTH,
+    RAW_GROWTH_KEY,
+    KnownTopic,
+    Partitioning,
+    RawGrowth,
+    changed_count,
+    topic_key,
+)
 from models.problems import DATA_LOST, REPORT, Noted, Problem
+from models.times import now_ms
 from models.topics import Topic
 
 log = logging.getLogger("headwater")
@@ -34,7 +45,7 @@ log = logging.getLogger("headwater")
 # A worker that restarts in place sets these for itself.
 FOLLOWED = "HEADWATER_PARTITIONS_FOLLOWED"  # The config's count, a colon, and the installation's.
 _TOPIC_IDS = "HEADWATER_TOPIC_IDS"  # For when NAME.layout is among those that have gone.
-_LOOK_S = 2
+_LOOK_S, _FIRST_LOOKS_S = 2, 0.3  # Stages make topics of their own as they start.
 
 
 def with_partitions(loaded: LoadedConfig, count: int) -> LoadedConfig:
@@ -92,16 +103,26 @@ class TopicKeeper:
         known = {name: it.id for name, it in layout.topics.items()} | self._ids_before
         exact = {topic.name for topic in self._written() if topic.exact_partitions}
         exact.update(stage_topics(self._config, await existing_topics(kafka)))
-        for name, (id_, count) in sorted((await self._reader.topics(exact)).items()):
-            # A reader of the user's may have had the broker make it. Edges need `repartition`.
-            if count < kafka.partitions and known.get(name, id_) != id_ and name != topics.raw.name:
-                await grow_topics(kafka, [name], kafka.partitions)
-            elif count != kafka.partitions and partitioning.counts:
-                raise UserError(changed_count(name, count, kafka.partitions))
+        found = await self._reader.topics(exact)
+        wrong = {name: it for name, it in found.items() if it.partitions != kafka.partitions}
+        for name, (id_, count) in sorted(wrong.items()):
+            # An edge with another count in its config may have made it, or a reader of the user's.
+            is_unread = name == topics.raw.name and not partitioning.counts
+            if count > kafka.partitions or not (is_unread or known.get(name, id_) != id_):
+                if partitioning.counts:
+                    raise UserError(changed_count(name, count, kafka.partitions))
+                return  # It is refused as the topics are made.
+        if raw := wrong.get(topics.raw.name):
+            await ensure_topics(kafka, [topics.layout])
+            growth = RAW_GROWTH.encode(RawGrowth(raw.id, raw.partitions, now_ms()))
+            await self._send(self._layout.topic, RAW_GROWTH_KEY, growth)
+        if wrong:
+            await grow_topics(kafka, wrong, kafka.partitions)
 
     async def remember(self) -> None:
         """Once the topics are made. Any that has another id than before was lost."""
-        known = (await read_layout(self._config)).topics
+        layout = await read_layout(self._config)
+        known, self._app.shared.raw_growth = layout.topics, layout.raw_growth
         found = await self._reader.topics(names := self._unwatched())
         if missing := names - found.keys():
             log.warning("the topic %s has gone again; restarting", min(missing))
@@ -137,7 +158,8 @@ class TopicKeeper:
         await self._app.prepared.wait()
         gone: set[str] = set()
         while True:
-            await asyncio.sleep(_LOOK_S)
+            is_starting = any(stage.problem == JOINING for stage in self._app.stages.values())
+            await asyncio.sleep(_FIRST_LOOKS_S if is_starting else _LOOK_S)
             with suppress(*OUTAGE):  # The stages say what is wrong.
                 if self._unwatched():
                     await self.remember()

@@ -16,6 +16,7 @@ from clients.kafka import OUTAGE, connected, new_producer
 from clients.kafka.fetcher import Fetcher
 from models.config.system import Kafka
 from models.layout import KnownTopic
+from models.raw import SHIPMENT, Message
 from models.times import DAY_MS
 from tests.support import free_port, wait_for
 from tests.support.processes import is_ready
@@ -134,6 +135,44 @@ def test_own_topics_that_vanish_are_made_again_properly(fridges, send, processes
     assert settings_of(kafka, f"{name}.raw")["message.timestamp.type"] == "LogAppendTime"
     send(("a", 0, 9))
     wait_for(lambda: alerts_of(kafka, name, "warm"))
+
+
+def test_an_edge_that_made_its_topic_with_too_few_partitions_loses_nothing(
+    write_config, processes, kafka, name, web
+):
+    def configure(partitions, file):
+        feed = {"from": "line", "format": "json", "key": "id", "fields": FIELDS}
+        tree = {
+            "kafka": {"servers": kafka, "partitions": partitions},
+            "edge": {"id": "harbour"},  # It is in partition 2 of 3, and in 3 of 5.
+            "sources": {"line": {"type": "tcp", "listen": f"127.0.0.1:{port}"}},
+            "feeds": {"fridge": feed},
+        }
+        return write_config(tree, file)
+
+    def send(keys):
+        with socket.create_connection(("127.0.0.1", port)) as line:
+            line.sendall(b"".join(b'{"id": "a", "temp": %d}\n' % key for key in keys))
+
+    def shipped():
+        entries = (SHIPMENT.decode(it.value()).entries for it in read_topic(kafka, f"{name}.raw"))
+        messages = (it for some in entries for it in some if isinstance(it, Message))
+        return [json.loads(message.payload)["temp"] for message in messages]
+
+    port = free_port()
+    edge = processes.edge(configure(3, "edge.yaml")).wait_for_output("is ready")
+    send(range(20))
+    wait_for(lambda: 19 in shipped())
+    edge.stop()
+
+    config = configure(5, "headwater.yaml")
+    processes.worker(config).wait_ready(web)
+    edge.start().wait_for_output("is ready")
+    send([20])
+
+    assert len(read_topic(kafka, f"{name}.feed.fridge", at_least=21)) == 21
+    assert partition_counts(kafka, name)[f"{name}.raw"] == 5
+    assert read_json(kafka, f"{name}.alerts") == []
 
 
 def test_stages_whose_state_is_deleted_repeat_no_history_and_their_incidents_resolve(
