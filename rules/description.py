@@ -6,6 +6,7 @@ from models.outputs import Alert, WindowRow
 from rules.patterns import Waiting
 from rules.runners.base import Runner
 from rules.state import NEVER, KeyState
+from rules.unusual.standing import Standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Description:
     fires_at: int | None = None  # If nothing changes.
     rows: list[WindowRow] = field(default_factory=list)  # Open windows so far.
     waiting: list[Waiting] = field(default_factory=list)  # A pattern's partial matches.
+    baseline: Standing | None = None
 
 
 def describe(runner: Runner, state: KeyState) -> Description:

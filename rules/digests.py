@@ -16,7 +16,8 @@ from models.readings import Reading
 from models.shapes import Shape
 from rules.plan import RulePlan
 
-_WORDING = {"message", "labels", "severity", "topic"}
+# What is learned does not depend on `sensitivity`, so an edit of that needs no history either.
+_WORDING = {"message", "labels", "severity", "topic", "sensitivity"}
 
 
 def settings_of(rule: Rule) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from rules.runners.silence import SilenceRunner
 from rules.runners.simple import ChangedRunner, PatternRunner, WhenRunner
 from rules.runners.sliding import SlidingRunner
 from rules.runners.takes import Loop, TakeOne, Taker, Team, take_one
+from rules.runners.unusual import UnusualRunner
 from rules.saved import Saved
 from rules.state import FOREVER, NEVER, KeyState, Line
 from rules.tables import RuleGroup
@@ -355,6 +356,8 @@ def _runner(plan: RulePlan) -> type[Runner]:
         return SlidingRunner if window.sliding or window.last else FixedRunner
     if plan.kind == "silent_for":
         return ViaRunner if plan.via else SilenceRunner
+    if plan.kind == "unusual":
+        return UnusualRunner
     return {"when": WhenRunner, "changed": ChangedRunner, "pattern": PatternRunner}[plan.kind]
 
 

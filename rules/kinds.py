@@ -8,7 +8,7 @@ from models.faults import suggest
 from models.problems import BUILT_IN_RULES
 from rules.checker import Checker
 
-Kind = Literal["when", "changed", "silent_for", "window", "pattern"]
+Kind = Literal["when", "changed", "silent_for", "window", "pattern", "unusual"]
 
 _RESERVED = ("alerts", *BUILT_IN_RULES)
 _NEEDS = {
@@ -21,8 +21,14 @@ _NEEDS = {
     "within": "pattern",
     "after_match": "pattern",
     "pattern": "within",
+    "sensitivity": "unusual",
 }
-_KINDS: tuple[Kind, ...] = ("window", "pattern", "silent_for", "changed", "when")
+_NOT_WITH_UNUSUAL = {
+    "for": "for fewer alerts, write `sensitivity: low`, or judge the rows of a window rule",
+    "clear": "delete it: an incident resolves once the key is normal again",
+    "track": "delete it: an alert has the values `value`, `expected`, `low` and `high`",
+}
+_KINDS: tuple[Kind, ...] = ("window", "pattern", "silent_for", "changed", "unusual", "when")
 
 
 def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | None:
@@ -34,6 +40,12 @@ def kind_of(name: str, rule: Rule, config: Config, checker: Checker) -> Kind | N
     }
     if name in _RESERVED:
         checker.refuse(None, f"{name!r} is a built-in name", "call the rule something else")
+    given |= rule.model_fields_set & {"sensitivity"}
+    for setting in sorted(given & _NOT_WITH_UNUSUAL.keys()) if rule.unusual else ():
+        given.remove(setting)
+        checker.refuse(
+            setting, f"`{setting}` does not go with `unusual`", _NOT_WITH_UNUSUAL[setting]
+        )
     for setting, needed in _NEEDS.items():
         if setting in given and needed not in given:
             checker.refuse(setting, f"`{setting}` needs `{needed}`", f"add `{needed}`", needed)

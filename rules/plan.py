@@ -46,6 +46,7 @@ class RulePlan:
     summaries: Summaries
     changed: Expression
     changed_reads: dict[str, frozenset[str]]  # Each name, with any `enrich` steps behind it.
+    unusual: Expression
     via: Function | None = None
     summed: frozenset[str] = frozenset()  # The names that a window's rows rest on.
     pattern: Pattern
@@ -65,8 +66,8 @@ class RulePlan:
         self.identify(Identities())
         self.hours = hours
         self.hours_name = " except ".join([rule.during or "", *sorted(rule.except_)])
-        # A window or pattern is not given the readings from outside them. Others judge those later.
-        self.taking_hours = hours if kind in ("window", "pattern") else None
+        # These kinds are not given the readings from outside them. Others judge those later.
+        self.taking_hours = hours if kind in ("window", "pattern", "unusual") else None
         self._check_hours()
         self.feeds = frozenset().union(*(each.feeds for each in inputs))
         self.upstream = [each.name for each in inputs if each.makes is not Reading]
@@ -90,6 +91,7 @@ class RulePlan:
             "changed": self._compile_changed,
             "silent_for": lambda: self._compile_silent_for(own),
             "pattern": self._compile_pattern,
+            "unusual": self._compile_unusual,
         }
         self.wording = compilers[kind]()
         self.keeps_prev = "prev" in checker.names and "prev" in remembered
@@ -139,7 +141,8 @@ class RulePlan:
         window = rule.window and (rule.window.model_dump(), self.summaries.calculation.fingerprint)
         steps = [dict(step) for step in rule.pattern or ()]
         inputs = sorted(zip(self.input_ids, (it.makes.__name__ for it in self.inputs), strict=True))
-        fingerprint = stable_id(self.kind, inputs, rule.by, rule.changed, window, steps)
+        watched = rule.changed or rule.unusual
+        fingerprint = stable_id(self.kind, inputs, rule.by, watched, window, steps)
         return f"{self.id} {fingerprint[:8]}"
 
     @property
@@ -221,6 +224,17 @@ class RulePlan:
         self.changed_reads = {name: enriched.get(name, frozenset()) for name in value.names}
         values: Shape = {"old": value.type, "new": value.type}
         return Wording(self.rule, with_context(self.scope, values), values, self._checker)
+
+    def _compile_unusual(self) -> Wording:
+        checker, faults = self._checker, len(self._checker.faults)
+        value = self.unusual = checker.check(self.rule.unusual or "", self.scope, "unusual")
+        is_number = value.type in ("int", "float", "bool", "any") and value.names
+        if not is_number and len(checker.faults) == faults:
+            problem = f"`{value.text}` is not a number that differs from one reading to another"
+            checker.refuse("unusual", problem, "name a numeric field; for text, use `changed`")
+        values: Shape = dict.fromkeys(("value", "expected", "low", "high"), "float")
+        scope = with_context(self.scope, values | {"odd": "str"})
+        return Wording(self.rule, scope, values, checker)
 
     def _compile_silent_for(self, own: Scope) -> Wording:
         if self.rule.via:

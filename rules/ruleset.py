@@ -165,7 +165,7 @@ def _wants_alerts(taker: Rule, row: Shape) -> bool:
     if "state" in row:
         return False
     steps = taker.pattern or ()
-    texts = [taker.where, taker.by, taker.changed, *taker.labels.values()]
+    texts = [taker.where, taker.by, taker.changed, taker.unusual, *taker.labels.values()]
     texts += [] if isinstance(taker.severity, str) else taker.severity.values()
     texts += [text for step in steps for text in (step.when, step.not_, step.until)]
     texts += [taker.when, taker.clear, *taker.track.values(), *taker.compute.values()]

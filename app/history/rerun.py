@@ -36,6 +36,7 @@ _UNSURE_WITHOUT_STATE = {
     "window": "windows and incidents that began earlier",
     "pattern": "matches that began earlier, or overlap one that did",
     "changed": "each key's first change",
+    "unusual": "all that rests on what was learned earlier",
     "hold": "fields that were last sent earlier",
     "silent_for": "keys that were last heard earlier",
 }

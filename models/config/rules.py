@@ -1,7 +1,7 @@
 """The `schedules` and `rules` sections."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -133,6 +133,10 @@ class Rule(Renameable):
     """Aggregates over an incident, such as `peak: max(temp)`, added to its `values`."""
     changed: Expr | None = None
     """Alert whenever this value changes."""
+    unusual: Expr | None = None
+    """Alert when this number departs from the normal that has been learned for the key."""
+    sensitivity: Literal["low", "normal", "high"] = "normal"
+    """With `unusual`: how small a departure counts."""
     silent_for: Period | None = None
     """Alert when a key has sent nothing for this much listening time."""
     expect: str | None = None

@@ -121,7 +121,7 @@ class Handover:
         """Whether the new rule could end the old one's incident."""
         if old.silence or self.plan.kind == "silent_for":
             return bool(old.silence) and self.plan.kind == "silent_for"
-        return self.plan.when is not None or not is_firing(old)
+        return self.plan.when is not None or self.plan.kind == "unusual" or not is_firing(old)
 
     def _reduce(self, state: KeyState) -> None:
         """Leaves its clock and its incident. Readings for windows that were sent are now late."""

@@ -6,6 +6,7 @@ from rules.plan import RulePlan
 from rules.ruleset import RuleSet
 from rules.runners.base import REVISABLE_MS
 from rules.state import FOREVER, KeyState
+from rules.unusual.baseline import REACH_MS
 
 MARGIN_MS = 60_000  # By which a stamp may be ahead of the time when its reading was stored.
 _FILLED_SHARE = 0.9
@@ -18,6 +19,8 @@ def span_of(rules: RuleSet, name: str) -> int:
     size = window and (window.tumbling or window.hopping or window.sliding or window.session)
     own = (size or 0) + rule.wait + rule.cooldown + rule.for_
     own += (rule.within or 0) + (rule.silent_for or 0)
+    if rule.unusual:
+        own += REACH_MS
     if window and plan.merged:
         own += REVISABLE_MS
     return own + max((span_of(rules, each) for each in plan.upstream), default=0)

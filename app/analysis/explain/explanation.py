@@ -33,6 +33,23 @@ class ExplainedStep(Struct):
     value: Any
 
 
+class BandPoint(Struct):
+    """What an `unusual` rule measured at one time, and what it expected."""
+
+    time: str
+    value: float
+    expected: float
+    low: float
+    high: float
+
+
+class Band(Struct):
+    """What an `unusual` rule expected around an alert, of the measure that was odd."""
+
+    measure: str  # Such as "reading" or "hourly mean".
+    points: list[BandPoint]
+
+
 class RuleVersion(Struct):
     """The definition of the rule that is explained, and whether it was edited since."""
 
@@ -54,6 +71,7 @@ class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
     at: str | None = None  # The time that was asked about.
     reproduced: bool | None = None  # Whether the stored readings gave this alert again.
     conditions: list[Check] = []
+    band: Band | None = None
     rows: list[dict[str, Any]] = []
     readings: list[dict[str, Any]] = []
     readings_left_out: int = 0

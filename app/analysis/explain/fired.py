@@ -17,6 +17,7 @@ from app.analysis.explain.conditions import (
 from app.analysis.explain.exhibits import exhibit
 from app.analysis.explain.explanation import Check, Explanation
 from app.analysis.explain.tracer import AlertTracer
+from app.analysis.explain.unusual import cause_of
 from models.outputs import Alert, plain, public
 from models.times import format_duration, format_time
 
@@ -130,6 +131,19 @@ class Firing:
                 self._start = min(self._start, each.reading.time)
         before, after = (value_text(plain(values[name])) for name in ("old", "new"))
         return f"`{self._rule.changed}` changed from {before} to {after}"
+
+    def _tell_unusual(self) -> str:
+        alert, resolved = self._alert, self._tracer.resolved
+        cause, self._explanation.band = cause_of(self._tracer, alert)
+        self._roles |= {
+            e.taken.number: "began" for e in self._before if e.reading.time == alert.since
+        }
+        self._roles |= {each.taken.number: "fired" for each in self._before[-1:]}
+        if resolved and isinstance(resolved.output, Alert) and not resolved.output.reason:
+            self._roles[resolved.number] = "resolved"
+        if alert.time > alert.since:
+            cause += f"; that was at {format_time(alert.since)}, in its cooldown"
+        return cause
 
     def _tell_silent_for(self) -> str:
         alert, rule = self._alert, self._rule

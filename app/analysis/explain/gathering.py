@@ -16,6 +16,7 @@ from app.output.progress import Progress
 from app.project import Project
 from models.config.rules import Rule
 from models.topics import Topics
+from rules.unusual.baseline import REACH_MS
 
 _WIDENING = 8
 _CLOCK_SKEW_MS = 60_000  # Between the workers that wrote a reading and its alert.
@@ -42,6 +43,7 @@ def reach(project: Project) -> int:
 def _reach(rule: Rule) -> int:
     window = rule.window
     size = window and (window.tumbling or window.hopping or window.sliding or window.session)
+    size = REACH_MS if rule.unusual else size
     return (size or 0) + rule.wait + rule.cooldown + rule.for_ + (rule.within or 0)
 
 

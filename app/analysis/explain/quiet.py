@@ -17,6 +17,7 @@ from app.analysis.explain.conditions import (
 from app.analysis.explain.exhibits import exhibit
 from app.analysis.explain.explanation import Check, Explanation
 from app.analysis.explain.tracer import MomentTracer
+from app.analysis.explain.unusual import reasons_for_quiet
 from models.outputs import Alert, public
 from models.times import format_duration, format_time
 from rules.description import Description
@@ -152,6 +153,9 @@ class Quiet:
             yield f"`{text}` was still {value} at {checks[1].time}"
         else:
             yield f"`{text}` was {value} at {checks[1].time}, after {value_text(checks[0].value)}"
+
+    def _tell_unusual(self, state: Description) -> Iterator[str]:
+        return reasons_for_quiet(self._rule.unusual or "", state.baseline, self._at)
 
     def _tell_silent_for(self, state: Description) -> Iterator[str]:
         if state.since is None or state.fires_at is None:

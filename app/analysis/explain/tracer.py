@@ -21,8 +21,11 @@ from rules.inputs import output_as_reading
 from rules.ruleset import copy_for
 from rules.sequencer import Released, Sequencer
 from rules.splitting import split_state
+from rules.unusual.signals import STEP_MS
+from rules.unusual.standing import Standing
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
+_BAND_MS = 86_400_000  # On either side of the start of an `unusual` incident.
 
 
 class Taken(NamedTuple):
@@ -162,6 +165,18 @@ class AlertTracer(RuleTracer):
         self._incident = incident
         self.raised: Made | None = None
         self.resolved: Made | None = None
+        self.standings: list[tuple[int, Standing]] = []  # Of a baseline, around the incident.
+
+    def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:
+        super()._keep(reading, offset, late)
+        is_due = not self.standings or reading.time // STEP_MS > self.standings[-1][0] // STEP_MS
+        if is_due and abs(reading.time - self._incident.since) <= _BAND_MS:
+            self._keep_standing(reading.time)
+
+    def _keep_standing(self, time: int) -> None:
+        state = self._engine.describe(self.plan.name, self.key) if self.plan.rule.unusual else None
+        if state and state.baseline:
+            self.standings.append((time, state.baseline))
 
     def _note(self, made: Made) -> None:
         super()._note(made)
@@ -169,6 +184,7 @@ class AlertTracer(RuleTracer):
             return
         if self.raised is None and is_same_alert(public(alert), self._incident.raised):
             self.raised, self._set_aside = made, (self.taken, self.made)
+            self._keep_standing(alert.time)
             self._taken.clear()
             self._made.clear()
             self.done = self._incident.resolved is None

@@ -102,7 +102,7 @@ def _feed(project: Project, name: str) -> FeedPart:
 
 def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
     rule = project.config.rules[name]
-    kinds = ("window", "pattern", "silent_for", "changed")
+    kinds = ("window", "pattern", "silent_for", "changed", "unusual")
     from_feed = rule.from_[0] in project.feeds.shapes and not rule.by
     return RulePart(
         name=name,

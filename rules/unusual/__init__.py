@@ -1,0 +1,1 @@
+"""Learned baselines, for `unusual` rules. Pure: start at `baseline.py`."""

@@ -1,0 +1,83 @@
+"""A key's hourly means, and how far the newest are from the same hours of earlier days.
+
+Hours are counted in UTC. The newest three are also compared with those an hour earlier and an hour
+later, and the best fit counts, so a change of the clocks is no departure in any time zone.
+"""
+
+from array import array
+from collections.abc import Sequence
+from math import inf, nan
+
+_DAY, _WEEK = 24, 168
+HOURS = 2 * _WEEK + 4  # That a comparison reaches back over.
+
+# What five hours should have been: the three newest, and one on either side.
+Model = Sequence[float]
+
+
+class Rhythm:
+    """The mean of each hour of the last two weeks, oldest first. A missed hour is NaN."""
+
+    __slots__ = ("means",)
+
+    def __init__(self, means: bytes = b"") -> None:
+        self.means = array("d", means) if means else array("d", [nan]) * HOURS
+
+    def add(self, mean: float, hours: int) -> None:
+        """`hours` have ended since the last that was added, and this is the newest one's mean."""
+        if hours > 1:
+            self.means += array("d", [nan]) * min(hours - 1, HOURS)
+        self.means.append(mean)
+
+    def trim(self) -> None:
+        del self.means[:-HOURS]
+
+    def level(self) -> float | None:
+        """The mean of the middle half of the last day's hours, which no short event moves."""
+        known = [mean for mean in self.means[-_DAY:] if mean == mean]
+        if len(known) < _DAY * 3 // 4:
+            return None
+        known.sort()
+        quarter = len(known) // 4
+        return sum(known[quarter:-quarter]) / (len(known) - 2 * quarter)
+
+    def usual(self, ahead: int) -> float:
+        """The median, over the five days before it, of the hour so far ahead of the newest."""
+        known = [it for it in self.means[ahead - 1 - 5 * _DAY : -2 + ahead : _DAY] if it == it]
+        known.sort()
+        return known[len(known) // 2] if known else nan
+
+    def daily(self) -> list[Model]:
+        return [list(map(self.usual, range(-3, 2)))]
+
+    def weekly(self) -> list[Model]:
+        means = self.means
+        return [means[-_WEEK - 4 : -_WEEK + 1], means[-2 * _WEEK - 4 : -2 * _WEEK + 1]]
+
+    def departure(self, models: list[Model]) -> float:
+        """The worst of the newest three hours' errors, in the best fit. Infinite with no fit."""
+        x, y, z = self.means[-3:]
+        least = inf
+        for a, b, c, d, e in models:
+            if d == d:  # `max` passes over the NaN of any other hour that was missed.
+                least = min(
+                    least,
+                    max(abs(z - d), abs(y - c), abs(x - b)),
+                    max(0.0, abs(z - c), abs(y - b), abs(x - a)),
+                    max(0.0, abs(z - e), abs(y - d), abs(x - c)),
+                )
+        return least
+
+    def comparison(self, models: list[Model], limit: float) -> tuple[int, float, float] | None:
+        """Of the newest hour that is over the limit, or else the newest: how many hours ago it
+        was, its mean, and what the closest model expected."""
+        fits = [model[3:0:-1] for model in models if model[3] == model[3]]
+        if not fits or self.means[-1] != self.means[-1]:
+            return None
+        means = self.means[:-4:-1]
+        errors, fit = min(
+            (([abs(a - b) for a, b in zip(means, fit, strict=True)], fit) for fit in fits),
+            key=lambda pair: max(pair[0]),
+        )
+        ago = next((n for n, error in enumerate(errors) if error > limit), 0)
+        return ago, means[ago], fit[ago]
