@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.compiling import compile_config
 from app.plugin_loader import load_plugins
 from feeds.avro import check_schemas
 from feeds.feedset import FeedSet
@@ -23,6 +24,7 @@ class Project:
     extensions: Extensions
     feeds: FeedSet
     rules: RuleSet
+    rounds: list[set[str]]  # Of the rules that `latest` names. See `Compiled`.
 
     @property
     def config(self) -> Config:
@@ -56,8 +58,7 @@ def load_worker_project(
 def compile_project(loaded: LoadedConfig, role: Role) -> Project:
     with loaded.document.locating():
         extensions = load_plugins(loaded)
-        feeds = FeedSet(loaded.config, extensions)
+        feeds, rules, rounds = compile_config(loaded.config, extensions)
         if role in (Role.WORKER, Role.ALL):
             check_schemas(loaded.config, feeds.shapes)
-        rules = RuleSet(loaded.config, feeds.shapes, extensions.functions, feeds.enriched)
-    return Project(loaded, extensions, feeds, rules)
+    return Project(loaded, extensions, feeds, rules, rounds)

@@ -1,9 +1,10 @@
 """A config's feeds and lookups, checked once, and in an order in which they can run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from feeds.enrich.lookups import LookupPlan
+from feeds.enrich.rows import untyped_row_shapes
 from feeds.hold_plan import hold_faults, hold_warnings, plan_hold
 from feeds.key_memory import HELD, LISTENED, PREVIOUS
 from feeds.plan import FeedPlan, Planner
@@ -19,8 +20,16 @@ from models.system_feed import SYSTEM, SYSTEM_SHAPE
 class FeedSet:
     """The plans of all a config's feeds and lookups, with the shape of each feed's readings."""
 
-    def __init__(self, config: Config, extensions: Extensions) -> None:
-        """Raises ConfigError, with every fault that it finds."""
+    def __init__(
+        self, config: Config, extensions: Extensions, row_shapes: Mapping[str, Shape] | None = None
+    ) -> None:
+        """Raises ConfigError, with every fault that it finds.
+
+        The values of a rule that `latest` names are of any type, unless `row_shapes` has that rule.
+        """
+        self.reference_rules = config.reference_rules
+        self._is_draft = bool(self.reference_rules.difference(row_shapes or ()))
+        self._row_shapes = untyped_row_shapes(config) | dict(row_shapes or {})
         self.config = config
         self.functions = extensions.functions
         self.lookups: dict[str, LookupPlan] = {}
@@ -35,7 +44,7 @@ class FeedSet:
             self.enriched[name] = plan.enriched(dict(inherited))
 
         steps = [step for plan in self.plans.values() for step in plan.steps]
-        self.reference_feeds = {feed for step in steps if (feed := step.config.reference_feed)}
+        self.reference_feeds = self.plans.keys() & {it.config.reference_feed for it in steps}
         self.lookups_used = {step.lookup for step in steps if step.lookup}
         self.by_source = {
             source: [name for name, plan in self.plans.items() if source in plan.sources]
@@ -132,7 +141,9 @@ class FeedSet:
             if set(plan.config.from_) - {*plan.sources, *self.shapes.keys() & plan.parents}:
                 continue  # An input has a fault of its own.
             try:
-                yield from Planner(plan, extensions, self.lookups, self.shapes).run()
+                yield from Planner(
+                    plan, extensions, self.lookups, self.shapes, self._row_shapes, self._is_draft
+                ).run()
             except ConfigError as error:
                 yield from error.faults
             else:
@@ -164,10 +175,19 @@ class FeedSet:
             yield Fault((*path, "from"), f"{name!r} is neither a source nor a feed", remedy)
         for step, enrichment in plan.config.enrich.items():
             at = (*path, "enrich", step, enrichment.kind)
-            kind, known = (
-                ("feed", config.feeds) if enrichment.reference_feed else ("lookup", config.lookups)
-            )
-            if not enrichment.http and (name := getattr(enrichment, enrichment.kind)) not in known:
+            kind, known = "lookup", [*config.lookups]
+            if enrichment.nearest:
+                kind, known = "feed", [*config.feeds]
+            elif enrichment.latest:
+                windowed = (name for name, rule in config.rules.items() if rule.window)
+                kind, known = "feed or window rule", [*config.feeds, *windowed]
+            if enrichment.http or (name := getattr(enrichment, enrichment.kind)) in known:
+                continue
+            if enrichment.latest in config.rules:
+                yield Fault(at, f"the rule {name!r} makes no rows", "name a rule with a `window`")
+            elif enrichment.nearest in config.rules:
+                yield Fault(at, f"{name!r} is a rule", "name a feed, or use `latest` and `by`")
+            else:
                 yield Fault(at, f"there is no {kind} {name!r}", suggest(name, known))
 
     def _warnings(self) -> Iterator[Fault]:
@@ -196,6 +216,23 @@ class FeedSet:
                         remedy = f"enrich from a feed with `key: {by}`"
                         path = ("feeds", name, "enrich", step.name, "by")
                         yield Fault(path, problem, remedy, warning=True)
+                if step.rule:
+                    yield from self._key_warnings(plan, step.name, step.rule, by)
+
+    def _key_warnings(self, plan: FeedPlan, step: str, name: str, by: str) -> Iterator[Fault]:
+        """For a step that asks for a site's row where each device has one, or the reverse."""
+        rule = self.config.rules[name]
+        inputs = {feed for each in rule.from_ for feed in self.lineage(each)[0]}
+        if not inputs & self.lineage(plan.name)[0]:
+            return
+        keys = (self.plans[it].key or self.plans[it].format_key for it in inputs & {*self.plans})
+        own = {"key", *(key.text for key in keys if key)}
+        if (by in own) != (rule.by is None or rule.by in own):
+            problem = f"`by` is matched with the keys of {name!r}, which are " + (
+                f"its `by: {rule.by}`" if rule.by else "those of its feed"
+            )
+            remedy = f"write `by: {rule.by}`" if rule.by else f"give that rule `by: {by}`"
+            yield Fault(("feeds", plan.name, "enrich", step, "by"), problem, remedy, warning=True)
 
 
 def _in_order(plans: dict[str, FeedPlan]) -> tuple[list[FeedPlan], list[Fault]]:

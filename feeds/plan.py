@@ -109,12 +109,15 @@ class Planner:
         extensions: Extensions,
         lookups: Mapping[str, LookupPlan],
         shapes: Mapping[str, Shape],
+        row_shapes: Mapping[str, Shape],
+        is_draft: bool = False,
     ) -> None:
+        """In a draft, the types of some rules' rows are yet to be known."""
         self._plan = plan
         self._feed = plan.config
         self._extensions = extensions
         self._lookups = lookups
-        self._shapes = shapes
+        self._shapes, self._row_shapes, self._is_draft = shapes, row_shapes, is_draft
         self._path: KeyPath = ("feeds", plan.name)
         self._faults: list[Fault] = []
         self._positions: list[str] = []  # Those that expressions use, and no field declares.
@@ -155,7 +158,7 @@ class Planner:
                 self._fault(key, problem, "move it to that feed; here, use `set` and `select`")
         shape: Shape = {}
         for name, type_ in (item for each in inputs for item in each.items()):
-            if shape.setdefault(name, type_) != type_:
+            if shape.setdefault(name, type_) != type_ and not self._is_draft:
                 problem = f"the inputs give {name!r} different types"
                 self._fault("from", problem, "convert it with `set`, or leave it out with `select`")
         for name in plan.captured:
@@ -213,9 +216,12 @@ class Planner:
             scope = self._scope()
             lookup, feed = config.lookup or config.geofence, config.reference_feed
             # Whatever is missing here has a fault of its own.
-            if config.http or lookup in self._lookups or feed in self._shapes:
+            known = self._shapes.keys() | self._row_shapes.keys()
+            if config.http or lookup in self._lookups or feed in known:
                 try:
-                    step = build_step(name, config, path, scope, self._lookups, self._shapes)
+                    step = build_step(
+                        name, config, path, scope, self._lookups, self._shapes, self._row_shapes
+                    )
                 except ConfigError as error:
                     self._faults += error.faults
                 else:

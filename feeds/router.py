@@ -50,14 +50,16 @@ class Router:
         check_clocks: bool = True,
         only: Collection[str] | None = None,
         turn_s: float = 0,
+        emits_above: bool = False,
     ) -> None:
         """With `only`, other feeds give no readings, and run only as far as these need them.
 
         With `turn_s`, `route` yields at least that often, for feeds that may be slow.
+        With `emits_above`, messages routed as a derived feed's give its inputs' readings too.
         """
         self._feedset = feedset
         self._references = references
-        self._turn_s = turn_s
+        self._turn_s, self._emits_above = turn_s, emits_above
         emitting = feedset.plans.keys() & (feedset.plans if only is None else only)
         self._mode = Mode(feedset.needed_for(emitting), emitting, feedset.source_type, check_clocks)
         self._way = cache(self._build_way)
@@ -172,7 +174,9 @@ class Router:
             mode = replace(
                 mode,
                 running=(above | below).intersection(mode.running),
-                emitting=below.intersection(mode.emitting),
+                emitting=(above | below if self._emits_above else below).intersection(
+                    mode.emitting
+                ),
                 repeating=redriven_for is not None,
                 unmatched=above if as_feed and not arrival else (),
             )

@@ -46,6 +46,7 @@ class RulePart(Part, kw_only=True):
     rekeyed: int = 0
     retyped: int = 0
     copies: list[str] = []  # What NAME.readings must hold for it, besides each feed's readings.
+    is_shared: bool = False  # A `latest` step names it.
 
 
 class Parts(Struct, omit_defaults=True):

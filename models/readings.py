@@ -1,5 +1,6 @@
 """What the rules take in: readings, and the notices that travel among them."""
 
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Struct
@@ -78,6 +79,9 @@ class Retire(Struct, array_like=True, tag=2, gc=False):
     key: str
     time: int
     feed: str | None = None  # None for every feed.
+
+    def applies_to(self, feeds: Container[str]) -> bool:
+        return self.feed is None or self.feed in feeds
 
 
 class Expect(Struct, array_like=True, tag=3, gc=False):

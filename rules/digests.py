@@ -58,6 +58,7 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
         keying=({"by": stable_id(rule.by)} if rule.by else keying) | {"via": str(bool(rule.via))},
         types=types,
         copies=sorted(copies),
+        is_shared=plan.name in config.reference_rules,
     )
 
 

@@ -169,6 +169,11 @@ class Engine:
         runner = self._by_rule[rule]
         return [runner, runner.gateways] if isinstance(runner, ViaRunner) else [runner]
 
+    def newest_rows(self, rule: str) -> list[WindowRow]:
+        """Each key's, in a `sliding` or `last` window. A paused rule has none."""
+        states = self.runners_of(rule)[0].states.values() if rule in self._by_rule else ()
+        return [replace(row, rule=rule) for it in states if (row := it.windows and it.windows.row)]
+
     def states(self) -> list[KeyState]:
         return [state for runner in self._runners for state in runner.states.values()]
 
@@ -285,7 +290,7 @@ class Engine:
             return
         self._first_due = None
         for runner in self._runners:
-            if isinstance(item, Retire) and (item.feed is None or item.feed in runner.plan.feeds):
+            if isinstance(item, Retire) and item.applies_to(runner.plan.feeds):
                 runner.retire(item.key, item.time)
             elif isinstance(item, Expect) and item.lookup == runner.plan.rule.expect:
                 assert isinstance(runner, SilenceRunner)

@@ -49,6 +49,7 @@ class RulePlan:
     unusual: Expression
     via: Function | None = None
     summed: frozenset[str] = frozenset()  # The names that a window's rows rest on.
+    summed_paths: frozenset[str] = frozenset()
     pattern: Pattern
 
     def __init__(
@@ -97,6 +98,7 @@ class RulePlan:
         self.keeps_prev = "prev" in checker.names and "prev" in remembered
         self.looks_back = self.keeps_prev or len(inputs) > 1
         read = self.read = {part for path in checker.paths for part in (path, *path.split("."))}
+        self.paths = frozenset(checker.paths)
         shape = joined_shape(inputs)
         self.unread_bytes = {n for n, type_ in shape.items() if type_ == "bytes" and n not in read}
         self.unread = self._unread(shape, read)
@@ -207,7 +209,7 @@ class RulePlan:
         row: Shape = {"start": "time", "end": "time", **calculation.shape}
         self.when_scope = with_context(self.scope, {"prev": row, **row})
         of_readings, checker.names = checker.names, set()
-        self.summed = frozenset(of_readings)
+        self.summed, self.summed_paths = frozenset(of_readings), frozenset(checker.paths)
         self._compile_condition()
         beyond = checker.names - {"key", *calculation.shape}
         wording = self._tracking_wording(calculation.shape)

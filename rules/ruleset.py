@@ -14,7 +14,7 @@ from models.expressions import ExpressionError, key_text, paths_in, split_aggreg
 from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
 from models.identities import Identities
-from models.outputs import Alert, WindowRow
+from models.outputs import Alert, WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Enriched, Shape
 from rules.aggregates.functions import AGGREGATES
@@ -52,6 +52,7 @@ class RuleSet:
         self.shapes = self.alert_shapes | {
             name: self.plans[name].row_shape for name in self.windowed
         }
+        self.shared = config.reference_rules  # Those whose rows `latest` steps are given.
         self.feeds_used = {feed for plan in plans for feed in plan.feeds}
         self.expected_lookups = {plan.rule.expect for plan in plans if plan.rule.expect}
         # Those by which silence is counted.
@@ -88,6 +89,15 @@ class RuleSet:
     def publishes_rows(self, rule: str) -> bool:
         window, topic = self._config.rules[rule].window, self._config.rules[rule].topic
         return window is not None and bool(topic or not (window.sliding or window.last))
+
+    def row_tags(self) -> dict[str, str]:
+        """What each shared rule's rows are filed under, which changes with their meaning."""
+        tags = {}
+        for name in self.shared:
+            plan, part = self.plans[name], self.identities.parts.rule.get(name)
+            rows = plan.state_name, plan.row_shape, plan.rule.where, part.rekeyed if part else 0
+            tags[name] = stable_id(*rows)
+        return tags
 
     def lineage(self, names: Iterable[str]) -> set[str]:
         """These rules, and all that feed them."""

@@ -1,14 +1,15 @@
 """Keeps this worker's reference data the same as every other's, through NAME.reference.
 
-The topic holds the readings of reference feeds, and a snapshot of each lookup. Any worker that sees
-a lookup change writes a snapshot, and all of them use the last one written. A starting worker
-writes one too, unless its file is a copy that has missed another worker's change.
+The topic holds the readings of reference feeds, the rows of the rules that `latest` names, and a
+snapshot of each lookup. Any worker that sees a lookup change writes a snapshot, and all of them use
+the last one written. A starting worker writes one too, unless its file is a copy that has missed
+another worker's change.
 """
 
 import asyncio
 import logging
 import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.problems import Reporter
 from models.readings import READING, Reading
+from models.shared_rows import ROW_PREFIXES, SHARED_ROW, tag_and_key
 from models.times import now_ms
 from models.topics import MAX_RECORD_BYTES, Topics
 from models.versioned import Codec, UnreadableRecord
@@ -67,13 +69,16 @@ class ReferenceData:
         feedset: FeedSet,
         lookup_names: Collection[str],
         reporter: Reporter | None = None,
+        row_tags: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        """`row_tags` is asked only once the rules have their identities."""
+        self._row_tags = row_tags
         self.reporter = reporter or Reporter()
         self.references = References(feedset, HISTORY_VALUES)
         self._trouble = Trouble("reference data", "it has loaded")
         self._config, self._feeds = config, feedset
         self._definitions = {name: feedset.lookups[name].definition for name in lookup_names}
-        self._in_use = bool(lookup_names or feedset.reference_feeds)
+        self._in_use = bool(lookup_names or feedset.reference_feeds or feedset.reference_rules)
         self._topic = Topics(config).reference
         self._follower = Follower(config.kafka, self._topic, self._apply)
         self._shared: dict[str, LookupSnapshot] = {}
@@ -217,12 +222,19 @@ class ReferenceData:
 
     def _apply(self, records: Iterable[KafkaRecord]) -> None:
         snapshots: dict[str, bytes] = {}
+        rules = {tag: rule for rule, tag in self._row_tags().items()}
         for record in records:
             key = record.key or b""
             if key.startswith(_LOOKUP) and record.value:
                 snapshots[key.removeprefix(_LOOKUP).decode(errors="replace")] = record.value
             elif key.startswith(_READING) and (reading := _decode(READING, record.value)):
                 self.references.add(self._feeds.identities.reading(reading))
+            elif key.startswith(ROW_PREFIXES):
+                tag, row_key = tag_and_key(key)
+                if tag in rules and record.value is None:
+                    self.references.forget_rows(rules[tag], row_key)
+                elif tag in rules and (row := _decode(SHARED_ROW, record.value)):
+                    self.references.add_row(rules[tag], row_key, row)
         for name in snapshots.keys() & self._definitions.keys():
             snapshot = _decode(SNAPSHOT, snapshots[name])
             # One made under another config may have other fields or types.

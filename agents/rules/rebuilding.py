@@ -21,6 +21,7 @@ from clients.kafka.reader import open_reader
 from feeds.conforming import Conformer
 from feeds.feedset import FeedSet
 from models.history import ALIAS, Alias
+from models.outputs import WindowRow
 from models.problems import RULE_BLIND, Problem
 from models.times import now_ms
 from models.topics import Topics
@@ -110,8 +111,13 @@ class Rebuilds:
             or offset >= needed_from[it.reading.feed, it.reading.group]
         ]
 
-    async def resume_ready(self, held: list[int]) -> list[Output]:
-        """Between batches. Gives what the rules that are rebuilt have to send."""
+    async def resume_ready(
+        self, held: list[int], share: Callable[[Iterable[WindowRow]], None]
+    ) -> list[Output]:
+        """Between batches. Gives what the rules that are rebuilt have to send.
+
+        `share` gets the rows out of history that `latest` steps need.
+        """
         outputs: list[Output] = []
         taken_until = min([self._task.positions[self._own], *held])
         for each in [each for each in self._running if each.is_ready(taken_until)]:
@@ -126,6 +132,7 @@ class Rebuilds:
                         self._topics.aliases.name, f"{part.edited}/{own}".encode(), alias
                     )
                 log.info("rule %s is rebuilt in partition %d", name, self._task.partition)
+            share(row for row in rebuild.newest_rows.values() if not row.partial)
             outputs += rebuild.outputs
             self._running.remove(each)
         self._report()

@@ -6,12 +6,14 @@ from agents.publish import PackWriter, room_in, send_dead, send_outputs
 from agents.route.watermarks import has_edges
 from agents.rules.last_readings import LastReadings
 from agents.rules.rebuilding import Rebuilds, RuleWork
+from agents.rules.sharing import RowSharing
 from agents.runtime.app import App
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.losses import quarantined
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
 from feeds.feedset import FeedSet
+from feeds.references import References
 from models.outputs import Dead, stable_id
 from models.stored_packs import PACK
 from rules.engine import Engine, Forward, Output
@@ -28,11 +30,12 @@ _PLUGIN_TURN_READINGS = 8
 class Rules:
     """The agent that runs an `Engine` on each partition of NAME.readings, and sends its output."""
 
-    def __init__(self, app: App, rules: RuleSet, feeds: FeedSet) -> None:
+    def __init__(self, app: App, rules: RuleSet, feeds: FeedSet, references: References) -> None:
         config = app.shared.config
         self._topics, self._shared = app.own_topics, app.shared
         at_once = _PLUGIN_TURN_READINGS if rules.functions else _TURN_WORK // (len(rules.plans) + 1)
-        rows_of = set(filter(rules.publishes_rows, rules.windowed))
+        rows_of = set(filter(rules.publishes_rows, rules.windowed)) | rules.shared
+        self._references = references
         self._work = RuleWork(app.shared, feeds, rules, max(at_once, 1), rows_of)
         self._feeds = list(feeds.shapes)
         self._copies = {name: rule.topic for name, rule in config.rules.items() if rule.topic}
@@ -77,13 +80,18 @@ class Rules:
         held = self._order.of(task).held()
         return Rebuilds(self._work, task, self._state.of(task), self._editions.of(task), held)
 
+    def _new_sharing(self, task: Task) -> RowSharing:
+        work, topic = self._work, self._topics.reference.name
+        owns, engine = work.owns(task.partition), self._state.of(task)
+        return RowSharing(task, topic, work.rules, self._references, owns, engine)
+
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine, rebuilds = self._state.of(task), task.local(self._new_rebuilds, task)
         devices = task.local(
             LastReadings, task, self._topics.devices, self._feeds, self._shared.identities
         )
-        turn = Turn()
+        sharing, turn = task.local(self._new_sharing, task), Turn()
         for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):
                 self._skip(batch, stored, offset, reason)
@@ -91,8 +99,9 @@ class Rules:
             try:
                 devices.take(pack := self._shared.identities.pack(PACK.decode(stored)))
                 for outputs in engine.take_in_turns(pack, self._work.at_once, lag_ms):
-                    self._publish(task, rebuilds.wanted(outputs, offset))
+                    self._publish(task, sharing.take(rebuilds.wanted(outputs, offset)))
                     await turn.give_way()
+                sharing.retire(pack)
                 rebuilds.note(offset, lag_ms)
             except Exception as error:
                 if was_held and not isinstance(error, NOT_THE_RECORDS_FAULT):
@@ -100,8 +109,9 @@ class Rules:
                 raise
         if not batch.records:
             # A restored engine then reports the alerts that an edit has resolved.
-            self._publish(task, engine.take([]))
-            self._publish(task, await rebuilds.resume_ready(self._order.of(task).held()))
+            self._publish(task, sharing.take(engine.take([])))
+            rebuilt = await rebuilds.resume_ready(self._order.of(task).held(), sharing.offer)
+            self._publish(task, sharing.take(rebuilt))
 
     def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
         """Each pack that is due, with its offset, its lag, and whether it came before its turn."""

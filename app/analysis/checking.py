@@ -7,17 +7,16 @@ from pathlib import Path
 from agents.sinks.check import check_sinks
 from app.analysis.salvage import PartialConfig
 from app.analysis.shared_subscriptions import shared_subscription_warnings
+from app.compiling import compile_config
 from app.dashboard.api.server import check_web
 from app.plugin_loader import load_plugins
 from clients.lookups import load_lookup
 from feeds.avro.schemas import check_schemas
-from feeds.feedset import FeedSet
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, UserError
-from rules.ruleset import RuleSet
 
 _MAX_ROUNDS = 30
 
@@ -55,8 +54,7 @@ class _Checker:
         loaded = load_document(document, self._role)
         config = loaded.config
         extensions = self._extensions = self._extensions or load_plugins(loaded)
-        feeds = FeedSet(config, extensions)
-        rules = RuleSet(config, feeds.shapes, extensions.functions, feeds.enriched)
+        feeds, rules, _ = compile_config(config, extensions)
         found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
         found += shared_subscription_warnings(feeds)
         if "sinks" in self._role.value:

@@ -136,12 +136,8 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         now: int | None = None,
         received: int | None = None,
     ) -> None:
-        self._feeds, self._references, self._seen = feeds, References(feeds), Seen()
-        self._router = Router(
-            feeds, self._references, check_clocks=now is not None, only=[only] if only else None
-        )
-        self._answers = WebAnswers(feeds, self._references)
-        self._births: defaultdict[str, Births] = defaultdict(Births)
+        self._feeds, self.references = feeds, References(feeds)
+        self._answers = WebAnswers(feeds, self.references)
         self._schemas = None
         if feeds.config.registry.url:
             from agents.route.writer_schemas import (
@@ -152,17 +148,29 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         self._knows_receipt = now is not None
         self._receipt = (received or now_ms()) if now is None else now
         self._runner = asyncio.Runner()
+        self.begin([only] if only else None)
         if only:
             self.load_lookups(enriching_lookups(feeds, feeds.needed_for([only])))
 
     def __exit__(self, *_: object) -> None:
         self._runner.close()
 
+    def begin(self, only: Collection[str] | None = None, *, is_scouting: bool = False) -> None:
+        """Start a pass over the files, for these feeds. Lookups and web answers are kept."""
+        self._seen, self._births = Seen(), defaultdict[str, Births](Births)
+        self._router = Router(
+            self._feeds,
+            self.references,
+            check_clocks=self._knows_receipt,
+            only=only,
+            emits_above=is_scouting,
+        )
+
     def load_lookups(self, names: Collection[str]) -> Mapping[str, LookupTable]:
-        for name in sorted(names):
+        for name in sorted(set(names) - self.references.lookups.keys()):
             table = asyncio.run(load_lookup(name, self._feeds.config.lookups[name]))
-            self._references.set_lookup(name, table)
-        return self._references.lookups
+            self.references.set_lookup(name, table)
+        return self.references.lookups
 
     def route(
         self, feed: str, file: InputFile, decoding: Decoding | None = None
@@ -191,7 +199,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
     ) -> Iterator[tuple[Any, str, Any]]:
         """A message that has no time of receipt is taken apart, where each row stands alone."""
         plan, *others = self._feeds.entrances(feed)
-        asks = self._references.answers or self._schemas or self._feeds.reads_in_order(feed)
+        asks = self.references.answers or self._schemas or self._feeds.reads_in_order(feed)
         for message in self._messages(feed, file, dead):
             meta = message[1]
             if meta.received != self._receipt or others or asks:
@@ -227,7 +235,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         for batch in _batches(sent):
             messages = Messages.of(batch)
             messages.lines_before = batch[0][1].index
-            if self._references.answers:
+            if self.references.answers:
                 self._runner.run(self._answers.prepare(self._router, messages, feed, seen))
             if self._schemas:
                 self._runner.run(self._schemas.prepare(messages))

@@ -8,7 +8,10 @@ from contextlib import closing
 from app.analysis.decoding import FileRouter, enriching_lookups
 from app.analysis.files import InputFile
 from app.analysis.run import FeedInput, by_stamp, feeds_run, flatten, judge, merged
+from app.analysis.scouting import scouts
 from app.project import Project
+from feeds.enrich.lookups import LookupTable
+from feeds.feedset import FeedSet
 from feeds.router import Routed
 from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.packs import Pack
@@ -27,12 +30,55 @@ def evaluate(
     on_routed: Callable[[Pack], None] = lambda readings: None,
 ) -> Iterator[Output | Reading]:
     """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
-    config, feeds = project.config, project.feeds
+    feeds = project.feeds
     running = feeds_run(feeds, (feed for feed, _ in files))
-    # A rule whose feed is given no file expects nothing of it.
-    fed = running | config.rules.keys()
-    expected = {r.expect for r in config.rules.values() if r.expect and fed & set(r.from_)}
+    with FileRouter(feeds, now=now, received=received) as router:
+        router.load_lookups(enriching_lookups(feeds, running))
+        scout_files(project, router, files, until)
+        router.begin()
+        yield from judge(
+            project,
+            _merged(feeds, router, files, on_routed),
+            _expected(project, router, running),
+            until=until,
+            with_readings=with_readings,
+            rows_of=rows_of,
+        )
 
+
+def scout_files(
+    project: Project,
+    router: FileRouter,
+    files: Sequence[tuple[str, InputFile]],
+    until: int | None = None,
+) -> None:
+    """Give the router the rows that its `latest` steps need. Call its `begin` afterwards."""
+    feeds = project.feeds
+    running = feeds_run(feeds, (feed for feed, _ in files))
+    for scout in scouts(project, router.references, running):
+        router.load_lookups(enriching_lookups(feeds, scout.feeds & running))
+        router.begin(scout.feeds, is_scouting=True)
+        needed = [(feed, file) for feed, file in files if scout.feeds & feeds_run(feeds, [feed])]
+        readings = _merged(feeds, router, needed, lambda readings: None)
+        expected = _expected(scout.project, router, running)
+        scout.keep(judge(scout.project, readings, expected, until=until, rows_of=scout.rules))
+
+
+def _expected(project: Project, router: FileRouter, running: set[str]) -> dict[str, LookupTable]:
+    """A rule whose feed is given no file expects nothing of it."""
+    rules = project.config.rules
+    fed = running | rules.keys()
+    names = {rule.expect for rule in rules.values() if rule.expect and fed & set(rule.from_)}
+    lookups = router.load_lookups(names)
+    return {name: lookups[name] for name in names}
+
+
+def _merged(
+    feeds: FeedSet,
+    router: FileRouter,
+    files: Sequence[tuple[str, InputFile]],
+    on_routed: Callable[[Pack], None],
+) -> Iterator[Pack | Dead]:
     joined = [(feed, file) for feed, file in files if feeds.remembers_keys(feed)]
 
     def route(feed: str, file: InputFile) -> Iterator[Routed]:
@@ -45,17 +91,8 @@ def evaluate(
             on_routed(routed.pack.of_feeds())
             yield routed
 
-    with FileRouter(feeds, now=now, received=received) as router:
-        lookups = router.load_lookups(expected | enriching_lookups(feeds, running))
-        inputs = [FeedInput(feed, flatten(route(feed, file))) for feed, file in files]
-        yield from judge(
-            project,
-            merged(feeds, inputs, by_stamp),
-            {name: lookups[name] for name in expected},
-            until=until,
-            with_readings=with_readings,
-            rows_of=rows_of,
-        )
+    inputs = [FeedInput(feed, flatten(route(feed, file))) for feed, file in files]
+    return merged(feeds, inputs, by_stamp)
 
 
 def in_time_order(outputs: Iterable[Output | Reading]) -> Iterator[Output | Reading]:

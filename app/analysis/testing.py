@@ -10,8 +10,10 @@ import msgspec
 from app.analysis.cases import Case
 from app.analysis.compare import Difference, Shown, differences
 from app.analysis.decoding import enriching_lookups
-from app.analysis.run import feeds_run, judge, merged, packed, unpacked
+from app.analysis.run import FeedInput, feeds_run, judge, merged, packed, unpacked
+from app.analysis.scouting import scouts
 from app.analysis.timeline import Timeline
+from app.compiling import lineage
 from app.project import Project
 from clients.lookups import load_lookup
 from feeds.clock_steps import with_clocks_mended
@@ -29,35 +31,46 @@ _LISTS = {"alert": "alerts", "window": "windows", "late": "late"}
 def run_case(project: Project, case: Case, path: KeyPath = ()) -> list[Difference]:
     """Nothing, if it passes. Raises ConfigError for a test that does not suit the config."""
     feeds, references = project.feeds, References(project.feeds)
-    timeline, inputs = Timeline(feeds, references, case), []
     faults = list(_unknown_names(project, case, path))
-    for index, given in enumerate(case.input):
-        try:
-            inputs.append(timeline.input(given, (*path, "input", index)))
-        except ConfigError as error:
-            faults += error.faults
+    inputs = _inputs(Timeline(feeds, references, case), case, path, faults)
     if faults:
         raise ConfigError(*faults)
 
     rules = project.config.rules
-    judged = rules.keys() & (case.rules or rules)
+    judged = rules.keys() & (case.rules or rules) | lineage(project.config, feeds.reference_rules)
     expected = {lookup for name in judged if (lookup := rules[name].expect)}
     routed = feeds_run(feeds, (given.feed for given in case.input if given.reading is None))
     for name in sorted(expected | enriching_lookups(feeds, routed)):
         references.set_lookup(name, _table(feeds.lookups[name], case, (*path, "lookups", name)))
     start = parse_time(case.start)
-    arrived = unpacked(merged(feeds, inputs, lambda block: block.meta["received"]))
-    outputs = judge(
-        project,
-        packed(with_clocks_mended(feeds, arrived)),
-        {name: references.lookups[name] for name in expected},
-        start=start,
-        until=case.time_of(case.until) if case.until else None,
-        with_readings=case.readings is not None,
-    )
-    actual = _by_type(outputs, case)
+
+    def run(judging: Project, given: list[FeedInput]) -> Iterator[Output | Reading]:
+        arrived = unpacked(merged(feeds, given, lambda block: block.meta["received"]))
+        return judge(
+            judging,
+            packed(with_clocks_mended(feeds, arrived)),
+            {name: references.lookups[name] for name in expected},
+            start=start,
+            until=case.time_of(case.until) if case.until else None,
+            with_readings=case.readings is not None,
+        )
+
+    for scout in scouts(project, references, routed):
+        timeline = Timeline(feeds, references, case, scout.feeds)
+        scout.keep(run(scout.project, _inputs(timeline, case, path, faults)))
+    actual = _by_type(run(project, inputs), case)
     wanted = {"dead": [], **case.expectations}
     return [d for kind in wanted for d in differences(kind, wanted[kind], actual[kind], start)]
+
+
+def _inputs(timeline: Timeline, case: Case, path: KeyPath, faults: list[Fault]) -> list[FeedInput]:
+    inputs = []
+    for index, given in enumerate(case.input):
+        try:
+            inputs.append(timeline.input(given, (*path, "input", index)))
+        except ConfigError as error:
+            faults += error.faults
+    return inputs
 
 
 def _unknown_names(project: Project, case: Case, path: KeyPath) -> Iterator[Fault]:

@@ -1,6 +1,6 @@
 """Turns a test's `input` into readings."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import groupby, islice, starmap
 from operator import itemgetter
@@ -43,13 +43,22 @@ _ROWS_AT_ONCE = 256
 class Timeline:
     """Expands one test's `input` into readings, through the feeds where it needs them."""
 
-    def __init__(self, feeds: FeedSet, references: References, case: Case) -> None:
+    def __init__(
+        self,
+        feeds: FeedSet,
+        references: References,
+        case: Case,
+        scouted: Collection[str] | None = None,
+    ) -> None:
+        """With `scouted`, it is a scout's pass, for those feeds."""
         self._feeds = feeds
         self._references = references
         self._case = case
         self._seen = Seen()
         self._in_order: list[_Addressed] = []
-        self._router = Router(feeds, references, check_clocks=False)
+        self._router = Router(
+            feeds, references, check_clocks=False, only=scouted, emits_above=scouted is not None
+        )
 
     def input(self, given: Given, path: KeyPath) -> FeedInput:
         """Raises ConfigError, here and never while the readings are taken."""

@@ -104,7 +104,9 @@ class Succession:
             retyped = any(part.types.get(field, was) != was for field, was in old.types.items())
             part.rekeyed = old.rekeyed if old.keying.items() <= part.keying.items() else self.number
             part.retyped = self.number if retyped else old.retyped
-            edited = old.edited if old.meaning == part.meaning else self.number
+            # Only a rebuild can give a new `latest` step the rows that have been sent already.
+            is_same = old.meaning == part.meaning and old.is_shared >= part.is_shared
+            edited = old.edited if is_same else self.number
             part.edited = max(edited, part.rekeyed, part.retyped)
         self.parts.rule[name] = part
 

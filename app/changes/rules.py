@@ -73,7 +73,9 @@ async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> l
 
 def _effects(change: Change, incidents: list[Alert]) -> list[str]:
     notes = []
-    if change.before and change.before.settings == change.after.settings:
+    if change.before and change.after.is_shared and not change.before.is_shared:
+        notes.append("a feed's `latest` now needs its newest rows")
+    elif change.before and change.before.settings == change.after.settings:
         notes.append("what it reads has changed")
     if incidents and change.before.rekeyed != change.after.rekeyed:
         opened = counted(len(incidents), "open incident")

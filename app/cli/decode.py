@@ -16,10 +16,13 @@ from app.analysis.decoding import (
     stand_in_feed,
     told_format,
 )
+from app.analysis.evaluate import scout_files
 from app.analysis.files import InputFile
 from app.cli.options import as_time, config_option, json_option
+from app.compiling import compile_config
 from app.output.terminal import print_outputs
 from app.plugin_loader import load_plugins
+from app.project import Project
 from app.starter.text import flow, note_comments
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
@@ -77,13 +80,21 @@ def command(
             return _print_proposal(infer_fields(decoding, files, extensions))
         except Undecodable as error:
             raise click.ClickException(f"no fields to infer: {error.reason}") from None
-    if loaded and names_feed:
+    project = None
+    if loaded and names_feed and loaded.config.reference_rules:
+        with loaded.document.locating():
+            project = Project(loaded, extensions, *compile_config(loaded.config, extensions))
+        feeds = project.feeds
+    elif loaded and names_feed:
         with loaded.document.locating():
             feeds = FeedSet(loaded.config, extensions)
     else:
         name, feeds = stand_in_feed(decoding, files, extensions)
     declared = [field for field in decoding.fields or () if field in feeds.shapes[name]]
     with FileRouter(feeds, only=name, now=now) as router:
+        if project:
+            scout_files(project, router, [(name, file) for file in files])
+            router.begin([name])
         batches = (routed for file in files for routed in router.route(name, file, decoding))
         sys.exit(_print_readings(batches, declared, as_json))
 

@@ -7,6 +7,7 @@ from itertools import product
 
 from msgspec import structs
 
+from app.analysis.scouting import Scout, scouts
 from app.changes.deployments import config_then, in_force
 from app.changes.partitioning import read_partitioning
 from app.history.births import recall_births
@@ -20,6 +21,7 @@ from app.history.versions import meaning
 from app.output.progress import Progress
 from clients.kafka import existing_topics
 from feeds.conforming import Conformer
+from feeds.references import References
 from models.config import Config
 from models.faults import ConfigError
 from models.history import Deployment
@@ -105,11 +107,17 @@ class Rerun:
         )
 
     async def _from_raw(self, warming: Extent, extent: Extent) -> AsyncGenerator[Outcome]:
-        trials = [await RawTrial.load(trial) for trial in self._trials]
+        trials, whole = [], Extent(warming.starts, extent.ends)
+        for given in self._trials:
+            references, feeds = await given.references(), given.project.feeds
+            read = given.compile(given.rules).feeds_used
+            for scout in scouts(
+                given.project, references, feeds.plans if given.with_readings else read
+            ):
+                await self._scout(scout, references, whole)
+            trials.append(await RawTrial.load(given, references))
+            await recall_births(trials[-1].births, self._config, feeds, whole, self._progress)
         self._note_todays_data()
-        for given, trial in zip(self._trials, trials, strict=True):
-            whole, feeds = Extent(warming.starts, extent.ends), given.project.feeds
-            await recall_births(trial.births, self._config, feeds, whole, self._progress)
         identities = self._trials[0].project.feeds.identities
         history, end = RawHistory(self._config, self._progress, identities), self._passage.span.end
         for part in (warming, extent):
@@ -130,6 +138,21 @@ class Rerun:
         for number, trial in enumerate(trials):
             yield number, await trial.finish()
             yield number, self._trials[number].built_in_alerts(trial.journal)
+
+    async def _scout(self, scout: Scout, references: References, whole: Extent) -> None:
+        feeds, progress = scout.project.feeds, self._progress
+        trial = await RawTrial.load(Trial(scout.project, scout.rules), references, scout.feeds)
+        names = ", ".join(sorted(scout.rules))
+        progress.note(f"the messages are first read for the rows that `latest` takes from {names}")
+        progress.expect(whole.size)
+        counted = progress.count
+        await recall_births(trial.births, self._config, feeds, whole, progress)
+        history = RawHistory(self._config, progress, feeds.identities)
+        async with aclosing(history.entries(whole)) as entries:
+            async for entry in entries:
+                scout.keep(await trial.take(entry))
+        scout.keep([*await trial.finish(), *trial.open_rows()])
+        progress.count = counted
 
     def _note_todays_data(self) -> None:
         """NAME.reference is compacted, so it does not have a lookup's earlier versions."""

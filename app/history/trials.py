@@ -1,6 +1,6 @@
 """Engines that are given history in place of live input."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -69,6 +69,13 @@ class Trial:
             return "rule" not in output.values or output.values["rule"] in self.rules
         return output.rule in self.rules
 
+    async def references(self) -> References:
+        """With the lookups as they are now."""
+        references = References(self.project.feeds, HISTORY_VALUES)
+        for name in sorted(self.project.feeds.lookups_used):
+            references.set_lookup(name, await load_lookup(name, self.project.config.lookups[name]))
+        return references
+
     async def expected_keys(self, lookups: Collection[str]) -> dict[str, list[str]]:
         known = self.project.config.lookups
         return {name: list((await load_lookup(name, known[name])).rows) for name in lookups}
@@ -115,6 +122,9 @@ class _Judge:
         self._unsaved = 0
         return applied(self._saved, self._engine.changes())
 
+    def finish(self) -> Results:
+        return self._wanted_of(self._engine.finish(self._journal.until))
+
     def take(self, items: Pack, lag_ms: int = 0) -> Results:
         if not items:
             return []
@@ -130,7 +140,10 @@ class _Judge:
             self._engine.tidy()
         elif self._unsaved > _SAVE_AFTER_ITEMS:
             self.saved()
-        # What was forwarded at the time is stored in its partition already.
+        return self._wanted_of(outputs)
+
+    def _wanted_of(self, outputs: Iterable[Alert | WindowRow | Late | Forward]) -> Results:
+        """What was forwarded at the time is stored in its partition already."""
         return [o for o in outputs if not isinstance(o, Forward) and o.rule in self._wanted]
 
 
@@ -216,12 +229,17 @@ class RawTrial:
     """Runs a trial over raw messages: feeds as well as rules, with the lookups as they are now."""
 
     def __init__(
-        self, trial: Trial, references: References, expected: dict[str, list[str]]
+        self,
+        trial: Trial,
+        references: References,
+        expected: dict[str, list[str]],
+        only: Collection[str] | None = None,
     ) -> None:
         feeds = trial.project.feeds
         self._shown_feeds = feeds.plans if trial.with_readings else {}
         clocks = ClockSteps(feeds, many_partitions=True)
-        self._engine, self._inbox = RouteEngine(Router(feeds, references), Seen(), clocks), Inbox()
+        router = Router(feeds, references, only=only)
+        self._engine, self._inbox = RouteEngine(router, Seen(), clocks), Inbox()
         self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
         self._references, self.births = references, self._engine.seen.births
         self._unread = {
@@ -234,13 +252,12 @@ class RawTrial:
         self._judge = _Judge(engine, self.journal, trial.rules, expected)
 
     @classmethod
-    async def load(cls, trial: Trial) -> Self:
-        feeds, rules = trial.project.feeds, trial.compile(trial.rules)
-        references = References(feeds, HISTORY_VALUES)
-        for name in sorted(feeds.lookups_used):
-            references.set_lookup(name, await load_lookup(name, trial.project.config.lookups[name]))
-        expected = await trial.expected_keys(rules.expected_lookups)
-        return cls(trial, references, expected)
+    async def load(
+        cls, trial: Trial, references: References, only: Collection[str] | None = None
+    ) -> Self:
+        """With `only`, no other feed gives readings."""
+        expected = await trial.expected_keys(trial.compile(trial.rules).expected_lookups)
+        return cls(trial, references, expected, only)
 
     async def take(self, entry: Entry) -> Results:
         """Its results may come later, at the latest from `take_gathered`."""
@@ -263,6 +280,10 @@ class RawTrial:
     async def finish(self) -> Results:
         """What is still held at the end of the range."""
         return await self.take_gathered() + self._pass_on(self._engine.clocks.finish())
+
+    def open_rows(self) -> Results:
+        """After `finish`, the rows of the windows that have yet to be sent."""
+        return self._judge.finish()
 
     def _pass_on(self, pack: Pack) -> Results:
         for block in (each for each in pack.blocks if any(values_of(each.meta["shifted_by"]))):

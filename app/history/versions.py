@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from app.compiling import lineage, with_only_rules
 from app.project import Project
 from models.config import Config
 from models.identities import Identities
@@ -14,23 +15,11 @@ def with_rules(
     project: Project, config: Config, names: Collection[str], identities: Identities | None = None
 ) -> Project:
     """The project with only these rules of `config`, and those that feed them."""
-    needed = lineage(config, names)
-    rules = {name: rule for name, rule in config.rules.items() if name in needed}
-    config = config.model_copy(update={"rules": rules})
+    config = with_only_rules(config, names)
     feeds = project.feeds
     ruleset = RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
     ruleset.identify(identities or project.rules.identities)
     return replace(project, loaded=replace(project.loaded, config=config), rules=ruleset)
-
-
-def lineage(config: Config, names: Collection[str]) -> set[str]:
-    """These rules, and all that feed them."""
-    found: set[str] = set()
-    waiting = set(names) & config.rules.keys()
-    while waiting:
-        found.add(name := waiting.pop())
-        waiting |= (config.rules.keys() & config.rules[name].from_) - config.feeds.keys() - found
-    return found
 
 
 def meaning(config: Config, name: str) -> dict[str, Any]:

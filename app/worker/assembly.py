@@ -59,9 +59,9 @@ def assemble(project: Project, file: Path) -> HeadwaterApp:
 
     app = faust_app(project.loaded, project.extensions)
     lookups = {*feeds.lookups_used, *rules.expected_lookups}
-    reference = ReferenceData(config, feeds, lookups, app.shared.reporter)
+    reference = ReferenceData(config, feeds, lookups, app.shared.reporter, rules.row_tags)
     route = Route(app, feeds, rules, reference)
-    Rules(app, rules, feeds)
+    Rules(app, rules, feeds, reference.references)
     watchdog = Watchdog(config, app.shared.reporter)
     health = HealthStage(app, watchdog)
     add_sinks(app, config, shapes, project.extensions)

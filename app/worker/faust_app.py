@@ -6,7 +6,7 @@ from typing import Any
 
 from agents.runtime.app import App
 from agents.runtime.channels import UnpackingTopic
-from feeds.feedset import FeedSet
+from app.compiling import compile_config
 from models.config.loader import LoadedConfig
 from models.extensions import Extensions
 from models.faults import UserError, suggest
@@ -81,7 +81,7 @@ class HeadwaterApp(App):
     @cached_property
     def _shapes(self) -> Mapping[str, Shape]:
         """Not before they are needed, since a plugin may yet add a function that a feed uses."""
-        return FeedSet(self.shared.config, self._extensions).shapes
+        return compile_config(self.shared.config, self._extensions).feeds.shapes
 
 
 def _require(kind: str, name: str, known: Iterable[str]) -> None:

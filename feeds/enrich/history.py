@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, deque
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 Entry = TypeVar("Entry")
 
@@ -52,20 +52,21 @@ class ReferenceHistory(Generic[Entry]):
     def _forget(self, count: int) -> None:
         # Many at once, since each cut from the front of a list moves all the rest.
         for timeline, oldest in Counter(self._older.popleft() for _ in range(count)).items():
+            oldest = min(oldest, len(timeline.times) - 1)  # Some may have been dropped already.
             del timeline.times[:oldest], timeline.entries[:oldest]
 
 
-class Latest:
+class Latest(Generic[Entry]):
     """The store of a `latest` step."""
 
     def __init__(self, max_age: int | None, capacity: int | None) -> None:
         self._max_age = ANY_AGE if max_age is None else max_age
-        self._history: ReferenceHistory[dict[str, Any]] = ReferenceHistory(capacity)
+        self._history: ReferenceHistory[Entry] = ReferenceHistory(capacity)
 
-    def add(self, key: str, time: int, value: dict[str, Any]) -> None:
+    def add(self, key: str, time: int, value: Entry) -> None:
         self._history.add(key, time, value)
 
-    def find(self, key: str, time: int) -> dict[str, Any] | None:
+    def find(self, key: str, time: int) -> Entry | None:
         timeline = self._history.timelines.get(key)
         if timeline is None:
             return None

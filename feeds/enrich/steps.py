@@ -1,7 +1,7 @@
 """A feed's `enrich` steps, checked: what each one asks of its store, and what it adds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feeds.enrich.lookups import LookupPlan, row_key
@@ -31,6 +31,7 @@ class EnrichStep:
     kept: tuple[str, ...] = ()  # Of the reference feed's fields.
     position: tuple[str, ...] = ()  # Likewise.
     decoder: Decoder | None = None  # Of a web service's answer.
+    rule: str | None = None  # The window rule that its `latest` names, in place of a feed.
 
     @property
     def lookup(self) -> str | None:
@@ -44,11 +45,14 @@ def build_step(
     scope: Scope,
     lookups: Mapping[str, LookupPlan],
     shapes: Mapping[str, Shape],
+    row_shapes: Mapping[str, Shape],
 ) -> EnrichStep:
-    """The lookup or feed that it names must be among those given. Raises ConfigError."""
+    """The lookup, feed or rule that it names must be among those given. Raises ConfigError."""
     if config.http:
         return _web_step(name, config, config.http.get_secret_value(), path, scope)
     inputs = _inputs(config, path, scope)
+    if (rule := config.latest) and rule in row_shapes:
+        return replace(_feed_step(name, config, path, inputs, row_shapes[rule], "rule"), rule=rule)
     if feed := config.reference_feed:
         return _feed_step(name, config, path, inputs, shapes[feed])
     lookup = lookups[config.lookup or config.geofence or ""]
@@ -77,16 +81,21 @@ def _inputs(config: Enrichment, path: KeyPath, scope: Scope) -> list[Expression]
 
 
 def _feed_step(
-    name: str, config: Enrichment, path: KeyPath, inputs: list[Expression], theirs: Shape
+    name: str,
+    config: Enrichment,
+    path: KeyPath,
+    inputs: list[Expression],
+    theirs: Shape,
+    kind: str = "feed",
 ) -> EnrichStep:
     for key, names in (("select", config.select), ("position", config.position)):
         if unknown := [field for field in names or () if field not in theirs]:
-            problem = f"the feed {config.reference_feed!r} has no field {unknown[0]!r}"
+            problem = f"the {kind} {config.reference_feed!r} has no field {unknown[0]!r}"
             raise ConfigError(Fault((*path, key), problem, suggest(unknown[0], theirs)))
     shape = {field: theirs[field] for field in config.select or theirs}
     if config.latest:
         if len(inputs) != 1:
-            problem = "`latest` finds a reading by its feed's key, which is one value"
+            problem = f"`latest` searches by the {kind}'s key, which is one value"
             raise ConfigError(Fault((*path, "by"), problem, "give one expression"))
         return EnrichStep(name, config, shape, inputs, row_key, kept=tuple(shape))
     choices = [config.position] if config.position else [config.at or (), *_USUAL_POSITIONS]

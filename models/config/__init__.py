@@ -42,3 +42,10 @@ class Config(Section):
     """What makes window rows and alerts."""
     sinks: dict[Name, Sink] = Field(default_factory=dict)
     """Where results are sent."""
+
+    @property
+    def reference_rules(self) -> set[str]:
+        """The window rules that a `latest` names. A feed of the same name comes first."""
+        named = {step.latest for feed in self.feeds.values() for step in feed.enrich.values()}
+        windowed = {name for name, rule in self.rules.items() if rule.window}
+        return {name for name in windowed - self.feeds.keys() if name in named}

@@ -96,7 +96,7 @@ class Enrichment(Section):
     lookup: str | None = None
     """Take a row of this lookup."""
     latest: str | None = None
-    """Or the newest reading of this feed that is not after ours."""
+    """Or the newest reading of this feed, or row of this window rule, that is not after ours."""
     nearest: str | None = None
     """Or that of this feed's nearest station."""
     geofence: str | None = None
@@ -150,4 +150,5 @@ class Enrichment(Section):
 
     @property
     def reference_feed(self) -> str | None:
+        """The name in `latest` or `nearest`. That in `latest` may be a rule's."""
         return self.latest or self.nearest

@@ -18,6 +18,8 @@ def span_of(rules: RuleSet, name: str) -> int:
     rule, window = plan.rule, plan.rule.window
     size = window and (window.tumbling or window.hopping or window.sliding or window.session)
     own = (size or 0) + rule.wait + rule.cooldown + rule.for_
+    if name in rules.shared:  # `latest` needs the last window that has ended, too.
+        own += size or 0
     own += (rule.within or 0) + (rule.silent_for or 0)
     if rule.unusual:
         own += REACH_MS

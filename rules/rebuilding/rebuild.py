@@ -6,7 +6,7 @@ from models.blocks import Block
 from models.columns import Column, mapped, rows_where
 from models.outputs import WindowRow
 from models.packs import Pack
-from models.readings import Reading
+from models.readings import Reading, Retire
 from rules.arrivals import Arrivals
 from rules.engine import Engine
 from rules.outbox import Forward, Output
@@ -38,6 +38,8 @@ class Rebuild:
         """The history that it is given has every reading from `whole_from` on."""
         self.outputs: list[Output] = []
         self.cost = 0
+        # By rule and key, the newest row that history gives a rule that `latest` names.
+        self.newest_rows: dict[tuple[str, str], WindowRow] = {}
         self.handovers = {each.plan.name: each for each in handovers}
         self.whole_from = dict.fromkeys(self.handovers, whole_from)
         self._rules, self._owns, self._rows_of, self._at_once = rules, owns, rows_of, at_once
@@ -70,7 +72,9 @@ class Rebuild:
         self.cost += _PACK_COST + len(pack)
         for outputs in self._engine.take_in_turns(pack, self._at_once, lag_ms):
             self.outputs += filter(self._was_never_sent, outputs)
+            self._note_rows(outputs)
             yield
+        self._note_retirements(pack)
         self._note_pages(self._engine.tidy())
 
     def needs_from(self) -> int:
@@ -96,7 +100,7 @@ class Rebuild:
                     windows.whole_from = max(windows.whole_from, min(state.time + 1, lacking))
             self._load(handover.idle_keys(runners, self._history_from))
             self.outputs += handover.settle(runners, self._history_from)
-        for row in self.outputs:
+        for row in (*self.outputs, *self.newest_rows.values()):
             if isinstance(row, WindowRow) and row.start < lacking_until.get(row.rule, NEVER):
                 row.partial = True
         self._engine.reconsider()
@@ -105,6 +109,7 @@ class Rebuild:
         """What has come since the edit. It gives what that makes, to be added to `outputs`."""
         for outputs in self._engine.take_in_turns(pack, self._at_once, lag_ms):
             yield [output for output in outputs if _rule_of(output) in self.handovers]
+        self._note_retirements(pack)
         self._note_pages(self._engine.tidy())
 
     def finish(self) -> Saved:
@@ -129,6 +134,20 @@ class Rebuild:
                 texts.append(mapped(plan.partition_text, plan.keys_of(block)))
         owned = (mapped(lambda text: text is not None and self._owns(text), it) for it in texts)
         return block.only(rows_where(mapped(max, *owned, [False] * len(block)))) if texts else None
+
+    def _note_rows(self, outputs: list[Output]) -> None:
+        shared = self._rules.shared.intersection(self.handovers)
+        for row in outputs if shared else ():
+            if isinstance(row, WindowRow) and row.rule in shared:
+                known = self.newest_rows.get((row.rule, row.key))
+                if not known or known.end <= row.end:
+                    self.newest_rows[row.rule, row.key] = row
+
+    def _note_retirements(self, pack: Pack) -> None:
+        for order in (notice for _, notice in pack.notices if type(notice) is Retire):
+            for name in self.handovers:
+                if order.applies_to(self._rules.plans[name].feeds):
+                    self.newest_rows.pop((name, order.key), None)
 
     def _was_never_sent(self, output: Output) -> bool:
         if not isinstance(output, WindowRow) or output.rule not in self.handovers:

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 from aiokafka import TopicPartition
 
 from agents.publish import PackWriter
+from agents.route.reference import ReferenceData
+from agents.rules.sharing import RowSharing
 from agents.rules.stage import Rules
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
@@ -89,6 +91,9 @@ class MemoryTask:
         pass
 
     def commit(self, stored):
+        for local in self._locals.values():
+            if isinstance(local, RowSharing):
+                local.before_commit()
         for table, share in self._shares.items():
             for key, piece in share.changes():
                 if piece is None:
@@ -103,6 +108,7 @@ class Site:
     def __init__(self, folder, monkeypatch, partitions=2):
         self.partitions, self.logs, self.now = partitions, Logs(partitions), 0
         self.outputs, self.history, self.aliases, self.tasks = [], [], [], []
+        self.reference_records = []
         self.stored = [defaultdict(dict) for _ in range(partitions)]
         self._positions, self._folder, self._monkeypatch = [0] * partitions, folder, monkeypatch
 
@@ -142,7 +148,11 @@ class Site:
         self._app = App(self.project.config, "")
         shared = self._app.shared
         shared.identities, shared.deployments = self.project.rules.identities, self.history
-        self._rules = Rules(self._app, self.project.rules, self.project.feeds)
+        feeds, rules = self.project.feeds, self.project.rules
+        self._reference = ReferenceData(self.project.config, feeds, (), row_tags=rules.row_tags)
+        self._reference._apply(self.reference_records)
+        self.references = self._reference.references
+        self._rules = Rules(self._app, rules, feeds, self.references)
         self.tasks = [
             MemoryTask(self, n, self.stored[n], at) for n, at in enumerate(self._positions)
         ]
@@ -193,6 +203,9 @@ class Site:
             self.outputs.append(from_json(value))
         elif topic == "site.aliases":
             self.aliases.append(value)
+        elif topic == "site.reference":
+            self.reference_records.append(SimpleNamespace(key=key, value=value))
+            self._reference._apply(self.reference_records[-1:])
 
     @property
     def alerts(self):

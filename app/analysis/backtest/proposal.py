@@ -39,6 +39,8 @@ def propose(current: Project, file: Path) -> Proposal:
         else:
             same = meaning(current.config, name) == meaning(new.config, name)
             status[name] = "unchanged" if same else "changed"
+    shared = sorted(new.feeds.reference_rules)
+    inputs += [f"rules.{name}" for name in shared if status[name] != "unchanged"]
     return Proposal(current, new, inputs, status)
 
 

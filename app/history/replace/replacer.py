@@ -20,6 +20,7 @@ from agents.sinks.inputs import Inputs, SinkInput
 from agents.sinks.interface import Event
 from agents.sinks.plan import SinkPlan
 from agents.sinks.replaced import Replacement, still_owed
+from app.compiling import lineage
 from app.history.extents import Extent, NoHistory
 from app.history.ranges import Passage, Range
 from app.history.replace.crossings import Crossings
@@ -32,7 +33,6 @@ from app.history.replace.target import Job, Tally, Target
 from app.history.rerun import Rerun
 from app.history.streams import outputs
 from app.history.trials import Results, Trial
-from app.history.versions import lineage
 from app.output.progress import Progress
 from app.project import Project
 from models.blocks import Block

@@ -1,0 +1,56 @@
+"""Compiles a config's feeds and rules, where a feed may need the types of a rule's rows."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from app.feedback import rules_in_rounds
+from feeds.enrich.rows import row_shape
+from feeds.feedset import FeedSet
+from models.config import Config
+from models.extensions import Extensions
+from models.shapes import Shape
+from rules.ruleset import RuleSet
+
+
+class Compiled(NamedTuple):
+    """A config's feeds and rules, which agree on every type."""
+
+    feeds: FeedSet
+    rules: RuleSet
+    # The rules that `latest` names. The rows of each round rest only on those of earlier rounds.
+    rounds: list[set[str]]
+
+
+def compile_config(config: Config, extensions: Extensions) -> Compiled:
+    """Raises ConfigError."""
+    feeds, rounds = FeedSet(config, extensions), []
+    if feeds.reference_rules:
+        rounds = rules_in_rounds(feeds, _only(feeds, feeds.reference_rules))
+    shapes: dict[str, Shape] = {}
+    for names in rounds:
+        plans = _only(feeds, names).plans
+        shapes |= {name: row_shape(plans[name].summaries.calculation.shape) for name in names}
+        feeds = FeedSet(config, extensions, shapes)
+    return Compiled(feeds, RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched), rounds)
+
+
+def lineage(config: Config, names: Collection[str]) -> set[str]:
+    """These rules, and all that feed them."""
+    found: set[str] = set()
+    waiting = set(names) & config.rules.keys()
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting |= (config.rules.keys() & config.rules[name].from_) - config.feeds.keys() - found
+    return found
+
+
+def with_only_rules(config: Config, names: Collection[str]) -> Config:
+    """A copy with these rules, and those that feed them."""
+    needed = lineage(config, names)
+    rules = {name: rule for name, rule in config.rules.items() if name in needed}
+    return config.model_copy(update={"rules": rules})
+
+
+def _only(feeds: FeedSet, names: Collection[str]) -> RuleSet:
+    config = with_only_rules(feeds.config, names)
+    return RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched)
