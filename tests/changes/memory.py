@@ -70,6 +70,7 @@ class Logs:
 
 class MemoryTask:
     local, share, send_keyed = Task.local, Task.share, Task.send_keyed
+    has_lost_state = False
 
     def __init__(self, site, partition, stored, position):
         self.partition, self._site = partition, site
