@@ -58,34 +58,36 @@ class PackWriter:
         for text, reading in forwards:
             by_partition[placement(self._topic.partitions)[text]].append(reading)
         for partition, readings in by_partition.items():
-            self._send(partition, Pack.of(readings))
+            self._send([partition], Pack.of(readings))
 
-    def broadcast(self, notices: Iterable[Item], partitions: Iterable[int] | None = None) -> None:
+    def broadcast(self, notices: Iterable[Item], partitions: Sequence[int] | None = None) -> None:
         """With no notices, the packs still carry the watermark."""
-        pack = Pack.of(notices)
-        for partition in range(self._topic.partitions) if partitions is None else partitions:
-            self._send(partition, pack)
+        everywhere = range(self._topic.partitions)
+        self._send(everywhere if partitions is None else partitions, Pack.of(notices))
 
     def _spread(self, pack: Pack, rules: RuleSet) -> None:
         shares = spread(pack, rules, self._topic.partitions)
         self.reached.update(shares)
-        for partition in range(self._topic.partitions) if pack.notices else shares:
-            self._send(partition, Pack(shares[partition], pack.notices))
+        for partition, blocks in shares.items():
+            self._send([partition], Pack(blocks, pack.notices))
+        if pack.notices and (rest := [n for n in range(self._topic.partitions) if n not in shares]):
+            self._send(rest, Pack([], pack.notices))
 
-    def _send(self, partition: int, pack: Pack) -> None:
+    def _send(self, partitions: Sequence[int], pack: Pack) -> None:
         stored = PACK.encode(pack, self._version)
         if len(stored) > _PACK_BYTES and len(items := list(pack)) > 1:
-            self._send(partition, Pack.of(items[: len(items) // 2]))
-            self._send(partition, Pack.of(items[len(items) // 2 :]))
+            self._send(partitions, Pack.of(items[: len(items) // 2]))
+            self._send(partitions, Pack.of(items[len(items) // 2 :]))
             return
         key = WATERMARK.encode(self.watermark) if self.watermark else None
-        try:
-            self._task.send(self._topic.name, key, stored, partition)
-        except RecordTooLarge:
-            if not isinstance(reading := next(iter(pack)), Reading):
-                raise
-            if shorter := _fitting(self._task, self._topic.name, reading, self._alone):
-                self._task.send(self._topic.name, key, shorter, partition)
+        for partition in partitions:
+            try:
+                self._task.send(self._topic.name, key, stored, partition)
+            except RecordTooLarge:
+                if not isinstance(reading := next(iter(pack)), Reading):
+                    raise
+                if shorter := _fitting(self._task, self._topic.name, reading, self._alone):
+                    self._task.send(self._topic.name, key, shorter, partition)
 
     def _alone(self, reading: Reading) -> bytes:
         return PACK.encode(Pack.of([reading]), self._version)

@@ -45,7 +45,7 @@ def envelopes_in(columns: Columns) -> list[Meta]:
     return list(map(Meta, *[columns[name] for name in ENVELOPE]))
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Block:
     """At least one reading of one feed, in order. The columns are the parts of a `Reading`."""
 

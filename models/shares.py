@@ -41,6 +41,9 @@ class PendingChanges(Generic[K, V]):
         self._values: dict[K, V | None] = {}
         self._never_stored: set[K] = set()
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def put(self, key: K, value: V, *, is_new: bool = False) -> None:
         """A key that `is_new` to the share, and is deleted before the commit, is never written."""
         if is_new and key not in self._values:

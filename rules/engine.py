@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Literal
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
@@ -43,6 +44,9 @@ from rules.tables import RuleGroup
 __all__ = ["Engine", "Forward", "Output"]
 
 _TIDY_AFTER_ITEMS = 100_000
+# A rule keeps a block for a key's unread reading, so many keys would keep all until a commit.
+_MOST_KEPT_READINGS = 8_000
+_COUNT_KEPT_AFTER_ITEMS = 2_000
 
 _Input = tuple[str, str | None]  # A feed or rule, and the group that these copies are for.
 
@@ -84,6 +88,8 @@ class Engine:
         self._tables: dict[str, RuleGroup] = {}
         self._stale: dict[bytes, bytes | None] = {}  # Changes that no table knows of.
         self._untidy = 0  # Items taken since the last `changes`.
+        self._kept: WeakSet[Block] = WeakSet()  # Those that rules took, while they are in memory.
+        self._uncounted = 0  # Items taken since their readings were last counted.
         # By line, the earliest wakeup in any rule. None while some may be yet to be scheduled.
         self._first_due: dict[int, int] | None = None
         self._paused_ids = {ruleset.plans[name].id for name in paused}
@@ -105,7 +111,9 @@ class Engine:
             own = pack.of_feeds().blocks
             pack = Pack(own + [copy for copy, _ in self._ruleset.regroup(own)], pack.notices)
         self._feed_rules()
-        self._untidy += len(pack)
+        self._limit_kept()
+        self._untidy += (size := len(pack))
+        self._uncounted += size
         for block, taken in pack.runs(self._rows_of, readings):
             if block is None:
                 self._take_notice(taken, lag_ms)
@@ -187,6 +195,7 @@ class Engine:
 
     def load(self, saved: Saved) -> None:
         """Take keys over from an engine that has had the same heartbeats."""
+        self._before_saving()
         mover, ids = KeyMover(saved.lines, self.lines), set()
         for state in saved.states:
             mover.move(state)
@@ -210,6 +219,14 @@ class Engine:
                 runner.whole_from = time
                 runner.rule_state.table.touched |= dict.fromkeys(runner.states)
         self._problems.changed(0)
+
+    def _limit_kept(self) -> None:
+        if self._uncounted > _COUNT_KEPT_AFTER_ITEMS:
+            self._uncounted = 0
+            if sum(map(len, self._kept)) > _MOST_KEPT_READINGS:
+                self._kept.clear()
+                for runner in self._runners:
+                    runner.release_blocks()
 
     def _before_saving(self) -> None:
         self._untidy = 0
@@ -279,8 +296,10 @@ class Engine:
         return [f"if {waiting}: {feed}()"] if self._fed_by else []
 
     def _rows_of(self, block: Block) -> Iterator[Any] | None:
-        loop = self._loops.get((block.feed, block.group))
-        return loop.rows(block) if loop else None
+        if (loop := self._loops.get((block.feed, block.group))) is None:
+            return None
+        self._kept.add(block)
+        return loop.rows(block)
 
     def _take_notice(self, item: Any, lag_ms: int) -> None:
         self._outbox.cause = item

@@ -22,7 +22,7 @@ class Grid:
 
     def first_end(self, time: int) -> int:
         """The first after this time."""
-        return ((time - self.size) // self.every + 1) * self.every + self.size
+        return time - (time - self.size) % self.every + self.every
 
     def last_end(self, time: int) -> int:
         """Of the last window that holds this time."""

@@ -1,7 +1,8 @@
 """Where the rules' state lives, and which of it the next commit has to write."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import repeat
 from typing import Any, Generic, Protocol, TypeVar
 
 from models.shares import Changes, PendingChanges
@@ -32,12 +33,12 @@ class PagedStore(Generic[P]):
         self.load = load
         self._holds = holds
         self.by_key: dict[str, P] = {}
-        self._edited: dict[str, P] = {}
+        self.edited: dict[str, P] = {}  # Since the last commit.
 
     def edit(self, key: str) -> P:
         if (paged := self.by_key.get(key)) is None:
             paged = self.by_key[key] = self.load({})
-        self._edited[key] = paged
+        self.edited[key] = paged
         return paged
 
     def discard(self, key: str) -> None:
@@ -45,7 +46,7 @@ class PagedStore(Generic[P]):
             self.edit(key).clear()
 
     def changes(self) -> Iterator[tuple[bytes, bytes | None]]:
-        edited, self._edited = self._edited, {}
+        edited, self.edited = self.edited, {}
         for key, paged in edited.items():
             for number, piece in paged.changes():
                 yield b"%b%d/%b" % (self._prefix, number, key.encode()), piece
@@ -60,7 +61,7 @@ class Values(Generic[T]):
         self._codec = codec
         self.discard = discard
         self.by_key: dict[str, T] = {}
-        self._pending = PendingChanges[str, T](
+        self.edited = PendingChanges[str, T](
             lambda key: b"%b0/%b" % (prefix, key.encode()), codec.encode
         )
 
@@ -68,16 +69,16 @@ class Values(Generic[T]):
         return self._codec.decode(stored[0])
 
     def put(self, key: str, value: T) -> None:
-        self._pending.put(key, value, is_new=key not in self.by_key)
+        self.edited.put(key, value, is_new=key not in self.by_key)
         self.by_key[key] = value
 
     def pop(self, key: str) -> T | None:
         if key in self.by_key:
-            self._pending.delete(key)
+            self.edited.delete(key)
         return self.by_key.pop(key, None)
 
     def changes(self) -> Changes:
-        return self._pending.take()
+        return self.edited.take()
 
 
 class RuleGroup:
@@ -98,22 +99,14 @@ class RuleGroup:
 
     def changes(self) -> Changes:
         self.sort_touched()
-        keys, self._unsaved = self._unsaved, {}
-        prefix, encode = self.prefix, pieces.KEY_STATES.encode
-        by_rule = [map(rule_state.states.get, keys) for rule_state in self.rule_states.values()]
-        changes: Changes = []
-        by_key = zip(*by_rule, strict=True) if by_rule else [()] * len(keys)
-        for key, states in zip(keys, by_key, strict=True):
-            known = list(filter(None, states))
-            changes.append((prefix + key.encode(), encode(known) if known else None))
-        return changes + self.page_changes()
+        return (self._key_changes(self._unsaved) if self._unsaved else []) + self.page_changes()
 
     def page_changes(self) -> Changes:
         """For an engine that is not stored, in place of `changes`."""
         self.sort_touched()
         self._unsaved = {}
         stores = (store for each in self.rule_states.values() for store in each.stores.values())
-        return [change for store in stores for change in store.changes()]
+        return [change for store in stores if store.edited for change in store.changes()]
 
     def clear(self, is_of: Callable[[str], bool]) -> None:
         """Delete the short states of the rules whose state has such a name."""
@@ -122,9 +115,19 @@ class RuleGroup:
 
     def sort_touched(self) -> None:
         self._unsaved |= self.touched
-        for rule_state in self.rule_states.values():
+        for rule_state in self.rule_states.values() if self.touched else ():
             rule_state.unscheduled |= self.touched
         self.touched.clear()
+
+    def _key_changes(self, keys: Collection[str]) -> Changes:
+        prefix, encode = self.prefix, pieces.KEY_STATES.encode
+        by_rule = [map(rule_state.states.get, keys) for rule_state in self.rule_states.values()]
+        by_key = zip(*by_rule, strict=True) if by_rule else [()] * len(keys)
+        known = map(list, map(filter, repeat(None), by_key))
+        return [
+            (prefix + key.encode(), encode(states) if states else None)
+            for key, states in zip(keys, known, strict=True)
+        ]
 
 
 class RuleState:
@@ -138,8 +141,7 @@ class RuleState:
         self.unscheduled: dict[str, None] = {}  # Keys whose deadlines may have moved.
 
     def take_unscheduled(self) -> dict[str, None]:
-        if self.table.touched:
-            self.table.sort_touched()
+        self.table.sort_touched()
         keys, self.unscheduled = self.unscheduled, {}
         return keys
 

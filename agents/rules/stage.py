@@ -1,6 +1,7 @@
 """The agent that runs the rules."""
 
 from collections.abc import AsyncIterable, Iterator
+from functools import partial
 
 from agents.publish import PackWriter, room_in, send_dead, send_outputs
 from agents.route.watermarks import has_edges
@@ -15,6 +16,7 @@ from agents.runtime.turns import Turn
 from feeds.feedset import FeedSet
 from feeds.references import References
 from models.outputs import Dead, stable_id
+from models.packs import Pack
 from models.stored_packs import PACK
 from rules.engine import Engine, Forward, Output
 from rules.rebuilding.editions import EDITIONS_TABLE, Edition, Editions
@@ -97,7 +99,7 @@ class Rules:
                 self._skip(batch, stored, offset, reason)
                 continue
             try:
-                devices.take(pack := self._shared.identities.pack(PACK.decode(stored)))
+                devices.take(pack := self._decoded(stored), partial(self._decoded, stored))
                 for outputs in engine.take_in_turns(pack, self._work.at_once, lag_ms):
                     self._publish(task, sharing.take(rebuilds.wanted(outputs, offset)))
                     await turn.give_way()
@@ -112,6 +114,9 @@ class Rules:
             self._publish(task, sharing.take(engine.take([])))
             rebuilt = await rebuilds.resume_ready(self._order.of(task).held(), sharing.offer)
             self._publish(task, sharing.take(rebuilt))
+
+    def _decoded(self, stored: bytes) -> Pack:
+        return self._shared.identities.pack(PACK.decode(stored))
 
     def _in_order(self, batch: Batch) -> Iterator[tuple[bytes, int, int, bool]]:
         """Each pack that is due, with its offset, its lag, and whether it came before its turn."""

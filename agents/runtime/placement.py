@@ -13,6 +13,7 @@ class Placement(dict[str | bytes, int]):
 
     def __init__(self, partitions: int) -> None:
         self._partitions = partitions
+        self._last: tuple[Column, dict[int, Rows]] = (), {}
 
     def __missing__(self, key: str | bytes) -> int:
         if len(self) >= _MOST_KEYS:
@@ -22,8 +23,10 @@ class Placement(dict[str | bytes, int]):
         return partition
 
     def rows(self, keys: Column) -> dict[int, Rows]:
-        """The rows of each partition."""
-        return rows_by_value(mapped(self.__getitem__, keys))
+        """The rows of each partition. A feed's topic and its packs ask for the same in turn."""
+        if keys is not self._last[0]:
+            self._last = keys, rows_by_value(mapped(self.__getitem__, keys))
+        return self._last[1]
 
 
 @cache

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from rules.patterns.automaton import Automaton, History, Move, Place
-from rules.patterns.candidates import GroupKey, References
+from rules.patterns.candidates import Candidates, GroupKey, References
 from rules.patterns.groups import Members, extended, merged
-from rules.patterns.progress import Entry, PartialMatches
+from rules.patterns.progress import NO_CANDIDATES, Entry, PartialMatches
 from rules.patterns.stages import PatternStage
 
 _Taker: TypeAlias = tuple[GroupKey, Members]
@@ -46,6 +46,8 @@ class Mover:
 
         `args` is the reading as conditions take it, or None when the entry is being replayed.
         """
+        if progress.candidates is NO_CANDIDATES:
+            progress.candidates = Candidates()
         number, candidates = progress.first + len(progress.log), progress.candidates
         answers: _Answers = {}
         takers: list[_Taker] = []

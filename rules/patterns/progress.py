@@ -31,6 +31,8 @@ class Entry(Struct, array_like=True, gc=False):
 
 
 ENTRY: Codec[Entry] = Codec("pattern state", Entry)
+# Shared, and never added to. Most keys get no further than a DFA state.
+NO_CANDIDATES = Candidates()
 
 
 class PartialMatches:
@@ -52,7 +54,7 @@ class PartialMatches:
         self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
         self.first = 0
         self.dfa_state: DfaState | None = None  # While set, the log has yet to be replayed.
-        self.candidates = Candidates()
+        self.candidates = NO_CANDIDATES
         self.absent_from = 0  # No candidate with an earlier start waits only for its deadline.
         self.finished: dict[int, History] = {}  # By start: those waiting on an earlier start.
         self.overflowed = False
@@ -61,8 +63,7 @@ class PartialMatches:
 
     def changes(self) -> list[tuple[int, bytes | None]]:
         """The pieces to write, and with None those to delete, since the last call."""
-        if self.dfa_state:
-            self.read_in()
+        self.read_in()
         stored, held = self.stored, range(self.first, self.first + len(self.log))
         self.stored = held
         changes: list[tuple[int, bytes | None]] = [
@@ -73,7 +74,7 @@ class PartialMatches:
         return changes
 
     def read_in(self) -> None:
-        for entry in self.log.values():
+        for entry in self.log.values() if self.dfa_state else ():
             if type(entry.data) is tuple:
                 read, row = entry.data
                 entry.data = read(row).data
@@ -85,8 +86,7 @@ class PartialMatches:
             self.dfa_state = None
             return
         self.finished, self.verdicts_held = {}, 0
-        if self.candidates.by_place:
-            self.candidates = Candidates()
+        self.candidates = NO_CANDIDATES
 
     def drop_through(self, number: int) -> None:
         """Forget the log up to this reading, and every candidate that started there."""

@@ -45,6 +45,8 @@ class RunnerContext(NamedTuple):
 class Runner(Behaviour):
     """Runs one rule for all its keys: it keeps their clocks, and tells which readings are late."""
 
+    minds_line = False  # Whether a reading that comes by another line than the last needs care.
+
     def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
         self.plan = plan
         self.rule_state = rule_state
@@ -62,13 +64,10 @@ class Runner(Behaviour):
         self.remembers = self.memory.needed
         self._wait = plan.rule.wait
         self._forget_after = plan.forget_after
+        self.is_always_careful = bool(self._wait or plan.where_looks_back)
         self.by = self._watch_filter("by", plan.by_expression)
         self._where = self._watch_filter("where", plan.where)
         self.watched: list[Blindness] = [each for each in (self.by, self._where) if each]
-
-    @property
-    def is_always_careful(self) -> bool:
-        return bool(self._wait or self.plan.where_looks_back)
 
     def watch(self, *conditions: Expression | None) -> Blindness:
         """Look out for the keys for which these, which the rule judges, stay None."""
@@ -126,10 +125,14 @@ class Runner(Behaviour):
     def remember_later(self, state: KeyState, reading: Reading) -> None:
         self.memory.remember(state, reading)
 
-    def before_saving(self) -> None:
-        self.fronts.write_all()
+    def release_blocks(self) -> None:
+        """Read what it still needs of the blocks that it has taken."""
         for key in list(self._unread):
             self.catch_up(key)
+
+    def before_saving(self) -> None:
+        self.fronts.write_all()
+        self.release_blocks()
 
     def beat(self, lines: list[Line], grace: int, lag: int) -> bool:
         """Says whether it woke any key.
@@ -219,15 +222,16 @@ class Runner(Behaviour):
         if now - state.listened_ms >= self._forget_after:
             self._forget_if_spent(state)
 
-    def note_edge(self, state: KeyState, reading: Reading, line: int) -> None:
-        lines = self.lines.by_number
-        if self.plan.merged or state.time == NEVER:
+    def note_edge(self, state: KeyState, time: int, line: int) -> None:
+        if line == state.line or self.plan.merged or state.time == NEVER:
             return
+        lines = self.lines.by_number
         if lines[line].edge != lines[state.line].edge:
-            state.merged_until = max(state.time, reading.time) + REVISABLE_MS
+            state.merged_until = until = max(state.time, time) + REVISABLE_MS
+            state.quick_until = min(state.quick_until, until)
 
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
-        self.note_edge(state, reading, line)
+        self.note_edge(state, reading.time, line)
         if not reading.has_true_time:
             self._receive_replaced(state, reading, line, listened_ms)
             return
@@ -314,12 +318,16 @@ class Runner(Behaviour):
 
     def _moves_on(self, state: KeyState | None, time: int, line: int, listened_ms: int) -> bool:
         """Move the key's clock to a reading, if that is in order and reaches no deadline."""
-        if state is None or time >= state.quick_until or state.line != line or time < state.time:
+        if state is None or time >= state.quick_until or time < state.time:
             return False
         if time > state.time:
+            if line != state.line:
+                if self.minds_line:
+                    return False
+                self.note_edge(state, time, line)
             state.time = state.watermark = time
-            state.listened_ms = listened_ms
-        elif listened_ms - state.listened_ms >= STUCK_AFTER_MS:
+            state.line, state.listened_ms = line, listened_ms
+        elif line != state.line or listened_ms - state.listened_ms >= STUCK_AFTER_MS:
             return False
         self._touched[state.key] = None
         return True
@@ -331,9 +339,10 @@ class Runner(Behaviour):
         self.quick(state, reading)
 
     def _admit(self, state: KeyState, reading: Reading) -> None:
-        if not self.memory.sees(state, reading):
-            return
-        reading = self.memory.recall(state, reading)
+        if self.plan.looks_back:
+            if not self.memory.sees(state, reading):
+                return
+            reading = self.memory.recall(state, reading)
         if reading.time >= state.watermark:
             self.advance(state, reading.time)
             state.watermark = reading.time

@@ -26,6 +26,7 @@ class FixedRunner(PaneRunner):
         assert plan.rule.window
         self._grid = Grid(plan.rule.window)
         self.inline_panes = panes_inline(self._grid)
+        self._takes_older_inline = plan.merged and not (plan.takes_rows or self.remembers)
         # By key: the times of a pane that older readings can join with no further effect, and it.
         self._joined: dict[str, tuple[int, int, Pane]] = {}
 
@@ -61,9 +62,9 @@ class FixedRunner(PaneRunner):
         windows = state.windows
         if not windows or not windows.panes or (start := windows.panes[-1].start) > state.time:
             return NEVER
-        first, last = self._grid.first_end(start), self._grid.last_end(start)
-        closed = range(first, min(last, windows.closed) + 1, self._grid.every)
-        if closed and not all(end in (windows.owed or ()) for end in closed):
+        if windows.closed > start and not all(
+            end in (windows.owed or ()) for end in self._closed_ends(windows, start, start)
+        ):
             return NEVER
         return min(start + self._grid.pane, super().deadline(state))
 
@@ -75,7 +76,9 @@ class FixedRunner(PaneRunner):
         if grid.first_end(time) < first:  # Its earlier windows are over, even if they were empty.
             windows.floor, windows.closed = final, max(windows.closed, final)
         panes = self.panes(state, windows)
-        for end in range(first, min(last, windows.closed) + 1, grid.every):
+        for end in (
+            self._closed_ends(windows, max(time, final), time) if windows.closed > time else ()
+        ):
             owed = windows.owed = windows.owed or {}
             if end not in owed:
                 was_sent = bool(panes[within(panes, end - grid.size, end)])
@@ -93,8 +96,11 @@ class FixedRunner(PaneRunner):
             self.insert(state, windows, pane := Pane(start, self.summaries.new()))
         self.add(state, pane, reading)
         # A merged key has many older readings. Its newer ones move on by a pane at most meanwhile.
-        stays_open = grid.first_end(start) > state.time + grid.pane - REVISABLE_MS
-        if self._takes_older_inline and stays_open and start >= final:
+        if (
+            self._takes_older_inline
+            and start >= final
+            and grid.first_end(start) > state.time + grid.pane - REVISABLE_MS
+        ):
             self._joined[state.key] = start, start + grid.pane, pane
         return True
 
@@ -139,9 +145,12 @@ class FixedRunner(PaneRunner):
     def last_end(self, pane: Pane) -> int:
         return self._grid.last_end(pane.start)
 
-    @property
-    def _takes_older_inline(self) -> bool:
-        return self.plan.merged and not (self.plan.takes_rows or self.remembers)
+    def _closed_ends(self, windows: Windows, after: int, time: int) -> range:
+        """Of the closed windows that hold this time, and end after the other."""
+        grid = self._grid
+        return range(
+            grid.first_end(after), min(grid.last_end(time), windows.closed) + 1, grid.every
+        )
 
     def _next_unsent(self, panes: list[Pane], closed: int) -> int:
         earliest = self._grid.first_end(closed) - self._grid.size

@@ -47,7 +47,8 @@ class PaneRunner(WindowRunner):
 
     def apply_older(self, state: KeyState, reading: Reading) -> bool:
         windows = windows_of(state)
-        self._drop_final(state, windows)
+        if windows.panes:
+            self._drop_final(state, windows)
         final = windows.floor if self.is_merged(state) else max(windows.floor, state.watermark)
         return self.join(state, windows, reading, final)
 
@@ -97,7 +98,7 @@ class PaneRunner(WindowRunner):
         # No true stamp may ever come to pass the windows of a device with a wrong clock.
         if state.adrift is not None and state.time - state.adrift > REVISABLE_MS:
             final = max(final, state.time - REVISABLE_MS)
-        final = min(final, windows.next_end - 1, min(windows.owed or (), default=final + 1) - 1)
+        final = min(final + 1, windows.next_end, *windows.owed or ()) - 1
         panes = self.panes(state, windows)
         over = list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes))
         for _ in range(SPARE_PANES):

@@ -21,6 +21,8 @@ from rules.tables import RuleState
 class SilenceRunner(Runner):
     """Runs a `silent_for` rule, which fires when a key has sent nothing for too long."""
 
+    minds_line = True
+
     def __init__(self, plan: RulePlan, rule_state: RuleState, shared: RunnerContext) -> None:
         super().__init__(plan, rule_state, shared)
         assert plan.rule.silent_for
@@ -33,18 +35,14 @@ class SilenceRunner(Runner):
             self._wait = 0
         needs_more = self._during or plan.via or self.memory.needed
         self.remembers |= self._quotes_reading
-        self._only_moves_marks = self._live and not needs_more
-
-    @property
-    def is_always_careful(self) -> bool:
-        return super().is_always_careful or not self._only_moves_marks
+        self.is_always_careful = bool(plan.where_looks_back or needs_more or not self._live)
 
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
         """When live, any reading is a sign of life, whatever its stamp."""
         if not self._live:
             super().receive(state, reading, line, listened_ms)
             return
-        self.note_edge(state, reading, line)
+        self.note_edge(state, reading.time, line)
         if self.lines.superseded(state, reading):  # It has been heard since, through another edge.
             return
         if reading.has_true_time:

@@ -1,6 +1,6 @@
 """Rules that judge readings one by one: `when`, `changed` and `pattern`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -122,6 +122,17 @@ def _is_a_value(value: Any) -> bool:
     return value is not None and not isinstance(value, dict)
 
 
+class _Followed(dict[str, PartialMatches]):
+    """By key, the partial matches that may refer to a block. Asking for one marks it as edited."""
+
+    def __init__(self, edit: Callable[[str], PartialMatches]) -> None:
+        self._edit = edit
+
+    def __missing__(self, key: str) -> PartialMatches:
+        progress = self[key] = self._edit(key)
+        return progress
+
+
 class PatternRunner(Runner):
     """Runs a `pattern` rule: it stores each key's partial matches, and alerts on a match."""
 
@@ -130,13 +141,18 @@ class PatternRunner(Runner):
         self._pattern = plan.pattern
         self._store = rule_state.store("pattern", self._load, lambda progress: progress.log)
         self._progress = self._store.by_key
+        self._followed = _Followed(self._store.edit)
         self._blindness = self.watch(*self._pattern.watched)
 
     def apply(self, state: KeyState, reading: Reading) -> None:
-        progress, pattern = self._store.edit(reading.key), self._pattern
-        if progress.log or not self._blindness.is_clear(state) or pattern.may_start(reading):
+        pattern, begun = self._pattern, self._progress.get(reading.key)
+        moves = (begun and begun.log) or pattern.may_start(reading)
+        if moves or not self._blindness.is_clear(state):
             self._blindness.observe(state, reading, pattern.unknown(reading))
-        for match in self._pattern.step(progress, reading.time, reading.data, (reading,)):
+        if not moves:
+            return
+        progress = self._store.edit(reading.key)
+        for match in pattern.step(progress, reading.time, reading.data, (reading,)):
             self._report(state, match)
         if progress.overflowed:
             progress.overflowed = False
@@ -149,12 +165,17 @@ class PatternRunner(Runner):
     def inline(self, names: Names) -> Inline:
         pattern, progress = self._pattern, names.of(self._progress, "progress")
         moves = f"{pattern.starts} or ((begun := {progress}.get(key)) is not None and begun.log)"
-        follow = (
-            f"{names.of(pattern.follow)}({names.of(self._store.edit)}(key), t, bits, (read, row))"
-        )
+        followed = names.of(self._followed, "followed")
+        follow = f"{names.of(pattern.follow)}({followed}[key], t, bits, (read, row))"
         follows = f"(bits := {pattern.known_verdicts}) >= 0 and {follow}"
         streaks = names.of(self._blindness.streaks, "streaks")
         return Inline(f"key in {streaks} or (({moves}) and not ({follows}))")
+
+    def release_blocks(self) -> None:
+        super().release_blocks()
+        for progress in self._followed.values():
+            progress.read_in()
+        self._followed.clear()
 
     def quick_until(self, state: KeyState) -> int:
         return FOREVER

@@ -101,10 +101,11 @@ def series(draw):
 
 
 @st.composite
-def troubled_items(draw):
+def troubled_items(draw, roaming=0):
     """Two edges, with outages, readings out of order, wrong stamps and retirements."""
     edges, items = [Edge("e"), Edge("f")], [Expect("register", ms(0), ["a", "z"])]
     mishaps = [None] * 8 + ["older", "older", "clock", "edge", "down", "retire", "door", "hours"]
+    mishaps += ["edge"] * roaming
     skipped = 0
     for time, key, data in draw(series()):
         mishap = draw(st.sampled_from(mishaps))
@@ -210,9 +211,12 @@ def test_stored_columns_give_the_outputs_and_state_that_whole_readings_do(items,
         assert of_columns.pieces == whole.pieces
 
 
+@pytest.mark.parametrize("roaming", [0, 10])
 @settings(seeded, max_examples=80)
-@given(troubled_items(), st.sampled_from([None, ["last"], []]))
-def test_inline_lines_give_what_the_careful_way_does(items, rows_of):
+@given(st.data(), st.sampled_from([None, ["last"], []]))
+def test_inline_lines_give_what_the_careful_way_does(roaming, data, rows_of):
+    items = data.draw(troubled_items(roaming))
+
     def run():
         worker = Worker(EVERY_KIND, rows_of=rows_of)
         outputs = worker.take(items) + worker.restart()
