@@ -1,9 +1,9 @@
 """A stage and a Faust agent for each sink, so that a slow one holds nothing else back."""
 
 import asyncio
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import replace
+from functools import partial
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
@@ -45,8 +45,8 @@ def add_sinks(
     actions, history = _SharedActions(config), SideReader(config)
     app.after_work.append(history.close)
     for name in config.sinks:
-        plan = plan_sink(name, config, shapes, extensions)
-        _SinkStage(app, config, plan, actions, history).add()
+        plan_with = partial(plan_sink, name, config, shapes, extensions)
+        _SinkStage(app, config, plan_with, actions, history).add()
 
 
 class _SharedActions:
@@ -72,13 +72,14 @@ class _SinkStage:
         self,
         app: App,
         config: Config,
-        plan: SinkPlan,
+        plan_with: Callable[[Identities | None], SinkPlan],
         actions: _SharedActions,
         history: SideReader,
     ) -> None:
         self._app = app
         self._config = config
-        self._plan = plan
+        self._plan_with = plan_with
+        plan = self._plan = plan_with(None)
         self._actions = actions
         self._intake = EventReader(plan.inputs, app.own_topics, plan.where())
         self._name = f"sink-{plan.name}"
@@ -113,7 +114,8 @@ class _SinkStage:
     async def _identify(self) -> None:
         """Its group, state and table go by its id, which is sure only once the config is stored."""
         app, identities = self._app, self._app.shared.identities
-        self._plan, self._intake.identities = replace(self._plan, identities=identities), identities
+        self._plan = self._plan_with(identities)
+        self._intake.identify(self._plan.inputs, identities)
         if isinstance(self._sink, SqlWriter):
             self._sink = self._build()
         stage, id_ = app.stages[self._name], identities.id_of("sink", self._plan.name)

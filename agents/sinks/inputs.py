@@ -40,9 +40,15 @@ class Inputs:
     envelope: tuple[str, ...]  # The parts of a reading that a table holds beside its fields.
 
 
-def inputs_of(sink: BaseSink, config: Config, shapes: Mapping[str, Shape]) -> Inputs:
+def inputs_of(
+    sink: BaseSink, config: Config, shapes: Mapping[str, Shape], identities: Identities
+) -> Inputs:
     """Every name in its `from` must be known."""
     each = [_input(name, sink, config, shapes) for name in dict.fromkeys(sink.from_)]
+    for one in each:
+        # Only a rule that has been rebuilt can have such rows, so other tables need no such column.
+        if one.kind == "rows" and (part := identities.parts.rule.get(one.name)) and part.edited:
+            one.shape.setdefault("partial", "bool")
     shape = merged_shape((one.shape for one in each), widen=True)
     origin = ("feed",) if len(each) > 1 and any(one.kind != "alerts" for one in each) else ()
     flags = ("flags",) if any(one.kind == "readings" for one in each) else ()

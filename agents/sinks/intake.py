@@ -51,14 +51,17 @@ class EventReader:
         identities: Identities | None = None,
     ) -> None:
         """Events are given today's names, whichever they were stored under."""
-        self.identities = identities or Identities()
+        self.identify(inputs, identities or Identities())
         by_kind = {"readings": topics.readings, "rows": topics.windows, "alerts": topics.alerts}
         self.topic_of = {kind: topic.name for kind, topic in by_kind.items()}
         self.topics = sorted({self.topic_of[one.kind] for one in inputs.each})
         self._readings_topic = topics.readings.name
-        self._inputs = {(one.kind, one.name): one for one in inputs.each}
         self._feeds = {one.name for one in inputs.each if one.kind == "readings"}
         self._where = where
+
+    def identify(self, inputs: Inputs, identities: Identities) -> None:
+        self.identities = identities
+        self._inputs = {(one.kind, one.name): one for one in inputs.each}
 
     def events(self, topic: str, records: Iterable[InputRecord], log: str) -> Events:
         if topic == self._readings_topic:

@@ -132,8 +132,7 @@ def plan_sink(
     identities: Identities | None = None,
 ) -> SinkPlan:
     sink = config.sinks[name]
-    inputs = inputs_of(sink, config, shapes)
+    identities = identities or Identities.as_written(config)
+    inputs = inputs_of(sink, config, shapes, identities)
     scope = sink_scope(inputs.shape, extensions.functions)
-    return SinkPlan(
-        name, sink, inputs, scope, extensions, identities or Identities.as_written(config)
-    )
+    return SinkPlan(name, sink, inputs, scope, extensions, identities)

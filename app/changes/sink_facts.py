@@ -31,7 +31,7 @@ def sink_facts(
         table = sink.table or identities.first_name("sink", name)
         shapes = project.feeds.shapes | project.rules.shapes
         if {*shapes, ALERTS}.issuperset(sink.from_):  # A command has not checked the sinks.
-            taken = inputs_of(sink, config, shapes)
+            taken = inputs_of(sink, config, shapes, identities)
             columns = taken.shape, taken.envelope, sink.upsert
     facts = {
         SERVER: server,

@@ -1,7 +1,9 @@
 """Edits of rules and feeds, planned and taken up by real workers."""
 
 import json
+import sqlite3
 import time
+from contextlib import closing, suppress
 
 import pytest
 
@@ -93,6 +95,29 @@ def test_an_edit_is_planned_refused_while_unclear_and_then_taken_up_whole(
     assert sorted(each["id"] for each in replayed) == sorted([firing["id"]] * 2 + [row["id"]])
     [explained] = json_lines(processes.run("explain", firing["id"], "--json", config=config).stdout)
     assert explained["reproduced"] and "kwh > 8" in explained["rule"]["definition"]
+
+
+def test_a_partial_row_is_marked_in_a_table_and_in_a_query(meters, send, processes, web, tmp_path):
+    sinks = {"days": {"type": "sql", "from": "daily", "url": "sqlite:///days.db"}}
+    config = meters({"daily": DAILY}, sinks=sinks)
+    worker = processes.worker(config).wait_ready(web)
+    send("a", range(44), 1)
+
+    def stored(columns):
+        with closing(sqlite3.connect(tmp_path / "days.db")) as database, suppress(sqlite3.Error):
+            return database.execute(f"SELECT {columns} FROM days ORDER BY start").fetchall()
+        return []
+
+    wait_for(lambda: stored("total") == [(24,)])
+    assert stored("partial") == []
+    edited = config.read_text().replace("sum(kwh)", "sum(twice)")
+    config.write_text(edited.replace("format: json", "format: json\n    set: {twice: 2 * kwh}"))
+    worker.wait_for_output("rule daily is rebuilt in partition 0")
+    send("a", range(44, 73), 1)
+
+    wait_for(lambda: stored("total, partial") == [(24, None), (8, 1), (48, 0)])
+    asked = processes.run("query", "SELECT total FROM daily WHERE partial", config=config)
+    assert json_lines(asked.stdout) == [{"total": 8}]
 
 
 def test_a_worker_that_starts_with_a_refused_edit_exits_and_changes_nothing(

@@ -97,7 +97,7 @@ class HistoryTables:
             )
         if not rules.publishes_rows(rule):
             return QueryTable("not stored, as the rule has no `topic`", partial(_unstored, rule))
-        shape = rules.shapes[rule]
+        shape = rules.shapes[rule] | {"partial": rules.shapes[rule].get("partial", "bool")}
         read = partial(self._outputs, topics.windows, shape, rule=rule, change=shapes.flat_row)
         return _table("a window rule's rows", shape, read, shapes.latest)
 

@@ -23,7 +23,7 @@ function columns(rule, rows, sortable) {
   ].map((column) => ({ ...column, kind: sortable ? "number" : "" }));
   return [
     ...(sortable ? [...values, ...span] : [...span, ...values]),
-    { title: "", kind: "actions", cell: (row) => h("div", {}, row.revision > 0 && badge(`revision ${row.revision}`), state(row)) },
+    { title: "", kind: "actions", cell: (row) => h("div", {}, row.partial && badge("partial", "warning"), row.revision > 0 && badge(`revision ${row.revision}`), state(row)) },
   ];
 }
 
