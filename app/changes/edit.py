@@ -27,11 +27,13 @@ class Change:
     notes: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # Each with the way out.
 
-    def refuse_as_unclear(self, old: str, loss: str) -> None:
+    def refuse_as_unclear(self, old: str | list[str], loss: str) -> None:
         """`loss` says what it would cost to take a renamed part for a new one."""
+        olds = [old] if isinstance(old, str) else old
         self.refusals.append(
-            f"it is unclear whether this is {old} under a new name, and if it is not, {loss}; "
-            f"write `was: {old}` if it is, or `was: false` if it is new"
+            f"it is unclear whether this is {' or '.join(olds)} under a new name, and if it is "
+            f"not, {loss}; write {' or '.join(f'`was: {each}`' for each in olds)} if it is, "
+            "or `was: false` if it is new"
         )
 
 
@@ -52,6 +54,13 @@ class Edit:
     def of_kind(self, kind: Kind, *verdicts: Verdict) -> list[Change]:
         own = (change for change in self.changes if change.kind == kind)
         return [change for change in own if change.verdict in verdicts or not verdicts]
+
+    @property
+    def is_upgrade_with_edit(self) -> bool:
+        """Whether it follows another config, of which format version 1 stored only the rules."""
+        running, loaded = self.running, self.project.loaded
+        same = loaded.fingerprint, loaded.written_fingerprint
+        return running is not None and not running.number and running.fingerprint not in same
 
     @property
     def refusal(self) -> str | None:

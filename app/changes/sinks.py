@@ -9,7 +9,7 @@ from app.changes.sink_backlogs import Undelivered, undelivered
 from app.changes.sink_facts import COLUMNS, PLACE, SERVER, START, TABLE, WHERE
 from app.changes.sink_stores import Holding, inspect_store
 from clients.sql import SqlError
-from models.config.sinks import FilesSink, SqlSink
+from models.config.sinks import SqlSink
 from models.history import Part
 from models.identities import Identities
 from models.sink_starts import InputId, covering, since_of
@@ -66,6 +66,8 @@ def _notes_on_edit(change: Change, plan: SinkPlan) -> Iterator[str]:
         yield "the new `where` holds for what it has yet to deliver"
     if isinstance(sink, SqlSink) and _refills(change):
         yield "the other database is filled from Kafka, from where its own positions end"
+    elif after.type == "sql" != before.type:
+        yield "its table is filled with all that Kafka still holds"
     elif _differs(change, PLACE) or before.type != after.type:
         rest = _FILL if after.type in _KEEPERS else "what was open at the old one is not told again"
         yield f"it goes on from where it is, at the new destination; {rest}"
@@ -96,12 +98,13 @@ def _judge_suspects(
     if plan.sink.was is not None:
         return
     starts_now = any(plan.starts_now(one.kind) for one in plan.inputs.each)
-    for old in edit.of_kind("sink", "removed"):
+    removed = edit.of_kind("sink", "removed")
+    if unknown := [old.name for old in removed if not old.before.type]:  # Of format version 1.
+        change.refuse_as_unclear(unknown, "what that delivered may be delivered again")
+    for old in removed:
         is_suspect = old.name in change.suspects
         is_near = is_suspect and old.before.facts[SERVER] == change.after.facts[SERVER]
-        if not old.before.type:  # Format version 1 stored no settings.
-            change.refuse_as_unclear(old.name, "what that delivered may be delivered again")
-        elif is_near and old.before.facts[PLACE] == change.after.facts[PLACE]:
+        if is_near and old.before.facts[PLACE] == change.after.facts[PLACE]:
             change.refuse_as_unclear(old.name, "what that delivered is delivered again")
         elif is_near and not getattr(plan.sink, "table", None):
             loss = (
@@ -116,11 +119,8 @@ def _judge_suspects(
 
 async def _judge_store(edit: Edit, change: Change, plan: SinkPlan) -> None:
     """Only a sink that the edit touches is looked at, so that no other can hold the edit up."""
-    running, loaded = edit.running, edit.project.loaded
-    is_upgrade = running is not None and not running.number
-    is_unknown = is_upgrade and running and running.fingerprint != loaded.written_fingerprint
     is_touched = not change.before or _differs(change, PLACE) or _differs(change, COLUMNS)
-    if not isinstance(plan.sink, SqlSink | FilesSink) or not (is_touched or is_unknown):
+    if change.after.type not in _KEEPERS or not (is_touched or edit.is_upgrade_with_edit):
         return
     try:
         holding = await inspect_store(plan)

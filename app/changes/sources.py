@@ -21,8 +21,7 @@ async def judge_sources(edit: Edit) -> None:
     changes = edit.of_kind("source")
     for change in changes:
         _judge_feeds_of(edit, change)
-    is_upgrade = not edit.running.number
-    if all(change.verdict == "kept" for change in changes) and not is_upgrade:
+    if all(change.verdict == "kept" for change in changes) and not edit.is_upgrade_with_edit:
         return
     runners = await _edges_by_source(edit)
     removed = {change.name: change for change in edit.of_kind("source", "removed")}
@@ -35,7 +34,7 @@ async def judge_sources(edit: Edit) -> None:
                 change.refuse_as_unclear(old, loss)
             elif _readers(edit, removed[old], "before") & _readers(edit, change, "after"):
                 change.refuse_as_unclear(old, "the devices that were heard on it count as silent")
-    if is_upgrade:
+    if edit.is_upgrade_with_edit:
         _judge_unknown_names(edit, runners)
 
 
@@ -96,12 +95,12 @@ def _judge_unknown_names(edit: Edit, runners: dict[str, list[str]]) -> None:
     """Format version 1 stored no sources, so only the edges show that one had another name."""
     current, sources = edit.identities.current, edit.config.sources
     unknown = sorted(name for name in runners if current("source", name) not in sources)
-    for change in edit.of_kind("source", "kept"):
+    for change in edit.of_kind("source", "kept") if unknown else ():
         source = sources[change.name]
         if isinstance(source, EdgeSource) and source.was is None and change.name not in runners:
-            for old in unknown:
-                loss = f"what {_named(runners[old])} sends under that name becomes dead letters"
-                change.refuse_as_unclear(old, loss)
+            change.refuse_as_unclear(
+                unknown, "what edges send under that name becomes dead letters"
+            )
 
 
 def _readers(edit: Edit, source: Change, when: str) -> set[str]:

@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from app.project import load_project
+from app.worker.faust_app import HeadwaterApp
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.intake import Parts, Run
@@ -13,13 +15,17 @@ from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames
 from feeds.unique import Seen
 from models.actions import Actions, Mute, mute_id
+from models.config.loader import Role
 from models.history import Part
 from models.history import Parts as Deployed
 from models.identities import Identities
+from models.outputs import from_json, to_json
 from models.problems import SINK_FAILING, SOURCE_DOWN, STAGE_STUCK, Held, Problem, Reporter
 from models.raw import EdgeCounts, EdgeHealth, Heartbeat, Message, Shipment, SourceBeat
 from models.readings import Beat
 from rules.health import Health
+from tests.sinks.making import alert, reading
+from tests.support.packs import packed
 from tests.support.routing import T0, Routing, message
 
 RENAMED = Identities(
@@ -167,3 +173,15 @@ def test_a_mute_follows_its_rule_and_is_lifted_under_every_name():
     assert actions.stored_ids(today) == [today, old.id]
     actions.apply(old.id, None)
     assert list(actions.mutes(T0)) == []
+
+
+def test_a_plugin_gets_what_was_stored_under_former_names(shop, write_config):
+    tree = shop({}, "cooler", "too_warm")
+    tree["feeds"]["cooler"]["was"], tree["rules"]["too_warm"]["was"] = "fridge", "warm"
+    project = load_project(write_config(tree), Role.WORKER)
+    app = HeadwaterApp(project.loaded, project.extensions)
+    app.shared.identities = project.rules.identities
+    [(key, _, record, _)] = app.feed("cooler").unpack(packed([reading(1, feed="fridge")]))
+    assert (key, record.temp) == ("a", 4.5)
+    [(_, _, record, as_json)] = app.alerts("too_warm").unpack(to_json(alert(rule="warm")))
+    assert record.rule == from_json(as_json()).rule == "too_warm"

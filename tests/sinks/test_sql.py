@@ -78,6 +78,14 @@ async def test_an_upsert_keeps_the_newest_reading(rig, url, sql):
     assert sql("SELECT id, n FROM out ORDER BY id") == [("a", 1), ("b", 4), ("c", 7)]
 
 
+async def test_the_index_of_an_earlier_upsert_goes_with_it(rig, url, sql):
+    for offset, upsert in enumerate((["id"], ["id", "n"], [], [])):
+        sink = rig({"type": "sql", "url": url, "upsert": upsert})
+        assert await sink.send([reading(min(offset, 1))], offset=offset) == []
+        await sink.sink.close()
+    assert sql("SELECT n FROM out ORDER BY n") == [(0,), (1,), (1,), (1,)]
+
+
 async def test_an_upsert_refuses_a_reading_with_no_value_to_match(rig, url, sql):
     sink = rig({"type": "sql", "url": url, "upsert": ["id"]})
     [dead] = await sink.send([reading(1, id=None), reading(2)])
