@@ -9,7 +9,7 @@ from app.changes.sink_backlogs import Undelivered, undelivered
 from app.changes.sink_facts import COLUMNS, PLACE, SERVER, START, TABLE, WHERE
 from app.changes.sink_stores import Holding, inspect_store
 from clients.sql import SqlError
-from models.config.sinks import SqlSink
+from models.config.sinks import ALERTS, SqlSink
 from models.history import Part
 from models.identities import Identities
 from models.sink_starts import InputId, covering, since_of
@@ -29,6 +29,7 @@ async def judge_sinks(edit: Edit) -> None:
         plan = plan_sink(change.name, edit.config, shapes, project.extensions, edit.identities)
         if change.before:
             change.notes += _notes_on_edit(change, plan)
+            change.notes += _notes_on_upsert(edit, plan)
             await _judge_dropped_inputs(edit, change)
         elif edit.running:
             change.notes.append(_note_on_start(edit, change, plan))
@@ -83,6 +84,17 @@ def _notes_on_edit(change: Change, plan: SinkPlan) -> Iterator[str]:
             yield f"it takes {one.name} from where it is" + f"; {_FILL}" * (after.type in _KEEPERS)
         else:
             yield f"it takes {one.name} from as far back as it has not read"
+
+
+def _notes_on_upsert(edit: Edit, plan: SinkPlan) -> Iterator[str]:
+    columns = {"feed", "rule"}.intersection(getattr(plan.sink, "upsert", ()))
+    for renamed in (it for it in edit.changes if it.was and it.kind in ("feed", "rule")):
+        taken = {renamed.name, ALERTS} if renamed.kind == "rule" else {renamed.name}
+        if columns and taken.intersection(plan.sink.from_):
+            yield (
+                f"`upsert` goes by {' and '.join(sorted(columns))}, so the rows of {renamed.was} "
+                f"stay beside those of {renamed.name} until you update or delete them"
+            )
 
 
 async def _judge_dropped_inputs(edit: Edit, change: Change) -> None:

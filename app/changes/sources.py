@@ -23,11 +23,16 @@ async def judge_sources(edit: Edit) -> None:
         _judge_feeds_of(edit, change)
     if all(change.verdict == "kept" for change in changes) and not edit.is_upgrade_with_edit:
         return
-    runners = await _edges_by_source(edit)
+    statuses, runners = await _read_edges(edit), defaultdict[str, list[str]](list)
+    for status in statuses:
+        for source in status.sources:
+            runners[source].append(status.edge)
     removed = {change.name: change for change in edit.of_kind("source", "removed")}
     for change in changes:
         edges = runners.get(change.was or change.name, [])
         change.notes += _notes(edit, change, edges)
+        if change.verdict in ("new", "renamed"):
+            change.refusals += _still_used(change, statuses)
         for old in change.suspects:
             if old in runners:
                 loss = f"what {_named(runners[old])} sends under that name becomes dead letters"
@@ -54,6 +59,17 @@ def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
             yield f"{_named(kept)} may go on using the old name"
         if kept and change.before.settings != change.after.settings:
             yield f"restart {_named(kept)} to take the new settings up"
+
+
+def _still_used(change: Change, statuses: Sequence[EdgeStatus]) -> Iterator[str]:
+    """An edge may go on with a source's former name for longer than Kafka keeps it."""
+    users = defaultdict(list)
+    for status in statuses:
+        for source, own_name in status.own_names.items():
+            if own_name == change.name and source != change.was:
+                users[source].append(status.edge)
+    for source, edges in users.items():
+        yield f"{_named(edges)} still calls {source} so; restart that first, or choose another name"
 
 
 def _judge_feeds_of(edit: Edit, change: Change) -> None:
@@ -109,20 +125,16 @@ def _readers(edit: Edit, source: Change, when: str) -> set[str]:
     return {feed.id for feed in feeds if feed and id_ in feed.inputs}
 
 
-async def _edges_by_source(edit: Edit) -> dict[str, list[str]]:
-    """As their last heartbeats had them, under the running names. Retired edges are left out."""
+async def _read_edges(edit: Edit) -> list[EdgeStatus]:
+    """As of their last heartbeats, with the running names. Retired edges are left out."""
     stored: dict[bytes, bytes | None] = {}
     async with open_reader(edit.config.kafka) as reader:
         partitions = await reader.partitions(Topics(edit.config).route_state.name)
         starts, ends = await reader.starts(partitions), await reader.ends(partitions)
         async for _, records in reader.read(starts, ends):
             stored |= {r.key: r.value for r in records if r.key and r.key.startswith(_EDGE_PREFIX)}
-    found = defaultdict(list)
-    for status in map(ROUTE_STATUS.decode, filter(None, stored.values())):
-        assert isinstance(status, EdgeStatus)
-        for source in status.sources:
-            found[source].append(status.edge)
-    return {source: sorted(edges) for source, edges in found.items()}
+    found = (ROUTE_STATUS.decode(value) for key in sorted(stored) if (value := stored[key]))
+    return [status for status in found if isinstance(status, EdgeStatus)]
 
 
 def _named(edges: Sequence[str]) -> str:

@@ -82,14 +82,19 @@ def test_a_sink_that_starts_now_is_told_of_the_open_incidents_once(
     wait_for(lambda: rows(tmp_path / "a.db", "table") == archived() == list("aaccddeff"))
 
 
-def test_a_widened_sink_is_told_only_of_what_is_new_to_it(site, shop, receiver):
+def test_a_widened_sink_is_told_only_of_what_is_new_to_it_through_a_crash(site, shop, receiver):
     site.run(shop({"hook": hook(receiver, "hook", "warm"), "page": pager(receiver, "warm")}))
     site.send(a=30, b=30)
     site.send(b=10)
     before = ["warm a firing", "warm b firing"]
     wait_for(lambda: told(receiver, "hook") == paged(receiver) == before)
     wait_for(lambda: site.api("alerts?state=resolved")["items"])
+    receiver.answer = lambda request: 503
     site.run(shop({"hook": hook(receiver, "hook"), "page": pager(receiver)}))
+    wait_for(lambda: len({it.path for it in receiver.requests if it.status == 503}) == 2)
+    site.worker.kill()
+    receiver.answer = lambda request: 200
+    site.worker.start()
     site.send(a=1)
     after = sorted([*before, "hot a firing", "hot a resolved", "warm a resolved"])
     wait_for(lambda: told(receiver, "hook") == paged(receiver) == after)

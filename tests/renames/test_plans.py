@@ -16,8 +16,9 @@ from app.changes.sources import judge_sources
 from app.project import load_worker_project
 from clients.sql import Database
 from models.history import Deployment
+from models.status import ROUTE_STATUS, EdgeStatus, SourceStatus
 from tests.support.apicurio import apicurio  # noqa: F401
-from tests.support.topics import create_topic
+from tests.support.topics import create_topic, produce
 
 TABLE = {"type": "sql", "from": "fridge", "url": "sqlite:///a.db", "table": "t"}
 FOLDER = {"type": "files", "from": "fridge", "path": "kept"}
@@ -200,3 +201,19 @@ async def test_a_schema_that_the_registry_would_refuse(plan, shop, name, apicuri
     away = config(temp="bool") | {"registry": {"url": "http://127.0.0.1:1"}}
     notes, refusal = await plan(config(), away)
     assert "its schema could not be checked" in notes and not refusal
+
+
+async def test_an_upsert_by_a_renamed_rules_name_is_pointed_out(plan, shop):
+    sinks = {"out": TABLE | {"from": "alerts", "upsert": ["rule", "key"]}}
+    notes, _ = await plan(shop(sinks), shop(sinks, rule="too_warm"))
+    assert "the rows of warm stay beside those of too_warm" in notes
+
+
+async def test_a_name_that_an_edge_still_uses_cannot_go_to_another_source(plan, kafka, name):
+    status = EdgeStatus("e", 0, sources={"b": SourceStatus()}, own_names={"b": "a"})
+    create_topic(kafka, topic := f"{name}.route-state")
+    produce(kafka, topic, [("status/edge/e", ROUTE_STATUS.encode(status))])
+    edited = with_source("b")
+    edited["sources"]["a"] = {"type": "tcp", "listen": 5006}
+    assert "the edge e still calls b so" in (await plan(with_source("b"), edited))[1]
+    assert (await plan(with_source("b"), with_source("a")))[1] == ""
