@@ -155,6 +155,8 @@ def test_renames_keep_backlogs_letters_and_mutes_and_page_nobody(site, shop, rec
     wait_for(lambda: len(paged(receiver)) > 1 and len(rows(tmp_path / "a.db", "table")) >= 10)
     assert paged(receiver) == ["too_warm a resolved", "warm a firing"]
     assert rows(tmp_path / "a.db", "table") == ["a", "a", "bad", *"mnopxyz"]
+    [replaced] = site.command("replay", "--from", "start", "--replace", "table2")
+    assert (replaced["removed"], replaced["written"]) == (10, 10)
     site.command("alerts", "unmute", "--rule", "too_warm", "--key", "m")
     assert site.command("alerts", "mutes") == []
     wait_for(lambda: "too_warm m firing" in paged(receiver))

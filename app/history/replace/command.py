@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from agents.sinks.check import check_sinks
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.replaced import Stretch
+from app.history.identified import identified
 from app.history.ranges import Earliest, Offsets, Passage
 from app.history.replace.folder import open_folder_target
 from app.history.replace.marks import Marks
@@ -26,6 +27,7 @@ _BEFORE_ANY, _AFTER_ANY = parse_time("0001-01-02"), parse_time("9999-12-30")
 async def replace_stretch(
     project: Project, name: str, passage: Passage, progress: Progress
 ) -> Tally:
+    [project], _ = await identified(project)
     plans = _plans(project, name)
     plan = plans[name]
     neighbours = [each for each in plans.values() if share_a_place(plan, each)]
