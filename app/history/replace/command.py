@@ -27,6 +27,7 @@ _BEFORE_ANY, _AFTER_ANY = parse_time("0001-01-02"), parse_time("9999-12-30")
 async def replace_stretch(
     project: Project, name: str, passage: Passage, progress: Progress
 ) -> Tally:
+    _plans(project, name)  # Its faults are told without asking Kafka.
     [project], _ = await identified(project)
     plans = _plans(project, name)
     plan = plans[name]
