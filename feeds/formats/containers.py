@@ -19,7 +19,7 @@ MAX_UNPACKED_BYTES = 128 * 2**20
 MAX_MEMBERS = 50_000
 MAX_DEPTH = 4
 
-_GZIP = b"\x1f\x8b\x08"
+GZIP = b"\x1f\x8b\x08"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENTRY = b"PK\x01\x02"
 _WORKBOOK_ENTRY = re.compile(
@@ -62,7 +62,7 @@ class _Allowance:
 
 
 def is_container(payload: bytes) -> bool:
-    return payload.startswith((_GZIP, *_ZIP, flowfile.MAGIC))
+    return payload.startswith((GZIP, *_ZIP, flowfile.MAGIC))
 
 
 def is_workbook(payload: bytes) -> bool:
@@ -95,7 +95,7 @@ def _open(
 ) -> Iterator[Member | BadRow]:
     if file.content.startswith(flowfile.MAGIC):
         members = _flowfiles(file, allowance)
-    elif archives and file.content.startswith(_GZIP):
+    elif archives and file.content.startswith(GZIP):
         members = _gunzip(file, allowance)
     elif archives and file.content.startswith(_ZIP) and not is_workbook(file.content):
         members = _unzip(file, allowance)

@@ -1,6 +1,9 @@
 """The format `form`: a URL's query or a form's body, such as `id=van-7&lat=10.5`."""
 
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Iterator
 from urllib.parse import quote, unquote_plus
 
@@ -14,6 +17,7 @@ from feeds.formats.base import (
     origin_line,
     storable,
 )
+from feeds.formats.containers import GZIP, MAX_DEPTH
 from feeds.formats.json import to_json
 from feeds.formats.json_syntax import json_objects
 from feeds.formats.single import read_singles
@@ -51,12 +55,26 @@ def _read(payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
 
 def posted_form(body: bytes, media_type: str) -> dict[str, str] | None:
     """None if it is no form, whatever it claims, as many senders claim that. Raises ValueError."""
+    body = _unpacked(body)
     if media_type.lower().startswith("multipart/form-data"):
         return _multipart(body, media_type)
     text = trim(body[: MAX_LINE + 1].decode(errors="replace"))
     if len(body) > MAX_LINE and _START.match(text):
         raise ValueError(f"the form is over {MAX_LINE >> 20} MiB")
     return parse_form(_CONTROL.sub(lambda it: quote(it[0]), text)) if _START.match(text) else None
+
+
+def _unpacked(body: bytes) -> bytes:
+    """Of a gzip, enough to tell a form, and whether it is too long."""
+    for _ in range(MAX_DEPTH + 1):
+        if not body.startswith(GZIP):
+            return body
+        try:
+            with gzip.open(io.BytesIO(body)) as stream:
+                body = stream.read(MAX_LINE + 1)
+        except (OSError, EOFError, zlib.error):
+            raise ValueError("the gzip is damaged or cut short") from None
+    raise ValueError(f"the gzip is nested over {MAX_DEPTH} deep")
 
 
 def _multipart(body: bytes, media_type: str) -> dict[str, str]:

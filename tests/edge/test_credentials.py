@@ -1,5 +1,6 @@
 """What reaches Kafka of a request's query and headers, and of a publication's properties."""
 
+import gzip
 import json
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -79,9 +80,13 @@ def test_f36_a_form_is_kept_as_far_as_its_feed_reads_it_however_it_is_sent(edge,
     post(port, f"/?{form}")
     post(port, "/?id=van-7", form.removeprefix("id=van-7&").encode())
     post(port, "/", multipart + b"--b--\r\n", is_multipart)
+    post(port, "/", gzip.compress(form.encode()), {"Content-Encoding": "gzip"})
+    post(port, "/", gzip.compress(gzip.compress(multipart + b"--b--\r\n")), is_multipart)
+    post(port, "/", gzip.compress(form.encode(), 0)[:-5])
     post(port, "/", multipart, is_multipart)
     post(port, "/", f"PASSKEY={SECRET}".encode())
-    *readings, damaged, unread = it.wait_for_messages(6)
+    *readings, cut, damaged, unread = it.wait_for_messages(9)
+    assert ("cut short" in cut.refused, cut.payload) == (True, b"")
     assert "cut short" in damaged.refused and "(PASSKEY)" in unread.refused
     assert SECRET not in repr(it.received().shipments)
 
@@ -89,4 +94,4 @@ def test_f36_a_form_is_kept_as_far_as_its_feed_reads_it_however_it_is_sent(edge,
     decoded = json_lines(processes.run("decode", "van", file, config=it.file).stdout)
     assert [(each["key"], each["time"], each["data"]["lat"]) for each in decoded] == [
         ("van-7", "2026-03-02T10:00:00.000Z", 10.5)
-    ] * 4
+    ] * 6
