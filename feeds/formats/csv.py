@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import groupby, islice, repeat
+from itertools import chain, groupby, islice, pairwise, repeat
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import MAX_RUN, ORIGIN, BadRow, Format, FormatRequest, Undecodable
@@ -19,6 +21,7 @@ from feeds.formats.csv_layout import (
     split_rows,
 )
 from feeds.formats.csv_margins import data_rows
+from feeds.formats.csv_sections import section_starts
 from feeds.formats.tables import CellTable
 from feeds.formats.text import bad_line, to_text, trim
 from models.config.formats import CsvOptions, FieldSpec
@@ -29,6 +32,10 @@ from models.readings import Meta
 FILE_HEADER = "file.header"  # The attribute with the head of the file that a piece is from.
 _NO_COLUMNS = ("#index", "#list_index")
 _HEAD_IN_LETTER = 2**12  # Characters. Of a longer head, a row's dead letter has only the names.
+_NEW_HEAD = (
+    "a different head begins in a growing file, whose later rows are still read under its first; "
+    "have the logger start a new file"
+)
 
 
 class _Table(NamedTuple):
@@ -94,15 +101,15 @@ def table_reader(
         return None
 
     def read(payload: bytes, meta: Meta) -> Iterator[CellTable | BadRow]:
-        text = to_text(payload, options.encoding)
+        text = to_text(payload, options.encoding).replace("\n\ufeff", "\n")  # As of joined files.
         if text[:40].strip("\0").count("\0") > 8:
             raise Undecodable("this is not text; if it is UTF-16, set `encoding: utf-16-le`")
         head = (meta.attributes or {}).get(FILE_HEADER, "").rstrip("\r\n") if options.header else ""
         if head and (table := tailed(head)):
-            yield from _rows(text, table, None, wanted, options)
+            yield from _sections(text, table, None, wanted, options)
         elif not (head and trim(text) == trim(head) and _is_title(text)):  # The names may follow.
             table = _find_table(text := f"{head}\n{text}" if head else text, wanted, options)
-            yield from _rows(text, table, table.head and table.head.rows[-1], wanted, options)
+            yield from _sections(text, table, table.head and table.head.rows[-1], wanted, options)
 
     return read
 
@@ -124,6 +131,32 @@ def _find_table(
     if len(preface) > MAX_HEADER:
         raise Undecodable(f"the header is over {MAX_HEADER:,} characters long")
     return _Table(layout, head, facts, preface)
+
+
+def _sections(
+    text: str,
+    table: _Table,
+    after: TextRow | None,
+    wanted: Mapping[str, FieldSpec],
+    options: CsvOptions,
+) -> Iterator[CellTable | BadRow]:
+    """Each of several files that were joined is read under its own head."""
+    start = after.end if after else 0
+    starts = [*section_starts(text, start, table.layout, table.head, wanted)] if table.head else []
+    yield from _rows(text[: starts[0]] if starts else text, table, after, wanted, options)
+    lines, counted = 0, 0
+    for start, end in pairwise([*starts, len(text)]):
+        lines, counted = lines + text.count("\n", counted, start), start
+        section = text[start:end]
+        try:
+            own = _find_table(section, wanted, options)
+            rows = _rows(section, own, own.head and own.head.rows[-1], wanted, options)
+        except Undecodable as error:
+            rows = iter([bad_line(1, error.reason, section)])
+        if not after:  # The edge goes on sending the file's first head with its later rows.
+            rows = chain([bad_line(1, _NEW_HEAD, section.partition("\n")[0])], rows)
+        for row in rows:
+            yield replace(row, line=row.line and row.line + lines) if type(row) is BadRow else row
 
 
 def _rows(

@@ -20,7 +20,7 @@ MAX_HEADER = 2**16  # Characters. Each bad row's dead letter has a copy.
 MAX_LINES_IN_ROW = 200
 # The first cell of a logger's title, and how many rows its header has from the names down.
 LOGGER_HEADERS = {"TOA5": 3, "TOACI1": 1}
-_DELIMITERS = (",", ";", "\t", "|")
+DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[+-]?\d[\d.,]*")
 _LONGEST_NAME = 200  # Of a column that is found by less than its whole name.
 _ZONES = f"(?i:{OFFSET.pattern})|{INITIALS.pattern}|{UNCLEAR_ZONE.pattern}|UTC|GMT"
@@ -107,7 +107,7 @@ def is_comment(row: TextRow, width: int) -> bool:
 def find_layout(text: str, wanted: Collection[str], options: CsvOptions) -> CsvLayout:
     """`wanted` names the columns that the reader needs. With none, the file's shape decides."""
     head = text[: 4 * MAX_HEADER]
-    delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
+    delimiters = (options.delimiter,) if options.delimiter else DELIMITERS
     samples = {mark: list(islice(split_rows(head, mark), HEAD_ROWS)) for mark in delimiters}
     if not any(samples.values()):
         raise Undecodable("the message is empty")
@@ -215,6 +215,11 @@ def _fits(cell: str, pattern: str) -> bool:
 def _fold(name: str) -> str:
     """`Sensor ID` is `sensor_id`."""
     return re.sub(r"[\s_#*:.-]+", "", name).casefold()
+
+
+def plain_name(cell: str) -> str:
+    """What stays of a column's name in another file from the same kind of logger."""
+    return _fold(_short_forms(cell)[2])
 
 
 def _short_forms(name: str) -> tuple[str, str, str]:

@@ -211,3 +211,54 @@ def test_a_time_that_can_give_no_stamp_is_refused(feed, cause):
 def test_a_stamp_may_be_in_the_topic_of_a_format_that_has_none():
     routing = Routing("feeds: {f: {from: broker, format: value, match: 'at/{ts}', time: ts}}")
     assert routing.one("4", source="broker", topic=f"at/{T0 - 5}").time == T0 - 5
+
+
+WEIR = '\ufeff"Plot: weir"\r\n"#","At, GMT-07:00","Temp, °F (S/N: 1)"\r\n1,2026-03-02 05:00,1\r\n'
+SERIAL = {"csv": {"header_fields": {"serial": r"(?:S/N: |Serial,|TOA5,)(\d+)"}}}
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        WEIR,
+        "Serial,1\nStarted,2026-03-01\n\nAt (UTC+1),Temp\n2026-03-02 13:00,1\n",
+        '"TOA5","1","CR6"\n"At","No","Temp"\n"TS","RN","C"\n"","","Avg"\n2026-03-02 12:00,7,1\n',
+    ],
+)
+@pytest.mark.parametrize(
+    "edits",
+    [{}, {"-07:00": "-08:00", " 05:": " 04:", "UTC+1": "UTC+2", " 13:": " 14:"}],
+)
+def test_each_of_several_joined_files_is_read_under_its_own_head(first, edits):
+    second = first
+    for old, new in (edits | {": 1)": ": 2)", "Serial,1": "Serial,2", '"1"': '"2"'}).items():
+        second = second.replace(old, new)
+    rows = decode(first + second + second + first, SERIAL, time="at", fields=TEMP | {"at": "time"})
+    found = [(row.data["serial"], row.data["at"].timestamp(), row.data["temp"]) for row in rows]
+    assert found == [(serial, 1772452800, 1.0) for serial in "1221"]
+
+
+@pytest.mark.parametrize(
+    "second",
+    ["hum,temp,at\n51,5,2026-03-02\n", "AT;Temp (°C)\r2026-03-02;5,0\r", "\n# x\nat,temp\n1,5\n"],
+)
+def test_a_joined_file_may_have_other_columns(second):
+    sent = f"at,temp,hum\n2026-03-01,4,50\n{second}"
+    assert data(sent, "csv", time="at", fields=TEMP) == [{"temp": 4.0}, {"temp": 5.0}]
+
+
+def test_a_joined_files_bad_row_has_its_own_head_and_its_line_in_the_whole():
+    *_, bad = decode("id,temp\na,4\ntemp,id\n5,b\n6,c,7\n", "csv", fields=TEMP | {"id": "str"})
+    assert (bad.line, bad.payload) == (5, b"temp,id\n6,c,7\n")
+
+
+def test_a_value_that_is_a_columns_name_begins_no_head():
+    sent = "at,name,value\n2026-03-02,value,1\n2026-03-02,name,at\n"
+    rows = data(sent, "csv", time="at", fields={"name": "str", "value": "str"})
+    assert [row["name"] for row in rows] == ["value", "name"]
+
+
+def test_another_head_in_a_growing_file_is_a_dead_letter():
+    routing = Routing("feeds: {f: {from: inbox, format: csv, time: at, fields: {temp: float}}}")
+    outcome = routing.send("temp,at", source="inbox", attributes={"file.header": "at,temp"})
+    assert not outcome.readings and "start a new file" in outcome.dead[0].reason
