@@ -12,6 +12,7 @@ CLOCK = "clock"  # The flag of a reading whose stamp was replaced or shifted.
 UNSTAMPED = "unstamped"
 # Before an `enrich` step's name: the reading had no key or position to look for.
 UNASKED = "unasked:"
+UNHELD = "unheld:"  # And a field, whose last value `hold` could not give.
 ANY_EDGE = ""  # In the workers' own Beat, which tells the time and the config's sources.
 
 

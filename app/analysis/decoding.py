@@ -28,7 +28,7 @@ from feeds.formats.catalog import find_format
 from feeds.infer.description import Description, describe, describe_added, key_expression
 from feeds.infer.formats import guess_format
 from feeds.infer.notes import Hints
-from feeds.infer.records import NO_RECEIPT
+from feeds.infer.records import NO_RECEIPT, is_retained
 from feeds.infer.tables import sample_records
 from feeds.matching import matcher
 from feeds.references import References
@@ -41,7 +41,7 @@ from models.extensions import Extensions
 from models.faults import ConfigError, UserError
 from models.outputs import Dead
 from models.packs import Pack
-from models.readings import NO_META
+from models.readings import NO_META, Meta
 from models.times import now_ms
 
 SOURCE = "file"
@@ -125,7 +125,8 @@ class FileRouter(AbstractContextManager["FileRouter"]):
     """Routes files through a config's feeds, outside any worker.
 
     Clocks are checked only if `now` is given. Without that, unstamped readings get `received`,
-    which is by default the wall clock.
+    which is by default the wall clock. With `on_retained`, what a broker only replayed goes there,
+    since an edge does not read it.
     """
 
     def __init__(
@@ -135,8 +136,10 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         only: str | None = None,
         now: int | None = None,
         received: int | None = None,
+        on_retained: Callable[[Meta], None] | None = None,
     ) -> None:
         self._feeds, self.references = feeds, References(feeds)
+        self._on_retained = on_retained
         self._answers = WebAnswers(feeds, self.references)
         self._schemas = None
         if feeds.config.registry.url:
@@ -224,8 +227,11 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             wants=self._wanted_topics(feed),
             on_damage=lambda line: dead.append(_letter(source, line)),
         ):
-            # The wall clock is no receipt, and would give each alert a delay.
             meta = message[1]
+            if self._on_retained and meta.attributes and is_retained(meta):
+                self._on_retained(meta)
+                continue
+            # The wall clock is no receipt, and would give each alert a delay.
             meta.receipt_known = self._knows_receipt or meta.received != self._receipt
             yield message
 

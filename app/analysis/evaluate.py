@@ -15,7 +15,7 @@ from feeds.feedset import FeedSet
 from feeds.router import Routed
 from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.packs import Pack
-from models.readings import Reading
+from models.readings import Meta, Reading
 
 
 def evaluate(
@@ -28,11 +28,12 @@ def evaluate(
     received: int | None = None,
     rows_of: Container[str] | None = None,
     on_routed: Callable[[Pack], None] = lambda readings: None,
+    on_retained: Callable[[Meta], None] = lambda meta: None,
 ) -> Iterator[Output | Reading]:
-    """`files` are pairs of feed and file. `now` and `received` are as for a FileRouter."""
+    """`files` are pairs of feed and file. The options of a FileRouter are as there."""
     feeds = project.feeds
     running = feeds_run(feeds, (feed for feed, _ in files))
-    with FileRouter(feeds, now=now, received=received) as router:
+    with FileRouter(feeds, now=now, received=received, on_retained=on_retained) as router:
         router.load_lookups(enriching_lookups(feeds, running))
         scout_files(project, router, files, until)
         router.begin()

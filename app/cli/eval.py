@@ -17,6 +17,7 @@ from app.project import load_project
 from models.config.loader import Role
 from models.outputs import Dead, public
 from models.packs import Pack
+from models.readings import UNHELD
 
 
 @click.command()
@@ -51,7 +52,7 @@ def command(
     collect_seldom()
     project = load_project(config_file, Role.OFFLINE)
     files = list(feed_files(inputs, project.config.feeds))
-    dead, flags = 0, Counter[str]()
+    dead, flags, retained = 0, Counter[str](), set[str | None]()
 
     def count_flags(routed: Pack) -> None:
         for block in routed.blocks:
@@ -60,7 +61,13 @@ def command(
     def shown() -> Iterator[dict[str, Any]]:
         nonlocal dead
         outputs = evaluate(
-            project, files, now=now, until=until, with_readings=readings, on_routed=count_flags
+            project,
+            files,
+            now=now,
+            until=until,
+            with_readings=readings,
+            on_routed=count_flags,
+            on_retained=lambda meta: retained.add(meta.topic),
         )
         for output in outputs if readings else in_time_order(outputs):
             dead += isinstance(output, Dead)
@@ -68,8 +75,11 @@ def command(
 
     print_outputs(shown(), as_json)
     # Such a reading may be the one that should have raised an alert.
-    for flag in sorted(flag for flag in flags if flag.startswith("invalid:")):
+    for flag in sorted(flag for flag in flags if flag.startswith(("invalid:", UNHELD))):
         click.echo(f"note: {counted(flags[flag], 'reading')} with the flag {flag}", err=True)
+    if retained:
+        topics = counted(len(retained), "topic")
+        click.echo(f"note: the retained messages of {topics} are left out, as on an edge", err=True)
     if dead:
         click.echo(counted(dead, "dead letter"), err=True)
         raise SystemExit(1)

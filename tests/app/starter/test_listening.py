@@ -33,7 +33,9 @@ async def test_ctrl_c_writes_what_was_heard_and_an_edge_then_reads_the_same(
     assert process.stop(signal.SIGINT) == 0
 
     written = Written(process.output(), ["headwater.capture.jsonl"])
-    assert [key for key, _ in written.readings(feed="fridges")] == ["old-1", "a-1", "b-2"]
+    assert [key for key, _ in written.readings(feed="fridges")] == ["a-1", "b-2"]
+    shown = headwater("decode", "-c", "headwater.yaml", "fridges", written.files[0]).stdout
+    assert [json.loads(line)["key"] for line in shown.splitlines()] == ["old-1", "a-1", "b-2"]
     assert (written.feeds["fridges"]["time"], written.feeds["camera"]["format"]) == ("ts", "raw")
     capture = folder / "headwater.capture.jsonl"
     assert ("s3cret" in capture.read_text(), capture.stat().st_mode & 0o777) == (False, 0o600)
