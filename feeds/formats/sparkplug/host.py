@@ -232,7 +232,10 @@ class _Message:
             if birth.types
             else f"no birth of {sender} has been heard since it connected, so {what} is not known"
         )
-        return f"{cause}; ask the node for a rebirth, or restart it"
+        return (
+            f"{cause}; restart the node, or have your SCADA host send it `Node Control/Rebirth`, "
+            "which Headwater never does; then run `headwater dead redrive`"
+        )
 
 
 def _metrics(payload: Any, birth: Birth) -> list[_Metric]:

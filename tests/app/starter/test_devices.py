@@ -205,7 +205,7 @@ def test_f30_sparkplug_is_named_by_its_birth_or_says_that_it_missed_that(init):
     assert written.rules["sparkplug_offline"]["when"] == "not online"
     Path("late.jsonl").write_text(json.dumps(data))
     late = headwater("init", "late.jsonl", "--force")
-    assert (late.exit_code, "ask the node for a rebirth" in late.stdout) == (1, True)
+    assert (late.exit_code, "send it `Node Control/Rebirth`" in late.stdout) == (1, True)
 
 
 def test_f35_rtl_433_repeats_count_once_and_makes_do_not_clash(init):

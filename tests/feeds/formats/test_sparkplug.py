@@ -75,7 +75,8 @@ def test_data_with_no_birth_in_force_is_a_dead_letter_that_says_so(before):
     outcome = route(*before, data(1))
     assert outcome.dead[-1].reason == (
         "no birth of mill/n1 has been heard since it connected, so the alias 1 is not known; "
-        "ask the node for a rebirth, or restart it"
+        "restart the node, or have your SCADA host send it `Node Control/Rebirth`, "
+        "which Headwater never does; then run `headwater dead redrive`"
     )
     assert 30.0 not in [each["temp"] for each in outcome.data]
 
