@@ -14,6 +14,7 @@ from pathlib import Path
 from agents.health.monitor import Monitor
 from agents.runtime.worker import Restart
 from app.worker.deploying import PLANNED
+from models.config.formats import AvroOptions, ProtobufOptions
 from models.config.loader import LoadedConfig
 
 log = logging.getLogger("headwater")
@@ -25,7 +26,11 @@ _RETRY_S = 30  # What was wrong may lie elsewhere, such as in a lookup's file.
 
 async def watch_config(loaded: LoadedConfig, monitor: Monitor) -> None:
     file = loaded.document.file.absolute()
-    files = [file, *loaded.config.plugins]
+    files = [
+        file,
+        *loaded.config.plugins,
+        *loaded.config.schema_files(AvroOptions, ProtobufOptions),
+    ]
     running = seen = [loaded.document.content, *_contents(files[1:])]
     refused, retry_at = None, 0.0
     loop = asyncio.get_running_loop()

@@ -1,9 +1,12 @@
 """The schema of the config file."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from models.config.base import LocalPath, Name, Section, TopicName
 from models.config.feeds import Feed, Lookup
+from models.config.formats import AvroOptions, ProtobufOptions
 from models.config.rules import Rule, Schedule
 from models.config.sinks import Sink
 from models.config.sources import Edge, Source
@@ -49,3 +52,8 @@ class Config(Section):
         named = {step.latest for feed in self.feeds.values() for step in feed.enrich.values()}
         windowed = {name for name, rule in self.rules.items() if rule.window}
         return {name for name in windowed - self.feeds.keys() if name in named}
+
+    def schema_files(self, *kinds: type[AvroOptions | ProtobufOptions]) -> list[Path]:
+        """Those that the feeds' formats of these kinds read when the config is loaded."""
+        options = (feed.format_options for feed in self.feeds.values())
+        return [file for each in options if isinstance(each, kinds) for file in each.files()]

@@ -2,7 +2,9 @@
 
 import codecs
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -177,6 +179,9 @@ class XlsxOptions(Section):
     """The decimal mark of numbers that are stored as text. By default the sheet's own decide."""
 
 
+_IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"'\0\n]+)["']""")
+
+
 class ProtobufOptions(JsonOptions):
     schema_: LocalPath = Field(alias="schema")
     """A .proto file, or a descriptor set."""
@@ -184,6 +189,16 @@ class ProtobufOptions(JsonOptions):
     """The type that is sent. By default, the only one in that file that no other holds."""
     imports: list[LocalPath] = Field(default_factory=list)
     """The folders that a .proto file imports from, besides its own."""
+
+    def files(self) -> list[Path]:
+        """The schema, and each file that it may import."""
+        files, folders = [self.schema_], (*self.imports, self.schema_.parent)
+        for file in files if self.schema_.suffix.lower() == ".proto" else ():
+            with suppress(OSError):
+                names = _IMPORT.findall(file.read_text(errors="replace"))
+                found = (folder / name for name in names for folder in folders)
+                files += {it.resolve(): None for it in found if it.resolve() not in files}
+        return files
 
 
 class XmlOptions(Section):
@@ -198,6 +213,9 @@ class AvroOptions(Section):
     """Writers' schemas by the id in the header: `7`, or `3.1` for Hortonworks' id and version."""
     framed: bool = True
     """Whether messages start with a Confluent or Hortonworks header."""
+
+    def files(self) -> list[Path]:
+        return [*filter(None, [self.schema_]), *self.schemas.values()]
 
 
 class TextOptions(Section):

@@ -10,6 +10,7 @@ from typing import Any
 
 from models.config import Config
 from models.config.document import Document
+from models.config.formats import ProtobufOptions
 from models.config.variables import SHARED_BY_WORKERS, deciding_variables
 from models.faults import ConfigError, Fault, KeyPath
 from models.outputs import stable_id
@@ -69,9 +70,8 @@ def _written_fingerprint(config: Config, document: Document) -> str:
     """Of the rules with their variables filled in, and of the rest as it is written."""
     written = [document.tree.get(section) for section in SHARED_BY_WORKERS]
     rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
-    return stable_id(
-        written, rules, [file.read_bytes() for file in config.plugins if file.is_file()]
-    )
+    files = [*config.plugins, *config.schema_files(ProtobufOptions)]
+    return stable_id(written, rules, [file.read_bytes() for file in files if file.is_file()])
 
 
 def _fill(value: Any, path: KeyPath, environ: Mapping[str, str], unset: list[Fault]) -> Any:

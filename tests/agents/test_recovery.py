@@ -6,6 +6,7 @@ from confluent_kafka import Producer, TopicPartition
 from clients.kafka import partition_of
 from models.outputs import from_json
 from models.problems import Problem
+from models.raw import SHIPMENT, Message, Shipment
 from models.readings import WATERMARK, Meta, Reading, Watermark
 from models.status import WORKER_STATUS, WorkerStatus
 from models.times import now_ms
@@ -14,7 +15,7 @@ from tests.support.brokers import kafka_tool
 from tests.support.fleet import epoch_ms
 from tests.support.packs import packed
 from tests.support.processes import is_ready
-from tests.support.topics import admin_client, create_topic, read_json, read_topic
+from tests.support.topics import admin_client, create_topic, produce, read_json, read_topic
 from tests.support.workers import working_tasks
 
 TOO_WARM = {"from": "fridge", "when": "temp > 8", "for": "60s"}
@@ -317,3 +318,30 @@ def test_an_outage_of_kafka_is_not_stage_stuck_afterwards(
     kafka_link.mend()
 
     assert [alert["rule"] for alert in read_json(kafka, f"{name}.alerts", at_least=1)] == ["quiet"]
+
+
+def test_an_edit_of_a_file_that_a_proto_imports_is_taken_up(
+    write_config, processes, follow, kafka, name, web, tmp_path
+):
+    (tmp_path / "r.proto").write_text(
+        'syntax = "proto3"; import "p.proto"; message Report { Probe probe = 1; }'
+    )
+    (probe := tmp_path / "p.proto").write_text('syntax = "proto3"; message Probe { int32 t = 1; }')
+    feed = {
+        "from": "s",
+        "format": {"protobuf": {"schema": "r.proto"}},
+        "fields": {"t": {"type": "int", "from": "probe.t"}},
+    }
+    config = {
+        "sources": {"s": {"type": "mqtt", "url": "mqtt://127.0.0.1:1", "topics": ["#"]}},
+        "feeds": {"f": feed},
+        "rules": {"cold": {"from": "f", "when": "t < 0"}},
+    }
+    worker = processes.worker(write_config(config)).wait_ready(web)
+    probe.write_text(probe.read_text().replace("int32", "sint32"))
+    wait_for(lambda: worker.output().count("is ready") == 2)
+
+    minus_two = Message("s", now := now_ms(), 0, b"\x0a\x02\x08\x03", "t")
+    shipment = Shipment("e", 1, 0, [minus_two], now, True, {}, {})
+    produce(kafka, f"{name}.raw", [("e", SHIPMENT.encode(shipment))])
+    assert wait_for(follow(f"{name}.alerts").json)[0]["values"] == {"t": -2}
