@@ -8,21 +8,26 @@ Rows are taken in the order of their places, with the heartbeats among them, so 
 the same however messages were batched.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
 from feeds.absence import absent_in, mark_of
 from feeds.clock_pace import shows_a_step
+from feeds.held_before import UNKNOWN
 from feeds.hold_plan import HoldPlan
 from feeds.key_memory import HELD, LISTENED, HeldValues, KeyMemory, OlderRun
 from feeds.steps import StepOutput, with_fields
+from feeds.typers import flagged
 from models.blocks import Block
 from models.columns import Column
 from models.identities import Identities
-from models.readings import Beat
+from models.readings import UNHELD, Beat
 
-MAX_HELD_LENGTH = 4096  # Of a text or bytes. A longer one is remembered as None.
+MAX_HELD_LENGTH = 4096  # Of a text or bytes.
+_TOO_LONG = "\0too long"  # Is remembered in place of a longer one.
+_NO_VALUES = (_TOO_LONG, UNKNOWN)
 
 
 class Hold:
@@ -34,7 +39,7 @@ class Hold:
         """`feed` is an id. One that does not remember is for messages that it has had before."""
         self._source_ids = {name: identities.id_of("source", name) for name in plan.sources}
         self._feed, self._plan, self._remembers = feed, plan, remembers
-        self._tags = set(plan.tags.values())
+        self._names = {tag: name for name, tag in plan.tags.items()}
 
     def fill(self, block: Block, out: StepOutput, keys: Column) -> Block:
         memory = out.seen.keys.draft()  # So that a block which fails leaves no trace.
@@ -45,7 +50,8 @@ class Hold:
         beats = self._beats(out)
         next_beat = next(beats, None)
         changed: dict[str, HeldValues] = {}
-        meta = block.meta
+        unheld: defaultdict[str, list[int]] = defaultdict(list)  # Rows, by tag.
+        meta, before = block.meta, memory.held_before.get(self._feed)
         rows = zip(
             *(block.places, keys, block.times, block.have_true_times()),
             *(meta["edge"], meta["source"], meta["received"], meta["listened"]),
@@ -65,6 +71,9 @@ class Hold:
                     silence = time - held.time
                 held = held if silence <= self._plan.stale_after else None
             held = changed[name] = held or HeldValues({}, time, received, source, 0)
+            if before:
+                position = meta["offset"][row], meta["index"][row]
+                held.values = before.complete(held.values, name, position)
             sent = {tag: values[row] for tag, values, absent in fields if not absent[row]}
             known = self._take(held, sent, time, is_true, received)
             if received >= held.received:
@@ -72,7 +81,14 @@ class Hold:
                 held.listened = self._listened(memory, edge, held.source, received, since_beat)
             for tag, values, absent in fields:
                 if absent[row] and tag in known:
-                    values[row], absent[row] = known[tag], False
+                    if type(value := known[tag]) is str and value in _NO_VALUES:
+                        unheld[tag].append(row)
+                        if before and value is UNKNOWN:
+                            before.note_lack(time, key, self._names[tag])
+                        value = None
+                    values[row], absent[row] = value, False
+        for tag, its_rows in unheld.items():
+            block.flags = flagged(block.flags, its_rows, UNHELD + self._names[tag])
         for name, held in changed.items() if self._remembers else ():
             out.seen.keys.put(HELD, self._feed, name, held)
         for name, (_, values, absent) in zip(self._plan.tags, fields, strict=True):
@@ -91,8 +107,8 @@ class Hold:
         """Without the fields that an edit has changed, or that are no longer held."""
         if (held := copy(memory.get(HELD, self._feed, name))) is None:
             return None
-        held.values = {tag: value for tag, value in held.values.items() if tag in self._tags}
-        held.times = {tag: time for tag, time in held.times.items() if tag in self._tags}
+        held.values = {tag: value for tag, value in held.values.items() if tag in self._names}
+        held.times = {tag: time for tag, time in held.times.items() if tag in self._names}
         held.older = copy(held.older)
         return held  # type: ignore[no-any-return]
 
@@ -112,7 +128,7 @@ class Hold:
         """Remembers what a reading sent, and gives the values for what it did not."""
         for tag, value in sent.items():
             if type(value) in (str, bytes) and len(value) > MAX_HELD_LENGTH:
-                sent[tag] = None
+                sent[tag] = _TOO_LONG
         is_merged = self._plan.is_merged
         if not is_true or not is_merged:
             if time < held.time if is_true else received < held.received:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from feeds.held_before import HeldBefore
 from feeds.journal import Journal
 from models.readings import Beat
 from models.shares import Changes
@@ -71,11 +72,12 @@ class KeyMemory:
         self._journals: dict[tuple[str, str], Journal[str, Any]] = {}
         self._unused: list[bytes] = []
         self._original: KeyMemory | None = None
+        self.held_before: dict[str, HeldBefore] = {}  # By feed, in a replay of part of history.
 
     def draft(self) -> "KeyMemory":
         """A memory that reads this one, and whose changes are thrown away."""
         draft = KeyMemory()
-        draft._original = self
+        draft._original, draft.held_before = self, self.held_before
         return draft
 
     def get(self, kind: str, feed: str, key: str) -> Any:

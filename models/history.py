@@ -31,6 +31,9 @@ class FeedPart(Part, kw_only=True):
     keying: str = ""  # Equal for two feeds that give a reading the same key.
     shape: str = ""  # A digest of its fields' types.
     fields: dict[str, int] = {}  # Since when its readings have had each. 0 for always.
+    # The tag of each field that it holds. It is empty if its readings do not show the held value.
+    held: dict[str, str] = {}
+    dropping: str = ""  # If it holds, a digest of its `where` and `unique`.
 
 
 class RulePart(Part, kw_only=True):

@@ -86,6 +86,11 @@ class Succession:
         part, old = self.parts.feed[name], self.before("feed", name)
         since = self._now if old else part.since
         part.fields = {field: (old.fields if old else {}).get(field, since) for field in plan.shape}
+        if plan.hold:
+            feed = plan.config
+            shown = plan.shape.keys() - {*feed.set, *feed.enrich}
+            part.held = {it: tag if it in shown else "" for it, tag in plan.hold.tags.items()}
+            part.dropping = stable_id(feed.model_dump(mode="json", include={"where", "unique"}))
 
     def _identify_rule(self, name: str) -> None:
         plan = self._project.rules.plans[name]

@@ -12,6 +12,7 @@ from app.changes.deployments import config_then, in_force
 from app.changes.partitioning import read_partitioning
 from app.history.births import recall_births
 from app.history.extents import Extent, locate, offsets_text, preceding, within
+from app.history.held import recall_held
 from app.history.identified import identified
 from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
@@ -21,6 +22,7 @@ from app.history.versions import meaning
 from app.output.progress import Progress
 from clients.kafka import existing_topics
 from feeds.conforming import Conformer
+from feeds.held_before import HeldBefore
 from feeds.references import References
 from models.config import Config
 from models.faults import ConfigError
@@ -39,7 +41,6 @@ _UNSURE_WITHOUT_STATE = {
     "pattern": "matches that began earlier, or overlap one that did",
     "changed": "each key's first change",
     "unusual": "all that rests on what was learned earlier",
-    "hold": "fields that were last sent earlier",
     "silent_for": "keys that were last heard earlier",
 }
 
@@ -54,6 +55,7 @@ class Rerun:
         self._trials, self._passage, self._progress = trials, passage, progress
         self._config = trials[0].project.config
         self.extent = Extent({}, {})  # What it reads, once it has begun.
+        self.held_before: list[HeldBefore] = []  # With `from_raw`, once it has begun.
         self._history: list[Deployment] = []
 
     async def outcomes(self) -> AsyncGenerator[Outcome]:
@@ -99,9 +101,6 @@ class Rerun:
         for trial in self._trials:
             for name in sorted(trial.rules):
                 by_kind.setdefault(trial.project.rules.plans[name].kind, {})[name] = None
-            for feed, plan in trial.project.feeds.plans.items():
-                if plan.hold and self._passage.from_raw:
-                    by_kind.setdefault("hold", {})[feed] = None
         return "; ".join(
             f"{_UNSURE_WITHOUT_STATE[kind]} ({', '.join(names)})" for kind, names in by_kind.items()
         )
@@ -110,12 +109,15 @@ class Rerun:
         trials, whole = [], Extent(warming.starts, extent.ends)
         for given in self._trials:
             references, feeds = await given.references(), given.project.feeds
+            held = await recall_held(self._config, feeds, self._history, whole, self._progress)
+            self.held_before += held.values()
             read = given.compile(given.rules).feeds_used
             for scout in scouts(
                 given.project, references, feeds.plans if given.with_readings else read
             ):
-                await self._scout(scout, references, whole)
+                await self._scout(scout, references, whole, held)
             trials.append(await RawTrial.load(given, references))
+            trials[-1].keys.held_before = held
             await recall_births(trials[-1].births, self._config, feeds, whole, self._progress)
         self._note_todays_data()
         identities = self._trials[0].project.feeds.identities
@@ -138,14 +140,23 @@ class Rerun:
         for number, trial in enumerate(trials):
             yield number, await trial.finish()
             yield number, self._trials[number].built_in_alerts(trial.journal)
+        if lacks := sorted({(it.feed, name) for it in self.held_before for _, name in it.lacks}):
+            self._progress.note(
+                "some values were sent before the history that was read, and no stored reading "
+                "shows them, so these are None and flagged `unheld` until they are next sent: "
+                + ", ".join(map(".".join, lacks))
+            )
 
-    async def _scout(self, scout: Scout, references: References, whole: Extent) -> None:
+    async def _scout(
+        self, scout: Scout, references: References, whole: Extent, held: dict[str, HeldBefore]
+    ) -> None:
         feeds, progress = scout.project.feeds, self._progress
         trial = await RawTrial.load(Trial(scout.project, scout.rules), references, scout.feeds)
         names = ", ".join(sorted(scout.rules))
         progress.note(f"the messages are first read for the rows that `latest` takes from {names}")
         progress.expect(whole.size)
         counted = progress.count
+        trial.keys.held_before = held
         await recall_births(trial.births, self._config, feeds, whole, progress)
         history = RawHistory(self._config, progress, feeds.identities)
         async with aclosing(history.entries(whole)) as entries:

@@ -242,6 +242,7 @@ class RawTrial:
         self._engine, self._inbox = RouteEngine(router, Seen(), clocks), Inbox()
         self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
         self._references, self.births = references, self._engine.seen.births
+        self.keys = self._engine.seen.keys
         self._unread = {
             name
             for name, source in trial.project.config.sources.items()

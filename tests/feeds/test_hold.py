@@ -219,11 +219,16 @@ def test_a_web_service_is_asked_about_held_values():
     assert values(routing, sent(2), names="ab") == [(1, None)]
 
 
-def test_a_long_text_is_not_held():
+def test_a_long_text_is_not_held_and_a_flag_says_so():
     routing = Routing("feeds: {f: {from: broker, hold: true, fields: {a: str}}}")
     texts = "x" * 4096, "y" * 4097
     found = values(routing, *(it for text in texts for it in (sent(0, a=text), sent(0))))
     assert found == [texts[0], texts[0], texts[1], None]
+    readings = route(routing, sent(1), sent(2, a="z"), sent(3)).readings
+    assert [(it.data["a"], it.flags) for it in readings] == [
+        (None, ("unheld:a",)),
+        *[("z", ())] * 2,
+    ]
 
 
 def test_an_edit_forgets_only_what_it_makes_wrong():

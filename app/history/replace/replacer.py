@@ -22,6 +22,7 @@ from agents.sinks.plan import SinkPlan
 from agents.sinks.replaced import Replacement, still_owed
 from app.compiling import lineage
 from app.history.extents import Extent, NoHistory
+from app.history.held import lacks_within
 from app.history.ranges import Passage, Range
 from app.history.replace.crossings import Crossings
 from app.history.replace.marks import Origin
@@ -35,12 +36,14 @@ from app.history.streams import outputs
 from app.history.trials import Results, Trial
 from app.output.progress import Progress
 from app.project import Project
+from feeds.held_before import HeldBefore
 from models.blocks import Block
 from models.columns import Column
 from models.config.sinks import FilesSink
+from models.faults import UserError
 from models.outputs import Dead, WindowRow, to_json
 from models.readings import Reading
-from models.times import parse_time
+from models.times import format_time, parse_time
 from models.topics import Topics
 
 
@@ -67,6 +70,7 @@ class Replacer:
         self._rules = {one.name for one in chosen if one.kind == "rows"}
         self._decodes = from_raw and bool(self._feeds)
         self._stored = self._stored_of(chosen)
+        self._held_before: list[HeldBefore] = []
         self._inputs = [self._topics.readings.name, self._topics.windows.name]
         self._is_raw = isinstance(job.plan.sink, FilesSink) and job.plan.sink.format == "raw"
 
@@ -110,6 +114,7 @@ class Replacer:
                 async for _, results in outcomes:
                     await self._take(results, crossings)
         self._job.marks.index()
+        self._held_before = rerun.held_before
         return rerun.extent if self._decodes else Extent({}, {})
 
     async def _take(self, results: Results, crossings: Crossings) -> None:
@@ -142,10 +147,21 @@ class Replacer:
                 feed for name in lineage(self._config, self._rules) for feed in rules[name].from_
             }
             feeds = (self._feeds | read) & self._config.feeds.keys()
+            self._check_held(feeds, covered)
             stored = self._stored_of([SinkInput(feed, "readings", {}) for feed in feeds])
             async with aclosing(stored.readings(before, covered)) as runs:
                 async for events in runs:
                     retention.check_messages(events)
+
+    def _check_held(self, feeds: set[str], times: range) -> None:
+        used = self._project.feeds.needed_for(feeds)
+        if lacks := lacks_within((it for it in self._held_before if it.feed in used), times):
+            time, feed, key, field = max(lacks)
+            raise UserError(
+                f"the feed {feed} held `{field}` for {key!r:.100} from a message that Kafka no "
+                "longer has, and its stored readings do not show the value that it would now have, "
+                f"so nothing was changed; start after {format_time(time)}, or leave out --from-raw"
+            )
 
     async def _check_neighbours(self, before: Extent) -> None:
         for other in self._neighbours:

@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from app.history.replace.replacer import Replacer
+from models.times import format_time, now_ms
 from tests.history.depot import headwater
 from tests.history.replace.meters import (
     FAULTY,
@@ -293,3 +294,38 @@ def test_a_kill_at_any_step_shows_no_record_twice_and_is_made_good(
     right = [(k, time, wh / (1000 if at(1) <= time < at(7) else 100)) for k, time, wh in sent]
     wait_until_held(meters, {"files": Counter(right)})
     wait_for(lambda: not list(meters.folder.glob("files/.headwater/*/")), "the staged files to go")
+
+
+def test_held_values_from_before_what_kafka_has_are_found_again_or_else_it_refuses(
+    meters, processes, web, kafka, name
+):
+    def feed(volts="float"):
+        fields = {"id": "str", "wh": "int", "volts": volts}
+        return {"hold": True, "fields": fields, "set": {"kwh": "wh / 1000"}}
+
+    meters.sinks = {"lite": table(SQLITE)}
+    worker = processes.worker(meters.configure(feed())).wait_ready(web)
+    meters.send_objects([{"id": "a", "ts": (old := now_ms()), "volts": 230}])
+    wait_for(lambda: meters.records("lite", "volts"))
+    admin = admin_client(kafka)
+    ends = [TopicPartition(f"{name}.raw", number, -1) for number in range(2)]
+    for deletion in admin.delete_records(ends).values():
+        deletion.result()
+    first = now_ms() + 10_000
+    meters.send([("a", first, 1), ("b", first, 1)])
+    meters.send_objects([{"id": "a", "ts": first + 1000, "volts": 240}])
+    meters.send([("a", first + 2000, 1)])
+    volts = [(old, 230.0), (first, 230.0), (first + 1000, 240.0), (first + 2000, 240.0)]
+    live = Counter(("a", *each) for each in volts)
+    wait_for(lambda: meters.records("lite", "volts") == live)
+    worker.stop()
+
+    replaced = meters.replace("lite", "--from-raw", "--from", format_time(first))
+    assert (replaced.objects[0]["written"], meters.records("lite", "volts")) == (4, live)
+
+    meters.configure(feed({"type": "float", "scale": 2}))
+    refusal = meters.replace("lite", "--from-raw", "--from", format_time(first), status=2).err
+    assert "held `volts` for 'a'" in refusal and f"start after {format_time(first)}" in refusal
+    assert meters.records("lite", "volts") == live
+    meters.replace("lite", "--from-raw", "--from", format_time(first + 1))
+    assert sorted(it[2] for it in meters.records("lite", "volts")) == [230, 230, 480, 480]
