@@ -18,6 +18,8 @@ from rules.rebuilding.reach import MARGIN_MS
 from rules.sequencer import Released, Sequencer
 from rules.state import NEVER
 
+_SURELY_LATER_MS = 600_000  # Whatever the workers' clocks say.
+
 
 class Stretch(NamedTuple):
     """Where a pass over history begins."""
@@ -50,8 +52,7 @@ class StoredPacks:
     async def stretch(self, time: int) -> Stretch:
         reader, own = self._reader, self._own
         if self._served:
-            ends = await reader.log_ends(await reader.partitions(own.topic))
-            self.cut = {tp: min(self._served.start_in(tp.partition), at) for tp, at in ends.items()}
+            self.cut = await self._beginning_of(self._served)
         is_regrouped = self._served is not None and time < self._served.time
         partitions = list(self.cut) if is_regrouped else [own]
         kept, starts = await reader.starts(partitions), await reader.at_time(partitions, time)
@@ -62,6 +63,16 @@ class StoredPacks:
         whole_from = NEVER if time == NEVER else time + MARGIN_MS
         first = max(starts[own], self.cut.get(own, 0))
         return Stretch(starts if is_regrouped else {}, first, whole_from, is_all)
+
+    async def _beginning_of(self, deployment: Deployment) -> Offsets:
+        """Its own offsets are too high where the topic has since been made anew."""
+        partitions = await self._reader.partitions(self._own.topic)
+        ends = await self._reader.log_ends(partitions)
+        later = await self._reader.offsets(partitions, deployment.time + _SURELY_LATER_MS)
+        return {
+            tp: min(deployment.start_in(tp.partition), later.get(tp, end))
+            for tp, end in ends.items()
+        }
 
     async def regrouped(self, starts: Offsets) -> AsyncGenerator[tuple[int, int, Pack]]:
         """Each with its partition, and when it was written."""

@@ -129,5 +129,6 @@ class Matcher:
 
 
 def _is_akin(old: Part, new: Part) -> bool:
+    """Format version 1 may have left no more of a part than its name."""
     shares_input = not set(old.inputs).isdisjoint(new.inputs)
-    return old.type == new.type and (shares_input or not old.inputs)
+    return old.type in (new.type, "") and (shares_input or not old.inputs)

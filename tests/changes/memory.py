@@ -55,6 +55,10 @@ class Logs:
         earlier = {tp: sum(r.timestamp < time for r in self.records[tp]) for tp in partitions}
         return {tp: max(at, self.first[tp]) for tp, at in earlier.items()}
 
+    async def offsets(self, partitions, time):
+        found = await self.at_time(partitions, time)
+        return {tp: at for tp, at in found.items() if at < len(self.records[tp])}
+
     async def first_times(self, partitions):
         return {tp: self.records[tp][self.first[tp]].timestamp for tp in partitions}
 

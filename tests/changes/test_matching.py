@@ -14,7 +14,7 @@ def edit(running, wanted, *, kind="rule", removed=None, now=DAY):
     was = {name: pair[1] for name, pair in pairs.items()}
     matcher = Matcher(kind, was, running, removed or {}, number=2, now=now, retention=30 * DAY)
     matcher.parts = {
-        name: matcher.identify(name, Part(id=name, inputs=["f"], settings=settings))
+        name: matcher.identify(name, Part(id=name, type="when", inputs=["f"], settings=settings))
         for name, (settings, _) in pairs.items()
     }
     matcher.ids = {name: part.id for name, part in matcher.parts.items()}
@@ -51,6 +51,7 @@ def test_a_new_installation_takes_was_for_the_id():
 def test_a_part_that_is_renamed_and_edited_is_a_suspect_unless_it_says_that_it_is_new():
     assert edit(running(a="x"), {"b": "y"}).suspects() == {"b": ["a"]}
     assert edit(running(a="x", b="x"), {"c": "x"}).suspects() == {"c": ["a", "b"]}
+    assert edit({"a": Part(id="a")}, {"b": "y"}).suspects() == {"b": ["a"]}
     found = edit(running(a="x"), {"b": ("x", False)})
     assert (found.suspects(), found.ids, list(found.gone)) == ({}, {"b": "b"}, ["a"])
 

@@ -310,6 +310,19 @@ async def test_other_rules_go_on_and_the_edited_one_misses_nothing(fleet, site):
     assert [(a.rule, a.state) for a in site.alerts[2:]] == [("hot", "firing"), ("hot", "resolved")]
 
 
+async def test_offsets_from_before_the_topic_was_made_anew_hide_no_history(
+    fleet, site, no_spare_history
+):
+    rule = DAILY | {"by": "'all'", "window": {"tumbling": "4h"}}
+    await fleet.edit({})
+    await hourly(fleet, [0])
+    await fleet.edit({"r": rule})
+    await hourly(fleet, range(1, 11))
+    site.history[-1].offsets = [10**6, 10**6]
+    await fleet.edit({"r": rule | {"compute": WITH_PEAK["compute"]}})
+    assert rows(await hourly(fleet, [11, 12])) == [(8 * HOUR, 12 * HOUR, {"total": 4, "peak": 1})]
+
+
 async def test_nothing_of_the_old_state_stays_stored(fleet, site):
     sliding = {"from": "fridge", "window": {"sliding": "3h"}, "topic": "rows"}
     await fleet.edit({"r": sliding})
