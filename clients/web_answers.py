@@ -16,7 +16,7 @@ from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
 from feeds.references import References
-from feeds.router import Messages, Router
+from feeds.router import AsFeed, Messages, Router
 from feeds.unique import Seen
 from models.problems import LOOKUP_FAILING, Problem, Reporter
 from models.readings import NO_META
@@ -53,7 +53,7 @@ class WebAnswers:
         self,
         router: Router,
         messages: Messages,
-        as_feed: str | None = None,
+        as_feed: AsFeed = None,
         seen: Seen | None = None,
     ) -> None:
         now = now_ms()

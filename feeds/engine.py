@@ -7,7 +7,7 @@ from feeds.clock_steps import ClockSteps
 from feeds.letters import MessageId
 from feeds.messages import Messages
 from feeds.problems import FeedProblems
-from feeds.router import Routed, Router
+from feeds.router import AsFeed, Routed, Router
 from feeds.unique import Seen
 from models.blocks import Block
 from models.packs import Pack
@@ -25,7 +25,7 @@ class RouteEngine:
     publish: Callable[[Block], Mapping[int, str]] = lambda block: {}
 
     def take(
-        self, messages: Messages, now: int = 0, as_feed: str | None = None, redriven: bool = False
+        self, messages: Messages, now: int = 0, as_feed: AsFeed = None, redriven: bool = False
     ) -> Iterator[Routed]:
         """A feed's topic gets its readings as they came, and the parts hold them as settled."""
         reasons: dict[MessageId, str] = {}

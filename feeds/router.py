@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import chain, groupby
 
 from feeds.delivery import Delivery, Routed, Way
 from feeds.enrich.web import WebRequest
@@ -30,12 +30,13 @@ from models.exports import ORIGIN_ATTRIBUTE
 from models.packs import Pack
 from models.readings import Meta
 
-__all__ = ["ONLY_FEED", "Messages", "Routed", "Router"]
+__all__ = ["ONLY_FEED", "AsFeed", "Messages", "Routed", "Router"]
 
 _AT_ONCE = 2048  # Messages. Their columns then stay in the processor's cache.
 # A message with one of these is not for all of its source's feeds.
 _DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
 
+AsFeed = str | tuple[str, ...] | None  # Several must all read one source.
 _Diversion = tuple[str | None, Arrival | None]  # The feed that it is redriven for, and its origin.
 
 
@@ -64,7 +65,7 @@ class Router:
         self._mode = Mode(feedset.needed_for(emitting), emitting, feedset.source_type, check_clocks)
         self._way = cache(self._build_way)
 
-    def route(self, messages: Messages, seen: Seen, as_feed: str | None = None) -> Iterator[Routed]:
+    def route(self, messages: Messages, seen: Seen, as_feed: AsFeed = None) -> Iterator[Routed]:
         """In order, a few thousand readings at a time. A part may be empty.
 
         With `as_feed`, they go into that feed and those derived from it, whatever `match` says.
@@ -96,7 +97,7 @@ class Router:
         self,
         messages: Messages,
         now: int = 0,
-        as_feed: str | None = None,
+        as_feed: AsFeed = None,
         seen: Seen | None = None,
     ) -> set[WebRequest]:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
@@ -112,7 +113,7 @@ class Router:
     def _deliver(
         self,
         messages: Messages,
-        as_feed: str | None,
+        as_feed: AsFeed,
         rehearsing: bool,
         new_output: partial[StepOutput],
     ) -> Iterator[Routed]:
@@ -128,9 +129,7 @@ class Router:
                 )
                 yield from Delivery(way, some, letters, new_output).run(pauses)
 
-    def _by_way(
-        self, messages: Messages, as_feed: str | None
-    ) -> Iterator[tuple[_Diversion, Messages]]:
+    def _by_way(self, messages: Messages, as_feed: AsFeed) -> Iterator[tuple[_Diversion, Messages]]:
         """The stretches of messages that go one way. Nearly always, that is all of them."""
         attributes = filter(None, values_of(messages.meta["attributes"]))
         if all(_DIVERTING.isdisjoint(each) for each in attributes):
@@ -146,7 +145,7 @@ class Router:
                 some = Messages.of([m for m in some if entrances(m[1].source).fitting(m[1].topic)])
             yield diversion, some
 
-    def _diverted(self, meta: Meta, as_feed: str | None) -> tuple[_Diversion, Meta]:
+    def _diverted(self, meta: Meta, as_feed: AsFeed) -> tuple[_Diversion, Meta]:
         """The way of a message that is redriven, or that was loaded from an export, or both."""
         arrival = None
         if as_feed or loads_files(self._feedset, meta.source):
@@ -156,7 +155,7 @@ class Router:
 
     def _build_way(
         self,
-        as_feed: str | None,
+        as_feed: AsFeed,
         redriven_for: str | None,
         arrival: Arrival | None,
         rehearsing: bool,
@@ -165,12 +164,14 @@ class Router:
         feedset = self._feedset
         mode = replace(self._mode, rehearsing=rehearsing)
         above: Collection[str] = () if redriven_for == "" else feedset.plans
-        own_source = feedset.entrance(as_feed).sources[0] if as_feed else None
+        given = (as_feed,) if isinstance(as_feed, str) else as_feed or ()
+        own_source = feedset.entrance(given[0]).sources[0] if given else None
         if arrival or own_source:
             kind = arrival.source_type if arrival else feedset.source_type(own_source or "")
             mode = replace(mode, source_type=lambda _: kind)
-        if above and (feed := redriven_for or as_feed):
-            above, below = feedset.lineage(feed)
+        if above and (feeds := [redriven_for] if redriven_for else given):
+            lineages = zip(*map(feedset.lineage, feeds), strict=True)
+            above, below = (set[str]().union(*each) for each in lineages)
             mode = replace(
                 mode,
                 running=(above | below).intersection(mode.running),
@@ -190,7 +191,9 @@ class Router:
         def entrances(source: str) -> Entrances:
             source = own_source or source
             if arrival and arrival.feed is not None and redriven_for != "":
-                return Entrances(reading_entrances(feedset, source, arrival, as_feed))
+                return Entrances(
+                    reading_entrances(feedset, source, arrival, next(iter(given), None))
+                )
             offered = feedset.by_source.get(source, [])
             if arrival:
                 offered = message_takers(feedset, source, arrival.source)
@@ -198,7 +201,7 @@ class Router:
             fields = (pipeline.topic_fields(feed) for feed in offered if feed in above)
             found = [each.entrance(source) for each in fields]
             # A capture may hold the topics of a merged feed's other sources too.
-            for plan in feedset.entrances(as_feed) if as_feed and not arrival else ():
+            for plan in () if arrival else chain.from_iterable(map(feedset.entrances, given)):
                 if plan.config.match and plan.name not in offered:
                     entrance = pipeline.topic_fields(plan.name).entrance(source)
                     found.append(entrance._replace(is_fallback=False))

@@ -32,7 +32,7 @@ from feeds.infer.records import NO_RECEIPT, is_retained
 from feeds.infer.tables import sample_records
 from feeds.matching import matcher
 from feeds.references import References
-from feeds.router import Messages, Routed, Router
+from feeds.router import AsFeed, Messages, Routed, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.config.formats import Decoding
@@ -160,7 +160,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
 
     def begin(self, only: Collection[str] | None = None, *, is_scouting: bool = False) -> None:
         """Start a pass over the files, for these feeds. Lookups and web answers are kept."""
-        self._seen, self._births = Seen(), defaultdict[str, Births](Births)
+        self._seen, self._births = Seen(), defaultdict[AsFeed, Births](Births)
         self._router = Router(
             self._feeds,
             self.references,
@@ -189,6 +189,12 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             yield from self.route(*files[0])
             return
         clocks, dead = ClockSteps(self._feeds), list[Dead]()
+        if self._share_a_capture(files):  # It is then read once, and in whole batches.
+            feeds = tuple(feed for feed, _ in files)
+            sent = self._messages(feeds[0], files[0][1], dead, also=feeds[1:])
+            yield from self._route(feeds, sent, clocks)
+            yield from _the_rest(clocks, dead)
+            return
         turns = heapq.merge(*(self._turns(*each, dead) for each in files), key=itemgetter(0))
         for (feed, kind), run in groupby(turns, lambda turn: (turn[1], type(turn[2]))):
             sent = map(itemgetter(2), run)
@@ -196,6 +202,20 @@ class FileRouter(AbstractContextManager["FileRouter"]):
                 yield self._router.route_rows(feed, rows, self._seen)
             yield from self._route(feed, sent, clocks)
         yield from _the_rest(clocks, dead)
+
+    def _share_a_capture(self, files: Sequence[tuple[str, InputFile]]) -> bool:
+        """Whether each feed takes its own topics of one source from one capture with receipts."""
+        plans = [self._feeds.plans[feed] for feed, _ in files]
+        is_one_input = (
+            len({(it.path, *plan.sources) for plan, (_, it) in zip(plans, files, strict=True)}) == 1
+        )
+        if not is_one_input or any(plan.parents or not plan.config.match for plan in plans):
+            return False
+        file = files[0][1]
+        firsts = (next(file.messages(plan.config, "", NO_RECEIPT), None) for plan in plans)
+        return all(
+            it and it[1].received != NO_RECEIPT and it[1].topic != file.topic for it in firsts
+        )
 
     def _turns(
         self, feed: str, file: InputFile, dead: list[Dead]
@@ -216,7 +236,12 @@ class FileRouter(AbstractContextManager["FileRouter"]):
                     dead.append(_letter(meta.source, each))
 
     def _messages(
-        self, feed: str, file: InputFile, dead: list[Dead], decoding: Decoding | None = None
+        self,
+        feed: str,
+        file: InputFile,
+        dead: list[Dead],
+        decoding: Decoding | None = None,
+        also: Sequence[str] = (),
     ) -> Iterator[Message]:
         plan = self._feeds.entrance(feed)
         source = plan.sources[0]
@@ -224,7 +249,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             decoding or plan.config,
             source,
             self._receipt,
-            wants=self._wanted_topics(feed),
+            wants=self._wanted_topics(feed, *also),
             on_damage=lambda line: dead.append(_letter(source, line)),
         ):
             meta = message[1]
@@ -235,7 +260,7 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             meta.receipt_known = self._knows_receipt or meta.received != self._receipt
             yield message
 
-    def _route(self, feed: str, sent: Iterable[Message], clocks: ClockSteps) -> Iterator[Routed]:
+    def _route(self, feed: AsFeed, sent: Iterable[Message], clocks: ClockSteps) -> Iterator[Routed]:
         # Two feeds may be given the same capture, and each must then meet its births in turn.
         seen = self._seen.with_births(self._births[feed])
         for batch in _batches(sent):
@@ -250,9 +275,9 @@ class FileRouter(AbstractContextManager["FileRouter"]):
             else:  # With no times of receipt, nothing can show that a clock has stepped.
                 yield from self._router.route(messages, seen, feed)
 
-    def _wanted_topics(self, feed: str) -> Callable[[str], bool]:
+    def _wanted_topics(self, *feeds: str) -> Callable[[str], bool]:
         """A capture of a whole broker holds other feeds' messages too."""
-        plans = self._feeds.entrances(feed)
+        plans = [plan for feed in feeds for plan in self._feeds.entrances(feed)]
         if not plans[0].config.match:
             return lambda topic: True
         matchers = [
