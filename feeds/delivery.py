@@ -1,19 +1,20 @@
 """Offers messages to their sources' feeds, and accounts for each: taken, or a dead letter.
 
-A format first reads, all at once, the messages that are one record each. The others, such as files
+A format first reads, all at once, the messages of one record or a few. The others, such as files
 and damaged messages, it reads one by one, in runs of records. Either way the records become blocks
 for the pipeline.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from feeds.cells import Cells
 from feeds.entrance import Entrance, Entrances
 from feeds.formats import BadRow, Found, Undecodable
 from feeds.formats.tables import cells_of
@@ -109,6 +110,9 @@ class Delivery:
         self._decoded = Pack()  # What has been read at once.
         self._pending: dict[int, _Pending] = {}  # By the id of the entrance.
         self._size = 0  # Of that.
+        # For each `read_small`: its entrance's first place within a message, and the messages.
+        self._small: list[tuple[Entrance, int, Container[int]]] = []
+        self._read_again: dict[int, _Pending] = {}  # By its first place.
         self._files_with_letters: set[File] = set()
         self._refused: list[Meta] = []
         self._handed_over = 0  # Up to this place.
@@ -161,8 +165,13 @@ class Delivery:
                 yield entrances, picked(rows, some), fitting
 
     def _read(self, entrance: Entrance, number: int, rows: Rows) -> Rows:
+        """Gives the messages that it has read."""
         messages = self._messages
         is_all = len(rows) == len(messages)
+        if read_small := entrance.decoder.format.read_small:
+            given = (picked(it, rows) for it in (messages.payloads, messages.meta["attributes"]))
+            read, cells = read_small(*given)
+            return self._add_small(entrance, number, picked(rows, read), cells)
         if entrance.decoder.format.read_in_order:
             read, cells = self._in_order.read_each(rows)
         elif read_each := entrance.decoder.read_each:
@@ -181,6 +190,18 @@ class Delivery:
                 places, meta = [first + row * step for row in rows], Selection(rows).of_all(meta)
             self._decoded.blocks += filter(None, [entrance.block(places, cells, meta)])
         return rows
+
+    def _add_small(self, entrance: Entrance, number: int, rows: Rows, cells: Cells) -> Rows:
+        """`rows` has the message of each record."""
+        sizes, first, places = Counter(rows), (number + 1) * self._per_entrance, list[int]()
+        for row, size in sizes.items():
+            start = first + row * self._per_message
+            places += range(start, start + size * self._per_row, self._per_row)
+        if rows:
+            meta = Selection(rows).of_all(self._messages.meta)
+            self._decoded.blocks += filter(None, [entrance.block(places, cells, meta)])
+            self._small.append((entrance, first, sizes))
+        return list(sizes)
 
     def _offer(self, row: int, entrances: Entrances, left: list[int], taken: bool) -> Iterator[int]:
         """After each run of records, it yields the place that it has come to."""
@@ -302,7 +323,7 @@ class Delivery:
     def _fail_reading(self, failure: Failure) -> None:
         place, feed, reason = failure
         row, start = place // self._per_message, place - place % self._per_row
-        for entrance, firsts, found, files in self._pending.values():
+        for entrance, firsts, found, files in (*self._pending.values(), *self._runs_at(place)):
             at = bisect_right(firsts, start) - 1
             if at >= 0 and (nth := (start - firsts[at]) // self._per_row) < len(found[at].records):
                 file, original = files[at], entrance.decoder.original(found[at], nth)
@@ -318,6 +339,24 @@ class Delivery:
                 return
         whole = BadRow(reason, self._messages.payloads[row])
         self._fail(place, feed, whole, self._messages.envelope(row))
+
+    def _runs_at(self, place: int) -> list[_Pending]:
+        """A small message is read again alone, so that a letter can hold just the failed record."""
+        row, within = divmod(place, self._per_message)
+        for entrance, first, rows in self._small:
+            if row in rows and first <= within < first + self._per_entrance:
+                if (start := place - within + first) not in self._read_again:
+                    payload, meta = self._messages.payloads[row], self._messages.envelope(row)
+                    runs = [
+                        it for it in entrance.decoder.records(payload, meta) if type(it) is Found
+                    ]
+                    sizes = (len(run.records) * self._per_row for run in runs[:-1])
+                    file = File(payload)
+                    file.rows = sum(len(run.records) for run in runs)
+                    firsts = list(accumulate(sizes, initial=start))
+                    self._read_again[start] = _Pending(entrance, firsts, runs, [file] * len(runs))
+                return [self._read_again[start]]
+        return []
 
     def _fail(self, place: int, feed: str, bad: BadRow, meta: Meta, alone: bool = True) -> Dead:
         self._out.counts[feed].dead += 1

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -33,6 +33,8 @@ RFC_822_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _EPOCH_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b,?(.*)", re.ASCII)
 _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"^\d{4}\D|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec")
+_DOTNET = re.compile(r"/Date\((-?\d+)(?:[+-]\d{4})?\)/", re.ASCII)  # The number is in UTC.
+_END_OF_DAY = re.compile(r"(?<![\d:+-])24(:00(?::00(?:[.,]0+)?)?)(?![\d:.,])")
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d?:?(?:\d\d)?)(?: +[A-Z]{2,5}| +\(.*\))?$")
 
 
@@ -140,7 +142,11 @@ def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo, fold: 
     text = str(value).strip()
     if not layout and _EPOCH_NUMBER.fullmatch(text):
         return _from_epoch(Decimal(text.replace(",", ".")), unit)
-    return _read(_by_layout(text, layout) if layout else _parse(text), None, None, zone, fold)
+    if not layout and (dotnet := _DOTNET.fullmatch(text)):
+        return int(dotnet[1])
+    text, ends_day = _END_OF_DAY.subn(r"00\1", text) if "24:00" in text else (text, 0)
+    moment = _by_layout(text, layout) if layout else _parse(text)
+    return _read(moment + timedelta(days=1) if ends_day else moment, None, None, zone, fold)
 
 
 def _from_epoch(number: int | Decimal, unit: str | None) -> int:

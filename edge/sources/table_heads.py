@@ -4,9 +4,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 from feeds.formats.base import FormatRequest, Undecodable
-from feeds.formats.csv import FILE_HEADER, wanted_columns
+from feeds.formats.csv import wanted_columns
 from feeds.formats.csv_head import find_head
 from feeds.formats.csv_layout import find_layout
+from feeds.formats.csv_lines import FILE_HEADER
 from feeds.formats.text import to_text
 from models.config import Config
 from models.config.formats import CsvOptions, FieldSpec

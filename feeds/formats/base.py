@@ -11,7 +11,7 @@ from msgspec import Struct
 from feeds.births import Births
 from feeds.cells import Cells, SenderRecord
 from feeds.formats.tables import CellTable
-from models.columns import Rows
+from models.columns import Column, Rows
 from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath
 from models.readings import Meta
@@ -69,6 +69,8 @@ RUN_TYPES = (list, CellTable)
 Read = Callable[[bytes, Meta], Iterable[SenderRecord | RecordRun | BadRow]]
 # Of some messages, gives those that are plainly one record each, with the cells that `Read` would.
 ReadEach = Callable[[Sequence[bytes]], tuple[Rows, Cells]]
+# The same for small messages, given their attributes too. A row comes once for each record.
+ReadSmall = Callable[[Sequence[bytes], Column], tuple[Rows, Cells]]
 ReadInOrder = Callable[[bytes, Meta, Births], list[SenderRecord | BadRow]]
 
 
@@ -118,6 +120,7 @@ class Format:
     twins: Twins | None = None
     # Makes the reader of many messages, given the names and paths that the feed wants.
     read_each: Callable[[Collection[str]], ReadEach] | None = None
+    read_small: ReadSmall | None = None
     opens_archives: bool = True
     any_case: bool = False  # Whether `Temp` will do for a `temp` that a record lacks.
     reads_workbooks: bool = False  # Whether such a zip is its to open.

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, groupby, islice, pairwise, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from feeds.cells import SenderRecord
-from feeds.formats.base import MAX_RUN, ORIGIN, BadRow, Format, FormatRequest, Undecodable
-from feeds.formats.csv_habits import Habits
+from feeds.cells import Cells, SenderRecord
+from feeds.formats.base import (
+    MAX_RUN,
+    ORIGIN,
+    BadRow,
+    Format,
+    FormatRequest,
+    ReadSmall,
+    Undecodable,
+)
+from feeds.formats.csv_habits import Ambiguous, Habits
 from feeds.formats.csv_head import CsvHead, find_head, has_data, head_facts, zone_doubts
 from feeds.formats.csv_layout import (
     LOGGER_HEADERS,
@@ -20,16 +28,18 @@ from feeds.formats.csv_layout import (
     find_layout,
     split_rows,
 )
-from feeds.formats.csv_margins import data_rows
+from feeds.formats.csv_lines import FILE_HEADER, lines_by_head, whole_rows
+from feeds.formats.csv_margins import data_rows, is_title
 from feeds.formats.csv_sections import section_starts
-from feeds.formats.tables import CellTable
+from feeds.formats.tables import CellTable, cells_of
 from feeds.formats.text import bad_line, to_text, trim
+from models.columns import Column, Rows, picked
 from models.config.formats import CsvOptions, FieldSpec
 from models.expressions.runtime import regex
 from models.faults import ConfigError, Fault
 from models.readings import Meta
 
-FILE_HEADER = "file.header"  # The attribute with the head of the file that a piece is from.
+SHORT_ROWS = "if the sender leaves out its last cells, set `short_rows: true`"
 _NO_COLUMNS = ("#index", "#list_index")
 _HEAD_IN_LETTER = 2**12  # Characters. Of a longer head, a row's dead letter has only the names.
 _NEW_HEAD = (
@@ -71,6 +81,7 @@ def build(request: FormatRequest) -> Format:
     return Format(
         table_reader(wanted, options),
         fields,
+        read_small=_line_reader(wanted, options),
         added_fields=dict if fields else None,
         has_nulls=False,
         alone=alone,
@@ -112,6 +123,60 @@ def table_reader(
             yield from _sections(text, table, table.head and table.head.rows[-1], wanted, options)
 
     return read
+
+
+def _line_reader(wanted: Mapping[str, FieldSpec], options: CsvOptions) -> ReadSmall | None:
+    """None where a message's own shape decides how it is read."""
+    if (
+        options.encoding
+        or options.header_rows
+        or not wanted
+        or (options.header and options.columns)
+    ):
+        return None
+
+    @lru_cache(maxsize=256)
+    def table_of(head: str) -> _Table | None:
+        if not options.header:
+            return _Table(CsvLayout(head, options.columns or list(wanted), None), None, {}, "")
+        with suppress(Undecodable):
+            return _find_table(head.rstrip("\r\n") + "\n", wanted, options, is_whole=True)
+        return None
+
+    def no_other_rows() -> NoReturn:
+        raise Ambiguous  # The message is then read alone, as no other may settle its doubts.
+
+    def read(payloads: Sequence[bytes], attributes: Column) -> tuple[Rows, Cells]:
+        places, tables = list[int](), list[CellTable]()
+        for head, lines in lines_by_head(payloads, attributes, options).items():
+            if not (table := table_of(head)):
+                continue
+            found = dict(whole_rows(lines, table.layout.delimiter, partial(_is_data, table)))
+            if not (run := list(found.values())):
+                continue
+            columns, text = _columns(table, run), "".join(lines.values())
+            habits = Habits(wanted, options.decimal, no_other_rows, _may_have_commas(text, table))
+            doubts = habits.settle(columns)
+            doubts |= zone_doubts(columns, table.facts, wanted) if table.facts else ()
+            if sure := [at for at in range(len(run)) if at not in doubts]:
+                places += picked(list(found), sure)
+                tables.append(CellTable({name: picked(it, sure) for name, it in columns.items()}))
+        order = sorted(range(len(places)), key=places.__getitem__)
+        return picked(places, order), cells_of(tables).only(order)
+
+    return read
+
+
+def _is_data(table: _Table, row: TextRow) -> bool:
+    if len(row.cells) != (width := len(table.layout.columns)) or not has_data(row):
+        return False
+    if table.head:
+        return all(row.cells != each.cells for each in table.head.rows)
+    return not is_title(row, width) and row.cells != table.layout.columns
+
+
+def _may_have_commas(text: str, table: _Table) -> bool:
+    return "," in text and (table.layout.delimiter != "," or '"' in text)
 
 
 def _is_title(line: str) -> bool:
@@ -171,13 +236,13 @@ def _rows(
         options.decimal,
         lambda: (
             record
-            for run in _runs(text, table, after)
+            for run in _runs(text, table, after, options.short_rows)
             if isinstance(run, list)
             for record in CellTable(_columns(table, run))
         ),
-        may_have_commas="," in text and (table.layout.delimiter != "," or '"' in text),
+        _may_have_commas(text, table),
     )
-    for run in _runs(text, table, after):
+    for run in _runs(text, table, after, options.short_rows):
         if isinstance(run, BadRow):
             yield run
             continue
@@ -192,14 +257,16 @@ def _rows(
             start = row + 1
 
 
-def _runs(text: str, table: _Table, after: TextRow | None) -> Iterator[list[TextRow] | BadRow]:
+def _runs(
+    text: str, table: _Table, after: TextRow | None, short_rows: bool
+) -> Iterator[list[TextRow] | BadRow]:
     """The rows of a run have the same number of cells."""
     layout = table.layout
     header, columns = layout.header, layout.columns
     width = len(columns)
     # A separator at the end of the header makes no column that rows must have.
     named = (place for place, name in enumerate(header.cells if header else columns, 1) if name)
-    least = min(max(named, default=width), width)
+    least = min(2 if short_rows else max(named, default=width), width)
 
     def good_width(row: TextRow) -> int:
         count = len(row.cells)
@@ -228,7 +295,7 @@ def _wrong_width(layout: CsvLayout, count: int) -> str:
     width = len(layout.columns)
     problem = f"{count} cell{'s' * (count != 1)} in place of {width}"
     if count < width:
-        return problem
+        return f"{problem}; {SHORT_ROWS}" if count > 1 and layout.header else problem
     quote = f"quote any cell that holds {layout.delimiter!r}"
     return f"{problem}; {quote}" + ("" if layout.header else ", or list every one under `columns`")
 

@@ -101,7 +101,7 @@ def zone_doubts(
 
 def has_data(row: TextRow) -> bool:
     """Whether it holds a number or a stamp."""
-    return any(_kind(cell) != "text" for cell in row.cells)
+    return any(map(_NUMBER.fullmatch, row.cells)) or "time" in map(_kind, row.cells)
 
 
 def _wordy(rows: list[TextRow]) -> list[TextRow]:

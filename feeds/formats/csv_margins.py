@@ -24,7 +24,7 @@ def data_rows(
         if row.cells not in repeats and not (row.text[0] == "#" and is_comment(row, width))
     )
     if not head:
-        rows = dropwhile(lambda row: _is_title(row, width), rows)
+        rows = dropwhile(lambda row: is_title(row, width), rows)
     previous = None
     for row in rows:
         if previous and row.cells and _TOTAL.fullmatch(row.cells[0]) and _has_gap(row, previous):
@@ -33,7 +33,7 @@ def data_rows(
             yield (previous := row)
 
 
-def _is_title(row: TextRow, width: int) -> bool:
+def is_title(row: TextRow, width: int) -> bool:
     """Words alone in the first cell of a spreadsheet's row, or its note of the separator."""
     padded = len(row.cells) == width > 2 and " " in row.cells[0] and not any(row.cells[1:])
     return padded or row.text.startswith("sep=")

@@ -231,7 +231,7 @@ def _with_positions(format_: Format, names: list[str]) -> Format:
         for each, position in zip(singly(format_.read(payload, meta)), count()):
             yield each if isinstance(each, BadRow) else {**each, **dict.fromkeys(names, position)}
 
-    return with_changes(format_, read=read, read_each=None, alone=None)
+    return with_changes(format_, read=read, read_each=None, read_small=None, alone=None)
 
 
 def _share_style(time: TimeSpec | None, specs: dict[str, FieldSpec]) -> TimeSpec | None:

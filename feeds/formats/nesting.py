@@ -9,12 +9,12 @@ It serves every format whose messages are trees of objects and lists.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, groupby, islice
+from itertools import count, groupby, islice, repeat
 from typing import Any
 
 from msgspec.structs import replace
 
-from feeds.cells import ABSENT, EACH, SenderRecord, follow, gather, path_steps
+from feeds.cells import ABSENT, EACH, Cells, SenderRecord, follow, gather, path_steps
 from feeds.formats.base import (
     MAX_RUN,
     MAX_SHARED_FIELDS,
@@ -29,7 +29,9 @@ from feeds.formats.base import (
     storable,
     typed,
 )
+from feeds.formats.containers import is_container
 from feeds.formats.record_paths import VALUE, Branch, RecordPath, with_value
+from models.columns import Column, Rows
 from models.config.formats import JsonOptions
 from models.faults import ConfigError, Fault
 from models.readings import Meta
@@ -37,8 +39,12 @@ from models.readings import Meta
 MAX_REPEATED = 2**27  # Bytes of the outer fields that a feed reads, over all a message's records.
 _ITEM_BYTES = 16  # What an item of a list counts for.
 _SMALL_MESSAGE = 2**13  # Its records cannot come to MAX_REPEATED, nor its dead letters to much.
+_MOST_AT_ONCE = 32  # Records of a message that is read with others,
+_ROOM_AT_ONCE = 2**16  # and that number times its size.
 _FEW_RECORDS = 10_000  # A message may give more only if it has a byte for each.
 _ROOM_IN_LETTER = 2**12  # For the outer fields of a larger one that the feed does not read.
+
+_OBJECT = frozenset({dict})
 
 Encode = Callable[[Any], bytes]
 # Records with the same outer fields. Text in place of one says why that item cannot be one.
@@ -66,10 +72,26 @@ def nested_format(
                 yield run
             yield from alike
 
+    def read_small(payloads: Sequence[bytes], attributes: Column) -> tuple[Rows, Cells]:
+        rows, records = list[int](), list[SenderRecord]()
+        for row, payload in enumerate(payloads):
+            if not 0 < len(payload) <= _SMALL_MESSAGE or is_container(payload):
+                continue
+            most = min(_MOST_AT_ONCE, _ROOM_AT_ONCE // len(payload))
+            try:
+                found = [*islice(nesting.records(objects(payload), 0), most + 1)]
+            except (Undecodable, ValueError, RecursionError):
+                continue
+            if len(found) <= most and BadRow not in map(type, found):
+                rows += repeat(row, len(found))
+                records += found
+        return rows, Cells.of(records)
+
     fields = typed("str", " ".join(nesting.path.names))
     return Format(
         read,
         fields,
+        read_small=read_small,
         any_case=True,
         added_fields=dict if fields else None,
         alone=nesting.alone,
@@ -134,7 +156,9 @@ class _Nesting:
     def _groups(self, outer: SenderRecord) -> Iterator[_Group]:
         for branch, items in self.path.walk(outer):
             if not self._zipped or branch.problem:
-                yield branch, ((self._own(item, branch), item) for item in items)
+                are_objects = not branch.problem and _OBJECT.issuperset(map(type, items))
+                own = items if are_objects else map(self._own, items, repeat(branch))
+                yield branch, zip(own, items, strict=True)
                 continue
             for item in items:
                 if isinstance(item, dict):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from models.expressions.runtime import regex
 VALUE = "value"  # The field of a record that was sent as a bare number or text.
 MAX_STEPS = 16
 MAX_LISTS = 16  # Directly within one another.
+_LONGEST_REMEMBERED = 100
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -49,8 +51,17 @@ class _Step(NamedTuple):
     def captures(self, member: str) -> dict[str, str] | None:
         if self.pattern is None:
             return {self.names[0]: member}
-        found = self.pattern.fullmatch(member.encode(errors="replace").decode())
-        return dict(zip(self.names, found.groups(), strict=True)) if found else None
+        is_short = len(member) <= _LONGEST_REMEMBERED
+        parts = (_remembered_parts if is_short else _parts)(self.pattern, member)
+        return parts and dict(zip(self.names, parts, strict=True))
+
+
+def _parts(pattern: Any, member: str) -> Any:
+    found = pattern.fullmatch(member.encode(errors="replace").decode())
+    return found and found.groups()
+
+
+_remembered_parts = lru_cache(maxsize=2**14)(_parts)  # The same names come in every message.
 
 
 class RecordPath:
@@ -142,6 +153,9 @@ class RecordPath:
             value = members[name]
             trail = *branch.trail, str(name)
             inner = Branch(around, branch.names | captured, trail, depth, branch.first)
+            if is_last and type(value) is dict:
+                yield inner, [value]
+                continue
             if isinstance(value, list):
                 inner.first = 0
                 value = [value] if step.names and is_last and self._is_row(value) else value

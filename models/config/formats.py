@@ -160,6 +160,8 @@ class CsvOptions(Section):
     """The names of the columns, in order. With `header: false`, by default those of `fields`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. By default the file's own numbers decide."""
+    short_rows: bool = False
+    """Whether a row may lack its last cells, which are then absent."""
     encoding: Encoding | None = None
     """Needed only if it is not UTF-8, UTF-16 or Windows-1252."""
 

@@ -153,7 +153,8 @@ def outcome(text, batches, at_once=True):
         routing.set_lookup("sites", "id,limit\na,8\n")
     for plan in routing.feeds.plans.values():
         if plan.decoder and not at_once:
-            plan.decoder = replace(plan.decoder, read_each=None)
+            format_ = replace(plan.decoder.format, read_small=None)
+            plan.decoder = replace(plan.decoder, read_each=None, format=format_)
     parts = (
         part for each in batches for part in routing.router.route(Messages.of(each), routing.seen)
     )

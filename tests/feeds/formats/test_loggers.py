@@ -262,3 +262,29 @@ def test_another_head_in_a_growing_file_is_a_dead_letter():
     routing = Routing("feeds: {f: {from: inbox, format: csv, time: at, fields: {temp: float}}}")
     outcome = routing.send("temp,at", source="inbox", attributes={"file.header": "at,temp"})
     assert not outcome.readings and "start a new file" in outcome.dead[0].reason
+
+
+def test_rows_that_lack_their_last_cells_are_read_only_if_the_feed_says_so():
+    sent, fields = "no,temp,serial\n1,4.5,77\n2,5\n3\n", TEMP | {"serial": "str"}
+    assert "set `short_rows: true`" in decode(sent, "csv", fields=fields)[1].problem
+    first, second, cut = decode(sent, {"csv": {"short_rows": True}}, fields=fields)
+    assert (first.data["serial"], second.data) == ("77", {"temp": 5.0, "serial": None})
+    assert cut.problem == "1 cell in place of 3"
+
+
+@pytest.mark.parametrize(
+    ("stamp", "style"),
+    [
+        ("2026-03-01 24:00", {}),
+        ("2026-03-01T24:00:00Z", {}),
+        ("01/03/2026 24:00:00", {"format": "%d/%m/%Y %H:%M:%S"}),
+        ("2026-03-01 23:24:00-00:36", {}),
+        ("/Date(1772409600000+0100)/", {}),
+    ],
+)
+def test_the_end_of_a_day_and_dotnets_stamps(stamp, style):
+    routing = Routing(
+        f"feeds: {{f: {{from: inbox, time: {dict(field='at', **style)}, fields: {{n: int}}}}}}"
+    )
+    reading = routing.one({"at": stamp}, source="inbox", received=T0 * 2)
+    assert format_time(reading.time) == "2026-03-02T00:00:00.000Z"
