@@ -30,6 +30,7 @@ _FLAGS = {
 class Result:
     """What one feed made of the sample."""
 
+    has_time: bool = False  # Whether the feed names one.
     readings: int = 0
     newest: Reading | None = None
     keys: set[str] = field(default_factory=set)
@@ -44,7 +45,7 @@ class Result:
             self.newest = reading
         meta, is_old = reading.meta, is_retained(reading.meta)
         self.flags.update(flag for flag in reading.flags if not (is_old and flag == CLOCK))
-        if not is_old:
+        if not is_old and (has_receipt or UNSTAMPED not in reading.flags or not self.has_time):
             topics = self.heard.setdefault(reading.key, {})
             times = topics.setdefault(meta.topic if has_receipt else None, [])
             times.append(meta.received if has_receipt else reading.time)
@@ -79,7 +80,10 @@ class Trial:
 
 
 def try_out(plan: Plan, feeds: FeedSet) -> Trial:
-    trial, seen = Trial({feed.name: Result() for feed in plan.feeds}), Seen()
+    trial, seen = (
+        Trial({feed.name: Result(bool(feed.settings.get("time"))) for feed in plan.feeds}),
+        Seen(),
+    )
     for source, messages in plan.messages.items():
         for has_receipt, run in groupby(messages, lambda each: each[1].received != NO_RECEIPT):
             for routed in route(feeds, source, list(run), seen, has_receipt):

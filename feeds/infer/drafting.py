@@ -1,5 +1,6 @@
 """One feed's settings, from its sample messages."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -7,6 +8,7 @@ from typing import Any
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, Undecodable
+from feeds.formats.csv import SHORT_ROWS
 from feeds.infer.conventions import Convention
 from feeds.infer.description import (
     Description,
@@ -43,6 +45,8 @@ _OF_ONE_COPY = frozenset({"time", "rssi", "snr", "noise", "freq", "freq1", "freq
 def open_nested(name: str, messages: Iterable[Message]) -> tuple[Any, Format]:
     """The feed's `format`, with the options that reach the readings; and that format."""
     setting = setting_for(name)
+    if name == "csv" and _has_short_rows(messages):
+        setting = {name: {"short_rows": True}}
     if name in TREES:
         found = islice(read_records(opened(name), messages), _NESTING_SAMPLE)
         objects = [record for record, _ in found if not isinstance(record, BadRow)]
@@ -52,6 +56,13 @@ def open_nested(name: str, messages: Iterable[Message]) -> tuple[Any, Format]:
         if options := find_nesting(objects):
             setting = {name: options}
     return setting, open_format(setting)
+
+
+def _has_short_rows(messages: Iterable[Message]) -> bool:
+    """Whether most rows lack the same last cells."""
+    found = [it for it, _ in islice(read_records(opened("csv"), messages), _NESTING_SAMPLE)]
+    problems = Counter(it.problem for it in found if isinstance(it, BadRow))
+    return any(SHORT_ROWS in it and 2 * count > len(found) for it, count in problems.items())
 
 
 def draft_feed(

@@ -7,12 +7,12 @@ from typing import Any
 
 from feeds.formats.base import POSITIONS
 from feeds.infer.description import Description, Spec, listed, placed, short_form
-from feeds.infer.fields import NUMBER, has_unit, lasting_type, type_of
+from feeds.infer.fields import NUMBER, has_unit, lasting_type, mixes_numbers_and_truths, type_of
 from feeds.infer.hold import is_event
 from feeds.infer.notes import Note, unsure
 from feeds.infer.records import Records
 from feeds.infer.stamps import Spans
-from feeds.infer.words import is_secret
+from feeds.infer.words import identifier, is_secret
 from feeds.messages import Message
 from models.shapes import Scalar
 from models.times import HOUR_MS
@@ -60,6 +60,13 @@ class Draft:
                 self.has_secrets = True
                 self.tell("fields", f"{listed([path])} is left out, as it may be secret.")
                 continue
+            elif mixes_numbers_and_truths(values.values()):
+                spec, number = (
+                    {"type": "str"},
+                    identifier(f"{name}_number", [*names.values(), *fields]),
+                )
+                self.settings.setdefault("set", {})[number] = f"float({name})"
+                self.tell("set", f"{name} is not always a number, so it is text. Compare {number}.")
             fields[name] = short_form(placed(spec, name, path))
             if values:
                 self.examples[name] = next(iter(values.values()))

@@ -71,6 +71,12 @@ def lasting_type(path: str, seen: Scalar, values: Collection[Any]) -> Scalar:
     return seen
 
 
+def mixes_numbers_and_truths(values: Iterable[Any]) -> bool:
+    """As the one `value` of a PLC's many tags does."""
+    kinds = set(map(type, values))
+    return bool in kinds and not kinds.isdisjoint((int, float))
+
+
 def has_unit(values: Collection[Any]) -> bool:
     """Whether each is a number with the same unit after it, as 21.5 °C is."""
     found = [_WITH_UNIT.fullmatch(str(value)) for value in islice(values, _TRIED)]

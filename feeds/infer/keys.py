@@ -44,11 +44,17 @@ def find_key(
     named = sorted(
         (p for p in complete if _rank(p) is not None), key=lambda p: (_rank(p), p.count("."))
     )
+    if is_named_outside and len(set(complete.get("from", ()))) <= len(records) / 2:
+        named += ["from"] if "from" in complete else []  # A mesh's gateway relays its nodes.
+    is_one_file = len({id(meta) for meta in records.metas}) == 1
     notes, key = [], []
     for path in named:
         pairs = Counter(zip(topics, complete[path], strict=True))
         is_constant = sum(value is not None for _, value in pairs) <= len(set(topics))
-        if len(pairs) == len(records) and not is_constant and _numbers_messages(complete[path]):
+        is_count = _numbers_messages(complete[path]) or (
+            is_one_file and _counts_rows(complete[path]) and _differ(records, stamp)
+        )
+        if len(pairs) == len(records) and not is_constant and is_count:
             text = f"{excerpt(path)} seems to number the messages, and so is not the key."
             notes.append(unsure("key", text))
         elif not is_constant and not (
@@ -78,6 +84,16 @@ def _numbers_messages(values: list[Any]) -> bool:
         return True
     numbers = [int(text) for value in values if (text := str(value)[:30]).isdecimal()]
     return len(numbers) == len(values) and all(a < b for a, b in pairwise(numbers))
+
+
+def _counts_rows(values: list[Any]) -> bool:
+    return [str(value) for value in values] == [str(n + 1) for n in range(len(values))]
+
+
+def _differ(records: Records, stamp: Sequence[str]) -> bool:
+    """Whether each record has a stamp of its own."""
+    columns = ([records.columns[path].get(row) for row in range(len(records))] for path in stamp)
+    return len(set(zip(*columns, strict=True))) == len(records)
 
 
 def _telling_apart(

@@ -55,7 +55,7 @@ def is_date_alone(value: Any) -> bool:
         return len(text) == 8
     if re.fullmatch(r"\d{8} \d{6}|(\d+ ){3,5}\d+", text):  # Several columns, joined.
         return False
-    return not re.search(r"\d:\d|\dT\d|\d \d\d\.\d\d", text)
+    return not re.search(r"\d:\d|\dT\d|\d \d\d\.\d\d|^/Date\(", text)
 
 
 def is_plausible(stamp: int | None) -> bool:

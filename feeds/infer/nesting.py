@@ -12,6 +12,8 @@ _WRAPPERS = frozenset({"data", "readings", "records", "rows", "items", "results"
 _WRAPPERS |= {"values", "samples", "events", "devices", "sensors", "metrics", "feeds", "payload"}
 _IDS = frozenset({"id", "name", "mac", "device", "sensor", "serial"})
 
+_RECEIVERS = frozenset({"rx", "gateways", "gws", "hotspots", "receivers", "lrr", "duplicates"})
+
 Object = Mapping[str, Any]
 
 
@@ -83,13 +85,17 @@ def _names_devices(objects: Sequence[Object]) -> bool:
 
 def _are_readings(name: str, items: list[Object], around: Sequence[Object]) -> bool:
     """A list of the gateways that heard one reading is not."""
-    if not items:
+    if not items or (_RECEIVERS.intersection(last_words(name)) and _has_signal(items[0])):
         return False
     is_wrapper = name.lower() in _WRAPPERS
     if _measures(around, but=name) and not is_wrapper:
         return False
     is_named = any(_IDS.intersection(last_words(field)) for field in items[0])
     return _has_stamp(items[0]) or is_named or (is_wrapper and not _has_stamp(around[0]))
+
+
+def _has_signal(item: Object) -> bool:
+    return any({"rssi", "snr"}.intersection(last_words(field)) for field in item)
 
 
 def _measures(objects: Sequence[Object], but: str) -> bool:

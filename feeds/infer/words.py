@@ -26,6 +26,8 @@ KINDS = _set(
 )
 COLLECTIONS = _set("sensors devices device nodes node things machines meters trackers gps")
 SECRETS = _set("password passwd pass pwd secret token apikey psk credentials")
+SECRETS |= _set("passkey passphrase passcode accesskey secretkey privatekey authkey authorization")
+SECRETS |= _set("auth jwt bearer cookie appkey appskey nwkskey networkkey writekey credential")
 
 
 def words(name: str) -> list[str]:

@@ -311,3 +311,42 @@ def test_rows_with_no_header_and_bytes_of_no_known_format(init):
     assert written.readings("column2", feed="row") == [("n1", at(0), 4.5)]
     assert written.feeds["blob"]["format"] == "raw"
     assert "binary" in written.doubts and "No row names the columns" in written.doubts
+
+
+def test_the_gateways_that_heard_an_uplink_are_not_its_readings(init):
+    heard_by = [{"rssi": -48, "time": at(0)}, {"rssi": -90, "time": at(0)}]
+    written = init([heard(0, "up/a-1", {"rxInfo": heard_by, "fCnt": 7})])
+    assert written.readings("fCnt") == [("a-1", at(0), 7)]
+
+
+def test_a_plcs_tags_keep_their_numbers_and_a_passkey_is_left_out(init):
+    tags = [{"id": "Temp", "v": 20.5, "t": EPOCH}, {"id": "Run", "v": True, "t": EPOCH}]
+    written = init([heard(0, "gateway", {"PASSKEY": "s3cret", "values": tags})])
+    assert written.readings("v", "v_number") == [
+        ("Temp", at(0), "20.5", 20.5),
+        ("Run", at(0), "true", None),
+    ]
+    assert "s3cret" not in written.text + str(written.outputs())
+
+
+def test_the_nodes_behind_a_meshs_gateway_are_told_apart(init):
+    lines = [heard(n, "mesh/gw-1", {"from": 11 + n % 2, "volts": 4.1}) for n in range(4)]
+    assert {key.rpartition("/")[2] for key, _ in init(lines).readings()} == {"11", "12"}
+
+
+def test_a_logger_that_numbers_its_rows_and_names_itself_only_in_the_first(init):
+    rows = "".join(f"{n},2026-03-02 10:0{n},4.5{',77' * (n == 1)}\n" for n in (1, 2, 3, 4))
+    written = init({"log.csv": "id,Time,Temp,Serial Number\n" + rows})
+    assert written.readings("Temp") == [("log", at(60 * n), 4.5) for n in (1, 2, 3, 4)]
+
+
+def test_feeds_that_share_a_capture_are_given_their_topics_in_its_order(init):
+    sent = [("relay/0", "on"), ("relay/0/power", "410"), ("relay/0", "off")] * 2
+    written = init([heard(n // 3, f"shellies/p-1/{it[0]}", it[1]) for n, it in enumerate(sent)])
+    found = [each[2:] for each in written.readings("relay_0", "relay_0_power", feed="shelly")]
+    assert found == [
+        (True, None),
+        *[(True, 410), (False, 410), (True, 410)],
+        (True, 410),
+        (False, 410),
+    ]
