@@ -191,8 +191,8 @@ class FileRouter(AbstractContextManager["FileRouter"]):
         clocks, dead = ClockSteps(self._feeds), list[Dead]()
         if self._share_a_capture(files):  # It is then read once, and in whole batches.
             feeds = tuple(feed for feed, _ in files)
-            sent = self._messages(feeds[0], files[0][1], dead, also=feeds[1:])
-            yield from self._route(feeds, sent, clocks)
+            captured = self._messages(feeds[0], files[0][1], dead, also=feeds[1:])
+            yield from self._route(feeds, captured, clocks)
             yield from _the_rest(clocks, dead)
             return
         turns = heapq.merge(*(self._turns(*each, dead) for each in files), key=itemgetter(0))
