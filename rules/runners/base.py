@@ -82,7 +82,6 @@ class Runner(Behaviour):
         if self.remembers:
             otherwise.insert(0, f"{names.of(self._unread, 'unread')}[key] = state, read, row")
         take = [
-            f"state = {names.of(self.states, 'states')}.get(key)",
             f"if calm or (stamped and {names.of(self._moves_on)}(state, t, line, listened_ms)):",
             indented(self.memory.recalling()),
             f"    if {inline.matters}:",

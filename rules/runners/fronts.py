@@ -18,6 +18,7 @@ class Front:
     line: int
     until: int  # A newer reading that is before this reaches no deadline in any of them.
     states: tuple[KeyState, ...]
+    is_ahead: bool = False  # Of those.
 
 
 class Fronts:
@@ -26,27 +27,29 @@ class Fronts:
     def __init__(self, touched: dict[str, None]) -> None:
         self.rules: list[dict[str, KeyState]] = []  # Each one's states.
         self.by_key: dict[str, Front] = {}
-        self.moved: dict[str, Front] = {}  # Those that are ahead of their states.
+        self.moved: list[Front] = []  # Since `write_all`.
         self._touched = touched
 
     def open(self, key: str) -> None:
         """Every one of the rules has just taken a reading of the key in order."""
         states = tuple([each[key] for each in self.rules])
         first, until = states[0], min([state.quick_until for state in states])
-        self.by_key[key] = Front(first.time, first.listened_ms, first.line, until, states)
+        self.by_key[first.key] = Front(first.time, first.listened_ms, first.line, until, states)
 
     def close(self, key: str) -> None:
         """Before one of its states is read or changed."""
-        if self.by_key.pop(key, None) and (front := self.moved.pop(key, None)):
-            self._write(key, front)
+        if front := self.by_key.pop(key, None):
+            self._write([front])
 
     def write_all(self) -> None:
-        for key, front in self.moved.items():
-            self._write(key, front)
+        self._write(self.moved)
         self.moved.clear()
 
-    def _write(self, key: str, front: Front) -> None:
-        self._touched[key] = None
-        for state in front.states:
-            state.time = state.watermark = front.time
-            state.listened_ms = front.listened_ms
+    def _write(self, fronts: list[Front]) -> None:
+        for front in fronts:
+            if front.is_ahead:
+                front.is_ahead = False
+                for state in front.states:
+                    state.time = state.watermark = front.time
+                    state.listened_ms = front.listened_ms
+                self._touched[state.key] = None

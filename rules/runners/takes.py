@@ -22,7 +22,7 @@ from rules.runners.fronts import Fronts
 from rules.state import KeyState
 
 # In a rule's lines: the whole reading. `read` and `row` give it later, and `stamped`, `line` and
-# `listened_ms` are set too, as are the variables of expressions.
+# `listened_ms` and the key's `state` are set too, as are the variables of expressions.
 WHOLE_READING = "(r or (r := in_hand(read(row))))"
 
 # Takes one reading, with its line and how long that had listened when it was received.
@@ -66,18 +66,27 @@ class Team:
 
     def taking(self, names: Names) -> list[str]:
         fronts = self._fronts
+        states = {f"state_{number}": member for number, member in enumerate(self._members)}
         lines = [
             f"front = {names.of(fronts.by_key, 'fronts')}.get(key)",
             "if front is not None and front.time < t < front.until \\",
             "        and front.line == line and stamped:",
             "    calm, front.time, front.listened_ms = True, t, listened_ms",
-            f"    {names.of(fronts.moved, 'moved')}[key] = front",
+            "    if not front.is_ahead:",
+            "        front.is_ahead = True",
+            f"        {names.of(fronts.moved, 'moved')}.append(front)",
+            f"    {', '.join(states)}, = front.states",
             "else:",
             "    calm, in_step = False, True",
             f"    if front is not None: {names.of(fronts.close)}(key)",
-            *(line for member in self._members for line in member.taking(names)),
-            f"if not calm and in_step: {names.of(fronts.open)}(key)",
+            *(
+                f"    {state} = {names.of(member.states, 'states')}.get(key)"
+                for state, member in states.items()
+            ),
         ]
+        for state, member in states.items():
+            lines += [f"state = {state}", *member.taking(names)]
+        lines.append(f"if not calm and in_step: {names.of(fronts.open)}(key)")
         if self._hours:
             lines = [f"if {names.of(self._hours.active)}(t):", indented(lines)]
         if not self._where:
