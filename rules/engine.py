@@ -45,8 +45,8 @@ __all__ = ["Engine", "Forward", "Output"]
 
 _TIDY_AFTER_ITEMS = 100_000
 # A rule keeps a block for a key's unread reading, so many keys would keep all until a commit.
-_MOST_KEPT_READINGS = 8_000
-_COUNT_KEPT_AFTER_ITEMS = 2_000
+_MOST_KEPT_READINGS = 5_000
+_COUNT_KEPT_AFTER_ITEMS = 1_000
 
 _Input = tuple[str, str | None]  # A feed or rule, and the group that these copies are for.
 

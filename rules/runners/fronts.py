@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from rules.state import KeyState
 
+# With more keys, few come twice between two commits, and a front would only take memory.
+_MOST_FRONTS = 2_000
+
 
 @dataclass(slots=True)
 class Front:
@@ -32,6 +35,8 @@ class Fronts:
 
     def open(self, key: str) -> None:
         """Every one of the rules has just taken a reading of the key in order."""
+        if len(self.by_key) >= _MOST_FRONTS:
+            return
         states = tuple([each[key] for each in self.rules])
         first, until = states[0], min([state.quick_until for state in states])
         self.by_key[first.key] = Front(first.time, first.listened_ms, first.line, until, states)
