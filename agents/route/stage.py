@@ -42,7 +42,7 @@ from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
 
 _GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
-_HEARTBEATS_WAIT_S = 0.5
+_HEARTBEATS_WAIT_S = 1.0
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
 
@@ -162,7 +162,7 @@ class Route:
             await self._take_raw(work, batch)
             if not is_awaited and not work.had_messages:
                 # A transaction for each heartbeat of a large fleet would be most of an idle worker.
-                task.output_may_wait_s = min(self._heartbeat / 10_000, _HEARTBEATS_WAIT_S)
+                task.output_may_wait_s = min(self._heartbeat / 5_000, _HEARTBEATS_WAIT_S)
         else:
             self._keep_watch(work, line)
             self._watermarks(task).keep_time(packs, batch.caught_up, bool(work.status.edges))
