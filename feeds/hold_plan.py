@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from feeds.formats.base import POSITIONS
 from models.config import Config
+from models.config.staleness import stale_after
 from models.faults import Fault, suggest
 
 if TYPE_CHECKING:
@@ -43,14 +44,6 @@ def plan_hold(config: Config, lineage: Sequence["FeedPlan"]) -> HoldPlan:
         frozenset(name for name in sources if config.sources[name].type in _STORED),
         any(len(each.parents) + bool(each.sources) > 1 for each in lineage),
     )
-
-
-def stale_after(config: Config, feed: str) -> int | None:
-    """The feed's own, or else its shortest `silent_for` that has no `where` or `by`."""
-    if (own := config.feeds[feed].stale_after) is not None:
-        return own or None
-    plain = (r for r in config.rules.values() if feed in r.from_ and not (r.where or r.by))
-    return min((rule.silent_for for rule in plain if rule.silent_for), default=None)
 
 
 def stamp_fields(lineage: Sequence["FeedPlan"]) -> set[str]:

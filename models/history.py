@@ -59,6 +59,7 @@ class Parts(Struct, omit_defaults=True):
     feed: dict[str, FeedPart] = {}
     rule: dict[str, RulePart] = {}
     sink: dict[str, Part] = {}
+    upgraded: int = 0  # When the workers left format version 1, if they ever ran that.
 
     def of(self, kind: Kind) -> dict[str, Any]:
         parts: dict[str, Any] = getattr(self, kind)
@@ -85,6 +86,7 @@ class Deployment(Struct):
     offsets: list[int] = []  # By partition, where its records begin in NAME.readings.
     parts: Parts | None = None
     removed: Parts | None = None  # By it or by any before it.
+    stale_after: dict[str, int] = {}  # Of the feeds that gave their own, with 0 for `false`.
 
     def start_in(self, partition: int) -> int:
         return self.offsets[partition] if partition < len(self.offsets) else 0

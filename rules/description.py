@@ -20,6 +20,7 @@ class Description:
     cooling_until: int | None
     since: int | None = None  # When the condition began to hold, or the silence began.
     fires_at: int | None = None  # If nothing changes.
+    stale_at: int | None = None  # Set if its last true reading does not stand until then.
     rows: list[WindowRow] = field(default_factory=list)  # Open windows so far.
     waiting: list[Waiting] = field(default_factory=list)  # A pattern's partial matches.
     baseline: Standing | None = None

@@ -15,6 +15,7 @@ from models.outputs import Alert, stable_id
 from models.readings import Reading
 from models.shapes import Shape
 from rules.plan import RulePlan
+from rules.state import FOREVER
 
 # What is learned does not depend on `sensitivity`, so an edit of that needs no history either.
 _WORDING = {"message", "labels", "severity", "topic", "sensitivity"}
@@ -51,6 +52,9 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
         if plan.group or is_moved:
             copies.add(stable_id(*meanings[-1], plan.group))
     judging = {name: it for name, it in settings_of(rule).items() if name not in _WORDING}
+    judging.pop("stale_after", None)
+    if plan.goes_stale and min(limits := plan.stale_after.values()) < FOREVER:
+        judging["stale_after"] = sorted(zip(plan.input_ids, limits, strict=True))
     schedule = [config.schedules[name].model_dump(exclude_defaults=True) for name in rule.schedules]
     return replace(
         parts.rule[plan.name],

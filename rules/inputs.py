@@ -28,6 +28,13 @@ class Origins(NamedTuple):
     made_of: dict[str, set[str]]  # By field of `set`, the decoded fields and steps behind it.
 
 
+class Limit(NamedTuple):
+    """A feed's `stale_after`, and whether the config gives it or it is the default."""
+
+    stale_after: int | None = None
+    is_written: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Input:
     """One entry of a rule's `from`: a feed, or another rule's rows or alerts."""
@@ -38,6 +45,7 @@ class Input:
     feeds: frozenset[str]  # Those that its readings come from in the end.
     enriched: Enriched = field(default_factory=dict)
     origins: Origins = field(default_factory=lambda: Origins({}, {}))
+    limit: Limit = field(default_factory=Limit)
 
 
 def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:

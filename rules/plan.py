@@ -6,15 +6,17 @@ from typing import Any
 from models.blocks import Block
 from models.columns import Column, mapped
 from models.config.rules import Rule
-from models.expressions import Expression, Scope, check_condition, key_text
+from models.expressions import Expression, Scope, check_condition, check_template, key_text
 from models.expressions.scope import Functions
 from models.identities import Identities
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Shape
-from models.times import format_duration
+from models.times import DAY_MS, HOUR_MS, format_duration
 from rules.aggregates.calculation import Calculation
+from rules.aggregates.functions import Grace
 from rules.aggregates.summaries import RowSummaries, Summaries
+from rules.calendars import Grids
 from rules.checker import Checker
 from rules.inputs import (
     ALERT_FIELDS,
@@ -28,11 +30,12 @@ from rules.inputs import (
 from rules.kinds import Kind
 from rules.patterns import Pattern
 from rules.schedule import Timetable
-from rules.state import FOREVER
+from rules.state import FOREVER, NEVER
 from rules.wording import Wording, part_used
 
 Function = Callable[[Reading], Any]
 
+_BACKLOG_MS = 30 * DAY_MS  # For so long after its last empty row, a key can still revise them.
 _SHORT_TYPES = ("int", "float", "bool", "time")
 
 
@@ -50,6 +53,8 @@ class RulePlan:
     via: Function | None = None
     summed: frozenset[str] = frozenset()  # The names that a window's rows rest on.
     summed_paths: frozenset[str] = frozenset()
+    grids: Grids
+    zone: Expression | None = None  # A calendar's template.
     pattern: Pattern
 
     def __init__(
@@ -64,6 +69,7 @@ class RulePlan:
     ) -> None:
         self.name, self.rule, self.kind, self.inputs = name, rule, kind, inputs
         self._checker = checker
+        self.grace = Grace()
         self.identify(Identities())
         self.hours = hours
         self.hours_name = " except ".join([rule.during or "", *sorted(rule.except_)])
@@ -74,6 +80,12 @@ class RulePlan:
         self.upstream = [each.name for each in inputs if each.makes is not Reading]
         self.takes_rows = len(inputs) == 1 and inputs[0].makes is WindowRow
         self.merged = bool(rule.by) or len(inputs) > 1 or inputs[0].makes is not Reading
+        # By input, how long a reading stands as evidence.
+        self.stale_after = {
+            each.name: (each.limit.stale_after if rule.stale_after is None else rule.stale_after)
+            or FOREVER
+            for each in inputs
+        }
 
         own = own_scope(inputs, functions)
         remembered = remembered_shape(inputs)
@@ -95,6 +107,7 @@ class RulePlan:
             "unusual": self._compile_unusual,
         }
         self.wording = compilers[kind]()
+        self._check_stale_after()
         self.keeps_prev = "prev" in checker.names and "prev" in remembered
         self.looks_back = self.keeps_prev or len(inputs) > 1
         read = self.read = {part for path in checker.paths for part in (path, *path.split("."))}
@@ -110,6 +123,8 @@ class RulePlan:
     def identify(self, identities: Identities) -> None:
         """Its state, and the ids of its rows and alerts, go by these."""
         self.id, self.aliases = identities.id_of("rule", self.name), identities.aliases
+        is_written = self.rule.stale_after or any(each.limit.is_written for each in self.inputs)
+        self.grace.until = NEVER if is_written else identities.parts.upgraded or NEVER
         self.input_ids = [
             identities.id_of("feed" if each.makes is Reading else "rule", each.name)
             for each in self.inputs
@@ -140,7 +155,10 @@ class RulePlan:
     def state_name(self) -> str:
         """The name of its state, which changes with whatever that state cannot outlive."""
         rule = self.rule
-        window = rule.window and (rule.window.model_dump(), self.summaries.calculation.fingerprint)
+        window = None
+        if rule.window:
+            unused = set() if rule.window.calendar else {"calendar", "zone", "starts"}
+            window = rule.window.model_dump(exclude=unused), self.summaries.calculation.fingerprint
         steps = [dict(step) for step in rule.pattern or ()]
         inputs = sorted(zip(self.input_ids, (it.makes.__name__ for it in self.inputs), strict=True))
         watched = rule.changed or rule.unusual
@@ -152,7 +170,7 @@ class RulePlan:
         """By default, never while what it remembers could decide an alert."""
         rule = self.rule
         if "forget_after" in rule.model_fields_set:
-            return rule.forget_after
+            return rule.forget_after + (_BACKLOG_MS if self.empty_rows_for else 0)
         if self.compares_with_the_past:
             return 2 * FOREVER
         sliding = rule.window and rule.window.sliding
@@ -174,7 +192,34 @@ class RulePlan:
         if not (window := self.rule.window):
             return False
         reads_prev = any(each and "prev" in each.names for each in (self.when, self.clear))
-        return bool(reads_prev or window.last or self.summaries.has_durations)
+        return bool(reads_prev or window.last or self.summaries.carries)
+
+    @property
+    def empty_rows_for(self) -> int:
+        """For how long after a key's last reading an empty window gives a row. 0 if none does."""
+        rule = self.rule
+        if not (rule.window and rule.window.is_fixed and self.summaries.has_coverage):
+            return 0
+        is_given = "forget_after" in rule.model_fields_set
+        return max(rule.forget_after, 0 if is_given else 2 * rule.window.length + HOUR_MS)
+
+    @property
+    def goes_stale(self) -> bool:
+        """Whether `stale_after` has any bearing on it."""
+        rule = self.rule
+        summaries = self.summaries if rule.window else self.track
+        return bool(rule.waits or (summaries and summaries.holds_for))
+
+    def _check_stale_after(self) -> None:
+        rule, checker = self.rule, self._checker
+        if rule.stale_after and not self.goes_stale and not checker.faults:
+            remedy = "remove it; it limits `for`, and aggregates such as duration() and coverage()"
+            checker.refuse("stale_after", "nothing in this rule rests on an old reading", remedy)
+        is_endless = FOREVER in self.stale_after.values() and rule.stale_after is None
+        if rule.window and self.summaries.has_coverage and is_endless:
+            problem = "with no `stale_after`, coverage() counts a silent device as covered"
+            remedy = "give the feed or the rule a `stale_after`, or add a `silent_for` rule"
+            checker.warn("compute", problem, remedy)
 
     def _check_hours(self) -> None:
         hours, rule = self.hours, self.rule
@@ -202,8 +247,15 @@ class RulePlan:
     def _compile_window(self) -> Wording:
         checker = self._checker
         compute = self.rule.compute or {"count": "count()"}
-        calculation = Calculation("compute", compute, self.scope, checker)
+        calculation = Calculation(
+            "compute", compute, self.scope, checker, self.stale_after, self.grace
+        )
         self.summaries = (RowSummaries if self.takes_rows else Summaries)(calculation)
+        window = self.rule.window
+        if window and window.is_fixed:
+            self.grids = Grids(window)
+        if window and window.zone and window.has_zone_template:
+            self.zone = checker.check(window.zone, self.scope, "window", "zone", how=check_template)
         for name in sorted(compute.keys() & ROW_FIELDS.keys()):
             checker.refuse("compute", f"every row has a field {name!r}", "choose another name")
         row: Shape = {"start": "time", "end": "time", **calculation.shape}
@@ -269,7 +321,10 @@ class RulePlan:
     def _tracking_wording(self, values: Shape) -> Wording:
         tracked: Shape = {}
         if self.rule.track:
-            calculation = Calculation("track", self.rule.track, self.when_scope, self._checker)
+            scope, limits = self.when_scope, {} if self.rule.window else self.stale_after
+            calculation = Calculation(
+                "track", self.rule.track, scope, self._checker, limits, self.grace
+            )
             self.track, tracked = Summaries(calculation), calculation.shape
         scope = with_context(self.when_scope, tracked)
         return Wording(self.rule, scope, values | tracked, self._checker)

@@ -1,16 +1,18 @@
 """Rows from panes, and a look at the windows that are still open."""
 
 import bisect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from models.outputs import WindowRow, stable_id
 from rules import pieces
+from rules.aggregates.summaries import Held
 from rules.aggregates.tallies import Chunks
 from rules.grid import Grid
 from rules.plan import RulePlan
-from rules.state import KeyState, Pane, Windows
+from rules.state import NEVER, KeyState, Pane, Windows
 
 MOST_PANES_INLINE = 32
 SPARE_PANES = 2  # Kept after their windows are final. An hour of them would cost every key dearly.
@@ -20,7 +22,7 @@ start_of = operator.attrgetter("start")
 
 def panes_inline(grid: Grid) -> int:
     """How many of a key's newest panes are stored with its short state."""
-    return min(grid.size // grid.pane + SPARE_PANES, MOST_PANES_INLINE)
+    return min(grid.panes + SPARE_PANES, MOST_PANES_INLINE)
 
 
 def within(panes: Sequence[Pane], start: int, end: int) -> slice:
@@ -37,47 +39,41 @@ def fixed_row(
     chunks: Chunks | None,
     until: int | None = None,
 ) -> WindowRow:
-    """Of a tumbling or hopping window. A `duration` counts to `until`, or else to its end."""
-    (start, end), key = span, state.key
-    values = _fixed_values(plan, state, panes, span, chunks, end if until is None else until)
-    id_ = stable_id(plan.id, key, start, end)
+    """Of a tumbling, hopping or calendar window. Values hold to `until`, or else to its end."""
+    (start, end), key, inside = span, state.key, within(panes, *span)
+    held, parts = _held(plan, state, panes[: inside.start], chunks), _summaries(panes[inside])
     return WindowRow(
-        id=id_,
+        id=stable_id(plan.id, key, start, end),
         rule=plan.name,
         key=key,
         start=start,
         end=end,
         revision=revision,
-        values=values,
-        partial=is_partial(state, start),
+        values=plan.summaries.values(
+            parts, key, start, end if until is None else until, held, chunks
+        ),
+        partial=is_partial(
+            plan, state, start, held, lambda: plan.summaries.held_after(parts, None, chunks)
+        ),
     )
 
 
-def is_partial(state: KeyState, start: int) -> bool:
-    return state.windows is not None and start < state.windows.whole_from
-
-
-def _fixed_values(
+def session_row(
     plan: RulePlan,
     state: KeyState,
-    panes: Sequence[Pane],
-    span: tuple[int, int],
+    sessions: Sequence[Pane],
+    session: Pane,
     chunks: Chunks | None,
     until: int,
-) -> dict[str, Any]:
-    summaries, inside = plan.summaries, within(panes, *span)
-    held = state.windows.held if state.windows else None
-    if summaries.has_durations:
-        for pane in panes[: inside.start]:
-            held = summaries.held_after(pane.summary, held, chunks)
-    parts = [pane.summary for pane in panes[inside]]
-    return summaries.values(parts, state.key, span[0], until, held, chunks)
-
-
-def session_row(
-    plan: RulePlan, state: KeyState, session: Pane, chunks: Chunks | None, until: int
 ) -> WindowRow:
-    gap = plan.rule.window.session or 0 if plan.rule.window else 0
+    summaries, parts = plan.summaries, [session.summary]
+    gap = plan.rule.window.length if plan.rule.window else 0
+    held = _held(plan, state, sessions[within(sessions, NEVER, session.start)], chunks)
+    held = held and summaries.across_gap(held)
+
+    def inside() -> Held:
+        return summaries.across_gap(summaries.held_after(parts, None, chunks))
+
     return WindowRow(
         id=stable_id(plan.id, state.key, session.origin),
         rule=plan.name,
@@ -85,11 +81,37 @@ def session_row(
         start=session.start,
         end=session.end,
         revision=session.sent,
-        values=plan.summaries.values(
-            [session.summary], state.key, session.start, until, None, chunks
-        ),
-        partial=is_partial(state, session.start - gap),
+        values=summaries.values(parts, state.key, session.start, until, held, chunks),
+        partial=is_partial(plan, state, session.start - gap, held, inside),
     )
+
+
+def is_partial(
+    plan: RulePlan,
+    state: KeyState,
+    start: int,
+    held: Held | None,
+    inside: Callable[[], Sequence[Any]],
+) -> bool:
+    """Whether a rebuild may have lacked one of a window's readings, or the value before them.
+
+    `inside` says which of the aggregates have values in the window.
+    """
+    if state.windows is None or (whole_from := state.windows.whole_from) == NEVER:
+        return False
+    return start < whole_from or plan.summaries.lack_earlier(held, inside(), start - whole_from)
+
+
+def _held(
+    plan: RulePlan, state: KeyState, earlier: Sequence[Pane], chunks: Chunks | None
+) -> Held | None:
+    if not plan.summaries.carries or not state.windows:
+        return None
+    return plan.summaries.held_after(_summaries(earlier), state.windows.held, chunks)
+
+
+def _summaries(panes: Sequence[Pane]) -> list[list[Any]]:
+    return [pane.summary for pane in panes]
 
 
 def state_in(piece: bytes, state_name: str) -> KeyState | None:
@@ -107,15 +129,18 @@ def open_rows(plan: RulePlan, state: KeyState) -> list[WindowRow]:
         return [windows.row] if windows and windows.row else []
     panes = windows.panes
     if window.session:
-        unsent = [session for session in panes if session.unsent]
-        return [session_row(plan, state, each, None, min(each.end, state.time)) for each in unsent]
-    grid, owed = Grid(window), windows.owed or {}
-    return [
-        fixed_row(
-            plan, state, panes, (end - grid.size, end), owed.get(end, 0), None, min(end, state.time)
-        )
-        for end in _open_ends(grid, windows)
-    ]
+        return [
+            session_row(plan, state, panes, each, None, min(each.end, state.time))
+            for each in panes
+            if each.unsent
+        ]
+    grid = plan.grids.of(windows)
+    return [_open_row(plan, state, windows, grid, end) for end in _open_ends(grid, windows)]
+
+
+def _open_row(plan: RulePlan, state: KeyState, windows: Windows, grid: Grid, end: int) -> WindowRow:
+    span, revision = (grid.start_of(end), end), (windows.owed or {}).get(end, 0)
+    return fixed_row(plan, state, windows.panes, span, revision, None, min(end, state.time))
 
 
 def newest_open(plan: RulePlan) -> Callable[[KeyState], tuple[int, dict[str, Any]] | None]:
@@ -126,29 +151,29 @@ def newest_open(plan: RulePlan) -> Callable[[KeyState], tuple[int, dict[str, Any
         return (row.end, row.values) if row else None
 
     window = plan.rule.window
-    if not window or not (window.tumbling or window.hopping):
+    if not window or not window.is_fixed:
         return of_any
-    grid, summaries = Grid(window), plan.summaries
-    is_one_pane = grid.size == grid.every and not summaries.has_durations
+    summaries = plan.summaries
+    is_one_pane = plan.grids.usual.panes == 1 and not summaries.carries
 
     def of_fixed(state: KeyState) -> tuple[int, dict[str, Any]] | None:
         if not (windows := state.windows) or not (panes := windows.panes):
             return of_any(state)
-        if is_one_pane and (end := (pane := panes[-1]).start + grid.size) > windows.closed:
+        grid = plan.grids.of(windows)
+        if is_one_pane and (end := grid.last_end((pane := panes[-1]).start)) > windows.closed:
             until = min(end, state.time)
             return end, summaries.values([pane.summary], state.key, pane.start, until, None, None)
         if not (ends := _open_ends(grid, windows)):
             return None
-        end, until = ends[-1], min(ends[-1], state.time)
-        return end, _fixed_values(plan, state, panes, (end - grid.size, end), None, until)
+        return ends[-1], _open_row(plan, state, windows, grid, ends[-1]).values
 
     return of_fixed
 
 
 def _open_ends(grid: Grid, windows: Windows) -> list[int]:
     panes, owed = windows.panes, windows.owed or {}
-    first = grid.first_end(panes[-1].start)
-    if len(panes) == MOST_PANES_INLINE:
-        first = max(first, grid.first_end(panes[0].start + grid.size - 1))
-    ends = range(first, grid.last_end(panes[-1].start) + 1, grid.every)
-    return [end for end in ends[:MOST_PANES_INLINE] if end > windows.closed or end in owed]
+    after = panes[-1].start
+    if len(panes) == MOST_PANES_INLINE:  # Windows that begin before them may have stored panes.
+        after = max(after, grid.last_end(panes[0].start - 1))
+    ends = itertools.islice(grid.ends(after, grid.last_end(panes[-1].start)), MOST_PANES_INLINE)
+    return [end for end in ends if end > windows.closed or end in owed]

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from models.problems import RULE_FAILED, RULE_OVERFLOW, Claimed, Identity, Problem, Reporter
+from models.problems import (
+    RULE_BLIND,
+    RULE_FAILED,
+    RULE_OVERFLOW,
+    Claimed,
+    Identity,
+    Problem,
+    Reporter,
+)
 from models.times import HOUR_MS
 from rules.lateness import Lateness
 
@@ -23,6 +31,7 @@ TOO_MANY_HELD = TroubleKind(RULE_OVERFLOW, "wait", "shorten its `wait`")
 TOO_MANY_READINGS = TroubleKind(RULE_OVERFLOW, "window", "shorten the window, or use `hopping`")
 TOO_MANY_VALUES = TroubleKind(RULE_OVERFLOW, "values", "shorten the window, or round the values")
 TOO_MANY_MATCHES = TroubleKind(RULE_OVERFLOW, "pattern", "narrow its steps, or shorten `within`")
+NO_ZONE = TroubleKind(RULE_BLIND, "zone", "give each key a zone that is written like Europe/London")
 TOO_LARGE = TroubleKind(
     RULE_OVERFLOW, "size", "read smaller fields, or cut them in the feed's `set`"
 )

@@ -10,6 +10,7 @@ from models.blocks import Block
 from models.columns import Column, mapped, rows_where
 from models.config import Config
 from models.config.rules import Rule
+from models.config.staleness import feed_limits
 from models.expressions import ExpressionError, key_text, paths_in, split_aggregates
 from models.expressions.scope import Functions
 from models.faults import ConfigError, Fault, suggest
@@ -17,9 +18,9 @@ from models.identities import Identities
 from models.outputs import Alert, WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Enriched, Shape
-from rules.aggregates.functions import AGGREGATES
+from rules.aggregates.calculation import AGGREGATES
 from rules.checker import Checker
-from rules.inputs import Input
+from rules.inputs import Input, Limit
 from rules.kinds import kind_of
 from rules.plan import RulePlan
 from rules.provenance import origins_of
@@ -35,7 +36,10 @@ class RuleSet:
         feed_shapes: Mapping[str, Shape],
         functions: Functions,
         enriched: Mapping[str, Enriched] | None = None,
+        limits: Mapping[str, int | None] | None = None,
     ) -> None:
+        """`limits` are the feeds' `stale_after`, where `config` has only some of the rules."""
+        self.limits = feed_limits(config) if limits is None else limits
         self.functions = functions
         self._config = config
         self._feed_shapes = feed_shapes
@@ -47,6 +51,7 @@ class RuleSet:
             raise ConfigError(*faults)
 
         plans = self.plans.values()
+        self.warnings += self._idle_limits()
         self.windowed = [plan.name for plan in plans if plan.kind == "window"]
         self.alert_shapes = {plan.name: plan.alert_shape for plan in plans}
         self.shapes = self.alert_shapes | {
@@ -113,6 +118,14 @@ class RuleSet:
                 waiting |= set(self._config.feeds[name].from_) - found
         return found
 
+    def _idle_limits(self) -> Iterator[Fault]:
+        plans = [it for it in self.plans.values() if it.goes_stale and it.rule.stale_after is None]
+        limited = {each.name for plan in plans for each in plan.inputs}
+        for name, feed in self._config.feeds.items():
+            if feed.stale_after and not feed.hold and name not in limited:
+                problem = "this has no effect, since the feed has no `hold` and no rule goes by it"
+                yield Fault(("feeds", name, "stale_after"), problem, "remove it", warning=True)
+
     def _order(self) -> list[str]:
         rules = self._config.rules
         sorter = graphlib.TopologicalSorter[str](dict.fromkeys(rules, ()))
@@ -140,7 +153,9 @@ class RuleSet:
         if name in self._feed_shapes:
             shape, enriched = self._feed_shapes[name], self._enriched.get(name, {})
             origins = origins_of(self._config, name)
-            return Input(name, shape, Reading, frozenset({name}), enriched, origins)
+            feed = self._config.feeds.get(name)
+            limit = Limit(self.limits.get(name), bool(feed and feed.stale_after))
+            return Input(name, shape, Reading, frozenset({name}), enriched, origins, limit)
         if plan := self.plans.get(name):
             if plan.kind == "window" and not (plan.when and _wants_alerts(taker, plan.row_shape)):
                 return Input(name, plan.row_shape, WindowRow, plan.feeds)

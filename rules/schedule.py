@@ -112,14 +112,19 @@ class Timetable:
 
     def _instant(self, midnight: datetime, minutes: int) -> int:
         """When the clocks first show this time or, if they skip it, a later one."""
-        shown = midnight + timedelta(minutes=minutes)
-        first, second = (to_ms(shown.replace(tzinfo=self._zone, fold=fold)) for fold in (0, 1))
-        if first <= second:
-            return first
-        return second + bisect.bisect_left(range(second, first), shown, key=self._shown_at)
+        return showings(midnight + timedelta(minutes=minutes), self._zone)[0]
 
-    def _shown_at(self, time: int) -> datetime:
-        return to_datetime(time).astimezone(self._zone).replace(tzinfo=None)
+
+def showings(shown: datetime, zone: ZoneInfo) -> tuple[int, ...]:
+    """When a zone's clocks show this time, in order. If they skip it, when they do so."""
+    first, second = (to_ms(shown.replace(tzinfo=zone, fold=fold)) for fold in (0, 1))
+    if first <= second:
+        return first, second
+
+    def shown_at(time: int) -> datetime:
+        return to_datetime(time).astimezone(zone).replace(tzinfo=None)
+
+    return (second + bisect.bisect_left(range(second, first), shown, key=shown_at),)
 
 
 def hours_of(rule: config.Rule, schedules: Mapping[str, config.Schedule]) -> Timetable | None:

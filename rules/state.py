@@ -35,8 +35,8 @@ class Pane(_Stored):
 
     start: int
     summary: list[Any]
+    end: int = 0  # Of a session. In a rule that gives empty rows, the time of its newest reading.
     # The rest is for sessions.
-    end: int = 0
     origin: int = 0  # The time of the reading that opened it.
     sent: int = 0
     unsent: bool = False  # It has readings that no row has told of.
@@ -60,11 +60,13 @@ class Windows(_Stored):
     floor: int = NEVER  # Windows that end by then have lost their panes.
     owed: dict[int, int] | None = None  # By end, the revision that a closed window has to send.
     revised: dict[int, int] | None = None  # By end, the next revision where that is above 1.
-    held: list[bool | None] | None = None  # See `summaries.Held`; as of the oldest pane or entry.
+    held: list[Any] | None = None  # See `summaries.Held`; as of the oldest pane or entry.
     judged: Judged | None = None
     row: WindowRow | None = None  # The newest of a `sliding` or `last` rule.
     repeats: int = 0  # Earlier rows with the same end as that.
     whole_from: int = NEVER  # A window that starts before this may lack readings.
+    zones: list[tuple[int, str]] | None = None  # What a template has given, each from a time on.
+    unbroken_from: int = FOREVER  # With empty rows: every window from this end to `closed` has one.
 
 
 class Alarm(_Stored):
@@ -83,6 +85,8 @@ class Alarm(_Stored):
     by_backlog: bool = False  # Only a former edge's backlog has shown that `when` holds.
     # Outside the rule's hours: the last reading, if it would matter, and when it is to be judged.
     deferred: tuple[InContext, int] | None = None
+    heard: int | None = None  # When `reading` came by the key's clock, if that is not its time.
+    waits: bool = False  # It fell due when `reading` was stale, so a next true one is awaited.
 
 
 class Change(_Stored):

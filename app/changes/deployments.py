@@ -15,6 +15,7 @@ from clients.kafka.reader import open_reader
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
+from models.config.staleness import with_written_limits
 from models.faults import ConfigError
 from models.history import DEPLOYMENT, KINDS, Deployment, Part, Parts, RulePart
 from models.identities import Identities
@@ -82,7 +83,9 @@ def config_then(project: Project, deployment: Deployment) -> Config:
         )
         for name, rule in then.rules.items()
     }
-    return project.config.model_copy(update={"rules": rules, "schedules": then.schedules})
+    limits = {renamed["feed"].get(name, name): it for name, it in deployment.stale_after.items()}
+    config = with_written_limits(project.config, limits)
+    return config.model_copy(update={"rules": rules, "schedules": then.schedules})
 
 
 async def _sinks_of_version_1(config: Config, today: dict[str, Part]) -> dict[str, Part]:

@@ -25,6 +25,7 @@ class Succession:
         self._is_first = running is None
         self.number = running.number + 1 if running else 1
         self.parts, self.removed = Parts(), Parts()
+        self.parts.upgraded = now if running and not running.number else self._running.upgraded
         self.matchers = {
             kind: Matcher(
                 kind,

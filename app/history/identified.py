@@ -39,5 +39,7 @@ async def read_aliases(project: Project, until: int | None = None) -> dict[str, 
 
 def _copy(project: Project) -> Project:
     feeds = project.feeds
-    rules = RuleSet(project.config, feeds.shapes, feeds.functions, feeds.enriched)
+    rules = RuleSet(
+        project.config, feeds.shapes, feeds.functions, feeds.enriched, project.rules.limits
+    )
     return replace(project, rules=rules)

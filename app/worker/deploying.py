@@ -11,6 +11,7 @@ from app.changes.edit import Edit
 from app.changes.plan import plan_edit
 from app.project import Project
 from clients.kafka.reader import open_reader
+from models.config.staleness import written_limits
 from models.faults import UserError
 from models.history import DEPLOYMENT, Deployment
 from models.identities import Identities
@@ -96,6 +97,7 @@ class Deployer:
             [offset if running else 0 for _, offset in sorted(ends.items())],
             next_.parts,
             next_.removed,
+            written_limits(edit.config),
         )
         if running and not running.number:
             await self._send(running)

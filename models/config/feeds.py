@@ -91,7 +91,7 @@ class Feed(Decoding, Renameable):
     hold: bool | Names = False
     """Give an absent field its key's last value: `true` for all fields, or a list of them."""
     stale_after: Period | Literal[False] | None = None
-    """The silence that ends `hold`. By default the feed's shortest plain `silent_for`, if any."""
+    """How long a reading stands, for rules and `hold`. By default its shortest `silent_for`."""
     enrich: dict[str, Enrichment] = Field(default_factory=dict)
     """Reference data to add, in order. Each name becomes a nested value, or None."""
     set: dict[str, Expr] = Field(default_factory=dict)
@@ -112,9 +112,3 @@ class Feed(Decoding, Renameable):
     """An Avro schema file for that topic. By default, one is derived from the fields."""
     framing: _Framing = Field(default_factory=Framing)
     """The header before each record of that topic."""
-
-    @model_validator(mode="after")
-    def _holds_what_goes_stale(self) -> Self:
-        if self.stale_after is not None and not self.hold:
-            raise ValueError("`stale_after` would do nothing; add `hold`, or remove it")
-        return self

@@ -17,10 +17,12 @@ from models.config.base import (
     Zone,
 )
 from models.config.patterns import AfterMatch, Step
-from models.times import DAY_MS
+from models.times import DAY_MS, HOUR_MS, check_zone
 
 MAX_OVERLAPPING_WINDOWS = 10_000
 MAX_WINDOW_READINGS = 500_000
+# The most that each lasts, but for a change of the clocks.
+CALENDAR_MS = {"hour": HOUR_MS, "day": DAY_MS, "week": 7 * DAY_MS, "month": 31 * DAY_MS}
 _DAY_MINUTES = 24 * 60
 _WEEK = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"\s*(\d\d?):([0-5]\d)\s*"
@@ -95,12 +97,56 @@ class Window(Section):
     """A row for each burst of readings, which a gap of this length ends."""
     last: int | None = Field(None, ge=1, le=MAX_WINDOW_READINGS)
     """A row for each reading, over the last so many."""
+    calendar: Literal["hour", "day", "week", "month"] | None = None
+    """Back-to-back windows by the clocks of `zone`. A week begins on Monday."""
+    zone: str | None = None
+    """With `calendar`: a time zone, or a template such as `"{shop.zone}"`. By default, UTC."""
+    starts: str | None = None
+    """With `calendar`: the time of day at which a window begins, such as `"06:00"`."""
+
+    @property
+    def length(self) -> int:
+        """The time that it usually covers. A session's is its gap, and `last` has 0."""
+        even = self.tumbling or self.hopping or self.sliding or self.session
+        return even or CALENDAR_MS.get(self.calendar or "", 0)
+
+    @property
+    def reach(self) -> int:
+        """At least its length, on a day when the clocks go back too."""
+        return self.length + (2 * HOUR_MS if self.calendar else 0)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its bounds do not depend on the readings."""
+        return bool(self.tumbling or self.hopping or self.calendar)
+
+    @property
+    def has_zone_template(self) -> bool:
+        return "{" in (self.zone or "")
+
+    @property
+    def starts_minutes(self) -> int:
+        match = re.fullmatch(_CLOCK, self.starts or "00:00")
+        if not match or int(match[1]) > 23:
+            raise ValueError(f"{self.starts!r} is not a time of day; write it like '06:00'")
+        return int(match[1]) * 60 + int(match[2])
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        return zone if zone is None or "{" in zone else check_zone(zone)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        kinds = (self.tumbling, self.hopping, self.sliding, self.session, self.last)
+        kinds = (self.tumbling, self.hopping, self.sliding, self.session, self.last, self.calendar)
         if sum(map(bool, kinds)) != 1:
-            raise ValueError("give exactly one of tumbling, hopping, sliding, session and last")
+            raise ValueError(
+                "give exactly one of tumbling, hopping, calendar, sliding, session and last"
+            )
+        if not self.calendar and (self.zone or self.starts):
+            raise ValueError("zone and starts need calendar; write {calendar: day, zone: ...}")
+        if self.starts_minutes >= 60 and self.calendar == "hour":
+            raise ValueError("an hour can only be moved by minutes; write starts like '00:15'")
         if bool(self.hopping) != bool(self.every):
             raise ValueError("hopping and every go together; write {hopping: 5m, every: 1m}")
         if self.hopping and self.every:
@@ -165,6 +211,8 @@ class Rule(Renameable):
     """Expressions whose values go with each alert."""
     cooldown: Duration = 0
     """The least time from one of a key's alerts firing to the next."""
+    stale_after: Period | Literal[False] | None = None
+    """How long a reading stands as evidence, or `false` for no limit. By default, its feed's."""
     forget_after: Period = 30 * DAY_MS
     """How long an idle key with no open alert is remembered."""
     topic: TopicName | None = None
@@ -174,6 +222,12 @@ class Rule(Renameable):
     def severities(self) -> list[str]:
         """Lowest first."""
         return [self.severity] if isinstance(self.severity, str) else list(self.severity)
+
+    @property
+    def waits(self) -> bool:
+        """Whether `when` can fire some time after the reading that made it true."""
+        resumes = self.schedules and not self.window
+        return bool(self.when and (self.for_ or self.cooldown or resumes))
 
     @property
     def schedules(self) -> list[str]:

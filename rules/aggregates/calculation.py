@@ -1,7 +1,8 @@
 """Checks a `compute` or `track` section: its aggregates, their arguments, and what joins them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -18,12 +19,43 @@ from models.expressions import (
 from models.expressions.runtime import text
 from models.faults import suggest
 from models.outputs import stable_id
-from models.readings import Reading
+from models.readings import NO_META, Reading
 from models.shapes import Shape, Type
-from rules.aggregates import exact
-from rules.aggregates.functions import AGGREGATES, Aggregate, Count, Percentile, Takes, Top
+from rules.aggregates import exact, functions, series
+from rules.aggregates.functions import Aggregate, Count, Grace, Percentile, Takes, Top
+from rules.aggregates.series import Coverage, Holding, Increase
+from rules.aggregates.trends import Forecast, Slope
 from rules.checker import Checker
+from rules.state import FOREVER
 
+AGGREGATES: dict[str, type[Aggregate]] = {
+    "count": Count,
+    "sum": functions.Sum,
+    "mean": functions.Mean,
+    "stddev": functions.Stddev,
+    "min": functions.Min,
+    "max": functions.Max,
+    "first": functions.First,
+    "last": functions.Last,
+    "rate": functions.Rate,
+    "distinct": functions.Distinct,
+    "percentile": Percentile,
+    "median": functions.Median,
+    "top": Top,
+    "slope": Slope,
+    "forecast": Forecast,
+    "increase": Increase,
+    "changes": series.Changes,
+    "duration": series.Duration,
+    "integral": series.Integral,
+    "time_mean": series.TimeMean,
+    "coverage": Coverage,
+}
+_ARGUMENTS: dict[type[Aggregate], tuple[int, ...]] = {
+    **dict.fromkeys((Count, Coverage), (0, 1)),
+    **dict.fromkeys((Top, Increase), (1, 2)),
+    **dict.fromkeys((Percentile, Forecast), (2,)),
+}
 _NUMBERS = ("int", "float", "bool", "any")
 # A stored reading may be from before its field changed type, so each argument is tested.
 _NUMBER = "(x if type(x := {}) in numbers and x - x == 0 else None)"
@@ -32,7 +64,7 @@ _OF_TYPE = {
     "str": "(x if type(x := {}) is str else None)",
     "time": "(x if type(x := {}) is _x_datetime else None)",
 }
-HELPERS = {
+_HELPERS = {
     "numbers": frozenset({int, float, bool}),
     "text": text,
     "plus": exact.plus,
@@ -40,12 +72,17 @@ HELPERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Term:
     """One aggregate call, such as `mean(temp)`, with the Python source of its arguments."""
 
     aggregate: Aggregate
     sources: list[str]  # Of its value, and for `top` its weight.
+
+    @property
+    def helper(self) -> str:
+        """What generated source calls the aggregate's `add`."""
+        return f"add_{stable_id(repr(self.aggregate))}"
 
 
 class Calculation:
@@ -54,7 +91,17 @@ class Calculation:
     Aggregates are kept in sorted order, so that reordering the names loses no state.
     """
 
-    def __init__(self, section: str, texts: Mapping[str, str], scope: Scope, checker: Checker):
+    def __init__(
+        self,
+        section: str,
+        texts: Mapping[str, str],
+        scope: Scope,
+        checker: Checker,
+        stale_after: Mapping[str, int],
+        grace: Grace,
+    ) -> None:
+        """`stale_after` is by input, and empty for no limit."""
+        self._stale_after = stale_after
         self._scope = scope
         self._checker = checker
         self.shape: Shape = {}
@@ -66,6 +113,12 @@ class Calculation:
                 lines.append(f"values[{name!r}] = {self._formula(name, formula, terms)}")
         order = sorted(terms)
         self.terms = [terms[call] for call in order]
+        holding = [term for term in self.terms if isinstance(term.aggregate, Holding)]
+        if all(isinstance(term.aggregate, series.Duration) for term in holding):
+            for term in holding:  # With any other, the rule is newer than the default.
+                term.aggregate = replace(term.aggregate, grace=grace)
+        # The objects that its generated source uses.
+        self.helpers = _HELPERS | {term.helper: term.aggregate.add for term in self.terms}
         # Only `min` and `max` keep values that a reading of another type could not be joined to.
         kept = [t.aggregate.takes == "ordered" and t.aggregate.type in _NUMBERS for t in self.terms]
         self.fingerprint = stable_id(sorted(texts.items()), kept)
@@ -85,7 +138,7 @@ class Calculation:
         )
 
     def define(self, name: str, parameters: str, lines: list[str]) -> Callable[..., Any]:
-        return define(name, parameters, lines, self._scope.functions, **HELPERS)
+        return define(name, parameters, lines, self._scope.functions, **self.helpers)
 
     def _formula(self, name: str, formula: str, terms: dict[str, Term]) -> str:
         outer, calls = split_aggregates(formula, AGGREGATES)
@@ -113,13 +166,15 @@ class Calculation:
 
     def _term(self, call: AggregateCall) -> Term:
         kind, texts = AGGREGATES[call.function], call.argument_texts
-        counts = {Count: (0, 1), Percentile: (2,), Top: (1, 2)}.get(kind, (1,))
-        if len(texts) not in counts:
+        if len(texts) not in _ARGUMENTS.get(kind, (1,)):
             problem = f"{call.function}() has the wrong number of arguments"
             raise ExpressionError(problem, f"write it like {kind.example}")
-        if not texts:
-            return Term(kind("bool"), ["True"])
-        type_, source = self._argument(texts[0], kind.takes, call.function)
+        given = self._argument(texts[0], kind.takes, call.function) if texts else None
+        type_, source = given or ("bool", "True")
+        if issubclass(kind, Holding):
+            return self._holding(kind, type_, source)
+        if kind in (Increase, Forecast) and texts[1:]:
+            return Term(kind(type_, _amount(texts[1], kind)), [source])
         if kind is Percentile:
             return Term(kind(type_, _rank(texts[1])), [source])
         if kind is Top:
@@ -128,6 +183,13 @@ class Calculation:
             )
             return Term(kind(type_), [source, weight])
         return Term(kind(type_), [source])
+
+    def _holding(self, kind: type[Holding], type_: Type, source: str) -> Term:
+        limits = dict(self._stale_after)
+        if len(set(limits.values())) > 1:
+            limit = f"{limits!r}.get(feed, {FOREVER})"
+            source = f"(None if (x := {source}) is None else (x, {limit}))"
+        return Term(kind(type_, stale_after=max(limits.values(), default=FOREVER)), [source])
 
     def _argument(self, text: str, takes: Takes, user: str) -> tuple[Type, str]:
         if split_aggregates(text, AGGREGATES.keys() - self._scope.names.keys())[1]:
@@ -144,10 +206,20 @@ class Calculation:
         )
 
 
+def holds_values(formula: str) -> bool:
+    """Whether it calls an aggregate that `stale_after` bears on."""
+    with suppress(ExpressionError):
+        calls = split_aggregates(formula, AGGREGATES)[1]
+        return any(issubclass(AGGREGATES[call.function], Holding) for call in calls)
+    return False
+
+
 def _guard(takes: Takes, type_: Type) -> str | None:
     """Source that gives the value or None. There is none for a type that does not suit."""
     if takes in ("anything", "condition"):
         return "{}"
+    if takes == "existence":
+        return "(None if {} is None else True)"
     if takes == "presence" and type_ == "bool":
         return "(True if {} else None)"
     if takes == "presence":
@@ -159,6 +231,21 @@ def _guard(takes: Takes, type_: Type) -> str | None:
     if type_ in _NUMBERS:
         return _OF_TYPE.get(type_, _NUMBER)
     return _OF_TYPE.get(type_) if takes == "ordered" else None
+
+
+def _amount(text: str, kind: type[Aggregate]) -> Fraction:
+    """A counter's wrap or a forecast's seconds, which may be written as `2**32` or `30 * 60`."""
+    value = None
+    with suppress(ExpressionError):
+        value = check(text, Scope({}, {})).function(Reading("", "", 0, {}, NO_META))
+    if type(value) in (int, float) and value and 0 < value <= 2**64:
+        return Fraction(value)
+    if value == 0 and kind is Forecast:
+        return Fraction(0)
+    wanted = "the number at which the counter wraps" if kind is Increase else "seconds ahead"
+    raise ExpressionError(
+        f"`{text}` is not a fixed positive number", f"give {wanted}, as in {kind.example}"
+    )
 
 
 def _rank(text: str) -> Fraction:

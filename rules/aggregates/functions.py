@@ -2,21 +2,25 @@
 
 A summary is one flat list, in which each aggregate has a few slots. `fold` is the source that adds
 a value `v` (never None) with weight `w` at time `t`, where {0} and {1} stand for those slots.
+One that calls `{add}` has a method of that name, which is given the summary and its first slot.
 `result` takes the slots of each pane that a window is made of.
 """
 
+import bisect
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from models.expressions.runtime import INT_RANGE
 from models.shapes import Type
-from rules.aggregates import exact
+from rules.aggregates import exact, tallies
+from rules.state import FOREVER, NEVER
 
 Parts = Sequence[Sequence[Any]]
-Takes = Literal["anything", "presence", "number", "ordered", "hashable", "condition"]
+Point = Sequence[Any]  # A time and a value.
+Takes = Literal["anything", "presence", "existence", "number", "ordered", "hashable", "condition"]
 
 
 class Span(NamedTuple):
@@ -24,7 +28,18 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    held: bool | None  # What a `duration`'s condition last was before the start.
+    held: Point | bool | None = None  # The aggregate's last value before the start.
+    is_empty: bool = False  # Whether it has no reading at all.
+
+
+@dataclass(slots=True)
+class Grace:
+    """The time up to which no reading is stale, since the release that then ran had no default.
+
+    It is known only once a rule is compiled, when the installation's history is read.
+    """
+
+    until: int = NEVER
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +47,9 @@ class Aggregate:
     """The base of the aggregate functions: how to fold a value in, and read the result."""
 
     argument: Type
-    rank: Fraction = Fraction(0)  # A percentile's.
+    constant: Fraction = Fraction(0)  # A second argument, such as a percentile's rank.
+    stale_after: int = FOREVER
+    grace: Grace = field(default_factory=Grace, repr=False, compare=False)
 
     example: ClassVar[str]
     takes: ClassVar[Takes] = "number"
@@ -42,6 +59,9 @@ class Aggregate:
     @property
     def type(self) -> Type:
         return self.argument
+
+    def add(self, summary: list[Any], at: int, time: int, value: Any) -> None:
+        raise NotImplementedError
 
     def result(self, parts: Parts, span: Span) -> Any:
         raise NotImplementedError
@@ -187,6 +207,14 @@ class Tallied(Aggregate):
         """Two entries for one value."""
         return new
 
+    def needs_tally(self, slots: Sequence[Any]) -> bool:
+        return True
+
+    def of_parts(self, parts: Parts, span: Span, chunks: tallies.Chunks | None) -> Any:
+        """None if it needs a tally that cannot be had."""
+        tally = tallies.whole(parts, self.combine, chunks)
+        return None if tally is None else self.of_tally(tally, span)
+
     def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
         raise NotImplementedError
 
@@ -214,15 +242,26 @@ class Percentile(Tallied):
         return old + new
 
     def of_tally(self, tally: dict[Any, Any], span: Span) -> Any:
-        remaining = self.place(sum(tally.values()))
-        for value in sorted(tally):
-            if (remaining := remaining - tally[value]) <= 0:
-                return value
-        return None
+        values = sorted(tally)
+        ranks = list(itertools.accumulate(map(tally.__getitem__, values)))
+        if not ranks:
+            return None
+        return self.of_ranked(ranks[-1], lambda n: values[bisect.bisect_right(ranks, n)])
 
-    def place(self, count: int) -> int:
-        """The nearest rank, from 1."""
-        return max(1, -(-self.rank.numerator * count // (self.rank.denominator * 100)))
+    def of_ranked(self, count: int, nth: Callable[[int], Any]) -> Any:
+        """`nth` gives the values in order, from 0."""
+        rank = -(-self.constant.numerator * count // (self.constant.denominator * 100))
+        return nth(max(rank, 1) - 1)
+
+
+class Median(Percentile):
+    """`median`: the middle value, or the mean of the middle two."""
+
+    example = "median(temp)"
+    type = "float"
+
+    def of_ranked(self, count: int, nth: Callable[[int], Any]) -> float | None:
+        return exact.mean(exact.units(nth((count - 1) // 2)) + exact.units(nth(count // 2)), 2)
 
 
 class Top(Tallied):
@@ -241,33 +280,3 @@ class Top(Tallied):
         most = max(tally.values(), default=None)
         tied = [value for value, weight in tally.items() if weight == most]
         return min(tied, key=str if self.argument == "any" else None, default=None)
-
-
-class Duration(Tallied):
-    """`duration`: the seconds for which a condition held.
-
-    It keeps every reading's time, since an older one may yet arrive between any two.
-    """
-
-    example = "duration(door == 'open')"
-    takes = "condition"
-    empty = (*Tallied.empty, "None", "None")
-    fold = "{0}[t] = v\nif {3} is None or t >= {3}: {3} = t; {4} = v"
-    type = "float"
-
-    def of_tally(self, tally: dict[Any, Any], span: Span) -> float | None:
-        if not tally:
-            return None
-        points = [(span.start, span.held), *sorted(tally.items()), (span.end, None)]
-        stretches = itertools.pairwise(points)
-        held_ms: int = sum(max(end - start, 0) for (start, held), (end, _) in stretches if held)
-        return held_ms / 1000
-
-
-AGGREGATES: dict[str, type[Aggregate]] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        *(Count, Sum, Mean, Stddev, Min, Max, First, Last, Rate),
-        *(Distinct, Percentile, Top, Duration),
-    )
-}

@@ -11,8 +11,10 @@ from typing import Any, Generic, TypeVar
 
 from rules.aggregates import exact, functions
 from rules.aggregates.calculation import Calculation
-from rules.aggregates.functions import Aggregate, Span
+from rules.aggregates.functions import Aggregate, Point, Span
+from rules.aggregates.series import Series
 from rules.aggregates.summaries import Held
+from rules.aggregates.trends import Slope
 
 Entry = tuple[Any, ...]  # See `Calculation.entry`.
 A = TypeVar("A", bound=Aggregate)
@@ -24,7 +26,7 @@ class Running(Generic[A]):
     It is given only the entries whose value, at index `at`, is not None.
     """
 
-    def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
+    def __init__(self, aggregate: A, at: int, held: Point | None) -> None:
         self.aggregate = aggregate
         self.at = at
         self.held = held
@@ -37,6 +39,10 @@ class Running(Generic[A]):
 
     def result(self, start: int, end: int) -> Any:
         raise NotImplementedError
+
+    def has_values(self) -> bool:
+        """Known only of those that keep them."""
+        return False
 
 
 class RunningCount(Running[functions.Count]):
@@ -90,7 +96,7 @@ class RunningStddev(RunningSum):
 class Queued(Running[A]):
     """A running aggregate that keeps its entries, oldest first."""
 
-    def __init__(self, aggregate: A, at: int, held: bool | None) -> None:
+    def __init__(self, aggregate: A, at: int, held: Point | None) -> None:
         super().__init__(aggregate, at, held)
         self.entries: deque[Entry] = deque()
 
@@ -99,6 +105,9 @@ class Queued(Running[A]):
 
     def remove(self, entry: Entry) -> None:
         self.entries.popleft()
+
+    def has_values(self) -> bool:
+        return bool(self.entries)
 
 
 class RunningFirst(Queued[Aggregate]):
@@ -138,34 +147,51 @@ class RunningRate(Queued[functions.Rate]):
         return self.aggregate.between((first[0], first[self.at]), (last[0], last[self.at]))
 
 
-class RunningDuration(Queued[functions.Duration]):
-    """A running `duration`, in which each entry's condition holds until the next entry."""
+class RunningSeries(Queued[Series]):
+    """A running `increase`, `integral` or the like: the totals of the steps between its entries."""
 
-    inner_ms = 0  # From the first entry to the last.
+    amount = covered = 0
 
     def add(self, entry: Entry) -> None:
-        if self.entries and self.entries[-1][self.at]:
-            self.inner_ms += entry[0] - self.entries[-1][0]
-        self.entries.append(entry)
+        point = entry[0], entry[self.at]
+        if self.entries:
+            amount, covered = self.aggregate.step(self.entries[-1], point)
+            self.amount, self.covered = self.amount + amount, self.covered + covered
+        self.entries.append(point)
 
     def remove(self, entry: Entry) -> None:
-        self.held = self.entries.popleft()[self.at]
-        if self.entries and self.held:
-            self.inner_ms -= self.entries[0][0] - entry[0]
+        self.held = self.entries.popleft()
+        if self.entries:
+            amount, covered = self.aggregate.step(self.held, self.entries[0])
+            self.amount, self.covered = self.amount - amount, self.covered - covered
+
+    def result(self, start: int, end: int) -> Any:
+        points = self.entries
+        runs = [(points[0], points[-1], self.amount, self.covered)] if points else []
+        return self.aggregate.of_runs(runs, Span(start, end, self.held))
+
+
+class RunningSlope(Running[Slope]):
+    """A running `slope` or `forecast`. The sums are exact, so removal leaves no error."""
+
+    def __init__(self, aggregate: Slope, at: int, held: Point | None) -> None:
+        super().__init__(aggregate, at, held)
+        self.sums = [0] * len(aggregate.empty)
+
+    def add(self, entry: Entry) -> None:
+        self.aggregate.add(self.sums, 0, entry[0], entry[self.at])
+
+    def remove(self, entry: Entry) -> None:
+        self.aggregate.add(self.sums, 0, entry[0], entry[self.at], -1)
 
     def result(self, start: int, end: int) -> float | None:
-        if not self.entries:
-            return None
-        first, last = self.entries[0], self.entries[-1]
-        before: int = first[0] - start if self.held else 0
-        after: int = end - last[0] if last[self.at] else 0
-        return (before + self.inner_ms + after) / 1000
+        return self.aggregate.of_sums(self.sums, end)
 
 
 class RunningPercentile(Running[functions.Percentile]):
-    """A running `percentile`, over a sorted list of the values."""
+    """A running `percentile` or `median`, over a sorted list of the values."""
 
-    def __init__(self, aggregate: functions.Percentile, at: int, held: bool | None) -> None:
+    def __init__(self, aggregate: functions.Percentile, at: int, held: Point | None) -> None:
         super().__init__(aggregate, at, held)
         self.values: list[float] = []
 
@@ -176,13 +202,14 @@ class RunningPercentile(Running[functions.Percentile]):
         del self.values[bisect.bisect_left(self.values, entry[self.at])]
 
     def result(self, start: int, end: int) -> Any:
-        return self.values[self.aggregate.place(len(self.values)) - 1] if self.values else None
+        values = self.values
+        return self.aggregate.of_ranked(len(values), values.__getitem__) if values else None
 
 
 class RunningDistinct(Running[functions.Tallied]):
     """A running `distinct`, from a count of each value."""
 
-    def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
+    def __init__(self, aggregate: functions.Tallied, at: int, held: Point | None) -> None:
         super().__init__(aggregate, at, held)
         self.counts: dict[Any, int] = {}
 
@@ -201,7 +228,7 @@ class RunningDistinct(Running[functions.Tallied]):
 class RunningTop(RunningDistinct):
     """A running `top`. A result takes time in proportion to the distinct values."""
 
-    def __init__(self, aggregate: functions.Tallied, at: int, held: bool | None) -> None:
+    def __init__(self, aggregate: functions.Tallied, at: int, held: Point | None) -> None:
         super().__init__(aggregate, at, held)
         self.weights: dict[Any, int] = {}
 
@@ -220,20 +247,20 @@ class RunningTop(RunningDistinct):
                 del self.weights[value]
 
     def result(self, start: int, end: int) -> Any:
-        return self.aggregate.of_tally(self.weights, Span(start, end, None))
+        return self.aggregate.of_tally(self.weights, Span(start, end))
 
 
 _KINDS: dict[type[Aggregate], type[Running[Any]]] = {
     functions.Count: RunningCount,
     functions.Sum: RunningSum,
-    functions.Mean: RunningSum,
     functions.Stddev: RunningStddev,
     functions.Min: Extreme,
     functions.Max: Extreme,
     functions.First: RunningFirst,
     functions.Last: RunningLast,
     functions.Rate: RunningRate,
-    functions.Duration: RunningDuration,
+    Series: RunningSeries,
+    Slope: RunningSlope,
     functions.Percentile: RunningPercentile,
     functions.Distinct: RunningDistinct,
     functions.Top: RunningTop,
@@ -244,8 +271,7 @@ def running_aggregates(calculation: Calculation, held: Held | None) -> list[Runn
     """One for each term, with no entries yet."""
     found, at = [], 1
     for number, term in enumerate(calculation.terms):
-        found.append(
-            _KINDS[type(term.aggregate)](term.aggregate, at, held[number] if held else None)
-        )
+        kind = next(_KINDS[each] for each in type(term.aggregate).__mro__ if each in _KINDS)
+        found.append(kind(term.aggregate, at, held[number] if held else None))
         at += len(term.sources)
     return found

@@ -7,11 +7,12 @@ from typing import Any
 from models.readings import Reading
 from rules.aggregates import tallies
 from rules.aggregates.calculation import Calculation
-from rules.aggregates.functions import Duration, Span, Tallied
-from rules.aggregates.tallies import Chunks, Combine
+from rules.aggregates.functions import Point, Span, Tallied
+from rules.aggregates.series import Coverage, Holding, Series
+from rules.aggregates.tallies import Chunks
 
 Summary = list[Any]
-Held = list[bool | None]  # By aggregate: what the condition of each `duration` last was.
+Held = list[Point | None]  # By aggregate: the last value of each that rests on earlier ones.
 
 
 class Summaries:
@@ -25,10 +26,17 @@ class Summaries:
         aggregates = [term.aggregate for term in calculation.terms]
         bounds = itertools.accumulate((len(each.empty) for each in aggregates), initial=0)
         self._slots = list(zip(aggregates, itertools.pairwise(bounds), strict=True))
-        self._tallies: list[tuple[int, Combine]] = [
-            (at, each.combine) for each, (at, _) in self._slots if isinstance(each, Tallied)
+        self._tallies: list[tuple[int, Tallied]] = [
+            (at, each) for each, (at, _) in self._slots if isinstance(each, Tallied)
         ]
-        self.has_durations = any(isinstance(each, Duration) for each in aggregates)
+        self._series = {n: each for n, each in enumerate(aggregates) if isinstance(each, Series)}
+        self.carries = bool(self._series)  # Whether a result rests on values before its window.
+        self.has_steps = any(not isinstance(each, Holding) for each in self._series.values())
+        self.has_coverage = any(isinstance(each, Coverage) for each in aggregates)
+        # The longest for which a value holds on into later time. 0 if none does.
+        self.holds_for = max(
+            (each.stale_after for each in aggregates if isinstance(each, Holding)), default=0
+        )
         empty = ", ".join(slot for each in aggregates for slot in each.empty)
         self.new: Callable[[], Summary] = calculation.define("new", "", [f"return [{empty}]"])
         sources = [source for term in calculation.terms for source in term.sources]
@@ -55,29 +63,51 @@ class Summaries:
             return dict.fromkeys(self.calculation.shape)
         results = []
         for number, (aggregate, (first, last)) in enumerate(self._slots):
-            span = Span(start, end, held[number] if held else None)
+            span = Span(start, end, held[number] if held else None, not parts)
             slots = [part[first:last] for part in folded]
             if isinstance(aggregate, Tallied):
-                tally = tallies.whole(slots, aggregate.combine, chunks)
-                results.append(None if tally is None else aggregate.of_tally(tally, span))
+                results.append(aggregate.of_parts(slots, span, chunks))
             else:
                 results.append(aggregate.result(slots, span))
         return self.calculation.values(results, key)
 
-    def held_after(self, summary: Summary, held: Held | None, chunks: Chunks | None) -> Held:
+    def held_after(
+        self, parts: Sequence[Summary], held: Held | None, chunks: Chunks | None
+    ) -> Held:
+        """The last values of these parts, which are in order, or else those held before them."""
         after = list(held or [None] * len(self._slots))
-        if not (folded := self._folded([summary], chunks)):
-            return after
-        for number, (aggregate, (_, last)) in enumerate(self._slots):
-            if isinstance(aggregate, Duration) and folded[0][last - 1] is not None:
-                after[number] = folded[0][last - 1]
+        for summary in (self._folded(parts, chunks) or ()) if self.carries else ():
+            for number, aggregate in self._series.items():
+                first, last = self._slots[number][1]
+                after[number] = aggregate.last_point(summary[first:last]) or after[number]
         return after
 
+    def across_gap(self, held: Held) -> Held:
+        """What a session has of the one before: a counter goes on, but no value holds on."""
+        return [
+            None if isinstance(self._series.get(n), Holding) else it for n, it in enumerate(held)
+        ]
+
+    def lack_earlier(self, held: Held | None, inside: Sequence[Any], known_ms: int) -> bool:
+        """Whether one that has values `inside` could need an earlier one than it has been given.
+
+        All the readings are known of `known_ms` before the window.
+        """
+        return any(
+            inside[number] and not (held and held[number] is not None)
+            for number, aggregate in self._series.items()
+            if known_ms < aggregate.stale_after
+        )
+
     def spill(self, summary: Summary, chunks: Chunks) -> bool:
-        """False if a tally is past its cap."""
-        full = [each for each in self._tallies if len(summary[each[0]]) >= tallies.CHUNK_ENTRIES]
-        kept = [tallies.spill(summary, at, combine, chunks) for at, combine in full]
-        return all(kept)
+        """False if a tally that a result needs is past its cap."""
+        lost = [
+            aggregate.needs_tally(summary[at:])
+            for at, aggregate in self._tallies
+            if len(summary[at]) >= tallies.CHUNK_ENTRIES
+            if not tallies.spill(summary, at, aggregate.combine, chunks)
+        ]
+        return not any(lost)
 
     def has_chunks(self, summary: Summary) -> bool:
         return bool(self._tallies) and any(summary[at + 1] for at, _ in self._tallies)
@@ -94,7 +124,8 @@ class Summaries:
         remaining, lines = iter(sources), []
         for term, (aggregate, slots) in zip(self.calculation.terms, self._slots, strict=True):
             lines += [f"{name} = {next(remaining)}" for name in "vw"[: len(term.sources)]]
-            fold = aggregate.fold.format(*(f"summary[{at}]" for at in range(*slots)))
+            places = (f"summary[{at}]" for at in range(*slots))
+            fold = aggregate.fold.format(*places, add=term.helper, at=slots[0])
             lines += ["if v is not None:", *(f"    {line}" for line in fold.splitlines())]
         return lines
 
@@ -114,7 +145,7 @@ class RowSummaries(Summaries):
         folding = self._folding([f"r[{n + 1}]" for n in range(count)])
         self._add_entry = self._adder(["t = r[0]", *folding])
         self._new_folded = self.new
-        self._tallies = [(0, Tallied.combine)]
+        self._tallies = [(0, Tallied("any"))]
         self.new = lambda: [{}, [], 0]
         self.add = self._add_row
 

@@ -47,7 +47,7 @@ class Handover:
     def was_never_sent(self, row: WindowRow) -> bool:
         """Of a row that history gives: whether it covers time that the old rule had yet to tell."""
         old, window = self._old.get((False, row.key)), self.plan.rule.window
-        if not (old and window and (window.tumbling or window.hopping or window.session)):
+        if not (old and window and (window.is_fixed or window.session)):
             return False
         if not (windows := old.windows) or not windows.panes or windows.next_end == FOREVER:
             return False

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
+from models.times import DAY_MS
 from rules.plan import RulePlan
+from rules.previews import open_rows
 from rules.ruleset import RuleSet
 from rules.runners.base import REVISABLE_MS
 from rules.state import FOREVER, KeyState
@@ -16,16 +18,24 @@ def span_of(rules: RuleSet, name: str) -> int:
     """How long before a row's end, or before an alert, with the rules that feed it."""
     plan = rules.plans[name]
     rule, window = plan.rule, plan.rule.window
-    size = window and (window.tumbling or window.hopping or window.sliding or window.session)
-    own = (size or 0) + rule.wait + rule.cooldown + rule.for_
+    size = window.reach if window else 0
+    own = size + lead_in(plan) + rule.wait + rule.cooldown + rule.for_
     if name in rules.shared:  # `latest` needs the last window that has ended, too.
-        own += size or 0
+        own += size
     own += (rule.within or 0) + (rule.silent_for or 0)
     if rule.unusual:
         own += REACH_MS
     if window and plan.merged:
         own += REVISABLE_MS
     return own + max((span_of(rules, each) for each in plan.upstream), default=0)
+
+
+def lead_in(plan: RulePlan) -> int:
+    """How long before a window to look, at first, for the last value that its row rests on."""
+    if not (window := plan.rule.window) or not plan.summaries.carries:
+        return 0
+    limit = max(plan.stale_after.values())
+    return limit if limit < FOREVER else min(window.length, DAY_MS)
 
 
 def unfinished_since(state: KeyState) -> int:
@@ -57,6 +67,13 @@ def are_unfilled(plan: RulePlan, states: Collection[KeyState]) -> bool:
     """Whether more keys lack readings for a `last` window than could be new ones."""
     counts_readings = plan.rule.window and plan.rule.window.last
     return bool(counts_readings) and sum(map(_has_row, states)) < _FILLED_SHARE * len(states)
+
+
+def lack_lead_in(plan: RulePlan, states: Collection[KeyState], whole_from: int) -> bool:
+    """Whether an open window, which history fills, lacks the last value before it."""
+    rows = (row for state in states for row in open_rows(plan, state))
+    carries = plan.rule.window and plan.summaries.carries
+    return bool(carries) and any(row.partial and row.start >= whole_from for row in rows)
 
 
 def _has_row(state: KeyState) -> bool:

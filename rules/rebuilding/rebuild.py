@@ -11,7 +11,7 @@ from rules.arrivals import Arrivals
 from rules.engine import Engine
 from rules.outbox import Forward, Output
 from rules.rebuilding.handover import Handover
-from rules.rebuilding.reach import are_unfilled, span_of, unfinished_since
+from rules.rebuilding.reach import are_unfilled, lack_lead_in, span_of, unfinished_since
 from rules.ruleset import RuleSet
 from rules.saved import Saved
 from rules.state import FOREVER, NEVER
@@ -85,7 +85,8 @@ class Rebuild:
             begun = min(map(unfinished_since, runners[0].states.values()), default=FOREVER)
             if (start := begun - span_of(self._rules, name)) < self._history_from:
                 needed = min(needed, start)
-            is_short = are_unfilled(handover.plan, runners[0].states.values())
+            plan, states = handover.plan, runners[0].states.values()
+            is_short = are_unfilled(plan, states) or lack_lead_in(plan, states, self._history_from)
             if is_short or handover.lacks_history(runners):
                 needed = min(needed, self._history_from)
         return needed

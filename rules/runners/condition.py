@@ -8,7 +8,9 @@
 A deadline passes only when the clock is beyond it, so every reading at it is seen first.
 
 Where the rule's hours pause, what is pending is cancelled. The key's last reading is then deferred,
-and is judged when they resume.
+and is judged when they resume, unless it is stale by then.
+
+An alert that falls due when its last true reading is stale *waits*, and the next true one fires it.
 """
 
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from models.times import format_duration
 from rules.aggregates.summaries import Summaries, Summary
 from rules.alerts import Alerts, alarm_of
 from rules.blindness import Blindness
+from rules.lines import Lines
 from rules.plan import RulePlan
 from rules.runners.chunks import ChunkStore
 from rules.state import FOREVER, Alarm, InContext, KeyState, in_context
@@ -40,6 +43,7 @@ class Condition:
         chunks: ChunkStore,
         keep: Callable[[Reading], InContext],
         blindness: Blindness,
+        lines: Lines,
     ) -> None:
         assert plan.when
         self.blindness = blindness
@@ -49,11 +53,13 @@ class Condition:
         self._alerts = alerts
         self._chunks = chunks
         self._keep = keep
+        self._lines = lines
         self._hours = plan.hours
         self._defers = plan.kind == "when"  # A window's rows hold only readings from the hours.
         self._rises = len(plan.rule.severities) > 1
 
-    def judge(self, state: KeyState, reading: Reading) -> None:
+    def judge(self, state: KeyState, reading: Reading, heard: int | None = None) -> None:
+        """`heard` is given for a reading that was deferred, and is the time that it had."""
         holds, alarm = self.when(reading), state.alarm
         if self._hours and self._defers:
             if not self._hours.active(reading.time):
@@ -87,7 +93,12 @@ class Condition:
         if holds and alarm.open is None:
             alarm.since = min(alarm.since, reading.time)
             alarm.reading = self._keep(reading)
-            if not self._plan.rule.for_ and self._fires_at(state, alarm) == alarm.since:
+            heard = self._heard(state, reading) if heard is None else heard
+            alarm.heard = None if heard == reading.time else heard
+            waited, alarm.waits = alarm.waits, False
+            if waited and heard > (due := self._fires_at(state, alarm)):
+                self._fire(state, alarm, max(due, reading.time))
+            elif not self._plan.rule.for_ and self._fires_at(state, alarm) == alarm.since:
                 self._fire(state, alarm, alarm.since)
         elif self._rises and alarm.open:
             self._rise(state, alarm, reading)
@@ -113,12 +124,19 @@ class Condition:
         """Take up a pending `for` again, if the reading that cancelled it was revised."""
         alarm = alarm_of(state)
         if not alarm.open and since >= alarm.ended and self.when(reading) is not False:
-            alarm.since, alarm.reading = since, self._keep(reading)
+            alarm.since, alarm.reading, alarm.waits = since, self._keep(reading), False
 
     def describe(self, state: KeyState) -> dict[str, Any]:
         alarm, since = state.alarm, self.pending_since(state)
         fires_at = self._fires_at(state, alarm) if alarm and since is not None else None
-        return {"since": alarm.since if alarm else None, "fires_at": fires_at}
+        stale_at = None
+        if (
+            alarm
+            and fires_at is not None
+            and (until := self._stands_until(state, alarm)) < fires_at
+        ):
+            stale_at = until
+        return {"since": alarm.since if alarm else None, "fires_at": fires_at, "stale_at": stale_at}
 
     def deadline(self, state: KeyState) -> int:
         alarm = state.alarm
@@ -127,7 +145,7 @@ class Condition:
         if alarm is None or alarm.since is None or alarm.open:
             return FOREVER
         pause = self._hours.until(alarm.since) if self._hours else FOREVER
-        return min(self._fires_at(state, alarm) + 1, pause)
+        return pause if alarm.waits else min(self._fires_at(state, alarm) + 1, pause)
 
     def advance(self, state: KeyState, clock: int) -> None:
         while (alarm := state.alarm) and (deadline := self.deadline(state)) <= min(
@@ -135,20 +153,43 @@ class Condition:
         ):
             if alarm.deferred:
                 (reading, time), alarm.deferred = alarm.deferred, None
-                self.judge(state, replace(reading, time=time))
-            elif deadline > self._fires_at(state, alarm):
-                self._fire(state, alarm, deadline - 1)
+                self.judge(state, replace(reading, time=time), reading.time)
+            elif not alarm.waits and deadline > self._fires_at(state, alarm):
+                if self._stands_until(state, alarm) < deadline - 1:
+                    alarm.waits = True
+                else:
+                    self._fire(state, alarm, deadline - 1)
             else:
                 last = alarm.reading
+                if last and alarm.heard is not None:
+                    last = replace(last, time=alarm.heard)
                 self._reset(state, alarm)
                 self._defer(state, last if self._defers else None, deadline)
 
     def _defer(self, state: KeyState, reading: Reading | None, time: int) -> None:
         assert self._hours
-        if reading:
-            alarm_of(state).deferred = self._keep(reading), self._hours.next_active(time)
+        resumed = self._hours.next_active(time)
+        if reading and resumed <= reading.time + self._stale_after(reading):
+            alarm_of(state).deferred = self._keep(reading), resumed
         elif state.alarm:
             state.alarm.deferred = None
+
+    def _heard(self, state: KeyState, reading: Reading) -> int:
+        """A device whose clock is stuck is as alive as any, so its key's clock counts."""
+        is_newest = reading.time == state.time and self._defers and not self._plan.rule.wait
+        return self._lines.clock(state) if is_newest else reading.time
+
+    def _stale_after(self, reading: Reading) -> int:
+        limits = self._plan.stale_after
+        return limits.get(reading.feed, FOREVER) if self._defers else max(limits.values())
+
+    def _stands_until(self, state: KeyState, alarm: Alarm) -> int:
+        """The last time at which a pending alert's evidence is not stale."""
+        assert alarm.reading
+        heard = alarm.reading.time if alarm.heard is None else alarm.heard
+        if not self._defers:  # A row stands for as long as its key goes on reporting.
+            heard = max(heard, state.watermark if state.adrift is None else state.time)
+        return max(heard + self._stale_after(alarm.reading), self._plan.grace.until)
 
     def _rise(self, state: KeyState, alarm: Alarm, reading: Reading) -> None:
         assert alarm.open
@@ -170,7 +211,7 @@ class Condition:
         lasting = f" for {format_duration(rule.for_)}" if rule.for_ else ""
         default = f"{state.key}: {rule.when}{lasting}{listed(values)}"
         self._alerts.fire(state, time, alarm.since, reading, values, default)
-        alarm.reading = None
+        alarm.reading = alarm.heard = None
 
     def _resolve(self, state: KeyState, alarm: Alarm, reading: Reading) -> None:
         reading = in_context(reading, self._tracked(state, alarm, reading.time))
@@ -181,7 +222,8 @@ class Condition:
 
     def _reset(self, state: KeyState, alarm: Alarm) -> None:
         self._chunks.store.discard(state.key)
-        alarm.since = alarm.reading = alarm.tracked = None
+        alarm.since = alarm.reading = alarm.tracked = alarm.heard = None
+        alarm.waits = False
 
     def _track(self, state: KeyState, alarm: Alarm, reading: Reading, track: Summaries) -> None:
         if (summary := self._summary(alarm, track)) is None:

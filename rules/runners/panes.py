@@ -5,7 +5,6 @@ import itertools
 
 from models.expressions import Names
 from models.readings import Reading
-from rules.aggregates.calculation import HELPERS
 from rules.aggregates.summaries import Summary
 from rules.pieces import stored_as
 from rules.plan import RulePlan
@@ -37,7 +36,7 @@ class PaneRunner(WindowRunner):
         """What it is stored under."""
         raise NotImplementedError
 
-    def last_end(self, pane: Pane) -> int:
+    def last_end(self, windows: Windows, pane: Pane) -> int:
         """Of the last window that needs it."""
         raise NotImplementedError
 
@@ -75,7 +74,7 @@ class PaneRunner(WindowRunner):
 
     def folding(self, pane: str, names: Names) -> list[str]:
         """As `add`, in source, for a pane that is in the short state or marked as changed."""
-        names |= HELPERS
+        names |= self.summaries.calculation.helpers
         spill = f"{names.of(self._spill)}(state, summary)"
         folding = self.summaries.folding
         return [f"summary = {pane}.summary", *folding, f"if {self.summaries.is_full}: {spill}"]
@@ -88,9 +87,9 @@ class PaneRunner(WindowRunner):
         self.fronts.close(state.key)
         self.chunks.spill(state, self.summaries, summary)
 
-    def _is_worth_keeping(self, state: KeyState, pane: Pane) -> bool:
+    def _is_worth_keeping(self, state: KeyState, windows: Windows, pane: Pane) -> bool:
         """In case a second edge turns up with an older reading, and makes the key a merged one."""
-        recent = self.last_end(pane) > max(state.watermark, state.time) - REVISABLE_MS
+        recent = self.last_end(windows, pane) > max(state.watermark, state.time) - REVISABLE_MS
         return recent and not self.summaries.has_chunks(pane.summary)
 
     def _drop_final(self, state: KeyState, windows: Windows) -> None:
@@ -100,15 +99,15 @@ class PaneRunner(WindowRunner):
             final = max(final, state.time - REVISABLE_MS)
         final = min(final + 1, windows.next_end, *windows.owed or ()) - 1
         panes = self.panes(state, windows)
-        over = list(itertools.takewhile(lambda pane: self.last_end(pane) <= final, panes))
+        over = list(itertools.takewhile(lambda it: self.last_end(windows, it) <= final, panes))
         for _ in range(SPARE_PANES):
-            if over and self._is_worth_keeping(state, over[-1]):
+            if over and self._is_worth_keeping(state, windows, over[-1]):
                 over.pop()
         for pane in over:
-            windows.floor = max(windows.floor, self.last_end(pane))
-            if self.summaries.has_durations:
+            windows.floor = max(windows.floor, self.last_end(windows, pane))
+            if self.summaries.carries:
                 chunks = self.chunks.of(state)
-                windows.held = self.summaries.held_after(pane.summary, windows.held, chunks)
+                windows.held = self.summaries.held_after([pane.summary], windows.held, chunks)
             self.chunks.discard(state, self.summaries, pane.summary)
             if pane is windows.panes[0]:
                 del windows.panes[0]

@@ -18,6 +18,7 @@ class SessionRunner(PaneRunner):
         super().__init__(plan, rule_state, shared)
         assert plan.rule.window and plan.rule.window.session
         self._gap = plan.rule.window.session
+        self._steps_across = self.summaries.has_steps  # So a reading bears on later sessions.
 
     def quick(self, state: KeyState, reading: Reading) -> None:
         assert state.windows
@@ -53,13 +54,18 @@ class SessionRunner(PaneRunner):
         session.start, session.end = min(session.start, time), max(session.end, time + self._gap)
         session.unsent = True
         self.add(state, session, reading)
+        for later in panes if self._steps_across else ():
+            if later.start > session.start:
+                later.unsent = True
+                self.changed(state, later)
         windows.next_end = self._next_end(state, windows)
         return True
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
-        for session in self.panes(state, windows):
+        for session in (sessions := self.panes(state, windows)):
             if session.unsent and session.end <= clock:
-                row = session_row(self.plan, state, session, self.chunks.of(state), session.end)
+                chunks = self.chunks.of(state)
+                row = session_row(self.plan, state, sessions, session, chunks, session.end)
                 session.sent, session.unsent = session.sent + 1, False
                 self.changed(state, session)
                 self.send(state, row)
@@ -75,7 +81,7 @@ class SessionRunner(PaneRunner):
     def number(self, pane: Pane) -> int:
         return pane.origin // self._gap
 
-    def last_end(self, pane: Pane) -> int:
+    def last_end(self, windows: Windows, pane: Pane) -> int:
         return pane.end
 
     def _next_end(self, state: KeyState, windows: Windows) -> int:

@@ -26,7 +26,9 @@ class WhenRunner(Runner):
         super().__init__(plan, rule_state, shared)
         chunks = ChunkStore(rule_state, "tracked", self.alerts)
         self._blindness = self.watch(plan.when, plan.clear)
-        self._condition = Condition(plan, self.alerts, chunks, self.memory.keep, self._blindness)
+        self._condition = Condition(
+            plan, self.alerts, chunks, self.memory.keep, self._blindness, self.lines
+        )
 
     def inline(self, names: Names) -> Inline:
         return Inline(self._condition.matters(names))

@@ -13,7 +13,6 @@ from models.expressions import Names, indented
 from models.expressions.variables import CONTEXT, variable
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
-from rules.aggregates.calculation import HELPERS
 from rules.aggregates.queue import Queue
 from rules.aggregates.running import Entry
 from rules.plan import RulePlan
@@ -56,7 +55,7 @@ class SlidingRunner(WindowRunner):
     def inline(self, names: Names) -> Inline:
         if self.plan.takes_rows:
             return Inline()
-        names |= HELPERS
+        names |= self._calculation.helpers
         lines = [f"values = {names.of(self._slide)}(state, {self._calculation.entry_source})"]
         send = f"{names.of(self._send_quickly)}(state, values, {WHOLE_READING})"
         if self.plan.name in self.outbox.feeding_rules or self.plan.reads_beyond_its_row:
@@ -96,7 +95,7 @@ class SlidingRunner(WindowRunner):
                 problem = f"covers only the last {MAX_WINDOW_READINGS:,} readings of its window"
                 self.fronts.close(state.key)
                 self.alerts.trouble(state, TOO_MANY_READINGS, problem)
-        if self.summaries.has_durations:
+        if self.summaries.carries:
             windows.held = [running.held for running in queue.running]
         if self._count:
             if len(entries) < self._count:
@@ -116,18 +115,26 @@ class SlidingRunner(WindowRunner):
         queue.start(self._calculation, windows.held)
 
     def _row(self, state: KeyState, values: Values) -> WindowRow:
-        entries = self._queues.by_key[state.key].entries
-        end = entries[-1][0]
-        start = end - self._size if self._size else entries[0][0]
+        queue, windows = self._queues.by_key[state.key], windows_of(state)
+        end = queue.entries[-1][0]
+        start = end - self._size if self._size else queue.entries[0][0]
+        # A full `last` window lacks none of its own readings.
+        first = start + 1 if self._size else max(start, windows.whole_from)
         return WindowRow(
-            id=stable_id(self.plan.id, state.key, end, windows_of(state).repeats),
+            id=stable_id(self.plan.id, state.key, end, windows.repeats),
             rule=self.plan.name,
             key=state.key,
             start=start,
             end=end,
             revision=0,
             values=values,
-            partial=bool(self._size) and is_partial(state, start + 1),
+            partial=is_partial(
+                self.plan,
+                state,
+                first,
+                windows.held,
+                lambda: [it.has_values() for it in queue.running],
+            ),
         )
 
     def _make_row(self, state: KeyState, values: Values) -> WindowRow:

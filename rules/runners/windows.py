@@ -1,4 +1,4 @@
-"""What the five kinds of window share: sending a row, and judging it with `when`."""
+"""What all kinds of window share: sending a row, and judging it with `when`."""
 
 from typing import Any
 
@@ -31,10 +31,16 @@ class WindowRunner(Runner):
         self._condition = None
         if plan.when:
             watch = self.watch(plan.when, plan.clear)
-            self._condition = Condition(plan, self.alerts, self._tracked, self.memory.keep, watch)
+            self._condition = Condition(
+                plan, self.alerts, self._tracked, self.memory.keep, watch, self.lines
+            )
 
     def close(self, state: KeyState, windows: Windows, clock: int) -> None:
         """Send the rows of the windows that have ended by then."""
+
+    def close_all(self, state: KeyState, windows: Windows, until: int) -> None:
+        """No more readings will come, and the key's clock stops at `until`."""
+        self.close(state, windows, FOREVER - 1)
 
     def begin(self, state: KeyState, reading: Reading) -> None:
         if self.whole_from > NEVER:
@@ -52,7 +58,7 @@ class WindowRunner(Runner):
 
     def finish_key(self, state: KeyState, until: int) -> None:
         windows = windows_of(state)
-        self.close(state, windows, FOREVER - 1)
+        self.close_all(state, windows, until)
         if self._condition and windows.judged:
             self._condition.advance(state, max(until, windows.judged.row.end) + 1)
 
@@ -67,12 +73,15 @@ class WindowRunner(Runner):
         pending = self._condition.describe(state) if self._condition else {}
         return super().describe(state) | pending | {"rows": open_rows(self.plan, state)}
 
-    def send(self, state: KeyState, row: WindowRow) -> None:
+    def send(self, state: KeyState, row: WindowRow, *, is_empty: bool = False) -> None:
         if self._condition:
             self._condition.advance(state, row.end)
         self.outbox.send(row, state.line)
-        if self._condition:
-            self._judge(state, windows_of(state), row, self._condition)
+        if not (condition := self._condition):
+            return
+        # That a silent key has no values does not make the rule blind to it.
+        if not (is_empty and condition.when(self._as_reading(state, row, None)) is None):
+            self._judge(state, windows_of(state), row, condition)
 
     def _judge(self, state: KeyState, windows: Windows, row: WindowRow, when: Condition) -> None:
         """A revision is judged in place of its forerunner, as far as what was sent allows."""

@@ -18,6 +18,7 @@ def any_rule(rng):
     rule = pick(
         [
             {"when": f"temp > {limit}", "for": pick(["0s", "40s", "3m"])},
+            {"when": f"temp > {limit}", "for": "3m", "stale_after": pick(["30s", "1m", False])},
             {"when": f"temp > {limit}", "clear": "temp < 3", "track": {"peak": "max(temp)"}},
             {"when": f"temp - prev.temp > {limit / 2}"},
             {"changed": pick(["open", "temp > 5"])},
@@ -25,6 +26,12 @@ def any_rule(rng):
             {"silent_for": "2m", "during": "day"},
             {"pattern": steps, "within": "3m"},
             *[{"window": any_window(rng), "compute": any_values(rng), "topic": "rows"}] * 3,
+            {
+                "window": any_window(rng),
+                "compute": any_values(rng) | {"area": "integral(temp)"},
+                "stale_after": pick(["30s", "1m"]),
+                "topic": "rows",
+            },
             {"window": any_window(rng), "compute": any_values(rng), "when": f"mean > {limit}"},
         ]
     )
@@ -40,6 +47,7 @@ def any_window(rng):
         [
             {"tumbling": rng.choice(["2m", "10m"])},
             {"hopping": "6m", "every": "2m"},
+            {"calendar": "hour", "zone": rng.choice(["UTC", "Asia/Kathmandu"])},
             {"session": "45s"},
             {"sliding": "3m"},
             {"last": 4},
@@ -48,7 +56,15 @@ def any_window(rng):
 
 
 def any_values(rng):
-    extra = rng.choice([{}, {"peak": "max(temp)"}, {"warm": "duration(temp > 5)"}])
+    extra = rng.choice(
+        [
+            {},
+            {"peak": "max(temp)", "ahead": "forecast(temp, 60)"},
+            {"warm": "duration(temp > 5)"},
+            {"used": "increase(n)", "switches": "changes(open)"},
+            {"level": "time_mean(temp)", "seen": "coverage()"},
+        ]
+    )
     return {"mean": "mean(temp)", "count": "count()"} | extra
 
 

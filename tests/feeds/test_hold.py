@@ -314,7 +314,6 @@ def test_what_could_not_work_is_refused(more, cause):
 @pytest.mark.parametrize(
     ("more", "cause"),
     [
-        ("stale_after: 1m", "add `hold`"),
         ("unique: {within: 1s}", "'fields' is missing"),
         ("unique: {consecutive: true, remember: 5000}", "remove `remember`"),
     ],

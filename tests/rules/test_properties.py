@@ -12,12 +12,23 @@ from models.outputs import Alert, Late, WindowRow, to_json
 from models.problems import Reporter
 from models.readings import Expect, Reading, Retire
 from models.stored_packs import PACK
+from models.times import parse_time
 from rules.aggregates import tallies
 from rules.engine import Engine
 from rules.runners.base import Runner
 from rules.state import NEVER
 from tests.rules import brute_force
-from tests.rules.harness import Edge, Worker, compiled, evaluate, final_rows, ms, reading, regrouped
+from tests.rules.harness import (
+    Edge,
+    Worker,
+    compiled,
+    evaluate,
+    final_rows,
+    ms,
+    reading,
+    regrouped,
+    seconds,
+)
 from tests.support.packs import packed
 
 seeded = settings(
@@ -45,10 +56,20 @@ def window_rule(name, **more):
     return {"from": "fridge", "window": window, "compute": brute_force.COMPUTE, **more}
 
 
+def covering_rule(name, **more):
+    compute = brute_force.COMPUTE | brute_force.COVERAGE
+    return window_rule(name, compute=compute, stale_after="12s", **more)
+
+
 STEP = {"step": "hot", "when": "temp > 0"}
 OTHERS = {
     "plain": {"when": "temp > 0"},
     "held": {"when": "temp > 0", "for": "15s", "clear": "temp < -5", "cooldown": "40s"},
+    "stale": {"when": "temp > 0", "for": "15s", "stale_after": "4s", "cooldown": "20s"},
+    "local": {
+        "window": {"calendar": "hour", "zone": "{'Asia/Kolkata' if open else 'UTC'}"},
+        "compute": brute_force.COMPUTE,
+    },
     "tracked": {"when": "open", "for": "5s", "track": brute_force.COMPUTE},
     "waiting": {"when": "temp > prev.temp", "wait": "12s", "where": "mode != 'c'"},
     "looking_back": {"when": "temp > 0", "where": "prev.n is None or n != prev.n"},
@@ -76,6 +97,8 @@ EVERY_KIND = json.dumps(
     {name: {"from": "fridge"} | rule for name, rule in OTHERS.items()}
     | {name: window_rule(name, when="mean > 0", **{"for": "10s"}) for name in WINDOWS}
     | {f"by_{name}": window_rule(name, by="site") for name in ("tumbling", "hopping", "session")}
+    | {"covered": covering_rule("tumbling", forget_after="70s", when="seen < 0.5")}
+    | {"by_covered": covering_rule("hopping", forget_after="70s", by="site")}
     | {"in_order": window_rule("hopping", wait="8s", when="mean > prev.mean")}
 )
 
@@ -151,9 +174,9 @@ def without_retirements(items):
     return [item for item in items if not isinstance(item, Retire)]
 
 
-def assert_brute_force(name, outputs, readings):
+def assert_brute_force(window, outputs, readings, **limits):
     for key in {each.key for each in readings}:
-        expected = brute_force.windows(WINDOWS[name], [r for r in readings if r.key == key])
+        expected = brute_force.windows(window, [r for r in readings if r.key == key], **limits)
         made = [row[2:] for row in final_rows(outputs).values() if row[1] == key]
         for (*span, values), (*wanted_span, wanted) in zip(made, expected, strict=True):
             assert span == wanted_span
@@ -166,7 +189,9 @@ def assert_brute_force(name, outputs, readings):
 @given(series())
 def test_windows_equal_a_brute_force_calculation(name, steps):
     readings = [reading(time, key, **data) for time, key, data in steps]
-    assert_brute_force(name, evaluate(json.dumps({name: window_rule(name)}), readings), readings)
+    assert_brute_force(
+        WINDOWS[name], evaluate(json.dumps({name: window_rule(name)}), readings), readings
+    )
 
 
 @pytest.mark.parametrize("name", WINDOWS)
@@ -176,7 +201,66 @@ def test_wait_puts_shuffled_readings_in_order(name, steps, chance):
     readings = [reading(time, key, **data) for time, key, data in steps]
     shuffled = sorted(readings, key=lambda each: each.time + chance.randrange(30_000))
     outputs = evaluate(json.dumps({name: window_rule(name, wait="30s")}), shuffled)
-    assert_brute_force(name, outputs, sorted(shuffled, key=lambda each: each.time))
+    assert_brute_force(WINDOWS[name], outputs, sorted(shuffled, key=lambda each: each.time))
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+@settings(seeded, max_examples=12)
+@given(series(), st.lists(st.sampled_from([0, 0, 0, 7, 30, 90]), min_size=30, max_size=30))
+def test_stale_values_and_empty_rows_equal_it_through_delays_and_restarts(name, steps, delays):
+    is_fixed = bool(WINDOWS[name].keys() & {"tumbling", "hopping"})
+    rule = covering_rule(name, forget_after="70s" if is_fixed else "1d")
+    worker, edge = Worker(json.dumps({name: rule})), Edge()
+    for (time, key, data), delay in zip(steps, delays, strict=False):
+        edge.send(time, key, at=time + delay, **data)
+    edge.run_to(steps[-1][0] + 240)
+    for batch in batched(edge.items, range(0, len(edge.items), 7)):
+        worker.take(batch)
+        worker.restart()
+    readings = [reading(time, key, **data) for time, key, data in steps]
+    assert_brute_force(
+        WINDOWS[name], worker.outputs, readings, stale_after=12_000, empty_for=70_000
+    )
+
+
+@pytest.mark.parametrize("name", ["tumbling", "uneven"])
+@settings(seeded, max_examples=25)
+@given(series(), st.randoms(use_true_random=True))
+def test_a_merged_key_ends_with_the_same_rows_in_any_order(name, steps, chance):
+    readings = [reading(time, "a", **data) for time, _, data in steps]
+    shuffled = chance.sample(readings, len(readings))
+    rules = json.dumps({name: covering_rule(name, by="'a'", forget_after="10m")})
+    outputs = evaluate(rules, shuffled, steps[-1][0] + 700)
+    in_order = sorted(shuffled, key=lambda each: each.time)
+    outputs.sort(key=lambda row: row.end)
+    assert_brute_force(WINDOWS[name], outputs, in_order, stale_after=12_000, empty_for=600_000)
+
+
+@pytest.mark.parametrize(
+    ("window", "first", "scale"),
+    [
+        ({"calendar": "hour", "zone": "Europe/London"}, "2026-10-24T22:00Z", 120),
+        ({"calendar": "hour", "zone": "Australia/Lord_Howe"}, "2026-10-03T13:00Z", 120),
+        ({"calendar": "day", "zone": "America/Santiago"}, "2026-09-04T12:00Z", 3_000),
+        ({"calendar": "day", "zone": "Asia/Kolkata", "starts": "06:00"}, "2026-01-01", 3_000),
+        ({"calendar": "week", "zone": "America/New_York"}, "2026-02-27", 12_000),
+        ({"calendar": "month", "zone": "Europe/Berlin"}, "2026-02-27", 40_000),
+    ],
+)
+@settings(seeded, max_examples=6)
+@given(series())
+def test_calendar_windows_equal_it_through_restarts(window, first, scale, steps):
+    begins = seconds(parse_time(first))
+    readings = [reading(begins + time * scale, key, **data) for time, key, data in steps]
+    limits = {"stale_after": 12_000 * scale, "empty_for": 90_000 * scale}
+    rule = covering_rule("tumbling") | {"window": window, "stale_after": f"{12 * scale}s"}
+    rule["forget_after"] = f"{90 * scale}s"
+    worker = Worker(json.dumps({"r": rule}), listening="stamps")
+    for batch in batched(readings, range(0, len(readings), 3)):
+        worker.take(batch)
+        worker.restart()
+    outputs = worker.outputs + worker.engine.finish(readings[-1].time + limits["empty_for"])
+    assert_brute_force(window, outputs, readings, **limits)
 
 
 @seeded
@@ -294,8 +378,8 @@ def test_delaying_a_device_in_order_changes_no_final_window_and_loses_no_match(s
 @given(series())
 def test_a_punctual_fleet_gives_what_eval_gives(steps):
     """Deadlines of other keys interleave otherwise, so rules that merge them are left out."""
-    rules = json.loads(EVERY_KIND)
-    rules = json.dumps({name: rule for name, rule in rules.items() if name != "escalated"})
+    rules, left_out = json.loads(EVERY_KIND), ("escalated", "local")  # An hour would not close.
+    rules = json.dumps({name: rule for name, rule in rules.items() if name not in left_out})
     edge, end = Edge(), steps[-1][0] + 400
     for time, key, data in steps:
         edge.send(time, key, **data)

@@ -97,9 +97,15 @@ class Firing:
             cause += f" from {format_time(alert.since)}"
         if is_resumed:
             cause += ", counted from when its hours resumed"
-        if alert.time > alert.since + self._rule.for_:
+        if alert.time > alert.since + self._rule.for_ and self._had_waited(decisive):
+            cause += ", but its readings had gone stale, so it waited for this one"
+        elif alert.time > alert.since + self._rule.for_:
             cause += f", once its cooldown of {format_duration(self._rule.cooldown)} had passed"
         return f"{cause} ({values})" if (values := values_text(checks[-1:])) else cause
+
+    def _had_waited(self, judged: list[JudgedReading]) -> bool:
+        at_a_reading = any(each.reading.time == self._alert.time for each in judged)
+        return at_a_reading or not self._rule.cooldown
 
     def _tell_resolution(self, judged: list[JudgedReading]) -> None:
         resolved = self._tracer.resolved

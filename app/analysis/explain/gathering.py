@@ -14,8 +14,9 @@ from app.history.ranges import Range
 from app.history.streams import records
 from app.output.progress import Progress
 from app.project import Project
-from models.config.rules import Rule
 from models.topics import Topics
+from rules.plan import RulePlan
+from rules.rebuilding.reach import lead_in
 from rules.unusual.baseline import REACH_MS
 
 _WIDENING = 8
@@ -37,14 +38,13 @@ class Budget:
 
 def reach(project: Project) -> int:
     """How long before an alert's `since` lie the readings that count towards it."""
-    return sum(map(_reach, project.config.rules.values()))
+    return sum(map(_reach, project.rules.plans.values()))
 
 
-def _reach(rule: Rule) -> int:
-    window = rule.window
-    size = window and (window.tumbling or window.hopping or window.sliding or window.session)
-    size = REACH_MS if rule.unusual else size
-    return (size or 0) + rule.wait + rule.cooldown + rule.for_ + (rule.within or 0)
+def _reach(plan: RulePlan) -> int:
+    rule = plan.rule
+    size = rule.window.reach + lead_in(plan) if rule.window else REACH_MS if rule.unusual else 0
+    return size + rule.wait + rule.cooldown + rule.for_ + (rule.within or 0)
 
 
 def starts(anchor: int, lookback: int) -> Iterator[int]:

@@ -96,6 +96,13 @@ class Quiet:
         last, holds = judged[-1], self._plan.when.function
         when = self._add(check_setting(self._plan, "when", last.reading))
         place = f"in the window to {when.time}" if last.row else f"at {when.time}"
+        if state.since is not None and state.stale_at is not None and state.stale_at < self._at:
+            yield (
+                f"`{when.text}` had held since {format_time(state.since)}, but its last true "
+                f"reading was stale after {format_time(state.stale_at)}, before the alert was "
+                "due, so the rule waited for another; see `stale_after`"
+            )
+            return
         if state.since is not None and state.fires_at is not None:
             lasting = (
                 f"it must hold for {format_duration(self._rule.for_)}, " if self._rule.for_ else ""

@@ -119,9 +119,12 @@ def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
 
 
 def _window(rule: Rule, window: Window) -> WindowPart:
-    size = window.tumbling or window.hopping or window.sliding or window.session or 0
+    size = window.length
     if window.last:
         text = f"The last {window.last} readings"
+    elif window.calendar:
+        text = f"Each {window.calendar} in {window.zone or 'UTC'}"
+        text += f", from {window.starts}" if window.starts else ""
     elif window.session:
         text = f"Sessions that end after a gap of {format_duration(size)}"
     elif window.every:

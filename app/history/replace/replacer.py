@@ -45,6 +45,7 @@ from models.outputs import Dead, WindowRow, to_json
 from models.readings import Reading
 from models.times import format_time, parse_time
 from models.topics import Topics
+from rules.rebuilding.reach import lead_in
 
 
 class Replacer:
@@ -140,6 +141,9 @@ class Replacer:
         times, retention = self._times, await Retention.read(self._config, self._from_raw)
         first, last = self._job.marks.span() or (times.start, times.stop)
         covered = range(min(first, times.start), max(last, times.stop))
+        plans = self._project.rules.plans
+        earlier = sum(lead_in(plans[name]) for name in lineage(self._config, self._rules))
+        covered = range(covered.start - earlier, covered.stop)
         retention.check_start(covered.start)
         if retention.message_starts:
             rules = self._project.config.rules
