@@ -66,10 +66,6 @@ OTHERS = {
     "plain": {"when": "temp > 0"},
     "held": {"when": "temp > 0", "for": "15s", "clear": "temp < -5", "cooldown": "40s"},
     "stale": {"when": "temp > 0", "for": "15s", "stale_after": "4s", "cooldown": "20s"},
-    "local": {
-        "window": {"calendar": "hour", "zone": "{'Asia/Kolkata' if open else 'UTC'}"},
-        "compute": brute_force.COMPUTE,
-    },
     "tracked": {"when": "open", "for": "5s", "track": brute_force.COMPUTE},
     "waiting": {"when": "temp > prev.temp", "wait": "12s", "where": "mode != 'c'"},
     "looking_back": {"when": "temp > 0", "where": "prev.n is None or n != prev.n"},
@@ -313,6 +309,21 @@ def test_inline_lines_give_what_the_careful_way_does(roaming, data, rows_of):
 
 
 @seeded
+@given(troubled_items(), st.lists(st.integers(0, 999), min_size=3, max_size=12))
+def test_changing_zones_give_the_same_rows_through_restarts_and_with_care(items, cuts):
+    window = {"calendar": "hour", "starts": "00:01", "zone": "{'Asia/Kolkata' if open else 'UTC'}"}
+    rule = covering_rule("tumbling") | {"window": window}
+    rules = json.dumps({"own": rule, "merged": rule | {"by": "site"}})
+    worker, steady = Worker(rules), Worker(rules)
+    for batch in batched(items, cuts):
+        worker.take(batch)
+        worker.restart()
+    with mock.patch.object(Runner, "_no_care_until", return_value=NEVER):
+        assert worker.outputs == steady.take(items)
+    assert worker.engine.finish(0) == steady.engine.finish(0)
+
+
+@seeded
 @given(troubled_items())
 def test_every_incident_fires_once_and_resolves_at_most_once_and_no_sooner(items):
     reporter = Reporter()
@@ -378,8 +389,8 @@ def test_delaying_a_device_in_order_changes_no_final_window_and_loses_no_match(s
 @given(series())
 def test_a_punctual_fleet_gives_what_eval_gives(steps):
     """Deadlines of other keys interleave otherwise, so rules that merge them are left out."""
-    rules, left_out = json.loads(EVERY_KIND), ("escalated", "local")  # An hour would not close.
-    rules = json.dumps({name: rule for name, rule in rules.items() if name not in left_out})
+    rules = json.loads(EVERY_KIND)
+    rules = json.dumps({name: rule for name, rule in rules.items() if name != "escalated"})
     edge, end = Edge(), steps[-1][0] + 400
     for time, key, data in steps:
         edge.send(time, key, **data)

@@ -253,7 +253,7 @@ def test_every_pattern_conformance_case_through_the_whole_pipeline(write, headwa
 
 
 def test_output_is_in_order_of_time_across_rules_and_keys(evaluate):
-    rules = f"""{WARM}
+    rules = f"""{WARM.removesuffix("}")}, stale_after: false}}
       quiet: {{from: fridge, silent_for: 3m}}
       stats: {{from: fridge, window: {{tumbling: 4m}}}}"""
     lines = [fridge(0, 9, id="b"), *(fridge(n, 9 if n > 1 else 5) for n in range(9))]
