@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from models.blocks import Block
 from models.columns import LazyColumns, mapped
 from models.config import Config
-from models.history import KINDS, Kind, Part, Parts
+from models.history import KINDS, FeedPart, Kind, Part, Parts, RulePart
 from models.outputs import Alert, Dead, Late, WindowRow
 from models.packs import Pack
 from models.problems import BUILT_IN_RULES, Problem
@@ -22,6 +22,7 @@ from models.readings import Beat, Reading, Retire
 Output = TypeVar("Output", bound=Alert | WindowRow | Late | Dead)
 
 _FORWARDED = tuple(f"{each.__name__} " for each in (WindowRow, Alert))
+_PART_TYPES: dict[Kind, type[Part]] = {"feed": FeedPart, "rule": RulePart}
 
 
 class Identities:
@@ -58,7 +59,8 @@ class Identities:
         for kind in KINDS:
             for name, section in sections_of(config, kind).items():
                 if section.was:
-                    parts.of(kind)[name] = Part(id=section.was, former={section.was: 0})
+                    part = _PART_TYPES.get(kind, Part)
+                    parts.of(kind)[name] = part(id=section.was, former={section.was: 0})
         return cls(parts)
 
     def id_of(self, kind: Kind, name: str) -> str:

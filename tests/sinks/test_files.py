@@ -179,3 +179,17 @@ async def test_only_abandoned_staged_files_are_discarded(rig, tmp_path):
         await made.sink.stage(name)
     await made.sink.discard(lambda name: name == "abandoned")
     assert [each.name for each in (tmp_path / "out/.headwater").iterdir()] == ["committed"]
+
+
+async def test_a_sink_may_take_the_rows_of_a_rule_that_says_what_it_was(rig):
+    rules = {
+        "stats": {
+            "from": "fridge",
+            "was": "old",
+            "window": {"tumbling": "1m"},
+            "compute": {"n": "count()"},
+        }
+    }
+    sink = {"type": "files", "from": "stats", "path": "rows"}
+    plan = rig(sink, shapes={"stats": {"id": "str", "n": "int"}}, rules=rules).plan
+    assert plan.owner.inputs == {"stats": "old", "old": "old"}
