@@ -10,6 +10,7 @@ SenderRecord = Mapping[str, Any]  # One reading as its sender wrote it.
 
 ABSENT: Any = object()
 EACH = "[*]"  # The step of a path that stands for all the items of a list.
+_BRACKETS = re.compile(r"""\[(?:(-?\d+)|(['"])([^'"]+)\2)\]""")
 
 
 class Cells(NamedTuple):
@@ -28,23 +29,40 @@ class Cells(NamedTuple):
 
 
 def path_steps(path: str) -> list[str]:
-    dotted = re.sub(r"\[(\d+)\]", r".\1", path).replace(EACH, f".{EACH}")
+    dotted = _BRACKETS.sub(lambda it: f".{it[1] or it[3]}", path).replace(EACH, f".{EACH}")
     return dotted.removeprefix("$").lstrip(".").split(".")
 
 
 def follow(value: Any, steps: Sequence[str]) -> Any:
     """What lies at a path within a record, or ABSENT. All within a null is null."""
+    found = value
     for step in steps:
-        if type(value) is dict or isinstance(value, Mapping):
-            if step in value:
-                value = value[step]
+        if type(found) is dict or isinstance(found, Mapping):
+            if step in found:
+                found = found[step]
             else:
-                value = _only_one(*(value[name] for name in spellings(step, value)))
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
+                found = _only_one(*(found[name] for name in spellings(step, found)))
+        elif isinstance(found, list) and _is_place(step, len(found)):
+            found = found[int(step)]
         else:
-            return None if value is None else ABSENT
-    return value
+            return None if found is None else _by_dotted_name(value, steps)
+    return found
+
+
+def _is_place(step: str, size: int) -> bool:
+    return step.removeprefix("-").isdecimal() and -size <= int(step) < size
+
+
+def _by_dotted_name(value: Any, steps: Sequence[str]) -> Any:
+    """A path may end in a name that has dots of its own, as PM2.5 has."""
+    for at, step in enumerate(steps[:-1]):
+        if type(value) is not dict:
+            value = follow(value, [step])
+        elif (name := ".".join(steps[at:])) in value:
+            return value[name]
+        elif (value := value.get(step)) is None:
+            break
+    return ABSENT
 
 
 def gather(value: Any, steps: Sequence[str]) -> Any:

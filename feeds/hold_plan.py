@@ -91,6 +91,10 @@ def _never_held(lineage: Sequence["FeedPlan"]) -> dict[str, str]:
     """Such fields, each with the reason."""
     key = lineage[-1].key or lineage[-1].format_key
     fixed = dict.fromkeys(stamp_fields(lineage), "part of the stamp, or a position")
+    for plan in lineage:
+        moved = {name for name, spec in plan.config.fields.items() if spec.from_}
+        own = set(plan.decoder.format.unheld if plan.decoder else ()) - moved
+        fixed |= dict.fromkeys(own, f"what {plan.config.format_name} says of just one reading")
     return fixed | dict.fromkeys(key.names if key else (), "part of the key")
 
 

@@ -33,6 +33,7 @@ RFC_822_HOURS |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _EPOCH_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,2})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)\b,?(.*)", re.ASCII)
 _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"^\d{4}\D|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec")
+_RUN_TOGETHER = re.compile(r"(%[ymdHMS]){2,}(\.%f)?")
 _DOTNET = re.compile(r"/Date\((-?\d+)(?:[+-]\d{4})?\)/", re.ASCII)  # The number is in UTC.
 _END_OF_DAY = re.compile(r"(?<![\d:+-])24(:00(?::00(?:[.,]0+)?)?)(?![\d:.,])")
 _NAMED_OFFSET = re.compile(r"(?:GMT|UTC)?([+-]\d\d?:?(?:\d\d)?)(?: +[A-Z]{2,5}| +\(.*\))?$")
@@ -145,6 +146,8 @@ def _read(value: Any, layout: str | None, unit: str | None, zone: tzinfo, fold: 
     if not layout and (dotnet := _DOTNET.fullmatch(text)):
         return int(dotnet[1])
     text, ends_day = _END_OF_DAY.subn(r"00\1", text) if "24:00" in text else (text, 0)
+    if layout and (parts := _run_together(layout)):
+        text, ends_day = _padded(text, parts) or (text, ends_day)
     moment = _by_layout(text, layout) if layout else _parse(text)
     return _read(moment + timedelta(days=1) if ends_day else moment, None, None, zone, fold)
 
@@ -156,6 +159,28 @@ def _from_epoch(number: int | Decimal, unit: str | None) -> int:
 def _unit_of(number: float | Decimal) -> str:
     size = abs(int(number))
     return "s" if size < 1e11 else "ms" if size < 1e14 else "us" if size < 1e17 else "ns"
+
+
+@lru_cache(maxsize=256)
+def _run_together(layout: str) -> list[str] | None:
+    """Its words, if any is several two-digit numbers with nothing between them."""
+    parts = layout.split()
+    return parts if any(map(_RUN_TOGETHER.fullmatch, parts)) else None
+
+
+def _padded(text: str, parts: list[str]) -> tuple[str, int] | None:
+    """Else 130 would be 13:00 under %H%M. With it comes whether it said 2400."""
+    words, ends_day = text.split(), 0
+    if len(words) != len(parts):
+        return None
+    for at, (word, part) in enumerate(zip(words, parts, strict=True)):
+        if _RUN_TOGETHER.fullmatch(part):
+            whole, mark, fraction = word.partition(".")
+            whole = whole.zfill(len(part.partition(".")[0]))
+            if part.startswith("%H") and whole == "24".ljust(len(whole), "0"):
+                whole, ends_day = "00" + whole[2:], 1
+            words[at] = whole + mark + fraction
+    return " ".join(words), ends_day
 
 
 def _by_layout(text: str, layout: str) -> datetime:

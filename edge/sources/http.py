@@ -130,14 +130,13 @@ class _Receiver:
 
     def _form(self, request: HttpRequest, body: bytes) -> dict[str, str] | None:
         """The parameters that are the request's reading, if any are. Raises ValueError."""
-        if not body:
-            return request.query
-        if not self._envelope.takes_forms(request.path):
+        if body and not self._envelope.takes_forms(request.path):
             return None
-        from feeds.formats.form import posted_form
+        from feeds.formats.form import posted_form, with_offset
 
-        form = posted_form(body, request.headers.get("content-type", ""))
-        return None if form is None else request.query | form
+        form = posted_form(body, request.headers.get("content-type", "")) if body else {}
+        query = {name: with_offset(value) for name, value in request.query.items()}
+        return None if form is None else query | form
 
     async def _wait_for_room(self) -> None:
         while not self._line.has_room:

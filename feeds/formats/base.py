@@ -129,6 +129,7 @@ class Format:
     # In place of `read`, where a message's meaning rests on those before it.
     read_in_order: ReadInOrder | None = None
     one_per_line: bool = False  # Whether one file may mix its lines with other feeds'.
+    unheld: Collection[str] = ()  # Its own fields that tell of just one message, or one record.
     has_nulls: bool = True  # False where None is a blank cell, which is a field not sent.
     gives_positions: bool = False  # Whether its records have the POSITIONS that are wanted.
     # All the names that its records can have, if that is known. A `time` must be among them.

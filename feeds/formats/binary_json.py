@@ -6,6 +6,7 @@ from typing import Any
 
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable, storable
+from feeds.formats.float32 import narrowed
 from feeds.formats.nesting import nested_format
 from feeds.formats.single import read_singles
 
@@ -28,6 +29,7 @@ class BinaryJson:
     write: Callable[[Any], bytes]
     # Gives what stands for a value of one of the library's own types.
     plain: Callable[[Any], Any]
+    float32: int  # The byte that comes before such a number.
 
     def format(self, request: FormatRequest) -> Format:
         return nested_format(request, self._maps, self.write) or Format(
@@ -57,7 +59,7 @@ class BinaryJson:
                 where = f" from byte {start:,} on" if start else ""
                 yield BadRow(storable(f"not valid {self.name}{where}: {cause}"), payload[start:])
                 return
-            yield item, payload[start:end]
+            yield narrowed(item, sent := payload[start:end], self.float32), sent
             start = end
 
     def _parsed(self, payload: bytes) -> Iterator[tuple[Any, int]]:
@@ -89,7 +91,10 @@ class BinaryJson:
 
     def _only_map(self, payload: bytes) -> SenderRecord | None:
         item, end = self.parse(payload, 0) if len(payload) <= MAX_BYTES else (None, 0)
-        return self._as_json(item) if type(item) is dict and end == len(payload) else None
+        if type(item) is not dict or end < len(payload):
+            return None
+        record: SenderRecord = narrowed(self._as_json(item), payload, self.float32)
+        return record
 
     def _as_json(self, value: Any, depth: int = 0) -> Any:
         """With text for every key, so that `from: "3"` finds the key 3. It changes the value."""

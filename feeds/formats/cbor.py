@@ -84,4 +84,4 @@ _TAGS: dict[int, Any] = {
     30: _number(lambda pair: int.__truediv__(*pair)),
 }
 
-CBOR = BinaryJson("CBOR", _parse, cbor2.dumps, _plain)
+CBOR = BinaryJson("CBOR", _parse, cbor2.dumps, _plain, 0xFA)

@@ -28,6 +28,7 @@ MAX_PARAMETERS = 1000
 
 # Perhaps the URL up to its query, and perhaps a few bare words. Then a name and an equals sign.
 _START = re.compile(r"(?:(?:https?://|/)[^?\s]*+)?+\??+(?=[^\0- {<\",=]*+=)")
+_LOST_PLUS = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::[\d.]+)?) ([01]\d(?::?\d\d)?)")
 _CONTROL = re.compile(r"[\0-\x1f]")
 
 
@@ -101,6 +102,11 @@ def _multipart(body: bytes, media_type: str) -> dict[str, str]:
     return form
 
 
+def with_offset(value: str) -> str:
+    """Senders forget to escape the + of a stamp's offset, which then stands for a space."""
+    return f"{found[1]}+{found[2]}" if (found := _LOST_PLUS.fullmatch(value)) else value
+
+
 def parse_form(line: str) -> dict[str, str]:
     """Of a name that comes twice, the last value. Raises ValueError, which never quotes it."""
     if len(line) > MAX_LINE:
@@ -113,6 +119,6 @@ def parse_form(line: str) -> dict[str, str]:
     for parameter in filter(None, parameters):
         name, _, value = parameter.partition("=")
         if "%" in parameter or "+" in parameter:
-            name, value = unquote_plus(name), unquote_plus(value)
+            name, value = unquote_plus(name), with_offset(unquote_plus(value))
         form[name] = value
     return form

@@ -15,7 +15,8 @@ _decode = msgspec.msgpack.Decoder(ext_hook=lambda code, data: bytes(data)).decod
 
 
 def build(request: FormatRequest) -> Format:
-    return BinaryJson("MessagePack", _parse, msgspec.msgpack.encode, lambda it: it).format(request)
+    encoding = BinaryJson("MessagePack", _parse, msgspec.msgpack.encode, lambda it: it, 0xCA)
+    return encoding.format(request)
 
 
 def _parse(payload: bytes, start: int) -> tuple[Any, int]:

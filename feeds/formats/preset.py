@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from feeds.cells import ABSENT, Cells, SenderRecord, finder, follow, path_steps
 from feeds.formats import json
-from feeds.formats.base import BadRow, Format, ReadEach
+from feeds.formats.base import BadRow, Format, ReadEach, Undecodable
 from feeds.formats.json_objects import ObjectReader
 from feeds.formats.json_syntax import json_objects
 from models.columns import LazyColumns, Rows, picked, rows_where
@@ -23,6 +23,7 @@ class _PresetFile(Decoding):
     unique: list[str] | None = None
     # For a server that passes on devices' messages among events of its own:
     sender: str | None = None  # The member that all of its messages have.
+    otherwise: str = ""  # What to do about a message that lacks it.
     reading: tuple[str, ...] = ()  # Those that have none of these members are ignored.
     decoded: str | None = None  # The path of the device's own fields, which are found by name.
 
@@ -39,6 +40,7 @@ def load_preset(file: Path) -> Format:
         read_each=preset.read_each,
         any_case=True,
         alone=json.to_json,
+        unheld=written.fields.keys() if written.decoded else (),
         added_fields=preset.decoded if written.decoded else None,
     )
 
@@ -53,11 +55,14 @@ class _Preset:
 
     def read(self, payload: bytes, meta: Meta) -> Iterator[SenderRecord | BadRow]:
         sender = self._written.sender
+        if sender and payload.startswith(b"\n") and not payload.lstrip().startswith((b"{", b"[")):
+            raise Undecodable(f"this looks like Protobuf; set {self._name} to send JSON")
         for record in json_objects(payload):
             if isinstance(record, BadRow):
                 yield record
             elif sender and sender not in record:
-                yield json.bad_record(f"is no message of {self._name}: it has no {sender}", record)
+                problem = f"is no message of {self._name}: it has no {sender}"
+                yield json.bad_record(f"{problem}; {self._written.otherwise}", record)
             elif not sender and self._known.isdisjoint(map(str.lower, record)):
                 yield json.bad_record(f"has none of the fields of {self._name}", record)
             elif not sender:

@@ -43,6 +43,8 @@ class _Step(NamedTuple):
         plain, names = (parts := _BRACES.split(text))[::2], parts[1::2]
         if set("{}") & set("".join(plain)) or not all(map(str.isidentifier, names)):
             raise ValueError("braces in `records` must hold a new field's name, as in {device}")
+        if text == "*":
+            raise ValueError("`records` walks an object's members by a name, as in {device}, not *")
         if not all(plain[1:-1]):
             raise ValueError("nothing in `records` separates two pairs of braces; remove one")
         pattern = "(?is)" + "(.+?)".join(map(re.escape, plain))
@@ -106,7 +108,7 @@ class RecordPath:
             yield replace(branch, problem=f"it has lists over {MAX_LISTS} deep"), [None]
         elif at == len(self._steps):
             yield from self._ends(value if is_list else [value], branch, lists)
-        elif is_list and (text := self._steps[at].text).isdecimal():
+        elif is_list and (text := self._steps[at].text).removeprefix("-").isdecimal():
             if (item := follow(value, [text])) is not ABSENT and item is not None:
                 yield from self._walk(item, at + 1, _into(branch, text, wrappers=0), 0)
         elif is_list:

@@ -63,7 +63,9 @@ def build(request: FormatRequest) -> Format:
             else:
                 yield from _Resolver(meta.received, takes_any_value).resolve(*pack)
 
-    return Format(read, _FIELDS, key=_KEY, time=TimeSpec(field="time"), alone=_alone)
+    return Format(
+        read, _FIELDS, key=_KEY, time=TimeSpec(field="time"), alone=_alone, unheld=_FIELDS.keys()
+    )
 
 
 def _packs(payload: bytes) -> Iterator[tuple[Any, bytes] | BadRow]:

@@ -91,7 +91,7 @@ class Records:
             if name in (ORIGIN, ""):
                 continue
             inner = f"{path}.{name}" if path else str(name)
-            is_step = depth or isinstance(item, Mapping | list)
+            is_step = isinstance(item, Mapping | list) or (depth and "[" in str(name))
             if _can_be_named(str(name), bool(is_step)):
                 yield from self._leaves(item, inner, depth + 1)
             else:

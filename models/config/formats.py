@@ -113,6 +113,8 @@ class FieldSpec(StampStyle):
             raise ValueError("`format`, `unit` and `zone` are for times; use `type: time`")
         if self.type != "float" and (self.scale, self.offset) != (1, 0):
             raise ValueError("`scale` and `offset` give fractions; use `type: float`")
+        if "[?(" in (self.from_ or ""):
+            raise ValueError("a path has no filters; walk the list with `records`, and use `where`")
         if "[*]" in (self.from_ or "") and not self.reduce:
             raise ValueError("`[*]` gives a list; add `reduce`, such as max, to make it one value")
         if self.reduce and not re.search(r"[^$.]\[\*\]", self.from_ or ""):

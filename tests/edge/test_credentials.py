@@ -70,7 +70,7 @@ def test_f36_a_form_is_kept_as_far_as_its_feed_reads_it_however_it_is_sent(edge,
     port = free_port()
     source = {"type": "http", "listen": port, "methods": ["GET", "POST"]}
     it = edge({"s": source}, feeds={"van": VAN | {"format": "form"}}).start()
-    form = f"id=van-7&lat=10.5&timestamp=1772445600&password={SECRET}"
+    form = f"id=van-7&lat=10.5&timestamp=2026-03-02T11:00:00+01:00&password={SECRET}"
     parts = (each.split("=") for each in form.split("&"))
     part = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n{}\r\n'
     multipart = "".join(part.format(*each) for each in parts).encode()

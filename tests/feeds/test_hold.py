@@ -359,3 +359,17 @@ def test_with_no_fields_it_compares_all_but_the_stamp():
         )
     )
     assert values(routing, sent(0, a=1), sent(1, a=1), sent(2, a=1, b=2), names="b") == [None, 2]
+
+
+def test_what_a_format_says_of_one_message_is_not_held():
+    routing = Routing("feeds: {f: {from: broker, format: ttn, hold: true, fields: {a: int}}}")
+    uplinks = {"f_cnt": 55, "frm_payload": "AQI=", "decoded_payload": {"a": 1}}, {"f_port": 2}
+    ids = {"end_device_ids": {"device_id": "p"}}
+    rejoined = [sent(n, uplink_message=it, **ids) for n, it in enumerate(uplinks)]
+    assert values(routing, *rejoined, names=["f_cnt", "data", "a"])[1] == (0, None, 1)
+
+    routing = Routing("feeds: {f: {from: broker, format: senml, hold: true, fields: {a: int}}}")
+    pack = message([{"bn": "p", "n": "a", "v": 1}, {"n": "door", "vb": True}], "broker")
+    assert values(routing, pack, names=["value", "a"]) == [(1, 1), (None, 1)]
+    (fault,) = faults_of("feeds: {f: {from: broker, format: ttn, hold: [f_cnt]}}")
+    assert "never held, as it is what ttn says of just one reading" in fault

@@ -2,6 +2,7 @@
 key: coalesce(dev_eui, device)      # Two devices may have one name.
 time: time
 sender: deviceInfo
+otherwise: "read version 3 with `format: json`"
 reading: [fCnt, fPort, data, rxInfo]    # The other events have none of these.
 decoded: object
 fields:

@@ -2,6 +2,7 @@
 key: coalesce(device, dev_eui)
 time: received_at
 sender: end_device_ids
+otherwise: "read version 2, the event stream or an export with `format: json`"
 reading: [uplink_message]           # Joins and downlinks lack it.
 decoded: uplink_message.decoded_payload
 fields:

@@ -350,3 +350,8 @@ def test_feeds_that_share_a_capture_are_given_their_topics_in_its_order(init):
         (True, 410),
         (False, 410),
     ]
+
+
+def test_a_name_with_a_dot_in_it_is_a_field(init):
+    written = init([heard(0, "air/a-1", {"PMS": {"PM1": 1, "PM2.5": 3}})])
+    assert written.readings("PMS_PM2_5") == [("a-1", at(0), 3)]

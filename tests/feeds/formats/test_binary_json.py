@@ -1,5 +1,6 @@
 import json
 import random
+import struct
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -134,3 +135,17 @@ def test_damage_is_a_letter_and_many_messages_give_what_each_gives_alone(name, w
         with suppress(Undecodable):
             list(decoder.decode(sent[-1], envelope()))
     assert assert_read_at_once_as_alone(decoder, sent) > 1000
+
+
+@pytest.mark.parametrize(
+    ("format_", "head", "short", "long"),
+    [
+        ("cbor", b"\xa2\x61a%b\x61b\x81%b", b"\xfa", b"\xfb"),
+        ("msgpack", b"\x82\xa1a%b\xa1b\x91%b", b"\xca", b"\xcb"),
+    ],
+)
+def test_a_float_of_32_bits_is_the_decimal_that_its_sender_had(format_, head, short, long):
+    sent = head % (long + struct.pack(">d", 123456792.0), short + struct.pack(">f", 8.1))
+    fields = {"a": "float", "b": {"type": "float", "from": "b[0]"}}
+    assert data(sent, format_, fields=fields) == [{"a": 123456792.0, "b": 8.1}]
+    assert assert_read_at_once_as_alone(decoder_for(format_, fields=fields), [sent]) == 1

@@ -44,3 +44,11 @@ def test_any_form_is_read_back_as_it_was_written():
         at = rng.randrange(len(written))
         sent.append((written[:at] + rng.choice("\n\0 &=%{?") + written[at:]).encode())
     assert assert_read_at_once_as_alone(decoder_for("form", fields=FIELDS), sent) > 500
+
+
+def test_the_plus_of_a_stamps_offset_need_not_be_escaped():
+    assert parse_form("a=2026-03-02T10:00:00+01:00&b=2026-03-02+10:00+0530&c=2026-03-02+10:00") == {
+        "a": "2026-03-02T10:00:00+01:00",
+        "b": "2026-03-02 10:00+0530",
+        "c": "2026-03-02 10:00",
+    }

@@ -288,3 +288,20 @@ def test_the_end_of_a_day_and_dotnets_stamps(stamp, style):
     )
     reading = routing.one({"at": stamp}, source="inbox", received=T0 * 2)
     assert format_time(reading.time) == "2026-03-02T00:00:00.000Z"
+
+
+@pytest.mark.parametrize(
+    ("layout", "stamp", "expected"),
+    [
+        ("%Y %j %H%M", "2026 61 130", "02T01:30:00"),
+        ("%Y %j %H%M", "2026 61 5", "02T00:05:00"),
+        ("%Y %j %H%M", "2026 60 2400", "02T00:00:00"),
+        ("%d%m%y %H%M%S", "20326 1005", "02T00:10:05"),
+        ("%d%m%y %H%M%S.%f", "020326 11005.0", "02T01:10:05"),
+    ],
+)
+def test_numbers_that_are_run_together_get_their_leading_zeros_back(layout, stamp, expected):
+    time = {"field": "at", "format": layout}
+    routing = Routing(f"feeds: {{f: {{from: inbox, time: {time}, fields: {{n: int}}}}}}")
+    reading = routing.one({"at": stamp}, source="inbox", received=T0 * 2)
+    assert format_time(reading.time) == f"2026-03-{expected}.000Z"

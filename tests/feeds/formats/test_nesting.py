@@ -310,3 +310,22 @@ def test_a_reduction_that_cannot_work_is_refused(field, cause):
 def test_a_misspelt_position_is_an_unknown_name():
     (fault,) = faults_of("feeds: {f: {from: line, fields: {v: int}, set: {n: indx}}}")
     assert "indx" in fault
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [("air.PM2.5", 3), ("air['PM2.5']", 3), ("air.PM1", 1), ("log[-1].n", 8), ("log[-3].n", None)],
+)
+def test_a_path_may_end_in_a_dotted_name_or_count_from_a_lists_end(path, expected):
+    routing = Routing(
+        f"""feeds: {{f: {{from: line, fields: {{n: {{type: int, from: "{path}"}}}}}}}}"""
+    )
+    sent = {"air": {"PM1": 1, "PM2.5": 3}, "log": [{"n": 7}, {"n": 8}]}
+    assert routing.one(sent).data == {"n": expected}
+
+
+def test_jsonpaths_filters_and_stars_are_refused_with_what_to_write():
+    fields = "fields: {n: {type: int, from: '%s'}}"
+    feed = "feeds: {f: {from: line, format: {json: {records: %s}}, " + fields + "}}"
+    assert "as in {device}" in faults_of(feed % ("d.*", "n"))[0]
+    assert "use `where`" in faults_of(feed % ("d", "log[?(@.n==1)].n"))[0]
