@@ -143,7 +143,9 @@ def test_a_devices_text_stays_text(init, text):
 
 
 def test_a_field_that_no_path_reaches_is_named(init):
-    written = init([heard(0, "t/a1", {"air": {"pm2.5": {"mean": 4}, "pm10": 5}, "wave": list(range(50))})])
+    written = init(
+        [heard(0, "t/a1", {"air": {"pm2.5": {"mean": 4}, "pm10": 5}, "wave": list(range(50))})]
+    )
     assert "'air.pm2.5', 'wave.8'" in written.doubts
 
 
