@@ -62,6 +62,8 @@ async def _open(
     await task.fence()
     await stage.confirm_layout()
     await task.restore(reader)
+    for step in stage.after_restoring:
+        await step(task, reader)
     await Positions(task, reader, stage.name).find(inputs, stage.since)
 
 

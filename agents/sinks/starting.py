@@ -50,6 +50,11 @@ class _Stored(Struct):
 _STORED: Codec[_Stored] = Codec("sink start", _Stored)
 
 
+def is_telling_due(pieces: Mapping[bytes, bytes]) -> bool:
+    """Whether a task has stored that it is yet to deliver some open incidents."""
+    return _KEY in pieces and bool(_STORED.decode(pieces[_KEY]).telling)
+
+
 class SinkStart:
     """One task's starts: a Share. Until `begin` is called it lets everything through."""
 

@@ -31,8 +31,8 @@ from app.project import Project, load_worker_project
 from app.repartition.plugins import move_plugins
 from app.repartition.route import RawTopic, move_route
 from app.repartition.rules import move_rules
-from app.repartition.sinks import move_pager
-from app.repartition.states import TaskState, with_inputs_moved
+from app.repartition.sinks import move_pager, move_sink
+from app.repartition.states import TaskState
 from app.repartition.storing import RepartitionWriter
 from app.worker.assembly import assemble
 from app.worker.topics import with_partitions
@@ -73,11 +73,23 @@ async def repartition(file: Path, count: int, tables_left: Collection[str], say:
     if {old, *placed.values()} == {count} and not (await read_layout(config)).repartition:
         say(f"{config.name} has {counted(count, 'partition')} already.")
     else:
+        if set(placed.values()) == {old}:  # Otherwise no worker could start.
+            await _require_rule_state(config)
         project = load_worker_project(file, partial(with_partitions, count=old))
         app = assemble(project, file)
         await _Move(app, project, partitioning, count, tables_left, say).run()
     if config.kafka.partitions != count:
         say(f"Now set kafka.partitions to {count}. Workers and edges follow by themselves.")
+
+
+async def _require_rule_state(config: Config) -> None:
+    """Without it, the rules would be drained from the start of their history."""
+    name = Topics(config).rule_state.name
+    async with open_reader(config.kafka) as reader:
+        found = (await reader.topics([name])).get(name)
+    known = (await read_layout(config)).topics.get(name)
+    if known and not (found and found.id == known.id):
+        raise UserError(f"the topic {name} was deleted; let a worker put that right first")
 
 
 def _placed_by_key(config: Config, existing: dict[str, int]) -> dict[str, int]:
@@ -248,12 +260,13 @@ class _Move:
             elif stage in self._keyed_stages():
                 after = move_pager(before, self._new)
             else:
-                after = with_inputs_moved(before, self._new)
+                after = move_sink(stage.name, before, self._new)
             moved[stage.state.name] = before, after
         return moved
 
     async def _states_of(self, stage: Stage) -> list[TaskState]:
         partitions = (await self._reader.partitions(stage.state.name))[: self._old]
+        await self._reader.settle(partitions)
         return [TaskState.of(await self._reader.table_in([tp])) for tp in partitions]
 
     async def _finish(self, plan: Repartition, running: Deployment | None, moved: _Moved) -> None:

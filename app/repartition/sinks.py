@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from agents.runtime.placement import placement
 from agents.sinks.escalation import ESCALATIONS_TABLE, NOTICE
 from agents.sinks.owed import OWED, OWED_TABLE
+from agents.sinks.starting import START_TABLE, is_telling_due
 from app.repartition.states import Pieces, TaskState, set_table, table_of, with_inputs_moved
+from models.faults import UserError
+
+
+def move_sink(stage: str, before: Sequence[TaskState], count: int) -> list[TaskState]:
+    if any(map(is_telling_due, table_of(before, START_TABLE))):
+        raise UserError(
+            f"the {stage} stage is new, and has yet to deliver the incidents that were open when "
+            "it began; let a worker do that first"
+        )
+    return with_inputs_moved(before, count)
 
 
 def move_pager(before: Sequence[TaskState], count: int) -> list[TaskState]:

@@ -6,6 +6,7 @@ from app.repartition.states import TaskState
 from clients import kafka
 from clients.kafka.layout import read_layout
 from clients.kafka.outbox import Destination, Destinations, Outbox
+from clients.kafka.reader import open_reader
 from models.config import Config
 from models.faults import UserError
 from models.history import DEPLOYMENT, Deployment
@@ -75,3 +76,5 @@ class RepartitionWriter:
         await self._producer.begin_transaction()
         await outbox.send(self._producer)
         await self._producer.commit_transaction()
+        async with open_reader(self._config.kafka) as reader:
+            await reader.settle(outbox.batches)

@@ -1,5 +1,6 @@
 """Reads ranges of committed records, outside any consumer group."""
 
+import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
@@ -25,6 +26,7 @@ Chunk = tuple[TopicPartition, list[KafkaRecord]]
 STALL_S = 150  # Longer than an abandoned transaction can hold a reader back.
 PARTITION_BYTES = 2**20
 _ELECTION_S = 40
+_SETTLE_S = 0.02
 _READ_UNCOMMITTED = 0
 _START, _END = -2, -1  # Kafka's names for them, in place of a time.
 
@@ -66,6 +68,13 @@ class Reader:
         """Just past the last record, committed or not."""
         found = await self._leaders.list_offsets(partitions, _END, _READ_UNCOMMITTED)
         return {tp: end.offset for tp, end in found.items()}
+
+    async def settle(self, partitions: Collection[TopicPartition]) -> None:
+        """Wait until all that was committed before this call can be read, which takes a moment."""
+        written = await self.log_ends(partitions)
+        async with asyncio.timeout(STALL_S):
+            while any(end < written[tp] for tp, end in (await self.ends(partitions)).items()):
+                await asyncio.sleep(_SETTLE_S)
 
     async def offsets(self, partitions: Collection[TopicPartition], time_ms: int) -> Offsets:
         """Of the first record written at that time or later. A partition with none is left out."""
