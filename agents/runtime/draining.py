@@ -1,18 +1,25 @@
 """Runs all of a stage's tasks outside its group, until they have read all that there is."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from aiokafka import TopicPartition
+from aiokafka.errors import IllegalOperation
 
+from agents.runtime.failures import describe
 from agents.runtime.positions import Positions
 from agents.runtime.stage import Stage
 from agents.runtime.task import Batch, Task
 from clients.activity import Activity
+from clients.kafka import OUTAGE
 from clients.kafka.reader import Offsets, Reader, open_reader
 
+log = logging.getLogger("headwater")
+
+_RETRIES = 3
 _COMMIT_S = 5
 _REBUILD_LOOK_S = 0.1
 # Agents may feed each other's topics, and so need several. A user's producer may never stop.
@@ -33,8 +40,19 @@ async def drain(stage: Stage, counts: Mapping[str, int]) -> int:
     """`counts` says how many partitions of each input to read. Returns how many records it read.
 
     Agents get an empty batch at the start, and each time that all has been read. That one alone is
-    `caught_up`.
+    `caught_up`. After an outage the tasks are opened anew, as in a worker, but only a few times.
     """
+    for _ in range(_RETRIES):
+        try:
+            return await _drain(stage, counts)
+        except (*OUTAGE, IllegalOperation) as error:
+            log.warning(
+                "the %s stage restarts from its last commit: %s", stage.name, describe(error)
+            )
+    return await _drain(stage, counts)
+
+
+async def _drain(stage: Stage, counts: Mapping[str, int]) -> int:
     inputs = [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
     count = stage.config.kafka.partitions
     async with AsyncExitStack() as opened, open_reader(stage.config.kafka) as reader:

@@ -12,7 +12,6 @@ that somebody has changed in Kafka.
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -22,20 +21,24 @@ from msgspec.structs import replace
 
 from agents.runtime.app import App
 from agents.runtime.draining import drain, fence
+from agents.runtime.failures import describe
 from agents.runtime.stage import Stage
 from agents.runtime.tables import StateTable
 from app.changes.deployments import read_history, read_identities
 from app.changes.partitioning import read_partitioning
 from app.output.terminal import counted
 from app.project import Project, load_worker_project
+from app.repartition.pausing import await_pause
 from app.repartition.plugins import move_plugins
-from app.repartition.route import RawTopic, move_route
+from app.repartition.route import MOVES, STAYING, RawTopic, move_route
 from app.repartition.rules import move_rules
 from app.repartition.sinks import move_pager, move_sink
 from app.repartition.states import TaskState
 from app.repartition.storing import RepartitionWriter
 from app.worker.assembly import assemble
 from app.worker.topics import with_partitions
+from clients.activity import loop_clock
+from clients.cancelling import cancel
 from clients.kafka import OUTAGE, ensure_topics, existing_topics, grow_topics
 from clients.kafka.layout import read_layout, stage_topics
 from clients.kafka.reader import Reader, open_reader
@@ -45,12 +48,10 @@ from models.config.sinks import NotifySink
 from models.faults import UserError
 from models.history import Deployment
 from models.layout import Partitioning, Repartition
-from models.status import HEALTH_STAGE, WORKER_SILENCE_MS, WORKER_STATUS
+from models.status import HEALTH_STAGE
 from models.times import now_ms
 from models.topics import Topics
-from models.versioned import UnreadableRecord
 
-_PAUSE_S = 60
 _PLUGINS = "plugins"
 
 Say = Callable[[str], None]
@@ -113,7 +114,7 @@ class _Move:
         self._config, self._topics = project.config, app.own_topics
         self._old, self._new = project.config.kafka.partitions, count
         self._tables = {name for name, it in app.tables.items() if not isinstance(it, StateTable)}
-        self._tables -= {"expected", "reached"}  # The route stage's.
+        self._tables -= {*MOVES, *STAYING}  # The route stage's.
         if unknown := set(tables_left) - self._tables:
             raise UserError(f"the plugins have no table {min(unknown)!r}")
         self._tables_left = tables_left
@@ -122,13 +123,17 @@ class _Move:
 
     async def run(self) -> None:
         running = await self._running_deployment()
+        clock = asyncio.create_task(loop_clock.run())  # So that a slow plugin is no outage.
         try:
             plan = await self._begin()
             moved = await self._prepare(plan, running)
             await grow_topics(self._config.kafka, plan.topics, self._new)
             self._say(f"Gave {counted(len(plan.topics), 'topic')} {self._new} partitions.")
             await self._finish(plan, running, moved)
+        except OUTAGE as error:
+            raise UserError(f"{describe(error)}; run the command again") from None
         finally:
+            await cancel([clock])
             await self._writer.close()
             await self._reader.close()
             await self._app.producer.on_stop()  # type: ignore[attr-defined]
@@ -178,7 +183,8 @@ class _Move:
     async def _prepare(self, plan: Repartition, running: Deployment | None) -> _Moved:
         """If it fails, and no topic has grown, the workers go on as they were."""
         try:
-            await self._await_pause()
+            await await_pause(self._reader, self._topics)
+            self._say("No worker is working.")
             await self._make_missing_topics(plan)
             if running is None:
                 return {}
@@ -191,23 +197,6 @@ class _Move:
                     await self._writer.end()
                     self._say("Nothing was moved, and the workers go on.")
             raise
-
-    async def _await_pause(self) -> None:
-        deadline = time.monotonic() + _PAUSE_S
-        while working := await self._working():
-            if time.monotonic() > deadline:
-                raise UserError(
-                    f"the worker {min(working)} does not pause; upgrade or stop it, and try again"
-                )
-            await asyncio.sleep(0.2)
-        self._say("No worker is working.")
-
-    async def _working(self) -> list[str]:
-        reports = []
-        for value in (await self._reader.table(self._topics.workers.name)).values():
-            with suppress(UnreadableRecord):
-                reports.append(WORKER_STATUS.decode(value))
-        return [it.worker for it in reports if it.tasks and now_ms() - it.time <= WORKER_SILENCE_MS]
 
     async def _make_missing_topics(self, plan: Repartition) -> None:
         """The stages then place keys by the old count, however many partitions there are."""

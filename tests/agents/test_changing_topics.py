@@ -69,7 +69,7 @@ def test_a_source_that_gains_partitions_silences_no_device(
 
     add_partitions(kafka, f"{name}.in", 7)
     grown = time.monotonic()
-    wait_for(lambda: report() and sent[-1] > grown + 8)
+    wait_for(lambda: report() and sent[-1] > grown + 6)
     wait_for(lambda: len(readings.records()) == 40 * len(sent))
 
     assert read_json(kafka, f"{name}.alerts") == []

@@ -1,8 +1,10 @@
 """Running workers, and a partition count that changes by `repartition` or behind their back."""
 
+import pytest
+
 from tests.support import wait_for
 from tests.support.processes import is_ready, json_lines
-from tests.support.topics import add_partitions, partition_counts, read_json
+from tests.support.topics import add_partitions, partition_counts, read_json, read_topic
 
 KEYS = [f"k{n}" for n in range(16)]
 WARM = {"from": "fridge", "when": "temp > 8"}
@@ -74,3 +76,27 @@ def test_partitions_added_in_kafka_are_refused_by_name_and_can_be_taken_up(
     worker.start()
     assert ids_of_all(kafka, name, "warm", "resolved") == fired
     wait_for(lambda: is_ready(web))
+
+
+@pytest.mark.chaos
+def test_an_interrupted_move_keeps_workers_paused_and_a_frozen_one_wakes_to_the_new_count(
+    fridges, send, processes, kafka, name, web
+):
+    config = fridges(rules={"warm": WARM})
+    worker = processes.worker(config).wait_ready(web)
+    send(*((key, 0, 9) for key in KEYS))
+    fired = ids_of_all(kafka, name, "warm", "firing")
+
+    processes.headwater("repartition", 3, config=config).wait_for_output("Moving").kill()
+    wait_for(
+        lambda: "repartition 3` again" in processes.run("status", "--json", config=config).stdout
+    )
+    assert not is_ready(web)
+    assert processes.run("repartition", 2, config=config).returncode == 0
+    worker.wait_ready(web).pause()
+    assert processes.run("repartition", 7, config=config).returncode == 0
+    send(*((key, 1, 1) for key in KEYS))
+    worker.resume()
+
+    assert ids_of_all(kafka, name, "warm", "resolved") == fired
+    assert len(read_topic(kafka, f"{name}.feed.fridge")) == 2 * len(KEYS)
