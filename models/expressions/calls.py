@@ -93,7 +93,7 @@ def _built_in(
         raise ExpressionError(f"{quoted(node)} gives {name} ({found})", f"it takes {forms}")
     if name in ("matches", "extract"):
         _check_regex(operands[1].value)
-    elif name in (*TIME_PARTS, "weekday") and operands[-1].value is not None:
+    elif name in (*TIME_PARTS, "weekday", "date") and operands[-1].value is not None:
         _check_zone(operands[-1].value)
     return code
 

@@ -136,6 +136,7 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "later": lambda moment, seconds: moment + timedelta(milliseconds=round(seconds * 1000)),
     "time_part": lambda part, moment, *zone: getattr(_local(moment, *zone), part),
     "weekday": lambda moment, *zone: _local(moment, *zone).weekday(),
+    "date": lambda moment, *zone: _local(moment, *zone).date().isoformat(),
 }
 _TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "degrees", "radians")
 MATH_OF_ONE = ("sqrt", "exp", "log", "log2", "log10", *_TRIGONOMETRY)

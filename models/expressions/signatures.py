@@ -129,6 +129,7 @@ METHODS: Signatures = {
     "hex": [Signature(("bytes",), "str", "{0}.hex()")],
     "decode": _helper("decode", "str", "bytes"),
     "weekday": _helper("weekday", "int", "time", "time str"),
+    "date": _helper("date", "str", "time", "time str"),
     "timestamp": [Signature(("time",), "float", "{0}.timestamp()")],
 }
 

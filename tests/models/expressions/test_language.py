@@ -102,6 +102,7 @@ def value_of(text, checker=check, data=DATA, **functions):
         ("seen + 90 > '2026-07-01T12:01Z'", True),
         ("hour(seen, 'Europe/London') - seen.hour", 1),
         ("weekday(seen)", 2),
+        ("date(seen) + ' ' + date(seen, 'Pacific/Auckland')", "2026-07-01 2026-07-02"),
         ("time(timestamp(seen))", NOON),
         ("meta.tags.site + meta.attributes['x.y']", "n7"),
         ("meta.tags.get('absent', 'none')", "none"),
