@@ -21,6 +21,7 @@ from models.faults import suggest
 from models.outputs import stable_id
 from models.readings import NO_META, Reading
 from models.shapes import Shape, Type
+from models.times import to_datetime
 from rules.aggregates import exact, functions, series
 from rules.aggregates.functions import Aggregate, Count, Grace, Percentile, Takes, Top
 from rules.aggregates.series import Coverage, Holding, Increase
@@ -67,6 +68,7 @@ _OF_TYPE = {
 _HELPERS = {
     "numbers": frozenset({int, float, bool}),
     "text": text,
+    "to_datetime": to_datetime,
     "plus": exact.plus,
     "plus_square": exact.plus_square,
 }
@@ -103,6 +105,8 @@ class Calculation:
         """`stale_after` is by input, and empty for no limit."""
         self._stale_after = stale_after
         self._scope = scope
+        bounds = ("start", "end") if section == "compute" else ()
+        self._bounds = {name: Binding("time", f"to_datetime({name})") for name in bounds}
         self._checker = checker
         self.shape: Shape = {}
         terms: dict[str, Term] = {}
@@ -124,8 +128,8 @@ class Calculation:
         self.fingerprint = stable_id(sorted(texts.items()), kept)
         lines = ["values = {}", *lines, "return values"]
         given = [f"{call} = results[{n}]" for n, call in enumerate(order)]
-        self.values: Callable[[list[Any], str], dict[str, Any]] = self.define(
-            "values", "results, key", given + lines
+        self.values: Callable[[list[Any], int, int, str], dict[str, Any]] = self.define(
+            "values", "results, start, end, key", given + lines
         )
         asked = [f"{call} = running[{n}].result(start, end)" for n, call in enumerate(order)]
         self.running_values: Callable[[list[Any], int, int, str], dict[str, Any]] = self.define(
@@ -142,7 +146,7 @@ class Calculation:
 
     def _formula(self, name: str, formula: str, terms: dict[str, Term]) -> str:
         outer, calls = split_aggregates(formula, AGGREGATES)
-        names = {"key": Binding("str", "key")}
+        names = {"key": Binding("str", "key"), **self._bounds}
         names |= {n: Binding(t, f"values[{n!r}]") for n, t in self.shape.items() if n != name}
         for call in calls:
             variable = f"_{stable_id(call.function, call.argument_texts)}"

@@ -69,7 +69,7 @@ class Summaries:
                 results.append(aggregate.of_parts(slots, span, chunks))
             else:
                 results.append(aggregate.result(slots, span))
-        return self.calculation.values(results, key)
+        return self.calculation.values(results, start, end, key)
 
     def held_after(
         self, parts: Sequence[Summary], held: Held | None, chunks: Chunks | None

@@ -156,3 +156,17 @@ def test_a_wrong_calendar_is_refused(window, message):
 def test_a_zone_template_is_checked():
     with pytest.raises(ConfigError, match="sight"):
         compiled("r: {from: fridge, window: {calendar: day, zone: '{sight}'}}")
+
+
+@pytest.mark.parametrize(
+    ("window", "day", "length"),
+    [
+        ("{calendar: day, zone: Europe/Paris}", "2026-03-29", 23),
+        ("{sliding: 12h}", "2026-03-28", 12),
+    ],
+)
+def test_a_value_can_name_its_windows_bounds(window, day, length):
+    compute = """{day: "date(start, 'Europe/Paris')", hours: (end - start) / 3600}"""
+    rule = f"r: {{from: fridge, window: {window}, compute: {compute}}}"
+    outputs = evaluate(rule, [reading(at("2026-03-29T06:00Z"), temp=4)])
+    assert [values for _, _, values in rows(outputs)] == [{"day": day, "hours": length}]
