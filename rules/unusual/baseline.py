@@ -22,7 +22,7 @@ from rules.state import NEVER
 from rules.unusual.episodes import Ending, Episode
 from rules.unusual.findings import Finding
 from rules.unusual.limits import DAYS, Limits
-from rules.unusual.rhythm import Rhythm
+from rules.unusual.rhythm import HOURS, Rhythm
 from rules.unusual.signals import (
     COLUMNS,
     DAILY,
@@ -44,13 +44,14 @@ from rules.unusual.signals import (
     row_of,
 )
 
-LEARNING_MS = 36 * HOUR_MS
+LEARNING_MS = 2 * DAY_MS
 # How far back limits reach: their oldest day was compared with the two weeks before it.
 REACH_MS = (DAYS + 15) * DAY_MS
 LARGEST = 1e300  # Sums of greater values could overflow.
 
+_HYSTERESIS = 0.25  # The share of each margin that is left during an episode.
 _GAP = 3  # A wait of more than so many times the usual one between steps is a gap.
-_GAP_LEARNS_MS = 3 * HOUR_MS  # The most that one wait counts towards `LEARNING_MS`.
+_GAP_LEARNS_MS = 6 * HOUR_MS  # The most that one wait counts towards `LEARNING_MS`.
 
 
 class Step(Struct, array_like=True, gc=False):
@@ -201,6 +202,8 @@ class Baseline:
             step.number, step.last = number, value
         elif (hours := number // HOUR_STEPS - step.number // HOUR_STEPS) > 0:
             self.rhythm.add(nan, hours)
+            if hours > HOURS:  # Nothing is left to compare with, so it learns again.
+                recent.learned_ms, self.limits = 0, row_of(inf)
         self._pass_time(number)
         self.set_band()
 
@@ -256,8 +259,8 @@ class Baseline:
                 finding = self.finding(signal)
                 is_off = is_off or bool(finding and not finding.detail[0])
         if is_off and recent.episode:
-            recent.episode.hours_off_rhythm += 1
-        recent.level = rhythm.level()
+            recent.episode.note_hour_off_rhythm()
+        recent.level = rhythm.level() if recent.learned_ms >= DAY_MS else None
         if recent.level is not None:
             self._judge(time, LEVEL, recent.level)
 
@@ -295,7 +298,7 @@ class Baseline:
             today=today,
             accepted=recent.accepted,
             resolution=min(resolution, 1.0) if resolution < inf else 0.0,
-            margin=recent.margin,
+            margin=recent.margin * (_HYSTERESIS if recent.episode else 1),
         )
         self.limits, recent.tolerance = limits.row(), recent.margin * limits.hourly_swing
 
@@ -334,5 +337,7 @@ class Baseline:
             assert finding
             jump = max(self.limits[JUMP], self.limits[LOWS + JUMP])
             recent.episode, self.unsaved_recent = Episode(time, finding, recent.level, jump), True
+            self._set_limits()
+            self.set_band()
         elif not recent.episode.is_odd:
             recent.episode.is_odd = self.unsaved_recent = True

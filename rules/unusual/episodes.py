@@ -1,4 +1,8 @@
-"""One stretch of odd behaviour, from its first finding until it is over."""
+"""One stretch of odd behaviour, from its first finding until it is over.
+
+It ends when the key has been calm for long enough, or has settled: a new level is accepted after a
+day, and anything else after two.
+"""
 
 from typing import Literal
 
@@ -11,8 +15,7 @@ from rules.unusual.signals import LEVEL, STILLNESS
 Ending = Literal["calm", "accepted", "overtaken"]
 
 _CALM_MS = 2 * HOUR_MS
-_SETTLED_MS = DAY_MS
-_SLOWLY_SETTLED_MS = 3 * DAY_MS  # A drift may pause for a day, and a stuck probe seldom mends.
+_CREEP = 0.1  # The share of the tolerance by which a drift is still going on.
 _OVERTAKING = 2
 
 
@@ -25,7 +28,7 @@ class Episode(Struct, array_like=True, gc=False):
     jump: float  # The largest from the long mean to a reading, or the largest that is normal.
     is_odd: bool = True  # In this step.
     lasted_ms: int = 0
-    calm_ms: int = 0
+    calm_needed_ms: int = 0  # For it to be over.
     settled_ms: int = 0  # Since its level last went further.
     furthest: float = 0.0
     hours_off_rhythm: int = 0
@@ -34,20 +37,24 @@ class Episode(Struct, array_like=True, gc=False):
         """Whether a spike is another matter, which a long and mild episode must not hide."""
         return self.lasted_ms > 2 * _CALM_MS and jump > _OVERTAKING * self.jump
 
+    def note_hour_off_rhythm(self) -> None:
+        """A missing rhythm looks normal whenever it would have passed through the level anyway."""
+        self.hours_off_rhythm += 1
+        self.calm_needed_ms = min(_CALM_MS * self.hours_off_rhythm, DAY_MS)
+
     def step(self, elapsed: int, level: float | None, tolerance: float) -> Ending | None:
         """A step has ended. A move of the day's `level` within `tolerance` is none."""
         was_odd, self.is_odd = self.is_odd, False
+        is_drift = self.finding.signal is LEVEL
         self.lasted_ms += elapsed
-        self.calm_ms = 0 if was_odd else self.calm_ms + elapsed
         self.settled_ms += elapsed
+        self.calm_needed_ms -= elapsed
         if level is not None and self.level_before is not None:
             distance = abs(level - self.level_before)
-            if distance > self.furthest + tolerance:
+            if distance > self.furthest + (tolerance * _CREEP if is_drift else tolerance):
                 self.furthest, self.settled_ms = distance, 0
-        # A missing rhythm looks normal whenever the rhythm would have passed through its level.
-        if self.calm_ms >= min(_CALM_MS * max(self.hours_off_rhythm, 1), DAY_MS):
-            return "calm"
-        is_slow = self.finding.signal in (LEVEL, STILLNESS)
-        if was_odd and self.settled_ms >= (_SLOWLY_SETTLED_MS if is_slow else _SETTLED_MS):
-            return "accepted"
-        return None
+        if not was_odd:
+            return "calm" if self.calm_needed_ms <= 0 else None
+        self.calm_needed_ms = max(self.calm_needed_ms, DAY_MS if is_drift else _CALM_MS)
+        is_shift = self.furthest and not is_drift and self.finding.signal is not STILLNESS
+        return "accepted" if self.settled_ms >= (DAY_MS if is_shift else 2 * DAY_MS) else None

@@ -20,17 +20,21 @@ from rules.unusual.signals import (
     ROUGHNESS,
     SHORT,
     STILLNESS,
+    VALUE,
     WEEKLY,
     Signal,
     row_of,
 )
 
-MARGINS = {"low": 0.4, "normal": 0.2, "high": 0.1}  # By sensitivity, as shares of a swing.
+MARGINS = {"low": 0.36, "normal": 0.18, "high": 0.09}  # By sensitivity, as shares of a swing.
 DAYS = 28  # That are remembered.
 WEEK = 7
 
 _YOUTH_DAYS = 3  # A margin is doubled with so few days seen, since their records are soon broken.
 _PRECEDENTS = 3  # What has happened on so many days is normal.
+_CREDIT = 0.5  # The swings by which a rarer day can raise a record.
+_BRIEF = 1.5  # One reading or hour strays further than a mean does, so it has a wider margin.
+_BRIEF_SIGNALS = (VALUE, JUMP, DAILY, WEEKLY)
 _SUBDUED = 2  # Roughness is oddly low when it is this many times less than its record.
 _ROUNDING = 1e-12
 # The days that a signal must have been seen on. These would take a first weekend for a fault.
@@ -61,6 +65,7 @@ class Limits:
             n for n, day in enumerate(days) if day < today and not (today - day) % WEEK
         ]
         self._changed = [n for n, day in enumerate(days) if 0 <= accepted - day <= 1]
+        self._since_change = abs(today - accepted)
         # It is part of every margin, so that what is trifling beside it is never odd.
         self.hourly_swing = hypot(self._swing(MEAN), self._swing(MOVE))
 
@@ -79,7 +84,7 @@ class Limits:
         return row
 
     def _limits(self, signal: Signal, seen: int) -> tuple[float, float]:
-        youth = 1 + _YOUTH_DAYS / seen
+        youth = 1 + _YOUTH_DAYS / min(seen, self._since_change + 2)
         if signal is STILLNESS:
             longest = self._record(signal, seen, SHORT)
             is_known = seen >= WEEK or longest < SHORT
@@ -87,23 +92,31 @@ class Limits:
         swing = max(self._swing(signal) + self.hourly_swing, self._resolution)
         high = self._record(signal, seen, swing)
         low = self._record(LOWS + signal, seen, swing) if signal < STILLNESS else 0.0
-        margin = self._margin * youth * swing + self._rounding()
+        margin = self._margin * youth * swing * (_BRIEF if signal in _BRIEF_SIGNALS else 1)
+        margin += self._rounding()
         if signal <= JUMP:  # One count more than the record is no news.
             margin = max(margin, 1.5 * self._resolution)
         if signal is ROUGHNESS:
             return high + margin, low / (_SUBDUED * youth) if seen >= WEEK else inf
+        if signal is LEVEL and self._since_change <= 2 * WEEK:
+            margin += self._weekly_range(LEVEL)  # The new level's weekends are not yet known.
         return high + margin, low + margin
+
+    def _weekly_range(self, signal: Signal) -> float:
+        """In the oldest week."""
+        sides = self._columns[signal], self._columns[LOWS + signal]
+        return sum(max([it for it in side if it > -inf][:WEEK]) for side in sides)
 
     def _record(self, column: int, seen: int, swing: float) -> float:
         """The furthest out that is normal.
 
-        A rare day raises it by one swing at most, so that a fault does not hide the next. What
+        A rare day raises it only a little, so that a fault does not hide the next. What
         comes on this weekday, or has lasted, counts whole.
         """
         extremes = self._columns[column]
         record, *rarer = sorted(extremes)[-min(_PRECEDENTS, (seen + 1) // 2) :]
         for extreme in rarer:
-            record = min(extreme, record + swing)
+            record = min(extreme, record + _CREDIT * swing)
         weekly = sorted([extremes[n] for n in self._weekday if extremes[n] > -inf])[-2:][:1]
         return max([record, *weekly, *[extremes[n] for n in self._changed]])
 
@@ -117,7 +130,7 @@ class Limits:
 
     def _rounding(self) -> float:
         """Sums of equal floats differ in their last digits."""
-        highs = sorted(self._columns[Signal.VALUE])
+        highs = sorted(self._columns[VALUE])
         return _ROUNDING * abs(highs[len(highs) // 2])
 
     def _leave_out_last_week(self, signal: Signal) -> None:

@@ -35,8 +35,12 @@ class Rhythm:
     def level(self) -> float | None:
         """The mean of the middle half of the last day's hours, which no short event moves."""
         known = [mean for mean in self.means[-_DAY:] if mean == mean]
-        if len(known) < _DAY * 3 // 4:
+        if len(known) < _DAY // 4:
             return None
+        if len(known) < _DAY:  # Without its night, a day would seem to have another level.
+            same_hours = (self.means[hour::-_DAY] for hour in range(-_DAY, 0))
+            newest = (next((it for it in means if it == it), nan) for means in same_hours)
+            known = [mean for mean in newest if mean == mean]
         known.sort()
         quarter = len(known) // 4
         return sum(known[quarter:-quarter]) / (len(known) - 2 * quarter)
