@@ -254,7 +254,7 @@ class Baseline:
         recent.hour_count, recent.hour_total = 0, 0.0
         is_off = False
         for signal, models in ((DAILY, rhythm.daily()), (WEEKLY, rhythm.weekly())):
-            departure = rhythm.departure(models)
+            departure = rhythm.departure(models, min(self.today[signal], self.limits[signal]))
             if departure < inf and self._judge_high(time, signal, departure):
                 finding = self.finding(signal)
                 is_off = is_off or bool(finding and not finding.detail[0])
@@ -310,8 +310,12 @@ class Baseline:
             today[LOWS + signal] = -least
 
     def _judge(self, time: int, signal: Signal, value: float) -> None:
-        self._note(signal, value, value)
-        if not -self.limits[LOWS + signal] <= value <= self.limits[signal]:
+        today, limits, low = self.today, self.limits, LOWS + signal
+        if value > today[signal]:
+            today[signal] = value
+        if -value > today[low]:
+            today[low] = -value
+        if value > limits[signal] or -value > limits[low]:
             self._found(time, signal)
 
     def _judge_high(self, time: int, signal: Signal, value: float) -> bool:

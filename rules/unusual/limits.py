@@ -66,6 +66,7 @@ class Limits:
         ]
         self._changed = [n for n, day in enumerate(days) if 0 <= accepted - day <= 1]
         self._since_change = abs(today - accepted)
+        self._rounding = self._rounding_error()
         # It is part of every margin, so that what is trifling beside it is never odd.
         self.hourly_swing = hypot(self._swing(MEAN), self._swing(MOVE))
 
@@ -93,7 +94,7 @@ class Limits:
         high = self._record(signal, seen, swing)
         low = self._record(LOWS + signal, seen, swing) if signal < STILLNESS else 0.0
         margin = self._margin * youth * swing * (_BRIEF if signal in _BRIEF_SIGNALS else 1)
-        margin += self._rounding()
+        margin += self._rounding
         if signal <= JUMP:  # One count more than the record is no news.
             margin = max(margin, 1.5 * self._resolution)
         if signal is ROUGHNESS:
@@ -128,10 +129,10 @@ class Limits:
         known = sorted(ranges)[highs.count(-inf) :]
         return known[min(len(known) // 2 + 1, len(known) - 1)] / 2 if known else 0.0
 
-    def _rounding(self) -> float:
+    def _rounding_error(self) -> float:
         """Sums of equal floats differ in their last digits."""
-        highs = sorted(self._columns[VALUE])
-        return _ROUNDING * abs(highs[len(highs) // 2])
+        sizes = sorted([abs(high) for high in self._columns[VALUE] if high > -inf])
+        return _ROUNDING * sizes[len(sizes) // 2] if sizes else 0.0
 
     def _leave_out_last_week(self, signal: Signal) -> None:
         """Or a slow drift would move its own limits, a little each day."""

@@ -97,7 +97,7 @@ class RuleChart:
     def _choose_panels(
         self, rule: Rule, shapes: Mapping[str, Shape], own_rows: bool
     ) -> list[Panel]:
-        if rule.unusual and self._names_in(rule.unusual):
+        if rule.unusual:
             return [Panel(rule.unusual, [], [])]
         limits: dict[str, dict[str, None]] = {}
         steps = (text for step in rule.pattern or () for text in (step.when, step.not_, step.until))

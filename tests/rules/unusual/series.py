@@ -59,7 +59,11 @@ def office(t, zone="UTC", start=0):
 def fridge(seed, days):
     """With noise, compressor cycles, defrosts and doors, each different from fridge to fridge."""
     chance = random.Random(seed)
-    every, base, noise = chance.choice([60, 120, 300]), chance.uniform(2.5, 4), chance.uniform(0.05, 0.25)
+    every, base, noise = (
+        chance.choice([60, 120, 300]),
+        chance.uniform(2.5, 4),
+        chance.uniform(0.05, 0.25),
+    )
     swing, cycle = chance.uniform(0.4, 1.2), chance.uniform(20, 60) * 60
     between, first = DAY / chance.choice([1, 2, 4]), chance.uniform(0, DAY)
     rise, heating = chance.uniform(1.5, 6), chance.uniform(15, 30) * 60

@@ -54,10 +54,15 @@ const moments = {
 
 const isOnOff = (values) => values.every((y) => y === 0 || y === 1 || y === null);
 
-function dataset({ label, points, tone, limit, bars }, alone) {
+function dataset({ label, points, tone, limit, bars, edge }, alone) {
   const line = colour(tone);
   const common = { label, data: points.map(([x, y]) => ({ x, y })), borderColor: line, backgroundColor: line };
   if (bars) return { ...common, type: "bar", borderRadius: 2, categoryPercentage: 1, barPercentage: 0.72 };
+  // The space is shaded between a band's high edge and its low one, which comes just before it.
+  if (edge) {
+    const shade = { borderColor: colour(tone, 0.5), backgroundColor: colour(tone, 0.12), fill: edge === "high" && "-1" };
+    return { ...common, ...shade, borderWidth: 1, pointRadius: 0, stepped: true };
+  }
   if (limit) return { ...common, borderWidth: 1.5, borderDash: [6, 4], pointRadius: 0, stepped: true };
   return {
     ...common, stepped: isOnOff(points.map(([, y]) => y)), clip: 4, borderWidth: 1.75, borderJoinStyle: "round", pointBackgroundColor: line,
@@ -143,7 +148,7 @@ function draw(held, plot) {
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
   Chart.defaults.font.size = 11;
   held.chart ??= new Chart(held.canvas, { type: "line", plugins: [moments], options: options(plot) });
-  const alone = plot.series.filter((one) => !one.limit).length === 1;
+  const alone = plot.series.filter((one) => !one.limit || one.edge).length === 1;
   held.chart.data.datasets = plot.series.map((one) => dataset(one, alone));
   held.chart.options = options(plot);
   held.chart.update();

@@ -4,6 +4,7 @@ import { headline, lasted, stateTone } from "../lib/alert-list.js";
 import { get, History, now } from "../lib/api.js";
 import { Charts, hasValues, pointsOf } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
+import { expectedSeries } from "../lib/expected.js";
 import { at, duration, flatten, value } from "../lib/format.js";
 import { covers, describe, handlingBadges, handlingButtons, withdrawButton } from "../lib/handling.js";
 import { badge, card, facts, heading, loading, table, tone } from "../lib/parts.js";
@@ -11,6 +12,7 @@ import { link } from "../lib/route.js";
 import { Explanation } from "./explanation.js";
 
 const MARGIN_MS = 5 * 60000;
+const UNUSUAL_MARGIN_MS = 24 * 3600000; // A day shows what is normal.
 const SETTLING_MS = 5000;
 
 export function alertPage(app, [id]) {
@@ -43,7 +45,7 @@ export function alertPage(app, [id]) {
       }),
       h("div", { class: "split" },
         h("div", {},
-          history && rule && chartCards(charts, alert, rule, history),
+          history && rule && chartCards(charts, alert, rule, history, explanation.band),
           alert.steps && stepsCard(alert.steps, rule),
           explanation.view()),
         h("div", {}, timeline(alert), valueCards(alert))),
@@ -55,7 +57,8 @@ export function alertPage(app, [id]) {
 // A window that is revised comes again with the same time.
 const identity = (rule) => (rule.window ? (point) => point.time : JSON.stringify);
 
-const margin = (rule) => Math.max(MARGIN_MS, 8 * (rule.window?.size_ms ?? 0));
+const margin = (rule) =>
+  (rule.type === "unusual" ? UNUSUAL_MARGIN_MS : Math.max(MARGIN_MS, 8 * (rule.window?.size_ms ?? 0)));
 
 /** Spans of arrival time. Each is read backwards from its end, so each ends at a moment that matters. */
 function stretches(alert, rule) {
@@ -91,7 +94,7 @@ function valueCards(alert) {
   });
 }
 
-function chartCards(charts, alert, rule, history) {
+function chartCards(charts, alert, rule, history, expected) {
   const items = history.items((point) => point.time);
   const marks = alert.history.map((record) =>
     ({ time: Date.parse(record.time), label: VERBS[record.state], tone: stateTone(record) }));
@@ -112,9 +115,14 @@ function chartCards(charts, alert, rule, history) {
         const [role, shade] = clearing.includes(limit) ? ["clears at", "good"] : ["limit", band.tone];
         return { ...line(limit), label: `${role} ${limit}`, limit: true, tone: shade };
       }),
+      ...(rule.type === "unusual" ? expectedSeries(alert, expected, from, to) : []),
     ];
+    // A value that rests on `prev` is known only to the explanation.
+    if (expected?.measure === "reading" && !hasValues(series[0].points)) {
+      series[0].points = pointsOf(expected.points, (p) => p.time, (p) => p.value);
+    }
     const note = history.cutShort ? "the partition is busy, so only the readings nearest each moment are shown" : "";
-    return hasValues(series[0].points) &&
+    return series.some((one) => !one.limit && hasValues(one.points)) &&
       card(name, charts.view(name, { series, from, to, marks, band }, size), { note });
   });
 }

@@ -31,6 +31,10 @@ export class Explanation {
       .then(() => this.app.draw());
   }
 
+  get band() {
+    return this.#found?.band;
+  }
+
   view() {
     const found = this.#found;
     const definition = found?.rule.definition ?? this.rule?.definition;
