@@ -50,7 +50,7 @@ REACH_MS = (DAYS + 15) * DAY_MS
 LARGEST = 1e300  # Sums of greater values could overflow.
 
 _HYSTERESIS = 0.25  # The share of each margin that is left during an episode.
-_GAP = 3  # A wait of more than so many times the usual one between steps is a gap.
+_GAP = 2.5  # A wait of more than so many times the usual one between steps is a gap.
 _GAP_LEARNS_MS = 6 * HOUR_MS  # The most that one wait counts towards `LEARNING_MS`.
 
 
@@ -141,7 +141,7 @@ class Baseline:
         limits, means = self.limits, self.recent.means
         self.low, self.high = -limits[LOWS + VALUE], limits[VALUE]
         if means:
-            mean = sum(means) / len(means)
+            mean = _short_mean(means)
             self.low = max(self.low, mean - limits[LOWS + JUMP])
             self.high = min(self.high, mean + limits[JUMP])
 
@@ -162,17 +162,18 @@ class Baseline:
             return self._finding(signal, self.step.last, VALUE)
         if signal is LEVEL:
             return None if recent.level is None else self._finding(signal, recent.level, signal)
-        if len(recent.means) < (1 if signal is JUMP else LONG):
+        if signal is JUMP and recent.means:
+            return self._finding(signal, self.step.last, signal, around=_short_mean(recent.means))
+        if len(recent.means) < LONG:
             return None
-        mean = sum(recent.means) / len(recent.means)
+        mean = sum(recent.means) / LONG
         if signal is ROUGHNESS:
             roughness = sum(recent.distances) / LONG
             limit = high if roughness > high else -self.limits[LOWS + signal]
             return self._finding(signal, self.step.last, VALUE, detail=(roughness, limit))
         if signal is MEAN:
             return self._finding(signal, mean, signal)
-        value = self.step.last if signal is JUMP else sum(recent.means[-SHORT:]) / SHORT
-        return self._finding(signal, value, signal, around=mean)
+        return self._finding(signal, _short_mean(recent.means), signal, around=mean)
 
     def _finding(
         self,
@@ -212,7 +213,7 @@ class Baseline:
         means, elapsed = recent.means, (number - step.number) * STEP_MS
         self._note(VALUE, step.least, step.greatest)
         if means:
-            before = sum(means) / len(means)
+            before = _short_mean(means)
             self._note(JUMP, step.least - before, step.greatest - before)
             if episode := recent.episode:
                 episode.jump = max(episode.jump, step.greatest - before, before - step.least)
@@ -245,7 +246,7 @@ class Baseline:
             del means[:-LONG], distances[:-LONG]
             mean = sum(means) / LONG
             self._judge(time, MEAN, mean)
-            self._judge(time, MOVE, sum(means[-SHORT:]) / SHORT - mean)
+            self._judge(time, MOVE, _short_mean(means) - mean)
             self._judge(time, ROUGHNESS, sum(distances) / LONG)
 
     def _end_hour(self, time: int, hours: int) -> None:
@@ -329,8 +330,8 @@ class Baseline:
         recent = self.recent
         is_extreme = not -self.limits[LOWS + VALUE] <= value <= self.limits[VALUE]
         if is_extreme and recent.episode and recent.means:
-            jump = abs(value - sum(recent.means) / len(recent.means))
-            if recent.episode.is_overtaken_by(jump):
+            jump = abs(value - _short_mean(recent.means))
+            if recent.episode.is_overtaken_by(value, jump, recent.level):
                 recent.episode, recent.ending = None, "overtaken"
         self._found(time, VALUE if is_extreme else JUMP)
 
@@ -340,8 +341,15 @@ class Baseline:
             finding = self.finding(signal)
             assert finding
             jump = max(self.limits[JUMP], self.limits[LOWS + JUMP])
-            recent.episode, self.unsaved_recent = Episode(time, finding, recent.level, jump), True
+            band = -self.limits[LOWS + VALUE], self.limits[VALUE]
+            recent.episode = Episode(time, finding, recent.level, jump, band)
+            self.unsaved_recent = True
             self._set_limits()
             self.set_band()
         elif not recent.episode.is_odd:
             recent.episode.is_odd = self.unsaved_recent = True
+
+
+def _short_mean(means: list[float]) -> float:
+    newest = means[-SHORT:]
+    return sum(newest) / len(newest)

@@ -33,6 +33,7 @@ WEEK = 7
 _YOUTH_DAYS = 3  # A margin is doubled with so few days seen, since their records are soon broken.
 _PRECEDENTS = 3  # What has happened on so many days is normal.
 _CREDIT = 0.5  # The swings by which a rarer day can raise a record.
+_WEEKDAY_CREDIT = 3  # The same, for the only day seen of this weekday.
 _BRIEF = 1.5  # One reading or hour strays further than a mean does, so it has a wider margin.
 _BRIEF_SIGNALS = (VALUE, JUMP, DAILY, WEEKLY)
 _SUBDUED = 2  # Roughness is oddly low when it is this many times less than its record.
@@ -90,7 +91,9 @@ class Limits:
             longest = self._record(signal, seen, SHORT)
             is_known = seen >= WEEK or longest < SHORT
             return longest * (1 + youth) + SHORT if is_known else inf, inf
-        swing = max(self._swing(signal) + self.hourly_swing, self._resolution)
+        swing = self._swing(signal)
+        swing += min(swing, self.hourly_swing) if signal is JUMP else self.hourly_swing
+        swing = max(swing, self._resolution)
         high = self._record(signal, seen, swing)
         low = self._record(LOWS + signal, seen, swing) if signal < STILLNESS else 0.0
         margin = self._margin * youth * swing * (_BRIEF if signal in _BRIEF_SIGNALS else 1)
@@ -118,7 +121,8 @@ class Limits:
         record, *rarer = sorted(extremes)[-min(_PRECEDENTS, (seen + 1) // 2) :]
         for extreme in rarer:
             record = min(extreme, record + _CREDIT * swing)
-        weekly = sorted([extremes[n] for n in self._weekday if extremes[n] > -inf])[-2:][:1]
+        weekly = sorted([extremes[n] for n in self._weekday if extremes[n] > -inf])
+        weekly = weekly[-2:-1] or [min(once, record + _WEEKDAY_CREDIT * swing) for once in weekly]
         return max([record, *weekly, *[extremes[n] for n in self._changed]])
 
     def _swing(self, signal: Signal) -> float:

@@ -14,7 +14,7 @@ class Signal(IntEnum):
     """One view of a key's recent values. The numbers are stored."""
 
     VALUE = 0  # The reading itself.
-    JUMP = 1  # The reading, less the long mean before it.
+    JUMP = 1  # The reading, less the short mean before it.
     MEAN = 2  # The long mean.
     MOVE = 3  # The short mean, less the long mean.
     LEVEL = 4  # The mean of the middle half of the last day's hours.

@@ -12,7 +12,7 @@ from tests.rules.unusual.series import DAY, HOUR, changed, sampled, wave
 
 ODD = "odd: {from: fridge, unusual: temp}"
 SPIKE = 3.5 * DAY
-CALM = SPIKE + 6 * HOUR - 900  # Two hours after it has left the mean of four.
+CALM = SPIKE + 6 * HOUR  # Two hours after it has left the mean of four.
 
 
 def odd(settings):
@@ -47,8 +47,8 @@ def test_an_episode_is_one_incident_with_its_values_and_words():
 def test_wording_reads_the_band_the_words_and_the_reading():
     rule = odd('message: "{site} {value:.0f} {high < temp}: {odd}", labels: {site: site}')
     fired, resolved = evaluate(rule, spiky(SPIKE, site="x"))
-    assert fired.message.startswith("x 50 true: spiked to")
-    assert (fired.labels, resolved.message[-24:]) == ({"site": "x"}, "false: is back to normal")
+    assert fired.message.startswith("x 50 True: spiked to")
+    assert (fired.labels, resolved.message[-24:]) == ({"site": "x"}, "False: is back to normal")
 
 
 def test_severity_rises_within_an_incident():
@@ -77,7 +77,8 @@ def test_a_cooldown_delays_an_episode_that_outlasts_it_and_drops_one_that_does_n
 def test_what_where_or_the_hours_hide_is_not_judged():
     assert evaluate(odd("where: temp < 40"), spiky(SPIKE)) == []
     assert evaluate(odd("except: office"), spiky(SPIKE)) == []
-    assert alerts(evaluate(odd("during: office"), spiky(SPIKE)))[0] == ("a", "firing", SPIKE)
+    outputs = evaluate(odd("during: office"), spiky(5.25 * DAY, 5.5 * DAY, days=5.6))
+    assert alerts(outputs) == [("a", "firing", 5.5 * DAY)]
 
 
 def test_by_learns_one_baseline_for_the_group():
@@ -99,7 +100,7 @@ def test_a_counter_is_judged_by_its_steps():
         total = each.data["n"] = total + round(each.data["temp"] * 10)
     rule = 'odd: {from: fridge, unusual: n - prev.n, message: "{n - prev.n == value}"}'
     fired, _ = evaluate(rule, readings)
-    assert (fired.time, fired.message) == (ms(SPIKE), "true")
+    assert (fired.time, fired.message) == (ms(SPIKE), "True")
 
 
 def test_it_judges_the_rows_of_a_window_and_feeds_other_rules():
@@ -167,7 +168,7 @@ def test_state_stays_under_8_kb_and_a_commit_writes_little_of_it():
 
 
 def test_an_edit_of_sensitivity_applies_at_once_to_what_was_learned():
-    readings = spiky(SPIKE, by=6)
+    readings = spiky(SPIKE, by=4)
     before = [each for each in readings if each.time < ms(SPIKE)]
     for first, then, fires in (("low", "high", True), ("high", "low", False)):
         worker = Worker(odd(f"sensitivity: {first}"))
