@@ -18,7 +18,7 @@ from models.times import DAY_MS, HOUR_MS, format_duration
 UNUSUAL = {"unusual": "temp"}
 SLIDING = {"window": {"sliding": "1h"}, "compute": {"mean": "mean(temp)"}, "when": "mean > 99"}
 KEYS = 20
-TIMED = 40_000  # Readings.
+TIMED = 20_000  # Readings.
 RUNS = 5
 LEARNED_MS = 31 * DAY_MS - HOUR_MS  # Late in a day, a key's state is at its largest.
 

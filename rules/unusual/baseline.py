@@ -13,7 +13,7 @@ that affects a result is stored.
 
 from array import array
 from bisect import bisect_left
-from math import inf, nan
+from math import inf, nan, sqrt
 
 from msgspec import Struct, field
 
@@ -293,13 +293,15 @@ class Baseline:
         if recent.episode:
             del days[max(bisect_left(days, recent.episode.since // DAY_MS), 2) :]
             del rows[len(days) * COLUMNS :]
+        # Rare readings set few records, which are the sooner broken.
+        margin = recent.margin * sqrt(sqrt(min(recent.pace, HOUR_STEPS)))
         limits = Limits(
             days,
             rows,
             today=today,
             accepted=recent.accepted,
             resolution=min(resolution, 1.0) if resolution < inf else 0.0,
-            margin=recent.margin * (_HYSTERESIS if recent.episode else 1),
+            margin=margin * (_HYSTERESIS if recent.episode else 1),
         )
         self.limits, recent.tolerance = limits.row(), recent.margin * limits.hourly_swing
 

@@ -17,8 +17,8 @@ Ending = Literal["calm", "accepted", "overtaken"]
 _CALM_MS = 2 * HOUR_MS
 # The share of the tolerance by which a level must go further, to be still on the move.
 _CREEP, _DRIFT_CREEP = 0.3, 0.1
-# A spike overtakes an episode if it is so many times its largest jump. It overtakes a drift if it is
-# outside the band by this share, even with the drift taken out.
+# A spike overtakes an episode if it is so many times its largest jump. It overtakes a drift if it
+# is outside the band by this share, even with the drift taken out.
 _OVERTAKING, _SLACK = 2, 0.1
 
 
@@ -65,8 +65,6 @@ class Episode(Struct, array_like=True, gc=False):
         if not was_odd:
             return "calm" if self.calm_needed_ms <= 0 else None
         self.calm_needed_ms = max(self.calm_needed_ms, DAY_MS // 2 if is_drift else _CALM_MS)
-        is_shift = tolerance < self.furthest < 2 * distance and self.finding.signal not in (
-            LEVEL,
-            STILLNESS,
-        )
+        stays_moved = tolerance < self.furthest < 2 * distance
+        is_shift = stays_moved and self.finding.signal not in (LEVEL, STILLNESS)
         return "accepted" if self.settled_ms >= (DAY_MS if is_shift else 2 * DAY_MS) else None

@@ -54,7 +54,7 @@ class Finding(Struct, array_like=True, gc=False):
     def number(self, number: float) -> str:
         """With enough digits to be told from the ends of the band."""
         width, size = self.high - self.low, max(abs(self.low), abs(self.high))
-        digits = 3 + int(min(log10(size / width), 12) + 0.5) if size > width > 0 else 3
+        digits = 3 + int(min(log10(size / width), 8) + 0.5) if size > width > 0 else 3
         return f"{float(f'{number:.{digits}g}'):.15g}" if width else f"{number:.15g}"
 
     @property

@@ -121,6 +121,8 @@ class Limits:
         record, *rarer = sorted(extremes)[-min(_PRECEDENTS, (seen + 1) // 2) :]
         for extreme in rarer:
             record = min(extreme, record + _CREDIT * swing)
+        if not rarer or record == rarer[-1]:
+            return record
         weekly = sorted([extremes[n] for n in self._weekday if extremes[n] > -inf])
         weekly = weekly[-2:-1] or [min(once, record + _WEEKDAY_CREDIT * swing) for once in weekly]
         return max([record, *weekly, *[extremes[n] for n in self._changed]])

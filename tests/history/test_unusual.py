@@ -30,6 +30,16 @@ def test_an_alert_is_explained_in_words_with_its_band(history):
     assert without_delay(replayed) == without_delay(map(public, (fired, resolved)))
 
 
+def test_an_alert_becomes_a_test_and_an_edit_can_be_tried_on_it(history, tmp_path):
+    config, (fired, _) = history
+    (tmp_path / "one.test.yaml").write_text(headwater(config, "explain", fired.id, "--as-test").out)
+    assert "1 passed, 0 failed" in headwater(config, "test").err
+    new = tmp_path / "new.yaml"
+    new.write_text("rules: {r: {from: f, unusual: n, where: n < 300}}")
+    changes = headwater(config, "backtest", new, "--from", "start").objects
+    assert fired.id in str([each for each in changes if "lost" in each.values()])
+
+
 def test_quiet_is_explained_too(history):
     def why_not(day):
         asked = "--rule", "r", "--key", "a", "--at", at(START + day * DAY)

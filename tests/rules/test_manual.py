@@ -25,7 +25,9 @@ def examples(page):
     return [pytest.param(*pair, id=f"{page} {number}") for number, pair in enumerate(pairs, 1)]
 
 
-@pytest.mark.parametrize(("rules", "tests"), examples("rules.md") + examples("time.md"))
+@pytest.mark.parametrize(
+    ("rules", "tests"), examples("rules.md") + examples("time.md") + examples("unusual.md")
+)
 def test_example(tmp_path, rules, tests):
     (tmp_path / "fridges.yaml").write_text(FEED + rules)
     (tmp_path / "fridges.test.yaml").write_text(tests)

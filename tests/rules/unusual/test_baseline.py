@@ -151,7 +151,7 @@ def test_counts_that_are_mostly_zero_are_quiet_until_a_burst(rate):
 
 
 def test_sensitivity_says_how_small_a_departure_counts():
-    peaks = {18.5 * DAY: 27.3, 21.5 * DAY: 28.3, 24.5 * DAY: 50}
+    peaks = {18.5 * DAY: 27.6, 21.5 * DAY: 28.5, 24.5 * DAY: 50}
     series = [(t, peaks.get(t, value)) for t, value in sampled(wave, 26)]
     found = {each: starts(episodes(series, each)) for each in ("low", "normal", "high")}
     assert found == {"low": [24.5], "normal": [21.5, 24.5], "high": [18.5, 21.5, 24.5]}
