@@ -24,6 +24,7 @@ from edge.line import SourcePort
 from edge.sources import restore
 from edge.sources.folder import Version, WatchedFolder, watch
 from edge.sources.table_heads import TableHeads
+from feeds.formats.csv_lines import FILE_HEADER
 from models.config.sources import FileSource
 from models.faults import UserError
 from models.raw import EARLIEST_TIME, Message
@@ -70,7 +71,10 @@ def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) 
     if not read_before:
         return [line.message(content, name)]
     added = content[read_before:]
-    header = TableHeads(line.config, line.name).attributes(content)
+    heads, lines_before = TableHeads(line.config, line.name), content.count(b"\n", 0, read_before)
+    if header := heads.attributes(content):
+        for number, head in heads.later_heads(header[FILE_HEADER], content).items():
+            header = {FILE_HEADER: head} if number <= lines_before else header
     return [line.message(added, name, None, header)] if added.strip() else []
 
 

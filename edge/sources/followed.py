@@ -21,6 +21,7 @@ class FilePosition(Struct, array_like=True):
     skipping: bool = False  # The position is within a line that was refused.
     modified: int = 0  # The file's time when it was last read, if that is known.
     damaged: bool = False  # It is compressed, and its end cannot be read.
+    head: str = ""  # The table's head that is in force, if another has followed its first.
 
     def is_in(self, file: PlainFile) -> bool:
         """Whether the file starts with what has been read."""

@@ -30,6 +30,7 @@ from edge.sources.rotation import (
     rotations_of,
 )
 from edge.sources.table_heads import HEAD_BYTES, TableHeads
+from feeds.formats.csv_lines import FILE_HEADER
 from models.config.sources import FileSource
 from models.raw import Message
 
@@ -56,7 +57,7 @@ class _Step(NamedTuple):
 
     cursors: Cursors
     name: str = ""
-    header: dict[str, str] | None = None
+    headers: Sequence[dict[str, str] | None] = ()  # Of each frame.
     frames: Sequence[bytes | Overlong] = ()
     loss: SourceLoss | None = None
 
@@ -81,11 +82,11 @@ async def run(source: FileSource, line: SourcePort) -> None:
 async def _catch_up(
     tails: "_Tails", files: dict[str, Version], line: SourcePort, losses: Losses
 ) -> None:
-    def message(frame: bytes | Overlong, step: _Step) -> Message:
+    def message(step: _Step, frame: bytes | Overlong, header: dict[str, str] | None) -> Message:
         if isinstance(frame, Overlong):
             reason = f"a line is over the limit of {tails.limit:,} bytes; send it without `tail`"
             return line.refusal(reason, frame.start, step.name)
-        return line.message(frame, step.name, None, step.header)
+        return line.message(frame, step.name, None, header)
 
     steps = tails.steps(files)
     while True:
@@ -97,7 +98,8 @@ async def _catch_up(
         if step is None:
             return
         cursors = {**step.cursors, **(losses.add(step.loss) if step.loss else {})}
-        await line.put_in_turn([message(frame, step) for frame in step.frames], cursors)
+        messages = [message(step, *each) for each in zip(step.frames, step.headers, strict=True)]
+        await line.put_in_turn(messages, cursors)
 
 
 class _Tails:
@@ -318,14 +320,27 @@ class _Tails:
     def _path(self, name: bytes) -> Path:
         return self._folder.root / os.fsdecode(name)
 
+    def _headers(
+        self, each: Followed, frames: Sequence[bytes | Overlong]
+    ) -> Iterator[dict[str, str] | None]:
+        """It notes in the file's place where a logger has begun another head."""
+        header = self._heads.attributes(each.file.read(HEAD_BYTES, 0))
+        header = {FILE_HEADER: each.place.head} if each.place.head else header
+        lines = b"\n".join(it if isinstance(it, bytes) else b"" for it in frames)
+        later = self._heads.later_heads(header[FILE_HEADER], lines) if header else {}
+        for number in range(len(frames)):
+            if number in later:
+                each.place.head, header = later[number], {FILE_HEADER: later[number]}
+            yield header
+
     def _read(self, each: Followed, to_the_end: bool) -> Iterator[_Step]:
         name = os.fsdecode(each.place.name)
         # The last line of a damaged file is cut short, and `a,12` may have been `a,123`.
         while (
             frames := each.read(self._batch_bytes, to_the_end and not each.file.is_damaged)
         ) is not None:
-            header = self._heads.attributes(each.file.read(HEAD_BYTES, 0))
-            yield _Step({each.key: msgpack.encode(each.place)}, name, header, frames)
+            headers = list(self._headers(each, frames))
+            yield _Step({each.key: msgpack.encode(each.place)}, name, headers, frames)
         if each.file.is_damaged and not each.place.damaged:
             each.place.damaged = True
             loss = _DAMAGED._replace(example=name)

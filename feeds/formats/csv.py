@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import chain, groupby, islice, pairwise, repeat
+from itertools import groupby, islice, pairwise, repeat
 from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -42,10 +42,6 @@ from models.readings import Meta
 SHORT_ROWS = "if the sender leaves out its last cells, set `short_rows: true`"
 _NO_COLUMNS = ("#index", "#list_index")
 _HEAD_IN_LETTER = 2**12  # Characters. Of a longer head, a row's dead letter has only the names.
-_NEW_HEAD = (
-    "a different head begins in a growing file, whose later rows are still read under its first; "
-    "have the logger start a new file"
-)
 
 
 class _Table(NamedTuple):
@@ -218,8 +214,6 @@ def _sections(
             rows = _rows(section, own, own.head and own.head.rows[-1], wanted, options)
         except Undecodable as error:
             rows = iter([bad_line(1, error.reason, section)])
-        if not after:  # The edge goes on sending the file's first head with its later rows.
-            rows = chain([bad_line(1, _NEW_HEAD, section.partition("\n")[0])], rows)
         for row in rows:
             yield replace(row, line=row.line and row.line + lines) if type(row) is BadRow else row
 

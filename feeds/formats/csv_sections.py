@@ -28,6 +28,8 @@ def section_starts(
 
     It looks only at the rows that hold the name of the time's column, or the longest other name.
     """
+    if len(layout.columns) < 2:  # Its name is then as likely to be a value.
+        return
     names = [plain_name(cell) for cell in head.header.cells]
     columns = list(zip(layout.columns, head.header.cells, names, strict=False))
     stamps = {name for it, _, name in columns if it in wanted and wanted[it].type == "time"}
@@ -43,7 +45,8 @@ def section_starts(
             continue
         first, end = _line_start(text, hit, start), _line_end(text, hit)
         floor, start = start, end
-        if end - first <= _LONGEST_LINE and _is_header(text[first:end], set(names), stamps):
+        is_header = end - first <= _LONGEST_LINE and _is_header(text[first:end], set(names), stamps)
+        if is_header and not _is_within_a_cell(text, first):
             first = _titles_start(text, first, floor, layout, head)
             rows = list(split_rows(text[first:end], layout.delimiter))
             below = split_rows(text[end : end + _UNITS_SIZE], layout.delimiter)
@@ -72,6 +75,16 @@ def _line_end(text: str, at: int) -> int:
     return found.end()
 
 
+def _is_within_a_cell(text: str, line: int) -> bool:
+    """Whether the nearest lines that have quotes, above and below, open one and close one."""
+    earliest = max(line - _LONGEST_LINE, 0)
+    quotes = text.rfind('"', earliest, line), text.find('"', line, line + _LONGEST_LINE)
+    return all(
+        at >= 0 and text.count('"', _line_start(text, at, earliest), _line_end(text, at)) % 2
+        for at in quotes
+    )
+
+
 def _row(line: str, delimiter: str) -> TextRow | None:
     return next(split_rows(line, delimiter), None)
 
@@ -91,7 +104,7 @@ def _is_header(line: str, names: set[str], stamps: set[str]) -> bool:
 def _titles_start(text: str, header: int, floor: int, layout: CsvLayout, head: CsvHead) -> int:
     """Titles are the lines above a header that are not rows of the table before it."""
     openings = {row.cells[0] for row in head.above if row.cells}
-    start, count = header, 0
+    start, titles, count = header, header, 0
     while start > floor and count < _MOST_TITLES:
         end = start - 1 - (text[start - 2 : start] == "\r\n")
         line = text[(first := _line_start(text, end, floor)) : start]
@@ -102,5 +115,6 @@ def _titles_start(text: str, header: int, floor: int, layout: CsvLayout, head: C
             is_known = openings.intersection(row.cells[:1])
             if not (may_be_title or is_known or is_comment(row, len(layout.columns))):
                 break
+            titles = first
         start = first
-    return start
+    return titles

@@ -97,9 +97,9 @@ def send(port, data):
         connection.sendall(data)
 
 
-def configure(folder, source=None, **spool):
+def configure(folder, source=None, feeds=None, **spool):
     tree = {"edge": {"id": "e", "spool": spool}, "sources": {"s": source} if source else {}}
-    return Config.model_validate(tree, context={"folder": folder})
+    return Config.model_validate(tree | {"feeds": feeds or {}}, context={"folder": folder})
 
 
 class SourceUnderTest(Received):

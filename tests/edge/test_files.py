@@ -10,6 +10,7 @@ from edge.sources import drop, folder, tail
 from models.faults import UserError
 from tests.edge.harness import running
 from tests.support import eventually
+from tests.support.routing import T0, Routing
 
 
 @pytest.fixture
@@ -283,3 +284,26 @@ async def test_files_may_be_moved_to_the_folder_above(tmp_path, inbox):
     (inbox / "a.csv").write_bytes(b"a")
     async with running(tmp_path, files(inbox, after="move", move_to=str(tmp_path))):
         await eventually((tmp_path / "a.csv").exists)
+
+
+@pytest.mark.parametrize("tail", [False, True])
+async def test_rows_are_read_under_the_last_head_that_a_growing_file_began(tmp_path, inbox, tail):
+    feeds = {"f": {"from": "s", "format": "csv", "time": "at", "fields": {"temp": "float"}}}
+    routing = Routing(str({"sources": {"s": {"type": "file", "path": "x"}}, "feeds": feeds}))
+    pieces = [
+        "Logger one\nAt (UTC+1),Temp,Hum\n2026-01-01 01:00,1,50\n",
+        "2026-01-01 01:00,2,50\nLogger two\nAt (UTC+2),Hum,Temp\n,%,C\n2026-01-01 02:00,50,3\n",
+        "2026-01-01 02:00,50,4\n",
+    ]
+    readings = []
+    for piece in pieces:
+        with (inbox / "a.csv").open("a") as file:
+            file.write(piece)
+        async with running(tmp_path, files(inbox, tail=tail), feeds=feeds) as source:
+            await source.has(piece.count("\n") if tail else 1)
+        sent = [
+            routing.send(it.payload, source="s", attributes=it.attributes) for it in source.messages
+        ]
+        assert not any(each.dead for each in sent)
+        readings += [(it.time, it.data["temp"]) for each in sent for it in each.readings]
+    assert readings == [(T0, temp) for temp in (1, 2, 3, 4)]

@@ -258,12 +258,6 @@ def test_a_value_that_is_a_columns_name_begins_no_head():
     assert [row["name"] for row in rows] == ["value", "name"]
 
 
-def test_another_head_in_a_growing_file_is_a_dead_letter():
-    routing = Routing("feeds: {f: {from: inbox, format: csv, time: at, fields: {temp: float}}}")
-    outcome = routing.send("temp,at", source="inbox", attributes={"file.header": "at,temp"})
-    assert not outcome.readings and "start a new file" in outcome.dead[0].reason
-
-
 def test_rows_that_lack_their_last_cells_are_read_only_if_the_feed_says_so():
     sent, fields = "no,temp,serial\n1,4.5,77\n2,5\n3\n", TEMP | {"serial": "str"}
     assert "set `short_rows: true`" in decode(sent, "csv", fields=fields)[1].problem
@@ -305,3 +299,9 @@ def test_numbers_that_are_run_together_get_their_leading_zeros_back(layout, stam
     routing = Routing(f"feeds: {{f: {{from: inbox, time: {time}, fields: {{n: int}}}}}}")
     reading = routing.one({"at": stamp}, source="inbox", received=T0 * 2)
     assert format_time(reading.time) == f"2026-03-{expected}.000Z"
+
+
+def test_names_within_a_quoted_cell_or_a_lone_column_begin_no_head():
+    sent, fields = 'id,note\na,"x\nid,note\ny"\nb,z\n', {"id": "str", "note": "str"}
+    assert [row["note"] for row in data(sent, "csv", fields=fields)] == ["x\nid,note\ny", "z"]
+    assert outline(decode("id\na\nID\nb\n", "csv", fields={"id": "str"}), "id") == ["a", "ID", "b"]
