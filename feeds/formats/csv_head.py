@@ -12,6 +12,7 @@ from feeds.formats.csv_layout import (
     CsvLayout,
     TextRow,
     is_comment,
+    plain_name,
     split_rows,
 )
 from feeds.header_offsets import OFFSET, OFFSET_OF, UNCLEAR_ZONE, offset_by_initials, offset_in
@@ -61,6 +62,9 @@ def find_head(
         # A logger's file may have been edited, so its rows of units are still looked at.
         return CsvHead(above, header, below if options.header_rows else _wordy(below))
     below = _wordy(following[:MAX_ROWS_BELOW])
+    names = set(map(plain_name, header.cells)) if below else set()
+    # The first of several joined files may have no rows.
+    below = list(takewhile(lambda row: set(map(plain_name, row.cells)) != names, below))
     if below and not is_whole:
         data = following[len(below)].cells if following[len(below) :] else ()
         kinds = list(_column_kinds(layout, wanted, data))

@@ -109,6 +109,7 @@ class SourceUnderTest(Received):
         super().__init__()
         self.store = Store(Spool(config.name, config.edge), Clock())
         self.line = SourcePort("s", "test", self.store)
+        self.line.config = config if config.feeds else None
         self._source = config.sources["s"]
 
     async def has(self, count):

@@ -305,3 +305,9 @@ def test_names_within_a_quoted_cell_or_a_lone_column_begin_no_head():
     sent, fields = 'id,note\na,"x\nid,note\ny"\nb,z\n', {"id": "str", "note": "str"}
     assert [row["note"] for row in data(sent, "csv", fields=fields)] == ["x\nid,note\ny", "z"]
     assert outline(decode("id\na\nID\nb\n", "csv", fields={"id": "str"}), "id") == ["a", "ID", "b"]
+
+
+def test_the_first_of_several_joined_files_may_have_no_rows():
+    assert data("at,temp,n\nat,n,temp\n1772445600,7,4\n", "csv", time="at", fields=TEMP) == [
+        {"temp": 4.0}
+    ]
