@@ -41,7 +41,8 @@ def fixed_row(
 ) -> WindowRow:
     """Of a tumbling, hopping or calendar window. Values hold to `until`, or else to its end."""
     (start, end), key, inside = span, state.key, within(panes, *span)
-    held, parts = _held(plan, state, panes[: inside.start], chunks), _summaries(panes[inside])
+    held = _held(plan, state, panes[: inside.start], chunks) if plan.summaries.carries else None
+    parts = [pane.summary for pane in panes[inside]]
     return WindowRow(
         id=stable_id(plan.id, key, start, end),
         rule=plan.name,
@@ -107,17 +108,23 @@ def _held(
 ) -> Held | None:
     if not plan.summaries.carries or not state.windows:
         return None
-    return plan.summaries.held_after(_summaries(earlier), state.windows.held, chunks)
+    return plan.summaries.held_after([pane.summary for pane in earlier], state.windows.held, chunks)
 
 
-def _summaries(panes: Sequence[Pane]) -> list[list[Any]]:
-    return [pane.summary for pane in panes]
+def date_held(windows: Windows, newest: int) -> None:
+    """Format version 1 held the value of a `duration` without its time. It gets its latest."""
+    if windows.held and any(isinstance(each, bool) for each in windows.held):
+        time = windows.panes[0].start if windows.panes else newest
+        time = windows.row.start if windows.row else time
+        windows.held = [(time, it) if isinstance(it, bool) else it for it in windows.held]
 
 
 def state_in(piece: bytes, state_name: str) -> KeyState | None:
     """A rule's part of a key's short state, as it is stored."""
     for state in pieces.KEY_STATES.decode(piece):
         if state.rule == state_name:
+            if state.windows:
+                date_held(state.windows, state.time)
             return state
     return None
 

@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
     start: int
     end: int
-    held: Point | bool | None = None  # The aggregate's last value before the start.
+    held: Point | None = None  # The aggregate's last value before the start.
     is_empty: bool = False  # Whether it has no reading at all.
 
 

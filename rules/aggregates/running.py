@@ -167,8 +167,8 @@ class RunningSeries(Queued[Series]):
 
     def result(self, start: int, end: int) -> Any:
         points = self.entries
-        runs = [(points[0], points[-1], self.amount, self.covered)] if points else []
-        return self.aggregate.of_runs(runs, Span(start, end, self.held))
+        run = (points[0], points[-1], self.amount, self.covered) if points else None
+        return self.aggregate.of_run(run, Span(start, end, self.held))
 
 
 class RunningSlope(Running[Slope]):

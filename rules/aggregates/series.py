@@ -9,9 +9,9 @@ A *run* is some neighbouring points, as the first, the last and the totals of th
 them. A window's result joins its runs to each other, and to the point *held* from before it.
 """
 
-import itertools
+import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from models.shapes import Type
@@ -21,6 +21,7 @@ from rules.aggregates.tallies import Chunks
 from rules.state import NEVER
 
 Run = Sequence[Any]  # The first point, the last, the amount, and the time that values covered.
+_PAIRS = frozenset({tuple, list})
 
 
 class Series(Tallied):
@@ -41,7 +42,7 @@ class Series(Tallied):
         """The amount and the time covered from one point to the next, as far as after `start`."""
         raise NotImplementedError
 
-    def of_runs(self, runs: Sequence[Run], span: Span) -> Any:
+    def of_run(self, run: Run | None, span: Span) -> Any:
         raise NotImplementedError
 
     def add(self, summary: list[Any], at: int, time: int, value: Any) -> None:
@@ -75,24 +76,27 @@ class Series(Tallied):
                 runs.append(self._run_of(sorted(self._points(tally), key=operator.itemgetter(0))))
             else:
                 return None
-        return self.of_runs(runs, span)
+        return self.of_run(functools.reduce(self._joined, runs) if runs else None, span)
 
     def _points(self, tally: dict[Any, Any]) -> Iterable[Point]:
         """In order of arrival."""
         return map(tally.__getitem__, sorted(tally))
 
     def _run_of(self, points: Sequence[Point]) -> Run:
-        steps = list(itertools.starmap(self.step, itertools.pairwise(points)))
-        return points[0], points[-1], sum([s[0] for s in steps]), sum([s[1] for s in steps])
-
-    def _totals(self, runs: Iterable[Run], span: Span) -> tuple[int, int]:
-        # Format version 1 held the value of a `duration` without its time.
-        held = (span.start, span.held) if isinstance(span.held, bool) else span.held
         amount = covered = 0
-        for first, last, its_amount, its_covered in runs:
-            more, longer = self.step(held, first, span.start) if held else (0, 0)
-            amount, covered, held = amount + its_amount + more, covered + its_covered + longer, last
-        return amount, covered
+        for more, longer in map(self.step, points, points[1:]):
+            amount += more
+            covered += longer
+        return points[0], points[-1], amount, covered
+
+    def _joined(self, run: Run, following: Run) -> Run:
+        amount, covered = self.step(run[1], following[0])
+        return run[0], following[1], run[2] + amount + following[2], run[3] + covered + following[3]
+
+    def _amount(self, run: Run, span: Span) -> int:
+        """With the step from the point before the window."""
+        amount: int = run[2]
+        return amount + self.step(span.held, run[0])[0] if span.held else amount
 
 
 class Increase(Series):
@@ -111,10 +115,10 @@ class Increase(Series):
             return rise, 0
         return rise % exact.units(float(self.constant)) if self.constant else new, 0
 
-    def of_runs(self, runs: Sequence[Run], span: Span) -> float | None:
-        if not runs:
+    def of_run(self, run: Run | None, span: Span) -> float | None:
+        if not run:
             return None
-        amount, _ = self._totals(runs, span)
+        amount = self._amount(run, span)
         return exact.whole(amount) if self.type == "int" else exact.mean(amount, 1)
 
 
@@ -128,8 +132,8 @@ class Changes(Series):
     def step(self, point: Point, following: Point, start: int = NEVER) -> tuple[int, int]:
         return point[1] != following[1], 0
 
-    def of_runs(self, runs: Sequence[Run], span: Span) -> int | None:
-        return self._totals(runs, span)[0] if runs else None
+    def of_run(self, run: Run | None, span: Span) -> int | None:
+        return self._amount(run, span) if run else None
 
 
 class Holding(Series):
@@ -138,22 +142,33 @@ class Holding(Series):
     Where a rule's feeds differ in `stale_after`, each value is paired with its own.
     """
 
-    def weight(self, value: Any) -> int:
-        """The amount of one millisecond of this value."""
-        return exact.units(value)
+    # The amount of one millisecond of a value.
+    weight: ClassVar[Callable[[Any], int]] = staticmethod(exact.units)
 
-    def of_totals(self, amount: int, covered: int, runs: Sequence[Run], span: Span) -> float | None:
+    def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
         raise NotImplementedError
 
     def step(self, point: Point, following: Point, start: int = NEVER) -> tuple[int, int]:
         time, value = point
-        value, limit = value if type(value) in (tuple, list) else (value, self.stale_after)
-        covered = min(following[0], max(time + limit, self.grace.until)) - max(time, start)
+        limit, until = self.stale_after, following[0]
+        if type(value) in _PAIRS:
+            value, limit = value
+        if until - time > limit:
+            until = min(until, max(time + limit, self.grace.until))
+        covered = until - (time if time > start else start)
         return (self.weight(value) * covered, covered) if covered > 0 else (0, 0)
 
-    def of_runs(self, runs: Sequence[Run], span: Span) -> float | None:
-        end = span.end, None
-        return self.of_totals(*self._totals([*runs, (end, end, 0, 0)], span), runs, span)
+    def of_run(self, run: Run | None, span: Span) -> float | None:
+        start, end, held, _ = span
+        amount, covered = self.step(run[1], (end,), start) if run else (0, 0)
+        if run:
+            amount += run[2]
+            covered += run[3]
+        if held:
+            more, longer = self.step(held, run[0] if run else (end,), start)
+            amount += more
+            covered += longer
+        return self.of_totals(amount, covered, run, span)
 
 
 class Integral(Holding):
@@ -161,8 +176,8 @@ class Integral(Holding):
 
     example = "integral(watts)"
 
-    def of_totals(self, amount: int, covered: int, runs: Sequence[Run], span: Span) -> float | None:
-        return exact.mean(amount, 1000) if runs or covered else None
+    def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
+        return exact.mean(amount, 1000) if run or covered else None
 
 
 class TimeMean(Holding):
@@ -170,9 +185,9 @@ class TimeMean(Holding):
 
     example = "time_mean(temp)"
 
-    def of_totals(self, amount: int, covered: int, runs: Sequence[Run], span: Span) -> float | None:
-        if runs and not covered:
-            last = runs[-1][1]
+    def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
+        if run and not covered:
+            last = run[1]
             amount, covered = self.step(last, (last[0] + 1, None))
         return exact.mean(amount, covered)
 
@@ -182,11 +197,9 @@ class Coverage(Holding):
 
     example = "coverage() or coverage(temp)"
     takes = "existence"
+    weight = staticmethod(bool)
 
-    def weight(self, value: Any) -> int:
-        return 0
-
-    def of_totals(self, amount: int, covered: int, runs: Sequence[Run], span: Span) -> float | None:
+    def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
         return min(covered / (span.end - span.start), 1.0) if span.end > span.start else None
 
 
@@ -200,9 +213,7 @@ class Duration(Holding):
     takes = "condition"
     empty = (*Tallied.empty, "None", "None")
     fold = "{0}[t] = v\nif {3} is None or t >= {3}: {3} = t; {4} = v"
-
-    def weight(self, value: Any) -> int:
-        return bool(value)
+    weight = staticmethod(bool)
 
     def last_point(self, slots: Sequence[Any]) -> Point | None:
         return None if slots[3] is None else slots[3:]
@@ -210,8 +221,8 @@ class Duration(Holding):
     def needs_tally(self, slots: Sequence[Any]) -> bool:
         return True
 
-    def of_totals(self, amount: int, covered: int, runs: Sequence[Run], span: Span) -> float | None:
-        return amount / 1000 if runs or (covered and span.is_empty) else None
+    def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
+        return amount / 1000 if run or (covered and span.is_empty) else None
 
     def _points(self, tally: dict[Any, Any]) -> Iterable[Point]:
         return tally.items()

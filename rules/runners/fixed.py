@@ -100,7 +100,9 @@ class FixedRunner(PaneRunner):
         if final > time and grid.first_end(time) < first:
             windows.floor, windows.closed = final, max(windows.closed, final)
         panes = self.panes(state, windows)
-        for end in grid.ends(first - 1, min(last, windows.closed)):
+        for end in (
+            grid.ends(first - 1, min(last, windows.closed)) if windows.closed >= first else ()
+        ):
             self._owe(grid, windows, panes, end)
         # A merged key's revisions wait for the next close or Beat, so that many make one row.
         passed = min(state.watermark, windows.closed)
@@ -181,7 +183,7 @@ class FixedRunner(PaneRunner):
         self._joined.pop(state.key, None)
         grid, panes = self._grids.of(windows), self.panes(state, windows)
         owed = windows.owed or {}
-        for end in sorted(owed):
+        for end in sorted(owed) if owed else ():
             while end <= clock and end in owed:
                 if (revision := owed.pop(end)) or self._empty_rows_for:
                     windows.revised = windows.revised or {}

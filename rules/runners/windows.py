@@ -7,7 +7,7 @@ from models.readings import Reading
 from models.times import to_datetime
 from rules.alerts import alarm_of, end_incident
 from rules.plan import RulePlan
-from rules.previews import open_rows
+from rules.previews import date_held, open_rows
 from rules.runners.base import Runner, RunnerContext
 from rules.runners.chunks import ChunkStore
 from rules.runners.condition import Condition
@@ -63,6 +63,8 @@ class WindowRunner(Runner):
             self._condition.advance(state, max(until, windows.judged.row.end) + 1)
 
     def restored(self, state: KeyState) -> None:
+        if state.windows:
+            date_held(state.windows, state.time)
         if state.alarm and state.alarm.since is not None and not self._condition:
             end_incident(state, self.lines.clock(state), "rule edited", self.outbox)
             state.alarm = None

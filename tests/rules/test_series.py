@@ -5,6 +5,7 @@ import pytest
 from models.faults import ConfigError
 from models.outputs import WindowRow
 from models.problems import Reporter
+from rules import pieces
 from rules.aggregates import tallies
 from rules.engine import Engine
 from tests.rules.harness import Live, alerts, compiled, evaluate, ms, reading, rows
@@ -133,3 +134,29 @@ def test_past_the_cap_only_readings_out_of_order_cost_the_result(monkeypatch, ol
 def test_a_wrong_call_is_refused(formula, message):
     with pytest.raises(ConfigError, match=message):
         computed(formula, [])
+
+
+@pytest.mark.parametrize("window", ["{tumbling: 1m}", "{sliding: 1m}"])
+def test_a_duration_that_was_held_without_its_time_goes_on(window):
+    """As in format version 1."""
+    rule = f"r: {{from: fridge, window: {window}, compute: {{v: duration(open)}}}}"
+    old, steady = Live(rule), Live(rule)
+    for live in (old, steady):
+        live.send(0, open=True)
+        for time in range(30, 400, 30):
+            live.send(time)
+    [(name, piece)] = [it for it in old.pieces.items() if it[0].startswith(pieces.KEY_PREFIX)]
+    [state] = pieces.KEY_STATES.decode(piece)
+    assert state.windows.held == [[ms(0), True]]
+    state.windows.held = [True]
+    old.pieces[name] = pieces.KEY_STATES.encode([state])
+    old.restart()
+    for live in (old, steady):
+        live.send(400, open=False)
+        live.run_to(500)
+    assert old.outputs == steady.outputs and rows(old.outputs)[-1][2]["v"] >= 40
+
+
+def test_the_state_of_earlier_windows_keeps_its_name():
+    rules = compiled("r: {from: fridge, window: {tumbling: 1h}, compute: {v: duration(open)}}")
+    assert rules.plans["r"].state_name == "r 7720430b"
