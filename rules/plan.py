@@ -12,7 +12,7 @@ from models.identities import Identities
 from models.outputs import WindowRow, stable_id
 from models.readings import Reading
 from models.shapes import Shape
-from models.times import DAY_MS, HOUR_MS, format_duration
+from models.times import DAY_MS, format_duration
 from rules.aggregates.calculation import Calculation
 from rules.aggregates.functions import Grace
 from rules.aggregates.summaries import RowSummaries, Summaries
@@ -36,6 +36,7 @@ from rules.wording import Wording, part_used
 Function = Callable[[Reading], Any]
 
 _BACKLOG_MS = 30 * DAY_MS  # For so long after its last empty row, a key can still revise them.
+_MOST_EMPTY_ROWS = 50_000  # By default, for one silence. One old stamp can bring them all at once.
 _SHORT_TYPES = ("int", "float", "bool", "time")
 
 
@@ -200,8 +201,10 @@ class RulePlan:
         rule = self.rule
         if not (rule.window and rule.window.is_fixed and self.summaries.has_coverage):
             return 0
-        is_given = "forget_after" in rule.model_fields_set
-        return max(rule.forget_after, 0 if is_given else 2 * rule.window.length + HOUR_MS)
+        if "forget_after" in rule.model_fields_set:
+            return rule.forget_after
+        most = _MOST_EMPTY_ROWS * (rule.window.every or rule.window.length)
+        return max(min(rule.forget_after, most), 2 * rule.window.reach)
 
     @property
     def goes_stale(self) -> bool:

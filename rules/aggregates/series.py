@@ -11,7 +11,7 @@ them. A window's result joins its runs to each other, and to the point *held* fr
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from models.shapes import Type
@@ -143,7 +143,7 @@ class Holding(Series):
     """
 
     # The amount of one millisecond of a value.
-    weight: ClassVar[Callable[[Any], int]] = staticmethod(exact.units)
+    weight: ClassVar["staticmethod[[Any], int]"] = staticmethod(exact.units)
 
     def of_totals(self, amount: int, covered: int, run: Run | None, span: Span) -> float | None:
         raise NotImplementedError

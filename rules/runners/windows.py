@@ -81,9 +81,15 @@ class WindowRunner(Runner):
         self.outbox.send(row, state.line)
         if not (condition := self._condition):
             return
-        # That a silent key has no values does not make the rule blind to it.
-        if not (is_empty and condition.when(self._as_reading(state, row, None)) is None):
+        if not is_empty or self._judges_empty(state, row, condition):
             self._judge(state, windows_of(state), row, condition)
+
+    def _judges_empty(self, state: KeyState, row: WindowRow, condition: Condition) -> bool:
+        """Not outside its hours. Nor does a silent key's lack of values make the rule blind."""
+        if self.plan.hours and not self.plan.hours.between(row.start, row.end):
+            return False
+        previous = state.windows and state.windows.judged and _fields(state.windows.judged.row)
+        return condition.when(self._as_reading(state, row, previous or None)) is not None
 
     def _judge(self, state: KeyState, windows: Windows, row: WindowRow, when: Condition) -> None:
         """A revision is judged in place of its forerunner, as far as what was sent allows."""

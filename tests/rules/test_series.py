@@ -160,3 +160,19 @@ def test_a_duration_that_was_held_without_its_time_goes_on(window):
 def test_the_state_of_earlier_windows_keeps_its_name():
     rules = compiled("r: {from: fridge, window: {tumbling: 1h}, compute: {v: duration(open)}}")
     assert rules.plans["r"].state_name == "r 7720430b"
+
+
+def test_an_empty_row_from_outside_the_hours_is_not_judged():
+    rules = (COVERED % "seen < 0.1, during: office").replace("1m", "1h").replace("3m", "1d")
+    readings = [reading(time) for time in range(16 * 3_600, 17 * 3_600, 30)]
+    assert alerts(evaluate(rules, readings, 40 * 3_600)) == [("a", "firing", 34 * 3_600)]
+
+
+def test_when_can_compare_an_empty_row_with_the_one_before():
+    made = evaluate(COVERED % "seen < prev.seen", [reading(0)], 150)
+    assert alerts(made) == [("a", "firing", 120)]
+
+
+def test_tiny_windows_give_a_bounded_number_of_empty_rows():
+    rules = compiled("r: {from: fridge, window: {tumbling: 1s}, compute: {v: coverage()}}")
+    assert rules.plans["r"].empty_rows_for == 50_000_000

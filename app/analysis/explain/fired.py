@@ -104,8 +104,11 @@ class Firing:
         return f"{cause} ({values})" if (values := values_text(checks[-1:])) else cause
 
     def _had_waited(self, judged: list[JudgedReading]) -> bool:
-        at_a_reading = any(each.reading.time == self._alert.time for each in judged)
-        return at_a_reading or not self._rule.cooldown
+        """Whether it fired late for want of a fresh reading, and not for its cooldown."""
+        times = [each.reading.time for each in judged[-2:]]
+        limit = min(self._tracer.plan.stale_after.values())
+        ends_a_gap = times[1:] == [self._alert.time] and times[1] - times[0] > limit
+        return ends_a_gap or not self._rule.cooldown
 
     def _tell_resolution(self, judged: list[JudgedReading]) -> None:
         resolved = self._tracer.resolved
