@@ -95,7 +95,7 @@ class Series(Tallied):
 
     def _amount(self, run: Run, span: Span) -> int:
         """With the step from the point before the window."""
-        amount: int = run[2]
+        amount = int(run[2])
         return amount + self.step(span.held, run[0])[0] if span.held else amount
 
 

@@ -178,6 +178,9 @@ def assert_brute_force(window, outputs, readings, **limits):
             assert span == wanted_span
             spread = wanted["spread"] and pytest.approx(wanted["spread"], rel=1e-14)
             assert values == wanted | {"spread": spread}
+            assert {n: type(it) for n, it in values.items()} == {
+                n: type(it) for n, it in wanted.items()
+            }
 
 
 @pytest.mark.parametrize("name", WINDOWS)
