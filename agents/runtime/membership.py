@@ -52,6 +52,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._changed = partial(asyncio.get_running_loop().call_soon_threadsafe, changed)
         self._consumer: GroupConsumer | None = None
         self._counts: Mapping[str, int] = {}
+        self._label = b""
+        # Its share is of other partitions than there are. Kafka gives a member that returns under
+        # its id the share that it had, so it must leave to have them shared out again.
+        self.is_outdated = False
         self._is_closed = False
 
     @on_side_loop
@@ -61,15 +65,14 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         `counts` says how many partitions of each topic are shared out.
         """
         config, self._counts = self._config, counts
-        # A member that returns under its id gets its old share, unless the assignor's name changes.
-        fingerprints = [stable_id(fingerprints[0], sorted(counts.items())), *fingerprints]
+        label = self._label = stable_id(sorted(counts.items())).encode()
         self._consumer = GroupConsumer(
             **kafka.client_options(config.kafka),
             group_id=self._group,
             group_instance_id=self._worker,
             # Kafka lets no member join whose assignor has another name than the others'.
             partition_assignment_strategy=[
-                Assignor(f"headwater-{each}", self._held_tasks, self._share)
+                Assignor(f"headwater-{each}", self._held_tasks, self._share, label, self._check)
                 for each in fingerprints
             ],
             session_timeout_ms=config.worker.session_timeout,
@@ -154,6 +157,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     def _task_of(self, tp: TopicPartition) -> int:
         """Task N has partition N of every input, so that a table can serve several topics."""
         return int(tp.partition) % self._config.kafka.partitions
+
+    def _check(self, label: bytes) -> None:
+        self.is_outdated = label not in (self._label, b"")  # 0.1.0 gives none.
 
     def _held_tasks(self) -> bytes:
         return json.dumps([*self.tasks]).encode()

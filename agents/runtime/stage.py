@@ -251,7 +251,7 @@ class Stage:
                     await cancel(running)
             finally:
                 await self._drop(list(self.runners))
-                await membership.close(leave=self._finishing)
+                await membership.close(leave=self._finishing or membership.is_outdated)
 
     async def _find_inputs(self) -> tuple[dict[str, int], InputWatch]:
         """How many partitions to read of each. A user's topic that is missing is waited for."""
@@ -280,6 +280,8 @@ class Stage:
         member = membership.member
         while not self._finishing:
             self._changed.clear()
+            if membership.is_outdated:
+                raise UserError("its inputs' partitions have changed, and are shared out again")
             if member and member != membership.member:
                 self.failures[None].note_failure(_PUT_OUT, loop_clock.now())
             member = membership.member

@@ -22,11 +22,14 @@ class Assignor:
     """A partition assignor, in the form that aiokafka calls.
 
     The group's leader calls `share` with every subscribed partition and each member's `user_data`.
+    Each member's `on_label` is then given the leader's `label`.
     """
 
     name: str
     user_data: Callable[[], bytes]
     share: Callable[[list[TopicPartition], dict[str, bytes]], dict[str, list[TopicPartition]]]
+    label: bytes
+    on_label: Callable[[bytes], None]
 
     def metadata(self, topics: Iterable[str]) -> Any:
         return ConsumerProtocolMemberMetadata(0, list(topics), self.user_data())
@@ -39,13 +42,15 @@ class Assignor:
         shares = self.share(partitions, {id_: it.user_data for id_, it in members.items()})
         return {
             id_: ConsumerProtocolMemberAssignment(
-                0, [(t, [tp.partition for tp in share if tp.topic == t]) for t in topics], b""
+                0,
+                [(t, [tp.partition for tp in share if tp.topic == t]) for t in topics],
+                self.label,
             )
             for id_, share in shares.items()
         }
 
     def on_assignment(self, assignment: Any) -> None:
-        pass
+        self.on_label(assignment.user_data or b"")
 
 
 class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
