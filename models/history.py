@@ -30,7 +30,7 @@ class FeedPart(Part, kw_only=True):
 
     keying: str = ""  # Equal for two feeds that give a reading the same key.
     shape: str = ""  # A digest of its fields' types.
-    fields: dict[str, int] = {}  # Since when its readings have had each. 0 for always.
+    fields: dict[str, int] = {}  # Since when its readings have had each path. 0 for always.
     # The tag of each field that it holds. It is empty if its readings do not show the held value.
     held: dict[str, str] = {}
     dropping: str = ""  # If it holds, a digest of its `where` and `unique`.
@@ -45,9 +45,11 @@ class RulePart(Part, kw_only=True):
     meaning: str = ""  # All that decides its rows and incidents.
     keying: dict[str, str] = {}  # Where its keys come from: each `by`, or else each feed.
     types: dict[str, str] = {}  # Of the fields that it reads, with its `where`.
+    taking: str = ""  # What else decides which readings it takes, and for how long they stand.
     edited: int = 0
     rekeyed: int = 0
     retyped: int = 0
+    retaken: int = 0
     copies: list[str] = []  # What NAME.readings must hold for it, besides each feed's readings.
     is_shared: bool = False  # A `latest` step names it.
 

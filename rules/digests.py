@@ -19,15 +19,19 @@ from rules.state import FOREVER
 
 # What is learned does not depend on `sensitivity`, so an edit of that needs no history either.
 _WORDING = {"message", "labels", "severity", "topic", "sensitivity"}
+_TAKING = ("wait", "stale_after", "during", "except_")
+_UNORDERED = {"compute", "track", "labels"}
 
 
 def settings_of(rule: Rule) -> dict[str, Any]:
     """All but its name and its inputs."""
     settings = rule.model_dump(mode="json", exclude={"was", "from_"}, exclude_defaults=True)
+    for name in settings.keys() & _UNORDERED:
+        settings[name] = dict(sorted(settings[name].items()))
     # Written out, even the default changes what is forgotten.
     if "forget_after" in rule.model_fields_set:
         settings["forget_after"] = rule.forget_after
-    return settings
+    return dict(sorted(settings.items()))
 
 
 def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
@@ -61,6 +65,7 @@ def digests_of(plan: RulePlan, config: Config, parts: Parts) -> RulePart:
         meaning=stable_id(sorted(meanings), judging, schedule, plan.keeps_last, plan.keeps_prev),
         keying=({"by": stable_id(rule.by)} if rule.by else keying) | {"via": str(bool(rule.via))},
         types=types,
+        taking=stable_id(sorted(meanings), [judging.get(name) for name in _TAKING], schedule),
         copies=sorted(copies),
         is_shared=plan.name in config.reference_rules,
     )

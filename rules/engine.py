@@ -147,8 +147,10 @@ class Engine:
 
     def restore(self, stored: Mapping[bytes, bytes]) -> None:
         """What an edit of the config has ended comes out of the next `take`."""
+        renamed = self._ruleset.identities.renamed
+        inputs = renamed["rule"] | renamed["feed"]
         stale, self.paused = restore(
-            stored, self._tables, self._runners, self._paused_ids, self.lines, self._outbox
+            stored, self._tables, self._runners, self._paused_ids, self.lines, self._outbox, inputs
         )
         self._stale = dict.fromkeys(stale)
 

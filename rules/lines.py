@@ -49,7 +49,8 @@ class Lines:
 
     def like(self, other: Line) -> Line:
         """The line that another engine's stands for. If it is new here, it begins as a copy."""
-        if (line := self._by_name.get((other.edge, other.source))) is None:
+        source = self._renamed.get(other.source, other.source)
+        if (line := self._by_name.get((other.edge, source))) is None:
             line = replace(other, number=len(self.by_number), scheduled=dict(other.scheduled))
             self.restore(line)
             self._pending.put(line.number, line)

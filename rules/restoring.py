@@ -29,8 +29,12 @@ def restore(
     paused: Container[str],
     lines: Lines,
     outbox: RuleOutputs,
+    renamed: Mapping[str, str],
 ) -> Restored:
-    """`paused` has the ids of rules. It adds to `tables` those that only stored keys have."""
+    """`paused` has the ids of rules. It adds to `tables` those that only stored keys have.
+
+    `renamed` has today's name for each former name of a feed or rule.
+    """
     running = {(each.rule_state.table.name, each.rule_state.rule) for each in runners}
     stores = {prefix for runner in runners for prefix in runner.rule_state.stores}
     own, left, orphans = Saved(), Restored([], Saved()), list[KeyState]()
@@ -39,6 +43,8 @@ def restore(
             if (table := tables.get(table_name := pieces.table_of(name))) is None:
                 table = tables[table_name] = RuleGroup(table_name)
             for state in pieces.KEY_STATES.decode(piece):
+                if renamed and state.context:
+                    state.context = {renamed.get(n, n): it for n, it in state.context.items()}
                 if (table_name, state.rule) in running:
                     own.states.append(state)
                 elif pieces.rule_id(state.rule) in paused:

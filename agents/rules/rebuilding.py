@@ -88,9 +88,10 @@ class Rebuilds:
                 editions.put(id_, edition := replace(edition, pause=here))
             handover = Handover(rules.plans[name], parts[name], edition, engine.paused.of({id_}))
             together[handover.pause.offset, served_since(rules, name, history)].append(handover)
+        # Each comes after those that feed it: they were served no later, and paused no earlier.
         self._running = [
-            _Rebuilding(work, own, handovers, served, here, self.wanted)
-            for (_, served), handovers in together.items()
+            _Rebuilding(work, own, together[offset, served], served, here, self.wanted)
+            for offset, served in sorted(together, key=lambda it: (it[1], -it[0]))
         ]
         self._report()
 
@@ -121,6 +122,8 @@ class Rebuilds:
         outputs: list[Output] = []
         taken_until = min([self._task.positions[self._own], *held])
         for each in [each for each in self._running if each.is_ready(taken_until)]:
+            if any(each.fed_by.intersection(other.names) for other in self._running):
+                continue  # It would miss what that one makes for it meanwhile.
             rebuild = await each.finish()
             self._engine.resume(rebuild.whole_from, rebuild.finish())
             for name, handover in rebuild.handovers.items():
@@ -163,6 +166,7 @@ class _Rebuilding:
     ) -> None:
         """`opened` is where the task began this time, which is past the pause after a restart."""
         self.names = [each.plan.name for each in handovers]
+        self.fed_by = set(work.rules.lineage(self.names)).difference(self.names)
         self.began = now_ms()
         self.to_follow = deque[tuple[int, int]]()  # Offsets and lags, in the engine's order.
         self._work, self._own, self._handovers, self._served = work, own, handovers, served
@@ -228,6 +232,7 @@ class _Rebuilding:
             owns=work.owns(partition),
             rows_of=work.rows_of,
             at_once=work.at_once,
+            passes_pause=min([pause.offset, *pause.held]) < stored.cut.get(self._own, 0),
         )
         self._read, self._to_read = 0, max(self._opened.offset - stretch.own, 0)
         self._to_read += sum(max(stored.cut[tp] - at, 0) for tp, at in stretch.regrouped.items())

@@ -13,7 +13,8 @@ async def judge_feeds(edit: Edit) -> None:
         if before and after:
             if before.keying != after.keying:
                 change.notes.append("its key changes, so its rules are rebuilt under the new keys")
-            if added := sorted(after.fields.keys() - before.fields.keys()):
+            new = after.fields.keys() - before.fields.keys()
+            if added := sorted(path for path in new if path.rpartition(".")[0] not in new):
                 change.notes.append(f"stored readings lack {', '.join(added)}")
             if before.settings != after.settings:
                 change.notes.append("stored readings stay as they were decoded")

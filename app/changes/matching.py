@@ -124,6 +124,7 @@ class Matcher:
             return replace(part, id=old.id, since=since, former=former)
         known = self._running, self._removed, self._new
         taken = {it.id for each in known for it in each.values()}
+        taken.update(self._removed)  # Only the last to have had each name is remembered.
         id_ = f"{first_name}.{self._number}" if first_name in taken else first_name
         return replace(part, id=id_, since=since, former=former)
 

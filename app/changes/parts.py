@@ -1,6 +1,6 @@
 """A compiled config as the parts of a deployment, with the identities that they inherit. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from feeds.plan import FeedPlan
 from models.history import KINDS, Deployment, FeedPart, Kind, Part, Parts, RulePart
 from models.identities import Identities, sections_of
 from models.outputs import stable_id
+from models.shapes import Shape
 from rules.digests import digests_of, settings_of
 
 
@@ -86,7 +87,7 @@ class Succession:
         )
         part, old = self.parts.feed[name], self.before("feed", name)
         since = self._now if old else part.since
-        part.fields = {field: (old.fields if old else {}).get(field, since) for field in plan.shape}
+        part.fields = {it: (old.fields if old else {}).get(it, since) for it in _paths(plan.shape)}
         if plan.hold:
             feed = plan.config
             shown = plan.shape.keys() - {*feed.set, *feed.enrich}
@@ -105,15 +106,19 @@ class Succession:
         part = digests_of(project.rules.plans[name], project.config, self.parts)
         old: RulePart | None = self.before("rule", name)
         if old is None:
-            part.edited = part.rekeyed = part.retyped = 0 if self._is_first else self.number
+            part.edited = 0 if self._is_first else self.number
+            part.rekeyed = part.retyped = part.retaken = part.edited
         else:
             retyped = any(part.types.get(field, was) != was for field, was in old.types.items())
             part.rekeyed = old.rekeyed if old.keying.items() <= part.keying.items() else self.number
             part.retyped = self.number if retyped else old.retyped
+            part.retaken = old.retaken if old.taking == part.taking else self.number
             # Only a rebuild can give a new `latest` step the rows that have been sent already.
             is_same = old.meaning == part.meaning and old.is_shared >= part.is_shared
             edited = old.edited if is_same else self.number
-            part.edited = max(edited, part.rekeyed, part.retyped)
+            # A rule that ran on would miss what a paused one makes for it meanwhile.
+            feeding = (self.parts.rule[each].edited for each in project.rules.plans[name].upstream)
+            part.edited = max(edited, part.rekeyed, part.retyped, *feeding)
         self.parts.rule[name] = part
 
     def _ids(self, kind: Kind, names: Iterable[str]) -> list[str]:
@@ -122,3 +127,11 @@ class Succession:
         if kind == "feed":
             known = {**parts.feed, **parts.source}
         return sorted(known[name].id if name in known else name for name in names)
+
+
+def _paths(shape: Shape) -> Iterator[str]:
+    """Each field, and each member of those that are groups."""
+    for name, type_ in shape.items():
+        yield name
+        if isinstance(type_, dict):
+            yield from (f"{name}.{member}" for member in _paths(type_))

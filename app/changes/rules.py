@@ -11,7 +11,7 @@ from feeds.conforming import Conformer
 from models.outputs import Alert, from_json
 from models.times import HOUR_MS, format_duration, format_time
 from models.topics import Topics
-from rules.rebuilding.placement import lacking_until, served_since
+from rules.rebuilding.placement import lacking_until, served_since, unseen_until
 from rules.rebuilding.reach import span_of
 from rules.state import NEVER
 
@@ -66,6 +66,11 @@ async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> l
     whole_from = max(kept_from, lacking_until(rules, change.name, lost, edit.now))
     if change.after.type == "window" and whole_from > start:
         notes.append(f"rows that begin before {format_time(whole_from)} will be partial")
+    if unseen_until(rules, change.name) > start:
+        notes.append(
+            "stored readings lack a field of its `where` or `by`, so open incidents may resolve, "
+            "and a key is watched only from its next reading"
+        )
     if served_since(rules, change.name, edit.history) == len(edit.history):
         notes.append("that is slower than usual, as they are stored under other keys")
     return notes

@@ -10,8 +10,9 @@ from rules import pieces
 from rules.alerts import alarm_of, ended, is_firing
 from rules.lines import clock_of
 from rules.plan import RulePlan
+from rules.previews import open_rows
 from rules.rebuilding.editions import Edition
-from rules.rebuilding.reach import forgets, unfinished_since
+from rules.rebuilding.reach import MARGIN_MS, forgets, unfinished_since
 from rules.runners.base import Runner
 from rules.saved import Saved
 from rules.state import FOREVER, NEVER, KeyState, Windows
@@ -32,7 +33,9 @@ class Handover:
         self._old = {(pieces.is_gateway(state.rule), state.key): state for state in old.states}
         self._has_same_keys = part.rekeyed <= edition.number
         self._has_same_readings = self._has_same_keys and part.retyped <= edition.number
+        self._takes_alike = part.retaken <= edition.number
         self._had_edition = bool(edition.number or not part.since)
+        self._dropped: set[str] = set()
         self._paged = {pieces.page_owner(name)[1] for name in old.pages if _is_work(name)}
 
     def oldest_needed(self) -> int:
@@ -54,11 +57,30 @@ class Handover:
         unsent = next((pane for pane in windows.panes if pane.unsent), windows.panes[0])
         return row.end > max(windows.closed, unsent.start)
 
-    def idle_keys(self, runners: Sequence[Runner], whole_from: int) -> Saved:
-        """Copies of the old states of the keys that have sent nothing for longer than history."""
+    def is_after_pause(self, output: WindowRow | Alert) -> bool:
+        """Whether history made it of readings that the old rule had yet to take."""
+        old = self._old.get((False, output.key))
+        told = [self.pause.time, old.time if old else NEVER]
+        if isinstance(output, Alert):
+            return output.state == "matched" and output.time > max(told)
+        return output.end > max(*told, old.windows.closed if old and old.windows else NEVER)
+
+    def drop_partial_keys(self, runner: Runner) -> None:
+        """Removes the keys whose windows history cannot fill, where the old state has them."""
+        for key, new in list(runner.states.items()) if self._takes_alike else ():
+            old = self._old.get((False, key))
+            is_spare = old and old.time == new.time and self._fits(old)
+            if is_spare and any(row.partial for row in open_rows(self.plan, new)):
+                runner.rule_state.remove(key)
+                self._dropped.add(key)
+
+    def kept_keys(self, runners: Sequence[Runner], whole_from: int) -> Saved:
+        """Copies of the old states of those keys, and of any quiet for longer than history."""
         states, whole = [], set()
         for runner, new, old in self._pairs(runners) if self._has_same_keys else ():
-            if not (runner and old and old.time < whole_from and (not new or new.time == NEVER)):
+            if not (runner and old) or (new and new.time > NEVER):
+                continue
+            if old.time > whole_from and old.key not in self._dropped:
                 continue
             [state] = pieces.KEY_STATES.decode(pieces.KEY_STATES.encode([old]))
             if self._fits(old):
@@ -72,13 +94,19 @@ class Handover:
         pages = {n: page for n, page in self._pages.items() if pieces.page_owner(n)[1] in whole}
         return Saved(states, pages, self._lines)
 
-    def settle(self, runners: Sequence[Runner], whole_from: int) -> Iterator[Alert]:
-        """Gives the alerts that tell people of the difference."""
+    def settle(
+        self, runners: Sequence[Runner], whole_from: int, unjudged_until: int
+    ) -> Iterator[Alert]:
+        """Gives the alerts that tell people of the difference.
+
+        Readings from before `unjudged_until` lack a field that the condition reads.
+        """
         for runner, new, old in self._pairs(runners):
             is_unsure = False
             if runner and new and old:
                 if is_unsure := whole_from > NEVER and forgets(self.plan, new, old):
                     self._remind(new, old)
+                is_unsure |= not old.silence and NEVER < old.time < unjudged_until + MARGIN_MS
                 runner.follow(new, old)
             told = old.alarm.open if old and old.alarm else None
             if old and told:

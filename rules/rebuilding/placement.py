@@ -5,9 +5,10 @@ partition. From before the rule had that key, before its feed had today's key, o
 partitions were as many, there are none. Such history is regrouped: see `rules/arrivals.py`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from itertools import takewhile
 
+from models.expressions import Expression
 from models.history import Deployment, RulePart
 from models.readings import Reading
 from rules.plan import RulePlan
@@ -38,13 +39,37 @@ def forwarded_from(
 
 def lacking_until(rules: RuleSet, name: str, lost: Collection[str], served_at: int) -> int:
     """Before when stored readings lack what a rule sums. `lost` feeds begin at `served_at`."""
+    has_lost = not rules.plans[name].feeds.isdisjoint(lost)
+    return max(_added_at(rules, name, _summed), served_at if has_lost else NEVER)
+
+
+def unjudged_until(rules: RuleSet, name: str) -> int:
+    """Before when stored readings lack what a rule's `when` or `clear` rests on."""
+    return _added_at(rules, name, lambda plan: _summed(plan) | _paths_in(plan.when, plan.clear))
+
+
+def unseen_until(rules: RuleSet, name: str) -> int:
+    """Before when stored readings lack what picks a rule's readings, or gives their keys."""
+    return _added_at(rules, name, lambda plan: _paths_in(plan.where, plan.by_expression))
+
+
+def _added_at(rules: RuleSet, name: str, read: Callable[[RulePlan], Set[str]]) -> int:
+    """When a feed gained the newest of the fields that a rule, or one that feeds it, so reads."""
     times, feeds = [NEVER], rules.identities.parts.feed
     for plan in map(rules.plans.__getitem__, rules.lineage([name])):
+        names = {name for path in read(plan) for name in path.split(".")}
         for each in (each for each in plan.inputs if each.makes is Reading and each.name in feeds):
-            fields = feeds[each.name].fields
-            times += (fields[field] or NEVER for field in plan.summed & fields.keys())
-            times += [served_at] * (each.name in lost)
+            fields = feeds[each.name].fields.items()
+            times += (time for path, time in fields if time and names.issuperset(path.split(".")))
     return max(times)
+
+
+def _summed(plan: RulePlan) -> frozenset[str]:
+    return plan.summed | plan.summed_paths
+
+
+def _paths_in(*expressions: Expression | None) -> set[str]:
+    return {path for each in expressions if each for path in each.paths}
 
 
 def _serves(then: Deployment, partitions: int, plan: RulePlan, rules: RuleSet) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from models.blocks import Block
 from models.columns import Column, mapped, rows_where
-from models.outputs import WindowRow
+from models.outputs import Alert, WindowRow
 from models.packs import Pack
 from models.readings import Reading, Retire
 from rules.arrivals import Arrivals
 from rules.engine import Engine
 from rules.outbox import Forward, Output
 from rules.rebuilding.handover import Handover
+from rules.rebuilding.placement import unjudged_until
 from rules.rebuilding.reach import are_unfilled, lack_lead_in, span_of, unfinished_since
 from rules.ruleset import RuleSet
 from rules.saved import Saved
@@ -34,8 +35,12 @@ class Rebuild:
         owns: Callable[[str], bool],
         rows_of: Container[str],
         at_once: int,
+        passes_pause: bool,
     ) -> None:
-        """The history that it is given has every reading from `whole_from` on."""
+        """The history that it is given has every reading from `whole_from` on.
+
+        With `passes_pause`, that goes on into readings which the old rules had yet to take.
+        """
         self.outputs: list[Output] = []
         self.cost = 0
         # By rule and key, the newest row that history gives a rule that `latest` names.
@@ -43,7 +48,7 @@ class Rebuild:
         self.handovers = {each.plan.name: each for each in handovers}
         self.whole_from = dict.fromkeys(self.handovers, whole_from)
         self._rules, self._owns, self._rows_of, self._at_once = rules, owns, rows_of, at_once
-        self._history_from = whole_from
+        self._history_from, self._passes_pause = whole_from, passes_pause
         self._running = rules.lineage(self.handovers)
         self._plans = [rules.plans[name] for name in self._running]
         self._pages: dict[bytes, bytes] = {}
@@ -99,8 +104,13 @@ class Rebuild:
             for state in runners[0].states.values() if lacking > self._history_from else ():
                 if windows := state.windows:
                     windows.whole_from = max(windows.whole_from, min(state.time + 1, lacking))
-            self._load(handover.idle_keys(runners, self._history_from))
-            self.outputs += handover.settle(runners, self._history_from)
+            if self._history_from > handover.pause.time - span_of(self._rules, name):
+                handover.drop_partial_keys(runners[0])
+                self._note_pages(self._engine.tidy(now=True))  # The old pages take their names.
+            self._load(handover.kept_keys(runners, self._history_from))
+            self._engine.take([])  # What loading has resolved, the handover tells.
+            unjudged = unjudged_until(self._rules, name)
+            self.outputs += handover.settle(runners, self._history_from, unjudged)
         for row in (*self.outputs, *self.newest_rows.values()):
             if isinstance(row, WindowRow) and row.start < lacking_until.get(row.rule, NEVER):
                 row.partial = True
@@ -151,9 +161,12 @@ class Rebuild:
                     self.newest_rows.pop((name, order.key), None)
 
     def _was_never_sent(self, output: Output) -> bool:
-        if not isinstance(output, WindowRow) or output.rule not in self.handovers:
+        if not isinstance(output, WindowRow | Alert) or output.rule not in self.handovers:
             return False
-        return self.handovers[output.rule].was_never_sent(output)
+        handover = self.handovers[output.rule]
+        if self._passes_pause and handover.is_after_pause(output):
+            return self._owns(handover.plan.partition_text(output.key))
+        return isinstance(output, WindowRow) and handover.was_never_sent(output)
 
     def _saved(self) -> Saved:
         self._note_pages(self._engine.tidy(now=True))

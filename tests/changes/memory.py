@@ -190,9 +190,13 @@ class Site:
         async with asyncio.timeout(60):
             while any(task.rebuilding for task in self.tasks):
                 await asyncio.sleep(0.001)
-                for task in self.tasks:
-                    await self._give(task, ())
+                await self.tick()
         await self.judge()
+
+    async def tick(self):
+        """An empty batch, in which the rules that are rebuilt go on."""
+        for task in self.tasks:
+            await self._give(task, ())
 
     async def run(self, items):
         for start in range(0, len(items), 140):
