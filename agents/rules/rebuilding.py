@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
-from agents.rules.stored import StoredPacks, Stretch
+from agents.rules.stored import HistoryStart, StoredPacks
 from agents.runtime.placement import placement
 from agents.runtime.stage import Shared
 from agents.runtime.task import Task
@@ -223,7 +223,7 @@ class _Rebuilding:
         rebuild.hand_over({n: lacking_until(work.rules, n, lost, served) for n in self.names})
         return rebuild
 
-    async def _pass_over(self, stored: StoredPacks, stretch: Stretch) -> Rebuild:
+    async def _pass_over(self, stored: StoredPacks, stretch: HistoryStart) -> Rebuild:
         work, pause, partition = self._work, self._pause, self._own.partition
         rebuild = Rebuild(
             work.rules,

@@ -21,7 +21,7 @@ from rules.state import NEVER
 _SURELY_LATER_MS = 600_000  # Whatever the workers' clocks say.
 
 
-class Stretch(NamedTuple):
+class HistoryStart(NamedTuple):
     """Where a pass over history begins."""
 
     regrouped: Offsets  # In every partition, if it begins before the rules were served.
@@ -49,7 +49,7 @@ class StoredPacks:
         self._reader, self._own, self._served = reader, own, served
         self._conformer, self._on_read = conformer, on_read
 
-    async def stretch(self, time: int) -> Stretch:
+    async def stretch(self, time: int) -> HistoryStart:
         reader, own = self._reader, self._own
         if self._served:
             self.cut = await self._beginning_of(self._served)
@@ -62,7 +62,7 @@ class StoredPacks:
             time = max(firsts.values(), default=max(time, 0) if any(kept.values()) else NEVER)
         whole_from = NEVER if time == NEVER else time + MARGIN_MS
         first = max(starts[own], self.cut.get(own, 0))
-        return Stretch(starts if is_regrouped else {}, first, whole_from, is_all)
+        return HistoryStart(starts if is_regrouped else {}, first, whole_from, is_all)
 
     async def _beginning_of(self, deployment: Deployment) -> Offsets:
         """Its own offsets are too high where the topic has since been made anew."""

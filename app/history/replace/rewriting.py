@@ -68,6 +68,8 @@ class FileEditor:
 
 
 class _JsonLines(FileEditor):
+    """Edits files that have a JSON object on each line."""
+
     def records(self, file: Path) -> Iterator[Found]:
         with file.open("rb") as lines:
             for line in lines:
@@ -82,6 +84,8 @@ class _JsonLines(FileEditor):
 
 
 class _Csv(FileEditor):
+    """Edits CSV files that have a header."""
+
     def records(self, file: Path) -> Iterator[Found]:
         rows = self._rows(file)
         names: list[str] = next(rows, [])
@@ -106,6 +110,8 @@ class _Csv(FileEditor):
 
 
 class _FlowFiles(FileEditor):
+    """Edits files of NiFi FlowFiles, which are known by their attributes."""
+
     def records(self, file: Path) -> Iterator[Found]:
         for attributes, _ in self._read(file):
             parts = {part: attributes.get(f"_{part}") for part in ("feed", "key", "time")}
@@ -121,6 +127,8 @@ class _FlowFiles(FileEditor):
 
 
 class _Raw(FileEditor):
+    """Edits files that hold one record each, which is known by the file's name."""
+
     def records(self, file: Path) -> Iterator[Found]:
         yield Found(None, None, None, file.name[:NAMING_ID], 0)
 
@@ -153,6 +161,8 @@ class _Columnar(FileEditor):
 
 
 class _Parquet(_Columnar):
+    """Edits Parquet files."""
+
     def _schema(self, file: Path) -> Any:
         return require("pyarrow.parquet", "files").read_schema(file)
 
@@ -167,6 +177,8 @@ class _Parquet(_Columnar):
 
 
 class _Orc(_Columnar):
+    """Edits ORC files."""
+
     def _schema(self, file: Path) -> Any:
         return require("pyarrow.orc", "files").ORCFile(file).schema
 
