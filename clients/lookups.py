@@ -82,6 +82,7 @@ async def watch_lookups(
     in_force: Mapping[str, LookupTable] = {},
     reporter: Reporter | None = None,
     now: Callable[[], int] = now_ms,
+    scope: str = "lookup",
 ) -> AsyncGenerator[tuple[str, LookupTable]]:
     """Each lookup as soon as it loads, unless `known` has that version, and then on each change.
 
@@ -89,7 +90,7 @@ async def watch_lookups(
     """
     changes: asyncio.Queue[tuple[str, LookupTable]] = asyncio.Queue(1)
     watchers = [
-        _Watcher(name, config.lookups[name], in_force, reporter or Reporter(), now)
+        _Watcher(name, config.lookups[name], in_force, reporter or Reporter(), now, scope)
         for name in names
     ]
     tasks = [asyncio.create_task(it.run((known or {}).get(it.name), changes)) for it in watchers]
@@ -110,6 +111,7 @@ class _Watcher:
     in_force: Mapping[str, LookupTable]
     reporter: Reporter
     now: Callable[[], int]
+    scope: str  # Of its reports, as one lookup may be watched twice.
     failure: str = ""
     failing_since: int = 0
 
@@ -167,7 +169,7 @@ class _Watcher:
             at_once=bool(self.lookup.local_file)
             and self.now() - self.failing_since >= BROKEN_FILE_MS,
         )
-        self.reporter.hold(f"lookup/{self.name}", [problem] if self.failure else [])
+        self.reporter.hold(f"{self.scope}/{self.name}", [problem] if self.failure else [])
 
 
 async def _signature(file: Path) -> tuple[int, ...]:

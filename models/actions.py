@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from models.expressions import key_text
 from models.outputs import stable_id
 from models.times import format_time
 from models.versioned import Codec
@@ -30,10 +31,15 @@ class Ack(_Action, kw_only=True, frozen=True, tag="ack"):
     """An acknowledgement: somebody has this incident in hand."""
 
     alert: str
+    severity: str | None = None  # The incident's at the time. Release 5d20c1e did not note it.
 
     @property
     def id(self) -> str:
         return ack_id(self.alert)
+
+    def covers_rise(self, severity: str, written: int) -> bool:
+        """Whether it was made after that rise. Clocks are compared only as a last resort."""
+        return self.severity == severity if self.severity else self.time >= written
 
 
 class Mute(_Action, kw_only=True, frozen=True, tag="mute"):
@@ -47,12 +53,38 @@ class Mute(_Action, kw_only=True, frozen=True, tag="mute"):
     def id(self) -> str:
         return mute_id(self.rule, self.key, self.wildcard)
 
-    def matches(self, key: str) -> bool:
-        """For a wildcard. Only * is special in it."""
-        return fnmatchcase(key, re.sub(r"[\[?]", r"[\g<0>]", self.key or "*"))
+    def covers(self, rule: str, key: str, labels: Mapping[str, Any] | None) -> bool:
+        """At whatever time. In a wildcard, only * is special."""
+        if self.rule not in (None, rule):
+            return False
+        if self.wildcard:
+            return fnmatchcase(key, re.sub(r"[\[?]", r"[\g<0>]", self.key or "*"))
+        return self.key in (None, key)
 
 
-Action = Ack | Mute
+class NarrowMute(Mute, kw_only=True, frozen=True, tag="narrow mute"):
+    """A mute that is only for some labels, or that starts later.
+
+    It has a tag of its own so that a release which knows neither skips it, and does not mute more.
+    """
+
+    labels: dict[str, str] = {}
+    start: int | None = None
+
+    @property
+    def id(self) -> str:
+        return f"mute-{stable_id(super().id, sorted(self.labels.items()), self.start)}"
+
+    def in_force(self, now: int) -> bool:
+        return (self.start or 0) <= now and super().in_force(now)
+
+    def covers(self, rule: str, key: str, labels: Mapping[str, Any] | None) -> bool:
+        given = labels or {}
+        has_labels = all(key_text(given.get(name)) == text for name, text in self.labels.items())
+        return has_labels and super().covers(rule, key, labels)
+
+
+Action = Ack | Mute | NarrowMute
 ACTION: Codec[Action] = Codec("action", Action)
 
 
@@ -67,6 +99,10 @@ def mute_id(rule: str | None, key: str | None, wildcard: bool = False) -> str:
 def public_action(action: Action) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(action)
     until = None if action.until is None else format_time(action.until)
+    if isinstance(action, Mute):
+        start = shown.pop("start", None)
+        shown |= {"type": "mute", "labels": shown.get("labels", {})}
+        shown["from"] = None if start is None else format_time(start)
     return shown | {"id": action.id, "time": format_time(action.time), "until": until}
 
 
@@ -79,7 +115,7 @@ class Actions:
         self._ids_today: dict[str, str] = {}  # Of the mutes that were made under such a name.
         self._acks: dict[str, Ack] = {}
         self._mutes: dict[tuple[str | None, str | None], Mute] = {}
-        self._wildcards: dict[str, Mute] = {}
+        self._patterns: dict[str, Mute] = {}  # Those that no rule and key can look up.
         self._by_id: dict[str, Action] = {}
 
     def apply(self, action_id: str, action: Action | None) -> None:
@@ -91,14 +127,14 @@ class Actions:
         match self._by_id.pop(action_id, None):
             case Ack(alert=alert):
                 del self._acks[alert]
-            case Mute(wildcard=True):
-                del self._wildcards[action_id]
+            case Mute(wildcard=True) | NarrowMute():
+                del self._patterns[action_id]
             case Mute(rule=rule, key=key):
                 del self._mutes[rule, key]
         if isinstance(action, Ack):
             self._acks[action.alert] = action
-        elif isinstance(action, Mute) and action.wildcard:
-            self._wildcards[action.id] = action
+        elif isinstance(action, NarrowMute) or (isinstance(action, Mute) and action.wildcard):
+            self._patterns[action.id] = action
         elif isinstance(action, Mute):
             self._mutes[action.rule, action.key] = action
         if action is not None:
@@ -115,12 +151,16 @@ class Actions:
         ack = self._acks.get(alert_id)
         return ack if ack and ack.in_force(now) else None
 
-    def mute(self, rule: str, key: str, now: int) -> Mute | None:
-        """The narrowest mute that covers this rule and key."""
-        if not self._mutes and not self._wildcards:
+    def mute(
+        self, rule: str, key: str, now: int, labels: Mapping[str, Any] | None = None
+    ) -> Mute | None:
+        """The narrowest mute that covers an alert with this rule, key and labels."""
+        if not self._mutes and not self._patterns:
             return None
         exact = self._mutes.get
-        wild = [m for m in self._wildcards.values() if m.rule in (rule, None) and m.matches(key)]
+        wild = [
+            m for m in self._patterns.values() if m.in_force(now) and m.covers(rule, key, labels)
+        ]
         wild.sort(key=lambda mute: (mute.rule is None, mute.id))
         found = (
             exact((rule, key)),
@@ -132,5 +172,9 @@ class Actions:
         return next((mute for mute in found if mute and mute.in_force(now)), None)
 
     def mutes(self, now: int) -> Iterator[Mute]:
-        every = (*self._mutes.values(), *self._wildcards.values())
-        return (mute for mute in every if mute.in_force(now))
+        """Those that are in force, or are yet to start."""
+        every = (*self._mutes.values(), *self._patterns.values())
+        return (mute for mute in every if mute.until is None or now < mute.until)
+
+    def __iter__(self) -> Iterator[Action]:
+        return iter(self._by_id.values())

@@ -29,6 +29,7 @@ RULE_FAILED = "rule_failed"
 SINK_FAILING = "sink_failing"
 STAGE_STUCK = "stage_stuck"
 CONFIG_REFUSED = "config_refused"
+ADDRESSES = "addresses"  # The cause of a `sink_failing` that is about some rows of `to` alone.
 
 # Events of a kind that may be strays are a problem from this many, or from a few that are spread
 # over `problems.after`. They are over when they have missed their own pace so many times.

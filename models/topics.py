@@ -59,6 +59,7 @@ class Topics:
         self.reference = self._single("reference", {"min.compaction.lag.ms": "7200000"})
         self.schemas = self._single("schemas")
         self.actions = self._single("actions")
+        self.journal = self._single("journal")  # What was done about each alert.
         self.workers = self._single("workers")
         self.configs = self._single("configs")
         # By the id that history gives an incident, the id that it kept through an edit.

@@ -7,13 +7,14 @@ from functools import partial
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
+from agents.sinks.addresses import AddressLoader
+from agents.sinks.causes import CauseReader
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
 from agents.sinks.escalation import ESCALATIONS_TABLE, Escalations
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
-from agents.sinks.notify import NotifyWriter
-from agents.sinks.pager import Pager, PagerTask
+from agents.sinks.paging import Pagers, PagerTask
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.progress import PROGRESS_TABLE, SinkProgress
 from agents.sinks.redrive import redrive_batches
@@ -43,10 +44,11 @@ def add_sinks(
 ) -> None:
     """The config must have passed `check_sinks`."""
     actions, history = _SharedActions(config), SideReader(config)
-    app.after_work.append(history.close)
+    causes = CauseReader(app.shared)
+    app.after_work += [history.close, causes.close]
     for name in config.sinks:
         plan_with = partial(plan_sink, name, config, shapes, extensions)
-        _SinkStage(app, config, plan_with, actions, history).add()
+        _SinkStage(app, config, plan_with, actions, history, causes).add()
 
 
 class _SharedActions:
@@ -75,6 +77,7 @@ class _SinkStage:
         plan_with: Callable[[Identities | None], SinkPlan],
         actions: _SharedActions,
         history: SideReader,
+        causes: CauseReader,
     ) -> None:
         self._app = app
         self._config = config
@@ -94,9 +97,9 @@ class _SinkStage:
         )
         self._parts = SinkParts(self._intake, retrier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
-        self._pager: Pager | None = None
-        if isinstance(self._sink, NotifyWriter) and isinstance(plan.sink, NotifySink):
-            self._pager = Pager(self._parts, self._sink, plan.sink.digest)
+        self._pagers: Pagers | None = None
+        if isinstance(plan.sink, NotifySink):
+            self._pagers = Pagers(plan, self._parts, causes, app.own_topics.journal.name)
 
     def add(self) -> None:
         app, name = self._app, self._name
@@ -107,6 +110,11 @@ class _SinkStage:
         stage.may_wait = True
         stage.keeps_order = not isinstance(self._plan.sink, FilesSink)
         stage.before_joining.append(self._identify)
+        if self._pagers and self._pagers.sink.to:
+            book, reporter = self._pagers.addresses, app.shared.reporter
+            loader = AddressLoader(self._config, self._plan.name, book, reporter)
+            stage.before_joining.append(loader.start)
+            app.after_work.append(loader.close)
         stage.after_restoring.append(self._begin)
         app.agent(channel, name=name)(self._run)
         app.after_work.append(self._close)
@@ -132,7 +140,7 @@ class _SinkStage:
         async for batch in stream:
             # A task's first, empty batch comes before it counts as started, and must not block.
             if batch.records or batch.task in self._app.tasks() or self._app.shared.is_draining:
-                if self._pager:
+                if self._pagers:
                     await self._actions.follow(self._plan.identities)
                 delivery = batch.task.local(self._open)
                 if isinstance(delivery, PagerTask) and self._app.shared.is_draining:
@@ -162,9 +170,9 @@ class _SinkStage:
         progress = task.share(PROGRESS_TABLE, self._new_progress)
         if isinstance(section, FilesSink):
             return FileDelivery(progress, self._parts, self._plan.folder(section))
-        if self._pager:
+        if self._pagers:
             return PagerTask(
-                self._pager, progress, task.share(ESCALATIONS_TABLE, self._new_escalations)
+                self._pagers, progress, task.share(ESCALATIONS_TABLE, self._new_escalations)
             )
         if isinstance(self._sink, SqlWriter):
             return SqlDelivery(progress, self._parts, self._sink)
@@ -175,13 +183,19 @@ class _SinkStage:
         return SinkProgress(task, self._plan.name, self._app.own_topics, self._start_of(task))
 
     def _new_escalations(self, _: Task) -> Escalations:
-        section, actions = self._plan.sink, self._actions.actions
-        assert isinstance(section, NotifySink) and actions is not None
-        schedule = Timetable(self._config.schedules[section.during]) if section.during else None
-        on_duty = schedule.active if schedule else lambda _: True
-        is_probe = self._parts.retrier.is_probe
+        pagers, actions = self._pagers, self._actions.actions
+        assert pagers and actions is not None
+        during = pagers.sink.during
+        schedule = Timetable(self._config.schedules[during]) if during else None
         return Escalations(
-            section, on_duty, actions, self._intake.takes, is_probe, self._intake.renamed
+            pagers.sink,
+            schedule.active if schedule else lambda _: True,
+            actions,
+            self._intake.takes,
+            self._parts.retrier.is_probe,
+            self._intake.renamed,
+            pagers.addresses,
+            pagers.causes.known,
         )
 
     def _build(self) -> Sink:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from agents.sinks.check_inhibit import check_inhibit
 from agents.sinks.columns import SinkColumn
 from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
@@ -17,6 +18,7 @@ from models.config.rules import Rule
 from models.config.sinks import (
     ALERTS,
     BUILT_IN_SINKS,
+    Addressing,
     FilesSink,
     HttpSink,
     MqttSink,
@@ -31,6 +33,7 @@ from models.faults import Fault, UserError, suggest
 from models.shapes import Shape
 
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
+_LABEL = re.compile(r"labels\.(\w+)")
 _TEMPLATES = ("title", "message", "topic", "name")
 # Not ${NAME}, which is the environment's, and not JSON.
 _LIKE_A_TEMPLATE = re.compile(r"(?<!\$)\{\s*([A-Za-z_]\w*)[^{}]*\}")
@@ -42,7 +45,7 @@ _Found = Iterator[tuple[str, ...]]  # The key, the problem, the remedy, and the 
 
 
 def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensions) -> list[Fault]:
-    faults: list[Fault] = []
+    faults = list(check_inhibit(config))
     for name in config.sinks:
         found = list(_origins(name, config, shapes))
         if not found:
@@ -72,10 +75,12 @@ def _keeps_rows(rule: Rule) -> bool:
 
 def _expressions(plan: SinkPlan) -> Iterator[Fault]:
     keys = () if isinstance(plan.sink, PluginSink) else _TEMPLATES
-    for key in ("where", *keys):
+    for key in ("where", "to", *keys):
         try:
             if key == "where":
                 plan.where()
+            elif key == "to":
+                plan.address_keys()
             elif text := getattr(plan.sink, key, None):
                 template(text, plan.scope)
         except ExpressionError as error:
@@ -175,11 +180,35 @@ def _notify(sink: NotifySink, plan: SinkPlan, config: Config) -> _Found:
             load_service(sink.url)
     except UserError as error:
         yield "url", str(error), ""
+    if sink.to:
+        yield from _addressing(sink.to, plan, config)
     if sink.during and sink.during not in config.schedules:
         problem = f"no schedule is named {sink.during!r}"
         yield "during", problem, suggest(sink.during, config.schedules)
     if sink.repeat and all(one.kind != "alerts" for one in plan.inputs.each):
         yield "repeat", "only an alert can be repeated", "remove it, or take `alerts`"
+
+
+def _addressing(to: Addressing, plan: SinkPlan, config: Config) -> _Found:
+    if (lookup := config.lookups.get(to.lookup)) is None:
+        remedy = suggest(to.lookup, config.lookups)
+        yield "to", f"no lookup is named {to.lookup!r}", remedy, to.lookup
+        return
+    keys = ["name"] if lookup.has_zones else lookup.key or []
+    if len(to.by) != len(keys):
+        problem = f"the key of {to.lookup!r} is {', '.join(keys)}"
+        yield "to", problem, "give `by` one expression for each of its columns"
+    if to.column in keys:
+        yield "to", f"{to.column!r} is the lookup's key", "name the column of addresses"
+    elif lookup.of_addresses(to.column).fields[to.column].type != "str":
+        yield "to", f"the column {to.column!r} is not text", "give it the type str"
+    if all(one.kind == "alerts" for one in plan.inputs.each):
+        rules = [config.rules[name] for name in plan.sink.from_ if name in config.rules]
+        known = {label for rule in rules for label in rule.labels}
+        # A built-in alert may have any edge's tag as a label, so `alerts` cannot be checked.
+        for text in () if ALERTS in plan.sink.from_ else to.by:
+            if (label := _LABEL.fullmatch(text)) and label[1] not in known:
+                yield "to", f"its alerts have no label {label[1]!r}", "add it to their `labels`"
 
 
 def _plugin(sink: PluginSink, extensions: Extensions) -> _Found:

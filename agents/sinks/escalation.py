@@ -1,22 +1,26 @@
 """Who is owed a notification, and when. Pure: every `now` is the wall clock, in milliseconds.
 
-    firing ──after──▶ sent ──repeat──▶ sent again ... ──▶ resolved: sent, if the firing was
+    firing ──after──▶ sent ──repeat──▶ sent again ... ──▶ resolved: sent to all who were told
 
-A firing alert waits while it is acknowledged, muted or outside `during`. Anything else happens
-once, so it is dropped if it falls due at such a time.
+A firing alert waits while it is acknowledged, muted, inhibited or outside `during`. Anything else
+happens once, so it is dropped if it falls due at such a time. A rise takes its firing's place.
 
 At a service that keeps incidents, whatever was opened is closed, at any hour and under any mute:
 an alert's own incident when it resolves, and a digest's when the last of its alerts does.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
+from agents.sinks.addresses import OWN_URL, AddressBook
+from agents.sinks.causes import KnownCauses
 from agents.sinks.interface import Event
-from agents.sinks.notify import digest_incident, keeps_incidents
+from agents.sinks.notify import digest_incident
 from models.actions import Actions
 from models.config.sinks import NotifySink
+from models.inhibition import Cause, Causes, Hold
 from models.outputs import Alert
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
@@ -36,6 +40,15 @@ class Notice(Struct):
     sent: bool = False
     sent_alone: bool = False  # In a message of its own, and not a digest.
     sent_in_digest: bool = False
+    told: list[str] = []  # The sealed addresses that have heard of its incident.
+    waits_until: int | None = None  # For a cause that would inhibit it.
+    held_by: str | None = None  # That cause's id.
+    # Its resolution, and whether `where` wants that, if it came during the wait.
+    ending: tuple[Event, bool] | None = None
+
+    @property
+    def alert(self) -> Alert | None:
+        return self.event.output if isinstance(self.event.output, Alert) else None
 
 
 NOTICE: Codec[Notice] = Codec("notification", Notice)
@@ -52,18 +65,22 @@ class Escalations:
         still_taken: Callable[[Event], bool],
         is_probe: Callable[[Event], bool] = lambda _: False,
         renamed: Callable[[Event], Event] = lambda event: event,
+        addresses: AddressBook | None = None,
+        known: KnownCauses | None = None,
     ) -> None:
         """A probe is sent even if it is acknowledged or muted."""
         self._renamed = renamed
         self._is_probe = is_probe
         self._sink = sink
-        self._closes = keeps_incidents(sink.url) and sink.resolved
+        self._addresses = addresses or AddressBook(sink)
+        self._known = known or KnownCauses(Causes([]))
         self._on_duty = on_duty
         self._actions = actions
         self._still_taken = still_taken
         self._notices: dict[str, Notice] = {}
+        self._firings: dict[str, Notice] = {}  # By incident, that of its highest severity.
         self._pending = PendingChanges[str, Notice](
-            lambda id_: NOTICE_PREFIX + id_.encode(), NOTICE.encode
+            lambda slot: NOTICE_PREFIX + slot.encode(), NOTICE.encode
         )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
@@ -72,26 +89,42 @@ class Escalations:
         )
         for notice in sorted(stored, key=lambda n: (n.event.written, n.event.offset)):
             notice.event = self._renamed(notice.event)
+            notice.told = notice.told or [OWN_URL] * notice.sent
+            if notice.ending:
+                notice.ending = self._renamed(notice.ending[0]), notice.ending[1]
             # After a config edit, the end of an alert that the sink no longer takes would not come.
             if self._still_taken(notice.event):
-                self._notices[notice.event.id] = notice
+                self._add(notice)
             else:
-                self._pending.delete(notice.event.id)
+                self._pending.delete(_slot(notice.event))
 
     def changes(self) -> Changes:
         return self._pending.take()
 
     def take(self, event: Event, wanted: bool) -> None:
         """A resolution ends its escalation even when `where` does not want it."""
-        state = event.output.state if isinstance(event.output, Alert) else None
+        alert = event.output if isinstance(event.output, Alert) else None
+        firing = self._firings.get(alert.id) if alert else None
         due = event.written + self._sink.after
-        if state == "resolved":
-            self._resolve(event, wanted)
-        elif wanted and state == "firing":
+        if alert and alert.state == "resolved":
+            self._resolve(firing, event, wanted)
+        elif alert and alert.rose_from and firing and firing.is_open:
+            self._rise(firing, event, wanted)
+        elif wanted and alert and alert.state == "firing":
             owed = not self._sink.after and self._on_duty(due)
-            self._keep(Notice(event, due, owed, is_open=True))
-        elif wanted and self._on_duty(due):
-            self._keep(Notice(event, due, owed=True))
+            self._begin(Notice(event, due, owed, is_open=True))
+        elif wanted and self._on_duty(due) and not self._was_muted(event):
+            self._begin(Notice(event, due, owed=True))
+
+    def as_told(self, event: Event) -> Event:
+        """A resolution with the severity at which this sink knows its incident, for `where`."""
+        alert = event.output
+        if not (isinstance(alert, Alert) and alert.state == "resolved"):
+            return event
+        if not ((firing := self._firings.get(alert.id)) and firing.alert):
+            return event
+        data = event.data | {"severity": firing.alert.severity}
+        return replace(event, reading=replace(event.reading, data=data))
 
     def resume(self, is_over: Callable[[Event], bool], now: int) -> None:
         """After a break in the sink's input: end the incidents whose resolutions it has missed."""
@@ -102,95 +135,252 @@ class Escalations:
     def knows(self, event: Event) -> bool:
         return event.id in self._notices
 
+    def causes_needed(self, now: int) -> tuple[int, int] | None:
+        """The arguments for `CauseReader.refresh`, or None if nothing here could be inhibited."""
+        if not (notices := self._inhibitable()):
+            return None
+        waiting = [it for it in notices if it.waits_until is not None]
+        since = min((it.event.written for it in waiting if not it.is_open), default=now)
+        return since, max((it.event.written for it in waiting), default=0)
+
+    def inhibit(self, caught_up: bool) -> Iterator[tuple[Alert, Cause]]:
+        """Hold and release by the known causes. Yields each alert that is newly held."""
+        known = self._known
+        for notice in self._inhibitable():
+            alert, written, hold = notice.alert, notice.event.written, None
+            assert alert is not None
+            held_by, waits_until = notice.held_by, notice.waits_until
+            if notice.is_open and caught_up:
+                hold = known.causes.hold_on(alert, known.as_of)
+                notice.held_by = hold.cause.id if hold else None
+                notice.owed &= not hold
+                if waits_until is not None and known.knows(written, waits_until):
+                    notice.waits_until = None
+                if (held_by, waits_until) != (notice.held_by, notice.waits_until):
+                    self._keep(notice)
+            elif not notice.is_open and waits_until is not None and known.since <= written:
+                hold = self._judge_past(notice, alert, waits_until)
+            if hold and hold.cause.id != held_by:
+                yield alert, hold.cause
+
     def due(self, now: int, caught_up: bool) -> list[Event]:
-        """In order of arrival. Short of `caught_up`, a resolution may yet be on its way."""
+        """In order of arrival, each with its address.
+
+        Short of `caught_up`, a resolution may yet be on its way.
+        """
         may_escalate = caught_up and self._on_duty(now)
         events = []
         for notice in [n for n in self._notices.values() if self._is_due(n, now)]:
             if self.is_hushed(notice.event, now):
-                self._pass_over(notice)
-            elif notice.owed or may_escalate:
-                events.append(structs.replace(notice.event, reminder=notice.sent))
+                self._pass_over(notice, now)
+            elif (notice.owed or may_escalate) and not self._is_inhibited(notice):
+                to = self._addresses.address_of(notice.event)
+                events.append(replace(notice.event, reminder=notice.sent, to=to))
         return events
 
     def is_hushed(self, event: Event, now: int) -> bool:
         if event.closing or self._is_probe(event) or not isinstance(alert := event.output, Alert):
             return False
-        acked = alert.state != "resolved" and self._actions.ack(alert.id, now)
-        return bool(acked or self._actions.mute(alert.rule, alert.key, now))
+        ack = self._actions.ack(alert.id, now) if alert.state != "resolved" else None
+        if ack and (not alert.rose_from or ack.covers_rise(alert.severity, event.written)):
+            return True
+        return bool(self._actions.mute(alert.rule, alert.key, now, alert.labels))
 
-    def is_unsent(self, event: Event) -> bool:
-        """False once an event that was due has been sent, as it may have been to probe with."""
-        notice = self._notices.get(event.id)
-        return notice is not None and (not notice.sent or event.reminder)
+    def begin_attempt(self, event: Event) -> bool:
+        """False if an event that was due no longer is, or is now for another address."""
+        notice = self._notices.get(_slot(event))
+        if notice is None or (notice.sent and not event.reminder) or self._is_inhibited(notice):
+            return False
+        if self._addresses.address_of(notice.event) != event.to:
+            return False
+        if not (notice.owed or notice.sent):  # Its resolution may be read before the answer comes.
+            notice.owed = True
+            self._keep(notice)
+        return True
 
-    def sent(self, event: Event, now: int, alone: bool = True) -> None:
-        if not (notice := self._notices.get(event.id)):
-            return
-        notice.sent_alone |= alone
-        notice.sent_in_digest |= not alone
+    def sent(self, event: Event, now: int, alone: bool = True) -> bool:
+        """False if it is another task's."""
+        if not (notice := self._notices.get(_slot(event))):
+            return False
+        to, alert = event.to or OWN_URL, notice.alert
+        firing = self._firings.get(alert.id) if alert and alert.state == "firing" else None
+        if firing:
+            firing.sent_alone |= alone
+            firing.sent_in_digest |= not alone
+            firing.told = [*(each for each in firing.told if each != to), to]
+            self._keep(firing)
         if notice.is_open:
             notice.sent, notice.owed = True, False
             notice.due = now + self._sink.repeat if self._sink.repeat else None
-            self._keep(notice)
-            if not alone and (closing := self._notices.get(f"{digest_incident(event)}-resolved")):
+            digest = f"{digest_incident(event)}-resolved{self._copy(to)}"
+            if not alone and (closing := self._notices.get(digest)):
                 self._drop(closing)
-        else:
-            self._drop(notice)
-            if isinstance(event.output, Alert) and event.output.state == "firing":
-                self._close_incidents(notice, now)
+            return True
+        self._drop(notice)
+        if alert and firing is notice:
+            self._close_incidents(notice, now)
+            if resolution := self._notices.get(f"{alert.id}-resolved"):
+                resolution.event.to = to
+                self._keep(resolution)
+        return True
 
     def _is_due(self, notice: Notice, now: int) -> bool:
         # With no `after`, a clock that is behind the one that stamped the record delays nothing.
         at_once = notice.event.closing or (notice.owed and not self._sink.after)
         return at_once or (notice.due is not None and notice.due <= now)
 
-    def _resolve(self, event: Event, wanted: bool) -> None:
-        assert event.output is not None
-        firing = self._notices.get(f"{event.output.id}-firing")
-        on_duty = self._on_duty(event.written)
+    def _is_inhibited(self, notice: Notice) -> bool:
+        is_held = notice.held_by is not None or notice.waits_until is not None
+        return is_held and not self._is_probe(notice.event)
+
+    def _was_muted(self, event: Event) -> bool:
+        """When it was written, which in a backlog may be before a mute ran out."""
+        if not isinstance(alert := event.output, Alert) or self._is_probe(event):
+            return False
+        mute = self._actions.mute(alert.rule, alert.key, event.written, alert.labels)
+        return mute is not None and mute.time <= event.written
+
+    def _inhibitable(self) -> list[Notice]:
+        rules = self._known.causes.held_rules
+        return [
+            it
+            for it in self._notices.values()
+            if it.waits_until is not None
+            or it.held_by
+            or (it.is_open and it.event.reading.feed in rules)
+        ]
+
+    def _begin(self, notice: Notice) -> None:
+        if notice.alert and (wait := self._known.causes.wait_for(notice.alert)) is not None:
+            notice.waits_until = notice.event.written + wait
+        self._keep(notice)
+
+    def _rise(self, lower: Notice, event: Event, wanted: bool) -> None:
+        is_on_its_way = lower.owed and not self._is_inhibited(lower)
+        if not wanted:
+            lower.due = lower.due if is_on_its_way else None
+            self._keep(lower)
+            return
+        owed = self._on_duty(event.written) and not lower.held_by
+        owed &= bool(lower.told or lower.owed or not self._sink.after)
+        due = event.written if lower.told or lower.due is None else lower.due
+        risen = replace(lower, event=event, due=due, owed=owed, sent=False)
+        if lower.alert and self._known.causes.wait_for(lower.alert) is not None:
+            risen.waits_until = max(lower.waits_until or 0, event.written)
+        if is_on_its_way:
+            lower.is_open = False
+            self._keep(lower)
+        else:
+            self._drop(lower)
+        self._keep(risen)
+
+    def _resolve(self, firing: Notice | None, event: Event, wanted: bool) -> None:
+        wanted = wanted and self._sink.resolved
         if firing is None:
-            announced = on_duty and not self._sink.after
-        elif firing.owed:
-            announced, firing.is_open = True, False
+            is_news = wanted and self._on_duty(event.written) and not self._sink.after
+            if is_news and not self._was_muted(event):
+                self._begin(Notice(event, event.written, owed=True))
+        elif firing.owed and firing.waits_until is not None:
+            firing.is_open, firing.ending = False, (event, wanted)
             self._keep(firing)
         else:
-            announced = firing.sent
+            self._end(firing, event, wanted)
+
+    def _judge_past(self, notice: Notice, alert: Alert, waits_until: int) -> Hold | None:
+        """What is over is paged if there was a moment, after its wait, when nothing held it."""
+        causes, written = self._known.causes, notice.event.written
+        end = max(waits_until, notice.ending[0].written if notice.ending else 0)
+        if not self._known.knows(written, end):
+            return None
+        hold = causes.hold_on(alert, written, end)
+        ending, notice.ending, notice.waits_until, notice.held_by = notice.ending, None, None, None
+        if ending:
+            resolution, wanted = ending
+            # When the rules catch up, an hour's incident is written within a second.
+            lasted = max(resolution.written - written, resolution.time - notice.event.time)
+            is_held = causes.holds_throughout(alert, waits_until, end)
+            notice.owed &= lasted >= waits_until - written and not is_held
+            self._end(notice, resolution, wanted)
+        elif hold:
+            self._drop(notice)
+        else:
+            self._keep(notice)
+        return hold
+
+    def _end(self, firing: Notice, resolution: Event, wanted: bool) -> None:
+        firing.is_open = False
+        is_muted = self._was_muted(resolution)
+        addresses: list[str | None] = [*firing.told]
+        if firing.owed and not (is_muted and self._was_muted(firing.event)):
+            self._keep(firing)
+            present = self._addresses.address_of(firing.event)
+            # The first is bound to an address when the firing is sent.
+            addresses = [None, *(each for each in addresses if each != present)]
+        else:
             self._drop(firing)
             # A digest's incident is that of the firing's log, which a repartition leaves behind.
-            ended = structs.replace(event, log=firing.event.log)
-            self._close_incidents(structs.replace(firing, event=ended), event.written)
-        if firing and self._closes:
-            return
-        if announced and wanted and self._sink.resolved:
-            self._keep(Notice(event, event.written, owed=on_duty and not self._sink.after))
+            ended = replace(resolution, log=firing.event.log)
+            self._close_incidents(replace(firing, event=ended), resolution.written)
+        owed = self._on_duty(resolution.written) and not self._sink.after
+        for to in addresses if wanted and not is_muted else ():
+            event = replace(resolution, to=to, copy=self._copy(to))
+            if not self._closes(self._addresses.address_of(event)):
+                self._keep(Notice(event, event.written, owed))
+
+    def _closes(self, to: str) -> bool:
+        return self._sink.resolved and self._addresses.keeps_incidents(to)
+
+    def _copy(self, to: str | None) -> str:
+        return f"/{to}" if self._sink.to and to is not None else ""
 
     def _close_incidents(self, ended: Notice, now: int) -> None:
-        event, alert = ended.event, ended.event.output
-        if not (self._closes and isinstance(alert, Alert)):
-            return
-        incidents = [alert.id] if ended.sent_alone else []
-        if ended.sent_in_digest and not any(
-            other.sent_in_digest and digest_incident(other.event) == digest_incident(event)
-            for other in self._notices.values()
-        ):
-            incidents.append(digest_incident(event))
-        for incident in incidents:
-            resolved = structs.replace(alert, id=incident, state="resolved")
-            closing = structs.replace(event, output=resolved, written=now, closing=True)
-            self._keep(Notice(closing, now, owed=True))
+        event, alert = ended.event, ended.alert
+        for to in filter(self._closes, ended.told):
+            assert alert is not None
+            incidents = [alert.id] if ended.sent_alone else []
+            if ended.sent_in_digest and not any(
+                other.sent_in_digest
+                and to in other.told
+                and digest_incident(other.event) == digest_incident(event)
+                for other in self._notices.values()
+            ):
+                incidents.append(digest_incident(event))
+            for incident in incidents:
+                resolved = replace(alert, id=incident, state="resolved", rose_from=None)
+                closing = replace(event, output=resolved, written=now, closing=True)
+                self._keep(Notice(replace(closing, to=to, copy=self._copy(to)), now, owed=True))
 
-    def _pass_over(self, notice: Notice) -> None:
-        if not notice.is_open:
-            self._drop(notice)
-        elif notice.owed:
+    def _pass_over(self, notice: Notice, now: int) -> None:
+        if notice.is_open:
+            if notice.owed:
+                notice.owed = False
+                self._keep(notice)
+        elif notice.ending:
             notice.owed = False
-            self._keep(notice)
+            self._end(notice, *notice.ending)
+        else:
+            alert = notice.alert
+            is_last = alert is not None and self._firings.get(alert.id) is notice
+            self._drop(notice)
+            if is_last:
+                self._close_incidents(notice, now)
+
+    def _add(self, notice: Notice) -> None:
+        is_new = _slot(notice.event) not in self._notices
+        self._notices[_slot(notice.event)] = notice
+        if (alert := notice.alert) and alert.state == "firing" and (is_new or notice.is_open):
+            self._firings[alert.id] = notice
 
     def _keep(self, notice: Notice) -> None:
-        self._notices[notice.event.id] = notice
-        self._pending.put(notice.event.id, notice)
+        self._add(notice)
+        self._pending.put(_slot(notice.event), notice)
 
     def _drop(self, notice: Notice) -> None:
-        del self._notices[notice.event.id]
-        self._pending.delete(notice.event.id)
+        del self._notices[_slot(notice.event)]
+        self._pending.delete(_slot(notice.event))
+        if (alert := notice.alert) and self._firings.get(alert.id) is notice:
+            del self._firings[alert.id]
+
+
+def _slot(event: Event) -> str:
+    return event.id + event.copy

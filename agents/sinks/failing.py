@@ -7,7 +7,8 @@ from typing import Protocol
 
 from agents.sinks.interface import Event
 from clients.retries import Trouble
-from models.problems import MAX_EXAMPLES, SINK_FAILING, Problem, Reporter
+from models.outputs import stable_id
+from models.problems import ADDRESSES, MAX_EXAMPLES, SINK_FAILING, Problem, Reporter
 
 _RESTART_S = 30  # Time for a task that was thrown away to open again and meet the same outage.
 # One device's refusals can follow each other so closely that no report would fall between them.
@@ -27,8 +28,15 @@ class Failing:
     """
 
     def __init__(
-        self, sink: str, reporter: Reporter, tasks: Callable[[], Iterable[Troubled]]
+        self,
+        sink: str,
+        reporter: Reporter,
+        tasks: Callable[[], Iterable[Troubled]],
+        address: tuple[str, str] | None = None,
     ) -> None:
+        """With a sealed `address` and its row's key, it is about that one of the sink's alone."""
+        self._scope = f"sink/{sink}/to/{stable_id(address[0])}" if address else f"sink/{sink}"
+        self._row = address[1] if address else None
         self._sink = sink
         self._reporter = reporter
         self._tasks = tasks
@@ -36,7 +44,8 @@ class Failing:
         self._refusals: dict[object, tuple[str, int, tuple[str, ...]]] = {}
         self._works_until = 0.0
         self._expiry: asyncio.TimerHandle | None = None
-        self._log = Trouble(f"sink {sink}", "writing again")
+        subject = f"sink {sink}, for {self._row!r}" if address else f"sink {sink}"
+        self._log = Trouble(subject, "writing again")
 
     @property
     def has_outage(self) -> bool:
@@ -84,13 +93,25 @@ class Failing:
             each.problem = reason
         is_failing = self._outage or time.monotonic() >= self._works_until
         problems = [self._problem(reason)] if reason and is_failing else []
-        self._reporter.hold(f"sink/{self._sink}", problems)
+        self._reporter.hold(self._scope, problems)
         if reason:
             self._log.set(f"it is held up, and will keep trying: {reason}")
         else:
             self._log.clear()
 
     def _problem(self, reason: str) -> Problem:
+        if self._row is not None:
+            return Problem(
+                rule=SINK_FAILING,
+                key=self._sink,
+                cause=ADDRESSES,
+                what=f"sink {self._sink} cannot reach the address of {self._row}: {reason}",
+                remedy="mend the receiver, or that row of the lookup; only its own messages wait",
+                labels={"sink": self._sink},
+                count=1,
+                unit="row",
+                examples=(self._row,),
+            )
         refusals = [] if self._outage else self._refusals.values()
         state = "has all its records refused" if refusals else "cannot deliver"
         return Problem(

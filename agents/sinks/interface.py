@@ -27,6 +27,8 @@ class Event(Struct, gc=False):
     letter: Dead | None = None  # The dead letter from which it was redriven.
     rule_id: str | None = None  # Of an output's rule, if that is not its name.
     first_id: str | None = None  # The id that a redriven reading had before.
+    to: str | None = None  # In a `notify` sink, the sealed address that it is bound to.
+    copy: str = ""  # Tells apart the notices of one event for several addresses.
 
     @property
     def id(self) -> str:

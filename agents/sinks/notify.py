@@ -48,7 +48,10 @@ class NotifyWriter(Sink):
     batch_size = sys.maxsize
     digests_span_partitions = True
 
-    def __init__(self, url: SecretStr, wording: PageWording) -> None:
+    def __init__(self, url: SecretStr, wording: PageWording, to: str = "") -> None:
+        """`to` is the url as it is sealed, if it came from a lookup."""
+        self._to = to
+        self._turn = asyncio.Lock()  # Apprise's objects hold the message that they are sending.
         self._url = url
         self._wording = wording
         self._services: Any = None
@@ -75,13 +78,14 @@ class NotifyWriter(Sink):
         if not (messages := self._messages(events)):
             raise NothingSent
         outcome = TargetResults()
-        try:
-            for message in messages:
-                passed_over = {*skip, *outcome.failures}
-                outcome.add(await in_own_thread(self._send, message, only, passed_over))
-        except asyncio.CancelledError:
-            self._services = None  # The thread runs on with them.
-            raise
+        async with self._turn:
+            try:
+                for message in messages:
+                    passed_over = {*skip, *outcome.failures}
+                    outcome.add(await in_own_thread(self._send, message, only, passed_over))
+            except asyncio.CancelledError:
+                self._services = None  # The thread runs on with them.
+                raise
         return outcome
 
     def _messages(self, events: Sequence[Event]) -> list[Notification]:
@@ -92,7 +96,7 @@ class NotifyWriter(Sink):
 
     def _send(self, message: Notification, only: str | None, skip: set[str]) -> TargetResults:
         self._services = self._services or load_service(self._url)
-        return send_to_targets(self._services, message, only, skip)
+        return send_to_targets(self._services, message, only, skip, self._to)
 
 
 class PagerDutyWriter(NotifyWriter):
@@ -123,8 +127,8 @@ def keeps_incidents(url: SecretStr) -> bool:
     return address.startswith("pagerduty:") and not parse_qs(query).keys() & {"action", "dedup"}
 
 
-def notify_writer(url: SecretStr, wording: PageWording) -> NotifyWriter:
-    return (PagerDutyWriter if keeps_incidents(url) else NotifyWriter)(url, wording)
+def notify_writer(url: SecretStr, wording: PageWording, to: str = "") -> NotifyWriter:
+    return (PagerDutyWriter if keeps_incidents(url) else NotifyWriter)(url, wording, to)
 
 
 def digest_incident(event: Event) -> str:

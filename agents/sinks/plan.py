@@ -3,6 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+from pydantic import SecretStr
 
 from agents.sinks.columns import SinkColumn, columns_of
 from agents.sinks.expressions import OfBlock, Template, condition, sink_scope, template, texts
@@ -11,6 +14,7 @@ from agents.sinks.files.formats import FlowFiles, Raw, table_layout
 from agents.sinks.files.naming import file_ending, partition_folders, safe_name
 from agents.sinks.inputs import Inputs, SinkInput, input_id, inputs_of
 from agents.sinks.interface import Sink
+from agents.sinks.notify import NotifyWriter, escape_for, notify_writer
 from agents.sinks.replaced import Owner
 from agents.sinks.wording import PageWording
 from models.config import Config
@@ -23,10 +27,11 @@ from models.config.sinks import (
     PluginSink,
     SqlSink,
 )
-from models.expressions import Scope
+from models.expressions import Scope, check
 from models.extensions import Extensions
 from models.history import Kind
 from models.identities import Identities
+from models.readings import Reading
 from models.shapes import Shape
 from models.sink_starts import InputId, InputKind
 
@@ -96,11 +101,7 @@ class SinkPlan:
                 payload = None if sink.message is None else texts(sink.message, self.scope)
                 return MqttWriter(sink, texts(sink.topic, self.scope, topic_level), payload)
             case NotifySink():
-                from agents.sinks.notify import escape_for, notify_writer
-
-                escape = escape_for(sink.url)
-                title, message = (self._template(t, escape) for t in (sink.title, sink.message))
-                return notify_writer(sink.url, PageWording(escape, title, message))
+                return self.notifier(sink.url)
             case FilesSink():
                 return self.folder(sink)
         assert isinstance(sink, PluginSink)
@@ -108,6 +109,18 @@ class SinkPlan:
         # A plugin's class need not name Sink as its base to have Sink's defaults.
         built: Sink = type(added.__name__, (added, Sink), {})(**sink.options)
         return built
+
+    def notifier(self, url: SecretStr, to: str = "") -> NotifyWriter:
+        """For one address of a `notify` sink. `to` is that address as it is sealed."""
+        sink, escape = self.sink, escape_for(url)
+        assert isinstance(sink, NotifySink)
+        title, message = (self._template(text, escape) for text in (sink.title, sink.message))
+        return notify_writer(url, PageWording(escape, title, message), to)
+
+    def address_keys(self) -> list[Callable[[Reading], Any]]:
+        """The expressions in a `notify` sink's `to.by`."""
+        to = self.sink.to if isinstance(self.sink, NotifySink) else None
+        return [check(text, self.scope).function for text in to.by] if to else []
 
     def folder(self, sink: FilesSink) -> Folder:
         shape, content = self.inputs.shape, self.content_field(sink)

@@ -1,11 +1,12 @@
 """Sends a notify sink's owed messages to the targets that missed them, and reports those."""
 
 import time
+from collections.abc import Callable
 
-from agents.sinks.interface import Refused, Unavailable
+from agents.sinks.interface import Event, Refused, Unavailable
 from agents.sinks.letters import for_target
-from agents.sinks.notify import NotifyWriter
-from agents.sinks.owed import MOST_MESSAGES, OWED_TABLE, Owed, OwedMessages, TargetQueue
+from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
+from agents.sinks.pager import Pager
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.targets import Failure, TargetResults
@@ -19,10 +20,14 @@ class Resender:
     """Retries one task's notifications at the targets that missed them."""
 
     def __init__(
-        self, writer: NotifyWriter, retrier: RetryingWriter, progress: SinkProgress
+        self,
+        owed: OwedMessages,
+        pager_for: Callable[[Event], Pager],
+        retrier: RetryingWriter,
+        progress: SinkProgress,
     ) -> None:
-        self.owed = progress.task.share(OWED_TABLE, lambda _: OwedMessages())
-        self._writer = writer
+        self.owed = owed
+        self._pager_for = pager_for
         self._retrier = retrier
         self._progress = progress
         self._scope = f"sink/{retrier.name}/targets/{progress.task.partition}"
@@ -35,7 +40,7 @@ class Resender:
             while queue.messages and queue.due_at <= time.monotonic() < ends:
                 await self._try(queue, queue.next_message())
         queues = self.owed.targets.items()
-        problems = [self._problem(t, q.failure, len(q.messages)) for t, q in queues if q.failure]
+        problems = [self._problem(t, q.failure, q.messages) for t, q in queues if q.failure]
         self._retrier.reporter.hold(self._scope, problems)
 
     def close(self) -> None:
@@ -60,7 +65,8 @@ class Resender:
         others = self.owed.targets.keys() - {owed.target}
         try:
             async with patience(self._retrier.timeout_s):
-                return await self._writer.send(owed.events, owed.target, others)
+                writer = self._pager_for(owed.events[0]).writer
+                return await writer.send(owed.events, owed.target, others)
         except TimeoutError:
             name = queue.failure.name if queue.failure else "a target"
             return TargetResults(
@@ -71,18 +77,23 @@ class Resender:
         self.owed.remove(owed)
         error = failure.error if failure else Unavailable("its target did not take it")
         for event in owed.events:
-            letter = self._retrier.dead_letter(event, error)
+            letter = self._pager_for(event).retrier.dead_letter(event, error)
             self._progress.count([event], for_target(letter, owed.target))
+        self._progress.release()
 
-    def _problem(self, target: str, failure: Failure, messages: int) -> Problem:
-        sink, reason = self._retrier.name, self._retrier.redact(str(failure.error))
+    def _problem(self, target: str, failure: Failure, messages: list[Owed]) -> Problem:
+        event = messages[0].events[0]
+        sink, retrier = self._retrier.name, self._pager_for(event).retrier
+        reason = retrier.redact(str(failure.error))
+        place = "the lookup" if event.to else "the sink's url"
+        name = f"a target in the address for {event.key}" if event.to else failure.name
         return Problem(
             rule=SINK_FAILING,
             key=sink,
             cause=target,
-            what=f"sink {sink} cannot reach {failure.name}, but reaches the others: {reason}",
-            remedy="mend that target, or take it out of the sink's url",
+            what=f"sink {sink} cannot reach {name}, but reaches the others: {reason}",
+            remedy=f"mend that target, or take it out of {place}",
             labels={"sink": sink},
-            count=messages,
+            count=len(messages),
             unit="waiting message",
         )

@@ -55,16 +55,17 @@ class RetryingWriter:
         accepted_elsewhere: Callable[[], float] = float,
         timeout_s: float = 75,
         accepted: dict[str, int] | None = None,
+        address: tuple[str, str] | None = None,
     ) -> None:
         """`accepted_elsewhere` gives a time after which another worker had a record accepted.
 
-        In `accepted`, this worker notes such a time for the others.
+        In `accepted`, this worker notes such a time for the others. `address` is as for `Failing`.
         """
         self.name = name
         self.redact = redact
         self.reporter = reporter or Reporter()
         self.timeout_s = timeout_s
-        self._failing = Failing(name, self.reporter, tasks)
+        self._failing = Failing(name, self.reporter, tasks, address)
         self._accepted_elsewhere = accepted_elsewhere
         self._accepted = {} if accepted is None else accepted
         self._accepted_at = 0.0

@@ -20,8 +20,9 @@ _SECRET_OPTION = re.compile(r"pass|secret|token|key|url|dsn|auth|credential", re
 class Redactor:
     """Replaces a sink's secrets in an error's text with `***`, and cuts it to one short line."""
 
-    def __init__(self, sink: BaseSink) -> None:
-        found = {piece for secret in _secrets_in(sink) for piece in _pieces(secret)}
+    def __init__(self, sink: BaseSink, *more: SecretStr) -> None:
+        secrets = (secret for each in (sink, *more) for secret in _secrets_in(each))
+        found = {piece for secret in secrets for piece in _pieces(secret)}
         self._secrets = sorted(found, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

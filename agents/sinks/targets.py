@@ -177,13 +177,14 @@ class _Attempt:
 
 
 def send_to_targets(
-    services: Iterable[Any], message: Notification, only: str | None, skip: set[str]
+    services: Iterable[Any], message: Notification, only: str | None, skip: set[str], to: str = ""
 ) -> TargetResults:
+    """`to` tells the targets of a lookup's address from those of the sink's other addresses."""
     outcome = TargetResults()
     alike: Counter[str] = Counter()
     for number, service in enumerate(services, 1):
         # An id outlasts edits to the rest of the url, since messages wait under it.
-        kind = stable_id(type(service).__name__, service.host)[:8]
+        kind = stable_id(type(service).__name__, service.host, *filter(None, [to]))[:8]
         alike[kind] += 1
         service_id = f"{kind}-{alike[kind]}"
         if only and only.partition("/")[0] != service_id:

@@ -92,6 +92,7 @@ def _details(event: Event) -> list[str]:
     late = format_duration(max(0, alert.delay_ms) // 1000 * 1000)
     return [
         alert.message,
+        _at(f"Rose from {alert.rose_from} at", alert.time) if alert.rose_from else "",
         _at("Since", alert.since),
         f"{_at('Resolved', alert.time)}, after {lasted}" if alert.state == "resolved" else "",
         f"Reason: {alert.reason}" if alert.reason else "",

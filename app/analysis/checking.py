@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 
+from agents.sinks.addresses import AddressBook, unusable_addresses
 from agents.sinks.check import check_sinks
 from app.analysis.salvage import PartialConfig
 from app.analysis.shared_subscriptions import shared_subscription_warnings
@@ -15,6 +16,7 @@ from feeds.avro.schemas import check_schemas
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
+from models.config.sinks import NotifySink
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, UserError
 
@@ -42,6 +44,20 @@ def faults_in(file: Path, role: Role) -> list[Fault]:
     return sorted(dict.fromkeys(found), key=lambda fault: (fault.file != str(file), fault.line))
 
 
+def _address_faults(config: Config) -> Iterator[Fault]:
+    """Of the addresses that are in files."""
+    for name, sink in config.sinks.items():
+        if not (isinstance(sink, NotifySink) and (to := sink.to)):
+            continue
+        lookup, path = config.lookups[to.lookup].of_addresses(to.column), ("sinks", name, "to")
+        try:
+            table = asyncio.run(load_lookup(to.lookup, lookup)) if lookup.local_file else None
+            if table and (rows := AddressBook(sink).fill(table)):
+                yield Fault(path, *unusable_addresses(to.lookup, to.column, rows), warning=True)
+        except UserError as error:
+            yield Fault(path, str(error))
+
+
 class _Checker:
     """Loads and compiles a config in stages, as often as asked, running its plugins once."""
 
@@ -59,6 +75,8 @@ class _Checker:
         found += shared_subscription_warnings(feeds)
         if "sinks" in self._role.value:
             found += check_sinks(config, {**feeds.shapes, **rules.shapes}, extensions)
+            if all(fault.warning for fault in found):
+                found += _address_faults(config)
             found += check_web(config)
             try:
                 check_schemas(config, feeds.shapes)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import AsyncExitStack
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
@@ -35,6 +36,27 @@ def stage_topics(config: Config, existing: Iterable[str]) -> list[str]:
     """The state topics of the plugins and the sinks, with those of any that were removed."""
     pattern = re.compile(rf"{re.escape(config.name)}\.(plugins|{_SINK_STAGE})-state")
     return sorted(filter(pattern.fullmatch, existing))
+
+
+class GroupProgress:
+    """Asks, as often as is needed, how far the stages' groups have got."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._opened = AsyncExitStack()
+        self._admin: AIOKafkaAdminClient | None = None
+
+    async def of(self, stage: str) -> Offsets:
+        if self._admin is None:
+            kafka = self._config.kafka
+            admin = connected(AIOKafkaAdminClient(**client_options(kafka)), kafka)
+            self._admin = await self._opened.enter_async_context(admin)
+        found = await self._admin.list_consumer_group_offsets(f"{self._config.name}-{stage}")
+        return {tp: stored.offset for tp, stored in found.items()}
+
+    async def close(self) -> None:
+        self._admin = None
+        await self._opened.aclose()
 
 
 async def group_offsets(config: Config) -> dict[str, Offsets]:

@@ -1,14 +1,16 @@
 """The schema of the config file."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from models.config.base import LocalPath, Name, Section, TopicName
 from models.config.feeds import Feed, Lookup
 from models.config.formats import AvroOptions, ProtobufOptions
+from models.config.inhibit import Inhibit
 from models.config.rules import Rule, Schedule
-from models.config.sinks import Sink
+from models.config.sinks import NotifySink, Sink
 from models.config.sources import Edge, Source
 from models.config.system import Kafka, Problems, Registry, Watchdog, Web, Worker
 
@@ -43,8 +45,17 @@ class Config(Section):
     """Typed streams of readings."""
     rules: dict[Name, Rule] = Field(default_factory=dict)
     """What makes window rows and alerts."""
+    inhibit: list[Inhibit] = Field(default_factory=list)
+    """Which alerts page nobody while another is firing."""
     sinks: dict[Name, Sink] = Field(default_factory=dict)
     """Where results are sent."""
+
+    @model_validator(mode="after")
+    def _hide_addresses(self) -> Self:
+        for sink in self.sinks.values():
+            if isinstance(sink, NotifySink) and sink.to and sink.to.lookup in self.lookups:
+                self.lookups[sink.to.lookup].hide(sink.to.column)
+        return self
 
     @property
     def reference_rules(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, model_validator
 
 from models.config.base import (
     Distance,
@@ -14,7 +14,7 @@ from models.config.base import (
     Section,
     SqlUrl,
 )
-from models.config.formats import FieldSpecs, FormatOptions
+from models.config.formats import FieldSpec, FieldSpecs, FormatOptions
 from models.times import HOUR_MS
 
 # Each kind of step: the keys that it needs, and the others that it takes.
@@ -68,6 +68,7 @@ class Lookup(Section):
     """Sent with each request to `url`."""
     tls: OptionalTls = None
     """Certificates for an https `url`."""
+    _hidden: dict[str, FieldSpec] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -78,6 +79,17 @@ class Lookup(Section):
         if not self.key and not self.has_zones:
             raise ValueError("'key' is missing; name the column that tells the rows apart")
         return self
+
+    def hide(self, column: str) -> None:
+        """Take a column of addresses out of `fields`, so that no reading or snapshot has it."""
+        if column in self.fields and column not in (self.key or ()):
+            self._hidden[column] = self.fields.pop(column)
+
+    def of_addresses(self, column: str) -> "Lookup":
+        """The same rows, with only their keys and this column."""
+        keys = {name: spec for name, spec in self.fields.items() if name in (self.key or ())}
+        fields = keys | {column: self._hidden.get(column, FieldSpec(type="str"))}
+        return self.model_copy(update={"fields": fields, "default": None})
 
     @property
     def has_zones(self) -> bool:

@@ -24,7 +24,7 @@ class Role(Enum):
     EDGE = ("name", "kafka", "edge", "sources")
     OFFLINE = ("plugins", "schedules", "lookups", "feeds", "rules")
     CLIENT = (*OFFLINE, "name", "kafka", "registry")
-    WORKER = (*CLIENT, "web", "worker", "problems", "watchdog", "sinks")
+    WORKER = (*CLIENT, "web", "worker", "problems", "watchdog", "inhibit", "sinks")
     ALL = (*WORKER, "edge", "sources")
 
 
@@ -69,7 +69,8 @@ def load_document(
 def _written_fingerprint(config: Config, document: Document) -> str:
     """Of the rules with their variables filled in, and of the rest as it is written."""
     written = [document.tree.get(section) for section in SHARED_BY_WORKERS]
-    rules = config.model_dump(mode="json", include={"rules", "schedules"}, exclude_unset=True)
+    typed = {"rules", "schedules", *["inhibit"] * bool(config.inhibit)}
+    rules = config.model_dump(mode="json", include=typed, exclude_unset=True)
     files = [*config.plugins, *config.schema_files(ProtobufOptions)]
     return stable_id(written, rules, [file.read_bytes() for file in files if file.is_file()])
 

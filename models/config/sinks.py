@@ -17,6 +17,7 @@ from pydantic import (
 from models.config.base import (
     Duration,
     Expr,
+    Exprs,
     LocalPath,
     MqttUrl,
     Names,
@@ -53,11 +54,22 @@ class Digest(Section):
     """That period. The rest are gathered, and sent as one message at its end."""
 
 
+class Addressing(Section):
+    lookup: str
+    """The lookup that has the addresses."""
+    by: Exprs
+    """The key of an alert's row, such as labels.site. A list, for a key of several columns."""
+    column: str
+    """The column of Apprise URLs. It is kept secret, so feeds and rules cannot read it."""
+
+
 class NotifySink(BaseSink):
     type: Literal["notify"]
     """Chat, e-mail and pagers, through Apprise."""
     url: SecretStr
     """An Apprise URL, such as slack://... or mailto://..."""
+    to: Addressing | None = None
+    """Take each alert's address from a lookup. `url` then gets the alerts that have none."""
     title: str | None = None
     """A template, with expressions in braces. By default the state, rule and key."""
     message: str | None = None

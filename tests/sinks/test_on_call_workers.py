@@ -1,0 +1,108 @@
+"""Routing, inhibition, scheduled mutes and rising severity, under three workers and kills."""
+
+import json
+import threading
+
+from app.demo.local.ports import LOOPBACK, free_port
+from clients.kafka import partition_of
+from tests.support import wait_for
+from tests.support.topics import create_topic, produce
+
+PARTITIONS = 3
+SITES = ("dark", "lit", "hung", "shut", "lost")
+
+
+def test_each_shop_gets_its_own_pages_and_no_others(
+    write_config, processes, receiver, follow, kafka, name, tmp_path
+):
+    def write_shops(**contacts):
+        usual = {site: f"json://{receiver.address}/token-{site}" for site in SITES} | {"lost": ""}
+        rows = [f"{site},8,{contact}" for site, contact in (usual | contacts).items()]
+        (tmp_path / "shops.csv").write_text("\n".join(["site,limit,contact", *rows]))
+
+    def send(**by_key):
+        rows = {k: {"id": k, "site": k.partition("_")[0], "temp": t} for k, t in by_key.items()}
+        produce(kafka, f"{name}.in", [(key, json.dumps(row)) for key, row in rows.items()])
+
+    def pages(place):
+        """A kill may repeat one."""
+        return list(dict.fromkeys(it.json["title"] for it in receiver.accepted(f"/token-{place}")))
+
+    labels = {"site": "site"}
+    rising = {"warning": True, "critical": "temp > 12"}
+    tree = {
+        "kafka": {"servers": kafka, "partitions": PARTITIONS},
+        "web": {"listen": "${WEB:-127.0.0.1:1}"},
+        "problems": {"after": "2s"},
+        "sources": {"in": {"type": "kafka", "topic": f"{name}.in"}},
+        "lookups": {
+            "shops": {"file": "shops.csv", "key": "site"}
+            | {"fields": {"limit": "float", "contact": "str"}}
+        },
+        "feeds": {
+            "probe": {"from": "in", "format": "json", "key": "id"}
+            | {"fields": {"id": "str", "site": "str", "temp": "float"}}
+            | {"enrich": {"shop": {"lookup": "shops", "by": "site"}}}
+        },
+        "rules": {
+            "power_lost": {"from": "probe", "when": "temp < -50", "labels": labels},
+            "warm": {"from": "probe", "when": "temp > shop.limit", "labels": labels}
+            | {"severity": rising},
+        },
+        "inhibit": [
+            {"while": "power_lost", "hold": "warm", "same": "site", "wait": "2s", "grace": "2s"}
+        ],
+        "sinks": {
+            "page": {
+                "type": "notify",
+                "from": "alerts",
+                "url": f"json://{receiver.address}/token-hq",
+            }
+            | {"to": {"lookup": "shops", "by": "labels.site", "column": "contact"}}
+        },
+    }
+    mended = threading.Event()
+    receiver.answer = lambda it: 200 if "hung" not in it.path or mended.wait(30) else 500
+    write_shops()
+    create_topic(kafka, f"{name}.in")
+    config, webs = write_config(tree), [f"{LOOPBACK}:{free_port()}" for _ in range(3)]
+    workers = [processes.worker(config, env={"WEB": web}) for web in webs]
+    for worker, web in zip(workers, webs, strict=True):
+        worker.wait_ready(web)
+    # MUTE
+
+    fridges = [f"dark_{n}" for n in range(8)]
+    assert {partition_of(key.encode(), PARTITIONS) for key in fridges} == set(range(PARTITIONS))
+    send(**dict.fromkeys(fridges, 9), hung_1=9, lit_1=9, lost_1=9, dark_mains=-99)
+    wait_for(lambda: pages("lit") and pages("dark"))
+    wait_for(lambda: any("sink_failing" in title for title in pages("hq")))
+    assert pages("hung") == []
+
+    workers[0].kill()
+    mended.set()
+    write_shops(lit=f"json://{receiver.address}/token-moved")
+    workers[0].start()
+    send(**dict.fromkeys(fridges[1:], 1), dark_0=13, hung_1=13)
+    wait_for(lambda: len(pages("hung")) == 2)
+    workers[1].kill()
+    workers[1].start()
+    send(lit_2=9)
+    wait_for(lambda: pages("moved"))
+    assert pages("dark") == ["[FIRING] power_lost: dark_mains (warning)"]
+    send(lit_1=1, dark_mains=1)
+    wait_for(lambda: len(pages("dark")) >= 3 and len(pages("lit")) >= 2)
+
+    assert pages("dark")[1:] == [
+        "[RESOLVED] power_lost: dark_mains (warning)",
+        "[FIRING] warm: dark_0 (critical)",
+    ]
+    assert pages("lit") == ["[FIRING] warm: lit_1 (warning)", "[RESOLVED] warm: lit_1 (warning)"]
+    assert pages("moved") == ["[FIRING] warm: lit_2 (warning)"]
+    assert pages("hung") == ["[FIRING] warm: hung_1 (warning)", "[FIRING] warm: hung_1 (critical)"]
+    assert [it for it in pages("hq") if "warm" in it] == ["[FIRING] warm: lost_1 (warning)"]
+    # STORY
+
+    topics = ("reference", "readings", "alerts", "journal", "sink-page-state", "workers")
+    stored = [record.value() or b"" for it in topics for record in follow(f"{name}.{it}").records()]
+    assert not [value for value in stored if b"token-" in value]
+    assert not [log for log in processes.logs().values() if "token-" in log]
