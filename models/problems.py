@@ -134,6 +134,7 @@ class Problem(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     since: int = 0  # When it began, if that is known.
     last: int = 0  # For events, when the last of them was. By default `since`.
     at_once: bool = False  # Otherwise a held problem must last for `problems.after`.
+    warm_up_ms: int = 0  # For events, how long a restarted task needs to note them again.
 
     @property
     def identity(self) -> Identity:

@@ -69,6 +69,7 @@ class Health:
         self._identities = identities or Identities()
         self._names = names or {}
         self._unsettled_ms = 0
+        self._unsettled_at: int | None = None
         self.alerts: list[Alert] = []
         self.updates: list[Alert] = []  # Open alerts whose counts or words have changed.
         self._after_ms = after_ms
@@ -148,10 +149,12 @@ class Health:
         """
         self._unsettled_ms = 0 if settled else self._unsettled_ms + watched_ms
         trusts_quiet = settled or self._unsettled_ms >= _LONGEST_DOUBT_MS
+        if not trusts_quiet:
+            self._unsettled_at = now
         for identity, incident in list(self._incidents.items()):
             if not incident.alert and self._is_due(incident):
                 self._fire(incident, now)
-            quiet_ms = now - incident.events_told if trusts_quiet else 0
+            quiet_ms = now - self._quiet_since(incident) if trusts_quiet else 0
             if incident.events and quiet_ms >= self._events_last_ms(incident):
                 self._end_events(incident, now)
             if incident.alert:
@@ -186,6 +189,12 @@ class Health:
         if events.at_once or BUILT_IN_RULES[events.rule].event_ms or events.count >= MANY_EVENTS:
             return True
         return events.count >= FEW_EVENTS and events.last - events.since >= self._after_ms
+
+    def _quiet_since(self, incident: BuiltInIncident) -> int:
+        warm_up_ms = incident.events.warm_up_ms if incident.events else 0
+        if warm_up_ms and self._unsettled_at is not None:
+            return max(incident.events_told, self._unsettled_at + warm_up_ms)
+        return incident.events_told
 
     def _events_last_ms(self, incident: BuiltInIncident) -> int:
         if not incident.alert:

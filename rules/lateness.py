@@ -2,7 +2,7 @@
 
 A backlog arrives faster than its stamps. Reordered readings are a little behind, among others that
 are on time. What is left is a wrong clock, or two devices with one key. Nothing here is stored: a
-restart only delays the report.
+restart only delays the report, and an open alert waits for it.
 """
 
 from collections.abc import Callable
@@ -78,4 +78,5 @@ def _late(reading: Reading, count: int) -> Problem:
         unit="reading",
         examples=(reading.device or reading.key,),
         since=meta.ingested,
+        warm_up_ms=LASTS_MS,
     )

@@ -9,10 +9,12 @@ from models.config import Config
 from models.outputs import Alert
 from models.problems import REPORT, EdgeRetired, Noted, Problem, Reporter
 from models.raw import Heartbeat, Shipment
+from models.readings import Meta, Reading
 from models.status import EdgeStatus, TaskStatus, WorkerStatus
 from models.times import HOUR_MS
 from models.versioned import Codec
 from rules.health import Health
+from rules.lateness import Lateness
 
 START = 1_800_000_000_000
 MINUTE = 60_000
@@ -213,6 +215,21 @@ def test_the_time_for_which_no_worker_ran_is_not_quiet_time():
     assert health.open_alerts()
     health.tick(START + HOUR_MS + 20_000, 1000)
     assert not health.open_alerts()
+
+
+def test_a_late_device_is_not_called_mended_while_restarted_workers_find_it_again():
+    health, lateness = Health(MINUTE), None
+    restarts, mended = (0, 200, 250), 500
+    for second in range(900):
+        now = START + second * 1000
+        if second in restarts:
+            lateness = Lateness(lambda problem, time, to=health: to.take(Noted(problem), time))
+        if second % 5 == 0 and second < mended:
+            meta = Meta(edge="shop", source="tcp", received=now, ingested=now)
+            lateness.take(Reading(feed="f", key="a", time=now - HOUR_MS, data={}, meta=meta), now)
+        health.tick(now, 1000, settled=not any(0 <= second - each < 20 for each in restarts))
+    assert [alert.state for alert in health.alerts] == ["firing", "resolved"]
+    assert health.alerts[-1].time > START + mended * 1000
 
 
 def test_two_edges_with_one_id_do_not_end_each_others_problems_again_and_again(rig):
