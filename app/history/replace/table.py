@@ -107,7 +107,11 @@ class TableTarget:
             names = [name for name, id_ in inputs.items() if id_ == inputs[one.name]]
             marks = ", ".join(map(database.mark, range(1, len(names) + 1)))
             tests.append(f"({feed} IS NULL OR {feed} IN ({marks}))")
+        if not database.is_sqlite:  # Misled by old statistics, it could compare every pair.
+            database.execute("SET LOCAL enable_nestloop = off")
         removed = database.execute(f"DELETE FROM {table} WHERE {' AND '.join(tests)}", names)
+        if not database.is_sqlite:
+            database.execute("RESET enable_nestloop")
         database.execute(f"DROP TABLE {_OWN}")
         return removed
 
