@@ -100,6 +100,11 @@ class SinkTable:
         self._database.copy(_STAGE, rows, self._types if all(fit) else None)
         self._database.execute(self._insert)
 
+    def clear_stage(self) -> None:
+        """Between two writes in one transaction. A commit does it by itself."""
+        if not self._database.is_sqlite:
+            self._database.execute(f"TRUNCATE {_STAGE}")
+
     def _values(self, column: SinkColumn, values: Column) -> tuple[Column, set[type]]:
         if column.envelope == "time":
             is_text = self._database.is_sqlite

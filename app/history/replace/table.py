@@ -79,6 +79,7 @@ class TableTarget:
         job.check(tally)
         for pack in self._spooled():
             self._table.write(OrderedBlocks([pack]))
+            self._table.clear_stage()
         self._replaced.add(replacement, job.marks.unstored())
 
     def _spooled(self) -> Iterator[Pack]:

@@ -134,10 +134,12 @@ def test_what_a_running_worker_writes_meanwhile_is_neither_lost_nor_doubled(
         await check(*arguments)
 
     send_and_wait()
+    monkeypatch.setattr("app.history.replace.table._BYTES_AT_ONCE", 1)  # Many writes in one commit.
     monkeypatch.setattr(Replacer, "_check_neighbours", meanwhile)
     for options in ((), ("--from-raw",)):
         for name in meters.sinks:
             meters.replace(name, *options, *stretch(1, 3))
+            assert set(meters.records(name).values()) == {1}
     send_and_wait()
     meters.sinks["slow"]["max_age"] = "200ms"
     worker.stop()
