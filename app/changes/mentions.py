@@ -12,15 +12,19 @@ async def judge_mentions(edit: Edit) -> None:
     tree = edit.project.loaded.document.tree
     for renamed in (c for c in edit.changes if c.was and c.kind != "sink"):
         subject = re.compile(rf"\b{renamed.kind}\b")
-        quoted = re.compile(rf"""(['"]){re.escape(renamed.was or "")}\1""")
+        old, new = _quoted(renamed.was or ""), _quoted(renamed.name)
         for change in edit.changes:
             if change.kind in ("feed", "rule", "sink") and change.after:
                 for text in _texts(tree[f"{change.kind}s"][change.name]):
-                    if subject.search(text) and quoted.search(text) and renamed.name not in text:
+                    if subject.search(text) and old.search(text) and not new.search(text):
                         change.refusals.append(
                             f"`{text}` names the {renamed.kind} {renamed.was}, which is now "
                             f"{renamed.name}; write the new name there too"
                         )
+
+
+def _quoted(name: str) -> re.Pattern[str]:
+    return re.compile(rf"""(['"]){re.escape(name)}\1""")
 
 
 def _texts(written: Any) -> Iterator[str]:

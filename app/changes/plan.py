@@ -9,6 +9,7 @@ from app.changes.rules import judge_rules
 from app.changes.schemas import judge_schemas
 from app.changes.sinks import judge_sinks
 from app.changes.sources import judge_sources
+from app.changes.swaps import judge_swaps
 from app.changes.topics import judge_topics
 from app.project import Project
 
@@ -20,6 +21,7 @@ _JUDGES: list[Callable[[Edit], Awaitable[None]]] = [
     judge_rules,
     judge_sinks,
     judge_mentions,
+    judge_swaps,
     judge_topics,
 ]
 

@@ -34,14 +34,21 @@ def command(edited: Path | None, config_file: Path | None, as_json: bool) -> Non
         click.secho(f"{refusal}\nThe workers would refuse {file}", err=True, fg="red")
         raise SystemExit(2)
     if edit.running is None:
-        click.echo(f"No worker named {edit.config.name} has run on this Kafka yet", err=True)
+        click.secho(
+            f"No worker named {edit.config.name} has run on this Kafka yet, so this would be a new "
+            "installation. If you meant to edit one, check `name` and `kafka.servers`",
+            err=True,
+            fg="yellow",
+        )
+        return
     click.secho(f"{file} is safe to take up", err=True, fg="green")
 
 
 def _row(change: Change) -> tuple[str, ...]:
+    if change.refusals:
+        return change.kind, change.name, "refused", "see below"
     notes = [f"it was {change.was}"] * bool(change.was) + change.notes
-    verdict = "refused" if change.refusals else change.verdict
-    return change.kind, change.name, verdict, "; ".join(notes)
+    return change.kind, change.name, change.verdict, "; ".join(dict.fromkeys(notes))
 
 
 def _public(change: Change) -> dict[str, Any]:

@@ -10,9 +10,11 @@ from pydantic import SecretStr
 
 from agents.route.registry import register_feeds
 from app.changes.edit import Edit
+from app.changes.mentions import judge_mentions
 from app.changes.schemas import judge_schemas
 from app.changes.sinks import judge_sinks
 from app.changes.sources import judge_sources
+from app.changes.swaps import judge_swaps
 from app.project import load_worker_project
 from clients.sql import Database
 from models.history import Deployment
@@ -36,7 +38,7 @@ def plan(write_config):
             parts, removed = edit.succession.parts, edit.succession.removed
             history.append(Deployment(edit.now, "", {}, {}, {}, number, 2, [], parts, removed))
         judge.project = edit.project
-        for each in (judge_sources, judge_schemas, judge_sinks):
+        for each in (judge_sources, judge_schemas, judge_sinks, judge_mentions, judge_swaps):
             await each(edit)
         return "; ".join(note for it in edit.changes for note in it.notes), edit.refusal or ""
 
@@ -79,6 +81,33 @@ async def test_a_column_that_would_block_a_sink_refuses_the_edit(plan, shop, dat
     assert await plan(blocked, blocked | {"rules": {}}) == ("", ""), "it is not this edit's doing"
     notes, refusal = await plan(blocked)
     assert "NOT NULL" in notes and not refusal
+
+
+@pytest.mark.parametrize("section", ["rules", "sinks"])
+async def test_swapped_names_are_refused_until_each_says_that_it_is_itself(plan, shop, section):
+    running = shop({"one": TABLE, "two": TABLE | {"table": "u"}})
+    (a, first), (b, second) = running[section].items()
+    _, refusal = await plan(running, running | {section: {a: second, b: first}})
+    assert f"write `was: {a}`" in refusal and f"write `was: {b}`" in refusal
+    meant = {a: second | {"was": a}, b: first | {"was": b}}
+    assert (await plan(running, running | {section: meant}))[1] == ""
+
+
+async def test_a_threshold_may_move_up_to_where_another_was(plan, shop):
+    running = shop({})
+    hot = running["rules"]["hot"]
+    raised = {"warm": hot, "hot": hot | {"when": "temp > 30"}}
+    assert (await plan(running, running | {"rules": raised}))[1] == ""
+
+
+@pytest.mark.parametrize("new", ["warm", "very_warm"])
+async def test_a_condition_on_the_old_name_is_refused_whatever_the_new_one(plan, shop, new):
+    def paging(where, rule):
+        return shop({"out": HOOK | {"where": where}}, rule=rule)
+
+    running = paging("rule == 'too_warm'", "too_warm")
+    assert "write the new name there" in (await plan(running, paging("rule == 'too_warm'", new)))[1]
+    assert (await plan(running, paging(f"rule in ['too_warm', '{new}']", new)))[1] == ""
 
 
 async def test_a_database_that_is_away_or_absent_refuses_nothing(plan, shop, tmp_path):
