@@ -12,7 +12,7 @@ from models.outputs import Alert, from_json
 from models.times import HOUR_MS, format_duration, format_time
 from models.topics import Topics
 from rules.rebuilding.placement import lacking_until, served_since, unseen_until
-from rules.rebuilding.reach import span_of
+from rules.rebuilding.reach import inputs_whole_from, span_of
 from rules.state import NEVER
 
 
@@ -63,6 +63,7 @@ async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> l
         if feed.before and feed.after and feed.before.keying != feed.after.keying
         if not conformer.can_rekey(feed.name, feed.before.fields)
     ]
+    kept_from = inputs_whole_from(rules, change.name, kept_from)
     whole_from = max(kept_from, lacking_until(rules, change.name, lost, edit.now))
     if change.after.type == "window" and whole_from > start:
         notes.append(f"rows that begin before {format_time(whole_from)} will be partial")

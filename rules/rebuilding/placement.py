@@ -12,6 +12,7 @@ from models.expressions import Expression
 from models.history import Deployment, RulePart
 from models.readings import Reading
 from rules.plan import RulePlan
+from rules.rebuilding.reach import inputs_whole_from
 from rules.ruleset import RuleSet
 from rules.state import NEVER
 
@@ -40,7 +41,8 @@ def forwarded_from(
 def lacking_until(rules: RuleSet, name: str, lost: Collection[str], served_at: int) -> int:
     """Before when stored readings lack what a rule sums. `lost` feeds begin at `served_at`."""
     has_lost = not rules.plans[name].feeds.isdisjoint(lost)
-    return max(_added_at(rules, name, _summed), served_at if has_lost else NEVER)
+    time = max(_added_at(rules, name, _summed), served_at if has_lost else NEVER)
+    return inputs_whole_from(rules, name, time)
 
 
 def unjudged_until(rules: RuleSet, name: str) -> int:

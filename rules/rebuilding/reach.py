@@ -7,7 +7,7 @@ from rules.plan import RulePlan
 from rules.previews import open_rows
 from rules.ruleset import RuleSet
 from rules.runners.base import REVISABLE_MS
-from rules.state import FOREVER, KeyState
+from rules.state import FOREVER, NEVER, KeyState
 from rules.unusual.baseline import REACH_MS
 
 MARGIN_MS = 60_000  # By which a stamp may be ahead of the time when its reading was stored.
@@ -28,6 +28,15 @@ def span_of(rules: RuleSet, name: str) -> int:
     if window and plan.merged:
         own += REVISABLE_MS
     return own + max((span_of(rules, each) for each in plan.upstream), default=0)
+
+
+def inputs_whole_from(rules: RuleSet, name: str, time: int) -> int:
+    """From when a rule is fed no partial row, if there is every reading from `time` on."""
+    times = [time]
+    for each in rules.plans[name].upstream if time > NEVER else ():
+        window = rules.plans[each].rule.window
+        times.append(inputs_whole_from(rules, each, time) + (window.reach if window else 0))
+    return max(times)
 
 
 def lead_in(plan: RulePlan) -> int:

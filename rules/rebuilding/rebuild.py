@@ -12,7 +12,13 @@ from rules.engine import Engine
 from rules.outbox import Forward, Output
 from rules.rebuilding.handover import Handover
 from rules.rebuilding.placement import unjudged_until
-from rules.rebuilding.reach import are_unfilled, lack_lead_in, span_of, unfinished_since
+from rules.rebuilding.reach import (
+    are_unfilled,
+    inputs_whole_from,
+    lack_lead_in,
+    span_of,
+    unfinished_since,
+)
 from rules.ruleset import RuleSet
 from rules.saved import Saved
 from rules.state import FOREVER, NEVER
@@ -100,10 +106,11 @@ class Rebuild:
         """`lacking_until` says, by rule, before when stored readings lack what it sums."""
         for name, handover in self.handovers.items():
             runners, lacking = self._engine.runners_of(name), lacking_until.get(name, NEVER)
-            self.whole_from[name] = runners[0].whole_from = max(self._history_from, lacking)
+            self.whole_from[name] = runners[0].whole_from = max(self._whole_from(name), lacking)
             for state in runners[0].states.values() if lacking > self._history_from else ():
                 if windows := state.windows:
-                    windows.whole_from = max(windows.whole_from, min(state.time + 1, lacking))
+                    unread = FOREVER if handover.plan.upstream else state.time + 1
+                    windows.whole_from = max(windows.whole_from, min(unread, lacking))
             if self._history_from > handover.pause.time - span_of(self._rules, name):
                 handover.drop_partial_keys(runners[0])
                 self._note_pages(self._engine.tidy(now=True))  # The old pages take their names.
@@ -132,8 +139,11 @@ class Rebuild:
             owns=owns,
             rows_of={name for name in self.handovers if name in self._rows_of},
             paused=self._rules.plans.keys() - self._running,
-            whole_from=dict.fromkeys(self._running, self._history_from),
+            whole_from={name: self._whole_from(name) for name in self._running},
         )
+
+    def _whole_from(self, name: str) -> int:
+        return inputs_whole_from(self._rules, name, self._history_from)
 
     def _wanted_of(self, block: Block) -> Block | None:
         """Its readings that this partition's keys rest on."""

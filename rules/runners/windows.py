@@ -44,7 +44,9 @@ class WindowRunner(Runner):
 
     def begin(self, state: KeyState, reading: Reading) -> None:
         if self.whole_from > NEVER:
-            state.windows = Windows([], whole_from=min(reading.time, self.whole_from))
+            # A device's later readings are all here, but another rule's later rows may be partial.
+            first = FOREVER if self.plan.upstream else reading.time
+            state.windows = Windows([], whole_from=min(first, self.whole_from))
 
     def deadline(self, state: KeyState) -> int:
         end = state.windows.next_end if state.windows else FOREVER

@@ -224,3 +224,20 @@ async def test_new_hours_do_not_keep_such_a_window(fleet, site):
     site.logs.expire(before=ms(10 * HOUR))
     await fleet.edit({"daily": DAILY | {"except": "pause"}})
     assert [row.partial for row in await hourly(fleet, range(20, 25))] == [True]
+
+
+@pytest.mark.parametrize("is_field_new", [False, True])
+async def test_a_row_that_is_made_of_a_partial_row_is_partial(fleet, site, is_field_new):
+    fed = {"fed": DAILY | {"from": "daily", "compute": {"all": "sum(total)"}}}
+    await fleet.edit({"daily": DAILY} | fed)
+    await hourly(fleet, range(20))
+    if is_field_new:
+        await fleet.edit({"daily": DAILY | {"compute": {"total": "sum(most)"}}} | fed, **WITH_LIMIT)
+    else:
+        site.logs.expire(before=ms(10 * HOUR))
+        await fleet.edit({"daily": WITH_PEAK} | fed)
+    made = [row for row in await hourly(fleet, range(20, 74), most=1.0) if row.rule == "fed"]
+    assert [(row.values["all"], row.partial) for row in made] == [
+        (4 if is_field_new else 14, True),
+        (24, False),
+    ]
