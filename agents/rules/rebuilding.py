@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
 from aiokafka import TopicPartition
@@ -25,6 +25,7 @@ from models.outputs import WindowRow
 from models.problems import RULE_BLIND, Problem
 from models.times import now_ms
 from models.topics import Topics
+from models.versioned import UnreadableRecord
 from rules.blindness import BLIND_AFTER_MS
 from rules.engine import Engine, Forward, Output
 from rules.rebuilding.editions import Edition, Editions, Pause
@@ -286,13 +287,16 @@ class _Rebuilding:
 
     async def _take(self, stored: StoredPacks, rebuild: Rebuild, released: Released) -> None:
         for pack in stored.decoded(released.pack, released.offset, self._own.partition):
-            for outputs in rebuild.take(pack, released.lag_ms):
-                rebuild.outputs += self._wanted(outputs, released.offset)
-                await self._turn.give_way()
+            with suppress(UnreadableRecord):
+                for outputs in rebuild.take(pack, released.lag_ms):
+                    rebuild.outputs += self._wanted(outputs, released.offset)
+                    await self._turn.give_way()
 
     async def _work_through(self, turns: Iterable[None]) -> None:
-        for _ in turns:
-            await self._turn.give_way()
+        """A pack whose columns turn out to be damaged became a dead letter in its day."""
+        with suppress(UnreadableRecord):
+            for _ in turns:
+                await self._turn.give_way()
         await self._turn.give_way()
 
     def _note_read(self, offsets: int) -> None:

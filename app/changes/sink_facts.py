@@ -58,7 +58,8 @@ def _destination(project: Project, name: str) -> tuple[object, object]:
         return _file(str(written["url"]), url), None
     if isinstance(sink, SqlSink):
         return (host, path.partition("?")[0]), None
-    return (scheme, host), (url, getattr(sink, "topic", None))
+    # A password could be guessed from a digest.
+    return (scheme, host), (path, getattr(sink, "topic", None))
 
 
 def _file(written: str, whole: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition
@@ -11,7 +12,8 @@ from aiokafka.coordinator.protocol import (
     ConsumerProtocolMemberAssignment,
     ConsumerProtocolMemberMetadata,
 )
-from aiokafka.protocol.group import LeaveGroupRequest
+from aiokafka.errors import NoError
+from aiokafka.protocol.group import JoinGroupRequest, LeaveGroupRequest
 
 from clients.kafka.client import mend
 from clients.kafka.connections import OUTAGE, STOP_S, stop
@@ -59,6 +61,7 @@ class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         mend(self)
+        self._join_once(len(options["partition_assignment_strategy"]))
 
     @property
     def member_id(self) -> str:
@@ -85,6 +88,17 @@ class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
     ) -> dict[TopicPartition, OffsetAndMetadata]:
         """With their metadata, which `committed` leaves out."""
         return dict(await self._coordinator.fetch_committed_offsets(list(partitions)))
+
+    def _join_once(self, assignors: int) -> None:
+        """aiokafka joins once for each assignor, so members could rebalance each other for ever."""
+        send = self._client.send
+
+        async def send_unless_partial(node: int, request: Any, **options: Any) -> Any:
+            if isinstance(request, JoinGroupRequest) and len(request._group_protocols) < assignors:
+                return SimpleNamespace(error_code=NoError.errno)  # Only the last answer is read.
+            return await send(node, request, **options)
+
+        self._client.send = send_unless_partial
 
     async def close(self, *, leave: bool) -> None:
         """Stops it. A static member leaves its group only if told to."""

@@ -1,11 +1,16 @@
 """What people are told when a rule is edited."""
 
+from typing import Any
+
 import pytest
 
 from models.history import ALIAS
+from models.packs import Pack
 from models.readings import Expect
-from tests.changes.memory import FEEDS, FIELDS
-from tests.rules.harness import Edge, alerts, ms, rows
+from models.stored_packs import PACK
+from models.versioned import CompressedCodec
+from tests.changes.memory import FEEDS, FIELDS, READINGS
+from tests.rules.harness import Edge, alerts, ms, reading, rows
 
 HOUR = 3600
 WARM = {"from": "fridge", "when": "temp > 8"}
@@ -321,6 +326,19 @@ async def test_offsets_from_before_the_topic_was_made_anew_hide_no_history(
     site.history[-1].offsets = [10**6, 10**6]
     await fleet.edit({"r": rule | {"compute": WITH_PEAK["compute"]}})
     assert rows(await hourly(fleet, [11, 12])) == [(8 * HOUR, 12 * HOUR, {"total": 4, "peak": 1})]
+
+
+async def test_a_damaged_pack_in_history_stops_no_rebuild(fleet, site):
+    await fleet.edit({})
+    await hourly(fleet, range(20))
+    codec = CompressedCodec("pack", Any, version=2)
+    columns, [block], _ = codec.decode(PACK.encode(Pack.of([reading(0, temp=1.0)] * 2)))
+    columns[block[4]["temp"]] = [1.0] * 3
+    for partition in range(site.partitions):
+        site.write(READINGS, partition, None, codec.encode((columns, [block], [])))
+        site._positions[partition] += 1
+    await fleet.edit({"daily": DAILY})
+    assert rows(await hourly(fleet, range(20, 25))) == [(0, 24 * HOUR, {"total": 24})]
 
 
 async def test_nothing_of_the_old_state_stays_stored(fleet, site):
