@@ -8,6 +8,7 @@ from app.output.terminal import counted
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
 from feeds.conforming import Conformer
+from models.config.rules import Rule
 from models.outputs import Alert, from_json
 from models.times import HOUR_MS, format_duration, format_time
 from models.topics import Topics
@@ -42,7 +43,7 @@ async def judge_rules(edit: Edit) -> None:
             change.refuse_as_unclear(old, losses[old])
         if change.verdict in ("rebuilt", "new"):
             change.notes += await _history_read(edit, change, open_in(change))
-            change.notes += _effects(change, open_in(change))
+            change.notes += _effects(change, edit.config.rules[change.name], open_in(change))
 
 
 async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> list[str]:
@@ -54,7 +55,9 @@ async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> l
         firsts = await reader.starts(partitions)
         times = await reader.first_times(partitions)
     reach = _roughly(edit.now - max(start, min(times.values(), default=edit.now)))
-    notes = [f"it reads at least the last {reach} of stored readings, and its alerts wait for that"]
+    notes = [
+        f"it reads at least the last {reach} of stored readings, and its output waits for that"
+    ]
     kept_from = max((time for tp, time in times.items() if firsts[tp]), default=NEVER)
     conformer = Conformer(edit.project.feeds, edit.identities, ())
     lost = [
@@ -77,17 +80,24 @@ async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> l
     return notes
 
 
-def _effects(change: Change, incidents: list[Alert]) -> list[str]:
+def _effects(change: Change, rule: Rule, incidents: list[Alert]) -> list[str]:
     notes = []
     if change.before and change.after.is_shared and not change.before.is_shared:
         notes.append("a feed's `latest` now needs its newest rows")
     elif change.before and change.before.settings == change.after.settings:
-        notes.append("what it reads has changed")
+        notes.append("a feed, rule or schedule that it rests on has changed")
     if incidents and change.before.rekeyed != change.after.rekeyed:
         opened = counted(len(incidents), "open incident")
-        notes.append(f"its keys change, so of its {opened}, any whose key is gone will resolve")
+        notes.append(
+            f"its keys change, so of its {opened}, any whose key is gone will resolve, and may "
+            "page again under a new key, which no acknowledgement or mute of the old one covers"
+        )
     elif incidents:
         notes.append(f"of its {counted(len(incidents), 'open incident')}, any that still hold stay")
+    elif rule.window and not rule.when:
+        notes.append("rows that were already sent stay as they are")
+    elif rule.changed or rule.pattern:
+        notes.append("it sends nothing for what is over")
     else:
         notes.append("it fires for what holds now, and not for what is over")
     return notes

@@ -11,6 +11,7 @@ from pydantic import SecretStr
 from agents.route.registry import register_feeds
 from app.changes.edit import Edit
 from app.changes.mentions import judge_mentions
+from app.changes.rules import judge_rules
 from app.changes.schemas import judge_schemas
 from app.changes.sinks import judge_sinks
 from app.changes.sources import judge_sources
@@ -31,14 +32,14 @@ HOOK = {"type": "http", "from": "alerts", "url": "http://127.0.0.1:1/a"}
 def plan(write_config):
     """Judges the last of these configs. Gives the notes and the refusals, in words."""
 
-    async def judge(*trees):
+    async def judge(*trees, also=()):
         history = []
         for number, tree in enumerate(trees, 1):
             edit = Edit(load_worker_project(write_config(tree)), list(history), number * 1000)
             parts, removed = edit.succession.parts, edit.succession.removed
             history.append(Deployment(edit.now, "", {}, {}, {}, number, 2, [], parts, removed))
         judge.project = edit.project
-        for each in (judge_sources, judge_schemas, judge_sinks, judge_mentions, judge_swaps):
+        for each in (judge_sources, judge_schemas, judge_sinks, judge_mentions, judge_swaps, *also):
             await each(edit)
         return "; ".join(note for it in edit.changes for note in it.notes), edit.refusal or ""
 
@@ -108,6 +109,21 @@ async def test_a_condition_on_the_old_name_is_refused_whatever_the_new_one(plan,
     running = paging("rule == 'too_warm'", "too_warm")
     assert "write the new name there" in (await plan(running, paging("rule == 'too_warm'", new)))[1]
     assert (await plan(running, paging(f"rule in ['too_warm', '{new}']", new)))[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        ({"window": {"tumbling": "1h"}}, "rows that were already sent stay as they are"),
+        ({"window": {"tumbling": "1h"}, "when": "count > 3"}, "it fires for what holds now"),
+        ({"changed": "temp"}, "it sends nothing for what is over"),
+    ],
+)
+async def test_only_a_rule_with_incidents_is_said_to_fire(plan, shop, kafka, name, rule, said):
+    for topic in ("readings", "open-alerts", "actions"):
+        create_topic(kafka, f"{name}.{topic}")
+    edited = shop({}) | {"rules": shop({})["rules"] | {"warm": {"from": "fridge"} | rule}}
+    assert said in (await plan(shop({}), edited, also=[judge_rules]))[0]
 
 
 async def test_a_database_that_is_away_or_absent_refuses_nothing(plan, shop, tmp_path):
