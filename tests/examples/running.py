@@ -63,7 +63,8 @@ class Demo:
 
     def posts(self, path):
         """What the simulator's web service at `path` has been sent."""
-        config = (self.folder / f"{self.name}.yaml").read_text()
+        files = (self.folder / f"{self.name}.yaml", *self.folder.glob(f"{self.name}/*.csv"))
+        config = "".join(file.read_text() for file in files)
         address = re.search(rf"(127\.0\.0\.1:\d+){path}", config)[1]
         return [json.loads(p["body"]) for p in matching(get_json(address, "/received"), path=path)]
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from datetime import datetime
+from functools import partial
 
 import paho.mqtt.subscribe
 import pyarrow.dataset
@@ -38,16 +39,26 @@ def test_system_notices_a_flood_of_garbage_and_then_the_silence(demo):
 
 
 @example("cold-chain")
-def test_cold_chain_tells_a_failed_compressor_from_an_open_door(demo):
-    warm = demo.alert("too_warm", key="vaccines-1")
-    assert (held_for(warm), warm["labels"]) == (300, {"site": "Pharmacy"})
-    assert warm["values"]["peak"] > 8
-    assert held_for(demo.alert("door_left_open", key="dairy-2")) == 120
-    demo.alert("cooling_failed", key="vaccines-1")
-    demo.alert("probe_quiet", key="vaccines-2")
-    assert len(demo.alerts(state="firing")) == 4
-    demo.wait(lambda: any(warm["message"] in post["message"] for post in demo.posts("/chat")))
-    assert demo.posts("/pager") == []
+def test_cold_chain_sees_a_failure_coming_and_pages_each_shop_for_its_own_trouble(demo):
+    coming = demo.alert("warm_soon", key="high-dairy-1")
+    warm = demo.alert("too_warm", key="high-dairy-1", severity="warning")
+    worse = demo.alert("too_warm", id=warm["id"], severity="critical")
+    assert coming["time"] < warm["since"] < warm["time"] < worse["time"]
+    assert (held_for(warm), warm["labels"]) == (300, {"shop": "high-street"})
+    assert held_for(demo.alert("door_left_open", key="high-dairy-2")) == 120
+    demo.alert("cooling_failed", key="high-dairy-1")
+    cut = demo.alert("power_lost", key="harbour")
+
+    for shop, alert in (("high-street", worse), ("harbour", cut)):
+        [page] = demo.wait(partial(demo.posts, f"/shops/{shop}"))
+        assert alert["message"] in page["message"]
+    demo.wait(lambda: any(warm["id"] in post["message"] for post in demo.posts("/chat")))
+    assert demo.posts("/shops/gare") == demo.posts("/head-office") == demo.posts("/pager") == []
+    keys = {
+        it["key"] for it in demo.alerts() if it["rule"] not in ("probe_quiet", "unlike_neighbours")
+    }
+    assert keys == {"high-dairy-1", "high-dairy-2", "harbour"}
+    assert demo.wait(lambda: [it for it in demo.feed("probe") if it["neighbours"]])
 
 
 @example("lorawan")

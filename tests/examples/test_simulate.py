@@ -26,10 +26,10 @@ def test_it_reaches_a_broker_and_a_port(mosquitto, processes):
         with listener.accept()[0] as connection, connection.makefile() as lines:
             readings = [json.loads(line) for line in lines]
     assert simulator.wait() == 0
-    assert len(readings) == 4 * (15 * 6 + 1)  # Four fridges, every ten seconds for 15 minutes.
-    doors = mosquitto.child.output().count("Received PUBLISH")
-    assert doors > 4
-    assert f"Sent {len(readings) + doors} messages." in simulator.output()
+    assert len(readings) == 9 * (160 * 3 + 1) - 6  # Every 20 s for 160 minutes, but for a cut.
+    published = mosquitto.child.output().count("Received PUBLISH")
+    assert published > 9
+    assert f"Sent {len(readings) + published:,} messages." in simulator.output()
 
 
 async def test_it_stops_even_if_a_client_swallows_the_cancellation(monkeypatch):

@@ -21,9 +21,13 @@ def copy_example(name: str, folder: Path, moved: Mapping[int, str]) -> Path:
     if (EXAMPLES_FOLDER / name).is_dir():
         (folder / name).mkdir()
         for file in filter(Path.is_file, (EXAMPLES_FOLDER / name).iterdir()):
-            shutil.copyfile(file, folder / name / file.name)
+            (folder / name / file.name).write_text(_moved(file.read_text("utf-8"), moved), "utf-8")
     shutil.copyfile(EXAMPLES_FOLDER / f"{name}.test.yaml", folder / f"{name}.test.yaml")
     text = _VARIABLE.sub(r"\1", (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8"))
     copy = folder / f"{name}.yaml"
-    copy.write_text(_LOOPBACK_ADDRESS.sub(lambda m: moved.get(int(m[1]), m[0]), text), "utf-8")
+    copy.write_text(_moved(text, moved), "utf-8")
     return copy
+
+
+def _moved(text: str, moved: Mapping[int, str]) -> str:
+    return _LOOPBACK_ADDRESS.sub(lambda found: moved.get(int(found[1]), found[0]), text)

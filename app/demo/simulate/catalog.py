@@ -7,7 +7,7 @@ from models.faults import UserError, suggest
 
 EXAMPLES = {
     "trucking": "Trucks over MQTT, with their weather and traffic; trailers over TCP.",
-    "cold-chain": "Fridge doors and temperatures, with escalation at night.",
+    "cold-chain": "A supermarket chain's fridges, power cuts and daily reports.",
     "lorawan": "Frost probes and a tank, through two LoRaWAN servers.",
     "sparkplug": "Ovens behind Sparkplug B gateways, with births and deaths.",
     "beacons": "Bluetooth beacons: which room is each one in?",
