@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from app.changes.matching import Matcher
@@ -67,7 +68,8 @@ class Succession:
         # As written, since a worker lacks the variables of the edges.
         written = self._project.loaded.document.tree[f"{kind}s"][name]
         ids = self._ids(kind, inputs)
-        rest = sorted((key, it) for key, it in written.items() if key not in ("was", "from"))
+        rest = {key: it for key, it in written.items() if key not in ("was", "from")}
+        rest = msgspec.to_builtins(msgspec.to_builtins(rest, str_keys=True), order="sorted")
         part = replace(part, inputs=ids, settings=stable_id(ids, rest))
         self.parts.of(kind)[name] = self.matchers[kind].identify(name, part)
 
