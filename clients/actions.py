@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from clients.cancelling import cancel
@@ -12,7 +12,9 @@ from clients.kafka.reader import open_reader
 from models.actions import ACTION, Action, Actions
 from models.config import Config
 from models.identities import Identities
+from models.journal import Acted, Entry, Withdrawn, journal_record
 from models.kafka_record import KafkaRecord
+from models.times import now_ms
 from models.topics import Topics
 from models.versioned import UnreadableRecord
 
@@ -21,11 +23,13 @@ log = logging.getLogger(__name__)
 
 async def write_actions(config: Config, actions: Iterable[Action]) -> int:
     """Returns once Kafka has them, with the offset just past the last."""
-    return await _write(config, [(action.id, ACTION.encode(action)) for action in actions])
+    return await _write(config, {action.id: action for action in actions})
 
 
-async def withdraw_actions(config: Config, action_ids: Iterable[str]) -> int:
-    return await _write(config, [(action_id, None) for action_id in action_ids])
+async def withdraw_actions(
+    config: Config, action_ids: Iterable[str], by: str = "", why: str = ""
+) -> int:
+    return await _write(config, dict.fromkeys(action_ids), by, why)
 
 
 async def read_actions(config: Config, identities: Identities | None = None) -> Actions:
@@ -68,9 +72,26 @@ def apply_record(actions: Actions, key: bytes | None, value: bytes | None) -> No
         actions.apply(action.id if action else (key or b"").decode(errors="replace"), action)
 
 
-async def _write(config: Config, records: list[tuple[str, bytes | None]]) -> int:
-    topic = Topics(config).actions
-    await ensure_topics(config.kafka, [topic])
+async def _write(
+    config: Config, changes: Mapping[str, Action | None], by: str = "", why: str = ""
+) -> int:
+    """The journal comes first, so that nothing is in force without being in it."""
+    topics = Topics(config)
+    await ensure_topics(config.kafka, [topics.actions, topics.journal])
+    standing, entries = await read_actions(config), list[Entry]()
+    for action_id, action in changes.items():
+        if before := standing.get(action_id):
+            entries.append(Acted(before))  # Release 5d20c1e left it out. A repeat changes nothing.
+        if action:
+            entries.append(Acted(action))
+        elif before:
+            entries.append(Withdrawn(action=before, time=now_ms(), by=by, why=why))
+    records = [(id_.encode(), it and ACTION.encode(it)) for id_, it in changes.items()]
     async with connected(new_producer(config.kafka), config.kafka) as producer:
-        sends = [await producer.send(topic.name, value, key.encode(), 0) for key, value in records]
-        return max((sent.offset + 1 for sent in await asyncio.gather(*sends)), default=0)
+
+        async def send(topic: str, pairs: Iterable[tuple[bytes, bytes | None]]) -> int:
+            sends = [await producer.send(topic, value, key, 0) for key, value in pairs]
+            return max((sent.offset + 1 for sent in await asyncio.gather(*sends)), default=0)
+
+        await send(topics.journal.name, map(journal_record, entries))
+        return await send(topics.actions.name, records)

@@ -96,6 +96,13 @@ def mute_id(rule: str | None, key: str | None, wildcard: bool = False) -> str:
     return f"mute-{stable_id(rule, key, '*') if wildcard else stable_id(rule, key)}"
 
 
+def renamed(action: Action, rules: Mapping[str, str]) -> Action:
+    """With today's name for its rule. `rules` has that for each former name."""
+    if isinstance(action, Mute) and action.rule and action.rule in rules:
+        return msgspec.structs.replace(action, rule=rules[action.rule])
+    return action
+
+
 def public_action(action: Action) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(action)
     until = None if action.until is None else format_time(action.until)
@@ -120,8 +127,8 @@ class Actions:
 
     def apply(self, action_id: str, action: Action | None) -> None:
         """Take one record of the topic. None withdraws the action with that id."""
-        if isinstance(action, Mute) and action.rule and action.rule in self._renamed:
-            action = msgspec.structs.replace(action, rule=self._renamed[action.rule])
+        if action and (today := renamed(action, self._renamed)) is not action:
+            action = today
             self._ids_today[action_id] = action.id
         action_id = self._ids_today.get(action_id, action_id)
         match self._by_id.pop(action_id, None):

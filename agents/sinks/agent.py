@@ -14,11 +14,13 @@ from agents.sinks.escalation import ESCALATIONS_TABLE, Escalations
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
+from agents.sinks.journal import keep_journal
 from agents.sinks.paging import Pagers, PagerTask
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.progress import PROGRESS_TABLE, SinkProgress
 from agents.sinks.redrive import redrive_batches
 from agents.sinks.refill import SqlDelivery
+from agents.sinks.refreshing import RefreshingDelivery
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
 from agents.sinks.sql import SqlWriter
@@ -27,7 +29,7 @@ from clients.actions import follow_actions
 from clients.kafka.reader import Reader
 from models.actions import Actions
 from models.config import Config
-from models.config.sinks import FilesSink, NotifySink
+from models.config.sinks import AlertmanagerSink, FilesSink, NotifySink
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
 from models.identities import Identities
@@ -46,6 +48,7 @@ def add_sinks(
     actions, history = _SharedActions(config), SideReader(config)
     causes = CauseReader(app.shared)
     app.after_work += [history.close, causes.close]
+    app.chores.append(partial(keep_journal, config, app.is_leader))
     for name in config.sinks:
         plan_with = partial(plan_sink, name, config, shapes, extensions)
         _SinkStage(app, config, plan_with, actions, history, causes).add()
@@ -177,6 +180,9 @@ class _SinkStage:
         if isinstance(self._sink, SqlWriter):
             return SqlDelivery(progress, self._parts, self._sink)
         assert self._sink is not None
+        if isinstance(section, AlertmanagerSink):
+            config, every_ms = self._config, section.resend
+            return RefreshingDelivery(progress, self._parts, self._sink, config, every_ms)
         return SinkDelivery(progress, self._parts, self._sink)
 
     def _new_progress(self, task: Task) -> SinkProgress:

@@ -19,12 +19,13 @@ from models.config.sinks import (
     ALERTS,
     BUILT_IN_SINKS,
     Addressing,
+    AlertmanagerSink,
     FilesSink,
-    HttpSink,
     MqttSink,
     NotifySink,
     PluginSink,
     SqlSink,
+    WebSink,
 )
 from models.expressions import ExpressionError
 from models.extensions import Extensions
@@ -122,10 +123,10 @@ def _needs(plan: SinkPlan) -> _Found:
                 require_installed("psycopg", "postgres")
             case FilesSink(format="parquet" | "orc"):
                 require_installed("pyarrow", "files")
-            case HttpSink() | MqttSink() if sink.tls:
+            case WebSink() | MqttSink() if sink.tls:
                 tls_context(sink.tls)
     except UserError as error:
-        yield "tls" if isinstance(sink, HttpSink | MqttSink) else "type", str(error), ""
+        yield "tls" if isinstance(sink, WebSink | MqttSink) else "type", str(error), ""
 
 
 def _options(plan: SinkPlan, config: Config) -> _Found:
@@ -136,6 +137,10 @@ def _options(plan: SinkPlan, config: Config) -> _Found:
             yield from _files(sink, plan)
         case NotifySink():
             yield from _notify(sink, plan, config)
+        case AlertmanagerSink():
+            for one in (each for each in plan.inputs.each if each.kind != "alerts"):
+                remedy = "take `alerts`, or a rule that has a `when`"
+                yield "from", f"{one.name!r} gives {one.kind}, and no alerts", remedy
         case MqttSink() if not sink.topic or set(_EXPRESSION.sub("", sink.topic)) & set("+#\0"):
             yield "topic", "a message cannot be sent to this topic", "name one without + and #"
         case PluginSink():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agents.sinks.interface import Event
 from models.config import Config
 from models.config.rules import Rule
-from models.config.sinks import ALERTS, BaseSink, NotifySink
+from models.config.sinks import ALERTS, AlertmanagerSink, BaseSink, NotifySink
 from models.identities import Identities
 from models.outputs import Alert
 from models.shapes import Shape, merged_shape
@@ -57,7 +57,7 @@ def inputs_of(
 
 def takes_alerts(sink: BaseSink, rule: Rule) -> bool:
     """A person who is told of a window rule wants its alerts, and not a message for each row."""
-    return not rule.window or bool(rule.when and isinstance(sink, NotifySink))
+    return not rule.window or bool(rule.when and isinstance(sink, NotifySink | AlertmanagerSink))
 
 
 def kind_of(name: str, sink: BaseSink, config: Config) -> InputKind:

@@ -19,6 +19,7 @@ from agents.sinks.replaced import Owner
 from agents.sinks.wording import PageWording
 from models.config import Config
 from models.config.sinks import (
+    AlertmanagerSink,
     BaseSink,
     FilesSink,
     HttpSink,
@@ -74,7 +75,7 @@ class SinkPlan:
         if self.sink.start:
             return self.sink.start == "now"
         is_webhook = isinstance(self.sink, HttpSink) and kind == "alerts"
-        return is_webhook or isinstance(self.sink, MqttSink | NotifySink)
+        return is_webhook or isinstance(self.sink, MqttSink | NotifySink | AlertmanagerSink)
 
     def columns(self, *, flat: bool) -> list[SinkColumn]:
         return columns_of(self.inputs.shape, self.inputs.envelope, flat=flat)
@@ -95,6 +96,10 @@ class SinkPlan:
                 from agents.sinks.http import HttpWriter
 
                 return HttpWriter(sink)
+            case AlertmanagerSink():
+                from agents.sinks.alertmanager import AlertmanagerWriter
+
+                return AlertmanagerWriter(sink)
             case MqttSink():
                 from agents.sinks.mqtt import MqttWriter, topic_level
 

@@ -158,9 +158,7 @@ class SinkStart:
     async def _find_untold(self, topics: Topics, reader: Reader, is_first_try: bool) -> None:
         """The table is read before the log, so no incident that opens meanwhile is told twice."""
         stored, tp, task = self._stored, self._tp("alerts"), self._task
-        placed = placement(task.destinations[tp.topic].partitions)
-        table = _alerts((await reader.table(topics.open_alerts.name)).values())
-        found = {alert.id: alert for alert in table if placed[alert.key.encode()] == task.partition}
+        found = {alert.id: alert for alert in await open_alerts_of(task, topics, reader)}
         self.open_ids, fired, ended = set(found), set[str](), set[str]()
         start, ends = max(stored.told_at, (await reader.starts([tp]))[tp]), await reader.ends([tp])
         async for _, records in reader.read({tp: start}, ends):
@@ -178,6 +176,13 @@ class SinkStart:
 
     def _is_before(self, kind: str, offset: int) -> bool:
         return self._task.committed.get(self._tp(kind), -1) < offset
+
+
+async def open_alerts_of(task: Task, topics: Topics, reader: Reader) -> list[Alert]:
+    """Those whose further records will come in the task's partition."""
+    placed = placement(task.destinations[topics.alerts.name].partitions)
+    table = _alerts((await reader.table(topics.open_alerts.name)).values())
+    return [alert for alert in table if placed[alert.key.encode()] == task.partition]
 
 
 def _hash(alert: Alert) -> int:

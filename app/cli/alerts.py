@@ -13,20 +13,21 @@ from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
 from app.dashboard.store.alerts import AlertListing, AlertsView
-from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
+from app.dashboard.store.handling import Handling, Muting, moment, new_ack, new_mute
 from app.dashboard.store.mirror import reading
 from app.dashboard.store.paging import Shown
-from app.output.terminal import print_json, print_table, wants_json
+from app.output.terminal import cell_text, print_json, print_table, wants_json
 from clients.actions import read_actions, withdraw_actions, write_actions
-from models.actions import Action, Actions, ack_id, mute_id, public_action
+from models.actions import Action, Actions, Mute, ack_id, public_action
 from models.config import Config
-from models.faults import UserError
+from models.faults import ConfigError, UserError
 from models.times import now_ms
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_ACTION_COLUMNS = ("type", "alert", "rule", "key", "by", "why", "until")
-_WITH_VALUES = ("-c", "--config", "--rule", "--key", "--severity", "--by", "--why")
+_ACTION_COLUMNS = ("type", "alert", "rule", "key", "labels", "by", "why", "from", "until")
+_VERBS = {"firing": "Fired", "resolved": "Resolved", "matched": "Matched"}
+_WITH_VALUES = ("-c", "--config", "--rule", "--key", "--label", "--severity", "--by", "--why")
 
 
 def _user_name() -> str:
@@ -34,6 +35,16 @@ def _user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have none. `--by` is then asked for.
         return ""
+
+
+def _as_labels(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, _equals, value in (each.partition("=") for each in given):
+        if not (name and value):
+            raise click.BadParameter("write it like site=S03")
+        if labels.setdefault(name, value) != value:
+            raise click.BadParameter(f"no alert has two values of {name!r}; make a mute for each")
+    return labels
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -54,10 +65,22 @@ _mute_scope = _together(
     click.option("--rule", help="By default, every rule."),
     click.option("--key", help="A * stands for any text. By default, every key."),
     click.option("--exact", is_flag=True, help="A * in the key is part of it."),
+    click.option(
+        "--label",
+        "labels",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_as_labels,
+        help="Only alerts with this label. It may be repeated.",
+    ),
+    click.option("--from", "start", metavar="WHEN", help="A time, or a duration from now."),
 )
-_handling = _together(
+_who = _together(
     click.option("--by", default=_user_name, help="Who you are. By default, your user name."),
     click.option("--why", default="", help="A note for the others."),
+)
+_handling = _together(
+    _who,
     click.option("--until", "--for", metavar="WHEN", help="A duration such as 2h, or a time."),
 )
 
@@ -80,12 +103,13 @@ def command() -> None:
 @command.command("list")
 @_common
 @_scope
+@click.option("--label", metavar="NAME=VALUE", help="Only alerts with this label.")
 @click.option("--severity", help="By default, every severity.")
 @click.option("--all", "past_too", is_flag=True, help="Recent resolved and matched alerts too.")
 def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
     """List the open alerts, newest first."""
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
-    alerts = run(_list(Outline(config_file).config, listing))
+    alerts = run(_list(_with_inhibit(config_file), listing))
     if wants_json(as_json):
         print_json(alerts)
     elif alerts:
@@ -95,15 +119,32 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
 
 
 @command.command()
+@click.argument("alert_id", metavar="ID")
+@_common
+def show(alert_id: str, config_file: Path, as_json: bool) -> None:
+    """Show one alert, with all that people and sinks have done about it."""
+    config = _with_inhibit(config_file)
+    alert = run(_one(config, _whole_id(alert_id, run(_severities(config)), "open or recent")))
+    if wants_json(as_json):
+        print_json([alert])
+        return
+    lines = [(it["written"], f"{_verb(it)}: {it['message']}") for it in alert["history"]]
+    lines += [(it["time"], it["text"]) for it in alert["story"]]
+    _, _, state, _ = _row(alert)
+    click.echo(cell_text(f"{alert['rule']} on {alert['key']}: {', '.join(state)}"))
+    print_table(("time (UTC)", "what"), ((_to_the_second(at), it) for at, it in sorted(lines)))
+
+
+@command.command()
 @click.argument("ids", nargs=-1, required=True)
 @_common
 @_handling
 def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> None:
     """Say that you have these alerts in hand, which stops their reminders."""
     config = Outline(config_file).config
-    known = run(_known_ids(config))
+    known = run(_severities(config))
     whole_ids = [_whole_id(id_, known, "open or recent") for id_ in ids]
-    acks = [new_ack(id_, Handling(**asked), now_ms()) for id_ in whole_ids]
+    acks = [new_ack(id_, Handling(**asked), now_ms(), known[id_]) for id_ in whole_ids]
     run(write_actions(config, acks))
     _print_actions(acks, as_json)
 
@@ -111,14 +152,16 @@ def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> N
 @command.command()
 @click.argument("ids", nargs=-1, required=True)
 @_common
-def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
+@_who
+def unack(ids: Sequence[str], config_file: Path, as_json: bool, **who: str) -> None:
     """Take acknowledgements back."""
     config = Outline(config_file).config
     actions = run(_read_actions(config))
     # A whole id will do even for an alert that is no longer recent.
-    named = {*run(_known_ids(config)), *ids}
+    named = {*run(_severities(config)), *ids}
     acks = {id_: ack for id_ in named if (ack := actions.get(ack_id(id_)))}
-    _withdraw(config, actions, [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids], as_json)
+    found = [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids]
+    _withdraw(config, actions, found, as_json, **who)
 
 
 @command.command()
@@ -126,7 +169,7 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool) -> None:
 @_mute_scope
 @_handling
 def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
-    """Notify nobody of a rule, a key, or a rule for one key."""
+    """Notify nobody of some alerts, by their rule, key and labels; now, or --from a time."""
     outline = Outline(config_file)
     made = new_mute(outline.entries("rules"), Muting(**asked), now_ms())
     run(write_actions(outline.config, [made]))
@@ -136,22 +179,42 @@ def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
 @command.command()
 @_common
 @_mute_scope
-def unmute(
-    config_file: Path, as_json: bool, rule: str | None, key: str | None, exact: bool
-) -> None:
-    """End the mute that has exactly this rule and key."""
-    config = Outline(config_file).config
+@_who
+def unmute(config_file: Path, as_json: bool, by: str, why: str, **scope: Any) -> None:
+    """End the mute that has exactly this rule, key and labels. --from picks one of several."""
+    config, now = Outline(config_file).config, now_ms()
     actions = run(_read_actions(config))
-    wildcard = None if exact else actions.get(mute_id(rule, key, wildcard=True))
-    if not (found := wildcard or actions.get(mute_id(rule, key))):
-        raise UserError("no mute has exactly that rule and key; see `headwater alerts mutes`")
-    _withdraw(config, actions, [found], as_json)
+    found = [mute for mute in actions.mutes(now) if _has_scope(mute, now, **scope)]
+    found = [mute for mute in found if mute.wildcard] or found
+    found = [mute for mute in found if mute.in_force(now)] or found
+    if not found:
+        raise UserError(
+            "no mute has exactly that rule and key, and those labels; see `headwater alerts mutes`"
+        )
+    if len(found) > 1 and not found[0].in_force(now):
+        raise UserError(f"{len(found)} such mutes are yet to start; say which with --from")
+    _withdraw(config, actions, found, as_json, by, why)
+
+
+def _has_scope(
+    mute: Mute,
+    now: int,
+    rule: str | None,
+    key: str | None,
+    exact: bool,
+    labels: dict[str, str],
+    start: str | None,
+) -> bool:
+    if start is not None and getattr(mute, "start", None) != moment(start, now):
+        return False
+    is_same = (mute.rule, mute.key, getattr(mute, "labels", {})) == (rule, key, labels)
+    return is_same and not (exact and mute.wildcard)
 
 
 @command.command()
 @_common
 def mutes(config_file: Path, as_json: bool) -> None:
-    """List the mutes that are in force."""
+    """List the mutes that are in force, or are yet to start."""
     actions = run(_read_actions(Outline(config_file).config))
     _print_actions(list(actions.mutes(now_ms())), as_json)
 
@@ -165,8 +228,22 @@ async def _read_actions(config: Config) -> Actions:
     return await read_actions(config, await read_identities(config))
 
 
-async def _known_ids(config: Config) -> list[str]:
-    return [alert["id"] for alert in await _list(config, AlertListing(limit=10**9))]
+async def _one(config: Config, alert_id: str) -> Shown:
+    async with reading(AlertsView, config) as alerts:
+        return await alerts.one(alert_id, now_ms())
+
+
+async def _severities(config: Config) -> dict[str, str]:
+    """Of the open and recent alerts, by id."""
+    return {it["id"]: it["severity"] for it in await _list(config, AlertListing(limit=10**9))}
+
+
+def _with_inhibit(config_file: Path) -> Config:
+    """A fault in that section must not hide the alerts."""
+    try:
+        return Outline(config_file, "inhibit").config
+    except ConfigError:
+        return Outline(config_file).config
 
 
 def _whole_id(beginning: str, known: Collection[str], kind: str) -> str:
@@ -178,8 +255,11 @@ def _whole_id(beginning: str, known: Collection[str], kind: str) -> str:
     return found[0]
 
 
-def _withdraw(config: Config, known: Actions, actions: Sequence[Action], as_json: bool) -> None:
-    run(withdraw_actions(config, [id_ for it in actions for id_ in known.stored_ids(it.id)]))
+def _withdraw(
+    config: Config, known: Actions, actions: Sequence[Action], as_json: bool, by: str, why: str
+) -> None:
+    ids = [id_ for it in actions for id_ in known.stored_ids(it.id)]
+    run(withdraw_actions(config, ids, by, why))
     _print_actions([replace(action, until=now_ms()) for action in actions], as_json)
 
 
@@ -189,6 +269,7 @@ def _print_actions(actions: Sequence[Action], as_json: bool) -> None:
         print_json(shown)
     elif shown:
         columns = [name for name in _ACTION_COLUMNS if name in shown[0]]
+        columns = [n for n in columns if n not in ("labels", "from") or any(it[n] for it in shown)]
         print_table(columns, ([action[name] for name in columns] for action in shown))
     else:
         click.echo("None.")
@@ -197,7 +278,20 @@ def _print_actions(actions: Sequence[Action], as_json: bool) -> None:
 def _row(alert: Shown) -> tuple[Any, ...]:
     """Few columns, so that a narrow terminal does not fold the id."""
     handled = [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]
-    time = alert["time"].partition(".")[0].replace("T", " ")
+    if cause := alert["inhibited_by"]:
+        handled.append(f"held by {cause['rule']} on {cause['key']}")
+    rose = f" (was {alert['rose_from']})" if alert.get("rose_from") else ""
     message = alert["message"].removeprefix(f"{alert['key']}: ")
     text = f"{alert['rule']} on {alert['key']}: {message}"
-    return alert["id"], time, [alert["state"], alert["severity"], *handled], text
+    state = [alert["state"], alert["severity"] + rose, *handled]
+    return alert["id"], _to_the_second(alert["time"]), state, text
+
+
+def _verb(record: Shown) -> str:
+    if record.get("rose_from"):
+        return f"Rose to {record['severity']}"
+    return _VERBS[record["state"]]
+
+
+def _to_the_second(time: str) -> str:
+    return time.partition(".")[0].replace("T", " ")

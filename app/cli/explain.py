@@ -13,6 +13,8 @@ from app.analysis.explain.inquiry import Inquiry
 from app.analysis.explain.text import print_explanation
 from app.cli.options import as_moment, config_option, json_option
 from app.cli.running import run
+from app.dashboard.store.alerts import AlertsView
+from app.dashboard.store.mirror import reading
 from app.output.progress import Progress
 from app.output.terminal import print_json, wants_json
 from app.output.whole_file import whole_file
@@ -81,7 +83,11 @@ def _deliver(answer: Explanation | str, file: Path | None, as_json: bool) -> Non
 async def _why(inquiry: Inquiry, prefix: str, as_test: bool) -> Explanation | str:
     incident = await find_incident(inquiry.project.config, prefix, inquiry.progress)
     explanation, tracer = await inquiry.why(incident)
-    return await incident_as_test(inquiry, incident, tracer) if as_test else explanation
+    if as_test:
+        return await incident_as_test(inquiry, incident, tracer)
+    async with reading(AlertsView, inquiry.project.config) as alerts:
+        explanation.story = await alerts.story(incident.history, now_ms())
+    return explanation
 
 
 async def _why_not(

@@ -32,7 +32,7 @@ from models.config.base import (
 )
 
 ALERTS = "alerts"
-BUILT_IN_SINKS = ("notify", "http", "mqtt", "sql", "files")
+BUILT_IN_SINKS = ("notify", "alertmanager", "http", "mqtt", "sql", "files")
 
 FileFormat = Literal["parquet", "orc", "jsonl", "csv", "raw", "flowfile"]
 Partitioning = Literal["hour", "day", "month", "none"]
@@ -44,7 +44,7 @@ class BaseSink(Renameable):
     where: Expr | None = None
     """Only records for which this is true are sent."""
     start: Literal["now", "earliest"] | None = None
-    """Where it begins when new. By default `now` for mqtt, notify, and http from alerts."""
+    """Where it begins. By default `now` for mqtt, notify, alertmanager, and http from alerts."""
 
 
 class Digest(Section):
@@ -101,17 +101,11 @@ class Credentials(Section):
         return self
 
 
-class HttpSink(BaseSink):
-    type: Literal["http"]
-    """A request for each record, or for each batch."""
+class WebSink(BaseSink):
+    """What the sinks that make HTTP requests have in common."""
+
     url: WebUrl
     """Where to send them."""
-    method: Literal["POST", "PUT", "PATCH"] = "POST"
-    """The request's method."""
-    format: Literal["json", "wso2_json", "wso2_text"] = "json"
-    """Headwater's own JSON, or one of WSO2's default mappings."""
-    batch: int | None = Field(None, ge=1, le=10_000)
-    """Send arrays of up to this many records. By default, each record goes alone."""
     headers: dict[str, Secret] = Field(default_factory=dict)
     """Added to every request. Their values are kept secret."""
     auth: Credentials | None = None
@@ -127,12 +121,36 @@ class HttpSink(BaseSink):
             lines = value.get_secret_value().strip().splitlines()
             if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or len(lines) > 1:
                 raise ValueError(f"the header {name!r} cannot be sent; write one line, Name: value")
-        if self.batch and self.format == "wso2_text":
-            raise ValueError("the text mapping holds one event in a request; remove `batch`")
         authorized = self.auth or "authorization" in map(str.lower, self.headers)
         if authorized and urlsplit(self.url.get_secret_value()).username:
             raise ValueError("the url holds credentials too; give them in one place")
         return self
+
+
+class HttpSink(WebSink):
+    type: Literal["http"]
+    """A request for each record, or for each batch."""
+    method: Literal["POST", "PUT", "PATCH"] = "POST"
+    """The request's method."""
+    format: Literal["json", "wso2_json", "wso2_text"] = "json"
+    """Headwater's own JSON, or one of WSO2's default mappings."""
+    batch: int | None = Field(None, ge=1, le=10_000)
+    """Send arrays of up to this many records. By default, each record goes alone."""
+
+    @model_validator(mode="after")
+    def _fits_its_format(self) -> Self:
+        if self.batch and self.format == "wso2_text":
+            raise ValueError("the text mapping holds one event in a request; remove `batch`")
+        return self
+
+
+class AlertmanagerSink(WebSink):
+    type: Literal["alertmanager"]
+    """Alerts for Prometheus's Alertmanager."""
+    url: WebUrl
+    """Its address, such as http://127.0.0.1:9093."""
+    resend: Period = 30_000
+    """How often the open alerts are sent again."""
 
 
 class MqttSink(BaseSink):
@@ -214,6 +232,7 @@ def _kind(sink: Any) -> str:
 
 Sink = Annotated[
     Annotated[NotifySink, Tag("notify")]
+    | Annotated[AlertmanagerSink, Tag("alertmanager")]
     | Annotated[HttpSink, Tag("http")]
     | Annotated[MqttSink, Tag("mqtt")]
     | Annotated[SqlSink, Tag("sql")]

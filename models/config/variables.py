@@ -18,7 +18,7 @@ SHARED_BY_WORKERS = ("sources", "lookups", "feeds", "sinks")
 _EACH_WORKERS_OWN = {
     "lookups": {"every", "tls"},
     "enrich": {"rate", "timeout", "tls"},
-    "sinks": {"username", "auth", "tls", "timeout", "max_size", "max_age"},
+    "sinks": {"username", "auth", "tls", "timeout", "resend", "max_size", "max_age"},
 }
 
 

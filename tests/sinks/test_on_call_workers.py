@@ -3,9 +3,12 @@
 import json
 import threading
 
+import httpx
+
 from app.demo.local.ports import LOOPBACK, free_port
 from clients.kafka import partition_of
 from tests.support import wait_for
+from tests.support.processes import get_json
 from tests.support.topics import create_topic, produce
 
 PARTITIONS = 3
@@ -27,6 +30,13 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     def pages(place):
         """A kill may repeat one."""
         return list(dict.fromkeys(it.json["title"] for it in receiver.accepted(f"/token-{place}")))
+
+    def alert_of(key):
+        [listed] = get_json(webs[2], f"/api/alerts?key={key}")["items"]
+        return get_json(webs[2], f"/api/alerts/{listed['id']}")
+
+    def story_of(key):
+        return list(dict.fromkeys((it["type"], it["why"]) for it in alert_of(key)["story"]))
 
     labels = {"site": "site"}
     rising = {"warning": True, "critical": "temp > 12"}
@@ -69,14 +79,18 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     workers = [processes.worker(config, env={"WEB": web}) for web in webs]
     for worker, web in zip(workers, webs, strict=True):
         worker.wait_ready(web)
-    # MUTE
+    for start, why in (("0s", "refit"), ("1h", "next week")):
+        site = "shut" if why == "refit" else "lit"
+        mute = {"labels": {"site": site}, "from": start, "until": "1h", "by": "ana", "why": why}
+        httpx.post(f"http://{webs[2]}/api/mutes", json=mute, timeout=60).raise_for_status()
 
     fridges = [f"dark_{n}" for n in range(8)]
     assert {partition_of(key.encode(), PARTITIONS) for key in fridges} == set(range(PARTITIONS))
-    send(**dict.fromkeys(fridges, 9), hung_1=9, lit_1=9, lost_1=9, dark_mains=-99)
+    send(**dict.fromkeys(fridges, 9), hung_1=9, lit_1=9, lost_1=9, shut_1=9, dark_mains=-99)
     wait_for(lambda: pages("lit") and pages("dark"))
     wait_for(lambda: any("sink_failing" in title for title in pages("hq")))
     assert pages("hung") == []
+    assert alert_of("dark_0")["inhibited_by"]["key"] == "dark_mains"
 
     workers[0].kill()
     mended.set()
@@ -100,7 +114,9 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     assert pages("moved") == ["[FIRING] warm: lit_2 (warning)"]
     assert pages("hung") == ["[FIRING] warm: hung_1 (warning)", "[FIRING] warm: hung_1 (critical)"]
     assert [it for it in pages("hq") if "warm" in it] == ["[FIRING] warm: lost_1 (warning)"]
-    # STORY
+    assert (pages("shut"), story_of("shut_1")) == ([], [("mute", "refit")])
+    held = ("inhibition", "power_lost on dark_mains")
+    wait_for(lambda: story_of("dark_0") == [held, ("notification", "rise")])
 
     topics = ("reference", "readings", "alerts", "journal", "sink-page-state", "workers")
     stored = [record.value() or b"" for it in topics for record in follow(f"{name}.{it}").records()]

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from app.dashboard.store.story import Happening
+
 
 class ExplainedPart(Struct):
     """One subexpression of a condition, and its value."""
@@ -78,3 +80,4 @@ class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
     edges: list[str] = []
     enrichment: list[ExplainedStep] = []
     notes: list[str] = []
+    story: list[Happening] = []  # What people and sinks did about the alert.

@@ -40,6 +40,12 @@ class Incident:
     def time(self) -> int:
         return parse_time(self.raised["time"])
 
+    @property
+    def history(self) -> list[Shown]:
+        """Its first and last records, each with when it was `written`."""
+        records = (self.raised, self.written), (self.resolved, self.last_written)
+        return [shown | {"written": format_time(written)} for shown, written in records if shown]
+
     def add(self, shown: Shown, written: int) -> None:
         if shown["state"] == "resolved":
             self.resolved, self.last_written = shown, written

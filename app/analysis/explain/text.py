@@ -16,6 +16,7 @@ def print_explanation(explanation: Explanation) -> None:
     for record in filter(None, (explanation.alert, explanation.resolved)):
         parts = (record[name] for name in ("time", "state", "id", "message"))
         click.echo("  " + "  ".join(map(cell_text, parts)))
+    _section("What was done", [f"{each.time}  {each.text}" for each in explanation.story])
     rule = explanation.rule
     deployed = f", as deployed at {rule.deployed}" if rule.deployed else ""
     edited = " (it has been edited since)" if rule.edited_since else ""

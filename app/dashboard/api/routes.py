@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from app.analysis.explain.explanation import Explanation
 from app.dashboard.api.endpoints import Endpoints
@@ -15,7 +16,7 @@ from app.dashboard.store.alerts import AlertListing, AlertPage, Minute, ShownAle
 from app.dashboard.store.charts import Sample
 from app.dashboard.store.devices import DeviceListing, MapQuery
 from app.dashboard.store.fleet import Fleet
-from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
+from app.dashboard.store.handling import Handling, Muting, Withdrawing, new_ack, new_mute
 from app.dashboard.store.history import TimeRange
 from app.dashboard.store.paging import NotFound, Page, Shown
 from app.dashboard.store.pipeline import FeedPart, Pipeline, RulePart
@@ -48,47 +49,49 @@ async def alerts(fleet: Fleet, query: AlertListing, now: int) -> AlertPage:
 
 @api.add("GET", "alerts/{id}", of_workers=True)
 async def alert(fleet: Fleet, id: str, now: int) -> ShownAlert:
-    """One alert, with the `history` of its records."""
+    """One alert, with the `history` of its records and the `story` of what was done about it."""
     return await fleet.alerts.one(id, now)
 
 
 @api.add("GET", "alerts/{id}/explanation")
 async def explanation(fleet: Fleet, id: str, now: int) -> Explanation:
     """Why an alert fired, as `headwater explain` tells it."""
-    return await fleet.explainer.explain((await fleet.alerts.one(id, now))["history"])
+    history = (await fleet.alerts.one(id, now))["history"]
+    explained = await fleet.explainer.explain(history)
+    return replace(explained, story=await fleet.alerts.story(history, now))
 
 
 @api.add("POST", "alerts/{id}/ack")
 async def acknowledge(fleet: Fleet, id: str, body: Handling, now: int) -> ShownAction:
     """Acknowledge an alert."""
     ack = new_ack(id, body, now)
-    await fleet.alerts.one(id, now)
-    return await _write(fleet, ack)
+    severity = (await fleet.alerts.one(id, now, exact=True))["severity"]
+    return await _write(fleet, replace(ack, severity=severity))
 
 
 @api.add("DELETE", "alerts/{id}/ack")
-async def unacknowledge(fleet: Fleet, id: str) -> ShownAction:
+async def unacknowledge(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
     """Take an acknowledgement back."""
-    return await _withdraw(fleet, ack_id(id), "acknowledgement")
+    return await _withdraw(fleet, ack_id(id), "acknowledgement", query)
 
 
 @api.add("GET", "mutes")
 async def mutes(fleet: Fleet, now: int) -> Page[ShownAction]:
-    """The mutes that are in force, newest first."""
+    """The mutes that are in force or yet to start, newest first."""
     found = sorted((await fleet.alerts.actions()).mutes(now), key=lambda m: (-m.time, m.id))
     return _whole(list(map(public_action, found)))
 
 
 @api.add("POST", "mutes")
 async def mute(fleet: Fleet, body: Muting, now: int) -> ShownAction:
-    """Mute a rule, a key, or a rule for one key. This replaces a mute that covers the same."""
+    """Mute by rule, key or labels. This replaces a mute with the same scope and start."""
     return await _write(fleet, new_mute(fleet.config.rules, body, now))
 
 
 @api.add("DELETE", "mutes/{id}")
-async def unmute(fleet: Fleet, id: str) -> ShownAction:
+async def unmute(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
     """End a mute."""
-    return await _withdraw(fleet, id, "mute")
+    return await _withdraw(fleet, id, "mute", query)
 
 
 @api.add("GET", "activity", of_workers=True)
@@ -197,10 +200,11 @@ async def _write(fleet: Fleet, action: Action) -> Shown:
     return public_action(action)
 
 
-async def _withdraw(fleet: Fleet, action_id: str, kind: str) -> Shown:
+async def _withdraw(fleet: Fleet, action_id: str, kind: str, asked: Withdrawing) -> Shown:
     actions = await fleet.alerts.actions()
     if (action := actions.get(action_id)) is None:
         raise NotFound(f"there is no such {kind}")
-    await asyncio.wait_for(withdraw_actions(fleet.config, actions.stored_ids(action.id)), _WRITE_S)
+    ids = actions.stored_ids(action.id)
+    await asyncio.wait_for(withdraw_actions(fleet.config, ids, asked.by, asked.why), _WRITE_S)
     await fleet.alerts.actions()
     return public_action(action)

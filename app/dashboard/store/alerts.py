@@ -8,17 +8,19 @@ from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from aiokafka import TopicPartition
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
 from app.dashboard.store.copies import Copy
 from app.dashboard.store.incidents import MINUTE, Head, Incidents, Shelf
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.order import Order
 from app.dashboard.store.paging import Listing, NotFound, Page, Shown, page_of
+from app.dashboard.store.story import Happening, Journal
 from clients.actions import apply_record
-from models.actions import Action, Actions, public_action
+from models.actions import Ack, Action, Actions, public_action
 from models.config import Config
 from models.identities import Identities
+from models.inhibition import FOREVER
 from models.kafka_record import KafkaRecord
 from models.times import format_time
 from models.topics import Topics
@@ -91,7 +93,8 @@ class AlertsView:
     def __init__(self, config: Config, identities: Identities) -> None:
         self._incidents = Mirror(config.kafka, partial(Incidents, config, identities))
         self._handled = Mirror(config.kafka, partial(_Handled, config, identities))
-        self.mirrors: list[Mirror[Any]] = [self._incidents, self._handled]
+        self._journal = Mirror(config.kafka, partial(Journal, config, identities))
+        self.mirrors: list[Mirror[Any]] = [self._incidents, self._handled, self._journal]
 
     async def page(self, listing: AlertListing, now: int) -> AlertPage:
         incidents, actions = await self._read()
@@ -104,9 +107,9 @@ class AlertsView:
         firing = dict(sorted((+incidents.firing.severities).items()))
         return AlertPage(page.items, page.total, page.next, open=firing, groups=groups)
 
-    async def one(self, alert_id: str, now: int) -> Shown:
-        """With its `history`: each record of the incident that is still at hand, oldest first."""
-        incidents, actions = await self._read(exact=not self._incidents.copy.latest(alert_id))
+    async def one(self, alert_id: str, now: int, exact: bool = False) -> Shown:
+        """With its `history`, of the incident's records that are still at hand, and its `story`."""
+        incidents, actions = await self._read(exact or not self._incidents.copy.latest(alert_id))
         if not (latest := incidents.latest(alert_id)):
             remedy = "for an older one, use `headwater explain` or `headwater query`"
             raise NotFound(f"no open or recent alert has the id {alert_id!r}; {remedy}")
@@ -114,7 +117,13 @@ class AlertsView:
             head.shown() | {"written": format_time(head.written)}
             for head in incidents.histories.get(alert_id) or [latest]
         ]
-        return _show(incidents, actions, now, alert_id) | {"history": records}
+        shown = _show(incidents, actions, now, alert_id) | {"history": records}
+        return shown | {"story": to_builtins(await self.story(records, now))}
+
+    async def story(self, history: Sequence[Shown], now: int) -> list[Happening]:
+        """What was done about the incident that has these records."""
+        journal = await self._journal.read(exact=True)
+        return journal.story(history, await self.actions(), now)
 
     async def activity(self, now: int) -> list[Minute]:
         """How many of the recent alerts fired or matched in each of the last minutes."""
@@ -156,8 +165,7 @@ def _matching(
     if text := listing.q.casefold():
         heads = [h for h in heads if text in f"{h.key}\n{h.rule}\n{h.message}".casefold()]
     if (wanted := listing.handled) is not None:
-        ack, mute = actions.ack, actions.mute
-        heads = [h for h in heads if bool(ack(h.id, now) or mute(h.rule, h.key, now)) == wanted]
+        heads = [head for head in heads if any(_handling(head, actions, now)) == wanted]
     return heads
 
 
@@ -167,9 +175,26 @@ def _show(incidents: Incidents, actions: Actions, now: int, alert_id: str) -> Sh
     history = incidents.histories.get(alert_id)
     if head.state == "resolved" and history and history[0].state == "firing":
         shown["fired"] = {"time": history[0].time, "message": history[0].message}
-    shown["ack"] = _public(actions.ack(alert_id, now))
-    shown["mute"] = _public(actions.mute(head.rule, head.key, now))
+    shown["ack"], shown["mute"] = map(_public, _handling(head, actions, now))
+    shown["inhibited_by"] = _holder(incidents, head, now)
     return shown
+
+
+def _handling(head: Head, actions: Actions, now: int) -> tuple[Ack | None, Action | None]:
+    """An acknowledgement from before a rise does not cover it."""
+    ack = actions.ack(head.id, now)
+    if ack and head.state == "firing" and head.rose_from:
+        ack = ack if ack.covers_rise(head.severity, head.written) else None
+    return ack, actions.mute(head.rule, head.key, now, head.labels)
+
+
+def _holder(incidents: Incidents, head: Head, now: int) -> Shown | None:
+    """The alert that holds this one now, or that held it when it ended."""
+    span = (now, FOREVER) if head.state == "firing" else (head.written, head.written)
+    if not (hold := incidents.causes.hold_on(head, *span)):
+        return None
+    cause, until = hold.cause, None if hold.until == FOREVER else format_time(hold.until)
+    return {"id": cause.id, "rule": cause.rule, "key": cause.key, "until": until}
 
 
 def _public(action: Action | None) -> Shown | None:

@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agents.runtime.placement import placement
 from app.dashboard.store.copies import Copy, Tail
 from app.dashboard.store.order import Index, Order, Place, key_order, place_of
 from models.config import Config
 from models.identities import Identities
+from models.inhibition import Causes
 from models.kafka_record import KafkaRecord
 from models.topics import Topics
 
@@ -34,6 +36,7 @@ class Head(Struct, gc=False):
     severity: str
     message: str
     labels: dict[str, Any] | None = None
+    rose_from: str | None = None
     stored: bytes = b""
     written: int = 0
     partition: int = 0
@@ -92,6 +95,7 @@ class Incidents(Copy):
         self.firing, self.past = Shelf("time", "severity"), Shelf("time")
         self.histories: dict[str, list[Head]] = {}  # The recent records of each.
         self.raised: Counter[tuple[str, str]] = Counter()  # The recent, by minute and severity.
+        self.causes = Causes(config.inhibit)
         self._open: dict[str, Head] = {}
         self._recent_topic = topics.alerts.name
         self._partitions = 1
@@ -123,14 +127,16 @@ class Incidents(Copy):
                 alert_id = (record.key or b"").decode()
                 if record.value:
                     self._open[alert_id] = _head(record, self._renamed)
-                else:
-                    self._open.pop(alert_id, None)
+                    self.causes.take(self._open[alert_id], 0)
+                elif head := self._open.pop(alert_id, None):
+                    self.causes.take(replace(head, state="resolved"), record.timestamp)
                 self._shelve(alert_id)
 
     def _add(self, partition: int, record: KafkaRecord) -> Head:
         head = _head(record, self._renamed)
         history = self.histories.setdefault(head.id, [])
         head.partition = partition
+        self.causes.take(head, head.written)
         if history:
             self._count(history[0], -1)
         # Partitions are read in any order, and a repartition may lie between its records.
@@ -144,6 +150,8 @@ class Incidents(Copy):
         history = self.histories[alert_id := head.id]
         self._count(history[0], -1)
         history.remove(head)
+        if head.rule in self.causes.rules:
+            self.causes.forget(head.written)
         if history:
             self._count(history[0], 1)
         else:

@@ -49,8 +49,8 @@ export const get = (names, query = {}) => request(address(names, query), { heade
 
 export const glance = (names, query) => request(address(names, query), {});
 
-export const send = (method, names, body) =>
-  request(address(names, {}), {
+export const send = (method, names, body, query = {}) =>
+  request(address(names, query), {
     method,
     headers: { "Content-Type": "application/json" },
     body: body && JSON.stringify(body),

@@ -3,7 +3,7 @@
 import { now, send } from "./api.js";
 import { h, icon } from "./dom.js";
 import { clock } from "./format.js";
-import { badge } from "./parts.js";
+import { badge, tone } from "./parts.js";
 
 const STORED_NAME = "headwater.name";
 const PERIODS = [["30 minutes", 0.5], ["2 hours", 2], ["8 hours", 8], ["1 day", 24], ["7 days", 168]];
@@ -52,8 +52,9 @@ function acknowledge(app, alert) {
   });
 }
 
-function mute(app, { rule, key }) {
-  const scopes = [{ rule, key }, { key }, { rule }];
+function mute(app, { rule, key, labels }) {
+  const plain = Object.entries(labels ?? {}).filter(([, it]) => it !== "" && ["string", "number"].includes(typeof it));
+  const scopes = [{ rule, key }, { key }, { rule }, ...plain.map(([name, it]) => ({ labels: { [name]: String(it) } }))];
   ask(app, {
     title: "Mute",
     explanation: "Muted alerts still fire and are still shown, but notify nobody.",
@@ -64,13 +65,15 @@ function mute(app, { rule, key }) {
   });
 }
 
-export const covers = ({ rule, key }) => `${rule ?? "Every rule"} on ${key ?? "every key"}`;
+export const covers = ({ rule, key, labels = {} }) =>
+  [`${rule ?? "Every rule"} on ${key ?? "every key"}`, ...Object.entries(labels).map((label) => label.join("="))].join(", ");
 
 export const describe = ({ by, why, until }) =>
   `${by}${why && `: ${why}`}${until ? ` (until ${clock(until)})` : ""}`;
 
 export function withdrawButton(app, label, names) {
-  const onclick = () => send("DELETE", names).then(app.refresh, (error) => alert(`Not saved: ${error.message}`));
+  const onclick = () => send("DELETE", names, undefined, { by: localStorage.getItem(STORED_NAME) ?? "" })
+    .then(app.refresh, (error) => alert(`Not saved: ${error.message}`));
   return h("button", { onclick }, label);
 }
 
@@ -90,4 +93,6 @@ const wasMuted = ({ state, time, delay_ms: delay = 0, mute: muted }) =>
 export const handlingBadges = (alert) => [
   alert.ack && badge([icon("check"), `Acknowledged by ${alert.ack.by}`], "good", describe(alert.ack)),
   wasMuted(alert) && badge([icon("mute"), "Muted"], "idle", describe(alert.mute)),
+  alert.inhibited_by && badge(`Held by ${alert.inhibited_by.rule}`, "idle", `${alert.inhibited_by.rule} on ${alert.inhibited_by.key}`),
+  alert.rose_from && badge(`Rose from ${alert.rose_from}`, tone(alert.severity)),
 ];

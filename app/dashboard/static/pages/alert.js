@@ -6,7 +6,7 @@ import { Charts, hasValues, pointsOf } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
 import { expectedSeries } from "../lib/expected.js";
 import { at, duration, flatten, value } from "../lib/format.js";
-import { covers, describe, handlingBadges, handlingButtons, withdrawButton } from "../lib/handling.js";
+import { handlingBadges, handlingButtons, withdrawButton } from "../lib/handling.js";
 import { badge, card, facts, heading, loading, table, tone } from "../lib/parts.js";
 import { link } from "../lib/route.js";
 import { Explanation } from "./explanation.js";
@@ -83,9 +83,13 @@ function summary(alert, rule) {
 }
 
 const VERBS = { firing: "Fired", resolved: "Resolved", matched: "Matched" };
+const verb = (record) => (record.rose_from ? `Rose to ${record.severity}` : VERBS[record.state]);
+const DONE = {
+  ack: "Acknowledged", unack: "Taken back", mute: "Muted", unmute: "Unmuted", inhibition: "Held", notification: "Notified",
+};
 
 function valueCards(alert) {
-  const moments = alert.history.map((record) => [record, `when it ${VERBS[record.state].toLowerCase()}`]);
+  const moments = alert.history.map((record) => [record, `when it ${verb(record).toLowerCase()}`]);
   // An open built-in alert's counts go on changing.
   if (JSON.stringify(alert.values) !== JSON.stringify(alert.history.at(-1).values)) moments.push([alert, "now"]);
   return moments.map(([record, note]) => {
@@ -97,7 +101,7 @@ function valueCards(alert) {
 function chartCards(charts, alert, rule, history, expected) {
   const items = history.items((point) => point.time);
   const marks = alert.history.map((record) =>
-    ({ time: Date.parse(record.time), label: VERBS[record.state], tone: stateTone(record) }));
+    ({ time: Date.parse(record.time), label: verb(record), tone: stateTone(record) }));
   const times = [...marks.map((mark) => mark.time), ...[items[0], items.at(-1)].filter(Boolean).map((p) => Date.parse(p.time))];
   const stillSilent = alert.state === "firing" && rule.type === "silent_for" && now() - marks[0].time < 86400000;
   const [from, to] = [Math.min(...times), Math.max(...times, stillSilent ? now() : 0)];
@@ -132,9 +136,11 @@ function timeline(alert) {
   const events = [
     alert.since !== alert.history[0].time && { time: alert.since, title: "Began", kind: "idle" },
     ...alert.history.map((record) =>
-      ({ time: record.time, title: VERBS[record.state], kind: stateTone(record), note: record.reason ?? delayed(record) })),
-    alert.ack && { time: alert.ack.time, title: "Acknowledged", kind: "info", note: describe(alert.ack) },
-    alert.mute && { time: alert.mute.time, title: "Muted", kind: "idle", note: `${covers(alert.mute)}, by ${describe(alert.mute)}` },
+      ({ time: record.time, title: verb(record), kind: stateTone(record), note: record.reason ?? delayed(record) })),
+    ...alert.story.map(({ time, type, text, cause }) => ({
+      time, title: DONE[type], kind: type === "ack" ? "info" : "idle",
+      note: cause ? h("a", { href: link(["alerts", cause]) }, text) : text,
+    })),
   ].filter(Boolean).sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
   return card("Timeline", h("ol", { class: "timeline" }, events.map(({ time, title, kind, note }) =>
     h("li", { class: kind }, h("b", {}, title), at(time), note && h("p", { class: "note" }, note)))),

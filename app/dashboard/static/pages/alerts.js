@@ -105,6 +105,7 @@ function mutesCard(app, mutes) {
     { title: "By", cell: (mute) => mute.by },
     { title: "Why", kind: "wide", cell: (mute) => mute.why },
     { title: "Set", cell: (mute) => ago(mute.time) },
+    { title: "From", cell: (mute) => (mute.from ? at(mute.from) : "then") },
     { title: "Until", cell: (mute) => (mute.until ? at(mute.until) : "no end") },
     { title: "", kind: "actions", cell: (mute) => h("div", {}, withdrawButton(app, "Unmute", ["mutes", mute.id])) },
   ], mutes, { id: (mute) => mute.id }), { note: count(mutes.length), id: "mutes" });
