@@ -86,7 +86,7 @@ async def _write(
             entries.append(Acted(action))
         elif before:
             entries.append(Withdrawn(action=before, time=now_ms(), by=by, why=why))
-    records = [(id_.encode(), it and ACTION.encode(it)) for id_, it in changes.items()]
+    records = [(id_.encode(), ACTION.encode(it) if it else None) for id_, it in changes.items()]
     async with connected(new_producer(config.kafka), config.kafka) as producer:
 
         async def send(topic: str, pairs: Iterable[tuple[bytes, bytes | None]]) -> int:

@@ -117,7 +117,7 @@ class AddressLoader:
         self._watching: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        with suppress(UserError):  # The watcher goes on trying, and reports why it fails.
+        with suppress(Exception):  # The watcher goes on trying, and reports why it fails.
             await self._use(await load_lookup(self._to.lookup, self._lookup))
         self._watching = asyncio.create_task(self._watch())
 

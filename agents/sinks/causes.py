@@ -8,6 +8,7 @@ from clients.activity import advance
 from clients.kafka.layout import GroupProgress
 from clients.kafka.reader import Offsets, Reader
 from models.config import Config
+from models.config.sources import KafkaSource
 from models.inhibition import Causes
 from models.outputs import Alert, from_json
 from models.times import HOUR_MS, now_ms
@@ -103,7 +104,10 @@ class _Judging:
     def __init__(self, config: Config, reader: Reader) -> None:
         topics = Topics(config)
         self._reader = reader
-        self._stages = [("route", topics.raw.name), ("rules", topics.readings.name)]
+        read = {name for feed in config.feeds.values() for name in feed.from_}
+        sources = (source for name, source in config.sources.items() if name in read)
+        inputs = {source.topic for source in sources if isinstance(source, KafkaSource)}
+        self._stages = [("route", [topics.raw.name, *inputs]), ("rules", [topics.readings.name])]
         self._progress = GroupProgress(config)
         self._judged = self._began = 0
         self._stage = 0  # The one that has yet to reach `_ends`.
@@ -111,10 +115,10 @@ class _Judging:
 
     async def look(self, wanted: int) -> int:
         while self._judged < wanted <= now_ms():
-            stage, topic = self._stages[self._stage]
+            stage, topics = self._stages[self._stage]
             if self._ends is None:
                 self._began = self._began if self._stage else now_ms()
-                self._ends = await self._reader.ends(await self._reader.partitions(topic))
+                self._ends = await self._reader.ends(await self._reader.partitions(*topics))
             done = await self._progress.of(stage)
             if any(done.get(tp, 0) < end for tp, end in self._ends.items()):
                 break

@@ -41,6 +41,7 @@ _LIKE_A_TEMPLATE = re.compile(r"(?<!\$)\{\s*([A-Za-z_]\w*)[^{}]*\}")
 _CREDENTIALS = re.compile(r"(?<=://)[^/?]*@")
 _ENVELOPE = ("key", "time", "feed", "meta")
 _ONE_EACH = "write a sink for each value, and choose its records with `where`"
+_BY_LOOKUP = "take addresses from a lookup with `to`, or "
 
 _Found = Iterator[tuple[str, ...]]  # The key, the problem, the remedy, and the fault's `names`.
 
@@ -112,6 +113,7 @@ def _literals(plan: SinkPlan) -> _Found:
     for key, name in found.items():
         shown = f"{{{name}...}}" if name in fields else "what is in braces"
         remedy = _ONE_EACH + ("; a brace that is meant is written %7B" if key == "url" else "")
+        remedy = _BY_LOOKUP * isinstance(sink, NotifySink) + remedy
         yield key, f"`{key}` is no template, so {shown} would be used as it is written", remedy
 
 
@@ -121,6 +123,8 @@ def _needs(plan: SinkPlan) -> _Found:
         match sink := plan.sink:
             case SqlSink() if not is_sqlite(sink.url):
                 require_installed("psycopg", "postgres")
+            case NotifySink() if sink.to:
+                require_installed("cryptography", "notify")
             case FilesSink(format="parquet" | "orc"):
                 require_installed("pyarrow", "files")
             case WebSink() | MqttSink() if sink.tls:
@@ -199,7 +203,10 @@ def _addressing(to: Addressing, plan: SinkPlan, config: Config) -> _Found:
         remedy = suggest(to.lookup, config.lookups)
         yield "to", f"no lookup is named {to.lookup!r}", remedy, to.lookup
         return
-    keys = ["name"] if lookup.has_zones else lookup.key or []
+    if lookup.has_zones:
+        yield "to", f"the zones of {to.lookup!r} are shown on the map", "keep addresses in a table"
+        return
+    keys = lookup.key or []
     if len(to.by) != len(keys):
         problem = f"the key of {to.lookup!r} is {', '.join(keys)}"
         yield "to", problem, "give `by` one expression for each of its columns"

@@ -331,7 +331,7 @@ class Escalations:
         return self._sink.resolved and self._addresses.keeps_incidents(to)
 
     def _copy(self, to: str | None) -> str:
-        return f"/{to}" if self._sink.to and to is not None else ""
+        return f"/{to}" if to or (self._sink.to and to is not None) else ""
 
     def _close_incidents(self, ended: Notice, now: int) -> None:
         event, alert = ended.event, ended.alert

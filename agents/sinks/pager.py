@@ -51,7 +51,7 @@ class Pager:
         self.senders = senders
         self.refusals = Refusals()
         self.problem: str | None = None  # One row's trouble is not that of the sink's tasks.
-        self.waiting_since: int | None = None  # While something is due, and nothing gets through.
+        self.well_at = 0  # When it last began to send with no problem, or got something through.
         self._to = to
         self._turn = asyncio.Lock()
         # By rule, so that one rule's storm holds back no other's alert.
@@ -59,17 +59,16 @@ class Pager:
 
     async def send_due(self, sender: Sender) -> None:
         async with self._turn:
-            self.waiting_since = self.waiting_since or now_ms()
+            self.well_at = self.well_at if self.problem else now_ms()
             await self._send_due(sender)
             if not self._due():
-                self.waiting_since = None
                 self.forget(sender)
 
     def forget(self, sender: Sender) -> None:
         self.retrier.forget(self.refusals, self._troubled(sender))
 
     def note_sent(self, events: Sequence[Event], dead: Dead | None = None) -> None:
-        self.waiting_since = now_ms()
+        self.well_at = now_ms()
         for sender in self.senders():
             sender.note_sent(events, dead)
 

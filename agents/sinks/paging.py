@@ -151,14 +151,15 @@ class PagerTask:
 
     async def _send(self) -> None:
         pagers = self._pagers
-        if not pagers.sink.to:
+        busy = {*map(pagers.pager_for, self.due())}
+        # Once `to` is removed, resolutions may still be owed to its addresses.
+        if not pagers.sink.to and len(pagers.each) == 1:
             await pagers.each[OWN_URL].send_due(self)
             await self._resender.resend()
             return
         for to, pager in pagers.each.items():
-            if pager.waiting_since and now_ms() - pager.waiting_since > _ABANDON_MS:
+            if pager.problem and now_ms() - pager.well_at > _ABANDON_MS:
                 pagers.addresses.abandon(to)
-        busy = {*map(pagers.pager_for, self.due())}
         busy.update(pager for pager in pagers.each.values() if pager.refusals.head)
         jobs: dict[object, _Job] = {self._resender: self._resender.resend}
         jobs.update((pager, partial(pager.send_due, self)) for pager in busy)

@@ -223,6 +223,10 @@ def _default(
     default: dict[str, Any] = dict.fromkeys(fields)
     faults = []
     for name, value in lookup.default.items():
+        if lookup.is_hidden(name):
+            remedy = "remove it, since the sink's `url` gets the alerts that have none"
+            faults.append(Fault((*path, name), f"{name!r} holds a sink's addresses", remedy))
+            continue
         if name not in fields:
             faults.append(
                 Fault((*path, name), f"{name!r} is not in `fields`", suggest(name, fields))

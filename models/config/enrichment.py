@@ -85,6 +85,9 @@ class Lookup(Section):
         if column in self.fields and column not in (self.key or ()):
             self._hidden[column] = self.fields.pop(column)
 
+    def is_hidden(self, column: str) -> bool:
+        return column in self._hidden
+
     def of_addresses(self, column: str) -> "Lookup":
         """The same rows, with only their keys and this column."""
         keys = {name: spec for name, spec in self.fields.items() if name in (self.key or ())}

@@ -29,7 +29,7 @@ class Desk:
         self.known = KnownCauses(Causes(self.rig.config.inhibit))
         self.actions, self.stored, self.rows, self.held = Actions(), {}, {}, []
 
-    def _book(self):
+    def restored(self):
         plan = self.rig.plan
         self.addresses = AddressBook(plan.sink, plan.address_keys())
         if self.rows:
@@ -40,7 +40,7 @@ class Desk:
         return book
 
     def hears(self, second, state="firing", site="S1", **fields):
-        book, at = self._book(), T0 + second * 1000
+        book, at = self.restored(), T0 + second * 1000
         fields = {"severity": "warning", "time": at, "labels": {"site": site}} | fields
         [event] = self.rig.events([alert(state, **fields)], offset=second, written=at)
         book.take(event, bool(self.rig.intake.wanted([event, book.as_told(event)])))
@@ -51,7 +51,7 @@ class Desk:
         self.known.causes.take(cause, T0 + second * 1000)
 
     def sends(self, second, judged=True):
-        book, now = self._book(), T0 + second * 1000
+        book, now = self.restored(), T0 + second * 1000
         self.known.as_of, self.known.judged = now, now * judged
         self.held += [cause.rule for _, cause in book.inhibit(caught_up=True)]
         said = []
@@ -98,6 +98,38 @@ def test_what_waited_for_a_wrong_address_goes_to_the_corrected_one():
     desk.hears(5, "resolved")
     desk.rows = {"S1": "json://ann"}
     assert desk.sends(9) == ["firing warning to ann", "resolved warning to ann"]
+
+
+def test_a_resolution_follows_its_firing_after_to_is_removed_but_not_under_another_url():
+    desk = Desk(to=TO)
+    desk.rows = {"S1": "json://ann"}
+    desk.hears(0)
+    desk.sends(0)
+    for url, address in (("json://hq", "json://ann"), ("json://new", "json://new")):
+        edited = Desk(url=url)
+        edited.stored = dict(desk.stored)
+        edited.hears(5, "resolved")
+        [event] = edited.restored().due(T0 + 5000, caught_up=True)
+        assert edited.addresses.url(event.to).get_secret_value() == address
+
+
+@pytest.mark.parametrize(
+    ("to", "problem"),
+    [
+        ({"lookup": "shop"}, "did you mean 'shops'"),
+        ({"by": ["key", "rule"]}, "one expression for each"),
+        ({"by": "lables.site"}, "labels"),
+        ({"column": "site"}, "the lookup's key"),
+        ({"column": "limit"}, "is not text"),
+        ({"lookup": "zones"}, "on the map"),
+    ],
+)
+def test_check_refuses_addresses_that_could_not_work(to, problem):
+    shops = {"file": "s.csv", "key": "site", "fields": {"limit": "float"}}
+    sink = {"type": "notify", "from": "alerts", "url": "json://hq", "to": TO | to}
+    config = config_of(sink, lookups={"shops": shops, "zones": {"geojson": "z.json"}})
+    [fault] = check_sinks(config, {}, Extensions())
+    assert problem in str(fault)
 
 
 def test_a_column_of_addresses_is_no_field_of_its_lookup():
