@@ -278,7 +278,7 @@ def _print_actions(actions: Sequence[Action], as_json: bool) -> None:
 def _row(alert: Shown) -> tuple[Any, ...]:
     """Few columns, so that a narrow terminal does not fold the id."""
     handled = [f"{kind} by {alert[kind]['by']}" for kind in ("ack", "mute") if alert[kind]]
-    if cause := alert["inhibited_by"]:
+    if cause := alert.get("inhibited_by"):
         handled.append(f"held by {cause['rule']} on {cause['key']}")
     rose = f" (was {alert['rose_from']})" if alert.get("rose_from") else ""
     message = alert["message"].removeprefix(f"{alert['key']}: ")

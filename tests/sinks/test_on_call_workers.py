@@ -1,6 +1,7 @@
 """Routing, inhibition, scheduled mutes and rising severity, under three workers and kills."""
 
 import json
+import socket
 import threading
 
 import httpx
@@ -122,3 +123,45 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     stored = [record.value() or b"" for it in topics for record in follow(f"{name}.{it}").records()]
     assert not [value for value in stored if b"token-" in value]
     assert not [log for log in processes.logs().values() if "token-" in log]
+
+
+def test_a_silent_edge_holds_its_own_sites_alerts(write_config, processes, receiver, web):
+    ports = {site: free_port() for site in ("dark", "lit")}
+    config = write_config(f"""
+        edge:
+          id: "${{SITE:-hq}}"
+          tags: {{site: "${{SITE:-hq}}"}}
+          spool: {{path: "${{SITE:-hq}}.sqlite"}}
+          heartbeat: 500ms
+          silent_after: 3s
+        sources:
+          dark: {{type: tcp, listen: "127.0.0.1:{ports["dark"]}", edges: [dark]}}
+          lit: {{type: tcp, listen: "127.0.0.1:{ports["lit"]}", edges: [lit]}}
+        feeds:
+          probe: {{from: [dark, lit], format: json, key: id, fields: {{id: str, site: str}}}}
+        rules:
+          seen: {{from: probe, when: "site != ''", labels: {{site: site}}}}
+        inhibit: [{{while: edge_silent, hold: seen, same: site, wait: 1s, grace: 1s}}]
+        sinks:
+          page: {{type: notify, from: alerts, url: "json://{receiver.address}"}}
+    """)
+
+    def titles():
+        return [request.json["title"] for request in receiver.accepted()]
+
+    def report(*sites):
+        with socket.create_connection((LOOPBACK, ports["lit"])) as link:
+            link.sendall("".join(f'{{"id": "{it}-1", "site": "{it}"}}\n' for it in sites).encode())
+
+    dark, lit = (processes.edge(config, env={"SITE": site}) for site in ports)
+    processes.worker(config).wait_ready(web)
+    lit.wait_for_output("is ready")
+    wait_for(lambda: len(get_json(web, "/api/status")["edges"]) == 2)
+    dark.kill()
+    wait_for(lambda: "[FIRING] edge_silent: dark (critical)" in titles())
+    report("dark", "lit")
+    wait_for(lambda: "[FIRING] seen: lit-1 (warning)" in titles())
+    dark.start()
+    wait_for(lambda: "[FIRING] seen: dark-1 (warning)" in titles())
+    about_dark = [title.split(":")[0] for title in titles() if "dark" in title]
+    assert about_dark == ["[FIRING] edge_silent", "[RESOLVED] edge_silent", "[FIRING] seen"]

@@ -176,7 +176,8 @@ def _show(incidents: Incidents, actions: Actions, now: int, alert_id: str) -> Sh
     if head.state == "resolved" and history and history[0].state == "firing":
         shown["fired"] = {"time": history[0].time, "message": history[0].message}
     shown["ack"], shown["mute"] = map(_public, _handling(head, actions, now))
-    shown["inhibited_by"] = _holder(incidents, head, now)
+    if holder := _holder(incidents, head, now):
+        shown["inhibited_by"] = holder
     return shown
 
 
