@@ -18,6 +18,8 @@ NEVER = -1e9
 class Copy(ABC):
     """The base of the in-memory states that a `Mirror` builds from its topics' records."""
 
+    may_lack_topics = False  # True if an earlier release did not make them, so none means empty.
+
     def __init__(self, *topics: Topic) -> None:
         self.topics = topics
         self.as_of = NEVER  # It holds all that was committed by then, on the monotonic clock.

@@ -165,7 +165,11 @@ class Mirror(Generic[C]):
             await self._reader.close()
 
     async def _read_on(self) -> None:
-        places = self._places = self._places or await self._find_places()
+        began = time.monotonic()
+        if not (places := self._places or await self._find_places()):
+            self.copy.as_of = began
+            return
+        self._places = places
         longest_behind = sorted(places, key=lambda tp: places[tp].as_of)
         sent, starts = time.monotonic(), {tp: places[tp].offset for tp in longest_behind}
         found = await self._reader.fetch(starts, PARTITION_BYTES)
@@ -196,6 +200,8 @@ class Mirror(Generic[C]):
         partitions: list[TopicPartition] = []
         for topic in self.copy.topics:
             if not (found := await self._reader.partitions(topic.name)):
+                if self.copy.may_lack_topics:
+                    return {}
                 raise NotReady("there is no such topic; check `name`, or start a worker to make it")
             partitions += found
         starts, ends = await self._reader.starts(partitions), await self._reader.ends(partitions)

@@ -46,6 +46,8 @@ class Happening(Struct):
 class Journal(Copy):
     """The records of NAME.journal by incident. They are decoded only when asked for."""
 
+    may_lack_topics = True
+
     def __init__(self, config: Config, identities: Identities) -> None:
         super().__init__(Topics(config).journal)
         self._identities = identities
