@@ -14,7 +14,7 @@ from agents.sinks.causes import CauseReader
 from agents.sinks.delivery import SinkDelivery, SinkParts
 from agents.sinks.escalation import Escalations
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
-from agents.sinks.owed import OWED_TABLE, OwedMessages
+from agents.sinks.notify import NotifyWriter
 from agents.sinks.pager import Pager
 from agents.sinks.plan import SinkPlan
 from agents.sinks.progress import SinkProgress
@@ -58,6 +58,10 @@ class Pagers:
             self.each[to] = self._new(to, retrier)
         return self.each[to]
 
+    def route(self, event: Event) -> tuple[NotifyWriter, RetryingWriter]:
+        pager = self.pager_for(event)
+        return pager.writer, pager.retrier
+
     def _new(self, to: str, retrier: RetryingWriter) -> Pager:
         writer = self._plan.notifier(self.addresses.url(to), to)
         return Pager(to, writer, retrier, self.sink.digest, lambda: self.tasks)
@@ -69,11 +73,12 @@ class PagerTask:
     def __init__(self, pagers: Pagers, progress: SinkProgress, escalations: Escalations) -> None:
         self.progress = progress
         self.escalations = escalations
-        self.owed = progress.task.share(OWED_TABLE, lambda _: OwedMessages())
+        own = pagers.each[OWN_URL]
+        self._resender = Resender(own.writer, own.retrier, progress, pagers.route)
+        self.owed = self._resender.owed
         self.owed.rename(pagers.parts.intake.renamed)
         self._pagers = pagers
         self._name = pagers.parts.retrier.name
-        self._resender = Resender(self.owed, pagers.pager_for, pagers.parts.retrier, progress)
         self._redrives = SinkDelivery(progress, pagers.parts, _Singly(pagers, self))
         self._caught_up = dict.fromkeys(pagers.parts.intake.topics, False)
         self._sending: dict[object, asyncio.Task[None]] = {}

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from agents.sinks.interface import Event, Refused, Unavailable
 from agents.sinks.letters import for_target
-from agents.sinks.owed import MOST_MESSAGES, Owed, OwedMessages, TargetQueue
-from agents.sinks.pager import Pager
+from agents.sinks.notify import NotifyWriter
+from agents.sinks.owed import MOST_MESSAGES, OWED_TABLE, Owed, OwedMessages, TargetQueue
 from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.targets import Failure, TargetResults
@@ -21,13 +21,14 @@ class Resender:
 
     def __init__(
         self,
-        owed: OwedMessages,
-        pager_for: Callable[[Event], Pager],
+        writer: NotifyWriter,
         retrier: RetryingWriter,
         progress: SinkProgress,
+        route: Callable[[Event], tuple[NotifyWriter, RetryingWriter]] | None = None,
     ) -> None:
-        self.owed = owed
-        self._pager_for = pager_for
+        """With `route`, each event has the writer and the retrier of its own address."""
+        self.owed = progress.task.share(OWED_TABLE, lambda _: OwedMessages())
+        self._route = route or (lambda _: (writer, retrier))
         self._retrier = retrier
         self._progress = progress
         self._scope = f"sink/{retrier.name}/targets/{progress.task.partition}"
@@ -65,7 +66,7 @@ class Resender:
         others = self.owed.targets.keys() - {owed.target}
         try:
             async with patience(self._retrier.timeout_s):
-                writer = self._pager_for(owed.events[0]).writer
+                writer, _ = self._route(owed.events[0])
                 return await writer.send(owed.events, owed.target, others)
         except TimeoutError:
             name = queue.failure.name if queue.failure else "a target"
@@ -77,13 +78,14 @@ class Resender:
         self.owed.remove(owed)
         error = failure.error if failure else Unavailable("its target did not take it")
         for event in owed.events:
-            letter = self._pager_for(event).retrier.dead_letter(event, error)
+            _, retrier = self._route(event)
+            letter = retrier.dead_letter(event, error)
             self._progress.count([event], for_target(letter, owed.target))
         self._progress.release()
 
     def _problem(self, target: str, failure: Failure, messages: list[Owed]) -> Problem:
         event = messages[0].events[0]
-        sink, retrier = self._retrier.name, self._pager_for(event).retrier
+        sink, (_, retrier) = self._retrier.name, self._route(event)
         reason = retrier.redact(str(failure.error))
         place = "the lookup" if event.to else "the sink's url"
         name = f"a target in the address for {event.key}" if event.to else failure.name

@@ -1,6 +1,7 @@
 """Routing, inhibition, scheduled mutes and rising severity, under three workers and kills."""
 
 import json
+import re
 import socket
 import threading
 
@@ -165,3 +166,38 @@ def test_a_silent_edge_holds_its_own_sites_alerts(write_config, processes, recei
     wait_for(lambda: "[FIRING] seen: dark-1 (warning)" in titles())
     about_dark = [title.split(":")[0] for title in titles() if "dark" in title]
     assert about_dark == ["[FIRING] edge_silent", "[RESOLVED] edge_silent", "[FIRING] seen"]
+
+
+def test_a_backlog_is_held_by_causes_in_any_partition_and_digested_by_address(
+    configure, send, processes, receiver, follow, name, tmp_path
+):
+    labels = {"site": "id[:1]"}
+    rules = {
+        "mains": {"from": "fridge", "when": "temp < -50", "labels": labels},
+        "warm": {"from": "fridge", "when": "temp > 8", "labels": labels},
+    }
+    worker, alerts = processes.worker(configure({}, rules=rules)), follow(f"{name}.alerts")
+    fridges = [f"{site}{n}" for site in "abc" for n in range(6)]
+    send(**dict.fromkeys(fridges, 9), a_mains=-99)
+    wait_for(lambda: len(alerts.json()) == 19)
+    assert worker.stop() == 0
+
+    rows = [f"{site},json://{receiver.address}/{site}" for site in "abc"]
+    (tmp_path / "shops.csv").write_text("\n".join(["site,contact", *rows]))
+    sink = {"type": "notify", "from": "warm", "url": "json://127.0.0.1:1", "start": "earliest"}
+    sink |= {"to": {"lookup": "shops", "by": "labels.site", "column": "contact"}}
+    configure(
+        {"page": sink | {"digest": {"over": 1, "every": "10s"}}},
+        rules={"power_lost": rules["mains"], "warm": rules["warm"]},
+        inhibit=[{"while": "power_lost", "hold": "warm", "same": "site", "wait": "1s"}],
+        lookups={"shops": {"file": "shops.csv", "key": "site"}},
+    )
+    worker.start()
+
+    def named(site):
+        texts = " ".join(it.json["message"] for it in receiver.accepted(f"/{site}"))
+        return [key for key in fridges if re.search(rf"\b{key}\b", texts)]
+
+    wait_for(lambda: named("b") and named("c") and len(named("b") + named("c")) >= 12)
+    assert [named(site) for site in "abc"] == [[], fridges[6:12], fridges[12:]]
+    assert len(receiver.requests) < 12
