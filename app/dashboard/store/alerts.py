@@ -78,6 +78,8 @@ class AlertPage(Page[ShownAlert], kw_only=True):
 class _Handled(Copy):
     """The acknowledgements and mutes in NAME.actions."""
 
+    may_lack_topics = True
+
     def __init__(self, config: Config, identities: Identities) -> None:
         super().__init__(Topics(config).actions)
         self.actions = Actions(identities.renamed["rule"])

@@ -18,7 +18,7 @@ NEVER = -1e9
 class Copy(ABC):
     """The base of the in-memory states that a `Mirror` builds from its topics' records."""
 
-    may_lack_topics = False  # True if an earlier release did not make them, so none means empty.
+    may_lack_topics = False  # True if a topic that is not there yet is as good as an empty one.
 
     def __init__(self, *topics: Topic) -> None:
         self.topics = topics
