@@ -45,6 +45,7 @@ class CauseReader:
         self._judging = _Judging(shared.config, self._reader)
         self._offsets: Offsets = {}
         self._turn = asyncio.Lock()
+        self._unjudged = 0  # For all callers, since the same one may come first every time.
 
     async def refresh(self, since: int, unjudged: int) -> None:
         """`since` is the earliest moment that will be asked about.
@@ -52,12 +53,13 @@ class CauseReader:
         `unjudged` is the time of the newest alert that still waits for a cause.
         """
         known = self.known
+        self._unjudged = max(self._unjudged, min(unjudged, now_ms()))
         async with self._turn:
             if not known.causes.rules:
                 known.as_of = now_ms()
             elif since < known.since or abs(now_ms() - known.as_of) >= _PACE_MS:
                 try:
-                    await self._read(since, unjudged)
+                    await self._read(since, self._unjudged)
                 except BaseException:
                     self._offsets = {}
                     await self.close()
