@@ -27,7 +27,8 @@ from rules.ruleset import RuleSet
 async def read_deployments(config: Config) -> list[Deployment]:
     """Oldest first, as they are stored."""
     async with open_reader(config.kafka) as reader:
-        stored = await reader.table(Topics(config).configs.name)
+        partitions = await reader.partitions(Topics(config).configs.name)
+        stored = await reader.table_in(partitions, await reader.log_ends(partitions))
     found: list[Deployment] = []
     for value in stored.values():
         with suppress(UnreadableRecord):

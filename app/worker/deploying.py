@@ -55,6 +55,9 @@ class Deployer:
             return
         if not self._is_running(edit):
             await self._write(edit)
+            # A broker that was behind may have shown an earlier deployment, or may show one now.
+            if not self._is_running(await Edit.of(self._project)):
+                raise OSError("Kafka does not yet show this config as the last")
         await self.read()
 
     async def read(self) -> None:

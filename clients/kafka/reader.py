@@ -145,11 +145,12 @@ class Reader:
         """The present content of a compacted topic, in order of last change."""
         return await self.table_in(await self.partitions(topic))
 
-    async def table_in(self, partitions: Collection[TopicPartition]) -> dict[bytes, bytes]:
+    async def table_in(
+        self, partitions: Collection[TopicPartition], ends: Offsets | None = None
+    ) -> dict[bytes, bytes]:
         table: dict[bytes, bytes] = {}
-        async for _, records in self.read(
-            await self.starts(partitions), await self.ends(partitions)
-        ):
+        starts = await self.starts(partitions)
+        async for _, records in self.read(starts, ends or await self.ends(partitions)):
             for record in records:
                 table.pop(key := record.key or b"", None)
                 if record.value is not None:

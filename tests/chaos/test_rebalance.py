@@ -15,7 +15,7 @@ async def test_showing_offsets_during_a_rebalance_starts_no_other(kafka, name):
     config = Config.model_validate({"kafka": {"servers": kafka, "partitions": 2}})
     first, second = members = [Membership(config, name, id_, lambda: None) for id_ in "ab"]
     try:
-        await asyncio.gather(*(member.join([name], ["same"]) for member in members))
+        await asyncio.gather(*(member.join({name: 2}, ["same"]) for member in members))
         await eventually(lambda: len(first.tasks) == len(second.tasks) == 1)
         # Only the leader, which joined first, starts a rebalance by joining again.
         for member in members:
