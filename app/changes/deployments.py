@@ -28,6 +28,7 @@ async def read_deployments(config: Config) -> list[Deployment]:
     """Oldest first, as they are stored."""
     async with open_reader(config.kafka) as reader:
         partitions = await reader.partitions(Topics(config).configs.name)
+        # The end of a repartition can be seen a moment before the deployment that came with it.
         stored = await reader.table_in(partitions, await reader.log_ends(partitions))
     found: list[Deployment] = []
     for value in stored.values():

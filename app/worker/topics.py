@@ -98,7 +98,7 @@ class TopicKeeper:
             await ensure_topics(kafka, [topics.workers])
             self._app.has_topics.set()
             raise KafkaUnavailable(layout.repartition.notice)
-        partitioning = await self._read_partitioning()
+        partitioning = await read_partitioning(self._config)
         self._follow(partitioning)
         known = {name: it.id for name, it in layout.topics.items()} | self._ids_before
         exact = {topic.name for topic in self._written() if topic.exact_partitions}
@@ -145,7 +145,7 @@ class TopicKeeper:
         if end != self._confirmed_to and not self._refusal:
             if unfinished := (await read_layout(self._config)).repartition:
                 self._refusal = unfinished.notice
-            elif (await self._read_partitioning()).refusal(self._config.kafka.partitions):
+            elif (await read_partitioning(self._config)).refusal(self._config.kafka.partitions):
                 self._refusal = "the installation has been given more partitions"
             self._confirmed_to = end
         if self._refusal:
@@ -185,11 +185,6 @@ class TopicKeeper:
             shared.wrong_count = changed_count(largest, now[largest].partitions, count)
             what, remedy = f"cannot run: {shared.wrong_count}", "messages wait in Kafka meanwhile"
             shared.reporter.hold("counts", [stuck("route", shared.worker, what, remedy, now=True)])
-
-    async def _read_partitioning(self) -> Partitioning:
-        """The end of a repartition can be seen a moment before the deployment that came with it."""
-        await self._reader.settle(await self._reader.partitions(self._app.own_topics.configs.name))
-        return await read_partitioning(self._config)
 
     def _follow(self, partitioning: Partitioning) -> None:
         used = self._config.kafka.partitions
