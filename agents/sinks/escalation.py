@@ -9,7 +9,7 @@ At a service that keeps incidents, whatever was opened is closed, at any hour an
 an alert's own incident when it resolves, and a digest's when the last of its alerts does.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -313,19 +313,28 @@ class Escalations:
         addresses: list[str | None] = [*firing.told]
         if firing.owed and not (is_muted and self._was_muted(firing.event)):
             self._keep(firing)
-            present = self._addresses.address_of(firing.event)
-            # The first is bound to an address when the firing is sent.
-            addresses = [None, *(each for each in addresses if each != present)]
+            addresses.insert(0, None)  # It is bound to an address when the firing is sent.
         else:
             self._drop(firing)
             # A digest's incident is that of the firing's log, which a repartition leaves behind.
             ended = replace(resolution, log=firing.event.log)
             self._close_incidents(replace(firing, event=ended), resolution.written)
         owed = self._on_duty(resolution.written) and not self._sink.after
-        for to in addresses if wanted and not is_muted else ():
+        recipients = self._recipients(firing.event, addresses) if wanted and not is_muted else {}
+        for to in recipients.values():
             event = replace(resolution, to=to, copy=self._copy(to))
             if not self._closes(self._addresses.address_of(event)):
                 self._keep(Notice(event, event.written, owed))
+
+    def _recipients(self, event: Event, told: Iterable[str | None]) -> dict[str, str | None]:
+        """The first of these for each address that they lead to now.
+
+        One that was abandoned, or sealed under another `url`, leads to its row's.
+        """
+        recipients: dict[str, str | None] = {}
+        for to in told:
+            recipients.setdefault(self._addresses.address_of(replace(event, to=to)), to)
+        return recipients
 
     def _closes(self, to: str) -> bool:
         return self._sink.resolved and self._addresses.keeps_incidents(to)
@@ -335,7 +344,9 @@ class Escalations:
 
     def _close_incidents(self, ended: Notice, now: int) -> None:
         event, alert = ended.event, ended.alert
-        for to in filter(self._closes, ended.told):
+        for address, to in self._recipients(event, ended.told).items():
+            if not self._closes(address):
+                continue
             assert alert is not None
             incidents = [alert.id] if ended.sent_alone else []
             if ended.sent_in_digest and not any(

@@ -113,6 +113,22 @@ def test_a_resolution_follows_its_firing_after_to_is_removed_but_not_under_anoth
         assert edited.addresses.url(event.to).get_secret_value() == address
 
 
+@pytest.mark.parametrize("url", ["json://new", "pagerduty://office@key"])
+@pytest.mark.parametrize("contact", ["json://ann", "pagerduty://shop@key"])
+@pytest.mark.parametrize("is_reminded", [False, True])
+def test_a_row_hears_one_resolution_after_the_url_is_changed(url, contact, is_reminded):
+    desk, edited = Desk(to=TO, repeat="60s"), Desk(to=TO, repeat="60s", url=url)
+    desk.rows = edited.rows = {"S1": contact}
+    desk.hears(0)
+    desk.sends(0)
+    edited.stored, to = desk.stored, contact.partition("//")[2]
+    if is_reminded:
+        assert edited.sends(60) == [f"reminder warning to {to}"]
+    edited.hears(70, "resolved")
+    assert edited.sends(70) == [f"resolved warning to {to}"]
+    assert edited.stored == {}
+
+
 @pytest.mark.parametrize(
     ("to", "problem"),
     [
