@@ -87,8 +87,9 @@ class Resender:
         event = messages[0].events[0]
         sink, (_, retrier) = self._retrier.name, self._route(event)
         reason = retrier.redact(str(failure.error))
-        place = "the lookup" if event.to else "the sink's url"
-        name = f"a target in the address for {event.key}" if event.to else failure.name
+        is_a_rows = event.to or retrier is not self._retrier  # A redriven letter has no `to`.
+        place = "the lookup" if is_a_rows else "the sink's url"
+        name = f"a target in the address for {event.key}" if is_a_rows else failure.name
         return Problem(
             rule=SINK_FAILING,
             key=sink,

@@ -7,12 +7,14 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
-from models.config.sinks import BaseSink, PluginSink
+from models.config.sinks import BaseSink, NotifySink, PluginSink
 
 _LONGEST_REASON = 500
 _SHORTEST_SECRET = 4  # Hiding "1" or "in" would only garble the message.
 # A webhook's token may be any part of its URL but the scheme and the host.
 _SCHEME_AND_HOST = re.compile(r"^\w+://([^/]*@)?[^/?]*")
+# Many Apprise URLs have a token where the host would be. Unlike most hosts, it has no dot.
+_SCHEME_AND_DOTTED_HOST = re.compile(r"^\w+://([^/]*@)?(?:[^/?.]*\.[^/?]*)?")
 _SEPARATORS = re.compile(r"[/?&=:@\s]")
 _SECRET_OPTION = re.compile(r"pass|secret|token|key|url|dsn|auth|credential", re.IGNORECASE)
 
@@ -22,7 +24,8 @@ class Redactor:
 
     def __init__(self, sink: BaseSink, *more: SecretStr) -> None:
         secrets = (secret for each in (sink, *more) for secret in _secrets_in(each))
-        found = {piece for secret in secrets for piece in _pieces(secret)}
+        public = _SCHEME_AND_DOTTED_HOST if isinstance(sink, NotifySink) else _SCHEME_AND_HOST
+        found = {piece for secret in secrets for piece in _pieces(secret, public)}
         self._secrets = sorted(found, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
@@ -41,11 +44,11 @@ def _secrets_in(value: Any) -> Iterator[str]:
             yield from _secrets_in(item)
 
 
-def _pieces(secret: str) -> Iterator[str]:
+def _pieces(secret: str, public: re.Pattern[str]) -> Iterator[str]:
     if len(secret) >= _SHORTEST_SECRET:
         yield secret
     if secret.startswith(("sqlite:", "postgres")):  # clients.sql knows which part is the password.
         return
-    for piece in _SEPARATORS.split(_SCHEME_AND_HOST.sub(r"\1", secret)):
+    for piece in _SEPARATORS.split(public.sub(r"\1", secret)):
         if len(piece) >= _SHORTEST_SECRET:
             yield from (piece, unquote(piece))
