@@ -251,7 +251,7 @@ class RulePlan:
         checker = self._checker
         compute = self.rule.compute or {"count": "count()"}
         calculation = Calculation(
-            "compute", compute, self.scope, checker, self.stale_after, self.grace
+            "compute", compute, self.scope, checker, self.stale_after, self.grace, self.hours
         )
         self.summaries = (RowSummaries if self.takes_rows else Summaries)(calculation)
         window = self.rule.window
@@ -326,7 +326,7 @@ class RulePlan:
         if self.rule.track:
             scope, limits = self.when_scope, {} if self.rule.window else self.stale_after
             calculation = Calculation(
-                "track", self.rule.track, scope, self._checker, limits, self.grace
+                "track", self.rule.track, scope, self._checker, limits, self.grace, self.hours
             )
             self.track, tracked = Summaries(calculation), calculation.shape
         scope = with_context(self.when_scope, tracked)

@@ -31,6 +31,7 @@ class Timetable:
         self._less = list(map(Timetable, less))
         self._starting_on = functools.lru_cache(maxsize=64)(self._stretches_starting_on)
         self._known = 0, 0, False  # The last span that was asked about, and whether it is active.
+        self._run = 0, 0  # The last time that `until` was asked about, and the answer.
 
     @property
     def is_empty(self) -> bool:
@@ -55,10 +56,14 @@ class Timetable:
 
     def until(self, time: int) -> int:
         """The end of the unbroken hours that hold or follow this time, or FOREVER."""
+        asked, end = self._run
+        if asked <= time < end:
+            return end
         stretches = self._from(time)
         _, end = next(stretches)
         for begin, stop in stretches:
             if begin > end:
+                self._run = time, end
                 return end
             if (end := stop) - time > _LONGEST_RUN_MS:
                 break

@@ -27,6 +27,7 @@ from rules.aggregates.functions import Aggregate, Count, Grace, Percentile, Take
 from rules.aggregates.series import Coverage, Holding, Increase
 from rules.aggregates.trends import Forecast, Slope
 from rules.checker import Checker
+from rules.schedule import Timetable
 from rules.state import FOREVER
 
 AGGREGATES: dict[str, type[Aggregate]] = {
@@ -83,8 +84,8 @@ class Term:
 
     @property
     def helper(self) -> str:
-        """What generated source calls the aggregate's `add`."""
-        return f"add_{stable_id(repr(self.aggregate))}"
+        """What generated source calls the aggregate's `add`. Several rules share that source."""
+        return f"add_{stable_id(repr(self.aggregate))}_{id(self.aggregate.hours)}"
 
 
 class Calculation:
@@ -101,9 +102,11 @@ class Calculation:
         checker: Checker,
         stale_after: Mapping[str, int],
         grace: Grace,
+        hours: Timetable | None,
     ) -> None:
         """`stale_after` is by input, and empty for no limit."""
         self._stale_after = stale_after
+        self._hours = hours
         self._scope = scope
         bounds = ("start", "end") if section == "compute" else ()
         self._bounds = {name: Binding("time", f"to_datetime({name})") for name in bounds}
@@ -193,7 +196,8 @@ class Calculation:
         if len(set(limits.values())) > 1:
             limit = f"{limits!r}.get(feed, {FOREVER})"
             source = f"(None if (x := {source}) is None else (x, {limit}))"
-        return Term(kind(type_, stale_after=max(limits.values(), default=FOREVER)), [source])
+        longest = max(limits.values(), default=FOREVER)
+        return Term(kind(type_, stale_after=longest, hours=self._hours), [source])
 
     def _argument(self, text: str, takes: Takes, user: str) -> tuple[Type, str]:
         if split_aggregates(text, AGGREGATES.keys() - self._scope.names.keys())[1]:

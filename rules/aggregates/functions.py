@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from models.expressions.runtime import INT_RANGE
 from models.shapes import Type
 from rules.aggregates import exact, tallies
+from rules.schedule import Timetable
 from rules.state import FOREVER, NEVER
 
 Parts = Sequence[Sequence[Any]]
@@ -50,6 +51,7 @@ class Aggregate:
     constant: Fraction = Fraction(0)  # A second argument, such as a percentile's rank.
     stale_after: int = FOREVER
     grace: Grace = field(default_factory=Grace, repr=False, compare=False)
+    hours: Timetable | None = field(default=None, repr=False, compare=False)
 
     example: ClassVar[str]
     takes: ClassVar[Takes] = "number"

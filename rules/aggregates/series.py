@@ -139,6 +139,7 @@ class Changes(Series):
 class Holding(Series):
     """The base of the aggregates in which a value holds until the next, or until it is stale.
 
+    Nor does it outlast the rule's hours, since the rule does not see what replaces it.
     Where a rule's feeds differ in `stale_after`, each value is paired with its own.
     """
 
@@ -155,6 +156,8 @@ class Holding(Series):
             value, limit = value
         if until - time > limit:
             until = min(until, max(time + limit, self.grace.until))
+        if self.hours:
+            until = min(until, self.hours.until(time))
         covered = until - (time if time > start else start)
         return (self.weight(value) * covered, covered) if covered > 0 else (0, 0)
 

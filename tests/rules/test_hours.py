@@ -66,6 +66,37 @@ def test_a_window_takes_no_readings_outside_the_hours_and_is_judged_whenever_it_
     assert alerts(found) == [("a", "firing", 24 * HOUR)]
 
 
+@pytest.mark.parametrize("stale_after", ["false", "15m"])
+@pytest.mark.parametrize("window", ["tumbling: 1d", "calendar: day", "sliding: 1d"])
+def test_a_value_from_before_a_pause_does_not_hold_through_it(window, stale_after):
+    rule = f"""r: {{from: fridge, window: {{{window}}}, except: defrost, topic: rows,
+        stale_after: {stale_after}, compute: {{warm: duration(temp > 8), sum: integral(temp)}}}}"""
+    spell = temps((PAUSE - 5 * MINUTE, 9), (PAUSE + MINUTE, 4), (RESUMED + MINUTE, 0))
+    assert rows(evaluate(rule, spell))[-1][2] == {"warm": 300, "sum": 2700}
+
+
+def test_a_value_is_not_carried_into_a_window_that_begins_in_a_pause():
+    rule = """r: {from: fridge, window: {tumbling: 1h}, except: defrost, stale_after: 1d,
+        compute: {mean: time_mean(temp), seen: coverage()}}"""
+    found = rows(evaluate(rule, temps((HOUR, 9), (RESUMED, 3))))
+    assert [row[2] for row in found] == [{"mean": 9, "seen": 1}, {"mean": 3, "seen": 0.5}]
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_rules_that_differ_only_in_their_hours_each_go_by_their_own(order):
+    same = "from: fridge, window: {tumbling: 1d}, compute: {sum: integral(temp)}"
+    rules = "\n".join(order([f"always: {{{same}}}", f"paused: {{{same}, except: defrost}}"]))
+    spell = temps((PAUSE - 3, 1), (PAUSE - 2, 1), (PAUSE - 1, 1), (RESUMED, 0), (RESUMED + 1, 0))
+    found = {row.rule: row.values["sum"] for row in evaluate(rules, spell)}
+    assert found == {"always": 3 + 30 * MINUTE, "paused": 3}
+
+
+def test_an_incident_tracks_no_time_in_a_pause():
+    rule = "r: {from: fridge, when: temp > 8, except: defrost, track: {warm: duration(temp > 8)}}"
+    spell = temps((PAUSE - 5 * MINUTE, 9), (RESUMED - MINUTE, 15), (RESUMED + MINUTE, 4))
+    assert evaluate(rule, spell)[-1].values["warm"] == 6 * MINUTE
+
+
 def test_a_change_outside_the_hours_is_told_when_they_resume_unless_undone():
     rule = "r: {from: fridge, changed: temp, except: defrost}"
     assert evaluate(rule, temps((0, 1), (PAUSE, 2), (PAUSE + 9, 1)), until=9 * HOUR) == []
