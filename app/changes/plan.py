@@ -27,7 +27,10 @@ _JUDGES: list[Callable[[Edit], Awaitable[None]]] = [
 
 
 async def plan_edit(project: Project) -> Edit:
-    edit = await Edit.of(project)
+    return await judge_edit(await Edit.of(project))
+
+
+async def judge_edit(edit: Edit) -> Edit:
     for judge in _JUDGES:
         await judge(edit)
     return edit

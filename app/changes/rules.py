@@ -38,27 +38,36 @@ async def judge_rules(edit: Edit) -> None:
         change.notes += lost
         if change.before.type in ("window", "pattern"):
             change.notes.append(f"its unfinished {change.before.type}s are dropped")
-    for change in changes:
+    if not (reading := edit.of_kind("rule", "rebuilt", "new")):
+        return
+    stored_since = await _stored_since(edit)
+    for change in reading:
         for old in filter(losses.get, change.suspects):
             change.refuse_as_unclear(old, losses[old])
-        if change.verdict in ("rebuilt", "new"):
-            change.notes += await _history_read(edit, change, open_in(change))
-            change.notes += _effects(change, edit.config.rules[change.name], open_in(change))
+        change.notes += _history_read(edit, change, open_in(change), *stored_since)
+        change.notes += _effects(change, edit.config.rules[change.name], open_in(change))
 
 
-async def _history_read(edit: Edit, change: Change, incidents: list[Alert]) -> list[str]:
-    rules = edit.project.rules
-    oldest = min((alert.since for alert in incidents), default=edit.now)
-    start = oldest - span_of(rules, change.name)
+async def _stored_since(edit: Edit) -> tuple[int, int]:
+    """When the oldest stored reading was written, and since when retention has removed none."""
     async with open_reader(edit.config.kafka) as reader:
         partitions = await reader.partitions(Topics(edit.config).readings.name)
         firsts = await reader.starts(partitions)
         times = await reader.first_times(partitions)
-    reach = _roughly(edit.now - max(start, min(times.values(), default=edit.now)))
+    kept_from = max((time for tp, time in times.items() if firsts[tp]), default=NEVER)
+    return min(times.values(), default=edit.now), kept_from
+
+
+def _history_read(
+    edit: Edit, change: Change, incidents: list[Alert], first_time: int, kept_from: int
+) -> list[str]:
+    rules = edit.project.rules
+    oldest = min((alert.since for alert in incidents), default=edit.now)
+    start = oldest - span_of(rules, change.name)
+    reach = _roughly(edit.now - max(start, first_time))
     notes = [
         f"it reads at least the last {reach} of stored readings, and its output waits for that"
     ]
-    kept_from = max((time for tp, time in times.items() if firsts[tp]), default=NEVER)
     conformer = Conformer(edit.project.feeds, edit.identities, ())
     lost = [
         feed.name

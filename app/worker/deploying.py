@@ -8,7 +8,7 @@ from agents.runtime.app import App
 from agents.runtime.worker import Restart
 from app.changes.deployments import read_deployments
 from app.changes.edit import Edit
-from app.changes.plan import plan_edit
+from app.changes.plan import judge_edit
 from app.project import Project
 from clients.kafka.reader import open_reader
 from models.config.staleness import written_limits
@@ -33,8 +33,8 @@ class Deployer:
     async def plan(self) -> None:
         """Before joining any group. Until it is stored, the identities serve the views alone."""
         edit = await Edit.of(self._project)
-        if not self._is_running(edit) and not os.environ.get(PLANNED):
-            edit = await plan_edit(self._project)
+        if not self._is_ours(edit.history) and not os.environ.get(PLANNED):
+            await judge_edit(edit)
         if edit.refusal:
             raise UserError(f"the edit is refused:\n{edit.refusal}")
         os.environ.pop(PLANNED, None)
@@ -46,25 +46,27 @@ class Deployer:
 
     async def store(self) -> None:
         """Each time that the route stage has joined its group, and before its tasks start."""
-        edit = await Edit.of(self._project)
+        config = self._project.config
+        is_ours = self._is_ours(deployments := await read_deployments(config))
         if self._stored.is_set():
-            if not self._is_running(edit):
+            if not is_ours:
                 log.info("workers with another config have run meanwhile; restarting")
                 await self._app.crash(Restart())
                 await asyncio.Event().wait()
             return
-        if not self._is_running(edit):
-            await self._write(edit)
+        if not is_ours:
+            await self._write(await Edit.of(self._project))
             # A broker that was behind may have shown an earlier deployment, or may show one now.
-            if not self._is_running(await Edit.of(self._project)):
+            if not self._is_ours(deployments := await read_deployments(config)):
                 raise OSError("Kafka does not yet show this config as the last")
-        await self.read()
+        self._go_by(deployments)
 
     async def read(self) -> None:
         """Go by the deployment that is stored last."""
-        shared = self._app.shared
-        shared.deployments = await read_deployments(shared.config)
-        running = shared.deployments[-1]
+        self._go_by(await read_deployments(self._project.config))
+
+    def _go_by(self, deployments: list[Deployment]) -> None:
+        self._app.shared.deployments, running = deployments, deployments[-1]
         self._adopt(Identities(running.parts))
         for name in running.stages_since.keys() & self._app.stages.keys():
             self._app.stages[name].since = running.stages_since[name]
@@ -74,13 +76,14 @@ class Deployer:
         self._app.shared.identities = identities
         self._project.identify(identities)
 
-    def _is_running(self, edit: Edit) -> bool:
-        running = edit.running
+    def _is_ours(self, deployments: list[Deployment]) -> bool:
+        """Whether the last of them is this worker's config."""
+        running = deployments[-1] if deployments else None
         return (
             running is not None
             and running.number > 0
             and running.fingerprint == self._app.shared.fingerprint
-            and running.partitions == edit.config.kafka.partitions
+            and running.partitions == self._project.config.kafka.partitions
         )
 
     async def _write(self, edit: Edit) -> None:
