@@ -9,9 +9,10 @@ from app.cli.edge_status import print_edge_status
 from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
-from app.dashboard.store.ledger import MessageLedger, ReadingLedger
+from app.dashboard.ledger import MessageLedger, ReadingLedger
+from app.dashboard.status import Status
 from app.dashboard.store.mirror import reading
-from app.dashboard.store.status import Status, StatusView
+from app.dashboard.store.status import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.loader import Role

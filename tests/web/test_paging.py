@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.dashboard.store.ledger import MessageLedger, message_ledgers
+from app.dashboard.ledger import MessageLedger, message_ledgers
 from app.dashboard.store.order import Index, Order, key_order, place_of
 from app.dashboard.store.paging import BadRequest, Listing, encode_cursor, page_of
 from app.dashboard.store.positions import MOST_POINTS, Bounds, cluster, position_of

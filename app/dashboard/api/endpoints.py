@@ -62,7 +62,7 @@ class Endpoint:
             return await self.handler(fleet, **arguments), {}
         fleet.health.workers.ask()
         result = await self.handler(fleet, **arguments)
-        missing = (await fleet.health.workers.read()).missing(now_ms())
+        missing = (await fleet.health.workers.read()).workers(now_ms()).missing()
         if isinstance(result, Page):
             result.complete, result.missing = not missing, missing
         return result, {"Headwater-Complete": "false" if missing else "true"}

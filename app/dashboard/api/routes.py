@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from app.analysis.explain.explanation import Explanation
 from app.dashboard.api.endpoints import Endpoints
 from app.dashboard.api.openapi import describe_api
+from app.dashboard.charts.plots import Sample
+from app.dashboard.pipeline import FeedPart, Pipeline, RulePart
+from app.dashboard.status import Status
 from app.dashboard.store.alerts import AlertListing, AlertPage, Minute, ShownAlert
-from app.dashboard.store.charts import Sample
 from app.dashboard.store.devices import DeviceListing, MapQuery
 from app.dashboard.store.fleet import Fleet
 from app.dashboard.store.handling import Handling, Muting, Withdrawing, new_ack, new_mute
 from app.dashboard.store.history import TimeRange
 from app.dashboard.store.paging import NotFound, Page, Shown
-from app.dashboard.store.pipeline import FeedPart, Pipeline, RulePart
 from app.dashboard.store.positions import MapView
-from app.dashboard.store.status import Status
 from app.dashboard.store.windows import KeyListing, WindowListing
 from clients.actions import withdraw_actions, write_actions
 from models.actions import Action, ack_id, public_action

@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from app.analysis.explain.serving import Explainer
+from app.dashboard.charts.plots import RuleChart, Sample
+from app.dashboard.pipeline import Pipeline, describe
 from app.dashboard.store.alerts import AlertsView
-from app.dashboard.store.charts import RuleChart, Sample
 from app.dashboard.store.devices import Devices, show_reading
 from app.dashboard.store.history import HistoryPages, TimeRange, readings_of
 from app.dashboard.store.mirror import Mirror
 from app.dashboard.store.paging import NotFound, Page, Shown
-from app.dashboard.store.pipeline import Pipeline, describe
 from app.dashboard.store.status import StatusView
 from app.dashboard.store.windows import WindowsView
 from app.project import Project

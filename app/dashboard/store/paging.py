@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from app.dashboard.store.order import TEXT, Order, Place
-from app.dashboard.store.workers import TaskId
+from app.dashboard.workers import TaskId
 from models.faults import UserError
 
 T = TypeVar("T")

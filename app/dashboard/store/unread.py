@@ -6,8 +6,8 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
+from app.dashboard.ledger import later
 from app.dashboard.store.copies import Copy
-from app.dashboard.store.ledger import later
 from clients.kafka.reader import Offsets
 from models.config import Config
 from models.kafka_record import KafkaRecord

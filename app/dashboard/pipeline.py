@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from ruamel.yaml import YAML
 
-from app.dashboard.store.charts import Panel, RuleChart
+from app.dashboard.charts.plots import Panel, RuleChart
 from app.dashboard.store.positions import position_fields
 from app.project import Project
 from models.config.rules import Rule, Window

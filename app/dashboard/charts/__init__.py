@@ -1,0 +1,1 @@
+"""What to plot for a rule and a key."""

@@ -1,0 +1,243 @@
+"""The health of the whole pipeline, and its ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from app.dashboard.ledger import (
+    MessageLedger,
+    ReadingLedger,
+    message_ledgers,
+    reading_ledgers,
+)
+from app.dashboard.workers import TaskId, Workers
+from models.config import Config
+from models.identities import Identities
+from models.outputs import Alert, public
+from models.problems import STAGE_STUCK, combined
+from models.raw import EdgeCounts, EdgeHealth
+from models.status import (
+    CORE_STAGES,
+    HEALTH_STAGE,
+    EdgeStatus,
+    EpochLedger,
+    FeedLedger,
+    RouteStatus,
+    SourceStatus,
+    TaskStatus,
+)
+from models.times import format_time
+
+
+class SourceView(Struct):
+    """One source of an edge: its problem, its message rate and its ledger."""
+
+    problem: str | None
+    down_since: str | None
+    rate: float
+    ledger: MessageLedger
+
+
+class EdgeView(Struct):
+    """One edge as the workers last heard from it, with its sources."""
+
+    edge: str
+    last_seen: str
+    silent: bool
+    clock_error_ms: int
+    tags: dict[str, str]
+    health: EdgeHealth
+    repeats: int
+    gaps: int
+    damaged: int
+    sources: dict[str, SourceView]
+
+
+class WorkerView(Struct):
+    """One worker's last report, and whether it still counts as alive."""
+
+    worker: str
+    live: bool
+    time: str
+    started: str
+    version: str
+    config: str
+    config_problem: str | None
+    memory_bytes: int
+    tasks: list[TaskStatus]
+
+
+class StageView(Struct):
+    """One stage over all workers: how many tasks are ready, and their total lag."""
+
+    ready: int = 0
+    lag: int = 0
+    problem: str | None = None
+
+
+class Status(Struct, tag="status"):
+    """The health of the whole installation: its problems, workers, edges and ledgers."""
+
+    name: str
+    ok: bool
+    problems: list[str]  # The open built-in alerts, in words.
+    alerts: list[dict[str, Any]]  # The same, whole.
+    complete: bool
+    missing: list[TaskId]
+    workers: list[WorkerView]
+    stages: dict[str, StageView]
+    edges: list[EdgeView]
+    feeds: dict[str, ReadingLedger]
+    backlog_counted: bool  # False while `waiting` and what precedes it are still too low.
+    rebuilding: dict[str, float]  # By edited rule, the share of its history that is read.
+    counts: dict[str, int]  # Since each live worker started.
+    rates: dict[str, float]
+
+
+class Report(Protocol):
+    """The message counts that one epoch of an edge has last sent to NAME.raw, and when."""
+
+    written: int
+    counts: dict[str, EdgeCounts]
+
+
+class Stored(NamedTuple):
+    """What Kafka holds of the installation's health."""
+
+    workers: Workers
+    routes: Sequence[RouteStatus]
+    unread: Mapping[tuple[str, int], Report]  # By edge and epoch: what no worker has read yet.
+    alerts: Sequence[Alert]  # The open built-in ones.
+    backlog_counted: bool = True  # Whether `unread` is whole.
+
+
+def status_of(config: Config, identities: Identities, stored: Stored, now: int) -> Status:
+    reports, missing = stored.workers, stored.workers.missing()
+    workers = _worker_views(reports)
+    alerts = sorted(stored.alerts, key=lambda a: (a.severity, a.rule, a.key, a.id))
+    problems = [
+        *_unheard(reports, missing, alerts),
+        *_untold(workers, missing, alerts),
+        *(f"{a.rule}: {a.message}" for a in alerts),
+    ]
+    return Status(
+        name=config.name,
+        ok=not problems,
+        problems=problems,
+        alerts=list(map(public, alerts)),
+        complete=not missing,
+        missing=missing,
+        workers=workers,
+        stages=_stage_views(reports),
+        edges=_edge_views(config, identities, stored, now),
+        feeds=reading_ledgers(s for s in stored.routes if isinstance(s, FeedLedger)),
+        backlog_counted=stored.backlog_counted,
+        rebuilding=_rebuilding(reports),
+        counts=reports.counts(),
+        rates=reports.rates(),
+    )
+
+
+def _edge_views(config: Config, identities: Identities, stored: Stored, now: int) -> list[EdgeView]:
+    known = {s.edge: s for s in stored.routes if isinstance(s, EdgeStatus)}
+    epochs: dict[str, list[EpochLedger]] = defaultdict(list)
+    for ledger in (s for s in stored.routes if isinstance(s, EpochLedger)):
+        epochs[ledger.edge].append(ledger)
+    for (edge, _), report in stored.unread.items():
+        status = known.setdefault(edge, EdgeStatus(edge, 0))
+        status.last_seen = max(status.last_seen, report.written)
+    ledgers = message_ledgers(
+        (ledger for of_edge in epochs.values() for ledger in of_edge),
+        {epoch: report.counts for epoch, report in stored.unread.items()},
+        identities,
+    )
+    silent_before = now - config.edge.silent_after
+    return [
+        _edge_view(known[edge], epochs[edge], ledgers.get(edge, {}), silent_before)
+        for edge in sorted(known)  # A retired edge keeps its epochs, to tell repeats by.
+    ]
+
+
+def _worker_views(workers: Workers) -> list[WorkerView]:
+    return [
+        WorkerView(
+            worker=w.worker,
+            live=workers.is_live(w),
+            time=format_time(w.time),
+            started=format_time(w.started),
+            version=w.version,
+            config=w.config,
+            config_problem=w.config_problem,
+            memory_bytes=w.memory_bytes,
+            tasks=w.tasks,
+        )
+        for w in workers.recent
+    ]
+
+
+def _stage_views(workers: Workers) -> dict[str, StageView]:
+    stages = {name: StageView() for name in CORE_STAGES}
+    for share, task in sorted(workers.tasks.items()):
+        stage = stages.setdefault(share.stage, StageView())
+        stage.ready += task.ready
+        stage.lag += task.lag
+        stage.problem = stage.problem or task.problem
+    return stages
+
+
+def _rebuilding(workers: Workers) -> dict[str, float]:
+    tasks = [task for task in workers.tasks.values() if task.stage == "rules"]
+    return {
+        rule: round(sum(task.rebuilding.get(rule, task.ready) for task in tasks) / len(tasks), 2)
+        for rule in sorted({rule for task in tasks for rule in task.rebuilding})
+    }
+
+
+def _edge_view(
+    status: EdgeStatus,
+    epochs: list[EpochLedger],
+    ledgers: dict[str, MessageLedger],
+    silent_before: int,
+) -> EdgeView:
+    silent = status.last_seen < silent_before
+    sources = {}
+    for name in sorted(status.sources.keys() | ledgers.keys()):
+        source = status.sources.get(name) or SourceStatus()
+        down_since = None if source.down_since is None else format_time(source.down_since)
+        rate = 0.0 if silent else source.rate
+        ledger = ledgers.get(name) or MessageLedger()
+        sources[name] = SourceView(source.problem, down_since, rate, ledger)
+    return EdgeView(
+        edge=status.edge,
+        last_seen=format_time(status.last_seen),
+        silent=silent,
+        clock_error_ms=status.clock_error_ms,
+        tags=status.tags,
+        health=status.health,
+        repeats=sum(epoch.repeats for epoch in epochs),
+        gaps=sum(epoch.gaps for epoch in epochs),
+        damaged=sum(epoch.damaged for epoch in epochs),
+        sources=sources,
+    )
+
+
+def _unheard(workers: Workers, missing: list[TaskId], alerts: list[Alert]) -> Iterator[str]:
+    """Why the workers cannot work, while the health stage cannot make alerts of that."""
+    held = combined(problem for worker in workers.live for problem in worker.problems)
+    stuck = [problem for problem in held.values() if problem.rule == STAGE_STUCK]
+    if TaskId(HEALTH_STAGE, 0) in missing or any(it.key == HEALTH_STAGE for it in stuck):
+        told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
+        yield from (f"{STAGE_STUCK}: {it.message}" for it in stuck if it.key not in told)
+
+
+def _untold(workers: list[WorkerView], missing: list[TaskId], alerts: list[Alert]) -> Iterator[str]:
+    """The want of a worker, which there may be no worker to raise."""
+    if not any(worker.live for worker in workers):
+        yield f"{STAGE_STUCK}: no worker is running; start one"
+        return
+    told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
+    for stage in sorted({share.stage for share in missing} - told):
+        numbers = ", ".join(str(share.partition) for share in missing if share.stage == stage)
+        yield f"{STAGE_STUCK}: no worker is ready for {stage} partition {numbers}"
