@@ -64,6 +64,11 @@ class Config(Section):
         windowed = {name for name, rule in self.rules.items() if rule.window}
         return {name for name in windowed - self.feeds.keys() if name in named}
 
+    def model_files(self) -> list[Path]:
+        """Those of every `model` step: models, labels and weights."""
+        steps = (step for feed in self.feeds.values() for step in feed.enrich.values())
+        return list(dict.fromkeys(file for step in steps for file in step.files()))
+
     def schema_files(self, *kinds: type[AvroOptions | ProtobufOptions]) -> list[Path]:
         """Those that the feeds' formats of these kinds read when the config is loaded."""
         options = (feed.format_options for feed in self.feeds.values())

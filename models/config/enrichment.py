@@ -1,8 +1,9 @@
 """The `lookups` section, and the steps of a feed's `enrich`."""
 
-from typing import Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from models.config.base import (
     Distance,
@@ -13,10 +14,13 @@ from models.config.base import (
     Period,
     Section,
     SqlUrl,
+    Text,
 )
 from models.config.formats import FieldSpec, FieldSpecs, FormatOptions
+from models.onnx_files import weight_files
 from models.times import HOUR_MS
 
+PICTURE_KEYS = ("size", "layout", "colors", "pixels", "mean", "std", "fit")
 # Each kind of step: the keys that it needs, and the others that it takes.
 _STEP_KEYS = {
     "lookup": (["by"], []),
@@ -24,7 +28,15 @@ _STEP_KEYS = {
     "nearest": (["at"], ["max_age", "max_distance", "position", "select"]),
     "geofence": (["at"], []),
     "http": (["fields"], ["cache", "rate", "timeout", "headers", "tls"]),
+    "model": (["input"], ["labels", "output", "gives", *PICTURE_KEYS]),
 }
+_Side = Annotated[int, Field(ge=1, le=4096)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+_Spread = Annotated[_Finite, Field(gt=0)]
+_one_or_more = BeforeValidator(
+    lambda value: value if isinstance(value, list) else [value],
+    json_schema_input_type=float | list[float],
+)
 
 
 class SqlQuery(Section):
@@ -118,6 +130,8 @@ class Enrichment(Section):
     """Or the smallest of this lookup's zones that holds the position."""
     http: SecretStr | None = None
     """Or the JSON answer from this URL, which may hold {expressions}."""
+    model: LocalPath | None = None
+    """Or the answer of this ONNX model: `label` and `score`, or `value`."""
     by: Exprs | None = None
     """For `lookup` and `latest`: the key to find. A list, for a lookup with several columns."""
     at: Exprs | None = None
@@ -142,6 +156,28 @@ class Enrichment(Section):
     """For `http`: sent with each request."""
     tls: OptionalTls = None
     """For `http`: certificates for an https URL."""
+    input: Exprs | dict[str, Exprs] | None = None
+    """For `model`: a picture's field, a list of numbers, or these by the model's input names."""
+    labels: LocalPath | list[Text] | None = None
+    """For `model`: the names of its classes, in order, or a file of them."""
+    output: str | None = None
+    """For `model`: the output to read, where it has several."""
+    gives: Literal["probabilities", "logits", "value"] | None = None
+    """For `model`: what that output holds, where the model does not show it."""
+    size: Annotated[list[_Side], _one_or_more, Field(min_length=1, max_length=2)] | None = None
+    """For a picture: [width, height], or a square's side, where the model leaves it open."""
+    layout: Literal["nchw", "nhwc"] | None = None
+    """For a picture: whether the channels come first or last, where the shape does not show it."""
+    colors: Literal["rgb", "bgr", "grey"] | None = None
+    """For a picture: its channels. By default as the model says, else `rgb` or `grey`."""
+    pixels: tuple[_Finite, _Finite] | Literal["imagenet"] | None = None
+    """For a picture: the numbers for black and white, such as [0, 1]; or `imagenet`."""
+    mean: Annotated[list[_Finite], _one_or_more] | None = None
+    """For a picture: subtracted after `pixels`. One number, or one for each channel."""
+    std: Annotated[list[_Spread], _one_or_more] | None = None
+    """For a picture: what it is then divided by."""
+    fit: Literal["stretch", "crop", "pad"] = "stretch"
+    """For a picture: how one of other proportions is brought to the model's."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -162,6 +198,20 @@ class Enrichment(Section):
     @property
     def kind(self) -> str:
         return next(kind for kind in _STEP_KEYS if getattr(self, kind) is not None)
+
+    @property
+    def expressions(self) -> list[str]:
+        """Those that it searches by, or gives to its model."""
+        if isinstance(self.input, dict):
+            return [text for texts in self.input.values() for text in texts]
+        return self.input or self.at or self.by or []
+
+    def files(self) -> list[Path]:
+        """A model's own. Those that hold its weights are known only once the model is there."""
+        if not self.model:
+            return []
+        labels = [self.labels] if isinstance(self.labels, Path) else []
+        return [self.model, *labels, *weight_files(self.model)]
 
     @property
     def reference_feed(self) -> str | None:
