@@ -30,6 +30,7 @@ SINK_FAILING = "sink_failing"
 STAGE_STUCK = "stage_stuck"
 CONFIG_REFUSED = "config_refused"
 ADDRESSES = "addresses"  # The cause of a `sink_failing` that is about some rows of `to` alone.
+NO_SERVER = "server"  # The cause of a `config_refused` of edges that cannot ask for edits.
 
 # Events of a kind that may be strays are a problem from this many, or from a few that are spread
 # over `problems.after`. They are over when they have missed their own pace so many times.

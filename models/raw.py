@@ -42,13 +42,14 @@ class SourceBeat(Struct, array_like=True, gc=False):
 
 
 class EdgeHealth(Struct, gc=False):
-    """An edge's release, and its use of spool, disk and memory."""
+    """An edge's release and config, and its use of spool, disk and memory."""
 
     version: str = ""
     spool_bytes: int = 0
     spool_limit_bytes: int = 0
     disk_free_bytes: int = 0
     memory_bytes: int = 0
+    config: str | None = None  # Its fingerprint.
 
 
 class Heartbeat(Struct, array_like=True, tag=2, gc=False):

@@ -61,6 +61,7 @@ class EdgeStatus(Struct, tag="edge"):
     health: EdgeHealth = field(default_factory=EdgeHealth)
     sources: dict[str, SourceStatus] = {}
     own_names: dict[str, str] = {}  # By source, the edge's name for it, where that is another.
+    config_refused: str | None = None  # Which edit it has refused, and why.
 
 
 class FeedCounts(Struct, array_like=True, gc=False):

@@ -223,6 +223,10 @@ class Health:
         for incident in list(self._incidents.values()):
             if incident.problem.labels.get("edge") == edge:
                 self._end(incident, now, "retired", f"edge {edge} was retired")
+                continue
+            for scope, problem in list(incident.held.items()):  # Other edges have it too.
+                if problem.labels.get("edge") == edge:
+                    self._release(scope, incident, now, "retired")
 
     def _inherit(self, alert: Alert, scope: str | None, now: int) -> None:
         problem = Problem(

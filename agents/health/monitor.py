@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -25,7 +25,7 @@ from models.faults import UserError
 from models.packs import Pack
 from models.problems import CONFIG_REFUSED, REPORT, Identity, Noted, Problem
 from models.readings import Beat, Meta
-from models.status import CORE_STAGES, HEALTH_STAGE, WORKER_STATUS, WorkerStatus
+from models.status import CORE_STAGES, HEALTH_STAGE, WORKER_STATUS, EdgeStatus, WorkerStatus
 from models.stored_packs import PACK, PACK_VERSION
 from models.system_feed import SYSTEM, system_reading
 from models.times import now_ms
@@ -45,6 +45,7 @@ class Monitor:
     def __init__(self, app: App, rules: RuleSet, health: HealthStage, peers: Peers) -> None:
         self.config_problem: str | None = None
         self.open_built_in_alerts = health.open_alerts
+        self.edges: Callable[[], list[EdgeStatus]] = list
         self._app = app
         self._rules = rules
         self._peers = peers

@@ -37,6 +37,7 @@ from models.packs import Pack
 from models.raw import SHIPMENT, Shipment
 from models.readings import Beat, Expect, Meta
 from models.redriven import REDRIVEN_TABLE, RedrivenIds
+from models.status import EdgeStatus
 from models.times import now_ms
 from models.versioned import UnreadableRecord
 from rules.ruleset import RuleSet
@@ -132,8 +133,9 @@ class Route:
         )
         inputs = [self._topics.raw.name, *self._kafka_sources]
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
-        app.stages["route"].is_first = True
-        app.stages["route"].input_kinds[self._topics.raw.name] = partial(RawInput, app.shared)
+        self._stage = app.stages["route"]
+        self._stage.is_first = True
+        self._stage.input_kinds[self._topics.raw.name] = partial(RawInput, app.shared)
 
         # A task that waits for a web service must hold no other back. Otherwise they take turns,
         # or together they would leave the rules a small share of the core, and far behind.
@@ -145,6 +147,11 @@ class Route:
             """Decode, enrich and route messages."""
             async for batch in batches:
                 await self._take(batch)
+
+    def edges(self) -> list[EdgeStatus]:
+        """Those whose messages this worker routes."""
+        tasks = (runner.task for runner in self._stage.runners.values() if runner.task)
+        return [edge for task in tasks for edge in self._status.of(task).edges.values()]
 
     async def _take(self, batch: Batch) -> None:
         task = batch.task

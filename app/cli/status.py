@@ -16,6 +16,7 @@ from app.dashboard.store.status import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.loader import Role
+from models.problems import MAX_EXAMPLES
 from models.times import now_ms
 
 
@@ -76,10 +77,15 @@ def _print_tables(status: Status) -> None:
             edge.edge,
             "silent" if edge.silent else "live",
             edge.last_seen,
+            edge.config or "unknown",
             f"{_size(edge.health.spool_bytes)} of {_size(edge.health.spool_limit_bytes)}",
             f"{sum(source.rate for source in edge.sources.values()):,.1f}/s",
         )
         for edge in status.edges
+    ]
+    rollout = [
+        (it.config or "unknown", it.version, len(it.edges), _some(it.edges), it.refused or "")
+        for it in status.rollout
     ]
     messages = [
         (f"{edge.edge}/{name}", *msgspec.structs.astuple(source.ledger))
@@ -89,13 +95,19 @@ def _print_tables(status: Status) -> None:
     readings = [(feed, *msgspec.structs.astuple(ledger)) for feed, ledger in status.feeds.items()]
     for title, columns, rows in (
         ("Workers", ("worker", "state", "tasks ready", "lag", "memory", "release"), workers),
-        ("Edges", ("edge", "state", "last heard", "spool", "messages"), edges),
+        ("Edges' configs", ("config", "release", "edges", "which", "refused"), rollout),
+        ("Edges", ("edge", "state", "last heard", "config", "spool", "messages"), edges),
         ("Messages", ("source", *MessageLedger.__struct_fields__), messages),
         ("Readings", ("feed", *ReadingLedger.__struct_fields__), readings),
     ):
         if rows:
             click.echo()
             print_table(columns, rows, title)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - MAX_EXAMPLES
+    return ", ".join(names[:MAX_EXAMPLES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _size(count: int) -> str:

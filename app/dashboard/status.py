@@ -12,6 +12,7 @@ from app.dashboard.ledger import (
     message_ledgers,
     reading_ledgers,
 )
+from app.dashboard.rollout import EdgeGroup, edge_groups
 from app.dashboard.workers import TaskId, Workers
 from models.config import Config
 from models.identities import Identities
@@ -46,6 +47,9 @@ class EdgeView(Struct):
     edge: str
     last_seen: str
     silent: bool
+    version: str
+    config: str | None  # Its fingerprint.
+    config_refused: str | None
     clock_error_ms: int
     tags: dict[str, str]
     health: EdgeHealth
@@ -89,6 +93,7 @@ class Status(Struct, tag="status"):
     workers: list[WorkerView]
     stages: dict[str, StageView]
     edges: list[EdgeView]
+    rollout: list[EdgeGroup]
     feeds: dict[str, ReadingLedger]
     backlog_counted: bool  # False while `waiting` and what precedes it are still too low.
     rebuilding: dict[str, float]  # By edited rule, the share of its history that is read.
@@ -132,6 +137,7 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
         workers=workers,
         stages=_stage_views(reports),
         edges=_edge_views(config, identities, stored, now),
+        rollout=edge_groups(it for it in stored.routes if isinstance(it, EdgeStatus)),
         feeds=reading_ledgers(s for s in stored.routes if isinstance(s, FeedLedger)),
         backlog_counted=stored.backlog_counted,
         rebuilding=_rebuilding(reports),
@@ -213,6 +219,9 @@ def _edge_view(
         edge=status.edge,
         last_seen=format_time(status.last_seen),
         silent=silent,
+        version=status.health.version,
+        config=status.health.config,
+        config_refused=status.config_refused,
         clock_error_ms=status.clock_error_ms,
         tags=status.tags,
         health=status.health,

@@ -77,6 +77,7 @@ def assemble(project: Project, file: Path) -> HeadwaterApp:
 
     peers = Peers(app, project.loaded)
     monitor = Monitor(app, rules, health, peers)
+    monitor.edges = route.edges
     deployer = Deployer(app, project)
     app.preparations = [deployer.plan, *app.preparations, register_schemas, reference.load]
     app.before_work += [peers.meet, _settle_memory]

@@ -249,3 +249,14 @@ def test_two_edges_with_one_id_do_not_end_each_others_problems_again_and_again(r
     for _ in range(15):
         states = beat(2)
     assert states == ["firing", "resolved"] * 2
+
+
+def test_a_retired_edge_leaves_a_problem_that_it_shares_to_the_others(rig):
+    shared = Problem(rule="config_refused", key="edges", what="no", remedy="mend it", count=1)
+    for edge in ("north", "south"):
+        rig.reporter.hold(edge, [replace(shared, labels={"edge": edge})])
+    assert rig.run(61) == ["firing"]
+    rig.reporter.retire_edge("north")
+    assert rig.run() == ["firing"]
+    rig.reporter.hold("south", [])
+    assert rig.run() == ["firing", "resolved"]

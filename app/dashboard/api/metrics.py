@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from app.dashboard.api.probe import Probe
 from models.config import Config
 from models.problems import BUILT_IN_RULES
-from models.status import WorkerStatus
+from models.status import EdgeStatus, WorkerStatus
 
 # By the kind in WorkerStatus.counts: the metric, its label and its help.
 _COUNTERS = {
@@ -54,6 +54,7 @@ class _WorkerCollector(Collector):
         yield _problem_gauge(self._probe.open_built_in_alerts())
         yield from self._counters(status)
         yield from _task_gauges(status)
+        yield from _edge_gauges(self._probe.edges())
 
     def _counters(self, status: WorkerStatus) -> Iterator[Metric]:
         counts = {kind: dict.fromkeys(self._known.get(kind, ()), 0) for kind in _COUNTERS}
@@ -88,6 +89,18 @@ def _task_gauges(status: WorkerStatus) -> Iterator[Metric]:
         ready.add_metric(values, int(task.ready))
         blocked.add_metric(values, int(task.problem is not None))
     yield from (lag, ready, blocked)
+
+
+def _edge_gauges(edges: list[EdgeStatus]) -> Iterator[Metric]:
+    labels = ["edge", "version", "config"]
+    info = GaugeMetricFamily("headwater_fleet_edge_info", "Its release and config.", labels=labels)
+    refused = GaugeMetricFamily(
+        "headwater_fleet_edge_config_refused", "1 when it has refused an edit.", labels=["edge"]
+    )
+    for it in edges:
+        info.add_metric([it.edge, it.health.version, it.health.config or ""], 1)
+        refused.add_metric([it.edge], int(it.config_refused is not None))
+    yield from (info, refused)
 
 
 def routes(config: Config, probe: Probe) -> list[web.RouteDef]:

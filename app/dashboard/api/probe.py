@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from models.status import WorkerStatus
+from models.status import EdgeStatus, WorkerStatus
 
 
 class Probe(Protocol):
@@ -12,6 +12,8 @@ class Probe(Protocol):
     def status(self) -> WorkerStatus: ...
 
     def open_built_in_alerts(self) -> Mapping[str, int]: ...
+
+    def edges(self) -> list[EdgeStatus]: ...
 
     def unready(self) -> str | None: ...
 
