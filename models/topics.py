@@ -51,7 +51,7 @@ class Topics:
         self.dead = self._log("dead")
         # Each firing alert's JSON by id, deleted when it resolves.
         self.open_alerts = self.table("open-alerts")
-        # The last reading received, by `device_key`.
+        # Each device's newest reading, by `device_key`.
         self.devices = self.table("devices", {"cleanup.policy": "compact,delete"} | self._retention)
         self.route_state = self.table("route-state")
         self.rule_state = self.table("rule-state")

@@ -52,6 +52,9 @@ class Rules:
         app.want(*self._copies.values())
         inputs = [self._topics.readings.name]
         channel = app.stage("rules", inputs, state=self._topics.rule_state, quarantine=True)
+        app.stages["rules"].after_restoring.append(
+            lambda task, reader: task.local(self._new_last_readings, task).restore(reader)
+        )
 
         @app.agent(channel, name="rules")
         async def apply_rules(batches: AsyncIterable[Batch]) -> None:
@@ -78,6 +81,10 @@ class Rules:
             },
         )
 
+    def _new_last_readings(self, task: Task) -> LastReadings:
+        identities, kept_ms = self._shared.identities, self._shared.config.kafka.retention
+        return LastReadings(task, self._topics.devices, self._feeds, identities, kept_ms)
+
     def _new_rebuilds(self, task: Task) -> Rebuilds:
         held = self._order.of(task).held()
         return Rebuilds(self._work, task, self._state.of(task), self._editions.of(task), held)
@@ -90,9 +97,7 @@ class Rules:
     async def _take(self, batch: Batch) -> None:
         task = batch.task
         engine, rebuilds = self._state.of(task), task.local(self._new_rebuilds, task)
-        devices = task.local(
-            LastReadings, task, self._topics.devices, self._feeds, self._shared.identities
-        )
+        devices = task.local(self._new_last_readings, task)
         sharing, turn = task.local(self._new_sharing, task), Turn()
         for stored, offset, lag_ms, was_held in self._in_order(batch):
             if reason := self._broken.get((task.partition, offset)):

@@ -57,7 +57,7 @@ def test_last_readings_are_those_of_packs_that_were_let_go():
         send_all=lambda topic, partition, pairs: sent.update(pairs),
     )
     topic, packs = SimpleNamespace(name="devices", partitions=1), backlog(1)
-    last = LastReadings(task, topic, ["fridge", "door"], Identities())
+    last = LastReadings(task, topic, ["fridge", "door"], Identities(), 0)
     door, again = reading(2, "k1", feed="door", open=True), reading(2, "k0", temp=1.0)
     for items in [*packs, [door, again, Retire("k2", ms(3), "fridge")]]:
         stored = PACK.encode(Pack.of(items))
