@@ -2,9 +2,13 @@
 
 import time
 
+from models.raw import EARLIEST_TIME
+
 # Unlike CLOCK_MONOTONIC on Linux, this runs on through a suspend.
 _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _SMALLEST_STEP_MS = 100
+_SLOWEST_PACE = 0.99
+_SMALL_LEAD_MS = 5_000
 
 
 class Clock:
@@ -28,3 +32,31 @@ class Clock:
         if not interrupted and abs(wall - after - self._correction) >= _SMALLEST_STEP_MS:
             self._correction = wall - after
         return self._correction
+
+
+class ForwardClock:
+    """The wall clock, except that it never goes back, even across a restart.
+
+    Rules take a reading from before the last one for late, and do not judge it. So where the wall
+    clock steps back this one runs on, a little slowly, until the wall clock has caught up.
+    """
+
+    def __init__(self, clock: Clock, not_before: int) -> None:
+        self.lead = 0  # Over the wall clock.
+        self._clock = clock
+        self._last, self._read_at = float(not_before), clock.now()
+
+    @property
+    def is_set(self) -> bool:
+        """False where the wall clock is known to be wrong, or to have been."""
+        return self.lead <= _SMALL_LEAD_MS and self._last >= EARLIEST_TIME
+
+    def at(self, now: int) -> int:
+        """`now` is on the steady clock."""
+        wall, passed = now + self._clock.correction(), now - self._read_at
+        self._last, self._read_at = max(wall, self._last + passed * _SLOWEST_PACE), now
+        self.lead = int(self._last) - wall
+        return int(self._last)
+
+    def step_back(self) -> None:
+        self._last = self.lead = 0

@@ -7,6 +7,9 @@
 | Cannot wait | `offer`, which counts what does not fit as lost |
 
 One that reads a socket must also stop while `keeps_up` is false, until `catch_up` returns.
+
+A source that feeds an alarm on the edge is held back only briefly. After that all it has fits, as
+far as it can tell, and `put` counts what does not as lost.
 """
 
 import asyncio
@@ -29,6 +32,7 @@ TICK_S = 0.25
 STALL_S = 5.0
 _PATIENCE_S = 3  # Of a sender that awaits our answer. Any longer, and it may send again.
 _PAUSE_MS = 1000  # A longer wait for a tick means that the process was not running.
+_ALARM_PATIENCE_MS = 400  # For room, of a live source that feeds an alarm.
 _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
 _MESSAGE_OVERHEAD_BYTES = 64
@@ -57,6 +61,7 @@ class SourcePort:
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
         self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
+        self.feeds_alarms = False  # Those of this edge.
         self.messages = 0
         self.refused = 0
         self._store = store
@@ -94,14 +99,28 @@ class SourcePort:
     @property
     def keeps_up(self) -> bool:
         """False while a short pause in reading will let the disk, or the uplink, catch up."""
-        return self._store.keeps_up and not self._store.is_worth_a_pause
+        return self._store.keeps_up and (self._reads_on or not self._store.is_worth_a_pause)
 
     @property
     def is_held_back(self) -> bool:
         """Whether the spool is too full for it. A folder with nothing new is not held back."""
         if self.share is FillLimit.BULK or self.stands_by:
-            return self._is_waiting
-        return self._store.is_worth_a_pause or not self._fits(self._needed_bytes)
+            return self._is_waiting or (self._reads_on and not self._has_space(self._needed_bytes))
+        return self._store.is_worth_a_pause or not self._has_space(self._needed_bytes)
+
+    def is_hearing(self) -> bool:
+        """Whether the edge's own alarms would get what a device sent now."""
+        is_paused = self.is_held_back and not self._reads_on
+        return not (self.fault or self.stands_by or is_paused)
+
+    @property
+    def _reads_on(self) -> bool:
+        """Whether it is read with no room. A file or table first waits out a brief outage."""
+        if not self.feeds_alarms:
+            return False
+        if self.share is FillLimit.BULK and self.config:
+            return self._held_ms >= self.config.problems.after
+        return self._held_ms >= _ALARM_PATIENCE_MS or not self._store.is_draining
 
     def now(self) -> int:
         """The time on the edge's own clock, which is the one for a Problem."""
@@ -115,6 +134,9 @@ class SourcePort:
         return False
 
     def _fits(self, size: int) -> bool:
+        return self._reads_on or self._has_space(size)
+
+    def _has_space(self, size: int) -> bool:
         store = self._store
         if store.spool.drops_oldest and not (self.share is FillLimit.BULK and store.is_draining):
             return True
@@ -245,6 +267,8 @@ class SourcePort:
     ) -> None:
         """The messages and cursors reach the disk together, and then `stored` is called."""
         deposit = self._deposit(messages)
+        if messages and self._reads_on and not self._store.spool.drops_oldest:
+            self._trim(deposit, self.share if self.share is FillLimit.BULK else FillLimit.URGENT)
         for key, value in (cursors or {}).items():
             if value is None:
                 self.cursors.pop(key, None)
@@ -261,18 +285,22 @@ class SourcePort:
         may_go_over = store.is_worth_a_pause or (
             store.is_draining and store.fits(0, FillLimit.URGENT)
         )
-        if not (
-            store.spool.drops_oldest or may_go_over or store.fits(deposit.size, FillLimit.URGENT)
-        ):
-            kept, deposit.size = [], _MESSAGE_OVERHEAD_BYTES
-            for message in cast("list[Message]", deposit.entries):
-                if store.fits(deposit.size + (size := stored_size(message)), FillLimit.URGENT):
-                    kept.append(message)
-                    deposit.size += size
-                else:
-                    self._needed_bytes = _MESSAGE_OVERHEAD_BYTES + size
-            deposit.entries, deposit.dropped = kept, len(deposit.entries) - len(kept)
+        if not (store.spool.drops_oldest or (may_go_over and not self._reads_on)):
+            self._trim(deposit, FillLimit.URGENT)
         store.put(deposit)
+
+    def _trim(self, deposit: Deposit, limit: FillLimit) -> None:
+        """Leave out the messages that do not fit, and count them as dropped."""
+        if self._store.fits(deposit.size, limit):
+            return
+        kept, deposit.size = [], _MESSAGE_OVERHEAD_BYTES
+        for message in cast("list[Message]", deposit.entries):
+            if self._store.fits(deposit.size + (size := stored_size(message)), limit):
+                kept.append(message)
+                deposit.size += size
+            else:
+                self._needed_bytes = _MESSAGE_OVERHEAD_BYTES + size
+        deposit.entries, deposit.dropped = kept, len(deposit.entries) - len(kept)
 
     def _deposit(self, messages: Sequence[Message]) -> Deposit:
         now, listened = self.tick(), self._listened
@@ -281,7 +309,9 @@ class SourcePort:
         kept = self.wanted(messages) if self.wanted and messages else messages
         self.messages += len(messages)
         size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
-        return Deposit(self.name, kept, size, len(messages) - len(kept), owner=self._id)
+        deposit = Deposit(self.name, kept, size, len(messages) - len(kept), owner=self._id)
+        deposit.to_judge = messages if self.feeds_alarms else ()
+        return deposit
 
     def batches(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         """The items, in groups of a good size for one `put`."""

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import signal
-from collections.abc import Coroutine, Iterable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,9 @@ _RESTART_S = 5
 _GOODBYE_S = 3  # Longer than any source takes to stop.
 _LAST_SYNC_S = 5
 _LAST_DELIVERY_S = 3
+
+# Runs the edge's own alarms. The edge does not know the rules, so it is given this.
+Alarms = Callable[[Store, Mapping[str, SourcePort]], AbstractAsyncContextManager[None]]
 
 
 async def run_edge(
@@ -86,6 +89,7 @@ class Service:
         self.heartbeats = HeartbeatSender(
             config.edge, self.store, self.uplink, self.lines, self.problems
         )
+        self.alarms: Alarms | None = None  # Set before `run`.
         self._tasks: list[asyncio.Task[Any]] = []
 
     def _identify_sources(self) -> list[KnownSource]:
@@ -135,6 +139,8 @@ class Service:
             from edge.monitor import serve
 
             self._start(parts, [serve(self, self.config.edge.listen)])
+        if self.alarms:
+            await parts.enter_async_context(self.alarms(self.store, self.lines))
         if self._feeds:
             from edge.filtering import Filtering
 

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 
 from clients.retries import Trouble
 from edge.clock import Clock
+from edge.inbox import INBOX, Inbox, Receipt
 from edge.room import FillLimit
 from edge.spool.database import Unwritable
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
 from models.problems import Problem, Reporter
-from models.raw import Entry, Heartbeat, Shipment
+from models.raw import Entry, Heartbeat, Message, Shipment
 
 T = TypeVar("T")
 
@@ -42,6 +43,10 @@ class Deposit:
     refused: Callable[[], object] | None = None
     dropped: int = 0
     owner: str | None = None  # Of the cursors, if they are not stored under the source's name.
+    # For the edge's own alarms: all its messages, even those that are filtered out or dropped.
+    to_judge: Sequence[Message] = ()
+    receipt: Receipt | None = None
+    judged: Sequence[str] = ()  # The keys of the receipts that its cursors take the place of.
 
     @property
     def messages(self) -> int:
@@ -58,6 +63,7 @@ class Store:
         self.reporter = Reporter()  # The edge's problems, which travel in its heartbeats.
         # Asked at each commit, so that an event is stored with the cursor that moved past it.
         self.take_events: Callable[[], list[Problem]] = list
+        self.inbox: Inbox | None = None  # If the edge runs alarms of its own.
         self._events: list[Problem] = []
         self._started = clock.now()
         self._snapshot: Snapshot | None = None
@@ -84,7 +90,8 @@ class Store:
     @property
     def keeps_up(self) -> bool:
         """Whether the disk does. While it does not, sources must stop reading."""
-        return self._waiting_bytes < 2 * self.commit_bytes
+        is_judged = self.inbox is None or self.inbox.keeps_up
+        return is_judged and self._waiting_bytes < 2 * self.commit_bytes
 
     @property
     def is_draining(self) -> bool:
@@ -134,6 +141,8 @@ class Store:
                     await self._room.wait()
 
     def put(self, deposit: Deposit) -> None:
+        if deposit.to_judge and self.inbox is not None:
+            deposit.receipt = self.inbox.admit(deposit.to_judge)
         self._deposits.append(deposit)
         self._waiting_bytes += deposit.size
         self._waiting_messages += deposit.messages
@@ -247,13 +256,15 @@ class Store:
             self._has_backlog = True
         self._used_bytes, self._holds_messages = self.spool.used_bytes, self.count("spooled") > 0
         for deposit in deposits:
-            self._remove(self._deposits.popleft())
+            self._remove(self._deposits.popleft(), is_stored=True)
             if deposit.stored:
                 deposit.stored()
         self._room_is_wanted = False
         self._room.set()
 
-    def _remove(self, deposit: Deposit) -> None:
+    def _remove(self, deposit: Deposit, *, is_stored: bool) -> None:
+        if deposit.receipt and self.inbox is not None:
+            self.inbox.settle(deposit.receipt, is_stored=is_stored)
         self._waiting_bytes -= deposit.size
         self._waiting_messages -= deposit.messages
 
@@ -276,6 +287,10 @@ class Store:
                 work.dropped[deposit.source] += deposit.dropped
             for key, value in (deposit.cursors or {}).items():
                 work.cursors[deposit.owner or deposit.source, key] = value
+            if deposit.receipt and deposit.receipt.key:
+                work.cursors[INBOX, deposit.receipt.key] = deposit.receipt.stored
+            for key in deposit.judged:
+                work.cursors[INBOX, key] = None
         return work
 
     async def _endure(self, error: Unwritable) -> None:
@@ -287,7 +302,7 @@ class Store:
         waiting, self._deposits = self._deposits, deque()
         for deposit in waiting:
             if deposit.refused:
-                self._remove(deposit)
+                self._remove(deposit, is_stored=False)
                 deposit.refused()
             else:
                 self._deposits.append(deposit)

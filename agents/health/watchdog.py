@@ -66,7 +66,7 @@ class Watchdog:
 
 def _pagers(config: Config) -> set[str]:
     """The notify sinks or, with none, the sinks that take every alert."""
-    sinks = config.sinks.items()
+    sinks = config.worker_sinks.items()
     notifying = {name for name, sink in sinks if isinstance(sink, NotifySink)}
     return notifying or {name for name, sink in sinks if "alerts" in sink.from_}
 

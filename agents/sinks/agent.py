@@ -49,7 +49,7 @@ def add_sinks(
     causes = CauseReader(app.shared)
     app.after_work += [history.close, causes.close]
     app.chores.append(partial(keep_journal, config, app.is_leader))
-    for name in config.sinks:
+    for name in config.worker_sinks:
         plan_with = partial(plan_sink, name, config, shapes, extensions)
         _SinkStage(app, config, plan_with, actions, history, causes).add()
 

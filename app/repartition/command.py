@@ -166,7 +166,7 @@ class _Move:
         growing = {
             *(topic.name for topic in app.wanted_topics.values() if topic.exact_partitions),
             *_placed_by_key(config, existing),
-            *(topics.sink_state(id_of("sink", name)).name for name in config.sinks),
+            *(topics.sink_state(id_of("sink", name)).name for name in config.worker_sinks),
             *(name for name in alike if existing.get(name, self._old) == self._old),
             *(earlier.topics if earlier else ()),
         }
@@ -229,7 +229,8 @@ class _Move:
 
     def _keyed_stages(self) -> list[Stage]:
         """Each after those that feed it."""
-        pagers = [f"sink-{n}" for n, it in self._config.sinks.items() if isinstance(it, NotifySink)]
+        sinks = self._config.worker_sinks
+        pagers = [f"sink-{name}" for name, it in sinks.items() if isinstance(it, NotifySink)]
         names = ["rules", *[_PLUGINS] * bool(self._tables), *pagers]
         return [self._app.stages[name] for name in names if name in self._app.stages]
 

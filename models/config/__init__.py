@@ -58,6 +58,11 @@ class Config(Section):
         return self
 
     @property
+    def worker_sinks(self) -> dict[str, Sink]:
+        """Those that the workers run. The others have no stage, group or state in Kafka."""
+        return {name: sink for name, sink in self.sinks.items() if not sink.runs_on_edge}
+
+    @property
     def reference_rules(self) -> set[str]:
         """The window rules that a `latest` names. A feed of the same name comes first."""
         named = {step.latest for feed in self.feeds.values() for step in feed.enrich.values()}

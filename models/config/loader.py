@@ -106,6 +106,8 @@ def _uses(role: Role, tree: Any) -> Callable[[KeyPath], bool]:
             return role in (Role.CLIENT, Role.WORKER)
         if path[0] == "sources" and role is Role.EDGE:
             return False  # Only the edge knows which are its own; it looks for them in `unset`.
+        if path[0] == "sinks" and entry.get("run_on") == "edge":
+            return False  # As for sources. No worker needs them.
         return path[0] in role.value
 
     return uses
@@ -129,9 +131,20 @@ def _validate(document: Document, unset: list[KeyPath]) -> Config:
             if len(path) == 2 and path[0] == "sources":
                 # Feeds still name it, so it stays, as a source that no edge runs.
                 _at(document.tree, path[:1])[path[1]] = {"type": "tcp", "listen": "0", "edges": []}
+            elif path[::2] == ("sinks", "url") and len(path) == 3 and _stand_in(document, path):
+                unset = [each for each in unset if each != path]
+                continue
             else:
                 del _at(document.tree, path[:-1])[path[-1]]
             unset = [*unset, path]
+
+
+def _stand_in(document: Document, url: KeyPath) -> bool:
+    """A sink that only edges run stays in the others' config, so that they know of it."""
+    sink = _at(document.tree, url[:2])
+    if is_edges := sink.get("run_on") == "edge" and sink.get("type") in ("mqtt", "http"):
+        sink["url"] = f"{sink['type']}://unset.invalid"
+    return bool(is_edges)
 
 
 def _at(tree: Any, path: KeyPath) -> Any:

@@ -45,6 +45,12 @@ class BaseSink(Renameable):
     """Only records for which this is true are sent."""
     start: Literal["now", "earliest"] | None = None
     """Where it begins. By default `now` for mqtt, notify, alertmanager, and http from alerts."""
+    run_on: Literal["worker", "edge"] = "worker"
+    """With `edge`, each edge runs it on its own readings, uplink or not. For mqtt, http, notify."""
+
+    @property
+    def runs_on_edge(self) -> bool:
+        return self.run_on == "edge"
 
 
 class Digest(Section):
@@ -136,6 +142,8 @@ class HttpSink(WebSink):
     """Headwater's own JSON, or one of WSO2's default mappings."""
     batch: int | None = Field(None, ge=1, le=10_000)
     """Send arrays of up to this many records. By default, each record goes alone."""
+    expire_after: Period | Literal[False] | None = None
+    """On an edge, drop what has waited this long, but for open incidents. By default, never."""
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:
@@ -172,6 +180,8 @@ class MqttSink(BaseSink):
     """Have the broker keep each topic's last message for new subscribers."""
     tls: OptionalTls = None
     """Certificates for an mqtts or wss broker."""
+    expire_after: Period | Literal[False] | None = None
+    """On an edge, drop what has waited this long, but for open incidents. By default, 10m."""
 
 
 class SqlSink(BaseSink):

@@ -49,6 +49,8 @@ def _decides(config: Config, path: KeyPath) -> bool:
     section, name, setting = (*map(str, path), "", "")[:3]
     if section == "sources":  # The others are read by edges, and a worker lacks their variables.
         return isinstance(config.sources.get(name), KafkaSource)
+    if section == "sinks" and name not in config.worker_sinks:  # Each edge has its own.
+        return False
     if section == "sinks" and isinstance(config.sinks.get(name), PluginSink):
         return setting in ("type", "from", "where")  # Any of its options may be a secret.
     if section == "feeds" and setting == "enrich":

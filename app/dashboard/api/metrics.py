@@ -35,7 +35,7 @@ class _WorkerCollector(Collector):
             "alerts": config.rules,
             "late": config.rules,
             "dead": config.sources,
-            "written": config.sinks,
+            "written": config.worker_sinks,
         }
 
     def collect(self) -> Iterator[Metric]:

@@ -99,7 +99,7 @@ class Redriven:
 
     def __init__(self, config: Config, sinks: Collection[str] | None = None) -> None:
         self.times: dict[str, int] = {}  # By id.
-        self.sinks = config.sinks.keys() if sinks is None else sinks
+        self.sinks = config.worker_sinks.keys() if sinks is None else sinks
         self.identities = Identities()
         self._config = config
         self._reached: Offsets = {}
