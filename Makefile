@@ -31,9 +31,13 @@ $(BIN)/pip:
 		{ echo "Headwater needs Python 3.11 or later; name one, as in: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv || { echo "On Debian and Ubuntu, install python3-venv first."; exit 1; }
 
-# The stamp's name holds the extra to install.
+# The stamp's name holds the extra to install. Of pip's long log, each package shows as a dot.
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	@echo "Installing Headwater[$*] into .venv"
-	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[$*]'
-	@$(BIN)/python -m compileall -q agents app clients edge feeds models rules
-	@touch $@
+	@rm -f $@ && printf 'Fetching what Headwater[$*] needs into .venv '
+	@{ $(BIN)/python -u -m pip install --disable-pip-version-check --editable '.[$*]' 2>&1 \
+		&& $(BIN)/python -m compileall -q agents app clients edge feeds models rules && touch $@; } \
+		| tee .venv/install.log | while read -r line; do case $$line in \
+			Collecting*) printf . ;; \
+			"Installing collected"*) printf '\nUnpacking it, which takes about a minute' ;; \
+		esac; done; echo
+	@test -e $@ || { tail -n 20 .venv/install.log; echo "The whole log is in .venv/install.log."; exit 1; }
