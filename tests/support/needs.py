@@ -15,6 +15,8 @@ _DEBIAN_PACKAGES = {
     "promtool": "prometheus",
     "mosquitto_passwd": "mosquitto",
     "mosquitto_pub": "mosquitto-clients",
+    "mosquitto_sub": "mosquitto-clients",
+    "script": "bsdutils",
     "systemd-analyze": "systemd",
 }
 
