@@ -83,6 +83,18 @@ class FeedLedger(Struct, tag="feeds"):
     feeds: dict[str, FeedCounts] = {}
 
 
+class Owing(Struct, frozen=True):
+    """The records that a sink has yet to deliver. Those of several tasks add up."""
+
+    records: int = 0
+    since: int | None = None  # When the oldest reached Kafka.
+    exact: bool = True  # Otherwise a part is estimated.
+
+    def __add__(self, other: "Owing") -> "Owing":
+        since = min((it.since for it in (self, other) if it.since is not None), default=None)
+        return Owing(self.records + other.records, since, self.exact and other.exact)
+
+
 class TaskStatus(Struct):
     """One task's readiness, lag and problem, as its worker reports them."""
 
@@ -92,6 +104,7 @@ class TaskStatus(Struct):
     lag: int  # Kafka records not yet read.
     problem: str | None = None
     rebuilding: dict[str, float] = {}  # By edited rule, the share of its history that is read.
+    owing: Owing | None = None  # Of a sink, once it is counted.
 
 
 class WorkerStatus(Struct):
@@ -112,6 +125,7 @@ class WorkerStatus(Struct):
     variables: dict[str, str] = {}  # Digests of the settings that its variables decide, by path.
     accepted: dict[str, int] = {}  # By sink: when its last attempt that was accepted began.
     pack_version: int = 1  # The newest format of NAME.readings that it reads.
+    last_dead: dict[str, int] = {}  # By source, when it last made a dead letter.
 
 
 # The values of NAME.route-state whose keys start with STATUS_PREFIX.

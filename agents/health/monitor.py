@@ -56,6 +56,7 @@ class Monitor:
         self._version = version("headwater")
         self._process = psutil.Process()
         self._counted: Counter[str] = Counter()
+        self._dead: dict[str, tuple[int, int]] = {}  # By source: its letters, and when they rose.
 
     def status(self) -> WorkerStatus:
         shared = self._app.shared
@@ -76,6 +77,7 @@ class Monitor:
             variables=self._peers.variables,
             accepted=dict(shared.accepted),
             pack_version=PACK_VERSION,
+            last_dead={source: time for source, (_, time) in self._dead.items()},
         )
 
     def unready(self) -> str | None:
@@ -162,6 +164,7 @@ class Monitor:
     async def _report(self) -> None:
         reporter, topic = self._app.shared.reporter, self._app.own_topics.problems.name
         unsent = [*reporter.take_noted(), *self._plugin_failures.take(now_ms())]
+        self._note_dead_letters()
         status, began = self.status(), loop_clock.now()
         try:
             await self._write(WORKER_STATUS.encode(status))
@@ -177,6 +180,12 @@ class Monitor:
                 reporter.note(event)
         if self._trouble.problem or loop_clock.now() - began > _SLOW_REPORT_S:
             self._recovering_until = loop_clock.now() + _RECOVERY_S
+
+    def _note_dead_letters(self) -> None:
+        for name, count in self._app.shared.totals.items():
+            kind, _, source = name.partition("/")
+            if kind == "dead" and count > self._dead.get(source, (0, 0))[0]:
+                self._dead = self._dead | {source: (count, now_ms())}  # A thread may be reading.
 
     async def _write(self, status: bytes | None) -> None:
         topic, worker = self._app.own_topics.workers.name, self._app.shared.worker

@@ -109,7 +109,8 @@ class TaskRunner:
         lag = sum(max(0, self._fetcher.ends.get(tp, 0) - at[tp]) for tp in self.inputs if tp in at)
         problem = self.task.problem if self.task else self._problem
         is_ready, rebuilding = self.task is not None, self.task.rebuilding if self.task else {}
-        return TaskStatus(self._stage.name, self._number, is_ready, lag, problem, rebuilding)
+        owing = self.task.owing if self.task else None
+        return TaskStatus(self._stage.name, self._number, is_ready, lag, problem, rebuilding, owing)
 
     @property
     def agent(self) -> str | None:

@@ -34,6 +34,7 @@ from models.config.system import Kafka
 from models.kafka_record import Headers, KafkaRecord
 from models.problems import REPORT, Reporter
 from models.shares import Share
+from models.status import Owing
 from models.versioned import Codec
 
 T = TypeVar("T")
@@ -63,7 +64,8 @@ class Task:
         self.destinations = destinations
         self.problem: str | None = None
         self.has_lost_state = False  # Its topic was deleted, and it goes on without.
-        self.rebuilding: dict[str, float] = {}  # As in TaskStatus.
+        self.rebuilding: dict[str, float] = {}  # As in TaskStatus, as is the next.
+        self.owing: Owing | None = None
         self.activity = activity or Activity()
         self.agent: str | None = None  # The one that is working on a batch of this task.
         self.reporter = Reporter()  # What it is told commits with the work that it is about.

@@ -11,6 +11,7 @@ from agents.sinks.addresses import AddressLoader
 from agents.sinks.causes import CauseReader
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
 from agents.sinks.escalation import ESCALATIONS_TABLE, Escalations
+from agents.sinks.gauge import BacklogGauge
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
@@ -100,6 +101,7 @@ class _SinkStage:
         )
         self._parts = SinkParts(self._intake, retrier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
+        self._gauge = BacklogGauge(config.kafka, self._intake.topics, self._tasks)
         self._pagers: Pagers | None = None
         if isinstance(plan.sink, NotifySink):
             self._pagers = Pagers(plan, self._parts, causes, app.own_topics.journal.name)
@@ -120,6 +122,7 @@ class _SinkStage:
             app.after_work.append(loader.close)
         stage.after_restoring.append(self._begin)
         app.agent(channel, name=name)(self._run)
+        app.chores.append(self._gauge.run)
         app.after_work.append(self._close)
 
     async def _identify(self) -> None:
@@ -146,6 +149,7 @@ class _SinkStage:
                 if self._pagers:
                     await self._actions.follow(self._plan.identities)
                 delivery = batch.task.local(self._open)
+                self._gauge.note(batch, delivery)
                 if isinstance(delivery, PagerTask) and self._app.shared.is_draining:
                     await delivery.note(batch)
                     continue

@@ -33,6 +33,7 @@ from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.notices import Redrive, Skipped, decode_notice
 from models.problems import Problem
+from models.status import Owing
 
 T = TypeVar("T")
 
@@ -86,6 +87,20 @@ class SinkDelivery:
     def close(self) -> None:
         for backlog in self._backlogs.values():
             self._retrier.forget(backlog.refusals, self._progress.task)
+
+    def in_hand(self) -> Owing:
+        held = (backlog.events for backlog in self._backlogs.values())
+        return sum((Owing(len(events), events[0].written) for events in held if events), Owing())
+
+    def unread_from(self, topic: str) -> int:
+        backlog, task = self._backlogs.get(topic, Backlog()), self._progress.task
+        if backlog.unread_after:
+            return backlog.unread_after[0]
+        return max(backlog.end, task.positions[TopicPartition(topic, task.partition)])
+
+    def owed_of(self, topic: str, record: KafkaRecord) -> Events:
+        intake = self._parts.intake
+        return intake.wanted(self._progress.start.admitted(intake.events(topic, [record], "")))
 
     def _untold(self, batch: Batch, log: str) -> Events:
         progress = self._progress
@@ -187,6 +202,7 @@ class FileDelivery(SinkDelivery):
         self._rolls = 0
         self._opened_at: float | None = None
         self._oldest_written_s = 0.0
+        self._unpublished = 0  # Events in its open files.
 
     async def take(self, batch: Batch) -> None:
         if not self._recovered:
@@ -197,7 +213,12 @@ class FileDelivery(SinkDelivery):
         log = await self._progress.log(batch)
         events = self._untold(batch, log)
         events += self._progress.undone(self._events(batch.topic, batch.records, log))
+        backlog = self._backlogs[batch.topic]
+        backlog.events = events
+        backlog.end = batch.records[-1].offset + 1 if batch.records else 0
         async for run, dead in self._retrier.deliver(self._folder, events, batch.task):
+            backlog.remove(len(run))
+            self._unpublished += 0 if dead else len(run)
             if self._opened_at is None:
                 self._opened_at, self._oldest_written_s = time.monotonic(), run[0].written / 1000
             self._progress.hold(run[0])
@@ -218,6 +239,12 @@ class FileDelivery(SinkDelivery):
 
     def close(self) -> None:
         self._folder.forget()
+
+    def in_hand(self) -> Owing:
+        """An open file is meant to wait, so its events are owed only when it cannot be written."""
+        if not (self._unpublished and self._progress.task.problem):
+            return super().in_hand()
+        return super().in_hand() + Owing(self._unpublished, round(self._oldest_written_s * 1000))
 
     def _is_old(self, caught_up: bool) -> bool:
         if self._opened_at is None:
@@ -252,6 +279,7 @@ class FileDelivery(SinkDelivery):
             del bookmark.staged[min(bookmark.staged)]
         await self._progress.commit(batch)
         await self._insist(self._folder.publish, name)
+        self._unpublished = 0
 
     async def _insist(self, action: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """A call that hangs runs on in its thread, so only a new generation may try again."""

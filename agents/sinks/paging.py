@@ -24,7 +24,9 @@ from agents.sinks.secrets import Redactor
 from clients.cancelling import cancel
 from models.config.sinks import NotifySink
 from models.journal import Entry, Inhibited, Notified, journal_record
+from models.kafka_record import KafkaRecord
 from models.outputs import Alert, Dead
+from models.status import Owing
 from models.times import now_ms
 
 _Job = Callable[[], Coroutine[None, None, None]]
@@ -81,6 +83,7 @@ class PagerTask:
         self._name = pagers.parts.retrier.name
         self._redrives = SinkDelivery(progress, pagers.parts, _Singly(pagers, self))
         self._caught_up = dict.fromkeys(pagers.parts.intake.topics, False)
+        self._noted: dict[str, int] = {}  # By topic, the offset past the batch in hand.
         self._sending: dict[object, asyncio.Task[None]] = {}
         pagers.tasks.append(self)
 
@@ -99,6 +102,20 @@ class PagerTask:
 
     def due(self) -> list[Event]:
         return self.escalations.due(now_ms(), all(self._caught_up.values()))
+
+    def in_hand(self) -> Owing:
+        """What waits for `after`, for its hours or behind a mute is not owed yet."""
+        missed = (it for queue in self.owed.targets.values() for it in queue.messages)
+        events = [*self.due(), *(event for it in missed for event in it.events)]
+        written = {event.id: event.written for event in events}
+        return Owing(len(written), min(written.values(), default=None)) + self._redrives.in_hand()
+
+    def unread_from(self, topic: str) -> int:
+        return max(self._noted.get(topic, 0), self._redrives.unread_from(topic))
+
+    def owed_of(self, topic: str, record: KafkaRecord) -> list[Event]:
+        events = self._redrives.owed_of(topic, record)
+        return [event for event in events if not self.escalations.is_hushed(event, now_ms())]
 
     async def take(self, batch: Batch) -> None:
         if batch.topic == self._pagers.parts.redrives_topic:
@@ -121,6 +138,7 @@ class PagerTask:
         for pager in self._pagers.each.values() if events else ():
             pager.refusals.note_news()
         self._caught_up[batch.topic] = batch.caught_up
+        self._noted[batch.topic] = batch.records[-1].offset + 1 if batch.records else 0
 
     def note_sent(self, events: Sequence[Event], dead: Dead | None) -> None:
         for event in events:

@@ -24,6 +24,6 @@ def test_a_short_series_is_kept_whole():
 
 
 def test_a_slower_pace_is_no_gap_unless_a_rule_says_so():
-    times = [*range(0, 100), *range(400, 4_000, 300)]
+    times = [*range(100), *range(400, 4_000, 300)]
     assert [gap for gap in gaps(times) if gap[0] > 100] == []
     assert gaps([0, 20, 40, 110, 130], longest=60) == [(40, 110)]

@@ -1,0 +1,143 @@
+"""Counts the records that a sink owes, and finds the oldest.
+
+Offsets do not tell: a Kafka record holds any number of readings, of any feed. So while a task is
+behind, what lies ahead of it is read once more and put through the sink's `from` and `where`.
+That gets a small share of the time, and what it has not reached is estimated.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from aiokafka import TopicPartition
+
+from agents.runtime.task import Batch, Task
+from agents.runtime.turns import Turn
+from agents.sinks.interface import Event
+from clients.kafka import OUTAGE
+from clients.kafka.reader import Expired, Reader
+from models.config.system import Kafka
+from models.kafka_record import KafkaRecord
+from models.status import Owing
+
+_EVERY_S = 1.0
+_BEHIND_S = 2.0  # A task that has not been at the end of its input for this long is behind.
+_COUNTING_S, _COUNTING_WHILE_BLOCKED_S = 0.02, 0.1  # Of each round.
+_FETCH_BYTES = 2**17
+_MOST_COUNTED = 50_000  # Kafka records of one partition that have something for the sink.
+
+
+class Delivery(Protocol):
+    """One task's part of a sink, as the gauge sees it."""
+
+    def in_hand(self) -> Owing:
+        """What it has read, and has yet to deliver."""
+
+    def unread_from(self, topic: str) -> int:
+        """The offset at which the rest begins."""
+
+    def owed_of(self, topic: str, record: KafkaRecord) -> Sequence[Event]: ...
+
+
+class _Counted(NamedTuple):
+    offset: int
+    written: int
+    events: int
+
+
+@dataclass(slots=True)
+class _Ahead:
+    """What is counted of one partition, from its task's position up to `end`."""
+
+    start: int = 0
+    end: int = 0
+    events: int = 0
+    records: deque[_Counted] = field(default_factory=deque)
+    caught_up_at: float = 0.0
+    counted_at: float = 0.0
+
+    def move_to(self, start: int) -> None:
+        if start < self.start:  # A refill has gone back.
+            self.end, self.events, self.records = start, 0, deque()
+        while self.records and self.records[0].offset < start:
+            self.events -= self.records.popleft().events
+        self.start, self.end = start, max(start, self.end)
+
+
+class BacklogGauge:
+    """Keeps `owing` up to date in each of a worker's tasks for one sink."""
+
+    def __init__(
+        self, kafka: Kafka, topics: Sequence[str], tasks: Callable[[], Sequence[Task]]
+    ) -> None:
+        self._reader, self._topics, self._tasks = Reader(kafka), topics, tasks
+        self._deliveries: dict[Task, Delivery] = {}
+        self._ahead: dict[Task, dict[str, _Ahead]] = {}
+        self._events, self._offsets = Counter[str](), Counter[str]()  # Ever counted, by topic.
+
+    def note(self, batch: Batch, delivery: Delivery) -> None:
+        """The delivery is about to take this batch."""
+        if batch.task not in self._deliveries:
+            self._deliveries[batch.task] = delivery
+            self._ahead[batch.task] = {topic: _Ahead() for topic in self._topics}
+        if batch.caught_up and (ahead := self._ahead[batch.task].get(batch.topic)):
+            ahead.caught_up_at = time.monotonic()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(_EVERY_S)
+                try:
+                    await self._measure()
+                except (*OUTAGE, Expired):
+                    await self._reader.close()
+        finally:
+            await self._reader.close()
+
+    async def _measure(self) -> None:
+        working = set(self._tasks())
+        for task in self._deliveries.keys() - working:
+            del self._deliveries[task], self._ahead[task]
+        deliveries = dict(self._deliveries)
+        behind = {
+            TopicPartition(topic, task.partition): (task, ahead)
+            for task, delivery in deliveries.items()
+            for topic, ahead in self._ahead[task].items()
+            if time.monotonic() - ahead.caught_up_at > _BEHIND_S
+            or delivery.unread_from(topic) < task.positions[TopicPartition(topic, task.partition)]
+        }
+        ends = await self._reader.ends(behind) if behind else {}
+        starts = await self._reader.starts(behind) if behind else {}
+        is_blocked = any(task.problem for task in deliveries)
+        until = time.monotonic() + (_COUNTING_WHILE_BLOCKED_S if is_blocked else _COUNTING_S)
+        for tp, (task, ahead) in sorted(behind.items(), key=lambda it: it[1][1].counted_at):
+            ahead.move_to(max(starts[tp], deliveries[task].unread_from(tp.topic)))
+            while ahead.end < ends[tp] and len(ahead.records) < _MOST_COUNTED:
+                if time.monotonic() > until:
+                    break
+                await self._count(tp, deliveries[task], ahead)
+        owing = {task: delivery.in_hand() for task, delivery in deliveries.items()}
+        for tp, (task, ahead) in behind.items():
+            ahead.move_to(max(starts[tp], deliveries[task].unread_from(tp.topic)))
+            uncounted = max(0, ends[tp] - ahead.end)
+            guess = uncounted * self._events[tp.topic] // max(1, self._offsets[tp.topic])
+            since = ahead.records[0].written if ahead.records else None
+            owing[task] += Owing(ahead.events + guess, since, exact=not uncounted)
+        for task, its in owing.items():
+            task.owing = its
+
+    async def _count(self, tp: TopicPartition, delivery: Delivery, ahead: _Ahead) -> None:
+        fetched, turn = (await self._reader.fetch({tp: ahead.end}, _FETCH_BYTES))[tp], Turn()
+        for record in fetched.records():
+            with suppress(ValueError):  # A damaged record is the task's to report.
+                if events := len(delivery.owed_of(tp.topic, record)):
+                    ahead.records.append(_Counted(record.offset, record.timestamp, events))
+                    ahead.events += events
+                    self._events[tp.topic] += events
+            await turn.give_way()
+        self._offsets[tp.topic] += fetched.next_offset - ahead.end
+        ahead.end, ahead.counted_at = fetched.next_offset, time.monotonic()
