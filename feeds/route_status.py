@@ -128,6 +128,7 @@ class RouteStatus:
             sources=sources,
             heartbeat_time=heartbeat.time,
             heartbeat_epoch=shipment.epoch,
+            heartbeat_interval=heartbeat.interval,
         )
         self._keep(after)
         listened = {name: beat.listened for name, beat in heartbeat.sources.items()}

@@ -57,6 +57,7 @@ class EdgeStatus(Struct, tag="edge"):
     clock_error_ms: int = 0  # How far ahead the edge's clock is.
     heartbeat_time: int = 0
     heartbeat_epoch: int | None = None
+    heartbeat_interval: int = 0
     tags: dict[str, str] = {}
     health: EdgeHealth = field(default_factory=EdgeHealth)
     sources: dict[str, SourceStatus] = {}

@@ -34,6 +34,7 @@ from models.config.sinks import AlertmanagerSink, FilesSink, NotifySink
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
 from models.identities import Identities
+from models.kafka_record import KafkaRecord
 from models.shapes import Shape
 from rules.schedule import Timetable
 
@@ -101,7 +102,7 @@ class _SinkStage:
         )
         self._parts = SinkParts(self._intake, retrier, history, app.own_topics.redrives.name)
         self._sink = None if isinstance(plan.sink, FilesSink) else self._build()
-        self._gauge = BacklogGauge(config.kafka, self._intake.topics, self._tasks)
+        self._gauge = BacklogGauge(config.kafka, self._intake.topics, self._tasks, self._count)
         self._pagers: Pagers | None = None
         if isinstance(plan.sink, NotifySink):
             self._pagers = Pagers(plan, self._parts, causes, app.own_topics.journal.name)
@@ -166,6 +167,10 @@ class _SinkStage:
         async with aclosing(redrive_batches(task, history, topic, self._parts.names)) as batches:
             async for batch in batches:
                 await delivery.take(batch)
+
+    def _count(self, task: Task, topic: str, record: KafkaRecord) -> int:
+        events = self._start_of(task).admitted(self._intake.events(topic, [record], ""))
+        return len(self._intake.wanted(events))
 
     def _tasks(self) -> list[Task]:
         runners = self._app.stages[self._name].runners.values()

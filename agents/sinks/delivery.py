@@ -93,14 +93,11 @@ class SinkDelivery:
         return sum((Owing(len(events), events[0].written) for events in held if events), Owing())
 
     def unread_from(self, topic: str) -> int:
-        backlog, task = self._backlogs.get(topic, Backlog()), self._progress.task
+        backlog = self._backlogs.get(topic, Backlog())
         if backlog.unread_after:
             return backlog.unread_after[0]
+        task = self._progress.task
         return max(backlog.end, task.positions[TopicPartition(topic, task.partition)])
-
-    def owed_of(self, topic: str, record: KafkaRecord) -> Events:
-        intake = self._parts.intake
-        return intake.wanted(self._progress.start.admitted(intake.events(topic, [record], "")))
 
     def _untold(self, batch: Batch, log: str) -> Events:
         progress = self._progress

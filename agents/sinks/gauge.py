@@ -7,7 +7,7 @@ That gets a small share of the time, and what it has not reached is estimated.
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +17,6 @@ from aiokafka import TopicPartition
 
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
-from agents.sinks.interface import Event
 from clients.kafka import OUTAGE
 from clients.kafka.reader import Expired, Reader
 from models.config.system import Kafka
@@ -39,8 +38,6 @@ class Delivery(Protocol):
 
     def unread_from(self, topic: str) -> int:
         """The offset at which the rest begins."""
-
-    def owed_of(self, topic: str, record: KafkaRecord) -> Sequence[Event]: ...
 
 
 class _Counted(NamedTuple):
@@ -72,19 +69,21 @@ class BacklogGauge:
     """Keeps `owing` up to date in each of a worker's tasks for one sink."""
 
     def __init__(
-        self, kafka: Kafka, topics: Sequence[str], tasks: Callable[[], Sequence[Task]]
+        self,
+        kafka: Kafka,
+        topics: Sequence[str],
+        tasks: Callable[[], Sequence[Task]],
+        events_in: Callable[[Task, str, KafkaRecord], int],
     ) -> None:
-        self._reader, self._topics, self._tasks = Reader(kafka), topics, tasks
-        self._deliveries: dict[Task, Delivery] = {}
-        self._ahead: dict[Task, dict[str, _Ahead]] = {}
+        self._reader, self._tasks, self._events_in = Reader(kafka), tasks, events_in
+        self._deliveries: dict[Task, Delivery] = {}  # A task has none until its first turn.
+        self._ahead = defaultdict[Task, dict[str, _Ahead]](lambda: {t: _Ahead() for t in topics})
         self._events, self._offsets = Counter[str](), Counter[str]()  # Ever counted, by topic.
 
     def note(self, batch: Batch, delivery: Delivery) -> None:
         """The delivery is about to take this batch."""
-        if batch.task not in self._deliveries:
-            self._deliveries[batch.task] = delivery
-            self._ahead[batch.task] = {topic: _Ahead() for topic in self._topics}
-        if batch.caught_up and (ahead := self._ahead[batch.task].get(batch.topic)):
+        self._deliveries[batch.task], ahead = delivery, self._ahead[batch.task].get(batch.topic)
+        if ahead and batch.caught_up:
             ahead.caught_up_at = time.monotonic()
 
     async def run(self) -> None:
@@ -99,30 +98,32 @@ class BacklogGauge:
             await self._reader.close()
 
     async def _measure(self) -> None:
-        working = set(self._tasks())
-        for task in self._deliveries.keys() - working:
-            del self._deliveries[task], self._ahead[task]
-        deliveries = dict(self._deliveries)
+        tasks = self._tasks()
+        for task in self._ahead.keys() - tasks:
+            self._deliveries.pop(task, None)
+            del self._ahead[task]
         behind = {
-            TopicPartition(topic, task.partition): (task, ahead)
-            for task, delivery in deliveries.items()
+            tp: (task, ahead)
+            for task in tasks
             for topic, ahead in self._ahead[task].items()
+            if (tp := TopicPartition(topic, task.partition)) in task.positions
             if time.monotonic() - ahead.caught_up_at > _BEHIND_S
-            or delivery.unread_from(topic) < task.positions[TopicPartition(topic, task.partition)]
+            or self._unread_from(task, tp) < task.positions[tp]
         }
         ends = await self._reader.ends(behind) if behind else {}
         starts = await self._reader.starts(behind) if behind else {}
-        is_blocked = any(task.problem for task in deliveries)
+        is_blocked = any(task.problem for task in tasks)
         until = time.monotonic() + (_COUNTING_WHILE_BLOCKED_S if is_blocked else _COUNTING_S)
         for tp, (task, ahead) in sorted(behind.items(), key=lambda it: it[1][1].counted_at):
-            ahead.move_to(max(starts[tp], deliveries[task].unread_from(tp.topic)))
+            ahead.move_to(max(starts[tp], self._unread_from(task, tp)))
             while ahead.end < ends[tp] and len(ahead.records) < _MOST_COUNTED:
                 if time.monotonic() > until:
                     break
-                await self._count(tp, deliveries[task], ahead)
-        owing = {task: delivery.in_hand() for task, delivery in deliveries.items()}
+                await self._count(task, tp, ahead)
+        owing = dict.fromkeys(tasks, Owing())
+        owing |= {task: delivery.in_hand() for task, delivery in self._deliveries.items()}
         for tp, (task, ahead) in behind.items():
-            ahead.move_to(max(starts[tp], deliveries[task].unread_from(tp.topic)))
+            ahead.move_to(max(starts[tp], self._unread_from(task, tp)))
             uncounted = max(0, ends[tp] - ahead.end)
             guess = uncounted * self._events[tp.topic] // max(1, self._offsets[tp.topic])
             since = ahead.records[0].written if ahead.records else None
@@ -130,11 +131,15 @@ class BacklogGauge:
         for task, its in owing.items():
             task.owing = its
 
-    async def _count(self, tp: TopicPartition, delivery: Delivery, ahead: _Ahead) -> None:
+    def _unread_from(self, task: Task, tp: TopicPartition) -> int:
+        delivery = self._deliveries.get(task)
+        return delivery.unread_from(tp.topic) if delivery else task.positions[tp]
+
+    async def _count(self, task: Task, tp: TopicPartition, ahead: _Ahead) -> None:
         fetched, turn = (await self._reader.fetch({tp: ahead.end}, _FETCH_BYTES))[tp], Turn()
         for record in fetched.records():
             with suppress(ValueError):  # A damaged record is the task's to report.
-                if events := len(delivery.owed_of(tp.topic, record)):
+                if events := self._events_in(task, tp.topic, record):
                     ahead.records.append(_Counted(record.offset, record.timestamp, events))
                     ahead.events += events
                     self._events[tp.topic] += events

@@ -24,7 +24,6 @@ from agents.sinks.secrets import Redactor
 from clients.cancelling import cancel
 from models.config.sinks import NotifySink
 from models.journal import Entry, Inhibited, Notified, journal_record
-from models.kafka_record import KafkaRecord
 from models.outputs import Alert, Dead
 from models.status import Owing
 from models.times import now_ms
@@ -112,10 +111,6 @@ class PagerTask:
 
     def unread_from(self, topic: str) -> int:
         return max(self._noted.get(topic, 0), self._redrives.unread_from(topic))
-
-    def owed_of(self, topic: str, record: KafkaRecord) -> list[Event]:
-        events = self._redrives.owed_of(topic, record)
-        return [event for event in events if not self.escalations.is_hushed(event, now_ms())]
 
     async def take(self, batch: Batch) -> None:
         if batch.topic == self._pagers.parts.redrives_topic:

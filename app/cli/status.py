@@ -9,6 +9,7 @@ from app.cli.edge_status import print_edge_status
 from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
+from app.dashboard.conditions import owed_text
 from app.dashboard.ledger import MessageLedger, ReadingLedger
 from app.dashboard.status import Status
 from app.dashboard.store.mirror import reading
@@ -57,7 +58,9 @@ async def _read(config: Config) -> Status:
 def _print_tables(status: Status) -> None:
     for problem in status.problems:
         click.secho(cell_text(problem), fg="red")
-    if status.ok:
+    for warning in status.warnings:
+        click.secho(cell_text(warning.text), fg="yellow")
+    if status.light == "ok":
         click.secho(f"{status.name} is healthy", fg="green")
     for rule, share in status.rebuilding.items():
         click.secho(f"rule {rule} is rebuilding from stored readings: {share:.0%}", fg="yellow")
@@ -66,7 +69,7 @@ def _print_tables(status: Status) -> None:
             w.worker,
             "live" if w.live else f"gone since {w.time}",
             f"{sum(task.ready for task in w.tasks)}/{len(w.tasks)}",
-            sum(task.lag for task in w.tasks),
+            sum(task.lag for task in w.tasks if not task.owing),
             _size(w.memory_bytes),
             w.version,
         )
@@ -75,7 +78,7 @@ def _print_tables(status: Status) -> None:
     edges = [
         (
             edge.edge,
-            "silent" if edge.silent else "live",
+            edge.state,
             edge.last_seen,
             edge.config or "unknown",
             f"{_size(edge.health.spool_bytes)} of {_size(edge.health.spool_limit_bytes)}",
@@ -88,10 +91,14 @@ def _print_tables(status: Status) -> None:
         for it in status.rollout
     ]
     messages = [
-        (f"{edge.edge}/{name}", *msgspec.structs.astuple(source.ledger))
+        (
+            f"{edge.edge}/{name}{' (removed)' * source.removed}",
+            *msgspec.structs.astuple(source.ledger),
+        )
         for edge in status.edges
         for name, source in edge.sources.items()
     ]
+    sinks = [(name, owed_text(sink), sink.dead) for name, sink in status.sinks.items()]
     readings = [(feed, *msgspec.structs.astuple(ledger)) for feed, ledger in status.feeds.items()]
     for title, columns, rows in (
         ("Workers", ("worker", "state", "tasks ready", "lag", "memory", "release"), workers),
@@ -99,6 +106,7 @@ def _print_tables(status: Status) -> None:
         ("Edges", ("edge", "state", "last heard", "config", "spool", "messages"), edges),
         ("Messages", ("source", *MessageLedger.__struct_fields__), messages),
         ("Readings", ("feed", *ReadingLedger.__struct_fields__), readings),
+        ("Sinks", ("sink", "owes", "dead letters"), sinks),
     ):
         if rows:
             click.echo()

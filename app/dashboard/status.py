@@ -1,11 +1,15 @@
 """The health of the whole pipeline, and its ledger."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from app.dashboard import conditions
+from app.dashboard.conditions import Caution, SinkSummary, SourceSummary, edge_state
 from app.dashboard.ledger import (
     MessageLedger,
     ReadingLedger,
@@ -29,6 +33,7 @@ from models.status import (
     SourceStatus,
     TaskStatus,
 )
+from models.system_feed import SYSTEM
 from models.times import format_time
 
 
@@ -39,6 +44,7 @@ class SourceView(Struct):
     down_since: str | None
     rate: float
     ledger: MessageLedger
+    removed: bool  # The workers' config no longer has it.
 
 
 class EdgeView(Struct):
@@ -46,6 +52,7 @@ class EdgeView(Struct):
 
     edge: str
     last_seen: str
+    state: Literal["live", "overdue", "silent"]
     silent: bool
     version: str
     config: str | None  # Its fingerprint.
@@ -85,14 +92,19 @@ class Status(Struct, tag="status"):
     """The health of the whole installation: its problems, workers, edges and ledgers."""
 
     name: str
-    ok: bool
+    time: str
+    light: Literal["ok", "warning", "critical"]
+    ok: bool  # There is no problem, though there may be warnings.
     problems: list[str]  # The open built-in alerts, in words.
     alerts: list[dict[str, Any]]  # The same, whole.
+    warnings: list[Caution]
     complete: bool
     missing: list[TaskId]
     workers: list[WorkerView]
     stages: dict[str, StageView]
     edges: list[EdgeView]
+    sources: dict[str, SourceSummary]
+    sinks: dict[str, SinkSummary]
     rollout: list[EdgeGroup]
     feeds: dict[str, ReadingLedger]
     backlog_counted: bool  # False while `waiting` and what precedes it are still too low.
@@ -122,21 +134,36 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
     reports, missing = stored.workers, stored.workers.missing()
     workers = _worker_views(reports)
     alerts = sorted(stored.alerts, key=lambda a: (a.severity, a.rule, a.key, a.id))
-    problems = [
-        *_unheard(reports, missing, alerts),
-        *_untold(workers, missing, alerts),
-        *(f"{a.rule}: {a.message}" for a in alerts),
-    ]
+    stuck = [*_unheard(reports, missing, alerts), *_untold(workers, missing, alerts)]
+    problems = stuck + [f"{a.rule}: {a.message}" for a in alerts]
+    known, now = _known_edges(stored), min(now, reports.as_of)
+    edges = _edge_views(config, identities, stored, known, now)
+    live, dead = {edge.edge for edge in edges if edge.state == "live"}, Counter[str]()
+    for edge in edges:
+        dead.update({name: source.ledger.dead for name, source in edge.sources.items()})
+    sources = conditions.source_summaries(identities, known, live, dead)
+    sinks = conditions.sink_summaries(reports, now)
+    cautions = chain(
+        conditions.of_workers(reports, sinks, config.problems.after, now),
+        conditions.of_edges(known, live, sources),
+    )
+    warnings = conditions.untold(cautions, alerts)
+    is_critical = stuck or any(alert.severity == "critical" for alert in alerts)
     return Status(
         name=config.name,
+        time=format_time(now),
+        light="critical" if is_critical else "warning" if problems or warnings else "ok",
         ok=not problems,
         problems=problems,
         alerts=list(map(public, alerts)),
+        warnings=warnings,
         complete=not missing,
         missing=missing,
         workers=workers,
         stages=_stage_views(reports),
-        edges=_edge_views(config, identities, stored, now),
+        edges=edges,
+        sources=sources,
+        sinks=sinks,
         rollout=edge_groups(it for it in stored.routes if isinstance(it, EdgeStatus)),
         feeds=reading_ledgers(s for s in stored.routes if isinstance(s, FeedLedger)),
         backlog_counted=stored.backlog_counted,
@@ -146,23 +173,31 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
     )
 
 
-def _edge_views(config: Config, identities: Identities, stored: Stored, now: int) -> list[EdgeView]:
+def _known_edges(stored: Stored) -> list[EdgeStatus]:
     known = {s.edge: s for s in stored.routes if isinstance(s, EdgeStatus)}
+    for (edge, _), report in stored.unread.items():
+        status = known.get(edge) or EdgeStatus(edge, 0)
+        known[edge] = replace(status, last_seen=max(status.last_seen, report.written))
+    return [known[edge] for edge in sorted(known)]
+
+
+def _edge_views(
+    config: Config, identities: Identities, stored: Stored, known: list[EdgeStatus], now: int
+) -> list[EdgeView]:
     epochs: dict[str, list[EpochLedger]] = defaultdict(list)
     for ledger in (s for s in stored.routes if isinstance(s, EpochLedger)):
         epochs[ledger.edge].append(ledger)
-    for (edge, _), report in stored.unread.items():
-        status = known.setdefault(edge, EdgeStatus(edge, 0))
-        status.last_seen = max(status.last_seen, report.written)
     ledgers = message_ledgers(
         (ledger for of_edge in epochs.values() for ledger in of_edge),
         {epoch: report.counts for epoch, report in stored.unread.items()},
         identities,
     )
-    silent_before = now - config.edge.silent_after
-    return [
-        _edge_view(known[edge], epochs[edge], ledgers.get(edge, {}), silent_before)
-        for edge in sorted(known)  # A retired edge keeps its epochs, to tell repeats by.
+    running = {*identities.parts.source, SYSTEM} if identities.parts.source else None
+    return [  # A retired edge is not known, but keeps its epochs, to tell repeats by.
+        _edge_view(
+            it, epochs[it.edge], ledgers.get(it.edge, {}), edge_state(it, config, now), running
+        )
+        for it in known
     ]
 
 
@@ -205,20 +240,22 @@ def _edge_view(
     status: EdgeStatus,
     epochs: list[EpochLedger],
     ledgers: dict[str, MessageLedger],
-    silent_before: int,
+    state: Literal["live", "overdue", "silent"],
+    running: set[str] | None,
 ) -> EdgeView:
-    silent = status.last_seen < silent_before
     sources = {}
     for name in sorted(status.sources.keys() | ledgers.keys()):
         source = status.sources.get(name) or SourceStatus()
         down_since = None if source.down_since is None else format_time(source.down_since)
-        rate = 0.0 if silent else source.rate
+        rate = source.rate if state == "live" else 0.0
         ledger = ledgers.get(name) or MessageLedger()
-        sources[name] = SourceView(source.problem, down_since, rate, ledger)
+        is_removed = running is not None and name not in running
+        sources[name] = SourceView(source.problem, down_since, rate, ledger, is_removed)
     return EdgeView(
         edge=status.edge,
         last_seen=format_time(status.last_seen),
-        silent=silent,
+        state=state,
+        silent=state == "silent",
         version=status.health.version,
         config=status.health.config,
         config_refused=status.config_refused,

@@ -28,7 +28,7 @@ class Workers:
     """Each worker's last few reports, oldest first, as NAME.workers had them at `as_of`."""
 
     def __init__(self, partitions: int, reports: Iterable[Iterable[bytes]], as_of: int) -> None:
-        self._partitions, self._as_of = partitions, as_of
+        self.partitions, self.as_of = partitions, as_of
         self._reports = {its[-1].worker: its for its in map(_decoded, reports) if its}
         latest = (its[-1] for _, its in sorted(self._reports.items()))
         # Those that live, and those that died within the hour without saying goodbye.
@@ -42,12 +42,24 @@ class Workers:
         }
 
     def is_live(self, worker: WorkerStatus) -> bool:
-        return self._as_of - worker.time <= WORKER_SILENCE_MS
+        return self.as_of - worker.time <= WORKER_SILENCE_MS
+
+    def lost(self) -> list[WorkerStatus]:
+        """The dead, but for one for each worker that has started since, under whatever id."""
+        starts, lost = sorted(worker.started for worker in self.live), []
+        for worker in sorted(self.recent, key=lambda worker: -worker.time):
+            if self.is_live(worker):
+                continue
+            if starts and starts[-1] > worker.time:
+                starts.pop()
+            else:
+                lost.append(worker)
+        return lost
 
     def missing(self) -> list[TaskId]:
         """Shares that no live worker is ready to work on, whose results are therefore behind."""
         tasks = self.tasks
-        shares = [TaskId(s, p) for s in CORE_STAGES for p in range(self._partitions)]
+        shares = [TaskId(s, p) for s in CORE_STAGES for p in range(self.partitions)]
         shares.append(TaskId(HEALTH_STAGE, 0))
         return [share for share in shares if share not in tasks or not tasks[share].ready]
 

@@ -1,5 +1,6 @@
 """/metrics: this worker's own work. Every label is a name from the config, never a device's."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from aiohttp import web
@@ -11,7 +12,7 @@ from prometheus_client.registry import Collector
 from app.dashboard.api.probe import Probe
 from models.config import Config
 from models.problems import BUILT_IN_RULES
-from models.status import EdgeStatus, WorkerStatus
+from models.status import EdgeStatus, Owing, WorkerStatus
 
 # By the kind in WorkerStatus.counts: the metric, its label and its help.
 _COUNTERS = {
@@ -54,6 +55,7 @@ class _WorkerCollector(Collector):
         yield _problem_gauge(self._probe.open_built_in_alerts())
         yield from self._counters(status)
         yield from _task_gauges(status)
+        yield from _sink_gauges(status)
         yield from _edge_gauges(self._probe.edges())
 
     def _counters(self, status: WorkerStatus) -> Iterator[Metric]:
@@ -101,6 +103,20 @@ def _edge_gauges(edges: list[EdgeStatus]) -> Iterator[Metric]:
         info.add_metric([it.edge, it.health.version, it.health.config or ""], 1)
         refused.add_metric([it.edge], int(it.config_refused is not None))
     yield from (info, refused)
+
+
+def _sink_gauges(status: WorkerStatus) -> Iterator[Metric]:
+    sinks = defaultdict[str, Owing](Owing)
+    for task in status.tasks:
+        if task.owing:
+            sinks[task.stage.removeprefix("sink-")] += task.owing
+    name, labels = "headwater_sink_owed", ["sink"]
+    owed = GaugeMetricFamily(f"{name}_records", "Records yet to be delivered.", labels=labels)
+    age = GaugeMetricFamily(f"{name}_age_seconds", "The age of the oldest.", labels=labels)
+    for sink, owing in sorted(sinks.items()):
+        owed.add_metric([sink], owing.records)
+        age.add_metric([sink], max(0, status.time - (owing.since or status.time)) / 1000)
+    yield from (owed, age)
 
 
 def routes(config: Config, probe: Probe) -> list[web.RouteDef]:
