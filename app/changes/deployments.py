@@ -55,7 +55,7 @@ async def read_history(project: Project) -> list[Deployment]:
             starts = await reader.at_time(partitions, last.time) if deployments else {}
         offsets = [starts.get(tp, 0) for tp in sorted(partitions)]
         parts = await asyncio.to_thread(_parts_of_version_1, project, last)
-        if last.fingerprint not in (project.loaded.fingerprint, project.loaded.written_fingerprint):
+        if not project.loaded.goes_by(last.fingerprint):
             parts.sink = await _sinks_of_version_1(project.config, parts.sink)
         deployments.append(
             msgspec.structs.replace(last, partitions=len(offsets), offsets=offsets, parts=parts)
@@ -102,7 +102,7 @@ def _parts_of_version_1(project: Project, deployment: Deployment) -> Parts:
     """It stored the rules alone. The rest is taken to have been as it is now, but for `was`."""
     feeds, loaded = project.feeds, project.loaded
     parts = Succession(project, None, deployment.time).parts
-    if deployment.fingerprint in (loaded.fingerprint, loaded.written_fingerprint):
+    if loaded.goes_by(deployment.fingerprint):
         return parts
     try:
         config = config_then(project, deployment)

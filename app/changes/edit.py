@@ -59,8 +59,7 @@ class Edit:
     def is_upgrade_with_edit(self) -> bool:
         """Whether it follows another config, of which format version 1 stored only the rules."""
         running, loaded = self.running, self.project.loaded
-        same = loaded.fingerprint, loaded.written_fingerprint
-        return running is not None and not running.number and running.fingerprint not in same
+        return bool(running and not running.number and not loaded.goes_by(running.fingerprint))
 
     @property
     def refusal(self) -> str | None:

@@ -38,6 +38,10 @@ class LoadedConfig:
     variables: dict[str, str]
     written_fingerprint: str  # The fingerprint without those.
 
+    def goes_by(self, fingerprint: str) -> bool:
+        """Whether a stored deployment's is this config's. Format version 1 left variables out."""
+        return fingerprint in (self.fingerprint, self.written_fingerprint)
+
 
 def load_config(file: Path, role: Role, environ: Mapping[str, str] = os.environ) -> LoadedConfig:
     return load_document(Document.read(file), role, environ)
