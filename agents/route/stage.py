@@ -44,6 +44,7 @@ from rules.ruleset import RuleSet
 
 _GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
 _HEARTBEATS_WAIT_S = 1.0
+_IDLE_S = 1.0
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
 
@@ -135,6 +136,9 @@ class Route:
         channel = app.stage("route", inputs, state=self._topics.route_state, quarantine=True)
         self._stage = app.stages["route"]
         self._stage.is_first = True
+        # Each fetch costs the same, so a fleet that sends only heartbeats is fetched less often.
+        self._last_message_at = 0.0
+        self._stage.is_idle = lambda: time.monotonic() > self._last_message_at + _IDLE_S
         self._stage.input_kinds[self._topics.raw.name] = partial(RawInput, app.shared)
 
         # A task that waits for a web service must hold no other back. Otherwise they take turns,
@@ -173,6 +177,8 @@ class Route:
         else:
             self._keep_watch(work, line)
             self._watermarks(task).keep_time(packs, batch.caught_up, bool(work.status.edges))
+        if work.had_messages:
+            self._last_message_at = time.monotonic()
         problems.report(now_ms())
 
     async def _take_kafka(self, work: _Work, batch: Batch, line: Listening) -> None:

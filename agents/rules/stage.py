@@ -17,7 +17,9 @@ from feeds.feedset import FeedSet
 from feeds.references import References
 from models.outputs import Dead, stable_id
 from models.packs import Pack
+from models.readings import Beat
 from models.stored_packs import PACK
+from models.system_feed import SYSTEM
 from rules.engine import Engine, Forward, Output
 from rules.rebuilding.editions import EDITIONS_TABLE, Edition, Editions
 from rules.ruleset import RuleSet
@@ -27,6 +29,8 @@ from rules.state import FOREVER
 # The work of one turn, in readings times rules. A plugin's function may take any time over one.
 _TURN_WORK = 10_000
 _PLUGIN_TURN_READINGS = 8
+_STATE_WAITS_S = 1.0  # The views show open windows from the committed state.
+_HEARTBEATS_WAIT_S = 5.0
 
 
 class Rules:
@@ -47,6 +51,8 @@ class Rules:
             EDITIONS_TABLE, lambda _: Editions(), "Which edits the rules' state has taken up."
         )
         self._has_edges = has_edges(config)
+        # A transaction for each second of heartbeats would be a fifth of an idle worker's time.
+        self._heartbeats_wait_s = min(config.edge.heartbeat / 1000, _HEARTBEATS_WAIT_S)
         # Held packs that broke a task. Its quarantine would blame the record that let them go.
         self._broken: dict[tuple[int, int], str] = {}
         app.want(*self._copies.values())
@@ -110,6 +116,7 @@ class Rules:
                     await turn.give_way()
                 sharing.retire(pack)
                 rebuilds.note(offset, lag_ms)
+                task.commit_within(self._heartbeats_wait_s if _is_idle(pack) else _STATE_WAITS_S)
             except Exception as error:
                 if was_held and not isinstance(error, NOT_THE_RECORDS_FAULT):
                     self._broken[task.partition, offset] = describe(error)
@@ -147,3 +154,9 @@ class Rules:
             PackWriter(task, self._topics, self._shared.pack_version).forward(forwards)
         if public := [output for output in outputs if not isinstance(output, Forward)]:
             send_outputs(task, self._topics, public, self._copies)
+
+
+def _is_idle(pack: Pack) -> bool:
+    """Whether it holds nothing but what heartbeats give."""
+    beats_only = all(type(notice) is Beat for _, notice in pack.notices)
+    return beats_only and all(block.feed == SYSTEM for block in pack.blocks)

@@ -108,6 +108,7 @@ class Stage:
         self.before_joining: list[Callable[[], Awaitable[None]]] = []
         self.after_joining: list[Callable[[], Awaitable[None]]] = []
         self.is_first = False  # Messages enter by it, so it stops if a partition count is wrong.
+        self.is_idle: Callable[[], bool] = bool  # Nobody is in a hurry for what it now reads.
         self.keeps_order = False  # Of each key's records, where the key has changed partition.
         self.input_kinds: dict[str, InputKind] = {}  # By topic, where `Input` will not do.
         # Awaited as a task opens, before it reads. They may set its positions.
@@ -160,7 +161,7 @@ class Stage:
 
     def pace(self) -> float:
         """Seconds between fetches, and so between commits, once caught up."""
-        return max(0.036, 0.0045 * len(self.runners))
+        return max(0.15 if self.is_idle() else 0.036, 0.0045 * len(self.runners))
 
     def rest_in_backlog(self, behind: bool, saving_s: float) -> float:
         """The least time between a task's commits, if gathering its changes takes `saving_s`.

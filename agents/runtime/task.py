@@ -138,6 +138,11 @@ class Task:
         finally:
             await kafka.stop(self._producer)
 
+    def commit_within(self, seconds: float) -> None:
+        """Say how long the work just done may wait for its commit. Earlier work may wait less."""
+        if self.output_may_wait_s is None or seconds < self.output_may_wait_s:
+            self.output_may_wait_s = seconds
+
     @property
     def has_moved(self) -> bool:
         return self.positions | self._held != self.committed
