@@ -21,8 +21,8 @@ from yarl import URL
 
 from clients.threads import in_own_thread
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MAX_REDIRECTS = 5
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_REDIRECTS = 5
 _USUAL_HEADERS = {"User-Agent": "Headwater", "Accept": "*/*", "Accept-Encoding": "gzip"}
 
 _public_tls = functools.cache(ssl.create_default_context)
@@ -51,9 +51,9 @@ class Getter(NamedTuple):
     async def follow(self, url: URL, headers: Mapping[str, str] = {}) -> Reply:
         """`get`, through redirects. The secret headers never reach another origin."""
         getter = self
-        for _ in range(_MAX_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             reply = await getter.get(url, headers)
-            if reply.status not in _REDIRECTS or "Location" not in reply.headers:
+            if reply.status not in REDIRECTS or "Location" not in reply.headers:
                 return reply
             try:
                 left, url = url.origin(), url.join(URL(reply.headers["Location"]))
@@ -61,7 +61,7 @@ class Getter(NamedTuple):
                     getter = self._replace(secret_headers={})
             except ValueError:
                 raise NoReply("it redirects to something that is not a URL") from None
-        raise NoReply(f"it redirects more than {_MAX_REDIRECTS} times")
+        raise NoReply(f"it redirects more than {MAX_REDIRECTS} times")
 
     async def get(self, url: URL, headers: Mapping[str, str] = {}) -> Reply:
         try:

@@ -36,6 +36,7 @@ class HeartbeatSender:
         lines: Mapping[str, SourcePort],
         problems: OwnProblems,
     ) -> None:
+        self.config: str | None = None  # The fingerprint of the one in force.
         self._edge = edge
         self._store = store
         self._clock = store.clock
@@ -98,7 +99,8 @@ class HeartbeatSender:
     def _take_snapshot(self, only_if_changed: bool) -> None:
         uplink, spool = self._uplink.trouble.problem, self._store.problem
         held, events = self._problems.held(), self._problems.recent()
-        state = [uplink, spool, held, events, *(line.problem for line in self._lines.values())]
+        state = [uplink, spool, held, events, self.config]
+        state += [line.problem for line in self._lines.values()]
         if only_if_changed and state == self._state:
             return
         self._state = state
@@ -109,15 +111,14 @@ class HeartbeatSender:
         correction = self._clock.correction()
         now, held = self._clock.now() + correction, [shifted(it, correction) for it in held]
         evicted = self._problems.evicted
-        self._store.keep(Snapshot(now, uplink, spool, sources, held, events, evicted))
+        self._store.keep(Snapshot(now, uplink, spool, sources, held, events, evicted, self.config))
 
     def health(self) -> EdgeHealth:
         spool, disk_free = self._store.spool, 0
         with suppress(OSError):
             disk_free = shutil.disk_usage(spool.path.parent).free
-        return EdgeHealth(
-            self._version, size_on_disk(spool.path), spool.max_size, disk_free, _resident_bytes()
-        )
+        sizes = size_on_disk(spool.path), spool.max_size, disk_free, _resident_bytes()
+        return EdgeHealth(self._version, *sizes, self.config)
 
 
 def _resident_bytes() -> int:

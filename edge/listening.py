@@ -1,17 +1,21 @@
 """What the listeners share."""
 
+import asyncio
 import os
 import resource
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from clients.tls import tls_context
+from edge.handover import KeptSocket, handover
+from edge.sources import own_sources
+from models.config import Config
 from models.config.base import Address
-from models.config.sources import Listener
+from models.config.sources import Listener, TcpSource
 from models.faults import UserError
 
-BACKLOG = 1024
+_BACKLOG = 1024
 _WANTED_FILES = 65_536
 
 
@@ -30,10 +34,42 @@ def connection_limit() -> int:
     return min(10_000, soft // 2) if soft > 0 else 10_000
 
 
-@contextmanager
-def binding(address: Address, setting: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UserError(f"cannot listen on {address}: {cause}; change {setting}") from None
+class Port:
+    """An address that is listened on, and that stays open through a restart in place."""
+
+    def __init__(self, address: Address, servers: list[asyncio.Server]) -> None:
+        self._address, self._servers = address, servers
+
+    @classmethod
+    async def open(
+        cls, address: Address, setting: str, start: Callable[..., Awaitable[asyncio.Server]]
+    ) -> "Port":
+        """`start` is like `loop.create_server`, with all but its address given."""
+        kept = [{"sock": it.open()} for it in handover.take(str(address))]
+        try:
+            places = kept or [address._asdict()]
+            return cls(address, [await start(**it, backlog=_BACKLOG) for it in places])
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise UserError(f"cannot listen on {address}: {cause}; change {setting}") from None
+
+    def close(self) -> None:
+        servers, self._servers = self._servers, []
+        for server in servers:
+            for listening in server.sockets if handover.is_expected else ():
+                handover.keep(str(self._address), KeptSocket(listening.fileno()))
+            server.close()
+
+
+def connections_name(source: TcpSource) -> str | None:
+    """The name under which its connections are handed over. Those with TLS cannot be."""
+    return None if source.tls else f"{source.listen} {source.delimiter!r}"
+
+
+def handed_over_names(config: Config) -> set[str]:
+    """Those of the sockets that an edge with this config can go on with."""
+    listeners = [it for it in own_sources(config).values() if isinstance(it, Listener)]
+    names = [connections_name(it) for it in listeners if isinstance(it, TcpSource)]
+    return set(
+        map(str, filter(None, [config.edge.listen, *(it.listen for it in listeners), *names]))
+    )

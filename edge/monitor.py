@@ -19,11 +19,12 @@ from edge.uplink import Uplink
 from edge.web import HttpRequest, HttpResponse, serving
 from models.config import Config
 from models.config.base import Address
-from models.problems import BUILT_IN_RULES
+from models.problems import BUILT_IN_RULES, refusal_among
 from models.raw import EdgeCounts
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _STUCK_MARGIN_S = 30
+_REFUSED = "1 when an edit was refused."
 _FATES = {
     "received": "Messages taken from the source.",
     "filtered": "Messages that no feed's edge_filter wanted.",
@@ -112,8 +113,14 @@ class _EdgeCollector(Collector):
         for name, rule in BUILT_IN_RULES.items():
             problems.add_metric([name, rule.severity], open_rules[name])
         yield problems
+        info = GaugeMetricFamily(
+            "headwater_edge_info", "The release and config.", labels=["version", "config"]
+        )
+        info.add_metric([health.version, health.config or ""], 1)
+        yield info
         for name, value, help_ in (
             ("uplink_up", not service.uplink.trouble.problem, "1 while Kafka takes shipments."),
+            ("config_refused", refusal_among(service.problems.held()) is not None, _REFUSED),
             ("spool_bytes", health.spool_bytes, "The spool's size on disk."),
             ("spool_limit_bytes", health.spool_limit_bytes, "edge.spool.max_size."),
             ("disk_free_bytes", health.disk_free_bytes, "Room on the spool's disk."),

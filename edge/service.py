@@ -2,17 +2,14 @@
 
 import asyncio
 import secrets
-import signal
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from clients.cancelling import cancel
-from clients.kafka import client_options
 from edge import log
 from edge.clock import Clock
-from edge.edits import edit_problems, watch_edits
 from edge.heartbeats import HeartbeatSender
 from edge.line import SourcePort
 from edge.problems import OwnProblems
@@ -33,9 +30,7 @@ from edge.spool.queue import Spool
 from edge.store import Deposit, Store
 from edge.uplink import Uplink
 from models.config import Config
-from models.config.document import Document
 from models.faults import UserError
-from models.problems import Problem
 
 if TYPE_CHECKING:
     from feeds.feedset import FeedSet
@@ -49,29 +44,13 @@ _LAST_DELIVERY_S = 3
 Alarms = Callable[[Store, Mapping[str, SourcePort]], AbstractAsyncContextManager[None]]
 
 
-async def run_edge(
-    config: Config, feeds: "FeedSet | None" = None, document: Document | None = None
-) -> None:
-    """Until SIGTERM or SIGINT. `feeds` is needed only for their `edge_filter`.
-
-    `document` is the file that the config came from, which is watched for edits.
-    """
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await Service(config, feeds, document).run(stop)
-
-
 class Service:
     """The edge process: it starts the store, sources, heartbeats and uplink, and stops them."""
 
-    def __init__(
-        self, config: Config, feeds: "FeedSet | None" = None, document: Document | None = None
-    ) -> None:
-        client_options(config.kafka)  # Unreadable certificates are better refused now.
+    def __init__(self, config: Config, feeds: "FeedSet | None" = None) -> None:
+        """`feeds` is needed only for their `edge_filter`."""
         self.config = config
         self._feeds = feeds
-        self._document = document
         self._sources = own_sources(config)
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
@@ -105,13 +84,19 @@ class Service:
         self.store.put(Deposit(KNOWN_SOURCES, (), 0, cursors=stored))
         return known
 
-    def _edit_problems(self, document: Document, content: bytes) -> list[Problem]:
+    def identify(self, edited: Config) -> None:
+        """Raises UnclearRename if the edge would refuse to start with an edited config."""
         cursors = {self._running[name].id: it.cursors for name, it in self.lines.items()}
         holding = {id_: it for id_, it in (self.store.spool.cursors | cursors).items() if it}
-        return edit_problems(document, content, self.config.edge.name, self.known, holding)
+        identify(own_sources(edited), edited.sources, self.known, holding)
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Parts stop in the opposite order, so each outlives those that write to it."""
+    async def run(
+        self, stop: asyncio.Event, watch: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
+        """Until `stop` is set, or `watch` raises. That is started once the sources are.
+
+        Parts stop in the opposite order, so each outlives those that write to it.
+        """
         async with AsyncExitStack() as parts:
             parts.push_async_callback(self.store.close)
             self._start(parts, [self.store.run()])
@@ -121,6 +106,7 @@ class Service:
             await self._start_extras(parts)
             self._start(parts, [self.heartbeats.run(), stop.wait()])
             self._start_sources(parts)
+            self._start(parts, [watch()])
             ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
                 task.result()
@@ -132,9 +118,6 @@ class Service:
 
     async def _start_extras(self, parts: AsyncExitStack) -> None:
         """Each is imported only if it is used."""
-        if self._document:
-            judge = partial(self._edit_problems, self._document)
-            self._start(parts, [watch_edits(self._document, judge, self.store.reporter)])
         if self.config.edge.listen:
             from edge.monitor import serve
 

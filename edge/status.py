@@ -55,6 +55,7 @@ def read_status(config: Config) -> dict[str, Any]:
         "type": "edge",
         "edge": config.edge.name,
         "running": running,
+        "config": snapshot.config if snapshot else None,
         "healthy": not any([*problems, *(each.problem for each in present.sources.values())]),
         "time": format_time(snapshot.time) if snapshot else None,
         "problems": [f"{problem.rule}: {problem.message}" for problem in alerts],

@@ -4,18 +4,21 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import h11
 
-from edge.listening import BACKLOG, binding, connection_limit
+from edge.handover import handover
+from edge.listening import Port, connection_limit
 from models.config.base import Address
 
 _READ_BYTES = 64 * 2**10
 _IDLE_S = 75
 _LINGER_S = 10
+_FIRST_REQUEST_S = 0.3
 _LAST_REPLIES_S = 2
 
 
@@ -67,12 +70,15 @@ async def serving(
             connections.pop(connection, None)
             writer.close()
 
-    with binding(address, setting):
-        server = await asyncio.start_server(accept, *address, ssl=tls, backlog=BACKLOG)
+    server = await Port.open(address, setting, partial(asyncio.start_server, accept, ssl=tls))
     try:
         yield
     finally:
         server.close()
+        if handover.is_expected:  # A device that has just connected may never try again.
+            for each in connections:
+                each.is_last = True
+            await asyncio.sleep(_FIRST_REQUEST_S)
         # What is being stored must be answered, or its sender would repeat it.
         if answering := [each.task for each in connections if each.finish()]:
             await asyncio.wait(answering, timeout=_LAST_REPLIES_S)
@@ -89,14 +95,14 @@ class _Connection:
         self._reader = reader
         self._writer = writer
         self._http = h11.Connection(h11.SERVER)
-        self._is_last = False
+        self.is_last = False
 
     def abort(self) -> None:
         self._writer.transport.abort()
 
     def finish(self) -> bool:
         """Take no further request. Returns whether one is being answered now."""
-        self._is_last = True
+        self.is_last = True
         if is_idle := self._http.our_state is h11.IDLE:
             self._writer.close()
         return not is_idle
@@ -117,10 +123,10 @@ class _Connection:
                 self._http.next_event()  # The end of a request that has no body.
         was_read = self._http.their_state in (h11.DONE, h11.MUST_CLOSE)
         is_head = isinstance(head, h11.Request) and head.method == b"HEAD"
-        await self._send(reply, is_head, closing=self._is_last or not was_read)
+        await self._send(reply, is_head, closing=self.is_last or not was_read)
         if not was_read:
             await self._linger()
-        return self._http.our_state is h11.DONE and not self._is_last
+        return self._http.our_state is h11.DONE and not self.is_last
 
     async def body(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:

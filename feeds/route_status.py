@@ -8,7 +8,7 @@ from feeds.intake import Intake, Parts, Run
 from feeds.source_names import SourceNames, renamed_heartbeat
 from models.identities import Identities
 from models.outputs import Dead
-from models.problems import CONFIG_REFUSED, NO_SERVER
+from models.problems import refusal_among
 from models.raw import Heartbeat, Shipment
 from models.readings import Beat, Meta, Reading
 from models.shares import Changes, PendingChanges
@@ -124,7 +124,7 @@ class RouteStatus:
         after = msgspec.structs.replace(
             before,
             health=heartbeat.health,
-            config_refused=_refusal(heartbeat),
+            config_refused=refusal_among(heartbeat.problems),
             sources=sources,
             heartbeat_time=heartbeat.time,
             heartbeat_epoch=shipment.epoch,
@@ -144,11 +144,6 @@ class RouteStatus:
     def _keep(self, status: EdgeStatus) -> None:
         self.edges[status.edge] = status
         self._pending.put(f"edge/{status.edge}", status)
-
-
-def _refusal(heartbeat: Heartbeat) -> str | None:
-    refusals = (it for it in heartbeat.problems if it.rule == CONFIG_REFUSED)
-    return next((it.what for it in refusals if it.cause != NO_SERVER), None)
 
 
 def _follow_pace(source: SourceStatus, was: SourceStatus, elapsed_ms: int) -> None:

@@ -184,6 +184,12 @@ def combined(problems: Iterable[Problem]) -> dict[Identity, Problem]:
     return found
 
 
+def refusal_among(problems: Iterable[Problem]) -> str | None:
+    """Which edit an edge that holds these has refused, and why."""
+    refusals = (it for it in problems if it.rule == CONFIG_REFUSED and it.cause != NO_SERVER)
+    return next((it.what for it in refusals), None)
+
+
 def edge_labels(edge: str, tags: Mapping[str, str] | None, **more: str) -> dict[str, str]:
     """The labels of a problem at an edge, by which a site's own pager can be told."""
     return {**(tags or {}), "edge": edge, **more}

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import faust
 
 from clients.activity import loop_clock
+from clients.edits import restart_in_place
 from clients.logs import configure_logs
 from models.faults import ConfigError, UserError
 
@@ -34,10 +35,10 @@ class WorkerProcess(faust.Worker):
             print(outcome, file=sys.stderr)
         elif outcome and not isinstance(outcome, Restart):
             logging.getLogger("headwater").critical("the worker failed", exc_info=outcome)
+        if isinstance(outcome, Restart):
+            restart_in_place()
         sys.stdout.flush()
         sys.stderr.flush()
-        if isinstance(outcome, Restart):
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
         # All is committed. Winding down each client's leftover tasks would only take seconds.
         os._exit(2 if isinstance(outcome, UserError | ConfigError) else 1 if outcome else 0)
 

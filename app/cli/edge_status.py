@@ -21,6 +21,7 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
     room = f"{spool['bytes'] / 1e6:,.1f} of {spool['max_bytes'] / 1e6:,.1f} MB"
     parts = [
         ("edge", "running" if status["running"] else "stopped"),
+        ("config", status["config"]),
         ("last heartbeat", status["time"]),
         ("uplink", status["uplink"]["problem"] or "delivering"),
         ("spool", spool["problem"] or f"{spool['messages']:,} messages wait, in {room}"),

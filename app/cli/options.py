@@ -16,21 +16,54 @@ Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
+state_option = click.option(
+    "--state",
+    metavar="FOLDER",
+    type=Path,
+    default=".",
+    envvar="HEADWATER_STATE",
+    show_envvar=True,
+    help="For a URL: where the edge keeps its copy, and where paths on the device start. "
+    "By default, the working directory.",
+)
+
+
+def is_url(config_name: str) -> bool:
+    return config_name.lower().startswith(("http://", "https://"))
+
+
+def config_name_option(function: Command) -> Command:
+    """Passes `config_name`, as given. The option may come before the subcommand or after it."""
+
+    @click.option("-c", "--config", metavar="FILE", help="The config; or set HEADWATER_CONFIG.")
+    @functools.wraps(function)
+    def with_name(config: str | None, **arguments: Any) -> Any:
+        earlier = click.get_current_context().find_root().params.get("config")
+        name = config or earlier or os.environ.get("HEADWATER_CONFIG")
+        return function(config_name=name, **arguments)
+
+    return with_name
+
+
+def config_file_of(name: str | None) -> Path:
+    if not name:
+        raise UserError("no config given; pass -c FILE, or set HEADWATER_CONFIG")
+    if is_url(name):
+        raise UserError("only `edge` and `status --edge` take a config's URL; pass -c FILE")
+    return Path(name)
+
 
 def config_option(required: bool = True) -> Callable[[Command], Command]:
-    """Passes `config_file`. The option may come before the subcommand or after it."""
+    """Passes `config_file`."""
 
     def decorate(function: Command) -> Command:
-        @click.option("-c", "--config", metavar="FILE", help="The config; or set HEADWATER_CONFIG.")
+        @config_name_option
         @functools.wraps(function)
-        def with_config(config: str | None, **arguments: Any) -> Any:
-            earlier = click.get_current_context().find_root().params.get("config")
-            name = config or earlier or os.environ.get("HEADWATER_CONFIG")
-            if required and not name:
-                raise UserError("no config given; pass -c FILE, or set HEADWATER_CONFIG")
-            return function(config_file=Path(name) if name else None, **arguments)
+        def with_file(config_name: str | None, **arguments: Any) -> Any:
+            file = config_file_of(config_name) if config_name or required else None
+            return function(config_file=file, **arguments)
 
-        return with_config
+        return with_file
 
     return decorate
 

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from app.cli.edge_status import print_edge_status
-from app.cli.options import config_option, json_option
+from app.cli.options import config_file_of, config_name_option, is_url, json_option, state_option
 from app.cli.outline import Outline
 from app.cli.running import run
 from app.dashboard.conditions import owed_text
@@ -16,27 +16,42 @@ from app.dashboard.store.mirror import reading
 from app.dashboard.store.status import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
-from models.config.loader import Role
+from models.config.document import file_fingerprint
+from models.config.loader import Role, load_document
 from models.problems import MAX_EXAMPLES
 from models.times import now_ms
 
 
 @click.command()
-@config_option()
+@config_name_option
+@state_option
 @click.option("--edge", "of_edge", is_flag=True, help="Show this machine's spool. Needs no Kafka.")
 @click.option("--check", is_flag=True, help="Exit with 1 while a built-in alert is open.")
 @json_option
-def command(config_file: Path, of_edge: bool, check: bool, as_json: bool) -> None:
+def command(
+    config_name: str | None, state: Path, of_edge: bool, check: bool, as_json: bool
+) -> None:
     """Show the health of workers and edges, and what became of every message."""
-    healthy = (_show_edge if of_edge else _show_fleet)(config_file, as_json)
+    if of_edge:
+        healthy = _show_edge(_edge_config(config_name, state), as_json)
+    else:
+        healthy = _show_fleet(config_file_of(config_name), as_json)
     if check and not healthy:
         raise SystemExit(1)
 
 
-def _show_edge(config_file: Path, as_json: bool) -> bool:
+def _edge_config(name: str | None, state: Path) -> Config:
+    if not (name and is_url(name)):
+        return Outline(config_file_of(name), "edge", "sources", role=Role.EDGE).config
+    from edge.rollout.web_origin import config_url, copied_document
+
+    return load_document(copied_document(config_url(name), state), Role.EDGE).config
+
+
+def _show_edge(config: Config, as_json: bool) -> bool:
     from edge.status import read_status
 
-    status = read_status(Outline(config_file, "edge", "sources", role=Role.EDGE).config)
+    status = read_status(config)
     print_edge_status(status, as_json)
     return bool(status["healthy"])
 
@@ -46,7 +61,7 @@ def _show_fleet(config_file: Path, as_json: bool) -> bool:
     if wants_json(as_json):
         print_json([msgspec.to_builtins(status)])
     else:
-        _print_tables(status)
+        _print_tables(status, file_fingerprint(config_file.read_bytes()))
     return status.ok
 
 
@@ -55,7 +70,7 @@ async def _read(config: Config) -> Status:
         return await view.status(now_ms())
 
 
-def _print_tables(status: Status) -> None:
+def _print_tables(status: Status, fingerprint: str) -> None:
     for problem in status.problems:
         click.secho(cell_text(problem), fg="red")
     for warning in status.warnings:
@@ -102,7 +117,11 @@ def _print_tables(status: Status) -> None:
     readings = [(feed, *msgspec.structs.astuple(ledger)) for feed, ledger in status.feeds.items()]
     for title, columns, rows in (
         ("Workers", ("worker", "state", "tasks ready", "lag", "memory", "release"), workers),
-        ("Edges' configs", ("config", "release", "edges", "which", "refused"), rollout),
+        (
+            f"Edges' configs (this file is {fingerprint})",
+            ("config", "release", "edges", "which", "refused"),
+            rollout,
+        ),
         ("Edges", ("edge", "state", "last heard", "config", "spool", "messages"), edges),
         ("Messages", ("source", *MessageLedger.__struct_fields__), messages),
         ("Readings", ("feed", *ReadingLedger.__struct_fields__), readings),

@@ -56,6 +56,11 @@ class Envelope:
             or any("meta.topic" in text for text in texts)
         )
 
+    @property
+    def summary(self) -> object:
+        """Of two configs with the same feeds, this is equal if they keep the same."""
+        return self.kept, self._keeps_path
+
     def attributes(self, given: Mapping[str, str]) -> dict[str, str]:
         return {name: value for name, value in given.items() if self._attributes(name)}
 

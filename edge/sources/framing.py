@@ -30,6 +30,10 @@ class Framer:
         return len(self._buffer)
 
     @property
+    def unfinished(self) -> bytes:
+        return bytes(self._buffer)
+
+    @property
     def is_skipping(self) -> bool:
         return self._skipping
 

@@ -3,10 +3,13 @@
 import asyncio
 import re
 import socket
+from contextlib import suppress
+from functools import partial
 from typing import cast
 
+from edge.handover import KeptSocket, handover
 from edge.line import SourcePort
-from edge.listening import BACKLOG, binding, connection_limit, server_tls
+from edge.listening import Port, connection_limit, connections_name, server_tls
 from edge.sources.framing import Framer, Overlong
 from models.config.sources import TcpSource
 
@@ -17,15 +20,21 @@ _HTTP_REQUEST = re.compile(rb"(GET|HEAD|OPTIONS|POST|PUT) /\S* HTTP/1\.[01]\r\n"
 
 
 async def run(source: TcpSource, line: SourcePort) -> None:
-    listener = _Listener(source, line)
-    with binding(source.listen, f"sources.{line.name}.listen"):
-        server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(listener), *source.listen, ssl=server_tls(source), backlog=BACKLOG
-        )
+    listener, loop = _Listener(source, line), asyncio.get_running_loop()
+    start = partial(loop.create_server, lambda: _Connection(listener), ssl=server_tls(source))
+    server = await Port.open(source.listen, f"sources.{line.name}.listen", start)
     line.up()
+    name = connections_name(source)
     try:
+        if name:
+            await listener.take_over(name)
         await listener.resume_forever()
     finally:
+        if name and handover.is_expected:
+            server.close()
+            await asyncio.sleep(_QUIET_S)  # For those that have only just been accepted.
+            for connection in list(listener.connections):
+                connection.hand_over(name)
         resuming = asyncio.create_task(listener.resume_forever())
         await listener.read_what_has_arrived()
         resuming.cancel()
@@ -46,6 +55,12 @@ class _Listener:
         self.unfinished_bytes = 0
         self._max_connections = connection_limit()
         self._paused: asyncio.Queue[_Connection] = asyncio.Queue()
+
+    async def take_over(self, name: str) -> None:
+        """Go on with the connections that were open before a restart in place."""
+        connect = asyncio.get_running_loop().connect_accepted_socket
+        kept = [connect(partial(_Connection, self, it), it.open()) for it in handover.take(name)]
+        await asyncio.gather(*kept, return_exceptions=True)  # Some have been reset meanwhile.
 
     def admit(self, connection: "_Connection") -> None:
         if len(self.connections) >= self._max_connections:
@@ -87,20 +102,26 @@ class _Connection(asyncio.BufferedProtocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, listener: _Listener) -> None:
+    def __init__(self, listener: _Listener, kept: KeptSocket | None = None) -> None:
         self.held = 0
         self._listener = listener
         self._line = listener.line
         delimiter = listener.source.delimiter
-        self._framer = Framer(delimiter.encode() if delimiter else None, listener.limit)
+        is_skipping = bool(kept and kept.is_skipping)
+        self._framer = Framer(
+            delimiter.encode() if delimiter else None, listener.limit, is_skipping
+        )
+        self._unfinished = kept.unfinished if kept else b""
         self._peer: str | None = None
-        self._is_new = True
+        self._is_new = not kept
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._peer = (transport.get_extra_info("peername") or [None])[0]
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._listener.admit(self)
+        self._put(self._framer.feed(self._unfinished))
+        self._unfinished = b""
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._listener.buffer
@@ -123,6 +144,15 @@ class _Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.abandon("the connection broke")
         self._listener.connections.pop(self, None)
+
+    def hand_over(self, name: str) -> None:
+        if self.transport.is_closing():
+            return
+        descriptor, framer = self.transport.get_extra_info("socket").fileno(), self._framer
+        with suppress(OSError):  # With no descriptor to spare, it is dropped as at any stop.
+            handover.keep(name, KeptSocket(descriptor, framer.unfinished, framer.is_skipping))
+            framer.abandon()
+            self.drop("")
 
     def drop(self, why: str) -> None:
         self.abandon(why)

@@ -68,6 +68,7 @@ class Snapshot(Struct, tag="snapshot"):
     problems: list[Problem] = []  # Those that it holds. These times are on the wall clock.
     events: list[Problem] = []  # The recent ones.
     evicted: int | None = None  # The ledger's count that `events` takes in.
+    config: str | None = None  # The fingerprint of the one in force.
 
 
 LedgerRow = Epoch | Book | Snapshot

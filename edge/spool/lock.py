@@ -11,10 +11,10 @@ from models.faults import UserError
 _PATIENCE_S = 1  # `is_locked` holds the lock for a moment too.
 
 
-def lock(path: Path) -> IO[bytes]:
+def lock(path: Path, patience_s: float = _PATIENCE_S) -> IO[bytes]:
     """Held until the returned file is closed."""
     file = beside(path, ".lock").open("ab")
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + patience_s
     while not _take(file, fcntl.LOCK_EX):
         if time.monotonic() > deadline:
             file.close()

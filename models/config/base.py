@@ -86,6 +86,11 @@ def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser()
 
 
+def _from_data_folder(path: Path, info: ValidationInfo) -> Path:
+    folder: Path | None = (info.context or {}).get("data_folder")
+    return folder / path.expanduser() if folder else _from_config_folder(path, info)
+
+
 def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     text = url.get_secret_value()
     if file := re.fullmatch(r"sqlite:(?://)?/?(.+)", text):
@@ -168,6 +173,8 @@ Listen = Annotated[
     Address, PlainValidator(_address), PlainSerializer(lambda a: str(a)), _text("host:port")
 ]
 LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+# A file that an edge fetches with its config. A LocalPath is always a place on the device.
+DataPath = Annotated[Path, AfterValidator(_from_data_folder)]
 SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]
 MqttUrl = Annotated[
     SecretStr, _url("mqtt://host:1883, mqtts://host or wss://host/mqtt", *MQTT_PORTS)

@@ -1,5 +1,6 @@
 """A YAML file as plain values that remember their lines, and its check against a schema."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ class Document:
     tree: Any
     lines: Mapping[KeyPath, int]
     content: bytes = b""
+    data_folder: Path | None = None  # Where its lookups, schemas and models are, if not beside it.
 
     @classmethod
     def read(cls, file: Path) -> "Document":
@@ -65,6 +67,9 @@ class Document:
         as_read = content if isinstance(content, bytes) else content.encode()
         return cls(file, {} if tree is None else tree, builder.lines, as_read)
 
+    def with_data_in(self, folder: Path) -> "Document":
+        return replace(self, data_folder=folder)
+
     def locate(self, fault: Fault) -> Fault:
         """Add this file and the line of the nearest key that it has."""
         if fault.file:
@@ -85,9 +90,15 @@ class Document:
     def validate(self, model: type[Model]) -> Model:
         with self.locating():
             try:
-                return model.model_validate(self.tree, context={"folder": self.file.parent})
+                folders = {"folder": self.file.parent, "data_folder": self.data_folder}
+                return model.model_validate(self.tree, context=folders)
             except ValidationError as error:
                 raise ConfigError(*explain(error, model, self.tree)) from None
+
+
+def file_fingerprint(content: bytes) -> str:
+    """What an edge calls a config by: the start of what `sha256sum` prints for it."""
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
 def _way_out(error: MarkedYAMLError) -> str:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from models.config.base import (
+    DataPath,
     Distance,
     Exprs,
-    LocalPath,
     Names,
     OptionalTls,
     Period,
@@ -56,13 +56,13 @@ class SqlQuery(Section):
 
 
 class Lookup(Section):
-    file: LocalPath | None = None
+    file: DataPath | None = None
     """A CSV, JSON or .xlsx file."""
     url: SecretStr | None = None
     """Or the web address of one."""
     sql: SqlQuery | None = None
     """Or rows from a database."""
-    geojson: LocalPath | None = None
+    geojson: DataPath | None = None
     """Or a GeoJSON file of zones, for `geofence`. From a `url`, write `format: geojson`."""
     format: str | FormatOptions | None = None
     """As a feed's. By default `xlsx`, `json` or `csv`, as its content shows."""
@@ -115,7 +115,7 @@ class Lookup(Section):
         return self.sql is not None if self.may_be_empty is None else self.may_be_empty
 
     @property
-    def local_file(self) -> LocalPath | None:
+    def local_file(self) -> DataPath | None:
         return self.file or self.geojson
 
 
@@ -130,7 +130,7 @@ class Enrichment(Section):
     """Or the smallest of this lookup's zones that holds the position."""
     http: SecretStr | None = None
     """Or the JSON answer from this URL, which may hold {expressions}."""
-    model: LocalPath | None = None
+    model: DataPath | None = None
     """Or the answer of this ONNX model: `label` and `score`, or `value`."""
     by: Exprs | None = None
     """For `lookup` and `latest`: the key to find. A list, for a lookup with several columns."""
@@ -158,7 +158,7 @@ class Enrichment(Section):
     """For `http`: certificates for an https URL."""
     input: Exprs | dict[str, Exprs] | None = None
     """For `model`: a picture's field, a list of numbers, or these by the model's input names."""
-    labels: LocalPath | list[Text] | None = None
+    labels: DataPath | list[Text] | None = None
     """For `model`: the names of its classes, in order, or a file of them."""
     output: str | None = None
     """For `model`: the output to read, where it has several."""

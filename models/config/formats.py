@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from models.config.base import Expr, LocalPath, Names, Section, Zone, short_for
+from models.config.base import DataPath, Expr, Names, Section, Zone, short_for
 from models.shapes import Scalar
 
 
@@ -187,11 +187,11 @@ _IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"'\0\n]+)["']""
 
 
 class ProtobufOptions(JsonOptions):
-    schema_: LocalPath = Field(alias="schema")
+    schema_: DataPath = Field(alias="schema")
     """A .proto file, or a descriptor set."""
     message: str | None = None
     """The type that is sent. By default, the only one in that file that no other holds."""
-    imports: list[LocalPath] = Field(default_factory=list)
+    imports: list[DataPath] = Field(default_factory=list)
     """The folders that a .proto file imports from, besides its own."""
 
     def files(self) -> list[Path]:
@@ -211,9 +211,9 @@ class XmlOptions(Section):
 
 
 class AvroOptions(Section):
-    schema_: LocalPath | None = Field(None, alias="schema")
+    schema_: DataPath | None = Field(None, alias="schema")
     """The writer's schema, for framed messages. A container file brings its own."""
-    schemas: dict[str, LocalPath] = Field(default_factory=dict)
+    schemas: dict[str, DataPath] = Field(default_factory=dict)
     """Writers' schemas by the id in the header: `7`, or `3.1` for Hortonworks' id and version."""
     framed: bool = True
     """Whether messages start with a Confluent or Hortonworks header."""

@@ -70,6 +70,11 @@ def load_document(
     return LoadedConfig(config, document, located, fingerprint, variables, written)
 
 
+def variables_in(content: bytes) -> set[str]:
+    """The names of those that a config's text uses, even if it is no valid YAML."""
+    return {name for _, name, _ in _VARIABLE.findall(content.decode(errors="replace")) if name}
+
+
 def _written_fingerprint(config: Config, document: Document) -> str:
     """Of the rules with their variables filled in, and of the rest as it is written."""
     written = [document.tree.get(section) for section in SHARED_BY_WORKERS]

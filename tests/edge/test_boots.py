@@ -1,4 +1,4 @@
-"""Edges that start again: with no clock, very often, or with a config that was edited."""
+"""Edges that start again: with no clock, or very often."""
 
 import json
 import time
@@ -59,18 +59,3 @@ def test_s21_readings_from_a_boot_in_1970_are_flagged_and_hasten_no_alert(
         (60, []),
     ]
     assert readings[0]["time"] >= time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(started))
-
-
-def test_an_edit_that_concerns_the_edge_is_told_until_it_is_undone(edge, write_config):
-    def refusals():
-        return [it for it in edge.wait_for_beats()[-1].problems if it.rule == "config_refused"]
-
-    sources = {"s": {"type": "tcp", "listen": free_port()}}
-    edge = edge(sources, edge=QUICK).start()
-    write_config({"sources": {"s": sources["s"] | {"max_size": "1kB"}}, "edge": QUICK})
-    (problem,) = wait_for(refusals)
-    assert "changed in sources.s; restart the edge" in problem.message
-    wait_for(lambda: edge.status()["problems"] == [f"config_refused: {problem.message}"])
-    assert not edge.status()["healthy"]
-    write_config({"sources": sources, "edge": QUICK, "web": {"token": "other"}})
-    wait_for(lambda: not refusals() and edge.status()["healthy"])

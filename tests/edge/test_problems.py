@@ -1,79 +1,23 @@
-"""The edge's own problems: what an edit concerns, and events through crashes and clock steps."""
+"""The edge's own problems: events through crashes and clock steps."""
 
 import asyncio
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from edge.clock import Clock
-from edge.edits import edit_problems
 from edge.line import SourcePort
 from edge.problems import OwnProblems
-from edge.renames import identify
-from edge.sources import own_sources
 from edge.spool.queue import Spool, Work
 from edge.store import Store
 from edge.uplink import restate
 from feeds.intake import Intake
-from models.config.document import Document
-from models.config.loader import Role, load_document
 from models.problems import DATA_LOST, Problem
 from models.raw import EdgeHealth, Heartbeat, Shipment
 from tests.edge.harness import configure
 from tests.edge.test_spool import FRESH, add, drain, numbered, open_spool
 
 NOW = 1_800_000_000_000
-CONFIG = """
-edge: {id: a, silent_after: 2m}
-kafka: {partitions: 2}
-sources:
-  own: {type: http, listen: 5005}
-  sifted: {type: tcp, listen: 5006}
-  far: {type: tcp, listen: 5007, edges: [b]}
-lookups:
-  limits: {file: limits.csv, key: id}
-  names: {file: names.csv, key: id}
-feeds:
-  plain: {from: own, key: id}
-  few: {from: sifted, enrich: {l: {lookup: limits, by: id}}, edge_filter: temp > l.max}
-rules:
-  warm: {from: plain, when: temp > 8}
-"""
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "told"),
-    [
-        ("temp > 8", "temp > 9", None),
-        ("when:", "whne:", None),
-        ("5007", "5008", None),
-        ("2m", "3m", None),
-        ("partitions: 2", "partitions: 4", None),
-        ("names.csv", "other.csv", None),
-        ("own, key: id", "own, key: name", None),
-        ("listen: 5005", "listen: '127.0.0.1:5005', edges: [a, b]", None),
-        ("temp > 8", "\"meta.attributes['http.header.x']\"", "read from own;"),
-        ("own", "mine", None),
-        ("sifted", "sieved", None),
-        ("few:", "fewer:", None),
-        ("own: {", "own: {was: first, ", None),
-        ("own: {", "mine: {reply: ok, ", "would not start with the edited file"),
-        ("5005", "5009", "in sources.own;"),
-        ("[b]", "[a]", "in sources.far;"),
-        ("l.max", "l.min", "in feeds.few;"),
-        ("limits.csv", "other.csv", "in lookups.limits;"),
-        ("partitions: 2", "servers: 'elsewhere:1'", "in kafka;"),
-        ("5005", "{hunter2", "is now refused"),
-    ],
-)
-def test_only_an_edit_of_what_the_edge_uses_is_a_problem(old, new, told):
-    running = Document.parse(CONFIG, Path("headwater.yaml"))
-    config = load_document(running, Role.EDGE).config
-    known = identify(own_sources(config), config.sources, [], {})
-    edited = CONFIG.replace(old, new).encode()
-    said = [it.message for it in edit_problems(running, edited, "a", known, {"own": {}})]
-    assert [told in message and "hunter2" not in message for message in said] == [True] * bool(told)
 
 
 def loss(**more):

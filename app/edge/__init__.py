@@ -1,0 +1,1 @@
+"""The edge: put together from a config, and kept running through the edits of that config."""

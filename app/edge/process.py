@@ -1,0 +1,118 @@
+"""The edge's process: it runs the last good config or tries a new one, and restarts in place."""
+
+import asyncio
+import signal
+import threading
+from typing import NoReturn
+
+import uvloop
+
+from app.edge.assembly import assemble, load_edge_config
+from app.edge.checking import check_edit
+from clients.threads import in_own_thread
+from edge import log
+from edge.edits import told
+from edge.handover import handover
+from edge.listening import handed_over_names
+from edge.rollout.origins import Origin
+from edge.rollout.versions import ROLLOUT_STATE, RolloutState, Version
+from edge.rollout.watcher import Restart, Rollout, problem_with
+from edge.sources import own_sources
+from models.faults import ConfigError, UserError
+
+_HUNG_S = 180  # Longer than a start and the longest trial together.
+
+
+class EdgeProcess:
+    """One run of `headwater edge`, from a start to the next stop or restart."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        note = handover.receive()
+        self._state = ROLLOUT_STATE.decode(note) if note else origin.state()
+        self._has_restarted = bool(note)
+        self._is_told_to_stop = False
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT. Raises what is wrong if there is no version to go back to."""
+        origin, state = self._origin, self._state
+        if state.is_stranded and not self._has_restarted:
+            uvloop.run(_find_a_version(origin, state))
+        version = state.start()
+        origin.save(state)
+        if state.trial:
+            handover.is_expected = True
+            watchdog = threading.Timer(_HUNG_S, self._leave_if_hung, [version])
+            watchdog.daemon = True
+            watchdog.start()
+        try:
+            uvloop.run(self._serve(version))
+        except Restart:
+            self._restart_unless_stopped()
+        except Exception as error:
+            if not self._go_back(version, error):
+                origin.save(state)
+                raise
+            self._restart_unless_stopped()
+        state.stop()
+        origin.save(state)
+
+    async def _serve(self, version: Version) -> None:
+        loaded = load_edge_config(self._origin.install(version))
+        config = loaded.config
+        if not own_sources(config):
+            name = config.edge.name
+            log.warning("no source runs on the edge %r; check edge.id and `edges`", name)
+        handover.close_all_but(handed_over_names(config))
+        service, stop = assemble(loaded)(), asyncio.Event()
+
+        def on_signal() -> None:
+            self._is_told_to_stop, handover.is_expected = True, False
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        await service.run(stop, Rollout(self._origin, self._state, loaded, service, check_edit).run)
+
+    def _go_back(self, version: Version, error: Exception) -> bool:
+        if is_foreseen := isinstance(error, ConfigError | UserError):
+            why = f"it failed to start: {error}"
+        else:  # Its words may quote anything.
+            why = f"it crashed with {type(error).__name__}; see the edge's log"
+        if not self._state.go_back(told(why, version.content, self._origin.file)):
+            return False
+        log.error("going back to the last good config: %s", why, exc_info=not is_foreseen)
+        return True
+
+    def _leave_if_hung(self, version: Version) -> None:
+        if self._state.trial is version:
+            log.error("going back to the last good config: the new one hangs")
+            self._state.go_back("the edge hung while it was being tried")
+            self._restart()
+
+    def _restart_unless_stopped(self) -> None:
+        if not self._is_told_to_stop:
+            self._restart()
+
+    def _restart(self) -> NoReturn:
+        self._origin.save(self._state)
+        handover.restart(ROLLOUT_STATE.encode(self._state))
+
+
+async def _find_a_version(origin: Origin, state: RolloutState) -> None:
+    """Waits for a first version. If there is one that keeps failing, it looks once for a cure."""
+    before, refused = None, None
+    for look in range(2 if state.good else 2**63):
+        await asyncio.sleep(origin.pause_s() if look else 0)
+        seen = await in_own_thread(origin.look)
+        if state.good and seen in (None, state.good):
+            return
+        if seen and seen == before:
+            if not (why := await problem_with(seen, origin, state, check_edit, None)):
+                state.trial, state.good = (seen, state.good) if state.good else (None, seen)
+                return
+            if why != refused:
+                log.error("the server's config is refused:\n%s", refused := why)
+        elif not seen and not look:
+            log.warning("this edge has no copy of its config yet, and waits for its server")
+        before = seen

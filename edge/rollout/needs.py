@@ -1,0 +1,76 @@
+"""What an edge uses of a config that it shares with the workers and with other edges."""
+
+from pathlib import Path
+from typing import Any
+
+from edge.sources import own_sources
+from edge.sources.envelope import Envelope
+from models.config import Config
+from models.config.formats import AvroOptions, ProtobufOptions
+from models.config.loader import LoadedConfig
+from models.config.local import Needs, needs_of, sinks_on
+from models.config.sources import FileSource, HttpSource, MqttSource
+
+_COMES_WITH_PROTOBUF = "google/protobuf/"
+
+
+def uplink_of(config: Config) -> object:
+    """All the settings that decide whether shipments get through."""
+    kafka = config.kafka
+    return kafka.servers, kafka.tls, kafka.auth
+
+
+def settings_in_use(loaded: LoadedConfig) -> dict[str, Any]:
+    """An edit that leaves these as they are needs no restart."""
+    config, sources = loaded.config, own_sources(loaded.config)
+    unused = {"kafka", "edge", "sources", "web", "worker", "registry", "watchdog"}
+    if not sinks_on(config, config.edge.name):
+        unused |= {"rules", "schedules", "inhibit", "sinks"}
+    if not _needs(config).feeds:
+        unused |= {"lookups", "plugins"}
+        if not any(isinstance(it, HttpSource | FileSource) for it in sources.values()):
+            unused.add("feeds")  # Only these sources look at the feeds' formats and fields.
+    return {name: part for name, part in loaded.document.tree.items() if name not in unused} | {
+        "uplink": uplink_of(config),
+        "edge": config.edge.model_copy(update={"silent_after": 0}),
+        "sources": {name: it.model_copy(update={"edges": None}) for name, it in sources.items()},
+        "read alone": {name for name, it in sources.items() if it.edges == [config.edge.name]},
+        "attributes": {
+            name: Envelope(it.keep, config, name).summary
+            for name, it in sources.items()
+            if isinstance(it, HttpSource | MqttSource)
+        },
+    }
+
+
+def files_read_at_start(config: Config) -> list[Path]:
+    """Plugins, schemas and models. Lookups are read again whenever they change."""
+    return [*config.plugins, *_schemas_and_models(config)] if _needs(config).feeds else []
+
+
+def data_files(config: Config) -> list[Path]:
+    """Those that may be fetched with the config."""
+    lookups = (config.lookups[name].local_file for name in own_lookups(config))
+    return [*_schemas_and_models(config), *filter(None, lookups)]
+
+
+def own_lookups(config: Config) -> list[str]:
+    return sorted(_needs(config).lookups & config.lookups.keys())
+
+
+def _schemas_and_models(config: Config) -> list[Path]:
+    """An edge that filters compiles every feed, and so reads every schema."""
+    feeds = {name: config.feeds[name] for name in sorted(_needs(config).feeds)}
+    own = config.model_copy(update={"feeds": feeds})
+    schemas = (config if _filtering(config) else own).schema_files(AvroOptions, ProtobufOptions)
+    return [*(it for it in schemas if _COMES_WITH_PROTOBUF not in str(it)), *own.model_files()]
+
+
+def _filtering(config: Config) -> list[str]:
+    return [name for name, feed in config.feeds.items() if feed.edge_filter]
+
+
+def _needs(config: Config) -> Needs:
+    """All that this edge's own sinks, and the feeds that have an `edge_filter`, rest on."""
+    sinks = (config.sinks[name] for name in sinks_on(config, config.edge.name))
+    return needs_of(config, [*_filtering(config), *(name for it in sinks for name in it.from_)])

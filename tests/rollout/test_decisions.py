@@ -1,0 +1,149 @@
+"""What an edge decides about an edit, with no process and no server."""
+
+from pathlib import Path
+
+import pytest
+
+from edge.edits import config_problems, lost_source, told, unsafe_edit
+from edge.rollout.needs import settings_in_use
+from edge.rollout.pacing import PollPace
+from edge.rollout.versions import ROLLOUT_STATE, EdgeIdentity, Refusal, RolloutState, Version
+from models.config.document import Document
+from models.config.loader import Role, load_document
+from models.problems import combined, refusal_among
+from models.raw import SHIPMENT, EdgeHealth
+from models.versioned import Codec
+
+CONFIG = """
+name: fleet
+edge: {id: a, silent_after: 2m}
+kafka: {partitions: 2}
+sources:
+  own: {type: http, listen: 5005}
+  sifted: {type: tcp, listen: 5006}
+  far: {type: tcp, listen: 5007, edges: [b]}
+lookups:
+  limits: {file: limits.csv, key: id}
+feeds:
+  plain: {from: own, key: id}
+  few: {from: sifted, enrich: {l: {lookup: limits, by: id}}, edge_filter: temp > l.max}
+rules:
+  warm: {from: plain, when: temp > 8}
+sinks:
+  tell: {type: http, from: warm, url: "http://127.0.0.1:1"}
+"""
+OLD, NEW = Version(b"old"), Version(b"new", {"m.onnx": "ab"})
+
+
+def load(text):
+    return load_document(Document.parse(text, Path("/etc/hw/headwater.yaml")), Role.EDGE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "restarts"),
+    [
+        ("temp > 8", "temp > 9", False),
+        ("5007", "5008", False),
+        ("2m", "3m", False),
+        ("partitions: 2", "partitions: 4", False),
+        ("name: fleet", "name: fleet  # Ours.", False),
+        ("listen: 5005", "listen: '127.0.0.1:5005', edges: [a, b]", False),
+        ("temp > 8", "\"meta.attributes['http.header.x']\"", True),
+        ("temp > 8", "meta.topic", True),
+        ("own", "mine", True),
+        ("5005", "5009", True),
+        ("[b]", "[a]", True),
+        ("l.max", "l.min", True),
+        ("limits.csv", "other.csv", True),
+        ("from: warm,", "from: warm, run_on: edge,", True),
+        ("partitions: 2", "servers: 'elsewhere:1'", True),
+    ],
+)
+def test_only_an_edit_of_what_the_edge_uses_restarts_it(old, new, restarts):
+    edited = load(CONFIG.replace(old, new))
+    assert (settings_in_use(edited) != settings_in_use(load(CONFIG))) == restarts
+
+
+@pytest.mark.parametrize(
+    ("edited", "why"),
+    [
+        ("", "it has no sources"),
+        (CONFIG[: CONFIG.index("sources")], "it has no sources"),
+        (CONFIG.replace("name: fleet", "name: other"), "it changes `name`"),
+        (CONFIG.replace("id: a", "id: b"), "it changes `edge.id`"),
+        (CONFIG.replace("id: a", "id: a, spool: {path: b.db}"), "it changes `edge.spool.path`"),
+        (CONFIG.replace("id: a", "id: a, spool: {path: /etc/hw/spool.db, max_size: 2GB}"), None),
+        (CONFIG.replace("  own:", "  mine:"), "the feed plain reads own"),
+    ],
+)
+def test_an_edit_that_would_strand_messages_is_refused(edited, why):
+    identity, config = EdgeIdentity.of(load(CONFIG).config), load(edited).config
+    found = unsafe_edit(config, identity, "restart") or lost_source(config, ["own", "sifted"])
+    assert found.startswith(why) if why else found is None
+
+
+def test_a_reason_leaves_the_device_short_and_without_its_secrets_or_its_folders():
+    why = "/s/site.yaml:3: 'hunter2' is no port\nno /s/config-copies/1f/2/staged/a/b.csv"
+    environ = {"KEY": "hunter2", "N": "3", "UNUSED": "port"}
+    said = told(why, b"a: {${KEY} ${N}", Path("/s/site.yaml"), environ)
+    assert said == "site.yaml:3: '${KEY}' is no port | no a/b.csv"
+    assert len(told("x" * 9000, b"", Path("a.yaml"))) < 510
+
+
+def test_the_refusals_of_a_fleet_are_one_problem():
+    refusal = Refusal("3fa9", "it is wrong")
+    held = [it for number in range(20) for it in config_problems(f"e{number}", refusal, None)]
+    (problem,) = combined(held).values()
+    assert "3fa9 is refused" in problem.message and "20 edges, such as e0, e1" in problem.message
+    assert refusal_among(config_problems("e", None, "host: cannot connect")) is None
+
+
+def test_a_heartbeat_of_an_earlier_release_has_no_config():
+    health = {"version": "0.1.0", "spool_bytes": 1}
+    shipment = ["e", 1, 0, [[2, 0, 5000, {}, health]], 0, True, {}, {}]
+    (beat,) = SHIPMENT.decode(Codec("old", list).encode(shipment)).entries
+    assert beat.health == EdgeHealth("0.1.0", 1, config=None)
+
+
+def after_a_power_cut(state):
+    return ROLLOUT_STATE.decode(ROLLOUT_STATE.encode(state.for_the_disk()))
+
+
+def test_a_power_cut_during_a_trial_leaves_the_last_good_version_and_the_reason():
+    state = RolloutState(OLD, trial=NEW)
+    assert state.start() == NEW
+    found = after_a_power_cut(state)
+    assert (found.start(), found.refusal.fingerprint) == (OLD, NEW.fingerprint)
+    assert (state.trial, state.refusal) == (NEW, None)
+
+
+def test_a_version_on_probation_outlasts_two_power_cuts_and_not_a_third():
+    state, started = RolloutState(OLD, trial=NEW), []
+    state.pass_trial()
+    for _ in range(3):
+        state = after_a_power_cut(state)
+        started.append(state.start())
+    assert started == [NEW, NEW, OLD]
+    assert "3 times" in state.refusal.why
+
+
+def test_with_nothing_to_go_back_to_a_failing_edge_asks_before_it_starts():
+    state = RolloutState(OLD, trial=NEW)
+    state.pass_trial()
+    state.pass_probation()
+    assert not state.is_stranded
+    assert not state.go_back("it crashed")
+    assert (state.is_stranded, state.good, state.refusal) == (True, NEW, None)
+
+
+@pytest.mark.parametrize("config_bytes", [600, 2500, 30_000])
+@pytest.mark.parametrize("files", [[], [600], [600, 600, 600, 5 * 10**7]])
+def test_polls_stay_in_budget_whatever_they_cost(config_bytes, files):
+    pace = PollPace()
+    pace.polled(config_bytes, len(files))
+    waits = [pace.next_s() for _ in range(5000)]
+    rate = config_bytes * len(waits) / sum(waits)
+    rate += sum(size / max(pace.rest_s(size), pace.mean_s) for size in files)
+    assert rate * 86_400 < 3e6
+    assert max(waits) < 60 or config_bytes > 600
+    assert len({int(pace.first_s()) for _ in range(500)}) > 35
