@@ -13,9 +13,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from models.blocks import ENVELOPE, Block
-from models.columns import Coded, Column, Constant, LazyColumns, mapped
+from models.columns import Coded, Column, Constant, LazyColumns, bounds, mapped, values_of
 from models.packs import Pack
-from models.readings import Beat, Expect, Item, Retire
+from models.readings import Beat, Expect, Item, Reading, Retire
 from models.versioned import CompressedCodec, UnreadableRecord
 
 PACK_VERSION = 2
@@ -68,6 +68,22 @@ class PackCodec:
             return Pack.of(self._first.decode(stored))
         columns, blocks, notices = self._second.decode(stored)
         return Pack([_loaded(block, columns) for block in blocks], notices)
+
+    def outline(self, stored: bytes) -> tuple[set[str], tuple[int, int], list[Any]]:
+        """Its keys, their earliest and latest time, and its notices, with no block made."""
+        keys, times = set[str](), list[int]()
+        if stored[:1] == b"\1":
+            items = self._first.decode(stored)
+            readings = [item for item in items if isinstance(item, Reading)]
+            keys, times = {it.key for it in readings}, [it.time for it in readings]
+            notices = [item for item in items if not isinstance(item, Reading)]
+        else:
+            columns, blocks, placed = self._second.decode(stored)
+            notices = [notice for _, notice in placed]
+            for block in blocks:
+                keys.update(values_of(_column(columns, block.parts[1], block.size)))
+                times += bounds(_column(columns, block.parts[2], block.size))
+        return keys, (min(times, default=0), max(times, default=0)), notices
 
     def spells(self, stored: bytes, text: str) -> bool:
         """False if nothing in the pack is this text, which is quicker to tell than to decode it."""

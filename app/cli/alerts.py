@@ -1,7 +1,9 @@
 """`headwater alerts`: list, acknowledge and mute alerts, straight in Kafka."""
 
 import getpass
+import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,17 @@ from app.changes.deployments import read_identities
 from app.cli.options import config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
-from app.dashboard.store.alerts import AlertListing, AlertsView
-from app.dashboard.store.handling import Handling, Muting, moment, new_ack, new_mute
-from app.dashboard.store.mirror import reading
-from app.dashboard.store.paging import Shown
+from app.dashboard.store.follower import reading
+from app.dashboard.views.alert_filters import AlertListing
+from app.dashboard.views.alerts import AlertsView
+from app.dashboard.views.handling import Handling, Muting, moment, new_ack, new_mute
+from app.dashboard.views.paging import Shown
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from clients.actions import read_actions, withdraw_actions, write_actions
 from models.actions import Action, Actions, Mute, ack_id, public_action
 from models.config import Config
 from models.faults import ConfigError, UserError
+from models.inhibition import Causes
 from models.times import now_ms
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -105,7 +109,7 @@ def command() -> None:
 @_scope
 @click.option("--label", metavar="NAME=VALUE", help="Only alerts with this label.")
 @click.option("--severity", help="By default, every severity.")
-@click.option("--all", "past_too", is_flag=True, help="Recent resolved and matched alerts too.")
+@click.option("--all", "past_too", is_flag=True, help="Resolved and matched alerts too.")
 def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
     """List the open alerts, newest first."""
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
@@ -115,7 +119,7 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
     elif alerts:
         print_table(("id", "time (UTC)", "state", "alert"), map(_row, alerts))
     else:
-        click.echo("No alerts." if past_too else "No open alerts; --all lists recent ones too.")
+        click.echo("No alerts." if past_too else "No open alerts; --all lists past ones too.")
 
 
 @command.command()
@@ -124,7 +128,7 @@ def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> N
 def show(alert_id: str, config_file: Path, as_json: bool) -> None:
     """Show one alert, with all that people and sinks have done about it."""
     config = _with_inhibit(config_file)
-    alert = run(_one(config, _whole_id(alert_id, run(_severities(config)), "open or recent")))
+    alert = run(_one(config, alert_id))
     if wants_json(as_json):
         print_json([alert])
         return
@@ -142,7 +146,7 @@ def show(alert_id: str, config_file: Path, as_json: bool) -> None:
 def ack(ids: Sequence[str], config_file: Path, as_json: bool, **asked: Any) -> None:
     """Say that you have these alerts in hand, which stops their reminders."""
     config = Outline(config_file).config
-    known = run(_severities(config))
+    known = run(_severities(config, ids))
     whole_ids = [_whole_id(id_, known, "open or recent") for id_ in ids]
     acks = [new_ack(id_, Handling(**asked), now_ms(), known[id_]) for id_ in whole_ids]
     run(write_actions(config, acks))
@@ -158,7 +162,7 @@ def unack(ids: Sequence[str], config_file: Path, as_json: bool, **who: str) -> N
     config = Outline(config_file).config
     actions = run(_read_actions(config))
     # A whole id will do even for an alert that is no longer recent.
-    named = {*run(_severities(config)), *ids}
+    named = {*run(_severities(config, ids)), *ids}
     acks = {id_: ack for id_ in named if (ack := actions.get(ack_id(id_)))}
     found = [acks[_whole_id(id_, acks, "acknowledged")] for id_ in ids]
     _withdraw(config, actions, found, as_json, **who)
@@ -220,7 +224,9 @@ def mutes(config_file: Path, as_json: bool) -> None:
 
 
 async def _list(config: Config, listing: AlertListing) -> list[Shown]:
-    async with reading(AlertsView, config) as alerts:
+    """Of what is past, the open alerts need only the causes that may still hold them."""
+    since = now_ms() - Causes(config.inhibit).longest_grace if listing.state else None
+    async with reading(partial(AlertsView, since=since), config) as alerts:
         return (await alerts.page(listing, now_ms())).items
 
 
@@ -228,14 +234,22 @@ async def _read_actions(config: Config) -> Actions:
     return await read_actions(config, await read_identities(config))
 
 
-async def _one(config: Config, alert_id: str) -> Shown:
-    async with reading(AlertsView, config) as alerts:
-        return await alerts.one(alert_id, now_ms())
+async def _one(config: Config, beginning: str) -> Shown:
+    wants = bool if config.inhibit else _holding([beginning])
+    async with reading(partial(AlertsView, wants=wants), config) as alerts:
+        known = [it.id for it in await alerts.matching(AlertListing(), now_ms())]
+        return await alerts.one(_whole_id(beginning, known, "open or recent"), now_ms())
 
 
-async def _severities(config: Config) -> dict[str, str]:
-    """Of the open and recent alerts, by id."""
-    return {it["id"]: it["severity"] for it in await _list(config, AlertListing(limit=10**9))}
+async def _severities(config: Config, beginnings: Sequence[str]) -> dict[str, str]:
+    """By id, of at least the alerts whose ids begin so."""
+    async with reading(partial(AlertsView, wants=_holding(beginnings)), config) as alerts:
+        return {it.id: it.severity for it in await alerts.matching(AlertListing(), now_ms())}
+
+
+def _holding(texts: Sequence[str]) -> Callable[[bytes], Any]:
+    """Tells the records that are worth decoding."""
+    return re.compile("|".join(map(re.escape, texts)).encode(errors="replace")).search
 
 
 def _with_inhibit(config_file: Path) -> Config:

@@ -13,8 +13,8 @@ from app.analysis.explain.inquiry import Inquiry
 from app.analysis.explain.text import print_explanation
 from app.cli.options import as_moment, config_option, json_option
 from app.cli.running import run
-from app.dashboard.store.alerts import AlertsView
-from app.dashboard.store.mirror import reading
+from app.dashboard.store.follower import reading
+from app.dashboard.views.alerts import AlertsView
 from app.output.progress import Progress
 from app.output.terminal import print_json, wants_json
 from app.output.whole_file import whole_file

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from app.dashboard.store.known import KnownKeys
-from app.dashboard.store.mirror import reading
-from app.dashboard.store.status import StatusView
+from app.dashboard.store.follower import reading
+from app.dashboard.views.known import KnownKeys
+from app.dashboard.views.reports import StatusView
 from clients.kafka import connected, new_producer, partition_of
 from clients.kafka.layout import read_layout
 from models.config import Config

@@ -12,8 +12,8 @@ from app.cli.running import run
 from app.dashboard.conditions import owed_text
 from app.dashboard.ledger import MessageLedger, ReadingLedger
 from app.dashboard.status import Status
-from app.dashboard.store.mirror import reading
-from app.dashboard.store.status import StatusView
+from app.dashboard.store.follower import reading
+from app.dashboard.views.reports import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.document import file_fingerprint

@@ -8,7 +8,7 @@ from msgspec import Struct
 from ruamel.yaml import YAML
 
 from app.dashboard.charts.plots import Panel, RuleChart
-from app.dashboard.store.positions import position_fields
+from app.dashboard.views.positions import position_fields
 from app.project import Project
 from models.config.rules import Rule, Window
 from models.problems import BUILT_IN_RULES

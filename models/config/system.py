@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from models.config.base import (
     Address,
     Listen,
+    LocalPath,
     Names,
     OptionalTls,
     Period,
@@ -66,6 +67,8 @@ class Web(Section):
     """A tile server for the map, like https://tiles.example.com/{z}/{x}/{y}.png."""
     tiles_credit: str = ""
     """The credit that those tiles ask for, shown on the map."""
+    store: LocalPath | None = None
+    """The folder for the views' database. By default, .headwater/views in the working directory."""
 
 
 class Worker(Section):

@@ -2,7 +2,7 @@ import pytest
 
 from agents.sinks.escalation import Escalations
 from agents.sinks.storm import Storm
-from app.dashboard.store.handling import Muting, new_mute
+from app.dashboard.views.handling import Muting, new_mute
 from models.actions import Ack, Actions, Mute
 from models.config.sinks import Digest
 from tests.sinks.making import T0, Rig, alert

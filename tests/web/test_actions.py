@@ -1,7 +1,7 @@
 import pytest
 
-from app.dashboard.store.handling import Handling, Muting, new_ack, new_mute
-from app.dashboard.store.paging import BadRequest
+from app.dashboard.store.errors import BadRequest
+from app.dashboard.views.handling import Handling, Muting, new_ack, new_mute
 from clients.actions import follow_actions, read_actions, withdraw_actions, write_actions
 from models.actions import ACTION, Ack, Actions, Mute
 from models.config import Config

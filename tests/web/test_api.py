@@ -202,7 +202,8 @@ def test_the_api_and_the_command_see_each_others_acknowledgements_and_mutes(rig)
         rig.run("alerts", "mute", "--key", "v1", "--for", "1h", "--by", "bo").stdout
     )
     assert get(rig.web, "/api/mutes")["items"] == [mute]
-    assert keys_of(rig, "/api/alerts?handled=false") == []
+    unhandled = get(rig.web, "/api/alerts?handled=false")["items"]
+    assert [alert["state"] for alert in unhandled] == ["resolved"]  # It was over before the mute.
     listed = json_lines(rig.run("alerts").stdout)
     assert [(a["key"], a["ack"], a["mute"]) for a in listed] == [
         ("v1", None, mute),

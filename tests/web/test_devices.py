@@ -1,11 +1,10 @@
 import pytest
 
-from app.dashboard.store.devices import _placer
-from app.dashboard.store.order import NUMBER
+from app.dashboard.views.devices import _sort_values
 from models.readings import NO_META, READING, Reading
 
 
 @pytest.mark.parametrize("field", ["temp", "größe", 'depth in "', "in\\out"])
 def test_devices_can_be_sorted_by_a_field_of_any_name(field):
     stored = READING.encode(Reading("f", "a", 0, {"other": 1, field: 2.5}, NO_META))
-    assert _placer(f"data.{field}", {field: "float"})("a", stored) == (NUMBER, 2.5, "a")
+    assert list(_sort_values(f"data.{field}", {field: "float"})([stored])) == [2.5]

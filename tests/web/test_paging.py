@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.dashboard.ledger import MessageLedger, message_ledgers
-from app.dashboard.store.order import Index, Order, key_order, place_of
-from app.dashboard.store.paging import BadRequest, Listing, encode_cursor, page_of
-from app.dashboard.store.positions import MOST_POINTS, Bounds, cluster, position_of
+from app.dashboard.store.errors import BadRequest
+from app.dashboard.views.paging import Listing, encode_cursor, key_order, page_of, place_of
+from app.dashboard.views.positions import MOST_POINTS, Bounds, map_of
 from models.raw import EdgeCounts
 from models.status import EpochLedger
 
@@ -13,10 +13,8 @@ VALUES = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(-5, 5) | st.
 
 
 def page(values, **listing):
-    index = Index()
-    for key, value in values.items():
-        index.add(place_of(value, key))
-    return page_of(index, Listing(**listing), str)
+    asked = Listing(**listing)
+    return page_of([place_of(value, key, asked.order) for key, value in values.items()], asked, str)
 
 
 @given(st.dictionaries(st.text(), VALUES), st.sampled_from(["asc", "desc"]), st.integers(1, 4))
@@ -30,17 +28,6 @@ def test_pages_hold_each_item_once_with_the_valueless_last(values, order, limit)
     assert [values[key] is None for key in seen] == sorted(v is None for v in values.values())
 
 
-@given(st.lists(st.tuples(st.booleans(), st.text("aB9", max_size=2))))
-def test_an_index_and_its_searches_follow_what_comes_and_goes(changes):
-    index, present = Index(), set()
-    for comes, key in changes:
-        index.add(place_of(key, key)) if comes else index.discard(key)
-        (present.add if comes else present.discard)(key)
-        assert page_of(index, Listing(), str).items == sorted(present)
-        found = page_of(index.containing("b"), Listing(order="desc"), str)
-        assert found.items == sorted((key for key in present if "B" in key), reverse=True)
-
-
 def test_an_item_that_goes_between_two_pages_hides_no_other():
     values = {key: key_order(key) for key in ("10", "9", "a", "2")}
     first = page(values, limit=2)
@@ -48,7 +35,7 @@ def test_an_item_that_goes_between_two_pages_hides_no_other():
     assert first.items + page(values, limit=2, cursor=first.next).items == ["2", "9", "10", "a"]
 
 
-@pytest.mark.parametrize("cursor", ["!", "é", encode_cursor(7), encode_cursor([0, "text", "a"])])
+@pytest.mark.parametrize("cursor", ["!", "é", encode_cursor(7), encode_cursor([0, 0, "text", "a"])])
 def test_a_foreign_cursor_is_refused(cursor):
     with pytest.raises(BadRequest, match="start again"):
         page({"a": 1}, cursor=cursor)
@@ -57,15 +44,20 @@ def test_a_foreign_cursor_is_refused(cursor):
 def test_a_crowded_map_counts_every_device_and_a_zoomed_one_names_them():
     positions = [(50 + n // 100 / 100, n % 100 / 100, str(n)) for n in range(2 * MOST_POINTS)]
     wrong = [(None, 1.0, "lost"), (95.0, 1.0, "wrong"), (float("nan"), 1.0, "odd")]
-    placed = list(filter(None, (position_of(*reported) for reported in positions + wrong)))
-    order = Order(sorted(placed[n::7]) for n in range(7))
-    whole = cluster(order, Bounds())
-    assert whole == cluster(Order([sorted(placed)]), Bounds())
+    whole = map_of(positions + wrong, Bounds(), {"5": (3, "critical"), "6": (1, "warning")})
+    assert [(it.severity, it.alerts) for it in whole.points if it.alerts] == [("critical", 2)]
+    assert whole.unplaced == len(wrong)
     assert whole.extent == Bounds(south=50, west=0, north=50.29, east=0.99)
     assert len(whole.points) < MOST_POINTS
     assert sum(point.count for point in whole.points) == len(positions)
-    corner = cluster(order, Bounds(south=50, north=50.001, west=0, east=0.011))
+    corner = map_of(positions, Bounds(south=50, north=50.001, west=0, east=0.011), {})
     assert [point.key for point in corner.points] == ["0", "1"]
+
+
+def test_a_map_may_cross_the_date_line():
+    fixes = [(0, longitude, str(longitude)) for longitude in (-179, 0, 169, 179)]
+    shown = map_of(fixes, Bounds(west=170, east=-170), {})
+    assert [point.key for point in shown.points] == ["-179", "179"]
 
 
 def test_the_ledger_sums_epochs_and_counts_unread_shipments_as_waiting():

@@ -3,7 +3,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from app.dashboard.store.fleet import Fleet
+from app.dashboard.views.fleet import Fleet
 from app.project import load_project
 from models.config.loader import Role
 from tests.support.processes import write_yaml

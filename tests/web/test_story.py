@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from agents.sinks.journal import sweep
 from app.cli.alerts import command
-from app.dashboard.store.handling import Muting, new_mute
-from app.dashboard.store.paging import BadRequest
+from app.dashboard.store.errors import BadRequest
+from app.dashboard.views.handling import Muting, new_mute
 from models.actions import ACTION, Ack, Actions, Mute
 from models.config import Config
 from models.journal import Notified, journal_record, subject_of

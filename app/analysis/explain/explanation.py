@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from app.dashboard.store.story import Happening
+from app.dashboard.views.story import Happening
 
 
 class ExplainedPart(Struct):

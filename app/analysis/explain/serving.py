@@ -8,7 +8,7 @@ from app.analysis.explain.explanation import Explanation
 from app.analysis.explain.gathering import Budget
 from app.analysis.explain.incidents import Incident, Shown
 from app.analysis.explain.inquiry import Inquiry
-from app.dashboard.store.requests import NotReady
+from app.dashboard.store.errors import NotReady
 from app.output.progress import Progress
 from app.project import Project
 from models.faults import UserError

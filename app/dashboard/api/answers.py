@@ -6,8 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from app.dashboard.store.paging import BadRequest, NotFound
-from app.dashboard.store.requests import Loading, NotReady
+from app.dashboard.store.errors import BadRequest, Loading, NotFound, NotReady
 from clients.kafka import OUTAGE
 from models.versioned import NewerFormat
 

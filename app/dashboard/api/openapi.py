@@ -57,7 +57,11 @@ def _operation(endpoint: Endpoint, schemas: dict[Any, Schema]) -> Schema:
     ]
     query = _properties(endpoint.types["query"]) if "query" in endpoint.types else {}
     in_query = [{"name": name, "in": "query", "schema": schema} for name, schema in query.items()]
-    responses = {"200": {"description": _ANSWER_NOTE} | content(schemas[endpoint.types["return"]])}
+    responses: Schema = {
+        "200": {"description": _ANSWER_NOTE} | content(schemas[endpoint.types["return"]])
+    }
+    if "download" in endpoint.types:
+        responses["200"]["content"]["text/csv"] = {"schema": _TEXT}
     for code, text in _REFUSALS.items():
         responses[code] = {"description": text} | content(_reference("refusal"))
     operation = {

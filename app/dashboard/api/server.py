@@ -23,20 +23,17 @@ def check_web(config: Config) -> list[Fault]:
 def mount(web_app: "web.Application", project: "Project", probe: Probe) -> None:
     from app.dashboard.api import answers, guard, health, metrics, registry
     from app.dashboard.api import pages as dashboard
-    from app.dashboard.api import routes as api
-    from app.dashboard.store.fleet import Fleet
+    from app.dashboard.api.proxy import ViewsProcess
 
-    config, fleet = project.config, Fleet(project)
+    config, views = project.config, ViewsProcess(project, lambda: not probe.unready())
     headers = guard.safe_headers(config.web)
 
     async def add_headers(request: "web.Request", response: "web.StreamResponse") -> None:
         response.headers.update(headers)
 
-    async def close(_: "web.Application") -> None:
-        await fleet.close()
-
     web_app.middlewares.extend([guard.guard(config.web), answers.refusals])
     web_app.on_response_prepare.append(add_headers)
-    web_app.on_cleanup.append(close)
+    web_app.on_startup.append(views.start)
+    web_app.on_cleanup.append(views.close)
     web_app.add_routes([*health.routes(probe), *metrics.routes(config, probe)])
-    web_app.add_routes([*api.routes(fleet), *dashboard.routes(), *registry.routes(config)])
+    web_app.add_routes([*views.routes(), *dashboard.routes(), *registry.routes(config)])

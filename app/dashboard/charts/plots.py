@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from app.dashboard.store.history import readings_of
-from app.dashboard.store.positions import position_fields
+from app.dashboard.store.index import Period
+from app.dashboard.views.history import History
+from app.dashboard.views.positions import position_fields
+from app.dashboard.views.windows import WindowsView
 from app.project import Project
 from models.config.rules import Rule
 from models.expressions import ExpressionError, Scope, check, data_binding, reading_scope
@@ -17,7 +18,6 @@ from models.expressions.syntax import parse
 from models.readings import NO_META, Reading
 from models.shapes import Shape
 from models.times import format_time, parse_time
-from models.topics import Topic, Topics
 
 MOST_PANELS = 4
 _PLOTTED = ("int", "float", "bool")
@@ -49,9 +49,8 @@ class RuleChart:
 
     def __init__(self, project: Project, name: str) -> None:
         self._name, self._rules = name, project.rules
-        rule, topics = project.config.rules[name], Topics(project.config)
+        rule = project.config.rules[name]
         self._rows_of = _rows_to_plot(project, name)
-        self._topic = topics.windows if self._rows_of else topics.readings
         if self._rows_of:
             shapes = {self._rows_of: project.rules.shapes[self._rows_of]}
         else:
@@ -66,26 +65,20 @@ class RuleChart:
         where = [rule.where] if rule.where and self._rows_of != name else []
         self._filters = {feed: _compile(where, scope) for feed, scope in self._scopes.items()}
 
-    def source(self, key: str) -> tuple[Topic, str, Callable[[bytes], list[Sample]]]:
-        """Where one key's samples lie, and how to pick them out of a record."""
-        if self._rows_of:
-            return self._topic, key, lambda stored: self._from_row(stored, key)
-        group, placed_by = self._rules.placement(self._name, key)
-        pick = readings_of(self._scopes, key, group, self._rules.identities)
-        return (
-            self._topic,
-            placed_by,
-            lambda pack: [s for r in pick(pack) for s in self._sample(r)],
-        )
-
-    def _from_row(self, stored: bytes, key: str) -> list[Sample]:
-        if msgspec.json.encode(key) in stored:
-            with suppress(ValueError, LookupError, TypeError):  # Anybody may write to that topic.
-                row = self._rules.identities.shown(msgspec.json.decode(stored, type=dict))
-                if (row["rule"], row["key"]) == (self._rows_of, key):
-                    end = parse_time(row["end"])
-                    return self._sample(Reading(row["rule"], key, end, row["values"], NO_META))
-        return []
+    async def samples(
+        self, history: History, windows: WindowsView, key: str, period: Period
+    ) -> list[Sample]:
+        """One key's, oldest first."""
+        if rule := self._rows_of:
+            rows = await windows.rows(rule, key, period, "closed")
+            readings = [
+                Reading(rule, key, parse_time(r["end"]), r["values"], NO_META) for r in rows
+            ]
+        else:
+            placement = self._rules.placement(self._name, key)
+            blocks = await history.blocks(self._scopes, key, period, *placement)
+            readings = [reading for block in blocks for reading in block.readings()]
+        return [sample for reading in readings for sample in self._sample(reading)]
 
     def _sample(self, reading: Reading) -> list[Sample]:
         feed = reading.feed

@@ -1,1 +1,1 @@
-"""The committed state of the fleet, read from Kafka, for the API and the commands."""
+"""What the views keep of Kafka, and how it is kept up to date."""

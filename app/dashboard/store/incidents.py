@@ -1,182 +1,156 @@
-"""Open and recent alerts, indexed as they arrive, since every page of the dashboard lists some."""
+"""Every alert that Kafka has: its records, and a row for each incident to filter and sort by."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from operator import attrgetter
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any
 
 import msgspec
 from aiokafka import TopicPartition
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Meta, Struct
 
-from agents.runtime.placement import placement
-from app.dashboard.store.copies import Copy, Tail
-from app.dashboard.store.order import Index, Order, Place, key_order, place_of
-from models.config import Config
-from models.identities import Identities
-from models.inhibition import Causes
+from app.dashboard.store.follower import Store, Table
+from models.expressions import key_text
 from models.kafka_record import KafkaRecord
-from models.topics import Topics
+from models.problems import BUILT_IN_RULES
+from models.times import format_time, to_ms
 
-RECENT_RECORDS = 40_000
-MINUTE = len("2026-01-01T00:00")
-_SEVERITY_ORDER = {"info": 0, "warning": 1, "error": 2, "critical": 3}
+AMONG = "IN (SELECT value FROM json_each(?))"  # Its parameter is `listed`.
+_Time = Annotated[datetime, Meta(tz=True)]
 
 
-class Head(Struct, gc=False):
-    """The part of an alert that lists are filtered and sorted by."""
+class AlertRecord(Struct, gc=False):
+    """One record of an incident, with the fields that it is filed by."""
 
     id: str
     rule: str
     key: str
     state: str
-    time: str
+    time: _Time
     severity: str
     message: str
+    since: _Time | None = None
     labels: dict[str, Any] | None = None
     rose_from: str | None = None
-    stored: bytes = b""
+    json: bytes = b""
     written: int = 0
-    partition: int = 0
 
     def shown(self) -> dict[str, Any]:
         """The whole alert, under its rule's name of today."""
-        return msgspec.json.decode(self.stored, type=dict[str, Any]) | {"rule": self.rule}
+        return msgspec.json.decode(self.json, type=dict[str, Any]) | {"rule": self.rule}
 
-    def label(self, name: str) -> str:
-        value = self.labels.get(name) if self.labels else None
-        return "" if value is None else str(value)
+    def as_written(self) -> dict[str, Any]:
+        return self.shown() | {"written": format_time(self.written)}
 
-
-_decode_head = msgspec.json.Decoder(Head).decode
-_SORT_VALUES: dict[str, Callable[[Head], Any]] = {
-    "time": attrgetter("time"),
-    "severity": lambda head: f"{_SEVERITY_ORDER.get(head.severity, 1)}{head.time}",
-    "rule": attrgetter("rule"),
-    "key": lambda head: key_order(head.key),
-}
+    @property
+    def began(self) -> int:
+        """When its incident reached Kafka, or a time before that if this is not its first."""
+        may_be_later = self.state == "resolved" or self.rose_from or self.rule in BUILT_IN_RULES
+        return min(self.written, to_ms(self.since)) if may_be_later and self.since else self.written
 
 
-class Shelf:
-    """The firing alerts, or the past ones."""
-
-    def __init__(self, *sorts: str) -> None:
-        self.heads: dict[str, Head] = {}
-        self.severities: Counter[str] = Counter()
-        self._indexes = {sort: Index() for sort in sorts}
-
-    def add(self, head: Head) -> None:
-        self.heads[head.id] = head
-        self.severities[head.severity] += 1
-        for sort, index in self._indexes.items():
-            index.add(_place(head, sort))
-
-    def discard(self, alert_id: str) -> None:
-        if head := self.heads.pop(alert_id, None):
-            self.severities[head.severity] -= 1
-            for index in self._indexes.values():
-                index.discard(alert_id)
-
-    def ordered(self, some: Collection[Head], sort: str) -> Order:
-        if (index := self._indexes.get(sort)) is None:
-            return Order([sorted(_place(head, sort) for head in some)])
-        return index if len(some) == len(self.heads) else index.only({head.id for head in some})
+_decode = msgspec.json.Decoder(AlertRecord).decode
 
 
-class Incidents(Copy):
-    """An index of the open alerts, and of the newest records of NAME.alerts."""
+def listed(values: Collection[str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
 
-    def __init__(self, config: Config, identities: Identities) -> None:
-        self._renamed = identities.renamed["rule"]
-        topics = Topics(config)
-        super().__init__(topics.alerts, topics.open_alerts)
-        self.firing, self.past = Shelf("time", "severity"), Shelf("time")
-        self.histories: dict[str, list[Head]] = {}  # The recent records of each.
-        self.raised: Counter[tuple[str, str]] = Counter()  # The recent, by minute and severity.
-        self.causes = Causes(config.inhibit)
-        self._open: dict[str, Head] = {}
-        self._recent_topic = topics.alerts.name
-        self._partitions = 1
-        self._recent = Tail(topics.alerts, RECENT_RECORDS, self._add, self._drop)
 
-    def latest(self, alert_id: str) -> Head | None:
+def searchable(text: str) -> str:
+    """A page shows any run of spaces as one, and that is what gets copied."""
+    return " ".join(text.casefold().split())
+
+
+def spelt_label(name: str, text: str | None = None) -> str:
+    """How a label is written in the column `spelt_labels`. With no text, how it begins."""
+    return f"\x1e{name}\x1f" + ("" if text is None else f"{text}\x1d")
+
+
+class Incidents(Table):
+    """NAME.alerts, and the open alerts, which outlast retention."""
+
+    def __init__(
+        self, store: Store, since: int | None = None, wants: Callable[[bytes], object] = bool
+    ) -> None:
+        """A command reads only the records `since` some time, or only those that it `wants`."""
+        super().__init__(store, store.topics.alerts, store.topics.open_alerts)
+        self._renamed = self.stamp = store.identities.renamed["rule"]
+        self.since, self._wants, self._log = since, wants, store.topics.alerts.name
+        self._open: dict[str, AlertRecord] = {}
+
+    def histories(self, ids: Collection[str]) -> dict[str, list[AlertRecord]]:
+        """Each one's records, oldest first. An open one whose records have expired has one."""
+        by_partition: dict[str, dict[int, list[AlertRecord]]] = defaultdict(dict)
+        select = f"SELECT part, written, json FROM alert_records WHERE id {AMONG} ORDER BY at"
+        for partition, written, stored in self.db.run(select, listed(ids)):
+            record = self._record(stored, written)
+            by_partition[record.id].setdefault(partition, []).append(record)
+        found = {id_: [self._open[id_]] for id_ in ids if id_ in self._open}
+        for id_, runs in by_partition.items():  # A repartition may lie between its records.
+            in_order = sorted(runs.values(), key=lambda run: run[0].written)
+            found[id_] = [record for run in in_order for record in run]
+        return found
+
+    def latest(self, history: list[AlertRecord]) -> AlertRecord:
         """An open alert's counts are kept current in the table of open alerts alone."""
-        history, current = self.histories.get(alert_id), self._open.get(alert_id)
-        if not history:
-            return current
-        if (last := history[-1]).state != "firing":
-            return last
-        # After a repartition, its resolution may be in a partition whose tail no longer has it.
-        has_moved = not current and placement(self._partitions)[last.key] != last.partition
-        return None if has_moved else current or last
-
-    def first_wanted(self, tp: TopicPartition, end: int) -> int:
-        if tp.topic != self._recent_topic:
-            return 0
-        self._partitions = max(self._partitions, tp.partition + 1)
-        return self._recent.trim(tp.partition, end)
+        last = history[-1]
+        return self._open.get(last.id, last) if last.state == "firing" else last
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
-        if tp.topic == self._recent_topic:
-            self._recent.take(tp.partition, records)
-            return
-        for record in records:
-            with suppress(ValueError):
-                alert_id = (record.key or b"").decode()
-                if record.value:
-                    self._open[alert_id] = _head(record, self._renamed)
-                    self.causes.take(self._open[alert_id], 0)
-                elif head := self._open.pop(alert_id, None):
-                    self.causes.take(replace(head, state="resolved"), record.timestamp)
-                self._shelve(alert_id)
+        ids, rows = set(), []
+        for it in records:
+            with suppress(ValueError, RecursionError):  # Anybody may write to these topics.
+                if not it.value:
+                    ids.add(id_ := (it.key or b"").decode())
+                    self._open.pop(id_, None)
+                elif self._wants(it.value):
+                    record = self._record(it.value, it.timestamp)
+                    ids.add(record.id)
+                    if tp.topic == self._log:
+                        rows.append((*tp, it.offset, record.id, it.timestamp, it.value))
+                    else:
+                        self._open[record.id] = record
+        self.db.run_each("INSERT INTO alert_records VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._file(ids)
 
-    def _add(self, partition: int, record: KafkaRecord) -> Head:
-        head = _head(record, self._renamed)
-        history = self.histories.setdefault(head.id, [])
-        head.partition = partition
-        self.causes.take(head, head.written)
-        if history:
-            self._count(history[0], -1)
-        # Partitions are read in any order, and a repartition may lie between its records.
-        has_moved = bool(history) and history[0].partition != partition
-        history.insert(0 if has_moved and head.written < history[0].written else len(history), head)
-        self._count(history[0], 1)
-        self._shelve(head.id)
-        return head
-
-    def _drop(self, head: Head) -> None:
-        history = self.histories[alert_id := head.id]
-        self._count(history[0], -1)
-        history.remove(head)
-        if head.rule in self.causes.rules:
-            self.causes.forget(head.written)
-        if history:
-            self._count(history[0], 1)
+    def expire(self, tp: TopicPartition, start: int) -> None:
+        """It also drops the open alerts that an earlier run knew from their table alone."""
+        if tp.topic == self._log:
+            gone = "FROM alert_records WHERE part = ? AND at < ?", tp.partition, start
+            ids = self.db.run(f"SELECT id {gone[0]}", *gone[1:])
+            self.db.run(f"DELETE {gone[0]}", *gone[1:])
         else:
-            del self.histories[alert_id]
-        self._shelve(alert_id)
+            unrecorded = "id NOT IN (SELECT id FROM alert_records)"
+            ids = self.db.run(f"SELECT id FROM incidents WHERE state = 'firing' AND {unrecorded}")
+        self._file({id_ for (id_,) in ids})
 
-    def _count(self, first: Head, change: int) -> None:
-        if first.state != "resolved":
-            self.raised[when := (first.time[:MINUTE], first.severity)] += change
-            if not self.raised[when]:
-                del self.raised[when]
+    def _record(self, stored: bytes, written: int) -> AlertRecord:
+        record = _decode(stored)
+        record.json, record.written = stored, written
+        record.rule = self._renamed.get(record.rule, record.rule)
+        return record
 
-    def _shelve(self, alert_id: str) -> None:
-        self.firing.discard(alert_id)
-        self.past.discard(alert_id)
-        if head := self.latest(alert_id):
-            (self.firing if head.state == "firing" else self.past).add(head)
+    def _file(self, ids: set[str]) -> None:
+        histories = self.histories(ids)
+        self.db.run(f"DELETE FROM incidents WHERE id {AMONG}", listed(ids - histories.keys()))
+        insert = "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        self.db.run_each(insert, map(self._row, histories.values()))
 
-
-def _head(record: KafkaRecord, renamed: Mapping[str, str]) -> Head:
-    head = _decode_head(stored := record.value or b"")
-    head.stored, head.written, head.labels = stored, record.timestamp, head.labels or None
-    head.rule = renamed.get(head.rule, head.rule)
-    return head
-
-
-def _place(head: Head, sort: str) -> Place:
-    return place_of(_SORT_VALUES[sort](head), head.id)
+    def _row(self, history: list[AlertRecord]) -> tuple[Any, ...]:
+        first, it = history[0], self.latest(history)
+        given = [(name, value) for name, value in (it.labels or {}).items() if value is not None]
+        texts = {name: key_text(value) or "" for name, value in given}
+        spellings = {*texts.items(), *((name, str(value)) for name, value in given)}
+        messages = {record.message for record in (*history, it)}
+        words = [it.key, it.rule, *messages, *map("=".join, spellings)]
+        is_open = it.state == "firing"
+        fired = first.since if first.state == "resolved" and first.since else first.time
+        return (
+            *(self._log, it.id, it.rule, it.key, it.state, it.severity),
+            *(to_ms(it.time), to_ms(fired), first.began, None if is_open else it.written),
+            it.written if is_open and it.rose_from else None,
+            msgspec.json.encode(texts).decode(),
+            "".join(spelt_label(*each) for each in spellings),
+            "\n".join(map(searchable, words)),
+        )

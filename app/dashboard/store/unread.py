@@ -7,12 +7,10 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from app.dashboard.ledger import later
-from app.dashboard.store.copies import Copy
+from app.dashboard.store.follower import Store, Table
 from clients.kafka.reader import Offsets
-from models.config import Config
 from models.kafka_record import KafkaRecord
 from models.raw import EdgeCounts, Shipment
-from models.topics import Topics
 from models.versioned import Codec, UnreadableRecord
 
 # A Shipment whose entries are left undecoded.
@@ -37,12 +35,14 @@ class Report(Struct):
     counts: dict[str, EdgeCounts]
 
 
-class Unread(Copy):
+class Unread(Table):
     """The edges' counts in the part of NAME.raw that the route stage has yet to read."""
 
-    def __init__(self, config: Config, routed: Callable[[], Offsets]) -> None:
+    on_demand = True
+
+    def __init__(self, store: Store, routed: Callable[[], Offsets]) -> None:
         """`routed` gives the offsets up to which the ledger covers everything."""
-        super().__init__(Topics(config).raw)
+        super().__init__(store, store.topics.raw)
         self._routed = routed
         self._reports: dict[tuple[str, int], Report] = {}
 
@@ -52,8 +52,8 @@ class Unread(Copy):
         self._reports = {e: r for e, r in self._reports.items() if r.offset >= routed.get(r.tp, 0)}
         return self._reports
 
-    def first_wanted(self, tp: TopicPartition, end: int) -> int:
-        return self._routed().get(tp, 0)
+    def resume_at(self, tp: TopicPartition, position: int) -> int:
+        return max(position, self._routed().get(tp, 0))
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:

@@ -6,12 +6,14 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from app.dashboard.store.paging import BadRequest
+from app.dashboard.store.errors import BadRequest
+from app.dashboard.views.alert_filters import AlertFilter
 from models.actions import Ack, Mute, NarrowMute
 from models.faults import suggest
 from models.problems import BUILT_IN_RULES
 from models.times import parse_duration, parse_time
 
+MOST_AT_ONCE = 10_000
 _LONGEST_MS = 100 * 365 * 86_400_000
 _KEY = "A * stands for any text. By default, every key."
 _START = "When it starts, as for `until`, whose duration then counts from this. By default, now."
@@ -37,6 +39,13 @@ class Muting(Handling, kw_only=True):
         dict[str, str], Meta(max_length=20, description="An alert must have all of these.")
     ] = {}
     start: Annotated[str, Meta(description=_START)] | None = field(default=None, name="from")
+
+
+class Bulk(Handling, kw_only=True):
+    """A request to acknowledge or mute many alerts: by their ids, or all that match a filter."""
+
+    ids: Annotated[list[str], Meta(max_length=MOST_AT_ONCE)] | None = None
+    filter: AlertFilter | None = None
 
 
 class Withdrawing(Struct, kw_only=True):

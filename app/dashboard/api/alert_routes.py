@@ -1,0 +1,160 @@
+"""The API of alerts, acknowledgements and mutes."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from app.analysis.explain.explanation import Explanation
+from app.dashboard.api.endpoints import api
+from app.dashboard.store.errors import BadRequest, NotFound
+from app.dashboard.views.alert_filters import ActivityQuery, AlertListing
+from app.dashboard.views.alerts import AlertPage, Filed, ShownAlert, Step
+from app.dashboard.views.fleet import Fleet
+from app.dashboard.views.handling import (
+    MOST_AT_ONCE,
+    Bulk,
+    Handling,
+    Muting,
+    Withdrawing,
+    new_ack,
+    new_mute,
+)
+from app.dashboard.views.paging import Page, Shown, whole
+from app.dashboard.views.series import Download
+from clients.actions import withdraw_actions, write_actions
+from models.actions import Action, Mute, ack_id, public_action
+
+ShownAction = Annotated[Shown, Meta(title="action")]
+
+_WRITE_S = 15
+
+
+class Reach(Struct):
+    """The open alerts that a mute covers. It `lifts` those that no other mute covers."""
+
+    mute: ShownAction
+    covers: int
+    lifts: int
+    items: list[ShownAlert]  # The newest 100 of those.
+
+
+@api.add("GET", "alerts", of_workers=True)
+async def alerts(fleet: Fleet, query: AlertListing, now: int) -> AlertPage | Download:
+    """Alerts, each in its latest state. `past` is resolved or matched."""
+    if query.format == "csv":
+        return fleet.alerts.download(query, now)
+    return await fleet.alerts.page(query, now)
+
+
+@api.add("GET", "alerts/{id}", of_workers=True)
+async def alert(fleet: Fleet, id: str, now: int) -> ShownAlert:
+    """One alert, with the `history` of its records and the `story` of what was done about it."""
+    return await fleet.alerts.one(id, now)
+
+
+@api.add("GET", "alerts/{id}/explanation")
+async def explanation(fleet: Fleet, id: str, now: int) -> Explanation:
+    """Why an alert fired, as `headwater explain` tells it."""
+    history = (await fleet.alerts.one(id, now))["history"]
+    explained = await fleet.explainer.explain(history)
+    return replace(explained, story=await fleet.alerts.story(history, now))
+
+
+@api.add("GET", "activity", of_workers=True)
+async def activity(fleet: Fleet, query: ActivityQuery, now: int) -> Page[Step]:
+    """How many alerts were raised in each step of a period. By default, in the last 30 minutes."""
+    return whole(await fleet.alerts.activity(query, now))
+
+
+@api.add("POST", "alerts/{id}/ack")
+async def acknowledge(fleet: Fleet, id: str, body: Handling, now: int) -> ShownAction:
+    """Acknowledge an alert."""
+    asked = Bulk(ids=[id], by=body.by, why=body.why, until=body.until)
+    return (await acknowledge_many(fleet, asked, now)).items[0]
+
+
+@api.add("DELETE", "alerts/{id}/ack")
+async def unacknowledge(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
+    """Take an acknowledgement back."""
+    return await _withdraw(fleet, ack_id(id), "acknowledgement", query)
+
+
+@api.add("POST", "acks")
+async def acknowledge_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownAction]:
+    """Acknowledge many alerts, or none if an id is unknown."""
+    ack, chosen = new_ack("", body, now), await _chosen(fleet, body, now)
+    return await _write(fleet, [replace(ack, alert=it.id, severity=it.severity) for it in chosen])
+
+
+@api.add("GET", "mutes")
+async def mutes(fleet: Fleet, now: int) -> Page[ShownAction]:
+    """The mutes that are in force or yet to start, newest first."""
+    found = sorted((await fleet.alerts.actions()).mutes(now), key=lambda m: (-m.time, m.id))
+    return whole(list(map(public_action, found)))
+
+
+@api.add("POST", "mutes")
+async def mute(fleet: Fleet, body: Muting, now: int) -> ShownAction:
+    """Mute by rule, key or labels. This replaces a mute with the same scope and start."""
+    return (await _write(fleet, [new_mute(fleet.config.rules, body, now)])).items[0]
+
+
+@api.add("POST", "mutes/batch")
+async def mute_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownAction]:
+    """Mute each of many alerts by its exact rule and key, or none if an id is unknown."""
+    ack, chosen = new_ack("", body, now), await _chosen(fleet, body, now)
+    made = Mute(by=ack.by, why=ack.why, time=now, until=ack.until)
+    scopes = dict.fromkeys((it.rule, it.key) for it in chosen)
+    return await _write(fleet, [replace(made, rule=rule, key=key) for rule, key in scopes])
+
+
+@api.add("POST", "mutes/preview")
+async def preview_mute(fleet: Fleet, body: Muting, now: int) -> Reach:
+    """The open alerts that a mute would cover. It makes none, and `by` may be empty."""
+    made = new_mute(fleet.config.rules, replace(body, by=body.by.strip() or "?"), now)
+    return Reach(public_action(made), *await fleet.alerts.under(made, now))
+
+
+@api.add("POST", "mutes/{id}/preview")
+async def preview_unmute(fleet: Fleet, id: str, now: int) -> Reach:
+    """The open alerts that ending a mute would lift. It ends nothing."""
+    if not isinstance(found := (await fleet.alerts.actions()).get(id), Mute):
+        raise NotFound("there is no such mute")
+    covers, lifts, items = await fleet.alerts.under(found, now)
+    return Reach(
+        public_action(found), covers, *((lifts, items) if found.in_force(now) else (0, []))
+    )
+
+
+@api.add("DELETE", "mutes/{id}")
+async def unmute(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
+    """End a mute."""
+    return await _withdraw(fleet, id, "mute", query)
+
+
+async def _chosen(fleet: Fleet, asked: Bulk, now: int) -> list[Filed]:
+    if (asked.ids is None) == (asked.filter is None):
+        raise BadRequest("give either `ids` or `filter`")
+    if asked.filter is None:
+        return await fleet.alerts.named(asked.ids or ())
+    if len(found := await fleet.alerts.matching(asked.filter, now)) > MOST_AT_ONCE:
+        remedy = "narrow the filter, or make one mute for their rule or label"
+        raise BadRequest(f"{len(found):,} alerts match, which is over {MOST_AT_ONCE:,}; {remedy}")
+    return found
+
+
+async def _write(fleet: Fleet, actions: Sequence[Action]) -> Page[Shown]:
+    await asyncio.wait_for(write_actions(fleet.config, actions), _WRITE_S)
+    return whole(list(map(public_action, actions)))
+
+
+async def _withdraw(fleet: Fleet, action_id: str, kind: str, asked: Withdrawing) -> Shown:
+    actions = await fleet.alerts.actions()
+    if (action := actions.get(action_id)) is None:
+        raise NotFound(f"there is no such {kind}")
+    ids = actions.stored_ids(action.id)
+    await asyncio.wait_for(withdraw_actions(fleet.config, ids, asked.by, asked.why), _WRITE_S)
+    return public_action(action)

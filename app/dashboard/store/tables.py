@@ -1,0 +1,123 @@
+"""The tables of compacted topics. They are in memory: many change as often as readings come."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import attrgetter
+
+from aiokafka import TopicPartition
+
+from agents.rules.tables import Changes, key_states_in, last_readings_in
+from agents.runtime.task import OFFSETS, OFFSETS_KEY
+from app.dashboard.store.follower import Store, Table
+from app.dashboard.workers import REPORTS_KEPT
+from clients.kafka.reader import Offsets
+from models.kafka_record import KafkaRecord
+from models.readings import READING
+from models.status import HEALTH_TABLE, STATUS_PREFIX
+from models.times import now_ms
+from models.topics import Topic
+
+
+class Latest(Table):
+    """The last value of each key, undecoded.
+
+    Partitions are kept apart, since a repartition moves keys, and the deletion of a key in one
+    may be read after its arrival in another.
+    """
+
+    def __init__(
+        self, store: Store, topic: Topic, changes: Callable[[Sequence[KafkaRecord]], Changes]
+    ) -> None:
+        super().__init__(store, topic)
+        self._changes = changes
+        self._parts: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)
+        self._names: dict[tuple[int, bytes], tuple[list[str], list[bytes]]] = {}
+
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
+        values, changed = self._parts[tp.partition], dict(self._changes(records))
+        size = len(values)
+        values.update(changed)  # type: ignore[arg-type]
+        deleted = [] if all(changed.values()) else [k for k, v in changed.items() if not v]
+        if deleted or len(values) > size:
+            self._delete(tp.partition, deleted)
+
+    def get(self, key: bytes) -> bytes | None:
+        return next((part[key] for part in self._parts.values() if key in part), None)
+
+    def items(self) -> dict[bytes, bytes]:
+        return {key: value for part in self._parts.values() for key, value in part.items()}
+
+    def under(self, prefix: bytes) -> dict[str, bytes]:
+        """The values of the keys that begin so, by the rest of the key."""
+        found: dict[str, bytes] = {}
+        for number, part in self._parts.items():
+            if (number, prefix) not in self._names:
+                keys = [key for key in part if key and key.startswith(prefix)]
+                names = [key[len(prefix) :].decode(errors="replace") for key in keys]
+                self._names[number, prefix] = names, keys
+            names, keys = self._names[number, prefix]
+            found.update(zip(names, map(part.__getitem__, keys), strict=True))
+        return found
+
+    def _delete(self, partition: int, keys: list[bytes]) -> None:
+        for key in keys:
+            del self._parts[partition][key]
+        self._names = {name: it for name, it in self._names.items() if name[0] != partition}
+
+
+class LastReadings(Latest):
+    """NAME.devices."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store, store.topics.devices, last_readings_in)
+        self._retention = store.config.kafka.retention
+
+    def expire(self, tp: TopicPartition, start: int) -> None:
+        """Retention leaves no deletion to read."""
+        gone, oldest = [], now_ms() - self._retention
+        for key, stored in self._parts[tp.partition].items():
+            with suppress(ValueError):
+                gone += [key] * (READING.decode(stored).meta.ingested < oldest)
+        self._delete(tp.partition, gone)
+
+
+def key_states(store: Store) -> Latest:
+    """Each key's short state in the rules, which holds its open windows."""
+    return Latest(store, store.topics.rule_state, key_states_in)
+
+
+def built_in_alerts(store: Store) -> Latest:
+    return Latest(store, store.topics.health_state, _beginning(f"{HEALTH_TABLE}/".encode()))
+
+
+class Routes(Latest):
+    """The route tasks' ledgers, and how far into their input those go."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store, store.topics.route_state, _beginning(STATUS_PREFIX))
+        self.routed: Offsets = {}
+
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
+        super().take(tp, records)
+        if stored := next((r.value for r in reversed(records) if r.key == OFFSETS_KEY), None):
+            self.routed |= {TopicPartition(t, n): at for t, n, at in OFFSETS.decode(stored)}
+
+
+class WorkerReports(Table):
+    """Each worker's last few reports, oldest first."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store, store.topics.workers)
+        self.reports: dict[bytes | None, deque[bytes]] = {}
+
+    def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
+        for key, value in map(attrgetter("key", "value"), records):
+            if value is None:
+                self.reports.pop(key, None)
+            else:
+                self.reports.setdefault(key, deque(maxlen=REPORTS_KEPT)).append(value)
+
+
+def _beginning(prefix: bytes) -> Callable[[Sequence[KafkaRecord]], Changes]:
+    return lambda records: [(r.key, r.value) for r in records if r.key and r.key.startswith(prefix)]

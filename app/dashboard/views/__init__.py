@@ -1,0 +1,1 @@
+"""The answers to queries, worked out from the store."""

@@ -1,0 +1,243 @@
+"""One key's past by the records' own times: found through an index, and read from Kafka."""
+
+import asyncio
+from bisect import bisect_left, bisect_right
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, groupby, repeat
+from operator import attrgetter, itemgetter
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from app.changes.partitioning import read_partitioning
+from app.dashboard.store.errors import NotReady
+from app.dashboard.store.follower import PATIENCE_S, Follower, Store
+from app.dashboard.store.index import (
+    Entry,
+    KeyIndex,
+    Newest,
+    Period,
+    ReadingIndex,
+    RowIndex,
+    Segment,
+    labelled,
+)
+from clients.kafka import OUTAGE, partition_of
+from clients.kafka.reader import Expired, Reader
+from models.blocks import Block
+from models.columns import mapped, rows_where
+from models.kafka_record import KafkaRecord
+from models.packs import Pack
+from models.stored_packs import PACK
+from models.times import to_ms
+from models.versioned import CompressedCodec
+
+# A time, and then a block and one of its rows, or a window row's JSON and its start.
+Hit = tuple[int, Any, int]
+Hits = AsyncGenerator[list[Hit]]
+
+CACHE_BYTES = 64 * 2**20
+_MOST_AT_ONCE = 16
+_NEAR = 16  # Entries this many offsets apart are fetched together.
+_BYTES_A_RECORD, _MOST_BYTES = 1_024, 2**20
+_ROWS: CompressedCodec[list[tuple[int, bytes, int]]] = CompressedCodec(
+    "rows", list[tuple[int, bytes, int]]
+)
+_time = itemgetter(0)
+
+# Adds a key's part of some records to what it had before. Both are kept compressed.
+_Extract = Callable[[bytes | None, list[KafkaRecord]], bytes]
+
+
+class History:
+    """Reads a key's readings or rows. It keeps what it has lately found in each segment."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.reading_index = store.follow(ReadingIndex)
+        self.row_index = store.follow(RowIndex)
+        self._reader = Reader(store.config.kafka, PATIENCE_S)
+        self._counts: set[int] = set()  # Of partitions, ever. A repartition restarts the worker.
+        self._cache: OrderedDict[object, tuple[int, bytes]] = OrderedDict()
+        self._cached_bytes = 0
+
+    def readings(
+        self,
+        feeds: Collection[str],
+        key: str,
+        period: Period,
+        group: str | None = None,
+        place: str | None = None,
+        descending: bool = False,
+    ) -> Hits:
+        """`group` and `place` are a rule's `placement`, for the copies that it takes."""
+
+        def hits(stored: bytes) -> Iterator[Hit]:
+            for block in self._store.identities.pack(PACK.decode(stored)).blocks:
+                if block.feed in feeds and block.group == group:
+                    rows = range(*(bisect_left(block.times, time) for time in period))
+                    times = map(block.times.__getitem__, rows)
+                    yield from zip(times, repeat(block), rows, strict=False)
+
+        extract = partial(_readings_of, key)
+        return self._walk(self.reading_index, key, place or key, period, descending, extract, hits)
+
+    async def blocks(
+        self,
+        feeds: Collection[str],
+        key: str,
+        period: Period,
+        group: str | None = None,
+        place: str | None = None,
+    ) -> list[Block]:
+        """The same, all at once and oldest first."""
+        found: list[Block] = []
+        async for hits in self.readings(feeds, key, period, group, place):
+            for block, run in groupby(hits, itemgetter(1)):
+                rows = [row for _, _, row in run]
+                found.append(block.only(range(rows[0], rows[-1] + 1)))
+        return found
+
+    def rows(self, rule: str, key: str, period: Period, descending: bool = False) -> Hits:
+        """Every revision of the rows that overlap the period, by their ends."""
+        names = self._store.identities.names_of("rule", rule)
+
+        def extract(earlier: bytes | None, records: list[KafkaRecord]) -> bytes:
+            ours = labelled(record for record in records if record.key == key.encode())
+            rows = [(to_ms(it.end), r.value, to_ms(it.start)) for it, r in ours if it.rule in names]
+            return _ROWS.encode((_ROWS.decode(earlier) if earlier else []) + rows)  # type: ignore[operator]
+
+        def hits(stored: bytes) -> Iterator[Hit]:
+            return (row for row in _ROWS.decode(stored) if overlaps(period, row[2], row[0]))
+
+        return self._walk(self.row_index, f"{rule}/{key}", key, period, descending, extract, hits)
+
+    async def newest_rows(self, rule: str, period: Period) -> dict[str, Newest]:
+        """Each key's newest row in a period. It reads all the period's rows."""
+        index, names = await self.row_index.read(), self._store.identities.names_of("rule", rule)
+        found: dict[str, Newest] = {}
+        for segment in sorted(index.segments(range(max(await self._partition_counts())), period)):
+            entries = [it for it in index.entries(segment, None) if _touches(period, it)]
+            for row, record in labelled(await self._fetch(index, segment, entries)):
+                is_newest = row.rule in names and found.get(row.key, row).end <= row.end
+                if is_newest and overlaps(period, to_ms(row.start), to_ms(row.end)):
+                    where = segment.partition, record.offset
+                    found[row.key] = Newest(row.end, *where, record.value or b"")
+        return found
+
+    async def close(self) -> None:
+        await self._reader.close()
+
+    async def _partition_counts(self) -> set[int]:
+        if not self._counts:
+            config = self._store.config
+            self._counts = {config.kafka.partitions, *(await read_partitioning(config)).counts}
+        return self._counts
+
+    async def _walk(
+        self,
+        follower: Follower[Any],
+        text: str,
+        place: str,
+        period: Period,
+        descending: bool,
+        extract: _Extract,
+        hits: Callable[[bytes], Iterable[Hit]],
+    ) -> Hits:
+        """In order of time. It holds a hit back until no unread segment can have one before it."""
+        index: KeyIndex = await follower.read()
+        partitions = {partition_of(place.encode(), n) for n in await self._partition_counts()}
+        unread = index.segments(partitions, period)
+        unread.sort(key=attrgetter("high") if descending else lambda it: -it.low)
+        held, count = list[tuple[Segment, list[Hit]]](), 1
+        while unread:
+            some, count = unread[-count:], min(2 * count, _MOST_AT_ONCE)
+            del unread[-len(some) :]
+            loads = (self._extracted(index, it, text, period, extract) for it in some)
+            for segment, stored in zip(some, await asyncio.gather(*loads), strict=True):
+                held += [(segment, sorted(hits(stored), key=_time))] if stored else []
+            held.sort(key=_time)  # Of equal times, the later to arrive is the newer.
+            ready: list[Hit] = []
+            for _, its in held:
+                if not unread:
+                    due = slice(None)
+                elif descending:
+                    due = slice(bisect_right(its, unread[-1].high, key=_time), None)
+                else:
+                    due = slice(bisect_left(its, unread[-1].low, key=_time))
+                ready += its[due]
+                del its[due]
+            held = [each for each in held if each[1]]
+            if ready:
+                yield sorted(ready, key=_time)[:: -1 if descending else 1]
+
+    async def _extracted(
+        self, index: KeyIndex, segment: Segment, text: str, period: Period, extract: _Extract
+    ) -> bytes | None:
+        """A key's part of a segment. Of one that has grown, only the new part is fetched."""
+        name = index, segment.partition, max(segment.first, index.starts[segment.partition]), text
+        reached, stored = self._cache.get(name, (0, None))
+        if reached < segment.next:
+            entries = [it for it in index.entries(segment, text) if it[0] >= reached]
+            if not any(_touches(period, entry) for entry in entries):
+                return stored
+            stored = extract(stored, await self._fetch(index, segment, entries))
+            reached = max(segment.next, entries[-1][1])
+        assert stored is not None
+        self._cached_bytes += len(stored) - len(self._cache.pop(name, (0, b""))[1])
+        self._cache[name] = reached, stored
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1][1])
+        return stored
+
+    async def _fetch(
+        self, index: KeyIndex, segment: Segment, entries: Sequence[Entry]
+    ) -> list[KafkaRecord]:
+        tp, records = TopicPartition(index.topic, segment.partition), list[KafkaRecord]()
+        wanted = set(chain.from_iterable(range(first, end) for first, end, _, _ in entries))
+        at = 0
+        try:
+            for first, end in _stretches(entries):
+                while (at := max(at, first)) < end:
+                    # Kafka sends the first batch whole, however little is asked for.
+                    size = min(_MOST_BYTES, 1 + (end - at - 1) * _BYTES_A_RECORD)
+                    fetched = (await self._reader.fetch({tp: at}, size))[tp]
+                    records += [it for it in fetched.records() if it.offset in wanted]
+                    if fetched.next_offset <= at:
+                        raise NotReady(f"{index.topic} no longer has what was indexed; try again")
+                    at = fetched.next_offset
+        except (*OUTAGE, Expired) as error:
+            raise NotReady(f"cannot read {index.topic}: {error or 'no answer'}") from None
+        return records
+
+
+def overlaps(period: Period, start: int, end: int) -> bool:
+    """Whether a window does. One of a single reading has no length."""
+    return start < period.end and (end > period.start or start >= period.start)
+
+
+def _touches(period: Period, entry: Entry) -> bool:
+    return entry[2] < period.end and entry[3] >= period.start
+
+
+def _stretches(entries: Sequence[Entry]) -> list[list[int]]:
+    found: list[list[int]] = []
+    for first, end, _, _ in entries:
+        if found and first - found[-1][1] < _NEAR:
+            found[-1][1] = end
+        else:
+            found.append([first, end])
+    return found
+
+
+def _readings_of(key: str, earlier: bytes | None, records: list[KafkaRecord]) -> bytes:
+    """As one pack, in order of time."""
+    readings = list(PACK.decode(earlier)) if earlier else []
+    for record in records:
+        with suppress(ValueError):
+            for block in PACK.decode(record.value or b"").blocks:
+                readings += block.readings_at(rows_where(mapped(key.__eq__, block.keys)))
+    return PACK.encode(Pack.of(sorted(readings, key=attrgetter("time"))))

@@ -1,0 +1,55 @@
+"""Gathers what the status is made of: the workers' reports and the stages' state."""
+
+import time
+from contextlib import suppress
+
+from app.dashboard.status import Status, Stored, status_of
+from app.dashboard.store.errors import NotReady
+from app.dashboard.store.follower import Store
+from app.dashboard.store.tables import Routes, WorkerReports, built_in_alerts
+from app.dashboard.store.unread import Unread
+from app.dashboard.workers import TaskId, Workers
+from models.outputs import Alert
+from models.status import HEALTH_STAGE, ROUTE_STATUS
+from rules.health import INCIDENT
+
+
+class StatusView:
+    """Answers queries about the installation's health."""
+
+    def __init__(self, store: Store) -> None:
+        self._config, self.identities = store.config, store.identities
+        self.reports, self._routes = store.follow(WorkerReports), store.follow(Routes)
+        self._unread = store.follow(lambda it: Unread(it, lambda: self._routes.table.routed))
+        self._incidents = store.follow(built_in_alerts)
+
+    async def workers(self, now: int) -> Workers:
+        reports = (await self.reports.read()).reports.values()
+        age_ms = round((time.monotonic() - self.reports.as_of) * 1000)
+        return Workers(self._config.kafka.partitions, reports, now - age_ms)
+
+    async def status(self, now: int) -> Status:
+        self.reports.ask()
+        self._incidents.ask()
+        routes, counted = await self._routes.read(), False
+        with suppress(NotReady):  # A long backlog is when the rest of the status matters most.
+            await self._unread.read()
+            counted = True
+        workers = await self.workers(now)
+        stored = Stored(
+            workers,
+            list(map(ROUTE_STATUS.decode, routes.items().values())),
+            self._unread.table.reports(),
+            await self._open_alerts(workers.missing()),
+            counted,
+        )
+        return status_of(self._config, self.identities, stored, now)
+
+    async def _open_alerts(self, missing: list[TaskId]) -> list[Alert]:
+        try:
+            stored = (await self._incidents.read()).items().values()
+        except NotReady:
+            if TaskId(HEALTH_STAGE, 0) not in missing:
+                raise
+            return []  # No worker has made its topic yet, and the status says that none is ready.
+        return list(filter(None, (INCIDENT.decode(it).alert for it in stored)))
