@@ -1,6 +1,11 @@
 """The edge's time, which never steps, and how far the wall clock has stepped away from it."""
 
+import secrets
 import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
 
 from models.raw import EARLIEST_TIME
 
@@ -9,6 +14,14 @@ _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _SMALLEST_STEP_MS = 100
 _SLOWEST_PACE = 0.99
 _SMALL_LEAD_MS = 5_000
+
+
+class Instant(Struct, array_like=True, gc=False):
+    """A moment, by each clock that may outlast the process."""
+
+    boot: str  # Names the run of the machine.
+    uptime: int
+    wall: int
 
 
 class Clock:
@@ -21,6 +34,8 @@ class Clock:
     def __init__(self) -> None:
         self._origin = time.time_ns() - time.clock_gettime_ns(_STEADY)
         self._correction = 0
+        self._boot = _boot_id()
+        self._started = self.now()
 
     def now(self) -> int:
         return (self._origin + time.clock_gettime_ns(_STEADY)) // 1_000_000
@@ -32,6 +47,30 @@ class Clock:
         if not interrupted and abs(wall - after - self._correction) >= _SMALLEST_STEP_MS:
             self._correction = wall - after
         return self._correction
+
+    def instant(self, ms_ago: int = 0) -> Instant:
+        uptime = time.clock_gettime_ns(_STEADY) // 1_000_000
+        return Instant(self._boot, uptime - ms_ago, self.now() + self.correction() - ms_ago)
+
+    def since(self, then: Instant, boots: Mapping[str, int]) -> tuple[int, bool]:
+        """The milliseconds that have passed, and whether that is sure.
+
+        Across a restart of the machine only the wall clock can say, and it may be wrong. But at
+        least the rest of that boot has passed, which lasted until its uptime in `boots`.
+        """
+        now = self.instant()
+        if then.boot == now.boot and then.uptime <= now.uptime:
+            return now.uptime - then.uptime, True
+        least = max(0, boots.get(then.boot, 0) - then.uptime) + self.now() - self._started
+        is_possible = then.wall >= EARLIEST_TIME
+        return max(least, now.wall - then.wall if is_possible else 0), False
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    except OSError:  # Each start of the edge then counts as one of the machine.
+        return secrets.token_hex(4)
 
 
 class ForwardClock:

@@ -33,6 +33,7 @@ STALL_S = 5.0
 _PATIENCE_S = 3  # Of a sender that awaits our answer. Any longer, and it may send again.
 _PAUSE_MS = 1000  # A longer wait for a tick means that the process was not running.
 _ALARM_PATIENCE_MS = 400  # For room, of a live source that feeds an alarm.
+_EXAMPLE_EDGES = 3
 _REFUSED_SAMPLE_BYTES = 1000
 _REFUSAL_LOG_EVERY_MS = 60_000
 _MESSAGE_OVERHEAD_BYTES = 64
@@ -62,6 +63,8 @@ class SourcePort:
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
         self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
         self.feeds_alarms = False  # Those of this edge.
+        self.edges_behind: Sequence[str] = ()  # Those that a relay has lately heard.
+        self.place: str | None = None  # What it reads, if an edge elsewhere might read the same.
         self.messages = 0
         self.refused = 0
         self._store = store
@@ -73,6 +76,11 @@ class SourcePort:
         self._needed_bytes = 0  # What it last found no room for.
         self._is_waiting = False
         self._held_ms = 0
+
+    @property
+    def spooler(self) -> Store:
+        """For a relay, which stores no messages."""
+        return self._store
 
     @property
     def problem(self) -> str | None:
@@ -203,7 +211,9 @@ class SourcePort:
     def beat(self, now: int) -> SourceBeat:
         self.tick(now)
         listened, self._listened = self._listened, 0
-        return SourceBeat(listened, self.problem, waiting=bool(self.problem and not self.fault))
+        is_waiting, edges = bool(self.problem and not self.fault), self.edges_behind
+        examples, place = tuple(edges[:_EXAMPLE_EDGES]), None if self.stands_by else self.place
+        return SourceBeat(listened, self.problem, is_waiting, len(edges), examples, place)
 
     def message(
         self,

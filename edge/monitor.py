@@ -29,7 +29,7 @@ _FATES = {
     "received": "Messages taken from the source.",
     "filtered": "Messages that no feed's edge_filter wanted.",
     "evicted": "Messages lost to a full or damaged spool.",
-    "delivered": "Messages that Kafka has acknowledged.",
+    "delivered": "Messages that Kafka or a relay has acknowledged.",
 }
 
 
@@ -119,7 +119,8 @@ class _EdgeCollector(Collector):
         info.add_metric([health.version, health.config or ""], 1)
         yield info
         for name, value, help_ in (
-            ("uplink_up", not service.uplink.trouble.problem, "1 while Kafka takes shipments."),
+            ("uplink_up", not service.uplink.trouble.problem, "1 while shipments are taken."),
+            ("relayed_bytes", service.store.spool.lanes.size, "Other edges' shipments that wait."),
             ("config_refused", refusal_among(service.problems.held()) is not None, _REFUSED),
             ("spool_bytes", health.spool_bytes, "The spool's size on disk."),
             ("spool_limit_bytes", health.spool_limit_bytes, "edge.spool.max_size."),

@@ -15,7 +15,7 @@ from models.problems import BUILT_IN_RULES, SPOOL_FULL, Identity, Problem, combi
 # A full spool has a little room after each shipment, which does not end its being full.
 _RELIEF_MS = 10_000
 # A large file or table may outpace a working uplink for this many times `problems.after`.
-_PACED_AFTERS = 10
+PACED_AFTERS = 10
 
 
 class OwnProblems:
@@ -93,23 +93,12 @@ class OwnProblems:
             if line.is_held_back:
                 self._held_back[name] = since, now
                 is_paced = line.share is FillLimit.BULK and self._store.is_draining
-                if not is_paced or now - since >= _PACED_AFTERS * self._after:
+                if not is_paced or now - since >= PACED_AFTERS * self._after:
                     self._holding.add(name)
             elif now - until > min(_RELIEF_MS, self._after // 2):
                 self._held_back.pop(name, None)
                 self._holding.discard(name)
-        if not self._holding:
-            return []
-        return [
-            Problem(
-                rule=SPOOL_FULL,
-                key=self._edge,
-                what=f"the spool of edge {self._edge} has no room for its sources",
-                remedy="mend or widen its uplink, or raise edge.spool.max_size",
-                examples=tuple(sorted(self._holding)),
-                values={"edge": self._edge},
-            )
-        ]
+        return [full_spool(self._edge, self._holding)] if self._holding else []
 
     def _failing_disk(self) -> list[Problem]:
         if not (problem := self._store.problem):
@@ -124,6 +113,17 @@ class OwnProblems:
                 values={"edge": self._edge},
             )
         ]
+
+
+def full_spool(edge: str, held_back: Iterable[str]) -> Problem:
+    return Problem(
+        rule=SPOOL_FULL,
+        key=edge,
+        what=f"the spool of edge {edge} has no room for its sources",
+        remedy="mend or widen its uplink, or raise edge.spool.max_size",
+        examples=tuple(sorted(held_back)),
+        values={"edge": edge},
+    )
 
 
 def still_open(events: Iterable[Problem], now: int) -> list[Problem]:

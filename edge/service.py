@@ -22,7 +22,6 @@ from edge.renames import (
     known_sources,
     other_names,
 )
-from edge.sharing.fleet import FleetClaims
 from edge.sharing.places import Reach, place_of
 from edge.sharing.turns import Turns
 from edge.sources import own_sources, runner_for
@@ -143,8 +142,13 @@ class Service:
             for name, place in places.items()
             if place.reach is not Reach.MACHINE and self._sources[name].edges != [config.edge.name]
         }
-        fleet = FleetClaims(config, remote.values(), run)
-        if remote:
+        for name, place in remote.items():
+            self.lines[name].place = place.key
+        fleet = None
+        if remote and not config.edge.uplink:  # Behind a relay, it is for the workers to notice.
+            from edge.sharing.fleet import FleetClaims
+
+            fleet = FleetClaims(config, remote.values(), run)
             self._start(parts, [fleet.run()])
         turns = {
             name: Turns(

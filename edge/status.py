@@ -66,6 +66,7 @@ def read_status(config: Config) -> dict[str, Any]:
             "bytes": size_on_disk(path),
             "max_bytes": config.edge.spool.max_size,
             "messages": sum(counts.spooled for counts in ledger.values()),
+            "relayed": book.parcels,
             "repairs": book.repairs,
             "problem": present.spool_problem,
         },

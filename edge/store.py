@@ -1,10 +1,9 @@
 """Drives the spool from the event loop, so that everything that waits shares one sync."""
 
 import asyncio
-import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ from edge.clock import Clock
 from edge.inbox import INBOX, Inbox, Receipt
 from edge.room import FillLimit
 from edge.spool.database import Unwritable
+from edge.spool.lanes import HeldParcel
 from edge.spool.ledger import Snapshot
 from edge.spool.queue import Offer, Spool, Work
 from models.problems import Problem, Reporter
-from models.raw import Entry, Heartbeat, Message, Shipment
+from models.raw import Entry, Heartbeat, Message
 
 T = TypeVar("T")
 
@@ -47,10 +47,11 @@ class Deposit:
     to_judge: Sequence[Message] = ()
     receipt: Receipt | None = None
     judged: Sequence[str] = ()  # The keys of the receipts that its cursors take the place of.
+    parcels: Sequence[HeldParcel] = ()
 
     @property
     def messages(self) -> int:
-        return len(self.entries) if self.source else 0
+        return len(self.entries) + len(self.parcels) if self.source else 0
 
 
 class Store:
@@ -73,12 +74,15 @@ class Store:
         self._deposits: deque[Deposit] = deque()
         self._waiting_bytes = 0
         self._waiting_messages = 0
-        self._delivered: Shipment | None = None
+        self.upstream: Sequence[str] = ()  # The relays on the way to Kafka, as far as is known.
+        self._in_flight: list[Offer] = []
+        self._delivered: list[Offer] = []
+        self._paused: set[str] = set()
         self._request: tuple[int, asyncio.Future[Offer]] | None = None
         self._has_backlog = True
         self._writing_since: float | None = None
         self._used_bytes = spool.used_bytes
-        self._holds_messages = self.count("spooled") > 0
+        self._holds_messages = self._count_held() > 0
         self._drains_until = time.monotonic() + _SHIPMENT_S
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
@@ -96,7 +100,12 @@ class Store:
     @property
     def is_draining(self) -> bool:
         """Whether the uplink is at work, so that a short wait will bring room."""
-        return time.monotonic() < self._drains_until
+        return self._is_idle or time.monotonic() < self._drains_until
+
+    @property
+    def _is_idle(self) -> bool:
+        """Whether the uplink waits for nothing but us."""
+        return self._request is not None and not self._in_flight
 
     @property
     def is_worth_a_pause(self) -> bool:
@@ -124,11 +133,14 @@ class Store:
 
     @property
     def is_drained(self) -> bool:
-        return not self._deposits and not self._has_backlog and self._request is not None
+        return not self._deposits and not self._has_backlog and self._is_idle
 
     def count(self, fate: str) -> int:
         """Messages of all sources, as of the last commit."""
         return sum(getattr(counts, fate) for counts in self.spool.totals.values())
+
+    def _count_held(self) -> int:
+        return self.count("spooled") + len(self.spool.lanes)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Wait for a condition on the room that there is."""
@@ -164,23 +176,36 @@ class Store:
         await done.wait()
 
     async def next_offer(self, most_bytes: int) -> Offer:
-        """The oldest entries. They are offered again until `delivered` is told of them."""
+        """The oldest entries that are not in flight. These then are, until we are told."""
         self._request = most_bytes, asyncio.get_running_loop().create_future()
-        self._drains_until = math.inf
         self._wake.set()
         try:
             return await self._request[1]
         finally:
             self._request = None
-            self._drains_until = time.monotonic() + _SHIPMENT_S
 
     def delivered(self, offer: Offer) -> None:
-        self._delivered = offer.shipment
+        self._in_flight.remove(offer)
+        self._delivered.append(offer)
+        self._drains_until = time.monotonic() + _SHIPMENT_S
         self._wake.set()
 
     def not_delivered(self) -> None:
+        """All that is in flight is to be offered again."""
+        self._in_flight.clear()
         self._drains_until = 0
         self._has_backlog = True
+
+    def pause(self, edges: Collection[str], seconds: float) -> None:
+        """Offer no parcel of theirs for so long."""
+
+        def resume() -> None:
+            self._paused.difference_update(edges)
+            self._has_backlog = True
+            self._wake.set()
+
+        self._paused.update(edges)
+        asyncio.get_running_loop().call_later(seconds, resume)
 
     async def run(self) -> None:
         while True:
@@ -208,7 +233,7 @@ class Store:
         while not (self._deposits or self._events or self._has_chores):
             if self._delivered and self._room_is_wanted:
                 return
-            if deadline is None and self._delivered and _holds_messages(self._delivered):
+            if deadline is None and any(map(_holds_messages, self._delivered)):
                 deadline = asyncio.get_running_loop().time() + _DELETE_WITHIN_S
             self._wake.clear()
             try:
@@ -244,17 +269,19 @@ class Store:
             self._writing_since = None
         self.committed_at = time.monotonic()
         del self._events[: len(work.events)]
-        if self._delivered is work.delivered:
-            self._delivered = None
+        del self._delivered[: len(work.delivered)]
         if self._snapshot is work.snapshot:
             self._snapshot = None
         if work.offer_bytes and request and not request[1].done():
-            self._has_backlog = offer is not None and offer.more
+            self._has_backlog = (offer is not None and offer.more) or work.paused != self._paused
             if offer:
+                if not self._in_flight:
+                    self._drains_until = time.monotonic() + _SHIPMENT_S
+                self._in_flight.append(offer)
                 request[1].set_result(offer)
-        elif work.entries:
+        elif work.entries or work.parcels:
             self._has_backlog = True
-        self._used_bytes, self._holds_messages = self.spool.used_bytes, self.count("spooled") > 0
+        self._used_bytes, self._holds_messages = self.spool.used_bytes, self._count_held() > 0
         for deposit in deposits:
             self._remove(self._deposits.popleft(), is_stored=True)
             if deposit.stored:
@@ -273,13 +300,16 @@ class Store:
         work = Work(
             events=self._events.copy(),
             started=self._started,
-            delivered=self._delivered,
+            delivered=self._delivered.copy(),
+            in_flight=self._in_flight.copy(),
+            paused=self._paused.copy(),
             offer_bytes=self._offer_bytes,
             correction=self.clock.correction(),
             snapshot=self._snapshot,
         )
         for deposit in deposits:
             work.entries += deposit.entries
+            work.parcels += deposit.parcels
             work.size += deposit.size
             if deposit.filtered:
                 work.filtered[deposit.source] += deposit.filtered
@@ -316,5 +346,6 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
 
-def _holds_messages(shipment: Shipment) -> bool:
-    return not all(type(entry) is Heartbeat for entry in shipment.entries)
+def _holds_messages(offer: Offer) -> bool:
+    entries = offer.shipment.entries if offer.shipment else ()
+    return bool(offer.parcels) or not all(type(entry) is Heartbeat for entry in entries)

@@ -167,6 +167,11 @@ class FeedSet:
             yield Fault(path, f"{SYSTEM!r} is a built-in feed", "choose another name")
         others = [name for name in config.feeds if name != plan.name]
         for name in plan.config.from_:
+            if name in plan.sources and self.source_type(name) == "relay":
+                remedy = "name the sources of the edges behind it"
+                yield Fault(
+                    (*path, "from"), f"the relay {name!r} has no messages of its own", remedy
+                )
             if name in plan.sources or name in plan.parents:
                 continue
             remedy = suggest(name, [*config.sources, *others])
@@ -192,7 +197,7 @@ class FeedSet:
 
     def _warnings(self) -> Iterator[Fault]:
         for source, feeds in self.by_source.items():
-            if not feeds:
+            if not feeds and self.source_type(source) != "relay":
                 problem = "no feed reads it, so its messages will be dead letters"
                 remedy = f"add a feed with `from: {source}`"
                 yield Fault(("sources", source), problem, remedy, warning=True)

@@ -39,6 +39,9 @@ class SourceBeat(Struct, array_like=True, gc=False):
     listened: int  # Milliseconds since the last heartbeat, so a lost one counts for nothing.
     problem: str | None = None  # Why it is not listening now.
     waiting: bool = False  # It is not down: the edge holds it back, and reports that itself.
+    edges: int = 0  # For a relay, how many have lately come through it.
+    examples: tuple[str, ...] = ()  # Of those.
+    place: str | None = None  # What it reads, if an edge elsewhere might read the same.
 
 
 class EdgeHealth(Struct, gc=False):
@@ -94,6 +97,17 @@ class EdgeCounts(Struct, array_like=True, gc=False):
 Entry = Message | Part | Heartbeat
 
 
+class Hop(Struct, array_like=True, gc=False):
+    """One relay that a shipment has come through."""
+
+    relay: str
+    held: int  # Milliseconds from the sending before, to this relay's own.
+    # False if `held` says nothing new of the edge's clock: the relay's machine restarted in that
+    # time, or an earlier shipment of the edge went with this one, and met the same delays.
+    timed: bool = True
+    moves: int = 0  # As the edge's own.
+
+
 class Shipment(Struct, array_like=True, gc=False):
     """Consecutive spool entries of one epoch. Each start of an edge draws a new epoch."""
 
@@ -116,6 +130,26 @@ class Shipment(Struct, array_like=True, gc=False):
     leeway: int | None = None
     # By each name of a renamed source, its others, for workers whose config has one of those.
     other_names: dict[str, list[str]] = {}
+    # The relays, nearest the edge first. The last has added the time that they took to `sent`.
+    via: list[Hop] = []
+    moves: int = 0  # How often the edge has left a relay, which may still hold its shipments.
+    stepped: int = 0  # How far the clock of `sent` has stepped since the edge started.
+
+    @property
+    def relays(self) -> list[str]:
+        return [hop.relay for hop in self.via]
+
+    @property
+    def held(self) -> int:
+        return sum(hop.held for hop in self.via)
+
+    @property
+    def is_timed(self) -> bool:
+        return all(hop.timed for hop in self.via)
+
+    @property
+    def all_moves(self) -> int:
+        return self.moves + sum(hop.moves for hop in self.via)
 
 
 MESSAGE: Codec[Message] = Codec("message", Message)

@@ -98,6 +98,8 @@ class _Checker:
             for name, source in config.sources.items()
             if "sources" in self._role.value
         }
+        if config.edge.uplink and "edge" in self._role.value:
+            secured["edge", "uplink"] = config.edge.uplink.tls
         for path, tls in secured.items():
             for key, certificate in tls or ():
                 if isinstance(certificate, Path) and not certificate.is_file():

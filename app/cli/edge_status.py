@@ -19,12 +19,13 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
         click.secho(cell_text(problem), fg="red")
     spool, sources = status["spool"], status["sources"]
     room = f"{spool['bytes'] / 1e6:,.1f} of {spool['max_bytes'] / 1e6:,.1f} MB"
+    relayed = f" and {spool['relayed']:,} shipments of other edges" if spool["relayed"] else ""
     parts = [
         ("edge", "running" if status["running"] else "stopped"),
         ("config", status["config"]),
         ("last heartbeat", status["time"]),
         ("uplink", status["uplink"]["problem"] or "delivering"),
-        ("spool", spool["problem"] or f"{spool['messages']:,} messages wait, in {room}"),
+        ("spool", spool["problem"] or f"{spool['messages']:,} messages{relayed} wait, in {room}"),
         *((f"source {name}", each["problem"] or "listening") for name, each in sources.items()),
     ]
     print_table(("part", "state"), parts, f"Edge {status['edge']}")

@@ -9,7 +9,7 @@ from models.config import Config
 from models.config.formats import AvroOptions, ProtobufOptions
 from models.config.loader import LoadedConfig
 from models.config.local import Needs, needs_of, sinks_on
-from models.config.sources import FileSource, HttpSource, MqttSource
+from models.config.sources import FileSource, HttpSource, MqttSource, RelaySource
 
 _COMES_WITH_PROTOBUF = "google/protobuf/"
 
@@ -17,7 +17,7 @@ _COMES_WITH_PROTOBUF = "google/protobuf/"
 def uplink_of(config: Config) -> object:
     """All the settings that decide whether shipments get through."""
     kafka = config.kafka
-    return kafka.servers, kafka.tls, kafka.auth
+    return config.edge.uplink or (kafka.servers, kafka.tls, kafka.auth)
 
 
 def settings_in_use(loaded: LoadedConfig) -> dict[str, Any]:
@@ -35,6 +35,12 @@ def settings_in_use(loaded: LoadedConfig) -> dict[str, Any]:
         "edge": config.edge.model_copy(update={"silent_after": 0}),
         "sources": {name: it.model_copy(update={"edges": None}) for name, it in sources.items()},
         "read alone": {name for name, it in sources.items() if it.edges == [config.edge.name]},
+        # Who may speak for whom at a relay rests on the users of the other relays too.
+        "relays": {
+            name: (it.edges, it.auth and list(it.auth.users), it.speaks_for)
+            for name, it in config.sources.items()
+            if isinstance(it, RelaySource) and any(own.type == "relay" for own in sources.values())
+        },
         "attributes": {
             name: Envelope(it.keep, config, name).summary
             for name, it in sources.items()

@@ -8,19 +8,21 @@ but an edge that has stood by for a table would send all of it again.
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, msgpack
 
 from clients.cancelling import cancel
 from edge import log
 from edge.line import SourcePort
-from edge.sharing.fleet import FleetClaims
 from edge.sharing.machine import MachineClaim
 from edge.sharing.places import Reach, Rival, SharedPlace, SourceClaim
 from edge.store import Deposit, Store
 from models.config import Config
 from models.problems import EDGE_CONFLICT, Problem
+
+if TYPE_CHECKING:
+    from edge.sharing.fleet import FleetClaims
 
 _LOOK_S = 0.5
 _RESTART_S = 15  # What a reader is given to come back, at most.
@@ -38,7 +40,7 @@ class _Memory(Struct):
 class Turns:
     """Runs one source only while no other edge reads the same place.
 
-    `fleet` is None if no edge on another machine can have it.
+    `fleet` is None if no edge on another machine can have it, or this one has no Kafka to ask.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class Turns:
         store: Store,
         line: SourcePort,
         place: SharedPlace,
-        fleet: FleetClaims | None,
+        fleet: "FleetClaims | None",
         run: int,
     ) -> None:
         self._edge = config.edge.name
@@ -152,7 +154,7 @@ class Turns:
             if self._fleet and self._place.reach is Reach.SITE:
                 await self._tell_of_doubt(self._fleet)
 
-    async def _tell_of_doubt(self, fleet: FleetClaims) -> None:
+    async def _tell_of_doubt(self, fleet: "FleetClaims") -> None:
         """Both go on reading, for to stop would silence a site that has a server of its own."""
         key = self._place.key
         rival = fleet.rival(key)

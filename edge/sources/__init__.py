@@ -28,6 +28,8 @@ def own_sources(config: Config) -> dict[str, EdgeSource]:
 def _share_for(source: EdgeSource) -> FillLimit:
     if source.type == "tcp":
         return FillLimit.URGENT
+    if source.type == "relay":
+        return FillLimit.RELAYED
     return FillLimit.LIVE if source.type in ("mqtt", "http") else FillLimit.BULK
 
 

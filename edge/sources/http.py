@@ -1,8 +1,6 @@
 """Takes the body of each request, or else its query. A 2xx means that it is on the disk."""
 
 import asyncio
-import base64
-import hmac
 from contextlib import suppress
 
 from msgspec import json
@@ -10,8 +8,9 @@ from msgspec import json
 from edge.line import SourcePort
 from edge.listening import server_tls
 from edge.sources.envelope import Envelope
+from edge.sources.logins import CHALLENGE, Login
 from edge.web import HttpRequest, HttpResponse, serving
-from models.config.sources import HttpAuth, HttpSource
+from models.config.sources import HttpSource
 from models.raw import Message
 
 _UNFINISHED_BYTES = 8 * 2**20  # For all requests together, beyond one body's limit.
@@ -78,15 +77,9 @@ class _Receiver:
 
     def _admit(self, request: HttpRequest) -> str | None:
         """Returns the Basic user, if there is one."""
-        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-        user, secret = None, credentials.strip().encode(errors="replace")
-        if scheme.lower() == "basic":
-            with suppress(ValueError):
-                name, _, secret = base64.b64decode(secret).partition(b":")
-                user = name.decode(errors="replace")
-        if self._source.auth and not _may_send(self._source.auth, user, secret):
-            challenge = {"WWW-Authenticate": 'Basic realm="headwater", charset="UTF-8"'}
-            raise _Refused(401, "the password or token is wrong or missing", challenge)
+        login = Login.read(request.headers.get("authorization", ""))
+        if self._source.auth and not login.is_known_to(self._source.auth):
+            raise _Refused(401, "the password or token is wrong or missing", CHALLENGE)
         # A browser gives no Origin for a GET, as for an image.
         is_from_page = request.headers.get("sec-fetch-site", "none") != "none"
         if ("origin" in request.headers or is_from_page) and not (
@@ -94,7 +87,7 @@ class _Receiver:
         ):
             # Or any page that is open on this machine could post readings to loopback.
             raise _Refused(403, "a web page may post only to a source with `auth` or `open: true`")
-        return user
+        return login.user
 
     def _check(self, request: HttpRequest) -> None:
         if request.method not in (methods := self._source.methods):
@@ -162,14 +155,6 @@ class _Receiver:
         finally:
             self._unfinished_bytes -= size
         return b"".join(chunks)
-
-
-def _may_send(auth: HttpAuth, user: str | None, secret: bytes) -> bool:
-    if user is None:
-        expected = auth.token
-    else:
-        expected = auth.password if user == auth.username else auth.users.get(user)
-    return bool(expected and hmac.compare_digest(expected.get_secret_value().encode(), secret))
 
 
 def _attributes(request: HttpRequest, user: str | None) -> dict[str, str]:

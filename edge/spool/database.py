@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,18 +10,23 @@ from edge.spool.ledger import RECORD, LedgerRow, key_of
 from edge.spool.rows import HEAD, Damaged, RowHeader, SpoolRow, read_sealed, seal, unseal
 from models.faults import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A spool stays of version 1 until it holds other edges' shipments.
 PAGE_BYTES = 4096
 _APPLICATION_ID = int.from_bytes(b"Hwtr")
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 CREATE TABLE ledger (key INTEGER PRIMARY KEY, value BLOB);
 CREATE TABLE cursors (source TEXT, key TEXT, value BLOB, PRIMARY KEY (source, key)) WITHOUT ROWID;
 CREATE TABLE queue (id INTEGER PRIMARY KEY, head BLOB, body BLOB);
 COMMIT;
 """
+_PARCELS_SCHEMA = (
+    "CREATE TABLE parcels (id INTEGER PRIMARY KEY, edge TEXT, sender TEXT, body BLOB)",
+    "CREATE INDEX lanes ON parcels (edge, id)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
 _NOT_THE_FILES_FAULT = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -170,6 +175,28 @@ class SpoolDatabase:
 
     def delete(self, first: int, last: int) -> None:
         self._sql.execute("DELETE FROM queue WHERE id BETWEEN ? AND ?", (first, last))
+
+    def add_parcels(self, rows: Iterable[tuple[int, str, str, bytes]]) -> None:
+        """Each is a number, an edge, a sender and a body."""
+        for statement in () if self._has_parcels() else _PARCELS_SCHEMA:
+            self._sql.execute(statement)
+        self._sql.executemany("INSERT INTO parcels VALUES (?, ?, ?, ?)", rows)
+
+    def parcel_totals(self) -> list[tuple[str, str, int, int]]:
+        """For each edge and sender, the number of parcels and their size."""
+        query = "SELECT edge, sender, count(*), sum(length(body)) FROM parcels NOT INDEXED"
+        return self._sql.execute(f"{query} GROUP BY 1, 2").fetchall() if self._has_parcels() else []
+
+    def next_parcel(self, edge: str, after: int) -> tuple[int, bytes] | None:
+        query = "SELECT id, body FROM parcels WHERE edge = ? AND id > ? ORDER BY id LIMIT 1"
+        found: tuple[int, bytes] | None = self._sql.execute(query, (edge, after)).fetchone()
+        return found
+
+    def delete_parcel(self, number: int) -> bool:
+        return self._sql.execute("DELETE FROM parcels WHERE id = ?", (number,)).rowcount > 0
+
+    def _has_parcels(self) -> bool:
+        return int(self._sql.execute("PRAGMA user_version").fetchone()[0]) > 1
 
     def ledger(self) -> list[LedgerRow]:
         return read_ledger(self._sql)

@@ -28,6 +28,7 @@ class Epoch(Struct, tag="epoch"):
     reported_damaged: int = 0
     first_time: int | None = None  # Of its entries, before `correction`.
     last_time: int = 0
+    relayed: bool = False  # A relay has acknowledged some of it.
 
     @property
     def is_reported(self) -> bool:
@@ -48,6 +49,11 @@ class Book(Struct, tag="book"):
     repairs: int = 0
     events: list[Problem] = []  # Noted, and waiting for the next heartbeat.
     events_epoch: int = 0  # The one on whose clock they are.
+    last_parcel: int = 0  # Other edges' shipments are numbered too.
+    parcels: int = 0  # How many of those wait.
+    boots: dict[str, int] = {}  # By boot of this machine, its uptime at its last parcel.
+    # The counts of the last few epochs that are gone, and that a relay could still lose.
+    entrusted: dict[int, Counts] = {}
 
 
 class SourceSnapshot(Struct):

@@ -1,11 +1,13 @@
 """The spool itself. One synced commit does all of this, in order:
 
-1. Delete what Kafka has acknowledged, and count it as delivered.
+1. Delete what Kafka or a relay has acknowledged, and count it as delivered.
 2. With `when_full: drop_oldest`, evict the oldest rows if the new ones need their room, but none
    that was ever offered: those may be in Kafka, and would be counted twice. Otherwise it is for
    the store to let in no more than fits.
 3. Append the new entries, with the cursors that say where their sources have got to.
-4. Mark the next rows as offered, and hand them to the uplink.
+4. Mark the next rows as offered, and hand them to the uplink, past those that it has in flight.
+
+A relay's spool also holds other edges' shipments, which are never evicted. See `lanes.py`.
 
 A crash before the commit leaves the new messages unacknowledged, so that their senders repeat
 them. A crash after it repeats at most a shipment, which the worker knows by its sequence.
@@ -14,7 +16,7 @@ them. A crash after it repeats at most a shipment, which the worker knows by its
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
@@ -23,6 +25,7 @@ from msgspec.structs import replace
 
 from edge import log
 from edge.spool.database import SpoolDatabase, Unwritable, explained
+from edge.spool.lanes import HeldParcel, Lanes, Numbered
 from edge.spool.ledger import Book, Counts, Epoch, Snapshot, count, total
 from edge.spool.lock import lock
 from edge.spool.repair import finish_repair, has_lost_commits, repair
@@ -37,17 +40,19 @@ T = TypeVar("T")
 
 _INDEX_BYTES = 32 * 2**10  # SQLite's -shm file.
 _LEDGERS_PER_SHIPMENT = 100
+_ENTRUSTED_EPOCHS = 4  # Fewer than the workers keep whole.
 _SHRINK_EVERY_S = 2
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Offer:
-    """A shipment, but for its times, which the uplink puts on the wall clock."""
+    """What the uplink is to send at once: a shipment of our own, those of other edges, or both."""
 
-    shipment: Shipment
-    correction: int  # The last that its epoch's clock knew.
-    size: int
-    more: bool
+    shipment: Shipment | None = None  # The uplink has yet to put its times on the wall clock.
+    correction: int = 0  # The last that its epoch's clock knew.
+    size: int = 0
+    more: bool = False
+    parcels: Sequence[Numbered] = ()
 
 
 @dataclass(slots=True)
@@ -59,7 +64,10 @@ class Work:
     filtered: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)  # For want of room.
     cursors: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
-    delivered: Shipment | None = None
+    parcels: list[HeldParcel] = field(default_factory=list)
+    delivered: Sequence[Offer] = ()
+    in_flight: Sequence[Offer] = ()  # Neither delivered yet, nor to be offered again.
+    paused: Collection[str] = ()  # Edges whose parcels are not to be offered.
     offer_bytes: int = 0  # How large a shipment the uplink wants, if any.
     events: list[Problem] = field(default_factory=list)
     started: int | None = None  # When the edge did, on the clock of the entries.
@@ -76,6 +84,8 @@ class Spool:
         self.max_size = edge.spool.max_size
         self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
         self.used_bytes = 0
+        self.lanes = Lanes()
+        self.entrusted: dict[int, Counts] = {}  # As the book's. Replaced, and never changed.
         self.snapshot: Snapshot | None = None  # As it was found.
         self.drops_oldest = edge.spool.when_full == "drop_oldest"
         self._name = name
@@ -183,9 +193,10 @@ class Spool:
         self._book = next((each for each in records if isinstance(each, Book)), Book(self._name))
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
         self.snapshot = next((each for each in records if isinstance(each, Snapshot)), None)
+        self.lanes = Lanes(database.parcel_totals())
         self._add_up()
         if self._book.name != self._name:
-            if waiting := sum(counts.spooled for counts in self.totals.values()):
+            if waiting := sum(it.spooled for it in self.totals.values()) + self._book.parcels:
                 raise UserError(
                     f"{self.path} holds {waiting} messages for the config named "
                     f"{self._book.name!r}; give this one its own edge.spool.path"
@@ -193,27 +204,30 @@ class Spool:
             with database.transaction():
                 database.empty()
             self._book, self._epochs, self.totals = Book(self._name), {}, {}
-            self.snapshot = None
+            self.snapshot, self.entrusted = None, {}
         blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
         blank.damaged = int(self._found_short)
         self._running = self._epochs.setdefault(blank.number, blank)
+        self._running.relayed = self._edge.uplink is not None
 
     def _add_up(self) -> None:
+        self.entrusted = self._book.entrusted
         self.totals = total([self._book.closed, *(each.counts for each in self._epochs.values())])
 
     def _commit(self, database: SpoolDatabase, work: Work) -> Offer | None:
         self._running.correction = work.correction
         self._changed = {self._running.number}
         with database.transaction():
-            if work.delivered:
-                self._deliver(database, work.delivered)
+            for delivered in work.delivered:
+                if delivered.shipment:
+                    self._deliver(database, delivered.shipment)
+                self.lanes.delete(database, self._book, delivered.parcels)
             self._keep_events(work.events, self._running.number)
             if work.entries and self.drops_oldest:
                 self._evict(database, work.size)
             self._append(database, work)
-            offer = self._offer(database, work.offer_bytes) if work.offer_bytes else None
-            if offer and work.started is not None:
-                self._place(offer.shipment, work.started + work.correction)
+            self.lanes.append(database, self._book, work.parcels)
+            offer = self._offer(database, work) if work.offer_bytes else None
             for record in (self._book, work.snapshot, *map(self._epochs.get, self._changed)):
                 if record:
                     database.save(record)
@@ -262,12 +276,16 @@ class Spool:
             epoch.reported = shipment.ledgers[number]
             if number == shipment.epoch:
                 epoch.reported_damaged = shipment.damaged
+                epoch.relayed |= self._running.relayed
         for epoch in list(self._epochs.values()):
             is_over = epoch is not self._running and epoch.last_row <= self._book.delivered_row
             if is_over and epoch.is_reported:
                 self._running.damaged += epoch.damaged - epoch.reported_damaged
                 self._book.closed = total([self._book.closed, epoch.counts])
                 database.forget(self._epochs.pop(epoch.number))
+                if epoch.relayed and epoch.counts and epoch.edge == self._running.edge:
+                    entrusted = [*self._book.entrusted.items(), (epoch.number, epoch.counts)]
+                    self._book.entrusted = dict(entrusted[-_ENTRUSTED_EPOCHS:])
 
     def _evict(self, database: SpoolDatabase, incoming: int) -> None:
         while (excess := database.used_bytes() + incoming - self.capacity) > 0:
@@ -307,17 +325,38 @@ class Spool:
         count(epoch.counts, "filtered", work.filtered)
         database.save_cursors(work.cursors)
 
-    def _offer(self, database: SpoolDatabase, most_bytes: int) -> Offer | None:
-        for epoch in self._epochs.values():
+    def _offer(self, database: SpoolDatabase, work: Work) -> Offer | None:
+        most_bytes = min(work.offer_bytes, self.max_size // 8)
+        ahead = [offer.shipment for offer in work.in_flight if offer.shipment]
+        own = self._offer_own(database, most_bytes // 2 if self.lanes else most_bytes, ahead)
+        offer = own or Offer()
+        if offer.shipment and work.started is not None:
+            self._place(offer.shipment, work.started + work.correction)
+        in_flight = [parcel for each in work.in_flight for parcel in each.parcels]
+        room = max(most_bytes - offer.size, most_bytes // 2)
+        offer.parcels, more = self.lanes.offer(database, room, in_flight, work.paused)
+        offer.size += sum(parcel.size for parcel in offer.parcels)
+        offer.more |= more
+        return offer if own or offer.parcels else None
+
+    def _offer_own(
+        self, database: SpoolDatabase, most_bytes: int, ahead: list[Shipment]
+    ) -> Offer | None:
+        for epoch in () if ahead else self._epochs.values():
             # No shipment of this edge can speak for an epoch that ran under another name.
             is_gone = epoch.last_row <= self._book.delivered_row
             if is_gone and epoch.edge != self._running.edge and not epoch.is_reported:
-                return self._shipment(epoch, epoch.next_sequence, [], 0, more=True)
+                return self._shipment(epoch, epoch.next_sequence, [], [], 0, more=True)
+        sent = {it.epoch: it.sequence + len(it.entries) for it in ahead}
+        in_flight: list[RowHeader] = []
         heads: dict[int, RowHeader] = {}
         size, last = 0, None
         for number, head, row_size in database.heads(self._book.delivered_row):
+            if head.end <= sent.get(head.epoch, 0):
+                in_flight.append(head)
+                continue
             follows = last is None or (head.epoch, head.sequence) == (last.epoch, last.end)
-            if last and (not follows or size + row_size > min(most_bytes, self.max_size // 8)):
+            if last and (not follows or size + row_size > most_bytes):
                 break
             heads[number] = last = head
             size += row_size
@@ -328,11 +367,17 @@ class Spool:
         rows = list(map(SpoolRow, heads.values(), database.bodies(first, final)))
         if len(rows) != len(heads):
             raise Damaged("rows are missing")
-        epoch = self._change(last.epoch)
-        return self._shipment(epoch, heads[first].sequence, rows, size, final < self._book.last_row)
+        epoch, more = self._change(last.epoch), final < self._book.last_row
+        return self._shipment(epoch, heads[first].sequence, rows, in_flight, size, more)
 
     def _shipment(
-        self, epoch: Epoch, sequence: int, rows: list[SpoolRow], size: int, more: bool
+        self,
+        epoch: Epoch,
+        sequence: int,
+        rows: list[SpoolRow],
+        in_flight: list[RowHeader],
+        size: int,
+        more: bool,
     ) -> Offer:
         entries = [entry for row in rows for entry in unpack(row)]
         if not all(entries):
@@ -341,8 +386,8 @@ class Spool:
         ledgers = {
             each.number: dict(each.counts) for each in (*owed[:_LEDGERS_PER_SHIPMENT], epoch)
         }
-        for row in rows:
-            count(ledgers[epoch.number], "delivered", row.head.messages)
+        for head in (*in_flight, *(row.head for row in rows)):
+            count(ledgers.get(head.epoch, {}), "delivered", head.messages)
         shipment = Shipment(
             edge=epoch.edge,
             epoch=epoch.number,

@@ -12,6 +12,7 @@ from typing import Any
 
 from edge import log
 from edge.spool.database import PAGE_BYTES, SpoolDatabase, beside
+from edge.spool.lanes import HELD
 from edge.spool.ledger import RECORD, Book, Epoch, Snapshot, count
 from edge.spool.rows import HEAD, PART_BYTES, Damaged, SpoolRow, pack, read_sealed, unpack, unseal
 
@@ -78,12 +79,14 @@ class _Salvage:
         self._is_counted &= self._old_book is not None
         old_book = self._old_book or Book(name)
         self._book = Book(old_book.name, closed=old_book.closed, repairs=old_book.repairs + 1)
-        self._book.events = old_book.events
+        self._book.events, self._book.entrusted = old_book.events, old_book.entrusted
+        self._book.last_parcel, self._book.boots = old_book.last_parcel, old_book.boots
         self._snapshots = [each for each in records if isinstance(each, Snapshot)]
 
     def run(self) -> str:
         saved = self._copy_rows()
         lost = sum(self._settle(number, saved[number]) for number in {*self._epochs, *saved})
+        self._copy_parcels()
         if not self._is_counted:
             self._epochs.setdefault(self._running.number, self._running).damaged += 1
         self._new.save(self._book)
@@ -121,6 +124,28 @@ class _Salvage:
                 if self._old_book and number <= self._old_book.offered_row:
                     self._book.offered_row = self._book.last_row
         return saved
+
+    def _copy_parcels(self) -> None:
+        """What is lost of them is counted by the workers, from their edges' ledgers."""
+        book, old_book = self._book, self._old_book
+        if old_book and not old_book.parcels:
+            return
+        query = "SELECT id, body FROM parcels WHERE id < ? ORDER BY id DESC LIMIT 1"
+        number, misses = book.last_parcel + 1 if old_book else 2**62, 0
+        while misses < _BLIND_PROBES:  # From the newest, as only that one's number is known.
+            number -= 1
+            try:
+                if not (found := self._old.execute(query, (number + 1,)).fetchone()):
+                    break
+                number = min(number, found[0])
+                held = read_sealed(HELD, found[1])
+            except (sqlite3.DatabaseError, Damaged):
+                misses += 1
+                continue
+            self._new.add_parcels([(number, held.parcel.edge, held.sender, found[1])])
+            book.parcels, book.last_parcel = book.parcels + 1, max(book.last_parcel, number)
+            misses = 0
+        self._is_counted &= old_book is not None and book.parcels == old_book.parcels
 
     def _old_rows(self) -> Iterator[tuple[int, SpoolRow]]:
         """A scan would end at the first bad page, so each row is looked up by itself."""

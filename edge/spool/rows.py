@@ -5,6 +5,7 @@ entry and not its row.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
@@ -76,7 +77,12 @@ def pack(entries: Iterable[Entry], epoch: int, sequence: int, row_bytes: int) ->
         return SpoolRow(head, _encode(sealed))
 
     for entry in entries:
-        large = type(entry) is Message and len(entry.payload) > PART_BYTES
+        large = (
+            type(entry) is Message
+            and len(entry.payload)
+            + (sum(map(len, chain(*entry.attributes.items()))) if entry.attributes else 0)
+            > PART_BYTES
+        )
         if sealed and (large or size >= row_bytes):
             yield gathered()
             sequence += len(sealed)

@@ -11,6 +11,7 @@ from typing import Any
 from models.config import Config
 from models.config.document import Document
 from models.config.formats import ProtobufOptions
+from models.config.sources import has_uplink
 from models.config.variables import SHARED_BY_WORKERS, deciding_variables
 from models.faults import ConfigError, Fault, KeyPath
 from models.outputs import stable_id
@@ -54,6 +55,8 @@ def load_document(
         document = replace(document, tree={k: v for k, v in document.tree.items() if v is not None})
     unset: list[Fault] = []
     filled = replace(document, tree=_fill(document.tree, (), environ, unset))
+    if role is Role.EDGE:
+        unset = _drop_other_uplink(filled.tree, unset)
     uses = _uses(role, filled.tree)
     needed = [fault for fault in unset if uses(fault.path)]
     with document.locating():
@@ -73,6 +76,16 @@ def load_document(
 def variables_in(content: bytes) -> set[str]:
     """The names of those that a config's text uses, even if it is no valid YAML."""
     return {name for _, name, _ in _VARIABLE.findall(content.decode(errors="replace")) if name}
+
+
+def _drop_other_uplink(tree: Any, unset: list[Fault]) -> list[Fault]:
+    """An edge ships to a relay or to Kafka, and needs none of the other's settings."""
+    edge = tree.get("edge") if isinstance(tree, dict) else None
+    if not isinstance(edge, dict):
+        return unset
+    unused = ("kafka",) if has_uplink(edge.get("uplink")) else ("edge", "uplink")
+    _at(tree, unused[:-1]).pop(unused[-1], None)
+    return [fault for fault in unset if fault.path[: len(unused)] != unused]
 
 
 def _written_fingerprint(config: Config, document: Document) -> str:
@@ -139,7 +152,10 @@ def _validate(document: Document, unset: list[KeyPath]) -> Config:
             path = excused[0]
             if len(path) == 2 and path[0] == "sources":
                 # Feeds still name it, so it stays, as a source that no edge runs.
-                _at(document.tree, path[:1])[path[1]] = {"type": "tcp", "listen": "0", "edges": []}
+                sources = _at(document.tree, path[:1])
+                was = sources[path[1]]
+                kind = "relay" if isinstance(was, dict) and was.get("type") == "relay" else "tcp"
+                sources[path[1]] = {"type": kind, "listen": "0", "edges": []}
             elif path[::2] == ("sinks", "url") and len(path) == 3 and _stand_in(document, path):
                 unset = [each for each in unset if each != path]
                 continue

@@ -2,11 +2,13 @@
 
 import platform
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from models.config.base import (
+    Address,
     Duration,
     Listen,
     LocalPath,
@@ -72,6 +74,42 @@ class SpoolSettings(Section):
     """Hold senders back, or evict the oldest messages to make room for fresh ones."""
 
 
+def _relay_url(url: SecretStr) -> SecretStr:
+    parts = urlsplit(url.get_secret_value())
+    if parts.scheme == "http" and not Address(parts.hostname or "", 0).is_loopback:
+        raise ValueError("plain http is only for a relay on this machine; write https://")
+    return url
+
+
+def has_uplink(written: Any) -> bool:
+    """An empty `url` is no uplink, so that a variable can decide it for each edge."""
+    return written is not None and not (isinstance(written, dict) and written.get("url") == "")
+
+
+class UplinkSettings(Section):
+    url: Annotated[WebUrl, AfterValidator(_relay_url)]
+    """The `relay` source of another edge. If it is empty, this edge ships to Kafka."""
+    token: Secret | None = None
+    """The relay's `auth.token`, or this edge's password in its `auth.users`."""
+    username: str | None = None
+    """For Basic authentication. By default, this edge's name."""
+    password: Secret | None = None
+    """That user's password."""
+    tls: OptionalTls = None
+    """Certificates for the relay, or our own."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        parts = urlsplit(self.url.get_secret_value())
+        if sum(map(bool, (self.token, self.password, parts.password))) > 1:
+            raise ValueError("only one login is sent; give `token`, `password` or one in the URL")
+        if self.username and not self.password:
+            raise ValueError("`username` needs a `password`; add it")
+        if self.tls and parts.scheme == "http":
+            raise ValueError("`tls` would do nothing; write the url with https://")
+        return self
+
+
 class Edge(Section):
     id: str | None = Field(None, min_length=1, max_length=200)
     """This edge's name: stable, and unique. By default, the host name."""
@@ -79,6 +117,10 @@ class Edge(Section):
     """Sent with every message, as `meta.tags`."""
     spool: SpoolSettings = Field(default_factory=dict, validate_default=True)
     """Where messages wait on disk."""
+    uplink: Annotated[
+        UplinkSettings | None, BeforeValidator(lambda it: it if has_uplink(it) else None)
+    ] = None
+    """Ship to a relay over HTTPS. The edge then ignores `kafka`."""
     listen: Listen | None = None
     """Serve /metrics, /healthz and /readyz here. Off by default."""
     heartbeat: Period = 5_000
@@ -205,6 +247,25 @@ class HttpSource(Listener):
         return self
 
 
+class RelaySource(Listener):
+    type: Literal["relay"]
+    """Takes the shipments of other edges, and forwards them by this edge's uplink."""
+    auth: HttpAuth | None = None
+    """Who may send. Each of `users` may speak only as the edge of that name."""
+    speaks_for: dict[str, Names] = Field(default_factory=dict)
+    """For each of `auth.users` that is a relay, the edges behind it, such as "shop-*"."""
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if not (self.listen.is_loopback or self.tls):
+            raise ValueError("plain http is only for loopback; add `tls`, with a cert and a key")
+        if not (self.listen.is_loopback or self.auth or (self.tls and self.tls.ca)):
+            raise ValueError(f"anybody who can reach {self.listen} could be an edge; add `auth`")
+        if unknown := sorted(self.speaks_for.keys() - (self.auth.users if self.auth else ())):
+            raise ValueError(f"`speaks_for` names {unknown[0]!r}; add that to `auth.users`")
+        return self
+
+
 class FileSource(FetchedSource):
     type: Literal["file"]
     """Reads the files that are dropped in a folder, or follows files as they grow."""
@@ -268,6 +329,13 @@ class KafkaSource(Renameable):
 
 
 Source = Annotated[
-    MqttSource | TcpSource | HttpSource | FileSource | PollSource | SqlSource | KafkaSource,
+    MqttSource
+    | TcpSource
+    | HttpSource
+    | FileSource
+    | PollSource
+    | SqlSource
+    | KafkaSource
+    | RelaySource,
     Field(discriminator="type"),
 ]

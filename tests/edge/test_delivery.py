@@ -13,7 +13,7 @@ import paho.mqtt.client as paho
 import pytest
 from confluent_kafka.admin import ConfigResource
 
-from edge.uplink import Pace
+from edge.uplink.pace import Pace
 from feeds.intake import Intake, Run
 from models.raw import SHIPMENT
 from tests.edge.harness import send

@@ -30,7 +30,7 @@ def drain(spool, kafka=None):
     offer = spool.commit(Work(offer_bytes=2**16))
     while offer:
         kafka.take(offer.shipment)
-        offer = spool.commit(Work(delivered=offer.shipment, offer_bytes=2**16))
+        offer = spool.commit(Work(delivered=[offer], offer_bytes=2**16))
     return kafka
 
 
@@ -84,21 +84,21 @@ def test_what_may_be_in_kafka_is_never_evicted_even_after_a_crash(tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_ledger_adds_up_through_restarts_lost_acks_parts_and_eviction(tmp_path, seed):
     generator, kafka, sent = random.Random(seed), Received(), []
-    spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), None
+    spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), []
     for _ in range(150):
         size = generator.choice([20, 20, 3000, 3000, 600_000])
         payloads = numbered(range(len(sent), len(sent) + (1 if size > 9999 else 9)), size)
         sent += payloads
         add(spool, payloads, delivered=delivered)
-        delivered = None
+        delivered = []
         if generator.random() < 0.4:
-            shipment = spool.commit(Work(offer_bytes=generator.choice([1, 2**20]))).shipment
+            offer = spool.commit(Work(offer_bytes=generator.choice([1, 2**20])))
             if generator.random() < 0.8:
-                kafka.take(shipment)
-                delivered = shipment if generator.random() < 0.8 else None
+                kafka.take(offer.shipment)
+                delivered = [offer] if generator.random() < 0.8 else []
         if generator.random() < 0.1:
             spool.close()
-            spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), None
+            spool, delivered = open_spool(tmp_path, max_size="2MB", **FRESH), []
     drain(spool, kafka)
     spool.close()
     numbers = [int(payload.split()[0]) for payload in kafka.payloads]
@@ -223,7 +223,7 @@ def test_a_backlog_is_not_sent_to_another_configs_topic(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "refusal"),
-    [("user_version = 2", "upgrade Headwater"), ("application_id = 7", "another program's")],
+    [("user_version = 3", "upgrade Headwater"), ("application_id = 7", "another program's")],
 )
 def test_a_file_that_is_not_ours_to_change_is_left_alone(tmp_path, change, refusal):
     _, file = fill(tmp_path, 3, 3)

@@ -69,11 +69,11 @@ def receipts(folder, boots, started, sent, intake=None):
     for times in boots:
         with closing(open_spool(folder)) as spool:
             spool.commit(Work([Message("s", time, 0, b"") for time in times]))
-    intake, found, delivered = intake or Intake(), [], None
+    intake, found, delivered = intake or Intake(), [], []
     with closing(open_spool(folder)) as spool:
         while offer := spool.commit(Work(delivered=delivered, offer_bytes=1, started=started)):
-            delivered, delivered.sent = offer.shipment, sent
-            found += [meta for _, meta in take(intake, delivered)]
+            delivered, offer.shipment.sent = [offer], sent
+            found += [meta for _, meta in take(intake, offer.shipment)]
     return [((meta.received - NOW) / MINUTE, meta.receipt_guessed) for meta in found]
 
 

@@ -1,0 +1,278 @@
+"""Takes other edges' shipments into the spool. A receipt means that they are on the disk.
+
+Whatever is refused stays in its sender's spool. A sender may have as many bytes here as are still
+free, so one alone can take half of the room, and any number leave some for the next.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from urllib.parse import unquote
+
+from edge import log
+from edge.line import SourcePort
+from edge.listening import server_tls
+from edge.problems import PACED_AFTERS, full_spool
+from edge.relay_protocol import (
+    MAX_BATCH_BYTES,
+    MAX_RELAYS,
+    SENDER_HEADER,
+    Batch,
+    Oversized,
+    Receipt,
+    batch_size,
+    check_size,
+    decode_batch,
+    encode_receipt,
+    is_name,
+)
+from edge.room import FillLimit
+from edge.sources.logins import CHALLENGE, Login
+from edge.sources.relay_sessions import Sessions
+from edge.sources.relay_users import may_speak_for
+from edge.spool.lanes import HeldParcel
+from edge.store import Deposit
+from edge.web import HttpRequest, HttpResponse, serving
+from models.config import Config
+from models.config.sources import RelaySource
+from models.problems import DEAD_LETTERS, MAX_EXAMPLES, Problem
+from models.versioned import NewerFormat, UnreadableRecord
+
+# Of the requests that are being read or stored. Past the second, only small ones are taken.
+_SENDER_BYTES, _ALL_BYTES, _SMALL_BYTES = 4 * MAX_BATCH_BYTES, 16 * MAX_BATCH_BYTES, 16 * 2**10
+_PARCEL_OVERHEAD_BYTES = 128
+_MOST_LANES = 50_000
+_PATIENCE_S = 4  # For room, while the uplink is making some.
+_RELIEF_MS = 10_000  # A sender that is held back tries again within this.
+_LOOK_S = 0.5
+_LOG_EVERY_MS = 60_000
+
+
+async def run(source: RelaySource, line: SourcePort) -> None:
+    relay, setting = _Relay(source, line), f"sources.{line.name}.listen"
+    async with serving(relay.handle, source.listen, setting, server_tls(source)):
+        line.up()
+        while True:
+            await asyncio.sleep(_LOOK_S)
+            relay.look()
+
+
+class _Refusal(Exception):
+    """A request is turned away. The text is for both sides."""
+
+    def __init__(self, status: int, reason: str, edges: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.status, self.edges = status, list(edges)
+
+
+class _Relay:
+    """Handles a `relay` source's requests: it checks each, spools it, and only then answers."""
+
+    def __init__(self, source: RelaySource, line: SourcePort) -> None:
+        self._source, self._line, self._store = source, line, line.spooler
+        config = line.config or Config()
+        self._after, self._silent_after = config.problems.after, config.edge.silent_after
+        relays = [it for it in config.sources.values() if isinstance(it, RelaySource)]
+        self._may_speak_for: Callable[[str, str], bool] = lru_cache(_MOST_LANES)(
+            partial(may_speak_for, source=source, relays=relays)
+        )
+        self._sessions = Sessions()
+        self._unfinished = Counter[str]()  # Bytes, by sender.
+        self._unfinished_bytes = 0
+        self._heard: dict[str, int] = {}  # By edge, when its last parcel came.
+        self._held_back: dict[str, tuple[int, int]] = {}  # By sender: since when, and until.
+        self._logged: dict[int, int] = {}  # By status, when.
+
+    async def handle(self, request: HttpRequest) -> HttpResponse:
+        sender = unquote(request.headers.get(SENDER_HEADER, ""))
+        if request.method != "POST" or not is_name(sender):
+            text = b"this is a Headwater relay, which takes only what an edge.uplink sends\n"
+            return HttpResponse(400 if request.method == "POST" else 405, text, {"Allow": "POST"})
+        status, receipt = 200, Receipt()
+        try:
+            user = self._admit(request, sender)
+            receipt.relays = self._way_on()
+            if sender in receipt.relays:
+                raise _Refusal(508, _loop(sender, receipt.relays))
+            batch = await self._take(request, sender, user)
+            receipt.session, receipt.number = batch.session, batch.number
+            receipt.most_bytes = self._store.commit_bytes
+        except _Refusal as refusal:
+            status, receipt.refusal, receipt.edges = refusal.status, str(refusal), refusal.edges
+            if status not in (409, 503):
+                self._tell(refusal, f"{sender!r} at {request.peer}")
+        headers = CHALLENGE if status == 401 else {}
+        return HttpResponse(status, encode_receipt(receipt), headers, "application/msgpack")
+
+    def look(self) -> None:
+        """Bring what the heartbeats say of this source up to date."""
+        now, line = self._line.now(), self._line
+        self._heard = {it: at for it, at in self._heard.items() if now - at < self._silent_after}
+        line.edges_behind = sorted(self._heard)
+        held = self._held_back = {
+            sender: span for sender, span in self._held_back.items() if now - span[1] < _RELIEF_MS
+        }
+        paced_ms = PACED_AFTERS * self._after if self._store.is_draining else 0
+        senders = [sender for sender, (since, _) in held.items() if now - since >= paced_ms]
+        problems = [full_spool(line.edge, senders[:MAX_EXAMPLES])] if senders else []
+        line.reporter.hold(f"relay/{line.name}", problems)
+
+    def _way_on(self) -> list[str]:
+        """Each relay tells its senders, so a loop of any length comes to be known all round it."""
+        return list(dict.fromkeys([self._line.edge, *self._store.upstream]))[:MAX_RELAYS]
+
+    def _admit(self, request: HttpRequest, sender: str) -> str | None:
+        """Returns the user, if it is one that may speak only for some edges."""
+        if not (auth := self._source.auth):
+            return None
+        login = Login.read(request.headers.get("authorization", ""))
+        if login.user is None and login.has(auth.users.get(sender)):
+            return sender
+        if not login.is_known_to(auth):
+            raise _Refusal(
+                401,
+                "the token or password is wrong or missing, or is another edge's; "
+                "make edge.uplink agree with the relay's `auth`",
+            )
+        if login.user in (None, auth.username):
+            return None
+        if login.user != sender:
+            claim = f"the user {login.user!r} may not speak as the edge {sender!r}"
+            raise _Refusal(403, f"{claim}; give that edge its own login, or mend its edge.id")
+        return sender
+
+    async def _take(self, request: HttpRequest, sender: str, user: str | None) -> Batch:
+        with self._counting(sender) as count, _refusing_bad_bytes():
+            body = await _read(request, count)
+            arrived = self._line.now()
+            count(batch_size(body))
+            batch = decode_batch(body)
+            self._check_names(batch, sender, user)
+            session = self._sessions.of(sender, batch)
+            if not session.is_next(batch):
+                raise _Refusal(409, "an earlier batch has not arrived")
+            sent = self._store.clock.instant(
+                self._line.now() - arrived + session.delay(batch, arrived)
+            )
+            if batch.parcels:
+                await self._spool([HeldParcel(it, sender, sent) for it in batch.parcels], sender)
+            session.stored = max(session.stored, batch.number)
+        return batch
+
+    @contextmanager
+    def _counting(self, sender: str) -> Iterator[Callable[[int], None]]:
+        """Gives a function that is told of each byte that a request makes us hold in memory."""
+        total = 0
+
+        def count(size: int) -> None:
+            nonlocal total
+            total += size
+            self._unfinished[sender] += size
+            self._unfinished_bytes += size
+            is_crowded = self._unfinished_bytes > _ALL_BYTES and total > _SMALL_BYTES
+            if is_crowded or self._unfinished[sender] > _SENDER_BYTES:
+                raise _Refusal(503, "too much is arriving at once")
+
+        try:
+            yield count
+        finally:
+            self._unfinished_bytes -= total
+            self._unfinished[sender] -= total
+            if not self._unfinished[sender]:
+                del self._unfinished[sender]
+
+    def _check_names(self, batch: Batch, sender: str, user: str | None) -> None:
+        # With no relay before it, a parcel may be of a name that its sender once had.
+        if any(parcel.via and parcel.via[-1].relay != sender for parcel in batch.parcels):
+            raise _Refusal(403, f"the edge {sender!r} sends what another relay has forwarded")
+        edges = {parcel.edge for parcel in batch.parcels}
+        if user and (others := sorted(it for it in edges if not self._may_speak_for(user, it))):
+            raise _Refusal(
+                403,
+                f"the user {user!r} may not speak as the edge {others[0]!r}; if it relays for "
+                f"that, or once had that name, add it to sources.{self._line.name}.speaks_for",
+                # A sender's own spool has one order, so none of it can be left out.
+                [] if any(not it.via and it.edge in others for it in batch.parcels) else others,
+            )
+
+    async def _spool(self, parcels: list[HeldParcel], sender: str) -> None:
+        store, line = self._store, self._line
+        size = sum(len(it.parcel.shipment) + _PARCEL_OVERHEAD_BYTES for it in parcels)
+
+        def fits() -> bool:
+            lanes = store.spool.lanes
+            has_lane = len(lanes) < _MOST_LANES or sender in lanes.by_sender
+            return has_lane and store.fits(size + lanes.by_sender[sender], FillLimit.RELAYED)
+
+        if fits():
+            self._held_back.pop(sender, None)
+        else:
+            since, _ = self._held_back.get(sender, (line.now(), 0))
+            self._held_back[sender] = since, line.now()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_S):
+                    await store.until(lambda: fits() or not store.is_draining)
+        if not fits():
+            raise _Refusal(503, "its spool has no room for more of ours; look at its own uplink")
+        outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        stored, refused = (partial(outcome.set_result, it) for it in (True, False))
+        store.put(Deposit(line.name, (), size, stored=stored, refused=refused, parcels=parcels))
+        if not await asyncio.shield(outcome):
+            raise _Refusal(503, "its disk is full or failing")
+        line.messages += len(parcels)
+        if len(self._heard) < _MOST_LANES:
+            self._heard |= dict.fromkeys((it.parcel.edge for it in parcels), line.now())
+
+    def _tell(self, refusal: _Refusal, sender: str) -> None:
+        line, now = self._line, self._line.now()
+        line.refused += 1
+        if now >= self._logged.get(refusal.status, 0):
+            self._logged[refusal.status] = now + _LOG_EVERY_MS
+            log.warning("source %s: refused %s: %s", line.name, sender, refusal)
+        problem = Problem(
+            rule=DEAD_LETTERS,
+            key=f"{line.edge}/{line.name}",
+            cause=f"refused {refusal.status}",
+            what=f"the relay {line.name} on edge {line.edge} turns edges away: {refusal}",
+            remedy="they keep their messages until that is mended",
+            labels={"source": line.name},
+            count=1,
+            unit="request",
+            examples=(sender,),
+            since=now,
+        )
+        line.reporter.note(problem)
+
+
+async def _read(request: HttpRequest, count: Callable[[int], None]) -> bytes:
+    check_size("a batch", int(request.headers.get("content-length", 0)), MAX_BATCH_BYTES)
+    body = bytearray()
+    async for chunk in request.chunks():
+        body += chunk
+        check_size("a batch", len(body), MAX_BATCH_BYTES)
+        count(len(chunk))
+    return bytes(body)
+
+
+@contextmanager
+def _refusing_bad_bytes() -> Iterator[None]:
+    try:
+        yield
+    except Oversized as error:
+        raise _Refusal(413, f"{error}; check what is sending it") from None
+    except UnreadableRecord as error:
+        raise _Refusal(400, f"{error}; check whatever lies between the two") from None
+    except NewerFormat:
+        raise _Refusal(400, "the edge is of a later release; upgrade the relay") from None
+
+
+def _loop(sender: str, relays: list[str]) -> str:
+    if sender == relays[0]:
+        return (
+            f"the edge {sender!r} would relay to itself; give the relay no edge.uplink or "
+            "another one, or give each edge its own edge.id"
+        )
+    circle = " to ".join([sender, *relays[: relays.index(sender) + 1]])
+    return f"the relays form a loop, from {circle}; give one of them no edge.uplink"
