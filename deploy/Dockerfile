@@ -8,7 +8,8 @@ RUN python -m venv /opt/headwater && /opt/headwater/bin/pip install --no-cache-d
 
 FROM python:3.14-slim
 COPY --from=build /opt/headwater /opt/headwater
-RUN useradd --uid 10001 --create-home --home-dir /var/lib/headwater headwater
+RUN groupadd --gid 10001 headwater \
+    && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/headwater headwater
 USER 10001
 WORKDIR /var/lib/headwater
 ENV PATH=/opt/headwater/bin:$PATH HEADWATER_CONFIG=/etc/headwater/headwater.yaml

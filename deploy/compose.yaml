@@ -1,6 +1,10 @@
 # Kafka, Mosquitto, an edge and a worker on one machine, running deploy/config/headwater.yaml:
 #   HEADWATER_TOKEN=choose-one docker compose -f deploy/compose.yaml up --build
 # The dashboard is then at http://127.0.0.1:6066/. Log in with any name, and the token.
+#
+# Both processes read ./config, so keep no secret there. Each has its own folder in ./secrets, with
+# its variables in the file `environment`. The config names a key there as /run/secrets/key.pem.
+# Let the containers' group read it, and nobody else: chgrp 10001 key.pem && chmod 640 key.pem
 
 name: headwater
 
@@ -40,7 +44,12 @@ services:
     <<: *headwater
     command: edge
     depends_on: [mosquitto]
-    volumes: ["./config:/etc/headwater:ro", "spool:/var/lib/headwater"]
+    # To poll a web server, set HEADWATER_CONFIG to the config's URL there.
+    env_file: [{path: secrets/edge/environment, required: false}]
+    volumes:
+      - ./config:/etc/headwater:ro
+      - ./secrets/edge:/run/secrets:ro
+      - spool:/var/lib/headwater
 
   worker:
     <<: *headwater
@@ -50,8 +59,12 @@ services:
     environment:
       HEADWATER_TOKEN: ${HEADWATER_TOKEN:?set it to the password that the dashboard should ask for}
     ports: ["127.0.0.1:6066:6066"]
-    # The folder, not the file, so that the worker sees an edit that replaces the file.
-    volumes: ["./config:/etc/headwater:ro", "worker:/var/lib/headwater"]
+    env_file: [{path: secrets/worker/environment, required: false}]
+    volumes:
+      # The folder, not the file, so that it sees an edit that replaces the file.
+      - ./config:/etc/headwater:ro
+      - ./secrets/worker:/run/secrets:ro
+      - worker:/var/lib/headwater
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6066/healthz')"]
       interval: 30s

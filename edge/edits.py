@@ -36,7 +36,7 @@ def unsafe_edit(config: Config, identity: EdgeIdentity | None, afresh: str) -> s
 
 
 def lost_source(config: Config, running: Iterable[str]) -> str | None:
-    """An edge that filters nothing compiles no feed, which would have shown this."""
+    """Compiling the feeds would show this too, but an edge may lack what that takes."""
     gone = set(running) - config.sources.keys() - config.feeds.keys()
     for name, feed in config.feeds.items():
         if lost := gone.intersection(feed.from_):

@@ -6,6 +6,8 @@ from typing import Any
 
 from models.faults import UserError
 
+INSTALL = "pip install"  # In each message about a missing extra.
+
 
 def require_installed(module: str, extra: str) -> None:
     """As `require`, without the cost of importing it."""
@@ -21,5 +23,5 @@ def require(module: str, extra: str) -> Any:
         library = module.removeprefix("google.").partition(".")[0]
         raise UserError(
             f"this needs {library}, from the extra {extra!r}; "
-            f"in Headwater's checkout, run: pip install '.[{extra}]'"
+            f"in Headwater's checkout, run: {INSTALL} '.[{extra}]'"
         ) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 import threading
 from typing import NoReturn
 
@@ -37,6 +38,7 @@ class EdgeProcess:
         """Until SIGTERM or SIGINT. Raises what is wrong if there is no version to go back to."""
         origin, state = self._origin, self._state
         if state.is_stranded and not self._has_restarted:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # A container's would be ignored.
             uvloop.run(_find_a_version(origin, state))
         version = state.start()
         origin.save(state)

@@ -80,8 +80,7 @@ class ConfigServer:
         except (Absent, _BadStatus):
             raise
         except BaseException as error:
-            for connection in self._connections.values():
-                connection.close()
+            self._close()
             if isinstance(error, HTTPException | ValueError | ssl.SSLError | ConnectionError):
                 raise NoReply(f"the request failed ({type(error).__name__})") from None
             if isinstance(error, TimeoutError):
@@ -101,13 +100,32 @@ class ConfigServer:
                     conditions["If-Modified-Since"] = known.modified
         with self._follow("GET", url, conditions) as response:
             if response.status == HTTPStatus.OK:
-                return _download(response, to, limit)
+                if not _copy(response, to, limit):
+                    self._resume(url, response.getheader("ETag"), to, limit)
+                return _served(response, to)
             self._discard(response)
             if response.status == HTTPStatus.NOT_MODIFIED and known and conditions:
                 return known
             kind = Absent if response.status in _ABSENT else _BadStatus
             hint = "; check HEADWATER_CONFIG_TOKEN" if response.status in (401, 403) else ""
             raise kind(f"it answered with status {response.status}{hint}")
+
+    def _resume(self, url: URL, etag: str | None, to: IO[bytes], limit: int) -> None:
+        """A model may take longer than a mobile link stays up. Go on while each try gets further."""
+        start = 0
+        while etag and to.tell() > start:
+            self._close()
+            rest = {"Range": f"bytes={(start := to.tell())}-", "If-Range": etag}
+            with self._follow("GET", url, rest) as response:
+                if not response.getheader("Content-Range", "").startswith(f"bytes {start}-"):
+                    break
+                if _copy(response, to, limit):
+                    return
+        raise NoReply("its answer was cut short")
+
+    def _close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
 
     def _is_unchanged(self, url: URL, known: ServedFile) -> bool:
         with self._follow("HEAD", url, {}) as response:
@@ -148,8 +166,7 @@ class ConfigServer:
         self.wire_bytes += len(response.read(_ERROR_PAGE_BYTES))
         response.read1(1)
         if not response.isclosed():
-            for connection in self._connections.values():
-                connection.close()
+            self._close()
 
 
 class _BadStatus(NoReply):
@@ -212,22 +229,32 @@ def _failed(error: Exception) -> NoReply:
     return NoReply(f"the request failed ({getattr(error, 'reason', type(error).__name__)})")
 
 
-def _download(response: HTTPResponse, to: IO[bytes], limit: int) -> ServedFile:
-    if (response.length or 0) > limit:
+def _copy(response: HTTPResponse, to: IO[bytes], limit: int) -> bool:
+    """Returns whether it came to its end."""
+    if to.tell() + (response.length or 0) > limit:
         raise TooLarge
-    digest, size, began = hashlib.sha256(), 0, time.monotonic()
-    while chunk := response.read1(2**16):
-        if (size := size + len(chunk)) > limit:
+    deadline = time.monotonic() + _SILENCE_S
+    while time.monotonic() < deadline:
+        try:
+            chunk = response.read1(2**16)
+        except (OSError, HTTPException):
+            return False
+        if not chunk:
+            return not response.length
+        if to.tell() + len(chunk) > limit:
             raise TooLarge
-        if time.monotonic() - began > _SILENCE_S + size / _SLOWEST_BYTES_A_SECOND:
-            raise TimeoutError
-        digest.update(chunk)
-        to.write(chunk)
-    if response.length:
-        raise NoReply("its answer was cut short")
-    modified = response.getheader("Last-Modified")
+        deadline += to.write(chunk) / _SLOWEST_BYTES_A_SECOND
+    return False
+
+
+def _served(response: HTTPResponse, content: IO[bytes]) -> ServedFile:
+    size, modified = content.tell(), response.getheader("Last-Modified")
     written, sent = parsedate_tz(modified), parsedate_tz(response.getheader("Date"))
     is_fresh = bool(written and sent and abs(mktime_tz(sent) - mktime_tz(written)) <= 1)
+    digest = hashlib.sha256()
+    content.seek(0)
+    while chunk := content.read(2**16):
+        digest.update(chunk)
     return ServedFile(digest.hexdigest(), size, response.getheader("ETag"), modified, is_fresh)
 
 

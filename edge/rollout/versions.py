@@ -19,6 +19,7 @@ from models.config.document import file_fingerprint
 from models.versioned import Codec
 
 _MOST_CRASHES = 3  # In a row. Fewer may be a flickering supply.
+_COUNTED_CHECKS = 3
 _CUT_SHORT = "the edge crashed or lost its power"
 
 
@@ -88,10 +89,11 @@ class RolloutState(Struct):
             stored.go_back(f"{_CUT_SHORT} while it was being tried")
         return stored
 
-    def refuse(self, version: Version, why: str) -> None:
+    def refuse(self, version: Version, why: str, *, was_run: bool = True) -> None:
+        """A check disturbs nothing, so its attempts are counted only so far."""
         fingerprint = version.fingerprint
-        self.refusal = Refusal(fingerprint, why)
-        self.attempts = {fingerprint: self.attempts.get(fingerprint, 0) + 1}
+        self.refusal, attempts = Refusal(fingerprint, why), self.attempts.get(fingerprint, 0)
+        self.attempts = {fingerprint: attempts + (was_run or attempts < _COUNTED_CHECKS)}
 
     def adopt(self, version: Version) -> None:
         self.good, self.refusal = version, None

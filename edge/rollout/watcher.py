@@ -21,7 +21,7 @@ from models.config.loader import LoadedConfig, Role, load_document
 from models.faults import ConfigError, UserError
 from models.onnx_files import file_digest
 
-Check = Callable[[Document], Awaitable[str | None]]
+Check = Callable[[Document, Version], Awaitable[str | None]]
 
 _STEADY_S = 2  # By now, each source has opened its port or has failed to.
 _PROBATION_S = 600
@@ -53,7 +53,7 @@ async def problem_with(
             service.identify(config)
     except (ConfigError, UserError, OSError) as error:
         return str(error)
-    if why or not (why := await check(document)):
+    if why or not (why := await check(document, state.good or version)):
         return why
     absent = [name for name, digest in version.files.items() if not digest and name in why]
     return f"the server does not have {absent[0]}" if absent and document.data_folder else why
@@ -139,7 +139,8 @@ class Rollout(EditWatcher[Version]):
 
     async def refuse(self, version: Version, problem: str) -> None:
         before = self._state.refusal
-        self._state.refuse(version, told(problem, version.content, self._origin.file))
+        why = told(problem, version.content, self._origin.file)
+        self._state.refuse(version, why, was_run=False)
         self._refused_at = time.monotonic()
         if self._state.refusal != before:
             log.error("the edited config is refused, and the old one runs on:\n%s", problem)

@@ -222,6 +222,20 @@ def test_an_answer_that_is_cut_short_or_never_the_same_is_no_version(site):
     assert "differs at every request" in [origin.look() for _ in range(5)][-1].problem
 
 
+def test_a_download_goes_on_from_where_its_link_dropped(site):
+    class Dropping(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            self.send_response(206 if start else 200)
+            self.send_header("ETag", '"1"')
+            self.send_header("Content-Length", str(len(PLAIN) - start))
+            self.send_header("Content-Range", f"bytes {start}-{len(PLAIN) - 1}/{len(PLAIN)}")
+            self.end_headers()
+            self.wfile.write(PLAIN[start : start + 10].encode())
+
+    assert site.origin(site.python(Dropping)).look().content == PLAIN.encode()
+
+
 @pytest.mark.parametrize(
     ("directives", "files", "packets", "longest_s"),
     [

@@ -39,6 +39,17 @@ def test_the_compose_config_loads_and_names_the_compose_services(monkeypatch):
     assert all((DEPLOY / mount.split(":")[0]).exists() for mount in mounts)
 
 
+@pytest.mark.parametrize(("own", "other"), [("edge", "worker"), ("worker", "edge")])
+def test_a_process_is_given_its_own_secrets_and_not_the_others(own, other):
+    unit = (DEPLOY / f"headwater-{own}.service").read_text().splitlines()
+    given = [line for line in unit if line.startswith("EnvironmentFile=")]
+    assert given == [f"EnvironmentFile=-/etc/headwater/{own}/environment"]
+    assert f"InaccessiblePaths=-/etc/headwater/{other}" in unit
+    service = YAML(typ="safe").load(DEPLOY / "compose.yaml")["services"][own]
+    assert f"./secrets/{own}:/run/secrets:ro" in service["volumes"]
+    assert f"secrets/{other}" not in str(service)
+
+
 def test_the_image_gets_every_package():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     let_in = (DEPLOY / "Dockerfile.dockerignore").read_text().splitlines()

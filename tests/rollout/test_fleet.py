@@ -1,0 +1,159 @@
+"""Edges that poll one web server for their config."""
+
+import json
+
+import psutil
+import pytest
+
+from tests.edge.certificates import self_signed
+from tests.edge.harness import send
+from tests.rollout.site import Fleet, publish
+from tests.support import wait_for
+from tests.support.nginx import Nginx
+from tests.support.processes import get_json, http_get
+
+FEED = {"from": "s", "key": "id", "fields": {"id": "str", "temp": "float"}}
+
+
+class Chain:
+    """A head office's nginx, with a token and a private CA, and the shops' edges."""
+
+    def __init__(self, folder, processes, follow, name, kafka):
+        self.root, tls = folder / "www", self_signed(folder)
+        guard = 'if ($http_authorization != "Bearer hunter2") { return 401; }'
+        self.nginx = Nginx(folder, f"root {self.root};", guard, tls=tls)
+        self.url = f"{self.nginx.url}/site.yaml"
+        env = {"CONFIG_TOKEN": "hunter2", "CONFIG_CA": tls["cert"], "POLL_EVERY": "200ms"}
+        env = {f"HEADWATER_{name}": value for name, value in env.items()} | {"NO_PROXY": "*"}
+        self.fleet = Fleet(processes, follow(f"{name}.raw"), self.url, env)
+        self.silent_after = "20s"
+        self._name, self._kafka, self._sent = name, kafka, []
+
+    def publish(self, servers=None, edge=None, **sections):
+        own = {"id": "${SHOP}", "spool": {"path": "${SHOP}.db"}, "heartbeat": "500ms"}
+        config = {
+            "name": self._name,
+            "kafka": {"servers": servers or self._kafka, "partitions": 2},
+            "edge": own | {"silent_after": self.silent_after} | (edge or {}),
+            "sources": {"s": {"type": "tcp", "listen": "${PORT}"}},
+        }
+        return publish(self.root / "site.yaml", config | sections)
+
+    def send(self, temp=99):
+        """A reading to each edge, at one try."""
+        reading = b'{"id": "%d", "temp": %d}' % (len(self._sent), temp)
+        for port in self.fleet.ports.values():
+            send(port, reading + b"\n")
+        self._sent.append(reading if temp == 99 else None)
+
+    def has_every_message_once(self):
+        wanted = sorted(filter(None, self._sent))
+        for name in self.fleet.edges:
+            wait_for(lambda name=name: set(self.fleet.received(name).payloads) >= set(wanted))
+            assert sorted(self.fleet.received(name).payloads) == wanted
+
+    def wait_for_trial(self, config):
+        for edge in self.fleet.edges.values():
+            tried = f"trying the config {config}"
+            wait_for(lambda edge=edge, it=tried: "is ready" in edge.output().partition(it)[2])
+
+
+@pytest.fixture
+def chain(tmp_path, processes, follow, name, kafka):
+    chain = Chain(tmp_path, processes, follow, name, kafka)
+    with chain.nginx:
+        yield chain
+
+
+@pytest.fixture
+def start_worker(write_config, processes, web):
+    def start():
+        config = {"sources": {"s": {"type": "tcp", "listen": 1}}, "feeds": {"f": FEED}}
+        processes.worker(write_config(config | {"problems": {"after": "2s"}})).wait_ready(web)
+
+    return start
+
+
+def refusals_and_groups(web):
+    status = get_json(web, "/api/status")
+    alerts = [it for it in status["alerts"] if it["rule"] == "config_refused"]
+    groups = [(it["config"], bool(it["refused"]), len(it["edges"])) for it in status["rollout"]]
+    return [it["values"]["count"] for it in alerts], groups
+
+
+def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut(
+    chain, start_worker, web, processes, kafka_link
+):
+    first, fleet = chain.publish(), chain.fleet.start(2)
+    start_worker()
+    fleet.wait_until(first)
+    chain.send()
+    for edge in fleet.edges.values():
+        assert psutil.Process(edge.pid).memory_info().rss < 70e6
+
+    filtering = {
+        "lookups": {"limits": {"file": "limits.csv", "key": "id", "fields": {"max": "float"}}},
+        "feeds": {"f": FEED | {"enrich": {"l": {"lookup": "limits", "by": "'a'"}}}},
+    }
+    filtering["feeds"]["f"]["edge_filter"] = "temp > l.max"
+    second = chain.publish(**filtering)
+    (refusal,) = set(fleet.wait_until(first, "the server does not have limits.csv"))
+    assert second in refusal
+    wait_for(lambda: refusals_and_groups(web) == ([2], [(first, True, 2)]))
+    shown = get_json(web, "/api/status")["edges"][0]
+    assert (shown["config"], shown["config_refused"]) == (first, refusal) and shown["version"]
+    assert b'headwater_fleet_edge_config_refused{edge="shop-1"} 1.0' in http_get(web, "/metrics")
+    publish(chain.root / "limits.csv", "id,max\na,8\n")
+    fleet.wait_until(second)
+    chain.send(5)
+    chain.send()
+
+    kafka_link.cut()
+    chain.wait_for_trial(chain.publish(kafka_link.address, **filtering))
+    chain.nginx.stop()
+    fleet.edges["shop-0"].restart().wait_for_output("is ready")
+    chain.send()
+    (cut_short, cut_off) = fleet.wait_until(second, "is refused")
+    assert "lost its power" in cut_short and "its uplink delivered nothing" in cut_off
+    chain.send(5)
+    chain.send()
+    chain.has_every_message_once()
+    local = processes.run("status", "--edge", config=chain.url, env=fleet.env("shop-0"))
+    assert json.loads(local.stdout)["config"].startswith(f"{second}+")
+
+
+@pytest.mark.chaos
+def test_twenty_edges_take_up_an_edit_and_outlast_those_that_fail(
+    chain, start_worker, web, kafka_link, follow, name
+):
+    def settles(config, refused=None):
+        assert len(set(fleet.wait_until(config, refused, timeout=300))) == 1 or "uplink" in refused
+        alerts = [20] if refused else []
+        wait_for(lambda: refusals_and_groups(web)[0] == alerts)
+        assert {group[:2] for group in refusals_and_groups(web)[1]} == {(config, bool(refused))}
+        chain.send()
+        chain.has_every_message_once()
+
+    chain.silent_after = "1m"
+    first, fleet = chain.publish(), chain.fleet.start(20)
+    start_worker()
+    settles(first)
+    pids = [edge.pid for edge in fleet.edges.values()]
+    good = chain.publish(edge={"tags": {"edition": "2"}})
+    chain.send()
+    settles(good)
+    assert all(fleet.received(it).shipments[-1].tags == {"edition": "2"} for it in fleet.edges)
+    chain.publish(edge={"hartbeat": "1s"})
+    settles(good, "did you mean 'heartbeat'?")
+
+    kafka_link.cut()
+    moved = chain.publish(kafka_link.address)
+    chain.wait_for_trial(moved)
+    chain.send()
+    settles(good, "its uplink delivered nothing")
+    kafka_link.mend()
+    settles(moved)  # It was only an outage.
+    assert [edge.pid for edge in fleet.edges.values()] == pids
+    alerts = [json.loads(it.value()) for it in follow(f"{name}.alerts").records()]
+    told = [(it["rule"], it["state"]) for it in alerts]
+    assert told == [("config_refused", "firing"), ("config_refused", "resolved")]
