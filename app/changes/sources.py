@@ -47,18 +47,18 @@ def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
     source = edit.config.sources.get(change.name)
     if change.verdict == "removed" and edges:
         yield (
-            f"it strands {_named(edges)}: until that is restarted with this config, what it sends "
+            f"it strands {_named(edges)}: until that has taken this config up, what it sends "
             "of this source becomes dead letters, as does what it has spooled"
         )
     elif isinstance(source, KafkaSource) and change.verdict == "edited":
         yield f"{source.topic} is read from its start, unless it was read before"
     elif isinstance(source, EdgeSource) and change.verdict != "kept":
         if dropped := [edge for edge in edges if not source.runs_on(edge)]:
-            yield f"{_named(dropped)} will stop listening to it when restarted"
+            yield f"{_named(dropped)} will stop listening to it"
         if (kept := [edge for edge in edges if edge not in dropped]) and change.was:
             yield f"{_named(kept)} may go on using the old name"
         if kept and change.before.settings != change.after.settings:
-            yield f"restart {_named(kept)} to take the new settings up"
+            yield f"{_named(kept)} will restart to take the new settings up"
 
 
 def _still_used(change: Change, statuses: Sequence[EdgeStatus]) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _still_used(change: Change, statuses: Sequence[EdgeStatus]) -> Iterator[str]
             if own_name == change.name and source != change.was:
                 users[source].append(status.edge)
     for source, edges in users.items():
-        yield f"{_named(edges)} still calls {source} so; restart that first, or choose another name"
+        yield f"{_named(edges)} still calls {source} so; update that first, or choose another name"
 
 
 def _judge_feeds_of(edit: Edit, change: Change) -> None:

@@ -51,9 +51,9 @@ def answer(given: bytes) -> None:
             faults = [it for it in faults if (it.path, it.problem) not in known]
         if faults:
             raise ConfigError(*faults)
-    for source in own_sources(loaded.config).values():
-        if tls := getattr(source, "tls", None):
-            tls_context(tls, server=isinstance(source, Listener))
+    for part in (loaded.config.edge.uplink, *own_sources(loaded.config).values()):
+        if tls := getattr(part, "tls", None):
+            tls_context(tls, server=isinstance(part, Listener))
     if document.data_folder and own_lookups(loaded.config):
         asyncio.run(_check_fetched_lookups(loaded.config, document.data_folder))
 

@@ -4,7 +4,6 @@ A poll that finds nothing new must be cheap on a metered link. So the connection
 TLS session is resumed where it cannot be, and each answer says about how many bytes it cost.
 """
 
-import base64
 import hashlib
 import ssl
 import time
@@ -13,13 +12,14 @@ from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import IO, NamedTuple
-from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 from yarl import URL
 
+from clients.proxies import Proxy, basic_login, proxy_for
 from clients.web_get import MAX_REDIRECTS, REDIRECTS, NoReply
 from models.config.base import Address
+from models.faults import UserError
 
 _SILENCE_S = 20
 _SLOWEST_BYTES_A_SECOND = 1000
@@ -111,7 +111,7 @@ class ConfigServer:
             raise kind(f"it answered with status {response.status}{hint}")
 
     def _resume(self, url: URL, etag: str | None, to: IO[bytes], limit: int) -> None:
-        """A model may take longer than a mobile link stays up. Go on while each try gets further."""
+        """A model may outlast a mobile connection. Go on for as long as each try gets further."""
         start = 0
         while etag and to.tell() > start:
             self._close()
@@ -182,12 +182,10 @@ class _Connection(HTTPConnection):
         self._session: ssl.SSLSession | None = None
         self._proxy = _proxy_for(origin) if self._tls else None
         self.default_port = 443 if self._tls else 80
-        first = self._proxy or origin
-        super().__init__(first.raw_host or "", first.port, _SILENCE_S)
+        server = origin.raw_host or "", origin.port
+        super().__init__(*(self._proxy.address if self._proxy else server), _SILENCE_S)
         if self._proxy:
-            login = _basic(self._proxy)
-            headers = {"Proxy-Authorization": login} if login else {}
-            self.set_tunnel(origin.raw_host or "", origin.port, headers)
+            self.set_tunnel(*server, self._proxy.headers)
 
     def connect(self) -> None:
         self._owner.wire_bytes += _CONNECTION_BYTES + _TUNNEL_BYTES * bool(self._proxy)
@@ -258,13 +256,15 @@ def _served(response: HTTPResponse, content: IO[bytes]) -> ServedFile:
     return ServedFile(digest.hexdigest(), size, response.getheader("ETag"), modified, is_fresh)
 
 
-def _proxy_for(origin: URL) -> URL | None:
-    proxy = getproxies().get("https")
-    if not proxy or proxy_bypass(f"{origin.raw_host}:{origin.port}"):
-        return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+def _proxy_for(origin: URL) -> Proxy | None:
+    try:
+        proxy = proxy_for(Address(origin.raw_host or "", origin.port or 443))
+    except UserError as error:
+        raise NoReply(str(error)) from None
+    if proxy and proxy.has_tls:
+        raise NoReply("polls need a proxy whose address in HTTPS_PROXY starts with http://")
+    return proxy
 
 
 def _basic(url: URL) -> str | None:
-    login = f"{url.user or ''}:{url.password or ''}".encode()
-    return f"Basic {base64.b64encode(login).decode()}" if url.user or url.password else None
+    return basic_login(url.user or "", url.password or "") if url.user or url.password else None

@@ -213,7 +213,7 @@ def _reads(other: str) -> tuple[str, str]:
 def _keeps_the_place(other: str) -> tuple[str, str]:
     return (
         f"edge {other} read it and is not heard now, and this one would read the same again",
-        f"start {other}, or name this edge alone in the source's `edges` and restart it",
+        f"start {other}, or name this edge alone in the source's `edges`",
     )
 
 

@@ -171,5 +171,5 @@ def _unread(query: dict[str, str]) -> str:
     names = ", ".join(name for name, value in query.items() if value)  # A bare one may be a key.
     return (
         f"no feed names a parameter of its query or form ({names:.200}), so their "
-        "values were not kept; add them to a feed's `fields`, and restart the edge"
+        "values were not kept; add them to a feed's `fields`"
     )

@@ -8,7 +8,7 @@ import pytest
 from tests.edge.certificates import self_signed
 from tests.edge.harness import send
 from tests.rollout.site import Fleet, publish
-from tests.support import wait_for
+from tests.support import free_port, wait_for
 from tests.support.nginx import Nginx
 from tests.support.processes import get_json, http_get
 
@@ -124,13 +124,13 @@ def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut
 
 @pytest.mark.chaos
 def test_twenty_edges_take_up_an_edit_and_outlast_those_that_fail(
-    chain, start_worker, web, kafka_link, follow, name
+    chain, start_worker, web, kafka_link, follow, name, write_config, processes, proxy
 ):
     def settles(config, refused=None):
-        assert len(set(fleet.wait_until(config, refused, timeout=300))) == 1 or "uplink" in refused
-        alerts = [20] if refused else []
-        wait_for(lambda: refusals_and_groups(web)[0] == alerts)
-        assert {group[:2] for group in refusals_and_groups(web)[1]} == {(config, bool(refused))}
+        fleet.wait_until(config, refused, timeout=300)
+        wait_for(lambda: refusals_and_groups(web)[0] == ([20] if refused else []))
+        groups = refusals_and_groups(web)[1]
+        assert sum(edges for *group, edges in groups if group == [config, bool(refused)]) == 20
         chain.send()
         chain.has_every_message_once()
 
@@ -153,7 +153,19 @@ def test_twenty_edges_take_up_an_edit_and_outlast_those_that_fail(
     settles(good, "its uplink delivered nothing")
     kafka_link.mend()
     settles(moved)  # It was only an outage.
+
+    relay = {"shops": {"type": "relay", "listen": (port := free_port())}}
+    processes.edge(write_config({"edge": {"id": "hq"}, "sources": relay}, "hq.yaml"))
+    (link := proxy(port)).cut()
+    relayed = chain.publish(edge={"uplink": {"url": f"http://{link.address}"}})
+    chain.wait_for_trial(relayed)
+    chain.send()
+    settles(moved, "its uplink delivered nothing")
+    link.mend()
+    kafka_link.cut()
+    chain.send()
+    settles(relayed)  # With the old uplink down, the edit is the cure.
     assert [edge.pid for edge in fleet.edges.values()] == pids
     alerts = [json.loads(it.value()) for it in follow(f"{name}.alerts").records()]
     told = [(it["rule"], it["state"]) for it in alerts]
-    assert told == [("config_refused", "firing"), ("config_refused", "resolved")]
+    assert told == [("config_refused", "firing"), ("config_refused", "resolved")] * 2
