@@ -129,8 +129,8 @@ def test_twenty_edges_take_up_an_edit_and_outlast_those_that_fail(
     def settles(config, refused=None):
         fleet.wait_until(config, refused, timeout=300)
         wait_for(lambda: refusals_and_groups(web)[0] == ([20] if refused else []))
-        groups = refusals_and_groups(web)[1]
-        assert sum(edges for *group, edges in groups if group == [config, bool(refused)]) == 20
+        wanted = [config, bool(refused)]
+        wait_for(lambda: sum(n for *it, n in refusals_and_groups(web)[1] if it == wanted) == 20)
         chain.send()
         chain.has_every_message_once()
 
