@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from clients.activity import advance
+
 T = TypeVar("T")
 P = ParamSpec("P")
 
@@ -33,6 +35,18 @@ def start_thread(function: Callable[..., T], *arguments: Any) -> Future[T]:
 
     threading.Thread(target=call, daemon=True).start()
     return outcome
+
+
+async def until_done(call: Future[Any]) -> None:
+    """Wait for an executor. To be queued counts as progress: the call in front is the stuck one."""
+    waiting = asyncio.wrap_future(call)
+    try:
+        while not (await asyncio.wait([waiting], timeout=1))[0]:
+            if not call.running():
+                advance()
+    finally:
+        waiting.cancel()
+    advance()
 
 
 def on_side_loop(

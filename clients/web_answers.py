@@ -9,6 +9,7 @@ from yarl import URL
 
 from clients.activity import advance
 from clients.retries import Trouble, retry_after_s
+from clients.threads import until_done
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
 from feeds.enrich.steps import EnrichStep
@@ -59,8 +60,10 @@ class WebAnswers:
         now = now_ms()
         # One round for each step at most, since a URL may rest on an earlier step's answer.
         for _ in self._services:
-            asked = defaultdict(list)
-            for request in router.missing_answers(messages, now, as_feed, seen):
+            asked, requests = defaultdict(list), set[WebRequest]()
+            for call in router.rehearse(messages, requests, now, as_feed, seen):
+                await until_done(call)
+            for request in requests:
                 asked[self._services[request.feed, request.step]].append(request)
             if not asked:
                 break

@@ -15,7 +15,8 @@ far as it can tell, and `put` counts what does not as lost.
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from clients.retries import Trouble
 from clients.threads import in_own_thread
@@ -25,6 +26,9 @@ from edge.store import Deposit, Store
 from models.config import Config
 from models.problems import DEAD_LETTERS, Problem
 from models.raw import MAX_PAYLOAD_BYTES, Message, SourceBeat
+
+if TYPE_CHECKING:
+    from edge.screening import Screen
 
 T = TypeVar("T")
 
@@ -59,6 +63,7 @@ class SourcePort:
         self.spool_path = store.spool.path
         self.config: Config | None = None  # It tells a source what the feeds read.
         self.wanted: Callable[[Sequence[Message]], Sequence[Message]] | None = None
+        self.screen: Screen | None = None  # In place of `wanted`, where that needs a model.
         self.max_bytes = min(MAX_PAYLOAD_BYTES, store.spool.max_size // 2)
         self.batch_bytes = min(64 * 2**10, store.commit_bytes)  # A good size for one `put`.
         self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
@@ -102,12 +107,17 @@ class SourcePort:
 
     @property
     def has_room(self) -> bool:
-        return self._store.keeps_up and self._fits(0)
+        return self._is_taken and self._fits(0)
 
     @property
     def keeps_up(self) -> bool:
         """False while a short pause in reading will let the disk, or the uplink, catch up."""
-        return self._store.keeps_up and (self._reads_on or not self._store.is_worth_a_pause)
+        return self._is_taken and (self._reads_on or not self._store.is_worth_a_pause)
+
+    @property
+    def _is_taken(self) -> bool:
+        """Whether the disk, and any model that filters it, keep up with what it has put."""
+        return self._store.keeps_up and (not self.screen or self.screen.keeps_up)
 
     @property
     def is_held_back(self) -> bool:
@@ -148,7 +158,7 @@ class SourcePort:
         store = self._store
         if store.spool.drops_oldest and not (self.share is FillLimit.BULK and store.is_draining):
             return True
-        return store.fits(size, self.share)
+        return store.fits(size + (self.screen.size if self.screen else 0), self.share)
 
     async def room(self, size: int = 0, *, evicting: bool = True) -> None:
         """Wait until so many bytes may be put. Unless `evicting`, even under `drop_oldest`."""
@@ -156,7 +166,7 @@ class SourcePort:
         def has_room() -> bool:
             return self.fits(size) and (evicting or self._store.fits(size, self.share))
 
-        await self._store.until(lambda: self._store.keeps_up)
+        await self._store.until(lambda: self._is_taken)
         is_bulk = self.share is FillLimit.BULK
         if has_room() and not (is_bulk and self._store.bulk_turn.locked()):
             return
@@ -164,7 +174,7 @@ class SourcePort:
         self._is_waiting = True
         try:
             async with self._store.bulk_turn if is_bulk else nullcontext():
-                await self._store.until(lambda: self._store.keeps_up and has_room())
+                await self._store.until(lambda: self._is_taken and has_room())
         finally:
             self.tick()
             self._is_waiting = False
@@ -276,21 +286,34 @@ class SourcePort:
         refused: Callable[[], object] | None = None,
     ) -> None:
         """The messages and cursors reach the disk together, and then `stored` is called."""
-        deposit = self._deposit(messages)
-        if messages and self._reads_on and not self._store.spool.drops_oldest:
-            self._trim(deposit, self.share if self.share is FillLimit.BULK else FillLimit.URGENT)
         for key, value in (cursors or {}).items():
             if value is None:
                 self.cursors.pop(key, None)
             else:
                 self.cursors[key] = value
-                deposit.size += len(key) + len(value)
+        self._filter(messages, partial(self._put, dict(cursors or {}), stored, refused))
+
+    def _put(
+        self,
+        cursors: Cursors,
+        stored: Callable[[], object] | None,
+        refused: Callable[[], object] | None,
+        messages: Sequence[Message],
+        kept: Sequence[Message],
+    ) -> None:
+        deposit = self._deposit(messages, kept)
+        if messages and self._reads_on and not self._store.spool.drops_oldest:
+            self._trim(deposit, self.share if self.share is FillLimit.BULK else FillLimit.URGENT)
+        deposit.size += sum(len(key) + len(it) for key, it in cursors.items() if it is not None)
         deposit.cursors, deposit.stored, deposit.refused = cursors, stored, refused
         self._store.put(deposit)
 
     def offer(self, messages: Sequence[Message]) -> None:
         """Put what cannot wait. Those that do not fit are lost, and the ledger counts them."""
-        deposit, store = self._deposit(messages), self._store
+        self._filter(messages, self._offer)
+
+    def _offer(self, messages: Sequence[Message], kept: Sequence[Message]) -> None:
+        deposit, store = self._deposit(messages, kept), self._store
         # While the uplink works, the source is about to pause, so this batch may go a little over.
         may_go_over = store.is_worth_a_pause or (
             store.is_draining and store.fits(0, FillLimit.URGENT)
@@ -312,12 +335,31 @@ class SourcePort:
                 self._needed_bytes = _MESSAGE_OVERHEAD_BYTES + size
         deposit.entries, deposit.dropped = kept, len(deposit.entries) - len(kept)
 
-    def _deposit(self, messages: Sequence[Message]) -> Deposit:
+    def _filter(
+        self,
+        messages: Sequence[Message],
+        then: Callable[[Sequence[Message], Sequence[Message]], None],
+    ) -> None:
+        """`then` gets them all, and those that `edge_filter` wants: later, if a model decides."""
+        self._stamp(messages)
+        self.messages += len(messages)
+        if not self.screen:
+            then(messages, self.wanted(messages) if self.wanted and messages else messages)
+            return
+        held = list(messages)
+
+        def release(kept: Sequence[Message]) -> None:
+            self._stamp(held)  # Heartbeats may have passed them.
+            then(held, kept)
+
+        self.screen.hold(held, release)
+
+    def _stamp(self, messages: Sequence[Message]) -> None:
         now, listened = self.tick(), self._listened
         for message in messages:
             message.received, message.listened = now, listened
-        kept = self.wanted(messages) if self.wanted and messages else messages
-        self.messages += len(messages)
+
+    def _deposit(self, messages: Sequence[Message], kept: Sequence[Message]) -> Deposit:
         size = _MESSAGE_OVERHEAD_BYTES + sum(map(stored_size, kept))
         deposit = Deposit(self.name, kept, size, len(messages) - len(kept), owner=self._id)
         deposit.to_judge = messages if self.feeds_alarms else ()

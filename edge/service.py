@@ -127,7 +127,7 @@ class Service:
             from edge.filtering import Filtering
 
             filtering = Filtering(self.config, self._feeds, self.lines, self.store)
-            self._start(parts, [filtering.run()])
+            self._start(parts, [filtering.run(), *(each.run() for each in filtering.screens)])
             await filtering.first_load()
 
     def _start_sources(self, parts: AsyncExitStack) -> None:

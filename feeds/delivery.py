@@ -8,6 +8,7 @@ for the pipeline.
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,7 @@ from models.columns import (
 )
 from models.outputs import Dead
 from models.packs import Pack
+from models.problems import Problem
 from models.readings import Meta, Reading
 from models.status import FeedCounts
 
@@ -52,6 +54,8 @@ class Routed(Struct):
     refused: list[Meta] = []  # The envelopes of the messages that no feed could decode.
     reasons: dict[MessageId, str] = {}  # Of each message's last dead letter.
     flag_counts: dict[tuple[str, str, str, tuple[str, ...]], int] = {}  # As in an StepOutput.
+    problems: list[Problem] = []  # Likewise.
+    waiting: Future[Any] | None = None  # A model's call. The next part blocks until it is done.
 
     @property
     def readings(self) -> list[Reading]:
@@ -295,7 +299,7 @@ class Delivery:
         letters, refused = self._letters, self._refused
         self._pending, self._size, self._refused, self._handed_over = {}, 0, [], until
         self._out, reasons = self._new_output(), letters.reasons()
-        yield Routed(pack, letters.take(), counts, refused, reasons, out.flag_counts)
+        yield Routed(pack, letters.take(), counts, refused, reasons, out.flag_counts, out.problems)
 
     def _on_loading_line(self, loaded: Block) -> Block:
         """A key's clock moves by the listening of the line that loaded its readings."""
@@ -368,7 +372,7 @@ class Delivery:
 
 def _pause(pauses: Pauses) -> Iterator[Routed]:
     """The part is empty, so that the clock never decides which readings travel together."""
-    yield Routed(Pack())
+    yield Routed(Pack(), waiting=pauses.waiting)
     pauses.begin()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
-from feeds.delivery import Delivery, Way
+from feeds.delivery import Delivery, Routed, Way
 from feeds.entrance import Entrances, TopicFields
 from feeds.feedset import FeedSet
 from feeds.letters import Letters
@@ -15,8 +15,27 @@ from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
 from feeds.timing import Timing, computed_stamp_steps
 from feeds.unique import Seen
 from feeds.work import field_steps
+from models.blocks import Block
+from models.columns import Column, mapped
+from models.config import Config
+from models.config.sources import EdgeSource
 from models.exports import ORIGIN_ATTRIBUTE
+from models.extensions import Extensions
 from models.readings import Meta
+
+
+def feeds_for_edge(config: Config, extensions: Extensions) -> FeedSet:
+    """With only the models that this edge filters by, so that it needs no other's files."""
+    draft, edge = FeedSet(config, extensions, models=()), config.edge.name
+    sources = config.sources.items()
+    own = {name for name, it in sources if isinstance(it, EdgeSource) and it.runs_on(edge)}
+    models = {
+        (name, step.name)
+        for name, plan in draft.plans.items()
+        for step in plan.for_the_edge()[0]
+        if step.config.model and own.intersection(plan.sources)
+    }
+    return FeedSet(config, extensions, models=models) if models else draft
 
 
 class EdgeFilter:
@@ -38,14 +57,33 @@ class EdgeFilter:
             for source in self.sources
         }
         self.lookups: set[str] = set().union(*self._lookups.values())
-        self._mode = Mode((), (), feedset.source_type, check_clocks=False)
+        self.models = {  # By source, as FEED.STEP.
+            source: [
+                f"{plan.name}.{step.name}"
+                for plan in filtering
+                for step in plan.for_the_edge()[0]
+                if step.model and source in plan.sources
+            ]
+            for source in self.sources
+        }
+        self._mode = Mode((), feedset.plans, feedset.source_type, check_clocks=False)
         self._steps = {plan.name: list(self._filtering(plan)) for plan in filtering}
         self._way = Way(self, cache(self._entrances))
 
     def wanted(self, source: str, messages: list[Message]) -> list[bool]:
         """False only where a feed could read all of a message, and no feed wants any of it."""
+        verdicts: list[bool] = []
+        for _ in self.judge(source, messages, verdicts, Pauses(0)):
+            pass
+        return verdicts
+
+    def judge(
+        self, source: str, messages: list[Message], verdicts: list[bool], pauses: Pauses
+    ) -> Iterator[Routed]:
+        """As `wanted`, into `verdicts`. It yields the parts, with what each is `waiting` for."""
         if source not in self.sources or self._lookups[source] - self._references.lookups.keys():
-            return [True] * len(messages)
+            verdicts += [True] * len(messages)
+            return
         wanted = set()
         for number, (payload, meta) in enumerate(messages):
             meta.index = number
@@ -54,11 +92,12 @@ class EdgeFilter:
                 wanted.add(number)
         letters = Letters([])
         delivery = Delivery(self._way, Messages.of(messages), letters, partial(StepOutput, Seen()))
-        for routed in delivery.run(Pauses(0)):
+        for routed in delivery.run(pauses):
+            yield routed
             wanted.update(letters.messages, *(block.meta["index"] for block in routed.pack.blocks))
             if len(wanted) == len(messages):
                 break
-        return [number in wanted for number in range(len(messages))]
+        verdicts += (number in wanted for number in range(len(messages)))
 
     def run(
         self, decoded: Blocks, out: StepOutput, pauses: Pauses, derives: bool
@@ -83,9 +122,20 @@ class EdgeFilter:
         yield Step(partial(fill_in, plan))
         yield from computed_stamp_steps(plan)
         yield Step(Timing(plan, self._mode).find_times)
-        yield from field_steps(plan, *plan.for_the_edge(), self._references, self._mode)
-        yield Step(lambda block, out, verdicts: out.keep(block, verdicts), [plan.edge_filter])
+        steps, computed = plan.for_the_edge()
+        yield from field_steps(plan, steps, computed, self._references, self._mode)
+        doubts = {f"missing:{step.name}" for step in steps if step.config.model}
+        yield Step(partial(_keep_wanted, doubts), [plan.edge_filter])
 
     def _entrances(self, source: str) -> Entrances:
         plans = (self._feedset.plans[feed] for feed in self._feedset.by_source[source])
         return Entrances([TopicFields(plan, self._mode).entrance(source) for plan in plans])
+
+
+def _keep_wanted(doubts: set[str], block: Block, out: StepOutput, verdicts: Column) -> Block | None:
+    """A reading with one of these flags is kept too: a model had no answer for it."""
+    if doubts:
+        verdicts = mapped(
+            lambda it, flags: it or not doubts.isdisjoint(flags), verdicts, block.flags
+        )
+    return out.keep(block, verdicts)

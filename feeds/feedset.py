@@ -1,9 +1,10 @@
 """A config's feeds and lookups, checked once, and in an order in which they can run."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from feeds.enrich.lookups import LookupPlan
+from feeds.enrich.models import label_faults
 from feeds.enrich.rows import untyped_row_shapes
 from feeds.hold_plan import hold_faults, hold_warnings, plan_hold
 from feeds.key_memory import HELD, LISTENED, PREVIOUS
@@ -21,12 +22,18 @@ class FeedSet:
     """The plans of all a config's feeds and lookups, with the shape of each feed's readings."""
 
     def __init__(
-        self, config: Config, extensions: Extensions, row_shapes: Mapping[str, Shape] | None = None
+        self,
+        config: Config,
+        extensions: Extensions,
+        row_shapes: Mapping[str, Shape] | None = None,
+        models: Container[tuple[str, str]] | None = None,
     ) -> None:
         """Raises ConfigError, with every fault that it finds.
 
         The values of a rule that `latest` names are of any type, unless `row_shapes` has that rule.
+        With `models`, only those steps' models are opened, by feed and step. No other can be run.
         """
+        self._models = models
         self.reference_rules = config.reference_rules
         self._is_draft = bool(self.reference_rules.difference(row_shapes or ()))
         self._row_shapes = untyped_row_shapes(config) | dict(row_shapes or {})
@@ -46,6 +53,7 @@ class FeedSet:
         steps = [step for plan in self.plans.values() for step in plan.steps]
         self.reference_feeds = self.plans.keys() & {it.config.reference_feed for it in steps}
         self.lookups_used = {step.lookup for step in steps if step.lookup}
+        self.has_models = any(step.model for step in steps)
         self.by_source = {
             source: [name for name, plan in self.plans.items() if source in plan.sources]
             for source in config.sources
@@ -140,10 +148,9 @@ class FeedSet:
         for plan in order:
             if set(plan.config.from_) - {*plan.sources, *self.shapes.keys() & plan.parents}:
                 continue  # An input has a fault of its own.
+            known = self.lookups, self.shapes, self._row_shapes
             try:
-                yield from Planner(
-                    plan, extensions, self.lookups, self.shapes, self._row_shapes, self._is_draft
-                ).run()
+                yield from Planner(plan, extensions, *known, self._is_draft, self._models).run()
             except ConfigError as error:
                 yield from error.faults
             else:
@@ -186,7 +193,9 @@ class FeedSet:
             elif enrichment.latest:
                 windowed = (name for name, rule in config.rules.items() if rule.window)
                 kind, known = "feed or window rule", [*config.feeds, *windowed]
-            if enrichment.http or (name := getattr(enrichment, enrichment.kind)) in known:
+            if enrichment.http or enrichment.model:
+                continue
+            if (name := getattr(enrichment, enrichment.kind)) in known:
                 continue
             if enrichment.latest in config.rules:
                 yield Fault(at, f"the rule {name!r} makes no rows", "name a rule with a `window`")
@@ -223,6 +232,20 @@ class FeedSet:
                         yield Fault(path, problem, remedy, warning=True)
                 if step.rule:
                     yield from self._key_warnings(plan, step.name, step.rule, by)
+                if step.model:
+                    yield from self._label_warnings(name, step.name, step.model.labels)
+
+    def _label_warnings(self, feed: str, step: str, labels: Sequence[int | str]) -> Iterator[Fault]:
+        """For the rules and later feeds that look for a label which the model never gives."""
+        below = self.lineage(feed)[1]
+        readers = [("rules", *each) for each in self.config.rules.items()]
+        for section, name, reader in (
+            *readers,
+            *(("feeds", *it) for it in self.config.feeds.items()),
+        ):
+            for key in ("where", "when", "clear") if below.issuperset(reader.from_) else ():
+                if isinstance(text := getattr(reader, key, None), str):
+                    yield from label_faults(text, step, labels, (section, name, key), warning=True)
 
     def _key_warnings(self, plan: FeedPlan, step: str, name: str, by: str) -> Iterator[Fault]:
         """For a step that asks for a site's row where each device has one, or the reverse."""

@@ -1,10 +1,11 @@
 """One feed's config, checked in the order in which the feed works."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
 from feeds.enrich.lookups import LookupPlan
-from feeds.enrich.steps import EnrichStep, build_step
+from feeds.enrich.models import label_faults
+from feeds.enrich.steps import EnrichStep, build_model_step, build_step
 from feeds.formats import Decoder, build_decoder
 from feeds.formats.base import POSITIONS
 from feeds.hold_plan import HoldPlan
@@ -111,8 +112,10 @@ class Planner:
         shapes: Mapping[str, Shape],
         row_shapes: Mapping[str, Shape],
         is_draft: bool = False,
+        models: Container[tuple[str, str]] | None = None,
     ) -> None:
-        """In a draft, the types of some rules' rows are yet to be known."""
+        """In a draft, the types of some rules' rows are yet to be known. See FeedSet's `models`."""
+        self._models = models
         self._plan = plan
         self._feed = plan.config
         self._extensions = extensions
@@ -173,7 +176,7 @@ class Planner:
         texts = [feed.time and feed.time.expr, feed.key, feed.where, feed.edge_filter]
         texts += [*feed.set.values(), *(feed.select or ())]
         texts += (feed.unique and feed.unique.fields) or ()
-        texts += (text for step in feed.enrich.values() for text in step.by or ())
+        texts += (text for step in feed.enrich.values() for text in step.expressions)
         used = {path[0] for text in texts if text for path in paths_in(text)}
         taken = set(decoder.shape).union(feed.enrich, self._plan.captured, *parents)
         taken |= {n for n, text in feed.set.items() if (n,) not in paths_in(text)}
@@ -217,11 +220,15 @@ class Planner:
             lookup, feed = config.lookup or config.geofence, config.reference_feed
             # Whatever is missing here has a fault of its own.
             known = self._shapes.keys() | self._row_shapes.keys()
-            if config.http or lookup in self._lookups or feed in known:
+            if config.http or config.model or lookup in self._lookups or feed in known:
                 try:
-                    step = build_step(
-                        name, config, path, scope, self._lookups, self._shapes, self._row_shapes
-                    )
+                    if config.model:
+                        is_run = self._models is None or (plan.name, name) in self._models
+                        step = build_model_step(name, config, path, scope, is_run)
+                    else:
+                        step = build_step(
+                            name, config, path, scope, self._lookups, self._shapes, self._row_shapes
+                        )
                 except ConfigError as error:
                     self._faults += error.faults
                 else:
@@ -258,9 +265,10 @@ class Planner:
             problem = "only a worker knows the births that name this format's values"
             self._fault("edge_filter", problem, "use `where`")
         for step in plan.for_the_edge()[0]:
-            if not step.lookup:
+            if not (step.lookup or step.config.model):
                 problem = f"it rests on {step.name!r}, and an edge has no `{step.config.kind}`"
-                self._fault("edge_filter", problem, "use fields, lookups and zones; or use `where`")
+                remedy = "use fields, lookups, zones and models; or use `where`"
+                self._fault("edge_filter", problem, remedy)
 
     def _select(self) -> None:
         shape = self._plan.shape
@@ -283,6 +291,9 @@ class Planner:
         keyed: bool = False,
         how: Callable[[str, Scope], Expression] = check,
     ) -> Expression | None:
+        for step in self._plan.steps:
+            labels = step.model.labels if step.model else ()
+            self._faults += label_faults(text, step.name, labels, (*self._path, *place))
         try:
             return how(text, self._scope(keyed))
         except ExpressionError as error:

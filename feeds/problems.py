@@ -97,7 +97,9 @@ class FeedProblems:
                 self._dead_letter(subject, meta, refused[place], now)
 
     def take_fields(self, routed: Routed, messages: Messages, now: int) -> None:
-        """Finds the fields that are invalid in all readings, even those that `where` dropped."""
+        """Finds failing models, and fields that are invalid even in what `where` dropped."""
+        for problem in routed.problems:
+            self._reporter.note(problem)
         invalid, readings = Counter[Subject](), Counter[tuple[str, str]]()
         for (feed, edge, source, flags), number in routed.flag_counts.items():
             readings[edge, feed] += number

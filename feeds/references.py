@@ -44,7 +44,7 @@ class References:
         self._row_steps: dict[str, dict[StepName, EnrichStep]] = defaultdict(dict)  # By rule.
         self._shared_rows: dict[StepName, LatestRows] = {}
         for feed, plan in feedset.plans.items():
-            for step in plan.steps:
+            for step in (each for each in plan.steps if not each.config.model):
                 self._finders[feed, step.name] = self._open_store(feed, step)
 
     def set_lookup(self, name: str, table: LookupTable) -> None:

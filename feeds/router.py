@@ -1,9 +1,11 @@
 """Messages in; readings, dead letters and their counts out."""
 
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby
+from typing import Any
 
 from feeds.delivery import Delivery, Routed, Way
 from feeds.enrich.web import WebRequest
@@ -55,7 +57,8 @@ class Router:
     ) -> None:
         """With `only`, other feeds give no readings, and run only as far as these need them.
 
-        With `turn_s`, `route` yields at least that often, for feeds that may be slow.
+        With `turn_s`, `route` yields at least that often, for feeds that may be slow, and
+        models run in threads: a part then says what it is `waiting` for.
         With `emits_above`, messages routed as a derived feed's give its inputs' readings too.
         """
         self._feedset = feedset
@@ -102,13 +105,25 @@ class Router:
     ) -> set[WebRequest]:
         """What `http` steps need first. Ask again once answered: one may lead to the next."""
         requests: set[WebRequest] = set()
+        for _ in self.rehearse(messages, requests, now, as_feed, seen):
+            pass
+        return requests
+
+    def rehearse(
+        self,
+        messages: Messages,
+        requests: set[WebRequest],
+        now: int,
+        as_feed: AsFeed,
+        seen: Seen | None,
+    ) -> Iterator[Future[Any]]:
+        """Adds the missing answers to `requests`. It yields the calls of models, to be awaited."""
         if self._references.answers:
             new_output = partial(
                 StepOutput, seen.draft() if seen else Seen(), now, requests=requests
             )
-            for _ in self._deliver(messages, as_feed, True, new_output):
-                pass
-        return requests
+            parts = self._deliver(messages, as_feed, True, new_output)
+            yield from filter(None, (each.waiting for each in parts))
 
     def _deliver(
         self,
@@ -117,7 +132,7 @@ class Router:
         rehearsing: bool,
         new_output: partial[StepOutput],
     ) -> Iterator[Routed]:
-        pauses = Pauses(0 if rehearsing else self._turn_s)
+        pauses = Pauses(self._turn_s)
         for (redriven_for, arrival), same_way in self._by_way(messages, as_feed):
             way = self._way(as_feed, redriven_for, arrival, rehearsing)
             parts = max(1, round(len(same_way) / _AT_ONCE))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from feeds.enrich.steps import EnrichStep
 from feeds.inference.faults import NoAnswer
@@ -13,9 +13,6 @@ from models.blocks import Block
 from models.columns import Column
 from models.problems import MAX_EXAMPLES, MODEL_FAILING, Problem, edge_labels
 
-if TYPE_CHECKING:
-    from feeds.inference.model import Model
-
 _WORDS = {
     "unreadable": ("cannot read its input", "mend what the devices send, or the step's `input`"),
     "failed": ("keeps failing", "check the step's `input`, or replace the model"),
@@ -23,12 +20,15 @@ _WORDS = {
 
 
 def model_step(feed: str, step: EnrichStep, is_emitted: bool) -> Step:
-    assert step.model
-    return Step(partial(_add, feed, step.name, is_emitted), step.inputs, partial(_ask, step.model))
+    return Step(partial(_add, feed, step.name, is_emitted), step.inputs, partial(_ask, step))
 
 
-def _ask(model: "Model", pauses: Pauses, columns: Sequence[Column]) -> Generator[None, None, Column]:
+def _ask(
+    step: EnrichStep, pauses: Pauses, columns: Sequence[Column]
+) -> Generator[None, None, Column]:
     """Where its caller has other work, the model's own thread does this, a little at a time."""
+    model = step.model
+    assert model
     values, answers = list(map(list, columns)), list[Any]()
     while len(answers) < len(values[0]):
         rows = slice(len(answers), len(answers) + model.batch.items)

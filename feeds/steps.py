@@ -3,8 +3,9 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from feeds.enrich.web import WebRequest
 from feeds.formats.base import storable
@@ -13,7 +14,10 @@ from feeds.unique import Seen
 from models.blocks import Block
 from models.columns import Column, rows_where
 from models.expressions import Expression
+from models.problems import Problem
 from models.status import FeedCounts
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,7 @@ class StepOutput:
     # Of the readings that got a key, whether kept or dropped: by feed, edge, source and flags.
     flag_counts: Counter[tuple[str, str, str, tuple[str, ...]]] = field(default_factory=Counter)
     failures: list[Failure] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # Events, of models with no answer.
     requests: set[WebRequest] = field(default_factory=set)
     additions: Additions = field(default_factory=dict)
 
@@ -64,6 +69,8 @@ class Step(NamedTuple):
 
     apply: Callable[..., Block | None]  # Takes a block to change, the output and those columns.
     inputs: Sequence[Expression] = ()
+    # Slow work, which may pause. It makes one column of those, which `apply` gets in their place.
+    prepare: Callable[["Pauses", list[Column]], Generator[None, None, Column]] | None = None
 
 
 class Pauses:
@@ -72,6 +79,20 @@ class Pauses:
     def __init__(self, turn_s: float) -> None:
         self._turn_s = turn_s
         self._ends = time.monotonic() + turn_s
+        self.waiting: Future[Any] | None = (
+            None  # If the caller resumes before it is done, we block.
+        )
+
+    def call(
+        self, thread: Executor, function: Callable[..., T], *arguments: Any
+    ) -> Generator[None, None, T]:
+        """In that thread, with a pause meanwhile; or directly, for a caller that wants none."""
+        if not self._turn_s:
+            return function(*arguments)
+        call = self.waiting = thread.submit(function, *arguments)
+        yield
+        self.waiting = None
+        return call.result()
 
     def is_over(self) -> bool:
         return self._turn_s > 0 and time.monotonic() > self._ends
@@ -99,6 +120,8 @@ def run_steps(
                 if pauses.is_over():
                     yield
             columns.append(values)
+        if step.prepare:
+            columns = [(yield from step.prepare(pauses, columns))]
         block = _applied(step, block, out, columns)
     return block
 

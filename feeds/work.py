@@ -15,6 +15,7 @@ from feeds.key_memory import PREVIOUS, KeyMemory, PreviousReading
 from feeds.local_time import second_pass_test
 from feeds.plan import FeedPlan
 from feeds.references import References
+from feeds.scoring import model_step
 from feeds.steps import Failure, Mode, Step, StepOutput, with_fields
 from feeds.typers import flagged
 from feeds.unique import digest
@@ -57,7 +58,10 @@ def field_steps(
     mode: Mode,
 ) -> Iterator[Step]:
     for step in enrichments:
-        yield Step(partial(_enrich, plan.name, step, references, mode), step.inputs)
+        if step.config.model:
+            yield model_step(plan.name, step, plan.name in mode.emitting)
+        else:
+            yield Step(partial(_enrich, plan.name, step, references, mode), step.inputs)
         if plan.marks_absence:
             yield Step(partial(_mark, step.name, {n for each in step.inputs for n in each.names}))
     for name, expression in computed.items():

@@ -34,6 +34,7 @@ class FeedPart(Part, kw_only=True):
     # The tag of each field that it holds. It is empty if its readings do not show the held value.
     held: dict[str, str] = {}
     dropping: str = ""  # If it holds, a digest of its `where` and `unique`.
+    models: dict[str, str] = {}  # A digest of each `model` step's files.
 
 
 class RulePart(Part, kw_only=True):

@@ -23,6 +23,7 @@ EDGE_CONFLICT = "edge_conflict"
 DEAD_LETTERS = "dead_letters"
 WRONG_CLOCK = "wrong_clock"
 LOOKUP_FAILING = "lookup_failing"
+MODEL_FAILING = "model_failing"
 RULE_BLIND = "rule_blind"
 RULE_OVERFLOW = "rule_overflow"
 RULE_FAILED = "rule_failed"
@@ -90,6 +91,12 @@ BUILT_IN_RULES = {
     ),
     LOOKUP_FAILING: BuiltInRule(
         "critical", "reference data could not be loaded", "the lookup {key} works again"
+    ),
+    MODEL_FAILING: BuiltInRule(
+        "critical",
+        "a model went on failing, or could not read its input, or fell behind on an edge",
+        "the model of {key} has missed no more",
+        event_ms=None,
     ),
     RULE_BLIND: BuiltInRule(
         "warning",

@@ -11,12 +11,14 @@ from agents.publish import PackWriter, send_dead
 from agents.route.edge_problems import EdgeProblems
 from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData
+from agents.route.slices import take_in_slices
 from agents.route.strays import RawInput
 from agents.route.watermarks import Watermarks
 from agents.route.writer_schemas import SchemaFinder
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
+from clients.threads import until_done
 from feeds.births import BIRTHS_TABLE, Births
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
@@ -84,7 +86,7 @@ class Route:
         self._router = Router(
             feeds,
             reference.references,
-            turn_s=_PLUGIN_TURN_S if config.plugins else 0,
+            turn_s=_PLUGIN_TURN_S if config.plugins or feeds.has_models else 0,
         )
         self._heartbeat = config.edge.heartbeat
         self._kafka_sources: defaultdict[str, list[str]] = defaultdict(list)
@@ -141,16 +143,16 @@ class Route:
         self._stage.is_idle = lambda: time.monotonic() > self._last_message_at + _IDLE_S
         self._stage.input_kinds[self._topics.raw.name] = partial(RawInput, app.shared)
 
-        # A task that waits for a web service must hold no other back. Otherwise they take turns,
-        # or together they would leave the rules a small share of the core, and far behind.
-        may_wait = reference.references.answers or self._schemas.in_use
+        # A task that waits for a web service or a model must hold no other back. Otherwise they
+        # take turns, or together they would leave the rules a small share of the core.
+        may_wait = reference.references.answers or self._schemas.in_use or feeds.has_models
         at_once = config.kafka.partitions if may_wait else 1
 
         @app.agent(channel, name="route", concurrency=at_once)
         async def route(batches: AsyncIterable[Batch]) -> None:
             """Decode, enrich and route messages."""
             async for batch in batches:
-                await self._take(batch)
+                await (take_in_slices(self._take, batch) if feeds.has_models else self._take(batch))
 
     def edges(self) -> list[EdgeStatus]:
         """Those whose messages this worker routes."""
@@ -277,7 +279,7 @@ class Route:
             for feed, counts in routed.counts.items():
                 task.count(f"readings/{feed}", counts.kept)
             refused += routed.refused
-            await work.turn.give_way()
+            await (until_done(routed.waiting) if routed.waiting else work.turn.give_way())
         return refused
 
     async def _refuse(self, work: _Work, letter: Dead) -> None:

@@ -60,8 +60,16 @@ class Strays(Struct):
 
     def changes(self) -> Changes:
         before = self.stored
-        self.stored = _STRAYS.encode((self.topic_id, self.cursors)) if self.topic_id else b""
+        self.stored = self._encoded()
         return [(b"", self.stored)] if self.stored != before else []
+
+    def _encoded(self) -> bytes:
+        return _STRAYS.encode((self.topic_id, self.cursors)) if self.topic_id else b""
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Otherwise its cursors may be past records that are yet to be routed."""
+        return not self.followed and self.stored == self._encoded()
 
     @property
     def followed(self) -> list[int]:

@@ -76,7 +76,10 @@ class Edit:
                 verdict = "new"
             elif kind == "rule" and after.edited != before.edited:
                 verdict = "rebuilt"
-            elif origin == name and before.settings != after.settings:
+            elif origin == name and (
+                before.settings != after.settings
+                or (kind == "feed" and before.models != after.models)
+            ):
                 verdict = "edited"
             change = Change(kind, name, verdict, None if origin == name else origin, before, after)
             change.suspects = suspects.get(name, [])

@@ -18,6 +18,12 @@ async def judge_feeds(edit: Edit) -> None:
                 change.notes.append(f"stored readings lack {', '.join(added)}")
             if before.settings != after.settings:
                 change.notes.append("stored readings stay as they were decoded")
+            for step in sorted(before.models.keys() & after.models.keys()):
+                if before.models[step] != after.models[step]:
+                    change.notes.append(
+                        f"the model or labels of `{step}` change: stored readings keep the old "
+                        "answers, and its rules go on from their state"
+                    )
         elif before:
             change.notes.append("its topic stays, and gets no more readings")
 

@@ -12,6 +12,7 @@ from app.project import Project
 from feeds.plan import FeedPlan
 from models.history import KINDS, Deployment, FeedPart, Kind, Part, Parts, RulePart
 from models.identities import Identities, sections_of
+from models.onnx_files import file_digest
 from models.outputs import stable_id
 from models.shapes import Shape
 from rules.digests import digests_of, settings_of
@@ -90,6 +91,7 @@ class Succession:
         part, old = self.parts.feed[name], self.before("feed", name)
         since = self._now if old else part.since
         part.fields = {it: (old.fields if old else {}).get(it, since) for it in _paths(plan.shape)}
+        part.models = _model_digests(plan)
         if plan.hold:
             feed = plan.config
             shown = plan.shape.keys() - {*feed.set, *feed.enrich}
@@ -129,6 +131,11 @@ class Succession:
         if kind == "feed":
             known = {**parts.feed, **parts.source}
         return sorted(known[name].id if name in known else name for name in names)
+
+
+def _model_digests(plan: FeedPlan) -> dict[str, str]:
+    steps = plan.config.enrich.items()
+    return {name: stable_id(*map(file_digest, it.files())) for name, it in steps if it.model}
 
 
 def _paths(shape: Shape) -> Iterator[str]:

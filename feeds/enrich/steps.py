@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feeds.enrich.lookups import LookupPlan, row_key
+from feeds.enrich.models import ANY_ANSWER, open_model
 from feeds.enrich.nearest import RECORDED
 from feeds.enrich.web import url_builder
 from feeds.formats import Decoder, build_decoder
@@ -13,6 +14,9 @@ from models.config.formats import Decoding
 from models.expressions import Expression, ExpressionError, Scope, check
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.shapes import Shape
+
+if TYPE_CHECKING:
+    from feeds.inference.model import Model
 
 _USUAL_POSITIONS = (("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), ("lat", "long"))
 
@@ -32,6 +36,7 @@ class EnrichStep:
     position: tuple[str, ...] = ()  # Likewise.
     decoder: Decoder | None = None  # Of a web service's answer.
     rule: str | None = None  # The window rule that its `latest` names, in place of a feed.
+    model: "Model | None" = None  # Unless this process never runs the step.
 
     @property
     def lookup(self) -> str | None:
@@ -66,10 +71,19 @@ def build_step(
     return EnrichStep(name, config, lookup.shape, inputs, to_key, lookup.default)
 
 
+def build_model_step(
+    name: str, config: Enrichment, path: KeyPath, scope: Scope, is_run: bool
+) -> EnrichStep:
+    """Raises ConfigError."""
+    inputs = _inputs(config, path, scope)
+    model = open_model(config, [each.type for each in inputs], path) if is_run else None
+    return EnrichStep(name, config, model.shape if model else ANY_ANSWER, inputs, model=model)
+
+
 def _inputs(config: Enrichment, path: KeyPath, scope: Scope) -> list[Expression]:
-    path = (*path, "at" if config.at else "by")
+    path = (*path, "input" if config.model else "at" if config.at else "by")
     try:
-        inputs = [check(text, scope) for text in config.at or config.by or ()]
+        inputs = [check(text, scope) for text in config.expressions]
     except ExpressionError as error:
         raise ConfigError(error.at(path)) from None
     for each in inputs if config.at else ():

@@ -117,7 +117,9 @@ def _size(tensor: Input, own: _Sizes, config: Enrichment, graph: Graph) -> tuple
         problem = f"the model takes pictures of {width} by {height} pixels"
         raise Unfit("size", problem, "leave `size` out")
     if max(width, height) > _MAX_SIDE:
-        raise Unfit("model", f"its pictures are over {_MAX_SIDE} pixels a side", "use a smaller one")
+        raise Unfit(
+            "model", f"its pictures are over {_MAX_SIDE} pixels a side", "use a smaller one"
+        )
     return width, height
 
 

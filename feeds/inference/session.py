@@ -109,7 +109,9 @@ def _made_up(slot: Slot, rows: int, seed: int) -> Array:
     values = np.random.default_rng(seed).random((rows, *slot.shape)) * (seed or 1)
     if slot.dtype.kind == "f":
         return values.astype(slot.dtype)
-    return (values > 0.5).astype(int).astype(str if slot.dtype.kind == "O" else int).astype(slot.dtype)
+    return (
+        (values > 0.5).astype(int).astype(str if slot.dtype.kind == "O" else int).astype(slot.dtype)
+    )
 
 
 def _is_same(one: Array, other: Array) -> bool:

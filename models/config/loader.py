@@ -14,6 +14,7 @@ from models.config.formats import ProtobufOptions
 from models.config.sources import has_uplink
 from models.config.variables import SHARED_BY_WORKERS, deciding_variables
 from models.faults import ConfigError, Fault, KeyPath
+from models.onnx_files import file_digest
 from models.outputs import stable_id
 
 _VARIABLE = re.compile(r"\$(\$)(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
@@ -67,6 +68,8 @@ def load_document(
         if needed:
             raise ConfigError(*needed)
     written = _written_fingerprint(config, document)
+    if role is not Role.EDGE and (models := config.model_files()):  # An edge may not have them.
+        written = stable_id(written, *map(file_digest, models))
     variables = deciding_variables(config, document.tree, _fill(document.tree, (), environ, []))
     fingerprint = stable_id(written, sorted(variables.items())) if variables else written
     located = list(map(document.locate, unset))
