@@ -1,6 +1,6 @@
 # A Raspberry Pi with a Pimoroni Breakout Garden writes all its sensors as one line of JSON.
 # Its uplink is dear, so only alarms leave the Pi. Each sensor then gets a topic of its own,
-# and the webcam's pictures travel beside them.
+# and the webcam's pictures are sent only if a model on the Pi sees somebody in them.
 #
 #   headwater demo breakout-garden
 
@@ -62,6 +62,14 @@ feeds:
     from: camera
     format: raw
     key: meta.edge
+    # This model is a toy of 6 kB, which scripts/example_models.py trains on the simulator's own
+    # drawings. It would not know a real person, so put your own model in its place.
+    enrich:
+      seen:
+        model: breakout-garden/visitors.onnx
+        input: content
+        labels: breakout-garden/labels.txt
+    edge_filter: seen.label == 'person'   # A picture that cannot be read is sent too.
 
 rules:
   # No reading ever says that all is well again, so an alarm is a burst with an end.

@@ -7,18 +7,20 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
-from itertools import product
+from itertools import chain, product
 from typing import Any
 from uuid import UUID
 
+from feeds.cells import ABSENT
 from feeds.numbers import plain_number, whole_number
 from feeds.stamps import moment_reader
-from models.config.formats import FieldSpec, StampStyle
-from models.shapes import Scalar, Shape, Type
+from models.config.formats import FieldSpec, FieldType, StampStyle
+from models.shapes import Shape, Type
 
 Convert = Callable[[Any], Any]
 
 MAX_FLOAT = sys.float_info.max
+_DEEPEST_LIST = 4
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False)
 _BLANK = frozenset(("", "None", *map("".join, product("nN", "uU", "lL", "lL"))))
@@ -76,6 +78,25 @@ def _to_bytes(value: Any) -> bytes:
     return base64.b64decode("".join(value.split()), validate=True)
 
 
+def _to_list(value: Any) -> list[float | None]:
+    """Numbers, with None for a gap. A list of rows is flattened, and text is split."""
+    if isinstance(value, str):
+        text = value.replace("[", "").replace("]", "")
+        # Only where something else parts the numbers can a comma be a decimal mark.
+        mark = ";" if ";" in text else "," if "," in text else None
+        if mark == "," and re.search(r"\d\s+[-+\d]", text):
+            mark = None
+        value = text.split(mark) if text.strip() else []
+    if not isinstance(value, list | tuple):
+        raise ValueError("not a list")
+    for _ in range(_DEEPEST_LIST):
+        if not (value and all(isinstance(each, list | tuple) for each in value)):
+            break
+        value = list(chain.from_iterable(value))
+    to_float = converter("float")
+    return [None if each is ABSENT else to_float(each) for each in value]
+
+
 def _to_time(style: StampStyle) -> Convert:
     read = moment_reader(style)
 
@@ -87,15 +108,16 @@ def _to_time(style: StampStyle) -> Convert:
     return convert
 
 
-_CONVERSIONS: dict[Scalar, Convert] = {
+_CONVERSIONS: dict[FieldType, Convert] = {
     "int": _to_int,
     "float": _to_float,
     "bool": _to_bool,
     "bytes": _to_bytes,
+    "list": _to_list,
 }
 
 
-def converter(type_: Scalar, style: StampStyle | None = None) -> Convert:
+def converter(type_: FieldType, style: StampStyle | None = None) -> Convert:
     """The function gives None for None or blank text. It raises ValueError for what is unfit."""
     if type_ == "str":
         return lambda value: None if value is None else _to_str(value)

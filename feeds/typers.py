@@ -33,6 +33,7 @@ _INTS = list[Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None]
 # msgspec reads text such as "60.0" through a float, which is exact only so far.
 _QUOTED_INTS = list[Annotated[int, msgspec.Meta(gt=-(2**53), lt=2**53)] | None]
 _FLOATS = list[Annotated[float, msgspec.Meta(ge=-MAX_FLOAT, le=MAX_FLOAT)] | None]
+_LISTS = list[_FLOATS | None]
 _BOOLS = list[bool | None]
 _TEXTS = list[str | None]
 # Each takes at least one value.
@@ -160,6 +161,7 @@ def _at_once(spec: FieldSpec) -> Whole | None:
     ways: dict[str, Whole | None] = {
         "int": _whole_numbers,
         "float": partial(msgspec.convert, type=_FLOATS, strict=False),
+        "list": partial(msgspec.convert, type=_LISTS),
         "bool": partial(msgspec.convert, type=_BOOLS),
         "str": _texts,
         "time": None if spec.zone else moments_at_once(spec),

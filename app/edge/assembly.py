@@ -52,7 +52,7 @@ def _filtering_feeds(loaded: LoadedConfig) -> "FeedSet | None":
     if not any(feed.edge_filter for feed in loaded.config.feeds.values()):
         return None
     from app.plugin_loader import load_plugins
-    from feeds.feedset import FeedSet
+    from feeds.edge_filter import feeds_for_edge
 
     with loaded.document.locating():
-        return FeedSet(loaded.config, load_plugins(loaded))
+        return feeds_for_edge(loaded.config, load_plugins(loaded))

@@ -12,8 +12,10 @@ from agents.health.monitor import Monitor
 from agents.runtime.worker import Restart
 from app.worker.deploying import PLANNED
 from clients.edits import EditWatcher, check_in_process
+from clients.threads import in_own_thread
 from models.config.formats import AvroOptions, ProtobufOptions
 from models.config.loader import LoadedConfig
+from models.onnx_files import file_digest
 
 log = logging.getLogger("headwater")
 
@@ -28,7 +30,7 @@ async def watch_config(loaded: LoadedConfig, monitor: Monitor) -> None:
 
 
 class _WorkerEdits(EditWatcher[list[bytes]]):
-    """Watches the contents of a worker's config, plugins and schemas."""
+    """Watches the contents of a worker's config, plugins, schemas and models."""
 
     def __init__(self, loaded: LoadedConfig, monitor: Monitor) -> None:
         self._file, self._name = loaded.document.file.absolute(), loaded.config.name
@@ -37,12 +39,18 @@ class _WorkerEdits(EditWatcher[list[bytes]]):
             *loaded.config.plugins,
             *loaded.config.schema_files(AvroOptions, ProtobufOptions),
         ]
-        self.running = [loaded.document.content, *map(_content, self._others)]
+        self._models = loaded.config.model_files()
+        self.running = [loaded.document.content, *map(_content, self._others), *self._digests()]
         self._refused: list[bytes] | None = None
         self._retry_at = 0.0
 
     async def look(self) -> list[bytes]:
-        return [_content(file) for file in (self._file, *self._others)]
+        digests = await in_own_thread(self._digests) if self._models else []
+        return [*map(_content, (self._file, *self._others)), *digests]
+
+    def _digests(self) -> list[bytes]:
+        """A model is too large to be read every second."""
+        return [file_digest(file).encode() for file in self._models]
 
     def is_due(self, version: list[bytes]) -> bool:
         return version != self._refused or time.monotonic() > self._retry_at

@@ -79,7 +79,7 @@ class LookupPlan:
         columns = dict.fromkeys(keys, FieldSpec(type="str")) | fields
         typer(columns, (*path, "fields"))  # It checks their defaults.
         fields = fields or columns
-        shape: Shape = {field: spec.type for field, spec in fields.items()}
+        shape: Shape = {field: spec.shape_type for field, spec in fields.items()}
         plan = cls(name, lookup, keys, columns, shape, _default(lookup, fields, (*path, "default")))
         if lookup.format and not lookup.has_zones:
             plan._reader(b"")
@@ -211,7 +211,7 @@ class LookupPlan:
 
 def _cell(record: SenderRecord, name: str, spec: FieldSpec) -> Any:
     source = spec.from_ or name
-    descend = gather if spec.reduce else follow
+    descend = gather if "[*]" in (spec.from_ or "") else follow
     return record[source] if source in record else descend(record, path_steps(source))
 
 

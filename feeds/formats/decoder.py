@@ -206,7 +206,7 @@ def build_decoder(
             problem = f"the format {feed.format_name} has no field {name!r}"
             raise ConfigError(Fault((*path, "time"), problem, suggest(name, known)))
     return Decoder(
-        shape={name: spec.type for name, spec in specs.items()},
+        shape={name: spec.shape_type for name, spec in specs.items()},
         key=format_.key,
         time=time,
         unique=format_.unique,

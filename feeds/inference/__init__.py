@@ -1,1 +1,1 @@
-"""Runs the ONNX model of a `model` step. Its modules load numpy, so only such a step imports them."""
+"""Runs the ONNX model of a `model` step. Only such a step imports it, as it loads numpy."""

@@ -27,7 +27,6 @@ class Input(NamedTuple):
     dtype: np.dtype[Any]
     dims: tuple[int | None, ...]  # None where any size will do.
     denotations: tuple[str, ...]  # Of each dimension, such as DATA_CHANNEL. Often empty.
-    is_image: bool  # By its own denotation.
 
     def __str__(self) -> str:
         return f"{self.name!r} [{', '.join(str(size or '?') for size in self.dims)}]"
@@ -103,9 +102,11 @@ class Graph:
         outputs = {each.name: each for each in self._graph.output}
         for node in self._graph.node:
             if node.op_type == "ZipMap" and (output := outputs.get(node.output[0])):
-                node.op_type, node.domain = "Identity", ""
+                node.op_type, node.domain = "Cast", ""
                 del node.attribute[:]
-                output.type.CopyFrom(onnx.helper.make_tensor_type_proto(1, None))
+                node.attribute.append(onnx.helper.make_attribute("to", onnx.TensorProto.DOUBLE))
+                table = onnx.helper.make_tensor_type_proto(onnx.TensorProto.DOUBLE, None)
+                output.type.CopyFrom(table)
                 if not any(each.domain in ("", "ai.onnx") for each in self._proto.opset_import):
                     self._proto.opset_import.add(domain="", version=13)
 
@@ -154,5 +155,4 @@ def _input(info: Any) -> Input:
         np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)),
         tuple(each.dim_value if each.dim_value > 0 else None for each in tensor.shape.dim),
         tuple(each.denotation.upper() for each in tensor.shape.dim),
-        info.type.denotation.upper() == "IMAGE",
     )

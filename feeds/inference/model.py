@@ -11,7 +11,7 @@ from feeds.inference.answers import Answer, chosen_outputs, decoder_for, refuse_
 from feeds.inference.faults import UNASKED, NoAnswer, Unfit
 from feeds.inference.graph import Array, Graph
 from feeds.inference.numbers import Given, Numbers, check_names
-from feeds.inference.picture_form import picture_form, says_it_takes_pictures
+from feeds.inference.picture_form import picture_form
 from feeds.inference.pictures import Pictures
 from feeds.inference.session import Session, brief
 from feeds.inference.tensors import Encoder
@@ -85,7 +85,7 @@ def _encoder(graph: Graph, config: Enrichment, types: Sequence[Type]) -> Encoder
     is_picture = {
         "bytes": True,
         "str": graph.inputs[0].dtype.kind != "O",
-        "any": bool(options) or says_it_takes_pictures(graph),
+        "any": bool(options),
     }
     if len(given) == 1 and is_picture.get(str(given[0].type)):
         return Pictures(picture_form(graph, config))

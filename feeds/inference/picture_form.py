@@ -38,13 +38,6 @@ class PictureForm:
     offset: Array
 
 
-def says_it_takes_pictures(graph: Graph) -> bool:
-    first = graph.inputs[0]
-    is_bytes = first.dtype == np.uint8 and len(first.dims) == 4
-    has_metadata = any(key.startswith(("image.", "imgsz")) for key in graph.metadata)
-    return first.is_image or is_bytes or has_metadata
-
-
 def picture_form(graph: Graph, config: Enrichment) -> PictureForm:
     """Raises Unfit."""
     tensor, *others = graph.inputs

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from models.config.base import DataPath, Expr, Names, Section, Zone, short_for
-from models.shapes import Scalar
+from models.shapes import Scalar, Type
 
 
 def _time_format(layout: str) -> str:
@@ -89,9 +89,12 @@ class TimeSpec(StampStyle):
         return self.names[0] if len(self.names) == 1 else None
 
 
+FieldType = Literal[Scalar, "list"]
+
+
 class FieldSpec(StampStyle):
-    type: Scalar
-    """What the value is converted to."""
+    type: FieldType
+    """What the value is converted to. A `list` is of numbers, as a model may take them."""
     from_: str | None = Field(None, alias="from")
     """The sender's name for it, or a path such as `state.door` or `probes[0].temp`."""
     reduce: Literal["min", "max", "sum", "mean", "count", "first", "last"] | None = None
@@ -115,7 +118,9 @@ class FieldSpec(StampStyle):
             raise ValueError("`scale` and `offset` give fractions; use `type: float`")
         if "[?(" in (self.from_ or ""):
             raise ValueError("a path has no filters; walk the list with `records`, and use `where`")
-        if "[*]" in (self.from_ or "") and not self.reduce:
+        if self.type == "list" and (self.reduce or self.pattern or self.missing):
+            raise ValueError("a `list` is kept whole; remove `reduce`, `pattern` and `missing`")
+        if "[*]" in (self.from_ or "") and not self.reduce and self.type != "list":
             raise ValueError("`[*]` gives a list; add `reduce`, such as max, to make it one value")
         if self.reduce and not re.search(r"[^$.]\[\*\]", self.from_ or ""):
             raise ValueError("`reduce` needs a list; name one in `from`, as in gateways[*].rssi")
@@ -125,12 +130,16 @@ class FieldSpec(StampStyle):
             raise ValueError("`reduce: count` counts every item; remove `pattern`")
         return self
 
+    @property
+    def shape_type(self) -> Type:
+        return "any" if self.type == "list" else self.type
+
 
 # `temp: float` is short for `temp: {type: float}`, and `time: ts` for `time: {field: ts}`.
 FieldSpecs = dict[
     str,
     Annotated[
-        FieldSpec, BeforeValidator(short_for("type"), json_schema_input_type=Scalar | FieldSpec)
+        FieldSpec, BeforeValidator(short_for("type"), json_schema_input_type=FieldType | FieldSpec)
     ],
 ]
 Time = Annotated[

@@ -180,7 +180,10 @@ def test_breakout_garden_sends_only_alarms_and_pictures(demo):
     assert demo.records("ltr559")[0]["ltr559_prox"] == 340
     picture = demo.files("pictures/**/*.png")[0].read_bytes()
     assert picture.startswith(b"\x89PNG")
-    assert picture in [reading["content"] for reading in demo.feed("picture")]
+    sent = demo.feed("picture")
+    assert picture in [reading["content"] for reading in sent]
+    # The camera's first picture, which shows nobody, was taken before any of these.
+    assert {reading["seen"]["label"] for reading in sent} == {"person"}
 
 
 @example("owntracks")
@@ -260,18 +263,26 @@ def test_sql_changes_are_routed_geocoded_and_upserted(demo):
 
 
 @example("scoring")
-def test_scoring_finds_the_worn_pump_with_a_plugin(demo):
+def test_scoring_finds_the_worn_pump_with_a_model(demo):
     worn = demo.alert("wearing_out")
     assert (worn["key"], held_for(worn)) == ("pump-2", 30)
-    totals = read_json(demo.kafka, "scoring.odd-totals", at_least=30)
+    for reading in demo.feed("pump", at_least=100):
+        assert reading["healthy"]["value"] == pytest.approx(1 + reading["amps"] / 5, abs=0.05)
+
+
+@example("plugin")
+def test_a_plugin_finds_the_worn_pump_and_keeps_totals(demo):
+    worn = demo.alert("wearing_out")
+    assert (worn["key"], held_for(worn)) == ("pump-2", 30)
+    totals = read_json(demo.kafka, "plugin.odd-totals", at_least=30)
     assert totals == [{"pump": "pump-2", "odd": n + 1} for n in range(len(totals))]
     assert len(totals) <= sum(reading["score"] > 6 for reading in demo.feed("pump"))
 
 
-@example("scoring")
+@example("plugin")
 def test_a_demo_takes_up_an_edited_rule_and_shows_a_bad_edit(demo):
     demo.means_to_show.add("config_refused")
-    file = demo.folder / "scoring.yaml"
+    file = demo.folder / "plugin.yaml"
     original = file.read_text()
     file.write_text(original.replace("when: score > 6", "when: scor > 6"))
     demo.process.wait_for_output("did you mean 'score'?")

@@ -61,6 +61,7 @@ def readings(project, scenario):
         "gps",
         "sense-hat",
         "scoring",
+        "plugin",
         "lorawan",
         "sparkplug",
     ],

@@ -21,7 +21,9 @@ def copy_example(name: str, folder: Path, moved: Mapping[int, str]) -> Path:
     if (EXAMPLES_FOLDER / name).is_dir():
         (folder / name).mkdir()
         for file in filter(Path.is_file, (EXAMPLES_FOLDER / name).iterdir()):
-            (folder / name / file.name).write_text(_moved(file.read_text("utf-8"), moved), "utf-8")
+            copied = Path(shutil.copyfile(file, folder / name / file.name))
+            if file.suffix != ".onnx":
+                copied.write_text(_moved(file.read_text("utf-8"), moved), "utf-8")
     shutil.copyfile(EXAMPLES_FOLDER / f"{name}.test.yaml", folder / f"{name}.test.yaml")
     text = _VARIABLE.sub(r"\1", (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8"))
     copy = folder / f"{name}.yaml"

@@ -15,11 +15,12 @@ EXAMPLES = {
     "gps": "Onion Omega2 trackers that lose their fix.",
     "weather": "NOAA, METAR and travel advisories, polled.",
     "sms-tower": "SMS traffic at a radio tower, per network.",
-    "breakout-garden": "A Raspberry Pi that sends on only its alarms, and webcam images.",
+    "breakout-garden": "A Raspberry Pi that sends on only its alarms, and pictures of visitors.",
     "sense-hat": "A Sense HAT, archived as NiFi FlowFiles.",
     "wso2": "A round trip through a WSO2 receiver.",
     "sql-changes": "Changed rows, routed, geocoded and upserted.",
-    "scoring": "Pumps scored by your own model, in a plugin.",
+    "scoring": "Pumps scored by a model that was trained on their history.",
+    "plugin": "The same pumps, scored by a plugin with a Faust agent.",
     "system": "Rules that watch Headwater itself.",
 }
 # Every example expects each of these on loopback, at this port.

@@ -4,7 +4,7 @@ from models.faults import ConfigError
 from tests.support.onnx_models import save
 from tests.support.routing import Routing
 
-FIELDS = "fields: {a: float, b: float, c: float, kind: str, xs: any, photo: str}"
+FIELDS = "fields: {a: float, b: float, c: float, kind: str, xs: list, photo: str, blob: bytes}"
 
 
 @pytest.fixture

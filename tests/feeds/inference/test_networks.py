@@ -47,7 +47,22 @@ def test_lists_and_numbers_are_joined_in_order(routing):
     readings = feed.send(*({"xs": each, "a": 4} for each in sent)).readings
     assert readings[0].data["m"] == {"value": [1, 2, 3, 4, 5]}
     kinds = [each.flags[-1].partition(":")[0] for each in readings[1:]]
-    assert kinds == ["unreadable", "unreadable", "unasked", "unreadable", "unreadable", "unasked"]
+    assert kinds == ["unreadable", "unasked", "unasked", "unreadable", "unasked", "unasked"]
+
+
+@pytest.mark.parametrize(
+    "sent", [[1.5, 2], ["1.5", 2], [[1.5], [2]], "1.5,2", "[1.5, 2]", "1.5 2", "1,5; 2", "1,5 2"]
+)
+def test_a_list_as_devices_send_it(routing, sent):
+    reading = routing(echo(["N", 2]), "input: xs, gives: value").one({"xs": sent, "a": 1})
+    assert reading.data["xs"] == reading.data["m"]["value"] == [1.5, 2]
+
+
+def test_a_list_may_be_gathered_from_objects():
+    fields = '{xs: {type: list, from: "probes[*].t"}}'
+    feed = Routing(f"feeds: {{f: {{from: line, fields: {fields}}}}}")
+    assert feed.one({"probes": [{"t": 1}, {}, {"t": "3"}]}).data == {"xs": [1, None, 3]}
+    assert feed.one({"probes": [{"t": "warm"}]}).flags[0] == "invalid:xs"
 
 
 def test_an_answer_that_is_no_number_is_a_failure(routing):
@@ -72,7 +87,7 @@ def test_a_model_that_is_unfit_for_batches_gets_each_reading_alone(ask, nodes, w
 
 def test_weights_in_another_file_are_listed_and_never_mapped(routing, refusal, tmp_path):
     model, file = dense(["N", 3], EYE), tmp_path / "m.onnx"
-    onnx.save(model, file, save_as_external_data=True, location="m.data", size_threshold=60)
+    onnx.save(model, file, save_as_external_data=True, location="m.data", size_threshold=30)
     feed = routing(None, "input: [a, b, c], gives: value")
     assert feed.config.model_files() == [file, tmp_path / "m.data"]
     (tmp_path / "m.data").write_bytes(b"")

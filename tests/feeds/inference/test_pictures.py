@@ -137,8 +137,7 @@ def test_a_picture_is_the_same_however_it_is_saved(shown, name, channels):
     assert seen == flat([GREYS] * channels)
 
 
-@pytest.mark.parametrize("field", ["photo", "xs"])
-def test_base64_text_in_json(ask, field):
+def test_base64_text_in_json(ask):
     jpeg = picture(np.full((9, 9), 250), "JPEG")
     text = base64.b64encode(jpeg).decode()
     forms = (
@@ -146,8 +145,9 @@ def test_base64_text_in_json(ask, field):
         f"data:image/jpeg;base64,{text}",
         base64.urlsafe_b64encode(jpeg).decode().rstrip("="),
     )
-    answers = ask(brightness(), f"input: {field}", *({field: each} for each in (*forms, "x", None)))
+    answers = ask(brightness(), "input: photo", *({"photo": each} for each in (*forms, "x", None)))
     assert [each and each["label"] for each in answers] == ["light"] * 3 + [None] * 2
+    assert ask(brightness(), "input: blob", {"blob": text}) == answers[:1]
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_two_classes_in_floats_and_doubles(ask, make, dtype):
 
 
 @pytest.mark.parametrize(
-    "regressor", [LinearRegression(), RandomForestRegressor(5), MLPRegressor([9], max_iter=20)]
+    "regressor", [LinearRegression(), RandomForestRegressor(5), MLPRegressor(max_iter=20)]
 )
 @pytest.mark.parametrize("target", [TARGET, np.c_[TARGET, -TARGET]], ids=["one", "two"])
 def test_regressors(routing, regressor, target):

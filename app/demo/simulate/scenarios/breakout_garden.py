@@ -9,13 +9,15 @@ from app.demo.simulate.script import File, Message, Moment, Scenario, ScriptLine
 
 _BACKLOG = 120
 _WIDTH, _HEIGHT = 160, 120
+_COAT_WIDTH = 24
 
 
 def messages(now: Moment) -> Iterator[Message]:
     unique = f"{now.time:%Y%m%d%H%M%S}_{uuid.UUID(int=now.random.getrandbits(128), version=4)}"
     yield ScriptLine(_record(now, unique))
-    if now.second >= 0 and now.every(15):
-        yield File(f"data/breakout-garden/camera/bog_image_{unique}.png", _picture(now))
+    if now.second >= 0 and now.every(5):
+        content = picture(now, has_person=now.second % 30 == 5)
+        yield File(f"data/breakout-garden/camera/bog_image_{unique}.png", content)
 
 
 def _record(now: Moment, unique: str) -> str:
@@ -51,13 +53,17 @@ def _record(now: Moment, unique: str) -> str:
     )
 
 
-def _picture(now: Moment) -> bytes:
-    """A PNG of sky over grass, whose light changes."""
+def picture(now: Moment, has_person: bool) -> bytes:
+    """A PNG of sky over grass, whose light changes. A person is a red coat somewhere in it."""
     light = round(30 * now.wave(120))
     colours = [
         (90 + y, 150 + light, 230) if y < 80 else (40, y + light, 50) for y in range(_HEIGHT)
     ]
-    pixels = b"".join(b"\0" + bytes(colour) * _WIDTH for colour in colours)
+    rows = [bytearray(colour) * _WIDTH for colour in colours]
+    left = now.random.randrange(_WIDTH - _COAT_WIDTH)
+    for row in rows[40:105] if has_person else ():
+        row[3 * left : 3 * (left + _COAT_WIDTH)] = bytes((170 + light, 40, 40)) * _COAT_WIDTH
+    pixels = b"".join(b"\0" + row for row in rows)
     header = struct.pack(">IIBBBBB", _WIDTH, _HEIGHT, 8, 2, 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(pixels), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from app.plugin import app, function
 
-# Loaded once. A scikit-learn or ONNX model would be loaded here in the same way.
+# Loaded once. For an ONNX model you need no plugin: see the example `scoring`.
 MODEL = json.loads(Path(__file__).with_name("model.json").read_text())
 ODD_SCORE = 6
 
