@@ -5,6 +5,8 @@ Avro, pack, unpack, and the rules. Leaving Kafka out makes the slowdown look lar
 The example config/trucking.yaml must slow by less than a third. A lean pipeline, of one feed and
 two rules, shows the same costs against far less work. It, and a `nearest` that keeps all of a
 station's fields, can be over a third: each line says so, though only the example sets the status.
+
+The last lines time a `model` step: see `bench/models.py`.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bench import models
 from feeds.avro import feed_schema, record_writer
 from feeds.feedset import FeedSet
 from feeds.references import References
@@ -203,6 +206,7 @@ def main() -> int:
             verdict = "OVER a third " if slowdown >= LIMIT else "under a third"
             line += f"  {slowdown:+5.0%}  {verdict}  found for {pipeline.found / events:.0%}"
         print(line)
+    print(*models.lines(events // 20), sep="\n")
     return too_slow
 
 

@@ -238,14 +238,11 @@ class FeedSet:
     def _label_warnings(self, feed: str, step: str, labels: Sequence[int | str]) -> Iterator[Fault]:
         """For the rules and later feeds that look for a label which the model never gives."""
         below = self.lineage(feed)[1]
-        readers = [("rules", *each) for each in self.config.rules.items()]
-        for section, name, reader in (
-            *readers,
-            *(("feeds", *it) for it in self.config.feeds.items()),
-        ):
-            for key in ("where", "when", "clear") if below.issuperset(reader.from_) else ():
-                if isinstance(text := getattr(reader, key, None), str):
-                    yield from label_faults(text, step, labels, (section, name, key), warning=True)
+        for section in ("rules", "feeds"):
+            for name, reader in getattr(self.config, section).items():
+                for key in ("where", "when", "clear") if below.issuperset(reader.from_) else ():
+                    if isinstance(text := getattr(reader, key, None), str):
+                        yield from label_faults(text, step, labels, (section, name, key), True)
 
     def _key_warnings(self, plan: FeedPlan, step: str, name: str, by: str) -> Iterator[Fault]:
         """For a step that asks for a site's row where each device has one, or the reverse."""

@@ -89,7 +89,8 @@ class Pauses:
         """In that thread, with a pause meanwhile; or directly, for a caller that wants none."""
         if not self._turn_s:
             return function(*arguments)
-        call = self.waiting = thread.submit(function, *arguments)
+        call: Future[T] = thread.submit(function, *arguments)
+        self.waiting = call
         yield
         self.waiting = None
         return call.result()

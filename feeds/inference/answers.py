@@ -44,6 +44,8 @@ def as_table(name: str, output: Any, rows: int) -> Array:
     """One output with a row for each reading. Raises Unfit."""
     if not isinstance(output, np.ndarray):
         raise Unfit("model", f"its output {name!r} is not a tensor", "name another in `output`")
+    if output.shape[1:] == (1,) and not len(output) % rows:
+        output = output.reshape(rows, len(output) // rows)  # skl2onnx stacks a network's targets.
     lacks_batch = rows == 1 and output.ndim < 2
     sizes = output.shape if lacks_batch else output.shape[1:]
     has_rows = lacks_batch or output.shape[:1] == (rows,)
@@ -131,7 +133,7 @@ class _Value:
     def decode(self, tables: Sequence[Array]) -> list[Answer]:
         table = tables[0].astype(np.float64)
         values = (table if self._is_list else table[:, 0]).tolist()
-        wrong = ~np.isfinite(table).all(axis=1)
+        wrong = ~np.asarray(np.isfinite(table).all(axis=1))
         return _except([{"value": each} for each in values], wrong, _NOT_A_NUMBER)
 
 

@@ -60,9 +60,8 @@ class Pictures:
             pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
         pixels = (pixels[..., ::-1] if form.colors == "bgr" else pixels) * form.scale + form.offset
         pixels = pixels if form.slot.dtype.kind == "f" else pixels.round()
-        return (pixels.transpose(2, 0, 1) if form.channels_first else pixels).reshape(
-            form.slot.shape
-        )
+        pixels = pixels.transpose(2, 0, 1) if form.channels_first else pixels
+        return np.asarray(pixels).reshape(form.slot.shape)
 
 
 def _opened(value: Any) -> Image.Image:

@@ -93,8 +93,6 @@ def test_two_classes_in_floats_and_doubles(ask, make, dtype):
 @pytest.mark.parametrize("target", [TARGET, np.c_[TARGET, -TARGET]], ids=["one", "two"])
 def test_regressors(routing, regressor, target):
     model = to_onnx(regressor.fit(ABC, target), ABC[:1])
-    if target.ndim == 2 and isinstance(regressor, MLPRegressor):
-        model = to_onnx(regressor, ABC[:1], final_types=[("variable", FloatTensorType([None, 2]))])
     feed = routing(model, "input: [a, b, c]")
     sent = fields(ABC)
     alone = [feed.one(each).data["m"]["value"] for each in sent]
@@ -120,9 +118,7 @@ def test_a_model_with_no_probabilities_scores_by_its_own_measure(ask):
     margin = LinearSVC().fit(ABC, TARGET > 0)
     answers = ask(to_onnx(margin, ABC[:1]), "input: [a, b, c]", *fields(ABC))
     assert [each["label"] for each in answers] == margin.predict(ABC).tolist()
-    assert [it["score"] for it in answers] == pytest.approx(
-        abs(margin.decision_function(ABC)), abs=1e-4
-    )
+    assert [it["score"] for it in answers] == pytest.approx(margin.decision_function(ABC), abs=1e-4)
     clusters = KMeans(3, n_init=1, random_state=0).fit(ABC)
     answers = ask(to_onnx(clusters, ABC[:1]), "input: [a, b, c]", *fields(ABC))
     assert [each["label"] for each in answers] == clusters.predict(ABC).tolist()
