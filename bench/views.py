@@ -1,318 +1,319 @@
-"""How long each view takes with 100,000 devices, and what an open dashboard costs the worker.
+"""How quick and how fresh the views are with a large fleet and a month of history, and their cost.
 
-A view is timed cold, on an idle worker, and on one that is working off a backlog. Views share
-what they load, so only the first of each kind is wholly cold.
+The history is written straight to the topics, in packs as small as live traffic makes them, with a
+daily row for each device and some alerts. The worker begins after it, and takes the live traffic.
 
-A machine's speed drifts by more than a page costs. So two workers do the same work at the same
-time, swapping cores, one of them watched, and their CPU times are compared. "No page" shows the
-method's noise.
-
-Give a smaller number of devices for a quick run, whose costs are mostly noise.
+For a quick run: --devices 10000 --readings 2000000 --rate 1000 --seconds 10
 """
 
+import argparse
 import http.client
-import itertools
+import json
 import random
 import re
 import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
 
 import psutil
+from confluent_kafka import Producer
 
-from app.dashboard.store.mirror import WATCHED_S
-from bench.rig import Rig, broker, cpu_s, resident_mib, rig
+from agents.runtime.placement import placement
+from agents.runtime.task import OFFSETS, OFFSETS_KEY
+from bench.rig import Rig, broker, rig
+from models.blocks import ENVELOPE, Block
+from models.columns import Constant
+from models.config import Config
+from models.outputs import Alert, WindowRow, stable_id, to_json
+from models.packs import Pack
 from models.raw import SHIPMENT, Entry, Message, Shipment
-from models.times import now_ms
-from tests.support.processes import Process, http_get
-from tests.support.topics import produce
+from models.stored_packs import PACK
+from models.times import DAY_MS, format_time, now_ms
+from models.topics import Topics
+from tests.support.processes import http_get
+from tests.support.topics import create_topic
 
-SLOWEST_S, DEAREST = 0.3, 0.1  # The targets.
-ROUNDS = 6  # Of one reading from each device, in a minute.
-IDLE_ASKS = 9
-QUIET_CPU_S = 0.3  # In two seconds.
-PATIENCE_S = 300
-SHIPMENT_SIZE = 500
-UPDATE_S, LOADING_UPDATE_S = 2, 0.4  # As in app/dashboard/static/main.js.
+SLOWEST_S, SLOWEST_HISTORY_S, OLDEST_S, DEAREST_SHARE, DEAREST_US = 0.3, 1, 5, 0.03, 3  # Targets.
+DAYS, PARTITIONS, PACK_SIZE, SHIPMENT_SIZE = 30, 8, 100, 500
+READINGS_AN_ALERT = 1_000
+UPDATE_S = 2  # As in the dashboard.
+FIELDS = {"id": "str", "speed": "int", "lat": "float", "lon": "float", "route": "str"}
 RULES = {
-    "fast": {"from": "truck", "when": "speed > 99"},
+    "fast": {"from": "truck", "when": "speed > 998", "labels": {"route": "route"}},
     "stats": {"from": "truck", "window": {"tumbling": "1m"}, "compute": {"mean": "mean(speed)"}},
+    "daily": {"from": "truck", "window": {"tumbling": "1d"}, "compute": {"mean": "mean(speed)"}},
 }
-FRAME = ["/api/status", "/api/alerts?state=firing&limit=1"]
-CHARTED = [f"/api/windows/stats/{key}?limit=200" for key in range(6)]
-# What each of the dashboard's pages asks for at every update, beside the frame's.
-PAGES = {
-    "alerts": [
-        "/api/alerts?state=firing&sort=severity&limit=20",
-        "/api/alerts?state=past&limit=20",
-        "/api/mutes",
-        "/api/activity",
-    ],
-    "devices": [
-        "/api/devices/truck?limit=25",
-        "/api/map/truck",
-        "/api/alerts?state=firing&sort=severity&limit=500",
-    ],
-    "windows": ["/api/windows/stats?latest=true&limit=25", *CHARTED],
-    "sorted windows": [
-        "/api/windows/stats?latest=true&limit=25&sort=values.mean&order=desc",
-        *CHARTED,
-    ],
-}
-OTHER_VIEWS = [
-    "/api/alerts?group=rule&q=7",
-    "/api/windows/stats?latest=true&q=777",
+TODAY = now_ms() // DAY_MS * DAY_MS
+A_DAY = f"from={format_time(TODAY - 9 * DAY_MS)}&to={format_time(TODAY - 8 * DAY_MS)}"
+# What an open page asks for at every update: that of devices, which is the dearest.
+OPEN_PAGE = [
+    "/api/status",
+    "/api/alerts?state=firing&limit=1",
+    "/api/devices/truck?limit=25",
+    "/api/map/truck",
+]
+VIEWS = [
+    *OPEN_PAGE,
+    "/api/alerts?state=firing&sort=severity&limit=20",
+    "/api/alerts?state=past&limit=20",
+    "/api/alerts?group=label:route&q=route+7",
+    f"/api/alerts?{A_DAY}&fired=true&ever_handled=false",
+    "/api/activity",
+    "/api/mutes",
+    "/api/dead",
     "/api/devices/truck?q=777",
     "/api/devices/truck?sort=data.speed&order=desc",
     "/api/devices/truck?flag=clock",
+    "/api/devices/truck/t7",
     "/api/map/truck?south=31&north=40&west=-110&east=-90",
-    "/api/devices/truck/7",
-    "/api/readings/truck/7",
-    "/api/charts/fast/7",
+    "/api/windows/stats?latest=true&limit=25",
+    "/api/windows/stats?latest=true&limit=25&sort=values.mean&order=desc",
 ]
-VIEWS = [*dict.fromkeys([*FRAME, *(v for page in PAGES.values() for v in page), *OTHER_VIEWS])]
-VIEWS = [view for view in VIEWS if view not in CHARTED[1:]]
-
-Shipments = list[tuple[str, bytes]]
+# Each is asked of another device every time, so that nothing is remembered.
+HISTORIES = [
+    f"/api/readings/truck/KEY?{A_DAY}&points=600",
+    "/api/readings/truck/KEY?points=600",
+    "/api/readings/truck/KEY?format=csv",
+    "/api/charts/fast/KEY?from=2020-01-01",
+    "/api/windows/daily/KEY",
+]
 
 
 class Trucks:
-    """Each batch ends with the round that closes every device's window."""
+    """Makes the history and the live traffic."""
 
-    def __init__(self, devices: int) -> None:
-        self.devices = devices
-        self.rows = 0  # That all the batches so far will make.
-        self._random = random.Random(1)
-        self._clock = (now_ms() - 86_400_000) // 60_000 * 60_000 - 20_000
+    def __init__(self, run: Rig, devices: int) -> None:
+        self.keys, self.sent = [f"t{n}" for n in range(devices)], 0
+        self._run, self._random = run, random.Random(1)
+        settings = {"bootstrap.servers": run.kafka, "enable.idempotence": True, "log_level": 0}
+        self._live = Producer(settings | {"partitioner": "murmur2_random"})
+        # Each pack is a batch of its own, as when it is all that a commit has.
+        self._packs = Producer(settings | {"batch.num.messages": 1})
 
-    def batch(self, rounds: int) -> Shipments:
-        return [shipment for _ in range(rounds) for shipment in self._round()]
+    def write_history(self, readings: int) -> None:
+        name, kafka = self._run.name, {"servers": self._run.kafka, "partitions": PARTITIONS}
+        topics = Topics(Config.model_validate({"name": name, "kafka": kafka}))
+        for topic in (topics.readings, topics.windows, topics.alerts, topics.rule_state):
+            create_topic(self._run.kafka, topic.name, PARTITIONS, topic.settings)
+        packs = readings // PARTITIONS // PACK_SIZE
+        for partition, rows in placement(PARTITIONS).rows(self.keys).items():
+            keys = [self.keys[row] for row in rows]
+            for pack in self._packs_of(keys, packs):
+                _send(self._packs, topics.readings.name, pack, None, partition)
+            skip = OFFSETS.encode([(topics.readings.name, partition, packs)])
+            _send(self._live, topics.rule_state.name, skip, OFFSETS_KEY, partition)
+        for start in range(TODAY - DAYS * DAY_MS, TODAY, DAY_MS):
+            span: dict[str, Any] = {
+                "start": start,
+                "end": start + DAY_MS,
+                "values": {"mean": 500.5},
+            }
+            row = to_json(WindowRow(id=f"{start}-KEY", rule="daily", key="KEY", revision=0, **span))
+            for key in map(str.encode, self.keys):
+                _send(self._live, topics.windows.name, row.replace(b"KEY", key), key)
+        for alert in self._alerts(readings // READINGS_AN_ALERT):
+            _send(self._live, topics.alerts.name, to_json(alert), alert.key.encode())
+        self._packs.flush()
+        self._live.flush()
 
-    def _round(self) -> Iterator[tuple[str, bytes]]:
-        self._clock += 10_000
-        self.rows += self.devices * (self._clock % 60_000 == 0)
-        for first in range(0, self.devices, SHIPMENT_SIZE):
-            keys = range(first, min(self.devices, first + SHIPMENT_SIZE))
-            entries: list[Entry] = [self._message(key) for key in keys]
-            edge, sequence = f"e{first // SHIPMENT_SIZE % 16}", self._clock * 1_000 + first
-            shipment = Shipment(edge, 1, sequence, entries, now_ms(), False, {}, {})
-            yield edge, SHIPMENT.encode(shipment)
+    def ship(self) -> None:
+        """The next few devices' readings."""
+        now, entries = now_ms(), list[Entry]()
+        for n in range(self.sent, self.sent + SHIPMENT_SIZE):
+            n %= len(self.keys)
+            speed, place = self._random.randint(1, 999), (30 + n % 317 / 20, n % 401 / 10 - 120)
+            line = b'{"id":"t%d","speed":%d,"lat":%.2f,"lon":%.2f,"route":"route %d"}'
+            entries.append(Message("trucks", now, 0, line % (n, speed, *place, n % 50)))
+        shipment = Shipment("edge", 1, self.sent, entries, now, True, {}, {})
+        _send(self._live, f"{self._run.name}.raw", SHIPMENT.encode(shipment), b"edge")
+        self.sent += SHIPMENT_SIZE
 
-    def _message(self, key: int) -> Message:
-        speed = self._random.randint(1, 100)
-        place = f"{30 + key % 317 / 20}|{-120 + key % 401 / 10}"
-        line = f"{self._clock}|7|{key}|Driver {key}|100|Route 100|{place}|{speed}|Normal"
-        return Message("trucks", self._clock, 0, line.encode())
+    def _packs_of(self, keys: list[str], packs: int) -> Iterator[bytes]:
+        size, step = PACK_SIZE, DAYS * DAY_MS // (packs * PACK_SIZE)
+        cycle, pool = keys * (size // len(keys) + 2), self._random.choices(range(998), k=9_999)
+        none, route = Constant(None, size), [f"route {n % 50}" for n in range(size)]
+        lat, lon = ([at + self._random.random() for _ in range(size)] for at in (30, -120))
+        for n in range(packs):
+            first, ids = (
+                TODAY - DAYS * DAY_MS + n * size * step,
+                cycle[(at := n * size % len(keys)) : at + size],
+            )
+            times = list(range(first, first + size * step, step))
+            speeds = pool[n % 9_000 : n % 9_000 + size]
+            data = {"id": ids, "speed": speeds, "lat": lat, "lon": lon, "route": route}
+            given = ENVELOPE | {"edge": "edge", "source": "trucks", "ingested": first}
+            meta: Any = {name: Constant(it, size) for name, it in given.items()}
+            columns = data, meta | {"received": times}, Constant((), size), none, None, none
+            yield PACK.encode(Pack([Block("truck", range(size), ids, times, *columns)]))
 
-
-class Worker:
-    def __init__(self, run: Rig) -> None:
-        self._run = run
-        config = run.config(
-            worker={"session_timeout": "2m"},
-            edge={"silent_after": "1h"},
-            sources={"trucks": {"type": "tcp", "listen": "127.0.0.1:1"}},
-            feeds={"truck": {"from": "trucks", "format": "trucking.truck"}},
-            rules=RULES,
-        )
-        self.process: Process = run.workers(config)[0]
-        self.web: str = self.process.env["WEB"]
-
-    def send(self, shipments: Shipments) -> None:
-        produce(self._run.kafka, f"{self._run.name}.raw", shipments)
-
-    def work_off(self, shipments: Shipments, rows: int) -> float:
-        """The CPU time that it took."""
-        before = cpu_s(self.process)
-        self.send(shipments)
-        _repeat(lambda: self.rows() >= rows, every_s=0.25)
-        return cpu_s(self.process) - before
-
-    def rows(self) -> float:
-        metrics = http_get(self.web, "/metrics").decode()
-        return sum(map(float, re.findall(r"(?m)^headwater_window_rows_total\S* (\S+)$", metrics)))
-
-    def settle(self) -> None:
-        """Wait for whatever is going on in the background."""
-        before = -1.0
-        while (used := cpu_s(self.process)) - before > QUIET_CPU_S:
-            before = used
-            time.sleep(2)
+    def _alerts(self, incidents: int) -> Iterator[Alert]:
+        for n in range(incidents):
+            key, since = self._random.choice(self.keys), TODAY - DAYS * DAY_MS * n // incidents
+            for state, at in (("firing", since), ("resolved", since + 60_000)):
+                yield Alert(
+                    **{"id": stable_id(n), "rule": "fast", "key": key, "state": state},
+                    **{"severity": "warning", "message": f"{key}: speed > 998"},
+                    time=at, since=since, delay_ms=0, values={"speed": 999},
+                    labels={"route": f"route {n % 50}"},
+                )  # fmt: skip
 
 
-@dataclass
-class Answer:
+def _send(to: Producer, topic: str, value: bytes, key: bytes | None, partition: int = -1) -> None:
+    while True:
+        try:
+            return to.produce(topic, value, key, partition)
+        except BufferError:
+            to.poll(0.05)
+
+
+class Answer(NamedTuple):
     seconds: float
-    age_s: int | None  # None when it said that it was not ready.
+    age_s: int | None  # None for a refusal.
+    body: bytes
 
 
-class Browser:
-    """Asks over kept connections. A real one would itself take a core from the workers."""
-
-    def __init__(self, web: str, headers: dict[str, str]) -> None:
-        self._web, self._headers, self._threads = web, headers, threading.local()
-
-    def ask(self, view: str) -> Answer:
-        if not hasattr(self._threads, "connection"):
-            self._threads.connection = http.client.HTTPConnection(self._web, timeout=60)
-        began = time.monotonic()
-        self._threads.connection.request("GET", view, headers=self._headers)
-        reply = self._threads.connection.getresponse()
-        body = reply.read()
-        if reply.status not in (200, 503):
-            sys.exit(f"{view} gave {reply.status}: {body}")
-        age = reply.headers["Age"]
-        return Answer(time.monotonic() - began, None if age is None else int(age))
-
-    def until_ready(self, view: str) -> list[Answer]:
-        answers: list[Answer] = []
-
-        def is_ready() -> bool:
-            answers.append(self.ask(view))
-            return answers[-1].age_s is not None
-
-        _repeat(is_ready, every_s=LOADING_UPDATE_S)
-        return answers
-
-
-def _repeat(done: Callable[[], bool], every_s: float) -> None:
-    deadline = time.monotonic() + PATIENCE_S
-    while not done():
-        if time.monotonic() > deadline:
-            sys.exit(f"gave up after {PATIENCE_S} s")
-        time.sleep(every_s)
+def ask(web: str, view: str) -> Answer:
+    connection, began = http.client.HTTPConnection(web, timeout=120), time.monotonic()
+    connection.request("GET", view)
+    body = (reply := connection.getresponse()).read()
+    if reply.status not in (200, 503):
+        sys.exit(f"{view} gave {reply.status}: {body!r}")
+    age = reply.headers["Age"]
+    return Answer(time.monotonic() - began, None if age is None else int(age), body)
 
 
 @contextmanager
-def watching(worker: Worker, views: list[str]) -> Iterator[None]:
-    browser, closed = Browser(worker.web, {"Headwater-Keep-Warm": "1"}), threading.Event()
-
-    def keep_updating() -> None:
-        while not closed.is_set():
-            list(connections.map(browser.until_ready, views))
-            closed.wait(UPDATE_S)
-
-    with ThreadPoolExecutor(6) as connections, ThreadPoolExecutor(1) as tab:
-        updating = tab.submit(keep_updating)
-        try:
-            yield
-        finally:
-            closed.set()
-            updating.result()
-
-
-def _swap_cores(workers: list[Worker], until: Callable[[], bool]) -> None:
-    """Cores differ in speed too."""
-    processes = [psutil.Process(worker.process.pid) for worker in workers]
-    cores, turns = psutil.Process().cpu_affinity(), itertools.count()
-
-    def swap() -> bool:
-        for number, process in enumerate(processes, start=next(turns)):
-            process.cpu_affinity([cores[number % len(processes) % len(cores)]])
-        return until()
-
-    _repeat(swap, every_s=0.25)
-    for process in processes:
-        process.cpu_affinity(cores)
-
-
-def cost(
-    trucks: Trucks, watched: Worker, twin: Worker, what: str, views: list[str], rounds: int = ROUNDS
-) -> float:
-    """The share of its throughput that the watched worker loses."""
-    shipments = trucks.batch(rounds)
-    watched.settle()
-    with watching(watched, views), ThreadPoolExecutor(2) as both:
-        jobs = [both.submit(each.work_off, shipments, trucks.rows) for each in (watched, twin)]
-        _swap_cores([watched, twin], until=lambda: all(job.done() for job in jobs))
-    spent, alone = (job.result() for job in jobs)
-    events = rounds * trucks.devices / 1e6
-    figures = f"{spent / events:.1f} µs of CPU an event, against {alone / events:.1f}"
-    print(f"{1 - alone / spent:6.1%}  {what}: {figures}", flush=True)
-    return 1 - alone / spent
-
-
-def page_costs(trucks: Trucks, watched: Worker, twin: Worker) -> Iterator[float]:
-    """A page's topics are loaded beforehand, but its first pass over the keys is counted."""
-    for name, page in PAGES.items():
-        if name in ("alerts", "windows"):  # Until what was asked for before is no longer followed.
-            time.sleep(WATCHED_S)
-        # That pass is repeated about once in two of these minutes.
-        rounds = 2 * ROUNDS if name == "sorted windows" else ROUNDS
-        yield cost(trucks, watched, twin, f"the {name} page", [*FRAME, *page], rounds)
-
-
-def time_cold(worker: Worker) -> dict[str, tuple[float, list[Answer], list[Answer]]]:
-    """For each view: the time to its first full answer, those up to it, and some after it."""
-    browser, found = Browser(worker.web, {}), {}
-    for view in VIEWS:
+def repeating(step: Callable[[], object], every_s: float) -> Iterator[None]:
+    def repeat() -> None:
         began = time.monotonic()
-        first = browser.until_ready(view)
-        full_s = time.monotonic() - began
-        found[view] = full_s, first, [browser.ask(view) for _ in range(IDLE_ASKS)]
+        for n in count(1):
+            step()
+            if stop.wait(max(0, began + n * every_s - time.monotonic())):
+                return
+
+    stop = threading.Event()
+    (thread := threading.Thread(target=repeat)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def cpu_s(process: psutil.Process) -> float:
+    return float(sum(process.cpu_times()[:2]))
+
+
+def cpu_share(process: psutil.Process, seconds: float) -> float:
+    before = cpu_s(process)
+    time.sleep(seconds)
+    return (cpu_s(process) - before) / seconds
+
+
+def work_off(trucks: Trucks, web: str, readings: int) -> float:
+    """Readings a second, while the worker has a backlog."""
+
+    def routed() -> float:
+        metrics = http_get(web, "/metrics").decode()
+        return sum(
+            map(float, re.findall(r'(?m)^headwater_readings_total\S*"truck"\S* (\S+)$', metrics))
+        )
+
+    began = time.monotonic()
+    for _ in range(readings // SHIPMENT_SIZE):
+        trucks.ship()
+    while routed() < trucks.sent or re.search(rb"lag_records\S+ [1-9]", http_get(web, "/metrics")):
+        time.sleep(0.1)
+    return readings / (time.monotonic() - began)
+
+
+def catch_up(web: str, worker: psutil.Process, readings: int) -> psutil.Process:
+    began = time.monotonic()
+    while (store := json.loads(ask(web, "/api/store").body)).get("progress", 0) < 1:
+        time.sleep(0.5)
+    [views] = worker.children()
+    cost = (
+        f"{cpu_s(views) / readings * 1e6:.2f} µs of CPU and {store['bytes'] / readings:.1f} bytes"
+    )
+    print(f"First use: caught up in {time.monotonic() - began:.0f} s; {cost} a reading, all told")
+    return views
+
+
+def time_views(web: str, keys: list[str], seconds: float) -> dict[str, list[Answer]]:
+    found, ends = defaultdict[str, list[Answer]](list), time.monotonic() + seconds
+    while time.monotonic() < ends:
+        for view in VIEWS + HISTORIES:
+            found[view].append(ask(web, view.replace("KEY", random.choice(keys))))
     return found
 
 
-def time_loaded(trucks: Trucks, worker: Worker) -> dict[str, list[Answer]]:
-    """With every view open, each asked as often as the dashboard would, until the work is done."""
-    browser, shipments = Browser(worker.web, {}), trucks.batch(ROUNDS)
-    found: dict[str, list[Answer]] = {view: [] for view in VIEWS}
-    for view in VIEWS * 2:  # The first time may only have begun a scan.
-        browser.until_ready(view)
-    worker.send(shipments)
-
-    def ask_all() -> bool:
-        for view in VIEWS:
-            found[view].append(answer := browser.ask(view))
-            time.sleep(max(0.0, UPDATE_S / len(VIEWS) - answer.seconds))
-        return worker.rows() >= trucks.rows
-
-    _repeat(ask_all, every_s=0)
-    return found
+def report(answers: dict[str, list[Answer]]) -> bool:
+    """Whether every view met its targets."""
+    print("   first  median slowest, ms  oldest, s")
+    missed = 0
+    for view, its in answers.items():
+        times = [it.seconds for it in its]
+        oldest = max(999 if it.age_s is None else it.age_s for it in its)
+        figures = "".join(
+            f"{it * 1e3:8.0f}" for it in (times[0], statistics.median(times), max(times))
+        )
+        is_met = max(times) <= (SLOWEST_S if view in VIEWS else SLOWEST_HISTORY_S)
+        missed += (is_missed := not is_met or oldest > OLDEST_S)
+        print(f"{figures}{oldest:15}  {'MISSED ' * is_missed}{view}")
+    return not missed
 
 
-def _ms(*seconds: float) -> str:
-    return "".join(f"{each * 1000:8.0f}" for each in seconds)
+def measure(run: Rig, devices: int, readings: int, rate: int, seconds: int) -> bool:
+    (trucks := Trucks(run, devices)).write_history(readings)
+    config = run.config(
+        PARTITIONS,
+        worker={"session_timeout": "2m"},
+        edge={"silent_after": "1h"},
+        sources={"trucks": {"type": "tcp", "listen": "127.0.0.1:1"}},
+        feeds={"truck": {"from": "trucks", "key": "id", "fields": FIELDS}},
+        rules=RULES,
+    )
+    [started] = run.workers(config)
+    web, worker = started.env["WEB"], psutil.Process(started.pid)
+    work_off(trucks, web, devices)
+    unopened = work_off(trucks, web, 2 * devices)
+    print(
+        f"{devices:,} devices, {readings:,} readings. Never opened: {len(worker.children())} processes"
+    )
+    views = catch_up(web, worker, readings)
 
+    with repeating(trucks.ship, SHIPMENT_SIZE / rate):
+        cost_us = cpu_share(views, seconds) / rate * 1e6
+        print(f"Keeping up with {rate:,} readings a second: {cost_us:.2f} µs of CPU a reading")
+        are_met = report(time_views(web, trucks.keys, seconds))
+    work_off(trucks, web, 0)
+    print(f"The views' process has {views.memory_info().rss / 2**20:.0f} MiB")
 
-def _spread(answers: Sequence[Answer]) -> str:
-    seconds = [answer.seconds for answer in answers]
-    return _ms(statistics.median(seconds), max(seconds))
+    # A machine's speed drifts by more than a page costs, so the target goes by CPU time.
+    unwatched = cpu_share(worker, seconds / 3)
+    with repeating(lambda: [ask(web, view) for view in OPEN_PAGE], UPDATE_S):
+        share = cpu_share(worker, seconds / 3) - unwatched
+        watched = work_off(trucks, web, 2 * devices)
+    print(f"An open page takes {share:.1%} of the worker's time")
+    print(f"By the clock, {watched:,.0f} readings a second with it, and {unopened:,.0f} before")
+    return are_met and cost_us <= DEAREST_US and share < DEAREST_SHARE
 
 
 def main() -> None:
-    trucks = Trucks(int(sys.argv[1]) if sys.argv[1:] else 100_000)
-    with broker() as kafka, rig(kafka) as run, rig(kafka) as twin_run:
-        watched, twin = Worker(run), Worker(twin_run)
-        print(f"{trucks.devices:,} devices. Throughput lost:")
-        cost(trucks, watched, twin, "no page, first readings", [], rounds=2)
-        cost(trucks, watched, twin, "no page", [])
-        cold = time_cold(watched)
-        costs = list(page_costs(trucks, watched, twin))
-        unwatched_mib = resident_mib(twin.process)
-        twin.process.kill()
-        loaded = time_loaded(trucks, watched)
-        print(
-            f"{unwatched_mib:.0f} MiB unwatched, {resident_mib(watched.process):.0f} with all open"
-        )
-
-    print("       cold, ms        idle, ms   full load, ms")
-    print("    full slowest  median slowest  median slowest  oldest, s")
-    for view, (full_s, first, idle) in cold.items():
-        oldest = max(answer.age_s or 0 for answer in loaded[view])
-        times = _ms(full_s, max(a.seconds for a in first)) + _spread(idle) + _spread(loaded[view])
-        print(f"{times}{oldest:8}  {view}")
-    warm = [answer for view in VIEWS for answer in (*cold[view][2], *loaded[view])]
-    answers = [*warm, *(answer for _, first, _ in cold.values() for answer in first)]
-    slow = sum(answer.seconds > SLOWEST_S for answer in answers)
-    refused = sum(answer.age_s is None for answer in warm)
-    print(f"{slow} of {len(answers):,} answers took over 300 ms; {refused} warm ones were refusals")
-    sys.exit(1 if slow or refused or max(costs) >= DEAREST else 0)
+    parser = argparse.ArgumentParser(description=__doc__)
+    sizes = {"devices": 100_000, "readings": 20_000_000, "rate": 10_000, "seconds": 60}
+    for name, default in sizes.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = vars(parser.parse_args())
+    with broker() as kafka, rig(kafka) as run:
+        are_met = measure(run, **options)
+    sys.exit(0 if are_met else 1)
 
 
 if __name__ == "__main__":
