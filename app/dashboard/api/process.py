@@ -28,6 +28,7 @@ from models.config.system import Web
 from models.faults import ConfigError, UserError
 from models.identities import Identities
 
+_LOOK_S = 2
 _NICENESS = 5  # The worker's own work comes first.
 # Records come by the thousand and die young, beside tables that a collection would walk through.
 _GC_THRESHOLDS = (200_000, 20, 100)
@@ -76,7 +77,9 @@ async def _serve(project: Project, db: Database, launch: Launch) -> None:
     runner = web.AppRunner(app, handler_cancellation=True, max_line_size=2 * LONGEST_URL)
     await runner.setup()
     await web.SockSite(runner, socket.socket(fileno=launch.socket)).start()
-    await asyncio.Event().wait()
+    while not db.file or db.file.exists():  # Whoever deletes it wants it rebuilt, or the room.
+        await asyncio.sleep(_LOOK_S)
+    os._exit(1)
 
 
 if __name__ == "__main__":

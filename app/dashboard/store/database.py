@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from app.dashboard.store.errors import NotReady
+from app.dashboard.store.errors import NoRoom, NotReady
 
 log = logging.getLogger("headwater")
 
@@ -50,7 +50,10 @@ PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode 
 PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000; PRAGMA cache_size = -32000;
 BEGIN EXCLUSIVE; COMMIT;
 """
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ROOM = (
+    sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY
+)  # fmt: skip
 
 
 def files_of(folder: Path, name: str) -> Iterator[Path]:
@@ -150,9 +153,9 @@ class Database:
                 _discard(self.file, error)
                 self.on_damage()
                 raise NotReady(f"{where} was damaged, and is being rebuilt from Kafka") from None
-            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            if code in _NO_ROOM:
                 remedy = "make room on that disk, or set web.store to a folder on another"
-                raise NotReady(f"cannot write the views to {where} ({error}); {remedy}") from None
+                raise NoRoom(f"cannot write the views to {where} ({error}); {remedy}") from None
             raise
 
 

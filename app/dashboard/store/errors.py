@@ -15,6 +15,10 @@ class NotReady(UserError):
     """There is no answer that is known to be right, so ask again: HTTP 503."""
 
 
+class NoRoom(NotReady):
+    """The store cannot be written."""
+
+
 class Loading(NotReady):
     """A view is not ready only because there is much to read first. All is well."""
 

@@ -20,7 +20,7 @@ from aiokafka import TopicPartition
 
 from app.changes.deployments import read_identities
 from app.dashboard.store.database import Database
-from app.dashboard.store.errors import Loading, NotReady
+from app.dashboard.store.errors import Loading, NoRoom, NotReady
 from clients.cancelling import cancel
 from clients.kafka import OUTAGE
 from clients.kafka.reader import Offsets, Reader
@@ -166,8 +166,9 @@ class Follower(Generic[T]):
 
     async def _fail(self, error: Exception) -> None:
         problem = str(error) if isinstance(error, NotReady) else f"cannot read {self.name}: {error}"
-        if problem != self.problem and not isinstance(error, (*OUTAGE, UserError)):
-            log.error("%s", problem, exc_info=error)
+        is_known = isinstance(error, (*OUTAGE, UserError))
+        if problem != self.problem and (isinstance(error, NoRoom) or not is_known):
+            log.error("%s", problem, exc_info=not is_known)
         self.problem, self._failed_at = problem, time.monotonic()
         self._due = self._checked_at = NEVER
         await self._reader.close()

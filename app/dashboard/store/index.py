@@ -42,6 +42,9 @@ class Period(NamedTuple):
     end: int = sys.maxsize
 
 
+ALL_TIME = Period()
+
+
 class Segment(NamedTuple):
     """A stretch of one partition, and the earliest and latest time in it."""
 
@@ -53,6 +56,7 @@ class Segment(NamedTuple):
 
 
 Entry = tuple[int, int, int, int]  # Its first and next offset, and its earliest and latest time.
+_Hashed = tuple[Sequence[int], list[int]]  # An entry, and the hashes of its keys.
 
 
 class KeyIndex(Table):
@@ -88,22 +92,22 @@ class KeyIndex(Table):
         self.db.run(delete, *tp, start, start)
         self.starts[tp.partition] = start
 
-    def _append(self, partition: int, entries: Iterable[tuple[Entry, Iterable[str]]]) -> None:
-        """Each comes with its keys. Those that it has already are left out."""
+    def _append(self, partition: int, entries: Iterable[_Hashed]) -> None:
+        """Those that it has already are left out."""
         last = (
             "SELECT next, entries, hashes FROM segments WHERE topic = ? AND part = ? "
             "ORDER BY first DESC LIMIT 1"
         )
         reached, *blobs = (self.db.run(last, self.topic, partition) or [(0, b"", b"")])[0]
         numbers, hashes, is_changed = array("q", blobs[0]), array("I", blobs[1]), False
-        for entry, texts in entries:
+        for entry, its in entries:
             if entry[1] <= reached:
                 continue
             if len(hashes) >= SEGMENT_HASHES or len(numbers) >= SEGMENT_ENTRIES * _WIDTH:
                 if is_changed:
                     self._write(partition, numbers, hashes)
                 numbers, hashes = array("q"), array("I")
-            hashes.fromlist(list(map(crc32, map(str.encode, texts))))
+            hashes.fromlist(its)
             numbers.extend((max(entry[0], reached), *entry[1:], len(hashes)))
             is_changed = True
         if is_changed:
@@ -114,6 +118,10 @@ class KeyIndex(Table):
         times = min(numbers[2::_WIDTH]), max(numbers[3::_WIDTH])
         row = self.topic, partition, *offsets, *times, numbers.tobytes(), hashes.tobytes()
         self.db.run("REPLACE INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
+
+
+def _hashed(entry: Entry, keys: Iterable[str]) -> _Hashed:
+    return array("q", entry), list(map(crc32, map(str.encode, keys)))
 
 
 def _holding(hashes: bytes, ends: Sequence[int], text: str) -> Iterator[int]:
@@ -133,14 +141,14 @@ class ReadingIndex(KeyIndex):
         super().__init__(store, store.topics.readings)
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
-        entries: list[tuple[Entry, Iterable[str]]] = []
+        entries: list[_Hashed] = []
         for record in records:
             try:
                 keys, times, notices = PACK.outline(record.value or b"")
-            except (ValueError, TypeError):
+                if keys:
+                    entries.append(_hashed((record.offset, record.offset + 1, *times), keys))
+            except (ValueError, TypeError, OverflowError):
                 continue  # The rules stage makes a dead letter of it.
-            if keys:
-                entries.append(((record.offset, record.offset + 1, *times), keys))
             for it in notices:
                 if type(it) is Retire:
                     row = tp.topic, it.key, it.feed or "", tp.partition, record.offset
@@ -168,7 +176,7 @@ class RowLabel(Struct, gc=False):
     values: msgspec.Raw
 
 
-class Newest(Struct, array_like=True, gc=False):
+class Newest(Struct, array_like=True, order=True, gc=False):
     """A key's newest row in NAME.windows, and where it is."""
 
     end: datetime
@@ -178,9 +186,8 @@ class Newest(Struct, array_like=True, gc=False):
 
 
 _decode_label = msgspec.json.Decoder(RowLabel).decode
-_SNAPSHOT: CompressedCodec[tuple[dict[int, int], dict[str, dict[str, Newest]]]] = CompressedCodec(
-    "snapshot", tuple[dict[int, int], dict[str, dict[str, Newest]]]
-)
+_Snapshot = tuple[dict[int, int], dict[str, dict[str, Newest]]]  # With the offsets that it covers.
+_SNAPSHOT = CompressedCodec[_Snapshot]("snapshot", _Snapshot)
 
 
 def labelled(records: Iterable[KafkaRecord]) -> list[tuple[RowLabel, KafkaRecord]]:
@@ -239,8 +246,8 @@ class RowIndex(KeyIndex):
             for key in [key for key, row in ours if row.offset < start]:
                 del its[key]
 
-    def _entry(self, rows: list[tuple[RowLabel, KafkaRecord]]) -> tuple[Entry, list[str]]:
+    def _entry(self, rows: list[tuple[RowLabel, KafkaRecord]]) -> _Hashed:
         labels, renamed = [label for label, _ in rows], self._renamed
         low, high = min(map(attrgetter("start"), labels)), max(map(attrgetter("end"), labels))
         entry = rows[0][1].offset, rows[-1][1].offset + 1, to_ms(low), to_ms(high)
-        return entry, [f"{renamed.get(it.rule, it.rule)}/{it.key}" for it in labels]
+        return _hashed(entry, [f"{renamed.get(it.rule, it.rule)}/{it.key}" for it in labels])

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from app.dashboard.store.incidents import AMONG, listed, searchable, spelt_label
-from app.dashboard.store.index import Period
+from app.dashboard.store.index import ALL_TIME, Period
 from app.dashboard.views.paging import PeriodListing, period_of
 from app.dashboard.views.series import Format
 
@@ -64,7 +64,7 @@ def where(
     terms += [(f"{name} = ?", wanted) for name, wanted in named if wanted is not None]
     if it.feed is not None:
         terms.append((f"rule {AMONG}", listed(rules_about(it.feed, it.key is not None))))
-    if (period := period_of(it.from_, it.to)) != Period():
+    if (period := period_of(it.from_, it.to)) != ALL_TIME:
         terms.append(_in_period(it, period))
     for label in [it.label] if isinstance(it.label, str) else it.label or ():
         name, _, text = label.partition("=")

@@ -13,7 +13,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from app.changes.partitioning import read_partitioning
-from app.dashboard.store.errors import NotReady
+from app.dashboard.store.errors import BadRequest, NotReady
 from app.dashboard.store.follower import PATIENCE_S, Follower, Store
 from app.dashboard.store.index import (
     Entry,
@@ -40,12 +40,11 @@ Hit = tuple[int, Any, int]
 Hits = AsyncGenerator[list[Hit]]
 
 CACHE_BYTES = 64 * 2**20
+MOST_ROWS_SCANNED = 3_000_000
 _MOST_AT_ONCE = 16
 _NEAR = 16  # Entries this many offsets apart are fetched together.
 _BYTES_A_RECORD, _MOST_BYTES = 1_024, 2**20
-_ROWS: CompressedCodec[list[tuple[int, bytes, int]]] = CompressedCodec(
-    "rows", list[tuple[int, bytes, int]]
-)
+_ROWS = CompressedCodec[list[Hit]]("rows", list[tuple[int, bytes, int]])
 _time = itemgetter(0)
 
 # Adds a key's part of some records to what it had before. Both are kept compressed.
@@ -63,6 +62,7 @@ class History:
         self._counts: set[int] = set()  # Of partitions, ever. A repartition restarts the worker.
         self._cache: OrderedDict[object, tuple[int, bytes]] = OrderedDict()
         self._cached_bytes = 0
+        self._scanned: tuple[object, dict[str, Newest]] = None, {}
 
     def readings(
         self,
@@ -108,7 +108,7 @@ class History:
         def extract(earlier: bytes | None, records: list[KafkaRecord]) -> bytes:
             ours = labelled(record for record in records if record.key == key.encode())
             rows = [(to_ms(it.end), r.value, to_ms(it.start)) for it, r in ours if it.rule in names]
-            return _ROWS.encode((_ROWS.decode(earlier) if earlier else []) + rows)  # type: ignore[operator]
+            return _ROWS.encode((_ROWS.decode(earlier) if earlier else []) + rows)
 
         def hits(stored: bytes) -> Iterator[Hit]:
             return (row for row in _ROWS.decode(stored) if overlaps(period, row[2], row[0]))
@@ -116,17 +116,26 @@ class History:
         return self._walk(self.row_index, f"{rule}/{key}", key, period, descending, extract, hits)
 
     async def newest_rows(self, rule: str, period: Period) -> dict[str, Newest]:
-        """Each key's newest row in a period. It reads all the period's rows."""
+        """Each key's newest row in a period. It reads back from the end until it has them all."""
         index, names = await self.row_index.read(), self._store.identities.names_of("rule", rule)
         found: dict[str, Newest] = {}
-        for segment in sorted(index.segments(range(max(await self._partition_counts())), period)):
+        keys = sum(to_ms(row.end) >= period.start for row in index.newest[rule].values())
+        segments = index.segments(range(max(await self._partition_counts())), period)
+        if self._scanned[0] == (scan := (index, rule, period, sorted(segments))):
+            return dict(self._scanned[1])
+        scanned = 0
+        for segment in sorted(segments, key=lambda it: -it.high):
+            if len(found) >= keys and all(to_ms(it.end) > segment.high for it in found.values()):
+                break
             entries = [it for it in index.entries(segment, None) if _touches(period, it)]
+            if (scanned := scanned + sum(it[1] - it[0] for it in entries)) > MOST_ROWS_SCANNED:
+                raise BadRequest("that period has too many rows to go through; start it later")
             for row, record in labelled(await self._fetch(index, segment, entries)):
-                is_newest = row.rule in names and found.get(row.key, row).end <= row.end
-                if is_newest and overlaps(period, to_ms(row.start), to_ms(row.end)):
-                    where = segment.partition, record.offset
-                    found[row.key] = Newest(row.end, *where, record.value or b"")
-        return found
+                if row.rule in names and overlaps(period, to_ms(row.start), to_ms(row.end)):
+                    it = Newest(row.end, segment.partition, record.offset, record.value or b"")
+                    found[row.key] = max(it, found.get(row.key, it))
+        self._scanned = scan, found
+        return dict(found)
 
     async def close(self) -> None:
         await self._reader.close()

@@ -38,6 +38,8 @@ T = TypeVar("T")
 _DRAWN = ("int", "float", "bool", "any")
 COUNTED = 500  # A first page has a `total` if the period has no more than this.
 Format = Annotated[Literal["json", "csv"], Meta(description="csv downloads all, with no pages.")]
+# A time, and how many hits of that time have been shown.
+Mark = tuple[Annotated[int, Meta(ge=-(2**62), le=2**62)], Annotated[int, Meta(ge=0)]]
 _POINTS = "The whole period, thinned to the extremes of so many stretches, with its gaps."
 
 
@@ -98,24 +100,20 @@ class Series:
             return download(self.name, chunks, self.envelope, self.member, self.shape)
         if query.points:
             return await self._thinned(period, query.points, descending)
-        after = decode_cursor(query.cursor, tuple[int, int]) if query.cursor else None
+        after = decode_cursor(query.cursor, Mark) if query.cursor else None
         hits, last, total = await self.after(period, after, query.limit, descending, COUNTED)
         return SeriesPage(list(map(self.show, hits)), total, last and encode_cursor(last))
 
     async def after(
-        self, period: Period, after: tuple[int, int] | None, limit: int, descending: bool, most: int
-    ) -> tuple[list[Hit], tuple[int, int] | None, int | None]:
-        """A page, the place of its last hit if more follow, and the total if that is at `most`.
-
-        A place is a time, and how many hits of that time have been shown.
-        """
+        self, period: Period, after: Mark | None, limit: int, descending: bool, most: int
+    ) -> tuple[list[Hit], Mark | None, int | None]:
+        """A page, its last hit's mark if more follow, and the total if that is at `most`."""
         found: list[Hit] = []
         time, shown = after or (None, 0)
-        if time is not None:
-            # A row that ends at some time overlaps the moment before.
-            narrow = {"end": time + 1} if descending else {"start": time - 1}
-            bounds = period._replace(**narrow)
-            period = Period(max(period.start, bounds.start), min(period.end, bounds.end))
+        if time is not None and descending:
+            period = Period(period.start, min(period.end, time + 1))
+        elif time is not None:  # A row that ends at some time overlaps the moment before.
+            period = Period(max(period.start, time - 1), period.end)
         total, enough = None, max(limit, 0 if after else most) + shown
         async with aclosing(self.hits(period, descending)) as chunks:
             async for hits in chunks:

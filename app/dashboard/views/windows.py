@@ -11,7 +11,7 @@ from msgspec import Meta
 from agents.rules.tables import state_prefix
 from app.dashboard.store.errors import BadRequest, NotFound
 from app.dashboard.store.follower import Store
-from app.dashboard.store.index import Newest, Period
+from app.dashboard.store.index import ALL_TIME, Newest, Period
 from app.dashboard.store.tables import key_states
 from app.dashboard.views.history import History, Hit, Hits, overlaps
 from app.dashboard.views.paging import (
@@ -29,7 +29,7 @@ from app.dashboard.views.paging import (
     place_of_key,
     places_after,
 )
-from app.dashboard.views.series import Series, SeriesQuery
+from app.dashboard.views.series import Mark, Series, SeriesQuery
 from models.faults import suggest
 from models.outputs import public
 from models.times import now_ms, parse_time, to_ms
@@ -91,7 +91,7 @@ class WindowsView:
             raise BadRequest(f"cannot sort by {listing.sort!r}; use {_SORTS}")
         held = await self._held(plan, period, listing.state)
         keys = containing(held.closed | held.pieces, listing.q)
-        if listing.sort == "key" and period == Period():
+        if listing.sort == "key" and period == ALL_TIME:
             places = list(map(place_of_key, keys))
         else:
             tops = self._tops(plan, keys, held, period, listing.state)
@@ -148,7 +148,7 @@ class WindowsView:
         def top(piece: bytes | None, sent: Newest | None) -> _Top:
             key_state = state_in(piece, ours) if piece else None
             newest = glance(key_state) if key_state else None
-            if newest and period == Period() and (not sent or to_ms(sent.end) < newest[0]):
+            if newest and period == ALL_TIME and (not sent or to_ms(sent.end) < newest[0]):
                 return newest[0], True, newest[1]
             rows = _newest(plan, key_state, sent, period, state)
             return (rows[0][0], rows[0][1]["open"], rows[0][1]["values"]) if rows else None
@@ -165,7 +165,7 @@ class WindowsView:
     ) -> Page[Shown]:
         rows: list[Shown] = []
 
-        async def add(place: Place, within: tuple[int, int] | None) -> tuple[int, int] | None:
+        async def add(place: Place, within: Mark | None) -> Mark | None:
             """Returns where the key's rows go on, if they do not all fit."""
             key, room, more = place[3], it.limit - len(rows), None
             if it.latest:
@@ -177,7 +177,7 @@ class WindowsView:
             rows.extend(row | {"old": True} if abs(place[0]) == OLD else row for _, row, _ in hits)
             return more
 
-        cursor = tuple[Place, tuple[int, int] | None]
+        cursor = tuple[Place, Mark | None]
         last, more = decode_cursor(it.cursor, cursor) if it.cursor else (None, None)
         more = await add(last, more) if last and more else None
         for place in places_after(places, last, it):
