@@ -141,12 +141,14 @@ class WebOrigin:
             while new := [name for name in names if name not in files]:
                 files |= {name: self._file(name, is_close) for name in new}
                 names = self._names_in(Version(content, dict(files)))
-            self._tidy({_CONFIG, *names})
             return Version(content, {name: files[name] for name in names})
         except _Unusable as error:
             return Version(content, problem=str(error))
         except OSError as error:
             return Version(content, problem=f"the edge cannot store it: {error.strerror}")
+        finally:
+            with suppress(OSError):
+                self._tidy()
 
     def _file(self, name: str, is_close: bool) -> str:
         """Its digest, or nothing if the server lacks it. The check tells whether that matters."""
@@ -198,12 +200,18 @@ class WebOrigin:
             self._named = version, names
         return self._named[1]
 
-    def _tidy(self, names: set[str]) -> None:
-        self._served = {name: it for name, it in self._served.items() if name in names}
+    def _tidy(self) -> None:
+        """A file in use is remembered through a broken edit, or it would be fetched again."""
+        names = {_CONFIG, *(self._named[1] if self._named else self._served)}
+        self._served = {
+            name: it
+            for name, it in self._served.items()
+            if name in names or it.digest in self._in_use
+        }
         if self._served != self._saved:
+            self._copy.forget_all_but(self._in_use | {it.digest for it in self._served.values()})
             self._copy.save_served(self._served)
             self._saved = dict(self._served)
-            self._copy.forget_all_but(self._in_use | {it.digest for it in self._served.values()})
 
     def _warn_if_slow(self) -> None:
         if self._repeats[_CONFIG] > 1 and self._pace.mean_s > 2 * self._pace.every_s:

@@ -277,3 +277,17 @@ def test_a_damaged_copy_is_not_started_from_and_is_fetched_again(site):
     assert origin.state().is_stranded
     origin.install(origin.look())
     assert file.read_text() == "id,max\na,8\n"
+
+
+def test_broken_edits_neither_fill_the_disk_nor_cost_a_file_twice(site):
+    site.publish(FILTERING % "limits.csv")
+    site.publish("id,max\na,8\n", "limits.csv")
+    origin = site.origin((nginx := site.nginx()).url)
+    origin.save(RolloutState(good := origin.look()))
+    for broken in ("{", "<html>1", "<html>2", "<html>3"):
+        site.publish(broken)
+        assert origin.look() == origin.look() != good
+    assert len(list(site.device.glob("**/objects/*"))) == 2
+    site.publish(FILTERING % "limits.csv")
+    assert origin.look() == good
+    assert sum('/limits.csv HTTP/1.1" 200' in line for line in nginx.requests()) == 1

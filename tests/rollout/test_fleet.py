@@ -13,6 +13,11 @@ from tests.support.nginx import Nginx
 from tests.support.processes import get_json, http_get
 
 FEED = {"from": "s", "key": "id", "fields": {"id": "str", "temp": "float"}}
+LIMIT = {"enrich": {"l": {"lookup": "limits", "by": "'a'"}}, "edge_filter": "temp > l.max"}
+FILTERING = {
+    "lookups": {"limits": {"file": "limits.csv", "key": "id", "fields": {"max": "float"}}},
+    "feeds": {"f": FEED | LIMIT},
+}
 
 
 class Chain:
@@ -91,12 +96,7 @@ def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut
     for edge in fleet.edges.values():
         assert psutil.Process(edge.pid).memory_info().rss < 70e6
 
-    filtering = {
-        "lookups": {"limits": {"file": "limits.csv", "key": "id", "fields": {"max": "float"}}},
-        "feeds": {"f": FEED | {"enrich": {"l": {"lookup": "limits", "by": "'a'"}}}},
-    }
-    filtering["feeds"]["f"]["edge_filter"] = "temp > l.max"
-    second = chain.publish(**filtering)
+    second = chain.publish(**FILTERING)
     (refusal,) = set(fleet.wait_until(first, "the server does not have limits.csv"))
     assert second in refusal
     wait_for(lambda: refusals_and_groups(web) == ([2], [(first, True, 2)]))
@@ -109,7 +109,7 @@ def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut
     chain.send()
 
     kafka_link.cut()
-    chain.wait_for_trial(chain.publish(kafka_link.address, **filtering))
+    chain.wait_for_trial(chain.publish(kafka_link.address, **FILTERING))
     chain.nginx.stop()
     fleet.edges["shop-0"].restart().wait_for_output("is ready")
     chain.send()
@@ -169,3 +169,52 @@ def test_twenty_edges_take_up_an_edit_and_outlast_those_that_fail(
     alerts = [json.loads(it.value()) for it in follow(f"{name}.alerts").records()]
     told = [(it["rule"], it["state"]) for it in alerts]
     assert told == [("config_refused", "firing"), ("config_refused", "resolved")] * 2
+
+
+CRASHING = """
+import os, signal, sys
+if "--check-edit" not in sys.argv:
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.chaos
+def test_an_edge_is_never_left_stranded(chain, processes, mosquitto, tmp_path):
+    def publish_with(rows="a,8", **sections):
+        publish(chain.root / "limits.csv", f"id,max\n{rows}\n")
+        return chain.publish(**FILTERING, sources=sources, **sections)
+
+    sources = {"s": {"type": "tcp", "listen": "${PORT}"}}
+    fleet = chain.fleet.start(1)
+    edge = fleet.edges["shop-0"].wait_for_output("waits for its server")
+    assert edge.stop() == 0
+
+    sources["bad"] = {"type": "tcp", "listen": chain.nginx.port}
+    publish_with()
+    assert edge.start().wait() == 2 and "cannot listen on" in edge.output()
+    sources = {"s": sources["s"], "m": {"type": "mqtt", "url": mosquitto.url, "topics": "t"}}
+    good = publish_with()
+    edge.start().wait_for_output("is ready")
+    fleet.wait_until(good)
+    second = processes.run("edge", config=chain.url, env=fleet.env("shop-0"))
+    assert (second.returncode, "another edge is using" in second.stderr) == (2, True)
+
+    publish_with("a,100")
+    wait_for(lambda: "loaded the lookup 'limits'" in edge.output())
+    assert edge.output().count("is ready") == 1, "new rows need no restart"
+    good, sent = publish_with(edge={"tags": {"a": "b"}}), []
+    while edge.output().count("is in force") < 3:
+        sent.append(b"%d" % len(sent))
+        mosquitto.publish("t", sent[-1])
+    wait_for(lambda: sent[-1] in fleet.received("shop-0").payloads)
+    assert fleet.received("shop-0").payloads == sent
+
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    publish_with(plugins=["crashing.py"])
+    assert edge.wait() == -9
+    edge.start()
+    fleet.wait_until(good, "crashed or lost its power")
+    publish_with(name="other")
+    fleet.wait_until(good, "it changes `name`")
+    chain.nginx.stop()
+    wait_for(lambda: "cannot ask for edits" in str(fleet.received("shop-0").beats[-1]))
