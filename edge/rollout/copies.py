@@ -4,7 +4,7 @@
         state          which version is good, and which was refused
         served         what the server last said of each file
         objects/       each file of those versions, named by its SHA-256
-        running/       links to the objects, under the names that the running config uses
+        running/       copies of the objects, under the names that the running config uses
         staged/        the same, for the version that is being looked at
         running.yaml   the running config, for the operator to read
 
@@ -71,14 +71,17 @@ class ConfigCopy:
 
     @contextmanager
     def download(self) -> Iterator[IO[bytes]]:
-        """A file that vanishes, unless it is given to `keep`."""
-        with tempfile.NamedTemporaryFile(dir=self._objects) as file:
-            yield file
+        """A file that vanishes, unless it is given to `keep` or renamed."""
+        with tempfile.NamedTemporaryFile(dir=self._objects, delete=False) as file:
+            try:
+                yield file
+            finally:
+                Path(file.name).unlink(missing_ok=True)
 
     def keep(self, download: IO[bytes], digest: str) -> None:
         if not self._has(digest):
             _sync(download)
-            _link(Path(download.name), self.object(digest))
+            Path(download.name).replace(self.object(digest))
             _sync_folder(self._objects)
 
     def forget_all_but(self, digests: Collection[str]) -> None:
@@ -87,17 +90,21 @@ class ConfigCopy:
                 file.unlink()
 
     def lay_out(self, folder: Path, files: Mapping[str, str]) -> None:
-        """Make a folder hold these files and no others. Each is replaced at a stroke."""
-        wanted = {folder / name: self.object(it) for name, it in files.items() if it}
+        """Make a folder hold these files and no others. Each is replaced at a stroke.
+
+        They are not links, as ONNX refuses weights that are.
+        """
+        wanted = {folder / name: it for name, it in files.items() if it}
         for found in sorted(folder.rglob("*"), reverse=True):
             if found.is_dir() and not any(found.iterdir()):
                 found.rmdir()
             elif not found.is_dir() and found not in wanted:
                 found.unlink()
-        for path, source in wanted.items():
-            if not (path.exists() and path.samefile(source)):
+        for path, digest in wanted.items():
+            if file_digest(path) != digest:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                _link(source, path)
+                with self.download() as file:
+                    Path(shutil.copyfile(self.object(digest), file.name)).replace(path)
 
     def show(self, version: Version) -> None:
         file = self.folder / "running.yaml"
@@ -155,7 +162,7 @@ class ConfigCopy:
         with self.download() as file:
             file.write(content)
             _sync(file)
-            _link(Path(file.name), self.folder / name)
+            Path(file.name).replace(self.folder / name)
         _sync_folder(self.folder)
 
 
@@ -190,13 +197,6 @@ def _copies(file: Path, address: str) -> list[ConfigCopy]:
 
 def _folder(file: Path, address: str) -> Path:
     return file.parent / COPIES / stable_id(address)[:8]
-
-
-def _link(source: Path, path: Path) -> None:
-    new = path.with_name(f".{path.name}.new")
-    new.unlink(missing_ok=True)
-    new.hardlink_to(source)
-    new.replace(path)
 
 
 def _sync(file: IO[bytes]) -> None:

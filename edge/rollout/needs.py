@@ -26,7 +26,7 @@ def settings_in_use(loaded: LoadedConfig) -> dict[str, Any]:
     unused = {"kafka", "edge", "sources", "web", "worker", "registry", "watchdog"}
     if not sinks_on(config, config.edge.name):
         unused |= {"rules", "schedules", "inhibit", "sinks"}
-    if not _needs(config).feeds:
+    if not _runs_feeds(config):
         unused |= {"lookups", "plugins"}
         if not any(isinstance(it, HttpSource | FileSource) for it in sources.values()):
             unused.add("feeds")  # Only these sources look at the feeds' formats and fields.
@@ -51,7 +51,7 @@ def settings_in_use(loaded: LoadedConfig) -> dict[str, Any]:
 
 def files_read_at_start(config: Config) -> list[Path]:
     """Plugins, schemas and models. Lookups are read again whenever they change."""
-    return [*config.plugins, *_schemas_and_models(config)] if _needs(config).feeds else []
+    return [*config.plugins, *_schemas_and_models(config)] if _runs_feeds(config) else []
 
 
 def data_files(config: Config) -> list[Path]:
@@ -61,13 +61,19 @@ def data_files(config: Config) -> list[Path]:
 
 
 def own_lookups(config: Config) -> list[str]:
-    return sorted(_needs(config).lookups & config.lookups.keys())
+    """An edge that filters any of its sources loads the lookups of every filter."""
+    filtering = _filtering(config) if _filtering_here(config) else []
+    return sorted(_needs(config, filtering).lookups & config.lookups.keys())
+
+
+def _runs_feeds(config: Config) -> bool:
+    return bool(_filtering(config) or sinks_on(config, config.edge.name))
 
 
 def _schemas_and_models(config: Config) -> list[Path]:
-    """An edge that filters compiles every feed, and so reads every schema."""
-    feeds = {name: config.feeds[name] for name in sorted(_needs(config).feeds)}
-    own = config.model_copy(update={"feeds": feeds})
+    """Where any feed has a filter, an edge compiles them all, and so reads every schema."""
+    names = sorted(_needs(config, _filtering_here(config)).feeds)
+    own = config.model_copy(update={"feeds": {name: config.feeds[name] for name in names}})
     schemas = (config if _filtering(config) else own).schema_files(AvroOptions, ProtobufOptions)
     return [*(it for it in schemas if _COMES_WITH_PROTOBUF not in str(it)), *own.model_files()]
 
@@ -76,7 +82,12 @@ def _filtering(config: Config) -> list[str]:
     return [name for name, feed in config.feeds.items() if feed.edge_filter]
 
 
-def _needs(config: Config) -> Needs:
-    """All that this edge's own sinks, and the feeds that have an `edge_filter`, rest on."""
+def _filtering_here(config: Config) -> list[str]:
+    own = own_sources(config).keys()
+    return [name for name in _filtering(config) if own & config.feeds[name].from_]
+
+
+def _needs(config: Config, feeds: list[str]) -> Needs:
+    """All that these feeds, and this edge's own sinks, rest on."""
     sinks = (config.sinks[name] for name in sinks_on(config, config.edge.name))
-    return needs_of(config, [*_filtering(config), *(name for it in sinks for name in it.from_)])
+    return needs_of(config, [*feeds, *(name for it in sinks for name in it.from_)])

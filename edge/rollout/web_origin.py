@@ -119,6 +119,7 @@ class WebOrigin:
         return self._copy.document(version, self._copy.staged)
 
     def install(self, version: Version) -> Document:
+        self._copy.lay_out(self._copy.staged, {})  # Going back must find room on a full disk.
         self._copy.lay_out(self._copy.running, version.files)
         self._copy.show(version)
         return self._copy.document(version, self._copy.running)

@@ -7,8 +7,10 @@ import threading
 from contextlib import ExitStack, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import onnx
 import pytest
 
+from app.edge.assembly import assemble
 from clients.tls import tls_context
 from edge.rollout.pacing import PollPace
 from edge.rollout.server import Access
@@ -21,6 +23,7 @@ from tests.edge.certificates import self_signed
 from tests.rollout.site import publish
 from tests.support import wait_for
 from tests.support.nginx import Nginx
+from tests.support.onnx_models import dense
 
 PLAIN = "sources: {s: {type: tcp, listen: 5005}}\n"
 FILTERING = (
@@ -271,7 +274,8 @@ def test_a_damaged_copy_is_not_started_from_and_is_fetched_again(site):
     origin.save(RolloutState(version := origin.look()))
     assert origin.state().good == version
     file = load_document(origin.install(version), Role.EDGE).config.lookups["limits"].file
-    file.write_text("id,m")
+    for damaged in (file, *site.device.glob(f"**/objects/{version.files['limits.csv']}")):
+        damaged.write_text("id,m")
     del origin
     origin = site.origin(url)
     assert origin.state().is_stranded
@@ -291,3 +295,25 @@ def test_broken_edits_neither_fill_the_disk_nor_cost_a_file_twice(site):
     site.publish(FILTERING % "limits.csv")
     assert origin.look() == good
     assert sum('/limits.csv HTTP/1.1" 200' in line for line in nginx.requests()) == 1
+
+
+def test_a_model_comes_with_its_weights_and_labels_and_only_to_the_edges_that_run_it(site):
+    config = """
+    edge: {id: %s}
+    sources: {s: {type: tcp, listen: 5005, edges: [gate]}}
+    feeds:
+      f:
+        from: s
+        fields: {a: float, b: float}
+        enrich: {m: {model: m/m.onnx, input: [a, b], labels: m/l.txt, gives: logits}}
+        edge_filter: m.label == 'odd'
+    """
+    site.publish("odd\n" + "\n".join(map(str, range(19))), "m/l.txt")
+    apart = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 100}
+    onnx.save(dense(["N", 2], [[1] * 20] * 2), site.root / "m/m.onnx", **apart)
+    origin = site.origin(site.nginx().url)
+    for edge, files in (("till", set()), ("gate", {"m/m.onnx", "m/l.txt", "m/weights.bin"})):
+        site.publish(config % edge)
+        version = origin.look()
+        assert version.files.keys() == files
+        assemble(load_document(origin.install(version), Role.EDGE))
