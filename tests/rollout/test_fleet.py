@@ -57,8 +57,8 @@ class Chain:
             wait_for(lambda name=name: set(self.fleet.received(name).payloads) >= set(wanted))
             assert sorted(self.fleet.received(name).payloads) == wanted
 
-    def wait_for_trial(self, config):
-        for edge in self.fleet.edges.values():
+    def wait_for_trial(self, config, *names):
+        for edge in map(self.fleet.edges.get, names or self.fleet.edges):
             tried = f"trying the config {config}"
             wait_for(lambda edge=edge, it=tried: "is ready" in edge.output().partition(it)[2])
 
@@ -109,9 +109,12 @@ def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut
     chain.send()
 
     kafka_link.cut()
-    chain.wait_for_trial(chain.publish(kafka_link.address, **FILTERING))
+    third = chain.publish(kafka_link.address, **FILTERING)
+    chain.wait_for_trial(third, "shop-0")
+    fleet.edges["shop-0"].kill()
+    chain.wait_for_trial(third, "shop-1")
     chain.nginx.stop()
-    fleet.edges["shop-0"].restart().wait_for_output("is ready")
+    fleet.edges["shop-0"].start().wait_for_output("is ready")
     chain.send()
     (cut_short, cut_off) = fleet.wait_until(second, "is refused")
     assert "lost its power" in cut_short and "its uplink delivered nothing" in cut_off
