@@ -1,6 +1,7 @@
 """What a rule's alerts say: their message, labels and values."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 from models.config.rules import Rule
@@ -8,6 +9,7 @@ from models.expressions import Scope, check_condition, check_template, define
 from models.expressions.runtime import text
 from models.shapes import Shape, Type
 from rules.checker import Checker
+from rules.digits import numbers_in, rounded_among
 from rules.state import InContext
 
 _ORDER = "write the lowest first, as in {warning: true, critical: temp > 12}"
@@ -17,7 +19,7 @@ class Wording:
     """One rule's compiled `message`, `labels` and values, evaluated for each alert."""
 
     def __init__(self, rule: Rule, scope: Scope, values: Shape, checker: Checker) -> None:
-        self.values_shape = values
+        self.values_shape, self._rule = values, rule
         labels = {n: checker.check(label, scope, "labels", n) for n, label in rule.labels.items()}
         self.labels_shape: Shape = {name: label.type for name, label in labels.items()}
         self.names = frozenset().union(*(label.names for label in labels.values()))
@@ -43,6 +45,20 @@ class Wording:
 
     def message(self, reading: InContext) -> str | None:
         return self._message(reading) if self._message else None
+
+    def listed(self, values: dict[str, Any]) -> str:
+        """For a default message, such as " (temp 9.0, limit.max 8.0)"."""
+        flat = dict(_pairs(values, ""))
+        among = [*self._limits, *flat.values()]
+        shown = {n: rounded_among(v, among) if type(v) is float else v for n, v in flat.items()}
+        words = ", ".join(f"{name} {text(value)[:100]}" for name, value in shown.items())
+        return f" ({words})" if values else ""
+
+    @cached_property
+    def _limits(self) -> list[float]:
+        return numbers_in(
+            self._rule.when, self._rule.clear, *(it.text for it in self._conditions.values())
+        )
 
     def severity(self, reading: InContext, present: str | None = None) -> str:
         """The highest that holds, and never one below an open incident's `present` one."""
@@ -84,18 +100,12 @@ def part_used(shape: Shape, paths: Collection[str], prefix: str = "") -> Shape:
     return used
 
 
-def listed(values: dict[str, Any]) -> str:
-    """For a default message, such as " (temp 9.0, limit.max 8.0)"."""
-    return f" ({', '.join(_pairs(values, ''))})" if values else ""
-
-
-def _pairs(values: dict[str, Any], prefix: str) -> Iterator[str]:
+def _pairs(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, dict):
             yield from _pairs(value, f"{prefix}{name}.")
         else:
-            shown = float(f"{value:.10g}") if isinstance(value, float) else value
-            yield f"{prefix}{name} {text(shown)[:100]}"
+            yield prefix + name, value
 
 
 def _narrowed(value: Any, type_: Type) -> Any:

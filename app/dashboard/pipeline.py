@@ -1,13 +1,12 @@
 """What the config says of the pipeline's shape. No address or secret is part of it."""
 
 import io
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 from ruamel.yaml import YAML
 
-from app.dashboard.charts.plots import Panel, RuleChart
+from app.dashboard.charts.plots import Panel, Plot
 from app.dashboard.views.positions import position_fields
 from app.project import Project
 from models.config.rules import Rule, Window
@@ -67,7 +66,7 @@ class Pipeline(Struct):
     built_in_rules: list[str]
 
 
-def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
+def describe(project: Project) -> Pipeline:
     config = project.config
     return Pipeline(
         name=config.name,
@@ -75,7 +74,7 @@ def describe(project: Project, charts: Mapping[str, RuleChart]) -> Pipeline:
         tiles_credit=config.web.tiles_credit,
         sources=[_Part(name, source.type, []) for name, source in config.sources.items()],
         feeds=[_feed(project, name) for name in project.feeds.shapes],
-        rules=[_rule(project, name, charts[name]) for name in config.rules],
+        rules=[_rule(project, name) for name in config.rules],
         sinks=[_Part(name, sink.type, sink.from_) for name, sink in config.sinks.items()],
         built_in_rules=list(BUILT_IN_RULES),
     )
@@ -100,7 +99,7 @@ def _feed(project: Project, name: str) -> FeedPart:
     )
 
 
-def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
+def _rule(project: Project, name: str) -> RulePart:
     rule = project.config.rules[name]
     kinds = ("window", "pattern", "silent_for", "changed", "unusual")
     from_feed = rule.from_[0] in project.feeds.shapes and not rule.by
@@ -113,7 +112,7 @@ def _rule(project: Project, name: str, chart: RuleChart) -> RulePart:
         labels=list(rule.labels),
         window=_window(rule, rule.window) if rule.window else None,
         devices_in=rule.from_[0] if from_feed else None,
-        charts=chart.panels,
+        charts=Plot(project.rules.plans[name]).panels,
         definition=_as_yaml({name: project.loaded.document.tree["rules"][name]}),
     )
 

@@ -167,7 +167,7 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
         rollout=edge_groups(it for it in stored.routes if isinstance(it, EdgeStatus)),
         feeds=reading_ledgers(s for s in stored.routes if isinstance(s, FeedLedger)),
         backlog_counted=stored.backlog_counted,
-        rebuilding=_rebuilding(reports),
+        rebuilding=rebuilding(reports),
         counts=reports.counts(),
         rates=reports.rates(),
     )
@@ -228,7 +228,7 @@ def _stage_views(workers: Workers) -> dict[str, StageView]:
     return stages
 
 
-def _rebuilding(workers: Workers) -> dict[str, float]:
+def rebuilding(workers: Workers) -> dict[str, float]:
     tasks = [task for task in workers.tasks.values() if task.stage == "rules"]
     return {
         rule: round(sum(task.rebuilding.get(rule, task.ready) for task in tasks) / len(tasks), 2)

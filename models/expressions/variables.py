@@ -45,6 +45,7 @@ def source_in_reading(variable: str) -> str:
 
 
 def column_in_block(variable: str, block: Block) -> Column:
+    """A block that stands for a rule's context has those columns beside its envelope's."""
     if variable in _PARTS:
         return _PARTS[variable][1](block)
     return block.field(_name(variable)) if variable[0] == FIELD else block.meta[_name(variable)]

@@ -28,7 +28,6 @@ from rules.lines import Lines
 from rules.plan import RulePlan
 from rules.runners.chunks import ChunkStore
 from rules.state import FOREVER, Alarm, InContext, KeyState, in_context
-from rules.wording import listed
 
 _WHEN, _CLEAR = 1, 2  # Their bits for `Blindness`.
 
@@ -197,7 +196,7 @@ class Condition:
         reading = in_context(reading, self._tracked(state, alarm, reading.time))
         if (severity := wording.severity(reading, alarm.open.severity)) != alarm.open.severity:
             values = wording.values(reading)
-            default = f"{state.key}: {self._plan.name} is now {severity}{listed(values)}"
+            default = f"{state.key}: {self._plan.name} is now {severity}{wording.listed(values)}"
             self._alerts.rise(state, severity, reading, values, default)
 
     def _fires_at(self, state: KeyState, alarm: Alarm) -> int:
@@ -209,14 +208,14 @@ class Condition:
         reading = in_context(alarm.reading, self._tracked(state, alarm, time))
         values, rule = self._plan.wording.values(reading), self._plan.rule
         lasting = f" for {format_duration(rule.for_)}" if rule.for_ else ""
-        default = f"{state.key}: {rule.when}{lasting}{listed(values)}"
+        default = f"{state.key}: {rule.when}{lasting}{self._plan.wording.listed(values)}"
         self._alerts.fire(state, time, alarm.since, reading, values, default)
         alarm.reading = alarm.heard = None
 
     def _resolve(self, state: KeyState, alarm: Alarm, reading: Reading) -> None:
         reading = in_context(reading, self._tracked(state, alarm, reading.time))
         values = self._plan.wording.values(reading)
-        default = f"{state.key}: {self._plan.name} has cleared{listed(values)}"
+        default = f"{state.key}: {self._plan.name} has cleared{self._plan.wording.listed(values)}"
         self._alerts.resolve(state, reading, values, default)
         self._reset(state, alarm)
 

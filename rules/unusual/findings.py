@@ -5,6 +5,7 @@ from math import log10
 from msgspec import Struct
 
 from models.times import format_duration
+from rules.digits import rounded_among
 from rules.unusual.signals import (
     DAILY,
     JUMP,
@@ -55,7 +56,8 @@ class Finding(Struct, array_like=True, gc=False):
         """With enough digits to be told from the ends of the band."""
         width, size = self.high - self.low, max(abs(self.low), abs(self.high))
         digits = 3 + int(min(log10(size / width), 8) + 0.5) if size > width > 0 else 3
-        return f"{float(f'{number:.{digits}g}'):.15g}" if width else f"{number:.15g}"
+        apart = (self.low, self.high) if number == self.value else (self.value,)
+        return f"{rounded_among(number, apart, digits) if width else number:.15g}"
 
     @property
     def band(self) -> str:

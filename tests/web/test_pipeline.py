@@ -33,7 +33,12 @@ def described(tmp_path, rule):
     [
         ({"when": "not 2 < temp < 8"}, {"temp": ["2", "8"]}),
         ({"when": "8 < temp and id == 'a'"}, {"temp": ["8"]}),
-        ({"when": "temp > prev.temp + 2"}, {"temp": []}),
+        ({"when": "temp > prev.temp + 2"}, {"temp": ["prev.temp + 2"]}),
+        ({"when": "id == 'a'"}, {"when": []}),
+        (
+            {"when": "temp > 8", "severity": {"warning": True, "critical": "temp > 12"}},
+            {"temp": ["8", "12"]},
+        ),
         ({"silent_for": "1m"}, {"temp": []}),
         (
             {"from": ["probe", "door"], "when": "probe.temp > 8 and not door.open"},
@@ -43,8 +48,8 @@ def described(tmp_path, rule):
             {"window": {"tumbling": "1m"}, "compute": {"m": "sum(temp)"}, "when": "m > 8"},
             {"m": ["8"]},
         ),
-        ({"window": {"last": 3}, "compute": {"m": "mean(temp)"}, "when": "m > 8"}, {"temp": ["8"]}),
-        ({"window": {"last": 3}, "compute": {"m": "sum(temp)"}, "when": "m > 8"}, {"temp": []}),
+        ({"window": {"last": 3}, "compute": {"m": "mean(temp)"}, "when": "m > 8"}, {"m": ["8"]}),
+        ({"window": {"last": 3}, "compute": {"m": "sum(temp)"}, "when": "m > 8"}, {"m": ["8"]}),
     ],
 )
 def test_a_rule_is_charted_by_what_it_compares(tmp_path, rule, panels):

@@ -10,6 +10,7 @@ from models.expressions import ExpressionError, Scope, check, trace
 from models.outputs import WindowRow, plain
 from models.readings import NO_META
 from models.times import format_time, to_datetime
+from rules.digits import numbers_in, rounded_among
 from rules.inputs import joined_shape, with_context
 from rules.plan import RulePlan
 from rules.runners.memory import Memory
@@ -88,14 +89,17 @@ def check_setting(plan: RulePlan, setting: str, reading: InContext) -> Check:
     return _traced(setting, text, plan.scope if setting == "where" else plan.when_scope, reading)
 
 
-def check_step(plan: RulePlan, label: str, text: str, reading: InContext, lasts: Lasts) -> Check:
-    shape = joined_shape(plan.inputs)
+def step_scope(plan: RulePlan) -> Scope:
+    """That of a pattern's conditions, in which each step is its last reading."""
+    shape = {"meta": {"time": "time"}} | joined_shape(plan.inputs)
     names = [step.step for step in plan.rule.pattern or () if step.step]
-    steps = {n: {"meta": {"time": "time"}} | shape for n in names if n not in plan.scope.names}
+    return with_context(plan.scope, {n: shape for n in names if n not in plan.scope.names})  # type: ignore[misc]
+
+
+def check_step(plan: RulePlan, label: str, text: str, reading: InContext, lasts: Lasts) -> Check:
     context = {n: {"meta": {"time": to_datetime(t)}} | data for n, (t, data) in lasts.items()}
     try:
-        scope = with_context(plan.scope, steps)  # type: ignore[arg-type]
-        return _traced(label, text, scope, in_context(reading, context))
+        return _traced(label, text, step_scope(plan), in_context(reading, context))
     except ExpressionError:  # A step that shares a field's name is only the pattern's to read.
         return Check(label, text, None, format_time(reading.time), [])
 
@@ -103,12 +107,12 @@ def check_step(plan: RulePlan, label: str, text: str, reading: InContext, lasts:
 def values_text(checks: Iterable[Check]) -> str:
     """Such as "temp is 9.0 and limit.max is 8.0": the parts that have no parts themselves."""
     leaves = {
-        part.text: part.value
+        part.text: part.shown
         for each in checks
         for part, following in zip(each.parts, [*each.parts[1:], None], strict=False)
         if following is None or following.depth <= part.depth
     }
-    return ", ".join(f"{text} was {value_text(value)}" for text, value in leaves.items())
+    return ", ".join(f"{text} was {shown}" for text, shown in leaves.items())
 
 
 def failed_parts(failed: Check) -> list[str]:
@@ -117,11 +121,12 @@ def failed_parts(failed: Check) -> list[str]:
     return [part.text for part in tests]
 
 
-def value_text(value: Any) -> str:
+def value_text(value: Any, among: Iterable[Any] = ()) -> str:
+    """A number is rounded only so far that it still compares with those `among` as it does."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return repr(float(f"{value:.10g}"))
+        return repr(rounded_among(value, among))
     return "unknown" if value is None else repr(value)[:100]
 
 
@@ -130,6 +135,9 @@ def _traced(setting: str, text: str, scope: Scope, reading: InContext) -> Check:
         ExplainedPart(depth, expression.text, plain(expression.function(reading)))
         for depth, expression in trace(text, scope)
     )
+    among = [*numbers_in(text), *(part.value for part in parts)]
+    for part in parts:
+        part.shown = value_text(part.value, among)
     return Check(setting, text, whole.value, format_time(reading.time), parts)
 
 

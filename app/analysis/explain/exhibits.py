@@ -10,6 +10,8 @@ from app.project import Project
 from models.outputs import plain, public
 from models.readings import Reading
 from models.times import format_time
+from rules.inputs import joined_shape
+from rules.plan import RulePlan
 
 MOST_SHOWN = 100
 
@@ -24,6 +26,7 @@ def exhibit(
     ranked = sorted(seen, key=lambda s: (s.taken.number not in roles, -s.taken.number))
     shown = sorted(ranked[:MOST_SHOWN], key=lambda s: s.taken.number)
     explanation.readings = [_shown(tracer, each, roles.get(each.taken.number)) for each in shown]
+    explanation.fields = list(_fields_read(tracer.plan))
     explanation.readings_left_out = len(seen) - len(shown)
     explanation.edges = sorted({each.reading.meta.edge for each in seen} - {""})
     decisive = [s for s in shown if roles.get(s.taken.number) not in (None, "before", "resolved")]
@@ -31,6 +34,17 @@ def exhibit(
     explanation.enrichment = [
         found for reading in latest.values() for found in _enrichment(tracer.project, reading)
     ]
+
+
+def _fields_read(plan: RulePlan) -> Iterator[str]:
+    """Also through `prev`, a step or a feed's name, and in a window's aggregates."""
+    read = [f".{path}." for path in plan.paths]
+    for name, type_ in joined_shape(plan.inputs).items():
+        members = [f"{name}.{member}" for member in type_] if isinstance(type_, dict) else []
+        if named := [it for it in members if any(f".{it}." in path for path in read)]:
+            yield from named
+        elif any(f".{name}." in path for path in read if not path.startswith(".meta.")):
+            yield from members or [name]
 
 
 def _shown(tracer: RuleTracer, seen: SeenReading, role: str | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ class ExplainedPart(Struct):
     depth: int
     text: str
     value: Any
+    shown: str = ""  # The value in words, with the digits that keep each comparison true.
 
 
 class Check(Struct):
@@ -76,6 +77,7 @@ class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
     band: Band | None = None
     rows: list[dict[str, Any]] = []
     readings: list[dict[str, Any]] = []
+    fields: list[str] = []  # Those of the readings that the rule reads, with dots.
     readings_left_out: int = 0
     edges: list[str] = []
     enrichment: list[ExplainedStep] = []

@@ -138,7 +138,8 @@ class Firing:
                     check_setting(self._plan, "changed", each.reading)
                 )
                 self._start = min(self._start, each.reading.time)
-        before, after = (value_text(plain(values[name])) for name in ("old", "new"))
+        both = [plain(values[name]) for name in ("old", "new")]
+        before, after = (value_text(value, both) for value in both)
         return f"`{self._rule.changed}` changed from {before} to {after}"
 
     def _tell_unusual(self) -> str:

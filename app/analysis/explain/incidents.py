@@ -1,8 +1,9 @@
 """Finds alerts in NAME.alerts."""
 
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from app.changes.partitioning import read_partitioning
 from app.history.extents import locate
@@ -31,6 +32,20 @@ class Incident:
     written: int
     last_written: int
     resolved: Shown | None = None
+
+    @classmethod
+    def of(cls, history: Sequence[Shown]) -> Self:
+        """From its records, oldest first, each with when it was `written`."""
+        first, last = (
+            ({k: v for k, v in shown.items() if k != "written"}, parse_time(shown["written"]))
+            for shown in (history[0], history[-1])
+        )
+        (incident := cls(*first, first[1])).add(*last)
+        return incident
+
+    @property
+    def last_time(self) -> int:
+        return parse_time((self.resolved or self.raised)["time"])
 
     @property
     def since(self) -> int:

@@ -1,6 +1,8 @@
 """Answers the two questions: why did this alert fire, and why did this rule not?"""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from app.analysis.explain.explanation import Explanation, RuleVersion
 from app.analysis.explain.fired import Firing
 from app.analysis.explain.gathering import Budget, gather, reach, starts
 from app.analysis.explain.incidents import Incident, incidents_around
+from app.analysis.explain.indexed import Index
 from app.analysis.explain.quiet import Quiet
 from app.analysis.explain.tracer import AlertTracer, MomentTracer
 from app.changes.deployments import config_then, in_force
@@ -25,12 +28,16 @@ from models.problems import BUILT_IN_RULES
 from models.times import format_time, now_ms
 
 _NEARBY_READINGS = 20
+_TOO_MANY = "there are too many readings to go through here; `headwater explain` has no such limit"
 
 
 class Inquiry:
     """Explains an alert, or the lack of one, by running the rule of that time over history."""
 
-    def __init__(self, project: Project, budget: Budget, progress: Progress) -> None:
+    def __init__(
+        self, project: Project, budget: Budget, progress: Progress, index: Index | None = None
+    ) -> None:
+        self._index = index
         self.project, self.budget, self.progress = project, budget, progress
         self._deployments: list[Deployment] | None = None
 
@@ -53,7 +60,9 @@ class Inquiry:
             self.progress.note("only its resolution is still at hand, so it cannot be run again")
         else:
             ran = _ran_at(deployments, incident.written)
-            if then := await self._rule_then(explanation, ran):
+            if then := await rule_then(
+                self.project, explanation.rule, ran, explanation.notes.append
+            ):
                 tracer = await self._trace_alert(then, incident)
                 self._tell_alert(explanation, tracer, incident)
         if incident.resolved and (reason := incident.resolved.get("reason")):
@@ -68,7 +77,13 @@ class Inquiry:
         if (ran := _ran_at(deployments, max(at, tracer.written))) != _ran_at(deployments, at):
             explanation, tracer = await self._look_at(name, key, at, ran)
         reasons = Quiet(explanation, tracer).reasons()
-        before, after = await incidents_around(self.project.config, name, key, at, self.progress)
+        before, after = await (
+            self._index.incidents_around(name, key, at)
+            if self._index
+            else incidents_around(self.project.config, name, key, at, self.progress)
+        )
+        if self.budget.is_spent:
+            self.progress.note(_TOO_MANY)
         if before and _covers(before, tracer):
             explanation, _ = await self.why(before)
             explanation.at = moment
@@ -94,7 +109,7 @@ class Inquiry:
         explanation = Explanation(
             summary="", fired=False, key=key, rule=version, at=format_time(at)
         )
-        if then := await self._rule_then(explanation, ran):
+        if then := await rule_then(self.project, explanation.rule, ran, explanation.notes.append):
             return explanation, await self._trace_moment(then, name, key, at)
         if version.definition:
             raise UserError(explanation.notes[-1])
@@ -106,38 +121,13 @@ class Inquiry:
             self.progress.note(note)
         return explanation
 
-    async def _rule_then(self, explanation: Explanation, ran: Deployment | None) -> Project | None:
-        """The project with that rule alone, as the workers ran it. It fills in `rule`."""
-        project, version, note = self.project, explanation.rule, explanation.notes.append
-        name, config = version.name, project.config
-        written = (project.loaded.document.tree.get("rules") or {}).get(name)
-        today, identities = project.rules.identities, None
-        name_then = next((n for n in today.names_of("rule", name) if ran and n in ran.rules), None)
-        try:
-            if ran and name_then:
-                version.definition = definition_text(ran.rules[name_then])
-                aliases = await read_aliases(project, ran.number)
-                identities = Identities(_parts_then(today, ran), aliases)
-                version.deployed = format_time(ran.time)
-                config = await asyncio.to_thread(config_then, project, ran)
-                version.edited_since = meaning(config, name) != meaning(project.config, name)
-            elif written is None:
-                note(f"no config that is still known has a rule {name!r}")
-                return None
-            else:
-                version.definition = definition_text(written)
-                if ran:
-                    note(f"the workers did not run {name} then; this is the config's")
-            return await asyncio.to_thread(with_rules, project, config, [name], identities)
-        except ConfigError as error:
-            fault = error.faults[0]
-            note(f"the rule as it was cannot run on today's feeds: {fault.problem}")
-            return None
-
     async def _trace_alert(self, then: Project, incident: Incident) -> AlertTracer:
         lookback = incident.time - incident.since + reach(then) + self.budget.margin
+        new = partial(AlertTracer, then, incident, self.budget.readings)
+        if self._index and (found := await self._index.trace_alert(new, lookback, self.budget)):
+            return found
         for start in starts(incident.written, lookback):
-            tracer = AlertTracer(then, incident, self.budget.readings)
+            tracer = new()
             more = await gather(tracer, start, incident.last_written, self.budget, self.progress)
             if tracer.raised or not more:
                 break
@@ -147,8 +137,13 @@ class Inquiry:
         rule = then.config.rules[name]
         needed = 2 + ((rule.window and rule.window.last) or 0)
         lookback = 2 * reach(then) + (rule.silent_for or 0) + self.budget.margin
+        new, budget = partial(MomentTracer, then, name, key, at, self.budget.readings), self.budget
+        if self._index and (
+            found := await self._index.trace_moment(new, lookback, needed, budget, self.progress)
+        ):
+            return found
         for start in starts(min(at, now_ms()), lookback):
-            tracer = MomentTracer(then, name, key, at, self.budget.readings)
+            tracer = new()
             more = await gather(tracer, start, None, self.budget, self.progress)
             if tracer.count >= needed or not more:
                 break
@@ -162,7 +157,7 @@ class Inquiry:
             Firing(explanation, tracer).tell()
             return
         self.progress.note(
-            "there are too many readings to go through here; `headwater explain` has no such limit"
+            _TOO_MANY
             if self.budget.is_spent
             else "the stored readings do not give this alert again, as when its rule was edited or "
             "added after it began; those shown are the last before it"
@@ -181,6 +176,36 @@ class Inquiry:
             self.progress.note(
                 "Kafka has no such alert: the workers are behind, or ran another rule"
             )
+
+
+async def rule_then(
+    project: Project, version: RuleVersion, ran: Deployment | None, note: Callable[[str], None]
+) -> Project | None:
+    """The project with that rule alone, as the workers ran it. It fills in `version`."""
+    name, config = version.name, project.config
+    written = (project.loaded.document.tree.get("rules") or {}).get(name)
+    today, identities = project.rules.identities, None
+    name_then = next((n for n in today.names_of("rule", name) if ran and n in ran.rules), None)
+    try:
+        if ran and name_then:
+            version.definition = definition_text(ran.rules[name_then])
+            aliases = await read_aliases(project, ran.number)
+            identities = Identities(_parts_then(today, ran), aliases)
+            version.deployed = format_time(ran.time)
+            config = await asyncio.to_thread(config_then, project, ran)
+            version.edited_since = meaning(config, name) != meaning(project.config, name)
+        elif written is None:
+            note(f"no config that is still known has a rule {name!r}")
+            return None
+        else:
+            version.definition = definition_text(written)
+            if ran:
+                note(f"the workers did not run {name} then; this is the config's")
+        return await asyncio.to_thread(with_rules, project, config, [name], identities)
+    except ConfigError as error:
+        fault = error.faults[0]
+        note(f"the rule as it was cannot run on today's feeds: {fault.problem}")
+        return None
 
 
 def _ran_at(deployments: list[Deployment], time: int) -> Deployment | None:

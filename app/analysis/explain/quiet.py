@@ -153,13 +153,14 @@ class Quiet:
             return
         checks = [check_setting(self._plan, "changed", s.reading) for s in self._counted[-2:]]
         self._explanation.conditions += checks
-        text, value = checks[-1].text, value_text(checks[-1].value)
+        both = [check.value for check in checks]
+        text, value = checks[-1].text, value_text(both[-1], both)
         if len(checks) == 1:
             yield f"`{text}` was {value} in its first reading, and a first value is no change"
         elif checks[0].value == checks[1].value:
             yield f"`{text}` was still {value} at {checks[1].time}"
         else:
-            yield f"`{text}` was {value} at {checks[1].time}, after {value_text(checks[0].value)}"
+            yield f"`{text}` was {value} at {checks[1].time}, after {value_text(both[0], both)}"
 
     def _tell_unusual(self, state: Description) -> Iterator[str]:
         return reasons_for_quiet(self._rule.unusual or "", state.baseline, self._at)

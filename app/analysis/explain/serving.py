@@ -1,18 +1,18 @@
-"""Explanations inside a worker, whose own work comes first."""
+"""Explanations for the API."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from app.analysis.explain.explanation import Explanation
 from app.analysis.explain.gathering import Budget
 from app.analysis.explain.incidents import Incident, Shown
+from app.analysis.explain.indexed import Index
 from app.analysis.explain.inquiry import Inquiry
 from app.dashboard.store.errors import NotReady
 from app.output.progress import Progress
 from app.project import Project
 from models.faults import UserError
-from models.times import parse_time
 
 READING_S = 8
 _PATIENCE_S = 25  # With the wait for a turn.
@@ -27,35 +27,31 @@ class Explainer:
     It remembers the last few.
     """
 
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: Project, index: Index) -> None:
+        self._project, self._index = project, index
         self._turn = asyncio.Lock()
         self._known: dict[tuple[str, str], Explanation] = {}
 
     async def explain(self, history: Sequence[Shown]) -> Explanation:
         """`history` is an alert's records, oldest first, each with when it was `written`."""
         name = history[-1]["id"], history[-1]["state"]
-        if name in self._known:
-            return self._known[name]
+        if name not in self._known:
+            found = await self._inquire(lambda inquiry: inquiry.why(Incident.of(history)))
+            self._known = dict(list(self._known.items())[1 - _REMEMBERED :]) | {name: found}
+        return self._known[name]
+
+    async def why_not(self, rule: str, key: str, at: int) -> Explanation:
+        return await self._inquire(lambda inquiry: inquiry.why_not(rule, key, at))
+
+    async def _inquire(
+        self, ask: Callable[[Inquiry], Awaitable[tuple[Explanation, object]]]
+    ) -> Explanation:
         try:
             async with asyncio.timeout(_PATIENCE_S), self._turn:
-                explanation = self._known.get(name) or await self._work_out(history)
-                self._known = dict(list(self._known.items())[1 - _REMEMBERED :]) | {
-                    name: explanation
-                }
+                budget = Budget(_MARGIN_MS, _MOST_READINGS, time.monotonic() + READING_S)
+                inquiry = Inquiry(self._project, budget, Progress(quiet=True), self._index)
+                return (await ask(inquiry))[0]
         except UserError as error:
             raise NotReady(str(error)) from None
         except TimeoutError:
             raise NotReady("this worker is busy with other explanations") from None
-        return explanation
-
-    async def _work_out(self, history: Sequence[Shown]) -> Explanation:
-        records = [
-            ({k: v for k, v in shown.items() if k != "written"}, parse_time(shown["written"]))
-            for shown in history
-        ]
-        incident = Incident(*records[0], records[0][1])
-        incident.add(*records[-1])
-        budget = Budget(_MARGIN_MS, _MOST_READINGS, time.monotonic() + READING_S)
-        explanation, _ = await Inquiry(self._project, budget, Progress(quiet=True)).why(incident)
-        return explanation

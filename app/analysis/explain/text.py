@@ -50,7 +50,7 @@ def _outline(check: Check) -> list[str]:
     time = f" at {check.time}" if check.time else ""
     return [
         f"{check.setting}{time}: {check.text}  =>  {value_text(check.value)}",
-        *(f"{'  ' * part.depth}{part.text}  =>  {value_text(part.value)}" for part in check.parts),
+        *(f"{'  ' * part.depth}{part.text}  =>  {part.shown}" for part in check.parts),
     ]
 
 

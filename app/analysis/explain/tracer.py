@@ -25,6 +25,7 @@ from rules.unusual.signals import STEP_MS
 from rules.unusual.standing import Standing
 
 _LATE_READINGS_AWAITED_MS = 3_600_000
+_SURELY_MS = 60_000  # By so long after a deadline, all that it brings has come.
 _BAND_MS = 86_400_000  # On either side of the start of an `unusual` incident.
 
 
@@ -57,6 +58,7 @@ class RuleTracer:
         self.partition = self.partition_among(partitions)
         self.done = False
         self.count = 0
+        self.read_to = -1  # The records of its partition up to this offset are passed over.
         self._engine = partition_engine(project.rules, self.partition, partitions)
         self._order, self._lag_ms = Sequencer(), 0
         self._last_written = 0
@@ -68,9 +70,7 @@ class RuleTracer:
         self._gateways = {key}
         plans = project.rules.plans.values()
         # Otherwise, what the rule makes of this key rests on other keys too.
-        self._key_alone = not any(
-            p.via or (p.group and p.feeds != set(p.rule.from_)) for p in plans
-        )
+        self.key_alone = not any(p.via or (p.group and p.feeds != set(p.rule.from_)) for p in plans)
 
     @property
     def taken(self) -> list[Taken]:
@@ -82,8 +82,13 @@ class RuleTracer:
 
     def read(self, key: bytes | None, stored: bytes, offset: int, written: int) -> None:
         """Raises ValueError for a record that is no pack."""
-        self._last_written = written
-        self._take_released(self._order.take(key, stored, offset))
+        if offset > self.read_to:
+            self._last_written = written
+            self._take_released(self._order.take(key, stored, offset))
+
+    def flush(self) -> None:
+        """Take the packs that wait for other edges' too."""
+        self._take_released(self._order.release(everything=True))
 
     def partition_among(self, partitions: int) -> int:
         return partition_of(self.plan.partition_text(self.key).encode(), partitions)
@@ -92,7 +97,7 @@ class RuleTracer:
         """Go on in the key's partition of so many, as `headwater repartition` did."""
         if partitions == self._partitions:
             return
-        self._take_released(self._order.release(everything=True))
+        self.flush()
         if self.done:
             return
         own, rules = self.partition_among(partitions), self.project.rules
@@ -115,7 +120,7 @@ class RuleTracer:
 
     def _items(self, stored: bytes) -> Pack:
         pack = self.project.rules.identities.pack(PACK.decode(stored))
-        return pack.of_key(self.key) if self._key_alone else pack
+        return pack.of_key(self.key) if self.key_alone else pack
 
     def _offer(self, item: Item, offset: int, written: int) -> None:
         self._run(item, offset)
@@ -162,15 +167,35 @@ class AlertTracer(RuleTracer):
 
     def __init__(self, project: Project, incident: Incident, most: int) -> None:
         super().__init__(project, incident.raised["rule"], incident.raised["key"], most)
-        self._incident = incident
+        self.incident = incident
         self.raised: Made | None = None
         self.resolved: Made | None = None
         self.standings: list[tuple[int, Standing]] = []  # Of a baseline, around the incident.
+        self.assumes_listening = False  # For want of the heartbeats.
+        self._last: Reading | None = None
+
+    def flush(self) -> None:
+        super().flush()
+        self._listen_until(self.incident.last_time + _SURELY_MS)
+
+    def _offer(self, item: Item, offset: int, written: int) -> None:
+        if isinstance(item, Reading):
+            if self.plan.rule.silent_for and not self.raised and item.time > self.incident.time:
+                self._listen_until(self.incident.time)
+            self._last = max(item, self._last or item, key=lambda each: each.time)
+        if not self.done:
+            self._run(item, offset)
+
+    def _listen_until(self, time: int) -> None:
+        if self.assumes_listening and (last := self._last) and not self.done:
+            meta, passed = last.meta, time + self.plan.rule.wait + 1 - last.time
+            listened = {meta.source: meta.listened + passed}
+            self._run(Beat(meta.edge, meta.received + passed, passed, listened), None)
 
     def _keep(self, reading: Reading, offset: int | None, late: bool) -> None:
         super()._keep(reading, offset, late)
         is_due = not self.standings or reading.time // STEP_MS > self.standings[-1][0] // STEP_MS
-        if is_due and abs(reading.time - self._incident.since) <= _BAND_MS:
+        if is_due and abs(reading.time - self.incident.since) <= _BAND_MS:
             self._keep_standing(reading.time)
 
     def _keep_standing(self, time: int) -> None:
@@ -182,12 +207,12 @@ class AlertTracer(RuleTracer):
         super()._note(made)
         if not isinstance(alert := made.output, Alert):
             return
-        if self.raised is None and is_same_alert(public(alert), self._incident.raised):
+        if self.raised is None and is_same_alert(public(alert), self.incident.raised):
             self.raised, self._set_aside = made, (self.taken, self.made)
             self._keep_standing(alert.time)
             self._taken.clear()
             self._made.clear()
-            self.done = self._incident.resolved is None
+            self.done = self.incident.resolved is None
         elif self.raised and alert.id == self.raised.output.id and not alert.rose_from:
             self.resolved, self.done = made, True
 
@@ -208,6 +233,18 @@ class MomentTracer(RuleTracer):
         self._state: Description | None = None
         self._blind: list[tuple[str, int]] = []
         self._stopped: int | None = None
+        self._enough: float = float("inf")  # Of listening.
+
+    def stop_when_due(self) -> bool:
+        """Whether a deadline is due by the moment. It then ends once it has listened for those."""
+        if not (state := self.state) or not self._last:
+            return False
+        ends = [*(row.end for row in state.rows), *(each.deadline for each in state.waiting)]
+        ends += filter(None, (state.fires_at, state.held and self._last.time))
+        if due := [end for end in ends if end <= self.at]:
+            wait = self.plan.rule.wait
+            self._enough = min(self.at, max(due) + _SURELY_MS) + wait + 1 - self._last.time
+        return bool(due)
 
     @property
     def state(self) -> Description | None:
@@ -255,6 +292,7 @@ class MomentTracer(RuleTracer):
                 listened = max(left, 0)
                 beat = Beat(beat.edge, beat.time, 0, {last.meta.source: listened})
             self.listened += listened
+            self.done = self.listened >= self._enough
             self._run(beat, None)
         elif beat.time <= self.at:
             self._run(beat, None)

@@ -9,17 +9,16 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from app.dashboard.api import alert_routes  # noqa: F401 (It declares its endpoints.)
+from app.dashboard.api import alert_routes, rule_routes  # noqa: F401 (They declare endpoints.)
 from app.dashboard.api.endpoints import api
 from app.dashboard.api.openapi import describe_api
-from app.dashboard.charts.plots import Sample
 from app.dashboard.pipeline import FeedPart, Pipeline, RulePart
 from app.dashboard.status import Status
 from app.dashboard.store.follower import NEVER
 from app.dashboard.views.dead import DeadListing, DeadPage
 from app.dashboard.views.devices import DeviceListing, MapQuery
 from app.dashboard.views.fleet import Fleet
-from app.dashboard.views.paging import Page, Shown, period_of, whole
+from app.dashboard.views.paging import Page, Shown, whole
 from app.dashboard.views.positions import MapView
 from app.dashboard.views.series import Download, SeriesPage, SeriesQuery
 from app.dashboard.views.windows import KeyListing, WindowListing
@@ -45,6 +44,12 @@ class StoreState(Struct):
     bytes: int
     progress: float
     tables: list[TableState]
+
+
+class StatusQuery(Struct):
+    """How much of the status is wanted."""
+
+    edges: Annotated[bool, Meta(description="With false, their list is empty.")] = True
 
 
 class Geofences(Struct):
@@ -99,12 +104,6 @@ async def readings(
     return await fleet.devices.series(feed, key).answer(query)
 
 
-@api.add("GET", "charts/{rule}/{key}", of_workers=True)
-async def chart(fleet: Fleet, rule: str, key: str, query: SeriesQuery) -> Page[Sample]:
-    """The values that a rule compares for one key, and their limits, newest first."""
-    return whole((await fleet.samples(rule, key, period_of(query.from_, query.to)))[::-1])
-
-
 @api.add("GET", "dead", of_workers=True)
 async def dead(fleet: Fleet, query: DeadListing) -> DeadPage:
     """Dead letters by cause, and within each by device, with the newest payloads."""
@@ -130,9 +129,10 @@ async def geofences(fleet: Fleet) -> Geofences:
 
 
 @api.add("GET", "status")
-async def status(fleet: Fleet, now: int) -> Status:
+async def status(fleet: Fleet, query: StatusQuery, now: int) -> Status:
     """The health of workers and edges, and the ledger."""
-    return await fleet.health.status(now)
+    found = await fleet.health.status(now)
+    return found if query.edges else msgspec.structs.replace(found, edges=[])
 
 
 @api.add("GET", "store")

@@ -1,29 +1,27 @@
 """What to plot for a rule: each value that it compares, with the limits that it is compared to."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct
 
-from app.dashboard.store.index import Period
-from app.dashboard.views.history import History
+from app.analysis.explain.conditions import step_scope
 from app.dashboard.views.positions import position_fields
-from app.dashboard.views.windows import WindowsView
-from app.project import Project
-from models.config.rules import Rule
-from models.expressions import ExpressionError, Scope, check, data_binding, reading_scope
+from models.blocks import Block
+from models.columns import Column, mapped
+from models.expressions import Expression, ExpressionError, check, check_condition
 from models.expressions.syntax import parse
-from models.readings import NO_META, Reading
-from models.shapes import Shape
-from models.times import format_time, parse_time
+from rules.inputs import joined_shape, with_context
+from rules.plan import RulePlan
 
-MOST_PANELS = 4
-_PLOTTED = ("int", "float", "bool")
+MOST_PANELS = 6
+_PLOTTED = ("float", "int", "bool", "any")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-# These give a value on the scale of their argument, so a limit on one suits the other.
-_SAME_SCALE = ("mean", "min", "max", "first", "last", "percentile")
+
+# A value, its limit if it has one, and the tests that choose that limit among others.
+_Comparison = tuple[ast.expr, ast.expr | None, tuple[ast.expr, ...]]
 
 
 class Panel(Struct):
@@ -31,146 +29,128 @@ class Panel(Struct):
 
     value: str
     limits: list[str]
-    clear_limits: list[str]  # Those of them that only `clear` names.
+    clear_limits: list[str]  # Those of them that only end an alert, or a pattern's match.
 
 
-class Sample(Struct):
-    """The values of a rule's charts at one time."""
+class Plot:
+    """A rule's panels, and the expressions behind them. They are parts of its own conditions."""
 
-    time: str
-    values: dict[str, Any]  # By the text of each value and limit.
-
-
-class RuleChart:
-    """Chooses a rule's charts, and computes their samples.
-
-    It plots the rule's own rows where Kafka has them, and otherwise what the rule reads.
-    """
-
-    def __init__(self, project: Project, name: str) -> None:
-        self._name, self._rules = name, project.rules
-        rule = project.config.rules[name]
-        self._rows_of = _rows_to_plot(project, name)
-        if self._rows_of:
-            shapes = {self._rows_of: project.rules.shapes[self._rows_of]}
-        else:
-            shapes = {f: project.feeds.shapes[f] for f in rule.from_ if f in project.feeds.shapes}
-        self._scopes = {
-            feed: _scope(feed, shape, project.extensions.functions)
-            for feed, shape in shapes.items()
-        }
-        self.panels = self._choose_panels(rule, shapes, own_rows=self._rows_of == name)
-        texts = [text for panel in self.panels for text in (panel.value, *panel.limits)]
-        self._functions = {feed: _compile(texts, scope) for feed, scope in self._scopes.items()}
-        where = [rule.where] if rule.where and self._rows_of != name else []
-        self._filters = {feed: _compile(where, scope) for feed, scope in self._scopes.items()}
-
-    async def samples(
-        self, history: History, windows: WindowsView, key: str, period: Period
-    ) -> list[Sample]:
-        """One key's, oldest first."""
-        if rule := self._rows_of:
-            rows = await windows.rows(rule, key, period, "closed")
-            readings = [
-                Reading(rule, key, parse_time(r["end"]), r["values"], NO_META) for r in rows
-            ]
-        else:
-            placement = self._rules.placement(self._name, key)
-            blocks = await history.blocks(self._scopes, key, period, *placement)
-            readings = [reading for block in blocks for reading in block.readings()]
-        return [sample for reading in readings for sample in self._sample(reading)]
-
-    def _sample(self, reading: Reading) -> list[Sample]:
-        feed = reading.feed
-        if not all(passes(reading) for passes in self._filters[feed].values()):
-            return []
-        values = {text: value(reading) for text, value in self._functions[feed].items()}
-        return [Sample(format_time(reading.time), values)]
-
-    def _choose_panels(
-        self, rule: Rule, shapes: Mapping[str, Shape], own_rows: bool
-    ) -> list[Panel]:
-        if rule.unusual:
-            return [Panel(rule.unusual, [], [])]
-        limits: dict[str, dict[str, None]] = {}
-        steps = (text for step in rule.pattern or () for text in (step.when, step.not_, step.until))
-        conditions = [rule.when, rule.clear, rule.changed, *steps]
-        for value, limit in _comparisons(rule, conditions, own_rows):
-            if self._names_in(value):
-                found = limits.setdefault(value, {})
-                if limit and self._names_in(limit) is not None:
-                    found[limit] = None
-        values = (
-            list(limits)
-            or [
-                name
-                for shape in shapes.values()
-                for name, type_ in shape.items()
-                if (name in rule.compute if own_rows else type_ == "float")
-                and name not in (position_fields(shape) or ())
-            ][:2]
-        )
-        raising = {limit for _, limit in _comparisons(rule, [rule.when], own_rows)}
-        return [
-            Panel(value, its, [limit for limit in its if rule.clear and limit not in raising])
-            for value in values[:MOST_PANELS]
-            for its in [list(limits.get(value, ()))]
-        ]
-
-    def _names_in(self, text: str) -> frozenset[str] | None:
-        """None unless it is a number that one reading or row is enough to work out."""
-        for scope in self._scopes.values():
+    def __init__(self, plan: RulePlan) -> None:
+        self.plan, rule = plan, plan.rule
+        self._scope = scope = step_scope(plan) if rule.pattern else plan.when_scope
+        if scope.names["feed"].source == "feed":  # One block holds the readings of all its feeds.
+            self._scope = with_context(scope, {"feed": "str"})
+        steps = rule.pattern or ()
+        enriched = (name for each in plan.inputs for name in each.enriched)
+        self._references = {"prev", *enriched, *(step.step for step in steps)}
+        self._expressions: dict[str, Expression] = {}
+        self._guards = defaultdict[str, list[str]](list)
+        self._panels: dict[str, Panel] = {}
+        severities = () if isinstance(rule.severity, str) else rule.severity.values()
+        raising = [rule.when, *severities, *(step.when for step in steps)]
+        ending = [rule.clear, *(text for step in steps for text in (step.not_, step.until))]
+        for texts in (raising, ending):
+            for text in filter(None, texts):
+                for comparison in self._compared(parse(text), ()):
+                    self._add(*comparison, is_ending=texts is ending)
+        for text in filter(None, (rule.changed, rule.unusual)):
+            self._add(parse(text))
+        for name, text in {} if self._panels else self._in_place_of_numbers().items():
             with suppress(ExpressionError):
-                if (expression := check(text, scope)).type in _PLOTTED:
-                    return frozenset(expression.names)
+                if (expression := check(text, self._scope)).type in _PLOTTED:
+                    self._expressions[name], self._panels[name] = expression, Panel(name, [], [])
+        self.panels = list(self._panels.values())[:MOST_PANELS]
+
+    def columns(self, judged: Block) -> dict[str, Column]:
+        """By its text, each value and limit. A limit is null wherever it did not apply."""
+        found: dict[str, Column] = {}
+        hours = self.plan.hours if self.plan.kind == "when" else None
+        active = mapped(hours.active, judged.times) if hours else None
+        for panel in self.panels:
+            for text in panel.limits:
+                column, guards = self._expressions[text].column(judged), self._guards[text]
+                if all(guards):
+                    applies = check_condition(" or ".join(guards), self._scope).column(judged)
+                    column = mapped(_only_if, column, applies)
+                found[text] = mapped(_only_if, column, active) if active else column
+        return found | {it.value: self._expressions[it.value].column(judged) for it in self.panels}
+
+    def _add(
+        self,
+        value: ast.expr,
+        limit: ast.expr | None = None,
+        guards: tuple[ast.expr, ...] = (),
+        is_ending: bool = False,
+    ) -> None:
+        if not (_names(value) and (name := self._compiled(value))):
+            return
+        panel = self._panels.setdefault(name, Panel(name, [], []))
+        if limit and (text := self._compiled(limit)):
+            self._guards[text].append(" and ".join(f"({ast.unparse(it)})" for it in guards))
+            if text not in panel.limits:
+                panel.limits.append(text)
+                panel.clear_limits += [text] * is_ending
+
+    def _compiled(self, node: ast.expr) -> str | None:
+        """Its text, if it can be plotted."""
+        with suppress(ExpressionError):
+            if (expression := check(text := ast.unparse(node), self._scope)).type in _PLOTTED:
+                self._expressions[text] = expression
+                return text
         return None
 
+    def _compared(
+        self, node: ast.expr, guards: tuple[ast.expr, ...], is_a_choice: bool = False
+    ) -> Iterator[_Comparison]:
+        match node:
+            case ast.BoolOp(ast.Or(), operands):
+                for operand in operands:
+                    yield from self._compared(operand, guards, is_a_choice=True)
+            case ast.BoolOp(_, operands):
+                choosing = [it for it in operands if is_a_choice and not _orders(it)]
+                for operand in operands:
+                    yield from self._compared(operand, (*guards, *choosing))
+            case ast.IfExp(test, body, otherwise):
+                yield from self._compared(body, (*guards, test))
+                yield from self._compared(otherwise, (*guards, ast.UnaryOp(ast.Not(), test)))
+            case ast.UnaryOp(ast.Not(), operand):
+                yield from self._compared(operand, guards, is_a_choice)
+            case ast.Compare(left, _, others):
+                # The value is the middle of `2 < temp < 8`, or else what the device itself gave.
+                sides = [left, *others]
+                value = others[0] if others[1:] else max(sides, key=self._ownness)
+                for side in (side for side in sides if side is not value):
+                    yield value, side if _orders(node) else None, guards
+            case _:
+                yield node, None, guards
 
-def _rows_to_plot(project: Project, name: str) -> str | None:
-    rule = project.config.rules[name]
-    upstream = rule.from_ if len(rule.from_) == 1 and not rule.by else []
-    published = (n for n in project.rules.windowed if project.rules.publishes_rows(n))
-    return min(set(published) & {name, *upstream}, key=lambda n: n != name, default=None)
+    def _ownness(self, node: ast.expr) -> tuple[bool, bool]:
+        return bool((names := _names(node)) - self._references), bool(names)
+
+    def _in_place_of_numbers(self) -> dict[str, str]:
+        """By name: whether tests of text held, a window's columns, or what shows a silence."""
+        rule, shape = self.plan.rule, joined_shape(self.plan.inputs)
+        tests = {"when": rule.when} | {f"step {it.step}": it.when for it in rule.pattern or ()}
+        if found := {name: text for name, text in tests.items() if text}:
+            return found  # Not by their text, in which a variable may have put a secret.
+        if rule.window:
+            return {name: name for name in self.plan.summaries.calculation.shape}
+        if not rule.silent_for:
+            return {}
+        unplotted = position_fields(shape) or ()
+        numbers = (n for kind in _PLOTTED[:3] for n in shape if shape[n] == kind)
+        name = next((n for n in numbers if n.isidentifier() and n not in unplotted), None)
+        return {name: name} if name else {"heard": "True"}
 
 
-def _scope(feed: str, shape: Shape, functions: Any) -> Scope:
-    """A rule over several feeds writes `door.open`."""
-    scope = reading_scope(shape, functions)
-    return scope if feed in shape else scope.with_names({feed: data_binding(shape)})
+def _names(node: ast.expr) -> set[str]:
+    called = {it.func for it in ast.walk(node) if isinstance(it, ast.Call)}
+    return {it.id for it in ast.walk(node) if isinstance(it, ast.Name) and it not in called}
 
 
-def _compile(texts: list[str], scope: Scope) -> dict[str, Callable[..., Any]]:
-    functions = {}
-    for text in texts:
-        with suppress(ExpressionError):
-            functions[text] = check(text, scope).function
-    return functions
+def _orders(node: ast.expr) -> bool:
+    return any(isinstance(part, _ORDERINGS) for part in ast.walk(node))
 
 
-def _comparisons(
-    rule: Rule, conditions: list[str | None], own_rows: bool
-) -> Iterator[tuple[str, str | None]]:
-    for value, limit in (pair for text in conditions if text for pair in _compared(parse(text))):
-        if own_rows or value not in rule.compute:
-            yield value, limit
-        elif isinstance(call := parse(rule.compute[value]), ast.Call) and call.args:
-            same_scale = ast.unparse(call.func) in _SAME_SCALE
-            yield ast.unparse(call.args[0]), limit if same_scale else None
-
-
-def _compared(node: ast.expr) -> Iterator[tuple[str, str | None]]:
-    if isinstance(node, ast.BoolOp):
-        for operand in node.values:
-            yield from _compared(operand)
-    elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        yield from _compared(node.operand)
-    elif isinstance(node, ast.Compare):
-        sides = [node.left, *node.comparators]
-        # The value is the middle of `2 < temp < 8`, and otherwise the first side that varies.
-        varying = [s for s in sides if any(isinstance(n, ast.Name) for n in ast.walk(s))]
-        value = sides[1] if len(sides) == 3 else next(iter(varying), sides[0])
-        ordered = all(isinstance(operator, _ORDERINGS) for operator in node.ops)
-        for side in (side for side in sides if side is not value):
-            yield ast.unparse(value), ast.unparse(side) if ordered else None
-    else:
-        yield ast.unparse(node), None
+def _only_if(value: object, applies: object) -> object:
+    return value if applies else None

@@ -44,7 +44,7 @@ def gaps(times: Sequence[int], longest: int | None = None) -> list[tuple[int, in
 
 
 def _before_gaps(times: Sequence[int], longest: int | None) -> list[int]:
-    steps = list(map(sub, times[1:], times))
+    steps: list[int] = list(map(sub, times[1:], times))
     if not (moving := list(filter(None, steps))):
         return []
     longest = longest or max(moving)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, groupby, repeat
+from itertools import chain, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -27,7 +27,6 @@ from app.dashboard.store.index import (
 )
 from clients.kafka import OUTAGE, partition_of
 from clients.kafka.reader import Expired, Reader
-from models.blocks import Block
 from models.columns import mapped, rows_where
 from models.kafka_record import KafkaRecord
 from models.packs import Pack
@@ -85,21 +84,14 @@ class History:
         extract = partial(_readings_of, key)
         return self._walk(self.reading_index, key, place or key, period, descending, extract, hits)
 
-    async def blocks(
-        self,
-        feeds: Collection[str],
-        key: str,
-        period: Period,
-        group: str | None = None,
-        place: str | None = None,
-    ) -> list[Block]:
-        """The same, all at once and oldest first."""
-        found: list[Block] = []
-        async for hits in self.readings(feeds, key, period, group, place):
-            for block, run in groupby(hits, itemgetter(1)):
-                rows = [row for _, _, row in run]
-                found.append(block.only(range(rows[0], rows[-1] + 1)))
-        return found
+    async def packs(self, key: str, period: Period) -> list[tuple[int, KafkaRecord]]:
+        """The whole packs that may have its readings, with their partitions, in order."""
+        index, found = await self.reading_index.read(), list[tuple[int, KafkaRecord]]()
+        partitions = {partition_of(key.encode(), n) for n in await self._partition_counts()}
+        for segment in sorted(index.segments(partitions, period)):
+            if entries := [it for it in index.entries(segment, key) if _touches(period, it)]:
+                found += zip(repeat(segment.partition), await self._fetch(index, segment, entries))
+        return sorted(found, key=lambda it: it[1].timestamp) if len(partitions) > 1 else found
 
     def rows(self, rule: str, key: str, period: Period, descending: bool = False) -> Hits:
         """Every revision of the rows that overlap the period, by their ends."""

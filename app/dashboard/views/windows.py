@@ -108,11 +108,6 @@ class WindowsView:
             lambda hits, name: (row["values"].get(name) for _, row, _ in hits),
         )
 
-    async def rows(self, rule: str, key: str, period: Period, state: State = None) -> list[Shown]:
-        """Oldest first, each in its last revision."""
-        chunks = self._hits(self._plan(rule), key, period, state, False)
-        return [row async for hits in chunks for _, row, _ in hits]
-
     async def key_state(self, rule: str, key: str) -> KeyState | None:
         plan = self._rules.plans[rule]
         piece = (await self._states.read()).get(state_prefix(plan.table) + key.encode())
