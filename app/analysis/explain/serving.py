@@ -27,7 +27,7 @@ class Explainer:
     It remembers the last few.
     """
 
-    def __init__(self, project: Project, index: Index) -> None:
+    def __init__(self, project: Project, index: Index | None = None) -> None:
         self._project, self._index = project, index
         self._turn = asyncio.Lock()
         self._known: dict[tuple[str, str], Explanation] = {}
