@@ -74,7 +74,7 @@ class Store:
         self._deposits: deque[Deposit] = deque()
         self._waiting_bytes = 0
         self._waiting_messages = 0
-        self.upstream: Sequence[str] = ()  # The relays on the way to Kafka, as far as is known.
+        self.upstream: Sequence[str] = ()  # The relays on the way to Kafka, as the uplink knows.
         self._in_flight: list[Offer] = []
         self._delivered: list[Offer] = []
         self._paused: set[str] = set()

@@ -2,7 +2,12 @@
 
 A stamp is later than `sent` by the clock's error plus the time on the way, which a stalled link
 can make long. So a clock is believed to be behind only by the lesser of two shipments' lags.
+
+Relays add the time for which they held a shipment to its `sent`. They measure that by their
+machines' uptime, so their own wall clocks matter only where a machine was restarted meanwhile.
 """
+
+from collections.abc import Callable
 
 from models.raw import EARLIEST_TIME, Shipment
 from models.status import EpochLedger
@@ -23,12 +28,41 @@ def clock_error(believed: int, lag: int, lag_before: int | None) -> int:
     return believed if abs(error - believed) <= TOLERANCE_MS else error
 
 
-def check_running_clock(ledger: EpochLedger, shipment: Shipment, ingested: int) -> bool:
+def check_running_clock(
+    ledger: EpochLedger, shipment: Shipment, ingested: int, last_true_time: Callable[[], int]
+) -> bool:
     """Set the epoch's error, and say whether its times can be trusted once that is added."""
     lag = ingested - shipment.sent
-    ledger.clock_error = clock_error(ledger.clock_error, lag, ledger.lag)
-    ledger.lag = lag
+    if shipment.via:
+        _follow_step(ledger, shipment.stepped)
+        if not shipment.is_timed:
+            if ledger.lag is None:
+                ledger.clock_error = _first_error(ledger, shipment, ingested, last_true_time())
+            return ledger.lag is not None
+    # Shipments that a relay sent together met the same delay, and so count as one.
+    if not (shipment.via and ledger.lag is not None and ingested == ledger.seen):
+        ledger.clock_error = clock_error(ledger.clock_error, lag, ledger.lag)
+        ledger.lag = lag
     return abs(lag - ledger.clock_error) <= 2 * TOLERANCE_MS
+
+
+def _follow_step(ledger: EpochLedger, stepped: int) -> None:
+    """The edge says when its clock was set, for a relay's shipments cannot all be timed."""
+    step, ledger.stepped = stepped - ledger.stepped, stepped
+    if step and ledger.lag is not None:
+        error = ledger.clock_error - step
+        ledger.lag, ledger.clock_error = ledger.lag - step, error * (abs(error) > TOLERANCE_MS)
+
+
+def _first_error(
+    ledger: EpochLedger, shipment: Shipment, ingested: int, last_true_time: int
+) -> int:
+    """By one shipment. An edge's clock that may be right is believed before a relay's guess."""
+    earliest = max(EARLIEST_TIME, last_true_time) - _OVERLAP_MS
+    is_possible = earliest <= shipment.sent - shipment.held <= ingested + TOLERANCE_MS
+    if is_possible and not shipment.is_timed:
+        return 0
+    return clock_error(ledger.clock_error, ingested - shipment.sent, None)
 
 
 def place_past_epoch(
@@ -42,7 +76,7 @@ def place_past_epoch(
     """
     if ledger.lag is not None or ledger.guessed:
         return
-    todays = clock_error(ledger.clock_error, ingested - shipment.sent, None)
+    todays = _first_error(ledger, shipment, ingested, last_true_time)
     if shipment.began is None or shipment.leeway is None:
         ledger.clock_error = todays
         return

@@ -41,6 +41,13 @@ class Epochs:
         self._pending.put(key_of(edge, epoch), ledgers[epoch])
         return ledgers[epoch]
 
+    def awaited(self, edge: str) -> list[EpochLedger]:
+        """Those of which a relay may still hold messages."""
+        return [it for it in self._by_edge[edge].values() if it.awaited_until]
+
+    def paths(self, edge: str) -> set[str | None]:
+        return {it.path for it in self._by_edge[edge].values()}
+
     def last_true_time(self, edge: str) -> int:
         """Of the entries whose clock was checked against Kafka's."""
         checked = (each for each in self._by_edge[edge].values() if each.lag is not None)
@@ -52,6 +59,7 @@ class Epochs:
         if len(ledgers) <= WHOLE_EPOCHS + 1:
             return []
         idle = [it for it in ledgers.values() if it.epoch not in (CLOSED_EPOCHS, *in_use)]
+        idle = [it for it in idle if not it.awaited_until]
         old = sorted(idle, key=lambda each: (each.seen, each.epoch))[: 1 - WHOLE_EPOCHS]
         for ledger in old:
             _add(self.ledger(edge, CLOSED_EPOCHS), ledger)

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
 from feeds.edge_clock import check_running_clock, place_past_epoch, possible_time
-from feeds.epochs import Epochs, key_of
+from feeds.epochs import Epochs
+from feeds.holes import take_new
+from feeds.parts import Parts
 from models.losses import Loss
 from models.outputs import Dead, stable_id
-from models.raw import EARLIEST_TIME, MESSAGE, EdgeCounts, Heartbeat, Message, Part, Shipment
+from models.raw import EARLIEST_TIME, EdgeCounts, Heartbeat, Message, Part, Shipment
 from models.readings import Meta
-from models.shares import Changes, PendingChanges
+from models.shares import Changes
 from models.status import EpochLedger
+from models.times import HOUR_MS
 
 
 @dataclass(slots=True)
@@ -23,47 +27,15 @@ class Run:
     messages: list[tuple[bytes, Meta]] = field(default_factory=list)
 
 
-class Parts:
-    """The beginnings of large messages, by edge and epoch."""
-
-    def __init__(self) -> None:
-        self._chunks: dict[bytes, list[bytes]] = {}
-        self._pending = PendingChanges[bytes, bytes](bytes, bytes)
-
-    def restore(self, pieces: Mapping[bytes, bytes]) -> None:
-        for key in sorted(pieces):
-            self._chunks.setdefault(key[:-4], []).append(pieces[key])
-
-    def changes(self) -> Changes:
-        return self._pending.take()
-
-    def add(self, sender: bytes, part: Part) -> Message | None:
-        if part.index != len(self._chunks.get(sender, ())):
-            self.drop(sender)
-            if part.index:
-                return None
-        if part.index < part.count - 1:
-            self._chunks.setdefault(sender, []).append(part.chunk)
-            self._pending.put(sender + part.index.to_bytes(4), part.chunk, is_new=True)
-            return None
-        message = MESSAGE.decode(b"".join([*self.drop(sender), part.chunk]))
-        message.received += part.shift
-        return message
-
-    def drop(self, sender: bytes) -> list[bytes]:
-        chunks = self._chunks.pop(sender, [])
-        for index in range(len(chunks)):
-            self._pending.delete(sender + index.to_bytes(4))
-        return chunks
-
-
 class Intake:
     """Turns one raw partition's shipments into messages, each once, and keeps their ledger.
 
     For each shipment: `open`, `count` each run, `settle`. Later, `count_as_dead` what no feed read.
     """
 
-    def __init__(self, parts: Parts | None = None) -> None:
+    def __init__(self, parts: Parts | None = None, await_ms: int = HOUR_MS) -> None:
+        """A relay that an edge has left is given `await_ms` to deliver what it holds."""
+        self._await_ms = await_ms
         self._parts = parts or Parts()
         self._epochs = Epochs()
 
@@ -77,27 +49,30 @@ class Intake:
         return self._epochs.ledger(edge, epoch)
 
     def open(
-        self, shipment: Shipment, partition: int, offset: int, ingested: int
+        self,
+        shipment: Shipment,
+        partition: int,
+        offset: int,
+        ingested: int,
+        overtaken: bool = False,
     ) -> Iterator[Run | Heartbeat | Dead]:
-        """The entries not seen before, in order. A Dead is a message that the edge refused."""
+        """The entries not seen before, in order. A Dead is a message that the edge refused.
+
+        It is `overtaken` if later shipments of its edge have come by another way.
+        """
         edge, tags = shipment.edge, shipment.tags or None
         ledger = self.ledger(edge, shipment.epoch)
         if shipment.same_clock:
-            known = check_running_clock(ledger, shipment, ingested)
+            last_true_time = partial(self._epochs.last_true_time, edge)
+            known = (
+                check_running_clock(ledger, shipment, ingested, last_true_time) and not overtaken
+            )
         else:
             known = False
             place_past_epoch(ledger, shipment, ingested, self._epochs.last_true_time(edge))
         ledger.seen = ingested
-        first = self._first_new(ledger, shipment)
         run = Run("")
-        for index, entry in enumerate(shipment.entries[first:], first):
-            item = (
-                self._parts.add(key_of(edge, shipment.epoch), entry)
-                if isinstance(entry, Part)
-                else entry
-            )
-            if item is None:
-                continue
+        for index, item in self._new_entries(ledger, shipment):
             if isinstance(item, Heartbeat) or item.source != run.source or item.refused:
                 if run.messages:
                     yield run
@@ -105,15 +80,16 @@ class Intake:
             if isinstance(item, Heartbeat):
                 time = possible_time(item.time + ledger.clock_error, ingested)
                 if not ledger.guessed:
-                    ledger.last_time = time
+                    ledger.last_time = max(time, ledger.last_time) if overtaken else time
                 yield item.shifted(time - item.time)
                 continue
             received, guessed = item.received + ledger.clock_error, ledger.guessed
             if not EARLIEST_TIME <= received <= ingested:
                 guessed |= received < EARLIEST_TIME <= ingested
                 received = possible_time(received, ingested)
+            listened = 0 if overtaken else item.listened  # That was since another heartbeat.
             meta = Meta(
-                edge, item.source, received, ingested, item.listened, partition, offset, index,
+                edge, item.source, received, ingested, listened, partition, offset, index,
                 item.topic, item.peer, item.attributes, tags, known, None, guessed,
             )  # fmt: skip
             if item.refused:
@@ -139,44 +115,80 @@ class Intake:
         ledger.taken[own] -= 1
         ledger.dead[own] += 1
 
-    def settle(self, shipment: Shipment) -> Loss | None:
+    def settle(self, shipment: Shipment, *, overtaken: bool = False) -> Loss | None:
         """Take in the edge's own counts, and say what they newly show to be lost."""
-        evicted = expired = 0
+        edge, evicted, expired = shipment.edge, 0, 0
+        ledger = self.ledger(edge, shipment.epoch)
+        until, path, paths = ledger.seen + self._await_ms, shipment.path, self._epochs.paths(edge)
+        for each in self._epochs.awaited(edge):
+            if overtaken or each.awaited_until <= ledger.seen:
+                self.ledger(edge, each.epoch).awaited_until = until if overtaken else 0
+                expired += _account(each)
         for epoch, sources in shipment.ledgers.items():
-            ledger = self.ledger(shipment.edge, epoch)
-            for source, reported in () if ledger.reopened else sources.items():
-                before = ledger.reported.get(source, EdgeCounts())
+            each = self.ledger(edge, epoch)
+            for source, reported in () if each.reopened else sources.items():
+                before = each.reported.get(source, EdgeCounts())
                 pairs = zip(*map(msgspec.structs.astuple, (before, reported)), strict=True)
-                counts = ledger.reported[source] = EdgeCounts(*map(max, pairs))
+                counts = each.reported[source] = EdgeCounts(*map(max, pairs))
                 evicted += counts.evicted - before.evicted
-                seen = (
-                    tally.get(source, 0) for tally in (ledger.taken, ledger.dead, ledger.expired)
-                )
-                if (missing := counts.delivered - sum(seen)) > 0:
-                    ledger.expired[source] = ledger.expired.get(source, 0) + missing
-                    expired += missing
-        ledger = self.ledger(shipment.edge, shipment.epoch)
+            if path != each.path:
+                earlier = paths if each.path is None else {each.path}
+                if shipment.has_moved or earlier - {path, "", None}:
+                    each.awaited_until = until
+                each.path = each.path if overtaken else path
+            expired += _account(each)
         damaged = 0 if ledger.reopened else max(0, shipment.damaged - ledger.damaged)
         ledger.damaged += damaged
-        if shipment.same_clock:
-            for epoch in self._epochs.close_old(shipment.edge, {shipment.epoch, *shipment.ledgers}):
-                self._parts.drop(key_of(shipment.edge, epoch))
-        return (
-            Loss(shipment.edge, evicted, expired, damaged)
-            if evicted or expired or damaged
-            else None
-        )
+        if shipment.same_clock and not overtaken:
+            for epoch in self._epochs.close_old(edge, {shipment.epoch, *shipment.ledgers}):
+                self._parts.forget(edge, epoch)
+        if not (evicted or expired or damaged):
+            return None
+        return Loss(edge, evicted, expired, damaged, was_relayed=bool(path or any(paths)))
 
-    def _first_new(self, ledger: EpochLedger, shipment: Shipment) -> int:
-        ahead = shipment.sequence - ledger.next_sequence
-        if ahead > 0 and shipment.entries:
-            ledger.gaps += ahead
-            self._parts.drop(key_of(shipment.edge, shipment.epoch))
-        repeats = min(max(0, -ahead), len(shipment.entries))
-        ledger.repeats += repeats
-        if repeats < len(shipment.entries):
-            ledger.next_sequence = shipment.sequence + len(shipment.entries)
-        return repeats
+    def _new_entries(
+        self, ledger: EpochLedger, shipment: Shipment
+    ) -> Iterator[tuple[int, Message | Heartbeat]]:
+        """Each with its index. A large message has that of the part which completes it."""
+        origin, first, awaited = (
+            (shipment.edge, shipment.epoch),
+            shipment.sequence,
+            ledger.next_sequence,
+        )
+        spans = take_new(ledger, shipment)
+        if spans and first > awaited:
+            self._parts.interrupt(*origin, awaited, may_resume=bool(ledger.holes))
+        for span in spans:
+            start = span.start - first
+            for index, entry in enumerate(shipment.entries[start : start + len(span)], start):
+                if not isinstance(entry, Part):
+                    yield index, entry
+                elif whole := self._parts.add(
+                    *origin,
+                    first + index,
+                    entry,
+                    in_turn=span.start >= awaited,
+                    has_holes=bool(ledger.holes),
+                ):
+                    yield index, whole
+
+
+def _account(ledger: EpochLedger) -> int:
+    """Count as expired what has not come, unless it is awaited. Returns how many more that is."""
+    missing = {
+        source: counts.delivered - ledger.taken.get(source, 0) - ledger.dead.get(source, 0)
+        for source, counts in ledger.reported.items()
+    }
+    rise = 0
+    for source, count in missing.items():
+        before = ledger.expired.get(source, 0)
+        now = max(0, min(count, before) if ledger.awaited_until else count)
+        if now != before:
+            ledger.expired[source] = now
+            rise += max(0, now - before)
+    if all(count <= ledger.expired.get(source, 0) for source, count in missing.items()):
+        ledger.awaited_until = 0
+    return rise
 
 
 def refusal(payload: bytes, meta: Meta, reason: str) -> Dead:

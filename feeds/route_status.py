@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from feeds.intake import Intake, Parts, Run
+from feeds.holes import fills_hole
+from feeds.intake import Intake, Run
+from feeds.parts import Parts
 from feeds.source_names import SourceNames, renamed_heartbeat
 from models.identities import Identities
 from models.outputs import Dead
@@ -14,6 +16,7 @@ from models.readings import Beat, Meta, Reading
 from models.shares import Changes, PendingChanges
 from models.status import ROUTE_STATUS, EdgeStatus, FeedCounts, FeedLedger, SourceStatus
 from models.system_feed import system_reading
+from models.times import HOUR_MS
 
 _OVERDUE_SPANS = 1.5
 
@@ -21,9 +24,16 @@ _OVERDUE_SPANS = 1.5
 class RouteStatus:
     """One route task's stored state: each edge's status, and message and reading counts."""
 
-    def __init__(self, partition: int, parts: Parts, names: SourceNames | None = None) -> None:
+    def __init__(
+        self,
+        partition: int,
+        parts: Parts,
+        names: SourceNames | None = None,
+        await_ms: int = HOUR_MS,
+    ) -> None:
         self._names = names or SourceNames()
-        self.intake = Intake(parts)
+        self._await_ms = await_ms
+        self.intake = Intake(parts, await_ms)
         self.edges: dict[str, EdgeStatus] = {}
         self._feeds = FeedLedger(partition)
         self._pending = PendingChanges[str, EdgeStatus | FeedLedger](
@@ -61,6 +71,15 @@ class RouteStatus:
             total.dead += more.dead
             self._pending.put(f"feeds/{self._feeds.partition}", self._feeds)
 
+    def is_overtaken(self, shipment: Shipment, ingested: int) -> bool:
+        """Whether it is the backlog of a relay that its edge has left. Ask before `open`."""
+        status = self.edges.get(shipment.edge)
+        if not (status and shipment.via):
+            return False
+        is_older = not shipment.is_timed or ingested - shipment.held < status.last_sent
+        ledger = self.intake.ledger(shipment.edge, shipment.epoch)
+        return (is_older and shipment.path != status.path) or fills_hole(ledger, shipment)
+
     def open(
         self,
         shipment: Shipment,
@@ -68,16 +87,23 @@ class RouteStatus:
         offset: int,
         ingested: int,
         on_heartbeat: Callable[[EdgeStatus, EdgeStatus, Heartbeat], None] = lambda *_: None,
+        on_overtaken: Callable[[EdgeStatus, Heartbeat], None] = lambda *_: None,
     ) -> Iterator[Run | Beat | Reading | Dead]:
         """What a shipment newly holds. A Dead is a message that its edge refused, and a Reading one
         of the feed `system`. The others are counted as taken.
 
-        `on_heartbeat` is given the edge's status before each, and after.
+        `on_heartbeat` is given the edge's status before each, and after. One that was overtaken
+        says nothing of the present and passes no time, so it goes to `on_overtaken` instead.
         """
-        self._heard(shipment, ingested)
+        if not (overtaken := self.is_overtaken(shipment, ingested)):
+            yield from self._left_relay(shipment, ingested)
+            self._heard(shipment, ingested)
         names = self._names.of(shipment)
         self.intake.ledger(shipment.edge, shipment.epoch).names = dict(names)
-        for entry in self.intake.open(shipment, partition, offset, ingested):
+        for entry in self.intake.open(shipment, partition, offset, ingested, overtaken):
+            if isinstance(entry, Heartbeat) and overtaken:
+                on_overtaken(self.edges[shipment.edge], renamed_heartbeat(entry, names))
+                continue
             if isinstance(entry, Heartbeat):
                 own_names = {names[name]: name for name in entry.sources if name in names}
                 self.edges[shipment.edge].own_names = own_names
@@ -93,14 +119,23 @@ class RouteStatus:
                 entry.source = today
                 for _, meta in entry.messages if isinstance(entry, Run) else ():
                     meta.source = today
-            if taken:
+            if taken and not overtaken:
                 sources = self.edges[shipment.edge].sources
                 sources.setdefault(entry.source, SourceStatus()).since_heartbeat += taken
             yield entry
 
+    def _left_relay(self, shipment: Shipment, ingested: int) -> Iterator[Beat]:
+        """Tells the rules to keep their windows open for what that relay may still hold."""
+        status = self.edges.get(shipment.edge)
+        if status and status.via and status.heartbeat_time and status.path != shipment.path:
+            time, interval = status.heartbeat_time, status.heartbeat_interval
+            yield Beat(status.edge, time, interval, {}, merged_until=ingested + self._await_ms)
+
     def _heard(self, shipment: Shipment, ingested: int) -> None:
         status = self.edges.get(shipment.edge) or EdgeStatus(shipment.edge, ingested)
         status.last_seen, status.tags = ingested, shipment.tags
+        status.via, status.path = shipment.relays, shipment.path
+        status.last_sent = ingested - shipment.held
         if shipment.same_clock:
             status.clock_error_ms = -self.intake.ledger(shipment.edge, shipment.epoch).clock_error
         self._keep(status)
@@ -119,6 +154,7 @@ class RouteStatus:
             since = heartbeat.time if was.down_since is None else was.down_since + unseen
             down_since = since if beat.problem and not beat.waiting else None
             sources[name] = source = SourceStatus(beat.problem, down_since)
+            source.edges, source.examples = beat.edges, beat.examples
             source.heartbeat_rate = round(was.since_heartbeat * 1000 / elapsed, 3)
             _follow_pace(source, was, heartbeat.interval if is_first else round(elapsed))
         after = msgspec.structs.replace(

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from models.problems import DATA_LOST, Problem
 
 _EVICTED = "its spool was full or damaged", "mend its uplink, or raise edge.spool.max_size"
+_EXPIRED = "they left Kafka unread", "raise kafka.retention"
+_LOST_ON_THE_WAY = (
+    "a relay acknowledged them, and they have not come",
+    "check the spools of the relays that it has used, and kafka.retention; "
+    "any that a relay still delivers are taken",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +22,13 @@ class Loss:
     evicted: int  # Messages.
     expired: int  # Messages.
     damaged: int  # Times.
+    was_relayed: bool = False
 
     def problems(self) -> Iterator[Problem]:
+        expired = _LOST_ON_THE_WAY if self.was_relayed else _EXPIRED
         causes = (
             ("evicted", self.evicted, "message", *_EVICTED),
-            ("expired", self.expired, "message", "they left Kafka unread", "raise kafka.retention"),
+            ("expired", self.expired, "message", *expired),
             ("damaged", self.damaged, "time", "its spool was damaged", "check its disk"),
         )
         for cause, count, unit, why, remedy in causes:

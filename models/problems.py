@@ -126,6 +126,14 @@ BUILT_IN_RULES = {
 Identity = tuple[str, str, str]
 
 
+class Behind(Struct, frozen=True, gc=False):
+    """The relays of a silent edge. While one of them is silent, that is the only alert."""
+
+    relays: tuple[str, ...]  # The nearest first.
+    grace_ms: int  # How long it must last, in place of `problems.after`,
+    return_ms: int  # and how much longer once the relay is back.
+
+
 class Problem(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     """One thing that is wrong, as one part sees it."""
 
@@ -143,6 +151,8 @@ class Problem(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     last: int = 0  # For events, when the last of them was. By default `since`.
     at_once: bool = False  # Otherwise a held problem must last for `problems.after`.
     warm_up_ms: int = 0  # For events, how long a restarted task needs to note them again.
+    behind: Behind | None = None
+    is_evidence: bool = False  # It raises nothing itself. See `rules/behind_relays.py`.
 
     @property
     def identity(self) -> Identity:

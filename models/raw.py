@@ -102,9 +102,7 @@ class Hop(Struct, array_like=True, gc=False):
 
     relay: str
     held: int  # Milliseconds from the sending before, to this relay's own.
-    # False if `held` says nothing new of the edge's clock: the relay's machine restarted in that
-    # time, or an earlier shipment of the edge went with this one, and met the same delays.
-    timed: bool = True
+    timed: bool = True  # False if its machine restarted in that time, so that `held` is a guess.
     moves: int = 0  # As the edge's own.
 
 
@@ -148,8 +146,15 @@ class Shipment(Struct, array_like=True, gc=False):
         return all(hop.timed for hop in self.via)
 
     @property
-    def all_moves(self) -> int:
-        return self.moves + sum(hop.moves for hop in self.via)
+    def has_moved(self) -> bool:
+        return bool(self.moves) or any(hop.moves for hop in self.via)
+
+    @property
+    def path(self) -> str:
+        """Equal for shipments that cannot overtake each other. Empty if no relay ever had any."""
+        if not (self.via or self.moves):
+            return ""
+        return ">".join([str(self.moves), *(f"{hop.relay}:{hop.moves}" for hop in self.via)])
 
 
 MESSAGE: Codec[Message] = Codec("message", Message)

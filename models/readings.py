@@ -72,6 +72,8 @@ class Beat(Struct, array_like=True, tag=1, gc=False):
     interval: int
     listened: dict[str, int]  # Milliseconds by source, since the last Beat.
     complete: bool = False  # The edge has no other source. A retired one has none at all.
+    # The edge has left a relay, whose backlog may follow. Until then its keys count as merged.
+    merged_until: int = 0
 
 
 class Retire(Struct, array_like=True, tag=2, gc=False):

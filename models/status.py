@@ -35,6 +35,10 @@ class EpochLedger(Struct, tag="epoch"):
     sequences: dict[int, int] = {}  # In the sum: each epoch's `next_sequence`, oldest first.
     # Its counts go by the edge's names for its sources. These are the workers', if they differ.
     names: dict[str, str] = {}
+    path: str | None = None  # Of the last shipment that told of it. See `feeds/holes.py`.
+    holes: list[tuple[int, int]] = []  # Sequence numbers that a relay may yet deliver.
+    awaited_until: int = 0  # While what is missing may be in a relay that its edge has left.
+    stepped: int = 0  # As in its last shipment.
 
 
 class SourceStatus(Struct):
@@ -47,6 +51,8 @@ class SourceStatus(Struct):
     heartbeat_rate: float = 0.0  # Messages a second, between the last two heartbeats.
     span_ms: int = 0  # Between the last two heartbeats that had messages.
     quiet_ms: int = 0  # Since the later of those.
+    edges: int = 0  # These two are a relay's, as in its last heartbeat.
+    examples: tuple[str, ...] = ()
 
 
 class EdgeStatus(Struct, tag="edge"):
@@ -63,6 +69,9 @@ class EdgeStatus(Struct, tag="edge"):
     sources: dict[str, SourceStatus] = {}
     own_names: dict[str, str] = {}  # By source, the edge's name for it, where that is another.
     config_refused: str | None = None  # Which edit it has refused, and why.
+    via: list[str] = []  # Its relays, the nearest first.
+    path: str = ""
+    last_sent: int = 0  # When the edge sent its newest shipment, by Kafka's clock.
 
 
 class FeedCounts(Struct, array_like=True, gc=False):

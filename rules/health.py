@@ -16,6 +16,7 @@ from models.identities import Identities, renamed_problem
 from models.outputs import Alert, stable_id
 from models.problems import (
     BUILT_IN_RULES,
+    EDGE_SILENT,
     FEW_EVENTS,
     MANY_EVENTS,
     MISSED_GAPS,
@@ -31,9 +32,11 @@ from models.problems import (
 from models.shares import Changes, PendingChanges
 from models.times import HOUR_MS
 from models.versioned import Codec
+from rules.behind_relays import UNREACHED, conflict, crowds, is_excused, unreached
 
 STRAY_MS = HOUR_MS  # A stray is forgotten when no other follows it in this time.
 _LONGEST_DOUBT_MS = 120_000
+_RELAYS = "relays"  # The scope of what is worked out here, from other problems.
 
 
 class BuiltInIncident(Struct):
@@ -151,7 +154,10 @@ class Health:
         trusts_quiet = settled or self._unsettled_ms >= _LONGEST_DOUBT_MS
         if not trusts_quiet:
             self._unsettled_at = now
+        quiet = self._look_behind_relays(now, watched_ms)
         for identity, incident in list(self._incidents.items()):
+            if identity in quiet:
+                continue
             if not incident.alert and self._is_due(incident):
                 self._fire(incident, now)
             quiet_ms = now - self._quiet_since(incident) if trusts_quiet else 0
@@ -162,8 +168,41 @@ class Health:
             elif any((scope, identity) not in self._doubted for scope in incident.held):
                 incident.held_ms += watched_ms
                 self._pending.put(identity, incident)
-                if incident.held_ms >= self._after_ms:
+                behind = incident.problem.behind
+                if incident.held_ms >= (behind.grace_ms if behind else self._after_ms):
                     self._fire(incident, now)
+
+    def _look_behind_relays(self, now: int, watched_ms: int) -> set[Identity]:
+        """Returns the incidents that are not to fire, because another speaks for them."""
+        held = {
+            identity: next(iter(incident.held.values()))
+            for identity, incident in self._incidents.items()
+            if incident.held
+        }
+        evidence = [self._incidents[it].problem for it in held if held[it].is_evidence]
+        silences = [
+            it for (rule, _, cause), it in held.items() if (rule, cause) == (EDGE_SILENT, "")
+        ]
+        silent = {it.key: it.behind.relays if it.behind else () for it in silences}
+        told = {it.key for it in silences if self._incidents[it.identity].alert}
+        untold = {it.key: it for it in silences if it.key not in told}
+        excused = [
+            untold.pop(key) for key, it in list(untold.items()) if is_excused(it, silent, told)
+        ]
+        found = [problem for each in evidence for problem in conflict(each)]
+        for relay, crowd in crowds(untold.values()).items():
+            waited = max(self._incidents[it.identity].held_ms for it in crowd) + watched_ms
+            is_due = waited >= min(it.behind.grace_ms for it in crowd if it.behind)
+            if is_due or (EDGE_SILENT, relay, UNREACHED) in self._incidents:
+                found.append(unreached(relay, crowd))
+                excused += crowd
+        for silence in excused:
+            incident = self._incidents[silence.identity]
+            if silence.behind and incident.held_ms != -silence.behind.return_ms:
+                incident.held_ms = -silence.behind.return_ms
+                self._pending.put(incident.identity, incident)
+        self.hold(_RELAYS, found, now)
+        return {it.identity for it in (*excused, *evidence)}
 
     def _incident(self, identity: Identity) -> BuiltInIncident:
         return self._incidents.setdefault(identity, BuiltInIncident(identity))

@@ -82,6 +82,9 @@ class Lines:
                 if self._ended.pop(line.number, None):  # Some of that time is counted already.
                     line.ended, listened = False, min(listened, max(beat.time - line.time, 0))
                 moved.append(self._move(line, listened, beat.time))
+        for line in self._by_edge.get(beat.edge, ()) if beat.merged_until else ():
+            line.merged_until = beat.merged_until
+            self._pending.put(line.number, line)
         if beat.complete:
             self._end_others(beat)
         for _, line in sorted(self._ended.items()):
@@ -100,11 +103,17 @@ class Lines:
         return clock_of(state, self.by_number[state.line])
 
     def superseded(self, state: KeyState, reading: Reading) -> bool:
-        """Whether another edge received it before the key's own edge received a newer one."""
+        """Whether it came by another way, and was received before a newer one that came first."""
         line = self.by_number[state.line]
-        if reading.meta.edge == line.edge or reading.time > state.time or line.time == NEVER:
+        is_same_way = reading.meta.edge == line.edge and not self.overtaken(state, reading)
+        if is_same_way or reading.time > state.time or line.time == NEVER:
             return False
         return reading.meta.received < line.time - (line.listened - state.listened_ms)
+
+    def overtaken(self, state: KeyState, reading: Reading) -> bool:
+        """Whether it waited in a relay that its edge has left, while later heartbeats came."""
+        meta, line = reading.meta, self.by_number[state.line]
+        return not meta.receipt_known and meta.edge == line.edge and meta.received < line.time
 
     def restore(self, line: Line) -> None:
         if line.source in self._renamed:

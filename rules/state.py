@@ -146,6 +146,7 @@ class Line(_Stored):
     time: int = NEVER  # Of its last Beat.
     scheduled: dict[str, int] = {}
     ended: bool = False  # Its edge is retired or its source removed, so no Beat will tell of it.
+    merged_until: int = NEVER  # Set when its edge has left a relay.
 
     def listened_during(self, schedule: str | None) -> int:
         return self.listened if schedule is None else self.scheduled.get(schedule, 0)

@@ -14,6 +14,7 @@ from models.problems import (
     EDGE_CONFLICT,
     EDGE_SILENT,
     SOURCE_DOWN,
+    Behind,
     Inherited,
     Problem,
     Reporter,
@@ -27,6 +28,7 @@ from models.versioned import Codec
 
 # After an outage of Kafka or of the worker, the edges get this long to show themselves.
 _RECONNECT_MS = 60_000
+_RETRY_MS = 5_000  # The longest that an uplink waits between two tries.
 _SHARING, _AHEAD = "sharing", "ahead"  # Kinds of scope.
 
 _VERSION_1_ALERT: Codec[tuple[Alert, int]] = Codec("built-in alert", tuple[Alert, int])
@@ -47,6 +49,7 @@ class EdgeProblems:
         self._reporter = reporter
         self._inherited: list[bytes] = []
         self._heartbeat = config.edge.heartbeat
+        self._has_relays = any(source.type == "relay" for source in config.sources.values())
         self._intervals: dict[str, int] = {}
         self._turns: dict[str, EpochTurns] = {}
 
@@ -86,9 +89,18 @@ class EdgeProblems:
             return
         for edge, status in edges.items():
             if now - status.last_seen > self._silent_after:
-                self._reporter.hold(_scope(EDGE_SILENT, edge), [_silent(status)])
+                self._reporter.hold(_scope(EDGE_SILENT, edge), [self._silence(status)])
                 for kind in (EDGE_CONFLICT, _SHARING):
                     self._reporter.hold(_scope(kind, edge), [], "the edge is silent")
+
+    def _silence(self, status: EdgeStatus) -> Problem:
+        """An edge behind a relay is given time for that relay to turn out to be silent too."""
+        if not status.via:
+            return _silent(status)
+        heartbeat = max(self._heartbeat, self._intervals.get(status.edge, 0))
+        grace = 2 * heartbeat + _RETRY_MS
+        behind = Behind(tuple(status.via), grace, min(self._silent_after, _RECONNECT_MS))
+        return replace(_silent(status), behind=behind, at_once=False)
 
     def take_heartbeat(self, before: EdgeStatus, after: EdgeStatus, heartbeat: Heartbeat) -> None:
         for name in before.sources | after.sources:
@@ -105,10 +117,16 @@ class EdgeProblems:
         ]
         conflicts = [problem for problem in held if problem.rule == EDGE_CONFLICT]
         self._hold(after.edge, f"edge/{after.edge}", [it for it in held if it not in conflicts])
+        if after.via or self._has_relays:
+            places = ((name, it.place) for name, it in heartbeat.sources.items())
+            conflicts += [_reader(after, name, place) for name, place in places if place]
         self._hold(after.edge, _scope(_SHARING, after.edge), conflicts)
         self._intervals[after.edge] = heartbeat.interval
+        self.take_events(after, heartbeat)
+
+    def take_events(self, status: EdgeStatus, heartbeat: Heartbeat) -> None:
         for event in heartbeat.events:
-            self._reporter.note(_at_edge(event, after, heartbeat.time))
+            self._reporter.note(_at_edge(event, status, heartbeat.time))
 
     def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None:
         for problem in loss.problems():
@@ -139,15 +157,38 @@ def _at_edge(problem: Problem, status: EdgeStatus, time: int) -> Problem:
 
 
 def _silent(status: EdgeStatus) -> Problem:
+    relaying = [source for source in status.sources.values() if source.edges]
+    behind = ", nor have the edges that it relays for" if relaying else ""
     return Problem(
         rule=EDGE_SILENT,
         key=status.edge,
-        what=f"edge {status.edge} has sent nothing since {format_time(status.last_seen)}",
+        what=f"edge {status.edge} has sent nothing since {format_time(status.last_seen)}{behind}",
         remedy="check its power, its process and its uplink, or `headwater retire --edge` it",
         labels=edge_labels(status.edge, status.tags),
+        count=sum(source.edges for source in relaying),
+        unit="edge" if relaying else "message",
+        examples=tuple(name for source in relaying for name in source.examples),
         values={"edge": status.edge},
         since=status.last_seen,
         at_once=True,
+    )
+
+
+def _reader(status: EdgeStatus, name: str, place: str) -> Problem:
+    """An edge behind a relay cannot ask Kafka who else reads its source, so the workers count."""
+    return Problem(
+        rule=EDGE_CONFLICT,
+        key=name,
+        cause=f"reads {place}",
+        what=f"several edges read the source {name} at one address, so everything may count twice",
+        remedy="if that is one server, name one edge in the source's `edges`; "
+        "if each edge has its own, give the source `shared: false`",
+        labels={"source": name},
+        count=1,
+        unit="edge",
+        examples=(status.edge,),
+        values={"source": name, "relayed": int(bool(status.via))},
+        is_evidence=True,
     )
 
 

@@ -23,10 +23,11 @@ from feeds.births import BIRTHS_TABLE, Births
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.feedset import FeedSet
-from feeds.intake import Parts, Run, refusal
+from feeds.intake import Run, refusal
 from feeds.key_memory import KeyMemory
 from feeds.local_time import LastRows
 from feeds.messages import Inbox, Messages
+from feeds.parts import Parts
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.router import ONLY_FEED, Router
@@ -46,6 +47,7 @@ from rules.ruleset import RuleSet
 
 _GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
 _HEARTBEATS_WAIT_S = 1.0
+_AWAITED_SILENCES = 30  # For what a relay holds of an edge that has left it: an hour by default.
 _IDLE_S = 1.0
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
@@ -97,7 +99,10 @@ class Route:
         self._status = app.state_table(
             "status",
             lambda task: RouteStatus(
-                task.partition, parts.of(task), SourceNames(config.sources, feeds.identities)
+                task.partition,
+                parts.of(task),
+                SourceNames(config.sources, feeds.identities),
+                _AWAITED_SILENCES * config.edge.silent_after,
             ),
             "Edges and ledger.",
         )
@@ -235,15 +240,19 @@ class Route:
             await self._empty_inbox(work)
         work.epochs[shipment.edge], work.shipments[where.offset] = shipment.epoch, shipment
         place = where.partition, where.offset, where.ingested
-        for entry in status.open(shipment, *place, work.edges.take_heartbeat):
+        overtaken = status.is_overtaken(shipment, where.ingested)
+        for entry in status.open(
+            shipment, *place, work.edges.take_heartbeat, work.edges.take_events
+        ):
             if isinstance(entry, Run):
                 inbox.add(entry.messages)
             elif isinstance(entry, Dead):
                 await self._refuse(work, entry)
             else:
                 inbox.add_notice(entry)
-        work.edges.take_shipment(shipment, status.edges[shipment.edge])
-        if loss := status.intake.settle(shipment):
+        if not overtaken:
+            work.edges.take_shipment(shipment, status.edges[shipment.edge])
+        if loss := status.intake.settle(shipment, overtaken=overtaken):
             work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:

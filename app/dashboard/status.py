@@ -54,6 +54,7 @@ class EdgeView(Struct):
     last_seen: str
     state: Literal["live", "overdue", "silent"]
     silent: bool
+    via: list[str]  # Its relays, the nearest first.
     version: str
     config: str | None  # Its fingerprint.
     config_refused: str | None
@@ -256,6 +257,7 @@ def _edge_view(
         last_seen=format_time(status.last_seen),
         state=state,
         silent=state == "silent",
+        via=status.via,
         version=status.health.version,
         config=status.health.config,
         config_refused=status.config_refused,

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from clients.kafka import client_options
 from edge.service import Service
+from edge.uplink import make_transport
 from models.config.document import Document
 from models.config.loader import LoadedConfig, Role, load_document
 from models.config.sources import EdgeSource
@@ -25,7 +25,7 @@ def load_edge_config(document: Document) -> LoadedConfig:
 
 def assemble(loaded: LoadedConfig) -> Callable[[], Service]:
     """Raises ConfigError or UserError. What it returns opens the spool."""
-    client_options(loaded.config.kafka)  # Unreadable certificates are better refused now.
+    make_transport(loaded.config)  # Unreadable certificates are better refused now.
     feeds = _filtering_feeds(loaded)
 
     def open_service() -> Service:

@@ -11,8 +11,9 @@ from app.history.extents import Extent
 from app.history.streams import note_foreign, stretches
 from app.output.progress import Progress
 from clients.kafka.merged import Stretch
-from feeds.intake import Parts, Run
+from feeds.intake import Run
 from feeds.messages import Message, Messages
+from feeds.parts import Parts
 from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames
 from models.config import Config

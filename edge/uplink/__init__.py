@@ -40,11 +40,12 @@ class Uplink:
         problems: OwnProblems,
         other_names: dict[str, list[str]],
     ) -> None:
-        self._transport = _transport(config, store)
+        self._transport = make_transport(config)
         self.trouble = Trouble(
             "uplink", f"delivering to {self._transport.kind} again", "connecting"
         )
         self._store = store
+        store.upstream = self._transport.relays
         self._edge = config.edge.name
         self._problems = problems
         self._other_names = other_names
@@ -177,12 +178,12 @@ class Uplink:
         return Parcel(edge, shipment, [*via, Hop(self._edge, ms, is_sure, self._moves)])
 
 
-def _transport(config: Config, store: Store) -> Transport:
+def make_transport(config: Config) -> Transport:
     """Imported on demand, so that an edge holds only the client that it uses."""
     if config.edge.uplink:
         from edge.uplink.https import HttpsTransport
 
-        return HttpsTransport(config.edge.name, config.edge.uplink, store)
+        return HttpsTransport(config.edge.name, config.edge.uplink)
     from edge.uplink.kafka import KafkaTransport
 
     return KafkaTransport(config)

@@ -12,6 +12,7 @@ import h11
 
 from clients.proxies import basic_login, proxy_for
 from clients.tls import tls_context
+from edge.clock import Clock
 from edge.parcels import Parcel
 from edge.relay_protocol import (
     MAX_BATCH_BYTES,
@@ -23,7 +24,6 @@ from edge.relay_protocol import (
     decode_receipt,
     encode_batch,
 )
-from edge.store import Store
 from edge.uplink.connection import Answer, Connection, cause_of
 from edge.uplink.transport import Busy, Refused
 from models.config.base import Address, Tls
@@ -52,7 +52,7 @@ class HttpsTransport:
     outages: tuple[type[Exception], ...] = (OSError,)
     window = _WINDOW
 
-    def __init__(self, edge: str, settings: UplinkSettings, store: Store) -> None:
+    def __init__(self, edge: str, settings: UplinkSettings) -> None:
         url = urlsplit(settings.url.get_secret_value())
         has_tls = url.scheme == "https"
         self._server = Address(url.hostname or "", url.port or (443 if has_tls else 80))
@@ -74,7 +74,8 @@ class HttpsTransport:
             self._head(0)
         except h11.LocalProtocolError:
             raise UserError("edge.uplink.token cannot be sent; take out its line breaks") from None
-        self._store = store
+        self.relays: list[str] = []
+        self._clock = Clock()
         self._connection: Connection | None = None
         self._unanswered: deque[bytes] = deque()
         self._session = self._acknowledged = 0
@@ -92,7 +93,7 @@ class HttpsTransport:
             self._close()
 
     async def send(self, parcels: list[Parcel]) -> None:
-        number, now = self._acknowledged + len(self._unanswered) + 1, self._store.clock.now()
+        number, now = self._acknowledged + len(self._unanswered) + 1, self._clock.now()
         body = encode_batch(Batch(self._session, number, self._acknowledged, now, parcels))
         self._unanswered.append(body)
         if self._connection:
@@ -102,10 +103,10 @@ class HttpsTransport:
         try:
             answer = await self._answer()
         except OSError as error:
-            self._store.upstream = ()
+            self.relays.clear()
             raise self._unreachable(error) from None
         receipt = decode_receipt(answer.body)
-        self._store.upstream = receipt.relays[:MAX_RELAYS] if receipt else ()
+        self.relays[:] = receipt.relays[:MAX_RELAYS] if receipt else ()
         self._check(answer.status, receipt)
         self._unanswered.popleft()
         self._acknowledged += 1

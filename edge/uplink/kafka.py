@@ -23,7 +23,7 @@ from models.config import Config
 from models.topics import Topics
 
 _RECOUNT_MS = 60_000  # After a `repartition`, the edge is in its new partition within this.
-_BATCH_BYTES = 2**20  # More than any offer, so that `send` never waits for room.
+_BATCH_BYTES = 2**20  # More than any offer, so an edge's records in one share Kafka's stamp.
 
 
 class KafkaTransport:
@@ -39,6 +39,7 @@ class KafkaTransport:
     def __init__(self, config: Config) -> None:
         client_options(config.kafka)  # Unreadable certificates are better refused now.
         self.name = f"Kafka at {config.kafka.servers}"
+        self.relays: list[str] = []
         self._kafka = config.kafka
         # Any count of partitions will do here. It is for the workers to insist on theirs.
         topics = Topics(config)
@@ -70,11 +71,8 @@ class KafkaTransport:
                         answer.exception()  # One failure has been told, and that will do.
 
     async def send(self, parcels: list[Parcel]) -> None:
-        partitions, timed = self._count_partitions(), set[str]()
+        partitions = self._count_partitions()
         for parcel in parcels:
-            if parcel.via and parcel.edge in timed:
-                parcel.via[-1].timed = False
-            timed.add(parcel.edge)
             key = parcel.edge.encode()
             place = key, partition_of(key, partitions)
             self._answers.append(

@@ -26,6 +26,7 @@ class Transport(Protocol):
     kind: str  # These two are for messages: "Kafka", and "Kafka at HOST".
     name: str
     relay_address: str | None
+    relays: list[str]  # Those on the way to Kafka, as last heard. It is changed in place.
     outages: tuple[type[Exception], ...]
     window: int  # How many batches may await their acknowledgements.
     most_bytes: int  # Of a batch that holds more than one row or parcel.

@@ -181,7 +181,10 @@ class Runner(Behaviour):
         self.alerts.trouble(state, FAILED, f"failed, and has started afresh: {error!r}")
 
     def is_merged(self, state: KeyState) -> bool:
-        return self.plan.merged or state.time < (state.merged_until or NEVER)
+        if self.plan.merged or state.time < (state.merged_until or NEVER):
+            return True
+        line = self.lines.by_number[state.line]
+        return line.time < line.merged_until
 
     def report_late(self, state: KeyState, reading: Reading, newest: int) -> None:
         behind = newest - reading.time
@@ -226,11 +229,24 @@ class Runner(Behaviour):
             return
         lines = self.lines.by_number
         if lines[line].edge != lines[state.line].edge:
-            state.merged_until = until = max(state.time, time) + REVISABLE_MS
-            state.quick_until = min(state.quick_until, until)
+            self._merge(state, time)
+
+    def note_way(self, state: KeyState, reading: Reading, line: int) -> None:
+        """An older reading through another relay is like one through another edge."""
+        self.note_edge(state, reading.time, line)
+        if (
+            reading.time < state.time
+            and not self.plan.merged
+            and self.lines.overtaken(state, reading)
+        ):
+            self._merge(state, reading.time)
+
+    def _merge(self, state: KeyState, time: int) -> None:
+        state.merged_until = until = max(state.time, time) + REVISABLE_MS
+        state.quick_until = min(state.quick_until, until)
 
     def receive(self, state: KeyState, reading: Reading, line: int, listened_ms: int) -> None:
-        self.note_edge(state, reading.time, line)
+        self.note_way(state, reading, line)
         if not reading.has_true_time:
             self._receive_replaced(state, reading, line, listened_ms)
             return

@@ -42,7 +42,7 @@ class SilenceRunner(Runner):
         if not self._live:
             super().receive(state, reading, line, listened_ms)
             return
-        self.note_edge(state, reading.time, line)
+        self.note_way(state, reading, line)
         if self.lines.superseded(state, reading):  # It has been heard since, through another edge.
             return
         if reading.has_true_time:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from feeds.intake import Parts
+from feeds.parts import Parts
 from feeds.route_status import RouteStatus
 from models.raw import EdgeHealth, Heartbeat, Message, Shipment, SourceBeat
 

@@ -17,7 +17,7 @@ from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
 from clients.kafka.fetcher import Fetcher
 from clients.logs import _is_litter
-from feeds.intake import Parts
+from feeds.parts import Parts
 from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.system import Kafka

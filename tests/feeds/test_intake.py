@@ -1,6 +1,7 @@
 import pytest
 
-from feeds.intake import Intake, Loss, Parts, Run
+from feeds.intake import Intake, Loss, Run
+from feeds.parts import Parts
 from models.raw import MESSAGE, EdgeCounts, Message, Part, Shipment
 
 NOW = 1_767_225_600_000

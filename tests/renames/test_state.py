@@ -7,9 +7,10 @@ from app.project import load_project
 from app.worker.faust_app import HeadwaterApp
 from feeds.clock_steps import ClockSteps
 from feeds.engine import RouteEngine
-from feeds.intake import Parts, Run
+from feeds.intake import Run
 from feeds.key_memory import KeyMemory
 from feeds.messages import Messages
+from feeds.parts import Parts
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames

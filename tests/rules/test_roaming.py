@@ -3,7 +3,7 @@
 import pytest
 
 from models.readings import Beat
-from tests.rules.harness import Edge, Live, Worker, alerts, final_rows, ms
+from tests.rules.harness import Edge, Live, Worker, alerts, final_rows, lates, ms
 
 QUIET = "quiet: {from: fridge, silent_for: 30s}"
 DEADLINES = [
@@ -100,3 +100,41 @@ def test_a_retired_edge_that_returns_is_waited_for_again():
     live.take([Beat("e", ms(1), 5_000, {}, True)])
     live.run_to(10)
     assert live.take(time_passes(15, 200)) == []
+
+
+def with_a_former_relays_backlog(rules, old_data, new_data, last=299):
+    """The edge is moved at 100 s, and what it sent from 10 s on comes at 200 s, with no beats."""
+    edge = Edge()
+    for second in range(last + 1):
+        edge.send(second, **(old_data if 20 <= second < 100 else new_data))
+    edge.run_to(300)
+    held = [it for it in edge.items if ms(10) < it.time < ms(100)]
+    readings = [it for it in held if not isinstance(it, Beat)]
+    for reading in readings:
+        reading.meta.receipt_known, reading.meta.listened = False, 0
+    others = [it for it in edge.items if not ms(10) < it.time < ms(100)]
+    before, early = (sum(it.time <= ms(second) for it in others) for second in (10, 200))
+    moved = Beat("e", ms(10), 5000, {}, merged_until=ms(3700))
+    return Worker(rules).take(
+        [*others[:before], moved, *others[before:early], *readings, *others[early:]]
+    )
+
+
+def test_a_former_relays_backlog_neither_starts_a_silence_nor_ends_one():
+    outputs = with_a_former_relays_backlog(QUIET, {}, {}, last=120)
+    assert (alerts(outputs), lates(outputs)) == ([("a", "firing", 150)], [])
+
+
+def test_a_former_relays_backlog_shows_a_missed_incident_and_ends_no_present_one():
+    rule = "r: {from: fridge, when: n > 8}"
+    missed = with_a_former_relays_backlog(rule, {"n": 9}, {"n": 1})
+    assert ([state for _, state, _ in alerts(missed)], lates(missed)) == (
+        ["firing", "resolved"],
+        [],
+    )
+    assert alerts(with_a_former_relays_backlog(rule, {"n": 1}, {"n": 9})) == [("a", "firing", 0)]
+
+
+def test_a_former_relays_backlog_fills_its_windows():
+    outputs = with_a_former_relays_backlog("r: {from: fridge, window: {tumbling: 1m}}", {}, {})
+    assert [row[-1]["count"] for row in final_rows(outputs).values()] == [60] * 4

@@ -1,0 +1,189 @@
+"""What a relay turns away. Both sides say why, and the sender keeps it."""
+
+import asyncio
+import http.client
+import tracemalloc
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from edge.parcels import Parcel
+from edge.relay_protocol import Batch, decode_receipt, encode_batch
+from edge.sources.relay_sessions import Session
+from models.raw import SHIPMENT, Hop, Message, Shipment
+from tests.support import eventually, free_port
+
+USERS = {"users": {"shop-1": "one", "shop-2": "two", "north": "far"}}
+
+
+async def tells(node, text):
+    def found():
+        problems = [*node.service.problems.recent(), *node.service.problems.held()]
+        events = [
+            it for beat in node.kafka.edges[node.config.edge.name].beats for it in beat.events
+        ]
+        node.service.heartbeats.beat()
+        return next((it for it in (*problems, *events) if text in it.message), None)
+
+    return await eventually(found, text)
+
+
+@pytest.mark.parametrize(
+    ("auth", "login", "why"),
+    [
+        ({"token": "one"}, {"token": "hunter2"}, "token or password is wrong"),
+        (USERS, {}, "token or password is wrong"),
+        (USERS, {"token": "two"}, "or is another edge's"),
+        (USERS, {"username": "shop-2", "password": "two"}, "may not speak as the edge 'shop-1'"),
+    ],
+)
+async def test_a_wrong_login_loses_nothing(network, caplog, auth, login, why):
+    hq = await network.relay("hq", auth=auth)
+    shop = await network.edge("shop-1", hq, **login)
+    await shop.put(b"kept")
+    await shop.says(why)
+    assert (await tells(hq, why)).examples == ("'shop-1' at 127.0.0.1",)
+    assert ("shop-1" not in network.kafka.edges, "hunter2" in caplog.text) == (True, False)
+    await shop.stop()
+    await network.edge("shop-1", hq, token="one")
+    assert await network.kafka.has("shop-1", 1) == [b"kept"]
+
+
+async def test_a_relay_speaks_only_for_its_own_edges_and_the_others_go_on(network):
+    hq = await network.relay("hq", auth=USERS, speaks_for={"north": "shop-*"})
+    north = await network.relay("north", hq, password="far")
+    van, shop = await network.edge("van", north), await network.edge("shop-9", north)
+    await van.put(b"held")
+    await van.is_empty()
+    await shop.put(b"passed")
+    assert await network.kafka.has("shop-9", 1) == [b"passed"]
+    assert (await tells(north, "add it to sources.in.speaks_for")).examples == ("van",)
+    assert "van" not in network.kafka.edges
+    await hq.stop()
+    await network.relay("hq", port=hq.port, auth=USERS, speaks_for={"north": "*"})
+    assert await network.kafka.has("van", 1) == [b"held"]
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+async def test_a_loop_is_refused_and_loses_nothing(network, length):
+    ports = [free_port() for _ in range(length)]
+    urls = [f"http://127.0.0.1:{port}" for port in ports[1:] + ports[:1]]
+    relays = [await network.relay(f"r{n}", urls[n], port=ports[n]) for n in range(length)]
+    for relay in relays:
+        await relay.put(b"kept")
+    for relay in relays:
+        await relay.says("would relay to itself" if length == 1 else "the relays form a loop")
+    await relays[0].stop()
+    await network.relay("r0", port=ports[0])
+
+    def has_come(edge):
+        entries = (it for each in network.kafka.edges[edge].shipments for it in each.entries)
+        return any(isinstance(it, Message) for it in entries)
+
+    await eventually(lambda: all(has_come(f"r{n}") for n in range(length)), "every relay's message")
+
+
+def parcel(payload=b"m", edge="shop-1", sequence=0):
+    shipment = Shipment(edge, 1, sequence, [Message("s", 0, 0, payload)], 0, True, {}, {})
+    return Parcel(edge, SHIPMENT.encode(shipment))
+
+
+def batch(*parcels, number=1):
+    return encode_batch(Batch(1, number, 0, 0, list(parcels)))
+
+
+async def post(relay, body):
+    def exchange():
+        with closing(http.client.HTTPConnection("127.0.0.1", relay.port)) as connection:
+            connection.request(
+                "POST", "/", body, {"x-edge": "shop-1", "Authorization": "Bearer one"}
+            )
+            answer = connection.getresponse()
+            return answer.status, decode_receipt(answer.read()).refusal
+
+    return await asyncio.to_thread(exchange)
+
+
+async def test_damaged_oversized_and_forged_shipments_are_refused(network):
+    hq, good = await network.relay("hq", auth=USERS), batch(parcel(bytes(range(99))))
+    bomb = batch(parcel(bytes(50 * 2**20)))
+    cases = [
+        (good[:-20] + b"?" + good[-19:], 400, "was damaged on its way"),
+        (good[:-1], 400, "was damaged on its way"),
+        (good + good[2:], 400, "was damaged on its way"),
+        (b"", 400, "not a batch"),
+        (b'{"temp": 4}', 400, "not a batch"),
+        (batch(Parcel("shop-1", parcel().shipment[:-1])), 400, "damaged shipment"),
+        (batch(Parcel("shop-1", b"\x02later")), 400, "upgrade the relay"),
+        (batch(replace(parcel(edge="shop-2"), edge="shop-1")), 400, "not of the edge"),
+        (batch(replace(parcel(), via=[Hop("shop-1", 2**62)])), 400, "impossible times"),
+        (batch(parcel(), parcel(edge="shop-2")), 403, "may not speak as the edge 'shop-2'"),
+        (batch(replace(parcel(), via=[Hop("north", 0)])), 403, "another relay has forwarded"),
+        (batch(parcel(bytes(700_000))), 413, "over the limit of 655,360"),
+        (bytes(2**20 + 1), 413, "over the limit of 1,048,576"),
+        (iter([bytes(2**19)] * 3), 413, "over the limit of 1,048,576"),
+        (bomb, 413, "over the limit of 1,048,576"),
+    ]
+    tracemalloc.start()
+    answers = [await post(hq, body) for body, _, _ in cases]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    for (status, refusal), (_, expected, why) in zip(answers, cases, strict=True):
+        assert (status, why in refusal) == (expected, True), refusal
+    assert (peak < 10 * 2**20, hq.lines["in"].refused) == (True, len(cases))
+    await tells(hq, "over the limit")
+    assert await post(hq, good) == (200, None)
+    assert await network.kafka.has("shop-1", 1) == [bytes(range(99))]
+
+
+async def test_a_batch_never_overtakes_one_that_failed(network):
+    hq = await network.relay("hq")
+    first, second = (batch(parcel(b"%d" % n, sequence=n), number=n + 1) for n in range(2))
+    assert [(await post(hq, it))[0] for it in (second, first, second)] == [409, 200, 200]
+    assert await network.kafka.has("shop-1", 2) == [b"0", b"1"]
+
+
+def test_a_stall_on_the_way_counts_as_time_held():
+    session, sent = Session(), [(1, 0, 0), (2, 1, 1000), (3, 1, 2000), (4, 3, 31_000)]
+    batches = [Batch(1, number, acknowledged, time, []) for number, acknowledged, time in sent]
+    arrivals = [500, 30_500, 30_500, 31_500]
+    assert list(map(session.delay, batches, arrivals)) == [0, 29_000, 28_000, 0]
+
+
+async def test_one_senders_backlog_leaves_room_for_another_and_does_not_delay_it(network):
+    network.kafka.up = False
+    hq = await network.relay("hq", size="2MB")
+    busy, quiet = await network.edge("busy", hq), await network.edge("quiet", hq)
+    await busy.put(*(sent := [(b"%d" % number).ljust(1000) for number in range(3000)]))
+    await busy.says("no room for more of ours")
+    assert (await tells(hq, "has no room")).examples == ("busy",)
+    assert 500_000 < hq.store.spool.lanes.by_sender["busy"] < 800_000
+    await quiet.put(b"live")
+    await quiet.is_empty()
+
+    order, take = [], network.kafka.send
+    network.kafka.send = lambda parcels: order.extend(it.edge for it in parcels) or take(parcels)
+    network.kafka.up = True
+    assert await network.kafka.has("busy", 3000) == sent
+    assert network.kafka.edges["quiet"].payloads == [b"live"]
+    assert order[: order.index("quiet")].count("busy") <= 2
+
+
+async def test_an_edge_goes_on_telling_of_an_earlier_run_that_a_relay_could_lose(network, tmp_path):
+    network.kafka.up = False
+    shop = await network.edge("shop", hq := await network.relay("hq"))
+    await shop.put(b"lost", b"too")
+    await shop.is_empty()
+    await shop.stop()
+    await (await shop.start()).put(b"lost")
+    await shop.is_empty()
+    await hq.stop()
+    for file in tmp_path.glob("hq.db*"):
+        file.unlink()
+    await shop.put(b"kept")
+    await shop.says("cannot reach")
+    network.kafka.up = True
+    await hq.start()
+    assert await network.kafka.has("shop", 1) == [b"kept"]
+    assert network.kafka.edges["shop"].count("delivered") == 4
