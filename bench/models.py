@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.ensemble import RandomForestClassifier
@@ -29,6 +28,7 @@ from feeds.router import Messages, Router
 from feeds.unique import Seen
 from models.config import Config
 from models.extensions import Extensions
+from models.extras import require
 from models.readings import Meta
 
 FIELDS = list("abcdefgh")
@@ -58,6 +58,7 @@ def routing(feed: dict[str, Any], payloads: list[bytes]) -> Callable[[], object]
 
 
 def session(file: Path) -> Any:
+    onnxruntime = require("onnxruntime", "model")  # Not before `feeds` has stopped its telemetry.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(file, options)

@@ -52,7 +52,7 @@ def as_table(name: str, output: Any, rows: int) -> Array:
     if not (has_rows and output.size) or sum(size > 1 for size in sizes) > 1:
         problem = f"its output {name!r} has the shape {list(output.shape)}, as a detector's has"
         raise Unfit("model", problem, _ONLY_WHOLE)
-    return output.reshape(rows, -1)
+    return np.reshape(output, (rows, -1))
 
 
 def chosen_outputs(graph: Graph, config: Enrichment) -> list[str]:

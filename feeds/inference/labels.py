@@ -14,9 +14,14 @@ from feeds.inference.faults import Unfit
 
 _MAX_BYTES = 2**22
 _METADATA_KEYS = ("names", "labels", "class_names", "classes", "id2label")
-_HEADER_WORDS = r"(id|index|idx|no|number|(class|display|label)?[ _]?(name|id|index)s?|labels?|"
-_HEADER = re.compile(rf"(\W*{_HEADER_WORDS}class(es)?|category|categories)\b)+\W*", re.IGNORECASE)
-_NUMBERED = re.compile(r"""["']?(-?\d{1,18})["']?(\s*[:,;=|\t]\s*|[.)]\s+|\s+)(\S.*)""")
+_TITLE_LINES = 4
+_STRUCTURED = re.compile(r"""\{|\[\s*["'\d\[]""")
+_NAME_COLUMN = re.compile(r"(\w+[ _])?names?|(class)?(names?|labels?)|class(es)?|categor(y|ies)")
+_NUMBER_COLUMN = re.compile(r"(\w+[ _])?(id|index|idx|no|number)|class|label|#|")
+_WHOLE = re.compile(r"-?\d{1,18}(\.0+)?")
+_NUMBER, _MARK = rf"""["']?(?P<number>{_WHOLE.pattern})["']?""", r" ?[:,;=|\t]\s*"
+_NUMBER_FIRST = re.compile(rf"{_NUMBER}(?P<mark>{_MARK}|[.)]\s+|\s+)(?P<name>\S.*)")
+_NUMBER_LAST = re.compile(rf"(?P<name>\S.{{0,200}}?){_MARK}{_NUMBER}")
 _SYNSET = re.compile(r"^n\d{8}\s+")  # ImageNet's list puts these before its names.
 _ONE_A_LINE = "write one name on each line, in the order of the model's classes"
 
@@ -54,6 +59,8 @@ def _read(file: Path) -> str:
 
 
 def _matched(classes: Sequence[int], names: Names, where: str) -> dict[int, str]:
+    if "" in (names.values() if isinstance(names, dict) else names):
+        raise Unfit("labels", f"{where} has an empty name", "name every class")
     if isinstance(names, dict):
         if names.keys() >= set(classes) and (len(names) == len(classes) or _has_gaps(classes)):
             return {each: names[each] for each in classes}
@@ -75,28 +82,65 @@ def _has_gaps(classes: Sequence[int]) -> bool:
 
 
 def _parse(text: str, classes: Sequence[int]) -> Names:
-    if (names := _structured(trim(text))) is not None:
+    lines = [trim(each).replace("\u00a0", " ") for each in split_lines(text)]
+    lines = [line for line in lines if line.strip(",;\t ") and not line.startswith("```")]
+    if len(lines) != len(classes) or lines[0].startswith("//"):  # A name may begin with #.
+        lines = [line for line in lines if not line.startswith(("#", "//", "sep="))]
+    if _STRUCTURED.match(text := "\n".join(lines)):
+        return _structured(text)
+    if len(lines) > len(classes) and (names := _table(lines)):
         return names
-    lines = [line for each in split_lines(text) if (line := trim(each).strip(",;\t "))]
-    if len(lines) != len(classes):
-        lines = [line for line in lines if not line.startswith(("#", "sep="))]
-    if len(lines) == len(classes) + 1 and _HEADER.fullmatch(lines[0]):
-        del lines[0]
-    if len(lines) == 1 and (mark := re.search(r"[,;\t]", lines[0])):
-        lines = list(map(trim, next(csv.reader(lines, delimiter=mark[0], skipinitialspace=True))))
+    if len(lines) == 1:
+        lines = _rows(lines)[0]
+    lines = [line.strip(",;\t ") for line in lines]
     return _numbered(lines, classes) or [_unquoted(_SYNSET.sub("", line)) for line in lines]
+
+
+def _rows(lines: list[str]) -> list[list[str]]:
+    mark = max(",;\t|", key=lines[0].count)
+    try:
+        rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        return [list(map(trim, row)) for row in rows]
+    except csv.Error as error:
+        raise Unfit("labels", f"the labels cannot be read: {error}", _ONE_A_LINE) from None
+
+
+def _table(lines: list[str]) -> Names | None:
+    """Under a header, which may have a title above it, the columns of names and of numbers."""
+    for top, line in enumerate(lines[:_TITLE_LINES]):
+        header = [cell.lower() for cell in _rows([line])[0]]
+        if not (named := [n for n, cell in enumerate(header) if _NAME_COLUMN.fullmatch(cell)]):
+            continue
+        if len(header) == 1:
+            return [_unquoted(each.strip(",;\t ")) for each in lines[top + 1 :]]
+        rows = [row + [""] * len(header) for row in _rows(lines[top:])[1:]]
+        columns = [[row[n] for row in rows] for n in range(len(header))]
+        counting = [n for n, cells in enumerate(columns) if all(map(_WHOLE.fullmatch, cells))]
+        names = columns[min(named, key=lambda n: (n in counting, "name" not in header[n]))]
+        numbers = [n for n in counting if _NUMBER_COLUMN.fullmatch(header[n])]
+        return _by_number(columns[numbers[0]], names) if numbers else names
+    return None
 
 
 def _numbered(lines: list[str], classes: Sequence[int]) -> dict[int, str]:
     """A number before a mere space may be part of the name, as in "2 people"."""
-    found = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    names = {int(match[1]): _unquoted(match[3]) for match in found}
-    if len(found) != len(lines):
-        return {}
-    is_marked = all(match[2].strip(" ") for match in found)
-    if is_marked and len(names) != len(lines):
+    for form in (_NUMBER_FIRST, _NUMBER_LAST):
+        found = [match for line in lines if (match := form.fullmatch(line))]
+        numbers = [match["number"] for match in found]
+        is_marked = form is _NUMBER_FIRST and all(match["mark"].strip(" ") for match in found)
+        if len(found) == len(lines) and (is_marked or {*map(_whole, numbers)} >= set(classes)):
+            return _by_number(numbers, [_unquoted(match["name"]) for match in found])
+    return {}
+
+
+def _by_number(numbers: list[str], names: list[str]) -> dict[int, str]:
+    if len(found := dict(zip(map(_whole, numbers), names, strict=True))) < len(names):
         raise Unfit("labels", "two of the labels have one number", "give each class its own")
-    return names if is_marked or names.keys() >= set(classes) else {}
+    return found
+
+
+def _whole(text: str) -> int:
+    return int(text.partition(".")[0])
 
 
 def _unquoted(name: str) -> str:
@@ -105,16 +149,15 @@ def _unquoted(name: str) -> str:
     return name
 
 
-def _structured(text: str) -> Names | None:
+def _structured(text: str) -> Names:
     """JSON, or a printed Python list or dict, which may have numbers for keys."""
-    if not (text.startswith(("[", "{")) and text.endswith(("]", "}"))):
-        return None
     for parse in (pyjson5.decode, ast.literal_eval):
         try:
             return _names_in(parse(text))
         except (pyjson5.Json5Exception, ValueError, SyntaxError, RecursionError, TypeError):
             continue
-    return None
+    problem = "the labels begin like JSON, and are neither a list of names nor names by number"
+    raise Unfit("labels", problem, _ONE_A_LINE)
 
 
 def _names_in(document: Any) -> Names:

@@ -34,7 +34,7 @@ class Model:
         self._decoder = decoder_for(graph, config, self._session.trial)
         self._order = [outputs.index(name) for name in self._decoder.outputs]
         self.shape, self.labels = self._decoder.shape, self._decoder.labels
-        self.batch = BatchSize(_TURN_S, 1 if self._encoder.runs_alone else 16)
+        self.batch = BatchSize(_TURN_S, self._session.stride)
         # One each, so that a slow model neither takes every core nor holds up another model.
         self.thread = ThreadPoolExecutor(1, "model")
 
@@ -43,10 +43,20 @@ class Model:
         size, step, found = len(columns[0]), self._session.most_rows, []
         with self.batch.timing(size):
             for start in range(0, size, step):
-                found += self._answer_run([each[start : start + step] for each in columns])
+                found += self._isolating([each[start : start + step] for each in columns])
         return found
 
-    def _answer_run(self, columns: Sequence[Sequence[Any]]) -> list[Answer]:
+    def _isolating(self, columns: Sequence[Sequence[Any]]) -> list[Answer]:
+        """A batch that fails is halved, so that it costs only the readings that are to blame."""
+        try:
+            return self._batch(columns)
+        except Exception as error:
+            if not (half := len(columns[0]) // 2):
+                return [NoAnswer("failed", brief(error))]
+        halves = [each[:half] for each in columns], [each[half:] for each in columns]
+        return [answer for each in halves for answer in self._isolating(each)]
+
+    def _batch(self, columns: Sequence[Sequence[Any]]) -> list[Answer]:
         arrays, refused = self._encoder.encode(columns)
         if not refused:
             return self._run(arrays)
@@ -55,14 +65,8 @@ class Model:
         return [refused.get(row) or next(answers) for row in range(size)]
 
     def _run(self, arrays: Sequence[Array]) -> list[Answer]:
-        """A batch that fails is halved, so that it costs only the readings that are to blame."""
-        try:
-            tables = self._session.run(arrays)
-            return self._excused(self._decoder.decode([tables[n] for n in self._order]), arrays)
-        except Exception as error:
-            if not (half := len(arrays[0]) // 2):
-                return [NoAnswer("failed", brief(error))]
-        return [*self._run([it[:half] for it in arrays]), *self._run([it[half:] for it in arrays])]
+        tables = self._session.run(arrays)
+        return self._excused(self._decoder.decode([tables[n] for n in self._order]), arrays)
 
     def _excused(self, answers: list[Answer], arrays: Sequence[Array]) -> list[Answer]:
         """A model that fills in some missing numbers is not at fault for lacking the others."""

@@ -33,14 +33,14 @@ class Session:
             problem = "its inputs have batches of different sizes"
             raise Unfit("model", problem, "export it with the batch as each one's first axis")
         own_size = min(fixed, default=1)
-        self._stride = own_size if fixed or encoder.runs_alone else _STRIDE
+        self.stride = own_size if fixed or encoder.runs_alone else _STRIDE
         values = sum(int(np.prod(slot.shape)) for slot in self._slots)
         most = min(_MOST_ROWS, _MOST_VALUES // values // _STRIDE * _STRIDE)
-        self.most_rows = self._stride if fixed or encoder.runs_alone else max(most, _STRIDE)
+        self.most_rows = self.stride if fixed or encoder.runs_alone else max(most, _STRIDE)
         has_categories = "OneHotEncoder" in graph.operators
         self._runtime = _load(graph.serialized(any_category=has_categories))
         if graph.operators & _MIXING or not (trial := self._trial_together()):
-            self._stride, self.most_rows = own_size, 1
+            self.stride, self.most_rows = own_size, 1
             trial = self._trial(1, 0)
         self.trial = dict(zip(outputs, trial, strict=True))
         if has_categories:
@@ -49,7 +49,7 @@ class Session:
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """For at most `most_rows` readings. It gives a table for each output, or raises."""
         rows = len(arrays[0])
-        size = -(-rows // self._stride) * self._stride
+        size = -(-rows // self.stride) * self.stride
         if size > rows:
             filled = np.minimum(np.arange(size), rows - 1)
             arrays = [each[filled] for each in arrays]
@@ -62,10 +62,10 @@ class Session:
 
     def _trial_together(self) -> list[Array] | None:
         """None if it cannot take a batch after all, or if one row's answer rests on the others."""
-        if self._stride == 1:
+        if self.stride == 1:
             return None
         try:
-            mixed, again = self._trial(self._stride, 0), self._trial(self._stride, 1)
+            mixed, again = self._trial(self.stride, 0), self._trial(self.stride, 1)
         except Unfit:
             return None
         pairs = zip(mixed, again, strict=True)

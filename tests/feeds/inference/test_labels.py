@@ -30,6 +30,12 @@ def read(tmp_path):
         'Label\n"cat",\n"red fox",\n"café",\n',
         "# Trained in May\ncat\nred fox\ncafé\n",
         "cat, red fox, café\n",
+        "cat,0\ncafé,2\nred fox,1\n",
+        "0.0,cat\n1.0,red\u00a0fox\n2.0,café\n",
+        "Our classes\n\ndisplay_name,mid,index\ncafé,/m/2,2\ncat,/m/0,0\nred fox,/m/1,1\n",
+        "label\tname\n0\tcat\n1\tred fox\n2\tcafé\n",
+        '```json\n["cat", "red fox", "café"]\n```',
+        '// ours\n["cat", "red fox",\n"café"]',
         "n02123045 cat\nn02119022 red fox\nn07920052 café\n",
         '["cat", "red fox", "caf\\u00e9"]',
         "{0: 'cat',\n 1: 'red fox',\n 2: 'café'}",
@@ -43,7 +49,13 @@ def test_labels_as_people_save_them(read, content):
 
 
 @pytest.mark.parametrize(
-    "names", [["1 person", "2 people", "3 people"], ["0", "1", "2"], ["label", "#2", "a, b"]]
+    "names",
+    [
+        ["1 person", "2 people", "3 people"],
+        ["0", "1", "2"],
+        ["label", "#2", "a, b"],
+        ["[noise]", "a", "[b]"],
+    ],
 )
 def test_names_that_only_look_like_something_else(read, names):
     assert read("\n".join(names)) == names
@@ -60,7 +72,9 @@ def test_numbers_name_the_classes_of_a_model_that_has_its_own(read):
         ("", "has 0 names, and the model has 3 classes"),
         ("0: a\n1: b\n1: c", "have one number"),
         ("0: a\n1: b\n7: c", "those run from 0 to 2"),
-        ("[" * 9999 + "]" * 9999, "has 1 names"),
+        ("[" * 9999 + "]" * 9999, "begin like JSON"),
+        ('{"0": "a", "1": null, "2": "c"}', "begin like JSON"),
+        ("id,name\n0,a\n1,\n2,c", "has an empty name"),
         (b"PK\x03\x04\0\0a workbook", "not plain text"),
     ],
     ids=lambda each: repr(each[:20]),

@@ -1,6 +1,8 @@
 """Models as PyTorch and Keras export them, and what is refused."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from feeds.edge_filter import EdgeFilter, feeds_for_edge
 from feeds.enrich.web import WebRequest
 from feeds.messages import Messages
 from models.extensions import Extensions
+from tests.support.needs import ROOT
 from tests.support.onnx_models import DARK, LIGHT, brightness, dense, echo, network, node, tensor
 from tests.support.routing import Routing, message, parse_config
 
@@ -217,3 +220,14 @@ def test_a_caller_that_takes_turns_is_told_what_to_wait_for(routing, tmp_path):
     outcome = feed.send(DARK, LIGHT)
     assert outcome.parts[0].waiting and not outcome.parts[0].readings
     assert [each["m"]["label"] for each in outcome.data] == ["dark", "light"]
+
+
+def test_feeds_load_no_runtime_by_themselves_and_turn_its_telemetry_off_first():
+    program = """if True:
+        import os, sys
+        os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+        import edge.filtering
+        print(os.environ["ORT_DISABLE_TELEMETRY"], {"numpy", "onnxruntime"} & sys.modules.keys())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert printed == "1 set()\n"
