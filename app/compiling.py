@@ -7,6 +7,7 @@ from app.feedback import rules_in_rounds
 from feeds.enrich.rows import row_shape
 from feeds.feedset import FeedSet
 from models.config import Config
+from models.config.staleness import feed_limits
 from models.extensions import Extensions
 from models.shapes import Shape
 from rules.ruleset import RuleSet
@@ -21,8 +22,10 @@ class Compiled(NamedTuple):
     rounds: list[set[str]]
 
 
-def compile_config(config: Config, extensions: Extensions) -> Compiled:
-    """Raises ConfigError."""
+def compile_config(
+    config: Config, extensions: Extensions, only: Collection[str] | None = None
+) -> Compiled:
+    """Raises ConfigError. With `only`, just those rules, as they would be among all."""
     feeds, rounds = FeedSet(config, extensions), []
     if feeds.reference_rules:
         rounds = rules_in_rounds(feeds, _only(feeds, feeds.reference_rules))
@@ -31,7 +34,9 @@ def compile_config(config: Config, extensions: Extensions) -> Compiled:
         plans = _only(feeds, names).plans
         shapes |= {name: row_shape(plans[name].summaries.calculation.shape) for name in names}
         feeds = FeedSet(config, extensions, shapes)
-    return Compiled(feeds, RuleSet(config, feeds.shapes, feeds.functions, feeds.enriched), rounds)
+    running = config if only is None else with_only_rules(config, only)
+    rules = RuleSet(running, feeds.shapes, feeds.functions, feeds.enriched, feed_limits(config))
+    return Compiled(feeds, rules, rounds)
 
 
 def lineage(config: Config, names: Collection[str]) -> set[str]:

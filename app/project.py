@@ -45,11 +45,13 @@ def load_worker_project(
 ) -> Project:
     """With its sinks checked too."""
     from agents.sinks.check import check_sinks
+    from app.alarms.check import check_local
 
     project = compile_project(adjust(load_config(file, Role.WORKER)), Role.WORKER)
     shapes = {**project.feeds.shapes, **project.rules.shapes}
     with project.loaded.document.locating():
-        found = check_sinks(project.config, shapes, project.extensions)
+        found = check_sinks(project.config, shapes, project.extensions, for_worker=True)
+        found += check_local(project.config, project.feeds)
         if faults := [fault for fault in found if not fault.warning]:
             raise ConfigError(*faults)
     return project

@@ -88,7 +88,12 @@ class ForwardClock:
     @property
     def is_set(self) -> bool:
         """False where the wall clock is known to be wrong, or to have been."""
-        return self.lead <= _SMALL_LEAD_MS and self._last >= EARLIEST_TIME
+        return self.lead <= _SMALL_LEAD_MS and self.is_plausible
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether the wall clock has been set at all."""
+        return self._last - self.lead >= EARLIEST_TIME
 
     def at(self, now: int) -> int:
         """`now` is on the steady clock."""

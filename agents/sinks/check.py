@@ -46,14 +46,19 @@ _BY_LOOKUP = "take addresses from a lookup with `to`, or "
 _Found = Iterator[tuple[str, ...]]  # The key, the problem, the remedy, and the fault's `names`.
 
 
-def check_sinks(config: Config, shapes: Mapping[str, Shape], extensions: Extensions) -> list[Fault]:
+def check_sinks(
+    config: Config, shapes: Mapping[str, Shape], extensions: Extensions, *, for_worker: bool = False
+) -> list[Fault]:
+    """A worker needs neither the drivers nor the certificates of a sink that edges run."""
     faults = list(check_inhibit(config))
     for name in config.sinks:
         found = list(_origins(name, config, shapes))
         if not found:
             plan = plan_sink(name, config, shapes, extensions)
             faults += _expressions(plan)
-            found = [*_literals(plan)] or [*_needs(plan), *_options(plan, config)]
+            found = [*_literals(plan)]
+            if not found and not (for_worker and plan.sink.runs_on_edge):
+                found = [*_needs(plan), *_options(plan, config)]
         for key, problem, remedy, *names in found:
             faults.append(Fault(("sinks", name, key), problem, remedy, names=tuple(names)))
     return faults

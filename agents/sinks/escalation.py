@@ -15,8 +15,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agents.sinks.addresses import OWN_URL, AddressBook
-from agents.sinks.causes import KnownCauses
 from agents.sinks.interface import Event
+from agents.sinks.known_causes import KnownCauses
 from agents.sinks.notify import digest_incident
 from models.actions import Actions
 from models.config.sinks import NotifySink
@@ -82,6 +82,9 @@ class Escalations:
         self._pending = PendingChanges[str, Notice](
             lambda slot: NOTICE_PREFIX + slot.encode(), NOTICE.encode
         )
+
+    def __len__(self) -> int:
+        return len(self._notices)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         stored = (

@@ -82,9 +82,11 @@ class EventReader:
         )
         return Events.of(list(filter(None, events)))
 
-    def told(self, alert: Alert, log: str, offset: int, index: int, written: int) -> Event | None:
-        """An open alert, as if it lay there in NAME.alerts."""
-        return self._event(alert, (log, self.topic_of["alerts"], offset, index, written))
+    def told(
+        self, output: Alert | WindowRow, log: str, offset: int, index: int, written: int
+    ) -> Event | None:
+        """An output that was not read from Kafka, as if it lay there in NAME.alerts."""
+        return self._event(output, (log, self.topic_of["alerts"], offset, index, written))
 
     def renamed(self, event: Event) -> Event:
         """One that a task has stored."""
@@ -126,6 +128,9 @@ class EventReader:
         if event.output:
             return self._input_of(event.output) is not None
         return event.reading.feed in self._feeds
+
+    def takes_output(self, output: Alert | WindowRow) -> bool:
+        return self._input_of(self.identities.output(output)) is not None
 
     def _input_of(self, output: Alert | WindowRow) -> SinkInput | None:
         kind: InputKind = "alerts" if isinstance(output, Alert) else "rows"

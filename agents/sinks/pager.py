@@ -12,10 +12,10 @@ from typing import Protocol
 from agents.sinks.addresses import OWN_URL
 from agents.sinks.escalation import Escalations
 from agents.sinks.failing import Troubled
+from agents.sinks.hosting import Progress
 from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import OwedMessages
-from agents.sinks.progress import SinkProgress
 from agents.sinks.refusals import Refusals
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.storm import Storm
@@ -27,10 +27,11 @@ from models.times import now_ms
 class Sender(Protocol):
     """One task's part of the sink, as a pager sees it."""
 
-    progress: SinkProgress
     escalations: Escalations
     owed: OwedMessages
 
+    @property
+    def progress(self) -> Progress: ...
     def due(self) -> list[Event]: ...
     def note_sent(self, events: Sequence[Event], dead: Dead | None) -> None: ...
 

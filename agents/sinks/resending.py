@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 
+from agents.sinks.hosting import Progress
 from agents.sinks.interface import Event, Refused, Unavailable
 from agents.sinks.letters import for_target
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import MOST_MESSAGES, OWED_TABLE, Owed, OwedMessages, TargetQueue
-from agents.sinks.progress import SinkProgress
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.targets import Failure, TargetResults
 from clients.activity import patience
@@ -23,7 +23,7 @@ class Resender:
         self,
         writer: NotifyWriter,
         retrier: RetryingWriter,
-        progress: SinkProgress,
+        progress: Progress,
         route: Callable[[Event], tuple[NotifyWriter, RetryingWriter]] | None = None,
     ) -> None:
         """With `route`, each event has the writer and the retrier of its own address."""

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from agents.sinks.addresses import AddressBook, unusable_addresses
 from agents.sinks.check import check_sinks
+from app.alarms.check import check_local
+from app.alarms.setup import local_alarms
 from app.analysis.salvage import PartialConfig
 from app.analysis.shared_subscriptions import shared_subscription_warnings
 from app.compiling import compile_config
@@ -74,7 +76,9 @@ class _Checker:
         found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
         found += shared_subscription_warnings(feeds)
         if "sinks" in self._role.value:
-            found += check_sinks(config, {**feeds.shapes, **rules.shapes}, extensions)
+            shapes, for_worker = feeds.shapes | rules.shapes, self._role is Role.WORKER
+            found += check_sinks(config, shapes, extensions, for_worker=for_worker)
+            found += check_local(config, feeds)
             if all(fault.warning for fault in found):
                 found += _address_faults(config)
             found += check_web(config)
@@ -82,6 +86,8 @@ class _Checker:
                 check_schemas(config, feeds.shapes)
             except ConfigError as error:
                 found += error.faults
+        elif self._role is Role.EDGE:
+            local_alarms(loaded)
         if faults := [fault for fault in found if not fault.warning]:
             raise ConfigError(*faults)
         return [document.locate(warning) for warning in found]

@@ -4,7 +4,15 @@ from pathlib import PurePath
 
 from agents.sinks.inputs import input_id, inputs_of, kind_of
 from app.project import Project
-from models.config.sinks import ALERTS, FilesSink, PluginSink, SqlSink
+from models.config.sinks import (
+    ALERTS,
+    FilesSink,
+    MqttSink,
+    NotifySink,
+    PluginSink,
+    SqlSink,
+    WebSink,
+)
 from models.history import Part
 from models.identities import Identities
 from models.outputs import stable_id
@@ -17,6 +25,7 @@ PLACE = "place"  # Exactly where it writes.
 COLUMNS = "columns"
 WHERE = "where"
 START = "start"
+ON_EDGE = "on_edge"  # No digest. Only a sink with `run_on: edge` has it.
 
 
 def sink_facts(
@@ -42,6 +51,8 @@ def sink_facts(
         START: sink.start,
     }
     digests = {fact: stable_id(value) for fact, value in facts.items()}
+    if sink.runs_on_edge:  # No worker takes its inputs, so each is new to one that later does.
+        return digests | {ON_EDGE: "true"}
     return digests | as_facts(carried_over(since_of(before), inputs, since))
 
 
@@ -52,13 +63,20 @@ def _destination(project: Project, name: str) -> tuple[object, object]:
         return _file(str(written["path"]), str(sink.path)), None
     if isinstance(sink, PluginSink):
         return sink.type, repr(sorted(sink.options.items()))
-    scheme, _, rest = (url := sink.url.get_secret_value()).partition("://")
-    host, _, path = rest.rpartition("@")[2].partition("/")
+    (scheme, host), (path, topic) = address_of(sink)
     if scheme == "sqlite":
-        return _file(str(written["url"]), url), None
+        return _file(str(written["url"]), sink.url.get_secret_value()), None
     if isinstance(sink, SqlSink):
         return (host, path.partition("?")[0]), None
-    # A password could be guessed from a digest.
+    return (scheme, host), (path, topic)
+
+
+def address_of(
+    sink: SqlSink | WebSink | MqttSink | NotifySink,
+) -> tuple[tuple[str, str], tuple[str, str | None]]:
+    """Its scheme and host, and its path and topic. A password could be guessed from a digest."""
+    scheme, _, rest = sink.url.get_secret_value().partition("://")
+    host, _, path = rest.rpartition("@")[2].partition("/")
     return (scheme, host), (path, getattr(sink, "topic", None))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agents.sinks.plan import SinkPlan, plan_sink
 from app.changes.edit import Change, Edit
 from app.changes.sink_backlogs import Undelivered, undelivered
-from app.changes.sink_facts import COLUMNS, PLACE, SERVER, START, TABLE, WHERE
+from app.changes.sink_facts import COLUMNS, ON_EDGE, PLACE, SERVER, START, TABLE, WHERE
 from app.changes.sink_stores import Holding, inspect_store
 from clients.sql import SqlError
 from models.config.sinks import ALERTS, SqlSink
@@ -15,6 +15,7 @@ from models.identities import Identities
 from models.sink_starts import InputId, covering, since_of
 
 _KEEPERS = ("sql", "files")  # The types whose past `replay --replace` can fill.
+_ENDS_ON_EDGES = "edges ran it, and each resolves at an mqtt or http receiver what it has fired"
 _FILL = "`headwater replay --replace` fills in the past"
 
 
@@ -23,10 +24,14 @@ async def judge_sinks(edit: Edit) -> None:
     shapes = project.feeds.shapes | project.rules.shapes
     for change in edit.of_kind("sink", "removed"):
         left[change.name] = await _undelivered(edit, change.before, None)
-        change.notes.append(_left_behind(left[change.name]))
+        is_edges = ON_EDGE in change.before.facts
+        change.notes.append(_ENDS_ON_EDGES if is_edges else _left_behind(left[change.name]))
     inspections = []
     for change in (each for each in edit.of_kind("sink") if each.after):
         plan = plan_sink(change.name, edit.config, shapes, project.extensions, edit.identities)
+        if plan.sink.runs_on_edge or (change.before and ON_EDGE in change.before.facts):
+            await _judge_edge_sink(edit, change, plan)
+            continue
         if change.before:
             change.notes += _notes_on_edit(change, plan)
             change.notes += _notes_on_upsert(edit, plan)
@@ -36,6 +41,29 @@ async def judge_sinks(edit: Edit) -> None:
             _judge_suspects(edit, change, plan, left)
         inspections.append(_judge_store(edit, change, plan))
     await asyncio.gather(*inspections)
+
+
+async def _judge_edge_sink(edit: Edit, change: Change, plan: SinkPlan) -> None:
+    """One that edges run, before this edit or after it."""
+    if not plan.sink.runs_on_edge:
+        if any(not plan.starts_now(one.kind) for one in plan.inputs.each):
+            change.refusals.append(
+                "it moves from the edges to the workers, who would send again all that Kafka "
+                "still holds; write `start: now`"
+            )
+        change.notes.append(
+            "it moves from the edges to the workers, starts now, and is told of the open "
+            "incidents; an edge that has yet to take this edit up sends its records too"
+        )
+    elif change.before and ON_EDGE not in change.before.facts:
+        left = await _undelivered(edit, change.before, None)
+        change.notes += [
+            "it moves from the workers to the edges, each of which runs it from when it takes this "
+            "edit up; no edge resolves an incident that the workers have sent it",
+            _left_behind(left),
+        ]
+    elif change.verdict != "kept":
+        change.notes.append("edges run it, and each takes this up by itself")
 
 
 def _left_behind(left: Undelivered) -> str:
@@ -187,5 +215,7 @@ def _removed_earlier(edit: Edit) -> dict[str, Part]:
 
 async def _undelivered(edit: Edit, part: Part, only: set[InputId] | None) -> Undelivered:
     assert edit.running
+    if ON_EDGE in part.facts:
+        return Undelivered()
     inputs = only or set(since_of(part)) or None
     return await undelivered(edit.config, Identities(edit.running.parts), part.id, inputs)

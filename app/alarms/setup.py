@@ -1,0 +1,33 @@
+"""Decides whether an edge runs alarms of its own. One that does not loads no rule and no sink."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from edge.inbox import ALARM_STATE, INBOX
+from edge.line import SourcePort
+from edge.service import Alarms
+from edge.store import Store
+from models.config.loader import LoadedConfig
+from models.config.local import sinks_on
+
+
+def local_alarms(loaded: LoadedConfig) -> Alarms:
+    """Raises ConfigError. It only compiles: nothing is opened until the edge runs."""
+    project = None
+    if sinks := sinks_on(loaded.config, loaded.config.edge.name):
+        from app.alarms.plan import compile_local
+
+        project = compile_local(loaded, sinks)
+
+    @asynccontextmanager
+    async def running(store: Store, lines: Mapping[str, SourcePort]) -> AsyncIterator[None]:
+        # A sink that an edit has removed may have a buzzer to turn off.
+        if not (project or store.spool.cursors.keys() & {ALARM_STATE, INBOX}):
+            yield
+            return
+        from app.alarms.service import LocalAlarms
+
+        async with LocalAlarms(loaded, project, store, lines).running():
+            yield
+
+    return running
