@@ -1,4 +1,4 @@
-"""The edge's rate against a subscriber that only receives, and its memory under a backlog.
+"""The edge's rate against a subscriber that only receives, its memory, and its own alarms' delay.
 
 `python -m bench.edge [SCALE]`. The edge's time runs from its first receipt to Kafka's stamp on its
 last shipment, with every acknowledgement synced to the disk of the temporary folder.
@@ -24,13 +24,15 @@ from models.raw import SHIPMENT, Message
 from tests.support import free_port, wait_for
 from tests.support.processes import Process
 from tests.support.proxy import KafkaProxy
-from tests.support.servers import Mosquitto
+from tests.support.servers import Mosquitto, Subscriber
 from tests.support.topics import read_topic
 
 MQTT_MESSAGES = 60_000  # A broker's session has only 65,535 packet ids.
 TCP_LINES = 1_000_000
 BACKLOG = 1_000_000
 LEAST_MQTT_RATIO, LEAST_TCP_RATIO, MOST_MB = 0.8, 3, 70
+MOST_LOCAL_MB, MOST_DELAY_S = 90, 1
+ALARMS, ALARM_AFTER_S = 20, 2
 
 
 def lines(count: int) -> bytes:
@@ -133,6 +135,50 @@ def memory(run: Rig, mqtt: Mosquitto, count: int, with_http: bool) -> tuple[floa
         return waiting, peak_mb(edge)
 
 
+def local_alarms(run: Rig, mqtt: Mosquitto, count: int, alarms: int) -> tuple[float, float, float]:
+    """With no uplink: the peak memory, the lines judged a second, and the longest delay.
+
+    That runs from when a `for`, a silence or a window is due to its message at the buzzer.
+    """
+    port, after = free_port(), f"{ALARM_AFTER_S}s"
+    is_door = {"from": "fridge", "where": "temp > 50"}
+    rules = {
+        "held": is_door | {"when": "temp > 50", "for": after},
+        "silent": is_door | {"silent_for": after},
+        "window": is_door | {"window": {"session": after}},
+        "last": {"from": "fridge", "when": f"n == {count - 1}"},
+        "warm": {"from": "fridge", "when": "temp > 8", "for": "1h"},
+    }
+    fields = {"id": "str", "temp": "float", "n": "int"}
+    sink = {"type": "mqtt", "from": [*rules], "run_on": "edge", "url": mqtt.url}
+    with KafkaProxy(run.kafka) as link, Subscriber(mqtt, "buzzer/#") as buzzer:
+        link.cut()
+        config = run.config(
+            kafka={"servers": link.address},
+            sources={
+                "s": {"type": "tcp", "listen": port},
+                "m": {"type": "mqtt", "url": mqtt.url, "topics": "none"},
+            },
+            feeds={"fridge": {"from": ["s", "m"], "key": "id", "fields": fields}},
+            rules=rules,
+            sinks={"buzzer": sink | {"topic": "buzzer/{key}"}},
+        )
+        edge = run.processes.edge(config).wait_for_output("is ready")
+        data, began = lines(count), time.monotonic()
+        send(port, data)
+        rate = count / (wait_for(lambda: buzzer.messages, timeout=600)[0].timestamp - began)
+        due = {}
+        for n in range(alarms):
+            due[f"buzzer/door-{n}"] = time.monotonic() + ALARM_AFTER_S
+            send(port, b'{"id": "door-%d", "temp": 60}\n' % n)
+            time.sleep(0.13)
+        wait_for(lambda: len(buzzer.messages) > 3 * alarms, "every alarm")
+        delay = max(it.timestamp - due[it.topic] for it in buzzer.messages if it.topic in due)
+        link.mend()
+        wait_for_count(config, "delivered", count)
+        return peak_mb(edge), rate, delay
+
+
 def main(scale: float) -> int:
     messages, tcp_lines, backlog = (round(n * scale) for n in (MQTT_MESSAGES, TCP_LINES, BACKLOG))
     with broker() as kafka, rig(kafka) as shared:
@@ -142,6 +188,9 @@ def main(scale: float) -> int:
             for sources, with_http in (("mqtt, tcp", False), ("mqtt, tcp, http, metrics", True)):
                 with rig(kafka) as run:
                     peaks[sources] = memory(run, mqtt, backlog, with_http)
+            with rig(kafka) as run:
+                alarms = max(3, round(ALARMS * scale))
+                local_mb, judged, delay = local_alarms(run, mqtt, backlog, alarms)
             bare = asyncio.run(bare_subscriber(mqtt, messages))
             mqtt.restart()
             with rig(kafka) as run:
@@ -159,10 +208,15 @@ def main(scale: float) -> int:
         print(f"{name:16}{rate:12,.0f}{per_cpu:14,.0f}{rate / bare[0]:12.2f}")
     for sources, (waiting, drained) in peaks.items():
         print(f"peak MB, {backlog:,} waiting ({sources}): {waiting:.1f}; drained: {drained:.1f}")
+    print(f"with local rules: peak {local_mb:.1f} MB, {judged:,.0f} lines judged a second")
+    print(f"from due to sounded: at most {delay:.2f} s")
+    is_local_good = local_mb <= MOST_LOCAL_MB and delay <= MOST_DELAY_S
     is_fast = (
         over_mqtt[0] >= LEAST_MQTT_RATIO * bare[0] and over_tcp[0] >= LEAST_TCP_RATIO * bare[0]
     )
-    return not (is_fast and max(drained for _, drained in peaks.values()) <= MOST_MB)
+    return not (
+        is_fast and is_local_good and max(drained for _, drained in peaks.values()) <= MOST_MB
+    )
 
 
 if __name__ == "__main__":

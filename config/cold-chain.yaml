@@ -1,6 +1,7 @@
 # A supermarket chain. Each fridge has a temperature probe and a door sensor, and each shop has an
 # electricity meter. Limits and contacts come from two spreadsheets. Head office's chat hears of
 # everything, a shop is paged for what is critical there, and the inspector gets a file each day.
+# A door that is left open sounds a buzzer in the shop.
 #
 #   headwater demo cold-chain
 
@@ -207,6 +208,16 @@ sinks:
     during: night
     after: ${PAGE_AFTER:-15m}
     repeat: ${PAGE_REPEAT:-30m}
+
+  # The shop's own edge sounds this, so it works while the line to head office is down.
+  buzzer:
+    type: mqtt
+    from: door_left_open
+    run_on: edge
+    url: ${MQTT_URL:-mqtt://127.0.0.1:1883}
+    topic: "buzzers/{key}"
+    message: "{'on' if state == 'firing' else 'off'}"
+    retain: true                        # A buzzer that restarts learns whether to sound.
 
   inspector: {type: files, from: compliance, format: csv, path: data/cold-chain/compliance}
   bills: {type: sql, from: energy, url: "sqlite:///data/cold-chain/energy.db", upsert: id}

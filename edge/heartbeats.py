@@ -111,7 +111,9 @@ class HeartbeatSender:
         correction = self._clock.correction()
         now, held = self._clock.now() + correction, [shifted(it, correction) for it in held]
         evicted = self._problems.evicted
-        self._store.keep(Snapshot(now, uplink, spool, sources, held, events, evicted, self.config))
+        snapshot = Snapshot(now, uplink, spool, sources, held, events, evicted, self.config)
+        snapshot.sinks = self._store.local_sinks
+        self._store.keep(snapshot)
 
     def health(self) -> EdgeHealth:
         spool, disk_free = self._store.spool, 0

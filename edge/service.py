@@ -46,10 +46,12 @@ Alarms = Callable[[Store, Mapping[str, SourcePort]], AbstractAsyncContextManager
 class Service:
     """The edge process: it starts the store, sources, heartbeats and uplink, and stops them."""
 
-    def __init__(self, config: Config, feeds: "FeedSet | None" = None) -> None:
+    def __init__(
+        self, config: Config, feeds: "FeedSet | None" = None, alarms: Alarms | None = None
+    ) -> None:
         """`feeds` is needed only for their `edge_filter`."""
         self.config = config
-        self._feeds = feeds
+        self._feeds, self._alarms = feeds, alarms
         self._sources = own_sources(config)
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
@@ -67,7 +69,6 @@ class Service:
         self.heartbeats = HeartbeatSender(
             config.edge, self.store, self.uplink, self.lines, self.problems
         )
-        self.alarms: Alarms | None = None  # Set before `run`.
         self._tasks: list[asyncio.Task[Any]] = []
 
     def _identify_sources(self) -> list[KnownSource]:
@@ -121,8 +122,8 @@ class Service:
             from edge.monitor import serve
 
             self._start(parts, [serve(self, self.config.edge.listen)])
-        if self.alarms:
-            await parts.enter_async_context(self.alarms(self.store, self.lines))
+        if self._alarms:
+            await parts.enter_async_context(self._alarms(self.store, self.lines))
         if self._feeds:
             from edge.filtering import Filtering
 

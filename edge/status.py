@@ -4,6 +4,8 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
+from msgspec.structs import asdict
+
 from edge.problems import still_open
 from edge.renames import KNOWN_SOURCE, KNOWN_SOURCES, KnownSource, by_last_name
 from edge.sources import own_sources
@@ -71,6 +73,7 @@ def read_status(config: Config) -> dict[str, Any]:
             "problem": present.spool_problem,
         },
         "sources": sources,
+        "sinks": {name: asdict(sink) for name, sink in present.sinks.items()},
     }
 
 

@@ -15,7 +15,7 @@ from edge.inbox import INBOX, Inbox, Receipt
 from edge.room import FillLimit
 from edge.spool.database import Unwritable
 from edge.spool.lanes import HeldParcel
-from edge.spool.ledger import Snapshot
+from edge.spool.ledger import SinkSnapshot, Snapshot
 from edge.spool.queue import Offer, Spool, Work
 from models.problems import Problem, Reporter
 from models.raw import Entry, Heartbeat, Message
@@ -65,6 +65,7 @@ class Store:
         # Asked at each commit, so that an event is stored with the cursor that moved past it.
         self.take_events: Callable[[], list[Problem]] = list
         self.inbox: Inbox | None = None  # If the edge runs alarms of its own.
+        self.local_sinks: dict[str, SinkSnapshot] = {}  # For the snapshot.
         self._events: list[Problem] = []
         self._started = clock.now()
         self._snapshot: Snapshot | None = None

@@ -1,4 +1,4 @@
-"""The open incidents that one of an edge's sinks has been given, so that it hears each end. Pure."""
+"""The open incidents that a sink on an edge has been given, so that it hears each end. Pure."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -36,6 +36,9 @@ class Incidents:
         self._intake = intake
         self._given: dict[str, _Given] = {}
         self._pending = PendingChanges[str, _Given](str.encode, _GIVEN.encode)
+
+    def __len__(self) -> int:
+        return len(self._given)
 
     def __contains__(self, incident: object) -> bool:
         return incident in self._given

@@ -123,8 +123,8 @@ class Judge:
         if position.edge not in ("", self._edge):  # Nobody will listen under that id again.
             self._notices.append(Beat(position.edge, position.time, GRACE_MS, {}, True))
         position.edge = self._edge
-        for name, table in lookups.items():
-            self.set_lookup(name, table)
+        for name, rows in lookups.items():
+            self.set_lookup(name, rows)
 
     def set_lookup(self, name: str, table: LookupTable) -> None:
         self._references.set_lookup(name, table)

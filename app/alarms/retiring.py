@@ -11,13 +11,13 @@ from models.faults import UserError
 from models.readings import Retire
 
 
-def leave_order(spool: Path, order: Retire) -> Path:
-    """Returns its file, which the edge deletes once it has obeyed."""
+def leave_order(spool: Path, order: Retire) -> None:
+    """The edge deletes its file once it has obeyed."""
     file = beside(spool, f"-retire-{secrets.token_hex(6)}.json")
     try:
         draft = file.with_suffix(".tmp")
         draft.write_bytes(msgspec.json.encode(order))
-        return draft.rename(file)
+        draft.rename(file)
     except OSError as error:
         raise UserError(
             f"cannot write beside the spool {spool}: {error.strerror}; "

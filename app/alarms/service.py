@@ -22,7 +22,7 @@ from app.alarms.sinks import Host, LocalSink, QueuedSink
 from app.alarms.tables import Tables
 from app.project import Project
 from clients.cancelling import cancel
-from clients.threads import in_own_thread, start_thread
+from clients.threads import in_own_thread
 from edge import log
 from edge.inbox import ALARM_STATE, ARRIVAL, INBOX, Inbox, Receipt
 from edge.line import SourcePort
@@ -85,8 +85,8 @@ class LocalAlarms:
     async def running(self) -> AsyncIterator[None]:
         await self.hand_over(Judged(), ())
         leaving = [asyncio.create_task(self._wind_up(sink)) for sink in self._leaving]
-        jobs = {f"sink {it.name}": partial(self._send, it, leaving) for it in self._sinks}
-        jobs = {**jobs, **(self._rules.jobs() if self._rules else {})}
+        jobs = self._rules.jobs() if self._rules else {}
+        jobs.update((f"sink {it.name}", partial(self._send, it, leaving)) for it in self._sinks)
         tasks = [asyncio.create_task(self._keep_running(*each)) for each in jobs.items()]
         if self._sinks:
             log.info("running here: the sinks %s", ", ".join(it.name for it in self._sinks))
@@ -134,6 +134,7 @@ class LocalAlarms:
             self._store.reporter.note(problems.at_edge(event, self._edge))
         held = [problems.at_edge(problem, self._edge) for problem in self.reporter.held()]
         self._store.reporter.hold("alarms", held)
+        self._store.local_sinks = {sink.name: sink.snapshot() for sink in self._sinks}
 
     async def _send(self, sink: LocalSink, leaving: list[asyncio.Task[None]]) -> None:
         if leaving:  # An old address and a new one may be one buzzer, whose last word is ours.
@@ -228,8 +229,8 @@ class _Rules:
                 await self._heed_clock()
 
     async def _take(self, receipts: list[Receipt]) -> None:
-        for name, table in self._lookups.take_changed().items():
-            self.judge.set_lookup(name, table)
+        for name, rows in self._lookups.take_changed().items():
+            self.judge.set_lookup(name, rows)
         obeyed = self._take_orders()
         is_due = bool(obeyed) or time.monotonic() >= self._save_at
         try:
@@ -274,7 +275,7 @@ class _Rules:
         hold = partial(self._reporter.hold, "stuck")
         timer = asyncio.get_running_loop().call_later(_STUCK_S, hold, [problems.stuck()])
         try:
-            return await asyncio.wrap_future(start_thread(work))
+            return await in_own_thread(work)
         finally:
             timer.cancel()
             hold([])

@@ -12,6 +12,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ from app.alarms.judge import Judged
 from app.alarms.outbox import Outbox
 from app.alarms.problems import undelivered
 from app.alarms.tables import Tables
+from edge.spool.ledger import SinkSnapshot
 from models.actions import Actions
 from models.config import Config
 from models.config.sinks import HttpSink, MqttSink, NotifySink
@@ -104,6 +106,14 @@ class LocalSink:
         share = self._host.tables.restored(table := f"{self.slot}/{name}", new(self))
         self._shares[table] = share
         return share
+
+    def snapshot(self) -> SinkSnapshot:
+        return SinkSnapshot(self.problem, self.waiting, len(self._incidents))
+
+    @property
+    def waiting(self) -> int:
+        """The events that are due, and not yet sent."""
+        raise NotImplementedError
 
     def save(self) -> None:
         """What it has done joins the next commit."""
@@ -186,12 +196,17 @@ class QueuedSink(LocalSink):
 
     def __init__(self, host: Host, slot: str, plan: SinkPlan, written: dict[str, Any]) -> None:
         super().__init__(host, slot, plan, written)
-        assert isinstance(sink := plan.sink, MqttSink | HttpSink)
+        sink = plan.sink
+        assert isinstance(sink, MqttSink | HttpSink)
         self.outbox = self.share("outbox", lambda _: Outbox(host.most_bytes, self._incidents))
         default = _MQTT_EXPIRY_MS if isinstance(sink, MqttSink) else None
         self._expiry = default if sink.expire_after is None else sink.expire_after
         self._writer = _StillOwed(plan.build(), self._still_owed)
         self._refusals = Refusals()
+
+    @property
+    def waiting(self) -> int:
+        return len(self.outbox)
 
     def wind_up(self, *, is_handed_over: bool) -> list[Event]:
         """It is removed, and is left with only the ends of the incidents that it has sent.
@@ -212,14 +227,11 @@ class QueuedSink(LocalSink):
 
     async def send(self) -> None:
         outbox, refusals = self.outbox, self._refusals
-        while events := list(map(self._renamed, outbox.first(_OFFERED_AT_ONCE, self._committed))):
-
-            def waiting(offered: list[Event] = events) -> list[Event]:
-                return [event for event in offered if event in outbox] or offered
-
-            async for run, dead in self._retrier.offer(
-                self._writer, events, self, refusals, waiting
-            ):
+        while stored := outbox.first(_OFFERED_AT_ONCE, self._committed):
+            events = list(map(self._intake.renamed, stored))
+            waiting = partial(self._waiting, events)
+            runs = self._retrier.offer(self._writer, events, self, refusals, waiting)
+            async for run, dead in runs:
                 outbox.remove(run)
                 self.count(run, dead)
                 await self._host.commit()
@@ -231,13 +243,13 @@ class QueuedSink(LocalSink):
     async def close(self) -> None:
         await self._writer.close()
 
-    def _renamed(self, event: Event) -> Event:
-        return self._intake.renamed(event)
-
     def _owe(self, event: Event, wanted: bool) -> None:
         if wanted:
             self.outbox.add(event)
             self._overflow(self.outbox.trim())
+
+    def _waiting(self, offered: list[Event]) -> list[Event]:
+        return [event for event in offered if event in self.outbox] or offered
 
     def _still_owed(self, events: Sequence[Event]) -> list[Event]:
         if self._expiry:
@@ -269,7 +281,8 @@ class PagingSink(LocalSink):
 
     def __init__(self, host: Host, slot: str, plan: SinkPlan, written: dict[str, Any]) -> None:
         super().__init__(host, slot, plan, written)
-        assert isinstance(sink := plan.sink, NotifySink)
+        sink = plan.sink
+        assert isinstance(sink, NotifySink)
         hours = Timetable(host.config.schedules[sink.during]) if sink.during else None
         on_duty = hours.active if hours else lambda _: True
         self.escalations = self.share(
@@ -282,6 +295,10 @@ class PagingSink(LocalSink):
         self.owed = self._resender.owed
         self._pager = _CommittingPager(OWN_URL, writer, self._retrier, sink.digest, lambda: [self])
         self._pager.commit = host.commit
+
+    @property
+    def waiting(self) -> int:
+        return len(self.due())
 
     def due(self) -> list[Event]:
         due = self.escalations.due(now_ms(), caught_up=True)

@@ -27,6 +27,7 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
         ("uplink", status["uplink"]["problem"] or "delivering"),
         ("spool", spool["problem"] or f"{spool['messages']:,} messages{relayed} wait, in {room}"),
         *((f"source {name}", each["problem"] or "listening") for name, each in sources.items()),
+        *((f"sink {name}", _sink_state(each)) for name, each in status["sinks"].items()),
     ]
     print_table(("part", "state"), parts, f"Edge {status['edge']}")
     print()
@@ -35,3 +36,7 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
         for name, each in sources.items()
     ]
     print_table(("source", "a second", *_COUNTS), ledger, "Messages")
+
+
+def _sink_state(sink: Mapping[str, Any]) -> str:
+    return f"{sink['problem'] or 'ready'} ({sink['firing']:,} firing, {sink['waiting']:,} waiting)"

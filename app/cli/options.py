@@ -49,7 +49,7 @@ def config_file_of(name: str | None) -> Path:
     if not name:
         raise UserError("no config given; pass -c FILE, or set HEADWATER_CONFIG")
     if is_url(name):
-        raise UserError("only `edge` and `status --edge` take a config's URL; pass -c FILE")
+        raise UserError("only an edge's own commands take a config's URL; pass -c FILE")
     return Path(name)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from app.cli.options import config_file_of, is_url
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
@@ -29,3 +30,12 @@ class Outline:
         """As they are written, whatever their faults."""
         written = self._written.get(section)
         return written if isinstance(written, dict) else {}
+
+
+def edge_config(name: str | None, state: Path, *sections: str) -> Config:
+    """What this edge runs, from its file or from its copy of a URL, with these further sections."""
+    if not (name and is_url(name)):
+        return Outline(config_file_of(name), "edge", "sources", *sections, role=Role.EDGE).config
+    from edge.rollout.web_origin import config_url, copied_document
+
+    return load_document(copied_document(config_url(name), state), Role.EDGE).config

@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from app.cli.edge_status import print_edge_status
-from app.cli.options import config_file_of, config_name_option, is_url, json_option, state_option
-from app.cli.outline import Outline
+from app.cli.options import config_file_of, config_name_option, json_option, state_option
+from app.cli.outline import Outline, edge_config
 from app.cli.running import run
 from app.dashboard.conditions import owed_text
 from app.dashboard.ledger import MessageLedger, ReadingLedger
@@ -17,7 +17,6 @@ from app.dashboard.views.reports import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.document import file_fingerprint
-from models.config.loader import Role, load_document
 from models.problems import MAX_EXAMPLES
 from models.times import now_ms
 
@@ -33,19 +32,11 @@ def command(
 ) -> None:
     """Show the health of workers and edges, and what became of every message."""
     if of_edge:
-        healthy = _show_edge(_edge_config(config_name, state), as_json)
+        healthy = _show_edge(edge_config(config_name, state), as_json)
     else:
         healthy = _show_fleet(config_file_of(config_name), as_json)
     if check and not healthy:
         raise SystemExit(1)
-
-
-def _edge_config(name: str | None, state: Path) -> Config:
-    if not (name and is_url(name)):
-        return Outline(config_file_of(name), "edge", "sources", role=Role.EDGE).config
-    from edge.rollout.web_origin import config_url, copied_document
-
-    return load_document(copied_document(config_url(name), state), Role.EDGE).config
 
 
 def _show_edge(config: Config, as_json: bool) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from app.alarms.setup import local_alarms
 from edge.service import Service
 from edge.uplink import make_transport
 from models.config.document import Document
@@ -26,10 +27,10 @@ def load_edge_config(document: Document) -> LoadedConfig:
 def assemble(loaded: LoadedConfig) -> Callable[[], Service]:
     """Raises ConfigError or UserError. What it returns opens the spool."""
     make_transport(loaded.config)  # Unreadable certificates are better refused now.
-    feeds = _filtering_feeds(loaded)
+    feeds, alarms = _filtering_feeds(loaded), local_alarms(loaded)
 
     def open_service() -> Service:
-        return Service(loaded.config, feeds)
+        return Service(loaded.config, feeds, alarms)
 
     return open_service
 

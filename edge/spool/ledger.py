@@ -64,6 +64,14 @@ class SourceSnapshot(Struct):
     refused: int  # Since the edge started.
 
 
+class SinkSnapshot(Struct):
+    """How a sink that the edge runs itself was at its last heartbeat."""
+
+    problem: str | None
+    waiting: int  # Records.
+    firing: int  # Open incidents.
+
+
 class Snapshot(Struct, tag="snapshot"):
     """How the edge was at its last heartbeat, for `status --edge`."""
 
@@ -75,6 +83,7 @@ class Snapshot(Struct, tag="snapshot"):
     events: list[Problem] = []  # The recent ones.
     evicted: int | None = None  # The ledger's count that `events` takes in.
     config: str | None = None  # The fingerprint of the one in force.
+    sinks: dict[str, SinkSnapshot] = {}
 
 
 LedgerRow = Epoch | Book | Snapshot

@@ -46,6 +46,9 @@ def test_cold_chain_sees_a_failure_coming_and_pages_each_shop_for_its_own_troubl
     assert coming["time"] < warm["since"] < warm["time"] < worse["time"]
     assert (held_for(warm), warm["labels"]) == (300, {"shop": "high-street"})
     assert held_for(demo.alert("door_left_open", key="high-dairy-2")) == 120
+    port = re.search(r"mqtt://127.0.0.1:(\d+)", (demo.folder / "cold-chain.yaml").read_text())[1]
+    buzzer = paho.mqtt.subscribe.simple("buzzers/#", hostname="127.0.0.1", port=int(port))
+    assert (buzzer.topic, buzzer.payload) == ("buzzers/high-dairy-2", b"on")
     demo.alert("cooling_failed", key="high-dairy-1")
     cut = demo.alert("power_lost", key="harbour")
 

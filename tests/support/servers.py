@@ -6,9 +6,12 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
+import paho.mqtt.client
 import paho.mqtt.publish
+from paho.mqtt.enums import CallbackAPIVersion
 
 from app.demo.local.child import Child
 from app.demo.local.mqtt import start_mosquitto
@@ -59,6 +62,27 @@ class Mosquitto:
     def publish(self, topic, *payloads, qos=1, retain=False):
         messages = [(topic, payload, qos, retain) for payload in payloads]
         paho.mqtt.publish.multiple(messages, hostname=LOOPBACK, port=self.port)
+
+
+class Subscriber:
+    """Keeps a broker's messages on a topic filter. Each one's `timestamp` is monotonic."""
+
+    def __init__(self, broker, topics):
+        self.messages, subscribed = [], threading.Event()
+        self._client = client = paho.mqtt.client.Client(CallbackAPIVersion.VERSION2)
+        client.on_connect = lambda *_: client.subscribe(topics, qos=1)
+        client.on_subscribe = lambda *_: subscribed.set()
+        client.on_message = lambda _, __, message: self.messages.append(message)
+        client.connect(broker.host, broker.port)
+        client.loop_start()
+        assert subscribed.wait(60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.disconnect()
+        self._client.loop_stop()
 
 
 class Postgres:
