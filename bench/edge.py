@@ -210,13 +210,11 @@ def main(scale: float) -> int:
         print(f"peak MB, {backlog:,} waiting ({sources}): {waiting:.1f}; drained: {drained:.1f}")
     print(f"with local rules: peak {local_mb:.1f} MB, {judged:,.0f} lines judged a second")
     print(f"from due to sounded: at most {delay:.2f} s")
-    is_local_good = local_mb <= MOST_LOCAL_MB and delay <= MOST_DELAY_S
+    is_small = max(drained for _, drained in peaks.values()) <= MOST_MB
     is_fast = (
         over_mqtt[0] >= LEAST_MQTT_RATIO * bare[0] and over_tcp[0] >= LEAST_TCP_RATIO * bare[0]
     )
-    return not (
-        is_fast and is_local_good and max(drained for _, drained in peaks.values()) <= MOST_MB
-    )
+    return not (is_fast and is_small and local_mb <= MOST_LOCAL_MB and delay <= MOST_DELAY_S)
 
 
 if __name__ == "__main__":
