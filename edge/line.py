@@ -123,7 +123,8 @@ class SourcePort:
     def is_held_back(self) -> bool:
         """Whether the spool is too full for it. A folder with nothing new is not held back."""
         if self.share is FillLimit.BULK or self.stands_by:
-            return self._is_waiting or (self._reads_on and not self._has_space(self._needed_bytes))
+            is_over = self._has_waited and not self._has_space(self._needed_bytes)
+            return self._is_waiting or is_over
         return self._store.is_worth_a_pause or not self._has_space(self._needed_bytes)
 
     def is_hearing(self) -> bool:
@@ -133,12 +134,18 @@ class SourcePort:
 
     @property
     def _reads_on(self) -> bool:
-        """Whether it is read with no room. A file or table first waits out a brief outage."""
-        if not self.feeds_alarms:
-            return False
+        """Whether it is read with no room. A file or table waits for an uplink that works."""
+        is_stalled = self.feeds_alarms and not self._store.is_draining
+        if self.share is FillLimit.BULK:
+            return self._has_waited and is_stalled
+        return self._has_waited or is_stalled
+
+    @property
+    def _has_waited(self) -> bool:
+        """Whether it feeds an alarm, and has been held back for as long as that allows."""
         if self.share is FillLimit.BULK and self.config:
-            return self._held_ms >= self.config.problems.after
-        return self._held_ms >= _ALARM_PATIENCE_MS or not self._store.is_draining
+            return self.feeds_alarms and self._held_ms >= self.config.problems.after
+        return self.feeds_alarms and self._held_ms >= _ALARM_PATIENCE_MS
 
     def now(self) -> int:
         """The time on the edge's own clock, which is the one for a Problem."""

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 from feeds.feedset import FeedSet
 from models.config import Config
-from models.config.local import Needs, needs_of
+from models.config.local import Needs, needs_of, rules_named, taken_by
 from models.config.sinks import ALERTS, HttpSink, MqttSink, NotifySink, Sink
 from models.config.sources import EdgeSource, KafkaSource, MqttSource
-from models.faults import Fault
+from models.faults import Fault, suggest
+from models.problems import BUILT_IN_RULES
 from models.system_feed import SYSTEM
 
 _ON_WORKERS = "remove `run_on`"
@@ -29,7 +30,7 @@ def check_local(
             problem = f"an edge runs only mqtt, http and notify sinks, and this one is {sink.type}"
             yield Fault(("sinks", name, "run_on"), problem, _ON_WORKERS)
         else:
-            needs, at = needs_of(config, sink.from_), ("sinks", name, "run_on")
+            needs, at = needs_of(config, taken_by(config, sink)), ("sinks", name, "run_on")
             yield from _settings(name, sink, config)
             for problem, remedy in (
                 *_from_kafka(config, feeds, sink, needs),
@@ -42,6 +43,13 @@ def check_local(
 def _settings(name: str, sink: Sink, config: Config) -> Iterator[Fault]:
     if sink.start == "earliest":
         yield Fault(("sinks", name, "start"), "an edge keeps no history to start from", "remove it")
+    for rule in sorted(rules_named(sink) or ()) if ALERTS in sink.from_ else ():
+        if rule in BUILT_IN_RULES:
+            problem = f"the workers raise {rule!r}, so it never reaches a sink on an edge"
+            yield Fault(("sinks", name, "where"), problem, _ON_WORKERS)
+        elif rule not in config.rules:
+            problem = f"no rule is named {rule!r}"
+            yield Fault(("sinks", name, "where"), problem, suggest(rule, config.rules))
     if not isinstance(sink, NotifySink):
         return
     for key in ("after", "repeat"):
@@ -76,7 +84,7 @@ def _from_kafka(
 
 def _fleet(config: Config, sink: Sink) -> Iterator[tuple[str, str]]:
     """What needs the readings of other edges."""
-    needs = needs_of(config, sink.from_)
+    needs = needs_of(config, taken_by(config, sink))
     for name in sorted(needs.sources):
         source = config.sources[name]
         topics = source.topics if isinstance(source, MqttSource) else ()
@@ -101,15 +109,15 @@ def _warnings(name: str, sink: Sink, config: Config, needs: Needs) -> Iterator[F
     def warning(key: str, problem: str, remedy: str) -> Fault:
         return Fault(("sinks", name, key), problem, remedy, warning=True)
 
-    if ALERTS in sink.from_:
+    if ALERTS in sink.from_ and rules_named(sink) is None:
         problem = "on an edge `alerts` has no built-in ones, and makes it run every alerting rule"
-        yield warning("from", problem, "name the rules")
+        yield warning("from", problem, "name the rules, or write `where: rule in [...]`")
     for rule in sorted(needs.rules):
         by = config.rules[rule].by
         if by and by not in _OWN_KEYS and not _is_on_one_edge(config, [rule]):
             problem = f"each edge judges the rule {rule!r} by its own devices alone"
             yield warning("run_on", problem, f"see that no two edges share a value of `{by}`")
-    taken = needs.rules if ALERTS in sink.from_ else sink.from_
+    taken = taken_by(config, sink)
     held = {rule for each in config.inhibit for rule in each.hold}.intersection(taken)
     if held and isinstance(sink, NotifySink):
         problem = f"`inhibit` holds nothing back on an edge, so {min(held)!r} always reaches it"

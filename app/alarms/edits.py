@@ -22,7 +22,7 @@ from app.changes.parts import Succession
 from app.project import Project
 from models.history import DEPLOYMENT, Deployment
 from models.outputs import Alert
-from models.readings import Item, Reading, Retire
+from models.readings import Item, Reading
 from rules.alerts import ended
 from rules.engine import Engine, Output
 from rules.saved import Saved
@@ -78,7 +78,8 @@ class _Edit:
         open_before = [it.alarm.open for it in engine.paused.states if it.alarm and it.alarm.open]
         outputs: list[Output] = [ended(it, self._now, "rule edited") for it in open_before]
         engine.resume(dict.fromkeys(names, self._now), Saved())
-        outputs += engine.take(self._retirements(engine))
+        self._forget_unheard(engine)
+        outputs += engine.take([])
         self._tables.apply(RULES, engine.changes())
         position, plans = self._position, self._rules.plans
         began = position.whole_from | {plans[name].id: self._now for name in names}
@@ -87,15 +88,13 @@ class _Edit:
         alarmed = {it.key for it in engine.states() if it.alarm and it.alarm.since is not None}
         return outputs, alarmed | {alert.key for alert in open_alerts(engine)}
 
-    def _retirements(self, engine: Engine) -> list[Retire]:
-        """Of the keys that were last heard through a source that this edge has given up."""
-        lines = engine.lines.by_number
-        gone = {
-            state.key
-            for state in engine.states()
-            if (line := lines[state.line]).edge and not self._is_own(line.source)
-        }
-        return [Retire(key, self._now) for key in sorted(gone)]
+    def _forget_unheard(self, engine: Engine) -> None:
+        """The keys that a rule last heard through a source that this edge has given up."""
+        for runner in (it for name in self._rules.plans for it in engine.runners_of(name)):
+            for key, state in sorted(runner.states.items()):
+                line = engine.lines.by_number[state.line]
+                if line.edge and not self._is_own(line.source):
+                    runner.retire(key, self._now)
 
     def _is_own(self, source: str) -> bool:
         config = self._project.config

@@ -10,7 +10,7 @@ from app.plugin_loader import load_plugins
 from app.project import Project
 from models.config import Config
 from models.config.loader import LoadedConfig
-from models.config.local import local_config
+from models.config.local import local_config, needs_of_sinks
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault
 
@@ -45,21 +45,14 @@ def _compiled(whole: Config, local: LoadedConfig, extensions: Extensions) -> Pro
 
 def _unset(loaded: LoadedConfig, local: Config) -> Iterator[Fault]:
     """The missing variables of those parts. The loader may have left a spoilt part out."""
-    whole = loaded.config
-    spoilt = {
-        fault.path[1]
-        for fault in loaded.unset
-        if fault.path[0] in ("rules", "feeds") and len(fault.path) > 1
-    }.difference(whole.rules, whole.feeds)
-    parts = (*local.sinks.values(), *local.rules.values(), *local.feeds.values())
-    lacking = {name for part in parts for name in part.from_} & spoilt
+    needs = needs_of_sinks(loaded.config, local.sinks)
     schedules = {name for rule in local.rules.values() for name in rule.schedules}
     schedules.update(getattr(sink, "during", None) or "" for sink in local.sinks.values())
     used: dict[object, Collection[object]] = {
         "sinks": local.sinks,
-        "rules": {*local.rules, *lacking},
-        "feeds": {*local.feeds, *lacking},
-        "lookups": local.lookups,
+        "rules": needs.rules | needs.unknown,
+        "feeds": needs.feeds | needs.unknown,
+        "lookups": needs.lookups,
         "schedules": schedules,
     }
     for fault in loaded.unset:

@@ -1,51 +1,37 @@
 """Runs an edge's own alarms: from its inbox, through the rules, to its sinks.
 
 One commit of the spool deletes some arrivals, and stores the state that they led to and the events
-that the sinks now owe. The rules run in a thread, so that they hold up nothing else in the edge.
+that the sinks now owe.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from agents.health.plugin_failures import PluginFailures
 from app.alarms import judge as judging
 from app.alarms import problems
-from app.alarms.edits import DEPLOYED, take_up
-from app.alarms.judge import Judge, Judged, Position, open_alerts
-from app.alarms.lookups import LOOKUPS, LocalLookups
+from app.alarms.edits import DEPLOYED
+from app.alarms.judge import Judged
+from app.alarms.lookups import LOOKUPS
 from app.alarms.placing import forget_sink, open_sinks, wind_up_others
-from app.alarms.retiring import orders
+from app.alarms.rule_loop import RuleLoop
 from app.alarms.sinks import Host, LocalSink, QueuedSink
 from app.alarms.tables import Tables
 from app.project import Project
 from clients.cancelling import cancel
-from clients.threads import in_own_thread
 from edge import log
-from edge.inbox import ALARM_STATE, ARRIVAL, INBOX, Inbox, Receipt
+from edge.inbox import ALARM_STATE, INBOX, Receipt
 from edge.line import SourcePort
 from edge.store import Deposit, Store
 from models.config.loader import LoadedConfig
-from models.expressions.plugins import calls
 from models.extensions import Extensions
-from models.outputs import Alert
-from models.problems import WRONG_CLOCK, Held, Noted, Reporter
-from models.shares import Changes
-from models.times import HOUR_MS, now_ms
-from rules.alerts import ended
-from rules.claims import Claims
+from models.problems import Reporter
 
-_TICK_S = 0.2
 _COMMIT_S = 0.5  # A disk that takes longer is not waited for: a repeat is better than no alarm.
-_STUCK_S = 5
 _GOODBYE_S = 1
-_ORDERS_EVERY_S = 1
 _WINDING_UP_S = 600
 _MOST_OWED_BYTES = 4 * 2**20
-# A wall clock that stays so far behind, for so long, is right, and was wrong before.
-_LONGEST_LEAD_MS, _LEAD_PATIENCE_S = 2 * HOUR_MS, 3600
 
 
 class LocalAlarms:
@@ -65,21 +51,19 @@ class LocalAlarms:
         self._judged: list[str] = []  # The keys of the arrivals that the next commit deletes.
         self._sinks: list[LocalSink] = []
         self._leaving: list[QueuedSink] = []
-        self._rules: _Rules | None = None
+        self._rules: RuleLoop | None = None
         most_bytes = min(_MOST_OWED_BYTES, store.spool.max_size // 16)
         host = Host(config, self.tables, self.reporter, self.commit, most_bytes)
         if project:
-            self._rules = _Rules(self, project, store, lines)
+            self._rules = RuleLoop(self, project, store, lines)
             self._sinks = open_sinks(host, project)
         else:
             self.tables.clear(*judging.TABLES, DEPLOYED, LOOKUPS)
             self._judged += store.spool.cursors.pop(INBOX, {})
         extensions = project.extensions if project else Extensions()
         self._leaving = wind_up_others(host, loaded, extensions, self._sinks)
-        for sink in self._sinks if self._rules else ():
-            assert self._rules
-            sink.take(Judged(outputs=[*self._rules.edited]))
-            sink.square(open_alerts(self._rules.judge.engine))
+        if self._rules:
+            self._rules.tell_of_start(self._sinks)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -107,7 +91,11 @@ class LocalAlarms:
         """The tables must hold the state that it led to."""
         self._judged += [each.key for each in receipts if each.key]
         for sink in self._sinks if judged else ():
-            sink.take(judged)
+            try:
+                sink.take(judged)
+            except Exception as error:  # The other sinks must still get it.
+                log.exception("sink %s failed, and has passed over some records", sink.name)
+                self.reporter.note(problems.failed(f"sink {sink.name}", error))
         await self.commit()
         for sink in (*self._sinks, *self._leaving):
             sink.release()
@@ -167,139 +155,3 @@ class LocalAlarms:
                 self.reporter.note(problems.failed(part, error))
                 self.report()
             await asyncio.sleep(1)
-
-
-class _Rules:
-    """Gives the judge what is in the inbox, and its results to the sinks."""
-
-    def __init__(
-        self, alarms: LocalAlarms, project: Project, store: Store, lines: Mapping[str, SourcePort]
-    ) -> None:
-        self._alarms, self._tables, self._reporter = alarms, alarms.tables, alarms.reporter
-        self._project, self._store = project, store
-        self._lookups = LocalLookups(project, self._tables, store)
-        self.edited: list[Alert] = []  # What the edit before this start has fired and resolved.
-        try:
-            self._restore()
-        except Exception as error:  # The spool was damaged, or written by a later release.
-            log.exception("the state of the local rules cannot be read, so they start afresh")
-            self._reporter.note(problems.failed("reading the local rules' state", error))
-            self._tables.clear(*judging.TABLES, DEPLOYED)
-            self._restore()
-        own = {name: line for name, line in lines.items() if name in project.config.sources}
-        hearing = {name: line.is_hearing for name, line in own.items()}
-        last = Position.stored(self._tables)
-        self._inbox = store.inbox = Inbox(store.spool, store.clock, hearing, last.run, last.time)
-        for line in own.values():
-            line.feeds_alarms = True
-        self._claims = Claims()
-        self._plugins = PluginFailures(calls, project.config.problems.after)
-        self._save_at = self._orders_at = 0.0
-        self._began = time.monotonic()
-
-    def jobs(self) -> dict[str, Callable[[], Awaitable[None]]]:
-        return {"the local clock": self._tick, "a lookup": self._lookups.run, "judging": self._run}
-
-    def _restore(self) -> None:
-        now = max(now_ms(), Position.stored(self._tables).time)
-        self.edited = take_up(self._project, self._tables, now)
-        self.judge = self._new_judge()
-
-    def _new_judge(self) -> Judge:
-        return Judge(self._project, self._tables, self._lookups.in_force)
-
-    async def _tick(self) -> None:
-        while True:
-            self._inbox.tick()
-            if turned_away := self._inbox.turned_away:
-                self._reporter.note(problems.unjudged(turned_away))
-                turned_away.clear()
-            self._alarms.report()
-            await asyncio.sleep(_TICK_S)
-
-    async def _run(self) -> None:
-        await self._lookups.first_load()
-        while True:
-            self._inbox.changed.clear()
-            if receipts := self._inbox.take():
-                await self._take(receipts)
-            else:
-                await self._inbox.changed.wait()
-            if not self._inbox:
-                await self._heed_clock()
-
-    async def _take(self, receipts: list[Receipt]) -> None:
-        for name, rows in self._lookups.take_changed().items():
-            self.judge.set_lookup(name, rows)
-        obeyed = self._take_orders()
-        is_due = bool(obeyed) or time.monotonic() >= self._save_at
-        try:
-            judged, changes = await self._in_thread(receipts, is_due)
-        except Exception as error:
-            self.judge = await in_own_thread(self._new_judge)  # As it was at the last commit.
-            if len(receipts) > 1:
-                for receipt in receipts:
-                    await self._take([receipt])
-                return
-            log.exception("the local rules failed, and have passed over some messages")
-            count = len(ARRIVAL.decode(receipts[0].stored).messages)
-            self._reporter.note(problems.failed("judging", error, count))
-            judged, changes, obeyed = Judged(), {}, []
-        self._inbox.judged(receipts)
-        for table, each in changes.items():
-            self._tables.apply(table, each)
-            self._save_at = time.monotonic() + self._project.config.edge.heartbeat / 1000
-        self._gather_problems()
-        await self._alarms.hand_over(judged, receipts)
-        for delete in obeyed:
-            with suppress(OSError):
-                delete()
-
-    def _take_orders(self) -> list[Callable[[], None]]:
-        if time.monotonic() < self._orders_at:
-            return []
-        self._orders_at = time.monotonic() + _ORDERS_EVERY_S
-        found = orders(self._store.spool.path)
-        for order in found.values():
-            self.judge.retire(order)
-        return [file.unlink for file in found]
-
-    async def _in_thread(
-        self, receipts: list[Receipt], is_due: bool
-    ) -> tuple[Judged, dict[str, Changes]]:
-        def work() -> tuple[Judged, dict[str, Changes]]:
-            judged = self.judge.take([ARRIVAL.decode(each.stored) for each in receipts])
-            must_save = is_due or judged or any(each.key for each in receipts)
-            return judged, self.judge.changes() if must_save else {}
-
-        hold = partial(self._reporter.hold, "stuck")
-        timer = asyncio.get_running_loop().call_later(_STUCK_S, hold, [problems.stuck()])
-        try:
-            return await in_own_thread(work)
-        finally:
-            timer.cancel()
-            hold([])
-
-    def _gather_problems(self) -> None:
-        """The workers say what is wrong with a device's clock, and count the keys affected."""
-        for report in map(self._claims.weigh, self.judge.reporter.take()):
-            if isinstance(report, Held):
-                self._reporter.hold(report.scope, map(problems.uncounted, report.problems))
-            elif isinstance(report, Noted) and report.problem.rule != WRONG_CLOCK:
-                self._reporter.note(problems.uncounted(report.problem))
-        for failure in self._plugins.take(self._store.clock.now()):
-            self._reporter.note(failure)
-
-    async def _heed_clock(self) -> None:
-        """Rules cannot go back in time, so to follow the wall clock there they start afresh."""
-        clock = self._inbox.time
-        if clock.lead < _LONGEST_LEAD_MS or not clock.is_plausible:
-            self._began = time.monotonic()
-        elif time.monotonic() - self._began > _LEAD_PATIENCE_S:
-            log.warning("the clock has stepped back by hours, so the local rules start afresh")
-            reason = "the edge's clock stepped back"
-            ends = [ended(alert, 0, reason) for alert in open_alerts(self.judge.engine)]
-            self._tables.clear(*judging.TABLES)
-            self.judge = self._new_judge()
-            clock.step_back()
-            await self._alarms.hand_over(Judged(outputs=[*ends]), ())

@@ -1,11 +1,14 @@
 """Which parts of a config an edge runs itself, for the sinks that have `run_on: edge`."""
 
+import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from models.config import Config
-from models.config.sinks import ALERTS
+from models.config.sinks import ALERTS, BaseSink
 from models.config.sources import EdgeSource
+from models.problems import BUILT_IN_RULES
+from models.system_feed import SYSTEM
 
 
 @dataclass(slots=True)
@@ -16,13 +19,46 @@ class Needs:
     feeds: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
     lookups: set[str] = field(default_factory=set)
+    unknown: set[str] = field(default_factory=set)  # What the config lacks.
+
+
+def rules_named(sink: BaseSink) -> set[str] | None:
+    """Those that its `where` keeps it to, with `rule == 'NAME'` or `rule in [...]`, if it does."""
+    try:
+        where = ast.parse((sink.where or "True").strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # `check` says what is wrong.
+        return None
+    return _rules_in(where)
+
+
+def _rules_in(node: ast.expr) -> set[str] | None:
+    match node:
+        case ast.BoolOp(op=op, values=parts):
+            known = [names for part in parts if (names := _rules_in(part)) is not None]
+            if isinstance(op, ast.And):
+                return set.intersection(*known) if known else None
+            return set().union(*known) if len(known) == len(parts) else None
+        case ast.Compare(ast.Name("rule"), [ast.Eq()], [ast.Constant(str(name))]):
+            return {name}
+        case ast.Compare(ast.Name("rule"), [ast.In()], [ast.List(items) | ast.Tuple(items)]):
+            names = [str(item.value) for item in items if isinstance(item, ast.Constant)]
+            return set(names) if len(names) == len(items) else None
+    return None
+
+
+def taken_by(config: Config, sink: BaseSink) -> list[str]:
+    """The names in its `from`, with the rules that `alerts` stands for on an edge."""
+    names = [name for name in sink.from_ if name != ALERTS]
+    if ALERTS in sink.from_:
+        named = rules_named(sink)
+        alerting = (name for name, rule in config.rules.items() if rule.when or not rule.window)
+        names += sorted(named - BUILT_IN_RULES.keys()) if named is not None else alerting
+    return names
 
 
 def needs_of(config: Config, inputs: Iterable[str], *, enriching: bool = True) -> Needs:
-    """For the names in a sink's `from`. Unless `enriching`, only where its records come from."""
+    """For some feeds and rules. Unless `enriching`, only where their records come from."""
     needs, waiting = Needs(), list(inputs)
-    if ALERTS in waiting:
-        waiting += [name for name, rule in config.rules.items() if rule.when or not rule.window]
     while waiting:
         name = waiting.pop()
         if (feed := config.feeds.get(name)) and name not in needs.feeds:
@@ -40,23 +76,34 @@ def needs_of(config: Config, inputs: Iterable[str], *, enriching: bool = True) -
             needs.rules.add(name)
             waiting += rule.from_
             needs.lookups.update(filter(None, [rule.expect]))
+        elif not (feed or name in config.rules or name == SYSTEM):
+            needs.unknown.add(name)
     return needs
 
 
 def sinks_on(config: Config, edge: str) -> list[str]:
-    """The sinks that this edge runs: those with `run_on: edge` that one of its sources feeds."""
+    """The sinks that this edge runs: those with `run_on: edge` that one of its sources feeds.
+
+    One whose inputs cannot be traced counts too, so that a slip is refused and silences nothing.
+    """
     own = {n for n, it in config.sources.items() if isinstance(it, EdgeSource) and it.runs_on(edge)}
     return [
         name
         for name, sink in config.sinks.items()
-        if sink.runs_on_edge and own & needs_of(config, sink.from_, enriching=False).sources
+        if sink.runs_on_edge
+        for needs in [needs_of(config, taken_by(config, sink), enriching=False)]
+        if needs.unknown or own & needs.sources
     ]
+
+
+def needs_of_sinks(config: Config, sinks: Iterable[str]) -> Needs:
+    return needs_of(config, (it for name in sinks for it in taken_by(config, config.sinks[name])))
 
 
 def local_config(config: Config, sinks: Iterable[str]) -> Config:
     """A copy with these sinks, and with only the parts that they need."""
     chosen = {name: config.sinks[name] for name in sinks}
-    needs = needs_of(config, (name for sink in chosen.values() for name in sink.from_))
+    needs = needs_of_sinks(config, chosen)
     kept = {
         section: {name: it for name, it in getattr(config, section).items() if name in names}
         for section in ("rules", "feeds", "sources", "lookups")

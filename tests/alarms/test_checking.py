@@ -38,6 +38,8 @@ def sink(**settings):
     ("edits", "words"),
     [
         (sink(type="sql", url="sqlite:///x.db"), "only mqtt, http and notify"),
+        (sink(**{"from": "alerts"}, where="rule == 'edge_silent'"), "the workers raise"),
+        (sink(**{"from": "alerts"}, where="rule == 'ajr'"), "no rule is named"),
         (sink(start="earliest"), "keeps no history"),
         (sink(run_on=None, expire_after="1m"), "however late"),
         (sink(**NOTIFY, after="1m"), "acknowledgement"),
@@ -104,3 +106,32 @@ def test_an_edge_runs_only_the_parts_that_its_own_sinks_need(write):
     assert (sinks_on(config, "shop"), sinks_on(config, "roof")) == (["buzzer"], [])
     local = local_config(config, ["buzzer"])
     assert [*local.sources, *local.lookups, *local.feeds, *local.rules] == ["s", "door", "ajar"]
+
+
+@pytest.mark.parametrize(
+    ("where", "rules"),
+    [
+        ("rule == 'ajar' and severity == 'critical'", ["ajar"]),
+        ("rule in ['other'] or rule == 'ajar'", ["ajar", "other"]),
+        ("rule == 'ajar' or key == 'a'", ["ajar", "other", "third"]),
+        ("rule != 'ajar'", ["ajar", "other", "third"]),
+    ],
+)
+def test_a_sink_of_all_alerts_needs_only_the_rules_that_its_where_names(write, where, rules):
+    more = {"rules": {name: {"from": "door", "when": "n > 1"} for name in ("other", "third")}}
+    config = load_config(write(more | sink(**{"from": "alerts"}, where=where)), Role.EDGE).config
+    assert [*local_config(config, ["buzzer"]).rules] == rules
+
+
+@pytest.mark.parametrize(
+    ("edits", "words"),
+    [
+        (sink(**{"from": "ajr"}), "did you mean 'ajar'"),
+        ({"rules": {"ajar": {"from": "dor"}}}, "did you mean 'door'"),
+        ({"feeds": {"door": {"from": "z"}}}, "neither a source nor a feed"),
+        ({"rules": {"ajar": {"for": "${AFTER}"}}}, "AFTER is not set"),
+    ],
+)
+def test_an_edge_refuses_a_slip_that_would_silence_its_sink(write, edits, words):
+    with pytest.raises(ConfigError, match=words):
+        local_alarms(load_config(write(edits), Role.EDGE))

@@ -1,15 +1,17 @@
 """What an edge's own rules find, and when, through restarts, full spools and wrong clocks."""
 
+import asyncio
 import builtins
 import threading
 
 import pytest
 from click.testing import CliRunner
 
-from app.alarms import service
+from app.alarms import rule_loop
 from app.alarms.judge import Judge
 from app.cli import main
 from edge.inbox import INBOX
+from edge.room import FillLimit
 from models.times import DAY_MS, HOUR_MS, parse_time
 from tests.support import eventually
 
@@ -51,7 +53,7 @@ async def test_a_message_that_was_shipped_before_it_was_judged_is_judged_after_a
     shop, monkeypatch
 ):
     go_on, take = threading.Event(), Judge.take
-    monkeypatch.setattr(service, "_STUCK_S", 0.05)
+    monkeypatch.setattr(rule_loop, "_STUCK_S", 0.05)
     await shop.start(rules=AT_ONCE)
     monkeypatch.setattr(Judge, "take", lambda *_: go_on.wait())
     assert (await shop.problem("stage_stuck")).key == "shop/alarms"
@@ -222,7 +224,7 @@ async def test_a_clock_that_steps_back_makes_no_reading_late(shop, step, is_stam
 
 
 async def test_a_clock_that_was_far_ahead_is_left_in_the_end(shop, monkeypatch):
-    monkeypatch.setattr(service, "_LEAD_PATIENCE_S", 0)
+    monkeypatch.setattr(rule_loop, "_LEAD_PATIENCE_S", 0)
     shop.clock.step = 400 * DAY_MS
     await shop.start(rules=AT_ONCE)
     await shop.send(OPEN)
@@ -244,3 +246,36 @@ async def test_a_device_that_is_retired_here_stops_its_buzzer(shop):
     await shop.start()
     await shop.hears(FIRING, RESOLVED)
     await eventually(lambda: not [*shop.folder.glob("*retire*")])
+
+
+async def test_a_file_waits_out_a_brief_outage_before_it_is_read_with_no_room(shop):
+    await shop.start(edge={"spool": {"max_size": "1MB"}}, problems={"after": "10s"})
+    line = shop.lines["s"]
+    while line.fits(0) and shop.store.fits(0, FillLimit.BULK):
+        await shop.send(*[{"id": "b", "open": False, "pad": "x" * 2000}] * 20)
+    line.share = FillLimit.BULK
+    shop.store.not_delivered()
+    reading = asyncio.create_task(line.store([line.message(b'{"id": "a", "open": true}')]))
+    await eventually(lambda: line.is_held_back)
+    for seconds in (9, 1):
+        assert not line.fits(0)
+        await shop.listen(seconds)
+        line.tick()
+    await reading
+    await shop.listen(61)
+    await shop.hears(FIRING)
+    assert shop.store.count("evicted") == 1
+
+
+async def test_a_window_rules_alerts_reach_a_sink_that_names_it(shop):
+    rule = {
+        "window": {"tumbling": "10s"},
+        "compute": {"c": "count()"},
+        "when": "c > 1",
+        "for": None,
+    }
+    sink = {"from": "alerts", "where": "rule == 'ajar'"}
+    await shop.start(rules={"ajar": rule}, sinks={"buzzer": sink})
+    await shop.send(OPEN, OPEN)
+    await shop.listen(11)
+    await shop.hears(FIRING)

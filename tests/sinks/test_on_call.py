@@ -3,9 +3,9 @@
 import pytest
 
 from agents.sinks.addresses import AddressBook
-from agents.sinks.causes import LONGEST_DELAY_MS, KnownCauses
 from agents.sinks.check import check_sinks
 from agents.sinks.escalation import Escalations
+from agents.sinks.known_causes import LONGEST_DELAY_MS, KnownCauses
 from feeds.enrich.lookups import LookupPlan, LookupTable
 from models.actions import Ack, Actions, NarrowMute
 from models.config.document import Document
