@@ -144,6 +144,8 @@ class Judge:
         if inbox:
             route = RouteEngine(self._routers[arrivals[-1].is_clock_set], self._seen, self._clocks)
             for routed in route.take(inbox.take()):
+                for problem in routed.problems:
+                    self.reporter.note(problem)
                 self._remember(routed.pack)
                 judged.readings += routed.pack.readings(self._taken)
                 self._note(self.engine.take(routed.pack), judged)

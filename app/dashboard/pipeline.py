@@ -53,6 +53,12 @@ class RulePart(_Part):
     definition: str  # As written, with no variable filled in.
 
 
+class SinkPart(_Part):
+    """A sink in the pipeline's graph. The workers count nothing for one that edges run."""
+
+    run_on: str
+
+
 class Pipeline(Struct):
     """The config as a graph of sources, feeds, rules and sinks."""
 
@@ -62,7 +68,7 @@ class Pipeline(Struct):
     sources: list[_Part]
     feeds: list[FeedPart]
     rules: list[RulePart]
-    sinks: list[_Part]
+    sinks: list[SinkPart]
     built_in_rules: list[str]
 
 
@@ -75,7 +81,7 @@ def describe(project: Project) -> Pipeline:
         sources=[_Part(name, source.type, []) for name, source in config.sources.items()],
         feeds=[_feed(project, name) for name in project.feeds.shapes],
         rules=[_rule(project, name) for name in config.rules],
-        sinks=[_Part(name, sink.type, sink.from_) for name, sink in config.sinks.items()],
+        sinks=[SinkPart(name, it.type, it.from_, it.run_on) for name, it in config.sinks.items()],
         built_in_rules=list(BUILT_IN_RULES),
     )
 

@@ -8,7 +8,7 @@ from edge.sources.envelope import Envelope
 from models.config import Config
 from models.config.formats import AvroOptions, ProtobufOptions
 from models.config.loader import LoadedConfig
-from models.config.local import Needs, needs_of, sinks_on
+from models.config.local import Needs, needs_of, sinks_on, taken_by
 from models.config.sources import FileSource, HttpSource, MqttSource, RelaySource
 
 _COMES_WITH_PROTOBUF = "google/protobuf/"
@@ -90,4 +90,5 @@ def _filtering_here(config: Config) -> list[str]:
 def _needs(config: Config, feeds: list[str]) -> Needs:
     """All that these feeds, and this edge's own sinks, rest on."""
     sinks = (config.sinks[name] for name in sinks_on(config, config.edge.name))
-    return needs_of(config, [*feeds, *(name for it in sinks for name in it.from_)])
+    taken = (name for sink in sinks for name in taken_by(config, sink))
+    return needs_of(config, [*feeds, *taken])

@@ -69,7 +69,8 @@ class Turns:
 
     async def run(self, listen: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
-            if self._fleet:
+            # No claim in Kafka stops us reading a server nearby, so an alarm need not wait for one.
+            if self._fleet and (self._place.reach is Reach.WORLD or not self._line.feeds_alarms):
                 await self._fleet.first_look()
             while True:
                 await self._wait_for_turn()

@@ -41,8 +41,8 @@ def _rules_in(node: ast.expr) -> set[str] | None:
         case ast.Compare(ast.Name("rule"), [ast.Eq()], [ast.Constant(str(name))]):
             return {name}
         case ast.Compare(ast.Name("rule"), [ast.In()], [ast.List(items) | ast.Tuple(items)]):
-            names = [str(item.value) for item in items if isinstance(item, ast.Constant)]
-            return set(names) if len(names) == len(items) else None
+            listed = [str(item.value) for item in items if isinstance(item, ast.Constant)]
+            return set(listed) if len(listed) == len(items) else None
     return None
 
 
@@ -104,6 +104,8 @@ def local_config(config: Config, sinks: Iterable[str]) -> Config:
     """A copy with these sinks, and with only the parts that they need."""
     chosen = {name: config.sinks[name] for name in sinks}
     needs = needs_of_sinks(config, chosen)
+    if needs.unknown:  # It will be refused, and all the names are needed to say what was meant.
+        return config.model_copy(update={"sinks": chosen, "inhibit": []})
     kept = {
         section: {name: it for name, it in getattr(config, section).items() if name in names}
         for section in ("rules", "feeds", "sources", "lookups")

@@ -57,8 +57,9 @@ function parts({ sources, feeds, rules, sinks }, status) {
       figure: raises ? count(counts[`alerts/${name}`] ?? 0, "alert event") : count(counts[`windows/${name}`] ?? 0, "row"),
       trouble: tally(counts[`late/${name}`], "late"),
     })),
-    ...sinks.map(({ name, type, from }) => ({
-      group: "Sinks", name, type, from, figure: `${short(counts[`written/${name}`] ?? 0)} sent`,
+    ...sinks.map(({ name, type, from, run_on }) => ({
+      group: "Sinks", name, type, from,
+      figure: run_on === "edge" ? "on the edges" : `${short(counts[`written/${name}`] ?? 0)} sent`,
       problem: status.stages[`sink-${name}`]?.problem,
       trouble: tally(counts[`dead/sink:${name}`], "dead") || tally(status.stages[`sink-${name}`]?.lag, "lag"),
     })),
