@@ -251,8 +251,10 @@ async def test_a_device_that_is_retired_here_stops_its_buzzer(shop):
 async def test_a_file_waits_out_a_brief_outage_before_it_is_read_with_no_room(shop):
     await shop.start(edge={"spool": {"max_size": "1MB"}}, problems={"after": "10s"})
     line = shop.lines["s"]
-    while line.fits(0) and shop.store.fits(0, FillLimit.BULK):
+    for _ in range(15):
         await shop.send(*[{"id": "b", "open": False, "pad": "x" * 2000}] * 20)
+        await shop.judged()
+    assert not shop.store.fits(0, FillLimit.BULK)
     line.share = FillLimit.BULK
     shop.store.not_delivered()
     reading = asyncio.create_task(line.store([line.message(b'{"id": "a", "open": true}')]))
