@@ -157,10 +157,9 @@ class Trucks:
             key, since = self._random.choice(self.keys), TODAY - DAYS * DAY_MS * n // incidents
             for state, at in (("firing", since), ("resolved", since + 60_000)):
                 yield Alert(
-                    **{"id": stable_id(n), "rule": "fast", "key": key, "state": state},
-                    **{"severity": "warning", "message": f"{key}: speed > 998"},
-                    time=at, since=since, delay_ms=0, values={"speed": 999},
-                    labels={"route": f"route {n % 50}"},
+                    id=stable_id(n), rule="fast", key=key, state=state, time=at, since=since,
+                    severity="warning", message=f"{key}: speed > 998", delay_ms=0,
+                    values={"speed": 999}, labels={"route": f"route {n % 50}"},
                 )  # fmt: skip
 
 
@@ -283,9 +282,8 @@ def measure(run: Rig, devices: int, readings: int, rate: int, seconds: int) -> b
     web, worker = started.env["WEB"], psutil.Process(started.pid)
     work_off(trucks, web, devices)
     unopened = work_off(trucks, web, 2 * devices)
-    print(
-        f"{devices:,} devices, {readings:,} readings. Never opened: {len(worker.children())} processes"
-    )
+    print(f"{devices:,} devices, {readings:,} readings")
+    print(f"Never opened: the worker has started {len(worker.children())} processes")
     views = catch_up(web, worker, readings)
 
     with repeating(trucks.ship, SHIPMENT_SIZE / rate):

@@ -11,7 +11,7 @@ import click
 from msgspec.structs import replace
 
 from app.changes.deployments import read_identities
-from app.cli.options import config_option, json_option
+from app.cli.options import as_moment, config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
 from app.dashboard.store.follower import reading
@@ -25,7 +25,7 @@ from models.actions import Action, Actions, Mute, ack_id, public_action
 from models.config import Config
 from models.faults import ConfigError, UserError
 from models.inhibition import Causes
-from models.times import now_ms
+from models.times import format_time, now_ms
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -110,10 +110,21 @@ def command() -> None:
 @click.option("--label", metavar="NAME=VALUE", help="Only alerts with this label.")
 @click.option("--severity", help="By default, every severity.")
 @click.option("--all", "past_too", is_flag=True, help="Resolved and matched alerts too.")
-def list_(config_file: Path, as_json: bool, past_too: bool, **filters: Any) -> None:
+@click.option(
+    "--from",
+    "start",
+    metavar="TIME",
+    callback=as_moment,
+    help="All that fired or ended since then: a time, or a duration ago.",
+)
+def list_(
+    config_file: Path, as_json: bool, past_too: bool, start: int | None, **filters: Any
+) -> None:
     """List the open alerts, newest first."""
+    if start is not None:
+        past_too, filters["from_"] = True, format_time(start)
     listing = AlertListing(state=None if past_too else "firing", limit=10**9, **filters)
-    alerts = run(_list(_with_inhibit(config_file), listing))
+    alerts = run(_list(_with_inhibit(config_file), listing, start if past_too else now_ms()))
     if wants_json(as_json):
         print_json(alerts)
     elif alerts:
@@ -223,9 +234,9 @@ def mutes(config_file: Path, as_json: bool) -> None:
     _print_actions(list(actions.mutes(now_ms())), as_json)
 
 
-async def _list(config: Config, listing: AlertListing) -> list[Shown]:
-    """Of what is past, the open alerts need only the causes that may still hold them."""
-    since = now_ms() - Causes(config.inhibit).longest_grace if listing.state else None
+async def _list(config: Config, listing: AlertListing, start: int | None) -> list[Shown]:
+    """Of what is before `start`, it reads only the causes that may have held an alert since."""
+    since = start and start - Causes(config.inhibit).longest_grace
     async with reading(partial(AlertsView, since=since), config) as alerts:
         return (await alerts.page(listing, now_ms())).items
 
@@ -242,9 +253,14 @@ async def _one(config: Config, beginning: str) -> Shown:
 
 
 async def _severities(config: Config, beginnings: Sequence[str]) -> dict[str, str]:
-    """By id, of at least the alerts whose ids begin so."""
-    async with reading(partial(AlertsView, wants=_holding(beginnings)), config) as alerts:
-        return {it.id: it.severity for it in await alerts.matching(AlertListing(), now_ms())}
+    """By id, of the alerts whose ids begin so. Past ones are read only if open ones will not do."""
+    for since in (now_ms(), None):
+        make = partial(AlertsView, since=since, wants=_holding(beginnings))
+        async with reading(make, config) as alerts:
+            found = {it.id: it.severity for it in await alerts.matching(AlertListing(), now_ms())}
+        if all(any(id_.startswith(beginning) for id_ in found) for beginning in beginnings):
+            break
+    return found
 
 
 def _holding(texts: Sequence[str]) -> Callable[[bytes], Any]:

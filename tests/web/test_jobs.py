@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import urllib.request
 import uuid
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ import pytest
 
 from models.times import format_time, now_ms
 from tests.support import wait_for
-from tests.support.processes import Processes, http_get, is_ready, survivors, write_yaml
+from tests.support.processes import Processes, http_get, is_ready, json_lines, survivors, write_yaml
 from tests.support.topics import delete_topics
 from tests.web.rig import MINUTE, Rig, call, get, path, walk
 
@@ -197,6 +198,8 @@ def test_the_morning_after_says_what_fired_and_who_really_handled_it(rig):
     assert [it["key"] for it in alerts(rig, f"{overnight}&handled=false")] == ["lapsed", "missed"]
     between = period(night + 20 * MINUTE, night + 30 * MINUTE)
     assert (alerts(rig, between), len(alerts(rig, f"{between}&during=true"))) == ([], 4)
+    listed = json_lines(rig.run("alerts", "--from", format_time(night + 30 * MINUTE)).stdout)
+    assert {it["key"] for it in listed} & set(keys) == set(keys[:3])
     steps = get(rig.web, f"/api/activity?{period(night, night + HOUR)}&step_ms={2 * MINUTE}")
     assert [it["raised"] for it in steps["items"][:3]] == [{"critical": 2}, {"critical": 2}, {}]
     assert [it["key"] for it in alerts(rig, "q=" + quote("missed is  at 9.0 "))] == ["missed"]
@@ -255,6 +258,19 @@ def test_current_windows_come_before_old_ones_and_a_retired_key_goes(rig):
     assert rig.run("retire", "w-old").returncode == 0
     wait_for(lambda: listed() == [("w-new", None)])
     assert get(rig.web, "/api/windows/hourly/w-old")["items"]
+
+
+def test_after_an_edit_the_past_has_its_new_name_and_a_page_can_tell(rig):
+    def fingerprint():
+        with urllib.request.urlopen(f"http://{rig.web}/api/pipeline") as reply:
+            return reply.headers["Headwater-Config"]
+
+    before, old_process = fingerprint(), children(rig)
+    rig.config.write_text(rig.config.read_text().replace("hourly:", "by_hour:"))
+    wait_for(lambda: fingerprint() != before and is_ready(rig.web))
+    assert not survivors(old_process)
+    assert {it["rule"] for it in walk(rig.web, "/api/windows/by_hour/log?limit=40")} == {"by_hour"}
+    assert get(rig.web, "/api/windows/by_hour/log")["total"] == 31
 
 
 def test_the_views_process_is_started_again_and_never_outlives_its_worker(rig):

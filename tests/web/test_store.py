@@ -12,7 +12,6 @@ from app.dashboard.store import follower, index
 from app.dashboard.store.database import Database
 from app.dashboard.store.errors import Loading, NotReady
 from app.dashboard.store.follower import reading as for_a_command
-from app.dashboard.store.index import ALL_TIME
 from app.dashboard.views.alert_filters import AlertListing
 from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.dead import DeadListing
@@ -50,8 +49,8 @@ def row(key, minute, top=1.0, revision=0, rule="r"):
 
 
 async def temps(fleet, key="a", feed="fridge"):
-    blocks = await fleet.history.blocks([feed], key, ALL_TIME)
-    return [temp for block in blocks for temp in block.data["temp"]]
+    page = await fleet.devices.series(feed, key).answer(SeriesQuery(order="asc"))
+    return [it["data"]["temp"] for it in page.items]
 
 
 async def alert_ids(fleet):

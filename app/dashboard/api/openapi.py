@@ -17,6 +17,12 @@ _TIME: Schema = {"type": "string", "format": "date-time"}
 _ANSWER_NOTE = "The answer. Its `Age` header is how many seconds behind it may be."
 _KEY_NOTE = "Any text, percent-encoded. For `.` and `..`, write `-` here and add `?key=`."
 _PROGRESS_NOTE = "From 0 to 1. Only in a 503 from a view that is loading."
+_LONG_GET = {
+    "operationId": "long_get",
+    "summary": "The same as a GET of the URL in the body, for one that is too long for a request.",
+    "requestBody": {"required": True, "content": {"text/plain": {"schema": _TEXT}}},
+    "responses": {"200": {"description": _ANSWER_NOTE}},
+}
 _REFUSALS = {
     "400": "The request is wrong.",
     "401": "The token is missing or wrong.",
@@ -33,6 +39,7 @@ def describe_api(endpoints: Sequence[Endpoint]) -> Schema:
     paths: dict[str, Schema] = {}
     for endpoint in endpoints:
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint, schemas)
+    paths["/api/get"] = {"post": _LONG_GET}
     shown = _shown_objects()
     return {
         "openapi": "3.1.0",
@@ -91,9 +98,11 @@ def _shown_objects() -> dict[str, Schema]:
     history = {"type": "array", "items": _reference("alert")}
     objects = {
         "alert": stored(Alert)
-        | {"fired": fired, "ack": handled, "mute": handled, "history": history, "written": _TIME},
-        "window": stored(WindowRow) | {"open": {"type": "boolean"}},
-        "reading": dict.fromkeys(("type", "feed", "key", "edge", "source"), _TEXT)
+        | {"fired": fired, "ack": handled, "mute": handled, "history": history, "written": _TIME}
+        | {"handled_by": {"type": "array", "items": _reference("action")}},
+        "window": stored(WindowRow) | {it: {"type": "boolean"} for it in ("open", "old")},
+        "reading": dict.fromkeys(("type", "feed", "key", "edge", "source", "severity"), _TEXT)
+        | {"alerts": {"type": "integer"}}
         | dict.fromkeys(("time", "received", "stamp"), _TIME)
         | {"data": {"type": "object"}, "flags": {"type": "array", "items": _TEXT}},
         "action": dict.fromkeys(("type", "id", "by", "why", "alert"), _TEXT)

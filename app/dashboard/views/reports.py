@@ -1,5 +1,6 @@
 """Gathers what the status is made of: the workers' reports and the stages' state."""
 
+import asyncio
 import time
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from app.dashboard.workers import TaskId, Workers
 from models.outputs import Alert
 from models.status import HEALTH_STAGE, ROUTE_STATUS
 from rules.health import INCIDENT
+
+_BACKLOG_S = 20
 
 
 class StatusView:
@@ -32,8 +35,9 @@ class StatusView:
         self.reports.ask()
         self._incidents.ask()
         routes, counted = await self._routes.read(), False
-        with suppress(NotReady):  # A long backlog is when the rest of the status matters most.
-            await self._unread.read()
+        # A long backlog is when the rest of the status matters most.
+        with suppress(NotReady, TimeoutError):
+            await asyncio.wait_for(self._unread.read(), _BACKLOG_S)
             counted = True
         workers = await self.workers(now)
         stored = Stored(
