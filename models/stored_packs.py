@@ -85,11 +85,6 @@ class PackCodec:
                 times += bounds(_column(columns, block.parts[2], block.size))
         return keys, (min(times, default=0), max(times, default=0)), notices
 
-    def spells(self, stored: bytes, text: str) -> bool:
-        """False if nothing in the pack is this text, which is quicker to tell than to decode it."""
-        codec = self._first if stored[:1] == b"\1" else self._second
-        return msgspec.msgpack.encode(text) in codec.body(stored)
-
 
 PACK = PackCodec()
 

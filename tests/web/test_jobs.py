@@ -200,6 +200,8 @@ def test_the_morning_after_says_what_fired_and_who_really_handled_it(rig):
     assert (alerts(rig, between), len(alerts(rig, f"{between}&during=true"))) == ([], 4)
     listed = json_lines(rig.run("alerts", "--from", format_time(night + 30 * MINUTE)).stdout)
     assert {it["key"] for it in listed} & set(keys) == set(keys[:3])
+    ever = get(rig.web, "/api/activity?from=0001-01-01&to=9999-12-31T23:59-23:00")["items"]
+    assert sum(it["raised"].get("critical", 0) for it in ever) == len(alerts(rig, "rule=warm"))
     steps = get(rig.web, f"/api/activity?{period(night, night + HOUR)}&step_ms={2 * MINUTE}")
     assert [it["raised"] for it in steps["items"][:3]] == [{"critical": 2}, {"critical": 2}, {}]
     assert [it["key"] for it in alerts(rig, "q=" + quote("missed is  at 9.0 "))] == ["missed"]

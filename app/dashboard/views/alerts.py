@@ -38,7 +38,7 @@ from models.times import format_time, parse_time, to_ms
 
 MOST_GROUPS, MOST_STEPS = 200, 2_000
 ACTIVE_MINUTES = 30
-_MINUTE_MS = 60_000
+_MINUTE_MS, _LAST_MS = 60_000, parse_time("9999-01-01")
 _KEY_ORDER = (
     "CASE WHEN key NOT GLOB '*[^0-9]*' AND length(key) < 19 THEN CAST(key AS INT) ELSE key END"
 )
@@ -186,8 +186,8 @@ class AlertsView:
 
     async def activity(self, query: ActivityQuery, now: int) -> list[Step]:
         start, end = period_of(query.from_, query.to)
-        end = end if query.to else (now // _MINUTE_MS + 1) * _MINUTE_MS
-        start = start if query.from_ else end - ACTIVE_MINUTES * _MINUTE_MS
+        end = min(end, _LAST_MS) if query.to else (now // _MINUTE_MS + 1) * _MINUTE_MS
+        start = max(0, start if query.from_ else end - ACTIVE_MINUTES * _MINUTE_MS)
         step = query.step_ms or _MINUTE_MS * max(1, (end - start) // (60 * _MINUTE_MS))
         if len(starts := range(start // step * step, end, step)) > MOST_STEPS:
             raise BadRequest(f"that is over {MOST_STEPS:,} steps; give a longer step_ms")
