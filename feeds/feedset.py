@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from feeds.enrich.lookups import LookupPlan
-from feeds.enrich.models import label_faults
+from feeds.enrich.models import label_faults, model_warnings
 from feeds.enrich.rows import untyped_row_shapes
 from feeds.hold_plan import hold_faults, hold_warnings, plan_hold
 from feeds.key_memory import HELD, LISTENED, PREVIOUS
@@ -234,6 +234,7 @@ class FeedSet:
                     yield from self._key_warnings(plan, step.name, step.rule, by)
                 if step.model:
                     yield from self._label_warnings(name, step.name, step.model.labels)
+                    yield from model_warnings(step.model, ("feeds", name, "enrich", step.name))
 
     def _label_warnings(self, feed: str, step: str, labels: Sequence[int | str]) -> Iterator[Fault]:
         """For the rules and later feeds that look for a label which the model never gives."""

@@ -44,6 +44,16 @@ def _opened(settings: str, types: tuple[Any, ...], digests: tuple[str, ...]) -> 
     return Model(Enrichment.model_validate_json(settings), types)
 
 
+def model_warnings(model: "Model", path: KeyPath) -> Iterator[Fault]:
+    if model.assumes_pixels:
+        problem = "the model does not say which numbers are black and white, so it gets 0 and 1"
+        remedy = (
+            "add those that it was trained on: `pixels: [0, 1]`, `[0, 255]` or `[-1, 1]`, "
+            "or `pixels: imagenet` for most of torchvision and timm"
+        )
+        yield Fault((*path, "model"), problem, remedy, warning=True)
+
+
 def label_faults(
     text: str, step: str, labels: Sequence[int | str], path: KeyPath, warning: bool = False
 ) -> Iterator[Fault]:

@@ -20,6 +20,7 @@ _RANGES = {
     "nominalrange_16_235": (16, 235),
 }
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_USUAL_RANGE = 0, 1
 _MAX_SIDE = 4096
 
 _Sizes = tuple[int | None, ...]
@@ -36,6 +37,7 @@ class PictureForm:
     fit: str
     scale: Array  # For each channel, as is the next.
     offset: Array
+    is_assumed: bool  # Neither the model nor its step says anything of the pixels' range.
 
 
 def picture_form(graph: Graph, config: Enrichment) -> PictureForm:
@@ -65,7 +67,8 @@ def picture_form(graph: Graph, config: Enrichment) -> PictureForm:
     is_cropped = _is_ultralytics(graph) and "fit" not in config.model_fields_set
     slot, fit = Slot(tensor.name, tensor.dtype, shape, batch), "crop" if is_cropped else config.fit
     scaling = _scaling(graph, config, colors)
-    return PictureForm(slot, (width, height), colors, first, fit, *scaling)
+    is_assumed = not (config.pixels or config.mean or config.std or _stated_range(graph))
+    return PictureForm(slot, (width, height), colors, first, fit, *scaling, is_assumed)
 
 
 def _is_ultralytics(graph: Graph) -> bool:
@@ -147,7 +150,7 @@ def _scaling(graph: Graph, config: Enrichment, colors: str) -> tuple[Array, Arra
     for key, values in (("mean", mean), ("std", std)):
         if len(values) not in (1, channels):
             raise Unfit(key, f"the model's pictures have {channels} channels", "give one for each")
-    black, white = pixels or _stated_range(graph)
+    black, white = pixels or _stated_range(graph) or _USUAL_RANGE
     if black == white:
         raise Unfit("pixels", "black and white are the same", "write it like [0, 1]")
     scale, offset = (white - black) / 255 / np.array(std), (black - np.array(mean)) / np.array(std)
@@ -159,17 +162,10 @@ def _scaling(graph: Graph, config: Enrichment, colors: str) -> tuple[Array, Arra
     return scale, offset
 
 
-def _stated_range(graph: Graph) -> tuple[float, float]:
+def _stated_range(graph: Graph) -> tuple[float, float] | None:
     tensor = graph.inputs[0]
     if stated := _RANGES.get(graph.metadata.get("image.nominalpixelrange", "").lower()):
         return stated
     if tensor.dtype == np.uint8 or graph.scales_bytes(tensor.name):
         return 0, 255
-    if _is_ultralytics(graph):
-        return 0, 1
-    raise Unfit(
-        "pixels",
-        "the model does not say which numbers stand for black and white",
-        "add those that it was trained on: `pixels: [0, 1]`, `[0, 255]` or `[-1, 1]`, "
-        "or `pixels: imagenet` for most of torchvision and timm",
-    )
+    return (0, 1) if _is_ultralytics(graph) else None

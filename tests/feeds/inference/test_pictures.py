@@ -71,6 +71,17 @@ def test_layout_colours_and_normalisation(shown, model, options, expected):
     assert shown(model, picture(COLOURS), options) == flat(expected)
 
 
+def test_a_model_that_names_no_range_gets_zero_to_one_and_a_warning(shown, routing):
+    model = echo(["N", 3, 2, 2])
+    assert shown(model, picture(COLOURS), "") == flat(FIRST / 255)
+
+    def warned(options):
+        warnings = routing(model, f"input: content, gives: value, {options}").feeds.warnings
+        return any("black and white" in warning.problem for warning in warnings)
+
+    assert (warned(""), warned("pixels: [0, 1]")) == (True, False)
+
+
 def test_denotations_settle_a_shape_that_could_be_either(shown, refusal):
     model, pixels = echo(["N", 3, 2, 3]), np.arange(18).reshape(3, 2, 3)
     assert "write `layout: nchw`" in refusal(model, f"input: content, {BYTES}")
@@ -81,7 +92,6 @@ def test_denotations_settle_a_shape_that_could_be_either(shown, refusal):
 @pytest.mark.parametrize(
     ("shape", "options", "words"),
     [
-        (["N", 3, 2, 2], "", "does not say which numbers stand for black and white"),
         (["N", 3, "H", "W"], BYTES, "as in `size: 224`"),
         (["N", 3, 2, 2], f"{BYTES}, size: 4", "pictures of 2 by 2 pixels"),
         (["N", 3, 2, 2], f"{BYTES}, layout: nhwc", "is not `nhwc`"),
