@@ -221,3 +221,24 @@ def test_an_edge_is_never_left_stranded(chain, processes, mosquitto, tmp_path):
     fleet.wait_until(good, "it changes `name`")
     chain.nginx.stop()
     wait_for(lambda: "cannot ask for edits" in str(fleet.received("shop-0").beats[-1]))
+
+
+@pytest.mark.chaos
+def test_an_edges_own_alarm_is_rolled_out_with_its_lookup_and_sounds_once(chain, receiver):
+    config = {
+        "lookups": FILTERING["lookups"],
+        "feeds": {"f": FEED | {"enrich": LIMIT["enrich"]}},
+        "rules": {"warm": {"from": "f", "when": "temp > l.max"}},
+        "sinks": {"bell": {"type": "http", "from": "warm", "run_on": "edge", "url": receiver.url}},
+    }
+    first, fleet = chain.publish(), chain.fleet.start(1)
+    fleet.wait_until(first)
+    publish(chain.root / "limits.csv", "id,max\na,8\n")
+    fleet.wait_until(chain.publish(**config))
+    chain.send()
+    wait_for(lambda: receiver.requests)
+    fleet.wait_until(chain.publish(edge={"tags": {"a": "b"}}, **config))
+    chain.send()
+    wait_for(lambda: len(receiver.requests) > 1)
+    chain.has_every_message_once()
+    assert len(receiver.requests) == 2
