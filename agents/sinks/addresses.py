@@ -1,20 +1,21 @@
 """Where a `notify` sink's messages go: to its `url`, or to the addresses in a lookup.
 
 An address is a secret. Each worker reads the column for itself, so it is not in NAME.reference.
-Elsewhere an address is *sealed*, that is encrypted with a key made of the sink's `url`.
+Elsewhere an address is *sealed*: a digest stands for it, which only a worker that has had the
+address can turn back.
 """
 
 import asyncio
-import base64
-import hashlib
+import hmac
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pydantic import SecretStr
 
 from agents.sinks.interface import Event
+from agents.sinks.known_addresses import remember
 from agents.sinks.notify import keeps_incidents, load_service
 from clients.cancelling import cancel
 from clients.lookups import load_lookup, lookup_problem, watch_lookups
@@ -22,10 +23,10 @@ from clients.threads import in_own_thread
 from feeds.enrich.lookups import LookupTable, row_key
 from models.config import Config
 from models.config.sinks import NotifySink
-from models.extras import require
 from models.faults import UserError
 from models.problems import MAX_EXAMPLES, Problem, Reporter
 from models.readings import Reading
+from models.times import now_ms
 
 OWN_URL = ""  # In place of a sealed address, the sink's `url`.
 
@@ -39,6 +40,18 @@ class AddressBook:
         self._rows: dict[str, str] = {}
         self._urls = {OWN_URL: sink.url}
         self._abandoned: set[str] = set()
+        self._file: Path | None = None
+
+    def open(self, file: Path) -> None:
+        """Learn the addresses that its rows had before, to which incidents may be bound."""
+        self._file = file
+        for address in remember(file, None if self._sink.to else (), now_ms()):
+            self._seal(address)
+
+    def save(self) -> None:
+        listed = {self._urls[it].get_secret_value() for it in self._rows.values() if it != OWN_URL}
+        if self._file:
+            remember(self._file, listed, now_ms())
 
     def fill(self, table: LookupTable) -> list[str]:
         """Returns the rows whose addresses Apprise cannot use. It blocks for a long table."""
@@ -55,7 +68,7 @@ class AddressBook:
 
     def address_of(self, event: Event) -> str:
         """The one that it is bound to, if that can still be used, and otherwise its row's."""
-        if event.to is not None and event.to not in self._abandoned and self._unseal(event.to):
+        if event.to is not None and event.to not in self._abandoned and event.to in self._urls:
             return event.to
         return self._rows.get(self.row_of(event) or "", OWN_URL)
 
@@ -63,7 +76,7 @@ class AddressBook:
         return row_key(*(key(event.reading) for key in self._by)) if self._by else None
 
     def url(self, sealed: str) -> SecretStr:
-        return self._unseal(sealed) or self._sink.url
+        return self._urls.get(sealed, self._sink.url)
 
     def keeps_incidents(self, sealed: str) -> bool:
         return keeps_incidents(self.url(sealed))
@@ -73,16 +86,10 @@ class AddressBook:
         if sealed != OWN_URL and sealed not in self._rows.values():
             self._abandoned.add(sealed)
 
-    @cached_property
-    def _cipher(self) -> Any:
-        """AES-SIV seals an address in one way only, so the sealed form can stand for it."""
-        key = hashlib.sha512(b"address " + self._sink.url.get_secret_value().encode()).digest()
-        return require("cryptography.hazmat.primitives.ciphers.aead", "notify").AESSIV(key)
-
     def _seal(self, address: str) -> str | None:
-        if address == self._sink.url.get_secret_value():
-            address = ""
-        sealed = address and base64.b64encode(self._cipher.encrypt(address.encode(), None)).decode()
+        own = self._sink.url.get_secret_value()
+        digest = hmac.digest(own.encode(), address.encode(), "sha256")[:16].hex()
+        sealed = OWN_URL if address == own else digest
         if sealed not in self._urls:
             try:
                 load_service(SecretStr(address))
@@ -90,16 +97,6 @@ class AddressBook:
                 return None
             self._urls[sealed] = SecretStr(address)
         return sealed
-
-    def _unseal(self, sealed: str) -> SecretStr | None:
-        """None if it was sealed under another `url`."""
-        if sealed not in self._urls:
-            try:
-                address = self._cipher.decrypt(base64.b64decode(sealed), None)
-            except require("cryptography.exceptions", "notify").InvalidTag:
-                return None
-            self._urls[sealed] = SecretStr(address.decode())
-        return self._urls[sealed]
 
 
 class AddressLoader:
@@ -140,6 +137,7 @@ class AddressLoader:
 
     async def _use(self, table: LookupTable) -> None:
         unusable = await in_own_thread(self._book.fill, table)
+        await in_own_thread(self._book.save)
         self._in_force[self._to.lookup] = table
         problems = [self._problem(unusable)] if unusable else []
         self._reporter.hold(f"unusable addresses/{self._name}", problems)

@@ -7,6 +7,7 @@ from functools import partial
 
 from agents.runtime.app import App
 from agents.runtime.task import Batch, Task, current_task
+from agents.sinks import known_addresses
 from agents.sinks.addresses import AddressLoader
 from agents.sinks.causes import CauseReader
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
@@ -28,6 +29,7 @@ from agents.sinks.sql import SqlWriter
 from agents.sinks.starting import START_TABLE, SinkStart
 from clients.actions import follow_actions
 from clients.kafka.reader import Reader
+from clients.threads import in_own_thread
 from models.actions import Actions
 from models.config import Config
 from models.config.sinks import AlertmanagerSink, FilesSink, NotifySink
@@ -136,6 +138,9 @@ class _SinkStage:
         stage, id_ = app.stages[self._name], identities.id_of("sink", self._plan.name)
         stage.group, stage.state = f"{self._config.name}-sink-{id_}", app.own_topics.sink_state(id_)
         await app.make_topic(stage.state)
+        if self._pagers:
+            file = known_addresses.FOLDER / f"{self._config.name}.{id_}.json"
+            await in_own_thread(self._pagers.addresses.open, file)
 
     async def _begin(self, task: Task, reader: Reader) -> None:
         await self._start_of(task).begin(self._plan, self._app.shared, reader)

@@ -128,8 +128,6 @@ def _needs(plan: SinkPlan) -> _Found:
         match sink := plan.sink:
             case SqlSink() if not is_sqlite(sink.url):
                 require_installed("psycopg", "postgres")
-            case NotifySink() if sink.to:
-                require_installed("cryptography", "notify")
             case FilesSink(format="parquet" | "orc"):
                 require_installed("pyarrow", "files")
             case WebSink() | MqttSink() if sink.tls:

@@ -1,10 +1,13 @@
 """Addresses, inhibition and rising severity in a notify sink's table, with no Kafka."""
 
+from pathlib import Path
+
 import pytest
 
 from agents.sinks.addresses import AddressBook
 from agents.sinks.check import check_sinks
 from agents.sinks.escalation import Escalations
+from agents.sinks.known_addresses import remember
 from agents.sinks.known_causes import LONGEST_DELAY_MS, KnownCauses
 from feeds.enrich.lookups import LookupPlan, LookupTable
 from models.actions import Ack, Actions, NarrowMute
@@ -13,11 +16,17 @@ from models.config.loader import Role, load_document
 from models.extensions import Extensions
 from models.inhibition import Causes
 from models.shares import applied
+from models.times import DAY_MS
 from tests.sinks.making import T0, Rig, alert, config_of
 
 INHIBIT = {"while": ["power_lost", "edge_silent"], "hold": "warm", "same": "site"}
 TO = {"lookup": "shops", "by": "labels.site", "column": "contact"}
 RISE = {"severity": "critical", "rose_from": "warning"}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 class Desk:
@@ -32,8 +41,10 @@ class Desk:
     def restored(self):
         plan = self.rig.plan
         self.addresses = AddressBook(plan.sink, plan.address_keys())
+        self.addresses.open(Path("addresses.json"))
         if self.rows:
             self.addresses.fill(LookupTable({k: {"contact": v} for k, v in self.rows.items()}))
+            self.addresses.save()
         taken, more = self.rig.intake.takes, {"addresses": self.addresses, "known": self.known}
         book = Escalations(plan.sink, lambda _: True, self.actions, taken, **more)
         book.restore(self.stored)
@@ -81,6 +92,28 @@ def test_a_resolution_goes_to_all_who_were_told_and_a_reminder_to_todays_contact
     desk.hears(70, "resolved")
     assert sorted(desk.sends(70)) == ["resolved warning to ann/secret", "resolved warning to bob"]
     assert desk.stored == {}
+
+
+def test_the_stored_state_and_the_url_do_not_give_an_address_away():
+    desk = Desk(to=TO)
+    desk.rows = {"S1": "json://ann/secret"}
+    desk.hears(0)
+    desk.sends(0)
+    assert Path("addresses.json").stat().st_mode & 0o077 == 0
+
+    Path("addresses.json").unlink()  # As for a reader of Kafka, or a worker on a new disk.
+    desk.rows = {"S1": "json://bob"}
+    desk.hears(70, "resolved")
+    assert desk.sends(70) == ["resolved warning to bob"]
+
+
+def test_a_former_address_is_forgotten_in_the_end_and_a_bad_file_stops_nothing(tmp_path, caplog):
+    file = tmp_path / "known.json"
+    file.write_text("{")
+    assert remember(file, ["a", "b"], 1) == ["a", "b"]
+    assert sorted(remember(file, ["b"], 500 * DAY_MS)) == ["a", "b"]
+    assert remember(file, ["b"], 600 * DAY_MS) == remember(file, None, 900 * DAY_MS) == ["b"]
+    assert remember(file / "below", ["c"], 1) == ["c"] and "cannot write" in caplog.text
 
 
 @pytest.mark.parametrize("site", ["blank", "odd", "unlisted", None, "json://device"])
