@@ -6,6 +6,7 @@ That gets a small share of the time, and what it has not reached is estimated.
 """
 
 import asyncio
+import logging
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -17,11 +18,12 @@ from aiokafka import TopicPartition
 
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
-from clients.kafka import OUTAGE
-from clients.kafka.reader import Expired, Reader
+from clients.kafka.reader import Reader
 from models.config.system import Kafka
 from models.kafka_record import KafkaRecord
 from models.status import Owing
+
+_log = logging.getLogger(__name__)
 
 _EVERY_S = 1.0
 _BEHIND_S = 2.0  # A task that has not been at the end of its input for this long is behind.
@@ -92,7 +94,10 @@ class BacklogGauge:
                 await asyncio.sleep(_EVERY_S)
                 try:
                     await self._measure()
-                except (*OUTAGE, Expired):
+                except Exception:  # It must not stop a worker. The tasks report what they meet.
+                    _log.debug("a sink's backlog could not be counted", exc_info=True)
+                    for task in self._tasks():
+                        task.owing = (task.owing or Owing()) + Owing(exact=False)
                     await self._reader.close()
         finally:
             await self._reader.close()

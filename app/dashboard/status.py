@@ -142,6 +142,9 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
     live, dead = {edge.edge for edge in edges if edge.state == "live"}, Counter[str]()
     for edge in edges:
         dead.update({name: source.ledger.dead for name, source in edge.sources.items()})
+    counts = reports.counts()  # These also have readings with no key, and `kafka` sources'.
+    for name in identities.parts.source:
+        dead[name] = max(dead[name], counts.get(f"dead/{name}", 0))
     sources = conditions.source_summaries(identities, known, live, dead)
     sinks = conditions.sink_summaries(reports, now)
     cautions = chain(
@@ -169,7 +172,7 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
         feeds=reading_ledgers(s for s in stored.routes if isinstance(s, FeedLedger)),
         backlog_counted=stored.backlog_counted,
         rebuilding=rebuilding(reports),
-        counts=reports.counts(),
+        counts=counts,
         rates=reports.rates(),
     )
 

@@ -76,3 +76,14 @@ def test_an_example_can_be_described(example):
     project = load_project(example, Role.OFFLINE)
     shown = msgspec.json.decode(msgspec.json.encode(Fleet(project).pipeline))
     assert [rule["name"] for rule in shown["rules"]] == list(project.config.rules)
+
+
+def test_the_demos_reckless_is_charted_by_the_limit_that_its_match_sets():
+    [example] = (file for file in EXAMPLES if file.stem == "trucking")
+    rules = {rule.name: rule for rule in Fleet(load_project(example, Role.OFFLINE)).pipeline.rules}
+    speed = rules["reckless"].charts[0]
+    assert (speed.value, speed.limits, speed.clear_limits) == (
+        "speed",
+        ["drift.speed + 10", "40"],
+        ["40"],
+    )

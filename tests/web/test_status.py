@@ -19,6 +19,8 @@ from models.status import (
     TaskStatus,
     WorkerStatus,
 )
+from tests.support import wait_for
+from tests.web.rig import get, new_rig, van
 
 NOW = 1_800_000_000_000
 CONFIG = Config.model_validate({"kafka": {"partitions": 2}})
@@ -103,3 +105,28 @@ def test_a_sinks_partitions_add_up_beside_its_dead_letters():
     assert (sink.owed, sink.exact, sink.oldest_ms, sink.dead) == (223, True, 90_000, 1)
     assert warned(found) == [("sink_behind", "erp")]
     assert not status([replace(WORKER, tasks=CORE + tasks[:1])]).sinks["erp"].exact
+
+
+def test_a_real_fleet_turns_amber_for_a_keyless_reading_and_a_killed_edge(kafka, tmp_path):
+    def kinds():
+        return [it["kind"] for it in get(rig.web, "/api/status?edges=false")["warnings"]]
+
+    with new_rig(kafka, tmp_path) as rig:
+        rig.start().send(van("v2", 7.5))
+        wait_for(lambda: get(rig.web, "/api/status")["light"] == "ok")
+        wait_for(lambda: "temp was 7.5" in get(rig.web, "/api/rules/too_warm/v2")["summary"])
+        assert all(rule["running"] for rule in get(rig.web, "/api/rules")["items"])
+
+        rig.send(van(None, 4))
+        wait_for(lambda: kinds() == ["dead_letters"])
+        rig.edge.kill()
+        wait_for(lambda: "edge_overdue" in kinds())
+        found = get(rig.web, "/api/status")
+        assert (found["light"], found["ok"], found["edges"][0]["silent"]) == (
+            "warning",
+            True,
+            False,
+        )
+        assert found["sources"] == {
+            "vans": {"state": "overdue", "edges": ["depot"], "rate": 0, "dead": 1}
+        }
