@@ -11,6 +11,7 @@ from models.config.system import Web
 
 PUBLIC = {"listen": "0.0.0.0:6066", "token": "s3cret"}
 BEARER = {"Authorization": "Bearer s3cret"}
+PAGE = {"Headwater-Page": "1"}
 
 
 async def status_of(settings, headers, path="/api/status"):
@@ -72,6 +73,33 @@ async def test_only_the_health_checks_need_no_token():
 async def test_a_named_proxy_gets_in_whichever_host_it_passes_on(host):
     headers = {"Host": host, "Origin": "https://ops.example.com"}
     assert await status_of({"hosts": "ops.example.com"}, headers) == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "more", "status"),
+    [
+        ("127.0.0.1:6066", "http://localhost:8080", PAGE, 200),
+        ("localhost", "http://localhost:8080", PAGE, 200),
+        ("ops.example.com", "http://ops.example.com:8080", PAGE, 200),
+        # Another port's page cannot send the header, and a browser may say where it is from.
+        ("ops.example.com", "http://ops.example.com:8080", {}, 403),
+        ("127.0.0.1:6066", "https://ops.example.com:8080", {"Sec-Fetch-Site": "same-site"}, 403),
+        # A name that was pointed at the proxy is its page's own origin, but is not ours.
+        ("127.0.0.1:6066", "http://example.com", PAGE | {"Sec-Fetch-Site": "same-origin"}, 403),
+        ("example.com", "http://example.com", PAGE, 403),
+        ("127.0.0.1:6066", "null", PAGE, 403),
+    ],
+)
+async def test_only_our_own_page_gets_in_when_a_proxy_changes_the_host(host, origin, more, status):
+    headers = {"Host": host, "Origin": origin} | more
+    assert await status_of({"hosts": "ops.example.com"}, headers) == status
+
+
+async def test_the_files_load_for_any_origin_but_for_no_other_host_and_not_without_the_token():
+    foreign, file = {"Origin": "http://example.com"}, "/static/main.js"
+    assert await status_of({}, foreign, file) == 200
+    assert await status_of({}, foreign | {"Host": "example.com"}, file) == 403
+    assert await status_of(PUBLIC, foreign, file) == 401
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,13 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from app.dashboard.api.answers import refusal
+from app.dashboard.api.pages import inline_script_hash, is_file
 from models.config.system import Web
 
 # Probes and load balancers carry no token, and these tell nothing about the fleet.
 _OPEN_PATHS = ("/healthz", "/readyz")
+# A page can send this to another origin only if that agrees beforehand, which we never do.
+_PAGE_HEADER = "Headwater-Page"
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="Headwater", charset="UTF-8"'}
 
 
@@ -33,14 +36,28 @@ def guard(settings: Web) -> Middleware:
             return host is not None and host in names
         return address.is_loopback or not settings.listen.is_loopback or host in names
 
+    def origin_problem(request: web.Request, origin: str, host: str) -> str | None:
+        scheme, _, authority = origin.partition("://")
+        name = _host_name(authority) if scheme in ("http", "https") else None
+        if name and request.headers.get("Sec-Fetch-Site", "same-origin") == "same-origin":
+            if authority.lower() == host.lower():
+                return None
+            # A proxy has changed the Host, or dropped its port.
+            if not is_ours(name):
+                return f"pages at {name} may not use this API; if that is a proxy, {_add(name)}"
+            if _PAGE_HEADER in request.headers or (name in proxies and name != _host_name(host)):
+                return None
+        return "pages from other origins may not use this API"
+
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         host = request.headers.get(hdrs.HOST, "localhost")
-        if not is_ours(_host_name(host)):
-            return refusal(403, "this server is not known by that name; add it to web.hosts")
-        origin = request.headers.get(hdrs.ORIGIN)
-        if origin is not None and not _is_own_page(origin, host, proxies):
-            return refusal(403, "pages from other origins may not use this API")
+        if not is_ours(name := _host_name(host)):
+            return refusal(403, f"this server is not known by that name; {_add(name or 'it')}")
+        # The page's files tell nothing, and must load if it is to say what is wrong.
+        origin = None if is_file(request) else request.headers.get(hdrs.ORIGIN)
+        if origin is not None and (problem := origin_problem(request, origin, host)):
+            return refusal(403, problem)
         if token and request.path not in _OPEN_PATHS and not _carries(request, token):
             problem = "send web.token as a Bearer token, or as the password of any user"
             return refusal(401, problem, _CHALLENGE)
@@ -53,8 +70,9 @@ def safe_headers(settings: Web) -> dict[str, str]:
     tiles = urlsplit(settings.tiles or "")
     tile_origin = f" {tiles.scheme}://{tiles.netloc}" if tiles.netloc else ""
     policy = (
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        f"img-src 'self'{tile_origin}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        f"default-src 'none'; script-src 'self' '{inline_script_hash()}'; style-src 'self'; "
+        f"connect-src 'self'; img-src 'self'{tile_origin}; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'"
     )
     return {
         "Content-Security-Policy": policy,
@@ -72,12 +90,8 @@ def _host_name(authority: str) -> str | None:
     return parts.hostname if parts.netloc == authority and "@" not in authority else None
 
 
-def _is_own_page(origin: str, host: str, proxies: set[str | None]) -> bool:
-    scheme, _, authority = origin.partition("://")
-    if scheme not in ("http", "https") or (name := _host_name(authority)) is None:
-        return False
-    # A proxy that passes on its own address as the Host leaves only the name to go by.
-    return authority.lower() == host.lower() or (name in proxies and name != _host_name(host))
+def _add(name: str) -> str:
+    return f"add {name} to web.hosts"
 
 
 def _carries(request: web.Request, token: str) -> bool:
