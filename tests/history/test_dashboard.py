@@ -1,8 +1,8 @@
 from playwright.sync_api import expect
 
 from tests.history.depot import MARKUP
+from tests.web.browser import new_tab
 from tests.web.rig import call, get
-from tests.web.test_browser import new_tab
 
 WITH_UTC_TIMES = "p => [...p.childNodes].map(n => n.dateTime ?? n.textContent).join('')"
 

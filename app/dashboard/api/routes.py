@@ -56,6 +56,7 @@ class Geofences(Struct):
     """The GeoJSON of each lookup that has zones, for a map to draw."""
 
     lookups: dict[str, Any]
+    names: dict[str, str]  # By lookup, the property that names its zones.
 
 
 @api.add("GET", "windows", of_workers=True)
@@ -125,7 +126,8 @@ async def geofences(fleet: Fleet) -> Geofences:
             with suppress(OSError, ValueError):  # Whoever loads the lookup reports its faults.
                 text = await asyncio.to_thread(file.read_text, encoding="utf-8-sig")
                 found[name] = msgspec.json.decode(text, type=msgspec.Raw)
-    return Geofences(found)
+    keys = {name: fleet.config.lookups[name].key or ["name"] for name in found}
+    return Geofences(found, {name: key[0] for name, key in keys.items()})
 
 
 @api.add("GET", "status")

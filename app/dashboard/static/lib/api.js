@@ -1,103 +1,78 @@
 // Talks to the worker that served this page.
 
-const PATIENCE_MS = 30000;
-const MOST_HISTORY_PAGES = 16;
-// A record becomes visible a little after it was written, when its transaction commits.
-const OVERLAP_MS = 15000;
+import { queryText } from "./route.js";
+import { setClock } from "./time.js";
 
-function address(names, query) {
-  const url = new URL("api/", location.origin + location.pathname);
-  // A browser would resolve these two keys as folders.
-  const dotted = /^\.\.?$/.test(names.at(-1));
-  url.pathname += (dotted ? [...names.slice(0, -1), "-"] : names).map(encodeURIComponent).join("/");
-  for (const [name, value] of Object.entries(dotted ? { ...query, key: names.at(-1) } : query)) {
-    if (value !== undefined && value !== null && value !== "") url.searchParams.set(name, value);
-  }
-  return url;
+const PATIENCE_MS = 30000;
+const LONGEST_ADDRESS = 2000;
+const AGE_KEPT_MS = 3000;
+const HEADERS = { "Headwater-Page": "1" };
+const LONG_INTEGER = /[:,[]-?\d{16,}[,\]}]/;
+
+/** The last of `names` may be `{ key }`. Browsers and proxies rewrite paths, so an odd key goes in the query. */
+function address(names, query = {}) {
+  const { key } = names.at(-1);
+  const isOdd = key !== undefined && !/^\w[\w-]*$/.test(key);
+  const path = names.map((name) => (typeof name === "string" ? encodeURIComponent(name) : isOdd ? "-" : key));
+  const text = queryText(isOdd ? { ...query, key } : query);
+  return `api/${path.join("/")}${text && `?${text}`}`;
 }
 
-// The worker's clock less ours, as far as the Date header shows it.
-let skew = 0;
-export const now = () => Date.now() + skew;
+/** An integer that a double cannot hold, such as a SIM's number, becomes a BigInt. */
+function parse(text) {
+  const whole = (_, item, { source } = {}) =>
+    (typeof item === "number" && !Number.isSafeInteger(item) && /^-?\d+$/.test(source) ? BigInt(source) : item);
+  return JSON.parse(text, LONG_INTEGER.test(text) ? whole : undefined);
+}
 
-let oldestS = 0;
+let ages = [];
+let config = null;
 
-/** The age of the oldest answer since the last call. */
-export function takeOldest() {
-  const found = oldestS;
-  oldestS = 0;
-  return found;
+/** In seconds, how far behind the oldest of the recent answers was. */
+export const age = () => Math.max(0, ...ages.map(({ seconds }) => seconds));
+
+/** Changes when the worker takes up an edit. */
+export const configServed = () => config;
+
+function note({ headers }) {
+  setClock(headers.get("Date"));
+  config = headers.get("Headwater-Config") ?? config;
+  const time = performance.now();
+  ages = [...ages.filter((one) => one.time > time - AGE_KEPT_MS), { time, seconds: Number(headers.get("Age")) }];
+}
+
+export const refusal = (status, message, more) => Object.assign(new Error(message), { status, ...more });
+const unanswered = () => refusal(0, "the worker does not answer.");
+
+async function respond(url, options) {
+  const response = await fetch(url, { ...options, headers: { ...HEADERS, ...options.headers } })
+    .catch(() => Promise.reject(unanswered()));
+  if (response.ok) return response;
+  const { error, progress } = await response.json().catch(() => ({}));
+  throw refusal(response.status, error ?? `the answer was HTTP ${response.status}, perhaps from a proxy.`, { progress, isOurs: Boolean(error) });
 }
 
 async function request(url, options) {
-  let response, body;
-  try {
-    response = await fetch(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
-    body = await response.json();
-  } catch {
-    throw Object.assign(new Error("the worker does not answer. Trying again."), { status: 0 });
-  }
-  const apart = Date.parse(response.headers.get("Date")) + 500 - Date.now();
-  skew = Math.abs(apart) > 5000 ? apart : 0;
-  oldestS = Math.max(oldestS, response.headers.get("Age"));
-  if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status, progress: body.progress });
+  const response = await respond(url, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const body = await response.text().then(parse).catch(() => Promise.reject(unanswered()));
+  note(response);
   return body;
 }
 
-// The header has the worker load the other pages' topics too, in its spare time.
-export const get = (names, query = {}) => request(address(names, query), { headers: { "Headwater-Keep-Warm": "1" } });
+/** Servers refuse a long address, so that is sent as a body. */
+const reading = (url) => (url.length > LONGEST_ADDRESS ? ["api/get", { method: "POST", body: `/${url}` }] : [url, {}]);
 
-export const glance = (names, query) => request(address(names, query), {});
+export const get = (names, query) => request(...reading(address(names, query)));
 
-export const send = (method, names, body, query = {}) =>
+export async function getFile(names, query) {
+  return (await respond(...reading(address(names, query)))).blob();
+}
+
+export const send = (method, names, body, query) =>
   request(address(names, query), {
-    method,
-    headers: { "Content-Type": "application/json" },
-    body: body && JSON.stringify(body),
+    method, headers: { "Content-Type": "application/json" }, body: body && JSON.stringify(body),
   });
 
-/** Runs only the latest call to its end, so that a slow old answer cannot replace a newer one. */
-export function latestOnly(fetchAll, use) {
-  let calls = 0;
-  return async () => {
-    const mine = ++calls;
-    const result = await fetchAll();
-    if (mine === calls) use(result);
-  };
-}
-
-/** One key's past. After the first load, each stretch asks only for what has been added to it. */
-export class History {
-  #found = new Map();
-  #reached = new Map();
-  cutShort = false;
-
-  constructor(names, identify = JSON.stringify) {
-    this.names = names;
-    this.identify = identify;
-  }
-
-  async load(from, to = Infinity) {
-    const reached = this.#reached.get(from) ?? from;
-    if (reached >= to) return;
-    const began = now();
-    const iso = (ms) => (ms < began ? new Date(ms).toISOString() : "");
-    const span = { from: iso(Math.min(reached, began - 1)), to: iso(to) };
-    const items = [];
-    let cursor = "";
-    for (let pages = 0; cursor !== null && pages < MOST_HISTORY_PAGES; pages++) {
-      const page = await get(this.names, { ...span, cursor });
-      items.push(...page.items);
-      cursor = page.next;
-    }
-    for (const item of items.reverse()) this.#found.set(this.identify(item), item);
-    this.cutShort ||= cursor !== null;
-    this.#reached.set(from, Math.max(from, Math.min(to, began - OVERLAP_MS)));
-  }
-
-  /** Oldest first. Those that fail `wanted` are let go. */
-  items(timeOf, wanted = () => true) {
-    for (const [id, item] of this.#found) if (!wanted(item)) this.#found.delete(id);
-    return [...this.#found.values()].sort((a, b) => Date.parse(timeOf(a)) - Date.parse(timeOf(b)));
-  }
-}
+/** Why the worker would refuse this page's acknowledgements and mutes, if it would. */
+export const writeProblem = () =>
+  respond("may-write", { method: "POST" }).then(() => null, (error) => (error.isOurs ? error.message : null));

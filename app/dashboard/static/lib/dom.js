@@ -2,19 +2,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit"];
-
-const ICONS = {
-  alerts: "M6 16v-5a6 6 0 0 1 12 0v5l2 2H4zM10 21h4",
-  windows: "M4 20V10M9.3 20V4M14.7 20v-8M20 20V7",
-  devices: "M12 21c4-4 7-7.5 7-11a7 7 0 0 0-14 0c0 3.5 3 7 7 11zM12 8a2 2 0 1 0 .01 0",
-  pipeline: "M3 9h5v6H3zM16 3h5v6h-5zM16 15h5v6h-5zM8 12h4M16 6h-4v12h4",
-  theme: "M20 14.5A8.5 8.5 0 0 1 9.5 4 8.5 8.5 0 1 0 20 14.5z",
-  check: "M5 12.5l4.5 4.5L19 7",
-  mute: "M4 9h4l5-4v14l-5-4H4zM17 9.5l5 5M22 9.5l-5 5",
-  fit: "M4 9V4h5M15 4h5v5M20 15v5h-5M9 20H4v-5",
-  plus: "M12 5v14M5 12h14",
-  minus: "M5 12h14",
-};
+const FOCUSABLE = "a[href], button, input, select";
 
 function nodes(children) {
   return [children].flat(Infinity)
@@ -38,42 +26,60 @@ export const h = (tag, attributes, ...children) =>
 export const svg = (tag, attributes, ...children) =>
   build(document.createElementNS(SVG, tag), attributes, children);
 
-export const icon = (name) =>
-  svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" },
-    svg("path", { d: ICONS[name] }));
-
 /** Stands for a long-lived element, such as a chart, that `render` puts in place and leaves alone. */
 export const keep = (element) => Object.assign(h("div", { class: "kept" }), { kept: element });
 
 /** Changes only what differs, so that focus, selection and scrolling survive each update. */
 export function render(parent, children) {
-  const wanted = nodes(children);
-  wanted.forEach((fresh, index) => {
-    const old = parent.childNodes[index];
-    if (old && alike(old, fresh)) return update(old, fresh);
-    if (old) old.replaceWith(fresh);
-    else parent.append(fresh);
-    fill(fresh);
-  });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const around = [];
+  for (let node = document.activeElement; parent.contains(node); node = node.parentNode) around.push(node);
+  reconcile(parent, nodes(children));
+  // What had the focus is gone, like a button that has done its work. Its neighbour takes over.
+  if (around.length && !around[0].isConnected) {
+    const nearest = around.find((node) => node.isConnected && node.querySelector(FOCUSABLE));
+    (nearest?.querySelector(FOCUSABLE) ?? parent).focus({ preventScroll: true });
+  }
 }
 
 // An element with another id is another thing: a press that began on one must not end on the other.
-const alike = (old, fresh) =>
-  old.nodeName === fresh.nodeName && old.kept === fresh.kept && old.dataset?.id === fresh.dataset?.id;
+const identity = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.id ?? ""}`;
+
+function reconcile(parent, wanted) {
+  const spare = Map.groupBy(parent.childNodes, (node) => node.kept ?? identity(node));
+  const placed = wanted.map((fresh) => {
+    const old = spare.get(fresh.kept ?? identity(fresh))?.shift();
+    return old ? update(old, fresh) : fill(fresh);
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of placed) {
+    // Moving a node ends its focus and its selection, so the others move around it.
+    while (next !== node && node.parentNode === parent && isInUse(node)) {
+      const passed = next;
+      next = next.nextSibling;
+      passed.remove();
+    }
+    if (next === node) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
 
 function fill(node) {
   if (node.kept) node.append(node.kept);
   else node.querySelectorAll?.(".kept").forEach(fill);
+  return node;
 }
 
 function update(old, fresh) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
-    return;
+    return old;
   }
-  if (old.kept) return;
-  const value = fresh.value;
+  if (old.kept) return old;
+  const { value } = fresh;
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -81,6 +87,8 @@ function update(old, fresh) {
     if (old.getAttribute(name) !== text) old.setAttribute(name, text);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
-  render(old, [...fresh.childNodes]);
-  if (old.matches("input, select") && old !== document.activeElement) old.value = value;
+  reconcile(old, [...fresh.childNodes]);
+  if (old.type === "checkbox") old.checked = fresh.checked;
+  else if (old.matches("select, input:not(:focus)") && old.value !== value) old.value = value;
+  return old;
 }

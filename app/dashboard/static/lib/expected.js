@@ -1,19 +1,21 @@
 // The band that an `unusual` rule expected, as series for a chart.
 
-import { pointsOf } from "./chart.js";
+import { hasValues, pointsOf } from "./series.js";
 
 /** `band` is the explanation's. Without one, the band at the firing is drawn from `from` to `to`. */
-export function expectedSeries(alert, band, from, to) {
+export function expectedSeries([measured], alert, band, from, to) {
   const fired = alert.history.find(({ state }) => state === "firing")?.values;
-  if (!band && typeof fired?.low !== "number") return [];
+  if (!band && typeof fired?.low !== "number") return [measured];
   const line = (name) => (band
     ? pointsOf(band.points, (point) => point.time, (point) => point[name]).filter(([time]) => from <= time && time <= to)
     : [[from, fired[name]], [to, fired[name]]]);
-  const when = band ? "" : " when it fired";
+  const isOfReadings = band?.measure === "reading";
+  const drawn = { tone: "good", limit: true, ...(!band && { gaps: [] }) };
   return [
-    ...(band && band.measure !== "reading" ? [{ label: band.measure, points: line("value"), tone: "series-2" }] : []),
-    { label: `expected${when}`, points: line("expected"), tone: "good", limit: true },
-    { label: "low", points: line("low"), tone: "good", limit: true, edge: "low" },
-    { label: "high", points: line("high"), tone: "good", limit: true, edge: "high" },
+    isOfReadings && !hasValues(measured.points) ? { ...measured, points: line("value") } : measured,
+    ...(band && !isOfReadings ? [{ label: band.measure, points: line("value"), tone: "series-2" }] : []),
+    { ...drawn, label: band ? "expected" : "expected when it fired", points: line("expected") },
+    { ...drawn, label: "low", points: line("low"), edge: "low" },
+    { ...drawn, label: "high", points: line("high"), edge: "high" },
   ];
 }

@@ -1,112 +1,95 @@
-// Open and recent alerts.
+// Open and past alerts, and the mutes.
 
+import { activityCard, loadActivity } from "../lib/activity.js";
+import { alertFilters, filterBar, groupings, groupTable, withLabel } from "../lib/alert-filters.js";
 import { alertList } from "../lib/alert-list.js";
-import { get, latestOnly } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { Charts } from "../lib/chart.js";
+import { csvButton } from "../lib/csv.js";
 import { h } from "../lib/dom.js";
-import { ago, at, count, rate, sum } from "../lib/format.js";
-import { covers, withdrawButton } from "../lib/handling.js";
-import { bar, card, choice, empty, heading, loading, Pager, search, stat, table, tone } from "../lib/parts.js";
-import { current, link, setQuery } from "../lib/route.js";
-
-const FILTERS = ["q", "rule", "key", "severity", "label", "handled", "group"];
+import { count, rate, sum } from "../lib/format.js";
+import { covers, planMute, unmuteButton } from "../lib/handling.js";
+import { icon } from "../lib/icons.js";
+import { badge, button, card, choice, empty, heading, loading, stat, tone } from "../lib/parts.js";
+import { periodPicker } from "../lib/period-picker.js";
+import { period } from "../lib/period.js";
+import { current, link } from "../lib/route.js";
+import { Selection } from "../lib/selection.js";
+import { Pager, table } from "../lib/table.js";
+import { ago, at, now } from "../lib/time.js";
 
 export function alertsPage(app) {
-  const pagers = { firing: new Pager(app, 20), past: new Pager(app, 20) };
-  const charts = new Charts();
-  let shown = null;
+  const pagers = { firing: new Pager(20), past: new Pager(20, "Past"), mutes: new Pager(10, "Mutes") };
+  const [charts, selection] = [new Charts(), new Selection(app)];
 
-  const load = latestOnly(async () => {
-    const filters = Object.fromEntries(FILTERS.map((name) => [name, current().query[name]]));
-    const [firing, past, mutes, activity] = await Promise.all([
-      get(["alerts"], pagers.firing.query({ ...filters, state: "firing", sort: "severity" })),
-      get(["alerts"], pagers.past.query({ ...filters, state: "past" })),
+  async function load() {
+    const [{ handled, ...filters }, shown, { group }] = [alertFilters(), period(), current().query];
+    const asked = { ...filters, ...(handled && { handled: handled === "true" }), ...(shown && { ...shown.query, during: true }) };
+    const [firing, past, unhandled, mutes, activity] = await Promise.all([
+      get(["alerts"], { ...asked, ...pagers.firing.query, group, state: "firing", sort: "severity" }),
+      get(["alerts"], { ...asked, ...pagers.past.query, group, state: "past" }),
+      get(["alerts"], { state: "firing", handled: false, limit: 1 }),
       get(["mutes"]),
-      get(["activity"]),
+      loadActivity(period({ span: "1h" }), filters),
     ]);
-    return { firing, past, mutes, activity, filters };
-  }, (result) => { shown = result; });
-
-  function list(title, state, nothing) {
-    const page = shown[state];
-    const { group, ...filters } = shown.filters;
-    let body = [alertList(app, page.items), pagers[state].view(page)];
-    if (group) body = groups(group, page.groups);
-    if (!page.total) body = empty(Object.values(filters).some(Boolean) ? "None match these filters." : nothing);
-    return card(title, body, { note: count(page.total), id: state });
+    return { firing, past, unhandled, mutes, activity, group, asked, subject: JSON.stringify([filters, handled, shown?.id]) };
   }
 
-  const view = () => [
-    heading("Alerts"),
-    shown ? [
-      h("div", { class: "overview" }, stats(app), activityCard(charts, shown.activity.items)),
-      toolbar(app.pipeline),
-      list("Open", "firing", "All clear. Nothing is firing."),
-      list("Recent", "past", "Resolved alerts and pattern matches will be listed here."),
-      shown.mutes.items.length > 0 && mutesCard(app, shown.mutes.items),
-    ] : loading(),
+  function list(loaded, title, state, nothing) {
+    const { group, asked, [state]: page } = loaded;
+    const isOpen = state === "firing";
+    let body = [alertList(app, page.items, { selection: isOpen ? selection : null, labelLink: withLabel }), pagers[state].view(page)];
+    if (group) body = groupTable(group, page.groups, page.group_states);
+    if (!page.total) body = empty(Object.keys(asked).length ? "None match these filters." : nothing);
+    const tools = page.total > 0 && (isOpen ? selection.tools() : csvButton("alerts", ["alerts"], { ...asked, state }));
+    return card(title, body, { note: count(page.total), id: state, tools });
+  }
+
+  function body(loaded) {
+    selection.follow(loaded.firing, { ...loaded.asked, state: "firing" }, loaded.subject);
+    return [
+      h("div", { class: "overview" }, stats(app, loaded), activityCard(charts, loaded.activity, "low")),
+      filterBar(app,
+        choice("handled", [["", "Handled or not"], ["false", "Not handled"], ["true", "Acknowledged or muted"]], "Handling"),
+        choice("group", [["", "No grouping"], ...groupings(app).map(([name, text]) => [name, `Group by ${text}`])], "Grouping")),
+      list(loaded, "Open", "firing", "All clear. Nothing is firing."),
+      list(loaded, "Past", "past", "Resolved alerts and pattern matches will be listed here."),
+      loaded.mutes.items.length > 0 && mutesCard(app, pagers.mutes, loaded.mutes.items),
+    ];
+  }
+
+  function plan() {
+    const { rule, key, label } = current().query;
+    planMute(app, { rule, key, label: label[0] });
+  }
+
+  const view = (loaded) => [
+    heading("Alerts", { tools: [button([icon("mute"), "Plan a mute"], plan, { idle: !loaded }), periodPicker({}, "Any time")] }),
+    loaded ? body(loaded) : loading(),
   ];
   return { load, view, close: () => charts.close() };
 }
 
-function stats({ open, status }) {
+function stats({ status }, { firing: { open }, unhandled }) {
   const ofTone = (wanted) => sum(Object.entries(open), ([severity, n]) => (wanted(tone(severity)) ? n : 0));
   const [critical, others] = [ofTone((t) => t === "critical"), ofTone((t) => t !== "critical")];
   const readings = Object.entries(status?.rates ?? {}).filter(([name]) => name.startsWith("readings/"));
-  const href = link(["pipeline"]);
-  const edges = status?.edges ?? [];
-  const heard = edges.filter((edge) => !edge.silent).length;
   return h("div", { class: "stats" },
     stat("Critical", count(critical), { kind: critical ? "critical" : "", note: "open" }),
     stat("Other", count(others), { kind: others ? "warning" : "", note: "open" }),
-    stat("Readings", rate(sum(readings, ([, n]) => n)), { href, note: count(readings.length, "feed") }),
-    stat("Edges", `${heard}/${edges.length}`, { href, kind: heard < edges.length ? "critical" : "", note: "reporting" }));
+    stat("Not handled", count(unhandled.total), { href: link(["alerts"], { handled: false }), note: "open" }),
+    stat("Readings", status ? rate(sum(readings, ([, n]) => n)) : "–", { href: link(["pipeline"]), note: count(readings.length, "feed") }));
 }
 
-function activityCard(charts, minutes) {
-  const series = ["critical", "warning", "info"].map((kind) => ({
-    label: kind, tone: kind, bars: true,
-    points: minutes.map(({ time, raised }) =>
-      [Date.parse(time), sum(Object.entries(raised), ([severity, n]) => (tone(severity) === kind ? n : 0))]),
-  }));
-  return card("Raised", charts.view("alerts raised", { series }, "low"), { note: "each minute" });
-}
-
-function toolbar({ rules, built_in_rules }) {
-  const named = (names) => [...new Set(names)].map((name) => [name, name]);
-  const labels = [...new Set(rules.flatMap((rule) => rule.labels))];
-  const groupings = [...["rule", "severity", "key"].map((n) => [n, n]), ...labels.map((n) => [`label:${n}`, n])];
-  const chip = (name) => current().query[name] &&
-    h("button", { class: "set", title: "Remove this filter", onclick: () => setQuery({ [name]: "" }) },
-      `${name}: ${current().query[name]} ×`);
-  return h("div", { class: "toolbar" },
-    search("Search alerts"),
-    choice("severity", [["", "Any severity"], ...named(["critical", ...rules.map((r) => r.severity)])], "Severity"),
-    choice("rule", [["", "Any rule"], ...named([...rules.map((r) => r.name), ...built_in_rules])], "Rule"),
-    choice("handled", [["", "Handled or not"], ["false", "Not handled"], ["true", "Acknowledged or muted"]], "Handling"),
-    choice("group", [["", "No grouping"], ...groupings.map(([n, text]) => [n, `Group by ${text}`])], "Grouping"),
-    chip("key"), chip("label"));
-}
-
-function groups(by, found) {
-  const label = by.startsWith("label:") && by.slice("label:".length);
-  const href = ({ name }) =>
-    link(["alerts"], { ...current().query, group: "", ...(label ? { label: `${label}=${name}` } : { [by]: name }) });
-  return table([
-    { title: label || by, kind: "key", cell: (group) => h("a", { href: href(group) }, group.name || "(none)") },
-    { title: "Alerts", kind: "number", cell: (group) => count(group.count) },
-    { title: "", kind: "wide", cell: (group) => bar(group.count / found[0].count) },
-  ], found, { href, id: (group) => group.name });
-}
-
-function mutesCard(app, mutes) {
-  return card("Mutes", table([
-    { title: "Covers", cell: covers },
-    { title: "By", cell: (mute) => mute.by },
-    { title: "Why", kind: "wide", cell: (mute) => mute.why },
-    { title: "Set", cell: (mute) => ago(mute.time) },
-    { title: "From", cell: (mute) => (mute.from ? at(mute.from) : "then") },
+function mutesCard(app, pager, mutes) {
+  const page = pager.of(mutes);
+  const starts = ({ from, time }) => (from && Date.parse(from) > Date.parse(time) ? at(from) : ago(time));
+  return card("Mutes", [table([
+    { title: "Covers", kind: "wraps", cell: (mute) => [covers(mute), Date.parse(mute.from) > now() && badge("planned", "info")] },
+    { title: "By", kind: "text", cell: (mute) => mute.by },
+    { title: "Why", kind: "wraps", cell: (mute) => mute.why },
+    { title: "From", cell: starts },
     { title: "Until", cell: (mute) => (mute.until ? at(mute.until) : "no end") },
-    { title: "", kind: "actions", cell: (mute) => h("div", {}, withdrawButton(app, "Unmute", ["mutes", mute.id])) },
-  ], mutes, { id: (mute) => mute.id }), { note: count(mutes.length), id: "mutes" });
+    { title: "", kind: "actions", cell: (mute) => h("div", {}, unmuteButton(app, mute)) },
+  ], page.items, { id: (mute) => mute.id, kind: "stacks" }), pager.view(page)], { note: count(mutes.length), id: "mutes" });
 }

@@ -1,68 +1,90 @@
 // One device: its last values, their past, its track and its alerts.
 
 import { alertList } from "../lib/alert-list.js";
-import { get, History, now } from "../lib/api.js";
-import { Charts, hasValues, pointsOf } from "../lib/chart.js";
-import { h, keep } from "../lib/dom.js";
-import { ago, at, count, flatten, value } from "../lib/format.js";
+import { get, refusal } from "../lib/api.js";
+import { Charts } from "../lib/chart.js";
+import { h } from "../lib/dom.js";
+import { count, dotted, flatten, value } from "../lib/format.js";
+import { planMute } from "../lib/handling.js";
+import { History } from "../lib/history.js";
+import { icon } from "../lib/icons.js";
+import { tracksOf } from "../lib/map-places.js";
+import { loadZones } from "../lib/map-zones.js";
 import { FleetMap } from "../lib/map.js";
-import { card, empty, facts, heading, loading, spanChoice, spanMs } from "../lib/parts.js";
-import { flagBadges, loadFences } from "./devices.js";
+import { button, card, facts, heading, loading, tone } from "../lib/parts.js";
+import { Background } from "../lib/polling.js";
+import { fieldsOf, flagBadges, mapLegend, NUMBERS } from "../lib/readings.js";
+import { link } from "../lib/route.js";
+import { Pager } from "../lib/table.js";
+import { ago, at, MINUTE, now } from "../lib/time.js";
 
-const MOST_CHARTS = 8;
-const MOST_ALERTS = 5;
+const MOST_OPEN = 100;
 
 export function devicePage(app, [name, key]) {
-  const feed = app.pipeline.feeds.find((one) => one.name === name);
-  const charts = new Charts();
-  const map = feed?.position && new FleetMap(app.pipeline);
-  let [last, alerts, fences, past, readings] = [null, null, null, null, []];
+  const [charts, zones, pastPager] = [new Charts(), new Background(app), new Pager(5, "Past")];
+  const history = new History(app, ["readings", name, { key }], { noun: "reading", timeOf: (r) => r.time, valuesOf: (r) => dotted(r.data) });
+  let map = null;
 
   async function load() {
-    const span = spanMs();
-    if (past?.span !== span) past = { span, from: now() - span, history: new History(["readings", name, key]) };
-    const { history, from } = past;
-    [last, alerts] = await Promise.all([
-      get(["devices", name, key]), get(["alerts"], { key, limit: MOST_ALERTS }), history.load(from),
+    const feed = app.pipeline.feeds.find((one) => one.name === name);
+    if (!feed) throw refusal(404, `there is no feed called ${name}.`);
+    const shown = await history.load();
+    if (feed.position) zones.want("zones", MINUTE, loadZones);
+    const [last, open, past, placed] = await Promise.all([
+      // A retired device has no last reading, but its past is still there.
+      get(["devices", name, { key }]).catch((error) => (error.status === 404 && history.hasAny ? null : Promise.reject(error))),
+      get(["alerts"], { feed: name, key, state: "firing", sort: "severity", limit: MOST_OPEN }),
+      get(["alerts"], { feed: name, key, state: "past", during: true, ...shown.query, ...pastPager.query }),
+      feed.position && get(["map", name], { key }),
     ]);
-    const oldest = Date.parse(last.received) - span;
-    readings = history.items((reading) => reading.time, (reading) => Date.parse(reading.received) >= oldest);
-    if (!map) return;
-    fences ??= await loadFences();
-    const here = positions(feed, [last]).map((point) => ({ ...point, key, count: 1 }));
-    map.show({ fences, tracks: [positions(feed, readings)], points: here });
+    return { feed, shown, last, open, past, placed };
   }
 
-  function chartCard([field, type], dotted) {
-    const points = pointsOf(readings, (reading) => reading.time, (reading) => dotted.get(reading)[field]);
-    const constant = new Set(points.map(([, y]) => y).filter((y) => y !== null)).size === 1;
-    if (!hasValues(points) || (constant && type !== "float")) return null;
-    const series = [{ label: field, tone: "accent", points }];
-    return (cards) => card(field, charts.view(field, { series }, cards > 2 ? "short" : ""), { note: value(points.at(-1)[1]) });
+  function mapCard({ feed, placed, shown }) {
+    const { items = [], gaps = [] } = history.thinned.value ?? {};
+    const tracks = tracksOf(items, feed.position, gaps);
+    // The marker is where the device was at the period's end.
+    const end = tracks.at(-1)?.at(-1);
+    const points = end && (!shown.isOpen || !placed.points.length) ? [{ ...end, key, count: 1, severity: placed.points[0]?.severity }] : placed.points;
+    map ??= new FleetMap(app.pipeline);
+    return points.length > 0 && card("Track", map.view({ points, tracks, zones: zones.value }), { tools: mapLegend() });
   }
 
-  function chartCards() {
-    const dotted = new Map(readings.map((reading) => [reading, Object.fromEntries(flatten(reading.data))]));
-    const cards = charted(feed).map((field) => chartCard(field, dotted)).filter(Boolean).slice(0, MOST_CHARTS);
-    if (!readings.length) return card("History", empty("No readings arrived in this period."));
-    return h("div", { class: "grid" }, cards.map((make) => make(cards.length)));
+  function chartCards({ feed, open, past }) {
+    const types = Object.fromEntries(fieldsOf(feed).filter(([field, type]) => [...NUMBERS, "bool"].includes(type) && !feed.position?.includes(field)));
+    const bands = [...open.items, ...past.items].map((alert) => ({
+      from: Date.parse((alert.fired ?? alert).time), tone: tone(alert.severity),
+      to: alert.state === "firing" ? history.thinned.value?.shown.to ?? now() : Date.parse(alert.time),
+    }));
+    // What never changes, like a serial number or a lookup's limit, is in the table.
+    const wanted = (field, points) =>
+      (types[field] === "float" && !field.includes(".")) || Object.keys(types).length === 1 || new Set(points.map(([, y]) => y)).size > 1;
+    return history.charts(charts, Object.keys(types), { bands, wanted });
   }
 
-  const view = () => [
+  function body(loaded) {
+    const { feed, shown, last, open, past, placed } = loaded;
+    return h("div", { class: "split" },
+      h("div", {},
+        open.total > 0 && card("Open alerts", alertList(app, open.items), { note: count(open.total), id: "firing" }),
+        chartCards(loaded),
+        placed && mapCard(loaded),
+        past.total > 0 && card("Past alerts", [alertList(app, past.items), pastPager.view(past)], { note: `${count(past.total)} in this period`, id: "past" }),
+        history.table("Readings", shown, (items) => columns(feed, items))),
+      h("div", {},
+        last && [card("Last reading", facts(flatten(last.data))), card("Receipt", receipt(last))],
+        rulesCard(app.pipeline, name, key)));
+  }
+
+  const view = (loaded) => [
     heading(key, {
       trail: [["Devices", ["devices"]], [name, ["devices", name]]],
-      note: last && [h("span", {}, "Last seen ", ago(last.received)), flagBadges(last),
-        past.history.cutShort && h("span", {}, `The partition is busy, so only the last ${count(readings.length, "reading")} were fetched.`)],
-      tools: spanChoice(),
+      note: loaded && (loaded.last ? [h("span", {}, "Last reading ", ago(loaded.last.time)), flagBadges(loaded.last)] : "It has been retired."),
+      tools: [button([icon("mute"), "Plan a mute"], () => planMute(app, { key }), { idle: !loaded }), history.picker()],
     }),
-    last ? h("div", { class: "split" },
-      h("div", {},
-        h("div", {}, alerts.total > 0 && card("Alerts", alertList(app, alerts.items), { note: count(alerts.total) })),
-        map && card("Track", keep(map.element), { note: count(readings.length, "reading") }),
-        chartCards()),
-      h("div", {}, card("Last reading", facts(flatten(last.data))), card("Receipt", receipt(last)))) : loading(),
+    loaded ? body(loaded) : loading(),
   ];
-  return { load, view, close: () => charts.close() };
+  return { load, view, close: () => { charts.close(); map?.close(); } };
 }
 
 const receipt = (reading) => facts([
@@ -73,15 +95,24 @@ const receipt = (reading) => facts([
   ["Source", reading.source],
 ]);
 
-/** The feed's own numbers first, then those that it was enriched with. */
-function charted(feed) {
-  const left = [feed.key, feed.time, ...(feed.position ?? [])];
-  return flatten(feed.fields)
-    .filter(([field, type]) => ["int", "float", "bool"].includes(type) && !left.includes(field))
-    .sort(([a], [b]) => a.includes(".") - b.includes("."));
+function rulesCard({ rules }, feed, key) {
+  const watching = rules.filter((rule) => rule.devices_in === feed);
+  const links = (rule) => h("span", { class: "links" },
+    rule.window && h("a", { href: link(["windows", rule.name, key]) }, "Rows"),
+    rule.raises && h("a", { href: link(["rules", rule.name], { key }) }, "Why, or why not"));
+  return watching.length > 0 && card("Rules", facts(watching.map((rule) => [rule.name, links(rule)])));
 }
 
-function positions({ position: [latitude, longitude] }, readings) {
-  return readings.map(({ data }) => ({ latitude: data[latitude], longitude: data[longitude] }))
-    .filter((point) => typeof point.latitude === "number" && typeof point.longitude === "number");
+/** Older readings may have fields that the feed no longer has. */
+function columns(feed, items) {
+  const types = Object.fromEntries(flatten(feed.fields));
+  const rows = new Map(items.map((reading) => [reading, dotted(reading.data)]));
+  const former = [...rows.values()].flatMap((data) => Object.keys(data).filter((name) => !(name in types) && data[name] !== null));
+  const milliseconds = items.some(({ time }) => Date.parse(time) % 1000);
+  return [
+    { title: "Time", cell: (reading) => [at(reading.time, { milliseconds }), flagBadges(reading)] },
+    ...[...new Set([...fieldsOf(feed).map(([name]) => name), ...former])].map((name) =>
+      ({ title: name, kind: NUMBERS.includes(types[name]) ? "number" : "text", cell: (reading) => value(rows.get(reading)[name]) })),
+    { title: "Received", kind: "muted", cell: (reading) => at(reading.received) },
+  ];
 }

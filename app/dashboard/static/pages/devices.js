@@ -1,77 +1,65 @@
 // A feed's devices: where they are, and what each last said.
 
-import { get, latestOnly } from "../lib/api.js";
-import { h, keep } from "../lib/dom.js";
-import { ago, clock, count, value } from "../lib/format.js";
-import { FleetMap, outlines } from "../lib/map.js";
-import { badge, card, choice, empty, heading, loading, Pager, search, table, tabs, tone } from "../lib/parts.js";
+import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { columnOf, count, dotted } from "../lib/format.js";
+import { loadZones } from "../lib/map-zones.js";
+import { FleetMap } from "../lib/map.js";
+import { badge, card, choice, empty, heading, loading, search, tabs, tone } from "../lib/parts.js";
+import { Background } from "../lib/polling.js";
+import { fieldsOf, flagBadges, mapLegend, NUMBERS } from "../lib/readings.js";
 import { current, link } from "../lib/route.js";
+import { Pager, table } from "../lib/table.js";
+import { ago, MINUTE } from "../lib/time.js";
 
-const MOST_COLUMNS = 12;
-const MOST_MARKED = 500;
 const MOST_TRAILS = 150;
-const LONGEST_TRAIL = 600;
-
-export const flagBadges = (reading) => reading.flags.map((flag) =>
-  (flag === "clock"
-    ? badge("clock fault", "warning", reading.stamp && `The device said ${clock(reading.stamp)}`)
-    : badge(flag)));
-
-export async function loadFences() {
-  return Object.values((await get(["geofences"])).lookups).flatMap(outlines);
-}
+const LONGEST_TRAIL = 300;
+const SHOWN = [["", "All devices"], ["alerting", "With an open alert"], ["clock", "Clock faults"]];
 
 export function devicesPage(app, [name]) {
-  const { feeds } = app.pipeline;
-  const feed = name ? feeds.find((one) => one.name === name) : mainFeed(app.pipeline);
-  if (!feed) {
-    const text = name ? `There is no feed called ${name}.` : "Add a feed to the config, and its devices will be listed here.";
-    return { load: async () => {}, view: () => [heading("Devices"), card("No devices", empty(text))] };
-  }
-  const pager = new Pager(app, 25);
-  const href = ({ key }) => link(["devices", feed.name, key]);
-  const map = feed.position &&
-    new FleetMap(app.pipeline, { onPick: (key) => location.assign(href({ key })), onMove: app.refresh });
-  let page = null;
-  let fences = null;
+  const [pager, zones] = [new Pager(25), new Background(app)];
+  let map = null;
   let trails = new Map();
 
-  async function loadMap(q) {
-    fences ??= await loadFences();
-    const [{ points }, open] = await Promise.all([
-      get(["map", feed.name], { q, ...(map.moved && map.bounds()) }),
-      get(["alerts"], { state: "firing", sort: "severity", limit: MOST_MARKED }),
+  async function load() {
+    const feed = name ? app.pipeline.feeds.find((one) => one.name === name) : mainFeed(app.pipeline);
+    if (!feed) return {};
+    const { q: typed, sort, order, flag } = current().query;
+    const [q, only] = [typed?.trim(), flag === "alerting" ? { alerting: true } : { flag }];
+    const href = (key) => link(["devices", feed.name, key]);
+    if (feed.position) {
+      map ??= new FleetMap(app.pipeline, { href, onMove: app.refresh });
+      zones.want("zones", MINUTE, loadZones);
+    }
+    const [page, placed] = await Promise.all([
+      get(["devices", feed.name], { q, sort, order, ...only, ...pager.query }),
+      feed.position && get(["map", feed.name], { q, ...map.query }),
     ]);
-    const ours = new Set(app.pipeline.rules.filter((rule) => rule.devices_in === feed.name).map((rule) => rule.name));
-    const tones = new Map(open.items.filter((a) => ours.has(a.rule)).reverse().map((a) => [a.key, tone(a.severity)]));
-    trails = lengthened(trails, points);
-    return { fences, tracks: [...trails.values()], points: points.map((point) => ({ ...point, tone: tones.get(point.key) })) };
+    trails = lengthened(trails, placed?.points ?? []);
+    return { feed, page, placed, href, tracks: [...trails.values()], isFiltered: Boolean(q || flag) };
   }
 
-  const load = latestOnly(() => {
-    const { q, sort, order, flag } = current().query;
-    return Promise.all([get(["devices", feed.name], pager.query({ q, sort, order, flag })), map && loadMap(q)]);
-  }, ([listed, content]) => {
-    page = listed;
-    map?.show(content);
-  });
-
-  function tableCard() {
+  function tableCard({ feed, page, href, isFiltered }) {
+    const rows = page.items.map((reading) => ({ ...reading, data: dotted(reading.data) }));
     const body = page.total
-      ? [table(columns(feed, href), page.items, { id: (reading) => reading.key, href, sorted: "key" }), pager.view(page)]
-      : empty(current().query.q || current().query.flag ? "None match these filters." : "No devices.");
-    const tools = [choice("flag", [["", "All devices"], ["clock", "Clock faults"]], "Flag"), search("Search keys")];
-    return card("Last readings", body, { note: count(page.total, "device"), tools });
+      ? [table(columns(feed, rows, href), rows, { id: ({ key }) => key, href: ({ key }) => href(key), sortedBy: "key", kind: "pinned" }), pager.view(page)]
+      : empty(isFiltered ? "None match these filters." : "No device has reported yet.");
+    return card("Last readings", body, { note: count(page.total, "device"), tools: [choice("flag", SHOWN, "Show"), search("Search keys")] });
   }
 
-  const legend = [["info", "no alert"], ["warning", "warning"], ["critical", "critical"]]
-    .map(([kind, text]) => h("span", { class: `state note ${kind}` }, text));
-  const view = () => [
-    heading("Devices"),
-    tabs("devices", feeds.map((one) => one.name), feed.name),
-    page ? [map && card("Positions", keep(map.element), { tools: legend }), tableCard()] : loading(),
-  ];
-  return { load, view };
+  const mapCard = ({ placed: { points, unplaced }, tracks }) =>
+    card("Positions", map.view({ points, tracks, zones: zones.value }),
+      { tools: mapLegend(), note: unplaced > 0 && `${count(unplaced, "device")} with no position` });
+
+  function view(loaded) {
+    const missing = name ? `There is no feed called ${name}.` : "Add a feed to the config, and its devices will be listed here.";
+    return [
+      heading("Devices"),
+      app.pipeline && tabs(app.pipeline.feeds.map((one) => [one.name, ["devices", one.name]]), loaded?.feed?.name ?? name),
+      !loaded ? loading() : loaded.feed ? [loaded.placed && mapCard(loaded), tableCard(loaded)] : card("No devices", empty(missing)),
+    ];
+  }
+  return { load, view, close: () => map?.close() };
 }
 
 /** Where each device on the map has been since the page was opened. */
@@ -86,16 +74,15 @@ function mainFeed({ feeds, rules }) {
   return feeds.toSorted((a, b) => watchers(b) - watchers(a))[0];
 }
 
-function columns(feed, href) {
-  const fields = Object.entries(feed.fields)
-    .filter(([name, type]) => typeof type === "string" && type !== "bytes" && ![feed.key, feed.time].includes(name))
-    .slice(0, MOST_COLUMNS);
+function columns(feed, rows, href) {
+  const alerting = ({ severity }) => severity && badge(severity, tone(severity));
+  const fieldColumn = ([name, type]) => {
+    const show = columnOf(rows.map((row) => row.data[name]), name);
+    return { title: name, sort: name in feed.fields && `data.${name}`, kind: NUMBERS.includes(type) ? "number" : "text", cell: (row) => show(row.data[name]) };
+  };
   return [
-    { title: "Key", kind: "key", sort: "key", cell: (reading) => h("a", { href: href(reading) }, reading.key) },
-    { title: "Last seen", sort: "received", cell: (reading) => [ago(reading.received), flagBadges(reading)] },
-    ...fields.map(([name, type]) => ({
-      title: name, sort: `data.${name}`, kind: ["int", "float"].includes(type) ? "number" : "text",
-      cell: (reading) => value(reading.data[name], name),
-    })),
+    { title: "Key", kind: "key", sort: "key", cell: (row) => h("a", { href: href(row.key), title: row.key }, row.key) },
+    { title: "Last reading", sort: "time", cell: (row) => [ago(row.time), alerting(row), flagBadges(row)] },
+    ...fieldsOf(feed).map(fieldColumn),
   ];
 }

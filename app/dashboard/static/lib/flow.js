@@ -1,11 +1,12 @@
 // The config as a diagram, with what is passing through each part.
 
-import { h, svg } from "../lib/dom.js";
-import { count, rate, short, sum } from "../lib/format.js";
-import { link } from "../lib/route.js";
+import { h, svg } from "./dom.js";
+import { count, cut, rate, short, sum } from "./format.js";
+import { link } from "./route.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y, LANE, TOP] = [184, 62, 72, 12, 6, 30];
 const UPSTREAM = { Sources: [], Feeds: ["Sources", "Feeds"], Rules: ["Feeds", "Rules"], Sinks: ["Feeds", "Rules"] };
+const SOURCE_PROBLEMS = { down: "down on an edge", overdue: "an edge is not reporting", not_run: "no edge runs it" };
 const LONGEST_NAME = 22;
 const LONGEST_NOTE = 33;
 
@@ -18,7 +19,7 @@ export function flow(pipeline, status) {
   const titles = heads.map(({ group, x }, n) =>
     group !== heads[n - 1]?.group && svg("text", { class: "title", x, y: 14 }, title(group, status)));
   return h("div", { class: "scroll flow" },
-    svg("svg", { viewBox: `0 0 ${Math.max(0, width)} ${height}`, width: Math.max(0, width), role: "img", "aria-label": "The flow of data" },
+    svg("svg", { viewBox: `0 0 ${Math.max(0, width)} ${height}`, width: Math.max(0, width), role: "group", "aria-label": "The flow of data" },
       titles, placed.flatMap(wires), placed.filter((node) => node.name).map(box)));
 }
 
@@ -33,15 +34,14 @@ function parts({ sources, feeds, rules, sinks }, status) {
   const isRead = ({ name }) => [...rules, ...sinks].some(({ from }) => from.includes(name));
   const nodes = [
     ...sources.map(({ name, type }) => {
-      const lines = status.edges.flatMap((edge) => (edge.sources[name] ? [{ ...edge.sources[name], silent: edge.silent }] : []));
+      const { state, rate: messages = 0, dead } = status.sources[name] ?? {};
       // Only edges count messages, so a source that passes none is judged by its feeds.
       const readings = feeds.filter(({ from }) => from.includes(name)).map((feed) => rates[`readings/${feed.name}`] ?? 0);
-      const perSecond = type === "kafka" ? sum(readings) : sum(lines, (line) => line.rate);
-      const dead = type === "kafka" ? counts[`dead/${name}`] : sum(lines, (line) => line.ledger.dead);
+      const perSecond = type === "kafka" ? sum(readings) : messages;
       return {
         group: "Sources", name, type, perSecond, figure: rate(perSecond), from: [],
-        trouble: tally(dead, "dead"),
-        problem: lines.map((line) => (line.silent ? "its edge is silent" : line.problem)).find(Boolean),
+        trouble: tally(dead, "dead"), problem: SOURCE_PROBLEMS[state],
+        href: dead > 0 && link(["pipeline", "dead"], { source: name }),
       };
     }),
     ...feeds.filter((feed) => feed.from.length || isRead(feed)).map(({ name, type, from, enriched_from: joined }) => ({
@@ -50,18 +50,18 @@ function parts({ sources, feeds, rules, sinks }, status) {
       perSecond: rates[`readings/${name}`], figure: rate(rates[`readings/${name}`]),
       trouble: tally(status.feeds[name]?.dead, "dead"),
     })),
-    ...rules.map(({ name, type, from, window, raises }) => ({
+    ...rules.map(({ name, type, from, raises }) => ({
       group: "Rules", name, type, from, raises,
-      href: window ? link(["windows", name]) : link(["alerts"], { rule: name }),
+      href: link(["rules", name]),
       perSecond: (rates[`alerts/${name}`] ?? 0) + (rates[`windows/${name}`] ?? 0),
       figure: raises ? count(counts[`alerts/${name}`] ?? 0, "alert event") : count(counts[`windows/${name}`] ?? 0, "row"),
       trouble: tally(counts[`late/${name}`], "late"),
     })),
-    ...sinks.map(({ name, type, from, run_on }) => ({
+    ...sinks.map(({ name, type, from, run_on: runOn }) => ({
       group: "Sinks", name, type, from,
-      figure: run_on === "edge" ? "on the edges" : `${short(counts[`written/${name}`] ?? 0)} sent`,
-      problem: status.stages[`sink-${name}`]?.problem,
-      trouble: tally(counts[`dead/sink:${name}`], "dead") || tally(status.stages[`sink-${name}`]?.lag, "lag"),
+      figure: runOn === "edge" ? "on the edges" : `${short(counts[`written/${name}`] ?? 0)} sent`,
+      problem: status.sinks[name]?.problem,
+      trouble: tally(status.sinks[name]?.owed, "owed") || tally(status.sinks[name]?.dead, "dead"),
     })),
   ];
   const named = (node, name, groups) => nodes.find((other) => other !== node && other.name === name && groups.includes(other.group));
@@ -116,7 +116,6 @@ function wires(node) {
 }
 
 function box(node) {
-  const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
   return svg(node.href ? "a" : "g", { href: node.href, class: `node ${node.problem ? "failing" : ""}`, transform: `translate(${node.x} ${node.y})` },
     svg("title", {}, `${node.name}: ${node.problem ?? node.type}`),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
