@@ -4,7 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from app.plugin_loader import faust_app, loading
+from app.plugin_loader import faust_app, last_loaded, loading
+from models.extensions import Extensions
 from models.faults import UserError
 
 if TYPE_CHECKING:
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 __all__ = ["Event", "Refused", "Sink", "Unavailable", "app", "format", "function", "sink"]
 
 T = TypeVar("T", bound=Callable[..., Any])
+
+# What plugins add when Python imports them directly, as the user's own unit tests do.
+_imported = Extensions()
 
 
 class _Register:
@@ -37,12 +41,11 @@ class _Register:
         return self._add(target.__name__, target)
 
     def _add(self, name: str, added: T) -> T:
-        # Imported by the user's own unit tests, a plugin adds nothing.
-        if (context := loading.get(None)) is not None:
-            known = getattr(context[1], self._kind)
-            if name in known:
-                raise UserError(f"two {self._kind} are named {name!r}; rename one")
-            known[name] = added
+        context = loading.get(None)
+        known = getattr(context[1] if context else _imported, self._kind)
+        if context and name in known:
+            raise UserError(f"two {self._kind} are named {name!r}; rename one")
+        known[name] = added
         return added
 
 
@@ -57,6 +60,10 @@ def __getattr__(name: str) -> Any:
         return getattr(importlib.import_module("agents.sinks.interface"), name)
     if name != "app":
         raise AttributeError(name)
-    if (context := loading.get(None)) is None:
-        raise UserError("`app` exists only while Headwater loads the file; list it in `plugins:`")
-    return faust_app(*context)
+    if context := loading.get(None) or next(iter(last_loaded), None):
+        return faust_app(*context)
+    if _imported.app is None:
+        from app.worker.standalone import StandaloneApp
+
+        _imported.app = StandaloneApp(_imported)
+    return _imported.app

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.compiling import compile_config
-from app.plugin_loader import load_plugins
+from app.plugin_loader import check_plugins, load_plugins
 from feeds.avro import check_schemas
 from feeds.feedset import FeedSet
 from models.config import Config
@@ -52,6 +52,7 @@ def load_worker_project(
     with project.loaded.document.locating():
         found = check_sinks(project.config, shapes, project.extensions, for_worker=True)
         found += check_local(project.config, project.feeds)
+        found += check_plugins(project.config, project.extensions)
         if faults := [fault for fault in found if not fault.warning]:
             raise ConfigError(*faults)
     return project

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 
@@ -13,4 +14,5 @@ class Extensions:
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)
     formats: dict[str, Any] = field(default_factory=dict)
     sinks: dict[str, Any] = field(default_factory=dict)
+    modules: list[ModuleType] = field(default_factory=list)  # The plugins and their helpers.
     app: Any = None  # The Faust app, if a plugin has put agents on it.

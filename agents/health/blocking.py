@@ -23,6 +23,7 @@ from agents.runtime.app import App
 from clients.activity import loop_clock
 from clients.kafka import OUTAGE, connected, new_producer
 from clients.threads import in_own_thread, on_side_loop, start_thread
+from models.config.helpers import code_files
 from models.expressions.plugins import calls
 from models.problems import SINK_FAILING, Problem
 from models.status import HEALTH_STAGE, WORKER_STATUS, WorkerStatus
@@ -41,6 +42,7 @@ class BlockedLoopWatch:
         self._file = config_file.absolute()
         self._status = status
         self._loop = app.loop
+        self._plugin_files = {file.resolve() for file in code_files(app.shared.config.plugins)}
         self._after_s = max(SUSPECT_S, app.shared.config.problems.after / 1000)
 
     @on_side_loop
@@ -74,7 +76,7 @@ class BlockedLoopWatch:
         """The stage that holds the loop, and the agent and the plugin's line, where known."""
         running = asyncio.current_task(self._loop)
         agent = self._app.agents.get(running.get_name()) if running else None
-        plugins = {file.resolve() for file in self._app.shared.config.plugins}
+        plugins = self._plugin_files
         innermost = sys._current_frames()[threading.main_thread().ident or 0]
         lines = (
             f"{frame.f_code.co_name}() at {file.name}:{line}"

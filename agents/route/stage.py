@@ -131,8 +131,8 @@ class Route:
         )
         self._schemas = SchemaFinder(feeds, app.shared.reporter)
         self._silent_after = config.edge.silent_after
-        self._expected = app.Table("expected", help="The lookup versions sent to the rules.")
-        self._reached = app.Table("reached", help="Where each Kafka partition's readings went.")
+        self._expected = app.own_table("expected", "The lookup versions sent to the rules.")
+        self._reached = app.own_table("reached", "Where each Kafka partition's readings went.")
         self._any_partition_listens = bool(rules.expected_lookups) or any(
             name in config.rules for rule in config.rules.values() for name in rule.from_
         )

@@ -1,22 +1,26 @@
 """One run of an agent's function, and the stream that feeds it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterator
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import faust
-from faust.exceptions import Skip
-from mode.utils.futures import maybe_async
+from faust.agents.actor import AsyncIterableActor
+from faust.agents.agent import _current_agent
 
-from agents.runtime.channels import PendingSends
-from agents.runtime.tables import PendingRows
+from agents.runtime.rows import PendingRows
 from agents.runtime.task import Task, current_task
 from agents.runtime.turns import Turn, commits
 from clients.activity import current_activity
 from clients.cancelling import cancel
-from models.faults import UserError
 
-Event = faust.EventT[Any]
+
+class Offer(NamedTuple):
+    """Some events of one task, and the future that is set once all are finished."""
+
+    task: Task
+    events: Iterator[Any]
+    finished: asyncio.Future[None]
 
 
 class Stream(faust.Stream[Any]):
@@ -25,92 +29,103 @@ class Stream(faust.Stream[Any]):
     An event is finished when the agent comes back for the next.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._offers: asyncio.Queue[tuple[Task, Iterator[Event], asyncio.Future[None]]]
-        self._offers = asyncio.Queue()
+    def __init__(self, agent: faust.Agent, **options: Any) -> None:
+        super().__init__(agent.channel, app=agent.app, **options)
+        self.in_hand: Sequence[Any] = ()  # The events that the agent has yet to finish.
+        self.is_read: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._offers: asyncio.Queue[Offer] = asyncio.Queue()
+        self._offer: Offer | None = None
 
-    def offer(self, task: Task, events: Iterator[Event]) -> asyncio.Future[None]:
-        """The result is set once all are finished."""
+    def offer(self, task: Task, events: Iterator[Any]) -> asyncio.Future[None]:
         finished = asyncio.get_running_loop().create_future()
-        self._offers.put_nowait((task, events, finished))
+        self._offers.put_nowait(Offer(task, events, finished))
         return finished
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         while True:
-            task, events, finished = await self._offers.get()
-            current_task.set(task)
-            current_activity.set(task.activity)
+            offer = await self._open_offer()
+            for event in offer.events:
+                self.in_hand = (event,)
+                yield event.value
+                offer.task.local(PendingRows).keep()
+                await self._turn.give_way()
+            self._close_offer(offer)
+
+    async def _open_offer(self) -> Offer:
+        """It is the same as before if the agent left its loop, and has begun another."""
+        if not self.is_read.done():
+            self.is_read.set_result(None)
+        if self._offer is None:
+            self._offer = await self._offers.get()
             await commits.let_finish()
-            turn = Turn()
-            for event in events:
-                self._set_current_event(event)
-                value = event.value
-                try:
-                    for processor in self._processors:
-                        value = await maybe_async(processor(value))
-                except Skip:
-                    pass
-                else:
-                    yield value
-                task.local(PendingRows).keep()
-                task.local(PendingSends).keep(task)
-                await turn.give_way()
-            self._set_current_event(None)
-            current_task.set(None)
-            finished.set_result(None)
+            self._turn = Turn()
+        current_task.set(self._offer.task)
+        current_activity.set(self._offer.task.activity)
+        return self._offer
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UserError(
-            "take, group_by, through and noack cannot commit with an event's offset; keep values "
-            "in a table, or send them with their new key to a topic that another agent reads"
-        )
-
-    take = take_events = take_with_timestamp = noack_take = noack = _refuse
-    group_by = through = _refuse
+    def _close_offer(self, offer: Offer) -> None:
+        self.in_hand, self._offer = (), None
+        current_task.set(None)
+        offer.finished.set_result(None)
 
 
 class AgentFailed(Exception):
-    """An agent's function raised. This carries the error, and the event that it was on."""
+    """An agent's function raised. This carries the error, and the events that it was on."""
 
-    def __init__(self, error: BaseException, event: Event | None) -> None:
+    def __init__(self, error: BaseException, events: Sequence[Any]) -> None:
         self.error = error
-        self.event = event  # None if it failed outside its loop.
+        self.events = events  # None of them if it failed outside its loop.
 
 
 class Actor:
     """One running instance of an agent's function.
 
-    It is started by its first event, and again after a failure.
+    It is started when it is first needed, and again after a failure.
     """
 
-    _stream: Stream
+    stream: Stream
 
-    def __init__(self, agent: faust.Agent) -> None:
+    def __init__(self, agent: faust.Agent, new_stream: Callable[[], Stream]) -> None:
         self._agent = agent
+        self._new_stream = new_stream
         self._running: asyncio.Task[None] | None = None
 
-    async def work(self, task: Task, events: Iterator[Event]) -> None:
-        """Returns when all are finished. After AgentFailed, `events` holds those not yet begun."""
-        if self._running is None or self._running.done():
-            self._stream = Stream(self._agent.channel, app=self._agent.app, loop=self._agent.loop)
-            self._running = asyncio.create_task(self._run(), name=self._agent.name)
-        finished = self._stream.offer(task, events)
-        try:
-            await asyncio.wait([finished, self._running], return_when=asyncio.FIRST_COMPLETED)
-        except asyncio.CancelledError:
-            await self.stop()
-            raise
-        if not finished.done():
-            error = None if self._running.cancelled() else self._running.exception()
-            error = error or RuntimeError("it returned; an agent must loop for ever")
-            raise AgentFailed(error, self._stream.current_event)
+    async def start(self) -> None:
+        """Returns once the function has begun to read its stream."""
+        running = self._run_once()
+        await self._wait_for(self.stream.is_read, running)
 
-    async def stop(self) -> None:
+    async def work(self, task: Task, events: Iterator[Any]) -> None:
+        """Returns when all are finished. After AgentFailed, `events` holds those not yet begun."""
+        running = self._run_once()
+        await self._wait_for(self.stream.offer(task, events), running)
+
+    async def close(self) -> None:
         running, self._running = self._running, None
         await cancel([running] if running else [])
 
+    def _run_once(self) -> asyncio.Task[None]:
+        if self._running is None or self._running.done():
+            self.stream = self._new_stream()
+            self._running = asyncio.create_task(self._run(), name=self._agent.name)
+        return self._running
+
+    async def _wait_for(self, done: asyncio.Future[None], running: asyncio.Task[None]) -> None:
+        try:
+            await asyncio.wait([done, running], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.close()
+            raise
+        if not done.done():
+            error = None if running.cancelled() else running.exception()
+            error = error or RuntimeError("it returned; an agent must loop for ever")
+            raise AgentFailed(error, self.stream.in_hand)
+
     async def _run(self) -> None:
         current_task.set(None)
-        body: Any = self._agent.actor_from_stream(self._stream)
-        await (body if isinstance(body, Awaitable) else self._agent._slurp(body, aiter(body)))
+        _current_agent.set(self._agent)
+        body: Any = self._agent.fun(self.stream)
+        if isinstance(body, Awaitable):
+            await body
+        else:
+            await self._agent._slurp(AsyncIterableActor(self._agent, self.stream, body), body)

@@ -5,15 +5,13 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, TypeVar
 
 import faust
 import faust.app
 from faust.web.drivers import aiohttp as faust_aiohttp
 
-from agents.runtime.actor import Stream
-from agents.runtime.channels import BatchTopic, TopicChannel
-from agents.runtime.delivery import Agent
+from agents.runtime.delivery import Agent, BatchTopic
 from agents.runtime.failures import describe
 from agents.runtime.stage import Shared, Stage
 from agents.runtime.tables import StateTable, Table
@@ -65,10 +63,11 @@ class App(faust.App):
 
     BootStrategy = _Boot
 
-    def __init__(self, config: Config, fingerprint: str) -> None:
+    def __init__(self, config: Config, fingerprint: str, **settings: Any) -> None:
         self.shared = Shared(config, fingerprint)
         self.own_topics = topics.Topics(config)
         self.stages: dict[str, Stage] = {}
+        self.own_tables: dict[str, str] = {}  # What each table of the built-in stages holds.
         self.wanted_topics = {topic.name: topic for topic in self.own_topics.own()}
         # A worker's life, in order. A step before the work is tried until Kafka lets it succeed.
         self.before_start: list[Callable[[], None]] = []
@@ -90,11 +89,8 @@ class App(faust.App):
             web_bind=config.web.listen.host,
             web_host=config.web.listen.host,
             web_port=config.web.listen.port,
-            Agent=Agent,
-            Stream=Stream,
-            Table=Table,
-            Topic=TopicChannel,
             Worker=WorkerProcess,
+            **settings,
         )
 
     def stage(
@@ -115,37 +111,31 @@ class App(faust.App):
         return channel
 
     def state_table(self, name: str, open_share: Callable[[Task], S], help: str) -> StateTable[S]:
-        table: StateTable[S] = StateTable(self, name=name, help=help)
-        table.open_share = open_share
-        self.tables.add(table)
-        return table
+        self.own_tables[name] = help
+        return StateTable(name, open_share)
 
-    def topic(self, *names: str, **options: Any) -> Any:
-        """A topic that the user's code names is made at start, if it is missing."""
-        if options.get("pattern"):
-            raise UserError("an agent cannot read a pattern of topics; name each one")
-        if not any(name.endswith("-changelog") for name in names):
-            self.want(*names, partitions=options.get("partitions"))
-        return super().topic(*names, **options)
+    def own_table(self, name: str, help: str) -> Table:
+        """A built-in stage's table of JSON values. `tables` holds only those of the plugins."""
+        self.own_tables[name] = help
+        return Table(self, name=name, help=help)
 
     def agent(self, channel: Any = None, **options: Any) -> Callable[[Any], Any]:
         def define(function: Any) -> Any:
-            name = options.get("name") or function.__name__
+            name = options.pop("name", None) or function.__name__
             # Faust would let it replace the other.
             if name in self.agents:
                 raise UserError(f"two agents are named {name!r}; rename one")
-            return faust.App.agent(self, channel, **options | {"name": name})(function)
+            self.agents[name] = self._new_agent(function, name=name, channel=channel, **options)
+            return self.agents[name]
 
         return define
 
-    def want(self, *names: str, partitions: int | None = None) -> None:
-        for name in names:
-            self.wanted_topics.setdefault(name, self.own_topics.public(name, partitions))
+    def _new_agent(self, function: Any, **options: Any) -> Agent:
+        return Agent(function, app=self, **options)
 
-    async def declare(self, name: str, partitions: int | None) -> None:
-        if name not in self.shared.destinations:
-            self.want(name, partitions=partitions)
-            await self._make_topics()
+    def want(self, *names: str) -> None:
+        for name in names:
+            self.wanted_topics.setdefault(name, self.own_topics.public(name))
 
     async def make_topic(self, topic: topics.Topic) -> None:
         """One that could not be named before the work began. It waits for Kafka if it must."""
@@ -159,11 +149,6 @@ class App(faust.App):
         """Call it once every agent is defined."""
         for agent in self.agents.values():
             channel: Any = agent.channel
-            if not isinstance(channel, TopicChannel):
-                raise UserError(f"the agent {agent.name} must read a topic, not a memory channel")
-            if channel.stage not in self.stages:
-                self.stage(channel.stage, [])
-                self.stages[channel.stage].keeps_order = True
             self.want(*channel.topics)
             for name in channel.topics:
                 self.stages[channel.stage].listeners.setdefault(name, []).append(agent)
@@ -180,8 +165,7 @@ class App(faust.App):
         self._extra_services.clear()
 
     def tasks(self) -> list[Task]:
-        runners = (runner for stage in self.stages.values() for runner in stage.runners.values())
-        return [runner.task for runner in runners if runner.task]
+        return [task for stage in self.stages.values() for task in stage.tasks()]
 
     async def prepare(self) -> None:
         backoff, listening = Backoff(), on_trouble.set(self._note_wait)
@@ -212,11 +196,6 @@ class App(faust.App):
 
     def is_leader(self) -> bool:
         return any(0 in stage.runners for stage in self.stages.values() if stage.name == "route")
-
-    def _refuse_table(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UserError("use app.Table; for data that every worker needs, use a lookup")
-
-    GlobalTable = SetTable = SetGlobalTable = _refuse_table
 
     def _new_transport(self) -> Transport:
         return Transport(self.conf.broker, self)

@@ -42,6 +42,7 @@ async def drain(stage: Stage, counts: Mapping[str, int]) -> int:
     Agents get an empty batch at the start, and each time that all has been read. That one alone is
     `caught_up`. After an outage the tasks are opened anew, as in a worker, but only a few times.
     """
+    stage.partition_counts = counts
     for _ in range(_RETRIES):
         try:
             return await _drain(stage, counts)

@@ -3,20 +3,6 @@
 from models.problems import DATA_LOST, DEAD_LETTERS, SOURCE_DOWN, Problem
 
 
-def failed_event(agent: str, error: BaseException) -> Problem:
-    """Only the error's kind is told, since its text may hold a plugin's secret."""
-    return Problem(
-        rule=DEAD_LETTERS,
-        key=f"agent:{agent}",
-        what=f"the agent {agent} fails on events, which become dead letters",
-        remedy="`headwater dead` shows why; mend the plugin",
-        labels={"agent": agent},
-        count=1,
-        unit="event",
-        examples=(type(error).__name__,),
-    )
-
-
 def quarantined(stage: str, topic: str, reason: str, is_ours: bool) -> Problem:
     """A record of one of our own topics holds many messages or readings, so one is a loss."""
     return Problem(

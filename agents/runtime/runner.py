@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
@@ -215,8 +216,10 @@ class TaskRunner:
             busy, behind = await self._take_fetched(task)
             now = time.monotonic()
             if now >= tick_at:
+                task.tick_by = math.inf
                 await self._tick(task)
                 tick_at = now + _TICK_S
+            tick_at = min(tick_at, task.tick_by)
             wait_s = _UNHURRIED_COMMIT_S if behind else task.output_may_wait_s
             commit_at = committed_at + max(
                 _UNHURRIED_COMMIT_S if wait_s is None else wait_s,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -114,6 +114,7 @@ class Stage:
         # Awaited as a task opens, before it reads. They may set its positions.
         self.after_restoring: list[Callable[[Task, Reader], Awaitable[None]]] = []
         self.listeners: dict[str, list[Subscriber]] = {}  # By topic.
+        self.partition_counts: Mapping[str, int] = {}  # How many it reads of each.
         self.runners: dict[int, TaskRunner] = {}
         self.problem: str | None = JOINING
         self.activity = Activity()  # It advances while there is no `problem`.
@@ -133,6 +134,10 @@ class Stage:
         """Records are unpacked only when an agent is free, so they are still in the cache."""
         agents = {id(each): each for some in self.listeners.values() for each in some}
         return asyncio.Semaphore(sum(each.concurrency for each in agents.values()))
+
+    def tasks(self) -> list[Task]:
+        """Those that are restored and working."""
+        return [runner.task for runner in self.runners.values() if runner.task]
 
     def new_task(self, number: int, activity: Activity) -> Task:
         state = TopicPartition(self.state.name, number)
@@ -178,15 +183,8 @@ class Stage:
         for listener in self.listeners[batch.topic]:
             await listener.deliver(batch, self)
 
-    def dead_letter(
-        self,
-        batch: Batch,
-        record: KafkaRecord,
-        source: str,
-        reason: str,
-        payload: bytes | None = None,
-    ) -> None:
-        payload = (record.value or b"") if payload is None else payload
+    def dead_letter(self, batch: Batch, record: KafkaRecord, source: str, reason: str) -> None:
+        payload = record.value or b""
         id_ = stable_id(source, batch.topic, batch.partition, record.offset, payload)
         letter = Dead(source=source, reason=reason, payload=payload[:MAX_PAYLOAD_BYTES], id=id_)
         batch.task.send(self.topics.dead.name, source.encode(), to_json(letter))
@@ -238,6 +236,7 @@ class Stage:
         fetcher = Fetcher(kafka, self.pace)
         async with connected(fetcher.consumer, kafka):
             counts, watch = await self._find_inputs()
+            self.partition_counts = counts
             await fetcher.assign(TopicPartition(t, n) for t in counts for n in range(counts[t]))
             membership = Membership(self.config, self.group, shared.worker, self._changed.set)
             self._membership = membership
@@ -308,7 +307,7 @@ class Stage:
                 await membership.show_offsets(offsets)
 
     async def _finish_tasks(self) -> Offsets:
-        tasks = [runner.task for runner in self.runners.values() if runner.task]
+        tasks = self.tasks()
         for runner in self.runners.values():
             runner.finish()
         if self.runners:
@@ -325,8 +324,7 @@ class Stage:
             await asyncio.sleep(1)
             self._check_layout()
             await membership.raise_errors()
-            tasks = [runner.task for runner in self.runners.values() if runner.task]
-            offsets = {tp: offset for task in tasks for tp, offset in task.committed.items()}
+            offsets = {tp: offset for task in self.tasks() for tp, offset in task.committed.items()}
             # Both errors mean a rebalance, which `membership` deals with.
             with suppress(CommitFailedError, IllegalStateError, TimeoutError):
                 if offsets != shown:

@@ -14,6 +14,7 @@ producer that Kafka forgot for being idle: it is replaced, if nobody has written
 """
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -74,6 +75,7 @@ class Task:
         self.committed: Offsets = {}
         # How long its output may wait for a commit. None with no output, as nobody awaits state.
         self.output_may_wait_s: float | None = None
+        self.tick_by = math.inf  # By the monotonic clock, when an agent wants its next batch.
         self._settings = settings
         self._state = state
         self._totals = totals
@@ -121,6 +123,9 @@ class Task:
         advance()
         self.committed = offsets
         self._totals.update(counts)
+        for local in list(self._locals.values()):
+            if hasattr(local, "after_commit"):
+                await local.after_commit()
 
     async def finish(self) -> None:
         """The last commit, at a clean stop."""
@@ -171,11 +176,12 @@ class Task:
         value: bytes | None,
         partition: int | None = None,
         headers: Headers | None = None,
+        time_ms: int | None = None,
     ) -> None:
         if partition is None:
             partition = self.partition_for(topic, key)
         self.output_may_wait_s = 0
-        self._outbox.add(topic, partition, [(key, value)], headers or [])
+        self._outbox.add(topic, partition, [(key, value)], headers or [], time_ms)
 
     def send_all(self, topic: str, partition: int, pairs: Iterable[Pair]) -> None:
         self.output_may_wait_s = 0
@@ -206,7 +212,10 @@ class Task:
             self._held[TopicPartition(topic, partition)] = offset
 
     def local(self, factory: Callable[..., T], *arguments: Any) -> T:
-        """One object for each factory. Its `before_commit`, `finish` and `close` are called."""
+        """One object for each factory.
+
+        Its `before_commit`, `after_commit`, `finish` and `close` are called, if it has them.
+        """
         if factory not in self._locals:
             self._locals[factory] = factory(*arguments)
         local: T = self._locals[factory]

@@ -84,7 +84,9 @@ class Producer(Service):
         value: Any,
         partition: int | None = None,
         headers: Headers | None = None,
-    ) -> None:
+        time_ms: int | None = None,
+    ) -> Any:
+        """Returns where the record was written."""
         async with self._connecting:
             if self._producer is None:
                 starting = kafka.new_producer(self._settings)
@@ -93,7 +95,7 @@ class Producer(Service):
         producer = self._producer
         try:
             async with asyncio.timeout(kafka.START_S):
-                await producer.send_and_wait(topic, value, key, partition, headers=headers)
+                return await producer.send_and_wait(topic, value, key, partition, time_ms, headers)
         except kafka.OUTAGE:
             if self._producer is producer:
                 await self.on_stop()

@@ -12,7 +12,7 @@ from app.analysis.salvage import PartialConfig
 from app.analysis.shared_subscriptions import shared_subscription_warnings
 from app.compiling import compile_config
 from app.dashboard.api.server import check_web
-from app.plugin_loader import load_plugins
+from app.plugin_loader import check_plugins, load_plugins
 from clients.lookups import load_lookup
 from feeds.avro.schemas import check_schemas
 from models.config import Config
@@ -81,7 +81,7 @@ class _Checker:
             found += check_local(config, feeds)
             if all(fault.warning for fault in found):
                 found += _address_faults(config)
-            found += check_web(config)
+            found += [*check_web(config), *check_plugins(config, extensions)]
             try:
                 check_schemas(config, feeds.shapes)
             except ConfigError as error:

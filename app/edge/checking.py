@@ -15,6 +15,7 @@ from edge.sources import own_sources
 from models.config import Config
 from models.config.document import Document
 from models.config.formats import AvroOptions, ProtobufOptions
+from models.config.helpers import code_files
 from models.config.loader import LoadedConfig, Role
 from models.config.sources import Listener
 from models.extensions import Extensions
@@ -66,7 +67,7 @@ def _faults_for_workers(loaded: LoadedConfig) -> list[Fault]:
     from app.compiling import compile_config
 
     config = loaded.config
-    files = [*config.plugins, *config.schema_files(AvroOptions, ProtobufOptions)]
+    files = [*code_files(config.plugins), *config.schema_files(AvroOptions, ProtobufOptions)]
     if (
         files
         or config.model_files()

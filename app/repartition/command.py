@@ -19,18 +19,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from agents.runtime.app import App
+from agents.plugins import STAGE as _PLUGINS
+from agents.plugins.app import PluginApp
 from agents.runtime.draining import drain, fence
 from agents.runtime.failures import describe
 from agents.runtime.stage import Stage
-from agents.runtime.tables import StateTable
 from app.changes.deployments import read_history, read_identities
 from app.changes.partitioning import read_partitioning
 from app.output.terminal import counted
 from app.project import Project, load_worker_project
 from app.repartition.pausing import await_pause
 from app.repartition.plugins import move_plugins
-from app.repartition.route import MOVES, STAYING, RawTopic, move_route
+from app.repartition.route import RawTopic, move_route
 from app.repartition.rules import move_rules
 from app.repartition.sinks import move_pager, move_sink
 from app.repartition.states import TaskState
@@ -51,8 +51,6 @@ from models.layout import Partitioning, Repartition
 from models.status import HEALTH_STAGE
 from models.times import now_ms
 from models.topics import Topics
-
-_PLUGINS = "plugins"
 
 Say = Callable[[str], None]
 _Moved = dict[str, tuple[list[TaskState], list[TaskState]]]  # By state topic: before, and after.
@@ -103,7 +101,7 @@ class _Move:
 
     def __init__(
         self,
-        app: App,
+        app: PluginApp,
         project: Project,
         partitioning: Partitioning,
         count: int,
@@ -113,8 +111,7 @@ class _Move:
         self._app, self._project, self._partitioning, self._say = app, project, partitioning, say
         self._config, self._topics = project.config, app.own_topics
         self._old, self._new = project.config.kafka.partitions, count
-        self._tables = {name for name, it in app.tables.items() if not isinstance(it, StateTable)}
-        self._tables -= {*MOVES, *STAYING}  # The route stage's.
+        self._tables = set(app.tables)
         if unknown := set(tables_left) - self._tables:
             raise UserError(f"the plugins have no table {min(unknown)!r}")
         self._tables_left = tables_left
@@ -123,6 +120,8 @@ class _Move:
 
     async def run(self) -> None:
         running = await self._running_deployment()
+        if self._app.plugin_stage:
+            await self._app.plugin_stage.find_inputs()
         clock = asyncio.create_task(loop_clock.run())  # So that a slow plugin is no outage.
         try:
             plan = await self._begin()

@@ -14,6 +14,7 @@ from app.worker.deploying import PLANNED
 from clients.edits import EditWatcher, check_in_process
 from clients.threads import in_own_thread
 from models.config.formats import AvroOptions, ProtobufOptions
+from models.config.helpers import code_files
 from models.config.loader import LoadedConfig
 from models.onnx_files import file_digest
 
@@ -34,9 +35,9 @@ class _WorkerEdits(EditWatcher[list[bytes]]):
 
     def __init__(self, loaded: LoadedConfig, monitor: Monitor) -> None:
         self._file, self._name = loaded.document.file.absolute(), loaded.config.name
-        self._monitor = monitor
+        self._monitor, self._has_feeds = monitor, bool(loaded.config.feeds)
         self._others = [
-            *loaded.config.plugins,
+            *code_files(loaded.config.plugins),
             *loaded.config.schema_files(AvroOptions, ProtobufOptions),
         ]
         self._models = loaded.config.model_files()
@@ -56,7 +57,8 @@ class _WorkerEdits(EditWatcher[list[bytes]]):
         return version != self._refused or time.monotonic() > self._retry_at
 
     async def check(self, version: list[bytes]) -> str | None:
-        return await check_in_process("worker", "-c", str(self._file), "--try-as", self._name)
+        trial = ["--try-as", self._name, *["--may-lack-feeds"] * (not self._has_feeds)]
+        return await check_in_process("worker", "-c", str(self._file), *trial)
 
     async def refuse(self, version: list[bytes], problem: str) -> None:
         if problem != self._monitor.config_problem:

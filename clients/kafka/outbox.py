@@ -61,11 +61,16 @@ class Outbox:
         self.full_batches = 0
 
     def add(
-        self, topic: str, partition: int, pairs: Iterable[Pair], headers: Headers = _NO_HEADERS
+        self,
+        topic: str,
+        partition: int,
+        pairs: Iterable[Pair],
+        headers: Headers = _NO_HEADERS,
+        time_ms: int | None = None,
     ) -> None:
         """Raises RecordTooLarge having added the pairs before that one, and none after it."""
         batches = self.batches.setdefault(TopicPartition(topic, partition), [])
-        now = now_ms()
+        now = now_ms() if time_ms is None else time_ms
         # BatchBuilder.append costs three times what the compiled builder inside it does.
         batch: Any = batches[-1] if batches else None
         append, offset = (batch._builder.append, batch._relative_offset) if batch else (None, 0)

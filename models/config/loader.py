@@ -11,6 +11,7 @@ from typing import Any
 from models.config import Config
 from models.config.document import Document
 from models.config.formats import ProtobufOptions
+from models.config.helpers import code_files
 from models.config.sources import has_uplink
 from models.config.variables import SHARED_BY_WORKERS, deciding_variables
 from models.faults import ConfigError, Fault, KeyPath
@@ -96,7 +97,7 @@ def _written_fingerprint(config: Config, document: Document) -> str:
     written = [document.tree.get(section) for section in SHARED_BY_WORKERS]
     typed = {"rules", "schedules", *["inhibit"] * bool(config.inhibit)}
     rules = config.model_dump(mode="json", include=typed, exclude_unset=True)
-    files = [*config.plugins, *config.schema_files(ProtobufOptions)]
+    files = [*code_files(config.plugins), *config.schema_files(ProtobufOptions)]
     return stable_id(written, rules, [file.read_bytes() for file in files if file.is_file()])
 
 

@@ -119,7 +119,6 @@ def test_agents_chain_through_topics_and_read_alerts(
     ("line", "message"),
     [
         ("app.feed('fridg')", "did you mean 'fridge'"),
-        ("app.Table('t').tumbling(60)", "wall clock"),
         ("app.GlobalTable('t')", "use a lookup"),
         ("1 / 0", "ZeroDivisionError"),
     ],

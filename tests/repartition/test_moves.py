@@ -75,7 +75,7 @@ def test_what_is_known_of_an_edge_goes_to_its_new_task_alone():
 
 async def test_every_table_of_the_core_stages_is_known_to_a_repartition():
     file = Path(__file__).parents[2] / "config" / "sense-hat.yaml"
-    tables = set(assemble(load_worker_project(file), file).tables)
+    tables = set(assemble(load_worker_project(file), file).own_tables)
 
     others = {"rules", "order", "editions", "built_in_alerts", "claims"}
     assert tables - others == {*route.MOVES, *route.STAYING}

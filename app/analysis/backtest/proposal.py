@@ -6,6 +6,7 @@ from typing import Any
 
 from app.history.versions import meaning
 from app.project import Project, compile_project
+from models.config.helpers import code_files
 from models.config.loader import Role, load_config
 from models.faults import UserError
 
@@ -30,7 +31,8 @@ class Proposal:
 def propose(current: Project, file: Path) -> Proposal:
     new = _load(current, file)
     inputs = [*_changed_feeds(current, new), *_changed_lookups(current, new)]
-    if list(map(_content, current.config.plugins)) != list(map(_content, new.config.plugins)):
+    before, after = (list(map(_content, code_files(it.config.plugins))) for it in (current, new))
+    if before != after:
         inputs.append("plugins")
     status = {}
     for name in current.config.rules | new.config.rules:
