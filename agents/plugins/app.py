@@ -1,7 +1,7 @@
 """The Faust app as plugins see it: what they can define on it, and what is refused."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, NoReturn
@@ -61,7 +61,7 @@ class PluginApp(App):
 
     @cached_property
     def expiring_tables(self) -> list[PluginTable]:
-        return [table for table in self.tables.values() if table.window and table.window.expires]  # type: ignore[misc]
+        return [table for table in self.tables.values() if table.window and table.window.expires]
 
     @cached_property
     def committed(self) -> CommittedTables:
@@ -135,7 +135,7 @@ class PluginApp(App):
         """Outside any transaction, so at least once."""
         self.shared.destinations.check_size(send.topic, send.key, send.value, send.headers)
         await self.producer.maybe_start()
-        return await self.producer.send_and_wait(*send)  # type: ignore[call-arg, arg-type]
+        return await self.producer.send_and_wait(*send)  # type: ignore[arg-type]
 
     def Table(self, name: str, **options: Any) -> Any:
         return super().Table(name, **self._table_options("app.Table", options))
@@ -149,12 +149,12 @@ class PluginApp(App):
     def topic_route(self, topic: Any, *args: Any, **where: Any) -> Any:
         return partial(Route(self, *args, **where).to_topic, topic)
 
-    def timer(self, interval: Any, *args: Any, **options: Any) -> Any:
+    def timer(self, interval: Any, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         if want_seconds(interval) <= 0:
             raise UserError("a timer's interval must be above zero")
         return self._repeating(super().timer(interval, *args, **options))
 
-    def crontab(self, cron_format: str, **options: Any) -> Any:
+    def crontab(self, cron_format: str, **options: Any) -> Any:  # type: ignore[override]
         cron.secs_for_next(cron_format, options.get("timezone"))  # Raises if it is no schedule.
         return self._repeating(super().crontab(cron_format, **options))
 
@@ -218,8 +218,7 @@ class PluginApp(App):
             await self._background.wait_to_start(on_leader)
             return await guarded(*args)
 
-        started: Callable[[], Awaitable[Any]] = super()._task(start)
-        return started
+        return super()._task(start)
 
 
 def _settings(channel: Any) -> dict[str, str]:

@@ -30,7 +30,10 @@ class CommittedTables:
         self._reader = Reader(config.kafka, _PATIENCE_S)
         self._reading = asyncio.Lock()
         self._forgetting: asyncio.TimerHandle | None = None
-        self._forget()
+        self._topic_id: str | None = None
+        self._positions: Offsets = {}
+        self._tables: defaultdict[bytes, defaultdict[int, dict[bytes, bytes]]]
+        self._tables = defaultdict(lambda: defaultdict(dict))
 
     async def refresh(self) -> None:
         """Reads all that was committed before this call. Raises one of OUTAGE."""
@@ -71,7 +74,5 @@ class CommittedTables:
         self._positions |= ends
 
     def _forget(self) -> None:
-        self._topic_id: str | None = None
-        self._positions: Offsets = {}
-        self._tables: defaultdict[bytes, defaultdict[int, dict[bytes, bytes]]]
-        self._tables = defaultdict(lambda: defaultdict(dict))
+        self._topic_id, self._positions = None, {}
+        self._tables.clear()

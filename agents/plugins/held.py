@@ -103,9 +103,6 @@ class HeldEvents:
 def _encode(held: tuple[TopicChannel, Event]) -> bytes:
     channel, event = held
     it, value = event.message, channel.stored_value(event)
-    headers = list(header_pairs(it.headers))
-    return STORED_EVENT.encode(
-        StoredEvent(
-            it.topic, it.partition, it.offset, it.timestamp, headers, it.key, value, event.origin
-        )  # type: ignore[arg-type]
-    )
+    headers: Any = header_pairs(it.headers)
+    place = it.topic, it.partition, it.offset, it.timestamp
+    return STORED_EVENT.encode(StoredEvent(*place, headers, it.key, value, event.origin))

@@ -68,7 +68,7 @@ class Route:
 
     def _key(self, request: Any) -> str | None:
         found = self._exact_key or request.match_info.get(self._match_info)
-        return found or request.query.get(self._query_param or "")  # type: ignore[no-any-return]
+        return found or request.query.get(self._query_param or "")
 
     def _no_key(self, view: Any) -> Any:
         return view.error(400, f"give the key as {self._query_param or self._match_info}")

@@ -45,7 +45,7 @@ class PluginStage:
             after_agents = AfterAgents(app)
             for some in listeners.values():
                 some.append(after_agents)
-            app.windowed_inputs = {name for it in self._agents for name in it.channel.topics}
+            app.windowed_inputs = {name for it in self._agents for name in it.legs[0].topics}
 
     async def _prepare(self) -> None:
         backoff = Backoff()

@@ -7,7 +7,7 @@ their events on to the next leg's topic, in the task's transaction, and the last
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol, Self
 
@@ -113,17 +113,17 @@ class PluginStream(Stream):
             raise UserError("group_by cannot take both; give partitions=... to app.topic")
         return self._relay(topic, key.getattr if is_field else key)
 
-    async def take(self, max_: int, within: Seconds) -> AsyncIterator[Any]:
+    async def take(self, max_: int, within: Seconds) -> AsyncGenerator[Any]:
         async for values in self._groups(max_, within):
             yield _Taken(self, values)
 
-    async def take_events(self, max_: int, within: Seconds) -> AsyncIterator[Any]:
+    async def take_events(self, max_: int, within: Seconds) -> AsyncGenerator[Any]:
         async for _ in self._groups(max_, within):
             yield _Taken(self, self.in_hand)
 
     async def take_with_timestamp(
         self, max_: int, within: Seconds, timestamp_field_name: str
-    ) -> AsyncIterator[Any]:
+    ) -> AsyncGenerator[Any]:
         async for values in self._groups(max_, within):
             for value, event in zip(values, self.in_hand, strict=True):
                 if isinstance(value, dict):
@@ -161,7 +161,7 @@ class PluginStream(Stream):
         if not any(target.get_topic_name() in leg.channel.topics for leg in self._legs):
             self._legs[-1].target, self._legs[-1].new_key = target, new_key
             self._legs.append(Leg(target))
-            self.channel = target  # type: ignore[assignment]
+            self.channel = target
         elif not self.is_read.done():  # Otherwise the agent has merely begun its loop again.
             raise UserError(f"the stream already reads {target}; send it through another topic")
         return self

@@ -60,8 +60,8 @@ class LocalTask(Task):
     def closer(self) -> WindowCloser:
         return self.local(_RaisingCloser, self._app, self, [Lane(_ORIGIN, [])])
 
-    def send(self, *send: Any) -> None:  # type: ignore[override]
-        self.sent.append(Send(*send))
+    def send(self, *send: Any, **options: Any) -> None:
+        self.sent.append(Send(*send, **options))
 
     def _new_producer(self) -> None:
         return None
@@ -106,9 +106,11 @@ class AgentUnderTest(PluginAgent):
         await self._checked(self._idle[0].start())
         return self
 
-    async def __aexit__(self, kind: Any, *_: Any) -> None:
+    async def __aexit__(
+        self, exc_type: Any = None, exc_val: Any = None, exc_tb: Any = None
+    ) -> None:
         try:
-            if kind is None and HeldEvents.of(self._task).holds(self.name):
+            if exc_type is None and HeldEvents.of(self._task).holds(self.name):
                 HeldEvents.of(self._task).due[self.name] = 0
                 await self._offer([])
         finally:

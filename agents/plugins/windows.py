@@ -77,6 +77,10 @@ class WindowCodec(RowCodec):
     def load_marked(self, key: bytes) -> Any:
         return key[1:] if key.startswith(b"b") else self.plain.load_key(key[1:])
 
+    def split(self, stored: bytes) -> tuple[bytes, tuple[int, int] | None]:
+        start, end, key = split_key(stored)
+        return key[1:], (start, end)
+
     def dump_value(self, value: Any) -> bytes:
         return self.plain.dump_value(value)
 

@@ -128,4 +128,5 @@ class Actor:
         if isinstance(body, Awaitable):
             await body
         else:
-            await self._agent._slurp(AsyncIterableActor(self._agent, self.stream, body), body)
+            yielding: Any = AsyncIterableActor(self._agent, self.stream, body)
+            await self._agent._slurp(yielding, body)

@@ -23,6 +23,8 @@ class Agent(faust.Agent):
     `concurrency` is how many tasks it serves at once. A task's events come one at a time.
     """
 
+    mundane_level = "debug"
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         indexes = reversed(range(self.concurrency)) if self.concurrency > 1 else [None]

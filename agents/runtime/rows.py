@@ -39,6 +39,10 @@ class RowCodec:
                 return _hashable(self._serializers.loads_value(key_type, stored, serializer="json"))
         return stored
 
+    def split(self, stored: bytes) -> tuple[bytes, tuple[int, int] | None]:
+        """A stored key's own part, and its window if it has one."""
+        return stored, None
+
     def dump_value(self, value: Any) -> bytes:
         table = self._table
         stored = self._serializers.dumps_value(

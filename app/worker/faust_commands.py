@@ -1,5 +1,6 @@
 """The subcommands of `faust -A app` that differ from Faust's own. Importing this replaces those."""
 
+import json
 import sys
 from typing import Any, NoReturn
 
@@ -28,9 +29,13 @@ class agents(faust_agents.agents):
 class send(faust_send.send):
     """Send a message to a topic, or to an @agent."""
 
-    async def run(self, *args: Any, **kwargs: Any) -> Any:
+    async def run(self, entity: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            await super().run(*args, **kwargs)
+            if entity.startswith("@") and value and not kwargs.get("value_serializer"):
+                schema = self.to_topic(entity).channel.schema
+                if (schema.value_serializer or self.app.conf.value_serializer) == "json":
+                    value = _as_json(value)
+            await super().run(entity, value, *args, **kwargs)
         except (UserError, ValueError, *OUTAGE) as error:
             _refuse(str(error))
 
@@ -62,6 +67,17 @@ class clean_versions(AppCommand):
 
     async def run(self) -> None:
         self.say("A worker keeps nothing on disk, so there is nothing to remove.")
+
+
+def _as_json(value: str) -> str:
+    """Plain text would reach an agent that reads JSON only as a dead letter."""
+    try:
+        json.loads(value)
+    except ValueError as error:
+        if value.lstrip().startswith(("{", "[")):
+            raise UserError(f"the value is not valid JSON: {error}") from None
+        return json.dumps(value)
+    return value
 
 
 def _refuse(message: str) -> NoReturn:

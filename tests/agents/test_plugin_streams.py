@@ -6,6 +6,7 @@ from collections import Counter
 from confluent_kafka import Producer
 
 from app.demo.local.ports import free_port
+from models.times import parse_time
 from tests.support import wait_for
 from tests.support.processes import PROGRAMS, get_json
 from tests.support.topics import create_topic, partition_counts, read_json, read_topic
@@ -80,7 +81,7 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
     many = [{"shop": SHOPS[n % 5], "at": start + n // 3, "n": n} for n in range(21_600)]
     sell(kafka, name, 0, few)
     sell(kafka, name, 1, many)
-    send(*((f"f{n % 4}", n * 60, n % 10) for n in range(125)))
+    send(*((f"f{n % 4}", n * 60, n % 10) for n in range(130)))
     minutes, groups, hours = (follow(f"{name}.{it}") for it in ("minutes", "groups", "hours"))
 
     first = processes.worker(config)
@@ -110,6 +111,14 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
         worker.wait_ready(address)
         assert [get_json(address, f"/totals/{shop}") for shop in SHOPS] == [4340] * 5
     assert read_topic(kafka, f"{name}.dead") == []
+    tables = {it["name"]: it["rows"] for it in get_json(web, "/api/tables")["items"]}
+    assert tables == {"by_hour": 2, "by_minute": 5, "totals": 5}
+    page = get_json(web, "/api/tables/totals?limit=3&order=desc")
+    rest = get_json(web, f"/api/tables/totals?limit=3&order=desc&cursor={page['next']}")
+    found = [(it["key"], it["value"]) for it in page["items"] + rest["items"]]
+    assert found == [(shop, 4340) for shop in reversed(SHOPS)]
+    [row] = get_json(web, "/api/tables/by_minute/shop1")["items"]
+    assert (parse_time(row["end"]), row["value"]) == ((start + 7200) * 1000, 36)
 
     assert second.stop() == 0
     done = processes.run("repartition", 3, config=config)

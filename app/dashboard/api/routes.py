@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from app.dashboard.api import alert_routes, rule_routes  # noqa: F401 (They declare endpoints.)
+from app.dashboard.api import alert_routes, rule_routes, table_routes  # noqa: F401 (Endpoints.)
 from app.dashboard.api.endpoints import api
 from app.dashboard.api.openapi import describe_api
 from app.dashboard.pipeline import FeedPart, Pipeline, RulePart

@@ -15,6 +15,7 @@ from app.dashboard.views.devices import Devices
 from app.dashboard.views.history import History
 from app.dashboard.views.kinship import rules_about
 from app.dashboard.views.reports import StatusView
+from app.dashboard.views.tables import TablesView
 from app.dashboard.views.windows import WindowsView
 from app.project import Project
 from models.history import Deployment
@@ -34,6 +35,7 @@ class Fleet:
         self.charts = ChartsView(project, self.history)
         self.explainer = Explainer(project, Index(self.history, self.alerts))
         self.dead = DeadView(store)
+        self.tables = TablesView(project.extensions.app)
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -43,6 +45,7 @@ class Fleet:
         return await read_deployments(self.config)
 
     async def close(self) -> None:
+        await self.tables.close()
         await self.history.close()
         await self.store.close()
 

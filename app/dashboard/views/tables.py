@@ -1,0 +1,134 @@
+"""The plugins' tables, as they are committed."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from app.dashboard.store.errors import NotFound
+from app.dashboard.views.paging import Listing, Page, containing, key_order, page_of, place_of
+from models.faults import suggest
+from models.times import format_time
+
+_LONGEST_LISTED = 2**16
+
+
+class TableWindows(Struct):
+    """The windows of a windowed table."""
+
+    size_ms: int
+    step_ms: int
+    expires_ms: int | None
+
+
+class TableSummary(Struct):
+    """One table of the plugins."""
+
+    name: str
+    help: str
+    rows: int
+    windows: TableWindows | None
+
+
+class TableRow(Struct, omit_defaults=True):
+    """One row. A key has one in each partition that wrote it, and in each open window."""
+
+    key: str  # Its JSON, if it is not text.
+    value: Any
+    partition: int
+    start: str | None = None
+    end: str | None = None
+    bytes: int | None = None  # Set in a list, in place of a value that is too large for it.
+
+
+class _Stored(Struct):
+    """A row whose value is yet to be decoded."""
+
+    key: str
+    value: bytes
+    partition: int
+    span: tuple[int, int] | None
+
+
+class TablesView:
+    """Lists the plugins' tables and their rows. It reads Kafka only when it is asked."""
+
+    def __init__(self, app: Any) -> None:
+        """`app` is the plugins' Faust app, or None if none of them uses it."""
+        self._app = app
+        self._tables: dict[str, Any] = dict(sorted(app.tables.items())) if app else {}
+
+    async def summaries(self) -> list[TableSummary]:
+        if self._tables:
+            await self._app.committed.refresh()
+        return [
+            TableSummary(name, it.help, sum(map(len, self._shares(it).values())), _windows(it))
+            for name, it in self._tables.items()
+        ]
+
+    async def page(self, name: str, listing: Listing, key: str | None = None) -> Page[TableRow]:
+        """In order of key, then window. With a `key` it has only that one's, at any size."""
+        by_key = await self._by_key(name)
+        if key is not None and key not in by_key:
+            raise NotFound(f"the table {name} has no key {key!r}")
+        chosen = containing(by_key, listing.q) if key is None else {key: by_key[key]}
+        rows = {_id_of(row): row for some in chosen.values() for row in some}
+        places = [place_of(key_order(row.key), id_, listing.order) for id_, row in rows.items()]
+        return page_of(places, listing, lambda id_: _shown(rows[id_], is_whole=key is not None))
+
+    async def close(self) -> None:
+        if self._tables:
+            await self._app.committed.close()
+
+    async def _by_key(self, name: str) -> dict[str, list[_Stored]]:
+        if (table := self._tables.get(name)) is None:
+            raise NotFound(f"the plugins have no table {name!r}; {suggest(name, self._tables)}")
+        await self._app.committed.refresh()
+        found: dict[str, list[_Stored]] = {}
+        for partition, share in self._shares(table).items():
+            for stored_key, value in share.items():
+                own_key, span = table.codec.split(stored_key)
+                row = _Stored(_text(own_key), value, partition, span)
+                found.setdefault(row.key, []).append(row)
+        return found
+
+    def _shares(self, table: Any) -> dict[int, dict[bytes, bytes]]:
+        shares: dict[int, dict[bytes, bytes]] = self._app.committed.shares(table.codec.share)
+        return shares
+
+
+def _windows(table: Any) -> TableWindows | None:
+    if not (it := table.window):
+        return None
+    return TableWindows(it.size * 1000, it.step * 1000, it.expires and round(it.expires * 1000))
+
+
+def _id_of(row: _Stored) -> str:
+    start, end = row.span or (0, 0)
+    return f"{start:012} {end:012} {row.partition:05} {row.key}"
+
+
+def _text(stored: bytes) -> str:
+    if stored.startswith(b'"'):
+        with suppress(ValueError):
+            return msgspec.json.decode(stored, type=str)
+    return stored.decode(errors="backslashreplace")
+
+
+def _shown(row: _Stored, *, is_whole: bool) -> TableRow:
+    start, end = [format_time(it * 1000) for it in row.span] if row.span else (None, None)
+    if len(row.value) > _LONGEST_LISTED and not is_whole:
+        return TableRow(row.key, None, row.partition, start, end, len(row.value))
+    try:
+        value = _untagged(msgspec.json.decode(row.value))
+    except (ValueError, RecursionError):
+        value = row.value.decode(errors="backslashreplace")
+    return TableRow(row.key, value, row.partition, start, end)
+
+
+def _untagged(value: Any) -> Any:
+    """Without the names of the Records' classes, which Faust stores among their fields."""
+    if isinstance(value, dict):
+        return {name: _untagged(item) for name, item in value.items() if name != "__faust"}
+    return list(map(_untagged, value)) if isinstance(value, list) else value
