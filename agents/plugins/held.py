@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import count
+from typing import Any
 
 import msgspec
 from aiokafka import TopicPartition

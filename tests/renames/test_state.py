@@ -182,7 +182,9 @@ def test_a_plugin_gets_what_was_stored_under_former_names(shop, write_config):
     project = load_project(write_config(tree), Role.WORKER)
     app = HeadwaterApp(project.loaded, project.extensions)
     app.shared.identities = project.rules.identities
-    [(key, _, record, _)] = app.feed("cooler").unpack(packed([reading(1, feed="fridge")]))
+    readings = app.feed("cooler").items
+    [(key, _, _, item)] = readings.unpack(packed([reading(1, feed="fridge")]))
+    record = readings.record(item)
     assert (key, record.temp) == ("a", 4.5)
     [(_, _, record, as_json)] = app.alerts("too_warm").unpack(to_json(alert(rule="warm")))
     assert record.rule == from_json(as_json()).rule == "too_warm"
