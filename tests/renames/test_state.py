@@ -186,5 +186,6 @@ def test_a_plugin_gets_what_was_stored_under_former_names(shop, write_config):
     [(key, _, _, item)] = readings.unpack(packed([reading(1, feed="fridge")]))
     record = readings.record(item)
     assert (key, record.temp) == ("a", 4.5)
-    [(_, _, record, as_json)] = app.alerts("too_warm").unpack(to_json(alert(rule="warm")))
-    assert record.rule == from_json(as_json()).rule == "too_warm"
+    alerts = app.alerts("too_warm").items
+    [(_, _, _, item)] = alerts.unpack(to_json(alert(rule="warm")))
+    assert alerts.record(item).rule == from_json(alerts.encode(item)).rule == "too_warm"
