@@ -11,12 +11,13 @@ from agents.sinks import known_addresses
 from agents.sinks.addresses import AddressLoader
 from agents.sinks.causes import CauseReader
 from agents.sinks.delivery import FileDelivery, SinkDelivery, SinkParts
-from agents.sinks.escalation import ESCALATIONS_TABLE, Escalations
+from agents.sinks.escalation import Escalations
 from agents.sinks.gauge import BacklogGauge
 from agents.sinks.history import SideReader
 from agents.sinks.intake import EventReader
 from agents.sinks.interface import Sink
 from agents.sinks.journal import keep_journal
+from agents.sinks.notices import ESCALATIONS_TABLE
 from agents.sinks.paging import Pagers, PagerTask
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.progress import PROGRESS_TABLE, SinkProgress

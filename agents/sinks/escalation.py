@@ -4,54 +4,23 @@
 
 A firing alert waits while it is acknowledged, muted, inhibited or outside `during`. Anything else
 happens once, so it is dropped if it falls due at such a time. A rise takes its firing's place.
-
-At a service that keeps incidents, whatever was opened is closed, at any hour and under any mute:
-an alert's own incident when it resolves, and a digest's when the last of its alerts does.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from agents.sinks.addresses import OWN_URL, AddressBook
+from agents.sinks.endings import Endings
 from agents.sinks.interface import Event
 from agents.sinks.known_causes import KnownCauses
+from agents.sinks.notices import NOTICE, NOTICE_PREFIX, Notice, Notices, slot_of
 from agents.sinks.notify import digest_incident
 from models.actions import Actions
 from models.config.sinks import NotifySink
 from models.inhibition import Cause, Causes, Hold
 from models.outputs import Alert
-from models.shares import Changes, PendingChanges
-from models.versioned import Codec
-
-ESCALATIONS_TABLE = "escalations"
-NOTICE_PREFIX = b"notice/"
-
-
-class Notice(Struct):
-    """The stored state of one event's notification: when it is due, and how it was sent."""
-
-    event: Event
-    due: int | None  # None once it has been sent and will not repeat.
-    # It fell due while it could be sent, so a slow service or a digest only delays it.
-    owed: bool
-    is_open: bool = False  # A firing alert that has not resolved.
-    sent: bool = False
-    sent_alone: bool = False  # In a message of its own, and not a digest.
-    sent_in_digest: bool = False
-    told: list[str] = []  # The sealed addresses that have heard of its incident.
-    waits_until: int | None = None  # For a cause that would inhibit it.
-    held_by: str | None = None  # That cause's id.
-    # Its resolution, and whether `where` wants that, if it came during the wait.
-    ending: tuple[Event, bool] | None = None
-
-    @property
-    def alert(self) -> Alert | None:
-        return self.event.output if isinstance(self.event.output, Alert) else None
-
-
-NOTICE: Codec[Notice] = Codec("notification", Notice)
+from models.shares import Changes
 
 
 class Escalations:
@@ -77,11 +46,8 @@ class Escalations:
         self._on_duty = on_duty
         self._actions = actions
         self._still_taken = still_taken
-        self._notices: dict[str, Notice] = {}
-        self._firings: dict[str, Notice] = {}  # By incident, that of its highest severity.
-        self._pending = PendingChanges[str, Notice](
-            lambda slot: NOTICE_PREFIX + slot.encode(), NOTICE.encode
-        )
+        self._notices = Notices()
+        self._endings = Endings(sink, self._addresses, self._notices)
 
     def __len__(self) -> int:
         return len(self._notices)
@@ -97,17 +63,17 @@ class Escalations:
                 notice.ending = self._renamed(notice.ending[0]), notice.ending[1]
             # After a config edit, the end of an alert that the sink no longer takes would not come.
             if self._still_taken(notice.event):
-                self._add(notice)
+                self._notices.add(notice)
             else:
-                self._pending.delete(_slot(notice.event))
+                self._notices.drop(notice)
 
     def changes(self) -> Changes:
-        return self._pending.take()
+        return self._notices.changes()
 
     def take(self, event: Event, wanted: bool) -> None:
         """A resolution ends its escalation even when `where` does not want it."""
         alert = event.output if isinstance(event.output, Alert) else None
-        firing = self._firings.get(alert.id) if alert else None
+        firing = self._notices.firings.get(alert.id) if alert else None
         due = event.written + self._sink.after
         if alert and alert.state == "resolved":
             self._resolve(firing, event, wanted)
@@ -124,7 +90,7 @@ class Escalations:
         alert = event.output
         if not (isinstance(alert, Alert) and alert.state == "resolved"):
             return event
-        if not ((firing := self._firings.get(alert.id)) and firing.alert):
+        if not ((firing := self._notices.firings.get(alert.id)) and firing.alert):
             return event
         data = event.data | {"severity": firing.alert.severity}
         return replace(event, reading=replace(event.reading, data=data))
@@ -132,8 +98,8 @@ class Escalations:
     def resume(self, is_over: Callable[[Event], bool], now: int) -> None:
         """After a break in the sink's input: end the incidents whose resolutions it has missed."""
         for notice in [n for n in self._notices.values() if n.is_open and is_over(n.event)]:
-            self._drop(notice)
-            self._close_incidents(notice, now)
+            self._notices.drop(notice)
+            self._endings.close_incidents(notice, now)
 
     def knows(self, event: Event) -> bool:
         return event.id in self._notices
@@ -160,7 +126,7 @@ class Escalations:
                 if waits_until is not None and known.knows(written, waits_until):
                     notice.waits_until = None
                 if (held_by, waits_until) != (notice.held_by, notice.waits_until):
-                    self._keep(notice)
+                    self._notices.keep(notice)
             elif not notice.is_open and waits_until is not None and known.since <= written:
                 hold = self._judge_past(notice, alert, waits_until)
             if hold and hold.cause.id != held_by:
@@ -191,40 +157,40 @@ class Escalations:
 
     def begin_attempt(self, event: Event) -> bool:
         """False if an event that was due no longer is, or is now for another address."""
-        notice = self._notices.get(_slot(event))
+        notice = self._notices.get(slot_of(event))
         if notice is None or (notice.sent and not event.reminder) or self._is_inhibited(notice):
             return False
         if self._addresses.address_of(notice.event) != event.to:
             return False
         if not (notice.owed or notice.sent):  # Its resolution may be read before the answer comes.
             notice.owed = True
-            self._keep(notice)
+            self._notices.keep(notice)
         return True
 
     def sent(self, event: Event, now: int, alone: bool = True) -> bool:
         """False if it is another task's."""
-        if not (notice := self._notices.get(_slot(event))):
+        if not (notice := self._notices.get(slot_of(event))):
             return False
         to, alert = event.to or OWN_URL, notice.alert
-        firing = self._firings.get(alert.id) if alert and alert.state == "firing" else None
+        firing = self._notices.firings.get(alert.id) if alert and alert.state == "firing" else None
         if firing:
             firing.sent_alone |= alone
             firing.sent_in_digest |= not alone
             firing.told = [*(each for each in firing.told if each != to), to]
-            self._keep(firing)
+            self._notices.keep(firing)
         if notice.is_open:
             notice.sent, notice.owed = True, False
             notice.due = now + self._sink.repeat if self._sink.repeat else None
-            digest = f"{digest_incident(event)}-resolved{self._copy(to)}"
+            digest = f"{digest_incident(event)}-resolved{self._endings.copy(to)}"
             if not alone and (closing := self._notices.get(digest)):
-                self._drop(closing)
+                self._notices.drop(closing)
             return True
-        self._drop(notice)
+        self._notices.drop(notice)
         if alert and firing is notice:
-            self._close_incidents(notice, now)
+            self._endings.close_incidents(notice, now)
             if resolution := self._notices.get(f"{alert.id}-resolved"):
                 resolution.event.to = to
-                self._keep(resolution)
+                self._notices.keep(resolution)
         return True
 
     def _is_due(self, notice: Notice, now: int) -> bool:
@@ -256,13 +222,13 @@ class Escalations:
     def _begin(self, notice: Notice) -> None:
         if notice.alert and (wait := self._known.causes.wait_for(notice.alert)) is not None:
             notice.waits_until = notice.event.written + wait
-        self._keep(notice)
+        self._notices.keep(notice)
 
     def _rise(self, lower: Notice, event: Event, wanted: bool) -> None:
         is_on_its_way = lower.owed and not self._is_inhibited(lower)
         if not wanted:
             lower.due = lower.due if is_on_its_way else None
-            self._keep(lower)
+            self._notices.keep(lower)
             return
         owed = self._on_duty(event.written) and not lower.held_by
         owed &= bool(lower.told or lower.owed or not self._sink.after)
@@ -272,10 +238,10 @@ class Escalations:
             risen.waits_until = max(lower.waits_until or 0, event.written)
         if is_on_its_way:
             lower.is_open = False
-            self._keep(lower)
+            self._notices.keep(lower)
         else:
-            self._drop(lower)
-        self._keep(risen)
+            self._notices.drop(lower)
+        self._notices.keep(risen)
 
     def _resolve(self, firing: Notice | None, event: Event, wanted: bool) -> None:
         wanted = wanted and self._sink.resolved
@@ -285,7 +251,7 @@ class Escalations:
                 self._begin(Notice(event, event.written, owed=True))
         elif firing.owed and firing.waits_until is not None:
             firing.is_open, firing.ending = False, (event, wanted)
-            self._keep(firing)
+            self._notices.keep(firing)
         else:
             self._end(firing, event, wanted)
 
@@ -305,9 +271,9 @@ class Escalations:
             notice.owed &= lasted >= waits_until - written and not is_held
             self._end(notice, resolution, wanted)
         elif hold:
-            self._drop(notice)
+            self._notices.drop(notice)
         else:
-            self._keep(notice)
+            self._notices.keep(notice)
         return hold
 
     def _end(self, firing: Notice, resolution: Event, wanted: bool) -> None:
@@ -315,86 +281,28 @@ class Escalations:
         is_muted = self._was_muted(resolution)
         addresses: list[str | None] = [*firing.told]
         if firing.owed and not (is_muted and self._was_muted(firing.event)):
-            self._keep(firing)
+            self._notices.keep(firing)
             addresses.insert(0, None)  # It is bound to an address when the firing is sent.
         else:
-            self._drop(firing)
+            self._notices.drop(firing)
             # A digest's incident is that of the firing's log, which a repartition leaves behind.
             ended = replace(resolution, log=firing.event.log)
-            self._close_incidents(replace(firing, event=ended), resolution.written)
-        owed = self._on_duty(resolution.written) and not self._sink.after
-        recipients = self._recipients(firing.event, addresses) if wanted and not is_muted else {}
-        for to in recipients.values():
-            event = replace(resolution, to=to, copy=self._copy(to))
-            if not self._closes(self._addresses.address_of(event)):
-                self._keep(Notice(event, event.written, owed))
-
-    def _recipients(self, event: Event, told: Iterable[str | None]) -> dict[str, str | None]:
-        """The first of these for each address that they lead to now.
-
-        One that was abandoned, or sealed under another `url`, leads to its row's.
-        """
-        recipients: dict[str, str | None] = {}
-        for to in told:
-            recipients.setdefault(self._addresses.address_of(replace(event, to=to)), to)
-        return recipients
-
-    def _closes(self, to: str) -> bool:
-        return self._sink.resolved and self._addresses.keeps_incidents(to)
-
-    def _copy(self, to: str | None) -> str:
-        return f"/{to}" if to or (self._sink.to and to is not None) else ""
-
-    def _close_incidents(self, ended: Notice, now: int) -> None:
-        event, alert = ended.event, ended.alert
-        for address, to in self._recipients(event, ended.told).items():
-            if not self._closes(address):
-                continue
-            assert alert is not None
-            incidents = [alert.id] if ended.sent_alone else []
-            if ended.sent_in_digest and not any(
-                other.sent_in_digest
-                and to in other.told
-                and digest_incident(other.event) == digest_incident(event)
-                for other in self._notices.values()
-            ):
-                incidents.append(digest_incident(event))
-            for incident in incidents:
-                resolved = replace(alert, id=incident, state="resolved", rose_from=None)
-                closing = replace(event, output=resolved, written=now, closing=True)
-                self._keep(Notice(replace(closing, to=to, copy=self._copy(to)), now, owed=True))
+            self._endings.close_incidents(replace(firing, event=ended), resolution.written)
+        if wanted and not is_muted:
+            owed = self._on_duty(resolution.written) and not self._sink.after
+            self._endings.tell(firing.event, resolution, addresses, owed)
 
     def _pass_over(self, notice: Notice, now: int) -> None:
         if notice.is_open:
             if notice.owed:
                 notice.owed = False
-                self._keep(notice)
+                self._notices.keep(notice)
         elif notice.ending:
             notice.owed = False
             self._end(notice, *notice.ending)
         else:
             alert = notice.alert
-            is_last = alert is not None and self._firings.get(alert.id) is notice
-            self._drop(notice)
+            is_last = alert is not None and self._notices.firings.get(alert.id) is notice
+            self._notices.drop(notice)
             if is_last:
-                self._close_incidents(notice, now)
-
-    def _add(self, notice: Notice) -> None:
-        is_new = _slot(notice.event) not in self._notices
-        self._notices[_slot(notice.event)] = notice
-        if (alert := notice.alert) and alert.state == "firing" and (is_new or notice.is_open):
-            self._firings[alert.id] = notice
-
-    def _keep(self, notice: Notice) -> None:
-        self._add(notice)
-        self._pending.put(_slot(notice.event), notice)
-
-    def _drop(self, notice: Notice) -> None:
-        del self._notices[_slot(notice.event)]
-        self._pending.delete(_slot(notice.event))
-        if (alert := notice.alert) and self._firings.get(alert.id) is notice:
-            del self._firings[alert.id]
-
-
-def _slot(event: Event) -> str:
-    return event.id + event.copy
+                self._endings.close_incidents(notice, now)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from aiokafka import TopicPartition
 
 from agents.runtime.task import OFFSETS, OFFSETS_KEY
-from agents.sinks.escalation import NOTICE, NOTICE_PREFIX
 from agents.sinks.inputs import input_id, input_of
 from agents.sinks.intake import indexed
+from agents.sinks.notices import NOTICE, NOTICE_PREFIX
 from agents.sinks.progress import BOOKMARK, BOOKMARK_KEY, PROGRESS_TABLE
 from clients.kafka.reader import Offsets, Reader, open_reader
 from models.config import Config

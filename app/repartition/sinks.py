@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agents.runtime.placement import placement
-from agents.sinks.escalation import ESCALATIONS_TABLE, NOTICE
+from agents.sinks.notices import ESCALATIONS_TABLE, NOTICE
 from agents.sinks.owed import OWED, OWED_TABLE
 from agents.sinks.starting import START_TABLE, is_telling_due
 from app.repartition.states import Pieces, TaskState, set_table, table_of, with_inputs_moved
