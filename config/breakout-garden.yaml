@@ -3,18 +3,33 @@
 # and the webcam's pictures are sent only if a model on the Pi sees somebody in them.
 #
 #   headwater demo breakout-garden
+#
+# The Pi ships to the site's router, and that to an edge in the cloud, beside Kafka. The demo runs
+# all three from this file. With no variables set, the Pi ships straight to Kafka.
+#
+#   EDGE=cloud                               headwater edge -c breakout-garden.yaml
+#   EDGE=router UPLINK=http://127.0.0.1:9444 headwater edge -c breakout-garden.yaml
+#               UPLINK=http://127.0.0.1:9443 headwater edge -c breakout-garden.yaml
 
 name: breakout-garden
 kafka: {servers: "${KAFKA:-127.0.0.1:9092}", partitions: 2}
 web: {listen: "${WEB:-127.0.0.1:6066}"}
-edge: {id: greenhouse, spool: {path: data/breakout-garden/spool.db}}
+edge:
+  id: ${EDGE:-greenhouse}
+  spool: {path: "data/breakout-garden/${EDGE:-greenhouse}.db"}
+  uplink: {url: "${UPLINK:-}"}
 
 sources:
+  # Between real machines these two need `tls` and `auth`, as docs/fleet.md shows.
+  pis: {type: relay, listen: "127.0.0.1:9443", edges: [router]}
+  sites: {type: relay, listen: "127.0.0.1:9444", edges: [cloud]}
   board:
     type: tcp
+    edges: [greenhouse]
     listen: ${TCP_LISTEN:-127.0.0.1:5005}
   camera:
     type: file
+    edges: [greenhouse]
     path: data/breakout-garden/camera/
     after: delete                       # Once the picture is safe in the spool.
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import click
 
-from app.demo.local.example import copy_example
+from app.demo.local.child import Child
+from app.demo.local.example import copy_example, copy_for_relays
 from app.demo.local.mqtt import start_mqtt
 from app.demo.local.ports import LOOPBACK, free_port, require_free
 from app.demo.local.stack import Stack, local_stack, worker_is_ready
@@ -50,12 +51,18 @@ def command(name: str, port: int, data: Path | None, kafka: str | None) -> None:
         data = data or Path(scope.enter_context(tempfile.TemporaryDirectory(prefix="headwater-")))
         stack = scope.enter_context(local_stack(data, _say))
         moved = {USUAL_PORTS[part]: str(address) for part, address in addresses.items()}
-        config = copy_example(name, data, moved | ({USUAL_PORTS["kafka"]: kafka} if kafka else {}))
+        moved |= {USUAL_PORTS["kafka"]: kafka} if kafka else {}
+        config = copy_example(name, data, moved)
         if not kafka:
             stack.start_kafka(addresses["kafka"].port)
         if f"mqtt://{addresses['mqtt']}" in config.read_text("utf-8"):
             broker = stack.adopt(start_mqtt(data / "mqtt", addresses["mqtt"].port))
             _say(f"Started {broker.name} on {addresses['mqtt']}")
+        for relay in copy_for_relays(name, data, moved):
+            edge = relay.suffixes[0][1:]
+            started = stack.start_headwater("edge", relay, quiet=True, name=edge)
+            started.wait_until(partial(_is_ready, started))
+            _say(f"Started the relay {edge}")
         player = Player(scenario, _targets(addresses, data), _say)
         asyncio.run(_perform(stack, config, addresses["web"], player))
 
@@ -78,11 +85,15 @@ async def _perform(stack: Stack, config: Path, web: Address, player: Player) -> 
         with stack.step("Starting the edge and the worker"):
             stack.start_headwater("worker", config, quiet=True)
             edge = stack.start_headwater("edge", config, quiet=True)
-            await _watch(stack, until=lambda: "is ready" in edge.output() and worker_is_ready(web))
+            await _watch(stack, until=lambda: _is_ready(edge) and worker_is_ready(web))
         _say(_welcome(config, web))
         playing = asyncio.create_task(player.play())
         await _watch(stack, until=playing.done)
         await playing
+
+
+def _is_ready(edge: Child) -> bool:
+    return "is ready" in edge.output()
 
 
 async def _watch(stack: Stack, until: Callable[[], bool]) -> None:

@@ -187,6 +187,8 @@ def test_breakout_garden_sends_only_alarms_and_pictures(demo):
     assert picture in [reading["content"] for reading in sent]
     # The camera's first picture, which shows nobody, was taken before any of these.
     assert {reading["seen"]["label"] for reading in sent} == {"person"}
+    via = {it["edge"]: it["via"] for it in get_json(demo.web, "/api/status")["edges"]}
+    assert via == {"greenhouse": ["router", "cloud"], "router": ["cloud"], "cloud": []}
 
 
 @example("owntracks")

@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from app.demo.simulate.catalog import RELAYS, USUAL_PORTS
+
 # In a checkout this is a link to config/, and a wheel holds the files themselves.
 EXAMPLES_FOLDER = Path(__file__).parent.with_name("examples").resolve()
 
-_VARIABLE = re.compile(r"\$\{\w+:-([^}]*)\}")
+_VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
 _LOOPBACK_ADDRESS = re.compile(r"127\.0\.0\.1:(\d+)")
 
 
@@ -25,10 +27,27 @@ def copy_example(name: str, folder: Path, moved: Mapping[int, str]) -> Path:
             if file.suffix != ".onnx":
                 copied.write_text(_moved(file.read_text("utf-8"), moved), "utf-8")
     shutil.copyfile(EXAMPLES_FOLDER / f"{name}.test.yaml", folder / f"{name}.test.yaml")
-    text = _VARIABLE.sub(r"\1", (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8"))
+    text = (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8")
     copy = folder / f"{name}.yaml"
-    copy.write_text(_moved(text, moved), "utf-8")
+    copy.write_text(_filled(text, moved), "utf-8")
     return copy
+
+
+def copy_for_relays(name: str, folder: Path, moved: Mapping[int, str]) -> list[Path]:
+    """A config for each relay, if the example has any. Its own copy then ships to the first."""
+    text = (EXAMPLES_FOLDER / f"{name}.yaml").read_text("utf-8")
+    relays, uplink, copies = RELAYS.get(name, ()), "", []
+    for relay in reversed(relays):
+        copies.append(folder / f"{name}.{relay}.yaml")
+        copies[-1].write_text(_filled(text, moved, EDGE=relay, UPLINK=uplink), "utf-8")
+        uplink = f"http://127.0.0.1:{USUAL_PORTS[relay]}"
+    if relays:
+        (folder / f"{name}.yaml").write_text(_filled(text, moved, UPLINK=uplink), "utf-8")
+    return copies
+
+
+def _filled(text: str, moved: Mapping[int, str], **variables: str) -> str:
+    return _moved(_VARIABLE.sub(lambda found: variables.get(found[1], found[2]), text), moved)
 
 
 def _moved(text: str, moved: Mapping[int, str]) -> str:

@@ -46,15 +46,19 @@ class Stack:
             self.adopt(broker.launch())
             broker.wait_ready()
 
-    def start_headwater(self, command: str, config: Path, *, quiet: bool = False) -> Child:
+    def start_headwater(
+        self, command: str, config: Path, *, quiet: bool = False, name: str = ""
+    ) -> Child:
         """If `quiet`, it logs to a file in our folder, and only its trouble is shown."""
         # -P, or a folder named app in the working directory would be run instead.
         arguments = [sys.executable, "-Pm", "app", command, "-c", str(config)]
         if not quiet:
             return self.adopt(Child(f"The {command}", arguments, None))
         environment = os.environ | {"HEADWATER_LOG_LEVEL": "info", "HEADWATER_LOG_FORMAT": "text"}
-        log = self.folder / f"{command}.log"
-        self._quiet.append(self.adopt(Child(f"The {command}", arguments, log, env=environment)))
+        log = self.folder / f"{name or command}.log"
+        self._quiet.append(
+            self.adopt(Child(f"The {name or command}", arguments, log, env=environment))
+        )
         return self._quiet[-1]
 
     def check(self) -> None:

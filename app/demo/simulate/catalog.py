@@ -24,9 +24,14 @@ EXAMPLES = {
     "system": "Rules that watch Headwater itself.",
 }
 # Every example expects each of these on loopback, at this port.
+# The edges that an example's own ships through, the nearest first. Each has a usual port.
+RELAYS = {"breakout-garden": ("router", "cloud")}
+
 USUAL_PORTS = {
     "web": 6066,
     "kafka": 9092,
+    "router": 9443,
+    "cloud": 9444,
     "mqtt": 1883,
     "tcp": 5005,
     "http": 9179,
