@@ -11,8 +11,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from bench.edge import MOST_MB, lines, peak_mb, relayed_rate, send, wait_for_count
 from bench.rig import Rig, broker, cpu_s, rig
 from edge.parcels import Parcel
@@ -23,7 +21,7 @@ from models.times import now_ms
 from tests.edge.certificates import self_signed
 from tests.support import free_port, wait_for
 from tests.support.nginx import Nginx
-from tests.support.processes import Process, write_yaml
+from tests.support.processes import write_yaml
 from tests.support.proxy import Proxy
 from tests.support.servers import Mosquitto
 from tests.support.topics import read_topic
@@ -131,7 +129,7 @@ def idle_day(run: Rig, mqtt: Mosquitto, seconds: int) -> bool:
     ):
         shop(run, relay.uplink(uplink.port), usual_sources(mqtt, free_port()))
         url, env = f"https://{polls.address}/shop.yaml", {"HEADWATER_CONFIG_CA": relay.tls["cert"]}
-        edge = run.processes.headwater("edge", "-c", url, env=env).wait_for_output("is ready")
+        run.processes.headwater("edge", "-c", url, env=env).wait_for_output("is ready")
         wait_for(lambda: arrived(run, b"shop-1234"), "the edge's first heartbeat")
 
         def on_the_wire() -> list[int]:
@@ -150,13 +148,9 @@ def idle_day(run: Rig, mqtt: Mosquitto, seconds: int) -> bool:
         )
         print(
             f"an idle edge, MB a day: {beats:.1f} of heartbeats and {config:.1f} of polls, over "
-            f"{uplink.connections} + {polls.connections} connections; it holds {_resident_mb(edge):.0f} MB"
+            f"{uplink.connections} + {polls.connections} connections"
         )
     return beats + config < MOST_MB_A_DAY
-
-
-def _resident_mb(edge: Process) -> float:
-    return float(psutil.Process(edge.pid).memory_info().rss) / 1e6
 
 
 def main(scale: float) -> int:
@@ -171,7 +165,8 @@ def main(scale: float) -> int:
                 map(max, zip(*it, strict=True)) for it in runs.values()
             )
             print(
-                f"lines a second: {direct:,.0f} direct, {relayed:,.0f} relayed ({relayed / direct:.0%})"
+                f"lines a second: {direct:,.0f} direct, "
+                f"{relayed:,.0f} relayed ({relayed / direct:.0%})"
             )
             print(f"the edge's peak MB: {direct_mb:.1f} direct, {relayed_mb:.1f} relayed")
             with rig(kafka) as run:

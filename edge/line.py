@@ -69,6 +69,7 @@ class SourcePort:
         self.stands_by: str | None = None  # Why, if it is another edge's turn to read it.
         self.feeds_alarms = False  # Those of this edge.
         self.edges_behind: Sequence[str] = ()  # Those that a relay has lately heard.
+        self.shipments = 0  # That a relay has taken since the last heartbeat.
         self.place: str | None = None  # What it reads, if an edge elsewhere might read the same.
         self.messages = 0
         self.refused = 0
@@ -228,9 +229,12 @@ class SourcePort:
     def beat(self, now: int) -> SourceBeat:
         self.tick(now)
         listened, self._listened = self._listened, 0
+        shipments, self.shipments = self.shipments, 0
         is_waiting, edges = bool(self.problem and not self.fault), self.edges_behind
         examples, place = tuple(edges[:_EXAMPLE_EDGES]), None if self.stands_by else self.place
-        return SourceBeat(listened, self.problem, is_waiting, len(edges), examples, place)
+        return SourceBeat(
+            listened, self.problem, is_waiting, len(edges), examples, shipments, place
+        )
 
     def message(
         self,

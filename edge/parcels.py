@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct, msgpack
 
 from models.raw import Hop, Shipment
@@ -10,17 +9,6 @@ from models.versioned import Codec
 
 _FIELDS: Codec[list[Any]] = Codec("shipment", list[Raw])
 _SENT, _VIA = map(Shipment.__struct_fields__.index, ("sent", "via"))
-_LABEL: Codec[Shipment] = Codec(
-    "shipment",
-    msgspec.defstruct(
-        "Label",
-        [
-            (it.name, Raw if it.name == "entries" else it.type)
-            for it in msgspec.structs.fields(Shipment)
-        ],
-        array_like=True,
-    ),
-)
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -29,10 +17,6 @@ class Parcel(Struct, array_like=True, gc=False):
     edge: str
     shipment: bytes
     via: list[Hop] = []
-
-    def label(self) -> Shipment:
-        """The shipment with its entries left undecoded. Raises what a Codec does."""
-        return _LABEL.decode(self.shipment)
 
     def record(self) -> bytes:
         """For NAME.raw. Fields that only a later release knows are kept."""

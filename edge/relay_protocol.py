@@ -9,7 +9,7 @@ import zstandard
 from msgspec import Struct
 
 from edge.parcels import Parcel
-from models.raw import Hop
+from models.raw import LABEL, Hop
 from models.versioned import Codec, NewerFormat, UnreadableRecord
 
 PATH = "/shipments"
@@ -96,7 +96,7 @@ def decode_batch(body: bytes) -> Batch:
 def _check(parcel: Parcel) -> None:
     """Whatever a relay acknowledges, it must be able to forward."""
     check_size("a shipment", len(parcel.shipment), MAX_SHIPMENT_BYTES)
-    label = parcel.label()
+    label = LABEL.decode(parcel.shipment)
     if label.edge != parcel.edge or not is_name(parcel.edge) or label.via:
         raise UnreadableRecord("a shipment is not of the edge that its parcel names")
     if not (abs(label.sent) < _MAX_MS and all(map(_is_possible, parcel.via))):

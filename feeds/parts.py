@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from feeds.epochs import key_of
 from models.raw import MESSAGE, Message, Part
 from models.shares import Changes, PendingChanges
+from models.versioned import UnreadableRecord
 
+_MOST_PARTS = 1_000  # Far more than the largest message has.
 _MOST_SET_ASIDE = 4  # Messages of one epoch.
 
 
@@ -31,6 +33,8 @@ class Parts:
         self, edge: str, epoch: int, sequence: int, part: Part, *, in_turn: bool, has_holes: bool
     ) -> Message | None:
         """Gives the message that it completes. It is `in_turn` unless it fills a hole."""
+        if not 0 <= part.index < part.count <= _MOST_PARTS:
+            raise UnreadableRecord("damaged raw record: a part's number is impossible")
         key = key_of(edge, epoch)
         if in_turn and part.index != len(self._chunks.get(key, ())):
             self._drop(key)

@@ -151,6 +151,7 @@ class RouteStatus:
         sources = {}
         for name, beat in heartbeat.sources.items():
             was = before.sources.get(name, SourceStatus())
+            was.since_heartbeat += beat.shipments  # A relay's rate is of those.
             since = heartbeat.time if was.down_since is None else was.down_since + unseen
             down_since = since if beat.problem and not beat.waiting else None
             sources[name] = source = SourceStatus(beat.problem, down_since)

@@ -1,6 +1,6 @@
 """What an edge sends: the records of NAME.raw, keyed by edge."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
 from models.problems import Problem
@@ -41,6 +41,7 @@ class SourceBeat(Struct, array_like=True, gc=False):
     waiting: bool = False  # It is not down: the edge holds it back, and reports that itself.
     edges: int = 0  # For a relay, how many have lately come through it.
     examples: tuple[str, ...] = ()  # Of those.
+    shipments: int = 0  # That it has taken since the last heartbeat.
     place: str | None = None  # What it reads, if an edge elsewhere might read the same.
 
 
@@ -159,3 +160,12 @@ class Shipment(Struct, array_like=True, gc=False):
 
 MESSAGE: Codec[Message] = Codec("message", Message)
 SHIPMENT: Codec[Shipment] = Codec("raw record", Shipment)
+
+
+class _Label(Shipment):
+    """A Shipment whose entries are left undecoded."""
+
+    entries: Raw  # type: ignore[assignment]
+
+
+LABEL: Codec[Shipment] = Codec("shipment", _Label)

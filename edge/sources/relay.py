@@ -203,8 +203,10 @@ class _Relay:
 
         def fits() -> bool:
             lanes = store.spool.lanes
-            has_lane = len(lanes) < _MOST_LANES or sender in lanes.by_sender
-            return has_lane and store.fits(size + lanes.by_sender[sender], FillLimit.RELAYED)
+            held = lanes.by_sender[sender]
+            # Our own sources may keep the spool fuller, and must not shut an edge out.
+            limit = FillLimit.URGENT if store.is_draining and not held else FillLimit.RELAYED
+            return len(lanes) < _MOST_LANES and store.fits(size + held, limit)
 
         if fits():
             self._held_back.pop(sender, None)
@@ -222,6 +224,7 @@ class _Relay:
         if not await asyncio.shield(outcome):
             raise _Refusal(503, "its disk is full or failing")
         line.messages += len(parcels)
+        line.shipments += len(parcels)
         if len(self._heard) < _MOST_LANES:
             self._heard |= dict.fromkeys((it.parcel.edge for it in parcels), line.now())
 

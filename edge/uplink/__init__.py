@@ -7,8 +7,6 @@ import asyncio
 import sys
 import time
 
-from msgspec import msgpack
-
 from clients.cancelling import cancel
 from clients.retries import Backoff, Trouble
 from edge import log
@@ -16,7 +14,8 @@ from edge.parcels import Parcel
 from edge.problems import OwnProblems
 from edge.spool.lanes import HeldParcel
 from edge.spool.queue import Offer
-from edge.store import Deposit, Store
+from edge.store import Store
+from edge.uplink.moves import Moves
 from edge.uplink.pace import Pace
 from edge.uplink.transport import Busy, Refused, Transport
 from models.config import Config
@@ -27,7 +26,6 @@ from models.raw import SHIPMENT, Heartbeat, Hop, Message, Shipment
 _GATHER_S = 0.01  # Between shipments, unless there is a backlog.
 _LONGEST_REFUSED_S = 15  # Between tries that are refused, each of which costs a TLS handshake.
 _REMIND_S = 60
-_CURSORS = "/uplink"  # No source has such a name.
 
 
 class Uplink:
@@ -49,7 +47,7 @@ class Uplink:
         self._edge = config.edge.name
         self._problems = problems
         self._other_names = other_names
-        self._moves = _count_moves(store, self._transport.relay_address)
+        self._moves = Moves(store, self._transport.relay_address)
         self._pace = Pace()
         self._backoff, self._refusals = Backoff(0.2), Backoff(0.5, _LONGEST_REFUSED_S)
         self._remind_at = 0.0
@@ -106,6 +104,7 @@ class Uplink:
 
     async def _connect_and_send(self) -> None:
         async with self._transport.connect(self._pace.patience_s):
+            self._moves.answered_by(self._transport.relays)
             self._remind_at = 0
             window = asyncio.Semaphore(self._transport.window)
             in_flight = asyncio.Queue[Offer]()
@@ -145,6 +144,7 @@ class Uplink:
             finally:
                 await cancel([answer], 1)
             self._pace.crossed(offer.size, time.monotonic() - started)
+            self._moves.answered_by(self._transport.relays)
             self._store.delivered(offer)
             self._backoff.reset()
             self._refusals.reset()
@@ -163,7 +163,7 @@ class Uplink:
         shipment.stepped = correction = clock.correction()
         restate(shipment, correction if shipment.same_clock else offer.correction)
         shipment.sent = clock.now() + correction
-        shipment.other_names, shipment.moves = self._other_names, self._moves
+        shipment.other_names, shipment.moves = self._other_names, self._moves.count
         if shipment.edge == self._edge:
             shipment.problems = self._problems.ahead_of_backlog(offer.more)
             # Or nobody would miss the end of an earlier run, if a relay lost it.
@@ -175,7 +175,7 @@ class Uplink:
     def _forwarded(self, held: HeldParcel) -> Parcel:
         ms, is_sure = self._store.clock.since(held.sent, self._store.spool.lanes.boots)
         edge, shipment, via = held.parcel.edge, held.parcel.shipment, held.parcel.via
-        return Parcel(edge, shipment, [*via, Hop(self._edge, ms, is_sure, self._moves)])
+        return Parcel(edge, shipment, [*via, Hop(self._edge, ms, is_sure, self._moves.count)])
 
 
 def make_transport(config: Config) -> Transport:
@@ -187,16 +187,6 @@ def make_transport(config: Config) -> Transport:
     from edge.uplink.kafka import KafkaTransport
 
     return KafkaTransport(config)
-
-
-def _count_moves(store: Store, relay: str | None) -> int:
-    """How often this spool's edge has been started with another uplink than the relay it had."""
-    stored = store.spool.cursors.get(_CURSORS, {}).get("relay")
-    before, moves = msgpack.decode(stored, type=tuple[str | None, int]) if stored else (None, 0)
-    if before != relay:
-        moves += before is not None
-        store.put(Deposit(_CURSORS, (), 0, cursors={"relay": msgpack.encode((relay, moves))}))
-    return moves
 
 
 def restate(shipment: Shipment, correction: int) -> None:

@@ -26,7 +26,6 @@ class Connection:
     """Writes requests at once, and reads their answers in turn."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.answered = 0
         self._reader, self._writer = reader, writer
         self._unread = b""
 
@@ -64,7 +63,6 @@ class Connection:
                 f"{remedy}, and that it allows that port"
             )
         await self._writer.start_tls(tls, server_hostname=server.host)
-        self.answered = 0
 
     def write(self, head: h11.Request, body: bytes = b"") -> None:
         """In one piece, so that a small request is one packet. `read` tells of any failure."""
@@ -86,7 +84,7 @@ class Connection:
                 body += event.data
             if isinstance(event, h11.EndOfMessage) or (status and head.method == b"CONNECT"):
                 break
-        self._unread, self.answered = http.trailing_data[0], self.answered + 1
+        self._unread = http.trailing_data[0]
         return Answer(status, body, is_last=http.their_state is not h11.DONE)
 
     async def _next_event(self, http: h11.Connection) -> object:

@@ -5,7 +5,7 @@ import secrets
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import quote, unquote, urlsplit
 
 import h11
@@ -115,10 +115,11 @@ class HttpsTransport:
 
     async def _answer(self) -> Answer:
         if self._connection:
-            try:
-                return await self._connection.read(self._head(0))
-            except OSError:
-                self._close()
+            with suppress(OSError):
+                answer = await self._connection.read(self._head(0))
+                if answer.status != 408:  # Some servers say so as they close an idle connection.
+                    return answer
+            self._close()
         connection = await Connection.open(self._server, self._tls, self._proxy)
         self._connection = connection
         for body in self._unanswered:

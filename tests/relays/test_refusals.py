@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from edge.parcels import Parcel
 from edge.relay_protocol import Batch, decode_receipt, encode_batch
+from edge.room import FillLimit
 from edge.sources.relay_sessions import Session
 from models.raw import SHIPMENT, Hop, Message, Shipment
 from tests.support import eventually, free_port
@@ -187,3 +188,32 @@ async def test_an_edge_goes_on_telling_of_an_earlier_run_that_a_relay_could_lose
     await hq.start()
     assert await network.kafka.has("shop", 1) == [b"kept"]
     assert network.kafka.edges["shop"].count("delivered") == 4
+
+
+async def test_each_change_of_relay_counts_as_a_move(network):
+    shop = await network.edge("shop", first := await network.relay("first"))
+    await shop.put(b"0")
+    await network.kafka.has("shop", 1)
+    await first.stop()
+    await network.relay("second", port=first.port)
+    await eventually(lambda: shop.service.heartbeats.beat() or paths(network)[-1] == "1>second:0")
+    await shop.stop()
+    await (await network.edge("shop")).put(b"1")
+    await network.kafka.has("shop", 2)
+    assert (paths(network)[0], paths(network)[-1]) == ("0>first:0", "2")
+
+
+def paths(network):
+    return [shipment.path for shipment in network.kafka.edges["shop"].shipments]
+
+
+async def test_a_relays_own_backlog_shuts_no_edge_out(network, monkeypatch):
+    monkeypatch.setattr("edge.store.Store.is_draining", True)  # Slowly.
+    network.kafka.up = False
+    hq = await network.relay("hq", size="1MB")
+    while hq.lines["s"].fits(10_000):
+        await hq.put(bytes(9_000))
+    assert not hq.store.fits(0, FillLimit.RELAYED)
+    shop = await network.edge("shop", hq)
+    await shop.put(b"live")
+    await eventually(lambda: hq.store.spool.lanes.by_sender["shop"], "room for the shop")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
@@ -10,20 +9,8 @@ from app.dashboard.ledger import later
 from app.dashboard.store.follower import Store, Table
 from clients.kafka.reader import Offsets
 from models.kafka_record import KafkaRecord
-from models.raw import EdgeCounts, Shipment
-from models.versioned import Codec, UnreadableRecord
-
-# A Shipment whose entries are left undecoded.
-_Label = msgspec.defstruct(
-    "Label",
-    [
-        (f.name, msgspec.Raw if f.name == "entries" else f.type)
-        for f in msgspec.structs.fields(Shipment)
-        if f.required
-    ],
-    array_like=True,
-)
-_LABEL: Codec[Shipment] = Codec("raw record", _Label)
+from models.raw import LABEL, EdgeCounts
+from models.versioned import UnreadableRecord
 
 
 class Report(Struct):
@@ -58,7 +45,7 @@ class Unread(Table):
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         for record in records:
             try:
-                shipment = _LABEL.decode(record.value or b"")
+                shipment = LABEL.decode(record.value or b"")
             except UnreadableRecord:
                 continue
             for epoch, counts in shipment.ledgers.items():
