@@ -5,7 +5,7 @@ or finds no room. It is deleted in the commit that stores what the rules made of
 judging never wait for each other.
 
 Listening time passes with no commit, as *ticks*. The last one is kept in a file that is not synced,
-so a crash of the process forgets none of it, and a power cut forgets a heartbeat's worth.
+so a crash of the process forgets none of it, and a power cut at most a heartbeat's worth.
 """
 
 import asyncio
@@ -73,6 +73,7 @@ class Inbox:
         self._clock, self._hearing = clock, hearing
         self._tick_file = beside(spool.path, "-listened")
         self._limit = min(_MOST_BYTES, spool.max_size // 4)
+        spool.capacity -= self._limit // 2  # Copies are stored even when messages are not.
         self._waiting = deque(Receipt(*it) for it in sorted(spool.cursors.pop(INBOX, {}).items()))
         self._numbers = count(int(self._waiting[-1].key or 0) + 1 if self._waiting else 0)
         self._bytes = sum(len(each.stored) for each in self._waiting)

@@ -44,6 +44,7 @@ _MESSAGE_OVERHEAD_BYTES = 64
 _STALLED = "what it reads from is not answering; check its mount or its server"
 _STARTING = "starting"
 _HELD_BACK = "it is held back until the spool has room"
+_ALARMS_ONLY = "the spool is full, so only this edge's own alarms are sure to get its messages"
 
 Cursors = Mapping[str, bytes | None]  # None deletes a key.
 
@@ -93,7 +94,8 @@ class SourcePort:
         """Why it is not listening. To be paced by a working uplink is no problem."""
         has_lasted = self.share is not FillLimit.BULK and self._held_ms >= _PATIENCE_S * 1000
         is_stuck = self.is_held_back and (has_lasted or not self._store.is_draining)
-        return self.fault or self.stands_by or (_HELD_BACK if is_stuck else None)
+        why = _ALARMS_ONLY if self._reads_on else _HELD_BACK
+        return self.fault or self.stands_by or (why if is_stuck else None)
 
     @property
     def fault(self) -> str | None:

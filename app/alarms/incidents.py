@@ -29,6 +29,10 @@ def alert_of(event: Event) -> Alert | None:
     return event.output if isinstance(event.output, Alert) else None
 
 
+def incident_ended_by(event: Event) -> str | None:
+    return alert.id if (alert := alert_of(event)) and alert.state == "resolved" else None
+
+
 class Incidents:
     """Applies a sink's `where` to alerts, and keeps the firings that pass it: a Share."""
 

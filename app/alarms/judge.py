@@ -4,13 +4,14 @@ Where a worker has a heartbeat every few seconds, these engines have one several
 whatever falls due between two readings is found that much sooner.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from app.alarms.memory import Newest, last_readings
+from app.alarms.problems import unknown_schema
 from app.alarms.tables import Tables
 from app.project import Project
 from edge.inbox import Arrival
@@ -24,9 +25,9 @@ from feeds.messages import Inbox, Message
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
-from models.outputs import Alert, WindowRow
+from models.outputs import Alert, Dead, WindowRow
 from models.packs import Pack
-from models.problems import Reporter
+from models.problems import Problem, Reporter
 from models.readings import Beat, Expect, Item, Meta, Reading, Retire
 from models.shared_rows import SHARED_ROW, SharedRow
 from models.shares import Changes, Share
@@ -88,7 +89,7 @@ class Judge:
         config, feeds, rules = project.config, project.feeds, project.rules
         self.reporter = Reporter()
         self._edge, self._tags = config.edge.name, config.edge.tags or None
-        self._rules, self._identities = rules, rules.identities
+        self._feeds, self._rules, self._identities = feeds, rules, rules.identities
         self._position = position = Position.stored(tables)
         self._references = References(feeds, _REFERENCE_VALUES)
         self._routers = {
@@ -144,7 +145,7 @@ class Judge:
         if inbox:
             route = RouteEngine(self._routers[arrivals[-1].is_clock_set], self._seen, self._clocks)
             for routed in route.take(inbox.take()):
-                for problem in routed.problems:
+                for problem in (*routed.problems, *self._unknown_schemas(routed.dead)):
                     self.reporter.note(problem)
                 self._remember(routed.pack)
                 judged.readings += routed.pack.readings(self._taken)
@@ -184,6 +185,15 @@ class Judge:
                     self._edge, source, at, at, listened, 0, offset, index,
                     it.topic, it.peer, it.attributes, self._tags,
                 )  # fmt: skip
+
+    def _unknown_schemas(self, letters: Iterable[Dead]) -> Iterator[Problem]:
+        """The workers report any other dead letter. These they can read, and so would not."""
+        for letter in letters:
+            for name in self._feeds.by_source.get(letter.source, ()):
+                decoder = self._feeds.plans[name].decoder
+                schemas = decoder and decoder.format.writer_schemas
+                if schemas and not schemas.is_certain_of(letter.payload):
+                    yield unknown_schema(name)
 
     def _note(self, outputs: list[Output], judged: Judged) -> None:
         for it in outputs:

@@ -9,8 +9,10 @@ from dataclasses import replace
 from agents.sinks.expressions import sink_scope
 from agents.sinks.inputs import Inputs
 from agents.sinks.plan import SinkPlan, plan_sink
+from app.alarms.paging_sink import PagingSink
 from app.alarms.problems import undelivered
-from app.alarms.sinks import SINK_RECORD, SINKS, Host, LocalSink, PagingSink, QueuedSink, SinkRecord
+from app.alarms.queued_sink import QueuedSink
+from app.alarms.sinks import SINK_RECORD, SINKS, Host, LocalSink, SinkRecord
 from app.alarms.tables import Tables
 from app.changes.sink_facts import address_of
 from app.project import Project

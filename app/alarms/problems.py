@@ -54,6 +54,17 @@ def unjudged(counts: Counter[str]) -> Problem:
     )
 
 
+def unknown_schema(feed: str) -> Problem:
+    return Problem(
+        rule=DATA_LOST,
+        key=feed,
+        cause="schema",
+        what=f"the local rules miss messages of the feed {feed}, whose schema's id is not listed",
+        remedy="add it to the format's `schemas`, as an edge does not ask the registry",
+        labels={"feed": feed},
+    )
+
+
 def stuck() -> Problem:
     return Problem(
         rule=STAGE_STUCK,

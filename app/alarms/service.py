@@ -15,8 +15,9 @@ from app.alarms.edits import DEPLOYED
 from app.alarms.judge import Judged
 from app.alarms.lookups import LOOKUPS
 from app.alarms.placing import forget_sink, open_sinks, wind_up_others
+from app.alarms.queued_sink import QueuedSink
 from app.alarms.rule_loop import RuleLoop
-from app.alarms.sinks import Host, LocalSink, QueuedSink
+from app.alarms.sinks import Host, LocalSink
 from app.alarms.tables import Tables
 from app.project import Project
 from clients.cancelling import cancel

@@ -12,46 +12,33 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agents.sinks.addresses import OWN_URL
-from agents.sinks.escalation import Escalations
 from agents.sinks.intake import EventReader
-from agents.sinks.interface import Event, NothingSent, Sink
-from agents.sinks.pager import Pager, Sender
+from agents.sinks.interface import Event
 from agents.sinks.plan import SinkPlan
-from agents.sinks.refusals import FIRST_PAUSE_S, Refusals
-from agents.sinks.resending import Resender
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
-from app.alarms.incidents import Incidents, Verdict, alert_of
+from app.alarms.incidents import Incidents, Verdict
 from app.alarms.judge import Judged
-from app.alarms.outbox import Outbox
 from app.alarms.problems import undelivered
 from app.alarms.tables import Tables
 from edge.spool.ledger import SinkSnapshot
-from models.actions import Actions
 from models.config import Config
-from models.config.sinks import HttpSink, MqttSink, NotifySink
 from models.outputs import Alert, Dead, WindowRow, from_json, to_json
 from models.problems import Reporter
 from models.shares import Share
 from models.times import now_ms
 from models.topics import Topics
 from models.versioned import Codec
-from rules.schedule import Timetable
 
 S = TypeVar("S", bound=Share)
 
 SINKS = "sinks"  # The table of their records. Each has further tables, which begin with its slot.
 
-_MQTT_EXPIRY_MS = 600_000
-_OFFERED_AT_ONCE = 500
-_MOST_NOTICES = 2_000
 _LOOK_S = 0.25
 
 
@@ -189,159 +176,3 @@ class LocalSink:
     def _overflow(self, events: Sequence[Event]) -> None:
         remedy = "mend the receiver, or send it less"
         self._lose(events, "overflow", "for want of room to keep them waiting", remedy)
-
-
-class QueuedSink(LocalSink):
-    """An `mqtt` or `http` sink, which sends its events in order."""
-
-    def __init__(self, host: Host, slot: str, plan: SinkPlan, written: dict[str, Any]) -> None:
-        super().__init__(host, slot, plan, written)
-        sink = plan.sink
-        assert isinstance(sink, MqttSink | HttpSink)
-        self.outbox = self.share("outbox", lambda _: Outbox(host.most_bytes, self._incidents))
-        default = _MQTT_EXPIRY_MS if isinstance(sink, MqttSink) else None
-        self._expiry = default if sink.expire_after is None else sink.expire_after
-        self._writer = _StillOwed(plan.build(), self._still_owed)
-        self._refusals = Refusals()
-
-    @property
-    def waiting(self) -> int:
-        return len(self.outbox)
-
-    def wind_up(self, *, is_handed_over: bool) -> list[Event]:
-        """It is removed, and is left with only the ends of the incidents that it has sent.
-
-        Returns what else it owed. If it `is_handed_over` to the workers, they end what is open.
-        """
-        waiting = self.outbox.first(len(self.outbox))
-        alerts = [it for it in map(alert_of, waiting) if it and it.state == "firing"]
-        unsent = {alert.id for alert in alerts if not alert.rose_from}
-        others = [it for it in waiting if not (_ends(it) and _ends(it) not in unsent)]
-        self.outbox.remove(others)
-        still_open = {alert.id for alert in alerts if alert.id in self._incidents}
-        for incident in unsent:
-            self._incidents.forget(incident)
-        ends = list(self._incidents.square((), self._event, now_ms()))
-        self.give(() if is_handed_over else ends)
-        return [it for it in others if not (it.output and it.output.id in still_open)]
-
-    async def send(self) -> None:
-        outbox, refusals = self.outbox, self._refusals
-        while stored := outbox.first(_OFFERED_AT_ONCE, self._committed):
-            events = list(map(self._intake.renamed, stored))
-            waiting = partial(self._waiting, events)
-            runs = self._retrier.offer(self._writer, events, self, refusals, waiting)
-            async for run, dead in runs:
-                outbox.remove(run)
-                self.count(run, dead)
-                await self._host.commit()
-            if refusals.head:
-                await asyncio.sleep(FIRST_PAUSE_S)
-                return
-        self._retrier.forget(refusals, self)
-
-    async def close(self) -> None:
-        await self._writer.close()
-
-    def _owe(self, event: Event, wanted: bool) -> None:
-        if wanted:
-            self.outbox.add(event)
-            self._overflow(self.outbox.trim())
-
-    def _waiting(self, offered: list[Event]) -> list[Event]:
-        return [event for event in offered if event in self.outbox] or offered
-
-    def _still_owed(self, events: Sequence[Event]) -> list[Event]:
-        if self._expiry:
-            remedy = "mend the receiver, or raise the sink's `expire_after`"
-            self._lose(self.outbox.expire(now_ms() - self._expiry), "expired", "as too old", remedy)
-        return [event for event in events if event in self.outbox]
-
-
-class _StillOwed(Sink):
-    """A sink wrapper that asks before each attempt which events have not expired."""
-
-    def __init__(self, writer: Sink, owed: Callable[[Sequence[Event]], list[Event]]) -> None:
-        self._writer, self._owed = writer, owed
-        self.batch_size = writer.batch_size
-
-    async def write(self, events: Sequence[Event]) -> None:
-        if not (remaining := self._owed(events)):
-            raise NothingSent
-        await self._writer.write(remaining)
-
-    async def close(self) -> None:
-        await self._writer.close()
-
-
-class PagingSink(LocalSink):
-    """A `notify` sink. To its pager it is a sender, with that sender's progress and task."""
-
-    partition = 0
-
-    def __init__(self, host: Host, slot: str, plan: SinkPlan, written: dict[str, Any]) -> None:
-        super().__init__(host, slot, plan, written)
-        sink = plan.sink
-        assert isinstance(sink, NotifySink)
-        hours = Timetable(host.config.schedules[sink.during]) if sink.during else None
-        on_duty = hours.active if hours else lambda _: True
-        self.escalations = self.share(
-            "notices",
-            lambda _: Escalations(sink, on_duty, Actions(), bool, renamed=self._intake.renamed),
-        )
-        self.progress = _Progress(self)
-        writer = plan.notifier(sink.url)
-        self._resender = Resender(writer, self._retrier, self.progress)
-        self.owed = self._resender.owed
-        self._pager = _CommittingPager(OWN_URL, writer, self._retrier, sink.digest, lambda: [self])
-        self._pager.commit = host.commit
-
-    @property
-    def waiting(self) -> int:
-        return len(self.due())
-
-    def due(self) -> list[Event]:
-        due = self.escalations.due(now_ms(), caught_up=True)
-        return [event for event in due if event.offset < self._committed]
-
-    def note_sent(self, events: Sequence[Event], dead: Dead | None) -> None:
-        for event in events:
-            self.escalations.sent(event, now_ms(), alone=len(events) == 1)
-
-    async def send(self) -> None:
-        await self._pager.send_due(self)
-        await self._resender.resend()
-        await self._host.commit()
-
-    def _owe(self, event: Event, wanted: bool) -> None:
-        if wanted and not _ends(event) and len(self.escalations) >= _MOST_NOTICES:
-            self._overflow([event])
-        else:
-            self.escalations.take(event, wanted)
-            self._pager.refusals.note_news()
-
-
-class _Progress:
-    """What a pager tells of its work. On an edge, it commits with the sink's tables."""
-
-    def __init__(self, sink: PagingSink) -> None:
-        self.task, self.count = sink, sink.count
-
-    def release(self) -> None:
-        """Nothing is held back from the next commit."""
-
-
-class _CommittingPager(Pager):
-    """A pager that commits each notification before it sends the next."""
-
-    commit: Callable[[], Awaitable[None]]
-
-    async def _send(self, events: Sequence[Event], sender: Sender) -> bool:
-        is_sent = await super()._send(events, sender)
-        await self.commit()
-        return is_sent
-
-
-def _ends(event: Event) -> str | None:
-    """The incident that it resolves."""
-    return alert.id if (alert := alert_of(event)) and alert.state == "resolved" else None

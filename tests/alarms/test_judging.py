@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import json
 import threading
 
 import pytest
@@ -281,3 +282,16 @@ async def test_a_window_rules_alerts_reach_a_sink_that_names_it(shop):
     await shop.send(OPEN, OPEN)
     await shop.listen(11)
     await shop.hears(FIRING)
+
+
+async def test_avro_of_a_schema_that_only_the_workers_could_find_is_reported(shop):
+    fields = [{"name": "id", "type": "string"}, {"name": "open", "type": "boolean"}]
+    (shop.folder / "d.avsc").write_text(
+        json.dumps({"type": "record", "name": "d", "fields": fields})
+    )
+    feed = {"format": {"avro": {"schemas": {"7": "d.avsc"}}}, "fields": {"n": None}}
+    await shop.start(feeds={"door": feed}, rules=AT_ONCE)
+    line = shop.lines["s"]
+    line.put([line.message(b"\0%b\2a\1" % id_.to_bytes(4)) for id_ in (8, 7)])
+    await shop.hears(FIRING)
+    assert (await shop.problem("data_lost")).key == "shop/door"

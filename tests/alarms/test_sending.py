@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.alarms import sinks
+from app.alarms import queued_sink
 from edge.inbox import ALARM_STATE
 from models.times import HOUR_MS, now_ms
 from tests.support import eventually
@@ -38,7 +38,7 @@ async def test_after_a_long_outage_only_what_is_still_open_sounds(shop, receiver
     await shop.start(rules=AT_ONCE, sinks={"buzzer": {"expire_after": "10m"}})
     await shop.send(OPEN, SHUT, OPEN | {"id": "b"})
     await shop.problem("sink_failing")
-    monkeypatch.setattr(sinks, "now_ms", lambda: now_ms() + HOUR_MS)
+    monkeypatch.setattr(queued_sink, "now_ms", lambda: now_ms() + HOUR_MS)
     lost = await shop.problem("data_lost")
     receiver.answer = lambda _: 200
     await shop.hears(RESOLVED, ("b", "firing"))

@@ -104,7 +104,7 @@ def chain(processes, kafka, name, web, mosquitto):
 def test_a_power_cut_pages_its_shop_once_whether_or_not_the_edge_survives(chain):
     chain.edit("for: 5m", "for: 1s")
     # Real shops have a broker each. Here their edges would take turns at one.
-    chain.edit("type: mqtt\n", "type: mqtt\n    edges: [high-street]\n")
+    chain.edit("  sensors:\n", "  sensors:\n    edges: [high-street]\n")
     chain.open(*FRIDGES, DARK_AFTER="8s", QUIET_AFTER="12s")
     temps = dict.fromkeys(FRIDGES, 3)
     with chain.reporting(temps):
