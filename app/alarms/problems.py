@@ -9,6 +9,7 @@ from agents.sinks.interface import Event
 from models.problems import (
     DATA_LOST,
     MAX_EXAMPLES,
+    RULE_BLIND,
     RULE_FAILED,
     RULE_OVERFLOW,
     SINK_FAILING,
@@ -95,6 +96,7 @@ def crowding(size: int) -> Problem:
     )
 
 
-def uncounted(problem: Problem) -> Problem:
-    """A rule's, whose keys the workers count too. Its times are those of the readings."""
-    return replace(problem, count=0, since=0, last=0)
+def from_engine(problem: Problem) -> Problem:
+    """Without the readings' times, or a count of keys that the workers count too."""
+    is_shared = problem.rule in (RULE_BLIND, RULE_OVERFLOW)
+    return replace(problem, count=0 if is_shared else problem.count, since=0, last=0)

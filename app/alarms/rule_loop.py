@@ -167,9 +167,9 @@ class RuleLoop:
         """The workers say what is wrong with a device's clock, and count the keys affected."""
         for report in map(self._claims.weigh, self.judge.reporter.take()):
             if isinstance(report, Held):
-                self._reporter.hold(report.scope, map(problems.uncounted, report.problems))
+                self._reporter.hold(report.scope, map(problems.from_engine, report.problems))
             elif isinstance(report, Noted) and report.problem.rule != WRONG_CLOCK:
-                self._reporter.note(problems.uncounted(report.problem))
+                self._reporter.note(problems.from_engine(report.problem))
         for failure in self._plugins.take(self._store.clock.now()):
             self._reporter.note(failure)
 

@@ -295,3 +295,12 @@ async def test_avro_of_a_schema_that_only_the_workers_could_find_is_reported(sho
     line.put([line.message(b"\0%b\2a\1" % id_.to_bytes(4)) for id_ in (8, 7)])
     await shop.hears(FIRING)
     assert (await shop.problem("data_lost")).key == "shop/door"
+
+
+async def test_a_rule_that_can_judge_nothing_is_reported_under_the_workers_key(shop):
+    await shop.start()
+    for _ in range(4):
+        await shop.send({"id": "a"})
+        await shop.listen(300)
+    blind = await shop.problem("rule_blind")
+    assert (blind.key, blind.count, "on edge shop" in blind.what) == ("ajar", 0, True)
