@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import msgspec
 
@@ -62,14 +61,17 @@ class Intake:
         """
         edge, tags = shipment.edge, shipment.tags or None
         ledger = self.ledger(edge, shipment.epoch)
+
+        def last_true_time() -> int:
+            """What has overtaken an epoch does not say how early that can have been."""
+            return 0 if overtaken else self._epochs.last_true_time(edge)
+
         if shipment.same_clock:
-            last_true_time = partial(self._epochs.last_true_time, edge)
-            known = (
-                check_running_clock(ledger, shipment, ingested, last_true_time) and not overtaken
-            )
+            known = check_running_clock(ledger, shipment, ingested, last_true_time)
+            known &= not overtaken
         else:
             known = False
-            place_past_epoch(ledger, shipment, ingested, self._epochs.last_true_time(edge))
+            place_past_epoch(ledger, shipment, ingested, last_true_time())
         ledger.seen = ingested
         run = Run("")
         for index, item in self._new_entries(ledger, shipment):

@@ -14,11 +14,13 @@ from app.compiling import compile_config
 from app.dashboard.api.server import check_web
 from app.plugin_loader import check_plugins, load_plugins
 from clients.lookups import load_lookup
+from edge.sources import own_sources
 from feeds.avro.schemas import check_schemas
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import Role, load_document
 from models.config.sinks import NotifySink
+from models.config.sources import RelaySource
 from models.extensions import Extensions
 from models.faults import ConfigError, Fault, UserError
 
@@ -60,6 +62,17 @@ def _address_faults(config: Config) -> Iterator[Fault]:
             yield Fault(path, str(error))
 
 
+def _own_relay(config: Config) -> Iterator[Fault]:
+    """By any address but loopback, only the running relay can tell that it is its own."""
+    if not (uplink := config.edge.uplink) or not uplink.address.is_loopback:
+        return
+    for name, source in own_sources(config).items():
+        if isinstance(source, RelaySource) and source.listen.port == uplink.address.port:
+            problem = f"the edge {config.edge.name!r} would relay to itself, by the source {name!r}"
+            remedy = "give it no uplink or another one, or name the relay in that source's `edges`"
+            yield Fault(("edge", "uplink", "url"), problem, remedy)
+
+
 class _Checker:
     """Loads and compiles a config in stages, as often as asked, running its plugins once."""
 
@@ -75,6 +88,7 @@ class _Checker:
         feeds, rules, _ = compile_config(config, extensions)
         found = [*feeds.warnings, *rules.warnings, *self._unreadable_files(config)]
         found += shared_subscription_warnings(feeds)
+        found += _own_relay(config) if "edge" in self._role.value else ()
         if "sinks" in self._role.value:
             shapes, for_worker = feeds.shapes | rules.shapes, self._role is Role.WORKER
             found += check_sinks(config, shapes, extensions, for_worker=for_worker)
@@ -102,7 +116,7 @@ class _Checker:
         secured = {("kafka",): config.kafka.tls} | {
             ("sources", name): getattr(source, "tls", None)
             for name, source in config.sources.items()
-            if "sources" in self._role.value
+            if self._role is Role.ALL or (self._role is Role.EDGE and name in own_sources(config))
         }
         if config.edge.uplink and "edge" in self._role.value:
             secured["edge", "uplink"] = config.edge.uplink.tls

@@ -115,8 +115,11 @@ def untold(cautions: Iterator[Caution], alerts: Sequence[Alert]) -> list[Caution
 def of_edges(
     edges: Sequence[EdgeStatus], live: Collection[str], sources: Mapping[str, SourceSummary]
 ) -> Iterator[Caution]:
+    hops = {edge.edge: len(edge.via) for edge in edges if edge.edge not in live}
     for edge in edges:
         if edge.edge not in live:
+            if any(hops.get(relay, len(edge.via)) < len(edge.via) for relay in edge.via):
+                continue  # Its relay's silence says it all.
             text = f"edge {edge.edge} has sent nothing since {format_time(edge.last_seen)}"
             yield Caution("edge_overdue", edge.edge, text)
             continue

@@ -26,7 +26,7 @@ from edge.relay_protocol import (
 )
 from edge.uplink.connection import Answer, Connection, cause_of
 from edge.uplink.transport import Busy, Refused
-from models.config.base import Address, Tls
+from models.config.base import Tls
 from models.config.sources import UplinkSettings
 from models.faults import UserError
 
@@ -55,7 +55,7 @@ class HttpsTransport:
     def __init__(self, edge: str, settings: UplinkSettings) -> None:
         url = urlsplit(settings.url.get_secret_value())
         has_tls = url.scheme == "https"
-        self._server = Address(url.hostname or "", url.port or (443 if has_tls else 80))
+        self._server = settings.address
         self.relay_address: str | None = f"{self._server}{url.path.rstrip('/')}"
         self.name = f"the relay at {self._server}"
         self.most_bytes = MAX_BATCH_BYTES

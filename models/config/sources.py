@@ -98,6 +98,11 @@ class UplinkSettings(Section):
     tls: OptionalTls = None
     """Certificates for the relay, or our own."""
 
+    @property
+    def address(self) -> Address:
+        parts = urlsplit(self.url.get_secret_value())
+        return Address(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         parts = urlsplit(self.url.get_secret_value())

@@ -3,6 +3,7 @@
 import pytest
 
 from agents.route.edge_problems import EdgeProblems
+from app.dashboard.conditions import of_edges
 from models.config import Config
 from models.problems import Reporter
 from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
@@ -62,6 +63,12 @@ def test_an_edge_that_died_meanwhile_is_told_of_once_its_relay_is_back():
         ("edge_silent", "north", "resolved"),
         ("edge_silent", "shop-0", "firing"),
     ]
+
+
+def test_status_warns_of_an_overdue_relay_and_not_of_its_edges():
+    edges = list(Fleet().edges.values())
+    assert [it.name for it in of_edges(edges, {"hq"}, {})] == ["north"]
+    assert [it.name for it in of_edges(edges, {"hq", "north"}, {})] == SHOPS
 
 
 def test_an_edge_that_dies_alone_is_told_of():

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from app.analysis.checking import faults_in
 from app.edge.assembly import load_edge_config
 from edge.sources.relay_users import may_speak_for
 from feeds.feedset import FeedSet
@@ -93,3 +94,11 @@ def test_a_user_speaks_for_those_that_its_own_relay_admits():
     assert spoken_for("van") == ["van"]
     assert spoken_for("north") == ["north", "shop", "mall", "kiosk"]
     assert spoken_for("south") == ["south", "shop", "mall", "kiosk", "other"]
+
+
+def test_check_refuses_an_edge_that_would_relay_to_itself(tmp_path):
+    (file := tmp_path / "h.yaml").write_text(
+        "edge: {uplink: {url: 'http://localhost:7'}}\nsources: {r: {type: relay, listen: 7}}"
+    )
+    (fault,) = faults_in(file, Role.ALL)
+    assert (fault.line, "would relay to itself" in fault.problem) == (1, True)

@@ -20,6 +20,7 @@ from models.raw import (
     SourceBeat,
 )
 from models.readings import Beat
+from models.versioned import UnreadableRecord
 
 NOW = 1_767_225_600_000
 MINUTE, HOUR = 60_000, 3_600_000
@@ -111,6 +112,19 @@ def test_an_overtaken_heartbeat_passes_no_time_and_changes_no_status():
     assert ([beat.time for beat in task.beats], task.receipts()) == ([NOW], [-HOUR])
     status = task.status.edges["e"]
     assert (status.heartbeat_time, status.last_seen, status.via) == (NOW, NOW, ["b"])
+
+
+def test_an_overtaken_run_that_was_never_online_keeps_its_times():
+    task = Task().take(shipped(0, [heartbeat(NOW)], "b", epoch=2, total=0, moves=1))
+    past = {"began": NOW - 5 * HOUR, "leeway": 3 * HOUR}
+    old = shipped(0, messages(0, 1, NOW - 5 * HOUR), "a", at=NOW - HOUR, held=HOUR, **past)
+    old.same_clock = False
+    assert task.take(old, NOW + 1).receipts() == [-5 * HOUR]
+
+
+def test_a_part_with_an_impossible_number_is_refused():
+    with pytest.raises(UnreadableRecord, match="number is impossible"):
+        Task().take(shipped(5, [Part(-1, 3, b"")], "a"))
 
 
 def test_the_rules_are_told_of_a_move_before_its_first_reading():
