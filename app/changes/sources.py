@@ -46,7 +46,7 @@ async def judge_sources(edit: Edit) -> None:
 def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
     source = edit.config.sources.get(change.name)
     if change.verdict == "removed" and edges and change.before.type == "relay":
-        yield f"any edge that still ships to it on {_named(edges)} can only spool, until it is moved"
+        yield f"an edge that still ships to it on {_named(edges)} can only spool until it is moved"
     elif change.verdict == "removed" and edges:
         yield (
             f"it strands {_named(edges)}: until that has taken this config up, what it sends "
