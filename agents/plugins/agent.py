@@ -49,8 +49,8 @@ class PluginAgent(Agent):
             stream.add_processor(self._maybe_unwrap_reply_request)
         return stream
 
-    def test_context(self, channel: Any = None, *args: Any, **options: Any) -> Any:
-        return self.app.test_agent(self, *args, **options)
+    def test_context(self, *, on_error: Any = None) -> Any:  # type: ignore[override]
+        return self.app.test_agent(self, on_error)
 
     async def ask_nowait(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UserError(refusals.ASK)

@@ -14,7 +14,7 @@ from agents.plugins.agent import PluginAgent
 from agents.plugins.background import Background
 from agents.plugins.channels import TopicChannel
 from agents.plugins.closing import WindowCloser
-from agents.plugins.committed import CommittedTables
+from agents.plugins.committed import CommittedTables, committed_rows
 from agents.plugins.lanes import Lanes
 from agents.plugins.refusals import refuse_options
 from agents.plugins.routing import Route
@@ -54,7 +54,7 @@ class PluginApp(App):
         self.first_settings = dict(vars(self.conf))
         self._named_topics: dict[str, TopicChannel] = {}
         self._background = Background(self)
-        self._has_sent_worker_init = False
+        self._has_sent_worker_init = self._is_connected = False
 
     def plugin_agents(self) -> list[PluginAgent]:
         return [agent for agent in self.agents.values() if isinstance(agent, PluginAgent)]
@@ -71,7 +71,7 @@ class PluginApp(App):
         return task.closer() if isinstance(task, LocalTask) else task.local(self._new_closer, task)
 
     def connect_agents(self) -> None:
-        agents = self.plugin_agents()
+        agents, self._is_connected = self.plugin_agents(), True
         for channel in [*self._named_topics.values(), *(agent.channel for agent in agents)]:
             self.want_topic(channel)
         if agents:
@@ -158,9 +158,22 @@ class PluginApp(App):
         cron.secs_for_next(cron_format, options.get("timezone"))  # Raises if it is no schedule.
         return self._repeating(super().crontab(cron_format, **options))
 
-    def test_agent(self, agent: PluginAgent, *args: Any, **options: Any) -> AgentUnderTest:
+    def command(self, *options: Any, **more: Any) -> Any:
+        define = super().command(*options, **more)
+
+        def without_tables(function: Any) -> Any:
+            @wraps(function)
+            async def run(*args: Any, **kwargs: Any) -> Any:
+                committed_rows.set(_refusal(refusals.TABLE_IN_COMMAND))
+                return await function(*args, **kwargs)
+
+            return define(run)
+
+        return without_tables
+
+    def test_agent(self, agent: PluginAgent, on_error: Any) -> AgentUnderTest:
         self.test_task = self.test_task or LocalTask(self)
-        return AgentUnderTest(agent, self.test_task, *args, **options)
+        return AgentUnderTest(agent, self.test_task, on_error)
 
     def stream(self, channel: Any, *args: Any, **options: Any) -> NoReturn:
         raise UserError(refusals.OWN_STREAM)
@@ -176,6 +189,8 @@ class PluginApp(App):
         name, channel = options["name"], options["channel"]
         if isinstance(channel, BatchTopic):
             return super()._new_agent(function, **options)
+        if self._is_connected:
+            raise UserError(refusals.TOO_LATE)
         refuse_options("app.agent", options, refusals.AGENT_OPTIONS)
         if name in _BUILT_IN_AGENTS or name.startswith("sink-"):
             raise UserError(f"a built-in agent is named {name!r}; rename yours, or give name=...")
@@ -211,6 +226,8 @@ class PluginApp(App):
         return lambda function: define(self._background.guarded(function))
 
     def _task(self, fun: Any, on_leader: bool = False, traced: bool = False) -> Any:
+        if self._is_connected:
+            raise UserError(refusals.TOO_LATE)
         guarded = self._background.guarded(fun)
 
         @wraps(fun)

@@ -43,6 +43,8 @@ SECOND_APP = (
 SETTINGS = "put Kafka's and the web server's settings in the config, under `kafka` and `web`"
 OWN_SERVER = "the worker's web server cannot be replaced; add pages to it with @app.page"
 LIVE_CHECK = "LiveCheck is not available; test rules with `headwater test`, and set `watchdog`"
+TABLE_IN_COMMAND = "a command holds no table's rows; ask a worker for /api/tables"
+TOO_LATE = "an agent or a task must be defined at import; import its module at the plugin's top"
 COMMIT = "offsets are committed with each event's results; remove this call"
 
 _RESTORED = "tables are restored from NAME.plugins-state; leave it out"

@@ -23,9 +23,9 @@ class Send(NamedTuple):
     topic: str
     key: bytes | None
     value: bytes | None
-    partition: int | None
-    headers: Headers
-    time_ms: int | None
+    partition: int | None = None
+    headers: Headers = []  # noqa: RUF012 (Never changed.)
+    time_ms: int | None = None
 
     @classmethod
     def of(cls, topic: str, future: FutureMessage) -> "Send":

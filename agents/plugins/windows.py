@@ -147,6 +147,12 @@ class WindowRows(Rows):
         if timestamp > self.clock(origin):
             self._advanced[origin] = timestamp
 
+    def encode_loans(self) -> dict[bytes, bytes]:
+        encoded = super().encode_loans()
+        if self._late_events and any(k in encoded and not v for k, v in self._late_events.items()):
+            raise ValueError(f"that window of the table {self.name} has closed")
+        return encoded
+
     def keep(self, encoded: dict[bytes, bytes]) -> None:
         for key, events in self._late_events.items():
             if encoded.pop(key, None) is not None:
@@ -172,12 +178,14 @@ class WindowRows(Rows):
 
     def _stored_key(self, key: Any) -> bytes:
         stored, event = self._codec.dump_key(key), current_event()
-        if not isinstance(event, Event):
+        own_clock = self.clock(event.origin) if isinstance(event, Event) else -math.inf
+        if round(key[1][1] + _SHORT_OF_END) > max(
+            self.clocks.closed_until, own_clock - self.expires
+        ):
             return stored
-        closed_until = max(self.clocks.closed_until, self.clock(event.origin) - self.expires)
-        if round(key[1][1] + _SHORT_OF_END) > closed_until:
-            return stored
-        self._late_events[_LATE + stored][event] = None
+        events = self._late_events[_LATE + stored]
+        if isinstance(event, Event):
+            events[event] = None
         return _LATE + stored
 
     def _store(self, key: bytes, value: bytes) -> None:

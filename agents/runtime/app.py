@@ -130,6 +130,8 @@ class App(faust.App):
 
         return define
 
+    actor = agent
+
     def _new_agent(self, function: Any, **options: Any) -> Agent:
         return Agent(function, app=self, **options)
 

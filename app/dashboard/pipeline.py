@@ -70,6 +70,7 @@ class Pipeline(Struct):
     rules: list[RulePart]
     sinks: list[SinkPart]
     built_in_rules: list[str]
+    tables: list[str]  # The plugins'.
 
 
 def describe(project: Project) -> Pipeline:
@@ -83,6 +84,7 @@ def describe(project: Project) -> Pipeline:
         rules=[_rule(project, name) for name in config.rules],
         sinks=[SinkPart(name, it.type, it.from_, it.run_on) for name, it in config.sinks.items()],
         built_in_rules=list(BUILT_IN_RULES),
+        tables=sorted(project.extensions.app.tables) if project.extensions.app else [],
     )
 
 

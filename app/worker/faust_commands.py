@@ -5,6 +5,7 @@ import sys
 from typing import Any, NoReturn
 
 from faust.cli import agents as faust_agents
+from faust.cli import model as faust_model
 from faust.cli import send as faust_send
 from faust.cli.base import AppCommand
 from faust.models import registry
@@ -48,11 +49,14 @@ class send(faust_send.send):
         return known[entity]
 
     def import_relative_to_app(self, attr: str) -> Any:
-        """A model, by the name that `faust models` prints or by its last parts."""
-        for name, model in registry.items():
-            if f".{name}".endswith(f".{attr}") or name == f"headwater_plugin_{attr}":
-                return model
-        raise UserError(f"there is no model {attr}; `faust -A app models` lists them")
+        return registry[_model_name(attr)]
+
+
+class model(faust_model.model):
+    """Show a model's fields."""
+
+    async def run(self, name: str) -> None:
+        await super().run(_model_name(name))
 
 
 class reset(AppCommand):
@@ -67,6 +71,15 @@ class clean_versions(AppCommand):
 
     async def run(self) -> None:
         self.say("A worker keeps nothing on disk, so there is nothing to remove.")
+
+
+def _model_name(given: str) -> str:
+    """A model may be named as `faust models` prints it, or by the last parts of that."""
+    endings = f".{given}", f".headwater_plugin_{given}"
+    found = [name for name in registry if f".{name}".endswith(endings)]
+    if len(found) != 1:
+        _refuse(f"{given} does not name one model; `faust -A app models` lists them")
+    return found[0]
 
 
 def _as_json(value: str) -> str:

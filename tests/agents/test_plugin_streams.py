@@ -10,6 +10,7 @@ from models.times import parse_time
 from tests.support import wait_for
 from tests.support.processes import PROGRAMS, get_json
 from tests.support.topics import create_topic, partition_counts, read_json, read_topic
+from tests.web.browser import new_tab
 
 SALES = """
     import faust
@@ -71,7 +72,7 @@ def sell(kafka, name, partition, sales):
 
 
 def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
-    with_plugin, send, start, processes, kafka, follow, name, web, tmp_path
+    with_plugin, send, start, processes, kafka, follow, name, web, tmp_path, chromium
 ):
     (tmp_path / "helpers.py").write_text("BY = b'helper'")
     config = with_plugin(SALES, worker={"session_timeout": "6s"})
@@ -119,6 +120,14 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
     assert found == [(shop, 4340) for shop in reversed(SHOPS)]
     [row] = get_json(web, "/api/tables/by_minute/shop1")["items"]
     assert (parse_time(row["end"]), row["value"]) == ((start + 7200) * 1000, 36)
+    with new_tab(chromium, site=f"http://{web}/") as tab:
+        page = tab.open()
+        tab.section("Tables")
+        page.get_by_role("link", name="totals").click()
+        page.get_by_role("link", name="shop3").click()
+        page.wait_for_selector("main:has(h1:text('shop3')) td:has-text('4340')")
+        tab.open("tables", "by_minute").wait_for_selector("td:has-text('shop4')")
+        assert tab.errors == []
 
     assert second.stop() == 0
     done = processes.run("repartition", 3, config=config)
@@ -148,6 +157,14 @@ COMMANDS = """
         async for word in words.through(f"{app.conf.id}.between"):
             await out.send(value=word + helpers.MARK)
 
+    class Word(faust.Record):
+        text: str
+
+    @app.page("/mine/{word}")
+    @app.topic_route(shout.channel, match_info="word")
+    async def mine(view, request, word):
+        return view.json(word)
+
     @app.command()
     async def greet():
         await shout.send(value="command")
@@ -169,7 +186,9 @@ COMMANDS = """
 """
 
 
-def test_commands_tasks_and_an_edited_helper(with_plugin, processes, follow, told, name, tmp_path):
+def test_commands_tasks_and_an_edited_helper(
+    with_plugin, processes, follow, told, name, web, tmp_path
+):
     (helpers := tmp_path / "helpers.py").write_text("MARK = '!'")
     config = with_plugin(COMMANDS)
     worker, out = processes.worker(config), follow(f"{name}.out")
@@ -185,6 +204,8 @@ def test_commands_tasks_and_an_edited_helper(with_plugin, processes, follow, tol
     assert agent == {"name": "@shout", "topic": f"{name}-shout", "help": "Repeats words."}
     assert faust("send", agent["name"], "sent")[0] == 0
     wait_for(lambda: {"sent!", "leader", "rebalanced"} <= set(out.json()))
+    assert get_json(web, "/mine/any") == "any"
+    assert "text" in faust("model", "Word")[1]
     message = told("rule_failed")["message"]
     assert "fail()" in message
     assert "secret" not in message

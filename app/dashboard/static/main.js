@@ -18,6 +18,7 @@ import { pipelinePage } from "./pages/pipeline.js";
 import { reviewPage } from "./pages/review.js";
 import { rulePage } from "./pages/rule.js";
 import { rulesPage } from "./pages/rules.js";
+import { tablesPage } from "./pages/tables.js";
 import { windowPage, windowsPage } from "./pages/windows.js";
 
 const HIDDEN_UPDATE_MS = 30000;
@@ -30,6 +31,7 @@ const SECTIONS = {
   devices: { title: "Devices", page: ([, key]) => (key ? devicePage : devicesPage) },
   windows: { title: "Windows", page: ([, key]) => (key ? windowPage : windowsPage) },
   rules: { title: "Rules", page: ([name]) => (name ? rulePage : rulesPage) },
+  tables: { title: "Tables", page: () => tablesPage, isWanted: () => app.pipeline?.tables.length > 0 },
   pipeline: { title: "Pipeline", page: ([part, id]) => (part === "dead" ? deadPage : id ? edgePage : pipelinePage) },
 };
 

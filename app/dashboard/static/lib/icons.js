@@ -8,6 +8,7 @@ const PATHS = {
   windows: "M4 20V10M9.3 20V4M14.7 20v-8M20 20V7",
   devices: "M12 21c4-4 7-7.5 7-11a7 7 0 0 0-14 0c0 3.5 3 7 7 11zM12 8a2 2 0 1 0 .01 0",
   rules: "M4 7h9M17 7h3M15 5v4M4 17h3M11 17h9M9 15v4M4 12h16",
+  tables: "M4 5h16v14H4zM4 10h16M4 14.5h16M10 10v9",
   pipeline: "M3 9h5v6H3zM16 3h5v6h-5zM16 15h5v6h-5zM8 12h4M16 6h-4v12h4",
   theme: "M20 14.5A8.5 8.5 0 0 1 9.5 4 8.5 8.5 0 1 0 20 14.5z",
   check: "M5 12.5l4.5 4.5L19 7",

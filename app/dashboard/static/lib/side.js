@@ -17,7 +17,7 @@ export function side({ sections, section, name, open, isCritical, light, onTheme
     h("a", { class: "brand", href: link(["alerts"]) },
       h("img", { src: "static/logo.svg", alt: "" }),
       h("span", {}, h("b", {}, "Headwater"), h("small", {}, name))),
-    h("nav", { "aria-label": "Sections" }, Object.entries(sections).map(tab)),
+    h("nav", { "aria-label": "Sections" }, Object.entries(sections).filter(([id, { isWanted }]) => id === section || !isWanted || isWanted()).map(tab)),
     h("div", { class: "foot" },
       h("a", { class: `state ${light.kind}`, href: link(["pipeline"]) }, light.text),
       button(icon("theme"), onTheme, { class: "quiet", "aria-label": "Switch between light and dark" })),
