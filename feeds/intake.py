@@ -11,7 +11,7 @@ from feeds.holes import take_new
 from feeds.parts import Parts
 from models.losses import Loss
 from models.outputs import Dead, stable_id
-from models.raw import EARLIEST_TIME, EdgeCounts, Heartbeat, Message, Part, Shipment
+from models.raw import EARLIEST_TIME, EdgeCounts, Entry, Heartbeat, Message, Part, Shipment
 from models.readings import Meta
 from models.shares import Changes
 from models.status import EpochLedger
@@ -101,6 +101,19 @@ class Intake:
         if run.messages:
             yield run
 
+    def skips_messages(self, shipment: Shipment) -> bool:
+        """Whether it is the first to show that earlier ones have not come. Ask before `open`."""
+        has_gap = shipment.sequence > self.ledger(shipment.edge, shipment.epoch).next_sequence
+        for epoch, sources in shipment.ledgers.items():
+            ledger = self.ledger(shipment.edge, epoch)
+            more = sum(it.delivered for it in sources.values())
+            more -= sum(it.delivered for it in ledger.reported.values())
+            if epoch == shipment.epoch:
+                more = more - sum(map(_ends_message, shipment.entries)) if has_gap else 0
+            if more > 0 and not ledger.reopened:
+                return True
+        return False
+
     def count(self, shipment: Shipment, source: str, taken: int, dead: int) -> None:
         ledger = self.ledger(shipment.edge, shipment.epoch)
         ledger.taken[source] = ledger.taken.get(source, 0) + taken
@@ -173,6 +186,10 @@ class Intake:
                     has_holes=bool(ledger.holes),
                 ):
                     yield index, whole
+
+
+def _ends_message(entry: Entry) -> bool:
+    return entry.index == entry.count - 1 if isinstance(entry, Part) else isinstance(entry, Message)
 
 
 def _account(ledger: EpochLedger) -> int:

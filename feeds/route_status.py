@@ -96,7 +96,7 @@ class RouteStatus:
         says nothing of the present and passes no time, so it goes to `on_overtaken` instead.
         """
         if not (overtaken := self.is_overtaken(shipment, ingested)):
-            yield from self._left_relay(shipment, ingested)
+            yield from self._break_before(shipment, ingested)
             self._heard(shipment, ingested)
         names = self._names.of(shipment)
         self.intake.ledger(shipment.edge, shipment.epoch).names = dict(names)
@@ -124,10 +124,15 @@ class RouteStatus:
                 sources.setdefault(entry.source, SourceStatus()).since_heartbeat += taken
             yield entry
 
-    def _left_relay(self, shipment: Shipment, ingested: int) -> Iterator[Beat]:
-        """Tells the rules to keep their windows open for what that relay may still hold."""
+    def _break_before(self, shipment: Shipment, ingested: int) -> Iterator[Beat]:
+        """Tells the rules of messages that a relay still holds, or has lost."""
         status = self.edges.get(shipment.edge)
-        if status and status.via and status.heartbeat_time and status.path != shipment.path:
+        if (
+            status
+            and status.heartbeat_time
+            and shipment.path
+            and self.intake.skips_messages(shipment)
+        ):
             time, interval = status.heartbeat_time, status.heartbeat_interval
             yield Beat(status.edge, time, interval, {}, merged_until=ingested + self._await_ms)
 

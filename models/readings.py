@@ -72,7 +72,7 @@ class Beat(Struct, array_like=True, tag=1, gc=False):
     interval: int
     listened: dict[str, int]  # Milliseconds by source, since the last Beat.
     complete: bool = False  # The edge has no other source. A retired one has none at all.
-    # The edge has left a relay, whose backlog may follow. Until then its keys count as merged.
+    # Messages are missing, and may follow from a relay. Until then the edge's keys count as merged.
     merged_until: int = 0
 
 

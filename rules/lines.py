@@ -83,7 +83,8 @@ class Lines:
                     line.ended, listened = False, min(listened, max(beat.time - line.time, 0))
                 moved.append(self._move(line, listened, beat.time))
         for line in self._by_edge.get(beat.edge, ()) if beat.merged_until else ():
-            line.merged_until = beat.merged_until
+            line.merged_until, line.break_time = beat.merged_until, line.time
+            line.break_marks = {"": line.listened, **line.scheduled}
             self._pending.put(line.number, line)
         if beat.complete:
             self._end_others(beat)

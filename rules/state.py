@@ -146,7 +146,11 @@ class Line(_Stored):
     time: int = NEVER  # Of its last Beat.
     scheduled: dict[str, int] = {}
     ended: bool = False  # Its edge is retired or its source removed, so no Beat will tell of it.
-    merged_until: int = NEVER  # Set when its edge has left a relay.
+    # These three are set when messages turn out to be missing: until when they may come, and
+    # the line's time and its listening then, by schedule.
+    merged_until: int = NEVER
+    break_time: int = NEVER
+    break_marks: dict[str, int] = {}
 
     def listened_during(self, schedule: str | None) -> int:
         return self.listened if schedule is None else self.scheduled.get(schedule, 0)

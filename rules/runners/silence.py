@@ -95,7 +95,17 @@ class SilenceRunner(Runner):
         return line == other or not self._live
 
     def is_overdue(self, state: KeyState, mark: int) -> bool:
+        if self.due(state) <= mark:
+            self._restart_at_break(state)
         return self.due(state) <= mark
+
+    def _restart_at_break(self, state: KeyState) -> None:
+        """The key may have been heard in messages that are missing. It is given that doubt once."""
+        silence, line = state.silence, self.lines.by_number[state.line]
+        mark = line.break_marks.get(self._during or "", NEVER)
+        if silence and silence.start == silence.since and silence.mark <= mark:
+            silence.start, silence.mark = max(silence.start + 1, line.break_time), mark
+            self.rule_state.table.touched[state.key] = None
 
     def due(self, state: KeyState) -> int:
         """The first mark past the deadline."""

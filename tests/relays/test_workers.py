@@ -127,11 +127,14 @@ def test_a_part_with_an_impossible_number_is_refused():
         Task().take(shipped(5, [Part(-1, 3, b"")], "a"))
 
 
-def test_the_rules_are_told_of_a_move_before_its_first_reading():
+@pytest.mark.parametrize("relay", ["a", "b"])
+@pytest.mark.parametrize("missing", [0, 3])
+def test_the_rules_are_told_once_of_messages_that_are_missing(relay, missing):
     task = Task().take(shipped(0, [heartbeat(NOW)], "a", total=0))
-    for sequence in (5, 6):
-        task.take(shipped(sequence, messages(0, 1), "b"), NOW + 1)
-    assert task.beats[1:] == [Beat("e", NOW, 5000, {}, merged_until=NOW + 1 + HOUR)]
+    for n in (1, 2):
+        task.take(shipped(4 + n, messages(0, 1), relay, total=missing + n), NOW + 1)
+    told = Beat("e", NOW, 5000, {}, merged_until=NOW + 1 + HOUR)
+    assert task.beats[1:] == [told] * bool(missing)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -138,3 +138,18 @@ def test_a_former_relays_backlog_shows_a_missed_incident_and_ends_no_present_one
 def test_a_former_relays_backlog_fills_its_windows():
     outputs = with_a_former_relays_backlog("r: {from: fridge, window: {tumbling: 1m}}", {}, {})
     assert [row[-1]["count"] for row in final_rows(outputs).values()] == [60] * 4
+
+
+@pytest.mark.parametrize(("heard_again", "fired"), [(45, [75]), (None, [55])])
+def test_a_silence_starts_afresh_where_a_relay_has_missed_messages_but_only_once(
+    heard_again, fired
+):
+    edge = Edge()
+    edge.send(1)
+    for second in (25, 27) if heard_again else (25, 57, 80):
+        edge.run_to(second)
+        edge.items.append(Beat("e", ms(second), 5000, {}, merged_until=ms(3700)))
+    if heard_again:
+        edge.send(heard_again)
+    edge.run_to(200)
+    assert [time for _, _, time in alerts(Worker(QUIET).take(edge.items))] == fired
