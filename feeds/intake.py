@@ -103,8 +103,9 @@ class Intake:
 
     def skips_messages(self, shipment: Shipment) -> bool:
         """Whether it is the first to show that earlier ones have not come. Ask before `open`."""
-        has_gap = shipment.sequence > self.ledger(shipment.edge, shipment.epoch).next_sequence
-        for epoch, sources in shipment.ledgers.items():
+        expected = self.ledger(shipment.edge, shipment.epoch).next_sequence
+        has_gap = shipment.sequence > expected
+        for epoch, sources in shipment.ledgers.items() if has_gap or not expected else ():
             ledger = self.ledger(shipment.edge, epoch)
             more = sum(it.delivered for it in sources.values())
             more -= sum(it.delivered for it in ledger.reported.values())

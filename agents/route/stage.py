@@ -47,7 +47,6 @@ from rules.ruleset import RuleSet
 
 _GATHERED = 1000  # Messages and notices, of any edges and sources, are routed together.
 _HEARTBEATS_WAIT_S = 1.0
-_AWAITED_SILENCES = 30  # For what a relay holds of an edge that has left it: an hour by default.
 _IDLE_S = 1.0
 _PLUGIN_TURN_S = 0.05  # Plugins may take any time over a reading, so a count of them will not do.
 
@@ -102,7 +101,7 @@ class Route:
                 task.partition,
                 parts.of(task),
                 SourceNames(config.sources, feeds.identities),
-                _AWAITED_SILENCES * config.edge.silent_after,
+                config.edge.backlog_wait,
             ),
             "Edges and ledger.",
         )

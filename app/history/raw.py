@@ -46,7 +46,9 @@ class RawHistory:
     def __init__(self, config: Config, progress: Progress, identities: Identities) -> None:
         self._config = config
         self._progress = progress
-        self._status = RouteStatus(0, Parts(), SourceNames(config.sources, identities))
+        self._status = RouteStatus(
+            0, Parts(), SourceNames(config.sources, identities), config.edge.backlog_wait
+        )
         self._sources = _kafka_sources(config)
         # Nothing records when a `kafka` source listened, so it is taken always to have done.
         self._lines: dict[str, set[str]] = {}  # Sources by edge.
@@ -98,7 +100,9 @@ class RawHistory:
                 continue
             except NewerFormat as error:
                 raise UserError(str(error)) from None
+            overtaken = self._status.is_overtaken(shipment, record.timestamp)
             yield from self._status.open(shipment, tp.partition, record.offset, record.timestamp)
+            self._status.intake.settle(shipment, overtaken=overtaken)
 
     def _messages(self, merged: Iterable[Stretch]) -> Iterator[Sequence[Message | None]]:
         """For each stretch, its records' messages. One with no value has none."""

@@ -137,6 +137,11 @@ class Edge(Section):
     def name(self) -> str:
         return self.id or platform.node()
 
+    @property
+    def backlog_wait(self) -> int:
+        """How long a relay that an edge has left is given to deliver: an hour by default."""
+        return 30 * self.silent_after
+
 
 class EdgeSource(Renameable):
     type: str

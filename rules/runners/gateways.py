@@ -89,8 +89,10 @@ class ViaRunner(SilenceRunner):
             self._leave(old, state.key, reading.time)
 
     def is_overdue(self, state: KeyState, mark: int) -> bool:
-        gateway, due = self._gateway(state), self.due(state)
-        return due <= mark and (gateway is None or self._outlived(gateway, state, due))
+        if not super().is_overdue(state, mark):
+            return False
+        gateway = self._gateway(state)
+        return gateway is None or self._outlived(gateway, state, self.due(state))
 
     def due(self, state: KeyState) -> int:
         gateway, due = self._gateway(state), super().due(state)

@@ -103,7 +103,7 @@ class SilenceRunner(Runner):
         """The key may have been heard in messages that are missing. It is given that doubt once."""
         silence, line = state.silence, self.lines.by_number[state.line]
         mark = line.break_marks.get(self._during or "", NEVER)
-        if silence and silence.start == silence.since and silence.mark <= mark:
+        if silence and silence.start == silence.since and silence.mark < mark:
             silence.start, silence.mark = max(silence.start + 1, line.break_time), mark
             self.rule_state.table.touched[state.key] = None
 
