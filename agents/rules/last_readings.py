@@ -62,13 +62,14 @@ class LastReadings:
         async for _, records in reader.read(starts, ends):
             table.update((record.key, record.value) for record in records)
             self._task.activity.advance()
-        times = {id_.encode(): self._times[feed] for feed, id_ in self._ids.items()}
+        times = {id_: self._times[feed] for feed, id_ in self._ids.items()}
         placed, now = placement(self._partitions), now_ms()
         for name, stored in table.items():
             with suppress(KeyError, ValueError):  # Its feed has gone, or it is not ours.
-                if name and stored and placed[(last := READING.decode(stored)).key] == own:
-                    time = _counted_at(now, last.time, last.meta.received)
-                    times[name.partition(b"/")[0]][last.key] = time
+                feed_id, _, key = (name or b"").decode().partition("/")
+                if stored and placed[key] == own:
+                    last = READING.decode(stored)
+                    times[feed_id][key] = _counted_at(now, last.time, last.meta.received)
 
     def take(self, pack: Pack, decode_again: Callable[[], Pack]) -> None:
         """Only a commit's first packs are held decoded, which takes twenty times the memory."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,12 +17,13 @@ from app.dashboard.ledger import (
     reading_ledgers,
 )
 from app.dashboard.rollout import EdgeGroup, edge_groups
+from app.dashboard.store.unread import Report
 from app.dashboard.workers import TaskId, Workers
 from models.config import Config
 from models.identities import Identities
 from models.outputs import Alert, public
 from models.problems import STAGE_STUCK, combined
-from models.raw import EdgeCounts, EdgeHealth
+from models.raw import EdgeHealth
 from models.status import (
     CORE_STAGES,
     HEALTH_STAGE,
@@ -114,13 +115,6 @@ class Status(Struct, tag="status"):
     rates: dict[str, float]
 
 
-class Report(Protocol):
-    """The message counts that one epoch of an edge has last sent to NAME.raw, and when."""
-
-    written: int
-    counts: dict[str, EdgeCounts]
-
-
 class Stored(NamedTuple):
     """What Kafka holds of the installation's health."""
 
@@ -191,11 +185,8 @@ def _edge_views(
     epochs: dict[str, list[EpochLedger]] = defaultdict(list)
     for ledger in (s for s in stored.routes if isinstance(s, EpochLedger)):
         epochs[ledger.edge].append(ledger)
-    ledgers = message_ledgers(
-        (ledger for of_edge in epochs.values() for ledger in of_edge),
-        {epoch: report.counts for epoch, report in stored.unread.items()},
-        identities,
-    )
+    unread = {epoch: report.counts for epoch, report in stored.unread.items()}
+    ledgers = message_ledgers(chain.from_iterable(epochs.values()), unread, identities)
     running = {*identities.parts.source, SYSTEM} if identities.parts.source else None
     return [  # A retired edge is not known, but keeps its epochs, to tell repeats by.
         _edge_view(

@@ -5,22 +5,28 @@ import random
 import sqlite3
 import stat
 
+import msgspec
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 
 from app.dashboard.store import follower, index
 from app.dashboard.store.database import Database
 from app.dashboard.store.errors import Loading, NotReady
 from app.dashboard.store.follower import reading as for_a_command
+from app.dashboard.views import history
 from app.dashboard.views.alert_filters import AlertListing
 from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.dead import DeadListing
+from app.dashboard.views.handling import Bulk
 from app.dashboard.views.series import SeriesQuery
 from app.dashboard.views.windows import KeyListing, WindowListing
+from models.notices import Redrive
 from models.outputs import Dead, WindowRow, to_json
 from models.packs import Pack
+from models.redriven import REDRIVEN_TABLE, RedrivenIds
 from models.stored_packs import PACK
-from models.times import format_time, now_ms
+from models.times import HOUR_MS, format_time, now_ms
+from rules.engine import Engine
 from tests.sinks.making import alert
 from tests.support import eventually
 from tests.support.packs import packed
@@ -181,6 +187,115 @@ async def test_it_drops_what_retention_has_deleted_but_no_open_alert(kept, monke
         assert await alert_ids(fleet) == ["6", "open"]
         assert (await fleet.dead.page(DeadListing())).letters == 0
         assert fleet.store.db.run("SELECT first FROM segments") == [(4,), (8,)]
+
+
+async def test_an_alert_whose_end_has_expired_before_its_beginning_is_not_open(kept):
+    """A repartition leaves the two in different partitions, which retention cuts separately."""
+    kept.create(*ALERTS)
+    producer, long_ago = Producer({"bootstrap.servers": kept.kafka}), now_ms() - 2 * HOUR_MS
+    for id_ in ("ended", "open"):
+        producer.produce(kept.topics.alerts.name, to_json(alert(id=id_)), timestamp=long_ago)
+    assert producer.flush(60) == 0
+    kept.write("open_alerts", [("open", to_json(alert(id="open")))])
+    for _restart in range(2):
+        async with kept.opened(kafka={"servers": kept.kafka, "retention": "1h"}) as fleet:
+            assert await alert_ids(fleet) == ["open"]
+
+
+async def test_rows_whose_indexing_failed_are_read_again_after_a_restart(kept):
+    kept.create("windows", "rule_state")
+    kept.write("windows", [row("a", minute) for minute in range(20)])
+    async with kept.opened() as fleet:
+        await fleet.history.row_index.read()
+        # As if that write had failed, and another partition's had then saved the snapshot.
+        for table in ("segments", "positions"):
+            fleet.store.db.run(f"DELETE FROM {table}")
+        fleet.store.db.run("INSERT INTO positions VALUES (?, 0, 0)", kept.topics.windows.name)
+    async with kept.opened() as fleet:
+        assert (await fleet.windows.series("r", "a").answer(KeyListing())).total == 20
+
+
+async def test_a_list_of_windows_counts_only_the_keys_that_have_rows(kept):
+    rules = CONFIG["rules"] | {"r": CONFIG["rules"]["r"] | {"where": "temp > 5"}}
+    engine = Engine(kept.project(rules=rules).rules, owns=bool)
+    list(engine.take(Pack.of([reading("cold", T0, 1.0), reading("hot", T0, 9.0)])))
+    kept.create("readings", "windows", "rule_state")
+    kept.write("rule_state", [(b"rules/" + key, piece) for key, piece in engine.changes()])
+    kept.write("windows", [row("gone", -5)])
+    async with kept.opened(rules=rules) as fleet:
+        for state, keys in ((None, ["gone", "hot"]), ("open", ["hot"]), ("closed", ["gone"])):
+            for sort in ("key", "end"):
+                page = await fleet.windows.page("r", WindowListing(state=state, sort=sort))
+                assert ([it["key"] for it in page.items], page.total) == (keys, len(keys))
+
+
+async def test_redriven_letters_are_no_longer_listed(kept):
+    def redrive(*numbers):
+        taken = RedrivenIds()
+        for letter in map(letters.__getitem__, numbers):
+            taken.take(Redrive(letter, 0, 0), now_ms())
+            taken.finish(letter.id)
+        pieces = dict(taken.changes()).items()
+        kept.write("route_state", [(f"{REDRIVEN_TABLE}/".encode() + k, it) for k, it in pieces])
+
+    async def listed(fleet):
+        page = await fleet.dead.page(DeadListing())
+        senders = [it for cause in page.items for it in cause.devices]
+        shown = {it.device: (it.count, [one.id for one in it.letters]) for it in senders}
+        return page.letters, page.redriven, shown
+
+    letters = [
+        Dead(id=f"d{n}", source="in", reason="bad", payload=b"x", topic=topic)
+        for n, topic in enumerate("aab")
+    ]
+    kept.create("dead", "route_state")
+    kept.write("dead", [("in", to_json(it)) for it in letters])
+    async with kept.opened() as fleet:
+        assert (await listed(fleet))[:2] == (3, 0)
+        redrive(1, 2)
+        assert await listed(fleet) == (1, 2, {"a": (1, ["d0"])})
+    async with kept.opened() as fleet:
+        assert await listed(fleet) == (1, 2, {"a": (1, ["d0"])})
+        redrive(0)
+        assert await listed(fleet) == (0, 3, {})
+    fleet.store.db.file.unlink()
+    async with kept.opened() as fleet:
+        assert await listed(fleet) == (0, 3, {})
+
+
+@pytest.mark.parametrize("cache_bytes", [history.CACHE_BYTES, 2_000])
+async def test_a_page_is_told_how_far_a_long_past_has_been_read(kept, monkeypatch, cache_bytes):
+    monkeypatch.setattr(history, "CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(history, "SLOW_S", 0)
+    kept.create("readings")
+    kept.write("readings", [("a", packed([reading("a", T0 + n)])) for n in range(100)])
+    async with kept.opened() as fleet:
+        told, page = [], None
+        while page is None and len(told) < 25:
+            anew().wants_progress = True
+            try:
+                page = await fleet.devices.series("fridge", "a").answer(SeriesQuery(points=600))
+            except Loading as loading:
+                told.append(loading.progress)
+    assert page.total == 100
+    assert told
+    assert told == sorted(set(told))
+
+
+async def test_a_download_comes_in_parts_so_that_others_get_their_turns(kept):
+    kept.create("readings")
+    kept.write("readings", [("a", packed([reading("a", T0 + n) for n in range(5_000)]))])
+    async with kept.opened() as fleet:
+        file = await fleet.devices.series("fridge", "a").answer(SeriesQuery(format="csv"))
+        lines = [chunk.count(b"\n") async for chunk in file.chunks]
+    assert sum(lines) == 5_001
+    assert max(lines) < 2_500
+
+
+@pytest.mark.parametrize("name", ["limit", "cursor", "order"])
+def test_a_bulk_action_refuses_a_page_since_it_would_take_all_that_match(name):
+    with pytest.raises(msgspec.ValidationError, match=f"unknown field `{name}`"):
+        query(Bulk, by="ana", filter={name: 1})
 
 
 async def test_a_full_disk_is_named_and_then_nothing_is_missing(kept, monkeypatch):

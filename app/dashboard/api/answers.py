@@ -10,6 +10,8 @@ from app.dashboard.store.errors import BadRequest, Loading, NotFound, NotReady
 from clients.kafka import OUTAGE
 from models.versioned import NewerFormat
 
+PAGE_HEADER = "Headwater-Page"  # The dashboard's own requests have it.
+
 
 def answer(body: object, status: int = 200, headers: Mapping[str, str] = {}) -> web.Response:
     return web.Response(

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 import msgspec
 from aiohttp import web
 
-from app.dashboard.api.answers import answer
+from app.dashboard.api.answers import PAGE_HEADER, answer
 from app.dashboard.store.errors import BadRequest, NotReady
 from app.dashboard.store.follower import Asking, asking
 from app.dashboard.views.fleet import Fleet
@@ -48,11 +48,12 @@ class Endpoint:
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.StreamResponse:
             arguments = await self._arguments(request)
-            asking.set(asked := Asking())
+            asking.set(asked := Asking(wants_progress=PAGE_HEADER in request.headers))
             result, headers = await self._answer(fleet, arguments)
             headers["Age"] = str(math.ceil(asked.age_s))
             headers["Headwater-Config"] = fleet.project.loaded.fingerprint
             if isinstance(result, Download):
+                asked.wants_progress = False
                 return await _send(request, result, headers)
             return answer(result, headers=headers)
 

@@ -32,6 +32,7 @@ _LOOK_S = 2
 _NICENESS = 5  # The worker's own work comes first.
 # Records come by the thousand and die young, beside tables that a collection would walk through.
 _GC_THRESHOLDS = (200_000, 20, 100)
+_SWITCH_S = 0.001  # Long work runs in threads, and a short request needs many turns beside it.
 
 
 def main() -> None:
@@ -48,6 +49,7 @@ def main() -> None:
         sys.exit(f"the views cannot load the config: {error}")
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
+    sys.setswitchinterval(_SWITCH_S)
     uvloop.run(_serve(project, db, launch))
 
 

@@ -21,6 +21,7 @@ from aiohttp import hdrs, web
 from msgspec import Struct
 from yarl import URL
 
+from app.dashboard.api.answers import PAGE_HEADER
 from app.dashboard.store.database import files_of
 from app.dashboard.store.errors import BadRequest, NotReady
 from app.project import Project
@@ -154,8 +155,11 @@ class ViewsProcess:
             timeout=timeout, headers={hdrs.AUTHORIZATION: f"Bearer {self._token}"}
         )
         url, answer = URL(f"http://127.0.0.1:{self._port}{target}", encoded=True), None
+        passed = {PAGE_HEADER: "1"} if PAGE_HEADER in request.headers else {}
         try:
-            async with self._session.request(method, url, data=body or None) as reply:
+            async with self._session.request(
+                method, url, data=body or None, headers=passed
+            ) as reply:
                 headers = {
                     name: it for name, it in reply.headers.items() if name not in _OWN_HEADERS
                 }

@@ -68,9 +68,8 @@ class KeyHistory:
         assert plan.rule.window
         if self._rules.publishes_rows(plan.name):
             chunks = self._history.rows(plan.name, self._key, period)
-            stored = [from_json(hit[1]) async for hits in chunks for hit in hits]
-            rows = sorted((it for it in stored if isinstance(it, WindowRow)), key=_end)
-            return list({row.id: row for row in rows}.values())
+            stored = [hit[1] async for hits in chunks for hit in hits]
+            return await asyncio.to_thread(_last_revisions, stored)
         period = _earlier(period, plan.rule.window.reach + lead_in(plan))
         hits = await self._inputs(plan, period, plan.rule.window.last or 0)
         return await asyncio.to_thread(self._run, plan, hits) if hits else []
@@ -88,19 +87,7 @@ class KeyHistory:
     async def _seen(self, plan: RulePlan, period: Period, earlier: int = 0) -> list[Hit]:
         """Without those that `where` or the rule's hours hid."""
         hits = await self._inputs(plan, period, max(earlier, plan.looks_back))
-        if hours := plan.taking_hours:
-            hits = [hit for hit in hits if hours.active(hit[0])]
-        if plan.where_looks_back:
-            memory, state, seen = Memory(plan), KeyState(plan.name, self._key, 0), []
-            for hit in hits:
-                if memory.sees(state, reading := hit[1].reading(hit[2])):
-                    memory.remember(state, memory.recall(state, reading))
-                    seen.append(hit)
-            return seen
-        if where := plan.where:
-            truths = {it: list(where.column(it)) for it in set(map(itemgetter(1), hits))}
-            return [hit for hit in hits if truths[hit[1]][hit[2]]]
-        return hits
+        return await asyncio.to_thread(_unhidden, plan, self._key, hits)
 
     async def _inputs(self, plan: RulePlan, period: Period, earlier: int) -> list[Hit]:
         """Those of the period and, from each input, at least so many from before it."""
@@ -154,6 +141,22 @@ def with_steps(plan: RulePlan, judged: Block, steps: Mapping[str, Any], span: Pe
 
 def with_columns(block: Block, context: Mapping[str, Column]) -> Block:
     return replace(block, meta=ChainMap(context, block.meta))  # type: ignore[arg-type]
+
+
+def _unhidden(plan: RulePlan, key: str, hits: list[Hit]) -> list[Hit]:
+    if hours := plan.taking_hours:
+        hits = [hit for hit in hits if hours.active(hit[0])]
+    if plan.where_looks_back:
+        memory, state, seen = Memory(plan), KeyState(plan.name, key, 0), []
+        for hit in hits:
+            if memory.sees(state, reading := hit[1].reading(hit[2])):
+                memory.remember(state, memory.recall(state, reading))
+                seen.append(hit)
+        return seen
+    if where := plan.where:
+        truths = {it: list(where.column(it)) for it in set(map(itemgetter(1), hits))}
+        return [hit for hit in hits if truths[hit[1]][hit[2]]]
+    return hits
 
 
 def _remembering(plan: RulePlan, hits: list[Hit]) -> Block | None:
@@ -222,5 +225,8 @@ def _blank(key: str) -> Block:
     return Block.of([Reading("", key, 0, {}, NO_META)], [0])
 
 
-def _end(row: WindowRow) -> tuple[int, int]:
-    return row.end, row.revision
+def _last_revisions(stored: list[bytes]) -> list[WindowRow]:
+    """By their ends. A session's end moves from one revision to the next."""
+    rows = (it for it in map(from_json, stored) if isinstance(it, WindowRow))
+    by_id = {row.id: row for row in sorted(rows, key=attrgetter("revision"))}
+    return sorted(by_id.values(), key=attrgetter("end"))

@@ -137,12 +137,11 @@ class ChartsView:
     ) -> Series:
         async def hits(period: Period, descending: bool) -> Hits:
             ends = [*(time for time, _ in reigns[1:]), period.end]
-            for (start, edition), end in list(zip(reigns, ends, strict=True))[
-                :: 1 - 2 * descending
-            ]:
+            step = -1 if descending else 1
+            for (start, edition), end in list(zip(reigns, ends, strict=True))[::step]:
                 part = Period(max(start, period.start), min(end, period.end))
                 if found := await self._samples(edition, key, part, records):
-                    yield found[:: 1 - 2 * descending]
+                    yield found[::step]
 
         def show(hit: Hit) -> Shown:
             values = {text: plain(column[hit[2]]) for text, column in hit[1].items()}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -37,14 +38,18 @@ CREATE INDEX incidents_by_time ON incidents (time, state);
 CREATE INDEX incidents_by_firing ON incidents (fired, rule, severity);
 CREATE INDEX incidents_by_key ON incidents (key);
 CREATE TABLE dead (
-    topic TEXT, part INT, at INT, cause TEXT, device TEXT, edge TEXT, hour INT, source TEXT,
-    feed TEXT, pattern TEXT, count INT, first INT, last INT, letters BLOB,
-    UNIQUE (cause, device, edge, hour, part)
+    topic TEXT, id INTEGER PRIMARY KEY, part INT, at INT, cause TEXT, device TEXT, edge TEXT,
+    hour INT, source TEXT, feed TEXT, pattern TEXT, first INT, last INT, count INT DEFAULT 0,
+    redriven INT DEFAULT 0, letters BLOB DEFAULT x'90', UNIQUE (cause, device, edge, hour, part)
 );
 CREATE INDEX dead_in_order ON dead (part, at);
+CREATE TABLE dead_ids (
+    topic TEXT, part INT, at INT, id TEXT, counted_in INT, PRIMARY KEY (part, at)
+) WITHOUT ROWID;
+CREATE INDEX dead_ids_by_id ON dead_ids (id);
 """
 _VERSION = zlib.crc32(_SCHEMA.encode()) >> 1
-_TABLES = ("positions", "snapshots", "segments", "retired", "alert_records", "incidents", "dead")
+_TABLES = re.findall(r"CREATE TABLE (\w+) \(\s*topic ", _SCHEMA)
 _SETTINGS = """
 PRAGMA locking_mode = EXCLUSIVE; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000; PRAGMA cache_size = -32000;

@@ -78,6 +78,8 @@ class Asking:
 
     began: float = field(default_factory=time.monotonic)
     age_s: float = 0.0  # Of the oldest table in its answer.
+    wants_progress: bool = False  # It would rather ask again than wait long for a key's past.
+    fetching_since: float | None = None  # When it first had to fetch some of that.
 
 
 asking: ContextVar[Asking | None] = ContextVar("asking", default=None)

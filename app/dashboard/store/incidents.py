@@ -14,7 +14,7 @@ from app.dashboard.store.follower import Store, Table
 from models.expressions import key_text
 from models.kafka_record import KafkaRecord
 from models.problems import BUILT_IN_RULES
-from models.times import format_time, to_ms
+from models.times import format_time, now_ms, to_ms
 
 AMONG = "IN (SELECT value FROM json_each(?))"  # Its parameter is `listed`.
 _Time = Annotated[datetime, Meta(tz=True)]
@@ -77,6 +77,7 @@ class Incidents(Table):
         super().__init__(store, store.topics.alerts, store.topics.open_alerts)
         self._renamed = self.stamp = store.identities.renamed["rule"]
         self.since, self._wants, self._log = since, wants, store.topics.alerts.name
+        self._retention = store.config.kafka.retention
         self._open: dict[str, AlertRecord] = {}
 
     def histories(self, ids: Collection[str]) -> dict[str, list[AlertRecord]]:
@@ -117,9 +118,9 @@ class Incidents(Table):
     def expire(self, tp: TopicPartition, start: int) -> None:
         """It also drops the open alerts that an earlier run knew from their table alone."""
         if tp.topic == self._log:
-            gone = "FROM alert_records WHERE part = ? AND at < ?", tp.partition, start
-            ids = self.db.run(f"SELECT id {gone[0]}", *gone[1:])
-            self.db.run(f"DELETE {gone[0]}", *gone[1:])
+            gone = "FROM alert_records WHERE part = ? AND at < ?"
+            ids = self.db.run(f"SELECT id {gone}", tp.partition, start)
+            self.db.run(f"DELETE {gone}", tp.partition, start)
         else:
             unrecorded = "id NOT IN (SELECT id FROM alert_records)"
             ids = self.db.run(f"SELECT id FROM incidents WHERE state = 'firing' AND {unrecorded}")
@@ -132,10 +133,16 @@ class Incidents(Table):
         return record
 
     def _file(self, ids: set[str]) -> None:
-        histories = self.histories(ids)
+        histories = {id_: it for id_, it in self.histories(ids).items() if not self._lost_end(it)}
         self.db.run(f"DELETE FROM incidents WHERE id {AMONG}", listed(ids - histories.keys()))
         insert = "REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self.db.run_each(insert, map(self._row, histories.values()))
+
+    def _lost_end(self, history: list[AlertRecord]) -> bool:
+        """After a repartition, retention may delete an incident's end before its beginning."""
+        last = history[-1]
+        is_old = last.written < now_ms() - self._retention
+        return is_old and last.state == "firing" and last.id not in self._open
 
     def _row(self, history: list[AlertRecord]) -> tuple[Any, ...]:
         first, it = history[0], self.latest(history)

@@ -221,7 +221,8 @@ class RowIndex(KeyIndex):
                 with suppress(ValueError):
                     self._reached, newest = _SNAPSHOT.decode(stored)
                     self.newest.update(newest)
-        return self._reached.get(tp.partition, 0)
+        # A snapshot may be ahead of the index, if it was saved after a write that failed.
+        return min(position, self._reached.get(tp.partition, 0))
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         rows, partition, renamed = labelled(records), tp.partition, self._renamed

@@ -1,13 +1,13 @@
 """The tables of compacted topics. They are in memory: many change as often as readings come."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import attrgetter
 
 from aiokafka import TopicPartition
 
-from agents.rules.tables import Changes, key_states_in, last_readings_in
+from agents.rules.tables import KEY_STATES_PREFIX
 from agents.runtime.task import OFFSETS, OFFSETS_KEY
 from app.dashboard.store.follower import Store, Table
 from app.dashboard.workers import REPORTS_KEPT
@@ -20,22 +20,21 @@ from models.topics import Topic
 
 
 class Latest(Table):
-    """The last value of each key, undecoded.
+    """The last value of each key that has some prefix, undecoded.
 
     Partitions are kept apart, since a repartition moves keys, and the deletion of a key in one
     may be read after its arrival in another.
     """
 
-    def __init__(
-        self, store: Store, topic: Topic, changes: Callable[[Sequence[KafkaRecord]], Changes]
-    ) -> None:
+    def __init__(self, store: Store, topic: Topic, prefix: bytes = b"") -> None:
         super().__init__(store, topic)
-        self._changes = changes
+        self._prefix = prefix
         self._parts: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)
         self._names: dict[tuple[int, bytes], tuple[list[str], list[bytes]]] = {}
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
-        values, changed = self._parts[tp.partition], dict(self._changes(records))
+        values, prefix = self._parts[tp.partition], self._prefix
+        changed = {key: it.value for it in records if (key := it.key) and key.startswith(prefix)}
         size = len(values)
         values.update(changed)  # type: ignore[arg-type]
         deleted = [] if all(changed.values()) else [k for k, v in changed.items() if not v]
@@ -53,7 +52,7 @@ class Latest(Table):
         found: dict[str, bytes] = {}
         for number, part in self._parts.items():
             if (number, prefix) not in self._names:
-                keys = [key for key in part if key and key.startswith(prefix)]
+                keys = [key for key in part if key.startswith(prefix)]
                 names = [key[len(prefix) :].decode(errors="replace") for key in keys]
                 self._names[number, prefix] = names, keys
             names, keys = self._names[number, prefix]
@@ -70,7 +69,7 @@ class LastReadings(Latest):
     """NAME.devices."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, store.topics.devices, last_readings_in)
+        super().__init__(store, store.topics.devices)
         self._retention = store.config.kafka.retention
 
     def expire(self, tp: TopicPartition, start: int) -> None:
@@ -84,18 +83,18 @@ class LastReadings(Latest):
 
 def key_states(store: Store) -> Latest:
     """Each key's short state in the rules, which holds its open windows."""
-    return Latest(store, store.topics.rule_state, key_states_in)
+    return Latest(store, store.topics.rule_state, KEY_STATES_PREFIX)
 
 
 def built_in_alerts(store: Store) -> Latest:
-    return Latest(store, store.topics.health_state, _beginning(f"{HEALTH_TABLE}/".encode()))
+    return Latest(store, store.topics.health_state, f"{HEALTH_TABLE}/".encode())
 
 
 class Routes(Latest):
     """The route tasks' ledgers, and how far into their input those go."""
 
     def __init__(self, store: Store) -> None:
-        super().__init__(store, store.topics.route_state, _beginning(STATUS_PREFIX))
+        super().__init__(store, store.topics.route_state, STATUS_PREFIX)
         self.routed: Offsets = {}
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
@@ -117,7 +116,3 @@ class WorkerReports(Table):
                 self.reports.pop(key, None)
             else:
                 self.reports.setdefault(key, deque(maxlen=REPORTS_KEPT)).append(value)
-
-
-def _beginning(prefix: bytes) -> Callable[[Sequence[KafkaRecord]], Changes]:
-    return lambda records: [(r.key, r.value) for r in records if r.key and r.key.startswith(prefix)]

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct, field
 
 from app.dashboard.store.incidents import AMONG, listed, searchable, spelt_label
 from app.dashboard.store.index import ALL_TIME, Period
-from app.dashboard.views.paging import PeriodListing, period_of
+from app.dashboard.views.paging import Cursor, From, Limit, Order, Search, To, period_of
 from app.dashboard.views.series import Format
 
 RANK = "CASE severity WHEN 'info' THEN 0 WHEN 'error' THEN 2 WHEN 'critical' THEN 3 ELSE 1 END"
@@ -23,9 +23,12 @@ _GROUP = Meta(
 _Label = Annotated[str, Meta(description="NAME=VALUE. It may be repeated.", pattern="=")]
 
 
-class AlertFilter(PeriodListing, kw_only=True):
+class AlertFilter(Struct, kw_only=True, forbid_unknown_fields=True):
     """Which alerts. One is in a period if it fired, matched or reached its state then."""
 
+    q: Search = ""
+    from_: From = field(default="", name="from")
+    to: To = ""
     state: Literal["firing", "resolved", "matched", "past"] | None = None
     rule: str | None = None
     key: str | None = None
@@ -43,7 +46,9 @@ class AlertListing(AlertFilter, kw_only=True):
 
     group: Annotated[str, _GROUP] | None = None
     sort: Literal["time", "severity", "rule", "key"] = "time"
-    order: Literal["asc", "desc"] = "desc"
+    order: Order = "desc"
+    limit: Limit = 100
+    cursor: Cursor = ""
     format: Format = "json"
 
 

@@ -42,7 +42,7 @@ _MINUTE_MS, _LAST_MS = 60_000, parse_time("9999-01-01")
 _KEY_ORDER = (
     "CASE WHEN key NOT GLOB '*[^0-9]*' AND length(key) < 19 THEN CAST(key AS INT) ELSE key END"
 )
-_SORTS = {"time": "time", "severity": f"{RANK}, time", "rule": "rule", "key": _KEY_ORDER}
+_SORTS = {"time": ["time"], "severity": [RANK, "time"], "rule": ["rule"], "key": [_KEY_ORDER]}
 _CSV = ("id", "rule", "key", "state", "severity", "since", "time", "message", "values", "labels")
 _SortValue = Annotated[int, Meta(ge=-(2**62), le=2**62)] | str
 _decode_labels = lru_cache(maxsize=4_096)(msgspec.json.decode)
@@ -108,14 +108,14 @@ class AlertsView:
 
     async def page(self, listing: AlertListing, now: int) -> AlertPage:
         condition, values = await self._where(listing, now)
-        run, sort, is_rising = self._db.run, f"{_SORTS[listing.sort]}, id", listing.order == "asc"
-        after, later = [], ""
+        run, terms, is_rising = self._db.run, [*_SORTS[listing.sort], "id"], listing.order == "asc"
+        sort, after, later = ", ".join(terms), [], ""
         if listing.cursor:
             after = decode_cursor(listing.cursor, list[_SortValue])
-            if len(after) != sort.count(", ") + 1:
+            if len(after) != len(terms):
                 raise BadRequest(FOREIGN_CURSOR)
             later = f"AND ({sort}) {'>' if is_rising else '<'} ({', '.join('?' * len(after))})"
-        order = sort if is_rising else f"{sort.replace(', ', ' DESC, ')} DESC"
+        order = ", ".join(f"{term} {listing.order}" for term in terms)
         select = f"SELECT {FILED}, {sort} FROM incidents WHERE {condition} {later}"
         rows = run(f"{select} ORDER BY {order} LIMIT ?", *values, *after, listing.limit + 1)
         width = len(Filed.__struct_fields__)

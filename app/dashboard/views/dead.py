@@ -1,16 +1,18 @@
-"""Dead letters, grouped by cause and then by the device that sent them."""
+"""The dead letters that have not been redriven, by cause and then by the device that sent them."""
 
+import asyncio
 from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from app.dashboard.store.follower import Store
-from app.dashboard.store.letters import LETTERS_KEPT, DeadLetters, Letter, decode_letters
+from app.dashboard.store.letters import LETTERS_KEPT, DeadLetters, Letter, Redrives, decode_letters
 from app.dashboard.views.paging import Order, Page, PeriodListing, page_of, period_of, place_of
 from models.times import format_time
 
 _FEW_DEVICES, _MANY_DEVICES = 10, 1_000
+_MARKED_AT_ONCE = 1_000
 _TALLY = "sum(count), min(first), max(last)"
 
 
@@ -54,6 +56,7 @@ class DeadPage(Page[Cause], kw_only=True):
     """One page of causes, the latest first."""
 
     letters: int  # Of all the causes that match.
+    redriven: int  # Those that match too, but are left out since they were redriven.
 
 
 class DeadView:
@@ -61,6 +64,7 @@ class DeadView:
 
     def __init__(self, store: Store) -> None:
         self._letters, self._db = store.follow(DeadLetters), store.db
+        self._redrives = store.follow(Redrives)
         store.db.define("casefold", str.casefold)
 
     async def page(self, listing: DeadListing) -> DeadPage:
@@ -71,8 +75,9 @@ class DeadView:
         if text := listing.q.strip().casefold():
             terms.append("instr(casefold(device || ' ' || edge || ' ' || pattern), ?)")
             values.append(text)
-        await self._letters.read()
-        run, rows = self._db.run, f"FROM dead WHERE {' AND '.join(terms)}"
+        redriven = await self._read()
+        run, matching = self._db.run, f"FROM dead WHERE {' AND '.join(terms)}"
+        rows = f"{matching} AND count > 0"
         select = f"SELECT cause, source, feed, pattern, {_TALLY}, count(DISTINCT device || edge)"
         causes = {row[0]: row for row in run(f"{select} {rows} GROUP BY 1", *values)}
 
@@ -80,6 +85,7 @@ class DeadView:
             select = f"SELECT letters {rows} AND cause = ? AND device = ? AND edge = ?"
             stored = run(f"{select} ORDER BY last DESC LIMIT 5", *values, cause, device, edge)
             letters = [it for (each,) in stored for it in reversed(decode_letters(each))]
+            letters = [it for it in letters if it.id not in redriven]
             letters.sort(key=attrgetter("written"), reverse=True)
             first, last = map(format_time, times)
             return Sender(device, edge, count, first, last, letters[:LETTERS_KEPT])
@@ -96,6 +102,16 @@ class DeadView:
             return Cause(id_, source, feed, reason, count, *times, devices, senders)
 
         page = page_of([place_of(row[6], id_) for id_, row in causes.items()], listing, show)
-        return DeadPage(
-            page.items, page.total, page.next, letters=sum(r[4] for r in causes.values())
-        )
+        [(waiting, gone)] = run(f"SELECT sum(count), sum(redriven) {matching}", *values)
+        return DeadPage(page.items, page.total, page.next, letters=waiting or 0, redriven=gone or 0)
+
+    async def _read(self) -> set[str]:
+        """Brings the counts up to date, and returns the ids of the letters that were redriven."""
+        self._redrives.ask()
+        letters = await self._letters.read()
+        if new := list((await self._redrives.read()).ids - letters.redriven):
+            letters = await self._letters.read(exact=True)  # It must have what it is to mark.
+            for at in range(0, len(new), _MARKED_AT_ONCE):
+                letters.mark_redriven(new[at : at + _MARKED_AT_ONCE])
+                await asyncio.sleep(0)
+        return letters.redriven

@@ -1,6 +1,7 @@
 """One key's past by the records' own times: found through an index, and read from Kafka."""
 
 import asyncio
+import time
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Iterator, Sequence
@@ -13,8 +14,8 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from app.changes.partitioning import read_partitioning
-from app.dashboard.store.errors import BadRequest, NotReady
-from app.dashboard.store.follower import PATIENCE_S, Follower, Store
+from app.dashboard.store.errors import BadRequest, Loading, NotReady
+from app.dashboard.store.follower import PATIENCE_S, Follower, Store, asking
 from app.dashboard.store.index import (
     Entry,
     KeyIndex,
@@ -26,7 +27,7 @@ from app.dashboard.store.index import (
     labelled,
 )
 from clients.kafka import OUTAGE, partition_of
-from clients.kafka.reader import Expired, Reader
+from clients.kafka.reader import PARTITION_BYTES, Expired, Reader
 from models.columns import mapped, rows_where
 from models.kafka_record import KafkaRecord
 from models.packs import Pack
@@ -40,9 +41,9 @@ Hits = AsyncGenerator[list[Hit]]
 
 CACHE_BYTES = 64 * 2**20
 MOST_ROWS_SCANNED = 3_000_000
+SLOW_S = 2.0  # A page that has waited so long for fetches is told how far they have got.
 _MOST_AT_ONCE = 16
 _NEAR = 16  # Entries this many offsets apart are fetched together.
-_BYTES_A_RECORD, _MOST_BYTES = 1_024, 2**20
 _ROWS = CompressedCodec[list[Hit]]("rows", list[tuple[int, bytes, int]])
 _time = itemgetter(0)
 
@@ -61,6 +62,7 @@ class History:
         self._counts: set[int] = set()  # Of partitions, ever. A repartition restarts the worker.
         self._cache: OrderedDict[object, tuple[int, bytes]] = OrderedDict()
         self._cached_bytes = 0
+        self._offset_bytes: dict[str, int] = {}  # By topic, what to ask for each offset.
         self._scanned: tuple[object, dict[str, Newest]] = None, {}
 
     def readings(
@@ -77,7 +79,7 @@ class History:
         def hits(stored: bytes) -> Iterator[Hit]:
             for block in self._store.identities.pack(PACK.decode(stored)).blocks:
                 if block.feed in feeds and block.group == group:
-                    rows = range(*(bisect_left(block.times, time) for time in period))
+                    rows = range(*(bisect_left(block.times, at) for at in period))
                     times = map(block.times.__getitem__, rows)
                     yield from zip(times, repeat(block), rows, strict=False)
 
@@ -154,12 +156,18 @@ class History:
         unread = index.segments(partitions, period)
         unread.sort(key=attrgetter("high") if descending else lambda it: -it.low)
         held, count = list[tuple[Segment, list[Hit]]](), 1
+        whole, found_bytes = len(unread), 0
         while unread:
+            # The next request goes on from the cache, provided that all of this is still there.
+            if _has_waited_long() and found_bytes < CACHE_BYTES // 2:
+                raise Loading(f"the past of {place}", 1 - len(unread) / whole)
             some, count = unread[-count:], min(2 * count, _MOST_AT_ONCE)
             del unread[-len(some) :]
             loads = (self._extracted(index, it, text, period, extract) for it in some)
-            for segment, stored in zip(some, await asyncio.gather(*loads), strict=True):
-                held += [(segment, sorted(hits(stored), key=_time))] if stored else []
+            found = zip(some, await asyncio.gather(*loads), strict=True)
+            stored = {segment: it for segment, it in found if it}
+            found_bytes += sum(map(len, stored.values()))
+            held += await asyncio.to_thread(_in_order, stored, hits) if stored else []
             held.sort(key=_time)  # Of equal times, the later to arrive is the newer.
             ready: list[Hit] = []
             for _, its in held:
@@ -185,7 +193,10 @@ class History:
             entries = [it for it in index.entries(segment, text) if it[0] >= reached]
             if not any(_touches(period, entry) for entry in entries):
                 return stored
-            stored = extract(stored, await self._fetch(index, segment, entries))
+            if request := asking.get():
+                request.fetching_since = request.fetching_since or time.monotonic()
+            records = await self._fetch(index, segment, entries)
+            stored = await asyncio.to_thread(extract, stored, records)
             reached = max(segment.next, entries[-1][1])
         assert stored is not None
         self._cached_bytes += len(stored) - len(self._cache.pop(name, (0, b""))[1])
@@ -204,11 +215,14 @@ class History:
             for first, end in _stretches(entries):
                 while (at := max(at, first)) < end:
                     # Kafka sends the first batch whole, however little is asked for.
-                    size = min(_MOST_BYTES, 1 + (end - at - 1) * _BYTES_A_RECORD)
-                    fetched = (await self._reader.fetch({tp: at}, size))[tp]
+                    size = 1 + (end - at - 1) * self._offset_bytes.get(tp.topic, 1_024)
+                    fetched = (await self._reader.fetch({tp: at}, min(size, PARTITION_BYTES)))[tp]
                     records += [it for it in fetched.records() if it.offset in wanted]
                     if fetched.next_offset <= at:
                         raise NotReady(f"{index.topic} no longer has what was indexed; try again")
+                    # Only a long fetch tells, since it may begin in the middle of a batch.
+                    if (passed := fetched.next_offset - at) > _NEAR:
+                        self._offset_bytes[tp.topic] = fetched.size * 5 // (4 * passed)
                     at = fetched.next_offset
         except (*OUTAGE, Expired) as error:
             raise NotReady(f"cannot read {index.topic}: {error or 'no answer'}") from None
@@ -218,6 +232,18 @@ class History:
 def overlaps(period: Period, start: int, end: int) -> bool:
     """Whether a window does. One of a single reading has no length."""
     return start < period.end and (end > period.start or start >= period.start)
+
+
+def _has_waited_long() -> bool:
+    request = asking.get()
+    since = request.fetching_since if request and request.wants_progress else None
+    return since is not None and time.monotonic() - since > SLOW_S
+
+
+def _in_order(
+    stored: dict[Segment, bytes], hits: Callable[[bytes], Iterable[Hit]]
+) -> list[tuple[Segment, list[Hit]]]:
+    return [(segment, sorted(hits(it), key=_time)) for segment, it in stored.items()]
 
 
 def _touches(period: Period, entry: Entry) -> bool:

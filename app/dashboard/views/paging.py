@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 Shown = dict[str, Any]
 Cursor = Annotated[str, Meta(description="The `next` of the page before.")]
+Limit = Annotated[int, Meta(ge=1, le=1_000)]
+Search = Annotated[str, Meta(description="Text to look for, in any case.")]
 Order = Literal["asc", "desc"]
 # An item's group, the kind of its value, the value, and its id. Groups keep their order in a
 # descending list, where they are negative.
@@ -49,9 +51,9 @@ class Page(Struct, Generic[T]):
 class Listing(Struct, kw_only=True, forbid_unknown_fields=True):
     """The parameters that sorted lists share: search text, order, page size and cursor."""
 
-    q: Annotated[str, Meta(description="Text to look for, in any case.")] = ""
+    q: Search = ""
     order: Order = "asc"
-    limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
+    limit: Limit = 100
     cursor: Cursor = ""
 
 

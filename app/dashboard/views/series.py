@@ -1,11 +1,12 @@
 """A key's readings or rows over a period: as pages, thinned for drawing, or as CSV."""
 
+import asyncio
 import csv
 import io
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -35,6 +36,7 @@ from models.times import format_time
 
 T = TypeVar("T")
 
+_ROWS_AT_ONCE = 2_000  # Of a download.
 _DRAWN = ("int", "float", "bool", "any")
 COUNTED = 500  # A first page has a `total` if the period has no more than this.
 Format = Annotated[Literal["json", "csv"], Meta(description="csv downloads all, with no pages.")]
@@ -99,7 +101,8 @@ class Series:
             chunks = (map(self.show, hits) async for hits in self.hits(period, descending))
             return download(self.name, chunks, self.envelope, self.member, self.shape)
         if query.points:
-            return await self._thinned(period, query.points, descending)
+            hits = [hit async for some in self.hits(period, False) for hit in some]
+            return await asyncio.to_thread(self._thinned, hits, query.points, descending)
         after = decode_cursor(query.cursor, Mark) if query.cursor else None
         hits, last, total = await self.after(period, after, query.limit, descending, COUNTED)
         return SeriesPage(list(map(self.show, hits)), total, last and encode_cursor(last))
@@ -128,8 +131,7 @@ class Series:
         place = None if last is None else (last, sum(hit[0] == last for hit in found[:end]))
         return found[shown:end], place, total
 
-    async def _thinned(self, period: Period, points: int, descending: bool) -> SeriesPage[Shown]:
-        hits = [hit async for some in self.hits(period, False) for hit in some]
+    def _thinned(self, hits: list[Hit], points: int, descending: bool) -> SeriesPage[Shown]:
         times = list(map(itemgetter(0), hits))
         drawn = [it.path for it in columns_of(self.shape, (), flat=True) if it.type in _DRAWN]
         columns = (_at(path[1:], self.column(hits, path[0])) for path in drawn)
@@ -157,12 +159,17 @@ def download(
     header = [f"_{it}" if it in taken else it for it in envelope] + [it.name for it in fields]
     paths = [(it,) for it in envelope] + [(member, *it.path) for it in fields]
 
+    def lines(items: Iterator[Shown]) -> bytes:
+        some = list(islice(items, _ROWS_AT_ONCE))
+        return _csv(zip(*(_at(path, some) for path in paths), strict=True))
+
     async def written() -> AsyncIterator[bytes]:
         start = "\ufeff".encode() + _csv([header])  # A spreadsheet then knows that it is UTF-8.
         async for chunk in chunks:
-            items = list(chunk)
-            yield start + _csv(zip(*(_at(path, items) for path in paths), strict=True))
-            start = b""
+            items = iter(chunk)
+            while text := await asyncio.to_thread(lines, items):
+                yield start + text
+                start = b""
         yield start
 
     return Download(f"{name}.csv", written())

@@ -1,5 +1,6 @@
 """Window rows: the open ones from the rules' state, and the closed ones from NAME.windows."""
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing
 from operator import itemgetter
@@ -68,9 +69,8 @@ class _Held(NamedTuple):
     closed: dict[str, Newest]
 
 
-_Top = (
-    tuple[int, bool, dict[str, Any]] | None
-)  # A newest row's end, whether it is open, its values.
+_Top = tuple[int, bool, dict[str, Any]]  # A newest row's end, whether it is open, and its values.
+_Tops = dict[str, tuple[bytes | None, Newest | None, _Top | None]]  # With what each is made from.
 
 
 class WindowsView:
@@ -79,8 +79,7 @@ class WindowsView:
     def __init__(self, store: Store, rules: RuleSet, history: History) -> None:
         self._rules, self._history = rules, history
         self._states, self._identities = store.follow(key_states), store.identities
-        # By rule and state, each key's newest row and what it was made from.
-        self._memos: dict[object, dict[str, tuple[bytes | None, Newest | None, _Top]]] = {}
+        self._memos: dict[object, _Tops] = {}  # For the last few lists, by rule, period and state.
 
     async def page(self, rule: str, listing: WindowListing) -> Page[Shown]:
         """Key by key, and newest first within a key. The total is of keys."""
@@ -90,11 +89,16 @@ class WindowsView:
         if listing.sort not in ("key", "end") and not is_column:
             raise BadRequest(f"cannot sort by {listing.sort!r}; use {_SORTS}")
         held = await self._held(plan, period, listing.state)
-        keys = containing(held.closed | held.pieces, listing.q)
+        closed = {} if listing.state == "open" else held.closed
+        keys = containing(closed | held.pieces, listing.q)
         if listing.sort == "key" and period == ALL_TIME:
             places = list(map(place_of_key, keys))
         else:
-            tops = self._tops(plan, keys, held, period, listing.state)
+            known = self._memos.get(name := (plan.name, period, listing.state), {})
+            tops = await asyncio.to_thread(_tops, plan, keys, held, period, listing.state, known)
+            if not listing.q:
+                others = [it for it in self._memos.items() if it[0] != name]
+                self._memos = dict([*others, (name, tops)][-_MEMOS_KEPT:])
             places = _places(plan, tops, listing, column if is_column else None)
         return await self._page(plan, places, held, period, listing)
 
@@ -124,36 +128,21 @@ class WindowsView:
         history.reading_index.ask()
         closed = dict((await history.row_index.read()).newest[plan.name])
         pieces = (await self._states.read()).under(state_prefix(plan.table))
-        if closed and period.end <= to_ms(max(row.end for row in closed.values())):
+        if (
+            closed
+            and period != ALL_TIME
+            and period.end <= to_ms(max(row.end for row in closed.values()))
+        ):
             closed = await history.newest_rows(plan.name, period)
         for key, feed in history.reading_index.table.retired():
             is_ours = not feed or self._identities.current("feed", feed) in plan.feeds
             if is_ours and key not in pieces:
                 closed.pop(key, None)
-        return _Held({} if state == "closed" else pieces, closed)
-
-    def _tops(
-        self, plan: RulePlan, keys: Iterable[str], held: _Held, period: Period, state: State
-    ) -> dict[str, _Top]:
-        """Each key's newest row, worked out again only if what it rests on has changed."""
-        memo = self._memos.pop(name := (plan.name, period, state), {})
-        self._memos = dict(list(self._memos.items())[1 - _MEMOS_KEPT :]) | {name: memo}
-        glance, ours, found = newest_open(plan), plan.state_name, {}
-
-        def top(piece: bytes | None, sent: Newest | None) -> _Top:
-            key_state = state_in(piece, ours) if piece else None
-            newest = glance(key_state) if key_state else None
-            if newest and period == ALL_TIME and (not sent or to_ms(sent.end) < newest[0]):
-                return newest[0], True, newest[1]
-            rows = _newest(plan, key_state, sent, period, state)
-            return (rows[0][0], rows[0][1]["open"], rows[0][1]["values"]) if rows else None
-
-        for key in keys:
-            piece, sent, known = held.pieces.get(key), held.closed.get(key), memo.get(key)
-            if not known or known[0] is not piece or known[1] is not sent:
-                known = memo[key] = piece, sent, top(piece, sent)
-            found[key] = known[2]
-        return found
+        if state == "closed":
+            return _Held({}, closed)
+        # A feed's rules share each piece, and this one's `where` may leave most of the keys out.
+        name = plan.state_name.encode()
+        return _Held({key: piece for key, piece in pieces.items() if piece.find(name) >= 0}, closed)
 
     async def _page(
         self, plan: RulePlan, places: list[Place], held: _Held, period: Period, it: WindowListing
@@ -202,6 +191,29 @@ class WindowsView:
         yield _last_revisions(held, state)[::sign]
 
 
+def _tops(
+    plan: RulePlan, keys: Iterable[str], held: _Held, period: Period, state: State, known: _Tops
+) -> _Tops:
+    """Each key's newest row, worked out again only if what it rests on has changed."""
+    newest_of, state_name, is_unbounded = newest_open(plan), plan.state_name, period == ALL_TIME
+
+    def top(piece: bytes | None, sent: Newest | None) -> _Top | None:
+        key_state = state_in(piece, state_name) if piece else None
+        newest = newest_of(key_state) if key_state and is_unbounded else None
+        if newest and (not sent or to_ms(sent.end) < newest[0]):
+            return newest[0], True, newest[1]
+        rows = _newest(plan, key_state, sent, period, state)
+        return (rows[0][0], rows[0][1]["open"], rows[0][1]["values"]) if rows else None
+
+    found: _Tops = {}
+    for key in keys:
+        piece, sent, it = held.pieces.get(key), held.closed.get(key), known.get(key)
+        found[key] = (
+            it if it and it[0] is piece and it[1] is sent else (piece, sent, top(piece, sent))
+        )
+    return found
+
+
 def _open_hits(plan: RulePlan, state: KeyState | None, period: Period) -> list[Hit]:
     rows = open_rows(plan, state) if state else ()
     inside = (row for row in rows if overlaps(period, row.start, row.end))
@@ -229,11 +241,9 @@ def _newest(
     return _last_revisions(hits, state)[-1:]
 
 
-def _places(
-    plan: RulePlan, tops: dict[str, _Top], listing: WindowListing, column: str | None
-) -> list[Place]:
+def _places(plan: RulePlan, tops: _Tops, listing: WindowListing, column: str | None) -> list[Place]:
     """By a value, keys whose newest window is over, or has slid by, come after the others."""
-    found, order = {key: top for key, top in tops.items() if top}, listing.order
+    found, order = {key: top for key, (_, _, top) in tops.items() if top}, listing.order
     if listing.sort == "key":
         return list(map(place_of_key, found))
     if column is None:

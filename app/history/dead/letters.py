@@ -1,6 +1,6 @@
 """The letters of NAME.dead, with what has become of each."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from clients.kafka.reader import Offsets, open_reader
 from models.config import Config
 from models.exports import ORIGIN_ATTRIBUTE
 from models.identities import Identities
+from models.kafka_record import KafkaRecord
 from models.outputs import Dead, from_json, public
 from models.redriven import REDRIVEN_TABLE, read_piece
 from models.times import format_time
@@ -114,10 +115,7 @@ class Redriven:
             starts = await reader.starts(partitions) | self._reached
             self._reached = await reader.ends(partitions)
             async for _, chunk in reader.read(starts, self._reached):
-                for record in chunk:
-                    if record.value and (key := record.key or b"").startswith(_REDRIVEN_PREFIX):
-                        id_, time, _ = read_piece(key.removeprefix(_REDRIVEN_PREFIX), record.value)
-                        self.times[id_] = time
+                self.times |= redriven_in(chunk)
         return self
 
 
@@ -129,7 +127,7 @@ async def letters(
         async for tp, chunk in chunks:
             progress.count += len(chunk)
             for record in chunk:
-                if not (dead := _dead(record.value or b"")):
+                if not (dead := dead_in(record.value or b"")):
                     note_foreign(tp, progress)
                     continue
                 dead = redriven.identities.output(dead)
@@ -139,7 +137,18 @@ async def letters(
                     yield letter
 
 
-def _dead(stored: bytes) -> Dead | None:
+def redriven_in(records: Iterable[KafkaRecord]) -> dict[str, int]:
+    """By id, when each letter was redriven, from the state of the route stage or of a sink."""
+    pieces = (
+        read_piece(it.key.removeprefix(_REDRIVEN_PREFIX), it.value)
+        for it in records
+        if it.value and it.key and it.key.startswith(_REDRIVEN_PREFIX)
+    )
+    return {id_: time for id_, time, _ in pieces}
+
+
+def dead_in(stored: bytes) -> Dead | None:
+    """None for anything else, since anybody may write to that topic."""
     try:
         output = from_json(stored)
     except (ValueError, TypeError, RecursionError):
