@@ -24,7 +24,7 @@ _SLACK_MS = 2_000  # For a heartbeat to be stored and read.
 _SINK_STAGE = "sink-"
 
 
-class Caution(Struct):
+class StatusWarning(Struct):
     """A warning of something that is wrong now, and that no built-in alert tells of."""
 
     kind: str
@@ -104,56 +104,58 @@ def sink_summaries(workers: Workers, now: int) -> dict[str, SinkSummary]:
     return found
 
 
-def untold(cautions: Iterator[Caution], alerts: Sequence[Alert]) -> list[Caution]:
+def untold(warnings: Iterator[StatusWarning], alerts: Sequence[Alert]) -> list[StatusWarning]:
     """Without those that have become built-in alerts."""
     kinds = {EDGE_SILENT: "edge_overdue", SINK_FAILING: "sink_behind"}
     told = {(kinds.get(alert.rule, alert.rule), alert.key) for alert in alerts}
     told |= {(rule, source_of(key)) for rule, key in told if rule == DEAD_LETTERS}
-    return [it for it in cautions if (it.kind, it.name) not in told]
+    return [it for it in warnings if (it.kind, it.name) not in told]
 
 
 def of_edges(
     edges: Sequence[EdgeStatus], live: Collection[str], sources: Mapping[str, SourceSummary]
-) -> Iterator[Caution]:
+) -> Iterator[StatusWarning]:
     hops = {edge.edge: len(edge.via) for edge in edges if edge.edge not in live}
     for edge in edges:
         if edge.edge not in live:
             if any(hops.get(relay, len(edge.via)) < len(edge.via) for relay in edge.via):
                 continue  # Its relay's silence says it all.
             text = f"edge {edge.edge} has sent nothing since {format_time(edge.last_seen)}"
-            yield Caution("edge_overdue", edge.edge, text)
+            yield StatusWarning("edge_overdue", edge.edge, text)
             continue
         for name, source in edge.sources.items():
             if source.down_since is not None:
                 text = f"source {name} on edge {edge.edge} is down: {source.problem}"
-                yield Caution(SOURCE_DOWN, f"{edge.edge}/{name}", text)
+                yield StatusWarning(SOURCE_DOWN, f"{edge.edge}/{name}", text)
     for name, summary in sources.items():
         if summary.state == "not_run":
             text = f"no edge runs the source {name}; start one, or look at the source's `edges`"
-            yield Caution("source_not_run", name, text)
+            yield StatusWarning("source_not_run", name, text)
         elif summary.state == "removed" and (edge_id := min(summary.edges, default=None)):
             text = f"edge {edge_id} still runs the source {name}, which the workers no longer have"
-            yield Caution("source_removed", name, text)
+            yield StatusWarning("source_removed", name, text)
 
 
 def of_workers(
     workers: Workers, sinks: Mapping[str, SinkSummary], after_ms: int, now: int
-) -> Iterator[Caution]:
+) -> Iterator[StatusWarning]:
     """Dead letters are told of for `after_ms`, and a sink is behind when it is that late."""
     for worker in workers.lost():
         text = f"worker {worker.worker} has not reported since {format_time(worker.time)}"
-        yield Caution("worker_lost", worker.worker, text)
+        yield StatusWarning("worker_lost", worker.worker, text)
     for name, sink in sinks.items():
         if sink.problem or (sink.oldest_ms or 0) > after_ms:
             text = f"sink {name} owes {owed_text(sink)}"
-            yield Caution("sink_behind", name, f"{text}: {sink.problem}" if sink.problem else text)
+            yield StatusWarning(
+                "sink_behind", name, f"{text}: {sink.problem}" if sink.problem else text
+            )
     last_dead = Counter[str]()
     for worker in workers.live:
         last_dead |= Counter(worker.last_dead)
     for source, time in sorted(last_dead.items()):
         if now - time <= after_ms:
             text = f"{source} had a dead letter at {format_time(time)}; see `headwater dead`"
-            yield Caution(DEAD_LETTERS, source, text)
+            yield StatusWarning(DEAD_LETTERS, source, text)
 
 
 def owed_text(sink: SinkSummary) -> str:

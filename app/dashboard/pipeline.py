@@ -14,7 +14,7 @@ from models.problems import BUILT_IN_RULES
 from models.times import format_duration
 
 
-class _Part(Struct, rename={"from_": "from"}):
+class _Node(Struct, rename={"from_": "from"}):
     """One node of the pipeline's graph, with the nodes that it reads from."""
 
     name: str
@@ -22,7 +22,7 @@ class _Part(Struct, rename={"from_": "from"}):
     from_: list[str]
 
 
-class FeedPart(_Part):
+class FeedNode(_Node):
     """A feed in the pipeline's graph, with its fields."""
 
     enriched_from: list[str]
@@ -32,7 +32,7 @@ class FeedPart(_Part):
     position: tuple[str, str] | None
 
 
-class WindowPart(Struct):
+class WindowSummary(Struct):
     """A rule's window, and the columns of its rows."""
 
     text: str
@@ -41,61 +41,61 @@ class WindowPart(Struct):
     columns: list[str]
 
 
-class RulePart(_Part):
+class RuleNode(_Node):
     """A rule in the pipeline's graph, with its definition and its charts."""
 
     severity: str
     raises: bool
     labels: list[str]
-    window: WindowPart | None
+    window: WindowSummary | None
     devices_in: str | None  # The feed whose devices its keys are.
     charts: list[Panel]
     definition: str  # As written, with no variable filled in.
 
 
-class SinkPart(_Part):
+class SinkNode(_Node):
     """A sink in the pipeline's graph. The workers count nothing for one that edges run."""
 
     run_on: str
 
 
-class Pipeline(Struct):
+class PipelineGraph(Struct):
     """The config as a graph of sources, feeds, rules and sinks."""
 
     name: str
     tiles: str | None
     tiles_credit: str
-    sources: list[_Part]
-    feeds: list[FeedPart]
-    rules: list[RulePart]
-    sinks: list[SinkPart]
+    sources: list[_Node]
+    feeds: list[FeedNode]
+    rules: list[RuleNode]
+    sinks: list[SinkNode]
     built_in_rules: list[str]
     tables: list[str]  # The plugins'.
 
 
-def describe(project: Project) -> Pipeline:
+def describe(project: Project) -> PipelineGraph:
     config = project.config
-    return Pipeline(
+    return PipelineGraph(
         name=config.name,
         tiles=config.web.tiles,
         tiles_credit=config.web.tiles_credit,
-        sources=[_Part(name, source.type, []) for name, source in config.sources.items()],
+        sources=[_Node(name, source.type, []) for name, source in config.sources.items()],
         feeds=[_feed(project, name) for name in project.feeds.shapes],
         rules=[_rule(project, name) for name in config.rules],
-        sinks=[SinkPart(name, it.type, it.from_, it.run_on) for name, it in config.sinks.items()],
+        sinks=[SinkNode(name, it.type, it.from_, it.run_on) for name, it in config.sinks.items()],
         built_in_rules=list(BUILT_IN_RULES),
         tables=sorted(project.extensions.app.tables) if project.extensions.app else [],
     )
 
 
-def _feed(project: Project, name: str) -> FeedPart:
+def _feed(project: Project, name: str) -> FeedNode:
     shape = project.feeds.shapes[name]
     if (plan := project.feeds.plans.get(name)) is None:
-        return FeedPart(name, "built-in", [], [], dict(shape), None, None, None)
+        return FeedNode(name, "built-in", [], [], dict(shape), None, None, None)
     feed, key = plan.config, plan.key or plan.format_key
     parent = _feed(project, plan.parents[0]) if plan.parents else None
     time = plan.decoder.time.only_field if plan.decoder and plan.decoder.time else None
-    return FeedPart(
+    return FeedNode(
         name=name,
         type=feed.format_name if plan.sources else "derived",
         from_=feed.from_,
@@ -107,11 +107,11 @@ def _feed(project: Project, name: str) -> FeedPart:
     )
 
 
-def _rule(project: Project, name: str) -> RulePart:
+def _rule(project: Project, name: str) -> RuleNode:
     rule = project.config.rules[name]
     kinds = ("window", "pattern", "silent_for", "changed", "unusual")
     from_feed = rule.from_[0] in project.feeds.shapes and not rule.by
-    return RulePart(
+    return RuleNode(
         name=name,
         type=next((kind for kind in kinds if getattr(rule, kind)), "when"),
         from_=rule.from_,
@@ -125,7 +125,7 @@ def _rule(project: Project, name: str) -> RulePart:
     )
 
 
-def _window(rule: Rule, window: Window) -> WindowPart:
+def _window(rule: Rule, window: Window) -> WindowSummary:
     size = window.length
     if window.last:
         text = f"The last {window.last} readings"
@@ -138,7 +138,7 @@ def _window(rule: Rule, window: Window) -> WindowPart:
         text = f"Windows of {format_duration(size)}, one every {format_duration(window.every)}"
     else:
         text = f"{'Sliding' if window.sliding else 'Tumbling'} windows of {format_duration(size)}"
-    return WindowPart(text, size, bool(window.last or window.sliding), list(rule.compute))
+    return WindowSummary(text, size, bool(window.last or window.sliding), list(rule.compute))
 
 
 def _as_yaml(tree: Any) -> str:

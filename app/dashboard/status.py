@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.dashboard import conditions
-from app.dashboard.conditions import Caution, SinkSummary, SourceSummary, edge_state
+from app.dashboard.conditions import SinkSummary, SourceSummary, StatusWarning, edge_state
 from app.dashboard.ledger import (
     MessageLedger,
     ReadingLedger,
@@ -17,7 +17,7 @@ from app.dashboard.ledger import (
     reading_ledgers,
 )
 from app.dashboard.rollout import EdgeGroup, edge_groups
-from app.dashboard.store.unread import Report
+from app.dashboard.store.unread import UnreadCounts
 from app.dashboard.workers import TaskId, Workers
 from models.config import Config
 from models.identities import Identities
@@ -99,7 +99,7 @@ class Status(Struct, tag="status"):
     ok: bool  # There is no problem, though there may be warnings.
     problems: list[str]  # The open built-in alerts, in words.
     alerts: list[dict[str, Any]]  # The same, whole.
-    warnings: list[Caution]
+    warnings: list[StatusWarning]
     complete: bool
     missing: list[TaskId]
     workers: list[WorkerView]
@@ -115,21 +115,21 @@ class Status(Struct, tag="status"):
     rates: dict[str, float]
 
 
-class Stored(NamedTuple):
+class StatusInputs(NamedTuple):
     """What Kafka holds of the installation's health."""
 
     workers: Workers
     routes: Sequence[RouteStatus]
-    unread: Mapping[tuple[str, int], Report]  # By edge and epoch: what no worker has read yet.
+    unread: Mapping[tuple[str, int], UnreadCounts]  # By edge and epoch.
     alerts: Sequence[Alert]  # The open built-in ones.
     backlog_counted: bool = True  # Whether `unread` is whole.
 
 
-def status_of(config: Config, identities: Identities, stored: Stored, now: int) -> Status:
+def status_of(config: Config, identities: Identities, stored: StatusInputs, now: int) -> Status:
     reports, missing = stored.workers, stored.workers.missing()
-    workers = _worker_views(reports)
     alerts = sorted(stored.alerts, key=lambda a: (a.severity, a.rule, a.key, a.id))
-    stuck = [*_unheard(reports, missing, alerts), *_untold(workers, missing, alerts)]
+    told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
+    stuck = [*_stuck_stages(reports, missing, told), *_unowned_stages(reports, missing, told)]
     problems = stuck + [f"{a.rule}: {a.message}" for a in alerts]
     known, now = _known_edges(stored), min(now, reports.as_of)
     edges = _edge_views(config, identities, stored, known, now)
@@ -141,11 +141,11 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
         dead[name] = max(dead[name], counts.get(f"dead/{name}", 0))
     sources = conditions.source_summaries(identities, known, live, dead)
     sinks = conditions.sink_summaries(reports, now)
-    cautions = chain(
+    found = chain(
         conditions.of_workers(reports, sinks, config.problems.after, now),
         conditions.of_edges(known, live, sources),
     )
-    warnings = conditions.untold(cautions, alerts)
+    warnings = conditions.untold(found, alerts)
     is_critical = stuck or any(alert.severity == "critical" for alert in alerts)
     return Status(
         name=config.name,
@@ -157,7 +157,7 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
         warnings=warnings,
         complete=not missing,
         missing=missing,
-        workers=workers,
+        workers=_worker_views(reports),
         stages=_stage_views(reports),
         edges=edges,
         sources=sources,
@@ -171,7 +171,7 @@ def status_of(config: Config, identities: Identities, stored: Stored, now: int) 
     )
 
 
-def _known_edges(stored: Stored) -> list[EdgeStatus]:
+def _known_edges(stored: StatusInputs) -> list[EdgeStatus]:
     known = {s.edge: s for s in stored.routes if isinstance(s, EdgeStatus)}
     for (edge, _), report in stored.unread.items():
         status = known.get(edge) or EdgeStatus(edge, 0)
@@ -180,7 +180,7 @@ def _known_edges(stored: Stored) -> list[EdgeStatus]:
 
 
 def _edge_views(
-    config: Config, identities: Identities, stored: Stored, known: list[EdgeStatus], now: int
+    config: Config, identities: Identities, stored: StatusInputs, known: list[EdgeStatus], now: int
 ) -> list[EdgeView]:
     epochs: dict[str, list[EpochLedger]] = defaultdict(list)
     for ledger in (s for s in stored.routes if isinstance(s, EpochLedger)):
@@ -265,21 +265,19 @@ def _edge_view(
     )
 
 
-def _unheard(workers: Workers, missing: list[TaskId], alerts: list[Alert]) -> Iterator[str]:
+def _stuck_stages(workers: Workers, missing: list[TaskId], told: set[str]) -> Iterator[str]:
     """Why the workers cannot work, while the health stage cannot make alerts of that."""
     held = combined(problem for worker in workers.live for problem in worker.problems)
     stuck = [problem for problem in held.values() if problem.rule == STAGE_STUCK]
     if TaskId(HEALTH_STAGE, 0) in missing or any(it.key == HEALTH_STAGE for it in stuck):
-        told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
         yield from (f"{STAGE_STUCK}: {it.message}" for it in stuck if it.key not in told)
 
 
-def _untold(workers: list[WorkerView], missing: list[TaskId], alerts: list[Alert]) -> Iterator[str]:
+def _unowned_stages(workers: Workers, missing: list[TaskId], told: set[str]) -> Iterator[str]:
     """The want of a worker, which there may be no worker to raise."""
-    if not any(worker.live for worker in workers):
+    if not workers.live:
         yield f"{STAGE_STUCK}: no worker is running; start one"
         return
-    told = {alert.key for alert in alerts if alert.rule == STAGE_STUCK}
     for stage in sorted({share.stage for share in missing} - told):
         numbers = ", ".join(str(share.partition) for share in missing if share.stage == stage)
         yield f"{STAGE_STUCK}: no worker is ready for {stage} partition {numbers}"

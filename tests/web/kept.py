@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import msgspec
 from confluent_kafka.admin import NewTopic
 
-from app.dashboard.store.database import Database
-from app.dashboard.store.follower import Asking, asking
+from app.dashboard.store.database import ViewDatabase
+from app.dashboard.store.follower import ViewRequest, current_request
 from app.dashboard.views.fleet import Fleet
 from app.project import load_project
 from models.config.loader import Role
@@ -37,7 +37,7 @@ def query(kind, **given):
 
 def anew():
     """What follows is another request, which must see all that has been written."""
-    asking.set(asked := Asking())
+    current_request.set(asked := ViewRequest())
     return asked
 
 
@@ -73,7 +73,7 @@ class Kept:
 
     @asynccontextmanager
     async def opened(self, **sections):
-        fleet = Fleet(self.project(**sections), Database.claim(self.folder, "t", True))
+        fleet = Fleet(self.project(**sections), ViewDatabase.claim(self.folder, "t", True))
         anew()
         try:
             yield fleet

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from app.dashboard.ledger import MessageLedger, message_ledgers
 from app.dashboard.store.errors import BadRequest
 from app.dashboard.views.paging import Listing, encode_cursor, key_order, page_of, place_of
-from app.dashboard.views.positions import MOST_POINTS, Bounds, map_of
+from app.dashboard.views.positions import MOST_POINTS, MapBounds, map_of
 from models.raw import EdgeCounts
 from models.status import EpochLedger
 
@@ -44,19 +44,19 @@ def test_a_foreign_cursor_is_refused(cursor):
 def test_a_crowded_map_counts_every_device_and_a_zoomed_one_names_them():
     positions = [(50 + n // 100 / 100, n % 100 / 100, str(n)) for n in range(2 * MOST_POINTS)]
     wrong = [(None, 1.0, "lost"), (95.0, 1.0, "wrong"), (float("nan"), 1.0, "odd")]
-    whole = map_of(positions + wrong, Bounds(), {"5": (3, "critical"), "6": (1, "warning")})
+    whole = map_of(positions + wrong, MapBounds(), {"5": (3, "critical"), "6": (1, "warning")})
     assert [(it.severity, it.alerts) for it in whole.points if it.alerts] == [("critical", 2)]
     assert whole.unplaced == len(wrong)
-    assert whole.extent == Bounds(south=50, west=0, north=50.29, east=0.99)
+    assert whole.extent == MapBounds(south=50, west=0, north=50.29, east=0.99)
     assert len(whole.points) < MOST_POINTS
     assert sum(point.count for point in whole.points) == len(positions)
-    corner = map_of(positions, Bounds(south=50, north=50.001, west=0, east=0.011), {})
+    corner = map_of(positions, MapBounds(south=50, north=50.001, west=0, east=0.011), {})
     assert [point.key for point in corner.points] == ["0", "1"]
 
 
 def test_a_map_may_cross_the_date_line():
     fixes = [(0, longitude, str(longitude)) for longitude in (-179, 0, 169, 179)]
-    shown = map_of(fixes, Bounds(west=170, east=-170), {})
+    shown = map_of(fixes, MapBounds(west=170, east=-170), {})
     assert [point.key for point in shown.points] == ["-179", "179"]
 
 

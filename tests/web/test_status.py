@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from app.dashboard.status import Stored, status_of
+from app.dashboard.status import StatusInputs, status_of
 from app.dashboard.workers import Workers
 from models.config import Config
 from models.history import Part, Parts
@@ -33,7 +33,7 @@ def status(workers=(WORKER,), routes=(EDGE,), alerts=(), **sources):
     types = sources or {"vans": "tcp", "bus": "kafka"}
     identities = Identities(Parts(source={n: Part(id=n, type=t) for n, t in types.items()}))
     reports = Workers(2, [[WORKER_STATUS.encode(worker)] for worker in workers], NOW)
-    return status_of(CONFIG, identities, Stored(reports, routes, {}, alerts), NOW)
+    return status_of(CONFIG, identities, StatusInputs(reports, routes, {}, alerts), NOW)
 
 
 def alert(rule, key, severity="critical"):

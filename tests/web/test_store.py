@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 
 from app.dashboard.store import follower, index
-from app.dashboard.store.database import Database
+from app.dashboard.store.database import ViewDatabase
 from app.dashboard.store.errors import Loading, NotReady
 from app.dashboard.store.follower import reading as for_a_command
 from app.dashboard.views import history
@@ -365,21 +365,21 @@ async def test_a_missing_topic_is_named(kept):
 
 
 def stamped(folder):
-    db = Database.claim(folder, "t", True)
+    db = ViewDatabase.claim(folder, "t", True)
     db.run("INSERT INTO stamps VALUES ('a', 'b')")
     return db
 
 
 def test_each_worker_has_a_private_file_and_takes_a_free_one_again(tmp_path):
     folder = tmp_path / "views"
-    assert Database.claim(folder, "t", False) is None
-    first, second = stamped(folder), Database.claim(folder, "t", True)
+    assert ViewDatabase.claim(folder, "t", False) is None
+    first, second = stamped(folder), ViewDatabase.claim(folder, "t", True)
     assert [it.file.name for it in (first, second)] == ["t.0.sqlite", "t.1.sqlite"]
     assert {stat.S_IMODE(it.stat().st_mode) for it in folder.iterdir()} == {0o600}
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert Database.claim(folder, "t", False) is None
+    assert ViewDatabase.claim(folder, "t", False) is None
     first.close()
-    assert Database.claim(folder, "t", False).run("SELECT * FROM stamps") == [("a", "b")]
+    assert ViewDatabase.claim(folder, "t", False).run("SELECT * FROM stamps") == [("a", "b")]
 
 
 @pytest.mark.parametrize("fault", ["not a database", "cut short", "another version"])
@@ -389,7 +389,7 @@ def test_a_file_that_cannot_be_used_is_made_anew(tmp_path, fault):
         sqlite3.connect(db.file).execute("PRAGMA user_version = 7").connection.close()
     else:
         db.file.write_bytes(db.file.read_bytes()[:5_000] if fault == "cut short" else b"x" * 9_000)
-    again = Database.claim(tmp_path, "t", True)
+    again = ViewDatabase.claim(tmp_path, "t", True)
     assert (again.file, again.run("SELECT * FROM stamps")) == (db.file, [])
 
 
@@ -399,7 +399,7 @@ def test_damage_that_is_found_later_deletes_the_file(tmp_path):
     with db.file.open("r+b") as file:
         file.seek((page - 1) * 4_096)
         file.write(b"\xff" * 4_096)
-    db, told = Database.claim(tmp_path, "t", True), []
+    db, told = ViewDatabase.claim(tmp_path, "t", True), []
     db.on_damage = lambda: told.append(db.file.exists())
     with pytest.raises(NotReady, match="being rebuilt"):
         db.run("SELECT * FROM stamps")

@@ -45,10 +45,10 @@ class Csv(Layout):
     def encode(self, events: Events) -> bytes:
         blocks = events.blocks()
         cells = (blocks.column(partial(_csv_cells, column)) for column in self._columns)
-        return _csv(zip(*cells, strict=True))
+        return csv_lines(zip(*cells, strict=True))
 
     def join(self, file: BinaryIO, chunks: Iterable[bytes]) -> None:
-        file.write(_csv([[csv_cell(column.name) for column in self._columns]]))
+        file.write(csv_lines([[csv_cell(column.name) for column in self._columns]]))
         file.writelines(chunks)
 
 
@@ -135,7 +135,7 @@ def csv_cell(value: Any) -> Any:
     return value if value is None or type(value) in (int, float) else as_text(value)
 
 
-def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from app.dashboard.views.story import Happening
+from app.dashboard.views.story import StoryEvent
 
 
 class ExplainedPart(Struct):
@@ -82,4 +82,4 @@ class Explanation(Struct, kw_only=True, tag="explanation", tag_field="type"):
     edges: list[str] = []
     enrichment: list[ExplainedStep] = []
     notes: list[str] = []
-    story: list[Happening] = []  # What people and sinks did about the alert.
+    story: list[StoryEvent] = []  # What people and sinks did about the alert.

@@ -11,7 +11,7 @@ from app.analysis.explain.explanation import Explanation
 from app.dashboard.api.endpoints import api
 from app.dashboard.store.errors import BadRequest, NotFound
 from app.dashboard.views.alert_filters import ActivityQuery, AlertListing
-from app.dashboard.views.alerts import AlertPage, Filed, ShownAlert, Step
+from app.dashboard.views.alerts import ActivityStep, AlertPage, IncidentRow, ShownAlert
 from app.dashboard.views.fleet import Fleet
 from app.dashboard.views.handling import (
     MOST_AT_ONCE,
@@ -32,7 +32,7 @@ ShownAction = Annotated[Shown, Meta(title="action")]
 _WRITE_S = 15
 
 
-class Reach(Struct):
+class MutePreview(Struct):
     """The open alerts that a mute covers. It `lifts` those that no other mute covers."""
 
     mute: ShownAction
@@ -64,7 +64,7 @@ async def explanation(fleet: Fleet, id: str, now: int) -> Explanation:
 
 
 @api.add("GET", "activity", of_workers=True)
-async def activity(fleet: Fleet, query: ActivityQuery, now: int) -> Page[Step]:
+async def activity(fleet: Fleet, query: ActivityQuery, now: int) -> Page[ActivityStep]:
     """How many alerts were raised in each step of a period. By default, in the last 30 minutes."""
     return whole(await fleet.alerts.activity(query, now))
 
@@ -112,19 +112,19 @@ async def mute_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownAction]:
 
 
 @api.add("POST", "mutes/preview")
-async def preview_mute(fleet: Fleet, body: Muting, now: int) -> Reach:
+async def preview_mute(fleet: Fleet, body: Muting, now: int) -> MutePreview:
     """The open alerts that a mute would cover. It makes none, and `by` may be empty."""
     made = new_mute(fleet.config.rules, replace(body, by=body.by.strip() or "?"), now)
-    return Reach(public_action(made), *await fleet.alerts.under(made, now))
+    return MutePreview(public_action(made), *await fleet.alerts.under(made, now))
 
 
 @api.add("POST", "mutes/{id}/preview")
-async def preview_unmute(fleet: Fleet, id: str, now: int) -> Reach:
+async def preview_unmute(fleet: Fleet, id: str, now: int) -> MutePreview:
     """The open alerts that ending a mute would lift. It ends nothing."""
     if not isinstance(found := (await fleet.alerts.actions()).get(id), Mute):
         raise NotFound("there is no such mute")
     covers, lifts, items = await fleet.alerts.under(found, now)
-    return Reach(
+    return MutePreview(
         public_action(found), covers, *((lifts, items) if found.in_force(now) else (0, []))
     )
 
@@ -135,7 +135,7 @@ async def unmute(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
     return await _withdraw(fleet, id, "mute", query)
 
 
-async def _chosen(fleet: Fleet, asked: Bulk, now: int) -> list[Filed]:
+async def _chosen(fleet: Fleet, asked: Bulk, now: int) -> list[IncidentRow]:
     if (asked.ids is None) == (asked.filter is None):
         raise BadRequest("give either `ids` or `filter`")
     if asked.filter is None:

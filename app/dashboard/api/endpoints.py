@@ -17,7 +17,7 @@ from aiohttp import web
 
 from app.dashboard.api.answers import PAGE_HEADER, answer
 from app.dashboard.store.errors import BadRequest, NotReady
-from app.dashboard.store.follower import Asking, asking
+from app.dashboard.store.follower import ViewRequest, current_request
 from app.dashboard.views.fleet import Fleet
 from app.dashboard.views.paging import Page
 from app.dashboard.views.series import Download
@@ -48,7 +48,7 @@ class Endpoint:
     def route(self, fleet: Fleet) -> web.RouteDef:
         async def handle(request: web.Request) -> web.StreamResponse:
             arguments = await self._arguments(request)
-            asking.set(asked := Asking(wants_progress=PAGE_HEADER in request.headers))
+            current_request.set(asked := ViewRequest(wants_progress=PAGE_HEADER in request.headers))
             result, headers = await self._answer(fleet, arguments)
             headers["Age"] = str(math.ceil(asked.age_s))
             headers["Headwater-Config"] = fleet.project.loaded.fingerprint

@@ -18,7 +18,7 @@ from pydantic import SecretStr
 from app.dashboard.api import answers, routes
 from app.dashboard.api.guard import guard
 from app.dashboard.api.proxy import LONGEST_URL, NOT_WANTED, Launch
-from app.dashboard.store.database import Database
+from app.dashboard.store.database import ViewDatabase
 from app.dashboard.views.fleet import Fleet
 from app.project import Project, compile_project
 from clients.logs import configure_logs
@@ -40,7 +40,7 @@ def main() -> None:
     threading.Thread(target=_end_with_worker, args=[launch.worker], daemon=True).start()
     configure_logs()
     os.nice(_NICENESS)
-    if (db := Database.claim(Path(launch.folder), launch.name, launch.is_asked_for)) is None:
+    if (db := ViewDatabase.claim(Path(launch.folder), launch.name, launch.is_asked_for)) is None:
         sys.exit(NOT_WANTED)
     db.on_damage = lambda: os._exit(1)
     try:
@@ -70,7 +70,7 @@ def _project(launch: Launch) -> Project:
     return project
 
 
-async def _serve(project: Project, db: Database, launch: Launch) -> None:
+async def _serve(project: Project, db: ViewDatabase, launch: Launch) -> None:
     fleet = Fleet(project, db)
     fleet.store.keep_up()
     only_the_worker = guard(Web(token=SecretStr(launch.token)))

@@ -12,14 +12,14 @@ from msgspec import Meta, Struct
 from app.dashboard.api import alert_routes, rule_routes, table_routes  # noqa: F401 (Endpoints.)
 from app.dashboard.api.endpoints import api
 from app.dashboard.api.openapi import describe_api
-from app.dashboard.pipeline import FeedPart, Pipeline, RulePart
+from app.dashboard.pipeline import FeedNode, PipelineGraph, RuleNode
 from app.dashboard.status import Status
 from app.dashboard.store.follower import NEVER
 from app.dashboard.views.dead import DeadListing, DeadPage
 from app.dashboard.views.devices import DeviceListing, MapQuery
 from app.dashboard.views.fleet import Fleet
 from app.dashboard.views.paging import Page, Shown, whole
-from app.dashboard.views.positions import MapView
+from app.dashboard.views.positions import MapMarkers
 from app.dashboard.views.series import Download, SeriesPage, SeriesQuery
 from app.dashboard.views.windows import KeyListing, WindowListing
 
@@ -60,7 +60,7 @@ class Geofences(Struct):
 
 
 @api.add("GET", "windows", of_workers=True)
-async def window_rules(fleet: Fleet) -> Page[RulePart]:
+async def window_rules(fleet: Fleet) -> Page[RuleNode]:
     """The rules that have windows."""
     return whole([rule for rule in fleet.pipeline.rules if rule.window])
 
@@ -80,7 +80,7 @@ async def windows_of_key(
 
 
 @api.add("GET", "devices", of_workers=True)
-async def feeds(fleet: Fleet) -> Page[FeedPart]:
+async def feeds(fleet: Fleet) -> Page[FeedNode]:
     """The feeds."""
     return whole(fleet.pipeline.feeds)
 
@@ -112,7 +112,7 @@ async def dead(fleet: Fleet, query: DeadListing) -> DeadPage:
 
 
 @api.add("GET", "map/{feed}", of_workers=True)
-async def positions(fleet: Fleet, feed: str, query: MapQuery) -> MapView:
+async def positions(fleet: Fleet, feed: str, query: MapQuery) -> MapMarkers:
     """Where a feed's devices last were. Over 1,500 of them are counted by area."""
     return await fleet.devices.map(feed, query)
 
@@ -152,7 +152,7 @@ async def store(fleet: Fleet) -> StoreState:
 
 
 @api.add("GET", "pipeline")
-async def pipeline(fleet: Fleet) -> Pipeline:
+async def pipeline(fleet: Fleet) -> PipelineGraph:
     """The sources, feeds, rules and sinks in this worker's config."""
     return fleet.pipeline
 

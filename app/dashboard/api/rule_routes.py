@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from app.analysis.explain.explanation import Explanation
 from app.dashboard.api.endpoints import api
 from app.dashboard.charts.view import Chart, ChartQuery
-from app.dashboard.pipeline import RulePart
+from app.dashboard.pipeline import RuleNode
 from app.dashboard.status import rebuilding
 from app.dashboard.store.errors import BadRequest, NotFound
 from app.dashboard.store.index import Period
@@ -24,7 +24,7 @@ from models.times import DAY_MS, HOUR_MS, format_time
 _SPANS = {"hour": HOUR_MS, "day": DAY_MS, "week": 7 * DAY_MS}
 
 
-class DeployedRule(RulePart, kw_only=True):
+class DeployedRule(RuleNode, kw_only=True):
     """A rule, since when the workers have run it as it is, and how often it fires."""
 
     deployed: str | None
@@ -35,7 +35,7 @@ class DeployedRule(RulePart, kw_only=True):
     last_fired: str | None
 
 
-class Moment(Struct, forbid_unknown_fields=True):
+class MomentQuery(Struct, forbid_unknown_fields=True):
     """The time that a question is about."""
 
     at: Annotated[str, Meta(description="In ISO 8601, by the readings' stamps; or now.")] = ""
@@ -76,7 +76,7 @@ async def one_rule(fleet: Fleet, rule: str, now: int) -> DeployedRule:
 
 
 @api.add("GET", "rules/{rule}/{key}", of_workers=True)
-async def why_not(fleet: Fleet, rule: str, key: str, query: Moment, now: int) -> Explanation:
+async def why_not(fleet: Fleet, rule: str, key: str, query: MomentQuery, now: int) -> Explanation:
     """Why a rule is not firing for a key, or else why it is."""
     _check(fleet, rule)
     return await fleet.explainer.why_not(rule, key, period_of(query.at, "")[0] if query.at else now)

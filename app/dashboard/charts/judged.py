@@ -32,7 +32,7 @@ from rules.state import KeyState
 _LEADS_MS = (60_000, 3_600_000, DAY_MS, 8 * DAY_MS, 400 * DAY_MS)  # To find earlier readings in.
 
 
-class KeyHistory:
+class RuleInputs:
     """Reads what one key gave a rule, and works out again what was not stored."""
 
     def __init__(self, history: History, rules: RuleSet, key: str) -> None:

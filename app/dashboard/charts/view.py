@@ -14,13 +14,13 @@ from msgspec.structs import asdict, replace
 from app.analysis.explain.explanation import RuleVersion
 from app.analysis.explain.inquiry import rule_then
 from app.changes.deployments import in_force
-from app.dashboard.charts.judged import KeyHistory, with_steps
+from app.dashboard.charts.judged import RuleInputs, with_steps
 from app.dashboard.charts.plots import Panel, Plot
 from app.dashboard.store.errors import NotFound
 from app.dashboard.store.index import Period
 from app.dashboard.views.history import History, Hit, Hits
 from app.dashboard.views.paging import Shown, period_of
-from app.dashboard.views.series import Download, Gap, Series, SeriesPage, SeriesQuery
+from app.dashboard.views.series import Download, Gap, KeySeries, SeriesPage, SeriesQuery
 from app.project import Project
 from models.faults import suggest
 from models.history import Deployment
@@ -83,9 +83,9 @@ class ChartsView:
             end = now if records[-1]["state"] == "firing" else end
             is_whole = not query.cursor and query.format == "json"
             query = replace(query, points=query.points or (_POINTS if is_whole else None))
-        reigns = await self._reigns(rule, in_force(deployments, start, end))
-        plots = [edition.plot for _, edition in reigns if edition.plot]
-        series, asked, page = self._series(reigns, plots, key, records), query, None
+        editions = await self._editions_in(rule, in_force(deployments, start, end))
+        plots = [edition.plot for _, edition in editions if edition.plot]
+        series, asked, page = self._series(editions, plots, key, records), query, None
         for wider in _WIDENINGS if records and plots and not (query.from_ or query.to) else [0]:
             tried = _around(query, plots[0].plan, records, wider, now) if wider else query
             if isinstance(found := await series.answer(tried), Download):
@@ -98,18 +98,18 @@ class ChartsView:
         if plots and plots[0].plan.rule.silent_for and records and page.items:
             last, until = max(it["time"] for it in page.items), format_time(now)
             page.gaps += [Gap(last, until)] * (records[-1]["state"] == "firing" and last < until)
-        notes = [note for _, edition in reigns for note in edition.notes]
-        notes += [f"the rule was edited at {format_time(time)}" for time, _ in reigns[1:]]
+        notes = [note for _, edition in editions for note in edition.notes]
+        notes += [f"the rule was edited at {format_time(time)}" for time, _ in editions[1:]]
         return Chart(
             **asdict(page),
             panels=_drawn(plots, page.items),
-            rule=reigns[0 if records else -1][1].version,
+            rule=editions[0 if records else -1][1].version,
             notes=list(dict.fromkeys(notes)),
             from_=asked.from_ or None,
             to=asked.to or None,
         )
 
-    async def _reigns(self, rule: str, ran: list[Deployment]) -> list[tuple[int, _Edition]]:
+    async def _editions_in(self, rule: str, ran: list[Deployment]) -> list[tuple[int, _Edition]]:
         """Each edition and when it began. The first stands for all time before it."""
         names = self._project.rules.identities.names_of("rule", rule)
         texts = [(it.rules[name], it) for it in ran for name in names if name in it.rules]
@@ -130,15 +130,15 @@ class ChartsView:
 
     def _series(
         self,
-        reigns: list[tuple[int, _Edition]],
+        editions: list[tuple[int, _Edition]],
         plots: list[Plot],
         key: str,
         records: Sequence[Shown],
-    ) -> Series:
+    ) -> KeySeries:
         async def hits(period: Period, descending: bool) -> Hits:
-            ends = [*(time for time, _ in reigns[1:]), period.end]
+            ends = [*(time for time, _ in editions[1:]), period.end]
             step = -1 if descending else 1
-            for (start, edition), end in list(zip(reigns, ends, strict=True))[::step]:
+            for (start, edition), end in list(zip(editions, ends, strict=True))[::step]:
                 part = Period(max(start, period.start), min(end, period.end))
                 if found := await self._samples(edition, key, part, records):
                     yield found[::step]
@@ -156,9 +156,9 @@ class ChartsView:
             return found
 
         texts = [text for it in _drawn(plots, ()) for text in (it.value, *it.limits)]
-        name, shape = f"{reigns[0][1].version.name}-{key}", dict.fromkeys(texts, "any")
+        name, shape = f"{editions[0][1].version.name}-{key}", dict.fromkeys(texts, "any")
         longest = min((_longest_step(plot.plan) for plot in plots), default=FOREVER)
-        return Series(name, hits, show, ["time"], "values", shape, column, longest)  # type: ignore[arg-type]
+        return KeySeries(name, hits, show, ["time"], "values", shape, column, longest)  # type: ignore[arg-type]
 
     async def _samples(
         self, edition: _Edition, key: str, period: Period, records: Sequence[Shown]
@@ -166,7 +166,7 @@ class ChartsView:
         if not (edition.project and (plot := edition.plot) and period.start < period.end):
             return []
         plan = plot.plan
-        judged = await KeyHistory(self._history, edition.project.rules, key).judged(plan, period)
+        judged = await RuleInputs(self._history, edition.project.rules, key).judged(plan, period)
         if judged is None:
             return []
         if plan.rule.pattern:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import TopicPartition
 
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from clients.actions import apply_record
 from models.actions import Ack, Action, Actions, Mute, renamed
 from models.inhibition import FOREVER
@@ -16,7 +16,7 @@ from models.kafka_record import KafkaRecord
 from models.versioned import UnreadableRecord
 
 
-class Span(NamedTuple):
+class ActionSpan(NamedTuple):
     """The time for which an action stood: until it ran out, was replaced or was withdrawn."""
 
     action: Action
@@ -25,19 +25,19 @@ class Span(NamedTuple):
     withdrawal: Withdrawn | None
 
 
-class Spans:
+class ActionSpans:
     """Every acknowledgement and mute that there has been, by what it is for. Pure."""
 
     def __init__(self, changes: Iterable[Acted | Withdrawn], rules: Mapping[str, str]) -> None:
         """`rules` has today's name for each former name of a rule."""
-        by_id: defaultdict[str, dict[object, Span]] = defaultdict(dict)
+        by_id: defaultdict[str, dict[object, ActionSpan]] = defaultdict(dict)
         for change in sorted(changes, key=lambda it: (it.action.time, isinstance(it, Withdrawn))):
             it = renamed(change.action, rules)
             withdrawal = change if isinstance(change, Withdrawn) else None
             began = max(it.time, getattr(it, "start", None) or 0)
             ended = min(it.until or FOREVER, withdrawal.time if withdrawal else FOREVER)
-            by_id[it.id][it.time, it.by] = Span(it, began, ended, withdrawal)
-        self._by_scope: defaultdict[object, list[Span]] = defaultdict(list)
+            by_id[it.id][it.time, it.by] = ActionSpan(it, began, ended, withdrawal)
+        self._by_scope: defaultdict[object, list[ActionSpan]] = defaultdict(list)
         for its in by_id.values():
             replaced = [span.action.time for span in its.values()][1:]
             for span, end in zip(its.values(), [*replaced, FOREVER], strict=True):
@@ -47,7 +47,7 @@ class Spans:
 
     def of(
         self, id_: str, rule: str, key: str, labels: Mapping[str, Any] | None, life: tuple[int, int]
-    ) -> list[Span]:
+    ) -> list[ActionSpan]:
         """An incident's acknowledgements, and the mutes that covered a moment of its life."""
         get, (start, end) = self._by_scope.get, life
         mutes = [
@@ -68,25 +68,25 @@ def _scope(action: Action) -> object:
     return action.rule, None if action.wildcard else action.key
 
 
-class Handled(Table):
+class ActionTable(StoreTable):
     """NAME.actions and NAME.journal. What sinks did is decoded again when it is asked for."""
 
     may_lack_topics = True
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.actions, store.topics.journal)
         self._renamed, self._journal = store.identities.renamed["rule"], store.topics.journal.name
         self.actions = Actions(self._renamed)
         self._of_people: dict[bytes, Acted | Withdrawn] = {}
         self._of_sinks: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
-        self._spans: Spans | None = None
+        self._spans: ActionSpans | None = None
 
     @property
-    def spans(self) -> Spans:
+    def spans(self) -> ActionSpans:
         """Release 5d20c1e kept no journal, so its actions are known only while they stand."""
         if self._spans is None:
             changes = [*map(Acted, self.actions), *self._of_people.values()]
-            self._spans = Spans(changes, self._renamed)
+            self._spans = ActionSpans(changes, self._renamed)
         return self._spans
 
     def of_sinks(self, alert_id: str) -> Iterator[Entry]:

@@ -66,7 +66,7 @@ def files_of(folder: Path, name: str) -> Iterator[Path]:
     return (folder / f"{name}.{number}.sqlite" for number in count())
 
 
-class Database:
+class ViewDatabase:
     """One connection, used by one thread. With no file, SQLite keeps a temporary one."""
 
     def __init__(self, file: Path | None = None) -> None:
@@ -87,7 +87,7 @@ class Database:
             raise
 
     @classmethod
-    def claim(cls, folder: Path, name: str, may_create: bool) -> "Database | None":
+    def claim(cls, folder: Path, name: str, may_create: bool) -> "ViewDatabase | None":
         """The first file that no other worker holds. None if there is none, and may be none."""
         try:
             for file in files_of(folder, name):
@@ -107,7 +107,7 @@ class Database:
         return None
 
     @classmethod
-    def _unless_held(cls, file: Path) -> "Database | None":
+    def _unless_held(cls, file: Path) -> "ViewDatabase | None":
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         _create(file)
         try:

@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 from aiokafka import TopicPartition
 
 from app.changes.deployments import read_identities
-from app.dashboard.store.database import Database
+from app.dashboard.store.database import ViewDatabase
 from app.dashboard.store.errors import Loading, NoRoom, NotReady
 from clients.cancelling import cancel
 from clients.kafka import OUTAGE
@@ -45,7 +45,7 @@ _DELETIONS_KEPT_S = 12 * 3600  # Half of Kafka's default for a compacted topic.
 _LONG_STEP_S = 0.005
 
 
-class Table:
+class StoreTable:
     """The base of what is made of some topics' records."""
 
     may_lack_topics = False  # True if a topic that is not there yet is as good as an empty one.
@@ -53,7 +53,7 @@ class Table:
     stamp: object = None  # What its rows rest on, besides its topics. A change rebuilds it.
     since: int | None = None  # If set, logs are read only from this time on.
 
-    def __init__(self, store: "Store", *topics: Topic) -> None:
+    def __init__(self, store: "ViewStore", *topics: Topic) -> None:
         self.db, self.topics = store.db, topics
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
@@ -68,12 +68,12 @@ class Table:
         """Kafka has deleted the records before this offset."""
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=StoreTable)
 V = TypeVar("V")
 
 
 @dataclass(slots=True)
-class Asking:
+class ViewRequest:
     """The web request that is being answered. A command has none, and waits for all."""
 
     began: float = field(default_factory=time.monotonic)
@@ -82,7 +82,7 @@ class Asking:
     fetching_since: float | None = None  # When it first had to fetch some of that.
 
 
-asking: ContextVar[Asking | None] = ContextVar("asking", default=None)
+current_request: ContextVar[ViewRequest | None] = ContextVar("current_request", default=None)
 
 
 @dataclass(slots=True)
@@ -96,10 +96,10 @@ class _Position:
     as_of: float = NEVER
 
 
-class Follower(Generic[T]):
+class TableFollower(Generic[T]):
     """Keeps one table up to date, from when it is first asked for."""
 
-    def __init__(self, store: "Store", make: Callable[["Store"], T]) -> None:
+    def __init__(self, store: "ViewStore", make: Callable[["ViewStore"], T]) -> None:
         self._store, self._make = store, make
         self._reader = Reader(store.config.kafka, PATIENCE_S)
         self._task: asyncio.Task[None] | None = None
@@ -123,7 +123,7 @@ class Follower(Generic[T]):
 
     def ask(self, since: float | None = None) -> float:
         """Begin to catch up, for a `read` that is to come. Returns the time to catch up with."""
-        request = asking.get()
+        request = current_request.get()
         since = since or (request.began if request else self._store.opened)
         if since > self._due:
             self._due = since
@@ -133,7 +133,7 @@ class Follower(Generic[T]):
 
     async def read(self, *, exact: bool = False) -> T:
         """With `exact`, it holds everything that was committed before this call."""
-        request, since = asking.get(), self.ask(time.monotonic() if exact else None)
+        request, since = current_request.get(), self.ask(time.monotonic() if exact else None)
         while self.as_of < since:
             failed, waited = self._failed_at >= since, time.monotonic() - since
             if request and not exact and (failed or waited > BRIEF_S):
@@ -258,17 +258,17 @@ class Follower(Generic[T]):
         return {TopicPartition(topic, part): offset for topic, (part, offset) in rows}
 
 
-class Store:
+class ViewStore:
     """A database, and the followers of the tables that views have asked for."""
 
-    def __init__(self, config: Config, identities: Identities, db: Database) -> None:
+    def __init__(self, config: Config, identities: Identities, db: ViewDatabase) -> None:
         self.config, self.identities, self.db = config, identities, db
         self.topics = Topics(config)
-        self.followers: list[Follower[Any]] = []
+        self.followers: list[TableFollower[Any]] = []
         self.turn, self.opened = asyncio.Lock(), time.monotonic()
 
-    def follow(self, make: Callable[["Store"], T]) -> Follower[T]:
-        self.followers.append(follower := Follower(self, make))
+    def follow(self, make: Callable[["ViewStore"], T]) -> TableFollower[T]:
+        self.followers.append(follower := TableFollower(self, make))
         return follower
 
     def keep_up(self) -> None:
@@ -283,9 +283,9 @@ class Store:
 
 
 @asynccontextmanager
-async def reading(make: Callable[[Store], V], config: Config) -> AsyncIterator[V]:
+async def reading(make: Callable[[ViewStore], V], config: Config) -> AsyncIterator[V]:
     """A view for a command. It reads only the tables that it needs, into a temporary store."""
-    store = Store(config, await read_identities(config), Database())
+    store = ViewStore(config, await read_identities(config), ViewDatabase())
     try:
         yield make(store)
     finally:

@@ -10,7 +10,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct
 
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from models.expressions import key_text
 from models.kafka_record import KafkaRecord
 from models.problems import BUILT_IN_RULES
@@ -67,11 +67,11 @@ def spelt_label(name: str, text: str | None = None) -> str:
     return f"\x1e{name}\x1f" + ("" if text is None else f"{text}\x1d")
 
 
-class Incidents(Table):
+class IncidentTable(StoreTable):
     """NAME.alerts, and the open alerts, which outlast retention."""
 
     def __init__(
-        self, store: Store, since: int | None = None, wants: Callable[[bytes], object] = bool
+        self, store: ViewStore, since: int | None = None, wants: Callable[[bytes], object] = bool
     ) -> None:
         """A command reads only the records `since` some time, or only those that it `wants`."""
         super().__init__(store, store.topics.alerts, store.topics.open_alerts)

@@ -21,7 +21,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Meta, Struct
 
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from models.kafka_record import KafkaRecord
 from models.readings import Retire
 from models.stored_packs import PACK
@@ -59,10 +59,10 @@ Entry = tuple[int, int, int, int]  # Its first and next offset, and its earliest
 _Hashed = tuple[Sequence[int], list[int]]  # An entry, and the hashes of its keys.
 
 
-class KeyIndex(Table):
+class KeyIndex(StoreTable):
     """The base of both indexes."""
 
-    def __init__(self, store: Store, topic: Topic) -> None:
+    def __init__(self, store: ViewStore, topic: Topic) -> None:
         super().__init__(store, topic)
         self.topic = topic.name
         self.starts: dict[int, int] = {}  # By partition, the first offset that Kafka has.
@@ -137,7 +137,7 @@ def _holding(hashes: bytes, ends: Sequence[int], text: str) -> Iterator[int]:
 class ReadingIndex(KeyIndex):
     """The index of NAME.readings, with the keys that were retired."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.readings)
 
     def take(self, tp: TopicPartition, records: Sequence[KafkaRecord]) -> None:
@@ -176,7 +176,7 @@ class RowLabel(Struct, gc=False):
     values: msgspec.Raw
 
 
-class Newest(Struct, array_like=True, order=True, gc=False):
+class NewestRow(Struct, array_like=True, order=True, gc=False):
     """A key's newest row in NAME.windows, and where it is."""
 
     end: datetime
@@ -186,7 +186,7 @@ class Newest(Struct, array_like=True, order=True, gc=False):
 
 
 _decode_label = msgspec.json.Decoder(RowLabel).decode
-_Snapshot = tuple[dict[int, int], dict[str, dict[str, Newest]]]  # With the offsets that it covers.
+_Snapshot = tuple[dict[int, int], dict[str, dict[str, NewestRow]]]  # With the offsets it covers.
 _SNAPSHOT = CompressedCodec[_Snapshot]("snapshot", _Snapshot)
 
 
@@ -207,10 +207,10 @@ class RowIndex(KeyIndex):
     Those are in memory. They are saved now and then, and later rows are read again at a start.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.windows)
         self._renamed = self.stamp = store.identities.renamed["rule"]
-        self.newest: defaultdict[str, dict[str, Newest]] = defaultdict(dict)  # By rule and key.
+        self.newest: defaultdict[str, dict[str, NewestRow]] = defaultdict(dict)  # By rule and key.
         self._reached: dict[int, int] | None = None
         self._unsaved = 0
 
@@ -231,7 +231,7 @@ class RowIndex(KeyIndex):
         for label, record in rows:
             its = self.newest[renamed.get(label.rule, label.rule)]
             if (known := its.get(label.key)) is None or known.end <= label.end:
-                its[label.key] = Newest(label.end, partition, record.offset, record.value or b"")
+                its[label.key] = NewestRow(label.end, partition, record.offset, record.value or b"")
         if rows and self._reached is not None:
             self._reached[partition] = rows[-1][1].offset + 1
             self._unsaved += len(rows)

@@ -12,7 +12,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from app.dashboard.store.incidents import AMONG, listed
 from app.history.dead.letters import dead_in, redriven_in
 from app.history.dead.printing import text_of
@@ -31,7 +31,7 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 """
 
 
-class Letter(Struct):
+class LetterSample(Struct):
     """A dead letter, with the start of its payload."""
 
     id: str
@@ -46,13 +46,13 @@ class Letter(Struct):
     size: int = msgspec.field(name="bytes")  # Of the whole payload.
 
 
-decode_letters = msgspec.msgpack.Decoder(list[Letter]).decode
+decode_letters = msgspec.msgpack.Decoder(list[LetterSample]).decode
 
 
-class DeadLetters(Table):
+class DeadLetterTable(StoreTable):
     """NAME.dead."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.dead)
         self._identities, self.stamp = store.identities, store.identities.renamed
         self.redriven: set[str] = set()  # The ids that have been marked since this start.
@@ -93,12 +93,12 @@ class DeadLetters(Table):
             self.db.run(f"DELETE FROM {table} WHERE part = ? AND at < ?", tp.partition, start)
 
 
-class Redrives(Table):
+class RedriveTable(StoreTable):
     """The ids of the letters that the route stage and the sinks have taken back."""
 
     may_lack_topics = on_demand = True
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         sinks = (store.identities.id_of("sink", name) for name in store.config.worker_sinks)
         super().__init__(store, store.topics.route_state, *map(store.topics.sink_state, sinks))
         self.ids: set[str] = set()
@@ -107,12 +107,12 @@ class Redrives(Table):
         self.ids.update(redriven_in(records))
 
 
-def _letter(dead: Dead, record: KafkaRecord) -> Letter:
+def _letter(dead: Dead, record: KafkaRecord) -> LetterSample:
     payload, size = dead.payload[:_MOST_BYTES], len(dead.payload)
     text = (whole := text_of(dead.payload)) and whole[:_MOST_BYTES]
     received = None if dead.received is None else format_time(dead.received)
     sender = dead.topic, dead.peer, dead.edge
     reason = dead.reason[:_MOST_BYTES]
-    return Letter(
+    return LetterSample(
         dead.id, format_time(record.timestamp), received, reason, *sender, payload, text, size
     )

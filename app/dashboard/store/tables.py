@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 
 from agents.rules.tables import KEY_STATES_PREFIX
 from agents.runtime.task import OFFSETS, OFFSETS_KEY
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from app.dashboard.workers import REPORTS_KEPT
 from clients.kafka.reader import Offsets
 from models.kafka_record import KafkaRecord
@@ -19,14 +19,14 @@ from models.times import now_ms
 from models.topics import Topic
 
 
-class Latest(Table):
+class CompactedTable(StoreTable):
     """The last value of each key that has some prefix, undecoded.
 
     Partitions are kept apart, since a repartition moves keys, and the deletion of a key in one
     may be read after its arrival in another.
     """
 
-    def __init__(self, store: Store, topic: Topic, prefix: bytes = b"") -> None:
+    def __init__(self, store: ViewStore, topic: Topic, prefix: bytes = b"") -> None:
         super().__init__(store, topic)
         self._prefix = prefix
         self._parts: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)
@@ -65,10 +65,10 @@ class Latest(Table):
         self._names = {name: it for name, it in self._names.items() if name[0] != partition}
 
 
-class LastReadings(Latest):
+class DeviceTable(CompactedTable):
     """NAME.devices."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.devices)
         self._retention = store.config.kafka.retention
 
@@ -81,19 +81,19 @@ class LastReadings(Latest):
         self._delete(tp.partition, gone)
 
 
-def key_states(store: Store) -> Latest:
+def key_states(store: ViewStore) -> CompactedTable:
     """Each key's short state in the rules, which holds its open windows."""
-    return Latest(store, store.topics.rule_state, KEY_STATES_PREFIX)
+    return CompactedTable(store, store.topics.rule_state, KEY_STATES_PREFIX)
 
 
-def built_in_alerts(store: Store) -> Latest:
-    return Latest(store, store.topics.health_state, f"{HEALTH_TABLE}/".encode())
+def built_in_alerts(store: ViewStore) -> CompactedTable:
+    return CompactedTable(store, store.topics.health_state, f"{HEALTH_TABLE}/".encode())
 
 
-class Routes(Latest):
+class RouteTable(CompactedTable):
     """The route tasks' ledgers, and how far into their input those go."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.route_state, STATUS_PREFIX)
         self.routed: Offsets = {}
 
@@ -103,10 +103,10 @@ class Routes(Latest):
             self.routed |= {TopicPartition(t, n): at for t, n, at in OFFSETS.decode(stored)}
 
 
-class WorkerReports(Table):
+class WorkerReports(StoreTable):
     """Each worker's last few reports, oldest first."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.workers)
         self.reports: dict[bytes | None, deque[bytes]] = {}
 

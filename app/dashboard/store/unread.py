@@ -6,14 +6,14 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from app.dashboard.ledger import later
-from app.dashboard.store.follower import Store, Table
+from app.dashboard.store.follower import StoreTable, ViewStore
 from clients.kafka.reader import Offsets
 from models.kafka_record import KafkaRecord
 from models.raw import LABEL, EdgeCounts
 from models.versioned import UnreadableRecord
 
 
-class Report(Struct):
+class UnreadCounts(Struct):
     """The message counts that one epoch of an edge has last sent to NAME.raw."""
 
     tp: TopicPartition
@@ -22,18 +22,18 @@ class Report(Struct):
     counts: dict[str, EdgeCounts]
 
 
-class Unread(Table):
+class UnreadShipments(StoreTable):
     """The edges' counts in the part of NAME.raw that the route stage has yet to read."""
 
     on_demand = True
 
-    def __init__(self, store: Store, routed: Callable[[], Offsets]) -> None:
+    def __init__(self, store: ViewStore, routed: Callable[[], Offsets]) -> None:
         """`routed` gives the offsets up to which the ledger covers everything."""
         super().__init__(store, store.topics.raw)
         self._routed = routed
-        self._reports: dict[tuple[str, int], Report] = {}
+        self._reports: dict[tuple[str, int], UnreadCounts] = {}
 
-    def reports(self) -> dict[tuple[str, int], Report]:
+    def reports(self) -> dict[tuple[str, int], UnreadCounts]:
         """By edge and epoch."""
         routed = self._routed()
         self._reports = {e: r for e, r in self._reports.items() if r.offset >= routed.get(r.tp, 0)}
@@ -52,5 +52,5 @@ class Unread(Table):
                 earlier = self._reports.get((shipment.edge, epoch))
                 merged = earlier.counts if earlier else {}
                 merged |= {source: later(merged.get(source, c), c) for source, c in counts.items()}
-                report = Report(tp, record.offset, record.timestamp, merged)
+                report = UnreadCounts(tp, record.offset, record.timestamp, merged)
                 self._reports[shipment.edge, epoch] = report

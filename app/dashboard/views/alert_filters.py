@@ -11,9 +11,9 @@ from app.dashboard.views.paging import Cursor, From, Limit, Order, Search, To, p
 from app.dashboard.views.series import Format
 
 RANK = "CASE severity WHEN 'info' THEN 0 WHEN 'error' THEN 2 WHEN 'critical' THEN 3 ELSE 1 END"
-FILED = "id, rule, key, state, severity, labels, began, ended, rose"
+ROW_COLUMNS = "id, rule, key, state, severity, labels, began, ended, rose"
 # With 0 or 1, for whether an open alert counts if what covered it has ended.
-HANDLED = f"handled({{}}, {FILED})"
+HANDLED = f"handled({{}}, {ROW_COLUMNS})"
 _MOST_LABELS = 20
 _HANDLED = "Acknowledged or muted: an open alert now, and a past one in its life."
 _GROUP = Meta(

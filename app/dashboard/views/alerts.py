@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Meta, Struct, to_builtins
 from msgspec.structs import replace
 
-from app.dashboard.store.actions import Handled, Span
+from app.dashboard.store.actions import ActionSpan, ActionTable
 from app.dashboard.store.errors import BadRequest, NotFound
-from app.dashboard.store.follower import Store
-from app.dashboard.store.incidents import AMONG, AlertRecord, Incidents, listed
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.incidents import AMONG, AlertRecord, IncidentTable, listed
 from app.dashboard.store.index import Period
 from app.dashboard.views.alert_filters import (
-    FILED,
     HANDLED,
     RANK,
+    ROW_COLUMNS,
     ActivityQuery,
     AlertFilter,
     AlertListing,
@@ -31,7 +31,7 @@ from app.dashboard.views.paging import (
     period_of,
 )
 from app.dashboard.views.series import Download, download
-from app.dashboard.views.story import Happening, story_of
+from app.dashboard.views.story import StoryEvent, story_of
 from models.actions import Ack, Action, Actions, Mute, public_action
 from models.inhibition import FOREVER, Causes
 from models.times import format_time, parse_time, to_ms
@@ -50,7 +50,7 @@ _decode_labels = lru_cache(maxsize=4_096)(msgspec.json.decode)
 ShownAlert = Annotated[Shown, Meta(title="alert")]
 
 
-class Step(Struct):
+class ActivityStep(Struct):
     """How many alerts fired or matched in one stretch of time."""
 
     time: str
@@ -73,7 +73,7 @@ class AlertPage(Page[ShownAlert], kw_only=True):
     group_states: dict[str, tuple[str, int]]
 
 
-class Filed(Struct, gc=False):
+class IncidentRow(Struct, gc=False):
     """As much of an incident's row as handling and inhibition look at."""
 
     id: str
@@ -97,14 +97,14 @@ class AlertsView:
 
     def __init__(
         self,
-        store: Store,
+        store: ViewStore,
         rules_about: Callable[[str, bool], Collection[str]] = lambda feed, by_device: (),
         **only: Any,
     ) -> None:
-        """`only` has the limits of `Incidents`, for a command."""
+        """`only` has the limits of `IncidentTable`, for a command."""
         self._store, self._db, self._rules_about = store, store.db, rules_about
-        self._incidents = store.follow(partial(Incidents, **only))
-        self._handled = store.follow(Handled)
+        self._incidents = store.follow(partial(IncidentTable, **only))
+        self._handled = store.follow(ActionTable)
 
     async def page(self, listing: AlertListing, now: int) -> AlertPage:
         condition, values = await self._where(listing, now)
@@ -116,11 +116,11 @@ class AlertsView:
                 raise BadRequest(FOREIGN_CURSOR)
             later = f"AND ({sort}) {'>' if is_rising else '<'} ({', '.join('?' * len(after))})"
         order = ", ".join(f"{term} {listing.order}" for term in terms)
-        select = f"SELECT {FILED}, {sort} FROM incidents WHERE {condition} {later}"
+        select = f"SELECT {ROW_COLUMNS}, {sort} FROM incidents WHERE {condition} {later}"
         rows = run(f"{select} ORDER BY {order} LIMIT ?", *values, *after, listing.limit + 1)
-        width = len(Filed.__struct_fields__)
+        width = len(IncidentRow.__struct_fields__)
         cursor = encode_cursor(rows[-2][width:]) if len(rows) > listing.limit else None
-        items = self._shown([Filed(*row[:width]) for row in rows[: listing.limit]], now)
+        items = self._shown([IncidentRow(*row[:width]) for row in rows[: listing.limit]], now)
         ((total,),) = run(f"SELECT count(*) FROM incidents WHERE {condition}", *values)
         firing = run("SELECT severity, count(*) FROM incidents WHERE state = 'firing' GROUP BY 1")
         groups = self._groups(listing.group, condition, values) if listing.group else []
@@ -148,7 +148,7 @@ class AlertsView:
         records = [it.as_written() for it in self._incidents.table.histories([alert_id])[alert_id]]
         return shown | {"history": records, "story": to_builtins(await self.story(records, now))}
 
-    async def named(self, ids: Collection[str], exact: bool = True) -> list[Filed]:
+    async def named(self, ids: Collection[str], exact: bool = True) -> list[IncidentRow]:
         """Raises NotFound unless all of them are known."""
         await self._read(exact)
         found = self._filed(f"id {AMONG}", listed(ids))
@@ -159,7 +159,7 @@ class AlertsView:
             raise NotFound(f"no open or recent alert has the id {min(unknown)!r}; {remedy}")
         return found
 
-    async def matching(self, wanted: AlertFilter, now: int) -> list[Filed]:
+    async def matching(self, wanted: AlertFilter, now: int) -> list[IncidentRow]:
         condition, values = await self._where(wanted, now, exact=True)
         return self._filed(f"{condition} ORDER BY time DESC, id DESC", *values)
 
@@ -173,7 +173,7 @@ class AlertsView:
         alone = [it for it in covered if not others.mute(it.rule, it.key, now, it.labels)]
         return len(covered), len(alone), self._shown(alone[:100], now)
 
-    async def story(self, history: Sequence[Shown], now: int) -> list[Happening]:
+    async def story(self, history: Sequence[Shown], now: int) -> list[StoryEvent]:
         """What was done about the incident that has these records, each with its `written`."""
         handled, first, last = await self._handled.read(exact=True), history[0], history[-1]
         began = msgspec.convert(
@@ -184,14 +184,14 @@ class AlertsView:
         spans = handled.spans.of(*about, (began, end))
         return story_of(handled.of_sinks(last["id"]), spans, end, self._store.identities)
 
-    async def activity(self, query: ActivityQuery, now: int) -> list[Step]:
+    async def activity(self, query: ActivityQuery, now: int) -> list[ActivityStep]:
         start, end = period_of(query.from_, query.to)
         end = min(end, _LAST_MS) if query.to else (now // _MINUTE_MS + 1) * _MINUTE_MS
         start = max(0, start if query.from_ else end - ACTIVE_MINUTES * _MINUTE_MS)
         step = query.step_ms or _MINUTE_MS * max(1, (end - start) // (60 * _MINUTE_MS))
         if len(starts := range(start // step * step, end, step)) > MOST_STEPS:
             raise BadRequest(f"that is over {MOST_STEPS:,} steps; give a longer step_ms")
-        steps = {time: Step(format_time(time), {}) for time in starts}
+        steps = {time: ActivityStep(format_time(time), {}) for time in starts}
         wanted = replace(query, from_="", to="")
         for _, time, severity, count in await self.firings(Period(start, end), step, wanted, now):
             steps[time].raised[severity] = steps[time].raised.get(severity, 0) + count
@@ -239,16 +239,16 @@ class AlertsView:
         await self._read(exact)
 
         def is_handled(ever: bool, *row: Any) -> bool:
-            if (it := Filed(*row)).ended is None and not ever:
+            if (it := IncidentRow(*row)).ended is None and not ever:
                 return any(self._in_force(it, now))
             return any(map(_counts, self._spans(it, now)))
 
         self._db.define("handled", is_handled)
         return found
 
-    def _filed(self, condition: str, *values: Any) -> list[Filed]:
-        rows = self._db.run(f"SELECT {FILED} FROM incidents WHERE {condition}", *values)
-        return [Filed(*row) for row in rows]
+    def _filed(self, condition: str, *values: Any) -> list[IncidentRow]:
+        rows = self._db.run(f"SELECT {ROW_COLUMNS} FROM incidents WHERE {condition}", *values)
+        return [IncidentRow(*row) for row in rows]
 
     def _groups(self, by: str, condition: str, values: Sequence[Any]) -> list[Any]:
         kind, _, label = by.partition(":")
@@ -260,18 +260,18 @@ class AlertsView:
             *(*values, MOST_GROUPS),
         )
 
-    def _spans(self, it: Filed, now: int) -> list[Span]:
+    def _spans(self, it: IncidentRow, now: int) -> list[ActionSpan]:
         life = it.began, now if it.ended is None else it.ended
         return self._handled.table.spans.of(it.id, it.rule, it.key, it.labels, life)
 
-    def _in_force(self, it: Filed, now: int) -> tuple[Action | None, Action | None]:
+    def _in_force(self, it: IncidentRow, now: int) -> tuple[Action | None, Action | None]:
         """An acknowledgement from before a rise does not cover it."""
         ack = (actions := self._handled.table.actions).ack(it.id, now)
         if ack and it.rose is not None and not ack.covers_rise(it.severity, it.rose):
             ack = None
         return ack, actions.mute(it.rule, it.key, now, it.labels)
 
-    def _shown(self, found: list[Filed], now: int) -> list[Shown]:
+    def _shown(self, found: list[IncidentRow], now: int) -> list[Shown]:
         incidents, causes, items = self._incidents.table, self._causes(found, now), []
         histories = incidents.histories([it.id for it in found])
         for it in (it for it in found if it.id in histories):
@@ -290,7 +290,7 @@ class AlertsView:
             items.append(shown)
         return items
 
-    def _causes(self, found: list[Filed], now: int) -> Causes:
+    def _causes(self, found: list[IncidentRow], now: int) -> Causes:
         """The alerts that may hold these now, or may have held them when they ended."""
         causes = Causes(self._store.config.inhibit)
         if ends := [it.ended or now for it in found if it.rule in causes.held_rules]:
@@ -302,17 +302,17 @@ class AlertsView:
         return causes
 
 
-def _counts(span: Span) -> bool:
+def _counts(span: ActionSpan) -> bool:
     """An acknowledgement that was taken back does not. A mute had its effect all the same."""
     return not (span.withdrawal and isinstance(span.action, Ack))
 
 
-def _last_of_each(spans: list[Span]) -> tuple[Action | None, Action | None]:
+def _last_of_each(spans: list[ActionSpan]) -> tuple[Action | None, Action | None]:
     last = {isinstance(span.action, Ack): span.action for span in filter(_counts, spans)}
     return last.get(True), last.get(False)
 
 
-def _public_span(span: Span) -> Shown:
+def _public_span(span: ActionSpan) -> Shown:
     shown = {name: public_action(span.action)[name] for name in ("type", "by", "why")}
     until = None if span.ended == FOREVER else format_time(span.ended)
     return shown | {"time": format_time(span.began), "until": until}

@@ -6,8 +6,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from app.dashboard.store.follower import Store
-from app.dashboard.store.letters import LETTERS_KEPT, DeadLetters, Letter, Redrives, decode_letters
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.letters import (
+    LETTERS_KEPT,
+    DeadLetterTable,
+    LetterSample,
+    RedriveTable,
+    decode_letters,
+)
 from app.dashboard.views.paging import Order, Page, PeriodListing, page_of, period_of, place_of
 from models.times import format_time
 
@@ -27,7 +33,7 @@ class DeadListing(PeriodListing, kw_only=True):
     order: Order = "desc"
 
 
-class Sender(Struct):
+class DeadSender(Struct):
     """One device's dead letters of one cause, with the newest few."""
 
     device: str  # Its topic, or else its peer.
@@ -35,10 +41,10 @@ class Sender(Struct):
     count: int
     first: str
     last: str
-    letters: list[Letter]
+    letters: list[LetterSample]
 
 
-class Cause(Struct):
+class DeadCause(Struct):
     """The dead letters of one source and feed whose reasons differ only in their particulars."""
 
     id: str
@@ -49,10 +55,10 @@ class Cause(Struct):
     first: str
     last: str
     device_count: int
-    devices: list[Sender]  # The busiest.
+    devices: list[DeadSender]  # The busiest.
 
 
-class DeadPage(Page[Cause], kw_only=True):
+class DeadPage(Page[DeadCause], kw_only=True):
     """One page of causes, the latest first."""
 
     letters: int  # Of all the causes that match.
@@ -62,9 +68,9 @@ class DeadPage(Page[Cause], kw_only=True):
 class DeadView:
     """Answers queries about dead letters."""
 
-    def __init__(self, store: Store) -> None:
-        self._letters, self._db = store.follow(DeadLetters), store.db
-        self._redrives = store.follow(Redrives)
+    def __init__(self, store: ViewStore) -> None:
+        self._letters, self._db = store.follow(DeadLetterTable), store.db
+        self._redrives = store.follow(RedriveTable)
         store.db.define("casefold", str.casefold)
 
     async def page(self, listing: DeadListing) -> DeadPage:
@@ -81,16 +87,16 @@ class DeadView:
         select = f"SELECT cause, source, feed, pattern, {_TALLY}, count(DISTINCT device || edge)"
         causes = {row[0]: row for row in run(f"{select} {rows} GROUP BY 1", *values)}
 
-        def sender(cause: str, device: str, edge: str, count: int, *times: int) -> Sender:
+        def sender(cause: str, device: str, edge: str, count: int, *times: int) -> DeadSender:
             select = f"SELECT letters {rows} AND cause = ? AND device = ? AND edge = ?"
             stored = run(f"{select} ORDER BY last DESC LIMIT 5", *values, cause, device, edge)
             letters = [it for (each,) in stored for it in reversed(decode_letters(each))]
             letters = [it for it in letters if it.id not in redriven]
             letters.sort(key=attrgetter("written"), reverse=True)
             first, last = map(format_time, times)
-            return Sender(device, edge, count, first, last, letters[:LETTERS_KEPT])
+            return DeadSender(device, edge, count, first, last, letters[:LETTERS_KEPT])
 
-        def show(id_: str) -> Cause:
+        def show(id_: str) -> DeadCause:
             _, source, feed, pattern, count, first, last, devices = causes[id_]
             select = f"SELECT cause, device, edge, {_TALLY} {rows} AND cause = ? GROUP BY 2, 3"
             most = _MANY_DEVICES if listing.cause else _FEW_DEVICES
@@ -99,7 +105,7 @@ class DeadView:
             reasons = {letter.reason for it in senders for letter in it.letters}
             reason = reasons.pop() if len(reasons) == 1 else pattern
             times = format_time(first), format_time(last)
-            return Cause(id_, source, feed, reason, count, *times, devices, senders)
+            return DeadCause(id_, source, feed, reason, count, *times, devices, senders)
 
         page = page_of([place_of(row[6], id_) for id_, row in causes.items()], listing, show)
         [(waiting, gone)] = run(f"SELECT sum(count), sum(redriven) {matching}", *values)

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from app.dashboard.store.errors import BadRequest, NotFound
-from app.dashboard.store.follower import Store
-from app.dashboard.store.tables import LastReadings
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.tables import DeviceTable
 from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.history import History
 from app.dashboard.views.kinship import rules_about
@@ -24,8 +24,8 @@ from app.dashboard.views.paging import (
     place_of,
     place_of_key,
 )
-from app.dashboard.views.positions import Bounds, MapView, map_of, position_fields
-from app.dashboard.views.series import Series, field_of_readings
+from app.dashboard.views.positions import MapBounds, MapMarkers, map_of, position_fields
+from app.dashboard.views.series import KeySeries, field_of_readings
 from app.project import Project
 from models.faults import suggest
 from models.outputs import public
@@ -48,7 +48,7 @@ class DeviceListing(Listing, kw_only=True):
     sort: Annotated[str, Meta(description=f"One of {_SORTS}.")] = "key"
 
 
-class MapQuery(Bounds, frozen=True, kw_only=True):
+class MapQuery(MapBounds, frozen=True, kw_only=True):
     """A request for the devices within a map's bounds."""
 
     q: Annotated[str, Meta(description="Text to look for in the keys.")] = ""
@@ -69,13 +69,15 @@ def show_reading(reading: Reading) -> Shown:
     return public(reading) | {"received": received, "edge": meta.edge, "source": meta.source}
 
 
-class Devices:
+class DevicesView:
     """Answers queries about a feed's devices."""
 
-    def __init__(self, store: Store, project: Project, alerts: AlertsView, past: History) -> None:
+    def __init__(
+        self, store: ViewStore, project: Project, alerts: AlertsView, past: History
+    ) -> None:
         self._project, self._alerts, self._history = project, alerts, past
         self._identities = store.identities
-        self._last = store.follow(LastReadings)
+        self._last = store.follow(DeviceTable)
 
     async def page(self, feed: str, listing: DeviceListing) -> Page[Shown]:
         values_of = _sort_values(listing.sort, self.shape(feed))
@@ -106,7 +108,7 @@ class Devices:
             raise NotFound(f"the feed {feed!r} has no device {key!r}")
         return show_reading(last)
 
-    async def map(self, feed: str, query: MapQuery) -> MapView:
+    async def map(self, feed: str, query: MapQuery) -> MapMarkers:
         if not (fields := position_fields(self.shape(feed))):
             raise NotFound(f"the feed {feed!r} has no fields named like latitude and longitude")
         stored, alarms = await self._with_alarms(feed, query.q)
@@ -116,8 +118,8 @@ class Devices:
         fixes = [(it.field_0, it.field_1, key) for it, key in zip(data, stored, strict=True)]
         return map_of(fixes, query, {key: alarm[:2] for key, alarm in alarms.items()})
 
-    def series(self, feed: str, key: str) -> Series:
-        return Series(
+    def series(self, feed: str, key: str) -> KeySeries:
+        return KeySeries(
             f"{feed}-{key}",
             lambda period, down: self._history.readings([feed], key, period, descending=down),
             lambda hit: show_reading(hit[1].reading(hit[2])),

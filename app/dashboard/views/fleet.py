@@ -6,12 +6,12 @@ from app.analysis.explain.indexed import Index
 from app.analysis.explain.serving import Explainer
 from app.changes.deployments import read_deployments
 from app.dashboard.charts.view import ChartsView
-from app.dashboard.pipeline import Pipeline, describe
-from app.dashboard.store.database import Database
-from app.dashboard.store.follower import Store
+from app.dashboard.pipeline import PipelineGraph, describe
+from app.dashboard.store.database import ViewDatabase
+from app.dashboard.store.follower import ViewStore
 from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.dead import DeadView
-from app.dashboard.views.devices import Devices
+from app.dashboard.views.devices import DevicesView
 from app.dashboard.views.history import History
 from app.dashboard.views.kinship import rules_about
 from app.dashboard.views.reports import StatusView
@@ -24,13 +24,15 @@ from models.history import Deployment
 class Fleet:
     """All the views of one project. A table is read from when it is first asked for."""
 
-    def __init__(self, project: Project, db: Database | None = None) -> None:
+    def __init__(self, project: Project, db: ViewDatabase | None = None) -> None:
         self.project, self.config = project, project.config
-        self.store = store = Store(project.config, project.rules.identities, db or Database())
+        self.store = store = ViewStore(
+            project.config, project.rules.identities, db or ViewDatabase()
+        )
         self.health = StatusView(store)
         self.alerts = AlertsView(store, self._rules_about)
         self.history = History(store)
-        self.devices = Devices(store, project, self.alerts, self.history)
+        self.devices = DevicesView(store, project, self.alerts, self.history)
         self.windows = WindowsView(store, project.rules, self.history)
         self.charts = ChartsView(project, self.history)
         self.explainer = Explainer(project, Index(self.history, self.alerts))
@@ -38,7 +40,7 @@ class Fleet:
         self.tables = TablesView(project.extensions.app)
 
     @cached_property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> PipelineGraph:
         return describe(self.project)
 
     async def deployments(self) -> list[Deployment]:

@@ -15,11 +15,11 @@ from aiokafka import TopicPartition
 
 from app.changes.partitioning import read_partitioning
 from app.dashboard.store.errors import BadRequest, Loading, NotReady
-from app.dashboard.store.follower import PATIENCE_S, Follower, Store, asking
+from app.dashboard.store.follower import PATIENCE_S, TableFollower, ViewStore, current_request
 from app.dashboard.store.index import (
     Entry,
     KeyIndex,
-    Newest,
+    NewestRow,
     Period,
     ReadingIndex,
     RowIndex,
@@ -41,7 +41,7 @@ Hits = AsyncGenerator[list[Hit]]
 
 CACHE_BYTES = 64 * 2**20
 MOST_ROWS_SCANNED = 3_000_000
-SLOW_S = 2.0  # A page that has waited so long for fetches is told how far they have got.
+SLOW_S = 8.0  # A page that has waited so long for fetches is told how far they have got.
 _MOST_AT_ONCE = 16
 _NEAR = 16  # Entries this many offsets apart are fetched together.
 _ROWS = CompressedCodec[list[Hit]]("rows", list[tuple[int, bytes, int]])
@@ -54,7 +54,7 @@ _Extract = Callable[[bytes | None, list[KafkaRecord]], bytes]
 class History:
     """Reads a key's readings or rows. It keeps what it has lately found in each segment."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         self._store = store
         self.reading_index = store.follow(ReadingIndex)
         self.row_index = store.follow(RowIndex)
@@ -63,7 +63,7 @@ class History:
         self._cache: OrderedDict[object, tuple[int, bytes]] = OrderedDict()
         self._cached_bytes = 0
         self._offset_bytes: dict[str, int] = {}  # By topic, what to ask for each offset.
-        self._scanned: tuple[object, dict[str, Newest]] = None, {}
+        self._scanned: tuple[object, dict[str, NewestRow]] = None, {}
 
     def readings(
         self,
@@ -109,10 +109,10 @@ class History:
 
         return self._walk(self.row_index, f"{rule}/{key}", key, period, descending, extract, hits)
 
-    async def newest_rows(self, rule: str, period: Period) -> dict[str, Newest]:
+    async def newest_rows(self, rule: str, period: Period) -> dict[str, NewestRow]:
         """Each key's newest row in a period. It reads back from the end until it has them all."""
         index, names = await self.row_index.read(), self._store.identities.names_of("rule", rule)
-        found: dict[str, Newest] = {}
+        found: dict[str, NewestRow] = {}
         keys = sum(to_ms(row.end) >= period.start for row in index.newest[rule].values())
         segments = index.segments(range(max(await self._partition_counts())), period)
         if self._scanned[0] == (scan := (index, rule, period, sorted(segments))):
@@ -126,7 +126,7 @@ class History:
                 raise BadRequest("that period has too many rows to go through; start it later")
             for row, record in labelled(await self._fetch(index, segment, entries)):
                 if row.rule in names and overlaps(period, to_ms(row.start), to_ms(row.end)):
-                    it = Newest(row.end, segment.partition, record.offset, record.value or b"")
+                    it = NewestRow(row.end, segment.partition, record.offset, record.value or b"")
                     found[row.key] = max(it, found.get(row.key, it))
         self._scanned = scan, found
         return dict(found)
@@ -142,7 +142,7 @@ class History:
 
     async def _walk(
         self,
-        follower: Follower[Any],
+        follower: TableFollower[Any],
         text: str,
         place: str,
         period: Period,
@@ -193,7 +193,7 @@ class History:
             entries = [it for it in index.entries(segment, text) if it[0] >= reached]
             if not any(_touches(period, entry) for entry in entries):
                 return stored
-            if request := asking.get():
+            if request := current_request.get():
                 request.fetching_since = request.fetching_since or time.monotonic()
             records = await self._fetch(index, segment, entries)
             stored = await asyncio.to_thread(extract, stored, records)
@@ -235,7 +235,7 @@ def overlaps(period: Period, start: int, end: int) -> bool:
 
 
 def _has_waited_long() -> bool:
-    request = asking.get()
+    request = current_request.get()
     since = request.fetching_since if request and request.wants_progress else None
     return since is not None and time.monotonic() - since > SLOW_S
 

@@ -1,17 +1,17 @@
 """The keys that the workers remember, to tell a device from a slip of the keyboard."""
 
 from agents.rules.tables import owner_of_state
-from app.dashboard.store.follower import Store
-from app.dashboard.store.tables import LastReadings, key_states
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.tables import DeviceTable, key_states
 from models.topics import device_key
 
 
 class KnownKeys:
     """Lists the keys that have a last reading, or state in some rule."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         self._identities = store.identities
-        self._last, self._states = store.follow(LastReadings), store.follow(key_states)
+        self._last, self._states = store.follow(DeviceTable), store.follow(key_states)
 
     async def of(self, feed: str | None) -> set[str]:
         """Its devices, and the keys that only rules hold: those of `by` and `expect`."""

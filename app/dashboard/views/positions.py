@@ -20,7 +20,7 @@ Longitude = Annotated[float, Meta(ge=-180, le=180)]
 Alarms = Mapping[str, tuple[int, str]]  # By key, the rank and severity of its worst open alert.
 
 
-class Bounds(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class MapBounds(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A box on the map, in degrees. By default, the whole earth. It may cross the date line."""
 
     south: Latitude = -90
@@ -38,14 +38,14 @@ class Point(Struct, gc=False):
     key: str | None  # None for a cluster.
     severity: str | None  # Of the worst open alert.
     alerts: int  # How many of its devices have one.
-    bounds: Bounds | None  # Of a cluster.
+    bounds: MapBounds | None  # Of a cluster.
 
 
-class MapView(Struct):
+class MapMarkers(Struct):
     """The markers to draw within a map's bounds."""
 
     points: list[Point]
-    extent: Bounds | None  # Of the devices within the bounds that were asked for.
+    extent: MapBounds | None  # Of the devices within the bounds that were asked for.
     unplaced: int  # Devices whose last reading is of no place on Earth.
 
 
@@ -55,7 +55,7 @@ def position_fields(shape: Shape) -> tuple[str, str] | None:
     return next(pairs, None)
 
 
-def map_of(fixes: Sequence[tuple[Any, Any, str]], bounds: Bounds, alarms: Alarms) -> MapView:
+def map_of(fixes: Sequence[tuple[Any, Any, str]], bounds: MapBounds, alarms: Alarms) -> MapMarkers:
     """Each device within the bounds or, when they are too many to draw, a count for each area."""
     inside = good = [
         fix
@@ -75,10 +75,10 @@ def map_of(fixes: Sequence[tuple[Any, Any, str]], bounds: Bounds, alarms: Alarms
         groups = _cells(inside, extent)
     else:
         groups = ([position] for position in sorted(inside))
-    return MapView([_point(it, alarms) for it in groups], extent, len(fixes) - len(good))
+    return MapMarkers([_point(it, alarms) for it in groups], extent, len(fixes) - len(good))
 
 
-def _cells(positions: list[Position], extent: Bounds) -> list[list[Position]]:
+def _cells(positions: list[Position], extent: MapBounds) -> list[list[Position]]:
     """Their side is a power of two, so that clusters stay as they are while a map is moved."""
     size = max(extent.north - extent.south, extent.east - extent.west, 1e-6)
     side = 2.0 ** ceil(log2(size / _GRID))
@@ -88,9 +88,9 @@ def _cells(positions: list[Position], extent: Bounds) -> list[list[Position]]:
     return [cells[cell] for cell in sorted(cells)]
 
 
-def _extent(latitudes: Sequence[float], longitudes: Sequence[float]) -> Bounds:
+def _extent(latitudes: Sequence[float], longitudes: Sequence[float]) -> MapBounds:
     south, west = min(latitudes), min(longitudes)
-    return Bounds(south=south, west=west, north=max(latitudes), east=max(longitudes))
+    return MapBounds(south=south, west=west, north=max(latitudes), east=max(longitudes))
 
 
 def _point(members: list[Position], alarms: Alarms) -> Point:

@@ -4,11 +4,11 @@ import asyncio
 import time
 from contextlib import suppress
 
-from app.dashboard.status import Status, Stored, status_of
+from app.dashboard.status import Status, StatusInputs, status_of
 from app.dashboard.store.errors import NotReady
-from app.dashboard.store.follower import Store
-from app.dashboard.store.tables import Routes, WorkerReports, built_in_alerts
-from app.dashboard.store.unread import Unread
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.tables import RouteTable, WorkerReports, built_in_alerts
+from app.dashboard.store.unread import UnreadShipments
 from app.dashboard.workers import TaskId, Workers
 from models.outputs import Alert
 from models.status import HEALTH_STAGE, ROUTE_STATUS
@@ -20,10 +20,12 @@ _BACKLOG_S = 20
 class StatusView:
     """Answers queries about the installation's health."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ViewStore) -> None:
         self._config, self.identities = store.config, store.identities
-        self.reports, self._routes = store.follow(WorkerReports), store.follow(Routes)
-        self._unread = store.follow(lambda it: Unread(it, lambda: self._routes.table.routed))
+        self.reports, self._routes = store.follow(WorkerReports), store.follow(RouteTable)
+        self._unread = store.follow(
+            lambda it: UnreadShipments(it, lambda: self._routes.table.routed)
+        )
         self._incidents = store.follow(built_in_alerts)
 
     async def workers(self, now: int) -> Workers:
@@ -40,7 +42,7 @@ class StatusView:
             await asyncio.wait_for(self._unread.read(), _BACKLOG_S)
             counted = True
         workers = await self.workers(now)
-        stored = Stored(
+        stored = StatusInputs(
             workers,
             list(map(ROUTE_STATUS.decode, routes.items().values())),
             self._unread.table.reports(),

@@ -1,8 +1,6 @@
 """A key's readings or rows over a period: as pages, thinned for drawing, or as CSV."""
 
 import asyncio
-import csv
-import io
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from agents.sinks.columns import columns_of
-from agents.sinks.files.formats import csv_cell
+from agents.sinks.files.formats import csv_cell, csv_lines
 from app.dashboard.charts.thinning import gaps, thin
 from app.dashboard.store.errors import BadRequest
 from app.dashboard.store.index import Period
@@ -41,7 +39,7 @@ _DRAWN = ("int", "float", "bool", "any")
 COUNTED = 500  # A first page has a `total` if the period has no more than this.
 Format = Annotated[Literal["json", "csv"], Meta(description="csv downloads all, with no pages.")]
 # A time, and how many hits of that time have been shown.
-Mark = tuple[Annotated[int, Meta(ge=-(2**62), le=2**62)], Annotated[int, Meta(ge=0)]]
+SeriesCursor = tuple[Annotated[int, Meta(ge=-(2**62), le=2**62)], Annotated[int, Meta(ge=0)]]
 _POINTS = "The whole period, thinned to the extremes of so many stretches, with its gaps."
 
 
@@ -80,7 +78,7 @@ class Download:
 
 
 @dataclass(frozen=True, slots=True)
-class Series:
+class KeySeries:
     """What differs between readings and rows."""
 
     name: str
@@ -103,13 +101,13 @@ class Series:
         if query.points:
             hits = [hit async for some in self.hits(period, False) for hit in some]
             return await asyncio.to_thread(self._thinned, hits, query.points, descending)
-        after = decode_cursor(query.cursor, Mark) if query.cursor else None
+        after = decode_cursor(query.cursor, SeriesCursor) if query.cursor else None
         hits, last, total = await self.after(period, after, query.limit, descending, COUNTED)
         return SeriesPage(list(map(self.show, hits)), total, last and encode_cursor(last))
 
     async def after(
-        self, period: Period, after: Mark | None, limit: int, descending: bool, most: int
-    ) -> tuple[list[Hit], Mark | None, int | None]:
+        self, period: Period, after: SeriesCursor | None, limit: int, descending: bool, most: int
+    ) -> tuple[list[Hit], SeriesCursor | None, int | None]:
         """A page, its last hit's mark if more follow, and the total if that is at `most`."""
         found: list[Hit] = []
         time, shown = after or (None, 0)
@@ -187,6 +185,4 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
             return msgspec.json.encode(value).decode() if value else None
         return csv_cell(value)
 
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue().encode()
+    return csv_lines(map(cell, row) for row in rows)

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from app.dashboard.store.actions import Span
+from app.dashboard.store.actions import ActionSpan
 from models.actions import Ack, Action, Mute, NarrowMute
 from models.identities import Identities
 from models.journal import Entry, Inhibited, Notified, Withdrawn
@@ -20,7 +20,7 @@ _ABOUT = {
 }
 
 
-class Happening(Struct):
+class StoryEvent(Struct):
     """One thing that was done about an incident."""
 
     time: str
@@ -34,8 +34,8 @@ class Happening(Struct):
 
 
 def story_of(
-    entries: Iterable[Entry], spans: Iterable[Span], end: int, identities: Identities
-) -> list[Happening]:
+    entries: Iterable[Entry], spans: Iterable[ActionSpan], end: int, identities: Identities
+) -> list[StoryEvent]:
     """From an incident's journal entries, the actions that covered it, and when it ended."""
     found = list(_of_sinks(entries, identities))
     for action, began, _, withdrawal in spans:
@@ -45,7 +45,7 @@ def story_of(
     return sorted(found, key=attrgetter("time"))
 
 
-def _of_sinks(entries: Iterable[Entry], identities: Identities) -> Iterator[Happening]:
+def _of_sinks(entries: Iterable[Entry], identities: Identities) -> Iterator[StoryEvent]:
     current, causes = identities.current, set[str]()
     for entry in entries:
         if isinstance(entry, Notified):
@@ -55,32 +55,34 @@ def _of_sinks(entries: Iterable[Entry], identities: Identities) -> Iterator[Happ
             why = f"{current('rule', entry.rule)} on {entry.key}"
             sink, text = current("sink", entry.sink), f"Held back by {why}"
             time = format_time(entry.time)
-            yield Happening(time, "inhibition", sink, why, text, cause=entry.cause)
+            yield StoryEvent(time, "inhibition", sink, why, text, cause=entry.cause)
 
 
-def _action(action: Action, began: int) -> Happening:
+def _action(action: Action, began: int) -> StoryEvent:
     until = None if action.until is None else format_time(action.until)
     kind, done = ("ack", "Acknowledged") if isinstance(action, Ack) else ("mute", "Muted")
     scope = f" ({_scope(action)})" if isinstance(action, Mute) else ""
     text = f"{done} by {action.by}{scope}{f' until {until}' if until else ''}"
-    return Happening(format_time(began), kind, action.by, action.why, _because(text, action), until)
+    return StoryEvent(
+        format_time(began), kind, action.by, action.why, _because(text, action), until
+    )
 
 
-def _withdrawal(it: Withdrawn) -> Happening:
+def _withdrawal(it: Withdrawn) -> StoryEvent:
     is_ack = isinstance(it.action, Ack)
     kind, done = ("unack", "Acknowledgement taken back") if is_ack else ("unmute", "Unmuted")
     text = _because(f"{done} by {it.by}" if it.by else done, it)
-    return Happening(format_time(it.time), kind, it.by, it.why, text)
+    return StoryEvent(format_time(it.time), kind, it.by, it.why, text)
 
 
-def _notification(entry: Notified, sink: str) -> Happening:
+def _notification(entry: Notified, sink: str) -> StoryEvent:
     what = f"{_ABOUT.get(entry.about, entry.about)} ({entry.severity})"
     where = f" to the address of {entry.to}" * bool(entry.to) + ", in a digest" * entry.in_digest
     if entry.refused:
         text = f"Sink {sink} could not send {what}{where}: {entry.refused}"
     else:
         text = f"Sink {sink} sent {what}{where}"
-    return Happening(format_time(entry.time), "notification", sink, entry.about, text, to=entry.to)
+    return StoryEvent(format_time(entry.time), "notification", sink, entry.about, text, to=entry.to)
 
 
 def _scope(mute: Mute) -> str:

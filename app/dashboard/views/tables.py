@@ -42,7 +42,7 @@ class TableRow(Struct, omit_defaults=True):
     bytes: int | None = None  # Set in a list, in place of a value that is too large for it.
 
 
-class _Stored(Struct):
+class _EncodedRow(Struct):
     """A row whose value is yet to be decoded."""
 
     key: str
@@ -81,15 +81,15 @@ class TablesView:
         if self._tables:
             await self._app.committed.close()
 
-    async def _by_key(self, name: str) -> dict[str, list[_Stored]]:
+    async def _by_key(self, name: str) -> dict[str, list[_EncodedRow]]:
         if (table := self._tables.get(name)) is None:
             raise NotFound(f"the plugins have no table {name!r}; {suggest(name, self._tables)}")
         await self._app.committed.refresh()
-        found: dict[str, list[_Stored]] = {}
+        found: dict[str, list[_EncodedRow]] = {}
         for partition, share in self._shares(table).items():
             for stored_key, value in share.items():
                 own_key, span = table.codec.split(stored_key)
-                row = _Stored(_text(own_key), value, partition, span)
+                row = _EncodedRow(_text(own_key), value, partition, span)
                 found.setdefault(row.key, []).append(row)
         return found
 
@@ -104,7 +104,7 @@ def _windows(table: Any) -> TableWindows | None:
     return TableWindows(it.size * 1000, it.step * 1000, it.expires and round(it.expires * 1000))
 
 
-def _id_of(row: _Stored) -> str:
+def _id_of(row: _EncodedRow) -> str:
     start, end = row.span or (0, 0)
     return f"{start:012} {end:012} {row.partition:05} {row.key}"
 
@@ -116,7 +116,7 @@ def _text(stored: bytes) -> str:
     return stored.decode(errors="backslashreplace")
 
 
-def _shown(row: _Stored, *, is_whole: bool) -> TableRow:
+def _shown(row: _EncodedRow, *, is_whole: bool) -> TableRow:
     start, end = [format_time(it * 1000) for it in row.span] if row.span else (None, None)
     if len(row.value) > _LONGEST_LISTED and not is_whole:
         return TableRow(row.key, None, row.partition, start, end, len(row.value))

@@ -11,8 +11,8 @@ from msgspec import Meta
 
 from agents.rules.tables import state_prefix
 from app.dashboard.store.errors import BadRequest, NotFound
-from app.dashboard.store.follower import Store
-from app.dashboard.store.index import ALL_TIME, Newest, Period
+from app.dashboard.store.follower import ViewStore
+from app.dashboard.store.index import ALL_TIME, NewestRow, Period
 from app.dashboard.store.tables import key_states
 from app.dashboard.views.history import History, Hit, Hits, overlaps
 from app.dashboard.views.paging import (
@@ -30,7 +30,7 @@ from app.dashboard.views.paging import (
     place_of_key,
     places_after,
 )
-from app.dashboard.views.series import Mark, Series, SeriesQuery
+from app.dashboard.views.series import KeySeries, SeriesCursor, SeriesQuery
 from models.faults import suggest
 from models.outputs import public
 from models.times import now_ms, parse_time, to_ms
@@ -62,21 +62,21 @@ class KeyListing(SeriesQuery, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=5_000)] = 100
 
 
-class _Held(NamedTuple):
+class _RowSources(NamedTuple):
     """What each key's newest row is worked out from."""
 
     pieces: dict[str, bytes]  # Its short state.
-    closed: dict[str, Newest]
+    closed: dict[str, NewestRow]
 
 
 _Top = tuple[int, bool, dict[str, Any]]  # A newest row's end, whether it is open, and its values.
-_Tops = dict[str, tuple[bytes | None, Newest | None, _Top | None]]  # With what each is made from.
+_Tops = dict[str, tuple[bytes | None, NewestRow | None, _Top | None]]  # With their sources.
 
 
 class WindowsView:
     """Answers queries about a rule's window rows."""
 
-    def __init__(self, store: Store, rules: RuleSet, history: History) -> None:
+    def __init__(self, store: ViewStore, rules: RuleSet, history: History) -> None:
         self._rules, self._history = rules, history
         self._states, self._identities = store.follow(key_states), store.identities
         self._memos: dict[object, _Tops] = {}  # For the last few lists, by rule, period and state.
@@ -102,9 +102,9 @@ class WindowsView:
             places = _places(plan, tops, listing, column if is_column else None)
         return await self._page(plan, places, held, period, listing)
 
-    def series(self, rule: str, key: str, state: State = None) -> Series:
+    def series(self, rule: str, key: str, state: State = None) -> KeySeries:
         plan = self._plan(rule)
-        return Series(
+        return KeySeries(
             f"{rule}-{key}",
             lambda period, down: self._hits(plan, key, period, state, down),
             itemgetter(1),
@@ -122,7 +122,7 @@ class WindowsView:
             raise NotFound(f"there is no window rule {rule!r}; {suggest(rule, known)}")
         return self._rules.plans[rule]
 
-    async def _held(self, plan: RulePlan, period: Period, state: State) -> _Held:
+    async def _held(self, plan: RulePlan, period: Period, state: State) -> _RowSources:
         history = self._history
         self._states.ask()
         history.reading_index.ask()
@@ -139,17 +139,24 @@ class WindowsView:
             if is_ours and key not in pieces:
                 closed.pop(key, None)
         if state == "closed":
-            return _Held({}, closed)
+            return _RowSources({}, closed)
         # A feed's rules share each piece, and this one's `where` may leave most of the keys out.
         name = plan.state_name.encode()
-        return _Held({key: piece for key, piece in pieces.items() if piece.find(name) >= 0}, closed)
+        return _RowSources(
+            {key: piece for key, piece in pieces.items() if piece.find(name) >= 0}, closed
+        )
 
     async def _page(
-        self, plan: RulePlan, places: list[Place], held: _Held, period: Period, it: WindowListing
+        self,
+        plan: RulePlan,
+        places: list[Place],
+        held: _RowSources,
+        period: Period,
+        it: WindowListing,
     ) -> Page[Shown]:
         rows: list[Shown] = []
 
-        async def add(place: Place, within: Mark | None) -> Mark | None:
+        async def add(place: Place, within: SeriesCursor | None) -> SeriesCursor | None:
             """Returns where the key's rows go on, if they do not all fit."""
             key, room, more = place[3], it.limit - len(rows), None
             if it.latest:
@@ -161,7 +168,7 @@ class WindowsView:
             rows.extend(row | {"old": True} if abs(place[0]) == OLD else row for _, row, _ in hits)
             return more
 
-        cursor = tuple[Place, Mark | None]
+        cursor = tuple[Place, SeriesCursor | None]
         last, more = decode_cursor(it.cursor, cursor) if it.cursor else (None, None)
         more = await add(last, more) if last and more else None
         for place in places_after(places, last, it):
@@ -192,12 +199,17 @@ class WindowsView:
 
 
 def _tops(
-    plan: RulePlan, keys: Iterable[str], held: _Held, period: Period, state: State, known: _Tops
+    plan: RulePlan,
+    keys: Iterable[str],
+    held: _RowSources,
+    period: Period,
+    state: State,
+    known: _Tops,
 ) -> _Tops:
     """Each key's newest row, worked out again only if what it rests on has changed."""
     newest_of, state_name, is_unbounded = newest_open(plan), plan.state_name, period == ALL_TIME
 
-    def top(piece: bytes | None, sent: Newest | None) -> _Top | None:
+    def top(piece: bytes | None, sent: NewestRow | None) -> _Top | None:
         key_state = state_in(piece, state_name) if piece else None
         newest = newest_of(key_state) if key_state and is_unbounded else None
         if newest and (not sent or to_ms(sent.end) < newest[0]):
@@ -233,7 +245,7 @@ def _last_revisions(hits: list[Hit], state: State) -> list[Hit]:
 
 
 def _newest(
-    plan: RulePlan, key_state: KeyState | None, sent: Newest | None, period: Period, state: State
+    plan: RulePlan, key_state: KeyState | None, sent: NewestRow | None, period: Period, state: State
 ) -> list[Hit]:
     hits = _open_hits(plan, key_state, period)
     if sent and overlaps(period, (closed := _closed_hit(plan, sent.json))[2], closed[0]):
