@@ -45,6 +45,19 @@ SALES = """
             by_minute[sale.shop] += 1
             totals[sale.shop] += 1
 
+    by_field = app.Table("by_field", default=int, on_window_close=publish(topic("resent")))
+    by_field = by_field.tumbling(60, expires=1).relative_to_field(Sale.at)
+
+    @app.agent(sales)
+    async def resend(stream):
+        async for sale in stream.filter(lambda it: it.n != 0):
+            await recount.send(key=sale.shop, value=sale)
+
+    @app.agent(value_type=Sale)
+    async def recount(stream):
+        async for sale in stream:
+            by_field[sale.shop] += 1
+
     @app.agent(sales, sink=[groups])
     async def gather(stream):
         async for some in stream.take(7, within=0.5):
@@ -98,6 +111,10 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
     closed = {key: count for key, count in expected.items() if key[1] < start + 7140}
     wait_for(lambda: len(minutes.records()) >= len(closed) and len(hours.records()) >= 4)
     assert sorted(map(tuple, minutes.json())) == sorted((*k, n) for k, n in closed.items())
+    resent = read_json(kafka, f"{name}.resent", at_least=len(closed))
+    assert Counter({(k, at): n for k, at, n in resent}) == Counter(closed) - Counter(
+        [(SHOPS[0], start)]
+    )
     by_hour = [
         [warm, start + at, n] for warm, n in (("False", 36), ("True", 24)) for at in (0, 3600)
     ]
@@ -113,7 +130,7 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
         assert [get_json(address, f"/totals/{shop}") for shop in SHOPS] == [4340] * 5
     assert read_topic(kafka, f"{name}.dead") == []
     tables = {it["name"]: it["rows"] for it in get_json(web, "/api/tables")["items"]}
-    assert tables == {"by_hour": 2, "by_minute": 5, "totals": 5}
+    assert tables == {"by_field": 5, "by_hour": 2, "by_minute": 5, "totals": 5}
     page = get_json(web, "/api/tables/totals?limit=3&order=desc")
     rest = get_json(web, f"/api/tables/totals?limit=3&order=desc&cursor={page['next']}")
     found = [(it["key"], it["value"]) for it in page["items"] + rest["items"]]

@@ -17,9 +17,23 @@ PLAIN_KEYS = ["v1", "v2", "9", "10", "ahead"]
 START = now_ms() // HOUR * HOUR - 3 * HOUR
 
 
+PLUGIN = """
+from app.plugin import app
+
+temps = app.Table("temps", default=list)
+
+@app.agent(app.feed("van"))
+async def remember(vans):
+    async for key, van in vans.items():
+        temps[key].append(van.temp)
+"""
+
+
 @pytest.fixture(scope="module")
 def rig(kafka, tmp_path_factory):
-    with new_rig(kafka, tmp_path_factory.mktemp("api")) as rig:
+    folder = tmp_path_factory.mktemp("api")
+    (folder / "site.py").write_text(PLUGIN)
+    with new_rig(kafka, folder, plugins=["site.py"]) as rig:
         rig.start().send(
             *(van("v1", temp, START + n * 40 * MINUTE) for n, temp in enumerate([4, 6, 3, 7])),
             van("v2", 9, START),
@@ -145,6 +159,8 @@ def test_a_key_may_hold_any_character(rig, key):
         ("/api/devices/van/nobody", 404, "no device 'nobody'"),
         ("/api/devices/van/%ff", 404, "no device"),
         ("/api/alerts/nothing", 404, "no open or recent alert"),
+        ("/api/tables/temp", 404, "did you mean 'temps'"),
+        ("/api/tables/temps/nobody", 404, "no key 'nobody'"),
         ("/api/nothing", 404, "openapi.json"),
         ("/api/alerts?limit=0", 400, "limit"),
         ("/api/alerts?stat=firing", 400, "stat"),
@@ -161,6 +177,8 @@ def test_a_wrong_request_is_told_why(rig, target, status, told):
 def test_answers_fit_the_openapi_description(rig):
     described = get(rig.web, "/api/openapi.json")
     names = {"id": open_alert(rig, "v1")["id"], "rule": "hourly", "feed": "van", "key": "v1"}
+    names["table"] = "temps"
+    wait_for(lambda: call(rig.web, "/api/tables/temps/v1")[0] == 200)
     readable = {target: item["get"] for target, item in described["paths"].items() if "get" in item}
     assert {"/api/alerts", "/api/windows/{rule}/{key}", "/api/status"} <= readable.keys()
     for target, operation in readable.items():
