@@ -10,7 +10,7 @@ from models.times import now_ms
 from tests.sinks.receiver import Receiver
 from tests.support import wait_for
 from tests.support.processes import write_yaml
-from tests.web.rig import MARKUP, call, get, new_rig
+from tests.web.rig import MARKUP, call, get, new_rig, path
 
 PROXY_NAME = "ops.test"
 SENSORS = [f"sensor_{n}" for n in range(14)]
@@ -86,8 +86,13 @@ class Depot:
         wait_for(lambda: get(self.rig.web, target)["total"] == count, target)
         return get(self.rig.web, target)["items"]
 
-    def post(self, path, **body):
-        status, answer = call(self.rig.web, f"/api/{path}", "POST", body)
+    def readings(self, feed, key, count):
+        """Waits until a device has so many."""
+        target = path("readings", feed, key)
+        wait_for(lambda: get(self.rig.web, target)["total"] == count, target)
+
+    def post(self, endpoint, **body):
+        status, answer = call(self.rig.web, f"/api/{endpoint}", "POST", body)
         assert status == 200, answer
         return answer
 

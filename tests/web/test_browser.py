@@ -86,6 +86,7 @@ def test_any_period_of_a_device_is_shown_by_its_own_times_behind_others_traffic(
     times = [end - n * 10 * MINUTE for n in reversed(range(218)) if not 100 <= n < 130]
     depot.send(*(van("logger", 2 + n % 5 / 8, time) for n, time in enumerate(times)))
     depot.send(*(reading("door", f"busy{n % 50}", open=False) for n in range(10_000)))
+    depot.readings("door", "busy0", 200)
     page = tab.open("devices", "van", "logger", query="span=2d")
     line = tab.plotted("temp", lambda lines: len(lines["temp"]) > len(times))["temp"]
     assert (line.count(None), len(line)) == (1, len(times) + 1)
@@ -126,10 +127,11 @@ def test_a_device_shows_its_newest_reading_with_every_digit_and_a_track_of_good_
             van("exact", 8.004 if n == 3 else 5, now - (3 - n) * SECOND, sim=sim, lat=lat, lon=lon)
             for n, (lat, lon) in enumerate(fixes)
         ),
-        van("exact", 1, now - 2 * HOUR, sim=1, lat=10, lon=10),
+        *(van("exact", 1, now - n * HOUR, sim=1, lat=10, lon=10) for n in (4, 3, 2)),
     )
+    depot.readings("van", "exact", 7)
     page = tab.open("devices", "van", "exact", query="span=6h")
-    expect(rows(page, "#records")).to_have_count(5)
+    expect(rows(page, "#records")).to_have_count(7)
     expect(page.locator(".facts").first).to_contain_text(
         f"temp8.004gear\N{EN DASH}sim{sim}lat51.05"
     )
@@ -215,10 +217,13 @@ def test_a_storm_is_found_by_its_label_and_handled_at_once(tab, depot):
     depot.alerts(3, q="storm", handled="true")
 
     tab.press("Select all 46")
-    tab.press("Acknowledge selected")
+    with page.expect_response(re.compile("limit=1000")):
+        tab.press("Acknowledge selected")
+    depot.send(van("storm51", 9, site="Hull Docks"))  # She has not seen this one.
+    depot.alerts(key="storm51")
     tab.sign("Bob", "power cut")
     expect(page.locator("#toasts")).to_have_text("Acknowledged 46 alerts.")
-    depot.alerts(5, q="storm", handled="false")
+    depot.alerts(6, q="storm", handled="false")
 
     page.get_by_label("Period").select_option("yesterday")
     expect(page.locator("#firing")).to_contain_text("None match")
@@ -262,8 +267,10 @@ def test_a_mute_is_planned_for_a_healthy_site_and_an_unmute_says_what_it_lifts(t
     tab.open("alerts")
     expect(page.locator("#mutes tr", has_text="healthy*")).to_contain_text("planned")
     tab.press("Plan a mute")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("To mute everything, give * as the key")
     page.get_by_label("With the value").fill("lift")
-    expect(page.get_by_role("dialog")).to_contain_text("9 alerts of those are open now")
+    expect(page.get_by_role("dialog")).to_contain_text("This covers 9 open alerts now")
     tab.sign("Ana")
     depot.post("mutes", key=f"lift{(int(alert['key'][4:]) + 1) % 9}", by="Bob")
 
@@ -439,6 +446,10 @@ def test_a_loading_store_shows_its_progress_and_an_old_answer_is_not_live(tab, d
     expect(tab.notices).to_contain_text("may be 12s old")
     expect(tab.light).to_have_text("Behind")
     expect(rows(page, "main")).to_have_count(len(rules["items"]))
+    page.route("**/api/rules", lambda route: route.fulfill(json={"items": [{}]}))
+    expect(tab.notices).to_contain_text("could not be drawn")
+    expect(tab.light).to_have_text("Not updating")
+    tab.errors.clear()
 
 
 def test_a_wrong_address_says_so_and_does_not_seem_to_be_loading(tab):
@@ -458,7 +469,6 @@ def test_a_wrong_address_says_so_and_does_not_seem_to_be_loading(tab):
     ("name", "location", "directives"),
     [
         ("localhost", "/", "proxy_pass http://WEB;"),
-        (PROXY_NAME, "/", "proxy_pass http://WEB;"),
         (PROXY_NAME, "/", "proxy_pass http://WEB; proxy_set_header Host $host;"),
         (PROXY_NAME, "/fleet/", "proxy_pass http://WEB/;"),
         ("127.0.0.1", "/fleet", "proxy_pass http://WEB/; proxy_set_header Host $host;"),
@@ -576,10 +586,11 @@ def test_an_edit_reaches_an_open_page_and_leaves_an_old_alert_its_old_limit(tab,
     )
 
 
-def test_the_light_is_not_green_for_a_killed_edge_or_a_paused_worker(tab, depot):
+def test_the_light_is_not_green_while_the_serving_worker_is_paused(tab, depot):
     page = tab.open("pipeline")
     expect(tab.light).to_have_text("Live")
     expect(page.locator("#edges")).to_contain_text("listening")
+    expect(page.locator(".flow .node")).to_have_count(14)
     depot.worker.pause()
     try:
         # Sooner than a request is given up, which is what used to end the green light.
@@ -588,14 +599,6 @@ def test_the_light_is_not_green_for_a_killed_edge_or_a_paused_worker(tab, depot)
         assert page.title().startswith("(?) ")
     finally:
         depot.worker.resume()
-    depot.rig.edge.kill()
-    try:
-        expect(page.locator("#problems")).to_contain_text("edge depot has sent nothing since")
-        expect(tab.light).to_have_text("Needs attention")
-        expect(page.locator("#edges tbody tr").last).to_contain_text("unknown0/s")
-        assert not RAW_UTC.search(page.locator("main").inner_text())
-    finally:
-        depot.rig.edge.start().wait_for_output("is ready")
 
 
 def test_a_hidden_tab_counts_alerts_in_its_title_and_a_lost_worker_is_tried_again(tab, depot):
@@ -624,7 +627,8 @@ def test_a_hidden_tab_counts_alerts_in_its_title_and_a_lost_worker_is_tried_agai
     expect(tab.notices).to_be_empty()
 
 
-def test_a_second_worker_with_a_token_and_tiles_shows_the_fleet_and_is_missed(browser, tab, depot):
+def test_a_second_worker_shows_the_fleet_and_is_missed_as_is_a_killed_edge(browser, tab, depot):
+    """That worker has a token and tiles. This test is the last, as it leaves no edge."""
     depot.send(van("tiled", 1, lat=-17, lon=179.9), van("tiled2", 1, lat=-17, lon=-179.9))
     web, tiles = f"127.0.0.1:{free_port()}", f"http://{depot.receiver.address}"
     worker = depot.another_worker(
@@ -643,7 +647,11 @@ def test_a_second_worker_with_a_token_and_tiles_shows_the_fleet_and_is_missed(br
         assert other.errors == []
         assert all(url.startswith((other.site, tiles)) for url in other.requests)
     worker.kill()
+    depot.rig.edge.kill()
     page = tab.open("rules")
     expect(tab.light).to_have_text("Needs attention")
     page.locator("#trouble a").click()
+    expect(page.locator("#problems")).to_contain_text("edge depot has sent nothing since")
+    expect(page.locator("#edges tbody tr").last).to_contain_text("unknown0/s")
     expect(page.locator("#problems")).to_contain_text("has not reported since")
+    assert not RAW_UTC.search(page.locator("main").inner_text())

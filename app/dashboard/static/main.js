@@ -42,6 +42,7 @@ const content = new Poll(loadPage, showPage);
 let page = null;
 let described = null; // The config that `app.pipeline` is of.
 let cannotWrite = null;
+let undrawn = null;
 let scrollBackTo = null;
 
 // All that shows of a hidden tab is its title, so it asks only for the count in that.
@@ -91,7 +92,13 @@ function navigate() {
 }
 
 function draw() {
-  render(main, page.view(page.loaded));
+  try {
+    render(main, page.view(page.loaded));
+    undrawn = null;
+  } catch (error) {
+    reportError(error);
+    undrawn = new Error("it could not be drawn. After an upgrade, reload it.");
+  }
   drawFrame();
   if (scrollBackTo === null || !page.loaded) return;
   scrollTo(0, scrollBackTo);
@@ -101,7 +108,7 @@ function draw() {
 function drawFrame() {
   const { section } = page;
   const open = sum(Object.values(app.open));
-  const light = liveness({ frame, page: content, status: app.status, ageS: age() });
+  const light = liveness({ frame, page: content, undrawn, status: app.status, ageS: age() });
   const subject = main.querySelector(".trail + h1")?.textContent ?? SECTIONS[section].title;
   document.title = `${light.isStale ? "(?) " : open ? `(${open}) ` : ""}${cut(subject, 60)} · Headwater`;
   document.body.classList.toggle("refused", isBadAddress(content.problem));

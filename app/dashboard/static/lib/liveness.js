@@ -14,8 +14,8 @@ const LIVE_S = 5;
 const told = (kind, lead, ...text) => notice(kind, h("b", {}, lead), " ", text);
 
 /** { kind, text, notice?, isStale? }. `frame` polls the status, and `page` the open page. */
-export function liveness({ frame, page, status, ageS }) {
-  const problems = [frame.problem, page.problem].filter(Boolean);
+export function liveness({ frame, page, undrawn, status, ageS }) {
+  const problems = [frame.problem, page.problem, undrawn].filter(Boolean);
   const failure = problems.find((one) => !isLoading(one) && !(one === page.problem && isBadAddress(one)));
   const stale = (...why) =>
     ({ kind: "critical", text: "Not updating", isStale: true, notice: told("critical", "This page is out of date:", why) });

@@ -29,7 +29,8 @@ export function ruleCharts(charts, fetched, { limitTone = "critical", marks, ban
     ];
     return { name, series: more?.(series, from, to) ?? series };
   }).filter(({ series }) => series.some((one) => !one.limit && hasValues(one.points)));
-  const remarks = notes.map((note) => h("p", { class: "prose note" }, prose(note)));
+  const remarks = [...notes, ...(fetched.problem ? [`Not updating: ${fetched.problem.message}`] : [])]
+    .map((note) => h("p", { class: "prose note" }, prose(note)));
   if (!drawn.length) return panels.length > 0 && card("Chart", [empty("Nothing was judged in this period."), remarks], { tools });
   return drawn.map(({ name, series }, n) => {
     const size = items.some((item) => typeof item.values[name] === "boolean") ? "short" : n ? "" : "tall";

@@ -1,10 +1,22 @@
 // Choosing many alerts, to acknowledge or mute at once.
 
+import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { acknowledge, muteEach } from "./handling.js";
 import { icon } from "./icons.js";
 import { button, iconButton } from "./parts.js";
+
+/** They are listed as the dialog opens, so that an alert which fires while it is open is not handled unseen. */
+async function idsMatching(filter) {
+  const ids = [];
+  for (let cursor = ""; cursor !== null;) {
+    const page = await get(["alerts"], { ...filter, cursor, limit: 1000 });
+    ids.push(...page.items.map(({ id }) => id));
+    cursor = page.next;
+  }
+  return ids;
+}
 
 export class Selection {
   #ids = new Set();
@@ -69,12 +81,14 @@ export class Selection {
     const all = chosen < total &&
       button(`Select all ${count(total)}`, () => { this.#isAll = true; this.app.draw(); }, { "data-id": "all" });
     if (!chosen) return total > 1 && all;
-    const which = this.#isAll ? { filter: this.#filter } : { ids: [...this.#ids] };
+    const ids = () => (this.#isAll ? idsMatching(this.#filter) : [...this.#ids]);
     const subject = this.#isAll ? `all ${count(total, "alert")} that match` : count(chosen, "alert");
     return [
       h("b", { class: "chosen" }, `${count(chosen)} selected`), all,
-      button([icon("check"), "Acknowledge selected"], () => acknowledge(this.app, which, subject, this.#clear), { class: "primary", "data-id": "ack" }),
-      button([icon("mute"), "Mute selected"], () => muteEach(this.app, which, subject, this.#clear), { "data-id": "mute" }),
+      button([icon("check"), "Acknowledge"], () => acknowledge(this.app, ids(), subject, this.#clear),
+        { class: "primary", "aria-label": "Acknowledge selected", "data-id": "ack" }),
+      button([icon("mute"), "Mute"], () => muteEach(this.app, ids(), subject, this.#clear),
+        { "aria-label": "Mute selected", "data-id": "mute" }),
       iconButton("close", "Select none", this.#clear),
     ];
   }

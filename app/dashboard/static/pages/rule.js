@@ -7,8 +7,8 @@ import { Charts } from "../lib/chart.js";
 import { h } from "../lib/dom.js";
 import { definitionCard, evidence, why } from "../lib/explanation.js";
 import { count } from "../lib/format.js";
-import { planMute } from "../lib/handling.js";
 import { icon } from "../lib/icons.js";
+import { planMute } from "../lib/mutes.js";
 import { awaited, badge, button, card, empty, heading, loading, stat, tone } from "../lib/parts.js";
 import { periodPicker } from "../lib/period-picker.js";
 import { freshFor, period } from "../lib/period.js";
@@ -43,7 +43,7 @@ export function rulePage(app, [name]) {
       chart.want([key, shown.id], freshFor(shown), () => loadRuleChart(name, key, shown));
     }
     const [activity, alerts] = await Promise.all([
-      loadActivity(shown, { rule: name, key }),
+      loadActivity(shown, { rule: name }),
       get(["alerts"], { rule: name, key, during: true, ...shown.query, ...pager.query }),
     ]);
     return { rule, activity, alerts, key };
@@ -63,17 +63,15 @@ export function rulePage(app, [name]) {
     return h("form", { class: "question", onsubmit, oninput },
       h("input", { name: "key", value: typed?.key ?? key, list: "keys", required: true, autocomplete: "off", "aria-label": "Key", placeholder: "A key" }),
       h("datalist", { id: "keys" }, keys.value?.items.map((item) => h("option", { value: item.key }))),
-      h("input", {
-        name: "at", type: "datetime-local", step: 1, value: typed?.at ?? (Date.parse(time) ? inputTime(Date.parse(time)) : ""),
-        "aria-label": "At a time, if not now", title: "At a time, if not now",
-      }),
+      h("label", {}, h("span", { class: "note" }, "now, or at"),
+        h("input", { name: "at", type: "datetime-local", step: 1, value: typed?.at ?? (Date.parse(time) ? inputTime(Date.parse(time)) : "") })),
       h("button", { class: "primary" }, "Explain"));
   }
 
   function answer({ rule, key }) {
     const found = key && !explanation.isAwaited && explanation.value;
     const verdict = found && [
-      found.alert ? h("a", { href: link(["alerts", found.alert.id]) }, badge("see its alert", tone(found.alert.severity))) : badge("not firing", "good"),
+      found.fired && found.alert ? h("a", { href: link(["alerts", found.alert.id]) }, badge("see its alert", tone(found.alert.severity))) : badge("not firing"),
       h("span", {}, "as of ", at(current().query.at ? found.at ?? found.made : found.made)),
     ];
     return h("div", { id: "explanation" },
@@ -88,7 +86,7 @@ export function rulePage(app, [name]) {
     return [
       rule.raises && h("div", { class: "overview" }, stats(rule), activityCard(charts, activity, "low")),
       h("div", { class: "split wide" },
-        h("div", {}, answer(loaded), rule.raises && card("Alerts", listed, { note: [count(alerts.total), key && ` of ${key}`] })),
+        h("div", {}, answer(loaded), rule.raises && card("Alerts", listed, { note: [count(alerts.total), key && ` for ${key}`] })),
         h("div", {}, definitionCard(rule))),
     ];
   }
