@@ -34,10 +34,10 @@ def photograph(site: str) -> None:
     """The page of a speeding alert that has come and gone."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1360, "height": 860}, device_scale_factor=1.5)
         page.goto(f"{site}#/alerts?rule=too_fast")
         page.set_default_timeout(PATIENCE_MS)
-        page.locator("#firing tbody a").first.click()
+        page.locator("#firing .headline").first.click()
         page.mouse.move(0, 0)
         page.wait_for_selector(".timeline .good")
         page.wait_for_timeout(AFTERMATH_MS)

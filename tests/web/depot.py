@@ -55,6 +55,10 @@ rules:
   hourly: {from: meter, window: {tumbling: 1h}, compute: {mean_kw: mean(kw), n: count()}}
   overload: {from: meter, when: kw > 500}
   surge: {from: meter, window: {sliding: 10m}, compute: {top: max(kw)}, when: top > 900}
+  leap:
+    from: meter
+    pattern: [{step: low, when: kw == 63}, {not: kw < 40}, {step: high, when: kw > low.kw + 10}]
+    within: 1m
   odd: {from: boiler, unusual: c}
 sinks:
   erp: {type: http, from: door, where: "id == 'owed'", url: RECEIVER}

@@ -140,6 +140,7 @@ def test_a_device_shows_its_newest_reading_with_every_digit_and_a_track_of_good_
     expect(page.locator(".zone-name")).to_have_text(["North yard", MARKUP])
     assert len(re.findall("[ML]", page.locator("path.track").get_attribute("d"))) == 3
     expect(page.locator(".dot.critical")).to_have_count(1)
+    expect(page.locator(".device-name")).to_have_text("exact")
 
     page.locator("#firing .headline").click()
     expect(page.locator("#explanation tr", has_text="temp").nth(1)).to_contain_text("8.004")
@@ -347,6 +348,15 @@ def test_a_window_alert_shows_what_was_compared_and_no_line_through_a_gap(tab, d
     assert lines["top"].count(None) == 1
     assert tab.inked("top", "blue") < 0.35
     expect(page.locator(".card:has(h2:text-is('Readings')) th")).to_contain_text(["kw"])
+
+
+def test_a_pattern_shows_the_limit_that_decided_it(tab, depot):
+    start = now_ms() - 9 * SECOND
+    levels = enumerate([50, 63, 66, 82, 70])
+    depot.send(*(reading("meter", "leap", start + n * SECOND, kw=kw) for n, kw in levels))
+    [alert] = depot.alerts(key="leap", rule="leap")
+    tab.open("alerts", alert["id"])
+    assert list(tab.plotted("kw")) == ["kw", "limit low.kw + 10 = 73", "broken at 40"]
 
 
 def test_the_band_of_an_unusual_alert_is_drawn_and_a_failed_explanation_is_retried(tab, depot):
@@ -590,7 +600,7 @@ def test_the_light_is_not_green_while_the_serving_worker_is_paused(tab, depot):
     page = tab.open("pipeline")
     expect(tab.light).to_have_text("Live")
     expect(page.locator("#edges")).to_contain_text("listening")
-    expect(page.locator(".flow .node")).to_have_count(14)
+    expect(page.locator(".flow .node")).to_have_count(15)
     depot.worker.pause()
     try:
         # Sooner than a request is given up, which is what used to end the green light.

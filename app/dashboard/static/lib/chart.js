@@ -12,7 +12,7 @@ import { clock } from "./time.js";
 
 export const SERIES = ["accent", "series-2", "series-3", "series-4", "series-5", "series-6"];
 const FEW_POINTS = 60;
-const LONGEST_LABEL = 40;
+const LONGEST_LABEL = 60;
 
 function dataset({ label, points, tone, limit, bars, edge, gaps: ownGaps }, gaps, alone) {
   const line = colour(tone);
@@ -27,7 +27,7 @@ function dataset({ label, points, tone, limit, bars, edge, gaps: ownGaps }, gaps
   }
   // No line can show a point that has no neighbour.
   const isLone = (n) => (data[n - 1]?.y ?? null) === null && (data[n + 1]?.y ?? null) === null;
-  const pointRadius = data.map((_, n) => (isLone(n) ? 3 : !limit && points.length < FEW_POINTS ? 2 : 0));
+  const pointRadius = data.map((_, n) => (isLone(n) ? (limit ? 7 : 3) : !limit && points.length < FEW_POINTS ? 2 : 0));
   if (limit) {
     const isSteady = new Set(heights).size === 1 && heights[0] !== null;
     const steady = isSteady && { level: heights[0], showLine: false, pointRadius: 0 };

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, cut, short } from "./format.js";
+import { MOST_NAMES, writeNames } from "./map-names.js";
 import { state, tone } from "./parts.js";
 
 const CLUSTER_PX = 34;
@@ -36,7 +37,7 @@ export class Markers {
   #drawn = "";
 
   constructor(map, href) {
-    Object.assign(this, { map, href, clusters: L.layerGroup().addTo(map) });
+    Object.assign(this, { map, href, clusters: L.layerGroup().addTo(map), names: L.layerGroup().addTo(map) });
     this.panes = Object.fromEntries(KINDS.map((kind, n) => {
       map.createPane(kind).style.zIndex = 610 + n;
       return [kind, L.svg({ pane: kind })];
@@ -47,6 +48,8 @@ export class Markers {
     const { clusters, singles } = decluttered(points.map((point) => ({ ...point, pixel: this.map.project(point.place) })));
     this.#singles = singles;
     this.#showDots(new Map(singles.map((point) => [`${kindOf(point)} ${point.key}`, point])));
+    const named = singles.filter((point) => point.severity || singles.length <= MOST_NAMES).sort((a, b) => rank(b) - rank(a));
+    writeNames(this.map, this.names, named.length > MOST_NAMES ? [] : named.map(({ key, place }) => [key, place]), "device-name");
     const look = JSON.stringify(clusters);
     if (look === this.#drawn) return;
     this.#drawn = look;

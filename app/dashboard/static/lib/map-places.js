@@ -20,5 +20,9 @@ export function tracksOf(readings, [latitude, longitude], gaps) {
     // A receiver with no fix often says 0, 0.
     .filter((fix) => fix.latitude !== 0 || fix.longitude !== 0)
     .sort((a, b) => a.time - b.time);
-  return Object.values(Object.groupBy(fixes, ({ time }) => gaps.filter((gap) => gap.to <= time).length));
+  let passed = 0;
+  return Object.values(Object.groupBy(fixes, ({ time }) => {
+    while (gaps[passed]?.to <= time) passed += 1;
+    return passed;
+  }));
 }

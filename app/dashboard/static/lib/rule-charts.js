@@ -2,10 +2,12 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, cut } from "./format.js";
 import { awaited, card, empty, prose } from "./parts.js";
 import { gapsOf, hasValues, POINTS, pointsOf } from "./series.js";
 import { now } from "./time.js";
+
+const LONGEST_LIMIT = 28;
 
 /** With no period, the worker chooses one around the alert in `query`. */
 export async function loadRuleChart(rule, key, shown, query) {
@@ -14,8 +16,8 @@ export async function loadRuleChart(rule, key, shown, query) {
   return { ...answer, from: shown?.from ?? Date.parse(answer.from), to: shown?.to ?? Math.min(newest, Date.parse(answer.to)) };
 }
 
-/** `more(series, from, to)` may add to a panel's series. */
-export function ruleCharts(charts, fetched, { limitTone = "critical", marks, bands, more, tools } = {}) {
+/** A limit that varies is named with what it was at `decided`. `more(series, from, to)` may add to a panel's series. */
+export function ruleCharts(charts, fetched, { limitTone, isPattern, decided, marks, bands, more, tools } = {}) {
   if (!fetched.value) return card("Chart", awaited(fetched));
   const { items, panels, notes, from, to, thinned, total } = fetched.value;
   const line = (label) => ({ label, points: pointsOf(items, (item) => item.time, (item) => item.values[label]) });
@@ -23,8 +25,10 @@ export function ruleCharts(charts, fetched, { limitTone = "critical", marks, ban
     const series = [
       { ...line(name), tone: "accent" },
       ...limits.map((limit) => {
-        const [role, tone] = clearing.includes(limit) ? ["clears at", "good"] : ["limit", limitTone];
-        return { ...line(limit), label: `${role} ${limit}`, limit: true, tone };
+        const [role, tone] = clearing.includes(limit) ? [isPattern ? "broken at" : "clears at", "good"] : ["limit", limitTone];
+        const { points } = line(limit);
+        const then = Number.isNaN(Number(limit)) && points.findLast(([time, y]) => time <= decided && y !== null);
+        return { points, label: `${role} ${cut(limit, LONGEST_LIMIT)}${then ? ` = ${then[2]}` : ""}`, limit: true, tone };
       }).filter(({ points }) => hasValues(points)),
     ];
     return { name, series: more?.(series, from, to) ?? series };

@@ -40,7 +40,8 @@ export function alertPage(app, [id]) {
     const band = { from: Date.parse(fired), to: alert.state === "firing" ? chart.value?.to ?? now() : Date.parse(alert.time), tone: tone(alert.severity) };
     const page = chart.value && keyPage(alert, rule);
     return ruleCharts(charts, chart, {
-      marks, bands: [band], limitTone: band.tone === "info" ? "warning" : band.tone,
+      marks, bands: [band], isPattern: Boolean(alert.steps), decided: marks[0].time,
+      limitTone: band.tone === "info" ? "warning" : band.tone,
       more: (series, from, to) => (rule?.type === "unusual" ? expectedSeries(series, alert, explanation.value?.band, from, to) : series),
       tools: page && h("a", { href: link(page, between(chart.value.from, chart.value.to)) }, page[0] === "devices" ? "All readings" : "All rows"),
     });

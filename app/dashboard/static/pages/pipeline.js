@@ -45,7 +45,9 @@ function stats(status) {
   const sources = status.edges.flatMap((edge) => Object.values(edge.sources));
   const total = (name) => sum(sources, (source) => source.ledger[name]);
   const late = sum(Object.entries(status.counts), ([name, n]) => (name.startsWith("late/") ? n : 0));
-  const dead = sum([status.sources, status.sinks].flatMap(Object.values), (part) => part.dead);
+  const deadOf = (parts) => sum(Object.values(parts), (part) => part.dead);
+  // The sources' counts include keyless readings only since each worker started, and the ledgers lack `kafka` sources.
+  const dead = Math.max(deadOf(status.sources), total("dead") + deadOf(status.feeds)) + deadOf(status.sinks);
   const lost = total("evicted") + total("expired");
   return h("div", { class: "stats" },
     stat("Messages", rate(sum(sources, (source) => source.rate)), { note: `${count(total("received"))} received` }),

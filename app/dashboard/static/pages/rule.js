@@ -76,7 +76,7 @@ export function rulePage(app, [name]) {
     ];
     return h("div", { id: "explanation" },
       card("Why is it, or is it not, firing?", [question(rule), key && (found ? why(found) : awaited(explanation))], { note: verdict }),
-      key && ruleCharts(charts, chart, { limitTone: tone(rule.severity) }),
+      key && ruleCharts(charts, chart, { limitTone: tone(rule.severity), isPattern: rule.type === "pattern" }),
       found && evidence(found));
   }
 
