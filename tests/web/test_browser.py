@@ -127,18 +127,17 @@ def test_a_device_shows_its_newest_reading_with_every_digit_and_a_track_of_good_
             van("exact", 8.004 if n == 3 else 5, now - (3 - n) * SECOND, sim=sim, lat=lat, lon=lon)
             for n, (lat, lon) in enumerate(fixes)
         ),
-        *(van("exact", 1, now - n * HOUR, sim=1, lat=10, lon=10) for n in (4, 3, 2)),
+        van("exact", 1, now - 4 * SECOND, sim=1, lat=51.03, lon=-1.03),  # It was queued.
     )
-    depot.readings("van", "exact", 7)
-    page = tab.open("devices", "van", "exact", query="span=6h")
-    expect(rows(page, "#records")).to_have_count(7)
+    depot.readings("van", "exact", 5)
+    page = tab.open("devices", "van", "exact")
+    expect(rows(page, "#records")).to_have_count(5)
     expect(page.locator(".facts").first).to_contain_text(
         f"temp8.004gear\N{EN DASH}sim{sim}lat51.05"
     )
 
-    page.get_by_label("Period").select_option("15m")
     expect(page.locator(".zone-name")).to_have_text(["North yard", MARKUP])
-    assert len(re.findall("[ML]", page.locator("path.track").get_attribute("d"))) == 3
+    assert len(re.findall("[ML]", page.locator("path.track").get_attribute("d"))) == 4
     expect(page.locator(".dot.critical")).to_have_count(1)
     expect(page.locator(".device-name")).to_have_text("exact")
 
@@ -436,9 +435,7 @@ def test_nothing_falls_off_a_phone_however_long_the_names(tab, depot):
     ]
     for names in pages:
         page = tab.open(*names, query=f"key={key}" * (names[0] in ("alerts", "review", "rules")))
-        expect(
-            page.locator("main:not([aria-busy]):not(:has(.loading)) .card").first
-        ).to_be_visible()
+        expect(page.locator("main:not([aria-busy]):not(:has(.loading)) .card").last).to_be_visible()
         assert tab.cut_off() == [], names
     rows(page, "#firing").get_by_role("checkbox").click()
     tab.press("Plan a mute")

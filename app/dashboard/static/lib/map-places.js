@@ -3,7 +3,7 @@
 /** The same meridian, within half a turn of `middle`. */
 export const nearTo = (middle, longitude) => longitude - 360 * Math.round((longitude - middle) / 360);
 
-export const isOnEarth = ({ latitude, longitude }) =>
+const isOnEarth = ({ latitude, longitude }) =>
   typeof latitude === "number" && typeof longitude === "number" && Math.abs(latitude) <= 90 && Math.abs(longitude) <= 180;
 
 /** [latitude, longitude] pairs, which go on past 180 if that brings a fleet at the date line together. */
