@@ -239,7 +239,7 @@ def test_back_returns_to_the_same_page_of_a_list_with_its_filters_and_scroll(tab
     expect(page.locator("main[aria-busy]")).to_have_count(0)
     shown = keys.all_inner_texts()
     last.scroll_into_view_if_needed()
-    scrolled = page.evaluate("new Promise(done => requestAnimationFrame(() => done(scrollY)))")
+    scrolled = page.evaluate("scrollY")
     last.click()
     expect(page.locator(".timeline")).to_be_visible()
     page.go_back()

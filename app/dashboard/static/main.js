@@ -43,6 +43,7 @@ let page = null;
 let described = null; // The config that `app.pipeline` is of.
 let cannotWrite = null;
 let undrawn = null;
+let visited = {};
 let scrollBackTo = null;
 
 // All that shows of a hidden tab is its title, so it asks only for the count in that.
@@ -75,7 +76,8 @@ function navigate() {
   const { names } = current();
   const [section, ...rest] = Object.hasOwn(SECTIONS, names[0]) ? names : ["alerts"];
   const id = JSON.stringify([section, ...rest]);
-  const { scrolled } = visit();
+  visited.scrolled = scrollBackTo ?? scrollY;
+  visited = visit();
   if (page?.id !== id) {
     page?.close?.();
     document.querySelector("dialog")?.close();
@@ -84,7 +86,7 @@ function navigate() {
     content.problem = null;
     main.replaceChildren();
     scrollTo(0, 0);
-    scrollBackTo = scrolled ?? null;
+    scrollBackTo = visited.scrolled ?? null;
   }
   main.ariaBusy = "true";
   draw();
@@ -102,7 +104,7 @@ function draw() {
   drawFrame();
   if (scrollBackTo === null || !page.loaded) return;
   scrollTo(0, scrollBackTo);
-  if (!main.querySelector(".loading")) scrollBackTo = null;
+  if (scrollY >= scrollBackTo - 1 || !main.querySelector(".loading")) scrollBackTo = null;
 }
 
 function drawFrame() {
@@ -124,7 +126,6 @@ function drawFrame() {
 applyTheme();
 history.scrollRestoration = "manual";
 addEventListener("hashchange", navigate);
-addEventListener("scroll", () => { if (scrollBackTo === null) visit().scrolled = scrollY; });
 DARK.addEventListener("change", draw);
 document.addEventListener("visibilitychange", () => document.hidden || app.refresh());
 // A worker that is paused sends no error, so only the passing of time can tell.
