@@ -52,6 +52,19 @@ def chart(tmp_path):
     return make
 
 
+async def test_a_long_incident_is_drawn_with_half_its_length_on_each_side(tmp_path):
+    hour, readings = 3_600, [reading(n * 240, temp=9.0) for n in range(90)]
+    since, end = format_time(ms(2 * hour)), format_time(ms(4 * hour))
+    records = [
+        {"state": state, "since": since, "time": time, "written": time}
+        for state, time in (("firing", since), ("resolved", end))
+    ]
+    view = charts_of(tmp_path, {"when": "temp > 8"}, readings)
+    found = await view.answer("r", "a", ChartQuery(order="asc"), [], records, ms(9 * hour))
+    drawn = found.items[0]["time"], found.items[-1]["time"]
+    assert drawn == (format_time(ms(hour)), format_time(ms(5 * hour)))
+
+
 async def test_one_reading_has_its_limit(chart):
     found = await chart({"when": "temp > 8"}, [reading(0, temp=8.004)], points=100)
     assert (found["values"], found["gaps"]) == ([{"temp": 8.004, "8": 8}], [])

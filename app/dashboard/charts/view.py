@@ -184,8 +184,10 @@ def _around(
 ) -> ChartQuery:
     rule, since, ended = plan.rule, parse_time(records[0]["since"]), parse_time(records[-1]["time"])
     lengths = (4 * rule.window.reach if rule.window else 0), rule.silent_for or 0, rule.for_
-    margin = wider * max(_MARGIN_MS, *lengths, DAY_MS if rule.unusual else 0)
-    end = now if records[-1]["state"] == "firing" else min(now, ended + margin)
+    is_open = records[-1]["state"] == "firing"
+    half = ((now if is_open else ended) - since) // 2
+    margin = max(half, wider * max(_MARGIN_MS, *lengths, DAY_MS if rule.unusual else 0))
+    end = now if is_open else min(now, ended + margin)
     return replace(query, from_=format_time(since - margin), to=format_time(max(end, ended) + 1))
 
 
