@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support import free_port
+from tests.support import free_port, wait_for
 from tests.web.browser import PHONE, new_tab
 
 
@@ -13,7 +13,7 @@ def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
         page = tab.open()
         expect(page.locator("table.alerts").first).to_contain_text("mph")
         for section, figure in (
-            ("Alerts", ".chart"),
+            ("Alerts", ".headline"),
             ("Review", ".chart"),
             ("Devices", ".dot"),
             ("Windows", ".chart"),
@@ -22,6 +22,8 @@ def test_the_demo_fills_every_page_of_a_phone(chromium, processes):
         ):
             tab.section(section)
             page.wait_for_selector(f"main:has(h1:text('{section}')):has(table) {figure}")
+            if section == "Windows":
+                wait_for(lambda: tab.inked("windows", "blue"))
             assert tab.cut_off() == []
         assert tab.errors == []
     assert demo.stop() == 0
