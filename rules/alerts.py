@@ -111,6 +111,9 @@ class Alerts:
         alarm.open = None
         self._outbox.send(resolved, state.line)
 
+    def end(self, state: KeyState, time: int, reason: str) -> None:
+        end_incident(state, time, reason, self._outbox)
+
     def trouble(self, state: KeyState, trouble: TroubleKind, what: str) -> None:
         """Report what has befallen this key in this rule."""
         time = max(state.time, 0)

@@ -87,6 +87,7 @@ class Alarm(_Stored):
     deferred: tuple[InContext, int] | None = None
     heard: int | None = None  # When `reading` came by the key's clock, if that is not its time.
     waits: bool = False  # It fell due when `reading` was stale, so a next true one is awaited.
+    outdated: bool = False  # It is `by_backlog`, and `when` was false for a newer reading.
 
 
 class Change(_Stored):

@@ -125,6 +125,13 @@ class Condition:
         if not alarm.open and since >= alarm.ended and self.when(reading) is not False:
             alarm.since, alarm.reading, alarm.waits = since, self._keep(reading), False
 
+    def overrule(self, state: KeyState) -> None:
+        """End what a backlog has left pending or open, as of the key's newest reading."""
+        alarm = alarm_of(state)
+        self._alerts.end(state, state.watermark, "a newer reading shows that it is over")
+        self._reset(state, alarm)
+        alarm.deferred = None
+
     def describe(self, state: KeyState) -> dict[str, Any]:
         alarm, since = state.alarm, self.pending_since(state)
         fires_at = self._fires_at(state, alarm) if alarm and since is not None else None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from models.expressions import Names
 from models.expressions.runtime import text
 from models.readings import UNASKED, Reading
+from rules.alerts import alarm_of, is_firing
 from rules.patterns import Match, PartialMatches
 from rules.plan import RulePlan
 from rules.problems import TOO_MANY_MATCHES
@@ -17,6 +18,8 @@ from rules.runners.condition import Condition
 from rules.runners.takes import Inline
 from rules.state import FOREVER, Change, KeyState, in_context
 from rules.tables import RuleState
+
+_BACKLOG_ENDS_MS = 15_000  # The wait for more of a backlog, before its incident is overruled.
 
 
 class WhenRunner(Runner):
@@ -34,27 +37,51 @@ class WhenRunner(Runner):
         return Inline(self._condition.matters(names))
 
     def apply(self, state: KeyState, reading: Reading) -> None:
+        if _is_outdated(state) and not (is_firing(state) and self._can_judge(reading)):
+            self._condition.overrule(state)
         self._condition.judge(state, reading)
         if state.alarm:
-            state.alarm.by_backlog = False
+            state.alarm.by_backlog = state.alarm.outdated = False
 
     def apply_superseded(self, state: KeyState, reading: Reading) -> bool:
-        """It may show an incident that was missed. It may not end what a newer reading shows."""
-        alarm = state.alarm
-        if alarm is None or alarm.since is None or alarm.by_backlog:
-            super().apply_superseded(state, reading)
-            if state.alarm:
-                state.alarm.by_backlog = True
+        """It may show an incident that was missed. It may not end what a newer reading shows.
+
+        If `when` is false for the key's newest reading, the backlog is judged in its own time.
+        """
+        alarm = alarm_of(state)
+        if alarm.since is None and not alarm.deferred:
+            if not self._condition.when(reading):
+                return True
+            alarm.by_backlog, alarm.outdated = True, state.key not in self._blindness.streaks
+        if alarm.outdated:
+            self._condition.advance(state, reading.time)
+            self._condition.judge(state, reading)
+        elif alarm.by_backlog:
+            self._condition.judge(state, replace(reading, time=state.watermark))
         return True
 
     def deadline(self, state: KeyState) -> int:
+        if _is_outdated(state):
+            return state.watermark + _BACKLOG_ENDS_MS if is_firing(state) else FOREVER
         return self._condition.deadline(state)
 
     def advance(self, state: KeyState, clock: int) -> None:
-        self._condition.advance(state, clock)
+        if not _is_outdated(state):
+            self._condition.advance(state, clock)
+        elif self.deadline(state) <= clock:
+            self._condition.overrule(state)
 
     def describe(self, state: KeyState) -> dict[str, Any]:
-        return super().describe(state) | self._condition.describe(state)
+        is_void = _is_outdated(state) and not is_firing(state)
+        shown = replace(state, alarm=None) if is_void else state
+        return super().describe(state) | self._condition.describe(shown)
+
+    def _can_judge(self, reading: Reading) -> bool:
+        return self._condition.when(reading) is not None
+
+
+def _is_outdated(state: KeyState) -> bool:
+    return state.alarm is not None and state.alarm.outdated
 
 
 class ChangedRunner(Runner):

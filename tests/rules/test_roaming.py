@@ -51,8 +51,35 @@ def test_s11_a_former_edges_backlog_is_no_change_back(rule):
 
 
 def test_s11_a_former_edges_heartbeats_pass_no_deadline_early():
-    rule = "r: {from: fridge, when: n > 8, for: 60s}"
+    rule = "r: {from: fridge, when: n > 8, for: 101s}"
     assert alerts(with_a_former_edges_backlog(rule, {"n": 9}, {"n": 1}, sent=0)) == []
+
+
+def test_a_former_edges_backlog_shows_a_missed_incident_in_its_own_time():
+    rule = "r: {from: fridge, when: n > 8, for: 60s}"
+    outputs = with_a_former_edges_backlog(rule, {"n": 9}, {"n": 1}, sent=0)
+    assert alerts(outputs) == [("a", "firing", 60), ("a", "resolved", 201)]
+
+
+@pytest.mark.parametrize("backlog", ["edge", "relay"])
+@pytest.mark.parametrize(
+    ("lasting", "states"),
+    [("0s", ["firing", "resolved"]), ("30s", ["firing", "resolved"]), ("150s", [])],
+)
+def test_a_backlog_leaves_no_incident_open_against_a_newer_reading(backlog, lasting, states):
+    """The door sends once more, to say that it is shut, and then has no more to say."""
+    rule = f"r: {{from: fridge, when: n > 8, for: {lasting}}}"
+    run = with_a_former_edges_backlog if backlog == "edge" else with_a_former_relays_backlog
+    found = alerts(
+        run(rule, {"n": 9}, {"n": 1}, last=100, **{"sent": 0} if backlog == "edge" else {})
+    )
+    assert [state for _, state, _ in found] == states
+    assert all(time == 100 for _, state, time in found if state == "resolved")
+
+
+def test_a_backlogs_incident_stays_open_if_no_newer_reading_could_be_judged():
+    outputs = with_a_former_edges_backlog("r: {from: fridge, when: n > 8}", {"n": 9}, {}, 100, 0)
+    assert alerts(outputs) == [("a", "firing", 100)]
 
 
 def test_a_former_edges_backlog_still_fills_its_windows():
