@@ -545,7 +545,8 @@ def test_a_fleet_of_edges_is_summed_up_and_every_problem_is_listed(tab, depot):
     status |= {"edges": edges, "warnings": silent, "light": "warning"}
     tab.page.route("**/api/status*", lambda route: route.fulfill(json=status))
     page = tab.open("pipeline")
-    expect(page.locator("#problems .notice")).to_have_count(13)
+    page.get_by_text("and 12 more of this kind").click()
+    expect(page.locator("#problems li:visible")).to_have_text([f"late {n}" for n in range(1, 13)])
     expect(page.locator(".facets")).to_contain_text(re.compile("live487silent13.*0.2.04800.1.020"))
     expect(rows(page, "#edges").first).to_contain_text("shop-007silent")
     page.locator(".facets").get_by_text("0.1.0").click()

@@ -11,6 +11,8 @@ import { table } from "../lib/table.js";
 import { ago, duration } from "../lib/time.js";
 import { edgesView } from "./edges.js";
 
+const MOST_UNFOLDED = 3;
+
 export const pipelineTabs = (chosen) => tabs([["Overview", ["pipeline"]], ["Dead letters", ["pipeline", "dead"]]], chosen);
 
 export function pipelinePage(app) {
@@ -29,15 +31,23 @@ export function pipelinePage(app) {
   return { load: () => get(["status"]), view };
 }
 
+/** Many of one kind, like the edges behind a lost relay, are one notice that opens. */
+const folded = (all, kindOf, toneOf, say) => [...Map.groupBy(all, kindOf)].map(([kind, items]) =>
+  (items.length <= MOST_UNFOLDED
+    ? items.map((item) => notice(toneOf(item), say(item)))
+    : h("details", { class: `notice ${toneOf(items[0])}`, "data-id": kind },
+      h("summary", {}, say(items[0]), h("b", {}, ` (and ${count(items.length - 1)} more of this kind)`)),
+      h("ul", {}, items.slice(1).map((item) => h("li", {}, say(item)))))));
+
 // The built-in alerts come last in `problems`, after the want of a worker, which has no page.
 function problemList({ problems, alerts, warnings, rebuilding }) {
   const untold = problems.slice(0, problems.length - alerts.length);
   const deadLetters = (kind) => kind === "dead_letters" && [" ", h("a", { href: link(["pipeline", "dead"]) }, "See them")];
   return h("div", { id: "problems" },
     untold.map((text) => notice("critical", prose(text))),
-    alerts.map((alert) => notice(alert.severity,
-      h("a", { href: link(["alerts", alert.id]) }, h("b", {}, alert.rule)), " ", prose(alert.message), deadLetters(alert.rule))),
-    warnings.map(({ kind, text }) => notice("warning", prose(text), deadLetters(kind))),
+    folded(alerts, (alert) => alert.rule, (alert) => alert.severity,
+      (alert) => [h("a", { href: link(["alerts", alert.id]) }, h("b", {}, alert.rule)), " ", prose(alert.message), deadLetters(alert.rule)]),
+    folded(warnings, ({ kind }) => kind, () => "warning", ({ kind, text }) => [prose(text), deadLetters(kind)]),
     Object.entries(rebuilding).map(([rule, share]) => notice("info", h("b", {}, rule), ` is rebuilding from stored readings: ${percent(share)}`)));
 }
 
