@@ -215,6 +215,7 @@ class SourcePort:
     def stop(self) -> None:
         self.tick()
         self._trouble.problem, self.stands_by = "the edge was stopped", None
+        self.place = None  # Or whichever edge replaces this one would be in conflict with it.
 
     def tick(self, now: int | None = None) -> int:
         """Bring the listening time up to now, and return now."""

@@ -4,11 +4,12 @@ from typing import Any
 
 from msgspec import Raw, Struct, msgpack
 
-from models.raw import Hop, Shipment
+from models.raw import SHIPMENT, Hop, Shipment
 from models.versioned import Codec
 
 _FIELDS: Codec[list[Any]] = Codec("shipment", list[Raw])
 _SENT, _VIA = map(Shipment.__struct_fields__.index, ("sent", "via"))
+_DEFAULTS = _FIELDS.decode(SHIPMENT.encode(Shipment("", 0, 0, [], 0, True, {}, {})))
 
 
 class Parcel(Struct, array_like=True, gc=False):
@@ -23,6 +24,7 @@ class Parcel(Struct, array_like=True, gc=False):
         if not self.via:
             return self.shipment
         fields = _FIELDS.decode(self.shipment)
+        fields += _DEFAULTS[len(fields) :]
         fields[_SENT] = msgpack.decode(fields[_SENT]) + sum(hop.held for hop in self.via)
         fields[_VIA] = self.via
         return _FIELDS.encode(fields)

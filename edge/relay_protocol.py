@@ -88,13 +88,13 @@ def decode_batch(body: bytes) -> Batch:
         batch = _BATCH.decode(_DECOMPRESSOR.decompress(body[2:], allow_extra_data=False))
     except zstandard.ZstdError:
         raise UnreadableRecord("a batch of shipments was damaged on its way") from None
-    for parcel in batch.parcels:
-        _check(parcel)
+    if abs(batch.time) >= _MAX_MS:
+        raise UnreadableRecord("a batch of shipments has an impossible time")
     return batch
 
 
-def _check(parcel: Parcel) -> None:
-    """Whatever a relay acknowledges, it must be able to forward."""
+def check_parcel(parcel: Parcel) -> None:
+    """Whatever a relay acknowledges, it must be able to forward. Raises as `decode_batch` does."""
     check_size("a shipment", len(parcel.shipment), MAX_SHIPMENT_BYTES)
     label = LABEL.decode(parcel.shipment)
     if label.edge != parcel.edge or not is_name(parcel.edge) or label.via:

@@ -73,7 +73,7 @@ class Store:
         self.commit_bytes = min(2**18, spool.max_size // 16)
         self._budget = self.commit_bytes
         self._deposits: deque[Deposit] = deque()
-        self._waiting_bytes = 0
+        self.waiting_bytes = 0
         self._waiting_messages = 0
         self.upstream: Sequence[str] = ()  # The relays on the way to Kafka, as the uplink knows.
         self._in_flight: list[Offer] = []
@@ -96,7 +96,7 @@ class Store:
     def keeps_up(self) -> bool:
         """Whether the disk does. While it does not, sources must stop reading."""
         is_judged = self.inbox is None or self.inbox.keeps_up
-        return is_judged and self._waiting_bytes < 2 * self.commit_bytes
+        return is_judged and self.waiting_bytes < 2 * self.commit_bytes
 
     @property
     def is_draining(self) -> bool:
@@ -120,7 +120,7 @@ class Store:
 
     def fits(self, size: int, share: FillLimit) -> bool:
         """Whether so many more bytes stay within a share. Any message fits when it is alone."""
-        if self._used_bytes + self._waiting_bytes + size <= share.value * self.spool.capacity:
+        if self._used_bytes + self.waiting_bytes + size <= share.value * self.spool.capacity:
             return True
         return share is not FillLimit.HEARTBEAT and not (
             self._holds_messages or self._waiting_messages
@@ -157,7 +157,7 @@ class Store:
         if deposit.to_judge and self.inbox is not None:
             deposit.receipt = self.inbox.admit(deposit.to_judge)
         self._deposits.append(deposit)
-        self._waiting_bytes += deposit.size
+        self.waiting_bytes += deposit.size
         self._waiting_messages += deposit.messages
         self._wake.set()
 
@@ -222,7 +222,7 @@ class Store:
             self._budget = min(self.commit_bytes, 2 * self._budget + 4096)
             if self.trouble.problem is not None and await self._in_thread(self.spool.has_space):
                 self.trouble.clear()
-            if self._waiting_bytes < self._budget // 4:
+            if self.waiting_bytes < self._budget // 4:
                 await asyncio.sleep(_GATHER_S)
 
     async def close(self) -> None:
@@ -293,7 +293,7 @@ class Store:
     def _remove(self, deposit: Deposit, *, is_stored: bool) -> None:
         if deposit.receipt and self.inbox is not None:
             self.inbox.settle(deposit.receipt, is_stored=is_stored)
-        self._waiting_bytes -= deposit.size
+        self.waiting_bytes -= deposit.size
         self._waiting_messages -= deposit.messages
 
     def _work(self, deposits: list[Deposit]) -> Work:

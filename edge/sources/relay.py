@@ -23,6 +23,7 @@ from edge.relay_protocol import (
     Oversized,
     Receipt,
     batch_size,
+    check_parcel,
     check_size,
     decode_batch,
     encode_receipt,
@@ -149,6 +150,9 @@ class _Relay:
             arrived = self._line.now()
             count(batch_size(body))
             batch = decode_batch(body)
+            for parcel in batch.parcels:
+                with _refusing_bad_bytes([parcel.edge] if parcel.via else []):
+                    check_parcel(parcel)
             self._check_names(batch, sender, user)
             session = self._sessions.of(sender, batch)
             if not session.is_next(batch):
@@ -200,14 +204,7 @@ class _Relay:
     async def _spool(self, parcels: list[HeldParcel], sender: str) -> None:
         store, line = self._store, self._line
         size = sum(len(it.parcel.shipment) + _PARCEL_OVERHEAD_BYTES for it in parcels)
-
-        def fits() -> bool:
-            lanes = store.spool.lanes
-            held = lanes.by_sender[sender]
-            # Our own sources may keep the spool fuller, and must not shut an edge out.
-            limit = FillLimit.URGENT if store.is_draining and not held else FillLimit.RELAYED
-            return len(lanes) < _MOST_LANES and store.fits(size + held, limit)
-
+        fits = partial(self._fits, size, sender)
         if fits():
             self._held_back.pop(sender, None)
         else:
@@ -227,6 +224,17 @@ class _Relay:
         line.shipments += len(parcels)
         if len(self._heard) < _MOST_LANES:
             self._heard |= dict.fromkeys((it.parcel.edge for it in parcels), line.now())
+
+    def _fits(self, size: int, sender: str) -> bool:
+        store, spool = self._store, self._store.spool
+        if len(spool.lanes) >= _MOST_LANES:
+            return False
+        if (held := spool.lanes.by_sender[sender]) or not store.is_draining:
+            return store.fits(size + held, FillLimit.RELAYED)
+        # Our own sources may keep the spool fuller than that, and must not shut an edge out.
+        parcel_bytes = spool.lanes.size + store.waiting_bytes + size
+        may_evict = spool.drops_oldest and parcel_bytes <= FillLimit.RELAYED.value * spool.capacity
+        return may_evict or store.fits(size, FillLimit.URGENT)
 
     def _tell(self, refusal: _Refusal, sender: str) -> None:
         line, now = self._line, self._line.now()
@@ -260,15 +268,16 @@ async def _read(request: HttpRequest, count: Callable[[int], None]) -> bytes:
 
 
 @contextmanager
-def _refusing_bad_bytes() -> Iterator[None]:
+def _refusing_bad_bytes(edges: Sequence[str] = ()) -> Iterator[None]:
+    """With `edges`, the sender may go on without their parcels."""
     try:
         yield
     except Oversized as error:
-        raise _Refusal(413, f"{error}; check what is sending it") from None
+        raise _Refusal(413, f"{error}; check what is sending it", edges) from None
     except UnreadableRecord as error:
-        raise _Refusal(400, f"{error}; check whatever lies between the two") from None
+        raise _Refusal(400, f"{error}; check whatever lies between the two", edges) from None
     except NewerFormat:
-        raise _Refusal(400, "the edge is of a later release; upgrade the relay") from None
+        raise _Refusal(400, "the edge is of a later release; upgrade the relay", edges) from None
 
 
 def _loop(sender: str, relays: list[str]) -> str:

@@ -29,6 +29,7 @@ class Epoch(Struct, tag="epoch"):
     first_time: int | None = None  # Of its entries, before `correction`.
     last_time: int = 0
     relayed: bool = False  # A relay has acknowledged some of it.
+    offered: bool = True  # The uplink has been given some of its entries, or its counts.
 
     @property
     def is_reported(self) -> bool:
@@ -54,6 +55,7 @@ class Book(Struct, tag="book"):
     boots: dict[str, int] = {}  # By boot of this machine, its uptime at its last parcel.
     # The counts of the last few epochs that are gone, and that a relay could still lose.
     entrusted: dict[int, Counts] = {}
+    edge: str = ""  # The name that those ran under.
 
 
 class SourceSnapshot(Struct):

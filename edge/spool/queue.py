@@ -85,7 +85,8 @@ class Spool:
         self.totals: Counts = {}  # Replaced and never changed, so any thread may read it.
         self.used_bytes = 0
         self.lanes = Lanes()
-        self.entrusted: dict[int, Counts] = {}  # As the book's. Replaced, and never changed.
+        # What relays have acknowledged of the last few runs. Replaced, and never changed.
+        self.entrusted: dict[int, Counts] = {}
         self.snapshot: Snapshot | None = None  # As it was found.
         self.drops_oldest = edge.spool.when_full == "drop_oldest"
         self._name = name
@@ -171,7 +172,7 @@ class Spool:
         raise AssertionError
 
     def _new_epoch(self) -> Epoch:
-        return Epoch(1 + secrets.randbits(52), self._edge.name, self._edge.tags)
+        return Epoch(1 + secrets.randbits(52), self._edge.name, self._edge.tags, offered=False)
 
     def _close_database(self) -> None:
         if self._database:
@@ -194,6 +195,7 @@ class Spool:
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
         self.snapshot = next((each for each in records if isinstance(each, Snapshot)), None)
         self.lanes = Lanes(database.parcel_totals())
+        self._follow_rename()
         self._add_up()
         if self._book.name != self._name:
             if waiting := sum(it.spooled for it in self.totals.values()) + self._book.parcels:
@@ -203,15 +205,28 @@ class Spool:
                 )
             with database.transaction():
                 database.empty()
-            self._book, self._epochs, self.totals = Book(self._name), {}, {}
+            self._book, self._epochs, self.totals = Book(self._name, edge=self.edge_name), {}, {}
             self.snapshot, self.entrusted = None, {}
-        blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
+        blank = Epoch(self._running.number, self._edge.name, self._edge.tags, offered=False)
         blank.damaged = int(self._found_short)
         self._running = self._epochs.setdefault(blank.number, blank)
         self._running.relayed = self._edge.uplink is not None
 
+    def _follow_rename(self) -> None:
+        """A relay that turned a run away for its wrong id would refuse its messages for ever."""
+        if self._book.edge != self.edge_name:
+            self._book.edge, self._book.entrusted = self.edge_name, {}
+        for epoch in self._epochs.values():
+            if self._edge.uplink and not epoch.offered:
+                epoch.edge = self.edge_name
+
+    def _is_entrusted(self, epoch: Epoch) -> bool:
+        is_over = epoch.number != self._running.number
+        return is_over and epoch.relayed and bool(epoch.reported) and epoch.edge == self.edge_name
+
     def _add_up(self) -> None:
-        self.entrusted = self._book.entrusted
+        unclosed = filter(self._is_entrusted, self._epochs.values())
+        self.entrusted = self._book.entrusted | {it.number: it.reported for it in unclosed}
         self.totals = total([self._book.closed, *(each.counts for each in self._epochs.values())])
 
     def _commit(self, database: SpoolDatabase, work: Work) -> Offer | None:
@@ -223,7 +238,7 @@ class Spool:
                     self._deliver(database, delivered.shipment)
                 self.lanes.delete(database, self._book, delivered.parcels)
             self._keep_events(work.events, self._running.number)
-            if work.entries and self.drops_oldest:
+            if (work.entries or work.parcels) and self.drops_oldest:
                 self._evict(database, work.size)
             self._append(database, work)
             self.lanes.append(database, self._book, work.parcels)
@@ -283,7 +298,7 @@ class Spool:
                 self._running.damaged += epoch.damaged - epoch.reported_damaged
                 self._book.closed = total([self._book.closed, epoch.counts])
                 database.forget(self._epochs.pop(epoch.number))
-                if epoch.relayed and epoch.counts and epoch.edge == self._running.edge:
+                if self._is_entrusted(epoch):
                     entrusted = [*self._book.entrusted.items(), (epoch.number, epoch.counts)]
                     self._book.entrusted = dict(entrusted[-_ENTRUSTED_EPOCHS:])
 
@@ -386,6 +401,8 @@ class Spool:
         ledgers = {
             each.number: dict(each.counts) for each in (*owed[:_LEDGERS_PER_SHIPMENT], epoch)
         }
+        for number in ledgers:
+            self._change(number).offered = True
         for head in (*in_flight, *(row.head for row in rows)):
             count(ledgers.get(head.epoch, {}), "delivered", head.messages)
         shipment = Shipment(

@@ -10,6 +10,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from edge import log
 from edge.spool.database import PAGE_BYTES, SpoolDatabase, beside
 from edge.spool.lanes import HELD
@@ -77,10 +79,10 @@ class _Salvage:
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
         self._old_book = next((each for each in records if isinstance(each, Book)), None)
         self._is_counted &= self._old_book is not None
-        old_book = self._old_book or Book(name)
-        self._book = Book(old_book.name, closed=old_book.closed, repairs=old_book.repairs + 1)
-        self._book.events, self._book.entrusted = old_book.events, old_book.entrusted
-        self._book.last_parcel, self._book.boots = old_book.last_parcel, old_book.boots
+        book = self._old_book or Book(name)
+        self._book = replace(
+            book, last_row=0, offered_row=0, delivered_row=0, parcels=0, repairs=book.repairs + 1
+        )
         self._snapshots = [each for each in records if isinstance(each, Snapshot)]
 
     def run(self) -> str:

@@ -83,13 +83,16 @@ class Network:
         for name in ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"):
             monkeypatch.delenv(name, raising=False)
 
-    async def edge(self, name, to=None, *, relay=None, port=None, size="200MB", **login):
+    async def edge(
+        self, name, to=None, *, relay=None, port=None, spool=None, size="200MB", **login
+    ):
         """`to` is a URL or a Node. With `relay`, the settings of such a source, it has one."""
         port = port or free_port()
         sources = {"s": {"type": "tcp", "listen": free_port()}}
         if relay is not None:
             sources["in"] = {"type": "relay", "listen": port} | relay
-        edge = {"id": name, "spool": {"path": f"{name}.db", "max_size": size}}
+        edge = {"id": name, "spool": {"path": spool or f"{name}.db", "max_size": size}}
+        edge["spool"] |= {"when_full": login.pop("when_full")} if "when_full" in login else {}
         edge["uplink"] = to and {"url": getattr(to, "url", to)} | login
         tree = {"edge": edge, "sources": sources}
         self._nodes.append(

@@ -6,10 +6,11 @@ import tracemalloc
 from contextlib import closing
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from edge.parcels import Parcel
-from edge.relay_protocol import Batch, decode_receipt, encode_batch
+from edge.relay_protocol import MAX_RELAYS, Batch, decode_receipt, encode_batch
 from edge.room import FillLimit
 from edge.sources.relay_sessions import Session
 from models.raw import SHIPMENT, Hop, Message, Shipment
@@ -119,6 +120,7 @@ async def test_damaged_oversized_and_forged_shipments_are_refused(network):
         (batch(Parcel("shop-1", b"\x02later")), 400, "upgrade the relay"),
         (batch(replace(parcel(edge="shop-2"), edge="shop-1")), 400, "not of the edge"),
         (batch(replace(parcel(), via=[Hop("shop-1", 2**62)])), 400, "impossible times"),
+        (encode_batch(Batch(1, 1, 0, 2**64 - 1, [parcel()])), 400, "an impossible time"),
         (batch(parcel(), parcel(edge="shop-2")), 403, "may not speak as the edge 'shop-2'"),
         (batch(replace(parcel(), via=[Hop("north", 0)])), 403, "another relay has forwarded"),
         (batch(parcel(bytes(700_000))), 413, "over the limit of 655,360"),
@@ -217,3 +219,91 @@ async def test_a_relays_own_backlog_shuts_no_edge_out(network, monkeypatch):
     shop = await network.edge("shop", hq)
     await shop.put(b"live")
     await eventually(lambda: hq.store.spool.lanes.by_sender["shop"], "room for the shop")
+
+
+async def test_the_first_shipment_after_a_move_tells_of_the_run_before(network):
+    """Only by that one do the rules learn that messages are missing."""
+    cut_off = await network.relay("old", f"http://127.0.0.1:{free_port()}")
+    shop = await network.edge("shop", cut_off)
+    await shop.put(b"held", b"too")
+    await shop.is_empty()
+    await shop.stop()
+    await (await network.edge("shop", await network.relay("new"))).put(b"live")
+    await network.kafka.has("shop", 1)
+    first = network.kafka.edges["shop"].shipments[0]
+    earlier = [it for epoch, it in first.ledgers.items() if epoch != first.epoch]
+    assert [it["s"].delivered for it in earlier] == [2]
+
+
+async def test_an_edge_that_was_turned_away_under_a_wrong_id_loses_nothing(network):
+    hq = await network.relay("hq", auth=USERS)
+    shop = await network.edge("raspberrypi", hq, spool="shop.db", token="one")
+    await shop.put(b"kept")
+    await shop.says("or is another edge's")
+    await shop.stop()
+    await network.edge("shop-1", hq, spool="shop.db", token="one")
+    assert await network.kafka.has("shop-1", 1) == [b"kept"]
+    assert "raspberrypi" not in network.kafka.edges
+
+
+async def test_a_run_that_may_have_been_heard_keeps_its_name(network):
+    hq = await network.relay("hq")
+    shop = await network.edge("old", hq, spool="shop.db")
+    await shop.put(b"0")
+    await network.kafka.has("old", 1)
+    await hq.stop()
+    await shop.put(b"1")
+    await shop.stop()
+    await hq.start()
+    await network.edge("new", hq, spool="shop.db")
+    assert await network.kafka.has("old", 2) == [b"0", b"1"]
+
+
+async def test_a_relay_that_drops_its_own_oldest_shuts_no_edge_out(network, monkeypatch):
+    monkeypatch.setattr("edge.store.Store.is_draining", True)  # Slowly.
+    network.kafka.up = False
+    hq = await network.relay("hq", size="1MB", when_full="drop_oldest")
+    while not hq.store.count("evicted"):
+        await hq.put(bytes(9_000))
+    shop = await network.edge("shop", hq)
+    await shop.put(bytes(30_000))
+    await eventually(lambda: hq.store.spool.lanes.by_sender["shop"], "room for the shop")
+    assert hq.store.spool.used_bytes <= hq.store.spool.capacity + 16_384
+
+
+async def test_what_the_next_relay_refuses_of_one_edge_holds_up_no_other(network):
+    north = await network.relay("north", await network.relay("hq"))
+    far = replace(parcel(), via=[Hop("shop-1", 0)] * (MAX_RELAYS - 1))
+    assert await post(north, batch(far)) == (200, None)
+    assert (await tells(north, f"at most {MAX_RELAYS} relays")).examples == ("shop-1",)
+    await (await network.edge("van", north)).put(b"passed")
+    assert await network.kafka.has("van", 1) == [b"passed"]
+
+
+async def test_a_shipment_without_the_later_fields_is_forwarded(network):
+    fields = msgpack.decode(parcel().shipment[1:])[:8]
+    short = Parcel("shop-1", b"\1" + msgpack.encode(fields))
+    assert await post(await network.relay("hq"), batch(short)) == (200, None)
+    assert await network.kafka.has("shop-1", 1) == [b"m"]
+    assert network.kafka.edges["shop-1"].shipments[0].relays == ["hq"]
+
+
+async def test_a_stopped_edge_no_longer_says_that_it_reads_a_shared_place(network):
+    """Or the edge that replaces it would be in conflict with it."""
+    shop = await network.edge("shop", await network.relay("hq"))
+    shop.lines["s"].place = "the broker"
+    assert shop.lines["s"].beat(0).place == "the broker"
+    await shop.stop()
+    assert shop.lines["s"].beat(0).place is None
+
+
+async def test_a_renamed_edge_does_not_claim_the_runs_of_its_former_name(network):
+    """The workers would miss their messages, which they have under that name."""
+    hq = await network.relay("hq")
+    for name, count in (("old", 1), ("old", 2), ("new", 1)):
+        shop = await network.edge(name, hq, spool="shop.db")
+        await shop.put(b"m")
+        await network.kafka.has(name, count)
+        await shop.is_empty()
+        await shop.stop()
+    assert [network.kafka.edges[it].count("delivered") for it in ("old", "new")] == [2, 1]
