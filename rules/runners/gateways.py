@@ -37,6 +37,7 @@ class GatewayRunner(SilenceRunner):
         if state.silence is None or is_firing(state):
             return is_firing(state)
         if self._live:
+            self.restart_at_break(state, mark)
             return mark > state.silence.mark + self.limit
         return mark > self.reaches_limit_at(state.silence)
 
@@ -142,6 +143,7 @@ class ViaRunner(SilenceRunner):
                 self.rule_state.table.touched[key] = None
 
     def _fire_unless_covered(self, state: KeyState, mark: int) -> None:
+        self.restart_at_break(state, mark)
         gateway, due = self._gateway(state), self.due(state)
         if due > mark:
             return

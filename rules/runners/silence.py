@@ -95,16 +95,16 @@ class SilenceRunner(Runner):
         return line == other or not self._live
 
     def is_overdue(self, state: KeyState, mark: int) -> bool:
-        if self.due(state) <= mark:
-            self._restart_at_break(state)
+        self.restart_at_break(state, mark)
         return self.due(state) <= mark
 
-    def _restart_at_break(self, state: KeyState) -> None:
-        """The key may have been heard in messages that are missing. It is given that doubt once."""
+    def restart_at_break(self, state: KeyState, mark: int) -> None:
+        """A key that is due may have been heard in missing messages. It gets that doubt once."""
         silence, line = state.silence, self.lines.by_number[state.line]
-        mark = line.break_marks.get(self._during or "", NEVER)
-        if silence and silence.start == silence.since and silence.mark < mark:
-            silence.start, silence.mark = max(silence.start + 1, line.break_time), mark
+        broke = line.break_marks.get(self._during or "", NEVER)
+        is_in_doubt = silence and silence.mark < broke and silence.start == silence.since
+        if silence and is_in_doubt and self.due(state) <= mark:
+            silence.start, silence.mark = max(silence.start + 1, line.break_time), broke
             self.rule_state.table.touched[state.key] = None
 
     def due(self, state: KeyState) -> int:

@@ -180,3 +180,16 @@ def test_a_silence_starts_afresh_where_a_relay_has_missed_messages_but_only_once
         edge.send(heard_again)
     edge.run_to(200)
     assert [time for _, _, time in alerts(Worker(QUIET).take(edge.items))] == fired
+
+
+@pytest.mark.parametrize("others", [[], [15, 31]], ids=["alone", "with another device"])
+def test_a_device_behind_a_gateway_is_given_that_doubt_too(others):
+    edge = Edge()
+    for second, key in sorted([(1, "a"), (25, ""), (33, "a"), *((it, "b") for it in others)]):
+        edge.run_to(second)
+        if key:
+            edge.send(second, key, gateway="g")
+        else:
+            edge.items.append(Beat("e", ms(second), 5000, {}, merged_until=ms(3700)))
+    edge.run_to(55)
+    assert alerts(Worker(DEADLINES[1]).take(edge.items)) == []
