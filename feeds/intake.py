@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-import msgspec
-
 from feeds.edge_clock import check_running_clock, place_past_epoch, possible_time
 from feeds.epochs import Epochs
 from feeds.holes import take_new
@@ -133,26 +131,27 @@ class Intake:
 
     def settle(self, shipment: Shipment, *, overtaken: bool = False) -> Loss | None:
         """Take in the edge's own counts, and say what they newly show to be lost."""
-        edge, evicted, expired = shipment.edge, 0, 0
+        edge, path, evicted, expired, relay = shipment.edge, shipment.path, 0, 0, None
         ledger = self.ledger(edge, shipment.epoch)
-        until, path, paths = ledger.seen + self._await_ms, shipment.path, self._epochs.paths(edge)
+        until, changed = ledger.seen + self._await_ms, []
         for each in self._epochs.awaited(edge):
             if overtaken or each.awaited_until <= ledger.seen:
-                self.ledger(edge, each.epoch).awaited_until = until if overtaken else 0
-                expired += _account(each)
+                changed.append(self.ledger(edge, each.epoch))
+                each.awaited_until = until if overtaken else 0
         for epoch, sources in shipment.ledgers.items():
-            each = self.ledger(edge, epoch)
-            for source, reported in () if each.reopened else sources.items():
-                before = each.reported.get(source, EdgeCounts())
-                pairs = zip(*map(msgspec.structs.astuple, (before, reported)), strict=True)
-                counts = each.reported[source] = EdgeCounts(*map(max, pairs))
-                evicted += counts.evicted - before.evicted
+            changed.append(each := self.ledger(edge, epoch))
+            evicted += 0 if each.reopened else _take_counts(each, sources)
             if path != each.path:
-                earlier = paths if each.path is None else {each.path}
-                if shipment.has_moved or earlier - {path, "", None}:
+                if self._may_have_left_backlog(each, shipment):
                     each.awaited_until = until
+                elif shipment.via:
+                    each.relay = shipment.via[0].relay
                 each.path = each.path if overtaken else path
-            expired += _account(each)
+        for each in changed:
+            if more := _account(each):
+                expired, relay = expired + more, each.relay
+        if shipment.via and not (overtaken or ledger.awaited_until):
+            ledger.relay = shipment.via[0].relay
         damaged = 0 if ledger.reopened else max(0, shipment.damaged - ledger.damaged)
         ledger.damaged += damaged
         if shipment.same_clock and not overtaken:
@@ -160,7 +159,12 @@ class Intake:
                 self._parts.forget(edge, epoch)
         if not (evicted or expired or damaged):
             return None
-        return Loss(edge, evicted, expired, damaged, was_relayed=bool(path or any(paths)))
+        return Loss(edge, evicted, expired, damaged, bool(path), relay)
+
+    def _may_have_left_backlog(self, ledger: EpochLedger, shipment: Shipment) -> bool:
+        """Whether a relay that the shipment has not passed may hold some of that epoch."""
+        earlier = self._epochs.paths(shipment.edge) if ledger.path is None else {ledger.path}
+        return any(shipment.all_moves) or bool(earlier - {shipment.path, "", None})
 
     def _new_entries(
         self, ledger: EpochLedger, shipment: Shipment
@@ -193,20 +197,28 @@ def _ends_message(entry: Entry) -> bool:
     return entry.index == entry.count - 1 if isinstance(entry, Part) else isinstance(entry, Message)
 
 
+def _take_counts(ledger: EpochLedger, sources: Mapping[str, EdgeCounts]) -> int:
+    """Returns how many more messages they show to be evicted."""
+    evicted = 0
+    for source, reported in sources.items():
+        before = ledger.reported.get(source, EdgeCounts())
+        counts = ledger.reported[source] = before.or_later(reported)
+        evicted += counts.evicted - before.evicted
+    return evicted
+
+
 def _account(ledger: EpochLedger) -> int:
     """Count as expired what has not come, unless it is awaited. Returns how many more that is."""
-    missing = {
-        source: counts.delivered - ledger.taken.get(source, 0) - ledger.dead.get(source, 0)
-        for source, counts in ledger.reported.items()
-    }
-    rise = 0
-    for source, count in missing.items():
+    rise, is_complete = 0, True
+    for source, counts in ledger.reported.items():
+        missing = counts.delivered - ledger.taken.get(source, 0) - ledger.dead.get(source, 0)
         before = ledger.expired.get(source, 0)
-        now = max(0, min(count, before) if ledger.awaited_until else count)
-        if now != before:
+        if missing > before and ledger.awaited_until:
+            is_complete = False
+        elif (now := max(0, missing)) != before:
             ledger.expired[source] = now
             rise += max(0, now - before)
-    if all(count <= ledger.expired.get(source, 0) for source, count in missing.items()):
+    if is_complete:
         ledger.awaited_until = 0
     return rise
 

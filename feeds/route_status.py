@@ -1,6 +1,7 @@
 """What a route task knows of its edges and feeds: the table that the ledger and views read."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import msgspec
 
@@ -9,6 +10,7 @@ from feeds.intake import Intake, Run
 from feeds.parts import Parts
 from feeds.source_names import SourceNames, renamed_heartbeat
 from models.identities import Identities
+from models.losses import Loss
 from models.outputs import Dead
 from models.problems import refusal_among
 from models.raw import Heartbeat, Shipment
@@ -19,6 +21,20 @@ from models.system_feed import system_reading
 from models.times import HOUR_MS
 
 _OVERDUE_SPANS = 1.5
+
+
+class EdgeWatcher(Protocol):
+    """Is told what each shipment shows of its edge, to find the problems in that."""
+
+    def take_heartbeat(
+        self, before: EdgeStatus, after: EdgeStatus, heartbeat: Heartbeat
+    ) -> None: ...
+
+    def take_events(self, status: EdgeStatus, heartbeat: Heartbeat) -> None: ...
+
+    def take_shipment(self, shipment: Shipment, status: EdgeStatus) -> None: ...
+
+    def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None: ...
 
 
 class RouteStatus:
@@ -71,47 +87,39 @@ class RouteStatus:
             total.dead += more.dead
             self._pending.put(f"feeds/{self._feeds.partition}", self._feeds)
 
-    def is_overtaken(self, shipment: Shipment, ingested: int) -> bool:
-        """Whether it is the backlog of a relay that its edge has left. Ask before `open`."""
-        status = self.edges.get(shipment.edge)
-        if not (status and shipment.via):
-            return False
-        is_older = not shipment.is_timed or ingested - shipment.held < status.last_sent
-        ledger = self.intake.ledger(shipment.edge, shipment.epoch)
-        return (is_older and shipment.path != status.path) or fills_hole(ledger, shipment)
-
     def open(
         self,
         shipment: Shipment,
         partition: int,
         offset: int,
         ingested: int,
-        on_heartbeat: Callable[[EdgeStatus, EdgeStatus, Heartbeat], None] = lambda *_: None,
-        on_overtaken: Callable[[EdgeStatus, Heartbeat], None] = lambda *_: None,
+        watcher: EdgeWatcher | None = None,
     ) -> Iterator[Run | Beat | Reading | Dead]:
         """What a shipment newly holds. A Dead is a message that its edge refused, and a Reading one
-        of the feed `system`. The others are counted as taken.
+        of the feed `system`. The others are counted as taken. At its end, the ledger is settled.
 
-        `on_heartbeat` is given the edge's status before each, and after. One that was overtaken
-        says nothing of the present and passes no time, so it goes to `on_overtaken` instead.
+        A heartbeat that was overtaken says nothing of the present, and passes no time.
         """
-        if not (overtaken := self.is_overtaken(shipment, ingested)):
+        edge = shipment.edge
+        if not (overtaken := self._is_overtaken(shipment, ingested)):
             yield from self._break_before(shipment, ingested)
             self._heard(shipment, ingested)
         names = self._names.of(shipment)
-        self.intake.ledger(shipment.edge, shipment.epoch).names = dict(names)
+        self.intake.ledger(edge, shipment.epoch).names = dict(names)
         for entry in self.intake.open(shipment, partition, offset, ingested, overtaken):
             if isinstance(entry, Heartbeat) and overtaken:
-                on_overtaken(self.edges[shipment.edge], renamed_heartbeat(entry, names))
+                if watcher:
+                    watcher.take_events(self.edges[edge], renamed_heartbeat(entry, names))
                 continue
             if isinstance(entry, Heartbeat):
                 own_names = {names[name]: name for name in entry.sources if name in names}
-                self.edges[shipment.edge].own_names = own_names
+                self.edges[edge].own_names = own_names
                 entry = renamed_heartbeat(entry, names)
                 before, beat = self._beat(shipment, entry)
-                on_heartbeat(before, self.edges[shipment.edge], entry)
+                if watcher:
+                    watcher.take_heartbeat(before, self.edges[edge], entry)
                 yield beat
-                yield from _system_readings(self.edges[shipment.edge], self._names.identities)
+                yield from _system_readings(self.edges[edge], self._names.identities)
                 continue
             taken = len(entry.messages) if isinstance(entry, Run) else 0
             self.intake.count(shipment, entry.source, taken, int(not taken))
@@ -120,26 +128,37 @@ class RouteStatus:
                 for _, meta in entry.messages if isinstance(entry, Run) else ():
                     meta.source = today
             if taken and not overtaken:
-                sources = self.edges[shipment.edge].sources
+                sources = self.edges[edge].sources
                 sources.setdefault(entry.source, SourceStatus()).since_heartbeat += taken
             yield entry
+        if watcher and not overtaken:
+            watcher.take_shipment(shipment, self.edges[edge])
+        if (loss := self.intake.settle(shipment, overtaken=overtaken)) and watcher:
+            watcher.lost(loss, self.edges[edge], ingested)
+
+    def _is_overtaken(self, shipment: Shipment, ingested: int) -> bool:
+        """Whether it is the backlog of a relay that its edge has left."""
+        if not (shipment.via and (status := self.edges.get(shipment.edge))):
+            return False
+        if shipment.is_timed:
+            is_older = ingested - shipment.held < status.last_sent
+        else:
+            is_older = shipment.all_moves <= status.all_moves
+        ledger = self.intake.ledger(shipment.edge, shipment.epoch)
+        return (is_older and shipment.path != status.path) or fills_hole(ledger, shipment)
 
     def _break_before(self, shipment: Shipment, ingested: int) -> Iterator[Beat]:
         """Tells the rules of messages that a relay still holds, or has lost."""
-        status = self.edges.get(shipment.edge)
-        if (
-            status
-            and status.heartbeat_time
-            and shipment.path
-            and self.intake.skips_messages(shipment)
-        ):
+        status = self.edges.get(shipment.edge) if shipment.path else None
+        if status and status.heartbeat_time and self.intake.skips_messages(shipment):
             time, interval = status.heartbeat_time, status.heartbeat_interval
             yield Beat(status.edge, time, interval, {}, merged_until=ingested + self._await_ms)
 
     def _heard(self, shipment: Shipment, ingested: int) -> None:
         status = self.edges.get(shipment.edge) or EdgeStatus(shipment.edge, ingested)
         status.last_seen, status.tags = ingested, shipment.tags
-        status.via, status.path = shipment.relays, shipment.path
+        if (path := shipment.path) != status.path:
+            status.path, status.via, status.all_moves = path, shipment.relays, shipment.all_moves
         status.last_sent = ingested - shipment.held
         if shipment.same_clock:
             status.clock_error_ms = -self.intake.ledger(shipment.edge, shipment.epoch).clock_error

@@ -94,6 +94,10 @@ class EdgeCounts(Struct, array_like=True, gc=False):
     def plus(self, more: "EdgeCounts") -> "EdgeCounts":
         return EdgeCounts(*map(sum, zip(astuple(self), astuple(more), strict=True)))
 
+    def or_later(self, other: "EdgeCounts") -> "EdgeCounts":
+        """The later of two reports on one epoch."""
+        return EdgeCounts(*map(max, astuple(self), astuple(other)))
+
 
 Entry = Message | Part | Heartbeat
 
@@ -147,8 +151,9 @@ class Shipment(Struct, array_like=True, gc=False):
         return all(hop.timed for hop in self.via)
 
     @property
-    def has_moved(self) -> bool:
-        return bool(self.moves) or any(hop.moves for hop in self.via)
+    def all_moves(self) -> list[int]:
+        """The edge's and its relays'. A later way to Kafka has the greater list."""
+        return [self.moves, *(hop.moves for hop in self.via)]
 
     @property
     def path(self) -> str:

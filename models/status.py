@@ -39,6 +39,7 @@ class EpochLedger(Struct, tag="epoch"):
     holes: list[tuple[int, int]] = []  # Sequence numbers that a relay may yet deliver.
     awaited_until: int = 0  # While what is missing may be in a relay that its edge has left.
     stepped: int = 0  # As in its last shipment.
+    relay: str | None = None  # The one that acknowledged whatever is missing.
 
 
 class SourceStatus(Struct):
@@ -70,7 +71,8 @@ class EdgeStatus(Struct, tag="edge"):
     own_names: dict[str, str] = {}  # By source, the edge's name for it, where that is another.
     config_refused: str | None = None  # Which edit it has refused, and why.
     via: list[str] = []  # Its relays, the nearest first.
-    path: str = ""
+    path: str = ""  # This and the next are those of its newest shipment.
+    all_moves: list[int] = []
     last_sent: int = 0  # When the edge sent its newest shipment, by Kafka's clock.
 
 

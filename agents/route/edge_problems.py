@@ -10,7 +10,9 @@ from models.identities import Identities
 from models.losses import Loss
 from models.outputs import Alert
 from models.problems import (
+    BUILT_IN_RULES,
     DATA_LOST,
+    DEAD_LETTERS,
     EDGE_CONFLICT,
     EDGE_SILENT,
     SOURCE_DOWN,
@@ -130,7 +132,9 @@ class EdgeProblems:
 
     def lost(self, loss: Loss, status: EdgeStatus, time: int) -> None:
         for problem in loss.problems():
-            self._reporter.note(_at_edge(problem, status, time))
+            is_own = problem.key == status.edge  # Or it is a relay's, and not one site's affair.
+            dated = _at_edge(problem, status, time) if is_own else replace(problem, since=time)
+            self._reporter.note(dated)
 
     def _hold(self, edge: str, scope: str, found: list[Problem], reason: str | None = None) -> None:
         """While two edges take turns under one id, neither ends the other's problems."""
@@ -151,9 +155,12 @@ def _scope(rule: str, key: str) -> str:
 
 def _at_edge(problem: Problem, status: EdgeStatus, time: int) -> Problem:
     """With the edge's labels, and no later than `time`."""
+    if problem.rule not in BUILT_IN_RULES:  # It would stop the health stage, for every edge.
+        remedy = f"{problem.remedy}, and upgrade the workers, which do not know {problem.rule}"
+        problem = replace(problem, rule=DEAD_LETTERS, cause=problem.rule, remedy=remedy)
     labels = edge_labels(status.edge, status.tags) | problem.labels
     since, last = min(problem.since, time), min(problem.last, time)
-    return replace(problem, labels=labels, since=since or time, last=last)
+    return replace(problem, labels=labels, since=since or time, last=last, behind=None)
 
 
 def _silent(status: EdgeStatus) -> Problem:

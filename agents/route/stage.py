@@ -239,20 +239,13 @@ class Route:
             await self._empty_inbox(work)
         work.epochs[shipment.edge], work.shipments[where.offset] = shipment.epoch, shipment
         place = where.partition, where.offset, where.ingested
-        overtaken = status.is_overtaken(shipment, where.ingested)
-        for entry in status.open(
-            shipment, *place, work.edges.take_heartbeat, work.edges.take_events
-        ):
+        for entry in status.open(shipment, *place, work.edges):
             if isinstance(entry, Run):
                 inbox.add(entry.messages)
             elif isinstance(entry, Dead):
                 await self._refuse(work, entry)
             else:
                 inbox.add_notice(entry)
-        if not overtaken:
-            work.edges.take_shipment(shipment, status.edges[shipment.edge])
-        if loss := status.intake.settle(shipment, overtaken=overtaken):
-            work.edges.lost(loss, status.edges[shipment.edge], where.ingested)
 
     async def _take_notice(self, work: _Work, notice: Notice, where: Meta) -> None:
         await self._empty_inbox(work)

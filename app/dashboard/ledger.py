@@ -39,16 +39,6 @@ class ReadingLedger(Struct):
     dead: int = 0
 
 
-def later(a: EdgeCounts, b: EdgeCounts) -> EdgeCounts:
-    """Within an epoch each count only rises."""
-    return EdgeCounts(
-        max(a.received, b.received),
-        max(a.filtered, b.filtered),
-        max(a.evicted, b.evicted),
-        max(a.delivered, b.delivered),
-    )
-
-
 def message_ledgers(
     read: Iterable[EpochLedger], unread: Reports, identities: Identities | None = None
 ) -> dict[str, dict[str, MessageLedger]]:
@@ -63,7 +53,7 @@ def message_ledgers(
         newer = unread.get((edge, number), {})
         for source in sorted({*epoch.reported, *newer, *epoch.taken, *epoch.dead}):
             none = EdgeCounts()
-            counts = later(epoch.reported.get(source, none), newer.get(source, none))
+            counts = epoch.reported.get(source, none).or_later(newer.get(source, none))
             name = current("source", epoch.names.get(source, source))
             _add(totals[edge].setdefault(name, MessageLedger()), counts, epoch, source)
     return dict(totals)

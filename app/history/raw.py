@@ -94,15 +94,12 @@ class RawHistory:
                         interval = self._config.edge.heartbeat
                         yield Beat(_text(record.key), record.timestamp, interval, {}, True)
                     continue
-                shipment = SHIPMENT.decode(record.value or b"")
+                shipment, time = SHIPMENT.decode(record.value or b""), record.timestamp
+                yield from self._status.open(shipment, tp.partition, record.offset, time)
             except UnreadableRecord:
                 note_foreign(tp, self._progress)
-                continue
             except NewerFormat as error:
                 raise UserError(str(error)) from None
-            overtaken = self._status.is_overtaken(shipment, record.timestamp)
-            yield from self._status.open(shipment, tp.partition, record.offset, record.timestamp)
-            self._status.intake.settle(shipment, overtaken=overtaken)
 
     def _messages(self, merged: Iterable[Stretch]) -> Iterator[Sequence[Message | None]]:
         """For each stretch, its records' messages. One with no value has none."""

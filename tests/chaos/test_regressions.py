@@ -136,7 +136,7 @@ def test_a_step_of_an_edges_clock_neither_hastens_nor_delays_source_down(step_ms
         time = now + second * 1000 + (step_ms if second >= 5 else 0)
         beat = Heartbeat(time, 1000, {"trucks": SourceBeat(0, "no connection")}, EdgeHealth())
         shipment = Shipment("north", 1, second, [beat], time, True, {}, {})
-        list(status.open(shipment, 0, second, time, edges.take_heartbeat))
+        list(status.open(shipment, 0, second, time, edges))
         if reporter.held():
             break
     assert 58 <= second <= 61

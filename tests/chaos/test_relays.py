@@ -110,4 +110,5 @@ def test_a_relays_lost_spool_is_counted_exactly(chain, mosquitto, tmp_path):
         return {it["key"]: it["values"]["count"] for it in lost}
 
     wait_for(lambda: is_counted("shop") and is_counted("van"), "ledgers that add up")
-    wait_for(lambda: told() == {it: chain.ledger(it)["expired"] for it in ("shop", "van")})
+    by_relay = {"north": "shop", "hq": "van"}
+    wait_for(lambda: told() == {at: chain.ledger(it)["expired"] for at, it in by_relay.items()})

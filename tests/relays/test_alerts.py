@@ -5,7 +5,8 @@ import pytest
 from agents.route.edge_problems import EdgeProblems
 from app.dashboard.conditions import of_edges
 from models.config import Config
-from models.problems import Reporter
+from models.losses import Loss
+from models.problems import Problem, Reporter
 from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
 from models.status import EdgeStatus, SourceStatus
 from rules.health import Health
@@ -101,3 +102,23 @@ def test_two_edges_behind_relays_that_read_one_source_are_in_conflict():
     assert fleet.alerts[0].values["examples"] == ["shop-0", "shop-2"]
     fleet.reads("shop-2", None)
     assert fleet.run(2, list(fleet.edges)) == [("edge_conflict", "orders", "resolved")]
+
+
+def test_a_relay_that_loses_its_spool_is_one_alert():
+    fleet = Fleet()
+    for shop in SHOPS:
+        fleet.edges[shop].tags = {"site": shop}
+        fleet.problems.lost(Loss(shop, 0, 5, 0, True, "north"), fleet.edges[shop], NOW)
+        told = fleet.run(1, list(fleet.edges))
+        assert told == [("data_lost", "north", "firing")] * (shop == SHOPS[0])
+    (alert,) = fleet.health.open_alerts()
+    assert alert.labels == {"edge": "north"}
+    assert "(15 messages, such as shop-0, shop-1, shop-2)" in alert.message
+
+
+def test_a_problem_that_only_a_later_release_knows_stops_no_other_alert():
+    fleet, novel = Fleet(), Problem(rule="too_hot", key="shop-0", what="hot", remedy="cool it")
+    beat = Heartbeat(NOW, 5000, {}, EdgeHealth(), [novel], [novel])
+    fleet.problems.take_heartbeat(fleet.edges["shop-0"], fleet.edges["shop-0"], beat)
+    assert fleet.run(90, list(fleet.edges)) == [("dead_letters", "shop-0", "firing")]
+    assert "hot; cool it, and upgrade the workers" in fleet.alerts[0].message

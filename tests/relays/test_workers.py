@@ -4,10 +4,13 @@ import random
 
 import pytest
 
+from agents.route.edge_problems import EdgeProblems
 from app.dashboard.ledger import MessageLedger, message_ledgers
 from feeds.intake import Run
 from feeds.parts import Parts
 from feeds.route_status import RouteStatus
+from models.config import Config
+from models.problems import Reporter
 from models.raw import (
     MESSAGE,
     EdgeCounts,
@@ -46,19 +49,20 @@ class Task:
     """A route task, which is restored from what it has stored before each shipment."""
 
     def __init__(self):
-        self.taken, self.beats, self.lost = [], [], 0
+        self.taken, self.beats, self.lost, self.blamed = [], [], 0, []
         self._stored = {}, {}
 
     def take(self, shipment, ingested=NOW):
         (parts := Parts()).restore(self._stored[0])
         self.status = status = RouteStatus(0, parts)
         status.restore(self._stored[1])
-        overtaken = status.is_overtaken(shipment, ingested)
-        for entry in status.open(shipment, 0, 0, ingested):
+        watcher = EdgeProblems(Config(), reporter := Reporter())
+        for entry in status.open(shipment, 0, 0, ingested, watcher):
             self.taken += entry.messages if isinstance(entry, Run) else []
             self.beats += [entry] if isinstance(entry, Beat) else []
-        loss = status.intake.settle(shipment, overtaken=overtaken)
-        self.lost += loss.expired if loss else 0
+        for loss in reporter.take_noted():
+            self.lost += loss.values["expired"]
+            self.blamed.append(loss.key)
         for stored, share in zip(self._stored, (parts, status), strict=True):
             for key, value in share.changes():
                 stored.pop(key, None) if value is None else stored.update({key: value})
@@ -94,6 +98,7 @@ def test_what_never_comes_from_an_old_relay_is_lost_and_is_still_taken_later():
     assert task.take(shipped(0, [], "b", epoch=2, at=NOW + HOUR - 1), NOW + HOUR - 1).lost == 0
     assert task.take(shipped(0, [], "b", epoch=2, at=NOW + HOUR), NOW + HOUR).lost == 2
     assert task.ledger() == MessageLedger(6, delivered=6, expired=2, taken=4)
+    assert task.blamed == ["a"]
 
     task.take(shipped(3, messages(3, 5), "a", held=9 * HOUR), NOW + 9 * HOUR)
     assert (task.ledger(), task.lost) == (MessageLedger(6, delivered=6, taken=6), 2)
@@ -103,6 +108,7 @@ def test_what_never_comes_from_an_old_relay_is_lost_and_is_still_taken_later():
 def test_a_relay_that_loses_its_spool_is_found_out_at_once(heard_before):
     task = Task().take(shipped(0, messages(0, 3), "a", "b")) if heard_before else Task()
     assert task.take(shipped(7, messages(7, 8), "a", "b")).lost == (4 if heard_before else 7)
+    assert task.blamed == ["a"]
 
 
 def test_an_overtaken_heartbeat_passes_no_time_and_changes_no_status():
@@ -199,3 +205,21 @@ def test_a_restarted_relays_guess_moves_no_clock(guess):
 def test_an_unset_clock_goes_by_the_guess_of_a_restarted_relay():
     shipment = shipped(0, messages(0, 1, MINUTE), "a", at=MINUTE, held=HOUR, timed=False)
     assert Task().take(shipment, NOW + HOUR).receipts() == [0]
+
+
+@pytest.mark.parametrize(("before", "moves"), [([], 0), (["a"], 1)], ids=["direct", "relayed"])
+def test_the_backlog_of_a_new_relay_that_has_restarted_passes_time(before, moves):
+    task = Task().take(shipped(0, [heartbeat(NOW)], *before, total=0))
+    untimed = {"at": NOW + MINUTE, "timed": False, "total": 0}
+    new = shipped(0, [heartbeat(NOW + MINUTE)], "b", epoch=2, moves=moves, **untimed)
+    assert [it.time for it in task.take(new, NOW + HOUR).beats] == [NOW, NOW + MINUTE]
+    if before:
+        old = shipped(1, [heartbeat(NOW + 5000)], *before, **untimed)
+        assert len(task.take(old, NOW + HOUR + 1).beats) == 2
+
+
+def test_the_rules_are_told_of_an_earlier_run_whose_end_is_in_the_old_relay():
+    task = Task().take(shipped(0, [heartbeat(NOW)], "a", total=0))
+    first = shipped(0, messages(0, 1), "b", epoch=2, moves=1)
+    first.ledgers[1] = {"s": EdgeCounts(2, delivered=2)}
+    assert [it.merged_until for it in task.take(first).beats] == [0, NOW + HOUR]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from app.dashboard.ledger import later
 from app.dashboard.store.follower import StoreTable, ViewStore
 from clients.kafka.reader import Offsets
 from models.kafka_record import KafkaRecord
@@ -51,6 +50,6 @@ class UnreadShipments(StoreTable):
             for epoch, counts in shipment.ledgers.items():
                 earlier = self._reports.get((shipment.edge, epoch))
                 merged = earlier.counts if earlier else {}
-                merged |= {source: later(merged.get(source, c), c) for source, c in counts.items()}
+                merged |= {name: merged.get(name, it).or_later(it) for name, it in counts.items()}
                 report = UnreadCounts(tp, record.offset, record.timestamp, merged)
                 self._reports[shipment.edge, epoch] = report
