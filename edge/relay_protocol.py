@@ -5,6 +5,8 @@ A request is a Batch, compressed and under a checksum. An edge numbers its batch
 and times the link. Only a Receipt that names the batch acknowledges it, whatever the HTTP status.
 """
 
+from collections.abc import Sequence
+
 import zstandard
 from msgspec import Struct
 
@@ -58,6 +60,14 @@ _RECEIPT: Codec[Receipt] = Codec("receipt", Receipt)
 
 class Oversized(ValueError):
     """It is larger than any edge makes one."""
+
+
+class TurnedAway(Exception):
+    """A relay will not take a request. The text is for both sides, and goes into the Receipt."""
+
+    def __init__(self, status: int, reason: str, edges: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.status, self.edges = status, list(edges)
 
 
 def encode_batch(batch: Batch) -> bytes:

@@ -8,7 +8,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from edge import log
@@ -22,6 +23,7 @@ from edge.relay_protocol import (
     Batch,
     Oversized,
     Receipt,
+    TurnedAway,
     batch_size,
     check_parcel,
     check_size,
@@ -30,9 +32,9 @@ from edge.relay_protocol import (
     is_name,
 )
 from edge.room import FillLimit
-from edge.sources.logins import CHALLENGE, Login
+from edge.sources.logins import CHALLENGE
 from edge.sources.relay_sessions import Sessions
-from edge.sources.relay_users import may_speak_for
+from edge.sources.relay_users import Users
 from edge.spool.lanes import HeldParcel
 from edge.store import Deposit
 from edge.web import HttpRequest, HttpResponse, serving
@@ -60,30 +62,27 @@ async def run(source: RelaySource, line: SourcePort) -> None:
             relay.look()
 
 
-class _Refusal(Exception):
-    """A request is turned away. The text is for both sides."""
+class _Wait(NamedTuple):
+    """A sender that is held back for want of room."""
 
-    def __init__(self, status: int, reason: str, edges: Sequence[str] = ()) -> None:
-        super().__init__(reason)
-        self.status, self.edges = status, list(edges)
+    since: int
+    last: int  # When it last asked.
+    size: int  # Of what did not fit.
 
 
 class _Relay:
     """Handles a `relay` source's requests: it checks each, spools it, and only then answers."""
 
     def __init__(self, source: RelaySource, line: SourcePort) -> None:
-        self._source, self._line, self._store = source, line, line.spooler
+        self._line, self._store = line, line.spooler
         config = line.config or Config()
         self._after, self._silent_after = config.problems.after, config.edge.silent_after
-        relays = [it for it in config.sources.values() if isinstance(it, RelaySource)]
-        self._may_speak_for: Callable[[str, str], bool] = lru_cache(_MOST_LANES)(
-            partial(may_speak_for, source=source, relays=relays)
-        )
+        self._users = Users(line.name, source, config)
         self._sessions = Sessions()
         self._unfinished = Counter[str]()  # Bytes, by sender.
         self._unfinished_bytes = 0
         self._heard: dict[str, int] = {}  # By edge, when its last parcel came.
-        self._held_back: dict[str, tuple[int, int]] = {}  # By sender: since when, and until.
+        self._held_back: dict[str, _Wait] = {}  # By sender.
         self._logged: dict[int, int] = {}  # By status, when.
 
     async def handle(self, request: HttpRequest) -> HttpResponse:
@@ -93,14 +92,14 @@ class _Relay:
             return HttpResponse(400 if request.method == "POST" else 405, text, {"Allow": "POST"})
         status, receipt = 200, Receipt()
         try:
-            user = self._admit(request, sender)
+            user = self._users.admit(request.headers.get("authorization", ""), sender)
             receipt.relays = self._way_on()
             if sender in receipt.relays:
-                raise _Refusal(508, _loop(sender, receipt.relays))
+                raise TurnedAway(508, _loop(sender, receipt.relays))
             batch = await self._take(request, sender, user)
             receipt.session, receipt.number = batch.session, batch.number
             receipt.most_bytes = self._store.commit_bytes
-        except _Refusal as refusal:
+        except TurnedAway as refusal:
             status, receipt.refusal, receipt.edges = refusal.status, str(refusal), refusal.edges
             if status not in (409, 503):
                 self._tell(refusal, f"{sender!r} at {request.peer}")
@@ -113,36 +112,16 @@ class _Relay:
         self._heard = {it: at for it, at in self._heard.items() if now - at < self._silent_after}
         line.edges_behind = sorted(self._heard)
         held = self._held_back = {
-            sender: span for sender, span in self._held_back.items() if now - span[1] < _RELIEF_MS
+            sender: it for sender, it in self._held_back.items() if now - it.last < _RELIEF_MS
         }
         paced_ms = PACED_AFTERS * self._after if self._store.is_draining else 0
-        senders = [sender for sender, (since, _) in held.items() if now - since >= paced_ms]
+        senders = [sender for sender, it in held.items() if now - it.since >= paced_ms]
         problems = [full_spool(line.edge, senders[:MAX_EXAMPLES])] if senders else []
         line.reporter.hold(f"relay/{line.name}", problems)
 
     def _way_on(self) -> list[str]:
         """Each relay tells its senders, so a loop of any length comes to be known all round it."""
         return list(dict.fromkeys([self._line.edge, *self._store.upstream]))[:MAX_RELAYS]
-
-    def _admit(self, request: HttpRequest, sender: str) -> str | None:
-        """Returns the user, if it is one that may speak only for some edges."""
-        if not (auth := self._source.auth):
-            return None
-        login = Login.read(request.headers.get("authorization", ""))
-        if login.user is None and login.has(auth.users.get(sender)):
-            return sender
-        if not login.is_known_to(auth):
-            raise _Refusal(
-                401,
-                "the token or password is wrong or missing, or is another edge's; "
-                "make edge.uplink agree with the relay's `auth`",
-            )
-        if login.user in (None, auth.username):
-            return None
-        if login.user != sender:
-            claim = f"the user {login.user!r} may not speak as the edge {sender!r}"
-            raise _Refusal(403, f"{claim}; give that edge its own login, or mend its edge.id")
-        return sender
 
     async def _take(self, request: HttpRequest, sender: str, user: str | None) -> Batch:
         with self._counting(sender) as count, _refusing_bad_bytes():
@@ -153,15 +132,17 @@ class _Relay:
             for parcel in batch.parcels:
                 with _refusing_bad_bytes([parcel.edge] if parcel.via else []):
                     check_parcel(parcel)
-            self._check_names(batch, sender, user)
+            self._users.check_names(batch.parcels, sender, user)
             session = self._sessions.of(sender, batch)
             if not session.is_next(batch):
-                raise _Refusal(409, "an earlier batch has not arrived")
+                raise TurnedAway(409, "an earlier batch has not arrived")
             sent = self._store.clock.instant(
                 self._line.now() - arrived + session.delay(batch, arrived)
             )
             if batch.parcels:
                 await self._spool([HeldParcel(it, sender, sent) for it in batch.parcels], sender)
+            elif (wait := self._held_back.get(sender)) and not self._store.is_draining:
+                await self._await_room(wait.size, sender)  # Or it would upload in vain, each time.
             session.stored = max(session.stored, batch.number)
         return batch
 
@@ -177,7 +158,7 @@ class _Relay:
             self._unfinished_bytes += size
             is_crowded = self._unfinished_bytes > _ALL_BYTES and total > _SMALL_BYTES
             if is_crowded or self._unfinished[sender] > _SENDER_BYTES:
-                raise _Refusal(503, "too much is arriving at once")
+                raise TurnedAway(503, "too much is arriving at once")
 
         try:
             yield count
@@ -187,43 +168,31 @@ class _Relay:
             if not self._unfinished[sender]:
                 del self._unfinished[sender]
 
-    def _check_names(self, batch: Batch, sender: str, user: str | None) -> None:
-        # With no relay before it, a parcel may be of a name that its sender once had.
-        if any(parcel.via and parcel.via[-1].relay != sender for parcel in batch.parcels):
-            raise _Refusal(403, f"the edge {sender!r} sends what another relay has forwarded")
-        edges = {parcel.edge for parcel in batch.parcels}
-        if user and (others := sorted(it for it in edges if not self._may_speak_for(user, it))):
-            raise _Refusal(
-                403,
-                f"the user {user!r} may not speak as the edge {others[0]!r}; if it relays for "
-                f"that, or once had that name, add it to sources.{self._line.name}.speaks_for",
-                # A sender's own spool has one order, so none of it can be left out.
-                [] if any(not it.via and it.edge in others for it in batch.parcels) else others,
-            )
-
     async def _spool(self, parcels: list[HeldParcel], sender: str) -> None:
         store, line = self._store, self._line
         size = sum(len(it.parcel.shipment) + _PARCEL_OVERHEAD_BYTES for it in parcels)
-        fits = partial(self._fits, size, sender)
-        if fits():
-            self._held_back.pop(sender, None)
-        else:
-            since, _ = self._held_back.get(sender, (line.now(), 0))
-            self._held_back[sender] = since, line.now()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE_S):
-                    await store.until(lambda: fits() or not store.is_draining)
-        if not fits():
-            raise _Refusal(503, "its spool has no room for more of ours; look at its own uplink")
+        await self._await_room(size, sender)
         outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         stored, refused = (partial(outcome.set_result, it) for it in (True, False))
         store.put(Deposit(line.name, (), size, stored=stored, refused=refused, parcels=parcels))
         if not await asyncio.shield(outcome):
-            raise _Refusal(503, "its disk is full or failing")
+            raise TurnedAway(503, "its disk is full or failing")
         line.messages += len(parcels)
         line.shipments += len(parcels)
         if len(self._heard) < _MOST_LANES:
             self._heard |= dict.fromkeys((it.parcel.edge for it in parcels), line.now())
+
+    async def _await_room(self, size: int, sender: str) -> None:
+        store, now, fits = self._store, self._line.now(), partial(self._fits, size, sender)
+        wait = self._held_back.pop(sender, None)
+        if fits():
+            return
+        self._held_back[sender] = _Wait(wait.since if wait else now, now, size)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                await store.until(lambda: fits() or not store.is_draining)
+        if not fits():
+            raise TurnedAway(503, "its spool has no room for more of ours; look at its own uplink")
 
     def _fits(self, size: int, sender: str) -> bool:
         store, spool = self._store, self._store.spool
@@ -236,7 +205,7 @@ class _Relay:
         may_evict = spool.drops_oldest and parcel_bytes <= FillLimit.RELAYED.value * spool.capacity
         return may_evict or store.fits(size, FillLimit.URGENT)
 
-    def _tell(self, refusal: _Refusal, sender: str) -> None:
+    def _tell(self, refusal: TurnedAway, sender: str) -> None:
         line, now = self._line, self._line.now()
         line.refused += 1
         if now >= self._logged.get(refusal.status, 0):
@@ -273,11 +242,11 @@ def _refusing_bad_bytes(edges: Sequence[str] = ()) -> Iterator[None]:
     try:
         yield
     except Oversized as error:
-        raise _Refusal(413, f"{error}; check what is sending it", edges) from None
+        raise TurnedAway(413, f"{error}; check what is sending it", edges) from None
     except UnreadableRecord as error:
-        raise _Refusal(400, f"{error}; check whatever lies between the two", edges) from None
+        raise TurnedAway(400, f"{error}; check whatever lies between the two", edges) from None
     except NewerFormat:
-        raise _Refusal(400, "the edge is of a later release; upgrade the relay", edges) from None
+        raise TurnedAway(400, "the edge is of a later release; upgrade the relay", edges) from None
 
 
 def _loop(sender: str, relays: list[str]) -> str:

@@ -307,3 +307,14 @@ async def test_a_renamed_edge_does_not_claim_the_runs_of_its_former_name(network
         await shop.is_empty()
         await shop.stop()
     assert [network.kafka.edges[it].count("delivered") for it in ("old", "new")] == [2, 1]
+
+
+async def test_an_edge_uploads_nothing_while_its_relay_is_full_and_cut_off(network):
+    network.kafka.up = False
+    hq = await network.relay("hq", size="1MB")
+    await hq.says("it is down")
+    large = [batch(parcel(bytes(300_000), sequence=n), number=n + 1) for n in range(2)]
+    assert [(await post(hq, it))[0] for it in (*large, batch())] == [200, 503, 503]
+    network.kafka.up = True
+    await hq.is_empty()
+    assert [(await post(hq, it))[0] for it in (batch(), large[1])] == [200, 200]
