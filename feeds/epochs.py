@@ -21,7 +21,9 @@ class Epochs:
 
     def __init__(self) -> None:
         self._by_edge: defaultdict[str, dict[int, EpochLedger]] = defaultdict(dict)
-        self._pending = PendingChanges[bytes, EpochLedger](bytes, ROUTE_STATUS.encode)
+        self._pending = PendingChanges[tuple[str, int], EpochLedger](
+            lambda it: key_of(*it), ROUTE_STATUS.encode
+        )
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         for ledger in map(ROUTE_STATUS.decode, pieces.values()):
@@ -38,7 +40,7 @@ class Epochs:
             closed = ledgers.get(CLOSED_EPOCHS)
             read = closed.sequences.get(epoch) if closed else None
             ledgers[epoch] = EpochLedger(edge, epoch, read or 0, reopened=read is not None)
-        self._pending.put(key_of(edge, epoch), ledgers[epoch])
+        self._pending.put((edge, epoch), ledgers[epoch])
         return ledgers[epoch]
 
     def awaited(self, edge: str) -> list[EpochLedger]:
@@ -64,7 +66,7 @@ class Epochs:
         for ledger in old:
             _add(self.ledger(edge, CLOSED_EPOCHS), ledger)
             del ledgers[ledger.epoch]
-            self._pending.delete(key_of(edge, ledger.epoch))
+            self._pending.delete((edge, ledger.epoch))
         return [ledger.epoch for ledger in old]
 
     def count_unreported(self, edge: str, source: str, messages: int) -> None:

@@ -201,7 +201,7 @@ def _take_counts(ledger: EpochLedger, sources: Mapping[str, EdgeCounts]) -> int:
     """Returns how many more messages they show to be evicted."""
     evicted = 0
     for source, reported in sources.items():
-        before = ledger.reported.get(source, EdgeCounts())
+        before = ledger.reported.get(source) or EdgeCounts()
         counts = ledger.reported[source] = before.or_later(reported)
         evicted += counts.evicted - before.evicted
     return evicted

@@ -96,7 +96,12 @@ class EdgeCounts(Struct, array_like=True, gc=False):
 
     def or_later(self, other: "EdgeCounts") -> "EdgeCounts":
         """The later of two reports on one epoch."""
-        return EdgeCounts(*map(max, astuple(self), astuple(other)))
+        return EdgeCounts(
+            max(self.received, other.received),
+            max(self.filtered, other.filtered),
+            max(self.evicted, other.evicted),
+            max(self.delivered, other.delivered),
+        )
 
 
 Entry = Message | Part | Heartbeat
