@@ -59,5 +59,5 @@ function readingsCard({ key, readings: all, readings_left_out: leftOut, fields }
     ...(rows.some((row) => row.key !== key) ? [{ title: "Device", kind: "text", cell: (row) => row.key }] : []),
     { title: "Edge", kind: "text", cell: (row) => row.edge && `${row.edge}/${row.source}` },
     { title: "Offset", cell: (row) => (row.offset === null ? null : `${row.partition}:${row.offset}`) },
-  ], rows, { kind: "dense" }), { note: total > rows.length ? `${count(rows.length)} of ${count(total)}` : "" });
+  ], rows, { kind: "dense" }), { note: total > rows.length ? `${count(rows.length)} of ${count(total)}, so a jump in time here is not a gap` : "" });
 }

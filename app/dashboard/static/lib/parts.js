@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 import { h, svg } from "./dom.js";
-import { flatten, value } from "./format.js";
+import { flatten, percent, value } from "./format.js";
 import { icon } from "./icons.js";
 import { isLoading } from "./polling.js";
 import { amend, current, go, link, linkBack } from "./route.js";
@@ -31,11 +31,11 @@ export const card = (title, body, { note, tools, id } = {}) =>
     body);
 
 export const empty = (...text) => h("p", { class: "empty" }, text);
-export const loading = () => h("p", { class: "empty loading" }, "Loading…");
+export const loading = (share) => h("p", { class: "empty loading" }, "Loading…", share !== undefined && ` ${percent(share)}`);
 
 /** In place of an answer that is fetched in the background, and has not come. */
 export const awaited = ({ problem }) =>
-  (problem && !isLoading(problem) ? empty("Not available: ", prose(problem.message)) : loading());
+  (problem && !isLoading(problem) ? empty("Not available: ", prose(problem.message)) : loading(problem?.progress));
 
 export const stat = (label, figure, { kind = "", note, href } = {}) =>
   h(href ? "a" : "div", { class: `stat ${kind}`, href },

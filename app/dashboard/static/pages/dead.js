@@ -28,8 +28,9 @@ export function deadPage() {
         ["source", "feed"].map((name) => query[name] && chip(`${name}: ${query[name]}`, { [name]: "" })),
         query.cause && chip("one cause", { cause: "" })),
       page.items.map(causeCard),
-      !page.items.length && card("Dead letters", empty(isFiltered ? "None match these filters." : "None. Everything was read and delivered.")),
+      !page.items.length && card("Dead letters", empty(isFiltered ? "None match these filters." : "None is waiting.")),
       pager.view(page),
+      page.redriven > 0 && h("p", { class: "note" }, `This leaves out ${count(page.redriven, "redriven letter")}.`),
       page.items.length > 0 && h("p", { class: "note" }, prose("Once the cause is mended, `headwater dead redrive` sends them through again.")),
     ];
   }
