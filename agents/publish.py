@@ -11,7 +11,7 @@ from agents.runtime.task import Task
 from clients.kafka.outbox import RecordTooLarge
 from models.blocks import Block
 from models.outputs import Alert, Dead, Late, WindowRow, stable_id, to_json
-from models.oversize import shortened
+from models.oversize import shortened, shortened_json
 from models.packs import Pack
 from models.problems import DATA_LOST, Problem, edge_labels
 from models.readings import READING, WATERMARK, Item, Reading, Watermark
@@ -135,12 +135,7 @@ def fitting_json(task: Task, output: Alert | WindowRow, *topics: str) -> bytes:
         return shown
     what = "makes alerts or rows too large for Kafka, and their long values are cut short"
     task.reporter.note(trouble_with(output.rule, output.key, TOO_LARGE, what))
-    parts = ("values", "labels", "steps", "message") if isinstance(output, Alert) else ("values",)
-    output = replace(output, **{part: shortened(getattr(output, part)) for part in parts})
-    for part, emptied in (("steps", None), ("values", {}), ("labels", {})):
-        if part in parts and len(to_json(output)) > room:
-            output = replace(output, **{part: emptied})
-    return to_json(output)
+    return shortened_json(output, room)
 
 
 def send_alert(task: Task, topics: Topics, alert: Alert) -> bytes:
@@ -161,9 +156,8 @@ def send_open_alert(task: Task, topics: Topics, alert: Alert) -> None:
 
 
 def send_dead(task: Task, topics: Topics, letter: Dead) -> None:
-    if len(shown := to_json(letter)) > room_in(task, topics.dead.name):
-        cut = {part: shortened(getattr(letter, part)) for part in ("payload", "reason")}
-        shown = to_json(replace(letter, **cut, attributes=None, partial=True))
+    if len(shown := to_json(letter)) > (room := room_in(task, topics.dead.name)):
+        shown = shortened_json(letter, room)
     task.send(topics.dead.name, letter.source.encode(), shown)
     task.count(f"dead/{letter.source}")
 

@@ -22,6 +22,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask a cloud for credentials.
     config.addinivalue_line("markers", "chaos: a full-length run, left out unless -m asks for it")
     config.option.markexpr = config.option.markexpr or "not chaos"
 

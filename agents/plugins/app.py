@@ -12,7 +12,7 @@ from mode import want_seconds
 from agents.plugins import refusals
 from agents.plugins.agent import PluginAgent
 from agents.plugins.background import Background
-from agents.plugins.channels import TopicChannel
+from agents.plugins.channels import RepartitionTopic, TopicChannel
 from agents.plugins.closing import WindowCloser
 from agents.plugins.committed import CommittedTables, committed_rows
 from agents.plugins.lanes import Lanes
@@ -27,6 +27,7 @@ from agents.runtime.delivery import Agent, BatchTopic
 from agents.runtime.task import Task, current_task
 from models.config import Config
 from models.faults import UserError
+from models.topics import Large
 
 _BUILT_IN_AGENTS = ("route", "rules", "built_in_alerts")
 _AGENTS_OWN = {"name", "channel", "concurrency", "sink", "isolated_partitions", "use_reply_headers"}
@@ -52,7 +53,7 @@ class PluginApp(App):
         self.windowed_inputs: set[str] = set()
         self.test_task: LocalTask | None = None
         self.first_settings = dict(vars(self.conf))
-        self._named_topics: dict[str, TopicChannel] = {}
+        self.named_topics: dict[str, TopicChannel] = {}
         self._background = Background(self)
         self._has_sent_worker_init = self._is_connected = False
 
@@ -72,7 +73,7 @@ class PluginApp(App):
 
     def connect_agents(self) -> None:
         agents, self._is_connected = self.plugin_agents(), True
-        for channel in [*self._named_topics.values(), *(agent.channel for agent in agents)]:
+        for channel in [*self.named_topics.values(), *(agent.channel for agent in agents)]:
             self.want_topic(channel)
         if agents:
             self.plugin_stage = PluginStage(self, agents)
@@ -100,14 +101,16 @@ class PluginApp(App):
 
     def note_topic(self, channel: Any) -> Any:
         for name in channel.topics:
-            if name not in self._named_topics or _settings(channel) or channel.partitions:
-                self._named_topics[name] = channel
+            if name not in self.named_topics or _settings(channel) or channel.partitions:
+                self.named_topics[name] = channel
         return channel
 
     def want_topic(self, channel: Any) -> None:
         for name in channel.topics:
-            named = self._named_topics.get(name, channel)
+            named = self.named_topics.get(name, channel)
             topic = self.own_topics.public(name, named.partitions or self.default_partitions)
+            if isinstance(channel, RepartitionTopic):  # Nobody else reads it.
+                topic = replace(topic, large=Large.IN_PARTS)
             if name not in self.wanted_topics or named.partitions or _settings(named):
                 topic = self.wanted_topics.setdefault(name, topic)
                 if not topic.is_own:

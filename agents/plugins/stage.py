@@ -53,7 +53,7 @@ class PluginStage:
             try:
                 await self.find_inputs()
                 for name in self._stage.listeners:
-                    await self._app.make_topic(self._app.wanted_topics[name])
+                    await self._app.make_topic(self._app.wanted_topics[name], self._stage)
             except Exception as error:
                 self._stage.problem = describe(error)
                 await backoff.wait()

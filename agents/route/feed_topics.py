@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from agents.publish import refused_by, send_dead
 from agents.runtime.task import Task
+from clients.kafka.outbox import RecordTooLarge
 from feeds.avro.writer import Writer
 from feeds.work import MAX_KEY_LENGTH
 from models.blocks import Block
@@ -12,6 +13,7 @@ from models.outputs import to_json
 from models.topics import Topics
 
 _PARTS = 8  # Into which a block is cut to find the readings that are refused.
+_ONLY_THE_TOPIC = "Rules and sinks got it whole; if nobody reads that topic, set `topic: false`"
 
 
 class FeedTopics:
@@ -37,6 +39,8 @@ class FeedTopics:
                     task.destinations.check_size(topic, key, value)
         except ValueError as error:
             if len(block) == 1:
+                if isinstance(error, RecordTooLarge):
+                    error = RecordTooLarge(f"{error}. {_ONLY_THE_TOPIC}")
                 send_dead(task, self._topics, refused_by(topic, error, to_json(block.reading(0))))
                 return {block.places[0]: str(error)}
             rows, size = range(len(block)), -(-len(block) // _PARTS)

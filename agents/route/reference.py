@@ -9,6 +9,7 @@ another worker's change.
 import asyncio
 import logging
 import socket
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import aclosing, suppress
 from typing import TypeVar
@@ -18,6 +19,7 @@ from msgspec.structs import replace
 
 from clients.kafka import OUTAGE, connected, new_producer
 from clients.kafka.follower import Follower
+from clients.kafka.parts import Joined
 from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watch_lookups
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers
@@ -84,6 +86,7 @@ class ReferenceData:
         self._shared: dict[str, LookupSnapshot] = {}
         self._local_versions: dict[str, str] = {}
         self._ignored: dict[str, str] = {}  # The versions of our files that others overrule.
+        self._part_keys: defaultdict[bytes, set[bytes]] = defaultdict(set)  # By snapshots' key.
         self.prepare = WebAnswers(feedset, self.references, self.reporter).prepare
 
     @property
@@ -216,9 +219,12 @@ class ReferenceData:
         )
         if len(value) > MAX_RECORD_BYTES - 2**16:
             raise _TooLarge(f"the lookup {name!r} is too large to share; keep fewer `fields`")
-        kafka = self._config.kafka
+        kafka, key = self._config.kafka, _LOOKUP + name.encode()
+        replaced = set(self._part_keys[key])
         async with connected(new_producer(kafka), kafka) as producer:
-            await producer.send_and_wait(self._topic.name, value, _LOOKUP + name.encode(), 0)
+            await producer.send_and_wait(self._topic.name, value, key, 0)
+            await producer.delete_parts(self._topic.name, 0, replaced)
+        self._part_keys[key] -= replaced
 
     def _apply(self, records: Iterable[KafkaRecord]) -> None:
         snapshots: dict[str, bytes] = {}
@@ -227,6 +233,8 @@ class ReferenceData:
             key = record.key or b""
             if key.startswith(_LOOKUP) and record.value:
                 snapshots[key.removeprefix(_LOOKUP).decode(errors="replace")] = record.value
+                if isinstance(record, Joined):
+                    self._part_keys[key].update(record.part_keys)
             elif key.startswith(_READING) and (reading := _decode(READING, record.value)):
                 self.references.add(self._feeds.identities.reading(reading))
             elif key.startswith(ROW_PREFIXES):

@@ -207,8 +207,11 @@ def _refusal(status: int | None, answer: Any, where: str, feed: str, subject: st
         )
     if status in (401, 403):
         remedy = "put a user and password that may register schemas in registry.url"
+    elif status == 404 and where.endswith("/ccompat/v6"):
+        remedy = "current Apicurio has no v6, so end registry.url with /apis/ccompat/v7"
     else:
         remedy = "check the schema, and that registry.url ends at the Confluent API's root"
+        remedy += ", which in Apicurio is /apis/ccompat/v7" * (status == 404)
     return UserError(
         f"the registry at {where} answers {status} to the schema of {feed!r}{detail}; {remedy}"
     )

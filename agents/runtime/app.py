@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import faust
@@ -13,7 +12,7 @@ from faust.web.drivers import aiohttp as faust_aiohttp
 
 from agents.runtime.delivery import Agent, BatchTopic
 from agents.runtime.failures import describe
-from agents.runtime.stage import Shared, Stage
+from agents.runtime.stage import JOINING, Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
 from agents.runtime.transport import Step, Transport
@@ -139,13 +138,18 @@ class App(faust.App):
         for name in names:
             self.wanted_topics.setdefault(name, self.own_topics.public(name))
 
-    async def make_topic(self, topic: topics.Topic) -> None:
-        """One that could not be named before the work began. It waits for Kafka if it must."""
+    async def make_topic(self, topic: topics.Topic, stage: Stage) -> None:
+        """One that could not be named before the work began. The stage waits for it if it must."""
         self.wanted_topics[topic.name], backoff = topic, Backoff()
         while True:
-            with suppress(*OUTAGE):
-                return await self.shared.destinations.add(self.shared.config.kafka, [topic])
-            await backoff.wait()
+            try:
+                await self.shared.destinations.add(self.shared.config.kafka, [topic])
+            except (*OUTAGE, UserError) as error:
+                stage.report(error)
+                await backoff.wait()
+            else:
+                stage.problem = JOINING
+                return
 
     def connect_agents(self) -> None:
         """Call it once every agent is defined."""

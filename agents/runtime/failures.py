@@ -7,6 +7,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import IllegalOperation, KafkaError, KafkaTimeoutError, ProducerFenced
 
 from clients.kafka import OUTAGE
+from clients.kafka.refusals import refusal_in
 from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.versioned import NewerFormat
@@ -23,7 +24,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, TimeoutError | KafkaTimeoutError):
         return "Kafka did not answer in time"
     if isinstance(error, KafkaError):
-        return str(error)  # It starts with its own name.
+        return str(refusal_in(error) or error)  # It starts with its own name.
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

@@ -73,7 +73,7 @@ class Input:
         if limit is not None and self._task.positions[self.tp] >= limit:
             self._task.activity.advance()  # The task that it waits for tells of its own trouble.
             return []
-        if not (fetched := self._fetcher.take(self.tp)):
+        if not (fetched := await self._fetcher.take(self.tp)):
             return []
         if self._is_watched:
             await self._watch.confirm(fetched.arrived)

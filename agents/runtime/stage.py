@@ -216,11 +216,11 @@ class Stage:
                     self.failures[None].note_failure(
                         describe(errors.exceptions[0]), loop_clock.now()
                     )
-                self._report(errors.exceptions[0])
+                self.report(errors.exceptions[0])
             if not self._finishing:
                 await self._backoff.wait()
 
-    def _report(self, error: BaseException) -> None:
+    def report(self, error: BaseException) -> None:
         if (problem := describe(error)) != self.problem:
             trace = None if isinstance(error, NOT_THE_RECORDS_FAULT) else error
             log.warning("the %s stage is waiting: %s", self.name, problem, exc_info=trace)
@@ -251,6 +251,7 @@ class Stage:
                     await cancel(running)
             finally:
                 await self._drop(list(self.runners))
+                await fetcher.disconnect()
                 await membership.close(leave=self._finishing or membership.is_outdated)
 
     async def _find_inputs(self) -> tuple[dict[str, int], InputWatch]:
@@ -342,7 +343,7 @@ class Stage:
         try:
             while not (await asyncio.wait([asking], timeout=1))[0]:
                 if loop_clock.now() - asked_at >= _ASK_LAG_S:
-                    self._report(TimeoutError())
+                    self.report(TimeoutError())
             await asking
         except OUTAGE:
             if loop_clock.lost_s() - lost_s < _ASK_LAG_S:

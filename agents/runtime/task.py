@@ -81,7 +81,7 @@ class Task:
         self._totals = totals
         self._counts: Counter[str] = Counter()
         self._held: Offsets = {}
-        self._outbox = Outbox(destinations)
+        self._outbox = Outbox(destinations, self.partition)
         self._stored: dict[bytes, dict[bytes, bytes]] = {}
         self._shares: dict[bytes, Share] = {}
         self._locals: dict[Any, Any] = {}
@@ -98,6 +98,7 @@ class Task:
         async for _, records in reader.read(starts, ends):
             latest.update((record.key or b"", record.value) for record in records)
             self.activity.advance()
+        self._outbox.note_stored(self._state, latest.items())
         if stored := latest.pop(OFFSETS_KEY, None):
             self.committed = {TopicPartition(t, p): at for t, p, at in OFFSETS.decode(stored)}
             self.positions = dict(self.committed)
@@ -249,11 +250,10 @@ class Task:
     async def _transact(self, outbox: Outbox) -> None:
         async with patience(min(TRANSACTION_S, COMMIT_S + outbox.full_batches)):
             await self._producer.begin_transaction()
-            written = await outbox.send(self._producer)
-            last = max(each.offset for each in written if each.topic_partition == self._state)
-            self._check_state_kept(self._state_end, last)
+            last = (await outbox.send(self._producer))[self._state]
+            self._check_state_kept(self._state_end, last.start)
             await self._producer.commit_transaction()
-        self._state_end = last + outbox.batches[self._state][-1].record_count()
+        self._state_end = last.stop
 
     def _check_state_kept(self, known_end: int, written_at: int) -> None:
         """Changes that went to a new topic would pass for the whole state."""
@@ -273,7 +273,7 @@ class Task:
         self.gather_changes()
         stored = OFFSETS.encode([(topic, n, offset) for (topic, n), offset in offsets.items()])
         self._outbox.add(self._state.topic, self.partition, [(OFFSETS_KEY, stored)])
-        outbox, self._outbox = self._outbox, Outbox(self.destinations)
+        outbox, self._outbox = self._outbox, self._outbox.successor()
         self.output_may_wait_s = None
         return outbox
 

@@ -39,6 +39,7 @@ from models.faults import ConfigError, Fault
 from models.identities import Identities
 from models.kafka_record import KafkaRecord
 from models.shapes import Shape
+from models.topics import sink_group
 from rules.schedule import Timetable
 
 # An attempt is given up a little after its hanging has raised `sink_failing`.
@@ -137,8 +138,8 @@ class _SinkStage:
         if isinstance(self._sink, SqlWriter):
             self._sink = self._build()
         stage, id_ = app.stages[self._name], identities.id_of("sink", self._plan.name)
-        stage.group, stage.state = f"{self._config.name}-sink-{id_}", app.own_topics.sink_state(id_)
-        await app.make_topic(stage.state)
+        stage.group, stage.state = sink_group(self._config, id_), app.own_topics.sink_state(id_)
+        await app.make_topic(stage.state, stage)
         if self._pagers:
             file = known_addresses.FOLDER / f"{self._config.name}.{id_}.json"
             await in_own_thread(self._pagers.addresses.open, file)

@@ -15,6 +15,7 @@ COMMANDS = {
     "worker": "Run the feeds, rules, sinks and dashboard.",
     "check": "Report every fault in the config.",
     "plan": "Say what an edit would do to the running installation.",
+    "topics": "List the Kafka topics and ACLs that the config needs.",
     "decode": "Print the readings in files.",
     "eval": "Print what the rules make of files.",
     "test": "Run your rule tests.",

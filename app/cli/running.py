@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from aiokafka.errors import KafkaError
 
 from app.cli.garbage import collect_seldom
+from clients.kafka.refusals import refusal_in
 from models.faults import UserError
 
 T = TypeVar("T")
@@ -17,4 +18,6 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(work)
     except KafkaError as error:
+        if refusal := refusal_in(error):
+            raise UserError(str(refusal)) from None
         raise UserError(f"Kafka failed part of the way through ({error!r}); try again") from None

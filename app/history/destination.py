@@ -9,12 +9,12 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from app.history.raw import raw_topics
-from clients.kafka import connected, ensure_topics, existing_topics, new_producer
+from clients.kafka import connected, ensure_topics, existing_topics, new_producer, record_limits
 from clients.kafka.reader import open_reader
 from models.config import Config
 from models.faults import UserError
 from models.outputs import Alert, Dead, Late, Output, WindowRow, to_json
-from models.topics import Topic, Topics
+from models.topics import MAX_RECORD_BYTES, Topic, Topics
 
 _UNCONFIRMED = 10_000
 
@@ -41,20 +41,28 @@ class ReplayTarget:
         await asyncio.gather(*sending)
 
 
-@asynccontextmanager
-async def open_destination(config: Config, name: str) -> AsyncIterator[ReplayTarget]:
+def topics_named(config: Config, name: str) -> Topics:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,199}", name, flags=re.ASCII):
         raise UserError(f"{name!r} cannot start a topic's name; use letters, digits, - _ and .")
-    new = Topics(config.model_copy(update={"name": name}))
-    topics: dict[type, Topic] = {
-        Alert: new.alerts,
-        WindowRow: new.windows,
-        Late: new.late,
-        Dead: new.dead,
-    }
-    await _check_unused(config, name, new, [topic.name for topic in topics.values()])
-    await ensure_topics(config.kafka, topics.values())
-    async with connected(new_producer(config.kafka, linger_ms=20), config.kafka) as producer:
+    return Topics(config.model_copy(update={"name": name}))
+
+
+def replay_topics(new: Topics) -> dict[type, Topic]:
+    """An administrator may have made them, with any number of partitions."""
+    topics = {Alert: new.alerts, WindowRow: new.windows, Late: new.late, Dead: new.dead}
+    return {kind: topic.with_any_count() for kind, topic in topics.items()}
+
+
+@asynccontextmanager
+async def open_destination(config: Config, name: str) -> AsyncIterator[ReplayTarget]:
+    new, kafka = topics_named(config, name), config.kafka
+    topics = replay_topics(new)
+    names = [topic.name for topic in topics.values()]
+    await _check_unused(config, name, new, names)
+    await ensure_topics(kafka, topics.values())
+    if min((await record_limits(kafka, names)).values()) < MAX_RECORD_BYTES:
+        await ensure_topics(kafka, [new.parts])
+    async with connected(new_producer(kafka, public=names, linger_ms=20), kafka) as producer:
         yield (destination := ReplayTarget(producer, topics))
         await destination.confirm()
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from aiokafka import TopicPartition
+
 from app.repartition.states import TaskState
 from clients import kafka
 from clients.kafka.layout import read_layout
@@ -11,7 +13,7 @@ from models.config import Config
 from models.faults import UserError
 from models.history import DEPLOYMENT, Deployment
 from models.layout import REPARTITION, REPARTITION_KEY, Repartition
-from models.topics import MAX_RECORD_BYTES, Topics
+from models.topics import Large, Topics, repartition_id
 
 _TRANSACTION_MS = 600_000  # Kafka allows a quarter of an hour by default.
 
@@ -24,7 +26,7 @@ class RepartitionWriter:
         self._run = ""
         self._producer = kafka.new_producer(
             config.kafka,
-            transactional_id=f"{config.name}-repartition",
+            transactional_id=repartition_id(config),
             transaction_timeout_ms=_TRANSACTION_MS,
         )
 
@@ -36,7 +38,7 @@ class RepartitionWriter:
 
     async def begin(self, plan: Repartition) -> None:
         self._run = plan.run
-        await self._commit(self._outbox(), REPARTITION.encode(plan))
+        await self._commit(await self._outbox(), REPARTITION.encode(plan))
 
     async def confirm(self) -> None:
         stored = (await read_layout(self._config)).repartition
@@ -45,7 +47,7 @@ class RepartitionWriter:
 
     async def end(self) -> None:
         """Without having moved anything."""
-        await self._commit(self._outbox(), None)
+        await self._commit(await self._outbox(), None)
 
     async def finish(
         self,
@@ -53,11 +55,14 @@ class RepartitionWriter:
         deployments: Sequence[Deployment],
     ) -> int:
         """`moved` has each state topic's tasks, before and after. Returns the records of those."""
-        outbox, written = self._outbox(*moved), 0
+        configs = [self._topics.configs.name] if deployments else []
+        outbox, written = await self._outbox(*moved, *configs), 0
         for topic, (before, after) in moved.items():
             for number, state in enumerate(after):
                 then = before[number] if number < len(before) else TaskState()
                 if changes := list(state.changes_from(then)):
+                    stored = then.changes_from(TaskState())
+                    outbox.note_stored(TopicPartition(topic, number), stored)
                     outbox.add(topic, number, changes)
                     written += len(changes)
         for each in deployments:
@@ -66,9 +71,11 @@ class RepartitionWriter:
         await self._commit(outbox, None)
         return written
 
-    def _outbox(self, *states: str) -> Outbox:
-        names = (self._topics.layout.name, self._topics.configs.name, *states)
-        return Outbox(Destinations(dict.fromkeys(names, Destination(1, MAX_RECORD_BYTES))))
+    async def _outbox(self, *others: str) -> Outbox:
+        tables = [self._topics.layout.name, *others]
+        limits = await kafka.record_limits(self._config.kafka, tables)
+        found = {name: Destination(1, it, Large.IN_PARTS, True) for name, it in limits.items()}
+        return Outbox(Destinations(found))
 
     async def _commit(self, outbox: Outbox, plan: bytes | None) -> None:
         outbox.add(self._topics.layout.name, 0, [(REPARTITION_KEY, plan)])

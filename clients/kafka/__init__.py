@@ -7,11 +7,11 @@ from clients.kafka.connections import (
     KafkaUnavailable,
     client_options,
     connected,
-    new_producer,
     partition_of,
     start,
     stop,
 )
+from clients.kafka.producer import new_producer
 from clients.kafka.topics import (
     ensure_topics,
     existing_topics,

@@ -6,6 +6,7 @@ to it, one after another, for minutes after Kafka had replaced it.
 
 import asyncio
 import copy
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from aiokafka.conn import CloseReason
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from clients.kafka.sessions import mend_connections
+
 _FIRST_WAIT_S = 0.25
 _RECONNECT_S = 0.25
 _WATCH_S = 2
@@ -29,6 +32,7 @@ _ASK_S = 10
 aiokafka.client.MetadataRequest = aiokafka.admin.client.MetadataRequest = partial(
     MetadataRequest, allow_auto_topic_creation=False
 )
+mend_connections()
 
 
 class _Client(AIOKafkaClient):  # type: ignore[misc]
@@ -52,7 +56,9 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 
     async def _get_conn(self, node_id: int, *, group: int = ConnectionGroup.DEFAULT) -> Any:
         if (connection := self._conns.get((node_id, group))) and connection.connected():
-            return connection
+            if time.monotonic() < connection.replace_at:
+                return connection
+            self._conns.pop((node_id, group)).retire()
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as attempt:
                 self.connecting[attempt] = node_id

@@ -15,10 +15,10 @@ from aiokafka.errors import (
 from aiokafka.partitioner import murmur2
 
 from clients.kafka.client import inner_client, mend
+from clients.kafka.tokens import NoToken, tokens_for
 from clients.tls import tls_context
 from models.config.system import Kafka
 from models.faults import UserError
-from models.topics import MAX_RECORD_BYTES
 
 Client = TypeVar("Client", bound=Any)
 
@@ -26,6 +26,7 @@ Client = TypeVar("Client", bound=Any)
 OUTAGE = (KafkaError, OSError, TimeoutError)
 START_S = 30
 STOP_S = 3  # With a broker gone, aiokafka's stop can hang.
+_IDLE_MS = 180_000  # Clouds' load balancers forget a connection from four minutes on, unannounced.
 
 
 class KafkaUnavailable(UserError, ConnectionError):
@@ -41,23 +42,21 @@ def client_options(kafka: Kafka) -> dict[str, Any]:
         "bootstrap_servers": [server.strip() for server in kafka.servers.split(",")],
         "client_id": "headwater",
         "retry_backoff_ms": 20,
+        "connections_max_idle_ms": _IDLE_MS,
         "security_protocol": "SSL" if kafka.tls else "PLAINTEXT",
         "ssl_context": tls_context(kafka.tls) if kafka.tls else None,
     }
-    if kafka.auth:
-        options |= {
-            "security_protocol": f"SASL_{options['security_protocol']}",
-            "sasl_mechanism": kafka.auth.mechanism,
-            "sasl_plain_username": kafka.auth.username,
-            "sasl_plain_password": kafka.auth.password.get_secret_value(),
-        }
-    return options
-
-
-def new_producer(kafka: Kafka, **options: Any) -> AIOKafkaProducer:
-    """After any failed send, stop it and make another: its sequence numbers are spoilt."""
-    defaults = {"enable_idempotence": True, "max_request_size": MAX_RECORD_BYTES}
-    return AIOKafkaProducer(**client_options(kafka) | defaults | options)
+    if not (auth := kafka.auth):
+        return options
+    options["security_protocol"] = f"SASL_{options['security_protocol']}"
+    if auth.password is None:
+        tokens = tokens_for(auth)
+        return options | {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": tokens}
+    return options | {
+        "sasl_mechanism": auth.mechanism,
+        "sasl_plain_username": auth.username,
+        "sasl_plain_password": auth.password.get_secret_value(),
+    }
 
 
 def partition_of(key: bytes, partitions: int) -> int:
@@ -110,16 +109,21 @@ class _ConnectionErrors(logging.Handler):
     aiokafka raises the same error for any failure to connect, and only logs the cause.
     """
 
-    last = ""
+    last: object = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if "Unable connect" in str(record.msg) and isinstance(record.args, tuple):
-            self.last = repr(record.args[-1])
+            self.last = record.args[-1]
 
 
-def _why_unreachable(kafka: Kafka, cause: str) -> str:
-    if kafka.auth and "authenticat" in cause.lower():
-        why = f"it refused the password of {kafka.auth.username!r}; check kafka.auth"
+def _why_unreachable(kafka: Kafka, error: object) -> str:
+    cause = repr(error) if error else ""
+    if isinstance(error, NoToken):
+        why = str(error)
+    elif kafka.auth and "authenticat" in cause.lower():
+        login = f"the password of {kafka.auth.username!r}"
+        why = f"it refused {login if kafka.auth.password else f'the token ({error})'}"
+        why += "; check kafka.auth"
     elif "Mechanism" in cause:
         why = "it does not offer that SASL mechanism; check kafka.auth.mechanism"
     elif "CERTIFICATE_VERIFY_FAILED" in cause:

@@ -15,6 +15,7 @@ from aiokafka.consumer.fetcher import FetchError
 from aiokafka.errors import KafkaError
 
 from clients.kafka.connections import client_options
+from clients.kafka.leaders import ELECTION_S, Leaders
 from clients.kafka.records import Fetched, Offsets, committed_in
 from models.config.system import Kafka
 
@@ -48,6 +49,7 @@ class Fetcher:
         )
         self.ends: Offsets = {}
         self._rest_s = rest_s
+        self._leaders = Leaders(settings, ELECTION_S)  # For the parts of large records.
         self._queues: dict[TopicPartition, _Queue] = {}
 
     async def assign(self, partitions: Iterable[TopicPartition]) -> None:
@@ -71,7 +73,10 @@ class Fetcher:
             self.consumer.seek(tp, 0)
             self.consumer.pause(tp)
 
-    def take(self, tp: TopicPartition) -> Fetched | None:
+    async def disconnect(self) -> None:
+        await self._leaders.close()
+
+    async def take(self, tp: TopicPartition) -> Fetched | None:
         items = self._queues[tp].items
         if not items:
             return None
@@ -80,6 +85,11 @@ class Fetcher:
             raise fetched
         if self._collect(tp):
             self._fetch_again()
+        if fetched.has_heads:
+            reached = fetched.next_offset
+            await self._leaders.join(tp, fetched)
+            if fetched.next_offset < reached:
+                self.open(tp, fetched.next_offset, self._queues[tp].wake)
         return fetched
 
     def is_caught_up(self, tp: TopicPartition, position: int) -> bool:

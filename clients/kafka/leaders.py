@@ -7,7 +7,7 @@ and on a busy worker each of them waits for the agents' turns.
 import asyncio
 import random
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import groupby
 from operator import attrgetter
@@ -15,13 +15,14 @@ from typing import Any
 
 from aiokafka import OffsetAndTimestamp, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.consumer.fetcher import READ_COMMITTED
+from aiokafka.consumer.fetcher import READ_COMMITTED, READ_UNCOMMITTED
 from aiokafka.errors import (
     KafkaError,
     LeaderNotAvailableError,
     NoBrokersAvailable,
     NodeNotReadyError,
     OffsetOutOfRangeError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 from aiokafka.protocol.fetch import FetchRequest
@@ -32,11 +33,15 @@ from aiokafka.record.memory_records import MemoryRecords
 from clients.kafka.client import inner_client
 from clients.kafka.connections import client_options, start, stop
 from clients.kafka.metadata import TopicsRequest, TopicState, topics_in
-from clients.kafka.records import Fetched, committed_in
+from clients.kafka.parts import Head
+from clients.kafka.records import Fetched, batches_in, committed_in, may_be_part
+from clients.kafka.refusals import forbidden
 from models.config.system import Kafka
 from models.faults import UserError
 
+ELECTION_S = 40
 _FETCH_BYTES = 8 * 2**20
+_PARTS_WAIT_MS = 2_000
 _RETRY_S = 0.1
 _TRUSTED_S = 300  # A leader that is cut off from its cluster does not know that it was replaced.
 _NEVER_MS = 2**31 - 1
@@ -80,13 +85,13 @@ class Leaders:
     async def find(self, topics: Iterable[str]) -> list[TopicPartition]:
         """Looks up the topics' partitions and their leaders. It creates no topic."""
         request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
-        found = {
-            TopicPartition(topic, number): leader
-            for _, topic, _, partitions in (
-                await _send_to_any(await self._client(), request)
-            ).topics
-            for _, number, leader, *_ in partitions
-        }
+        found: dict[TopicPartition, int] = {}
+        for code, topic, _, partitions in (
+            await _send_to_any(await self._client(), request)
+        ).topics:
+            if code == TopicAuthorizationFailedError.errno:  # It must not pass for an empty one.
+                raise forbidden(topic, "Describe")
+            found |= {TopicPartition(topic, number): leader for _, number, leader, *_ in partitions}
         self._leaders |= found
         return sorted(found)
 
@@ -120,10 +125,58 @@ class Leaders:
             raise Expired(
                 f"{topic} no longer has offset {starts[tp]} of partition {number}; start later"
             ) from None
-        return {
-            tp: committed_in(tp, MemoryRecords(data or b""), aborted or (), starts[tp], end)
-            for tp, (_, end, _, aborted, *_, data) in replies.items()
-        }
+        found, room = {}, _FETCH_BYTES
+        for tp, offset in starts.items():
+            # A broker leaves every partition out for a client that is over its quota.
+            _, end, _, aborted, *_, data = replies.get(tp) or (0, offset + 1, 0, (), b"")
+            found[tp] = committed_in(tp, MemoryRecords(data or b""), aborted or (), offset, end)
+            if found[tp].has_heads:
+                room = await self.join(tp, found[tp], room)
+        return found
+
+    async def join(self, tp: TopicPartition, fetched: Fetched, room: int = _FETCH_BYTES) -> int:
+        """Puts the whole record in each head's place. Returns the room that is left.
+
+        Once those have filled the room, what was fetched ends at the next head.
+        """
+        batches, fetched.batches, fetched.has_heads = fetched.batches, deque(), False
+        for batch in batches:
+            if not isinstance(batch, Head):
+                fetched.batches.append(batch)
+            elif room <= 0:
+                fetched.next_offset = batch.record.offset
+                break
+            else:
+                fetched.batches.append(batch.joined(await self._parts(tp, batch)))
+                fetched.size, room = fetched.size + batch.pointer.size, room - batch.pointer.size
+        return room
+
+    async def _parts(self, tp: TopicPartition, head: Head) -> list[bytes]:
+        """As far as the first that has gone. They are committed, since their head is."""
+        home, wanted, parts = head.home(tp), deque(head.pointer.offsets), list[bytes]()
+
+        def request(_: object) -> Any:
+            size = head.pointer.size - sum(map(len, parts)) + 256 * len(wanted)
+            topics = [(home.topic, [(home.partition, wanted[0], max(1, size))])]
+            return FetchRequest(_PARTS_WAIT_MS, 1, _FETCH_BYTES, READ_UNCOMMITTED, topics)
+
+        while wanted:
+            try:
+                reply = (await self._ask([home], request)).get(home)
+            except OffsetOutOfRangeError:
+                break
+            if reply is None:  # The broker holds the next request back until the quota allows it.
+                continue
+            if not (reply[-1] or head.pointer.is_apart):
+                raise OSError(f"a new leader of {home.topic} has yet to catch up")
+            before = len(parts)
+            for batch in filter(may_be_part, batches_in(home, MemoryRecords(reply[-1] or b""))):
+                if wanted and batch.base_offset == wanted[0] and (part := next(batch, None)):
+                    parts.append(part.value or b"")
+                    wanted.popleft()
+            if len(parts) == before:
+                break
+        return parts
 
     async def _client(self) -> Any:
         await self.connect()
@@ -159,6 +212,8 @@ class Leaders:
             for number, code, *reply in parts:
                 if code == OffsetOutOfRangeError.errno:
                     raise OffsetOutOfRangeError(TopicPartition(topic, number))
+                if code == TopicAuthorizationFailedError.errno:
+                    raise forbidden(topic, "Read")
                 if code:
                     raise for_code(code)(f"{topic} partition {number}")
                 replies[TopicPartition(topic, number)] = reply

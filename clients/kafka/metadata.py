@@ -6,7 +6,12 @@ A topic that is deleted and made again has another id, whatever its offsets have
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from aiokafka.errors import LeaderNotAvailableError, UnknownTopicOrPartitionError, for_code
+from aiokafka.errors import (
+    LeaderNotAvailableError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import (
     Boolean,
@@ -17,6 +22,8 @@ from aiokafka.protocol.types import (
     Schema,
     TaggedFields,
 )
+
+from clients.kafka.refusals import forbidden
 
 _TEXT, _TAGS = CompactString("utf-8"), ("tags", TaggedFields)
 _NO_ID = bytes(16)
@@ -92,6 +99,8 @@ def topics_in(reply: Any) -> dict[str, TopicState]:
     for code, name, id_, _, partitions, *_ in reply.topics:
         if partitions:
             found[name] = TopicState(id_.hex(), len(partitions))
+        elif for_code(code) is TopicAuthorizationFailedError:
+            raise forbidden(name, "Describe")
         elif for_code(code) not in (UnknownTopicOrPartitionError, LeaderNotAvailableError):
             raise for_code(code)(name)
     return found

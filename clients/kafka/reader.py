@@ -12,7 +12,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException, TopicAuthorizationFailedError
 
 from clients.kafka.connections import OUTAGE, KafkaUnavailable
-from clients.kafka.leaders import Expired, Leaders
+from clients.kafka.leaders import ELECTION_S, Expired, Leaders
 from clients.kafka.metadata import TopicState
 from clients.kafka.records import Fetched, Offsets
 from clients.retries import Backoff
@@ -25,7 +25,6 @@ Chunk = tuple[TopicPartition, list[KafkaRecord]]
 
 STALL_S = 150  # Longer than an abandoned transaction can hold a reader back.
 PARTITION_BYTES = 2**20
-_ELECTION_S = 40
 _SETTLE_S = 0.02
 _READ_UNCOMMITTED = 0
 _START, _END = -2, -1  # Kafka's names for them, in place of a time.
@@ -38,7 +37,7 @@ class Reader:
     their requests to one broker are answered in turn.
     """
 
-    def __init__(self, kafka: Kafka, patience_s: float = _ELECTION_S) -> None:
+    def __init__(self, kafka: Kafka, patience_s: float = ELECTION_S) -> None:
         """A request waits `patience_s` for a partition that has no leader."""
         self._leaders = Leaders(kafka, patience_s)
 

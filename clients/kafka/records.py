@@ -13,6 +13,7 @@ from aiokafka.errors import CorruptRecordException
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 
+from clients.kafka.parts import Head, is_part
 from models.kafka_record import KafkaRecord
 
 Offsets = dict[TopicPartition, int]
@@ -22,12 +23,13 @@ Offsets = dict[TopicPartition, int]
 class Fetched:
     """Committed batches, as Kafka sent them. As records, they take several times the memory."""
 
-    batches: deque[Iterable[KafkaRecord]]
+    batches: deque[Any]  # Each is an iterable of records, or a Head until `Leaders.join`.
     first_offset: int
     next_offset: int
     end: int  # Of what the partition had committed.
     size: int  # In bytes.
     arrived: float = field(default_factory=time.monotonic)  # The last of them.
+    has_heads: bool = False
 
     @property
     def at_end(self) -> bool:
@@ -45,6 +47,7 @@ class Fetched:
     def extend(self, later: "Fetched") -> None:
         self.batches += later.batches
         self.size += later.size
+        self.has_heads |= later.has_heads
         self.next_offset, self.end, self.arrived = later.next_offset, later.end, later.arrived
 
 
@@ -55,23 +58,40 @@ def committed_in(
     start: int,
     end: int,
 ) -> Fetched:
-    """Leaves out markers, and the transactions `aborted`: each is a producer and a first offset."""
+    """Leaves out markers, parts, and the transactions `aborted`: a producer and a first offset."""
     fetched = Fetched(deque(), start, start, end, sent.size_in_bytes())
     to_come = sorted(aborted, key=itemgetter(1), reverse=True)
     aborting: set[int] = set()
-    while sent.has_next():
-        batch = sent.next_batch()
-        if not batch.validate_crc():
-            raise CorruptRecordException(f"bad checksum in {tp}")
+    for batch in batches_in(tp, sent):
         while to_come and to_come[-1][1] <= batch.base_offset:
             aborting.add(to_come.pop()[0])
         if batch.is_control_batch:
             if batch.producer_id in aborting and _is_abort_marker(batch):
                 aborting.discard(batch.producer_id)
-        elif not (batch.is_transactional and batch.producer_id in aborting):
+        elif batch.is_transactional and batch.producer_id in aborting:
+            pass
+        elif not may_be_part(batch):
             fetched.batches.append(batch)
+        elif (record := next(batch, None)) and not is_part(record):
+            fetched.batches.append((head := Head.of(record)) or [record])
+            fetched.has_heads |= head is not None
         fetched.next_offset = max(fetched.next_offset, batch.next_offset)
     return fetched
+
+
+def batches_in(tp: TopicPartition, sent: MemoryRecords) -> Iterator[Any]:
+    while sent.has_next():
+        batch = sent.next_batch()
+        if not batch.validate_crc():
+            raise CorruptRecordException(f"bad checksum in {tp}")
+        yield batch
+
+
+def may_be_part(batch: Any) -> bool:
+    """A part or a head is alone in its batch. An edge's shipments are left packed for later."""
+    if batch.producer_id is None or batch.next_offset - batch.base_offset != 1:
+        return False
+    return bool(batch.producer_id >= 0 or not batch.compression_type)
 
 
 def _is_abort_marker(batch: Any) -> bool:

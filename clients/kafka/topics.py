@@ -1,26 +1,25 @@
 """Making our topics, and asking what Kafka has."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import (
-    InvalidPartitionsError,
-    InvalidReplicationFactorError,
-    TopicAlreadyExistsError,
-    TopicAuthorizationFailedError,
-    for_code,
-)
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
+from aiokafka.errors import InvalidPartitionsError, TopicAuthorizationFailedError
 
+from clients.kafka.configs import broker_setting, topic_settings
 from clients.kafka.connections import START_S, KafkaUnavailable, client_options, connected
-from clients.kafka.topic_settings import USUAL_COPIES, durability, mend_settings
+from clients.kafka.creation import create_topics
+from clients.kafka.refusals import forbidden
+from clients.kafka.topic_settings import mend_settings
 from models.config.system import Kafka
 from models.faults import UserError
-from models.topics import Topic
+from models.topics import MIN_RECORD_BYTES, RECORD_LIMIT, Topic
+
+_REQUEST_FRAMING_BYTES = 2**15
 
 
 async def ensure_topics(kafka: Kafka, topics: Iterable[Topic]) -> dict[str, int]:
@@ -31,7 +30,7 @@ async def ensure_topics(kafka: Kafka, topics: Iterable[Topic]) -> dict[str, int]
         counts = await _partition_counts(admin)
         if missing := [topic for topic in wanted.values() if topic.name not in counts]:
             sized = [replace(t, partitions=counts.get(t.like, t.partitions)) for t in missing]
-            await _create(admin, kafka, sized)
+            await create_topics(admin, kafka, sized)
         while not counts.keys() >= wanted.keys():
             if time.monotonic() > deadline:
                 raise KafkaUnavailable(f"Kafka has not made {min(wanted.keys() - counts.keys())}")
@@ -69,7 +68,7 @@ async def grow_topics(kafka: Kafka, names: Collection[str], partitions: int) -> 
                 with suppress(InvalidPartitionsError):  # Another process has just done it.
                     await admin.create_partitions({name: NewPartitions(partitions)})
             except TopicAuthorizationFailedError:
-                raise UserError(f"Kafka forbids adding partitions to {name}; grant Alter") from None
+                raise UserError(str(forbidden(name, "Alter"))) from None
         async with asyncio.timeout(START_S):
             while await too_small():
                 await asyncio.sleep(0.05)
@@ -81,54 +80,21 @@ async def existing_topics(kafka: Kafka) -> dict[str, int]:
         return await _partition_counts(admin)
 
 
-async def record_limits(kafka: Kafka, topics: Iterable[str]) -> dict[str, int]:
-    """The size of the largest batch that each topic takes."""
-    asked = [ConfigResource(ConfigResourceType.TOPIC, t, {"max.message.bytes": ""}) for t in topics]
+async def record_limits(kafka: Kafka, topics: Collection[str]) -> dict[str, int]:
+    """The size of the largest batch that each topic takes, and that fits in a request."""
     async with connected(AIOKafkaAdminClient(**client_options(kafka)), kafka) as admin:
-        replies = await admin.describe_configs(asked)
-    limits = {}
-    for code, message, _, name, entries in (found for r in replies for found in r.resources):
-        if code:
-            raise for_code(code)(f"{name}: {message}")
-        limits[name] = int(entries[0][1])
-    return limits
+        found = await topic_settings(admin, topics, [RECORD_LIMIT])
+        request_bytes = await broker_setting(admin, "socket.request.max.bytes")
+    if hidden := set(topics) - found.keys():
+        raise forbidden(min(hidden), "DescribeConfigs")
+    most = request_bytes - _REQUEST_FRAMING_BYTES if request_bytes else math.inf
+    told = {name: it.get(RECORD_LIMIT) for name, it in found.items()}
+    return {
+        name: int(min(most, int(it.value) if it else MIN_RECORD_BYTES)) for name, it in told.items()
+    }
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     return {
         t["topic"]: len(t["partitions"]) for t in await admin.describe_topics() if t["partitions"]
     }
-
-
-async def _create(admin: AIOKafkaAdminClient, kafka: Kafka, topics: list[Topic]) -> None:
-    """Kafka lists only the brokers that are up, but gives copies to those that are down too."""
-    most = kafka.replication or USUAL_COPIES
-    fewest = kafka.replication or min(most, await _brokers_expected(admin))
-    for copies in range(most, fewest - 1, -1):
-        new = [
-            NewTopic(t.name, t.partitions, copies, topic_configs=t.settings | durability(copies))
-            for t in topics
-        ]
-        reply = await admin.create_topics(new, timeout_ms=START_S * 1000)
-        refusals = [
-            (name, for_code(code), message)
-            for name, code, message in reply.topic_errors
-            if code and for_code(code) is not TopicAlreadyExistsError
-        ]
-        if not refusals:
-            return
-    name, refusal, message = refusals[0]
-    problem = f"Kafka refused to create the topic {name}: {message or refusal.__name__}"
-    if refusal is InvalidReplicationFactorError and not kafka.replication:
-        raise KafkaUnavailable(f"{problem} Start the other brokers, or set kafka.replication")
-    raise KafkaUnavailable(problem) if refusal.retriable else UserError(problem)
-
-
-async def _brokers_expected(admin: AIOKafkaAdminClient) -> int:
-    """A cluster that is still forming shows its size in the copies that it wants for itself."""
-    brokers = (await admin.describe_cluster())["brokers"]
-    setting = {"offsets.topic.replication.factor": ""}
-    asked = ConfigResource(ConfigResourceType.BROKER, str(brokers[0]["node_id"]), setting)
-    [reply] = await admin.describe_configs([asked])
-    told = (int(entry[1]) for *_, entries in reply.resources for entry in entries if entry[1])
-    return max([len(brokers), *told])

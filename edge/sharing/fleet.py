@@ -14,6 +14,7 @@ from aiokafka import TopicPartition
 
 from clients.kafka import connected, ensure_topics, new_producer
 from clients.kafka.reader import open_reader
+from clients.kafka.refusals import SEE_THE_LIST
 from clients.retries import Backoff
 from edge import log
 from edge.sharing.places import Rival, SharedPlace, SourceClaim
@@ -105,9 +106,11 @@ class FleetClaims:
                 try:
                     await self._follow(backoff)
                 except Exception as error:  # No fault here may stop the edge from reading.
-                    level = log.warning if "Authorization" in repr(error) else log.debug
+                    while isinstance(error, ExceptionGroup):
+                        error = error.exceptions[0]
+                    level = log.warning if SEE_THE_LIST in str(error) else log.debug
                     level(
-                        "cannot see who else reads our sources, in %s: %r", self._topic.name, error
+                        "cannot see who else reads our sources, in %s: %s", self._topic.name, error
                     )
                 self._is_current = False
                 self._looked.set()

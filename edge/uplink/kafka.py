@@ -20,10 +20,11 @@ from clients.kafka import (
 from edge.parcels import Parcel
 from edge.uplink.pace import LONGEST_WAIT_S
 from models.config import Config
-from models.topics import Topics
+from models.topics import MIN_RECORD_BYTES, Topics
 
 _RECOUNT_MS = 60_000  # After a `repartition`, the edge is in its new partition within this.
-_BATCH_BYTES = 2**20  # More than any offer, so an edge's records in one share Kafka's stamp.
+# More than any offer, so an edge's records in one share Kafka's stamp. Zstandard may add a little.
+_BATCH_BYTES = MIN_RECORD_BYTES - 2**10
 
 
 class KafkaTransport:

@@ -75,6 +75,10 @@ _bytes = _quantity(
 _metres = _quantity("distance", {"m": 1, "km": 1000, "mi": 1609.344}, "500m, 80km or 50mi")
 
 
+def parse_size(value: Any) -> int:
+    return round(_bytes(value))
+
+
 def _above_zero(ms: int) -> int:
     if not ms:
         raise ValueError("this cannot be zero; give a duration such as 30s")
@@ -162,7 +166,7 @@ Duration = Annotated[
 Period = Annotated[Duration, AfterValidator(_above_zero)]
 Size = Annotated[
     int,
-    PlainValidator(lambda value: round(_bytes(value))),
+    PlainValidator(parse_size),
     PlainSerializer(lambda size: f"{size}B"),
     _text("size"),
 ]

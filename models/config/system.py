@@ -1,9 +1,17 @@
 """The sections that say where Headwater's processes run and connect."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails
 
 from models.config.base import (
     Address,
@@ -12,19 +20,74 @@ from models.config.base import (
     Names,
     OptionalTls,
     Period,
+    Secret,
     Section,
     WebUrl,
     short_for,
 )
 
+# By mechanism: the settings that it needs, and those that it may have.
+_LOGINS = {
+    "OAUTHBEARER": (
+        ("token_url", "client_id", "client_secret"),
+        ("scope", "audience", "extensions", "tls"),
+    ),
+    "AWS_MSK_IAM": (("region",), ()),
+}
+_BY_PASSWORD = ("username", "password"), ()
+
+
+def _extensions(pairs: dict[str, str]) -> dict[str, str]:
+    for name, value in pairs.items():
+        if not re.fullmatch(r"[A-Za-z]+", name) or name == "auth":
+            raise ValueError(f"Kafka takes no extension named {name!r}; use only letters")
+        if not re.fullmatch(r"[ -~]+", value):
+            raise ValueError(f"the value of {name} must be printable ASCII, and not empty")
+    return pairs
+
 
 class KafkaAuth(Section):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "SCRAM-SHA-512"
-    """The SASL mechanism."""
-    username: str
-    """The SASL user."""
-    password: SecretStr
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] = (
+        "SCRAM-SHA-512"
+    )
+    """The SASL mechanism. `AWS_MSK_IAM` needs the extra `msk`."""
+    username: str | None = None
+    """For PLAIN and SCRAM, the user."""
+    password: SecretStr | None = None
     """That user's password."""
+    token_url: WebUrl | None = None
+    """For OAUTHBEARER, the provider's token endpoint, which is asked with client credentials."""
+    client_id: str | None = None
+    """The client's id at that provider."""
+    client_secret: Secret | None = None
+    """That client's secret."""
+    scope: str | None = None
+    """The scopes to ask for, separated by spaces."""
+    audience: str | None = None
+    """The audience to ask for, where the provider wants one."""
+    extensions: Annotated[dict[str, str], AfterValidator(_extensions)] = Field(default_factory=dict)
+    """Sent to Kafka with the token, such as Confluent Cloud's logicalCluster and identityPoolId."""
+    tls: OptionalTls = None
+    """Certificates for an https token endpoint."""
+    region: str | None = None
+    """For AWS_MSK_IAM, the cluster's region. The credentials are found as AWS's tools find them."""
+
+    @model_validator(mode="after")
+    def _suits_its_mechanism(self) -> Self:
+        needed, optional = _LOGINS.get(self.mechanism, _BY_PASSWORD)
+        given = {name for name, value in self if value not in (None, {})} - {"mechanism"}
+        if idle := sorted(given.difference(needed, optional)):
+            users = (it for it, (some, more) in _LOGINS.items() if idle[0] in (*some, *more))
+            raise ValueError(
+                f"`{idle[0]}` does nothing with {self.mechanism}; remove it, or set `mechanism` "
+                f"to {next(users, 'PLAIN or a SCRAM')}"
+            )
+        if missing := [name for name in needed if name not in given]:
+            absent = InitErrorDetails(type="missing", loc=(missing[0],), input=None)
+            raise ValidationError.from_exception_data(type(self).__name__, [absent])
+        if self.tls and self.token_url and self.token_url.get_secret_value().startswith("http:"):
+            raise ValueError("`tls` would do nothing; write the token_url with https://")
+        return self
 
 
 class Kafka(Section):
@@ -40,6 +103,12 @@ class Kafka(Section):
     """Connect with TLS."""
     auth: KafkaAuth | None = None
     """Log in with SASL."""
+
+    @model_validator(mode="after")
+    def _iam_has_tls(self) -> Self:
+        if self.auth and self.auth.mechanism == "AWS_MSK_IAM" and not self.tls:
+            raise ValueError("MSK takes IAM only over TLS; add `tls: true`")
+        return self
 
 
 class Registry(Section):

@@ -120,5 +120,12 @@ async def test_a_proxys_error_page_is_an_outage_and_a_wrong_password_is_not(proj
     assert "answers 502" in caplog.text and "p%40ss" not in str(raised.value)
 
 
+@pytest.mark.parametrize("path", ["", "/apis/ccompat/v6"])
+async def test_an_address_that_current_apicurio_lacks_is_told_of_v7(project, path):
+    async with serving() as url:
+        with pytest.raises(UserError, match=r"answers 404.*/apis/ccompat/v7"):
+            await register(project(url + path))
+
+
 def one(data):
     return {name: [value] for name, value in data.items()}

@@ -1,4 +1,9 @@
-"""Apicurio, a real schema registry. A test module imports the fixture `apicurio`."""
+"""Apicurio, a real schema registry. A test module imports the fixture `apicurio`.
+
+Current releases have Confluent's API at /apis/ccompat/v7. To test against one that is running, set
+HEADWATER_TEST_APICURIO to its host:port. Otherwise a release that can be run from Maven's archive
+is started, which is from before v7.
+"""
 
 import os
 import tarfile
@@ -13,14 +18,18 @@ from app.demo.local.child import Child
 from app.demo.local.java import cache_folder, java_program
 from app.demo.local.ports import LOOPBACK, free_port
 
-VERSION = "2.3.1.Final"
+API = "/apis/ccompat/v7"
+VERSION, ITS_API = "2.3.1.Final", "/apis/ccompat/v6"
 
 
 @pytest.fixture(scope="module")
 def apicurio(tmp_path_factory):
     """The URL of its Confluent API. Compatibility is NONE until a test sets it."""
+    if address := os.environ.get("HEADWATER_TEST_APICURIO"):
+        yield f"http://{address}{API}"
+        return
     port = free_port()
-    url = f"http://{LOOPBACK}:{port}/apis/ccompat/v6"
+    url = f"http://{LOOPBACK}:{port}{ITS_API}"
     options = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx300m"]
     options += [f"-Dquarkus.http.host={LOOPBACK}", f"-Dquarkus.http.port={port}"]
     command = [java_program("java"), *options, "-jar", next(_unpacked().rglob("*-runner.jar"))]

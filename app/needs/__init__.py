@@ -1,0 +1,1 @@
+"""What an installation needs of a Kafka cluster, for an administrator to make and grant."""
