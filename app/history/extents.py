@@ -10,6 +10,7 @@ from app.output.progress import Progress
 from clients.kafka.layout import offsets_at
 from clients.kafka.reader import Expired, Reader, open_reader
 from clients.kafka.reader import Offsets as Positions
+from clients.kafka.refusals import no_topic
 from models.config import Config
 from models.faults import UserError
 from models.layout import Era
@@ -51,9 +52,7 @@ async def locate(config: Config, topics: Sequence[str], span: Range, progress: P
     async with open_reader(config.kafka) as reader:
         existing = await reader.partitions(*topics)
         if not existing:
-            raise NoHistory(
-                f"Kafka has no topic {' or '.join(topics)}; start a worker, or check `name`"
-            )
+            raise NoHistory(no_topic(" or ".join(topics)))
         partitions = _chosen(existing, span, progress)
         kept = Extent(await reader.starts(partitions), await reader.ends(partitions))
         starts = await _positions(reader, kept, span.start, kept.starts)

@@ -23,6 +23,10 @@ def forbidden(topic: str, operation: str) -> Exception:
     return error
 
 
+def no_topic(topic: str) -> str:
+    return f"Kafka has no topic {topic}; start a worker, or check `name`; {SEE_THE_LIST}"
+
+
 def refusal_in(error: BaseException | None) -> BaseException | None:
     """The missing permission that it comes from, if any. aiokafka wraps some in other errors."""
     while error and type(error) not in _RESOURCES:

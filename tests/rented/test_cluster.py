@@ -337,8 +337,8 @@ def test_an_installation_runs_on_exactly_what_the_command_prints(rented, process
 
     tools = {"kafka-topics.sh": "TopicCommand", "kafka-acls.sh": "AclCommand"}
     real = {tool: next(line for line in lines if line.startswith(tool)) for tool in tools}
-    for tool, line in real.items():
-        kafka_tool(tools[tool], *shlex.split(line)[1:-1])
+    with ThreadPoolExecutor(2) as java:
+        list(java.map(lambda it: kafka_tool(tools[it], *shlex.split(real[it])[1:-1]), tools))
     late = [line for line in lines if f"--group={name}-rules" in line or "pictures-state" in line]
     rented.carry_out(line for line in lines if line not in (*real.values(), *late))
     worker.wait_for_output(f"lacks the permission Read on the group {name}-rules")
@@ -353,7 +353,7 @@ def test_an_installation_runs_on_exactly_what_the_command_prints(rented, process
     produce(rented.address, f"{name}-theirs", ['{"id": "f4999", "temp": 9}'])
 
     assert [alert["key"] for alert in it.outputs("-warm", 1)] == ["f4999"]
-    wait_for(lambda: picture in (f.read_bytes() for f in it.folder.glob("pictures/**/[!.]*.*")))
+    wait_for(lambda: picture in (f.read_bytes() for f in it.folder.glob("pictures/dt=*/*.bin")))
     letters = {letter["source"]: letter for letter in it.outputs(".dead", 2)}
     assert "max.message.bytes" in letters[f"topic:{name}.feed.picture"]["reason"]
     assert letters["notes"]["partial"]
@@ -390,9 +390,9 @@ def test_an_installation_runs_on_exactly_what_the_command_prints(rented, process
     assert [each["data"]["text"] for each in shown] == [text] * 2
     assert [each["data"]["text"] for each in json_lines(exported)] == [text] * 2
     assert {a["rule"] for a in read_json(rented.address, "again.alerts")} >= {"warm", "repeated"}
-    [saved] = it.folder.glob("pictures/**/[!.]*.*")
+    [saved] = it.folder.glob("pictures/dt=*/*.bin")
     saved.unlink()
     it.run("replay", "--replace=pictures", "--from=1h")
-    assert [file.read_bytes() for file in it.folder.glob("pictures/**/[!.]*.*")] == [picture]
+    assert [file.read_bytes() for file in it.folder.glob("pictures/dt=*/*.bin")] == [picture]
     assert rented.provider.issued[f"{name}-edge"] > 2
     assert "lost Kafka" not in edge.output()

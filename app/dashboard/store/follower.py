@@ -25,6 +25,7 @@ from clients.cancelling import cancel
 from clients.kafka import OUTAGE
 from clients.kafka.reader import Offsets, Reader
 from clients.kafka.records import Fetched
+from clients.kafka.refusals import SEE_THE_LIST
 from models.config import Config
 from models.faults import UserError
 from models.identities import Identities
@@ -221,7 +222,7 @@ class TableFollower(Generic[T]):
         is_whole = len(states) == len(self.table.topics)
         if not (is_whole or self.table.may_lack_topics):
             remedy = "there is no such topic; check `name`, or start a worker to make it"
-            raise NotReady(f"cannot read {self.name}: {remedy}")
+            raise NotReady(f"cannot read {self.name}: {remedy}; {SEE_THE_LIST}")
         partitions = await reader.partitions(*states) if states else []
         starts, ends = await reader.starts(partitions), await reader.log_ends(partitions)
         stamp = stable_id(sorted((name, it.id) for name, it in states.items()), self.table.stamp)

@@ -9,6 +9,7 @@ from agents.sinks.replaced import FROM_EDGES, Ends, message_topic
 from app.history.extents import Extent, NoHistory
 from app.history.raw import raw_topics
 from clients.kafka.reader import Offsets, open_reader
+from clients.kafka.refusals import no_topic
 from models.columns import distinct
 from models.config import Config
 from models.faults import UserError
@@ -68,7 +69,7 @@ async def all_of(config: Config, topics: Sequence[str]) -> Extent:
     """All that is committed in these topics now."""
     async with open_reader(config.kafka) as reader:
         if not (partitions := await reader.partitions(*topics)):
-            raise NoHistory(f"Kafka has no topic {topics[0]}; start a worker, or check `name`")
+            raise NoHistory(no_topic(topics[0]))
         return Extent(await reader.starts(partitions), await reader.ends(partitions))
 
 
