@@ -59,8 +59,13 @@ class Topic:
 
     @property
     def essential_settings(self) -> dict[str, str]:
-        """Those that it is never made without. Every cluster lets them be set."""
-        return {key: it for key, it in self.settings.items() if key in (POLICY, RETENTION, STAMPS)}
+        """Those that it is never made without: what a promise rests on, or a plugin asks for."""
+        spare = {(RECORD_LIMIT, str(MAX_RECORD_BYTES))}
+        return {
+            name: value
+            for name, value in self.settings.items()
+            if (name in (POLICY, RETENTION, STAMPS) if self.is_own else (name, value) not in spare)
+        }
 
 
 class Topics:

@@ -120,7 +120,7 @@ def _error(refused: Sequence[_Refused], kafka: Kafka) -> UserError:
     problem = f"Kafka refused to create the topic {topic.name}: {message}"
     if kind is InvalidReplicationFactorError and not kafka.replication:
         return KafkaUnavailable(f"{problem} Start the other brokers, or set kafka.replication")
-    if kind in DISALLOWED:
+    if kind in DISALLOWED and topic.is_own:
         problem += (
             "; suit kafka.retention, kafka.replication and kafka.partitions to the cluster, "
             f"or have it made: {SEE_THE_LIST}"

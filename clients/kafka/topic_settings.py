@@ -16,6 +16,7 @@ from models.faults import UserError
 from models.topics import (
     COMPACTION_LAG,
     IN_SYNC,
+    MAX_RECORD_BYTES,
     MIN_RECORD_BYTES,
     POLICY,
     RECORD_LIMIT,
@@ -36,8 +37,8 @@ _IGNORED = Refusal(DISALLOWED[0], "it accepts the change and does not make it")
 
 def choices(name: str, wanted: str) -> list[str]:
     """The values to ask for, best first."""
-    if name == RECORD_LIMIT and wanted.isdigit():
-        return [wanted, *(str(cap) for cap in _USUAL_CAPS if cap < int(wanted))]
+    if (name, wanted) == (RECORD_LIMIT, str(MAX_RECORD_BYTES)):
+        return [wanted, *map(str, _USUAL_CAPS)]
     if name == POLICY:  # Where a topic both compacts and deletes, keeping more is no harm.
         return list(dict.fromkeys([wanted, wanted.partition(",")[0]]))
     return [wanted]

@@ -10,6 +10,7 @@ import urllib.request
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from aiokafka import TopicPartition
@@ -25,6 +26,7 @@ from clients.kafka.outbox import Destinations
 from clients.kafka.parts import HEAD_HEADER, PART_BYTES
 from clients.kafka.reader import open_reader
 from models.config import Config
+from models.faults import UserError
 from models.outputs import Dead, from_json, to_json
 from models.topics import Topics
 from tests.rented.cluster import ADMINISTRATOR, CAP, Rented
@@ -32,7 +34,14 @@ from tests.rented.provider import SECRET
 from tests.support import wait_for
 from tests.support.brokers import kafka_tool
 from tests.support.processes import get_json, json_lines, write_yaml
-from tests.support.topics import admin_client, create_topic, produce, read_json, read_topic
+from tests.support.topics import (
+    admin_client,
+    create_topic,
+    produce,
+    read_json,
+    read_topic,
+    settings_of,
+)
 
 MIB = 2**20
 
@@ -176,6 +185,18 @@ async def test_a_limit_that_is_lowered_under_a_task_is_learnt_from_the_refusal(r
     await task.close()
 
     assert task.destinations[state].batch_limit == MIB + 12
+
+
+async def test_tuning_that_kafka_refuses_is_left_out_and_a_users_setting_is_not(rented):
+    config = config_for(rented)
+    ours, theirs = Topics(config).actions, Topics(config).public(f"{config.name}-theirs")
+
+    await ensure_topics(config.kafka, [replace(ours, settings=ours.settings | {"segment.ms": "0"})])
+
+    kept = {name: value for name, value in ours.settings.items() if name != "segment.ms"}
+    assert kept.items() <= settings_of(rented.address, ours.name).items()
+    with pytest.raises(UserError, match=r"theirs: .*segment\.ms"):
+        await ensure_topics(config.kafka, [replace(theirs, settings={"segment.ms": "0"})])
 
 
 async def test_connections_outlast_their_tokens_and_no_request_fails(rented, caplog):
