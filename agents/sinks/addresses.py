@@ -16,7 +16,8 @@ from pydantic import SecretStr
 
 from agents.sinks.interface import Event
 from agents.sinks.known_addresses import remember
-from agents.sinks.notify import keeps_incidents, load_service
+from agents.sinks.notify import keeps_incidents
+from agents.sinks.services import load_service
 from clients.cancelling import cancel
 from clients.lookups import load_lookup, lookup_problem, watch_lookups
 from clients.threads import in_own_thread

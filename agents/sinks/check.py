@@ -9,8 +9,8 @@ from agents.sinks.check_inhibit import check_inhibit
 from agents.sinks.columns import SinkColumn
 from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
-from agents.sinks.notify import load_service
 from agents.sinks.plan import SinkPlan, plan_sink
+from agents.sinks.services import load_service
 from clients.sql import is_sqlite
 from clients.tls import tls_context
 from models.config import Config

@@ -11,11 +11,10 @@ from pydantic import SecretStr
 from agents.sinks.interface import Event, NothingSent, Refused, Sink
 from agents.sinks.letters import TARGET, attribute
 from agents.sinks.owed import OwedMessages
+from agents.sinks.services import load_service
 from agents.sinks.targets import Notification, TargetResults, send_to_targets
 from agents.sinks.wording import PageWording, chat_text, one_line
 from clients.threads import in_own_thread
-from models.extras import require
-from models.faults import UserError
 from models.outputs import Alert, stable_id
 
 # These show no markup, so they are given text exactly as it is.
@@ -25,21 +24,6 @@ _PLAIN_SCHEMES = ("json", "xml", "form", "mailto", "syslog", "rsyslog", "pagerdu
 def escape_for(url: SecretStr) -> Callable[[str], str]:
     scheme = url.get_secret_value().partition(":")[0].lower().removesuffix("s")
     return one_line if scheme in _PLAIN_SCHEMES else chat_text
-
-
-def load_service(url: SecretStr) -> Any:
-    service = require("apprise", "notify").Apprise()
-    if not service.add(url.get_secret_value()):
-        if url.get_secret_value().lower().startswith(("http://", "https://")):
-            raise UserError(
-                "Apprise knows no service at this url; for a webhook of your own, begin it with "
-                "json:// (jsons:// for TLS), or use a sink of type http"
-            )
-        raise UserError(
-            "Apprise cannot use this url; write it like slack://TOKEN_A/TOKEN_B/TOKEN_C or "
-            "mailto://user:password@host, as `apprise --details` lists them"
-        )
-    return service
 
 
 class NotifyWriter(Sink):
