@@ -42,7 +42,7 @@ class Filtering:
         self._references = References(feeds)
         self._filter = EdgeFilter(feeds, self._references)
         own = self._filter.sources & lines.keys()
-        self._lookups = self._filter.lookups if own else set()
+        self._lookups = {name for source in own for name in self._filter.lookups[source]}
         self._loaded = asyncio.Event()
         self.screens: list[Screen] = []  # Of the sources that a model filters. Each must be run.
         for line in (lines[name] for name in own):

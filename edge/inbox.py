@@ -12,7 +12,7 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
@@ -70,7 +70,8 @@ class Inbox:
         """`hearing` says of each source if it listens. The rest is of the last arrival judged."""
         self.changed = asyncio.Event()
         self.turned_away = Counter[str]()  # Messages that found it full, by source.
-        self._clock, self._hearing = clock, hearing
+        self.is_held = True  # Until the rules have started.
+        self._spool, self._clock, self._hearing = spool, clock, hearing
         self._tick_file = beside(spool.path, "-listened")
         self._limit = min(_MOST_BYTES, spool.max_size // 4)
         spool.capacity -= self._limit // 2  # Copies are stored even when messages are not.
@@ -94,7 +95,22 @@ class Inbox:
     @property
     def keeps_up(self) -> bool:
         """False while a short pause in reading will let the rules catch up."""
+        if self.is_held:
+            return self._bytes < self._limit // 2
         return self._bytes < self._limit // 8 or time.monotonic() > self._judged_at + _BRISK_S
+
+    def start(self, sources: Collection[str]) -> None:
+        """The rules take from it now, and hear only these of its sources."""
+        self._hearing = {name: it for name, it in self._hearing.items() if name in sources}
+        self._listened = {name: self._listened[name] for name in self._hearing}
+        self.is_held = False
+
+    def close(self) -> list[Receipt]:
+        """There are no rules any more. Returns what waited for them."""
+        self._spool.capacity += self._limit // 2
+        with suppress(OSError):
+            self._tick_file.unlink()
+        return list(self._waiting)
 
     def admit(self, messages: Sequence[Message]) -> Receipt | None:
         """They are of one source. The receipt is for their commit, and then for `settle`."""

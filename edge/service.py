@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -39,8 +39,12 @@ _GOODBYE_S = 3  # Longer than any source takes to stop.
 _LAST_SYNC_S = 5
 _LAST_DELIVERY_S = 3
 
-# Runs the edge's own alarms. The edge does not know the rules, so it is given this.
-Alarms = Callable[[Store, Mapping[str, SourcePort]], AbstractAsyncContextManager[None]]
+# The edge does not know the rules, so it is given this. It takes the sources, and today's name for
+# each former one, and keeps their messages. What it yields starts the alarms, and is called once.
+Alarms = Callable[
+    [Store, Mapping[str, SourcePort], Mapping[str, str]],
+    AbstractAsyncContextManager[Callable[[], Awaitable[None]]],
+]
 
 
 class Service:
@@ -52,6 +56,7 @@ class Service:
         """`feeds` is needed only for their `edge_filter`."""
         self.config = config
         self._feeds, self._alarms = feeds, alarms
+        self._start_alarms: Callable[[], Awaitable[None]] | None = None
         self._sources = own_sources(config)
         self._clock = Clock()
         self.store = Store(Spool(config.name, config.edge), self._clock)
@@ -91,7 +96,11 @@ class Service:
         identify(own_sources(edited), edited.sources, self.known, holding)
 
     async def run(
-        self, stop: asyncio.Event, watch: Callable[[], Coroutine[Any, Any, None]]
+        self,
+        stop: asyncio.Event,
+        watch: Callable[[], Coroutine[Any, Any, None]],
+        *,
+        holds_alarms: bool = False,
     ) -> None:
         """Until `stop` is set, or `watch` raises. That is started once the sources are.
 
@@ -104,12 +113,20 @@ class Service:
             self._start(parts, [self.uplink.run()])
             parts.push_async_callback(self._last_delivery)
             await self._start_extras(parts)
+            if not holds_alarms:
+                await self.start_alarms()
             self._start(parts, [self.heartbeats.run(), stop.wait()])
             self._start_sources(parts)
             self._start(parts, [watch()])
             ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
                 task.result()
+
+    async def start_alarms(self) -> None:
+        """Unless they run already. They begin with the messages that came while they were held."""
+        start, self._start_alarms = self._start_alarms, None
+        if start:
+            await start()
 
     def _start(self, parts: AsyncExitStack, jobs: Iterable[Coroutine[Any, Any, Any]]) -> None:
         tasks = [asyncio.create_task(job) for job in jobs]
@@ -123,7 +140,9 @@ class Service:
 
             self._start(parts, [serve(self, self.config.edge.listen)])
         if self._alarms:
-            await parts.enter_async_context(self._alarms(self.store, self.lines))
+            renamed = {old: name for name, it in self._running.items() for old in it.names[1:]}
+            alarms = self._alarms(self.store, self.lines, renamed)
+            self._start_alarms = await parts.enter_async_context(alarms)
         if self._feeds:
             from edge.filtering import Filtering
 

@@ -47,7 +47,7 @@ class EdgeFilter:
         self._feedset, self._references = feedset, references
         filtering = [plan for plan in feedset.plans.values() if plan.edge_filter]
         self.sources = {source for plan in filtering for source in plan.sources}
-        self._lookups = {
+        self.lookups = {  # By source.
             source: {
                 step.lookup
                 for plan in filtering
@@ -56,7 +56,6 @@ class EdgeFilter:
             }
             for source in self.sources
         }
-        self.lookups: set[str] = set().union(*self._lookups.values())
         self.models = {  # By source, as FEED.STEP.
             source: [
                 f"{plan.name}.{step.name}"
@@ -81,7 +80,7 @@ class EdgeFilter:
         self, source: str, messages: list[Message], verdicts: list[bool], pauses: Pauses
     ) -> Iterator[Routed]:
         """As `wanted`, into `verdicts`. It yields the parts, with what each is `waiting` for."""
-        if source not in self.sources or self._lookups[source] - self._references.lookups.keys():
+        if source not in self.sources or self.lookups[source] - self._references.lookups.keys():
             verdicts += [True] * len(messages)
             return
         wanted = set()

@@ -83,13 +83,21 @@ class Judge:
     """One edge's feeds and rules, with their state. It is for one thread at a time."""
 
     def __init__(
-        self, project: Project, tables: Tables, lookups: Mapping[str, LookupTable]
+        self,
+        project: Project,
+        tables: Tables,
+        lookups: Mapping[str, LookupTable],
+        renamed: Mapping[str, str] = {},
     ) -> None:
-        """The project must have its identities. The tables are only read."""
+        """The project must have its identities. The tables are only read.
+
+        `renamed` has the sources' other names, such as those in a config that failed its trial.
+        """
         config, feeds, rules = project.config, project.feeds, project.rules
         self.reporter = Reporter()
         self._edge, self._tags = config.edge.name, config.edge.tags or None
         self._feeds, self._rules, self._identities = feeds, rules, rules.identities
+        self._renamed = {**rules.identities.renamed["source"], **renamed}
         self._position = position = Position.stored(tables)
         self._references = References(feeds, _REFERENCE_VALUES)
         self._routers = {
@@ -160,13 +168,13 @@ class Judge:
         return changes | {POSITION: self._position.changes()}
 
     def _add(self, arrival: Arrival, inbox: Inbox) -> None:
-        position, current = self._position, self._identities.current
+        position, renamed = self._position, self._renamed
         if (arrival.run, arrival.time) < (position.run, position.time) and not arrival.messages:
             return  # The last tick of a run, which later messages have overtaken.
         if arrival.run != position.run:
             position.run, position.listened = arrival.run, {}
         passed = {
-            current("source", name): max(0, total - position.listened.get(name, 0))
+            renamed.get(name, name): max(0, total - position.listened.get(name, 0))
             for name, total in arrival.listened.items()
         }
         if not arrival.messages or arrival.time - position.time >= _BEAT_MS:
@@ -174,8 +182,9 @@ class Judge:
             position.time, position.listened, passed = arrival.time, arrival.listened, {}
         if arrival.messages:
             position.arrivals += 1
-            source = current("source", arrival.messages[0].source)
-            inbox.add(self._messages(arrival, source, passed.get(source, 0)))
+            source = renamed.get(name := arrival.messages[0].source, name)
+            if source in self._feeds.by_source:
+                inbox.add(self._messages(arrival, source, passed.get(source, 0)))
 
     def _messages(self, arrival: Arrival, source: str, listened: int) -> Iterable[Message]:
         for index, it in enumerate(arrival.messages):

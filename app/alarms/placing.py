@@ -28,11 +28,11 @@ from models.outputs import stable_id
 from models.problems import Reporter
 
 
-def open_sinks(host: Host, project: Project) -> list[LocalSink]:
+def open_sinks(host: Host, project: Project, extensions: Extensions) -> list[LocalSink]:
     config, identities, sinks = project.config, project.rules.identities, list[LocalSink]()
     shapes = project.feeds.shapes | project.rules.shapes
     for name, sink in config.sinks.items():
-        plan = plan_sink(name, config, shapes, project.extensions, identities)
+        plan = plan_sink(name, config, shapes, extensions, identities)
         slot = _slot(identities.id_of("sink", name), sink)
         kind = PagingSink if isinstance(sink, NotifySink) else QueuedSink
         sinks.append(kind(host, slot, plan, project.loaded.document.tree["sinks"][name]))

@@ -46,14 +46,12 @@ def _compiled(whole: Config, local: LoadedConfig, extensions: Extensions) -> Pro
 def _unset(loaded: LoadedConfig, local: Config) -> Iterator[Fault]:
     """The missing variables of those parts. The loader may have left a spoilt part out."""
     needs = needs_of_sinks(loaded.config, local.sinks)
-    schedules = {name for rule in local.rules.values() for name in rule.schedules}
-    schedules.update(getattr(sink, "during", None) or "" for sink in local.sinks.values())
     used: dict[object, Collection[object]] = {
         "sinks": local.sinks,
         "rules": needs.rules | needs.unknown,
         "feeds": needs.feeds | needs.unknown,
         "lookups": needs.lookups,
-        "schedules": schedules,
+        "schedules": needs.schedules,
     }
     for fault in loaded.unset:
         section, name, setting = (*fault.path, None, None)[:3]

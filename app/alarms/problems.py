@@ -75,6 +75,19 @@ def stuck() -> Problem:
     )
 
 
+def hanging(function: str, limit_s: float) -> Problem:
+    return Problem(
+        rule=RULE_FAILED,
+        key=f"{function}()",
+        cause="hanging",
+        what=f"the plugin function {function}() takes over {limit_s:g} s, so a sink gets None",
+        remedy="mend it, and restart the edge",
+        labels={"function": function},
+        count=1,
+        unit="call",
+    )
+
+
 def failed(part: str, error: Exception, messages: int = 0) -> Problem:
     """Without the error's own text, which may hold a secret."""
     return Problem(

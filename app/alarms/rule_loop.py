@@ -20,7 +20,6 @@ from app.project import Project
 from clients.threads import in_own_thread
 from edge import log
 from edge.inbox import ARRIVAL, Inbox, Receipt
-from edge.line import SourcePort
 from edge.store import Store
 from models.expressions.plugins import calls
 from models.outputs import Alert
@@ -30,7 +29,6 @@ from models.times import HOUR_MS, now_ms
 from rules.alerts import ended
 from rules.claims import Claims
 
-_TICK_S = 0.2
 _STUCK_S = 5
 _ORDERS_EVERY_S = 1
 # A wall clock that stays so far behind, for so long, is right, and was wrong before.
@@ -44,17 +42,21 @@ class SinkSide(Protocol):
     reporter: Reporter
 
     async def hand_over(self, judged: Judged, receipts: Sequence[Receipt]) -> None: ...
-    def report(self) -> None: ...
 
 
 class RuleLoop:
     """Gives the judge what is in the inbox, and its results to the sinks."""
 
     def __init__(
-        self, alarms: SinkSide, project: Project, store: Store, lines: Mapping[str, SourcePort]
+        self,
+        alarms: SinkSide,
+        project: Project,
+        store: Store,
+        inbox: Inbox,
+        renamed: Mapping[str, str],
     ) -> None:
         self._alarms, self._tables, self._reporter = alarms, alarms.tables, alarms.reporter
-        self._project, self._store = project, store
+        self._project, self._store, self._inbox, self._renamed = project, store, inbox, renamed
         self._lookups = LocalLookups(project, self._tables, store)
         self._edited: list[Alert] = []  # What the edit before this start has fired and resolved.
         try:
@@ -64,19 +66,13 @@ class RuleLoop:
             self._reporter.note(problems.failed("reading the local rules' state", error))
             self._tables.clear(*judging.TABLES, DEPLOYED)
             self._restore()
-        own = {name: line for name, line in lines.items() if name in project.config.sources}
-        hearing = {name: line.is_hearing for name, line in own.items()}
-        last = Position.stored(self._tables)
-        self._inbox = store.inbox = Inbox(store.spool, store.clock, hearing, last.run, last.time)
-        for line in own.values():
-            line.feeds_alarms = True
         self._claims = Claims()
         self._plugins = PluginFailures(calls, project.config.problems.after)
         self._save_at = self._orders_at = 0.0
         self._began = time.monotonic()
 
     def jobs(self) -> dict[str, Callable[[], Awaitable[None]]]:
-        return {"the local clock": self._tick, "a lookup": self._lookups.run, "judging": self._run}
+        return {"a lookup": self._lookups.run, "judging": self._run}
 
     def tell_of_start(self, sinks: Sequence[LocalSink]) -> None:
         for sink in sinks:
@@ -89,16 +85,7 @@ class RuleLoop:
         self.judge = self._new_judge()
 
     def _new_judge(self) -> Judge:
-        return Judge(self._project, self._tables, self._lookups.in_force)
-
-    async def _tick(self) -> None:
-        while True:
-            self._inbox.tick()
-            if turned_away := self._inbox.turned_away:
-                self._reporter.note(problems.unjudged(turned_away))
-                turned_away.clear()
-            self._alarms.report()
-            await asyncio.sleep(_TICK_S)
+        return Judge(self._project, self._tables, self._lookups.in_force, self._renamed)
 
     async def _run(self) -> None:
         await self._lookups.first_load()

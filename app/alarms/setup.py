@@ -1,7 +1,7 @@
 """Decides whether an edge runs alarms of its own. One that does not loads no rule and no sink."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
 
 from edge.inbox import ALARM_STATE, INBOX
 from edge.line import SourcePort
@@ -20,14 +20,20 @@ def local_alarms(loaded: LoadedConfig) -> Alarms:
         project = compile_local(loaded, sinks)
 
     @asynccontextmanager
-    async def running(store: Store, lines: Mapping[str, SourcePort]) -> AsyncIterator[None]:
+    async def opened(
+        store: Store, lines: Mapping[str, SourcePort], renamed: Mapping[str, str]
+    ) -> AsyncIterator[Callable[[], Awaitable[None]]]:
         # A sink that an edit has removed may have a buzzer to turn off.
         if not (project or store.spool.cursors.keys() & {ALARM_STATE, INBOX}):
-            yield
+            yield _nothing
             return
         from app.alarms.service import LocalAlarms
 
-        async with LocalAlarms(loaded, project, store, lines).running():
-            yield
+        async with aclosing(LocalAlarms(loaded, project, store, lines, renamed)) as alarms:
+            yield alarms.start
 
-    return running
+    return opened
+
+
+async def _nothing() -> None:
+    pass

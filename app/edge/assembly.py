@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from app.alarms.setup import local_alarms
+from edge.rollout.needs import filter_config
 from edge.service import Service
 from edge.uplink import make_transport
 from models.config.document import Document
@@ -50,10 +51,10 @@ def _runs_here(loaded: LoadedConfig, name: str) -> bool:
 
 def _filtering_feeds(loaded: LoadedConfig) -> "FeedSet | None":
     """An edge that filters nothing loads no feed, format or plugin."""
-    if not any(feed.edge_filter for feed in loaded.config.feeds.values()):
+    if not (config := filter_config(loaded.config)):
         return None
     from app.plugin_loader import load_plugins
     from feeds.edge_filter import feeds_for_edge
 
     with loaded.document.locating():
-        return feeds_for_edge(loaded.config, load_plugins(loaded))
+        return feeds_for_edge(config, load_plugins(loaded))

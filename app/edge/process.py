@@ -1,27 +1,28 @@
 """The edge's process: it runs the last good config or tries a new one, and restarts in place."""
 
 import asyncio
+import faulthandler
+import os
 import signal
 import sys
-import threading
 from typing import NoReturn
 
 import uvloop
 
 from app.edge.assembly import assemble, load_edge_config
 from app.edge.checking import check_edit
+from app.edge.watchdog import Watchdog
+from clients.cancelling import cancel
 from clients.threads import in_own_thread
 from edge import log
-from edge.edits import told
 from edge.handover import handover
 from edge.listening import handed_over_names
 from edge.rollout.origins import Origin
-from edge.rollout.versions import ROLLOUT_STATE, RolloutState, Version
+from edge.rollout.refusals import told
+from edge.rollout.versions import ROLLOUT_STATE, RolloutState, TrialTerms, Version
 from edge.rollout.watcher import Restart, Rollout, problem_with
 from edge.sources import own_sources
 from models.faults import ConfigError, UserError
-
-_HUNG_S = 180  # Longer than a start and the longest trial together.
 
 
 class EdgeProcess:
@@ -42,13 +43,12 @@ class EdgeProcess:
             uvloop.run(_find_a_version(origin, state))
         version = state.start()
         origin.save(state)
-        if state.trial:
-            handover.is_expected = True
-            watchdog = threading.Timer(_HUNG_S, self._leave_if_hung, [version])
-            watchdog.daemon = True
-            watchdog.start()
+        handover.is_expected = bool(state.trial)
+        watchdog = Watchdog(lambda: self._leave_hang(version))
+        if state.trial or state.previous:  # With no other version, a slow start is waited for.
+            watchdog.feed()
         try:
-            uvloop.run(self._serve(version))
+            uvloop.run(self._serve(version, watchdog))
         except Restart:
             self._restart_unless_stopped()
         except Exception as error:
@@ -59,7 +59,7 @@ class EdgeProcess:
         state.stop()
         origin.save(state)
 
-    async def _serve(self, version: Version) -> None:
+    async def _serve(self, version: Version, watchdog: Watchdog) -> None:
         loaded = load_edge_config(self._origin.install(version))
         config = loaded.config
         if not own_sources(config):
@@ -74,7 +74,21 @@ class EdgeProcess:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        await service.run(stop, Rollout(self._origin, self._state, loaded, service, check_edit).run)
+        state = self._state
+        rollout = Rollout(self._origin, state, loaded, service, check_edit)
+        holds_alarms = bool(state.trial) and state.terms.holds_alarms
+        feeding = asyncio.create_task(self._feed(watchdog))
+        try:
+            await service.run(stop, rollout.run, holds_alarms=holds_alarms)
+        finally:
+            await cancel([feeding])
+
+    async def _feed(self, watchdog: Watchdog) -> None:
+        """A trial that never ends is a hang too."""
+        while True:
+            if not self._state.trial:
+                watchdog.feed()
+            await asyncio.sleep(1)
 
     def _go_back(self, version: Version, error: Exception) -> bool:
         if is_foreseen := isinstance(error, ConfigError | UserError):
@@ -86,11 +100,16 @@ class EdgeProcess:
         log.error("going back to the last good config: %s", why, exc_info=not is_foreseen)
         return True
 
-    def _leave_if_hung(self, version: Version) -> None:
-        if self._state.trial is version:
-            log.error("going back to the last good config: the new one hangs")
-            self._state.go_back("the edge hung while it was being tried")
+    def _leave_hang(self, version: Version) -> None:
+        """It is treated as a crash, unless the edge was stopping anyway."""
+        log.error("the edge hangs; this is where each of its threads is")
+        faulthandler.dump_traceback()
+        state = self._state
+        is_making_way = handover.is_expected and state.trial is not version
+        if not self._is_told_to_stop and (is_making_way or state.go_back("the edge hung with it")):
             self._restart()
+        self._origin.save(state)
+        os._exit(1)
 
     def _restart_unless_stopped(self) -> None:
         if not self._is_told_to_stop:
@@ -112,6 +131,7 @@ async def _find_a_version(origin: Origin, state: RolloutState) -> None:
         if seen and seen == before:
             if not (why := await problem_with(seen, origin, state, check_edit, None)):
                 state.trial, state.good = (seen, state.good) if state.good else (None, seen)
+                state.terms = TrialTerms(holds_alarms=True)
                 return
             if why != refused:
                 log.error("the server's config is refused:\n%s", refused := why)

@@ -56,6 +56,13 @@ class Refusal(Struct, frozen=True):
     why: str
 
 
+class TrialTerms(Struct, frozen=True):
+    """How a version is tried, as settled by the run before it."""
+
+    deliver_within_s: float | None = None  # None if its uplink is not judged.
+    holds_alarms: bool = False
+
+
 class RolloutState(Struct):
     """All that an edge remembers of its config's versions."""
 
@@ -66,6 +73,7 @@ class RolloutState(Struct):
     attempts: dict[str, int] = {}  # How often the last edit to be refused was, by its fingerprint.
     crashes: int = 0  # Starts of `good` since one ended well, or lasted.
     identity: EdgeIdentity | None = None  # Once the edge has run.
+    terms: TrialTerms = TrialTerms()  # Of `trial`.
 
     @property
     def is_stranded(self) -> bool:
@@ -94,6 +102,9 @@ class RolloutState(Struct):
         fingerprint = version.fingerprint
         self.refusal, attempts = Refusal(fingerprint, why), self.attempts.get(fingerprint, 0)
         self.attempts = {fingerprint: attempts + (was_run or attempts < _COUNTED_CHECKS)}
+
+    def begin_trial(self, version: Version, terms: TrialTerms) -> None:
+        self.trial, self.terms, self.crashes = version, terms, 0
 
     def adopt(self, version: Version) -> None:
         self.good, self.refusal = version, None

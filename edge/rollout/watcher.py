@@ -4,22 +4,20 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from clients.edits import EditWatcher
 from clients.threads import in_own_thread
 from edge import log
-from edge.edits import config_problems, lost_source, told, unsafe_edit
 from edge.handover import handover
-from edge.rollout.needs import files_read_at_start, settings_in_use, uplink_of
+from edge.rollout.needs import settings_in_use
 from edge.rollout.origins import Origin
-from edge.rollout.versions import EdgeIdentity, RolloutState, Version
+from edge.rollout.refusals import config_problems, cut_short, lost_source, told, unsafe_edit
+from edge.rollout.versions import EdgeIdentity, RolloutState, TrialTerms, Version
 from edge.service import Service
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import LoadedConfig, Role, load_document
 from models.faults import ConfigError, UserError
-from models.onnx_files import file_digest
 
 Check = Callable[[Document, Version], Awaitable[str | None]]
 
@@ -44,6 +42,8 @@ async def problem_with(
     """What speaks against trying a version, which is the last that `origin` has looked at."""
     if version.problem:
         return version.problem
+    if state.good and (why := cut_short(version.content, state.good.content)):
+        return why
     try:
         document = await in_own_thread(origin.stage, version)
         config = (await in_own_thread(load_document, document, Role.EDGE)).config
@@ -74,7 +74,7 @@ class Rollout(EditWatcher[Version]):
         self.running = state.good
         self._origin, self._state, self._service, self._check = origin, state, service, check
         self._loaded = loaded
-        self._work = _work(loaded)
+        self._settings = settings_in_use(loaded)
         self._probation_ends = time.monotonic() + _PROBATION_S
         self._refused_at = time.monotonic()
         self._retry_share = random.uniform(1, 1.25)  # So that a fleet does not retry in step.
@@ -90,9 +90,9 @@ class Rollout(EditWatcher[Version]):
         await self._save()
         while True:
             version = await self.next_edit()
-            if await in_own_thread(self._needs_restart, version):
+            if changed := await in_own_thread(self._changed_by, version):
                 log.info("trying the config %s", version.fingerprint)
-                state.crashes, state.trial = 0, version
+                state.begin_trial(version, self._terms(changed))
                 raise self._restart()
             try:
                 self._loaded = await in_own_thread(self._install, version)
@@ -155,21 +155,26 @@ class Rollout(EditWatcher[Version]):
     def _is_delivering(self) -> bool:
         return self._service.uplink.trouble.problem is None
 
+    def _terms(self, changed: set[str]) -> TrialTerms:
+        """An uplink that was down, and that the edit leaves alone, proves nothing against it.
+
+        Edited alarms wait for the verdict: their edit ends incidents and forgets state, and going
+        back would undo neither.
+        """
+        is_judged = self._is_delivering or "uplink" in changed
+        return TrialTerms(trial_s(self._loaded.config) if is_judged else None, "alarms" in changed)
+
     async def _see_trial_through(self, trial: Version) -> None:
-        """An uplink that the edit left alone is not judged: if it is down, that is an outage."""
-        old = config = self._service.config
-        with suppress(ConfigError):
-            document = Document.parse(self.running.content, self._origin.file)
-            old = (await in_own_thread(load_document, document, Role.EDGE)).config
-        deadline = time.monotonic() + trial_s(old) - _STEADY_S
-        while uplink_of(old) != uplink_of(config) and not self._is_delivering:
-            if time.monotonic() > deadline:
+        limit_s, began = self._state.terms.deliver_within_s, time.monotonic() - _STEADY_S
+        while limit_s and not self._is_delivering:
+            if time.monotonic() - began > limit_s:
                 cause = self._service.uplink.trouble.problem
-                why = f"its uplink delivered nothing in {trial_s(old):.0f} s ({cause})"
+                why = f"its uplink delivered nothing in {limit_s:.0f} s ({cause})"
                 log.error("going back to the config %s: %s", self.running.fingerprint, why)
                 self._state.go_back(told(why, trial.content, self._origin.file))
                 raise self._restart()
             await asyncio.sleep(0.1)
+        await self._service.start_alarms()
         handover.is_expected = False
         self._state.pass_trial()
         await self._take(trial)
@@ -179,11 +184,13 @@ class Rollout(EditWatcher[Version]):
         await self._save()
         log.info("the config %s is in force", version.fingerprint)
 
-    def _needs_restart(self, version: Version) -> bool:
+    def _changed_by(self, version: Version) -> set[str]:
+        """Which of the settings in use it changes."""
         try:
-            return _work(load_document(self._origin.stage(version), Role.EDGE)) != self._work
+            edited = settings_in_use(load_document(self._origin.stage(version), Role.EDGE))
         except (ConfigError, OSError):
-            return True
+            return set(self._settings)
+        return {name for name, it in edited.items() if it != self._settings[name]}
 
     def _install(self, version: Version) -> LoadedConfig:
         return load_document(self._origin.install(version), Role.EDGE)
@@ -202,7 +209,3 @@ class Rollout(EditWatcher[Version]):
         problems = config_problems(service.config.edge.name, self._state.refusal, outage)
         service.store.reporter.hold("config", problems)
         service.heartbeats.config = self.running.fingerprint
-
-
-def _work(loaded: LoadedConfig) -> object:
-    return settings_in_use(loaded), list(map(file_digest, files_read_at_start(loaded.config)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from models.config import Config
-from models.config.sinks import ALERTS, BaseSink
+from models.config.sinks import ALERTS, BaseSink, NotifySink
 from models.config.sources import EdgeSource
 from models.problems import BUILT_IN_RULES
 from models.system_feed import SYSTEM
@@ -19,6 +19,7 @@ class Needs:
     feeds: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
     lookups: set[str] = field(default_factory=set)
+    schedules: set[str] = field(default_factory=set)
     unknown: set[str] = field(default_factory=set)  # What the config lacks.
 
 
@@ -75,6 +76,7 @@ def needs_of(config: Config, inputs: Iterable[str], *, enriching: bool = True) -
         elif not feed and (rule := config.rules.get(name)) and name not in needs.rules:
             needs.rules.add(name)
             waiting += rule.from_
+            needs.schedules.update(rule.schedules)
             needs.lookups.update(filter(None, [rule.expect]))
         elif not (feed or name in config.rules or name == SYSTEM):
             needs.unknown.add(name)
@@ -97,7 +99,10 @@ def sinks_on(config: Config, edge: str) -> list[str]:
 
 
 def needs_of_sinks(config: Config, sinks: Iterable[str]) -> Needs:
-    return needs_of(config, (it for name in sinks for it in taken_by(config, config.sinks[name])))
+    chosen = [config.sinks[name] for name in sinks]
+    needs = needs_of(config, (name for sink in chosen for name in taken_by(config, sink)))
+    needs.schedules.update(it.during for it in chosen if isinstance(it, NotifySink) and it.during)
+    return needs
 
 
 def local_config(config: Config, sinks: Iterable[str]) -> Config:

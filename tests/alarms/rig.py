@@ -61,6 +61,12 @@ class Shop:
         self.clock, self.store = MovedClock(), None
 
     async def start(self, **edits):
+        await self.hold(**edits)
+        await self.release()
+        return self
+
+    async def hold(self, renamed=None, **edits):
+        """As on trial."""
         await self.stop()
         self.tree = merged(self.tree, edits)
         loaded = load_config(write_yaml(self.file, self.tree), Role.EDGE)
@@ -71,8 +77,8 @@ class Shop:
             line.config = config
             line.up()
         self._storing, self._parts = asyncio.create_task(self.store.run()), AsyncExitStack()
-        await self._parts.enter_async_context(alarms(self.store, self.lines))
-        return self
+        opened = alarms(self.store, self.lines, renamed or {})
+        self.release = await self._parts.enter_async_context(opened)
 
     async def stop(self):
         if self.store:
@@ -95,10 +101,13 @@ class Shop:
         line.put([line.message(json.dumps(each).encode()) for each in readings])
         await self.store.flush()
 
-    async def listen(self, seconds):
+    def pass_time(self, seconds):
         for _ in range(seconds * 2):
             self.clock.time += 500
             self.store.inbox.tick()
+
+    async def listen(self, seconds):
+        self.pass_time(seconds)
         await self.judged()
 
     async def judged(self):

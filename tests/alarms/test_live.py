@@ -3,14 +3,17 @@
 import json
 import time
 
+import pytest
+
 from tests.alarms.rig import merged
 from tests.support import free_port, wait_for
 from tests.support.processes import get_json, json_lines
 from tests.support.servers import Subscriber
 
 
+@pytest.mark.parametrize("way", ["relay", pytest.param("direct", marks=pytest.mark.chaos)])
 def test_a_buzzer_sounds_with_no_uplink_and_the_worker_later_agrees(
-    write_config, processes, kafka, kafka_link, mosquitto, follow, name, web
+    write_config, processes, kafka, kafka_link, proxy, mosquitto, follow, name, web, way
 ):
     sink = {"type": "mqtt", "from": "ajar", "run_on": "edge", "topic": "buzzer/{key}"}
     tree = {
@@ -26,6 +29,13 @@ def test_a_buzzer_sounds_with_no_uplink_and_the_worker_later_agrees(
         },
     }
     tree["feeds"]["door"]["fields"]["open"] = "bool"
+    link = kafka_link
+    if way == "relay":
+        relay = {"shops": {"type": "relay", "listen": (port := free_port())}}
+        hq = {"id": "hq", "spool": {"path": "hq.db"}}
+        processes.edge(write_config({"edge": hq, "sources": relay}, "hq.yaml"))
+        link = proxy(port)
+        tree["edge"]["uplink"] = {"url": f"http://{link.address}"}
     file, alerts, at_office = write_config(tree), follow(f"{name}.alerts"), {"KAFKA": kafka}
     in_shop = {"KAFKA": kafka_link.address, "BUZZER": mosquitto.url}
     in_shop["SIREN"] = f"http://127.0.0.1:{free_port()}"
@@ -39,7 +49,7 @@ def test_a_buzzer_sounds_with_no_uplink_and_the_worker_later_agrees(
     def told(rule):
         return [each for each in alerts.json() if each["rule"] == rule]
 
-    kafka_link.cut()
+    link.cut()
     worker = processes.worker(file, at_office)
     with Subscriber(mosquitto, "buzzer/#") as buzzer:
 
@@ -56,7 +66,7 @@ def test_a_buzzer_sounds_with_no_uplink_and_the_worker_later_agrees(
         )
         assert [each["key"] for each in status()["alerts"]] == ["shop/siren"]
 
-        kafka_link.mend()
+        link.mend()
         worker.wait_ready(web)
         assert wait_for(lambda: told("ajar"))[0]["id"] == heard()[0]["id"]
         [failing] = wait_for(lambda: told("sink_failing"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.alarms import queued_sink
+from app.alarms import plugin_calls, queued_sink
 from edge.inbox import ALARM_STATE
 from models.times import HOUR_MS, now_ms
 from tests.support import eventually
@@ -72,6 +72,37 @@ async def test_a_sink_for_warnings_hears_the_end_of_one_that_rose(shop):
     await shop.start(rules={"ajar": rule}, sinks={"buzzer": {"where": "severity == 'warning'"}})
     await shop.send(OPEN, OPEN | {"n": 10}, SHUT)
     await shop.hears(FIRING, RESOLVED)
+
+
+HANGING = """
+import threading
+from app.plugin import function
+
+@function
+def is_wanted(key: str) -> bool:
+    return key != "b" or threading.Event().wait()
+"""
+
+
+@pytest.mark.parametrize(
+    "sink",
+    [
+        {"type": "http", "url": "${URL}", "where": "is_wanted(key)"},
+        {"type": "notify", "url": "json://${ADDRESS}", "title": "{is_wanted(key)}"},
+    ],
+)
+async def test_a_function_that_hangs_in_one_sink_holds_up_nothing_else(shop, monkeypatch, sink):
+    monkeypatch.setattr(plugin_calls, "_LIMIT_S", 0.2)
+    monkeypatch.setenv("ADDRESS", shop.receiver.address)
+    (shop.folder / "mine.py").write_text(HANGING)
+    sinks = {"buzzer": {"url": "http://${ADDRESS}/buzzer"}}
+    sinks["other"] = sink | {"from": "ajar", "run_on": "edge"}
+    await shop.start(plugins=["mine.py"], rules=AT_ONCE, sinks=sinks)
+    await shop.send(OPEN | {"id": "b"})
+    problem = await shop.problem("rule_failed")
+    assert (problem.key, problem.cause) == ("shop/is_wanted()", "hanging")
+    await shop.send(OPEN)
+    await shop.hears(("b", "firing"), FIRING, path="/buzzer")
 
 
 async def test_a_notify_sink_pages_once_across_a_restart(shop, receiver):

@@ -62,7 +62,7 @@ def test_other_topics_and_sources_pass(routing):
 
 def test_everything_passes_until_the_lookup_is_loaded_and_then_its_changes_count(routing):
     filter_ = EdgeFilter(routing.feeds, routing.references)
-    assert (filter_.sources, filter_.lookups) == ({"broker"}, {"limits"})
+    assert (filter_.sources, filter_.lookups) == ({"broker"}, {"broker": {"limits"}})
     cool = message({"temp": 5}, "broker", topic="fridge/a")
     assert filter_.wanted("broker", [cool])[0]
     routing.set_lookup("limits", "id,max\na,8\n")

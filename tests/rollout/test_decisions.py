@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from edge.edits import config_problems, lost_source, told, unsafe_edit
-from edge.rollout.needs import settings_in_use
+from edge.rollout.needs import files_read_at_start, filter_config, own_lookups, settings_in_use
 from edge.rollout.pacing import PollPace
+from edge.rollout.refusals import config_problems, cut_short, lost_source, told, unsafe_edit
 from edge.rollout.versions import ROLLOUT_STATE, EdgeIdentity, Refusal, RolloutState, Version
 from models.config.document import Document
 from models.config.loader import Role, load_document
@@ -62,6 +62,75 @@ def load(text):
 def test_only_an_edit_of_what_the_edge_uses_restarts_it(old, new, restarts):
     edited = load(CONFIG.replace(old, new))
     assert (settings_in_use(edited) != settings_in_use(load(CONFIG))) == restarts
+
+
+SHARED = """
+edge: {id: a}
+plugins: [mine.py]
+schedules: {nights: {hours: ["00:00-06:00"]}, days: {hours: ["07:00-19:00"]}}
+sources:
+  doors: {type: http, listen: 5005, edges: [a]}
+  tills: {type: file, path: tills, edges: [a]}
+  cams: {type: tcp, listen: 5007, edges: [b]}
+lookups:
+  limits: {file: limits.csv, key: id}
+  zones: {file: zones.csv, key: id}
+feeds:
+  door: {from: doors, key: id, enrich: {l: {lookup: limits, by: id}}}
+  till: {from: tills, format: csv, set: {net: gross / 1.2}}
+  cam: {from: cams, enrich: {z: {lookup: zones, by: id}}, edge_filter: z.watched}
+rules:
+  ajar: {from: door, when: open, for: 2m, during: nights}
+  gone: {from: door, silent_for: 1h}
+  rich: {from: till, when: net > 100, during: days}
+sinks:
+  buzzer: {type: http, from: ajar, run_on: edge, url: "http://127.0.0.1:1"}
+  office: {type: http, from: rich, url: "http://127.0.0.1:2"}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"),
+    [
+        ("net > 100", "net > 200", []),
+        ("1.2", "1.25", []),
+        ("07:00", "08:00", []),
+        ("127.0.0.1:2", "127.0.0.1:3", []),
+        ("z.watched", "not z.watched", []),
+        ("zones.csv", "areas.csv", []),
+        ("rules:", "rules:\n  new: {from: door, changed: open}", []),
+        ("format: csv", "format: json", ["formats"]),
+        ("2m", "3m", ["alarms"]),
+        ("06:00", "05:00", ["alarms"]),
+        ("1h", "2h", ["alarms"]),  # It is the feed's `stale_after`.
+        ("limits.csv", "other.csv", ["alarms"]),
+        ("127.0.0.1:1", "127.0.0.1:3", ["alarms"]),
+        ("{id: a}", "{id: a, uplink: {url: 'http://127.0.0.1:9'}}", ["uplink", "edge"]),
+        ("format: csv", "format: csv, edge_filter: net > 0", ["filters"]),
+    ],
+)
+def test_an_edge_with_alarms_restarts_only_for_its_own_parts(old, new, changed):
+    before, after = (settings_in_use(load(it)) for it in (SHARED, SHARED.replace(old, new)))
+    assert [name for name in before if before[name] != after[name]] == changed
+
+
+def test_an_edge_needs_nothing_of_another_edges_filter():
+    plain = load(SHARED.replace("run_on: edge, ", "")).config
+    assert (filter_config(plain), files_read_at_start(plain), own_lookups(plain)) == (None, [], [])
+    filtering = load(SHARED.replace("id: a", "id: b")).config
+    assert (list(filter_config(filtering).feeds), own_lookups(filtering)) == (["cam"], ["zones"])
+
+
+def test_an_upload_that_has_stalled_is_told_from_an_edit():
+    whole = CONFIG.encode()
+    ends = range(2, len(whole) - 1)
+    assert all(cut_short(whole[:end], whole) for end in ends if whole[end - 1] != ord("\n"))
+    assert all(cut_short(whole[:end], whole + b"...\n") for end in ends)
+    without_sinks = whole[: whole.index(b"sinks")]
+    for edited in (without_sinks, whole.replace(b"5005", b"80").strip(), whole + b"inhibit: []"):
+        assert cut_short(edited, whole) is None
+        assert cut_short(marked := edited + b"\r\n...\r\n", whole + b"...") is None
+        assert load(marked.decode()).config.sources
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Edges that poll one web server for their config."""
 
 import json
+import time
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ from tests.edge.harness import send
 from tests.rollout.site import Fleet, publish
 from tests.support import free_port, wait_for
 from tests.support.nginx import Nginx
+from tests.support.onnx_models import dense
 from tests.support.processes import get_json, http_get
 
 FEED = {"from": "s", "key": "id", "fields": {"id": "str", "temp": "float"}}
@@ -242,3 +244,58 @@ def test_an_edges_own_alarm_is_rolled_out_with_its_lookup_and_sounds_once(chain,
     wait_for(lambda: len(receiver.requests) > 1)
     chain.has_every_message_once()
     assert len(receiver.requests) == 2
+
+
+@pytest.mark.chaos
+def test_an_open_alarm_behind_a_relay_outlasts_edits_of_its_rule_and_model_and_their_failure(
+    chain, receiver, write_config, processes, web, follow, name
+):
+    def publish_with(weight=1, uplink=None, **rule):
+        publish(chain.root / "m.onnx", dense(["N", 1], [[weight]]).SerializeToString())
+        parts["rules"] = {"warm": {"from": "f", "when": "risk.value > 50"} | rule}
+        return chain.publish(
+            edge={"uplink": {"url": f"http://127.0.0.1:{uplink or port}"}}, **parts
+        )
+
+    def measure(key, temp):
+        reading = {"id": key, "ts": time.time(), "temp": temp}
+        send(fleet.ports["shop-0"], json.dumps(reading).encode() + b"\n")
+
+    def heard():
+        return [(it.json["key"], it.json["state"], it.json["id"]) for it in receiver.requests]
+
+    def told():
+        alerts = follow(f"{name}.alerts").json()
+        return [(it["key"], it["state"], it["id"]) for it in alerts if it["rule"] == "warm"]
+
+    relay = {"shops": {"type": "relay", "listen": (port := free_port())}}
+    processes.edge(write_config({"edge": {"id": "hq"}, "sources": relay}, "hq.yaml"))
+    step = {"risk": {"model": "m.onnx", "input": "temp"}}
+    parts = {
+        "feeds": {"f": FEED | {"time": "ts", "enrich": step}},
+        "sinks": {"bell": {"type": "http", "from": "warm", "run_on": "edge", "url": receiver.url}},
+    }
+    first, fleet = publish_with(), chain.fleet.start(1)
+    (processes.folder / "m.onnx").write_bytes((chain.root / "m.onnx").read_bytes())
+    at_office = write_config(parts | {"sources": {"s": {"type": "tcp", "listen": 1}}})
+    processes.worker(at_office).wait_ready(web)
+    fleet.wait_until(first)
+    measure("a", 60)
+    wait_for(heard)
+
+    failing = publish_with(0.5, uplink=free_port(), where="temp > 70")
+    chain.wait_for_trial(failing)
+    measure("b", 60)
+    fleet.wait_until(first, "its uplink delivered nothing")
+    wait_for(lambda: len(heard()) == len(told()) == 2)
+    assert sorted(heard()) == sorted(told())
+
+    fleet.wait_until(publish_with(2, when="risk.value > 55"))
+    starts = fleet.edges["shop-0"].output().count("is ready")
+    parts["sinks"]["office"] = {"type": "http", "from": "warm", "url": receiver.url}
+    fleet.wait_until(publish_with(2, when="risk.value > 55"))
+    assert fleet.edges["shop-0"].output().count("is ready") == starts
+    measure("a", 30)
+    measure("b", 20)
+    wait_for(lambda: len(heard()) > 2)
+    assert heard()[2:] == [("b", "resolved", heard()[1][2])]

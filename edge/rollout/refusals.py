@@ -13,6 +13,19 @@ from models.problems import CONFIG_REFUSED, NO_SERVER, Problem
 FLEET = "edges"  # The key of every edge's refusal, so that they make one alert.
 _WHY_LENGTH = 500  # It travels in every heartbeat.
 _SHORTEST_SECRET = 4
+_END_MARK = b"..."  # YAML's own.
+
+
+def cut_short(edited: bytes, running: bytes) -> str | None:
+    """Why it looks like an upload that has stalled, if it does. Half a config is often valid."""
+    new, old = edited.rstrip(), running.rstrip()
+    last_line = old.rpartition(b"\n")[2]
+    if new and last_line == _END_MARK != new.rpartition(b"\n")[2]:
+        return "it may be cut short; if it is whole, end it with the line `...` as before"
+    ends_in_a_line = running.endswith(b"\n") and not edited.endswith(b"\n")
+    if ends_in_a_line and 0 < len(new) < len(old) and not new.endswith(last_line):
+        return "it may be cut short; if it is whole, end its last line with a line break"
+    return None
 
 
 def unsafe_edit(config: Config, identity: EdgeIdentity | None, afresh: str) -> str | None:
