@@ -42,12 +42,12 @@ async def problem_with(
     """What speaks against trying a version, which is the last that `origin` has looked at."""
     if version.problem:
         return version.problem
-    if state.good and (why := cut_short(version.content, state.good.content)):
-        return why
     try:
         document = await in_own_thread(origin.stage, version)
         config = (await in_own_thread(load_document, document, Role.EDGE)).config
         why = unsafe_edit(config, state.identity, origin.afresh)
+        if state.good and not why:
+            why = cut_short(version.content, state.good.content)
         if service and not why:
             why = lost_source(config, service.lines)
             service.identify(config)

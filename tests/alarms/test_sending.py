@@ -2,8 +2,9 @@
 
 import pytest
 
-from app.alarms import plugin_calls, queued_sink
+from app.alarms import plugin_calls, queued_sink, rule_loop
 from edge.inbox import ALARM_STATE
+from models.expressions.plugins import Calls
 from models.times import HOUR_MS, now_ms
 from tests.support import eventually
 
@@ -93,6 +94,7 @@ def is_wanted(key: str) -> bool:
 )
 async def test_a_function_that_hangs_in_one_sink_holds_up_nothing_else(shop, monkeypatch, sink):
     monkeypatch.setattr(plugin_calls, "_LIMIT_S", 0.2)
+    monkeypatch.setattr(rule_loop, "calls", Calls())  # Without other tests' failures.
     monkeypatch.setenv("ADDRESS", shop.receiver.address)
     (shop.folder / "mine.py").write_text(HANGING)
     sinks = {"buzzer": {"url": "http://${ADDRESS}/buzzer"}}

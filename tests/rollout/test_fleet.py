@@ -88,9 +88,7 @@ def refusals_and_groups(web):
     return [it["values"]["count"] for it in alerts], groups
 
 
-def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut(
-    chain, start_worker, web, processes, kafka_link
-):
+def test_two_edges_wait_for_a_late_file_and_refuse_a_stalled_upload(chain, start_worker, web):
     first, fleet = chain.publish(), chain.fleet.start(2)
     start_worker()
     fleet.wait_until(first)
@@ -108,6 +106,18 @@ def test_two_edges_wait_for_a_late_file_and_outlast_a_cut_uplink_and_a_power_cut
     publish(chain.root / "limits.csv", "id,max\na,8\n")
     fleet.wait_until(second)
     chain.send(5)
+    chain.send()
+    chain.has_every_message_once()
+    whole = (chain.root / "site.yaml").read_bytes()
+    publish(chain.root / "site.yaml", whole[: whole.index(b"\nfeeds")])
+    fleet.wait_until(second, "it may be cut short")
+
+
+@pytest.mark.chaos
+def test_two_edges_outlast_a_cut_uplink_and_a_power_cut(chain, processes, kafka_link):
+    publish(chain.root / "limits.csv", "id,max\na,8\n")
+    second, fleet = chain.publish(**FILTERING), chain.fleet.start(2)
+    fleet.wait_until(second)
     chain.send()
 
     kafka_link.cut()
@@ -299,3 +309,19 @@ def test_an_open_alarm_behind_a_relay_outlasts_edits_of_its_rule_and_model_and_t
     measure("b", 20)
     wait_for(lambda: len(heard()) > 2)
     assert heard()[2:] == [("b", "resolved", heard()[1][2])]
+
+
+@pytest.mark.chaos
+def test_a_trial_judges_an_uplink_that_worked_and_no_outage_keeps_an_edit_out(chain, kafka_link):
+    first, fleet = chain.publish(kafka_link.address), chain.fleet.start(1)
+    fleet.wait_until(first)
+    edge = fleet.edges["shop-0"]
+    second = chain.publish(kafka_link.address, edge={"tags": {"a": "b"}})
+    edge.wait_for_output("trying the config")
+    edge.pause()
+    kafka_link.cut()
+    edge.resume()
+    edge.wait_for_output("its uplink delivered nothing")
+    edge.wait_for_output(f"the config {second} is in force")
+    kafka_link.mend()
+    fleet.wait_until(second)
