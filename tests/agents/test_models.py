@@ -1,5 +1,7 @@
 """A worker with a model that is slow, that fails, and that is replaced."""
 
+import pytest
+
 from tests.support import wait_for
 from tests.support.onnx_models import dense, save
 from tests.support.processes import http_get
@@ -25,8 +27,9 @@ GATE = """
 """
 
 
+@pytest.mark.parametrize("is_replaced", [False, pytest.param(True, marks=pytest.mark.chaos)])
 def test_a_slow_model_holds_up_neither_commits_nor_the_web_and_can_be_replaced(
-    with_plugin, processes, kafka, name, web, tmp_path, told, follow
+    with_plugin, processes, kafka, name, web, tmp_path, told, follow, is_replaced
 ):
     save(dense(["N", 1], [[1]], last="Sqrt"), tmp_path)
     (gate := tmp_path / "gate").touch()
@@ -57,6 +60,8 @@ def test_a_slow_model_holds_up_neither_commits_nor_the_web_and_can_be_replaced(
     plan = processes.run("plan", str(new / "headwater.yaml"), config=config)
     assert "the model or labels of `root` change" in plan.stdout
     assert "rebuilt" not in plan.stdout
+    if not is_replaced:
+        return
 
     (tmp_path / "m.onnx").write_bytes(b"half a file")
     worker.wait_for_output("is not a whole ONNX model")

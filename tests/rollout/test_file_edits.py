@@ -5,6 +5,8 @@ import threading
 import urllib.request
 from itertools import count
 
+import pytest
+
 from models.config.document import file_fingerprint
 from models.problems import refusal_among
 from tests.edge.harness import EdgeUnderTest
@@ -42,7 +44,10 @@ class Devices:
             self.failures.append(error)
 
 
-def test_edits_are_taken_up_or_refused_and_no_device_notices(write_config, processes, follow, name):
+@pytest.mark.parametrize("goes_back", [False, pytest.param(True, marks=pytest.mark.chaos)])
+def test_edits_are_taken_up_or_refused_and_no_device_notices(
+    write_config, processes, follow, name, goes_back
+):
     def write(tags=None, more=None, **sections):
         own = {"heartbeat": "200ms", "silent_after": "10s", "listen": metrics, "tags": tags or {}}
         file = write_config({"sources": sources | (more or {}), "edge": own, **sections})
@@ -78,9 +83,10 @@ def test_edits_are_taken_up_or_refused_and_no_device_notices(write_config, proce
     assert (edge.status()["config"], edge.status()["healthy"]) == (good, False)
     assert b"headwater_edge_config_refused 1.0" in http_get(metrics, "/metrics")
 
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        write(more={"new": {"type": "tcp", "listen": taken.getsockname()[1]}})
-        reports(good, "it failed to start: cannot listen on")
+    if goes_back:
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            write(more={"new": {"type": "tcp", "listen": taken.getsockname()[1]}})
+            reports(good, "it failed to start: cannot listen on")
     reports(write({"site": "north"}, watchdog="http://127.0.0.1:1/"))
     assert f'config="{good}"'.encode() in http_get(metrics, "/metrics")
 
