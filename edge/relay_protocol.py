@@ -116,7 +116,8 @@ def check_parcel(parcel: Parcel) -> None:
 
 
 def _is_possible(hop: Hop) -> bool:
-    return is_name(hop.relay) and 0 <= hop.held < _MAX_MS and 0 <= hop.moves < 2**32
+    has_names = is_name(hop.relay) and len(hop.peer or "") <= _MAX_NAME
+    return has_names and 0 <= hop.held < _MAX_MS and 0 <= hop.moves < 2**32
 
 
 def is_name(text: str) -> bool:

@@ -114,6 +114,7 @@ class Hop(Struct, array_like=True, gc=False):
     held: int  # Milliseconds from the sending before, to this relay's own.
     timed: bool = True  # False if its machine restarted in that time, so that `held` is a guess.
     moves: int = 0  # As the edge's own.
+    peer: str | None = None  # The address that this relay had it from.
 
 
 class Shipment(Struct, array_like=True, gc=False):

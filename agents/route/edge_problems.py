@@ -78,11 +78,13 @@ class EdgeProblems:
         if shipment.same_clock:
             turns = self._turns.get(edge) or self._turns.setdefault(edge, EpochTurns(time))
             are_two = turns.take(shipment.epoch, time, self._intervals.get(edge, self._heartbeat))
+            if turns.count:
+                turns.came_from(shipment.epoch, _origin(shipment))
             if are_two is not None:
                 # Timed here, for the last turn is long past before we know it was the last.
                 has_lasted = are_two and turns.changed_at - turns.since >= self._after
                 if has_lasted or not are_two:
-                    twins = [_twins(status, turns.since)] if are_two else []
+                    twins = [_twins(status, turns)] if are_two else []
                     hold(_scope(EDGE_CONFLICT, edge), twins)
 
     def check_silence(self, edges: Mapping[str, EdgeStatus], now: int, watched_ms: int) -> None:
@@ -213,7 +215,13 @@ def _down(status: EdgeStatus, name: str) -> Problem:
     )
 
 
-def _twins(status: EdgeStatus, since: int) -> Problem:
+def _origin(shipment: Shipment) -> str:
+    """Where to look for its edge. Nothing is known of one that ships to Kafka."""
+    hop = shipment.via[0] if shipment.via else None
+    return f"one at {hop.peer} behind the relay {hop.relay}" if hop and hop.peer else ""
+
+
+def _twins(status: EdgeStatus, turns: EpochTurns) -> Problem:
     return Problem(
         rule=EDGE_CONFLICT,
         key=status.edge,
@@ -221,7 +229,8 @@ def _twins(status: EdgeStatus, since: int) -> Problem:
         what=f"two edges are running with the id {status.edge}",
         remedy="stop one, or give each its own edge.id",
         labels=edge_labels(status.edge, status.tags),
+        examples=tuple(sorted(filter(None, turns.origins.values()))),
         values={"edge": status.edge},
-        since=since,
+        since=turns.since,
         at_once=True,
     )

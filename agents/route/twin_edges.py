@@ -19,6 +19,11 @@ class EpochTurns:
     since: int = 0
     count: int = 0
     epochs: list[int] = field(default_factory=list)  # The last heard comes last.
+    origins: dict[int, str] = field(default_factory=dict)  # Of the last two to take turns.
+
+    def came_from(self, epoch: int, origin: str) -> None:
+        self.origins[epoch] = origin
+        self.origins = {it: self.origins[it] for it in self.epochs[-2:] if it in self.origins}
 
     def take(self, epoch: int, time: int, heartbeat_ms: int) -> bool | None:
         """Whether there are two of them, or None while it is too early to say."""

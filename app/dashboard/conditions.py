@@ -121,6 +121,8 @@ def of_edges(
             if any(hops.get(relay, len(edge.via)) < len(edge.via) for relay in edge.via):
                 continue  # Its relay's silence says it all.
             text = f"edge {edge.edge} has sent nothing since {format_time(edge.last_seen)}"
+            if behind := sum(source.edges for source in edge.sources.values()):
+                text += f", nor have the edges that it relays for ({behind:,})"
             yield StatusWarning("edge_overdue", edge.edge, text)
             continue
         for name, source in edge.sources.items():

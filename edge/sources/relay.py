@@ -130,7 +130,7 @@ class _Relay:
             count(batch_size(body))
             batch = decode_batch(body)
             for parcel in batch.parcels:
-                with _refusing_bad_bytes([parcel.edge] if parcel.via else []):
+                with _refusing_bad_bytes([parcel.edge]):
                     check_parcel(parcel)
             self._users.check_names(batch.parcels, sender, user)
             session = self._sessions.of(sender, batch)
@@ -140,7 +140,9 @@ class _Relay:
                 self._line.now() - arrived + session.delay(batch, arrived)
             )
             if batch.parcels:
-                await self._spool([HeldParcel(it, sender, sent) for it in batch.parcels], sender)
+                await self._spool(
+                    [HeldParcel(it, sender, sent, request.peer) for it in batch.parcels], sender
+                )
             elif (wait := self._held_back.get(sender)) and not self._store.is_draining:
                 await self._await_room(wait.size, sender)  # Or it would upload in vain, each time.
             session.stored = max(session.stored, batch.number)

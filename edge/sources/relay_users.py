@@ -53,8 +53,7 @@ class Users:
                 403,
                 f"the user {user!r} may not speak as the edge {others[0]!r}; if it relays for "
                 f"that, or once had that name, add it to sources.{self._name}.speaks_for",
-                # A sender's own spool has one order, so none of it can be left out.
-                [] if any(not it.via and it.edge in others for it in parcels) else others,
+                others,
             )
 
 

@@ -29,6 +29,7 @@ class HeldParcel(Struct, array_like=True, gc=False):
     parcel: Parcel
     sender: str  # Its edge, or the relay before this one.
     sent: Instant  # When the sender sent it, by this machine's clocks.
+    peer: str | None = None  # The sender's address.
 
 
 HELD: Codec[HeldParcel] = Codec("relayed shipment", HeldParcel)

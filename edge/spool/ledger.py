@@ -29,7 +29,6 @@ class Epoch(Struct, tag="epoch"):
     first_time: int | None = None  # Of its entries, before `correction`.
     last_time: int = 0
     relayed: bool = False  # A relay has acknowledged some of it.
-    offered: bool = True  # The uplink has been given some of its entries, or its counts.
 
     @property
     def is_reported(self) -> bool:

@@ -123,6 +123,12 @@ class Spool:
             raise
         with suppress(OSError):
             self._lock.truncate(1)  # From now on, an empty spool file is a damaged one.
+        for name in sorted({it.edge for it in self._epochs.values()} - {self.edge_name}):
+            log.warning(
+                "the spool %s was that of the edge %r, and what it holds goes under that name; "
+                "if it is a copy, and that edge has its own, stop this one and delete it",
+                *(self.path, name),
+            )
 
     @property
     def damaged(self) -> int:
@@ -172,7 +178,7 @@ class Spool:
         raise AssertionError
 
     def _new_epoch(self) -> Epoch:
-        return Epoch(1 + secrets.randbits(52), self._edge.name, self._edge.tags, offered=False)
+        return Epoch(1 + secrets.randbits(52), self._edge.name, self._edge.tags)
 
     def _close_database(self) -> None:
         if self._database:
@@ -195,7 +201,8 @@ class Spool:
         self._epochs = {each.number: each for each in records if isinstance(each, Epoch)}
         self.snapshot = next((each for each in records if isinstance(each, Snapshot)), None)
         self.lanes = Lanes(database.parcel_totals())
-        self._follow_rename()
+        if self._book.edge != self.edge_name:  # The workers know those runs by the other name.
+            self._book.edge, self._book.entrusted = self.edge_name, {}
         self._add_up()
         if self._book.name != self._name:
             if waiting := sum(it.spooled for it in self.totals.values()) + self._book.parcels:
@@ -207,18 +214,10 @@ class Spool:
                 database.empty()
             self._book, self._epochs, self.totals = Book(self._name, edge=self.edge_name), {}, {}
             self.snapshot, self.entrusted = None, {}
-        blank = Epoch(self._running.number, self._edge.name, self._edge.tags, offered=False)
+        blank = Epoch(self._running.number, self._edge.name, self._edge.tags)
         blank.damaged = int(self._found_short)
         self._running = self._epochs.setdefault(blank.number, blank)
         self._running.relayed = self._edge.uplink is not None
-
-    def _follow_rename(self) -> None:
-        """A relay that turned a run away for its wrong id would refuse its messages for ever."""
-        if self._book.edge != self.edge_name:
-            self._book.edge, self._book.entrusted = self.edge_name, {}
-        for epoch in self._epochs.values():
-            if self._edge.uplink and not epoch.offered:
-                epoch.edge = self.edge_name
 
     def _is_entrusted(self, epoch: Epoch) -> bool:
         is_over = epoch.number != self._running.number
@@ -401,8 +400,6 @@ class Spool:
         ledgers = {
             each.number: dict(each.counts) for each in (*owed[:_LEDGERS_PER_SHIPMENT], epoch)
         }
-        for number in ledgers:
-            self._change(number).offered = True
         for head in (*in_flight, *(row.head for row in rows)):
             count(ledgers.get(head.epoch, {}), "delivered", head.messages)
         shipment = Shipment(

@@ -14,7 +14,7 @@ from edge.parcels import Parcel
 from edge.problems import OwnProblems
 from edge.spool.lanes import HeldParcel
 from edge.spool.queue import Offer
-from edge.store import Store
+from edge.store import Deposit, Store
 from edge.uplink.moves import Moves
 from edge.uplink.pace import Pace
 from edge.uplink.transport import Busy, Refused, Transport
@@ -51,6 +51,8 @@ class Uplink:
         self._pace = Pace()
         self._backoff, self._refusals = Backoff(0.2), Backoff(0.5, _LONGEST_REFUSED_S)
         self._remind_at = 0.0
+        self._left_out: set[str] = set()  # The edges that our relay has refused.
+        self._in_lane: dict[int, int] = {}  # By epoch of such a name, the end of what is there.
 
     @property
     def has_failed(self) -> bool:
@@ -87,15 +89,18 @@ class Uplink:
             await backoff.wait()
 
     def _leave_out(self, refusal: Refused) -> None:
-        """The other edges behind this relay must not wait for those that are refused."""
-        log.warning("uplink: %s", refusal)
+        """This edge, and the others behind it, must not wait for those that are refused."""
+        if not self._left_out.issuperset(refusal.edges):
+            log.warning("uplink: %s", refusal)
+        self._left_out.update(refusal.edges)
         self._store.pause(refusal.edges, _LONGEST_REFUSED_S)
         problem = Problem(
             rule=DEAD_LETTERS,
             key=self._edge,
             cause="forwarding",
-            what=f"relay {self._edge} cannot forward for some edges: {refusal}",
-            remedy="their shipments wait in its spool until that is mended",
+            what=f"edge {self._edge} cannot forward for some edges: {refusal}",
+            remedy="their shipments wait in its spool, and the rest go on; "
+            "if that spool is only a copy of another edge's, delete it",
             count=1,
             unit="time",
             examples=tuple(refusal.edges),
@@ -120,12 +125,23 @@ class Uplink:
             await window.acquire()
             offer = await self._store.next_offer(self._most_bytes)
             own = [self._own(offer.shipment, offer)] if offer.shipment else []
+            if offer.shipment and offer.shipment.edge in self._left_out:
+                await self._put_in_lane(offer.shipment, own.pop())
             await self._transport.send([*own, *(self._forwarded(it.held) for it in offer.parcels)])
             in_flight.put_nowait(offer)
             if not offer.more:
                 await window.acquire()  # The pause begins once the next could be sent.
                 window.release()
                 await asyncio.sleep(_GATHER_S)
+
+    async def _put_in_lane(self, shipment: Shipment, parcel: Parcel) -> None:
+        """Our own rows have one order. Those of a former name can wait like another edge's."""
+        end = shipment.sequence + len(shipment.entries)
+        if end > self._in_lane.get(shipment.epoch, -1):  # Or each retry would store it again.
+            self._in_lane[shipment.epoch] = end
+            held = HeldParcel(parcel, self._edge, self._store.clock.instant())
+            self._store.put(Deposit("", (), len(parcel.shipment), parcels=[held]))
+        await self._store.flush()
 
     @property
     def _most_bytes(self) -> int:
@@ -175,7 +191,8 @@ class Uplink:
     def _forwarded(self, held: HeldParcel) -> Parcel:
         ms, is_sure = self._store.clock.since(held.sent, self._store.spool.lanes.boots)
         edge, shipment, via = held.parcel.edge, held.parcel.shipment, held.parcel.via
-        return Parcel(edge, shipment, [*via, Hop(self._edge, ms, is_sure, self._moves.count)])
+        hop = Hop(self._edge, ms, is_sure, self._moves.count, held.peer)
+        return Parcel(edge, shipment, [*via, hop])
 
 
 def make_transport(config: Config) -> Transport:

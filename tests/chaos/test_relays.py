@@ -1,7 +1,9 @@
 """Whichever hop of a chain of relays breaks, every output is exact and each ledger adds up."""
 
+import json
 import random
 import time
+from base64 import b64decode
 from collections import Counter
 from contextlib import closing
 from datetime import datetime
@@ -88,6 +90,12 @@ def test_nothing_is_lost_doubled_or_falsely_told(chain, mosquitto, follow, name,
     for reading in readings:  # None was received before it was sent, whatever the relays' clocks.
         sent = devices.sent[reading["key"], reading["data"]["n"]]
         assert -1 < datetime.fromisoformat(reading["time"]).timestamp() - sent < 600
+    saved = chain.processes.run("export", "--raw", config=chain.config)
+    messages = (json.loads(b64decode(it["payload"])) for it in json_lines(saved.stdout))
+    assert Counter((it["id"], it["n"]) for it in messages) == Counter(list(devices.sent))
+    again = chain.processes.run("replay", "--from-raw", "--rule", "quiet", config=chain.config)
+    live = next(it for it in alerts.json() if it["rule"] == "quiet")
+    assert json_lines(again.stdout)[0]["id"] == live["id"]
     assert "Traceback" not in "".join(it.log.read_text() for it in chain.processes.started)
 
 

@@ -7,7 +7,7 @@ from app.dashboard.conditions import of_edges
 from models.config import Config
 from models.losses import Loss
 from models.problems import Problem, Reporter
-from models.raw import EdgeHealth, Heartbeat, Shipment, SourceBeat
+from models.raw import EdgeHealth, Heartbeat, Hop, Shipment, SourceBeat
 from models.status import EdgeStatus, SourceStatus
 from rules.health import Health
 
@@ -68,7 +68,8 @@ def test_an_edge_that_died_meanwhile_is_told_of_once_its_relay_is_back():
 
 def test_status_warns_of_an_overdue_relay_and_not_of_its_edges():
     edges = list(Fleet().edges.values())
-    assert [it.name for it in of_edges(edges, {"hq"}, {})] == ["north"]
+    (warning,) = of_edges(edges, {"hq"}, {})
+    assert (warning.name, "that it relays for (3)" in str(warning)) == ("north", True)
     assert [it.name for it in of_edges(edges, {"hq", "north"}, {})] == SHOPS
 
 
@@ -122,3 +123,18 @@ def test_a_problem_that_only_a_later_release_knows_stops_no_other_alert():
     fleet.problems.take_heartbeat(fleet.edges["shop-0"], fleet.edges["shop-0"], beat)
     assert fleet.run(90, list(fleet.edges)) == [("dead_letters", "shop-0", "firing")]
     assert "hot; cool it, and upgrade the workers" in fleet.alerts[0].message
+
+
+def test_two_edges_with_one_id_are_each_placed():
+    fleet, ways = Fleet(), [Hop("north", 0, peer="10.0.0.7"), Hop("south", 0, peer="10.9.0.2")]
+    status = fleet.edges["shop-0"]
+    for second in range(70):
+        status.last_seen = NOW + second * 1000
+        shipment = Shipment("shop-0", 1 + second % 2, 0, [], 0, True, {}, {})
+        shipment.via = [ways[second % 2]]
+        fleet.problems.take_shipment(shipment, status)
+    assert fleet.run(1, list(fleet.edges)) == [("edge_conflict", "shop-0", "firing")]
+    assert fleet.alerts[0].values["examples"] == [
+        "one at 10.0.0.7 behind the relay north",
+        "one at 10.9.0.2 behind the relay south",
+    ]

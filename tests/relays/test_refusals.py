@@ -235,28 +235,24 @@ async def test_the_first_shipment_after_a_move_tells_of_the_run_before(network):
     assert [it["s"].delivered for it in earlier] == [2]
 
 
-async def test_an_edge_that_was_turned_away_under_a_wrong_id_loses_nothing(network):
+async def test_what_is_refused_under_a_former_id_waits_while_the_rest_goes_on(network, caplog):
+    """As on a copied card that is given its own id, or after a first start with a wrong one."""
     hq = await network.relay("hq", auth=USERS)
-    shop = await network.edge("raspberrypi", hq, spool="shop.db", token="one")
-    await shop.put(b"kept")
-    await shop.says("or is another edge's")
+    shop = await network.edge("shop-2", hq, spool="shop.db", token="wrong")
+    await shop.put(*(kept := [(b"%d" % number).ljust(1000) for number in range(300)]))
     await shop.stop()
-    await network.edge("shop-1", hq, spool="shop.db", token="one")
-    assert await network.kafka.has("shop-1", 1) == [b"kept"]
-    assert "raspberrypi" not in network.kafka.edges
-
-
-async def test_a_run_that_may_have_been_heard_keeps_its_name(network):
-    hq = await network.relay("hq")
-    shop = await network.edge("old", hq, spool="shop.db")
-    await shop.put(b"0")
-    await network.kafka.has("old", 1)
+    shop = await network.edge("shop-1", hq, spool="shop.db", token="one")
+    await shop.put(b"own")
+    assert await network.kafka.has("shop-1", 1) == [b"own"]
+    assert (await tells(shop, "only a copy of another edge's")).examples == ("shop-2",)
+    assert "was that of the edge 'shop-2'" in caplog.text
+    assert "shop-2" not in network.kafka.edges
     await hq.stop()
-    await shop.put(b"1")
-    await shop.stop()
-    await hq.start()
-    await network.edge("new", hq, spool="shop.db")
-    assert await network.kafka.has("old", 2) == [b"0", b"1"]
+    await network.relay("hq", port=hq.port, auth=USERS, speaks_for={"shop-1": "shop-2"})
+    assert await network.kafka.has("shop-2", 300) == kept
+    await shop.is_empty()
+    assert [network.kafka.edges[it].count("delivered") for it in ("shop-1", "shop-2")] == [1, 300]
+    assert network.kafka.edges["shop-1"].shipments[0].via[0].peer == "127.0.0.1"
 
 
 async def test_a_relay_that_drops_its_own_oldest_shuts_no_edge_out(network, monkeypatch):
