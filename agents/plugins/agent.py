@@ -14,7 +14,7 @@ from faust.types import TP
 from agents.plugins import refusals
 from agents.plugins.channels import TopicChannel, message_of, payload_of
 from agents.plugins.closing import WindowCloser
-from agents.plugins.events import Event
+from agents.plugins.events import Event, origin_of
 from agents.plugins.held import HeldEvents
 from agents.plugins.losses import failed_event, give_up, late_event
 from agents.plugins.sending import PendingSends
@@ -82,8 +82,13 @@ class PluginAgent(Agent):
         if batch.records or HeldEvents.of(batch.task).holds(self.name):
             await super().deliver(batch, stage)
 
-    def keep(self, task: Task) -> Awaitable[None] | None:
-        """Keeps what the events in hand did. Returns the closing of any windows that are due."""
+    def keep(self, task: Task, passed: Sequence[Event]) -> Awaitable[None] | None:
+        """Keeps what the events in hand did. Returns the closing of any windows that are due.
+
+        The `passed` events move the tables' clocks on, even if the agent used no table for them.
+        """
+        for table in self.app.expiring_tables:
+            table.pass_time(task, passed)
         task.local(PendingRows).keep()
         task.local(PendingSends, task).keep()
         if not self.app.expiring_tables:
@@ -125,11 +130,11 @@ class PluginAgent(Agent):
                 self._undecodable(task, stored.message(), error)
             else:
                 yield event
-        channel = self.channel_of(topic)
+        channel, origin = self.channel_of(topic), origin_of(self.name, topic, partition)
         assert channel is not None
         for record in batch.records:
             try:
-                decoded = list(channel.events(topic, partition, record))
+                decoded = list(channel.events(topic, partition, record, origin))
             except Exception as error:
                 self._undecodable(task, message_of(topic, partition, record), error)
             else:

@@ -9,12 +9,14 @@ from faust.types import TP, FutureMessage, Message, ModelT, RecordMetadata
 from faust.utils import json
 
 from agents.plugins import STAGE, refusals
-from agents.plugins.events import Event, origin_header, origin_of, take_origin
+from agents.plugins.events import Event, origin_header, take_origin
 from agents.plugins.sending import PendingSends, Send, call_back
 from agents.runtime.task import Task, current_task
 from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.outputs import to_json
+
+Events = Iterator[Event]
 
 
 class TopicChannel(faust.Topic):
@@ -23,8 +25,8 @@ class TopicChannel(faust.Topic):
     stage = STAGE
     app: Any
 
-    def events(self, topic: str, partition: int, record: KafkaRecord) -> Iterator[Event]:
-        message, origin = message_of(topic, partition, record), origin_of(topic, partition)
+    def events(self, topic: str, partition: int, record: KafkaRecord, origin: str) -> Events:
+        message = message_of(topic, partition, record)
         yield self.event(message, take_origin(message, origin) if message.headers else origin)
 
     def event(self, message: Message, origin: str) -> Event:
@@ -124,8 +126,8 @@ class UnpackingTopic(TopicChannel):
 
     items: Items
 
-    def events(self, topic: str, partition: int, record: KafkaRecord) -> Iterator[Event]:
-        origin, offset = origin_of(topic, partition), record.offset
+    def events(self, topic: str, partition: int, record: KafkaRecord, origin: str) -> Events:
+        offset = record.offset
         for key, time_ms, sender, item in self.items.unpack(record.value or b""):
             message = Message(
                 topic, partition, offset, time_ms / 1000, 0, [], key.encode(), None, None

@@ -82,9 +82,11 @@ class Step(NamedTuple):
 class Lane:
     """One way by which events reach a task, and the event time up to which it has delivered."""
 
-    def __init__(self, origin: str | None, steps: Sequence[Step], *, is_feed: bool = False) -> None:
-        """`origin` is None if the lane has several, which cannot all be known."""
-        self.origin = origin
+    def __init__(
+        self, origins: Sequence[str], steps: Sequence[Step], *, is_feed: bool = False
+    ) -> None:
+        """`origins` has one for each agent that reads the lane, or none if they cannot be known."""
+        self._origins = origins
         self._steps = steps
         self._is_feed = is_feed
         self._delivered: Mapping[str, float] = {}  # By table.
@@ -93,8 +95,10 @@ class Lane:
         self._step = 0
         self._awaited: Offsets | None = None
 
-    def passed(self, table: str, clocks: EventClocks) -> float:
-        own = clocks.by_origin.get(self.origin or "", -math.inf)
+    def passed(self, table: str, clocks: EventClocks, *, is_level: bool = False) -> float:
+        """`is_level` says that its agents have all finished the same events."""
+        times = [clocks.by_origin.get(origin, -math.inf) for origin in self._origins]
+        own = (max if is_level else min)(times or [-math.inf])
         return max(own, self._delivered.get(table, -math.inf))
 
     def follow(

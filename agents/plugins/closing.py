@@ -51,15 +51,15 @@ class WindowCloser:
             self._routed_ms = batch.records[-1].timestamp
         if batch.records or time.monotonic() >= self._follow_at:
             self._follow_lanes()
-            await self.close_due()
+            await self.close_due(is_level=HeldEvents.of(self._task).is_empty)
 
-    async def close_due(self) -> None:
+    async def close_due(self, *, is_level: bool = False) -> None:
         self._add_lane_of_sends()
         task, turn = self._task, Turn()
         agent, token = task.agent, current_task.set(task)
         try:
             for table, rows in self._tables:
-                passed = (lane.passed(rows.name, rows.clocks) for lane in self._lanes)
+                passed = (it.passed(rows.name, rows.clocks, is_level=is_level) for it in self._lanes)
                 last_end = min(passed, default=-math.inf) - rows.expires
                 task.agent = f"{rows.name}.on_window_close"
                 while rows.first_end <= last_end:
@@ -86,7 +86,7 @@ class WindowCloser:
         if not self._has_sends and self._app.windowed_inputs:
             origins = (origin for _, rows in self._tables for origin in rows.clocks.by_origin)
             relayed = (part for origin in origins for part in origin.split(RELAYED)[1:])
-            if any(it.rpartition("/")[0] in self._app.windowed_inputs for it in relayed):
+            if any(it.partition("/")[0] in self._app.windowed_inputs for it in relayed):
                 self._has_sends = True
                 self._lanes.append(self._app.lanes.of_sends(self._task))
 

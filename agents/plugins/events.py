@@ -1,7 +1,8 @@
 """The event that a plugin's agent gets, and where it came from.
 
-An event's *origin* names the partitions by which it came, such as `orders/3>by-country/0`. Events
-of one origin keep their order however they are read, so each origin has an event clock of its own.
+An event's *origin* names the partitions by which it came, each with the agent that read it, such as
+`orders/3:split>by-country/0:count`. Events of one origin keep their order however they are read, so
+each origin has an event clock of its own. Two agents do not, as they take turns with whole batches.
 """
 
 from typing import Any
@@ -33,8 +34,8 @@ class Event(faust.Event):
         return await super().forward(channel, *args, **options)
 
 
-def origin_of(topic: str, partition: int) -> str:
-    return f"{topic}/{partition}"
+def origin_of(agent: str, topic: str, partition: int) -> str:
+    return f"{topic}/{partition}:{agent}"
 
 
 def origin_header(event: Event, *, with_time: bool) -> tuple[str, bytes]:

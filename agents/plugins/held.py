@@ -85,6 +85,10 @@ class HeldEvents:
     def holds(self, agent: str) -> bool:
         return agent in self._held or agent in self._restored
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._held or self._restored)
+
     def release(self, agent: str) -> list[Event]:
         held = self._held.pop(agent, {})
         self.due.pop(agent, None)

@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from aiokafka import TopicPartition
 
 from agents.plugins import STAGE
-from agents.plugins.channels import TopicChannel
 from agents.plugins.clocks import Lane, Step, Survey
 from agents.plugins.events import RELAYED, origin_of
 from agents.runtime.task import Task
@@ -32,17 +31,18 @@ class Lanes:
         self._wanted_until = 0.0
 
     def of(self, task: Task) -> list[Lane]:
-        ways = {
-            tuple(tuple(leg.topics) for leg in agent.legs): agent.legs
-            for agent in self._app.plugin_agents()
-        }
-        return [lane for legs in ways.values() for lane in self._lanes(task, legs)]
+        """Agents that read the same topics directly share their lanes."""
+        ways: dict[Hashable, list[Any]] = {}
+        for agent in self._app.plugin_agents():
+            way = tuple(agent.legs[0].topics) if len(agent.legs) == 1 else agent.name
+            ways.setdefault(way, []).append(agent)
+        return [lane for agents in ways.values() for lane in self._lanes(task, agents)]
 
     def of_sends(self, task: Task) -> Lane:
         """For what agents send to each other with `send`, whose way is not known beforehand."""
         topics = list(self._app.stages[STAGE].listeners)
         upstream = [*self._routing(topics), Step(STAGE, topics), Step(STAGE, topics)]
-        return Lane(None, [*upstream, Step(None, topics, _inputs(task, topics))])
+        return Lane((), [*upstream, Step(None, topics, _inputs(task, topics))])
 
     def survey(self) -> Survey | None:
         self._wanted_until = time.monotonic() + _WANTED_S
@@ -70,20 +70,21 @@ class Lanes:
             ends[tp.topic][tp] = end
         return Survey(began, progress, ends)
 
-    def _lanes(self, task: Task, legs: Sequence[TopicChannel]) -> Iterator[Lane]:
+    def _lanes(self, task: Task, agents: Sequence[Any]) -> Iterator[Lane]:
+        legs = agents[0].legs
         *earlier, last = (leg.topics for leg in legs)
         routing = self._routing(legs[0].topics)
         for tp in _inputs(task, last):
-            own, origin = Step(None, last, [tp]), origin_of(*tp)
+            own, origins = Step(None, last, [tp]), [origin_of(it.name, *tp) for it in agents]
             if routing or len(earlier) > 1:
                 steps = [*routing, *(Step(STAGE, topics) for topics in earlier), own]
-                yield Lane(None, steps, is_feed=not earlier)
+                yield Lane((), steps, is_feed=not earlier)
             elif not earlier:
-                yield Lane(origin, [own])
+                yield Lane(origins, [own])
             else:
                 for source in self._partitions(earlier[0]):
-                    path = f"{origin_of(*source)}{RELAYED}{origin}"
-                    yield Lane(path, [Step(STAGE, earlier[0], [source]), own])
+                    path = f"{origin_of(agents[0].name, *source)}{RELAYED}{origins[0]}"
+                    yield Lane([path], [Step(STAGE, earlier[0], [source]), own])
 
     def _routing(self, topics: Sequence[str]) -> list[Step]:
         if self._readings not in topics:

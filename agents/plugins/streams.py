@@ -38,7 +38,7 @@ class StreamHost(Protocol):
     channel: Any
 
     def confirm_legs(self, channels: Sequence[TopicChannel]) -> None: ...
-    def keep(self, task: Task) -> Awaitable[None] | None: ...
+    def keep(self, task: Task, passed: Sequence[Event]) -> Awaitable[None] | None: ...
     def give_up(self, task: Task, events: Sequence[Event], error: BaseException) -> None: ...
 
 
@@ -71,6 +71,7 @@ class PluginStream(Stream):
         super().__init__(agent, **options)
         self._agent: StreamHost = agent
         self._legs = [Leg(agent.channel)]
+        self._is_taken = False
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         async for _, event in self._arrivals():
@@ -213,6 +214,7 @@ class PluginStream(Stream):
     async def _groups(self, most: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
         """The values of each group, whose events are then `in_hand`."""
         agent, within_s = self._agent.name, want_seconds(within) if within else math.inf
+        self._is_taken = True
         async for task, event in self._arrivals():
             held = HeldEvents.of(task)
             if event is None:
@@ -246,7 +248,8 @@ class PluginStream(Stream):
         if self.in_hand:
             self._set_current_event(None)
             try:
-                closing = self._agent.keep(task)
+                # What `take` holds is yet to be counted, so no window may close ahead of it.
+                closing = self._agent.keep(task, () if self._is_taken else self.in_hand)
             except NOT_THE_EVENTS_FAULT:
                 raise
             except Exception as error:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from faust.streams import current_event
@@ -31,12 +32,22 @@ class PluginTable(Table):
             raise UserError(f"a table cannot be named {self.name!r}; leave out the / or the prefix")
         self.has_close_callback = self._on_window_close is not None
         self._is_timed_by_field = False
+        self.timed: WindowWrapper | None = None  # The first to say what the table's time is.
 
     def using_window(self, window: Any, *, key_index: bool = False) -> Any:
         if self.window:
             raise UserError(f"the table {self.name} has windows already; make a second table")
         self.window, self.codec = Hopping(window), WindowCodec(self, self.codec)
-        return self.WindowWrapper(self)
+        self._by_stream = self.WindowWrapper(self)
+        return self._by_stream
+
+    def pass_time(self, task: Task, events: Sequence[Event]) -> None:
+        """Once an origin has used the table, each of its events that has a time moves its clock."""
+        rows: Any = self.rows_of(task)
+        for event in events:
+            if rows.may_advance(event.origin):
+                with suppress(Exception):
+                    (self._by_stream if self.timed is None else self.timed).get_timestamp(event)
 
     def _task(self) -> Task | None:
         return current_task.get() or self.app.test_task

@@ -58,7 +58,7 @@ class LocalTask(Task):
         self._app = app
 
     def closer(self) -> WindowCloser:
-        return self.local(_RaisingCloser, self._app, self, [Lane(_ORIGIN, [])])
+        return self.local(_RaisingCloser, self._app, self, [Lane([_ORIGIN], [])])
 
     def send(self, *send: Any, **options: Any) -> None:
         self.sent.append(Send(*send, **options))

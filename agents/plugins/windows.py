@@ -143,6 +143,10 @@ class WindowRows(Rows):
     def clock(self, origin: str) -> float:
         return self._advanced.get(origin) or self.clocks.by_origin.get(origin, -math.inf)
 
+    def may_advance(self, origin: str) -> bool:
+        """Whether it has a clock, which the events in hand have not moved."""
+        return origin not in self._advanced and origin in self.clocks.by_origin
+
     def advance(self, origin: str, timestamp: float) -> None:
         if timestamp > self.clock(origin):
             self._advanced[origin] = timestamp
@@ -210,6 +214,8 @@ class WindowWrapper(wrappers.WindowWrapper):
 
     def __init__(self, table: Any, *, relative_to: Any = None, **index: Any) -> None:
         super().__init__(table, relative_to=relative_to)
+        if relative_to is not None and table.timed is None:
+            table.timed = self
 
     def get_timestamp(self, event: Any = None) -> float:
         """Each use of an event's time moves the clock of its origin."""

@@ -15,7 +15,7 @@ def survey(at, committed, source_end, own_end):
 
 
 def test_a_lane_passes_a_time_only_when_all_that_it_held_has_come_through():
-    lane, clocks = Lane("source/1>own/0", STEPS), EventClocks()
+    lane, clocks = Lane(["source/1>own/0"], STEPS), EventClocks()
     clocks.advance("source/1>own/0", 10)
 
     def follow(latest, found, position):
@@ -31,7 +31,7 @@ def test_a_lane_passes_a_time_only_when_all_that_it_held_has_come_through():
 
 
 def test_days_of_a_feed_close_their_windows_as_they_are_read():
-    lane, clocks = Lane(None, STEPS, is_feed=True), EventClocks()
+    lane, clocks = Lane((), STEPS, is_feed=True), EventClocks()
     passed = []
     for latest, routed_ms in [(1, 0), (2, 5), (3, 5 + LONGEST_WAIT_MS), (4, 6 + LONGEST_WAIT_MS)]:
         lane.follow({"t": latest}, 0, None, {}, routed_ms)

@@ -7,6 +7,7 @@ import pytest
 
 from agents.plugins.clocks import Lane
 from agents.plugins.closing import WindowCloser
+from agents.plugins.events import origin_of
 from agents.plugins.held import HELD_TABLE, HeldEvents
 from agents.plugins.testing import LocalTask
 from agents.runtime.task import Batch
@@ -26,7 +27,7 @@ async def run():
         started.append(agent)
         task = LocalTask(agent.app)
         task._stored[HELD_TABLE.encode()] = held or {}
-        closer = WindowCloser(agent.app, task, [Lane("in/0", [])])
+        closer = WindowCloser(agent.app, task, [Lane([origin_of(agent.name, "in", 0)], [])])
         task.closer = lambda: closer
 
         async def give(*values, at=0):
