@@ -6,6 +6,7 @@ and reads their source for calls that only an event would reach.
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -82,6 +83,11 @@ def _warnings(app: Any, config: Config) -> Iterator[Fault]:
         if table.partitions not in (None, app.default_partitions):
             problem = f"the table {name} has a share for each partition of its agents' topics"
             yield warning(problem, "leave `partitions` out, or give it to app.topic")
+        if (kind := _changed_by_storing(table)) is not None:
+            problem = f"the table {name} stores JSON, so a {kind} would not come back as one"
+            yield warning(
+                problem, "use app.SetTable for sets, and otherwise a dict, list or Record"
+            )
     for agent in app.plugin_agents():
         if agent.concurrency > count:
             problem = (
@@ -98,6 +104,15 @@ def _warnings(app: Any, config: Config) -> Iterator[Fault]:
         if any((folder / name).is_file() for name in ("app.py", "app/__init__.py")):
             problem = f"in {folder}, `faust -A app` would find your `app` in place of Headwater's"
             yield warning(problem, "rename it, or start `headwater worker`")
+
+
+def _changed_by_storing(table: Any) -> str | None:
+    """The type of a table's default, if the next event would find another in its place."""
+    with suppress(Exception):  # A default that fails does so loudly, at the first event.
+        value = table.default()
+        if not isinstance(table.codec.load_value(table.codec.dump_value(value)), type(value)):
+            return type(value).__name__
+    return None
 
 
 def _of_source(module: ModuleType) -> Iterator[Fault]:

@@ -1,5 +1,6 @@
 """Faust Records, made from shapes. Only `agents` and `app` import this, as it loads Faust."""
 
+import base64
 import keyword
 import re
 import types
@@ -12,7 +13,7 @@ import msgspec
 
 from models.outputs import TIME_FIELDS, Alert, WindowRow, plain
 from models.shapes import Shape, Type
-from models.times import to_datetime
+from models.times import parse_time, to_datetime
 
 _PYTHON_TYPES = {
     "int": int,
@@ -33,6 +34,19 @@ class Record(faust.Record, abstract=True, include_metadata=False, serializer="js
     def to_representation(self) -> Mapping[str, Any]:
         shown: dict[str, Any] = plain(self.asdict())
         return shown
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], *, preferred_type: Any = None) -> Any:
+        """As a `value_type`, it gives times and bytes back as they were before they were JSON."""
+        kinds = cls._options.fields
+        typed = {name: _from_plain(kinds.get(name), value) for name, value in data.items()}
+        return super().from_data(typed, preferred_type=preferred_type)
+
+
+def _from_plain(kind: type | None, value: Any) -> Any:
+    if isinstance(value, str) and kind is datetime:
+        return to_datetime(parse_time(value))
+    return base64.b64decode(value) if isinstance(value, str) and kind is bytes else value
 
 
 def attribute_name(field: str) -> str:

@@ -59,7 +59,9 @@ class WindowCloser:
         agent, token = task.agent, current_task.set(task)
         try:
             for table, rows in self._tables:
-                passed = (it.passed(rows.name, rows.clocks, is_level=is_level) for it in self._lanes)
+                passed = (
+                    it.passed(rows.name, rows.clocks, is_level=is_level) for it in self._lanes
+                )
                 last_end = min(passed, default=-math.inf) - rows.expires
                 task.agent = f"{rows.name}.on_window_close"
                 while rows.first_end <= last_end:

@@ -58,6 +58,8 @@ def test_it_is_refused(checked, source, line, words):
         (agent("concurrency=500"), "asyncio.gather"),
         ("app.Table('t', partitions=1)\n" + agent("app.feed('fridge')"), "leave `partitions` out"),
         ("@app.page('/api/alerts')\nasync def p(view, request): 0", "may hide"),
+        ("app.Table('t', default=set)", "a set would not come back"),
+        ("import collections\napp.Table('t', default=collections.Counter).tumbling(5)", "Counter"),
     ],
 )
 def test_it_is_warned_of(checked, source, words):
@@ -69,6 +71,7 @@ def test_it_is_warned_of(checked, source, words):
 
 def test_what_only_looks_like_a_refused_call_passes(checked):
     source = "app.conf.table_cleanup_interval = 1\napp.Table('status', store='memory://')\n"
+    source += "app.SetTable('sets')\napp.Table('lists', default=list)\n"
 
     assert checked(source + agent(body="','.join(map(str, [1 & 2]))")) == []
 

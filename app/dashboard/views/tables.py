@@ -1,17 +1,19 @@
 """The plugins' tables, as they are committed."""
 
-from contextlib import suppress
+import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from app.dashboard.store.errors import NotFound
-from app.dashboard.views.paging import Listing, Page, containing, key_order, page_of, place_of
+from app.dashboard.views.paging import Listing, Page, key_order, page_of, place_of
 from models.faults import suggest
 from models.times import format_time
 
 _LONGEST_LISTED = 2**16
+_TEXT = msgspec.json.Decoder(str)
 
 
 class TableWindows(Struct):
@@ -42,7 +44,7 @@ class TableRow(Struct, omit_defaults=True):
     bytes: int | None = None  # Set in a list, in place of a value that is too large for it.
 
 
-class _EncodedRow(Struct):
+class _EncodedRow(Struct, gc=False):
     """A row whose value is yet to be decoded."""
 
     key: str
@@ -69,33 +71,37 @@ class TablesView:
 
     async def page(self, name: str, listing: Listing, key: str | None = None) -> Page[TableRow]:
         """In order of key, then window. With a `key` it has only that one's, at any size."""
-        by_key = await self._by_key(name)
-        if key is not None and key not in by_key:
-            raise NotFound(f"the table {name} has no key {key!r}")
-        chosen = containing(by_key, listing.q) if key is None else {key: by_key[key]}
-        rows = {_id_of(row): row for some in chosen.values() for row in some}
-        places = [place_of(key_order(row.key), id_, listing.order) for id_, row in rows.items()]
-        return page_of(places, listing, lambda id_: _shown(rows[id_], is_whole=key is not None))
+        if (table := self._tables.get(name)) is None:
+            raise NotFound(f"the plugins have no table {name!r}; {suggest(name, self._tables)}")
+        await self._app.committed.refresh()
+        # A large table would hold up every other view. The next refresh changes the originals.
+        shares = {number: dict(share) for number, share in self._shares(table).items()}
+        return await asyncio.to_thread(_page, table, shares, listing, key)
 
     async def close(self) -> None:
         if self._tables:
             await self._app.committed.close()
 
-    async def _by_key(self, name: str) -> dict[str, list[_EncodedRow]]:
-        if (table := self._tables.get(name)) is None:
-            raise NotFound(f"the plugins have no table {name!r}; {suggest(name, self._tables)}")
-        await self._app.committed.refresh()
-        found: dict[str, list[_EncodedRow]] = {}
-        for partition, share in self._shares(table).items():
-            for stored_key, value in share.items():
-                own_key, span = table.codec.split(stored_key)
-                row = _EncodedRow(_text(own_key), value, partition, span)
-                found.setdefault(row.key, []).append(row)
-        return found
-
     def _shares(self, table: Any) -> dict[int, dict[bytes, bytes]]:
         shares: dict[int, dict[bytes, bytes]] = self._app.committed.shares(table.codec.share)
         return shares
+
+
+def _page(
+    table: Any, shares: Mapping[int, Mapping[bytes, bytes]], listing: Listing, key: str | None
+) -> Page[TableRow]:
+    sought, rows = listing.q.strip().casefold(), {}
+    for partition, share in shares.items():
+        for stored_key, value in share.items():
+            own_key, span = table.codec.split(stored_key)
+            text = _text(own_key)
+            if sought in text.casefold() if key is None else text == key:
+                row = _EncodedRow(text, value, partition, span)
+                rows[_id_of(row)] = row
+    if key is not None and not rows:
+        raise NotFound(f"the table {table.name} has no key {key!r}")
+    places = [place_of(key_order(row.key), id_, listing.order) for id_, row in rows.items()]
+    return page_of(places, listing, lambda id_: _shown(rows[id_], is_whole=key is not None))
 
 
 def _windows(table: Any) -> TableWindows | None:
@@ -111,8 +117,10 @@ def _id_of(row: _EncodedRow) -> str:
 
 def _text(stored: bytes) -> str:
     if stored.startswith(b'"'):
-        with suppress(ValueError):
-            return msgspec.json.decode(stored, type=str)
+        try:
+            return _TEXT.decode(stored)
+        except ValueError:  # It was given as bytes.
+            pass
     return stored.decode(errors="backslashreplace")
 
 
