@@ -110,7 +110,8 @@ def _changed_by_storing(table: Any) -> str | None:
     """The type of a table's default, if the next event would find another in its place."""
     with suppress(Exception):  # A default that fails does so loudly, at the first event.
         value = table.default()
-        if not isinstance(table.codec.load_value(table.codec.dump_value(value)), type(value)):
+        kind = list if type(value) is tuple else type(value)  # It is read in the same way.
+        if not isinstance(table.codec.load_value(table.codec.dump_value(value)), kind):
             return type(value).__name__
     return None
 

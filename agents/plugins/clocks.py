@@ -85,12 +85,16 @@ class Lane:
     def __init__(
         self, origins: Sequence[str], steps: Sequence[Step], *, is_feed: bool = False
     ) -> None:
-        """`origins` has one for each agent that reads the lane, or none if they cannot be known."""
-        self._origins = origins
+        """`origins` has one for each agent that reads the lane, or none if they cannot be known.
+
+        A feed's are only the ends of its events' origins, which begin with an edge's source.
+        """
+        self._origins = tuple(origins)
         self._steps = steps
         self._is_feed = is_feed
         self._delivered: Mapping[str, float] = {}  # By table.
         self._noted: Mapping[str, float] | None = None  # Will be, once the steps are done.
+        self._noted_own: Mapping[str, float] = {}  # The same, of only this lane's events.
         self._noted_at, self._noted_routed = 0.0, 0
         self._step = 0
         self._awaited: Offsets | None = None
@@ -103,25 +107,34 @@ class Lane:
 
     def follow(
         self,
-        latest: Mapping[str, float],
+        tables: Mapping[str, EventClocks],
         now: float,
         survey: Survey | None,
         positions: Offsets,
         routed_ms: int,
     ) -> None:
-        """`latest` has each table's latest time. `routed_ms` is when the last pack was written.
+        """`routed_ms` is when the last pack was written.
 
         An agent that reads days of a feed would otherwise close nothing until it had read them all.
+        That passes only the feed's own times, since another lane may be days ahead of it.
         """
         if self._noted is not None:
             self._noted_routed = self._noted_routed or routed_ms
             is_old = self._is_feed and routed_ms - self._noted_routed > LONGEST_WAIT_MS
             is_fresh = survey is not None and survey.began >= self._noted_at + GRACE_S
-            if is_old or (survey and is_fresh and self._has_delivered(survey, positions)):
+            if survey and is_fresh and self._has_delivered(survey, positions):
                 self._delivered, self._noted = self._noted, None
+            elif is_old:
+                self._delivered, self._noted = self._noted_own, None
+        latest = {name: clocks.latest for name, clocks in tables.items()}
         if self._noted is None and latest != self._delivered:
             self._noted, self._noted_at, self._noted_routed = latest, now, routed_ms
+            self._noted_own = {name: self._own_latest(clocks) for name, clocks in tables.items()}
             self._step, self._awaited = 0, None
+
+    def _own_latest(self, clocks: EventClocks) -> float:
+        own = (time for origin, time in clocks.by_origin.items() if origin.endswith(self._origins))
+        return max(own, default=-math.inf)
 
     def _has_delivered(self, survey: Survey, positions: Offsets) -> bool:
         for step in self._steps[self._step :]:

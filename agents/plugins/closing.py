@@ -77,11 +77,11 @@ class WindowCloser:
         self._follow_at = (now := time.monotonic()) + _FOLLOW_S
         if any(it.first_end + it.expires <= it.clocks.latest for _, it in self._tables):
             self._add_lane_of_sends()
-            latest = {rows.name: rows.clocks.latest for _, rows in self._tables}
+            clocks = {rows.name: rows.clocks for _, rows in self._tables}
             positions = self._task.positions | HeldEvents.of(self._task).first_offsets()
             survey = self._app.lanes.survey()
             for lane in self._lanes:
-                lane.follow(latest, now, survey, positions, self._routed_ms)
+                lane.follow(clocks, now, survey, positions, self._routed_ms)
 
     def _add_lane_of_sends(self) -> None:
         """Once a table has had an event that an agent sent to another."""

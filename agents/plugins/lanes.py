@@ -76,11 +76,10 @@ class Lanes:
         routing = self._routing(legs[0].topics)
         for tp in _inputs(task, last):
             own, origins = Step(None, last, [tp]), [origin_of(it.name, *tp) for it in agents]
-            if routing or len(earlier) > 1:
-                steps = [*routing, *(Step(STAGE, topics) for topics in earlier), own]
-                yield Lane((), steps, is_feed=not earlier)
-            elif not earlier:
-                yield Lane(origins, [own])
+            if not earlier:
+                yield Lane(origins, [*routing, own], is_feed=bool(routing))
+            elif routing or len(earlier) > 1:
+                yield Lane((), [*routing, *(Step(STAGE, topics) for topics in earlier), own])
             else:
                 for source in self._partitions(earlier[0]):
                     path = f"{origin_of(agents[0].name, *source)}{RELAYED}{origins[0]}"

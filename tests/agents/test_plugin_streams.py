@@ -173,6 +173,23 @@ COMMANDS = """
         '''Repeats words.'''
         async for word in words.through(f"{app.conf.id}.between"):
             await out.send(value=word + helpers.MARK)
+            recent[word] += 1
+
+    def publish(key, count):
+        out.send_soon(value=f"{key[0]} {count}")
+
+    recent = app.Table("recent", default=int, on_window_close=publish).tumbling(1, expires=1)
+    ticks = app.topic(f"{app.conf.id}.ticks", partitions=app.conf.topic_partitions)
+
+    @app.timer(0.5, on_leader=True)
+    async def tick():
+        for partition in range(ticks.partitions):
+            await ticks.send(partition=partition)
+
+    @app.agent(ticks)
+    async def pass_time(stream):
+        async for _ in stream:
+            recent.relative_to_stream().get_timestamp()
 
     class Word(faust.Record):
         text: str
@@ -203,7 +220,7 @@ COMMANDS = """
 """
 
 
-def test_commands_tasks_and_an_edited_helper(
+def test_commands_tasks_ticks_and_an_edited_helper(
     with_plugin, processes, follow, told, name, web, tmp_path
 ):
     (helpers := tmp_path / "helpers.py").write_text("MARK = '!'")
@@ -217,7 +234,7 @@ def test_commands_tasks_and_an_edited_helper(
     def faust(*arguments):
         return run(PROGRAMS / "faust", "-A", "app", *arguments)
 
-    [agent] = json.loads(faust("--json", "agents")[1])
+    _, agent = json.loads(faust("--json", "agents")[1])
     assert agent == {"name": "@shout", "topic": f"{name}-shout", "help": "Repeats words."}
     assert faust("send", agent["name"], "sent")[0] == 0
     wait_for(lambda: {"sent!", "leader", "rebalanced"} <= set(out.json()))
@@ -226,6 +243,8 @@ def test_commands_tasks_and_an_edited_helper(
     message = told("rule_failed")["message"]
     assert "fail()" in message
     assert "secret" not in message
+
+    wait_for(lambda: "sent 1" in out.json())  # Only the ticks came after it.
 
     helpers.write_text("MARK = '?'")
     worker.wait_for_output("has changed; restarting")

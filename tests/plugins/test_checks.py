@@ -71,7 +71,7 @@ def test_it_is_warned_of(checked, source, words):
 
 def test_what_only_looks_like_a_refused_call_passes(checked):
     source = "app.conf.table_cleanup_interval = 1\napp.Table('status', store='memory://')\n"
-    source += "app.SetTable('sets')\napp.Table('lists', default=list)\n"
+    source += "app.SetTable('sets')\napp.Table('pairs', default=lambda: (0, 0))\n"
 
     assert checked(source + agent(body="','.join(map(str, [1 & 2]))")) == []
 

@@ -1,5 +1,6 @@
 """A window waits for every lane that may still hold events for it."""
 
+import pytest
 from aiokafka import TopicPartition
 
 from agents.plugins.clocks import GRACE_S, LONGEST_WAIT_MS, EventClocks, Lane, Step, Survey
@@ -19,7 +20,8 @@ def test_a_lane_passes_a_time_only_when_all_that_it_held_has_come_through():
     clocks.advance("source/1>own/0", 10)
 
     def follow(latest, found, position):
-        lane.follow({"t": latest}, found.began, found, {OWN: position}, 0)
+        clocks.advance("another", latest)
+        lane.follow({"t": clocks}, found.began, found, {OWN: position}, 0)
         return lane.passed("t", clocks)
 
     assert follow(100, survey(0, 5, 5, 0), 0) == 10
@@ -30,11 +32,14 @@ def test_a_lane_passes_a_time_only_when_all_that_it_held_has_come_through():
     assert follow(200, survey(8, 99, 99, 80), 80) == 200
 
 
-def test_days_of_a_feed_close_their_windows_as_they_are_read():
-    lane, clocks = Lane((), STEPS, is_feed=True), EventClocks()
+@pytest.mark.parametrize("time_of_another_lane", [0, 9000])
+def test_days_of_a_feed_close_their_windows_as_they_are_read(time_of_another_lane):
+    lane, clocks = Lane(["own/0"], STEPS, is_feed=True), EventClocks()
+    clocks.advance("another/0", time_of_another_lane)
     passed = []
     for latest, routed_ms in [(1, 0), (2, 5), (3, 5 + LONGEST_WAIT_MS), (4, 6 + LONGEST_WAIT_MS)]:
-        lane.follow({"t": latest}, 0, None, {}, routed_ms)
+        clocks.advance("edge/source@own/0", latest)
+        lane.follow({"t": clocks}, 0, None, {}, routed_ms)
         passed.append(lane.passed("t", clocks))
 
     assert passed == [float("-inf")] * 3 + [1]
