@@ -1,7 +1,7 @@
 """A `model` step's work on a block: it asks the model, and flags the readings with no answer."""
 
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,7 +55,7 @@ def _problem(feed: str, step: str, last: NoAnswer, block: Block, rows: list[int]
     (what, remedy), meta = _WORDS[last.kind], block.meta
     edges = {meta["edge"][row] for row in rows}
     labels = edge_labels(edges.pop(), meta["tags"][rows[0]]) if len(edges) == 1 else {}
-    senders = (meta["topic"][row] or meta["peer"][row] for row in rows[-MAX_EXAMPLES:])
+    senders = (_sender(meta, row) for row in rows[-MAX_EXAMPLES:])
     return Problem(
         rule=MODEL_FAILING,
         key=f"{feed}.{step}",
@@ -65,7 +65,14 @@ def _problem(feed: str, step: str, last: NoAnswer, block: Block, rows: list[int]
         labels=labels | {"feed": feed},
         count=len(rows),
         unit="reading",
-        examples=tuple(filter(None, senders)),
+        examples=tuple(senders),
         since=meta["received"][rows[0]],
         last=meta["received"][rows[-1]],
     )
+
+
+def _sender(meta: Mapping[str, Column], row: int) -> str:
+    """A feed's key may rest on the model, so this is all that is known of the device."""
+    topic = meta["topic"][row]
+    device = topic if topic and topic != "/" else meta["peer"][row]
+    return " at ".join(filter(None, (device, meta["edge"][row])))

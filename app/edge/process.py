@@ -97,7 +97,8 @@ class EdgeProcess:
             why = f"it crashed with {type(error).__name__}; see the edge's log"
         if not self._state.go_back(told(why, version.content, self._origin.file)):
             return False
-        log.error("going back to the last good config: %s", why, exc_info=not is_foreseen)
+        shown = self._origin.shown(why)
+        log.error("going back to the last good config: %s", shown, exc_info=not is_foreseen)
         return True
 
     def _leave_hang(self, version: Version) -> None:
@@ -134,7 +135,7 @@ async def _find_a_version(origin: Origin, state: RolloutState) -> None:
                 state.terms = TrialTerms(holds_alarms=True)
                 return
             if why != refused:
-                log.error("the server's config is refused:\n%s", refused := why)
+                log.error("the server's config is refused:\n%s", origin.shown(refused := why))
         elif not seen and not look:
             log.warning("this edge has no copy of its config yet, and waits for its server")
         before = seen

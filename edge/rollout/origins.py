@@ -24,6 +24,9 @@ class Origin(Protocol):
     def outage(self) -> str | None:
         """Why it has been out of reach for some time."""
 
+    def shown(self, problem: str) -> str:
+        """For the log, with the config named as its operator knows it."""
+
     def state(self) -> RolloutState:
         """As of a start that is no restart in place."""
 
@@ -50,6 +53,9 @@ class FileOrigin:
     def __init__(self, file: Path) -> None:
         self.file = file
         self._parsed: tuple[bytes, Config | None] = (b"", None)
+
+    def shown(self, problem: str) -> str:
+        return problem
 
     def state(self) -> RolloutState:
         return RolloutState(self._version(Document.read(self.file).content))

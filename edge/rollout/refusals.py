@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from edge.rollout.versions import EdgeIdentity, Refusal
+from edge.sharing.places import Reach, place_of
+from edge.sources import own_sources
 from models.config import Config
 from models.config.loader import variables_in
 from models.problems import CONFIG_REFUSED, NO_SERVER, Problem
@@ -55,6 +57,26 @@ def lost_source(config: Config, running: Iterable[str]) -> str | None:
         if lost := gone.intersection(feed.from_):
             return f"the feed {name} reads {min(lost)}, which is no longer among its sources"
     return None
+
+
+def deafened(config: Config, running: Config) -> str | None:
+    """Why the edit looks like a slip in `edges`, after which nobody would hear these devices."""
+    edge, before = running.edge.name, own_sources(running)
+    for name, source in before.items():
+        named = getattr(config.sources.get(name), "edges", None) or [edge]
+        new = [] if edge in named else [it for it in named if it not in (source.edges or ())]
+        if like := [it for it in new if _spelling(it) == _spelling(edge)]:
+            return f"the `edges` of {name} has {like[0]!r}; did you mean {edge!r}?"
+    # Were it to go on with a server that is handed to another edge, both would read that.
+    places = (place_of(running.name, name, it, ()) for name, it in before.items())
+    if not own_sources(config) and any(not it or it.reach is not Reach.WORLD for it in places):
+        return "it leaves an edge with no source; check each source's `edges`, or stop that edge"
+    return None
+
+
+def _spelling(name: str) -> tuple[list[str], list[int]]:
+    """The same for names that differ by case, marks, leading zeros or swapped letters."""
+    return sorted(filter(str.isalpha, name.lower())), list(map(int, re.findall("[0-9]+", name)))
 
 
 def told(why: str, content: bytes, file: Path, environ: Mapping[str, str] = os.environ) -> str:

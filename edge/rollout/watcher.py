@@ -11,7 +11,14 @@ from edge import log
 from edge.handover import handover
 from edge.rollout.needs import settings_in_use
 from edge.rollout.origins import Origin
-from edge.rollout.refusals import config_problems, cut_short, lost_source, told, unsafe_edit
+from edge.rollout.refusals import (
+    config_problems,
+    cut_short,
+    deafened,
+    lost_source,
+    told,
+    unsafe_edit,
+)
 from edge.rollout.versions import EdgeIdentity, RolloutState, TrialTerms, Version
 from edge.service import Service
 from models.config import Config
@@ -49,7 +56,7 @@ async def problem_with(
         if state.good and not why:
             why = cut_short(version.content, state.good.content)
         if service and not why:
-            why = lost_source(config, service.lines)
+            why = lost_source(config, service.lines) or deafened(config, service.config)
             service.identify(config)
     except (ConfigError, UserError, OSError) as error:
         return str(error)
@@ -143,7 +150,8 @@ class Rollout(EditWatcher[Version]):
         self._state.refuse(version, why, was_run=False)
         self._refused_at = time.monotonic()
         if self._state.refusal != before:
-            log.error("the edited config is refused, and the old one runs on:\n%s", problem)
+            shown = self._origin.shown(problem)
+            log.error("the edited config is refused, and the old one runs on:\n%s", shown)
             await self._save()
 
     async def clear_refusal(self) -> None:

@@ -78,6 +78,9 @@ class WebOrigin:
         is_lasting = self._failures >= _FAILURES_OF_AN_OUTAGE
         return f"{self._url.host}: {self._trouble.problem}" if is_lasting else None
 
+    def shown(self, problem: str) -> str:
+        return problem.replace(str(self.file), str(self._url.with_user(None).with_query(None)))
+
     def state(self) -> RolloutState:
         self._note_use(state := self._copy.state())
         return state

@@ -6,7 +6,14 @@ import pytest
 
 from edge.rollout.needs import files_read_at_start, filter_config, own_lookups, settings_in_use
 from edge.rollout.pacing import PollPace
-from edge.rollout.refusals import config_problems, cut_short, lost_source, told, unsafe_edit
+from edge.rollout.refusals import (
+    config_problems,
+    cut_short,
+    deafened,
+    lost_source,
+    told,
+    unsafe_edit,
+)
 from edge.rollout.versions import ROLLOUT_STATE, EdgeIdentity, Refusal, RolloutState, Version
 from models.config.document import Document
 from models.config.loader import Role, load_document
@@ -119,6 +126,29 @@ def test_an_edge_needs_nothing_of_another_edges_filter():
     assert (filter_config(plain), files_read_at_start(plain), own_lookups(plain)) == (None, [], [])
     filtering = load(SHARED.replace("id: a", "id: b")).config
     assert (list(filter_config(filtering).feeds), own_lookups(filtering)) == (["cam"], ["zones"])
+
+
+@pytest.mark.parametrize(
+    ("source", "edges", "has_another", "why"),
+    [
+        ("http, listen: 1", "shop8", True, "did you mean 'shop-8'?"),
+        ("http, listen: 1", "Shpo_08", True, "did you mean 'shop-8'?"),
+        ("http, listen: 1", "shop-8, shop8", True, None),
+        ("http, listen: 1", "shop-9", True, None),
+        ("http, listen: 1", "shop-9", False, "no source"),
+        ("mqtt, url: 'mqtt://192.168.1.5', topics: t", "hop-8", False, "no source"),
+        ("mqtt, url: 'mqtt://broker.example', topics: t", "shop-9", False, None),
+    ],
+)
+def test_a_slip_in_edges_is_refused_and_a_handover_is_not(source, edges, has_another, why):
+    def config(names):
+        text = (
+            f"edge: {{id: shop-8}}\nsources:\n  s: {{type: {source}, edges: [shop-7, {names}]}}\n"
+        )
+        return load(text + "  t: {type: tcp, listen: 2}" * has_another).config
+
+    found = deafened(config(edges), config("shop-8"))
+    assert why in found if why else found is None
 
 
 def test_an_upload_that_has_stalled_is_told_from_an_edit():

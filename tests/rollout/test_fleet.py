@@ -88,7 +88,7 @@ def refusals_and_groups(web):
     return [it["values"]["count"] for it in alerts], groups
 
 
-def test_two_edges_wait_for_a_late_file_and_refuse_a_stalled_upload(chain, start_worker, web):
+def test_two_edges_wait_for_a_late_file_and_refuse_slips(chain, start_worker, web):
     first, fleet = chain.publish(), chain.fleet.start(2)
     start_worker()
     fleet.wait_until(first)
@@ -111,6 +111,13 @@ def test_two_edges_wait_for_a_late_file_and_refuse_a_stalled_upload(chain, start
     whole = (chain.root / "site.yaml").read_bytes()
     publish(chain.root / "site.yaml", whole[: whole.index(b"\nfeeds")])
     fleet.wait_until(second, "it may be cut short")
+    chain.publish(
+        **FILTERING, sources={"s": {"type": "tcp", "listen": "${PORT}", "edges": "shop0"}}
+    )
+    wait_for(lambda: "did you mean 'shop-0'?" in fleet.edges["shop-0"].output())
+    wait_for(lambda: "an edge with no source" in fleet.edges["shop-1"].output())
+    publish(chain.root / "site.yaml", "# Kühl".encode("cp1252"))
+    wait_for(lambda: f"{chain.url}: is not readable text" in fleet.edges["shop-0"].output())
 
 
 @pytest.mark.chaos

@@ -195,4 +195,4 @@ def test_a_picture_that_cannot_be_read_is_flagged_and_sent_on(routing, content, 
     assert outcome.readings[1].flags[-2:] == ("missing:m", "unreadable:m")
     assert outcome.data[1]["content"] == content
     (problem,) = outcome.parts[-1].problems
-    assert reason in problem.what and problem.examples == ("a.png",)
+    assert reason in problem.what and problem.examples == ("a.png at depot",)
