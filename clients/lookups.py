@@ -221,8 +221,8 @@ def _query(plan: LookupPlan, sql: SqlQuery) -> LookupTable:
 
     try:
         with Database(sql.url) as database:
-            if not database.is_sqlite:  # Or each try that we give up would leave a session behind.
-                database.execute(f"SET statement_timeout = {TIMEOUT_MS}")
+            # Or each try that we give up would leave a session behind.
+            database.limit_statements(TIMEOUT_MS)
             query = (sql.query or "").strip().rstrip(";")
             rows = f"({query}\n) AS lookup" if query else database.quote_table(sql.table or "")
             records = database.query(f"SELECT * FROM {rows} LIMIT {MAX_SQL_ROWS + 1}")

@@ -10,6 +10,7 @@ import pytest
 from app.demo.local.kafka import Broker
 from app.demo.local.ports import LOOPBACK, free_port
 from tests.sinks.receiver import Receiver
+from tests.support.mysql import Mysql, MysqlClient
 from tests.support.needs import needs, sample
 from tests.support.processes import Processes, write_yaml
 from tests.support.proxy import KafkaProxy, Proxy
@@ -119,6 +120,22 @@ def postgres(postgres_server):
     with psycopg.connect(postgres_server.url(), autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {database}")
     return postgres_server.url(database)
+
+
+@pytest.fixture(scope="session")
+def mysql_server(tmp_path_factory):
+    server = Mysql(tmp_path_factory.mktemp("mysql"))
+    yield server.start()
+    server.stop()
+
+
+@pytest.fixture
+def mysql(mysql_server):
+    """The URL of an empty database."""
+    database = f"t{uuid.uuid4().hex[:10]}"
+    with MysqlClient(mysql_server.url()) as client:
+        client.execute(f"CREATE DATABASE {database}")
+    return mysql_server.url(database)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.services import load_service
-from clients.sql import is_sqlite
+from clients.sql import require_driver
 from clients.tls import tls_context
 from models.config import Config
 from models.config.rules import Rule
@@ -126,8 +126,8 @@ def _needs(plan: SinkPlan) -> _Found:
     """Drivers and certificates."""
     try:
         match sink := plan.sink:
-            case SqlSink() if not is_sqlite(sink.url):
-                require_installed("psycopg", "postgres")
+            case SqlSink():
+                require_driver(sink.url)
             case FilesSink(format="parquet" | "orc"):
                 require_installed("pyarrow", "files")
             case WebSink() | MqttSink() if sink.tls:

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from agents.sinks.replaced import Mark, Owner, Replacement, Stretch
+from agents.sinks.sql_dialects import sink_dialect
+from agents.sinks.sql_dialects.base import beside
 from clients.sql import Database
 from models.versioned import Codec
 
 _REPLACEMENT: Codec[Replacement] = Codec("replacement", Replacement)
 _AT_ONCE = 10_000
+_RUN_FIELDS = {"target": "str", "sink": "str", "number": "int", "stored": "bytes"}
+_RECORD_KEY = {"target": "str", "sink": "str", "input": "str", "label": "str", "number": "int"}
+_RECORD_FIELDS = _RECORD_KEY | {"since": "int", "until": "int", "awaited": "int"}
 
 
 class ReplacementLog:
@@ -19,13 +24,13 @@ class ReplacementLog:
 
     def __init__(self, database: Database, target: str, owner: Owner) -> None:
         """`target` is the sink's table, whose schema these share."""
-        schema = target.partition(".")[0] + "." if "." in target else ""
-        self._database = database
-        self._name = f"{schema}headwater_replacements"
+        self._database, self._dialect = database, sink_dialect(database, target)
+        self._name = beside(target, "headwater_replacements")
+        self._records_name = beside(target, "headwater_replaced")
         self._runs = database.quote_table(self._name)
-        self._records = database.quote_table(f"{schema}headwater_replaced")
+        self._records = database.quote_table(self._records_name)
         self._whose = target, owner.sink
-        self._marks = [database.mark(number) for number in range(1, 9)]
+        self._marks = [database.mark(number) for number in range(1, 6)]
         self._ours = "target = {} AND sink = {}".format(*self._marks)
 
     def read(self, *, of_any_sink: bool = False) -> list[Replacement]:
@@ -43,16 +48,11 @@ class ReplacementLog:
         return bool(self._database.query(query, (*self._whose, *mark[:3])))
 
     def create(self) -> None:
-        database, whose = self._database, "target text NOT NULL, sink text NOT NULL"
-        if database.columns(self._name):
-            return
-        stored = "BLOB" if database.is_sqlite else "bytea"
-        database.execute(f"CREATE TABLE {self._runs} ({whose}, number integer, stored {stored})")
-        database.execute(
-            f"CREATE TABLE {self._records} ({whose}, input text, label text, number bigint, "
-            "since bigint, until bigint, awaited integer, "
-            "PRIMARY KEY (target, sink, input, label, number))"
-        )
+        if not self._database.columns(self._records_name):
+            self._dialect.create(self._records, _RECORD_FIELDS, list(_RECORD_KEY))
+        if not self._database.columns(self._name):
+            quote = self._database.quote
+            self._dialect.create(self._runs, {quote(name): it for name, it in _RUN_FIELDS.items()})
 
     def take_marks(self, stretch: Stretch) -> Iterator[list[Mark]]:
         """Remove those in the stretch, and give them. Call it in a transaction."""
@@ -67,13 +67,11 @@ class ReplacementLog:
 
     def add(self, replacement: Replacement, unstored: Iterable[tuple[Mark, bool]]) -> None:
         """With the records that Kafka does not hold, and whether the workers may yet make each."""
-        database, marks = self._database, self._marks
+        database = self._database
         kept = [each for each in self.read() if not replacement.stretch.contains(each.stretch)]
         database.execute(f"DELETE FROM {self._runs} WHERE {self._ours}", self._whose)
         runs = enumerate(map(_REPLACEMENT.encode, [*kept, replacement]))
-        insert = f"INSERT INTO {self._runs} VALUES ({', '.join(marks[:4])})"
-        database.execute_many(insert, [(*self._whose, *run) for run in runs])
+        database.insert(self._runs, [(*self._whose, *run) for run in runs], len(_RUN_FIELDS))
         rows = ((*self._whose, *mark, int(is_awaited)) for mark, is_awaited in unstored)
-        insert = f"INSERT INTO {self._records} VALUES ({', '.join(marks)}) ON CONFLICT DO NOTHING"
         while some := list(islice(rows, _AT_ONCE)):
-            database.execute_many(insert, some)
+            database.insert(self._records, some, len(_RECORD_FIELDS), self._dialect.if_absent)

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
+from models.config.mysql_url import MYSQL_PREFIXES
 from models.config.sinks import BaseSink, NotifySink, PluginSink
 
 _LONGEST_REASON = 500
@@ -47,8 +48,8 @@ def _secrets_in(value: Any) -> Iterator[str]:
 def _pieces(secret: str, public: re.Pattern[str]) -> Iterator[str]:
     if len(secret) >= _SHORTEST_SECRET:
         yield secret
-    if secret.startswith(("sqlite:", "postgres")):  # clients.sql knows which part is the password.
-        return
+    if secret.startswith(("sqlite:", "postgres", *MYSQL_PREFIXES)):
+        return  # clients.sql knows which part is the password.
     for piece in _SEPARATORS.split(public.sub(r"\1", secret)):
         if len(piece) >= _SHORTEST_SECRET:
             yield from (piece, unquote(piece))

@@ -15,6 +15,8 @@ from agents.sinks.columns import SinkColumn
 from agents.sinks.events import Events
 from agents.sinks.interface import AlreadyStored, Event, Position, Refused, Rewound, Sink
 from agents.sinks.replaced import Owner
+from agents.sinks.sql_dialects import SinkDialect, sink_dialect
+from agents.sinks.sql_dialects.base import POSITIONS_TABLE, beside
 from agents.sinks.sql_replacing import ReplacedTable
 from agents.sinks.sql_table import SinkTable
 from clients.sql import Database, SqlError, ValueRefused, is_sqlite
@@ -23,9 +25,8 @@ from clients.threads import in_own_thread, start_thread
 T = TypeVar("T")
 
 NOTHING_STORED: Position = (-1, -1)
-POSITIONS_TABLE = "headwater_positions"
 POSITIONS_VERSION = 1
-_SETUP_LOCK = int.from_bytes(b"headwatr")
+_LOCK_WAIT_S = 10  # We must not wait unseen for the locks of another.
 
 
 class _Session:
@@ -33,6 +34,7 @@ class _Session:
 
     def __init__(self) -> None:
         self.database: Database | None = None
+        self.dialect: SinkDialect | None = None
         self.table: SinkTable | None = None
         self.logs_seen: set[str] = set()
         self.replaced: ReplacedTable | None = None
@@ -103,13 +105,14 @@ class SqlWriter(Sink):
 
     def _store(self, session: _Session, events: Sequence[Event], reached: Position) -> Position:
         """Gives the position that it found."""
-        database, table = self._prepare(session)
-        positions = _Positions(database, self.table, events[0].log, events[0].topic)
-        if events[0].log not in session.logs_seen:
-            positions.evict_last_owner()
-            session.logs_seen.add(events[0].log)
+        dialect, table = self._prepare(session)
+        log = events[0].log
+        positions = _Positions(dialect, log, events[0].topic)
+        if log not in session.logs_seen:
+            dialect.evict(log)
+            session.logs_seen.add(log)
         try:
-            with database.transaction():
+            with dialect.writing(log):
                 assert session.replaced is not None
                 session.replaced.share()
                 if (stored := positions.lock()) < reached:
@@ -124,11 +127,10 @@ class SqlWriter(Sink):
         return stored
 
     def _try(self, session: _Session, event: Event) -> None:
-        database, table = self._prepare(session)
+        dialect, table = self._prepare(session)
         try:
-            with database.transaction():
-                if not database.is_sqlite:
-                    database.execute("SET CONSTRAINTS ALL IMMEDIATE")
+            with dialect.writing(event.log):
+                dialect.check_constraints_now()
                 table.write(Events.of([event]).blocks())
                 raise _OnlyATrial
         except _OnlyATrial:
@@ -138,74 +140,50 @@ class SqlWriter(Sink):
 
     def _read_position(self, session: _Session, log: str, topic: str) -> Position:
         if not is_sqlite(self._url):
-            return _Positions(self._connect(session), self.table, log, topic).read()
+            return _Positions(self._connect(session), log, topic).read()
         # An open connection would go on reading a file that a backup has replaced.
         with Database(self._url, create=True) as database:
-            return _Positions(database, self.table, log, topic).read()
+            return _Positions(sink_dialect(database, self.table), log, topic).read()
 
-    def _connect(self, session: _Session) -> Database:
-        if session.database is None:
-            database = session.database = Database(self._url, create=True)
-            if not database.is_sqlite:
-                # A paused worker must not hold its locks for ever, nor must we wait on them unseen.
-                database.execute("SET idle_in_transaction_session_timeout = '30s'")
-                database.execute("SET lock_timeout = '10s'")
-        return session.database
+    def _connect(self, session: _Session) -> SinkDialect:
+        if session.dialect is None:
+            session.database = Database(self._url, create=True)
+            session.dialect = sink_dialect(session.database, self.table)
+            session.dialect.end_when_paused()
+            session.dialect.limit_waits(_LOCK_WAIT_S)
+        return session.dialect
 
-    def _prepare(self, session: _Session) -> tuple[Database, SinkTable]:
-        database = self._connect(session)
+    def _prepare(self, session: _Session) -> tuple[SinkDialect, SinkTable]:
+        dialect = self._connect(session)
         if session.table is None:
-            with database.transaction():
-                session.table = open_table(database, self.table, self._columns, self._upsert)
-            positions = positions_beside(self.table)
-            session.replaced = ReplacedTable(database, self.table, positions, self._owner)
-        return database, session.table
+            with dialect.setting_up():
+                session.table = open_table(dialect, self._columns, self._upsert)
+            session.replaced = ReplacedTable(dialect, self._owner)
+        return dialect, session.table
 
 
 def open_table(
-    database: Database, name: str, columns: Sequence[SinkColumn], upsert: Sequence[str]
+    dialect: SinkDialect, columns: Sequence[SinkColumn], upsert: Sequence[str]
 ) -> SinkTable:
-    """Make what is missing of a sink's tables. Call it in a transaction."""
-    if not database.is_sqlite:
-        database.execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
-    _Positions.create(database, name)
-    return SinkTable(database, name, columns, upsert)
+    """Make what is missing of a sink's tables. Call it within `setting_up`."""
+    if not dialect.database.columns(positions_beside(dialect.name)):
+        dialect.create_positions()
+    return SinkTable(dialect, columns, upsert)
 
 
 def positions_beside(target: str) -> str:
-    schema, dot, _ = target.partition(".")
-    return f"{schema}.{POSITIONS_TABLE}" if dot else POSITIONS_TABLE
+    return beside(target, POSITIONS_TABLE)
 
 
 class _Positions:
     """How far one log's topic has been stored."""
 
-    def __init__(self, database: Database, target: str, log: str, topic: str) -> None:
-        self._database = database
-        self._table = database.quote_table(positions_beside(target))
-        self._row = (target, log, topic)
-        self._session = f"headwater {log}"
-        self._marks = [database.mark(number) for number in range(1, 6)]
+    def __init__(self, dialect: SinkDialect, log: str, topic: str) -> None:
+        self._dialect, self._database = dialect, dialect.database
+        self._table = dialect.positions
+        self._row = (dialect.name, log, topic)
+        self._marks = [self._database.mark(number) for number in range(1, 6)]
         self._this_row = "target = {} AND log = {} AND topic = {}".format(*self._marks)
-
-    @classmethod
-    def create(cls, database: Database, target: str) -> None:
-        name = positions_beside(target)
-        if not database.columns(name):
-            database.execute(
-                f"CREATE TABLE {database.quote_table(name)} (target text, log text, topic text, "
-                "version integer NOT NULL, record bigint NOT NULL, item bigint NOT NULL, "
-                "PRIMARY KEY (target, log, topic))"
-            )
-
-    def evict_last_owner(self) -> None:
-        """End the transaction of a worker that was paused in the middle of a write to this log."""
-        if not self._database.is_sqlite:
-            self._database.execute(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-                "WHERE application_name = $1 AND usename = current_user",
-                [self._session],
-            )
 
     def read(self) -> Position:
         if not self._database.columns(positions_beside(self._row[0])):
@@ -215,16 +193,7 @@ class _Positions:
         return (rows[0]["record"], rows[0]["item"]) if rows else NOTHING_STORED
 
     def lock(self) -> Position:
-        if not self._database.is_sqlite:
-            self._database.execute(
-                "SELECT set_config('application_name', $1, true)", [self._session]
-            )
-        [row] = self._database.query(
-            f"INSERT INTO {self._table} VALUES ({', '.join(self._marks[:3])}, "
-            f"{POSITIONS_VERSION}, -1, -1) ON CONFLICT (target, log, topic) "
-            "DO UPDATE SET log = excluded.log RETURNING version, record, item",
-            self._row,
-        )
+        row = self._dialect.lock_position(self._row, POSITIONS_VERSION)
         if row["version"] != POSITIONS_VERSION:
             raise SqlError(f"a later release wrote {POSITIONS_TABLE}; upgrade Headwater here")
         return row["record"], row["item"]

@@ -4,14 +4,13 @@ The command changes the rows and stores its replacement in one transaction, unde
 workers share while they write. So each write comes wholly before it, or knows of it.
 """
 
-import hashlib
 from collections.abc import Iterable
 
 from agents.sinks.events import Events
 from agents.sinks.interface import Unavailable
 from agents.sinks.replaced import Mark, Owner, Replacement, still_owed
 from agents.sinks.replacement_log import ReplacementLog
-from clients.sql import Database
+from agents.sinks.sql_dialects import SinkDialect
 
 
 class ReplacedTable:
@@ -21,26 +20,22 @@ class ReplacedTable:
     table that goes back to a backup with its positions, or is emptied with them, is refilled whole.
     """
 
-    def __init__(self, database: Database, target: str, positions: str, owner: Owner) -> None:
-        self.log = ReplacementLog(database, target, owner)
-        self._database, self._owner = database, owner
-        self._positions = database.quote_table(positions)
-        self._whose = target, f"replaced {owner.sink}"
+    def __init__(self, dialect: SinkDialect, owner: Owner) -> None:
+        database = dialect.database
+        self.log = ReplacementLog(database, dialect.name, owner)
+        self._dialect, self._database, self._owner = dialect, database, owner
+        self._positions = dialect.positions
+        self._whose = dialect.name, f"replaced {owner.sink}"
         self._ours = f"target = {database.mark(1)} AND log = {database.mark(2)}"
-        digest = hashlib.blake2b(target.rpartition(".")[2].encode(), digest_size=7).digest()
-        self._lock = int.from_bytes(digest)
         self._ids: set[str] = set()
         self._replacements: list[Replacement] = []
 
     def share(self) -> None:
-        """In SQLite, the transaction is the lock."""
-        query = f"SELECT pg_try_advisory_xact_lock_shared({self._lock}) AS is_free"
-        if not self._database.is_sqlite and not self._database.query(query)[0]["is_free"]:
+        if not self._dialect.try_to_share():
             raise Unavailable("`replay --replace` is at work on the table")
 
     def take(self) -> None:
-        if not self._database.is_sqlite:
-            self._database.execute(f"SELECT pg_advisory_xact_lock({self._lock})")
+        self._dialect.take()
 
     def still_owed(self, events: Events, partition: int) -> Events:
         query = f"SELECT topic FROM {self._positions} WHERE {self._ours}"
@@ -50,6 +45,4 @@ class ReplacedTable:
 
     def add(self, replacement: Replacement, unstored: Iterable[tuple[Mark, bool]]) -> None:
         self.log.add(replacement, unstored)
-        marks = ", ".join(map(self._database.mark, (1, 2, 3)))
-        insert = f"INSERT INTO {self._positions} VALUES ({marks}, 1, -1, -1)"
-        self._database.execute(insert, (*self._whose, replacement.id))
+        self._database.insert(self._positions, [(*self._whose, replacement.id, 1, -1, -1)], 6)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agents.sinks.plan import SinkPlan
 from agents.sinks.sql import positions_beside
+from agents.sinks.sql_dialects import sink_dialect
 from agents.sinks.sql_table import obstacles
 from clients.sql import Database, SqlError, is_sqlite
 from clients.threads import in_own_thread
@@ -52,5 +53,5 @@ def _inspect_table(plan: SinkPlan, sink: SqlSink) -> Holding:
             f"SELECT 1 FROM {database.quote_table(beside)} WHERE target = {database.mark(1)}",
             [table],
         )
-        found = obstacles(database, table, plan.columns(flat=True), sink.upsert)
+        found = obstacles(sink_dialect(database, table), plan.columns(flat=True), sink.upsert)
         return Holding(bool(rows), bool(positions), tuple(found))

@@ -14,7 +14,7 @@ from models.config.sources import EdgeSource, FileSource, MqttSource, PollSource
 from models.outputs import stable_id
 
 _SITE_DOMAINS = (".local", ".localdomain", ".lan", ".home", ".home.arpa", ".internal")
-_PORTS = MQTT_PORTS | {"postgres": 5432, "postgresql": 5432}
+_PORTS = MQTT_PORTS | {"postgres": 5432, "postgresql": 5432, "mysql": 3306, "mariadb": 3306}
 
 
 class Reach(Enum):

@@ -9,7 +9,7 @@ from edge import log
 from edge.line import SourcePort
 from edge.sources.losses import Losses, SourceLoss
 from edge.sources.sql_restart import Ends, has_restarted
-from edge.sources.sql_table import SourceTable
+from edge.sources.sql_tables import SourceTable, open_table
 from edge.sources.sql_window import CursorWindow
 from models.config.sources import SqlSource
 from models.times import now_ms
@@ -46,7 +46,7 @@ class _Scanner:
         line, window = self._line, self._window
         database = await line.fetch(Database, self._source.url)
         try:
-            table = await line.fetch(SourceTable, database, self._source)
+            table = await line.fetch(open_table, database, self._source)
             await self._follow_ids(table)
             before, after = await line.fetch(table.snapshot, window.floor, window.limit)
             line.up()

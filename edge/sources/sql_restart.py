@@ -22,7 +22,7 @@ class Ends(Struct, frozen=True):
     first: End
     last: End
     columns: list[str]  # With other columns, the same row has another checksum.
-    storage: str  # Changes when PostgreSQL empties or makes the table anew.
+    storage: str  # Changes when a server empties or makes the table anew.
 
 
 def has_restarted(before: Ends, now: Ends, former_last: End | None, reuses_ids: bool) -> bool:

@@ -37,7 +37,7 @@ class Writers(NamedTuple):
 
     ids: frozenset[str] = frozenset()
     replayed: range | None = None  # On a standby, the primary's are among these ids.
-    are_elsewhere: bool = False
+    are_elsewhere: bool = False  # Or the server does not show them.
 
     def have_ended_by(self, later: "Writers") -> bool:
         if self.replayed is not None and later.replayed is not None:
@@ -203,7 +203,8 @@ class CursorWindow:
             return False
         if rows_after > OVERLAP_ROWS:
             return True
-        overlap_ms = max(self._overlap_ms, _REPLICA_OVERLAP_MS * self._open.are_elsewhere)
+        are_unseen = self._open.are_elsewhere or scan.writers.are_elsewhere
+        overlap_ms = max(self._overlap_ms, _REPLICA_OVERLAP_MS * are_unseen)
         has_aged = self._scan.time - scan.time >= overlap_ms
         return has_aged and not _is_far_ahead(value, self._rows[0][1], wall_time)
 

@@ -19,6 +19,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from models.config.mysql_url import MYSQL_PREFIXES, parse_mysql_url
 from models.times import check_zone, format_duration, parse_duration
 
 MQTT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -99,8 +100,14 @@ def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     text = url.get_secret_value()
     if file := re.fullmatch(r"sqlite:(?://)?/?(.+)", text):
         return SecretStr(f"{SQLITE_PREFIX}{_from_config_folder(Path(file[1]), info)}")
-    if not text.startswith(("postgresql://", "postgres://", "${")):
-        raise ValueError("this is no database's url; write postgresql://HOST/DB or sqlite:///FILE")
+    if text.startswith(MYSQL_PREFIXES):
+        if "${" not in text:
+            parse_mysql_url(text)
+    elif not text.startswith(("postgresql://", "postgres://", "${")):
+        raise ValueError(
+            "this is no database's url; write postgresql://HOST/DB, mysql://USER@HOST/DB "
+            "or sqlite:///FILE"
+        )
     return url
 
 

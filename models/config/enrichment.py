@@ -41,7 +41,7 @@ _one_or_more = BeforeValidator(
 
 class SqlQuery(Section):
     url: SqlUrl
-    """The database: postgresql://HOST/DB or sqlite:///FILE."""
+    """The database: postgresql://HOST/DB, mysql://USER@HOST/DB or sqlite:///FILE."""
     query: str | None = None
     """A SELECT that gives the rows."""
     table: str | None = None

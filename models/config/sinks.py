@@ -188,7 +188,7 @@ class SqlSink(BaseSink):
     type: Literal["sql"]
     """A row for each record."""
     url: SqlUrl
-    """postgresql://user:password@host/database, or sqlite:///FILE."""
+    """postgresql://user:password@host/database, the same with mysql://, or sqlite:///FILE."""
     table: str | None = Field(None, min_length=1)
     """Created if it is missing, and may start with a schema. By default, the sink's name."""
     upsert: Names = Field(default_factory=list)

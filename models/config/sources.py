@@ -320,7 +320,7 @@ class SqlSource(FetchedSource):
     type: Literal["sql"]
     """Sends each new row of a table as a JSON object."""
     url: SqlUrl
-    """postgresql://user:password@host/database, or sqlite:///FILE."""
+    """postgresql://user:password@host/database, the same with mysql://, or sqlite:///FILE."""
     table: str = Field(min_length=1)
     """A table or view, which may start with its schema."""
     cursor: str = Field(min_length=1)

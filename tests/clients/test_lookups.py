@@ -64,15 +64,15 @@ async def test_an_unreachable_url_is_not_quoted(tmp_path):
     assert "s3cret" not in str(raised.value)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"])
 async def test_sql(database, tmp_path, request):
-    url = request.getfixturevalue("postgres") if database == "postgres" else "sqlite:///l.db"
+    url = "sqlite:///l.db" if database == "sqlite" else request.getfixturevalue(database)
 
     def lookup(rows):
         return config_of(f'sql: {{url: "{url}", {rows}}}', tmp_path).lookups["limits"]
 
     with Database(lookup("table: limits").sql.url, create=True) as db:
-        db.execute("CREATE TABLE limits (id integer, max numeric)")
+        db.execute("CREATE TABLE limits (id integer, max numeric(3, 1))")
         db.execute("INSERT INTO limits VALUES (1, 4.5), (2, NULL)")
     whole = await load_lookup("limits", lookup("table: limits"))
     assert whole.rows == {"1": {"max": 4.5}, "2": {"max": None}}

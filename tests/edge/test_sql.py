@@ -8,14 +8,17 @@ import pytest
 from edge.sources import sql_window
 from tests.edge.harness import running
 from tests.support import eventually
+from tests.support.mysql import MysqlClient
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
 def database(request, tmp_path):
     """Its URL, and a connection."""
     if request.param == "sqlite":
         url = f"sqlite:///{tmp_path}/shop.db"
         connection = sqlite3.connect(tmp_path / "shop.db", timeout=60, isolation_level=None)
+    elif request.param == "mysql":
+        connection = MysqlClient(url := request.getfixturevalue("mysql"))
     else:
         url = request.getfixturevalue("postgres")
         connection = psycopg.connect(url, autocommit=True)
@@ -83,7 +86,7 @@ async def test_a_row_written_out_of_order_is_found_and_an_edit_is_no_new_row(tmp
 
 async def test_a_row_from_the_future_hides_no_other(tmp_path, database, monkeypatch):
     url, db = database
-    db.execute("CREATE TABLE orders (id int, at timestamp)")
+    db.execute(f"CREATE TABLE orders (id int, at {'datetime' if 'mysql:' in url else 'timestamp'})")
     for number, year in enumerate((2020, 2999), 1):
         db.execute(f"INSERT INTO orders VALUES ({number}, '{year}-01-01 10:00')")
     async with running(tmp_path, sql(url, "at", overlap="0")) as source:

@@ -98,7 +98,8 @@ async def test_s17_a_table_that_was_emptied_and_reuses_its_ids_is_read_again(
     add(db, *"abc")
     async with running(tmp_path, sql(url, overlap="0")) as first:
         await scans(monkeypatch)
-    db.execute("DELETE FROM orders" if is_sqlite else "TRUNCATE orders RESTART IDENTITY")
+    restart = " RESTART IDENTITY" * url.startswith("postgres")
+    db.execute("DELETE FROM orders" if is_sqlite else f"TRUNCATE orders{restart}")
     add(db, *refill)
     async with running(tmp_path, sql(url, overlap="0")) as second:
         await scans(monkeypatch)

@@ -15,6 +15,7 @@ from agents.sinks.interface import Refused
 from models.extensions import Extensions
 from tests.sinks.making import reading
 from tests.support import eventually
+from tests.support.mysql import MysqlClient
 
 # No sink's receiver takes it: it is too large for 64 bits, and too long for an MQTT topic.
 POISON = {"n": 2**64 - 1, "id": "x" * 70_000}
@@ -43,6 +44,18 @@ def postgres_case(get):
             return connection.execute("SELECT n, id FROM out ORDER BY n").fetchall()
 
     sink = {"type": "sql", "url": url.replace(str(server.port), str(link.port), 1)}
+    return {"sink": sink, "stored": stored, "fail": link.cut, "mend": link.mend}
+
+
+def mysql_case(get):
+    url, server = get("mysql"), get("mysql_server")
+    link = get("proxy")(server.port)
+
+    def stored():
+        with MysqlClient(url) as client:
+            return client.rows("SELECT n, id FROM out ORDER BY n")
+
+    sink = {"type": "sql", "url": url.replace(f":{server.port}", f":{link.port}")}
     return {"sink": sink, "stored": stored, "fail": link.cut, "mend": link.mend}
 
 
@@ -131,6 +144,7 @@ def plugin_case(get):
 
 CASES = {
     "postgres": postgres_case,
+    "mysql": mysql_case,
     "sqlite": sqlite_case,
     "parquet": files_case("parquet"),
     "orc": files_case("orc"),
@@ -181,7 +195,7 @@ async def test_an_outage_blocks_shows_in_the_status_and_makes_no_dead_letter(cas
     await holds(case, [(n, "a") for n in range(5)])
 
 
-@pytest.mark.parametrize("case", ["postgres", "mqtt", "http"], indirect=True)
+@pytest.mark.parametrize("case", ["postgres", "mysql", "mqtt", "http"], indirect=True)
 async def test_a_connection_that_broke_while_idle_is_made_again(case):
     await case.rig.send([reading(0)])
     case.fail()

@@ -8,20 +8,24 @@ from clients.sql import Database, SqlError
 from models.times import to_datetime
 from tests.sinks.making import SHAPE, T0, alert, reading
 from tests.support import eventually, free_port
+from tests.support.mysql import MysqlClient
 
 AT = to_datetime(T0)
 
 
-@pytest.fixture(params=["postgres", "sqlite"])
+@pytest.fixture(params=["postgres", "mysql", "sqlite"])
 def url(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres")
+    if request.param != "sqlite":
+        return request.getfixturevalue(request.param)
     return f"sqlite:///{tmp_path}/a.db"
 
 
 @pytest.fixture
 def sql(url):
     def run(statement):
+        if url.startswith("mysql"):
+            with MysqlClient(url) as client:
+                return client.rows(statement.replace("text PRIMARY", "varchar(99) PRIMARY"))
         with Database(SecretStr(url), create=True) as database:
             if not statement.startswith("SELECT"):
                 return database.execute(statement)
@@ -145,7 +149,7 @@ async def test_a_field_of_another_type_is_stored_unchanged_or_waits_and_says_why
         assert await sending == []
         spellings = {"bool": ("t", "1"), "bytes": ("\\x3037",), "str": ("007",)}.get(after, ())
         if after == "time" or value == "2026-01-01T00:00:00Z":
-            spellings = (AT, str(AT), "2026-01-01T00:00:00.000Z")
+            spellings = (AT, str(AT), "2026-01-01T00:00:00.000Z", AT.replace(tzinfo=None))
         assert sql(f"SELECT n FROM to_{after}")[1][0] in (value, str(value), *spellings)
 
 

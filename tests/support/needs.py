@@ -12,6 +12,8 @@ SAMPLES = Path(os.environ.get("HEADWATER_SAMPLES") or ROOT.parent / "shared" / "
 _DEBIAN_PACKAGES = {
     "initdb": "postgresql",
     "postgres": "postgresql",
+    "mariadbd": "mariadb-server",
+    "mariadb-install-db": "mariadb-server",
     "promtool": "prometheus",
     "mosquitto_passwd": "mosquitto",
     "mosquitto_pub": "mosquitto-clients",

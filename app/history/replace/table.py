@@ -2,14 +2,15 @@
 
 import pickle
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import IO, Any
+from typing import IO
 
 from agents.sinks.events import Events
 from agents.sinks.inputs import SinkInput
 from agents.sinks.replaced import Replacement
-from agents.sinks.sql import open_table, positions_beside
+from agents.sinks.sql import open_table
+from agents.sinks.sql_dialects import sink_dialect
 from agents.sinks.sql_replacing import ReplacedTable
 from app.history.replace.target import LOCK_WAIT_S, Job, Tally
 from clients.sql import Database, ValueRefused
@@ -18,11 +19,8 @@ from models.config.sinks import SqlSink
 from models.faults import UserError
 from models.ordered import OrderedBlocks
 from models.packs import Pack
-from models.shown import time_texts
 from models.table_values import to_cells
-from models.times import to_datetimes
 
-_OWN = "headwater_own"
 _BYTES_AT_ONCE = 2**20
 
 
@@ -48,16 +46,12 @@ class TableTarget:
     async def alone(self) -> AsyncIterator[None]:
         with Database(self._sink.url, create=True) as database:
             self._database, name = database, self._name
-            self._replaced = ReplacedTable(
-                database, name, positions_beside(name), self._job.plan.owner
-            )
-            if database.is_sqlite:
-                database.execute(f"PRAGMA busy_timeout = {LOCK_WAIT_S * 1000}")
-            else:
-                database.execute(f"SET lock_timeout = '{LOCK_WAIT_S}s'")
+            self._dialect = dialect = sink_dialect(database, name)
+            self._replaced = ReplacedTable(dialect, self._job.plan.owner)
+            dialect.limit_waits(LOCK_WAIT_S)
             try:
-                with database.transaction():
-                    self._table = open_table(database, name, self._columns, self._sink.upsert)
+                with dialect.setting_up():
+                    self._table = open_table(dialect, self._columns, self._sink.upsert)
                     self._replaced.log.create()
                 with database.transaction():
                     self._replaced.take()
@@ -79,7 +73,7 @@ class TableTarget:
         job.check(tally)
         for pack in self._spooled():
             self._table.write(OrderedBlocks([pack]))
-            self._table.clear_stage()
+            self._dialect.between_writes()
         self._replaced.add(replacement, job.marks.unstored())
 
     def _spooled(self) -> Iterator[Pack]:
@@ -93,48 +87,32 @@ class TableTarget:
 
     def _remove(self, one: SinkInput) -> int:
         """The marks go to a temporary table, whose columns are typed as the sink's are."""
-        database, table = self._database, self._database.quote_table(self._name)
+        database = self._database
         label, number = self._fill(one)
-        tests = [f"({label}, {number}) IN (SELECT * FROM {_OWN})"]
-        if one.kind == "readings":  # For an index or a partition of the user's.
-            least, most = (f"(SELECT {end}({number}) FROM {_OWN})" for end in ("min", "max"))
-            tests.append(f"{number} BETWEEN {least} AND {most}")
         existing = {name.lower(): database.quote(name) for name in database.columns(self._name)}
         foreign = (existing.get(name.lower()) for name in self._job.foreign_columns)
-        tests += [f"{name} IS NULL" for name in foreign if name]
+        tests = [f"{name} IS NULL" for name in foreign if name]
         names = []
         if feed := self._feed_column(existing):
             inputs = self._job.plan.owner.inputs
             names = [name for name, id_ in inputs.items() if id_ == inputs[one.name]]
             marks = ", ".join(map(database.mark, range(1, len(names) + 1)))
             tests.append(f"({feed} IS NULL OR {feed} IN ({marks}))")
-        if not database.is_sqlite:  # Misled by old statistics, it could compare every pair.
-            database.execute("SET LOCAL enable_nestloop = off")
-        removed = database.execute(f"DELETE FROM {table} WHERE {' AND '.join(tests)}", names)
-        if not database.is_sqlite:
-            database.execute("RESET enable_nestloop")
-        database.execute(f"DROP TABLE {_OWN}")
-        return removed
+        return self._dialect.remove_marked(label, number, tests, names)
 
     def _fill(self, one: SinkInput) -> tuple[str, str]:
         """Gives the two columns that a mark is compared with."""
-        database, table = self._database, self._database.quote_table(self._name)
+        dialect = self._dialect
         parts = ("key", "time") if one.kind == "readings" else (("id",), ("revision",))
         label, number = (
             next(it for it in self._columns if part in (it.envelope, it.path)) for part in parts
         )
         quoted = self._table.quoted[label.name], self._table.quoted[number.name]
-        select = f"SELECT {', '.join(quoted)} FROM {table} WHERE false"
-        database.execute(f"CREATE TEMPORARY TABLE {_OWN} AS {select}")
+        dialect.create_marks({name: self._table.types[name] for name in quoted})
         for marks in self._job.marks.of(self._job.plan.owner.inputs[one.name]):
             labels, numbers = zip(*marks, strict=True)
-            cells = self._times(numbers) if number.envelope else to_cells(numbers, number.type)
-            rows = zip(to_cells(labels, label.type), cells, strict=True)
-            if database.is_sqlite:
-                database.execute_many(f"INSERT INTO {_OWN} VALUES (?, ?)", rows)
-            else:
-                database.copy(_OWN, rows, None)
-        database.execute(f"ANALYZE {_OWN}")
+            cells = dialect.times(numbers) if number.envelope else to_cells(numbers, number.type)
+            dialect.add_marks(zip(to_cells(labels, label.type), cells, strict=True))
         return quoted
 
     def _feed_column(self, existing: dict[str, str]) -> str | None:
@@ -152,7 +130,5 @@ class TableTarget:
             f"SELECT count(*) AS others FROM {database.quote_table(self._name)} "
             f"WHERE {time} >= {database.mark(1)} AND {time} < {database.mark(2)}"
         )
-        return int(database.query(query, self._times([counted.start, counted.stop]))[0]["others"])
-
-    def _times(self, times: Sequence[int]) -> list[Any]:
-        return list(time_texts(times) if self._database.is_sqlite else to_datetimes(times))
+        ends = list(self._dialect.times([counted.start, counted.stop]))
+        return int(database.query(query, ends)[0]["others"])
