@@ -10,9 +10,19 @@ from models.faults import UserError
 from models.times import format_time
 
 # These log every retry. What matters of that, Headwater says once, in its own words.
-_CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx")
+_CHATTY = ("aiokafka", "mqtt", "amqtt", "httpx", "paramiko")
 # These quote whole requests: a SASL login, a webhook's path, a token. No level shows them.
-_INDISCREET = ("aiokafka.conn", "aiohttp.access", "apprise", "urllib3", "requests", "oauthlib")
+_INDISCREET = (
+    "aiokafka.conn",
+    "aiohttp.access",
+    "apprise",
+    "urllib3",
+    "requests",
+    "oauthlib",
+    "botocore",
+    "aiobotocore",
+    "s3fs",
+)
 # Each Faust service logs its start and stop, under the name of the module that defines it.
 _SERVICES = ("faust", "mode", "agents.runtime", "app.worker.faust_app")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")

@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t headwater .
 
 FROM python:3.14-slim AS build
-ARG EXTRAS=files,postgres,notify,protobuf,xlsx,model
+ARG EXTRAS=files,postgres,mysql,s3,sftp,notify,protobuf,xlsx,model
 COPY . /source
 RUN python -m venv /opt/headwater && /opt/headwater/bin/pip install --no-cache-dir "/source[$EXTRAS]"
 

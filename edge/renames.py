@@ -7,6 +7,7 @@ under an id, by which cursors and MQTT sessions go: the name that it first had h
 import re
 from collections.abc import Iterable, Mapping
 from itertools import chain, count, takewhile
+from pathlib import Path
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -188,7 +189,8 @@ def _reads(source: EdgeSource) -> tuple[tuple[str, ...], ...]:
         case SqlSource():
             paths.append(["table", source.table])  # Its database may have more than one address.
         case FileSource():
-            parts = source.path.absolute().parts
+            path = source.path
+            parts = path.absolute().parts if isinstance(path, Path) else str(path).split("/")
             paths.append(takewhile(lambda part: not re.search(r"[*?[]", part), parts))
         case Listener():
             paths.append([str(source.listen.port)])

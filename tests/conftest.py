@@ -10,6 +10,7 @@ import pytest
 from app.demo.local.kafka import Broker
 from app.demo.local.ports import LOOPBACK, free_port
 from tests.sinks.receiver import Receiver
+from tests.support.file_servers import Bucket, Minio, Sshd
 from tests.support.mysql import Mysql, MysqlClient
 from tests.support.needs import needs, sample
 from tests.support.processes import Processes, write_yaml
@@ -25,6 +26,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask a cloud for credentials.
     config.addinivalue_line("markers", "chaos: a full-length run, left out unless -m asks for it")
+    # No test, nor any process that one starts, may look for a cloud's or a developer's keys.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
     config.option.markexpr = config.option.markexpr or "not chaos"
 
 
@@ -136,6 +140,25 @@ def mysql(mysql_server):
     with MysqlClient(mysql_server.url()) as client:
         client.execute(f"CREATE DATABASE {database}")
     return mysql_server.url(database)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server.start()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(minio):
+    return Bucket(minio)
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    server = Sshd(tmp_path_factory.mktemp("sshd"))
+    yield server.start()
+    server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,11 @@ from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.services import load_service
+from clients.remote import require_library
 from clients.sql import require_driver
 from clients.tls import tls_context
 from models.config import Config
+from models.config.remote import RemotePath
 from models.config.rules import Rule
 from models.config.sinks import (
     ALERTS,
@@ -128,8 +130,11 @@ def _needs(plan: SinkPlan) -> _Found:
         match sink := plan.sink:
             case SqlSink():
                 require_driver(sink.url)
-            case FilesSink(format="parquet" | "orc"):
-                require_installed("pyarrow", "files")
+            case FilesSink():
+                if sink.format in ("parquet", "orc"):
+                    require_installed("pyarrow", "files")
+                if isinstance(sink.path, RemotePath):
+                    require_library(sink.path)
             case WebSink() | MqttSink() if sink.tls:
                 tls_context(sink.tls)
     except UserError as error:

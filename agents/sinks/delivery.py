@@ -41,7 +41,6 @@ _COMMIT_EVERY_S = 1.0  # Within one long batch, so that a crash repeats little.
 _REREAD_S = 2.0  # After this, the other partitions have their turn.
 _MOST_HELD_DEAD_BYTES = 4 * 2**20
 _REMEMBERED_GENERATIONS = 100
-_TIDY_EVERY_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,7 +205,7 @@ class FileDelivery(SinkDelivery):
             await self._recover()
         if time.monotonic() > self._tidy_at:
             await self._insist(self._folder.tidy)
-            self._tidy_at = time.monotonic() + _TIDY_EVERY_S
+            self._tidy_at = time.monotonic() + self._folder.tidy_every_s
         log = await self._progress.log(batch)
         events = self._untold(batch, log)
         events += self._progress.undone(self._events(batch.topic, batch.records, log))

@@ -4,6 +4,7 @@ from pathlib import PurePath
 
 from agents.sinks.inputs import input_id, inputs_of, kind_of
 from app.project import Project
+from models.config.remote import RemotePath
 from models.config.sinks import (
     ALERTS,
     FilesSink,
@@ -59,6 +60,8 @@ def sink_facts(
 def _destination(project: Project, name: str) -> tuple[object, object]:
     """Its server, and the address there."""
     sink, written = project.config.sinks[name], project.loaded.document.tree["sinks"][name]
+    if isinstance(sink, FilesSink) and isinstance(sink.path, RemotePath):
+        return (str(sink.path), sink.s3 and sink.s3.endpoint), None
     if isinstance(sink, FilesSink):
         return _file(str(written["path"]), str(sink.path)), None
     if isinstance(sink, PluginSink):

@@ -4,14 +4,17 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
+from agents.sinks.files.naming import joined
+from agents.sinks.files.stores import FileStore, store_of
 from agents.sinks.plan import SinkPlan
 from agents.sinks.sql import positions_beside
 from agents.sinks.sql_dialects import sink_dialect
 from agents.sinks.sql_table import obstacles
-from clients.sql import Database, SqlError, is_sqlite
+from clients.sql import Database, is_sqlite
 from clients.threads import in_own_thread
 from models.config.base import SQLITE_PREFIX
 from models.config.sinks import FilesSink, SqlSink
+from models.faults import UserError
 
 _PATIENCE_S = 10
 
@@ -25,20 +28,22 @@ class Holding(NamedTuple):
 
 
 async def inspect_store(plan: SinkPlan) -> Holding:
-    """Raises SqlError if the database does not say."""
-    if isinstance(sink := plan.sink, FilesSink):
-        return Holding(await in_own_thread(_has_files, sink.path))
-    assert isinstance(sink, SqlSink)
+    """Raises UserError if the database or the folder does not say."""
     try:
         async with asyncio.timeout(_PATIENCE_S):
+            if isinstance(sink := plan.sink, FilesSink):
+                return Holding(await in_own_thread(_has_files, store_of(sink), ""))
+            assert isinstance(sink, SqlSink)
             return await in_own_thread(_inspect_table, plan, sink)
     except TimeoutError:
-        raise SqlError(f"the database gave no answer within {_PATIENCE_S} s") from None
+        raise UserError(f"it gave no answer within {_PATIENCE_S} s") from None
+    except OSError as error:
+        raise UserError(str(error)) from None
 
 
-def _has_files(folder: Path) -> bool:
-    found = (it for it in folder.rglob("*") if not str(it.relative_to(folder)).startswith("."))
-    return any(each.is_file() for each in found)
+def _has_files(store: FileStore, folder: str) -> bool:
+    files, folders = ([it for it in names if it[0] != "."] for names in store.children(folder))
+    return bool(files) or any(_has_files(store, joined(folder, it)) for it in folders)
 
 
 def _inspect_table(plan: SinkPlan, sink: SqlSink) -> Holding:

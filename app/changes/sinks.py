@@ -8,8 +8,8 @@ from app.changes.edit import Change, Edit
 from app.changes.sink_backlogs import Undelivered, undelivered
 from app.changes.sink_facts import COLUMNS, ON_EDGE, PLACE, SERVER, START, TABLE, WHERE
 from app.changes.sink_stores import Holding, inspect_store
-from clients.sql import SqlError
 from models.config.sinks import ALERTS, SqlSink
+from models.faults import UserError
 from models.history import Part
 from models.identities import Identities
 from models.sink_starts import InputId, covering, since_of
@@ -164,8 +164,9 @@ async def _judge_store(edit: Edit, change: Change, plan: SinkPlan) -> None:
         return
     try:
         holding = await inspect_store(plan)
-    except SqlError as error:
-        change.notes.append(f"its table could not be checked: {error}")
+    except UserError as error:
+        place = "table" if change.after.type == "sql" else "folder"
+        change.notes.append(f"its {place} could not be checked: {error}")
         return
     # With nothing running there is nothing to protect, and the sink waits until it is mended.
     (change.refusals if edit.running else change.notes).extend(holding.obstacles)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from agents.sinks.check import check_sinks
-from agents.sinks.files.hive import hive_ddl, type_warnings
+from agents.sinks.files.hive import default_location, hive_ddl, type_warnings
 from agents.sinks.plan import plan_sink
 from app.cli.options import config_option
 from app.project import load_project
@@ -30,7 +30,7 @@ def command(config_file: Path, sink: str, table: str | None, location: str | Non
     if own := [fault for fault in faults if fault.path[:2] == ("sinks", sink)]:
         raise ConfigError(*map(project.loaded.document.locate, own))
     plan = plan_sink(sink, config, shapes, project.extensions)
-    location = location or f"file://{folders[sink].path.resolve()}"
+    location = location or default_location(folders[sink])
     for warning in type_warnings(plan, folders[sink]):
         click.echo(f"warning: {warning}", err=True)
     click.echo(hive_ddl(plan, folders[sink], table or sink.replace("-", "_"), location), nl=False)

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,12 +19,15 @@ import psycopg
 import pyarrow.csv
 import pyarrow.orc
 import pyarrow.parquet
+import pymysql
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from bench.wide.cases import Bench, once_a_run
 from bench.wide.commands import event_times
 from tests.support import wait_for
+from tests.support.file_servers import Bucket, Minio
+from tests.support.mysql import Mysql, MysqlClient
 from tests.support.servers import Mosquitto, Postgres
 
 _PLUGIN = """
@@ -76,11 +80,36 @@ def files(kind: str, _: Bench, folder: Path) -> Iterator[Receiver]:
     yield _of_times(sink, lambda: [time for file in folder.glob("dt=*/*") for time in read(file)])
 
 
+@once_a_run
+def _minio(bench: Bench) -> Minio:
+    server = Minio(Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory())))
+    bench.cleanup.callback(server.stop)
+    return server.start()
+
+
+@contextmanager
+def bucket(kind: str, bench: Bench, folder: Path) -> Iterator[Receiver]:
+    made, copied = Bucket(server := _minio(bench)), set()
+    with files(kind, bench, folder) as local:
+
+        def times() -> list[int]:
+            for name in {it for it in made.names("out") if it.startswith("dt=")} - copied:
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(made.get(f"out/{name}"))
+                copied.add(name)
+            return local.times()
+
+        sink = local.sink | made.section("out")
+        yield _of_times(sink, times, cpu_s=lambda: _cpu_s(server.child.process.pid))
+
+
 def _table(url: str, connection: Any, upsert: bool, cpu_s: Callable[[], float]) -> Receiver:
     table = f"t{uuid4().hex}"
 
     def count() -> int:
-        with suppress(sqlite3.OperationalError, psycopg.errors.UndefinedTable):
+        with suppress(
+            sqlite3.OperationalError, psycopg.errors.UndefinedTable, pymysql.ProgrammingError
+        ):
             return connection.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0]
         return 0
 
@@ -116,6 +145,23 @@ def postgres(upsert: bool, bench: Bench, _: Path) -> Iterator[Receiver]:
             return sum(_cpu_s(it.pid) for it in family if it.pid != connection.info.backend_pid)
 
         yield _table(server.url(), connection, upsert, cpu_s)
+
+
+@once_a_run
+def _mysql_server(bench: Bench) -> Mysql:
+    server = Mysql(Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory())))
+    bench.cleanup.callback(server.stop)
+    server.start(sync=True, awkward=False)
+    with MysqlClient(server.url()) as client:
+        client.execute("CREATE DATABASE bench")
+    return server
+
+
+@contextmanager
+def mariadb(upsert: bool, bench: Bench, _: Path) -> Iterator[Receiver]:
+    server = _mysql_server(bench)
+    with MysqlClient(url := server.url("bench")) as client:
+        yield _table(url, client, upsert, lambda: _cpu_s(server.child.process.pid))
 
 
 @contextmanager

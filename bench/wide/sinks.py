@@ -65,9 +65,13 @@ CASES = [
         for kind in ("jsonl", "csv", "parquet", "orc", "flowfile")
     ),
     _case("files-raw", "a `files` sink, a file each", partial(receivers.files, "raw"), SINGLY),
+    _case("s3-parquet", "a `files` sink of parquet on MinIO", partial(receivers.bucket, "parquet")),
+    _case("s3-raw", "a file each on MinIO", partial(receivers.bucket, "raw"), SINGLY),
     _case("sqlite", "a `sql` sink on SQLite", receivers.sqlite),
     _case("postgres-insert", "a `sql` sink on PostgreSQL", partial(receivers.postgres, False)),
     _case("postgres-upsert", "upserts on PostgreSQL", partial(receivers.postgres, True)),
+    _case("mariadb-insert", "a `sql` sink on MariaDB", partial(receivers.mariadb, False)),
+    _case("mariadb-upsert", "upserts on MariaDB", partial(receivers.mariadb, True)),
     _case("http-single", "an `http` sink", partial(receivers.http, {}), SINGLY),
     _case("http-batch", "an `http` sink, 500 a request", partial(receivers.http, {"batch": 500})),
     _case("mqtt", "an `mqtt` sink", receivers.mqtt, 30_000),

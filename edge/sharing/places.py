@@ -14,7 +14,13 @@ from models.config.sources import EdgeSource, FileSource, MqttSource, PollSource
 from models.outputs import stable_id
 
 _SITE_DOMAINS = (".local", ".localdomain", ".lan", ".home", ".home.arpa", ".internal")
-_PORTS = MQTT_PORTS | {"postgres": 5432, "postgresql": 5432, "mysql": 3306, "mariadb": 3306}
+_PORTS = MQTT_PORTS | {
+    "postgres": 5432,
+    "postgresql": 5432,
+    "mysql": 3306,
+    "mariadb": 3306,
+    "sftp": 22,
+}
 
 
 class Reach(Enum):
@@ -67,7 +73,7 @@ def place_of(
         return None
     which: list[object]
     if isinstance(source, FileSource):
-        reach, which = Reach.MACHINE, [str(source.path.absolute())]
+        reach, which = folder_of(source)
         can_hand_over = source.after != "keep"
     else:
         reach, which = address_of(source.url.get_secret_value())
@@ -85,6 +91,18 @@ def place_of(
         which += [sorted((name, it.get_secret_value()) for name, it in source.headers.items())]
     key, *former = (stable_id(config_name, it, source.type, which) for it in (name, *former_names))
     return SharedPlace(key, reach, can_hand_over, tuple(former))
+
+
+def folder_of(source: FileSource) -> tuple[Reach, list[object]]:
+    if isinstance(path := source.path, Path):
+        return Reach.MACHINE, [str(path.absolute())]
+    if path.scheme == "sftp":
+        reach, server = address_of(f"sftp://{path.server}")
+    elif source.s3 and source.s3.endpoint:
+        reach, server = address_of(source.s3.endpoint)
+    else:
+        reach, server = Reach.WORLD, []
+    return reach, [*server, path.server if path.scheme == "s3" else None, path.path]
 
 
 def address_of(url: str) -> tuple[Reach, list[object]]:

@@ -1,32 +1,31 @@
 """A drop folder. What was read is stored with its message, so that no file is read twice."""
 
-import fcntl
 import hashlib
-import itertools
 import os
-import shutil
-import signal
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from io import BufferedIOBase
-from pathlib import Path
 from typing import IO, cast
 
 from msgspec import Struct, msgpack, structs
 
 from clients.exports import Records, open_export
+from clients.remote import Unreachable
 from clients.retries import Trouble
 from clients.threads import start_thread
 from edge.line import SourcePort
 from edge.sources import restore
-from edge.sources.folder import Version, WatchedFolder, watch
+from edge.sources.drop_folders import DiskFolder, DropFolder
+from edge.sources.folder import Version, watch
+from edge.sources.remote_folder import RemoteFolder
 from edge.sources.table_heads import TableHeads
 from feeds.formats.csv_lines import FILE_HEADER
+from models.config.remote import RemotePath
 from models.config.sources import FileSource
 from models.faults import UserError
+from models.problems import SOURCE_DOWN, Problem
 from models.raw import EARLIEST_TIME, Message
 
 _REMEMBER_S = 7 * 86_400  # A share that is unmounted looks like a folder that was emptied.
@@ -53,17 +52,28 @@ class _Unusable(Exception):
 
 
 async def run(source: FileSource, line: SourcePort) -> None:
-    folder = WatchedFolder(source.path, line.spool_path)
-    await line.fetch(folder.create)
-    if source.move_to is not None and await line.fetch(folder.is_root, source.move_to):
+    folder = _folder_of(source, line)
+    if not await line.fetch(folder.prepare):
         raise UserError(
             f"sources.{line.name}.move_to is the watched folder, so each file would be read again "
             "and again; name another"
         )
     inbox = _Inbox(source, line, folder)
-    async for files in watch(folder, line, source.every):
-        line.up()
-        await inbox.take_new(files)
+    try:
+        async for files in watch(folder, line, source.every):
+            try:
+                await inbox.take_new(files)
+            except Unreachable as error:
+                line.down(folder.problem(error))
+    finally:
+        start_thread(folder.close)
+
+
+def _folder_of(source: FileSource, line: SourcePort) -> DropFolder:
+    if isinstance(source.path, RemotePath):
+        return RemoteFolder(source, source.path, line)
+    assert not isinstance(source.move_to, RemotePath)
+    return DiskFolder(source.path, line, source.after == "move", source.move_to)
 
 
 def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) -> list[Message]:
@@ -81,7 +91,7 @@ def _messages_in(line: SourcePort, name: str, content: bytes, read_before: int) 
 class _Inbox:
     """Takes each finished file of a drop folder into the spool, once."""
 
-    def __init__(self, source: FileSource, line: SourcePort, folder: WatchedFolder) -> None:
+    def __init__(self, source: FileSource, line: SourcePort, folder: DropFolder) -> None:
         self._source = source
         self._line = line
         self._folder = folder
@@ -89,32 +99,39 @@ class _Inbox:
         decoded = (msgpack.decode(value, type=_Known) for value in records)
         self._known = {os.fsdecode(each.name): each for each in decoded}
         self._unchanged_since: dict[tuple[str, Version], float] = {}
+        # A server that lists its files, but fails to send one, must not look well at each look.
+        self._was_cut_off = False
         self._tidying = Trouble(f"source {line.name}", "stored files are cleared away again")
 
     async def take_new(self, files: dict[str, Version]) -> None:
-        root, now = self._folder.root, time.monotonic()
-        done = (self._source.move_to or root / "done").absolute()
-        if self._source.after == "move" and not root.is_relative_to(done):
-            files = {name: it for name, it in files.items() if done not in (root / name).parents}
+        now = time.monotonic()
+        if not self._was_cut_off:
+            self._line.up()
+        self._was_cut_off = True
         self._follow_renames(files)
         self._unchanged_since = {it: self._unchanged_since.get(it, now) for it in files.items()}
         for (name, version), since in self._unchanged_since.items():
             is_settled = version.size and now - since >= self._source.settle / 1000
             if is_settled and not self._is_stored(name, version):
-                await self._take(root / name, name, version)
+                await self._take(name, version)
             if self._source.after != "keep" and self._is_stored(name, version):
-                await self._clear_away(root / name, name, done / name, version)
+                await self._clear_away(name, version)
         self._forget_vanished(files)
+        self._was_cut_off = False
+        self._line.up()
 
     def _is_stored(self, name: str, version: Version) -> bool:
         known = self._known.get(name)
         return bool(known and known.digest and known.version == version)
 
-    async def _take(self, path: Path, name: str, version: Version) -> None:
+    async def _take(self, name: str, version: Version) -> None:
         line, known = self._line, self._known.get(name)
         try:
             with _readable():
-                await self._take_open(await line.fetch(path.open, "rb"), name, version)
+                if file := await self._folder.open(name, version):
+                    await self._take_open(file, name, version)
+        except Unreachable:
+            raise
         except (_Unusable, UserError) as refusal:
             if not known or known.version != version:
                 reason = f"the file was left where it is: {refusal}"
@@ -125,8 +142,6 @@ class _Inbox:
 
     async def _take_open(self, file: IO[bytes], name: str, version: Version) -> None:
         try:
-            if await self._line.fetch(_has_writer, file):
-                return
             if records := await self._line.fetch(open_export, file):
                 await self._take_export(file, records, name, version)
             else:
@@ -141,16 +156,17 @@ class _Inbox:
         await line.room(version.size)  # Now, so that the file does not wait in memory.
         await line.fetch(file.seek, 0)
         content = await line.fetch(file.read, version.size)
-        if await line.fetch(_is_unchanged, file, version):
+        if await line.fetch(self._folder.is_unchanged, file, name, version):
             messages = _messages_in(line, name, content, self._read_before(known, content))
             record = _Known(os.fsencode(name), version, _digest(content))
             await line.store(messages, self._remember(name, record))
+            line.up()
 
     async def _take_export(
         self, file: IO[bytes], records: Records, name: str, version: Version
     ) -> None:
         known, digest = self._known.get(name), await self._line.fetch(_digest_file, file)
-        if not await self._line.fetch(_is_unchanged, file, version):
+        if not await self._line.fetch(self._folder.is_unchanged, file, name, version):
             return
         place = f"export/{digest.hex()}"  # By content, so a rename does not start it again.
         if not (known and known.digest == digest and self._source.after == "keep"):
@@ -167,20 +183,40 @@ class _Inbox:
         is_same = breaks_at_a_line and _digest(memoryview(content)[:size]) == digest
         return size if is_same else 0
 
-    async def _clear_away(self, path: Path, name: str, target: Path, version: Version) -> None:
-        moves = self._source.after == "move"
+    async def _clear_away(self, name: str, version: Version) -> None:
         try:
-            await self._line.fetch(_remove, path, version, target if moves else None)
-        except OSError as error:
-            self._tidying.set(f"cannot {self._source.after} stored files: {error.strerror}")
+            await self._line.fetch(self._folder.clear_away, name, version)
+        except Unreachable:
+            raise
+        except (OSError, UserError) as error:
+            reason = getattr(error, "strerror", error)
+            self._tidying.set(f"cannot {self._source.after} stored files: {reason}")
+            self._report_tidying()
         else:
             self._tidying.clear()
+            self._report_tidying()
             self._line.put([], self._remember(name, None))
 
+    def _report_tidying(self) -> None:
+        line, reason = self._line, self._tidying.problem
+        problem = Problem(
+            rule=SOURCE_DOWN,
+            key=f"{line.edge}/{line.name}",
+            cause="tidying",
+            what=f"source {line.name} on edge {line.edge} reads its files, but {reason}",
+            remedy="let it, or write `after: keep`; another edge would read those files again",
+            labels={"source": line.name},
+            values={"edge": line.edge, "source": line.name},
+        )
+        line.reporter.hold(f"tidying/{line.name}", [problem] if reason else [])
+
     def _follow_renames(self, files: dict[str, Version]) -> None:
-        vanished = {it.version: name for name, it in self._known.items() if name not in files}
+        likeness = self._folder.likeness
+        vanished = {
+            likeness(it.version): name for name, it in self._known.items() if name not in files
+        }
         for name, version in files.items():
-            if name not in self._known and (old := vanished.pop(version, None)):
+            if name not in self._known and (old := vanished.pop(likeness(version), None)):
                 moved = structs.replace(self._known[old], name=os.fsencode(name))
                 self._line.put([], self._remember(old, None) | self._remember(name, moved))
 
@@ -215,10 +251,6 @@ def _digest_file(file: IO[bytes]) -> bytes:
     return hashlib.file_digest(cast(BufferedIOBase, file), _new_hash).digest()
 
 
-def _is_unchanged(file: IO[bytes], version: Version) -> bool:
-    return Version.of(os.fstat(file.fileno())) == version
-
-
 @contextmanager
 def _readable() -> Iterator[None]:
     try:
@@ -227,40 +259,3 @@ def _readable() -> Iterator[None]:
         pass
     except OSError as error:
         raise _Unusable(f"it cannot be read ({error.strerror})") from None
-
-
-def _has_writer(file: IO[bytes]) -> bool:
-    """Linux refuses a read lease on a file that is open for writing, if we may ask for one."""
-    if sys.platform == "linux":
-        try:
-            # A writer that arrives during the lease signals us, and SIGIO would be fatal.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        except BlockingIOError:
-            return _is_local(file)
-        except OSError:
-            pass
-    return False
-
-
-def _is_local(file: IO[bytes]) -> bool:
-    """NFS and SMB refuse leases with the same error, when nobody is writing."""
-    device = os.fstat(file.fileno()).st_dev
-    with suppress(OSError):
-        for mount in Path("/proc/self/mountinfo").read_text(errors="replace").splitlines():
-            if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-                return not mount.partition(" - ")[2].startswith(("nfs", "cifs", "smb"))
-    return True
-
-
-def _remove(path: Path, version: Version, target: Path | None) -> None:
-    """Leaves a file that has been replaced since it was read, and overwrites nothing."""
-    if not path.exists() or Version.of(path.stat()) != version:
-        return
-    if target is None:
-        path.unlink()
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    numbered = (target.with_stem(f"{target.stem}.{number}") for number in itertools.count(1))
-    shutil.move(path, next(it for it in itertools.chain([target], numbered) if not it.exists()))

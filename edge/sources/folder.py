@@ -8,11 +8,12 @@ import stat
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from edge.line import SourcePort
+from models.faults import UserError
 
-_WILDCARD = re.compile(r"[*?[]")
+WILDCARD = re.compile(r"[*?[]")
 _BESIDE_THE_SPOOL = r"(\.lock|\.new|\.damaged)?(-wal|-shm|-journal)?"
 # What editors, browsers and uploaders call a file until it is whole.
 _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)$|^~\$", re.I)
@@ -28,6 +29,25 @@ class Version(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> "Version":
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Listing(Protocol):
+    """Where a `file` source finds its files."""
+
+    def files(self) -> dict[str, Version]:
+        """By name, oldest first. It blocks, and raises OSError or UserError if it cannot look."""
+
+    def problem(self, error: Exception) -> str:
+        """Words such an error."""
+
+
+def oldest_first(files: dict[str, Version]) -> dict[str, Version]:
+    return dict(sorted(files.items(), key=lambda item: (item[1].modified, item[0])))
+
+
+def is_finished(name: str, pattern: str) -> bool:
+    """A pattern may ask for the names that are otherwise passed over."""
+    return bool(_UNFINISHED.search(pattern)) or not _UNFINISHED.search(name.rpartition("/")[2])
 
 
 class WatchedFolder:
@@ -53,7 +73,7 @@ class WatchedFolder:
             return self._path
         root = Path(self._path.anchor)
         for part in self._path.parent.parts[1:]:
-            if _WILDCARD.search(part) and not (root / part).is_dir():
+            if WILDCARD.search(part) and not (root / part).is_dir():
                 break
             root /= part
         return root
@@ -68,30 +88,30 @@ class WatchedFolder:
                 status = (path := root / name).stat()
                 if stat.S_ISREG(status.st_mode) and not self._spool.fullmatch(str(path)):
                     found[name] = Version.of(status)
-        return dict(sorted(found.items(), key=lambda item: (item[1].modified, item[0])))
+        return oldest_first(found)
 
-    def problem(self, error: OSError) -> str:
-        return f"cannot read the folder {str(self.root)!r}: {error.strerror}; check `path`"
+    def problem(self, error: Exception) -> str:
+        reason = getattr(error, "strerror", error)
+        return f"cannot read the folder {str(self.root)!r}: {reason}; check `path`"
 
     def _names(self, root: Path) -> Iterator[str]:
         pattern = "*" if root == self._path else str(self._path.relative_to(root))
         if self._path.is_file():
             yield pattern
             return
-        is_meant = _UNFINISHED.search(pattern)
         for name in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
-            if is_meant or not _UNFINISHED.search(name.rpartition("/")[2]):
+            if is_finished(name, pattern):
                 yield name
 
 
 async def watch(
-    folder: WatchedFolder, line: SourcePort, every_ms: int
+    folder: Listing, line: SourcePort, every_ms: int
 ) -> AsyncIterator[dict[str, Version]]:
     """The files at each look. While the folder cannot be read, the line is down."""
     while True:
         try:
             files = await line.fetch(folder.files)
-        except OSError as error:
+        except (OSError, UserError) as error:
             line.down(folder.problem(error))
         else:
             yield files

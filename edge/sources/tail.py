@@ -63,6 +63,7 @@ class _Step(NamedTuple):
 
 
 async def run(source: FileSource, line: SourcePort) -> None:
+    assert isinstance(source.path, Path)
     folder = WatchedFolder(source.path, line.spool_path)
     tails = _Tails(source, line, folder)
     try:

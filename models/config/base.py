@@ -86,20 +86,20 @@ def _above_zero(ms: int) -> int:
     return ms
 
 
-def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+def from_config_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return folder / path.expanduser()
 
 
 def _from_data_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path | None = (info.context or {}).get("data_folder")
-    return folder / path.expanduser() if folder else _from_config_folder(path, info)
+    return folder / path.expanduser() if folder else from_config_folder(path, info)
 
 
 def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     text = url.get_secret_value()
     if file := re.fullmatch(r"sqlite:(?://)?/?(.+)", text):
-        return SecretStr(f"{SQLITE_PREFIX}{_from_config_folder(Path(file[1]), info)}")
+        return SecretStr(f"{SQLITE_PREFIX}{from_config_folder(Path(file[1]), info)}")
     if text.startswith(MYSQL_PREFIXES):
         if "${" not in text:
             parse_mysql_url(text)
@@ -183,7 +183,7 @@ Distance = Annotated[
 Listen = Annotated[
     Address, PlainValidator(_address), PlainSerializer(lambda a: str(a)), _text("host:port")
 ]
-LocalPath = Annotated[Path, AfterValidator(_from_config_folder)]
+LocalPath = Annotated[Path, AfterValidator(from_config_folder)]
 # A file that an edge fetches with its config. A LocalPath is always a place on the device.
 DataPath = Annotated[Path, AfterValidator(_from_data_folder)]
 SqlUrl = Annotated[SecretStr, AfterValidator(_sql_url)]

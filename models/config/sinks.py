@@ -18,7 +18,6 @@ from models.config.base import (
     Duration,
     Expr,
     Exprs,
-    LocalPath,
     MqttUrl,
     Names,
     OptionalTls,
@@ -30,6 +29,7 @@ from models.config.base import (
     SqlUrl,
     WebUrl,
 )
+from models.config.remote import S3, Location, check_access
 
 ALERTS = "alerts"
 BUILT_IN_SINKS = ("notify", "alertmanager", "http", "mqtt", "sql", "files")
@@ -198,8 +198,10 @@ class SqlSink(BaseSink):
 class FilesSink(BaseSink):
     type: Literal["files"]
     """Files in a folder, partitioned by time."""
-    path: LocalPath
-    """The folder. Give every worker the same one."""
+    path: Location
+    """The folder, or s3://BUCKET/FOLDER. Give every worker the same one."""
+    s3: S3 | None = None
+    """The server and keys for such a bucket."""
     format: FileFormat = "jsonl"
     """`raw` writes a file for each record; the others hold many."""
     partition: Partitioning = "day"
@@ -217,6 +219,11 @@ class FilesSink(BaseSink):
     @classmethod
     def _json_is_lines(cls, value: Any) -> Any:
         return "jsonl" if value in ("json", "ndjson") else value
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        check_access(self.path, s3=self.s3)
+        return self
 
 
 class PluginSink(BaseSink):

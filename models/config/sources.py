@@ -26,6 +26,7 @@ from models.config.base import (
     WebUrl,
     as_text,
 )
+from models.config.remote import S3, Location, RemotePath, Sftp, check_access, server_of
 from models.mqtt_filters import check_filter, split_share
 from models.raw import MAX_PAYLOAD_BYTES
 from models.times import DAY_MS
@@ -279,18 +280,30 @@ class RelaySource(Listener):
 class FileSource(FetchedSource):
     type: Literal["file"]
     """Reads the files that are dropped in a folder, or follows files as they grow."""
-    path: LocalPath
-    """A file, a folder or a pattern such as inbox/*.csv. `**` goes into subfolders."""
+    path: Location
+    """A file, a folder or a pattern such as inbox/*.csv, which may be at sftp:// or s3://."""
+    sftp: Sftp | None = None
+    """How to log in to the server of sftp://USER@HOST/PATH, and how to know it."""
+    s3: S3 | None = None
+    """The server and keys for s3://BUCKET/PATH."""
     tail: bool = False
     """Send each line as it is written, through rotation, and not each file whole."""
     after: Literal["keep", "move", "delete"] = "keep"
     """What to do with a dropped file once it is stored."""
-    move_to: LocalPath | None = None
+    move_to: Location | None = None
     """Where `after: move` puts it. By default, done/ in the watched folder."""
     every: Period = 500
-    """How often to look."""
+    """How often to look. On a server, the default is 10s."""
     settle: Duration = 2_000
-    """How long a dropped file must stay unchanged before it is read."""
+    """How long a file must stay unchanged to be read. The default is 30s on SFTP, and 0 on S3."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_servers_defaults(cls, given: Any) -> Any:
+        path = str(given.get("path", "")).lower() if isinstance(given, dict) else ""
+        if "://" not in path:
+            return given
+        return {"every": "10s", "settle": "30s" if path.startswith("sftp:") else "0"} | given
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -298,6 +311,13 @@ class FileSource(FetchedSource):
             raise ValueError("a tailed file is never finished; remove `after` or `tail`")
         if self.move_to and self.after != "move":
             raise ValueError("`move_to` would do nothing; add `after: move`")
+        check_access(self.path, s3=self.s3, sftp=self.sftp)
+        if self.tail and isinstance(self.path, RemotePath):
+            raise ValueError(
+                "only local files are tailed; without `tail`, a file that grows gives its new lines"
+            )
+        if self.move_to and server_of(self.move_to) != server_of(self.path):
+            raise ValueError("`move_to` must be where `path` is: write it in the same way")
         return self
 
 

@@ -23,21 +23,38 @@ def files(path, **more):
     return {"type": "file", "path": str(path), "every": "10ms", "settle": "30ms", **more}
 
 
+@pytest.fixture(params=["disk", "sftp"])
+def anywhere(request):
+    """As `files`, for what holds on a server too."""
+    if request.param == "disk":
+        return files
+    sshd = request.getfixturevalue("sshd")
+
+    def on_the_server(path, **more):
+        moved = {"move_to": sshd.url(more["move_to"])} if "move_to" in more else {}
+        return files(path, **more) | sshd.section(path) | moved
+
+    return on_the_server
+
+
 def append(file, data):
     with file.open("ab") as stream:
         stream.write(data)
 
 
-async def test_a_kept_file_is_read_once_whatever_happens_to_it(tmp_path, inbox):
+async def test_a_kept_file_is_read_once_whatever_happens_to_it(tmp_path, inbox, anywhere):
     (inbox / "a.csv").write_bytes(b"id\na\n")
     for unfinished in (".b.csv", "b.csv.part", "notes.txt"):
         (inbox / unfinished).write_bytes(b"no")
-    async with running(tmp_path, files(inbox / "*.csv*")) as source:
+    async with running(tmp_path, anywhere(inbox / "*.csv*")) as source:
         await source.has(1)
     assert [(each.topic, each.payload) for each in source.messages] == [("a.csv", b"id\na\n")]
-    async with running(tmp_path, files(inbox / "*.csv*")) as source:
+    async with running(tmp_path, anywhere(inbox / "*.csv*")) as source:
         for number, change in enumerate(
-            [lambda: os.utime(inbox / "a.csv"), lambda: (inbox / "a.csv").rename(inbox / "z.csv")]
+            [
+                lambda: os.utime(inbox / "a.csv", (1e9, 1e9)),
+                lambda: (inbox / "a.csv").rename(inbox / "z.csv"),
+            ]
         ):
             change()
             (inbox / f"{number}.csv").write_bytes(b"%d" % number)
@@ -45,10 +62,12 @@ async def test_a_kept_file_is_read_once_whatever_happens_to_it(tmp_path, inbox):
     assert source.payloads == [b"0", b"1"]
 
 
-async def test_a_kept_file_that_grows_gives_its_new_rows_and_one_rewritten_is_new(tmp_path, inbox):
+async def test_a_kept_file_that_grows_gives_its_new_rows_and_one_rewritten_is_new(
+    tmp_path, inbox, anywhere
+):
     file = inbox / "a.csv"
     file.write_bytes(b"\xef\xbb\xbfid,t\r\na,1\r\n")
-    async with running(tmp_path, files(inbox)) as source:
+    async with running(tmp_path, anywhere(inbox)) as source:
         await source.has(1)
         append(file, b"b,2\r\n")
         await source.has(2)
@@ -57,10 +76,10 @@ async def test_a_kept_file_that_grows_gives_its_new_rows_and_one_rewritten_is_ne
     assert source.messages[1].attributes == {"file.header": "id,t"}
 
 
-async def test_a_kept_file_that_was_refused_for_a_while_repeats_no_row(tmp_path, inbox):
+async def test_a_kept_file_that_was_refused_for_a_while_repeats_no_row(tmp_path, inbox, anywhere):
     file = inbox / "a.csv"
     file.write_bytes(b"id,t\na,1\n")
-    async with running(tmp_path, files(inbox)) as source:
+    async with running(tmp_path, anywhere(inbox)) as source:
         await source.has(1)
         os.truncate(file, 40 * 2**20)
         await source.has(2)
@@ -91,15 +110,15 @@ async def test_stored_files_are_cleared_away_and_a_name_may_come_again(tmp_path,
     assert len(list(inbox.glob("done/*"))) == (2 if after == "move" else 0)
 
 
-async def test_a_file_over_the_limit_is_refused_once_and_never_deleted(tmp_path, inbox):
+async def test_a_file_over_the_limit_is_refused_once_and_never_deleted(tmp_path, inbox, anywhere):
     (inbox / "big").write_bytes(b"x" * 60_000)
     for run in (b"1", b"2"):
-        async with running(tmp_path, files(inbox, after="delete"), max_size="100kB") as source:
+        async with running(tmp_path, anywhere(inbox, after="delete"), max_size="100kB") as source:
             (inbox / "small").write_bytes(run)
             await source.until(run)
         refusals = [each.refused for each in source.messages if each.refused]
         assert len(refusals) == (run == b"1")
-    async with running(tmp_path, files(inbox, after="delete")) as source:
+    async with running(tmp_path, anywhere(inbox, after="delete")) as source:
         assert await source.has(1) == [b"x" * 60_000]
 
 
@@ -274,15 +293,15 @@ async def test_a_tailed_header_keeps_the_letters_of_windows_1252(tmp_path, inbox
     assert source.messages[1].attributes == {"file.header": "id;température"}
 
 
-async def test_moving_files_into_their_own_folder_is_refused(tmp_path, inbox):
+async def test_moving_files_into_their_own_folder_is_refused(tmp_path, inbox, anywhere):
     with pytest.raises(UserError, match="move_to is the watched folder"):
-        async with running(tmp_path, files(inbox / "*.csv", after="move", move_to=str(inbox))):
+        async with running(tmp_path, anywhere(inbox / "*.csv", after="move", move_to=str(inbox))):
             pass
 
 
-async def test_files_may_be_moved_to_the_folder_above(tmp_path, inbox):
+async def test_files_may_be_moved_to_the_folder_above(tmp_path, inbox, anywhere):
     (inbox / "a.csv").write_bytes(b"a")
-    async with running(tmp_path, files(inbox, after="move", move_to=str(tmp_path))):
+    async with running(tmp_path, anywhere(inbox, after="move", move_to=str(tmp_path))):
         await eventually((tmp_path / "a.csv").exists)
 
 

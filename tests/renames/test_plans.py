@@ -49,13 +49,17 @@ def plan(write_config):
 def execute(url, *statements):
     with Database(SecretStr(url), create=True) as database:
         for statement in statements:
+            if url.startswith("mysql"):
+                statement = statement.replace(
+                    "(key ", "(`key` "
+                ) + " ENGINE = InnoDB" * statement.startswith("CREATE")
             database.execute(statement)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
 def database(request, tmp_path):
     is_sqlite = request.param == "sqlite"
-    return f"sqlite:///{tmp_path}/a.db" if is_sqlite else request.getfixturevalue("postgres")
+    return f"sqlite:///{tmp_path}/a.db" if is_sqlite else request.getfixturevalue(request.param)
 
 
 async def test_a_column_that_would_block_a_sink_refuses_the_edit(plan, shop, database):

@@ -66,6 +66,6 @@ class Rig:
         runs = [run async for run in self.retrier.deliver(self.sink, events, self.task)]
         if hasattr(self.sink, "stage"):
             self.rolls += 1
-            await self.sink.stage(f"log1-0001-{self.rolls}")
-            await self.sink.publish(f"log1-0001-{self.rolls}")
+            for step in (self.sink.stage, self.sink.publish):
+                await self.retrier.insist(self.task, step, f"log1-0001-{self.rolls}")
         return [dead for _, dead in runs if dead]

@@ -84,6 +84,18 @@ def files_case(format_):
     return case
 
 
+def bucket_case(get):
+    bucket, local = get("bucket"), files_case("parquet")(get)
+    link = get("proxy")(bucket.server.port)
+
+    def stored():
+        bucket.copy_to("out", get("tmp_path"))
+        return local["stored"]()
+
+    sink = local["sink"] | bucket.section("out", link)
+    return {"sink": sink, "stored": stored, "fail": link.cut, "mend": link.mend}
+
+
 def http_case(batch):
     def case(get):
         receiver = get("receiver")
@@ -148,6 +160,7 @@ CASES = {
     "sqlite": sqlite_case,
     "parquet": files_case("parquet"),
     "orc": files_case("orc"),
+    "bucket": bucket_case,
     "http": http_case(None),
     "http-batches": http_case(4),
     "notify": notify_case,
@@ -195,7 +208,7 @@ async def test_an_outage_blocks_shows_in_the_status_and_makes_no_dead_letter(cas
     await holds(case, [(n, "a") for n in range(5)])
 
 
-@pytest.mark.parametrize("case", ["postgres", "mysql", "mqtt", "http"], indirect=True)
+@pytest.mark.parametrize("case", ["postgres", "mysql", "bucket", "mqtt", "http"], indirect=True)
 async def test_a_connection_that_broke_while_idle_is_made_again(case):
     await case.rig.send([reading(0)])
     case.fail()

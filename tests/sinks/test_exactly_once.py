@@ -14,10 +14,12 @@ import pytest
 
 from models.status import WORKER_STATUS
 from tests.support import free_port, wait_for
+from tests.support.mysql import MysqlClient
 from tests.support.topics import create_topic, delete_topics, produce
 
 T0 = 1_767_225_600
-EXACT = ("table", "parquet", "orc")
+EXACT = ("table", "mysql", "parquet", "orc", "bucket")
+TAKE_ALL = ("parquet", "bucket")
 
 
 def is_poison(n):
@@ -32,13 +34,16 @@ def message(n):
 
 
 class Site:
-    def __init__(self, kafka, name, postgres, folder, write_config):
+    def __init__(self, kafka, name, postgres, mysql, bucket, folder, write_config):
+        self.mysql, self.bucket = mysql, bucket
         self.kafka, self.name, self.postgres, self.folder = kafka, name, postgres, folder
         self.write_config = write_config
         self.sent = 0
+        self._objects = {}
         create_topic(kafka, f"{name}.in")
-        with psycopg.connect(postgres) as connection:
-            connection.execute("CREATE TABLE t (n bigint, note text CHECK (note <> 'poison'))")
+        for connection in (psycopg.connect(postgres), MysqlClient(mysql)):
+            with connection:
+                connection.execute("CREATE TABLE t (n bigint, note text CHECK (note <> 'poison'))")
 
     def config(self, worker="w1", plugins=(), **roll):
         fields = {"id": "str", "n": "int", "note": "str", "at": "time"}
@@ -54,6 +59,11 @@ class Site:
                 "table": {"type": "sql", "from": "fridge", "url": self.postgres, "table": "t"},
                 "parquet": files | {"format": "parquet", "path": "parquet"},
                 "orc": files | {"format": "orc", "path": "orc"},
+                "mysql": {"type": "sql", "from": "fridge", "url": self.mysql, "table": "t"},
+                "bucket": files
+                | {"format": "jsonl", "max_size": "200kB"}
+                | roll
+                | self.bucket.section("out"),
             },
         }
         return self.write_config(tree, f"{worker}.yaml")
@@ -66,13 +76,22 @@ class Site:
         if sink == "table":
             with psycopg.connect(self.postgres) as connection:
                 return [n for (n,) in connection.execute("SELECT n FROM t")]
+        if sink == "mysql":
+            with MysqlClient(self.mysql) as client:
+                return [n for (n,) in client.rows("SELECT n FROM t")]
+        if sink == "bucket":
+            names = [name for name in self.bucket.names("out") if not name.startswith(".")]
+            for name in set(names) - self._objects.keys():
+                lines = self.bucket.get(f"out/{name}").splitlines()
+                self._objects[name] = [json.loads(line)["data"]["n"] for line in lines]
+            return [n for name in names for n in self._objects[name]]
         if not any((self.folder / sink).rglob(f"*.{sink}")):
             return []
         dataset = pyarrow.dataset.dataset(self.folder / sink, format=sink)
         return dataset.to_table(["n"])["n"].to_pylist()
 
     def expected(self, sink, end=None):
-        return [n for n in range(end or self.sent) if sink == "parquet" or not is_poison(n)]
+        return [n for n in range(end or self.sent) if sink in TAKE_ALL or not is_poison(n)]
 
     def wait_for_progress(self, sink):
         before = len(self.stored(sink))
@@ -92,14 +111,14 @@ class Site:
 
     def assert_one_dead_letter_each(self, dead):
         count = sum(map(is_poison, range(self.sent)))
-        wait_for(lambda: len({letter["id"] for letter in dead.json()}) >= 2 * count)
+        wait_for(lambda: len({letter["id"] for letter in dead.json()}) >= 3 * count)
         sources = Counter(letter["source"] for letter in dead.json())
-        assert sources == {"sink:table": count, "sink:orc": count}
+        assert sources == {"sink:table": count, "sink:mysql": count, "sink:orc": count}
 
 
 @pytest.fixture
-def site(kafka, name, postgres, tmp_path, write_config):
-    return Site(kafka, name, postgres, tmp_path, write_config)
+def site(kafka, name, postgres, mysql, bucket, tmp_path, write_config):
+    return Site(kafka, name, postgres, mysql, bucket, tmp_path, write_config)
 
 
 @pytest.fixture
@@ -131,17 +150,20 @@ def test_every_record_is_stored_once_under_kills(site, processes, follow, stop_t
     site.assert_exact()
     site.assert_one_dead_letter_each(follow(f"{site.name}.dead"))
     wait_for(lambda: not list(site.folder.glob("*/.headwater/*")), "staged files to be cleared")
+    wait_for(lambda: not site.bucket.names("out/.headwater"), "staged objects to be cleared")
 
 
 CRASHER = """
 import os, pathlib, signal
 from agents.sinks.files.folder import Folder
 from agents.sinks.sql import SqlWriter
+from clients.remote import S3Files
 
 owner, name = {
     "rows stored": (SqlWriter, "_store"),
     "files staged": (Folder, "_stage"),
     "one file renamed": (pathlib.Path, "replace"),
+    "one object copied": (S3Files, "copy"),
 }[os.environ["CRASH_AFTER"]]
 step, calls = getattr(owner, name), []
 
@@ -157,7 +179,7 @@ setattr(owner, name, step_then_crash)
 def test_a_crash_between_any_two_steps_repeats_and_loses_nothing(site, processes, follow):
     (site.folder / "crasher.py").write_text(CRASHER)
     config = site.config(plugins=["crasher.py"], partition="hour")
-    for step in ("rows stored", "files staged", "one file renamed"):
+    for step in ("rows stored", "files staged", "one file renamed", "one object copied"):
         site.send(3000)
         assert processes.worker(config, env={"CRASH_AFTER": step}).wait() == -signal.SIGKILL
     processes.worker(site.config(partition="hour"))

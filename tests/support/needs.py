@@ -8,12 +8,15 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = Path(os.environ.get("HEADWATER_SAMPLES") or ROOT.parent / "shared" / "samples")
+_MINIO = Path.home() / ".cache/headwater/minio/bin"  # Where .ci/run puts it.
 
 _DEBIAN_PACKAGES = {
     "initdb": "postgresql",
     "postgres": "postgresql",
     "mariadbd": "mariadb-server",
     "mariadb-install-db": "mariadb-server",
+    "sshd": "openssh-server",
+    "ssh-keygen": "openssh-client",
     "promtool": "prometheus",
     "mosquitto_passwd": "mosquitto",
     "mosquitto_pub": "mosquitto-clients",
@@ -29,11 +32,12 @@ def needs(program):
         found = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None)
     else:
         postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-        folders = [*os.get_exec_path(), "/usr/sbin", *postgres]
+        folders = [*os.get_exec_path(), "/usr/sbin", *postgres, str(_MINIO)]
         found = shutil.which(program, path=os.pathsep.join(folders))
     if not found:
-        package = _DEBIAN_PACKAGES.get(program, program)
-        pytest.skip(f"needs {program}, from Debian's {package}", allow_module_level=True)
+        debian = f"Debian's {_DEBIAN_PACKAGES.get(program, program)}"
+        package = "conda-forge's minio-server" if program == "minio" else debian
+        pytest.skip(f"needs {program}, from {package}", allow_module_level=True)
     return str(found)
 
 

@@ -3,7 +3,7 @@
     write     records go to a nameless spool file, which dies with the process
     stage     the spool becomes finished files in .headwater/LOG-GENERATION-N/, synced
               (the caller now commits that name to Kafka, together with its offsets)
-    publish   they are renamed into place
+    publish   they are moved into place
 
 A crash before the commit leaves a staged folder that nobody names: the next owner deletes it, and
 reads the records again. After a crash past the commit, the next owner publishes. A worker that
@@ -11,16 +11,15 @@ has lost its partition cannot commit, and deletes only what generations before i
 """
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO
 
 from agents.sinks.events import Events
 from agents.sinks.files.layout import Layout
-from agents.sinks.files.naming import STAGING, safe_name
+from agents.sinks.files.naming import STAGING, UNFINISHED, joined, safe_name
 from agents.sinks.files.replacing import SharedFolder
-from agents.sinks.files.staging import UNFINISHED, publish, sync_up_from
+from agents.sinks.files.stores import store_of
 from agents.sinks.interface import Event, Sink, Unsendable
 from agents.sinks.replaced import NO_TIMES, Owner, Replacement, times_of
 from clients.threads import in_own_thread, start_thread
@@ -49,9 +48,9 @@ class Folder(Sink):
         name_each: Callable[[Reading], str] | None = None,
     ) -> None:
         """With `name_each`, every record has a file of its own."""
-        self._root = sink.path
-        self._staging = sink.path / STAGING
-        self._shared = SharedFolder(sink.path, owner)
+        self._store = store_of(sink)
+        self._shared = SharedFolder(self._store, owner)
+        self.tidy_every_s = self._store.tidy_every_s
         self.partition: int | None = None  # Its task's. With none, it passes over no event.
         # Those that it knew when the spool began, and the times that the spool has held since.
         self._replacements: list[Replacement] | None = None
@@ -135,36 +134,35 @@ class Folder(Sink):
 
     def _spool_at_end(self, chunks: Iterable[bytes]) -> None:
         if self._spool is None:
-            self._staging.mkdir(parents=True, exist_ok=True)
-            self._spool = tempfile.TemporaryFile(buffering=0, dir=self._staging)  # noqa: SIM115
+            self._spool = self._store.spool()
         self._spool.seek(self._size)
         rest = memoryview(b"".join(chunks))
         while rest:
             rest = rest[self._spool.write(rest) :]
 
     def _stage(self, name: str) -> None:
-        staged = self._staging / name
+        files = {}
         for (folder, own_name), places in self._chunks.items():
             file_name = own_name or f"part-{name}{self._layout.suffix}"
-            path = staged / folder / f"{file_name}{UNFINISHED}"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                self._layout.join(file, self._read(places))
-                file.flush()
-                os.fsync(file.fileno())
-        sync_up_from(self._root, {staged / folder for folder, _ in self._chunks})
+            files[joined(STAGING, name, folder, file_name + UNFINISHED)] = places
+
+        def write(staged: str) -> None:
+            with self._store.writing(staged) as file:
+                self._layout.join(file, self._read(files[staged]))
+
+        self._store.each(write, files)
+        self._store.sync(files)
         self.forget()
 
     def _read(self, places: Iterable[tuple[int, int]]) -> Iterator[bytes]:
         spool = self._spool
         assert spool is not None
         for offset, length in places:
-            spool.seek(offset)
-            yield spool.read(length)
+            yield os.pread(spool.fileno(), length, offset)
 
     def _publish(self, name: str) -> None:
         with self._shared.held():
-            publish(self._root, self._staging / name)
+            self._store.publish(joined(STAGING, name))
 
     def _is_outdated(self) -> bool:
         with self._shared.held():
@@ -175,6 +173,6 @@ class Folder(Sink):
         return any(each.stretch.reaches(first, last) for each in now if each not in known)
 
     def _discard(self, is_abandoned: Callable[[str], bool]) -> None:
-        for folder in self._staging.glob("*/"):
-            if is_abandoned(folder.name):
-                shutil.rmtree(folder, ignore_errors=True)
+        for name in filter(is_abandoned, self._store.children(STAGING)[1]):
+            with suppress(OSError):  # Its worker may still be writing there.
+                self._store.remove_folder(joined(STAGING, name))

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from agents.sinks.files.naming import partition_columns
-from agents.sinks.files.stored_types import as_stored, finished_files, shapes_of
+from agents.sinks.files.stored_types import as_stored, stored_shapes
+from agents.sinks.files.stores import store_of
 from agents.sinks.inputs import SinkInput
 from agents.sinks.plan import SinkPlan
 from feeds.widening import widened
@@ -22,6 +23,13 @@ _STORAGE = {
     "jsonl": "ROW FORMAT SERDE 'org.apache.hive.hcatalog.data.JsonSerDe'\nSTORED AS TEXTFILE",
     "csv": "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'\nSTORED AS TEXTFILE",
 }
+
+
+def default_location(sink: FilesSink) -> str:
+    """Hadoop reads S3 through the scheme s3a."""
+    if isinstance(sink.path, Path):
+        return f"file://{sink.path.resolve()}"
+    return f"s3a://{sink.path.server}{sink.path.path}/"
 
 
 def hive_ddl(plan: SinkPlan, sink: FilesSink, table: str, location: str) -> str:
@@ -52,8 +60,9 @@ def type_warnings(plan: SinkPlan, sink: FilesSink) -> list[str]:
             ours, theirs = _type(type_, types), _type(differing[last], types)
             warnings.append(
                 f"{name!r} is declared as {ours}, but is {theirs} in {len(differing):,} of the "
-                f"files, up to {last}. Not every engine converts that; `headwater replay "
-                f"--from-raw --replace {plan.name}`, with --from and --to, writes them again"
+                f"files, up to {store_of(sink).shown(last)}. Not every engine converts that; "
+                f"`headwater replay --from-raw --replace {plan.name}`, with --from and --to, "
+                "writes them again"
             )
     return warnings
 
@@ -65,11 +74,10 @@ def _differs(declared: Type, stored: "Type | None") -> bool:
     return stored is not None and stored != declared
 
 
-def _stored(plan: SinkPlan, sink: FilesSink) -> tuple[Shape, dict[Path, Shape]]:
+def _stored(plan: SinkPlan, sink: FilesSink) -> tuple[Shape, dict[str, Shape]]:
     """The sink's columns, widened for what its files hold, and each file's own."""
     today = as_stored({column.name: column.type for column in plan.columns(flat=False)})
-    files = finished_files(sink)
-    stored = dict(zip(files, shapes_of(files, sink.format), strict=True))
+    stored = stored_shapes(store_of(sink), sink.format)
     for shape in stored.values():
         today = {name: widened(type_, shape.get(name)) for name, type_ in today.items()}
     return today, stored

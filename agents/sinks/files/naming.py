@@ -12,6 +12,7 @@ from models.shapes import Shape
 from models.times import HOUR_MS, format_time
 
 STAGING = ".headwater"
+UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden folders.
 
 _PARTITION_COLUMNS: dict[Partitioning, tuple[str, ...]] = {
     "hour": ("dt", "hr"),
@@ -41,6 +42,19 @@ def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[Col
         return "/".join(f"{name}={value}" for name, value in zip(columns, values, strict=False))
 
     return lambda times: mapped(folder, coded([ms // HOUR_MS for ms in times]))
+
+
+def joined(*parts: str) -> str:
+    return "/".join(filter(None, parts))
+
+
+def is_staged(name: str) -> bool:
+    return name.startswith(f"{STAGING}/")
+
+
+def published_name(staged: str) -> str:
+    """Of .headwater/FOLDER/NAME.part."""
+    return staged.split("/", 2)[2].removesuffix(UNFINISHED)
 
 
 def safe_name(text: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from models.config.sinks import FilesSink
+from agents.sinks.files.stores import FileStore
 from models.extras import require
 from models.faults import UserError
 from models.shapes import Scalar, Shape, Type
@@ -19,13 +19,9 @@ _SCALARS: dict[str, Scalar] = {
 }
 
 
-def finished_files(sink: FilesSink) -> list[Path]:
-    suffix = "" if sink.format == "raw" else f".{sink.format}"
-    return [
-        file
-        for file in sorted(sink.path.rglob(f"*{suffix}"))
-        if file.is_file() and not str(file.relative_to(sink.path)).startswith(".")
-    ]
+def finished_files(store: FileStore, format_: str) -> list[str]:
+    suffix = "" if format_ == "raw" else f".{format_}"
+    return [name for name in store.files() if name.endswith(suffix) and not name.startswith(".")]
 
 
 def as_stored(shape: Shape) -> Shape:
@@ -38,13 +34,28 @@ def as_stored(shape: Shape) -> Shape:
 
 def shapes_of(files: Sequence[Path], format_: str) -> Iterator[Shape]:
     """Of Parquet or ORC files."""
-    for file in files:
-        reader = require(f"pyarrow.{format_}", "files")
-        try:
-            schema = reader.ORCFile(file).schema if format_ == "orc" else reader.read_schema(file)
-        except (ValueError, OSError) as error:
-            raise UserError(f"cannot read {file}: {error}; mend or move it") from None
-        yield _shape(schema, require("pyarrow.types", "files"))
+    return (_shape_in(file, str(file), format_) for file in files)
+
+
+def stored_shapes(store: FileStore, format_: str) -> dict[str, Shape]:
+    """Of a folder's Parquet or ORC files, by name. It reads only their ends."""
+    shapes = {}
+
+    def read(name: str) -> None:
+        with store.reading(name) as file:
+            shapes[name] = _shape_in(file, store.shown(name), format_)
+
+    store.each(read, finished_files(store, format_))
+    return dict(sorted(shapes.items()))
+
+
+def _shape_in(file: Path | IO[bytes], name: str, format_: str) -> Shape:
+    reader = require(f"pyarrow.{format_}", "files")
+    try:
+        schema = reader.ORCFile(file).schema if format_ == "orc" else reader.read_schema(file)
+    except (ValueError, OSError) as error:
+        raise UserError(f"cannot read {name}: {error}; mend or move it") from None
+    return _shape(schema, require("pyarrow.types", "files"))
 
 
 def _shape(fields: Any, types: Any) -> Shape:

@@ -6,6 +6,8 @@ from agents.sinks.sql_dialects.postgres import PostgresDialect
 from agents.sinks.sql_dialects.sqlite import SqliteDialect
 from clients.sql import Database, Dialect
 
+__all__ = ["SinkDialect", "sink_dialect"]
+
 _DIALECTS: dict[Dialect, type[SinkDialect]] = {
     "sqlite": SqliteDialect,
     "postgres": PostgresDialect,

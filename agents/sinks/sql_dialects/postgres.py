@@ -21,7 +21,7 @@ from models.columns import Column, values_of
 
 _SETUP_LOCK = int.from_bytes(b"headwatr")
 # What can be copied into a column in binary, which costs a fifth of what text does.
-_BINARY = {
+_BINARY: dict[str, set[type]] = {
     "bigint": {int, NoneType},
     "double precision": {float, int, NoneType},
     "text": {str, NoneType},

@@ -10,6 +10,7 @@ import msgspec
 
 from agents.sinks.files.formats import FORMULA
 from agents.sinks.files.stored_types import as_stored, finished_files, shapes_of
+from agents.sinks.files.stores import store_of
 from agents.sinks.plan import SinkPlan, plan_sink
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, columns_with_json, literal, quoted
@@ -50,7 +51,11 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
     if strange := set(sink.from_) - {*known, "alerts"}:
         raise UserError(f"the sink {name!r} reads the unknown {min(strange)!r}; run `check`")
     plan = plan_sink(name, project.config, known, project.extensions)
-    files = finished_files(sink)
+    store = store_of(sink)
+    try:
+        files = store.fetch(finished_files(store, sink.format), database.new_file(""))
+    except (OSError, UserError) as error:
+        raise UserError(f"cannot read {sink.path}: {error}") from None
     if not files:
         database.progress.note(f"{sink.path} holds no finished file of the sink {name!r}")
     if sink.format == "raw":

@@ -1,17 +1,17 @@
 """Replaces a stretch of a `files` sink's folder, in the steps of agents/sinks/files/replacing."""
 
 import asyncio
-import os
 import re
+import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from agents.sinks.events import Events
-from agents.sinks.files.naming import STAGING
-from agents.sinks.files.replacing import PREFIX, FolderBusy, SharedFolder, locked
-from agents.sinks.files.staging import UNFINISHED, remove_staged, sync_up_from, unless_gone
+from agents.sinks.files.naming import STAGING, UNFINISHED, is_staged, joined
+from agents.sinks.files.replacing import LOCK, PREFIX, SharedFolder
+from agents.sinks.files.stores import FolderBusy, store_of
 from agents.sinks.interface import Unsendable
 from agents.sinks.replaced import Replacement, label_of
 from app.history.replace.rewriting import EDITORS, UNREADABLE, Found
@@ -27,11 +27,10 @@ _LOCK_EVERY_S = 0.05
 
 @contextmanager
 def open_folder_target(job: Job, sink: FilesSink, progress: Progress) -> Iterator["FolderTarget"]:
-    shared = SharedFolder(sink.path, job.plan.owner)
+    shared = SharedFolder(store := store_of(sink), job.plan.owner)
     try:
-        shared.staging.mkdir(parents=True, exist_ok=True)
-        shared.lock_file.touch()
-        with locked(shared.staging / "replacing", alone=True):
+        store.touch(LOCK)
+        with store.locked(f"{STAGING}/replacing", alone=True):
             target = FolderTarget(job, sink, shared, progress)
             try:
                 yield target
@@ -52,6 +51,7 @@ class FolderTarget:
 
     def __init__(self, job: Job, sink: FilesSink, shared: SharedFolder, progress: Progress) -> None:
         self._job, self._shared, self._progress = job, shared, progress
+        self._store = shared.store
         self._folder = job.plan.folder(sink)
         self._editor = EDITORS[sink.format](job.foreign_columns)
         self._suffix = "" if sink.format == "raw" else f".{sink.format}"
@@ -83,29 +83,24 @@ class FolderTarget:
                 except FolderBusy:
                     if time.monotonic() > gives_up:
                         raise UserError(
-                            f"a worker has held {self._shared.lock_file} for {LOCK_WAIT_S} s, so "
-                            "nothing was changed; resume or stop that worker"
+                            f"a worker has held {self._store.shown(LOCK)} for {LOCK_WAIT_S} s, "
+                            "so nothing was changed; resume or stop that worker"
                         ) from None
                     await asyncio.sleep(_LOCK_EVERY_S)
-            for staged in self._shared.staging.glob(f"{PREFIX}*/"):
-                if not staged.name.startswith(f"{PREFIX}{self._job.id}"):
-                    remove_staged(staged)  # Its command was killed before it changed anything.
+            for staged in {*self._shared.staged_by()} - {*self._shared.staged_by(self._job.id)}:
+                self._store.remove_folder(staged)  # Its command was killed before any change.
             yield
             self._shared.finish(self._job.id)
 
     async def swap(self, replacement: Replacement, tally: Tally) -> None:
         job, kept = self._job, self._shared.kept(self._job.id)
         await self._roll()
-        with self._shared.log() as (database, log), database.transaction():
-            log.create()
+        with self._shared.changing_log() as log:
             for marks in log.take_marks(job.stretch):
                 job.marks.add("earlier", marks)
-            kept.mkdir()
-            folders = {kept}
-            for file in self._files():
-                if copy := self._rewrite(file, kept, tally):
-                    folders.add(copy.parent)
-            sync_up_from(self._shared.root, folders)
+            self._store.touch(begun := f"{kept}/begun")
+            copies = [copy for name in self._files() if (copy := self._rewrite(name, kept, tally))]
+            self._store.sync([begun, *copies])
             job.check(tally)
             log.add(replacement, job.marks.unstored())
             self._is_committed = True  # If that fails after all, the next command tidies up.
@@ -113,58 +108,67 @@ class FolderTarget:
     def discard(self) -> None:
         self._folder.forget()
         if not self._is_committed:
-            for staged in self._shared.staging.glob(f"{PREFIX}{self._job.id}*/"):
-                remove_staged(staged)
+            for staged in self._shared.staged_by(self._job.id):
+                self._store.remove_folder(staged)
 
     async def _roll(self) -> None:
         self._rolls += 1
         await self._folder.stage(f"{PREFIX}{self._job.id}-{self._rolls:06}")
 
-    def _files(self) -> Iterator[Path]:
+    def _files(self) -> Iterator[str]:
         """Those that may hold the stretch, with the ones that a worker has yet to publish."""
-        stretch, root = self._job.stretch, self._shared.root
+        stretch = self._job.stretch
         span = self._job.marks.span() or (stretch.start, stretch.end)
         first, last = map(format_time, (min(span[0], stretch.start), max(span[1], stretch.end)))
 
         def may_hold(name: str) -> bool:
             if dated := _DATED.fullmatch(name):
                 return first[: len(dated[1])] <= dated[1] <= last[: len(dated[1])]
-            return name == STAGING or not name.startswith((".", PREFIX))
+            return not name.startswith((".", PREFIX))
 
-        for folder, subfolders, names in os.walk(root, onerror=unless_gone):
-            subfolders[:] = sorted(filter(may_hold, subfolders))
-            is_staged = Path(folder).is_relative_to(self._shared.staging)
-            suffix = self._suffix + UNFINISHED * is_staged
-            visible = (name for name in names if name.endswith(suffix) and name[0] != ".")
-            yield from (Path(folder, name) for name in sorted(visible))
+        def walk(folder: str, suffix: str) -> Iterator[str]:
+            names, subfolders = self._store.children(folder)
+            yield from (joined(folder, it) for it in names if it.endswith(suffix) and it[0] != ".")
+            for subfolder in filter(may_hold, subfolders):
+                yield from walk(joined(folder, subfolder), suffix)
 
-    def _rewrite(self, file: Path, kept: Path, tally: Tally) -> Path | None:
+        # In this order, a file that is published meanwhile is met at least once.
+        yield from (it for it in walk(STAGING, self._suffix + UNFINISHED) if it.count("/") > 1)
+        yield from walk("", self._suffix)
+
+    def _rewrite(self, name: str, kept: str, tally: Tally) -> str | None:
         """Gives the copy, if the file needs one."""
-        is_staged, left, others = file.is_relative_to(self._shared.staging), 0, bytearray()
+        with tempfile.TemporaryDirectory(prefix="headwater-") as scratch:
+            try:
+                [file] = self._store.fetch([name], Path(scratch))
+            except FileNotFoundError:
+                return None
+            if all(others := self._others_in(file, name, tally)):
+                return None
+            with self._store.writing(copy := f"{kept}/{name}{UNFINISHED}") as stream:
+                if any(others):
+                    self._editor.copy(file, stream, iter(others))
+            return copy
+
+    def _others_in(self, file: Path, name: str, tally: Tally) -> bytearray:
+        """For each record, whether it stays."""
+        left, others = 0, bytearray()
         try:
             for found in self._editor.records(file):
                 others.append(is_other := not self._is_own(found))
                 left += is_other and found.time is not None and found.time in self._counted
         except UNREADABLE as error:
             # One that a worker is still writing, or died over, will never be published.
-            if not is_staged and not isinstance(error, FileNotFoundError):
-                self._pass_over(file, error)
-            return None
-        if not is_staged:
+            if not is_staged(name) and not isinstance(error, FileNotFoundError):
+                self._pass_over(name, error)
+            return bytearray()
+        if not is_staged(name):
             tally.removed, tally.left = tally.removed + others.count(0), tally.left + left
-        if all(others):
-            return None
-        copy = kept / f"{file.relative_to(self._shared.root)}{UNFINISHED}"
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with copy.open("wb") as stream:
-            if any(others):
-                self._editor.copy(file, stream, iter(others))
-            stream.flush()
-            os.fsync(stream.fileno())
-        return copy
+        return others
 
-    def _pass_over(self, file: Path, error: Exception) -> None:
-        if file.name.startswith("part-"):
+    def _pass_over(self, name: str, error: Exception) -> None:
+        file = self._store.shown(name)
+        if Path(name).name.startswith("part-"):
             raise UserError(
                 f"cannot read {file}, so nothing was changed: {error}; mend it, or move it away"
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from agents.sinks.events import Events
 from agents.sinks.plan import SinkPlan
@@ -60,7 +61,7 @@ def _place(plan: SinkPlan) -> object:
     if isinstance(sink, SqlSink):
         return sink.url.get_secret_value(), plan.table
     if isinstance(sink, FilesSink) and sink.format != "raw":  # Those are named by their sink's ids.
-        return sink.path.resolve(), sink.format
+        return sink.path.resolve() if isinstance(sink.path, Path) else sink.path, sink.format
     return plan.name
 
 

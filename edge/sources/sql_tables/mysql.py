@@ -1,4 +1,4 @@
-"""A `sql` source's table in MySQL or MariaDB. It needs only SELECT, and does better with PROCESS."""
+"""A `sql` source's table in MySQL or MariaDB. It needs SELECT, and does better with PROCESS."""
 
 import pickle
 import random

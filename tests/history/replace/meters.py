@@ -6,17 +6,19 @@ import json
 import sqlite3
 from collections import Counter, defaultdict
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 
 import psycopg
 import pyarrow.orc
 import pyarrow.parquet
+import pymysql
 
 from feeds.formats import flowfile
 from models.raw import SHIPMENT, Message, Shipment
 from models.times import format_time, now_ms
 from tests.history.depot import headwater
 from tests.support.fleet import epoch_ms
+from tests.support.mysql import MysqlClient
 from tests.support.topics import produce
 
 HOUR = 3_600_000
@@ -52,7 +54,7 @@ class Meters:
     def __init__(self, write_config, kafka, name, folder):
         self._write, self._kafka, self._name, self.folder = write_config, kafka, name, folder
         self._sequence = 0
-        self.sinks, self.feeds = {}, {}
+        self.sinks, self.feeds, self.bucket = {}, {}, None
 
     def configure(self, feed):
         usual = {"from": "s", "match": "meter", "key": "id", "time": "ts"}
@@ -89,7 +91,9 @@ class Meters:
                 sink["url"], f"SELECT key, time, {value} FROM {sink.get('table', name)}"
             )
         else:
-            files = (self.folder / sink["path"]).glob("dt=*/*")
+            if "s3" in sink:
+                self.bucket.copy_to(name, self.folder)
+            files = (self.folder / (name if "s3" in sink else sink["path"])).glob("dt=*/*")
             rows = [row for file in files for row in _READERS[sink["format"]](file, value)]
         return Counter(
             (key, _ms(time), float(it)) for key, time, it in rows if it not in (None, "")
@@ -101,14 +105,23 @@ class Meters:
                 file = self.folder / url.removeprefix("sqlite:///")
                 with closing(sqlite3.connect(file, 60, isolation_level=None)) as connection:
                     return connection.execute(statement).fetchall()
+            if url.startswith("mysql"):
+                with MysqlClient(url) as client:
+                    return client.rows(statement)
             with psycopg.connect(url) as connection:
                 cursor = connection.execute(statement)
                 return cursor.fetchall() if cursor.description else []
-        except (sqlite3.OperationalError, psycopg.ProgrammingError) as error:
+        except (
+            sqlite3.OperationalError,
+            psycopg.ProgrammingError,
+            pymysql.ProgrammingError,
+        ) as error:
             raise AssertionError(str(error)) from None  # No worker has made the table yet.
 
 
 def _ms(time):
+    if isinstance(time, datetime) and not time.tzinfo:
+        time = time.replace(tzinfo=UTC)
     return epoch_ms(time.isoformat() if isinstance(time, datetime) else time)
 
 

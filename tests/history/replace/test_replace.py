@@ -58,12 +58,17 @@ def wait_until_held(meters, wanted):
         wait_for(is_exact, f"the sink {name}")
 
 
-def test_a_mended_feed_corrects_its_stretch_of_every_kind_of_sink(meters, processes, postgres, web):
-    of_readings = {"pg": table(postgres), "lite": table(SQLITE)}
+def test_a_mended_feed_corrects_its_stretch_of_every_kind_of_sink(
+    meters, processes, postgres, mysql, bucket, web
+):
+    meters.bucket = bucket
+    of_readings = {"pg": table(postgres), "my": table(mysql), "lite": table(SQLITE)}
+    of_readings["s3"] = folder("parquet", "s3") | bucket.section("s3")
     of_readings |= {it: folder(it, it) for it in ("jsonl", "csv", "parquet", "orc", "flowfile")}
     of_readings["raw"] = folder("raw", "raw", content="text")
     of_rows = {
         "pg_rows": table(postgres, "hourly", upsert="id"),
+        "my_rows": table(mysql, "hourly", upsert="id"),
         "lite_rows": table(SQLITE, "hourly"),
         "csv_rows": folder("csv", "rows", "hourly"),
     }
@@ -110,9 +115,12 @@ def test_a_mended_feed_corrects_its_stretch_of_every_kind_of_sink(meters, proces
 
 
 def test_what_a_running_worker_writes_meanwhile_is_neither_lost_nor_doubled(
-    meters, processes, postgres, web, monkeypatch
+    meters, processes, postgres, mysql, bucket, web, monkeypatch
 ):
+    meters.bucket = bucket
     meters.sinks = {
+        "my": table(mysql),
+        "s3": folder("jsonl", "s3") | bucket.section("s3"),
         "pg": table(postgres),
         "rows": table(SQLITE, "hourly"),
         "files": folder("jsonl", "files"),
@@ -125,9 +133,8 @@ def test_what_a_running_worker_writes_meanwhile_is_neither_lost_nor_doubled(
         sent.extend(more := every_half_hour(0, 4, [f"key-{len(sent)}"]))
         meters.send(more)
         right = scaled(sent, 1000)
-        wait_until_held(
-            meters, {"pg": Counter(right), "files": Counter(right), "rows": hourly(right)}
-        )
+        wait_until_held(meters, in_each(("pg", "my", "files", "s3"), Counter(right)))
+        wait_until_held(meters, {"rows": hourly(right)})
 
     async def meanwhile(*arguments):
         send_and_wait()
