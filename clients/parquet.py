@@ -36,14 +36,15 @@ def transposed(rows: Sequence[Mapping[str, Any]], shape: Shape) -> Columns:
 class ArrowSchema:
     """The Arrow form of a shape, which makes record batches of its columns."""
 
-    def __init__(self, shape: Shape, time_unit: str = "ms") -> None:
+    def __init__(self, shape: Shape, time_unit: str = "ms", zone: str | None = "UTC") -> None:
+        """With no `zone`, times are in UTC but do not say so."""
         self._arrow = arrow = require("pyarrow", "files")
         self.shape = shape
         self._scalars = {
             "int": arrow.int64(),
             "float": arrow.float64(),
             "bool": arrow.bool_(),
-            "time": arrow.timestamp(time_unit, "UTC"),
+            "time": arrow.timestamp(time_unit, zone),
             "bytes": arrow.binary(),
         }
         self.schema = arrow.schema([(name, self._type(type_)) for name, type_ in shape.items()])

@@ -33,4 +33,6 @@ def command(config_file: Path, sink: str, table: str | None, location: str | Non
     location = location or default_location(folders[sink])
     for warning in type_warnings(plan, folders[sink]):
         click.echo(f"warning: {warning}", err=True)
+    if folders[sink].format == "orc":
+        click.echo("note: Spark shifts these times unless its JVMs' own zone is UTC", err=True)
     click.echo(hive_ddl(plan, folders[sink], table or sink.replace("-", "_"), location), nl=False)

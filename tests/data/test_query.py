@@ -7,6 +7,7 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 import psutil
+import pyarrow.orc
 import pytest
 
 from agents.sinks.interface import Event
@@ -17,7 +18,7 @@ from models.actions import Ack
 from models.config.loader import Role
 from models.outputs import Alert, Dead, WindowRow
 from models.readings import Meta, Reading
-from models.times import format_time, to_ms
+from models.times import format_time, to_datetime, to_ms
 from tests.data.making import FORMATS, Installation, export
 from tests.support import wait_for
 from tests.support.needs import ROOT, sample
@@ -138,10 +139,12 @@ def test_feeds_windows_and_dead_letters(shop, run, rows):
     assert "did you mean" in run("query", "FROM frige", "-c", shop.file, status=2).stderr
 
 
+@pytest.mark.parametrize("in_bucket", [False, True])
 @pytest.mark.parametrize("format_", ["parquet", "orc", "csv", "jsonl", "flowfile"])
-def test_an_archive_is_read_with_no_kafka(format_, tmp_path, rows):
+def test_an_archive_is_read_with_no_kafka(format_, in_bucket, tmp_path, rows, bucket):
     # Kafka's port is closed, so this also shows that no other table is read.
-    sink = f"{{type: files, from: fridge, format: {format_}, path: 'kept [1]'}}"
+    place = bucket.section("kept [1]") if in_bucket else {"path": "kept [1]"}
+    sink = {"type": "files", "from": "fridge", "format": format_} | place
     config = tmp_path / "h.yaml"
     config.write_text(
         f"{CONFIG}\n    kafka: {{servers: '127.0.0.1:1'}}\n    sinks: {{kept: {sink}}}"
@@ -170,6 +173,11 @@ def test_an_archive_is_read_with_no_kafka(format_, tmp_path, rows):
     ]
     later = ("--from", format_time(T0 + 1))
     assert rows("SELECT key FROM archive", *later, "-c", config) == [("007",)]
+    if format_ == "orc" and not in_bucket:  # As release 0.1.0 wrote its times.
+        zoned = pyarrow.table({"key": ["old"], "time": [to_datetime(T0 + 2)]})
+        pyarrow.orc.write_table(zoned, next(tmp_path.glob("kept*/dt=*")) / "old.orc")
+        found = rows("SELECT time FROM kept ORDER BY time", *later, "-c", config)
+        assert found == [(format_time(T0 + 1),), (format_time(T0 + 2),)]
 
 
 def test_loose_files(tmp_path, run, rows):

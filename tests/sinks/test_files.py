@@ -1,11 +1,13 @@
 import csv
 import json
+from datetime import UTC, datetime, timedelta, timezone
 
 import duckdb
 import pyarrow.dataset
+import pyarrow.orc
 import pytest
 
-from agents.sinks.files.hive import hive_ddl
+from agents.sinks.files.hive import hive_ddl, type_warnings
 from feeds.formats.flowfile import unpack
 from models.outputs import public
 from models.times import parse_time, to_datetime
@@ -30,7 +32,15 @@ async def test_columnar_files_keep_types_nesting_and_gaps(rig, tmp_path, format_
     full = {"at": to_datetime(T0 + 1), "photo": b"\0\xff", "sky": {"foggy": True, "more": [1]}}
     await rig(files(format_), shapes={"fridge": RICH}).send([reading(1, **full), reading(None)])
     table = pyarrow.dataset.dataset(tmp_path / "out", format=format_, partitioning="hive")
-    usual = {"key": "a", "time": to_datetime(T0), "flags": None, "id": "a", "temp": 4.5}
+    zone = {"parquet": UTC, "orc": None}[format_]
+    full["at"] = full["at"].replace(tzinfo=zone)
+    usual = {
+        "key": "a",
+        "time": to_datetime(T0).replace(tzinfo=zone),
+        "flags": None,
+        "id": "a",
+        "temp": 4.5,
+    }
     assert table.to_table().to_pylist() == [
         usual | full | {"n": 1, "sky": {"foggy": True, "more": "[1]"}, "dt": "2026-01-01"},
         usual | dict.fromkeys(full) | {"n": None, "dt": "2026-01-01"},
@@ -91,6 +101,7 @@ async def test_staging_that_failed_can_be_tried_again(rig, tmp_path):
         ("parquet", {"n": "text"}),
         ("parquet", {"sky": 3}),
         ("orc", {"at": to_datetime(parse_time("9999-01-01"))}),
+        ("orc", {"at": to_datetime(-1500)}),
     ],
 )
 async def test_a_value_that_its_column_would_change_is_refused(rig, tmp_path, format_, bad):
@@ -149,12 +160,35 @@ async def test_the_ddl_names_the_columns_that_the_files_have(rig):
     plan = rig(files("orc", partition="hour"), shapes={"fridge": RICH}).plan
     assert hive_ddl(plan, plan.sink, "iot.out", "hdfs:///it's") == (
         "CREATE EXTERNAL TABLE IF NOT EXISTS `iot`.`out` (\n"
-        "  `key` STRING,\n  `time` TIMESTAMP WITH LOCAL TIME ZONE,\n  `flags` STRING,\n"
-        "  `id` STRING,\n  `n` BIGINT,\n  `temp` DOUBLE,\n  `at` TIMESTAMP WITH LOCAL TIME ZONE,\n"
+        "  `key` STRING,\n  `time` TIMESTAMP,\n  `flags` STRING,\n"
+        "  `id` STRING,\n  `n` BIGINT,\n  `temp` DOUBLE,\n  `at` TIMESTAMP,\n"
         "  `photo` BINARY,\n  `sky` STRUCT<`foggy`:BOOLEAN, `more`:STRING>\n)\n"
         "PARTITIONED BY (`dt` STRING, `hr` STRING)\nSTORED AS ORC\nLOCATION 'hdfs:///it\\'s';\n"
         "MSCK REPAIR TABLE `iot`.`out`;\n"
     )
+
+
+async def test_orc_has_the_plain_times_that_spark_reads_and_older_files_are_named(rig, tmp_path):
+    made = rig(files("orc"), shapes={"fridge": {"sky": {"seen": "time"}}})
+    noon_in_delhi = datetime(2026, 7, 1, 12, tzinfo=timezone(timedelta(hours=5.5)))
+    await made.send([reading(1, time=T0 + 123, sky={"seen": noon_in_delhi})])
+    [row] = pyarrow.orc.read_table(next(tmp_path.rglob("*.orc"))).to_pylist()
+    assert row["time"] == datetime(2026, 1, 1, 0, 0, 0, 123_000)
+    assert row["sky"] == {"seen": datetime(2026, 7, 1, 6, 30)}
+    assert type_warnings(made.plan, made.plan.sink) == []
+    pyarrow.orc.write_table(pyarrow.table({"time": [to_datetime(T0)]}), tmp_path / "out/old.orc")
+    [warning] = type_warnings(made.plan, made.plan.sink)
+    assert "Spark cannot read the times that release 0.1.0 wrote in 1 of the files" in warning
+
+
+async def test_the_ddl_leaves_out_names_that_would_have_the_table_refused(rig):
+    shape = {"a b": "int", "a,b": "int", "sky": {"x-y": "int", "km": "float"}, "o": {"%": "int"}}
+    plan = rig(files("parquet"), shapes={"fridge": shape}).plan
+    assert "`a b` BIGINT,\n  `sky` STRUCT<`km`:DOUBLE>\n)" in hive_ddl(plan, plan.sink, "t", "/")
+    assert [it.split("'")[1] for it in type_warnings(plan, plan.sink)] == ["a,b", "sky.x-y", "o"]
+    plan = rig(files("csv"), shapes={"fridge": shape}).plan
+    ddl = hive_ddl(plan, plan.sink, "t", "/")
+    assert "`a_b` STRING" in ddl and "'escapeChar' = '\\001'" in ddl
 
 
 def test_the_ddl_command_needs_no_other_sinks_secrets(processes, tmp_path):

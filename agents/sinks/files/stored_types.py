@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from agents.sinks.files.stores import FileStore
 from models.extras import require
@@ -17,6 +17,13 @@ _SCALARS: dict[str, Scalar] = {
     "is_timestamp": "time",
     "is_binary": "bytes",
 }
+
+
+class StoredFile(NamedTuple):
+    """The types of a Parquet or ORC file's columns."""
+
+    shape: Shape
+    has_zones: bool  # Whether its times name a zone.
 
 
 def finished_files(store: FileStore, format_: str) -> list[str]:
@@ -34,28 +41,29 @@ def as_stored(shape: Shape) -> Shape:
 
 def shapes_of(files: Sequence[Path], format_: str) -> Iterator[Shape]:
     """Of Parquet or ORC files."""
-    return (_shape_in(file, str(file), format_) for file in files)
+    return (_describe(file, str(file), format_).shape for file in files)
 
 
-def stored_shapes(store: FileStore, format_: str) -> dict[str, Shape]:
-    """Of a folder's Parquet or ORC files, by name. It reads only their ends."""
-    shapes = {}
+def stored_files(store: FileStore, format_: str) -> dict[str, StoredFile]:
+    """A folder's Parquet or ORC files, by name. It reads only their ends."""
+    found = {}
 
     def read(name: str) -> None:
         with store.reading(name) as file:
-            shapes[name] = _shape_in(file, store.shown(name), format_)
+            found[name] = _describe(file, store.shown(name), format_)
 
     store.each(read, finished_files(store, format_))
-    return dict(sorted(shapes.items()))
+    return dict(sorted(found.items()))
 
 
-def _shape_in(file: Path | IO[bytes], name: str, format_: str) -> Shape:
+def _describe(file: Path | IO[bytes], name: str, format_: str) -> StoredFile:
     reader = require(f"pyarrow.{format_}", "files")
     try:
         schema = reader.ORCFile(file).schema if format_ == "orc" else reader.read_schema(file)
     except (ValueError, OSError) as error:
         raise UserError(f"cannot read {name}: {error}; mend or move it") from None
-    return _shape(schema, require("pyarrow.types", "files"))
+    has_zones = any(getattr(field.type, "tz", None) for field in schema)
+    return StoredFile(_shape(schema, require("pyarrow.types", "files")), has_zones)
 
 
 def _shape(fields: Any, types: Any) -> Shape:

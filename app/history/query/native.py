@@ -45,12 +45,22 @@ def parquet_copies(database: QueryDatabase, files: Sequence[Path]) -> list[Path]
         copies.append(database.new_file(".parquet"))
         try:
             reader = orc.ORCFile(file)
-            with parquet.ParquetWriter(copies[-1], reader.schema) as writer:
+            schema = arrow.schema([_in_utc(field, arrow) for field in reader.schema])
+            with parquet.ParquetWriter(copies[-1], schema) as writer:
                 for stripe in range(reader.nstripes):
-                    writer.write_batch(reader.read_stripe(stripe))
+                    writer.write_batch(reader.read_stripe(stripe).cast(schema))
         except (arrow.ArrowException, OSError) as error:
             raise UserError(f"cannot read {file} as ORC: {error}") from None
     return copies
+
+
+def _in_utc(field: Any, arrow: Any) -> Any:
+    """An ORC time that names no zone is in UTC."""
+    if arrow.types.is_struct(field.type):
+        return field.with_type(arrow.struct([_in_utc(member, arrow) for member in field.type]))
+    if arrow.types.is_timestamp(field.type):
+        return field.with_type(arrow.timestamp(field.type.unit, "UTC"))
+    return field
 
 
 def listed(files: Sequence[Path]) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -138,9 +137,9 @@ class FolderTarget:
 
     def _rewrite(self, name: str, kept: str, tally: Tally) -> str | None:
         """Gives the copy, if the file needs one."""
-        with tempfile.TemporaryDirectory(prefix="headwater-") as scratch:
+        with ExitStack() as copies:
             try:
-                [file] = self._store.fetch([name], Path(scratch))
+                file = copies.enter_context(self._store.fetched(name))
             except FileNotFoundError:
                 return None
             if all(others := self._others_in(file, name, tally)):

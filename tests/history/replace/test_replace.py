@@ -8,6 +8,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from app.history.replace.replacer import Replacer
+from clients.remote import S3Files
 from models.times import format_time, now_ms
 from tests.history.depot import headwater
 from tests.history.replace.meters import (
@@ -259,10 +260,16 @@ def test_others_records_are_left_alone_and_what_cannot_be_done_is_refused(
     assert all(meters.records(it, "volts") == Counter(sent) for it in ("pg", "orc"))
 
 
+@pytest.mark.parametrize("in_bucket", [False, True])
 def test_a_kill_at_any_step_shows_no_record_twice_and_is_made_good(
-    meters, processes, web, monkeypatch
+    meters, processes, web, bucket, monkeypatch, in_bucket
 ):
-    meters.sinks = {"files": folder("csv", "files")}
+    meters.bucket = bucket
+    meters.sinks = {
+        "files": folder("csv", "files") | (bucket.section("files") if in_bucket else {})
+    }
+    on_a_disk = (Path, "replace"), (os, "unlink"), (os, "rmdir")
+    changes = ((S3Files, "copy"), (S3Files, "remove")) if in_bucket else on_a_disk
     worker = processes.worker(meters.configure(FAULTY)).wait_ready(web)
     meters.send(sent := every_half_hour(0, 8))
     wait_until_held(meters, {"files": Counter(scaled(sent, 100))})
@@ -277,14 +284,15 @@ def test_a_kill_at_any_step_shows_no_record_twice_and_is_made_good(
 
         def mortal(action):
             def act(*arguments, **keywords):
-                if next(steps, None) is None:
+                # Its lease would run out, which tests/sinks/test_bucket.py shows.
+                if ".leases/" not in str(arguments) and next(steps, None) is None:
                     raise Killed  # And so does every later step, such as tidying up.
                 return action(*arguments, **keywords)
 
             return act
 
         with monkeypatch.context() as patch:
-            for owner, action in ((Path, "replace"), (os, "unlink"), (os, "rmdir")):
+            for owner, action in changes:
                 patch.setattr(owner, action, mortal(getattr(owner, action)))
             try:
                 meters.replace("files", *options, *stretch(1, 7))
@@ -303,6 +311,11 @@ def test_a_kill_at_any_step_shows_no_record_twice_and_is_made_good(
     right = [(k, time, wh / (1000 if at(1) <= time < at(7) else 100)) for k, time, wh in sent]
     wait_until_held(meters, {"files": Counter(right)})
     wait_for(lambda: not list(meters.folder.glob("files/.headwater/*/")), "the staged files to go")
+    wait_for(
+        lambda: (
+            not any("/replace" in f"/{it}" and "/" in it for it in bucket.names("files/.headwater"))
+        )
+    )
 
 
 def test_held_values_from_before_what_kafka_has_are_found_again_or_else_it_refuses(

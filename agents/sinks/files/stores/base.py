@@ -51,6 +51,10 @@ class FileStore(ABC):
         """The files on this machine. Any that must be copied here go below `scratch`."""
 
     @abstractmethod
+    def fetched(self, name: str) -> AbstractContextManager[Path]:
+        """One file on this machine, for a while."""
+
+    @abstractmethod
     def spool(self) -> IO[bytes]:
         """A nameless file, which dies with the process."""
 

@@ -65,6 +65,11 @@ class BucketStore(FileStore):
         self.each(download, names)
         return [scratch / name for name in names]
 
+    @contextmanager
+    def fetched(self, name: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="headwater-") as scratch:
+            yield self.fetch([name], Path(scratch))[0]
+
     def spool(self) -> IO[bytes]:
         return tempfile.TemporaryFile(buffering=0)
 

@@ -43,6 +43,10 @@ class DiskStore(FileStore):
     def fetch(self, names: Sequence[str], scratch: Path) -> list[Path]:
         return [self._root / name for name in names]
 
+    @contextmanager
+    def fetched(self, name: str) -> Iterator[Path]:
+        yield self._root / name
+
     def spool(self) -> IO[bytes]:
         (self._root / STAGING).mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(buffering=0, dir=self._root / STAGING)
