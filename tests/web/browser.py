@@ -9,6 +9,8 @@ from tests.support import wait_for
 from tests.support.waiting import TIMEOUT_S
 
 ZONE = "Asia/Kolkata"  # Not UTC, so that a time which is shown in UTC is seen to be.
+# With no GPU to emulate and no services to call, Chromium spends its time on the pages.
+_FLAGS = ("--disable-gpu", "--disable-background-networking", "--disable-component-update")
 PHONE = {"width": 360, "height": 740}
 
 _PLOTTED = """name => {
@@ -28,6 +30,12 @@ _COLUMNS_OF = """(canvas, sign) => {
     }
   }
   return found.size / canvas.width;
+}"""
+# Above the highest value there is only the shading of alerts, which is red.
+_SHADED = """canvas => {
+  const { top, left, width } = Chart.getChart(canvas).chartArea;
+  const { data } = canvas.getContext("2d").getImageData(left, top + 4, width, 1);
+  return data.filter((red, n) => n % 4 === 0 && red > data[n + 2] + 60).length / width;
 }"""
 _CUT_OFF = """() => [...document.querySelectorAll("button, select, input, h1, h2, .badge, .label")]
   .filter(it => !it.closest(".scroll:not(:has(.alerts, .stacks))") && !it.matches(".skip"))
@@ -57,6 +65,10 @@ class Tab:
         path = "/".join(quote(name, safe="") for name in names)
         self.page.goto(f"{self.site}#/{path}{query and '?'}{query}")
         return self.page
+
+    def refresh(self):
+        """Has the page ask now, as on coming back to its tab, and not at its next update."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
     def section(self, title):
         self.page.locator("#side nav").get_by_text(title).click()
@@ -88,6 +100,10 @@ class Tab:
         """The share of a chart's width in which something "red" or "blue" is drawn."""
         return self.chart(name).evaluate(_COLUMNS_OF, 1 if colour == "red" else -1)
 
+    def shaded(self, name):
+        """The share of a chart's width that is shaded for critical alerts."""
+        return self.chart(name).evaluate(_SHADED)
+
     def download(self, card):
         with self.page.expect_download() as started:
             self.page.locator(card).get_by_role("button", name="Download CSV").click()
@@ -103,7 +119,7 @@ class Tab:
 @contextmanager
 def new_browser(chromium, *arguments):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
+        browser = playwright.chromium.launch(executable_path=chromium, args=[*_FLAGS, *arguments])
         yield browser
         browser.close()
 

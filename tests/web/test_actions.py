@@ -1,7 +1,7 @@
 import pytest
 
 from app.dashboard.store.errors import BadRequest
-from app.dashboard.views.handling import Handling, Muting, new_ack, new_mute
+from app.dashboard.views.handling import Handling, Muting, could_cover, new_ack, new_mute
 from clients.actions import follow_actions, read_actions, withdraw_actions, write_actions
 from models.actions import ACTION, Ack, Actions, Mute
 from models.config import Config
@@ -45,6 +45,23 @@ def test_a_mute_covers_its_scope(scope, covered):
     actions = holding(mute(**scope))
     pairs = [(rule, key) for rule in ("warm", "quiet") for key in "ab"]
     assert {pair for pair in pairs if actions.mute(*pair, NOW)} == covered
+
+
+@pytest.mark.parametrize(
+    ("scope", "is_shown"),
+    [
+        ({"key": "S03-7"}, True),
+        ({"key": "S03-*", "labels": {"site": "S03"}}, True),
+        ({"rule": "warm"}, True),
+        ({"key": "S04-*"}, False),
+        ({"rule": "ajar", "key": "S03-7"}, False),
+        ({"labels": {"site": "S04"}}, False),
+    ],
+)
+def test_a_device_is_shown_the_mutes_that_could_cover_it(scope, is_shown):
+    made = new_mute(["warm", "ajar"], Muting(by="ana", **scope), NOW)
+    assert could_cover(made, {"warm"}, "S03-7") == is_shown
+    assert could_cover(made, None, None)
 
 
 def test_a_wider_mute_outlasts_a_narrow_one_and_can_be_withdrawn():

@@ -163,6 +163,18 @@ def test_a_devices_page_has_its_open_alert_and_none_of_another_feeds(tab, depot)
     expect(page.locator("th")).to_have_text(["Key", "Last reading", "kind", "open", *SENSORS])
 
 
+def test_a_devices_chart_shades_every_alert_of_the_period_and_not_one_page_of_them(tab, depot):
+    """Each of twelve alerts lasts for two minutes. Only the first reading has a serial number."""
+    start = now_ms() - 49 * MINUTE
+    times = enumerate(start + n * 2 * MINUTE for n in range(24))
+    depot.send(*(van("flaps", 3 if n % 2 else 9, t, sim=None if n else 7) for n, t in times))
+    depot.alerts(12, key="flaps", state="resolved")
+    page = tab.open("devices", "van", "flaps", query="span=1h")
+    tab.plotted("temp")
+    wait_for(lambda: 0.35 < tab.shaded("temp") < 0.45, "two fifths of the hour to be shaded")
+    expect(page.locator("#charts h2")).to_have_text(["temp"])
+
+
 def test_the_map_shows_alerts_at_every_zoom_and_covers_no_count(tab, depot):
     """600 of 1,600 have an alert, all in the south. It is the map of a derived feed."""
     fleet = [(n, 40 + n // 40 / 20, n % 40 / 15) for n in range(1_600)]
@@ -208,6 +220,8 @@ def test_a_storm_is_found_by_its_label_and_handled_at_once(tab, depot):
     boxes.nth(0).click()
     boxes.nth(2).click(modifiers=["Shift"])
     depot.send(van("storm50", 9, site="Hull Docks"))
+    depot.alerts(key="storm50")
+    tab.refresh()
     expect(total).to_have_text("46")
     checked = page.locator("#firing tbody input")
     assert checked.evaluate_all("all => all.slice(0, 5).map(it => it.checked)") == [0, 1, 1, 1, 0]
@@ -224,6 +238,11 @@ def test_a_storm_is_found_by_its_label_and_handled_at_once(tab, depot):
     tab.sign("Bob", "power cut")
     expect(page.locator("#toasts")).to_have_text("Acknowledged 46 alerts.")
     depot.alerts(6, q="storm", handled="false")
+
+    page.locator("#mutes tr", has_text="and 2 more").get_by_role("button", name="Unmute").click()
+    expect(page.get_by_role("dialog")).to_contain_text("3 open alerts will notify again.")
+    tab.sign("Cy")
+    assert [it for it in depot.alerts(52, q="storm") if it["mute"]] == []
 
     page.get_by_label("Period").select_option("yesterday")
     expect(page.locator("#firing")).to_contain_text("None match")
@@ -252,6 +271,7 @@ def test_back_returns_to_the_same_page_of_a_list_with_its_filters_and_scroll(tab
 
 
 def test_a_mute_is_planned_for_a_healthy_site_and_an_unmute_says_what_it_lifts(tab, depot):
+    depot.post("mutes", rule="ajar", key="healthy*", by="Of another feed")
     depot.send(van("healthy*", 3), *(van(f"lift{n}", 9, site="lift") for n in range(9)))
     alert, *_ = depot.alerts(9, label="site=lift")
     page = tab.open("devices", "van", "healthy*")
@@ -260,12 +280,13 @@ def test_a_mute_is_planned_for_a_healthy_site_and_an_unmute_says_what_it_lifts(t
     page.get_by_label("Starts", exact=False).first.select_option("time")
     page.get_by_label("Starts: At a time").fill(local(start := now_ms() // HOUR * HOUR + DAY))
     tab.sign("Ana", "new compressor")
-    [planned] = [m for m in get(depot.rig.web, "/api/mutes")["items"] if m["key"] == "healthy*"]
+    expect(rows(page, "#mutes")).to_have_text([re.compile("planned.*Ananew compressor")])
+    [planned] = get(depot.rig.web, "/api/mutes?feed=van&key=healthy*")["items"]
     expected = (False, format_time(start), format_time(start + 2 * HOUR))
     assert (planned["wildcard"], planned["from"], planned["until"]) == expected
 
     tab.open("alerts")
-    expect(page.locator("#mutes tr", has_text="healthy*")).to_contain_text("planned")
+    expect(page.locator("#mutes tr", has_text="Every rule on healthy*")).to_contain_text("planned")
     tab.press("Plan a mute")
     page.keyboard.press("Enter")
     expect(page.get_by_role("dialog")).to_contain_text("To mute everything, give * as the key")
@@ -318,12 +339,15 @@ def test_the_morning_after_says_who_handled_what_even_once_that_has_ended(tab, d
 
 
 def test_a_rules_page_says_why_it_is_not_firing_for_a_key(tab, depot):
-    depot.send(van("cool", 7.5), van("hot", 30))
+    depot.send(van("cool", 7.5), van(" queued ", 1), van(" queued ", 30, now_ms() - SECOND))
+    depot.send(van("hot", 30))
+    depot.post("mutes", rule="too_warm", key="spare", by="Dee")
     [alert] = depot.alerts(key="hot")
     page = tab.open("rules")
     expect(page.locator("tr", has_text="hourly")).to_contain_text("rows only")
     page.get_by_role("link", name="too_warm").click()
     expect(page.locator("pre")).to_contain_text("when: temp > 8")
+    expect(page.locator("#mutes")).to_contain_text("too_warm on spare")
     page.get_by_label("Key", exact=True).fill("cool")
     tab.press("Explain")
     expect(page.locator("#explanation")).to_contain_text(re.compile("not firing.*temp > 8.*7.5"))
@@ -333,6 +357,13 @@ def test_a_rules_page_says_why_it_is_not_firing_for_a_key(tab, depot):
     tab.press("Explain")
     page.get_by_role("link", name="see its alert").click()
     expect(page).to_have_url(re.compile(alert["id"]))
+
+    depot.readings("van", " queued ", 2)
+    tab.open("rules", "too_warm", query="key=%20queued%20&span=36h")
+    expect(page.locator("#explanation")).to_contain_text("came after a newer one, and so was late")
+    expect(page.get_by_label("Period").locator(":checked")).to_have_text("Last 36h")
+    tab.press("Explain")
+    assert "key=+queued+" in page.url
 
 
 def test_a_window_alert_shows_what_was_compared_and_no_line_through_a_gap(tab, depot):
@@ -400,6 +431,7 @@ def test_windows_go_back_past_200_rows_and_old_ones_do_not_outrank_current_ones(
 def test_odd_keys_open_and_a_retired_one_leaves_the_windows(tab, depot):
     emoji, keys = "🧊" * 700, ("..", "a//b/../c?d#e%2F", "🧊" * 700)
     depot.send(*(reading("meter", key, kw=n + 1) for n, key in enumerate(keys)))
+    wait_for(lambda: get(depot.rig.web, "/api/windows/hourly?q=%F0%9F%A7%8A")["total"])
     for n, key in enumerate(keys):
         page = tab.open("windows", "hourly", key)
         assert tab.plotted("mean_kw") == {"mean_kw": [n + 1]}
@@ -410,6 +442,7 @@ def test_odd_keys_open_and_a_retired_one_leaves_the_windows(tab, depot):
     tab.open("windows", "hourly", query="q=🧊")
     assert list(tab.plotted("windows").values()) == [[3]]
     assert depot.rig.run("retire", emoji).returncode == 0
+    tab.refresh()
     expect(page.locator("#keys")).to_contain_text("No key matches")
 
 
@@ -437,6 +470,7 @@ def test_nothing_falls_off_a_phone_however_long_the_names(tab, depot):
         page = tab.open(*names, query=f"key={key}" * (names[0] in ("alerts", "review", "rules")))
         expect(page.locator("main:not([aria-busy]):not(:has(.loading)) .card").last).to_be_visible()
         assert tab.cut_off() == [], names
+    expect(page.locator("#firing .headline")).to_have_text(f"{key[:59]}… is at 9.0 C")
     rows(page, "#firing").get_by_role("checkbox").click()
     tab.press("Plan a mute")
     assert tab.cut_off() == []
@@ -454,10 +488,12 @@ def test_a_loading_store_shows_its_progress_and_an_old_answer_is_not_live(tab, d
     tab.open("rules")
     rules = get(depot.rig.web, "/api/rules")
     page.route("**/api/rules", lambda route: route.fulfill(json=rules, headers={"Age": "12"}))
+    tab.refresh()
     expect(tab.notices).to_contain_text("may be 12s old")
     expect(tab.light).to_have_text("Behind")
     expect(rows(page, "main")).to_have_count(len(rules["items"]))
     page.route("**/api/rules", lambda route: route.fulfill(json={"items": [{}]}))
+    tab.refresh()
     expect(tab.notices).to_contain_text("could not be drawn")
     expect(tab.light).to_have_text("Not updating")
     tab.errors.clear()
@@ -469,6 +505,7 @@ def test_a_wrong_address_says_so_and_does_not_seem_to_be_loading(tab):
         (["devices", "van"], "sort=x", "cannot sort"),
         (["devices", "van", "nobody"], "", "has no device"),
         (["review"], "from=noon", "period has no start"),
+        (["review"], "span=long", "Write it like 90m"),
     ):
         page = tab.open(*names, query=query)
         expect(tab.notices).to_contain_text(said)
@@ -546,9 +583,11 @@ def test_a_fleet_of_edges_is_summed_up_and_every_problem_is_listed(tab, depot):
     ]
     silent = [{"kind": "edge_overdue", "name": "", "text": f"late {n}"} for n in range(13)]
     edges = [status["edges"][0] | change for change in changes]
-    status |= {"edges": edges, "warnings": silent, "light": "warning"}
+    late = {"late/ajar": 2, "late/too_warm": 7, "late/shifted": 7}
+    status |= {"edges": edges, "warnings": silent, "light": "warning", "counts": late}
     tab.page.route("**/api/status*", lambda route: route.fulfill(json=status))
     page = tab.open("pipeline")
+    expect(page.locator(".stat", has_text="Late")).to_have_text("Late7readings, for too_warm")
     page.get_by_text("and 12 more of this kind").click()
     expect(page.locator("#problems li:visible")).to_have_text([f"late {n}" for n in range(1, 13)])
     expect(page.locator(".facets")).to_contain_text(re.compile("live487silent13.*0.2.04800.1.020"))
@@ -566,13 +605,16 @@ def test_dead_letters_and_what_a_sink_owes_are_shown_under_a_light_that_is_not_g
     depot.receiver.answer = lambda request: 503
     depot.send(*(reading("door", "owed", open=False) for _ in range(223)))
     depot.send(*[f"{MARKUP} is no JSON"] * 25, '{"kind": "van", "temp": 1}')
+    wait_for(lambda: get(depot.rig.web, "/api/status")["sinks"]["erp"]["owed"] == 223)
+    tab.refresh()
     expect(tab.light).to_have_text("Needs attention")
     page.locator("#trouble a").click()
     expect(page.locator("#sinks td.number").first).to_have_text("223")
     expect(page.locator("#sinks td.number").nth(1)).to_have_text(re.compile(r"\ds"))
-    depot.receiver.answer = lambda request: 200
 
     page.get_by_role("link", name="Dead letters").first.click()
+    expect(page.locator("#trouble a")).to_be_visible()
+    depot.receiver.answer = lambda request: 200
     garbage = page.locator(".card", has_text="25 letters from 1 sender")
     expect(garbage.locator("summary")).to_contain_text("127.0.0.1through depot")
     expect(garbage.locator("pre").first).to_have_text(f"{MARKUP} is no JSON")
@@ -605,6 +647,7 @@ def test_the_light_is_not_green_while_the_serving_worker_is_paused(tab, depot):
     expect(page.locator(".flow .node")).to_have_count(15)
     depot.worker.pause()
     try:
+        tab.refresh()
         # Sooner than a request is given up, which is what used to end the green light.
         expect(tab.light).to_have_text("Not updating", timeout=25 * SECOND)
         expect(tab.notices).to_contain_text("has not answered for")
@@ -660,6 +703,7 @@ def test_a_second_worker_shows_the_fleet_and_is_missed_as_is_a_killed_edge(brows
         assert all(url.startswith((other.site, tiles)) for url in other.requests)
     worker.kill()
     depot.rig.edge.kill()
+    wait_for(lambda: get(depot.rig.web, "/api/status")["light"] != "ok")
     page = tab.open("rules")
     expect(tab.light).to_have_text("Needs attention")
     page.locator("#trouble a").click()

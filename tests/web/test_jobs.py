@@ -215,7 +215,8 @@ def test_a_storm_is_searched_and_handled_at_once_and_an_unmute_says_what_it_lift
     assert call(rig.web, "/api/acks", "POST", {"ids": [*york, "nothing"], "by": "ana"})[0] == 404
     assert alerts(rig, "q=york&handled=true") == []
     assert post(rig, "/api/acks", filter={"label": "site=Leeds"}, by="ana")["total"] == 15
-    assert post(rig, "/api/mutes/batch", ids=york[:5], by="ana", until="1h")["total"] == 5
+    batch = post(rig, "/api/mutes/batch", ids=york[:5], by="ana", until="1h")
+    assert batch["total"] == 5
     states = get(rig.web, "/api/alerts?group=label:site")["group_states"]
     assert (states["Leeds"], states["York"]) == (["critical", 0], ["critical", 10])
 
@@ -226,6 +227,13 @@ def test_a_storm_is_searched_and_handled_at_once_and_an_unmute_says_what_it_lift
     reach = post(rig, path("mutes", post(rig, "/api/mutes", by="bob", **scope)["id"], "preview"))
     assert (reach["covers"], reach["lifts"]) == (15, 10)
     assert [it["id"] for it in reach["items"]] == york[5:]
+
+    storm = [it["id"] for it in batch["items"]]
+    assert post(rig, "/api/unmutes/preview", ids=storm)["lifts"] == 0
+    both = [*storm, reach["mute"]["id"], "mute-that-has-ended"]
+    assert post(rig, "/api/unmutes/preview", ids=both)["lifts"] == 15
+    assert post(rig, "/api/unmutes", ids=both, by="cy")["total"] == 6
+    assert alerts(rig, "label=site=York&handled=true") == []
 
 
 def test_dead_letters_say_who_sent_what_and_why(rig):

@@ -4,7 +4,14 @@ from hypothesis import strategies as st
 
 from app.dashboard.ledger import MessageLedger, message_ledgers
 from app.dashboard.store.errors import BadRequest
-from app.dashboard.views.paging import Listing, encode_cursor, key_order, page_of, place_of
+from app.dashboard.views.paging import (
+    Listing,
+    encode_cursor,
+    key_order,
+    page_of,
+    period_of,
+    place_of,
+)
 from app.dashboard.views.positions import MOST_POINTS, MapBounds, map_of
 from models.raw import EdgeCounts
 from models.status import EpochLedger
@@ -74,3 +81,16 @@ def test_the_ledger_sums_epochs_and_counts_unread_shipments_as_waiting():
         received=21, filtered=1, spooled=4, evicted=1, delivered=15,
         waiting=5, expired=4, taken=5, dead=1,
     )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-01-01T13:00:00 01:00",
+        "2026-01-01 17:30:00.000 0530",
+        "2026-01-01T13:00 01",
+        "2026-01-01 12:00",
+    ],
+)
+def test_an_offset_whose_plus_was_not_escaped_is_still_read(text):
+    assert period_of(text, "") == period_of("2026-01-01T12:00:00Z", "")

@@ -87,3 +87,9 @@ def test_the_demos_reckless_is_charted_by_the_limit_that_its_match_sets():
         ["drift.speed + 10", "40"],
         ["40"],
     )
+
+
+def test_a_limit_that_only_chooses_a_severity_is_charted_as_that(tmp_path):
+    severity = {"warning": "temp > 8", "critical": "temp > 12"}
+    [rule] = described(tmp_path, {"when": "temp > 8", "severity": severity}).rules
+    assert (rule.charts[0].limits, rule.charts[0].severities) == (["8", "12"], {"12": "critical"})

@@ -49,7 +49,10 @@ class Quiet:
         if hours and not self._rule.silent_for and not hours.active(self._at):
             yield f"it was outside its hours, until {format_time(hours.next_active(self._at))}"
         if self._seen:
-            yield from self._unseen(max(reversed(self._seen), key=lambda each: each.reading.time))
+            newest = max(reversed(self._seen), key=lambda each: each.reading.time)
+            yield from self._unseen(newest)
+            if (last := self._seen[-1]) is not newest and last.taken.late:
+                yield from self._unseen(last)
         elif state is None:
             yield from self._nothing_came()
         if state is None:

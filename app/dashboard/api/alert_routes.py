@@ -17,28 +17,37 @@ from app.dashboard.views.handling import (
     MOST_AT_ONCE,
     Bulk,
     Handling,
+    MuteFilter,
     Muting,
+    Unmuting,
     Withdrawing,
+    could_cover,
     new_ack,
     new_mute,
 )
+from app.dashboard.views.kinship import rules_about
 from app.dashboard.views.paging import Page, Shown, whole
 from app.dashboard.views.series import Download
 from clients.actions import withdraw_actions, write_actions
-from models.actions import Action, Mute, ack_id, public_action
+from models.actions import Action, Mute, NarrowMute, ack_id, public_action
 
 ShownAction = Annotated[Shown, Meta(title="action")]
 
 _WRITE_S = 15
 
 
-class MutePreview(Struct):
-    """The open alerts that a mute covers. It `lifts` those that no other mute covers."""
+class Reach(Struct):
+    """The open alerts that some mutes cover. Ending them `lifts` those that no other covers."""
 
-    mute: ShownAction
     covers: int
     lifts: int
     items: list[ShownAlert]  # The newest 100 of those.
+
+
+class MutePreview(Reach):
+    """The same, for one mute."""
+
+    mute: ShownAction
 
 
 @api.add("GET", "alerts", of_workers=True)
@@ -90,9 +99,15 @@ async def acknowledge_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownActi
 
 
 @api.add("GET", "mutes")
-async def mutes(fleet: Fleet, now: int) -> Page[ShownAction]:
+async def mutes(fleet: Fleet, query: MuteFilter, now: int) -> Page[ShownAction]:
     """The mutes that are in force or yet to start, newest first."""
-    found = sorted((await fleet.alerts.actions()).mutes(now), key=lambda m: (-m.time, m.id))
+    rules = None if query.rule is None else {query.rule}
+    if query.feed is not None:
+        about = set(rules_about(fleet.project, query.feed, by_device=True))
+        rules = about if rules is None else rules & about
+    standing = (await fleet.alerts.actions()).mutes(now)
+    found = [it for it in standing if could_cover(it, rules, query.key)]
+    found.sort(key=lambda it: (-it.time, it.rule or "", it.key or "", it.id))
     return whole(list(map(public_action, found)))
 
 
@@ -115,7 +130,7 @@ async def mute_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownAction]:
 async def preview_mute(fleet: Fleet, body: Muting, now: int) -> MutePreview:
     """The open alerts that a mute would cover. It makes none, and `by` may be empty."""
     made = new_mute(fleet.config.rules, replace(body, by=body.by.strip() or "?"), now)
-    return MutePreview(public_action(made), *await fleet.alerts.under(made, now))
+    return MutePreview(*await fleet.alerts.under([_begun(made)], now), public_action(made))
 
 
 @api.add("POST", "mutes/{id}/preview")
@@ -123,16 +138,41 @@ async def preview_unmute(fleet: Fleet, id: str, now: int) -> MutePreview:
     """The open alerts that ending a mute would lift. It ends nothing."""
     if not isinstance(found := (await fleet.alerts.actions()).get(id), Mute):
         raise NotFound("there is no such mute")
-    covers, lifts, items = await fleet.alerts.under(found, now)
-    return MutePreview(
-        public_action(found), covers, *((lifts, items) if found.in_force(now) else (0, []))
-    )
+    covers, lifts, items = await fleet.alerts.under([_begun(found)], now)
+    if not found.in_force(now):
+        lifts, items = 0, []
+    return MutePreview(covers, lifts, items, public_action(found))
 
 
 @api.add("DELETE", "mutes/{id}")
 async def unmute(fleet: Fleet, id: str, query: Withdrawing) -> ShownAction:
     """End a mute."""
     return await _withdraw(fleet, id, "mute", query)
+
+
+@api.add("POST", "unmutes")
+async def unmute_many(fleet: Fleet, body: Unmuting, now: int) -> Page[ShownAction]:
+    """End many mutes. Gives those that were still standing."""
+    found, actions = await _standing(fleet, body.ids, now), await fleet.alerts.actions()
+    ids = [stored for it in found for stored in actions.stored_ids(it.id)]
+    await asyncio.wait_for(withdraw_actions(fleet.config, ids, body.by, body.why), _WRITE_S)
+    return whole(list(map(public_action, found)))
+
+
+@api.add("POST", "unmutes/preview")
+async def preview_unmute_many(fleet: Fleet, body: Unmuting, now: int) -> Reach:
+    """The open alerts that ending many mutes together would lift. It ends nothing."""
+    return Reach(*await fleet.alerts.under(await _standing(fleet, body.ids, now), now))
+
+
+async def _standing(fleet: Fleet, ids: Sequence[str], now: int) -> list[Mute]:
+    wanted = set(ids)
+    return [it for it in (await fleet.alerts.actions()).mutes(now) if it.id in wanted]
+
+
+def _begun(mute: Mute) -> Mute:
+    """A planned mute as it will be once it has started."""
+    return replace(mute, start=None) if isinstance(mute, NarrowMute) else mute
 
 
 async def _chosen(fleet: Fleet, asked: Bulk, now: int) -> list[IncidentRow]:

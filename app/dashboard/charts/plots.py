@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -24,12 +24,13 @@ _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _Comparison = tuple[ast.expr, ast.expr | None, tuple[ast.expr, ...]]
 
 
-class Panel(Struct):
+class Panel(Struct, omit_defaults=True):
     """One chart of a rule: an expression to plot, and the limits to draw with it."""
 
     value: str
     limits: list[str]
     clear_limits: list[str]  # Those of them that only end an alert, or a pattern's match.
+    severities: dict[str, str] = {}  # For those that only choose a severity, that severity.
 
 
 class Plot:
@@ -46,13 +47,16 @@ class Plot:
         self._expressions: dict[str, Expression] = {}
         self._guards = defaultdict[str, list[str]](list)
         self._panels: dict[str, Panel] = {}
-        severities = () if isinstance(rule.severity, str) else rule.severity.values()
-        raising = [rule.when, *severities, *(step.when for step in steps)]
+        severities = {} if isinstance(rule.severity, str) else rule.severity
+        raising = [rule.when, *(step.when for step in steps)]
         ending = [rule.clear, *(text for step in steps for text in (step.not_, step.until))]
-        for texts in (raising, ending):
+        graded = (([text], name) for name, text in severities.items())
+        roles: list[tuple[Sequence[str | None], str | None]]
+        roles = [(raising, None), *graded, (ending, None)]
+        for texts, severity in roles:
             for text in filter(None, texts):
                 for comparison in self._compared(parse(text), ()):
-                    self._add(*comparison, is_ending=texts is ending)
+                    self._add(*comparison, is_ending=texts is ending, severity=severity)
         for text in filter(None, (rule.changed, rule.unusual)):
             self._add(parse(text))
         for name, text in {} if self._panels else self._in_place_of_numbers().items():
@@ -81,6 +85,7 @@ class Plot:
         limit: ast.expr | None = None,
         guards: tuple[ast.expr, ...] = (),
         is_ending: bool = False,
+        severity: str | None = None,
     ) -> None:
         if not (_names(value) and (name := self._compiled(value))):
             return
@@ -90,6 +95,7 @@ class Plot:
             if text not in panel.limits:
                 panel.limits.append(text)
                 panel.clear_limits += [text] * is_ending
+                panel.severities |= {text: severity} if severity else {}
 
     def _compiled(self, node: ast.expr) -> str | None:
         """Its text, if it can be plotted."""

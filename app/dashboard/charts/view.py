@@ -208,4 +208,5 @@ def _drawn(plots: list[Plot], items: Sequence[Shown]) -> list[Panel]:
         new = [it for it in panel.limits if it not in into.limits and (it in applied or not items)]
         into.limits += new
         into.clear_limits += [it for it in new if it in panel.clear_limits]
+        into.severities |= {it: panel.severities[it] for it in new if it in panel.severities}
     return list(found.values())

@@ -24,7 +24,7 @@ import { windowPage, windowsPage } from "./pages/windows.js";
 const HIDDEN_UPDATE_MS = 30000;
 const WATCH_MS = 500;
 
-// A page is `(app, names) => { load(), view(loaded), close?() }`. Until it has loaded, `view` is given null.
+// A page is `(app, names) => { load(), view(loaded), close?(), listsTrouble? }`. Until it has loaded, `view` is given null.
 const SECTIONS = {
   alerts: { title: "Alerts", page: ([id]) => (id ? alertPage : alertsPage) },
   review: { title: "Review", page: () => reviewPage },
@@ -120,7 +120,7 @@ function drawFrame() {
     onTheme: () => { toggleTheme(); draw(); },
   }));
   render(element("notices"), light.notice);
-  render(element("trouble"), [writeNotice(cannotWrite), section !== "pipeline" && troubleNotice(app.status)]);
+  render(element("trouble"), [writeNotice(cannotWrite), !page.listsTrouble && troubleNotice(app.status)]);
 }
 
 applyTheme();

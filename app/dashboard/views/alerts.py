@@ -163,13 +163,17 @@ class AlertsView:
         condition, values = await self._where(wanted, now, exact=True)
         return self._filed(f"{condition} ORDER BY time DESC, id DESC", *values)
 
-    async def under(self, mute: Mute, now: int) -> tuple[int, int, list[Shown]]:
-        """How many open alerts it covers, how many of those no other does, and the first such."""
-        found = await self.matching(AlertFilter(state="firing", rule=mute.rule), now)
-        covered = [it for it in found if mute.covers(it.rule, it.key, it.labels)]
-        others = Actions()
+    async def under(self, mutes: Sequence[Mute], now: int) -> tuple[int, int, list[Shown]]:
+        """How many open alerts they cover, how many of those no other does, and the first such."""
+        rules = {mute.rule for mute in mutes}
+        rule = rules.pop() if len(rules) == 1 else None
+        found = await self.matching(AlertFilter(state="firing", rule=rule), now)
+        given, others = Actions(), Actions()
+        for mute in mutes:
+            given.apply(mute.id, mute)
         for other in self._handled.table.actions.mutes(now):
-            others.apply(other.id, None if other.id == mute.id else other)
+            others.apply(other.id, None if given.get(other.id) else other)
+        covered = [it for it in found if given.mute(it.rule, it.key, now, it.labels)]
         alone = [it for it in covered if not others.mute(it.rule, it.key, now, it.labels)]
         return len(covered), len(alone), self._shown(alone[:100], now)
 

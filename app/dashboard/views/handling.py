@@ -16,6 +16,7 @@ from models.times import parse_duration, parse_time
 MOST_AT_ONCE = 10_000
 _LONGEST_MS = 100 * 365 * 86_400_000
 _KEY = "A * stands for any text. By default, every key."
+_FOR_KEY = "This leaves out the mutes that go by labels and name no key."
 _START = "When it starts, as for `until`, whose duration then counts from this. By default, now."
 
 
@@ -53,6 +54,30 @@ class Withdrawing(Struct, kw_only=True):
 
     by: Annotated[str, Meta(max_length=200, description="Who.")] = ""
     why: Annotated[str, Meta(max_length=2_000)] = ""
+
+
+class Unmuting(Withdrawing, kw_only=True, forbid_unknown_fields=True):
+    """A request to end many mutes."""
+
+    ids: Annotated[list[str], Meta(max_length=MOST_AT_ONCE)]
+
+
+class MuteFilter(Struct, kw_only=True):
+    """Which mutes: those that could cover an alert of this rule, feed and key."""
+
+    rule: str | None = None
+    key: Annotated[str, Meta(description=_FOR_KEY)] | None = None
+    feed: Annotated[str, Meta(description="Of rules about its devices.")] | None = None
+
+
+def could_cover(mute: Mute, rules: Collection[str] | None, key: str | None) -> bool:
+    """None stands for any. Only an alert has labels, so a mute by labels alone is of no key."""
+    if rules is not None and mute.rule is not None and mute.rule not in rules:
+        return False
+    if key is None:
+        return True
+    labels = mute.labels if isinstance(mute, NarrowMute) else {}
+    return not (labels and mute.key is None) and mute.covers(mute.rule or "", key, labels)
 
 
 def new_ack(alert_id: str, asked: Handling, now: int, severity: str | None = None) -> Ack:

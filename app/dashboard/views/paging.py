@@ -5,6 +5,7 @@ between two requests makes no other one repeat or vanish.
 """
 
 import base64
+import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -34,6 +35,8 @@ Place = tuple[int, int, int | float | str, str]
 
 CURRENT, OLD, VALUELESS = range(3)
 _NUMBER, _TEXT = range(2)
+# In a query, the + of an offset that was not escaped is read as a space.
+_LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$")
 FOREIGN_CURSOR = "that cursor is not from this list; start again without it"
 
 
@@ -77,7 +80,7 @@ def period_of(start: str, end: str) -> Period:
 
 def _time(text: str) -> int:
     try:
-        return parse_time(text)
+        return parse_time(_LOST_PLUS.sub(r"\1+\2", text))
     except (ValueError, OverflowError):
         raise BadRequest(f"{text!r} is not a time; write it like 2026-01-01T12:00:00Z") from None
 

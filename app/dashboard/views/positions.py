@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from math import ceil, fsum, log2
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from models.shapes import Shape
 
 MOST_POINTS = 1_500
 _GRID = 24
-_PAIRS = (("latitude", "longitude"), ("lat", "lon"), ("lat", "lng"), ("lat", "long"))
+_PAIRS = tuple(product(("latitude", "lat"), ("longitude", "lon", "lng", "long")))
 _NUMBERS = (float, int)
 
 Position = tuple[float, float, str]  # A latitude, a longitude and the key.

@@ -1,7 +1,7 @@
 // Alerts as the rows of a table.
 
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, cut } from "./format.js";
 import { handlingButtons } from "./handling.js";
 import { icon } from "./icons.js";
 import { badge, labels, state, tone } from "./parts.js";
@@ -9,10 +9,14 @@ import { link } from "./route.js";
 import { table } from "./table.js";
 import { ago, at, clock, duration, now, withLocalTimes } from "./time.js";
 
+const [LONGEST_KEY, LONGEST_MESSAGE] = [60, 300];
+
 export const stateTone = (alert) => (alert.state === "resolved" ? "good" : tone(alert.severity));
 
-// What was wrong says more than how things were once it was over.
-export const headline = (alert) => withLocalTimes((alert.fired ?? alert).message || alert.rule);
+// What was wrong says more than how things were once it was over. A long key is cut, since that comes after it.
+const messageOf = (alert) => ((alert.fired ?? alert).message || alert.rule).replaceAll(alert.key, () => cut(alert.key, LONGEST_KEY));
+
+export const headline = (alert) => withLocalTimes(messageOf(alert));
 
 export const lasted = (alert) =>
   duration((alert.state === "firing" ? now() : Date.parse(alert.time)) - Date.parse(alert.since));
@@ -48,7 +52,7 @@ export function alertList(app, alerts, { selection, labelLink = byLabel, fired =
     { title: "Severity", kind: "severity", cell: (a) => state(a.severity, tone(a.severity)) },
     {
       title: "Alert", kind: "message",
-      cell: (a) => [h("a", { class: "headline", href: href(a) }, headline(a)), labels(a.labels, labelLink)],
+      cell: (a) => [h("a", { class: "headline", href: href(a) }, withLocalTimes(cut(messageOf(a), LONGEST_MESSAGE))), labels(a.labels, labelLink)],
     },
     { title: "Rule", kind: "rule", cell: (a) => h("span", { title: a.rule }, a.rule) },
     { title: "Key", kind: "key", cell: (a) => h("span", { title: a.key }, a.key) },

@@ -37,7 +37,7 @@ export function liveness({ frame, page, undrawn, status, ageS }) {
 const addressNotice = (problem) =>
   (problem ? told("warning", problem.status === 404 ? "Not found:" : "This address is wrong:", problem.message) : null);
 
-/** For every page but the pipeline's, which lists it all. */
+/** For every page but the pipeline's overview, which lists it all. */
 export function troubleNotice(status) {
   if (!status || status.light === "ok") return null;
   const [first, ...others] = [...status.problems, ...status.warnings.map(({ text }) => text)];

@@ -1,4 +1,4 @@
-// Making a mute, for an alert or ahead of time, and ending one.
+// Making a mute, for an alert or ahead of time, and ending one or many.
 
 import { act, PERIODS, timeIn, until, when } from "./action-dialog.js";
 import { labelNames } from "./alert-filters.js";
@@ -69,11 +69,14 @@ export function planMute(app, { rule = "", key = "", label = "" } = {}) {
 export const covers = ({ rule, key, labels = {} }) =>
   [`${rule ?? "Every rule"} on ${cut(key ?? "every key", 80)}`, ...Object.entries(labels).map((label) => label.join("="))].join(", ");
 
-/** First shows what it will lift, since a mute may cover far more than the alert at hand. */
-async function unmute(app, id) {
-  const found = await send("POST", ["mutes", id, "preview"]).catch((error) => toast(`Not unmuted: ${error.message}`, "critical"));
+export const coverAll = ([first, ...others]) => `${covers(first)}${others.length ? `, and ${count(others.length)} more` : ""}`;
+
+/** First shows what it will lift, since a mute may cover far more than the alert at hand. `mutes` were made at once. */
+async function unmute(app, mutes) {
+  const [ids, [{ by, why }]] = [mutes.map(({ id }) => id), mutes];
+  const found = await send("POST", ["unmutes", "preview"], { ids }).catch((error) => toast(`Not unmuted: ${error.message}`, "critical"));
   if (!found) return;
-  const { mute: muted, lifts, items } = found;
+  const { lifts, items } = found;
   const others = found.covers - lifts;
   const lifted = h("div", { class: `notice ${lifts > 1 ? "warning" : "info"}` },
     h("b", {}, lifts ? `${count(lifts, "open alert")} will notify again.` : "No open alert will notify again."),
@@ -83,9 +86,9 @@ async function unmute(app, id) {
       lifts > MOST_NAMED && h("li", {}, `and ${count(lifts - MOST_NAMED)} more`)));
   act(app, {
     title: "Unmute", before: lifted,
-    explanation: `Ends ${muted.by}'s mute of ${covers(muted)}${muted.why && ` (${muted.why})`}.`,
-    submit: (who) => send("DELETE", ["mutes", id], undefined, who).then(() => `Unmuted ${covers(muted)}.`),
+    explanation: `Ends ${by}'s mute of ${coverAll(mutes)}${why && ` (${why})`}.`,
+    submit: (who) => send("POST", ["unmutes"], { ...who, ids }).then(() => `Unmuted ${coverAll(mutes)}.`),
   });
 }
 
-export const unmuteButton = (app, { id }) => button("Unmute", () => unmute(app, id), { "data-id": "unmute" });
+export const unmuteButton = (app, mutes) => button("Unmute", () => unmute(app, mutes), { "data-id": "unmute" });

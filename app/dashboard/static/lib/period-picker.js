@@ -3,7 +3,7 @@
 import { ask, field } from "./dialog.js";
 import { h } from "./dom.js";
 import { iconButton, options } from "./parts.js";
-import { describe, period, show, SPANS } from "./period.js";
+import { describe, period, show, spanOf, SPANS } from "./period.js";
 import { go } from "./route.js";
 import { DAY, inputTime, now, zoneName } from "./time.js";
 
@@ -16,6 +16,7 @@ export function periodPicker(usual, unset) {
   const choices = [
     ...(unset || !shown ? [["", unset ?? "Choose a period"]] : []),
     ...(chosen === "dates" ? [["dates", describe(shown)]] : []),
+    ...(chosen && shown.span && !Object.hasOwn(SPANS, chosen) ? [[chosen, spanOf(chosen).text]] : []),
     ...Object.entries(SPANS).map(([name, { text }]) => [name, text]),
   ];
   const upToNow = (end, size) => show(Math.min(end, Math.max(to, now())) - size, Math.min(end, Math.max(to, now())));

@@ -5,6 +5,7 @@ import { current, go } from "./route.js";
 import { clock, DAY, HOUR, iso, MINUTE, now, SECOND } from "./time.js";
 
 const EVENING_HOUR = 18;
+const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: DAY, w: 7 * DAY };
 
 const hourOf = (daysAgo, hour) => {
   const day = new Date(now());
@@ -29,6 +30,14 @@ export const SPANS = {
   overnight: { text: "Since yesterday evening", ends: () => [hourOf(1, EVENING_HOUR)] },
 };
 
+/** One of the usual spans, or any length such as 36h. */
+export function spanOf(name) {
+  if (Object.hasOwn(SPANS, name)) return SPANS[name];
+  const [, size, unit] = name.match(/^([1-9]\d{0,3})([smhdw])$/) ?? [];
+  if (!unit) throw refusal(400, "its span is not a length of time. Write it like 90m, 36h or 3d.");
+  return last(name, size * UNITS[unit]);
+}
+
 export const between = (from, to) => ({ from: iso(Math.round(from)), to: iso(Math.round(to)) });
 
 /** The address's period, or else `usual`, which is written as in an address. Null if there is neither. */
@@ -37,7 +46,7 @@ export function period(usual = {}) {
   const isChosen = Boolean(query.span || query.from || query.to);
   const { span, from, to } = isChosen ? query : usual;
   if (!span && !from && !to) return null;
-  const ends = Object.hasOwn(SPANS, span) ? SPANS[span].ends() : [Date.parse(from), ...(to ? [Date.parse(to)] : [])];
+  const ends = span ? spanOf(span).ends() : [Date.parse(from), ...(to ? [Date.parse(to)] : [])];
   const [start, end = now()] = ends;
   if (!(start <= end)) {
     throw refusal(400, "its period has no start, or ends before it starts. Choose another.");

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count, cut } from "./format.js";
-import { awaited, card, empty, prose } from "./parts.js";
+import { awaited, card, empty, prose, tone as toneOf } from "./parts.js";
 import { gapsOf, hasValues, POINTS, pointsOf } from "./series.js";
 import { now } from "./time.js";
 
@@ -21,11 +21,12 @@ export function ruleCharts(charts, fetched, { limitTone, isPattern, decided, mar
   if (!fetched.value) return card("Chart", awaited(fetched));
   const { items, panels, notes, from, to, thinned, total } = fetched.value;
   const line = (label) => ({ label, points: pointsOf(items, (item) => item.time, (item) => item.values[label]) });
-  const drawn = panels.map(({ value: name, limits, clear_limits: clearing }) => {
+  const drawn = panels.map(({ value: name, limits, clear_limits: clearing, severities = {} }) => {
     const series = [
       { ...line(name), tone: "accent" },
       ...limits.map((limit) => {
-        const [role, tone] = clearing.includes(limit) ? [isPattern ? "broken at" : "clears at", "good"] : ["limit", limitTone];
+        const [role, tone] = clearing.includes(limit) ? [isPattern ? "broken at" : "clears at", "good"]
+          : Object.hasOwn(severities, limit) ? [`${severities[limit]} at`, toneOf(severities[limit])] : ["limit", limitTone];
         const { points } = line(limit);
         const then = Number.isNaN(Number(limit)) && points.findLast(([time, y]) => time <= decided && y !== null);
         return { points, label: `${role} ${cut(limit, LONGEST_LIMIT)}${then ? ` = ${then[2]}` : ""}`, limit: true, tone };

@@ -58,7 +58,7 @@ export function alertPage(app, [id]) {
         tools: [
           handlingButtons(app, alert, true),
           alert.state !== "resolved" && alert.ack && takeBackButton(app, alert),
-          isOpen && alert.mute && unmuteButton(app, alert.mute),
+          isOpen && alert.mute && unmuteButton(app, [alert.mute]),
           !isBuiltIn && periodPicker(chart.value ? between(chart.value.from, chart.value.to) : {}, "Around this alert"),
         ],
       }),

@@ -9,14 +9,14 @@ import { csvButton } from "../lib/csv.js";
 import { h } from "../lib/dom.js";
 import { count, rate, sum } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { covers, planMute, unmuteButton } from "../lib/mutes.js";
-import { badge, button, card, choice, empty, heading, loading, stat, tone } from "../lib/parts.js";
+import { mutesCard } from "../lib/mute-list.js";
+import { planMute } from "../lib/mutes.js";
+import { button, card, choice, empty, heading, loading, stat, tone } from "../lib/parts.js";
 import { periodPicker } from "../lib/period-picker.js";
 import { period } from "../lib/period.js";
 import { current, link } from "../lib/route.js";
 import { Selection } from "../lib/selection.js";
-import { Pager, table } from "../lib/table.js";
-import { ago, at, now } from "../lib/time.js";
+import { Pager } from "../lib/table.js";
 
 export function alertsPage(app) {
   const pagers = { firing: new Pager(20), past: new Pager(20, "Past"), mutes: new Pager(10, "Mutes") };
@@ -54,7 +54,7 @@ export function alertsPage(app) {
         choice("group", [["", "No grouping"], ...groupings(app).map(([name, text]) => [name, `Group by ${text}`])], "Grouping")),
       list(loaded, "Open", "firing", "All clear. Nothing is firing."),
       list(loaded, "Past", "past", "Resolved alerts and pattern matches will be listed here."),
-      loaded.mutes.items.length > 0 && mutesCard(app, pagers.mutes, loaded.mutes.items),
+      mutesCard(app, pagers.mutes, loaded.mutes),
     ];
   }
 
@@ -79,17 +79,4 @@ function stats({ status }, { firing: { open }, unhandled }) {
     stat("Other", count(others), { kind: others ? "warning" : "", note: "open" }),
     stat("Not handled", count(unhandled.total), { href: link(["alerts"], { handled: false }), note: "open" }),
     stat("Readings", status ? rate(sum(readings, ([, n]) => n)) : "–", { href: link(["pipeline"]), note: count(readings.length, "feed") }));
-}
-
-function mutesCard(app, pager, mutes) {
-  const page = pager.of(mutes);
-  const starts = ({ from, time }) => (from && Date.parse(from) > Date.parse(time) ? at(from) : ago(time));
-  return card("Mutes", [table([
-    { title: "Covers", kind: "wraps", cell: (mute) => [covers(mute), Date.parse(mute.from) > now() && badge("planned", "info")] },
-    { title: "By", kind: "text", cell: (mute) => mute.by },
-    { title: "Why", kind: "wraps", cell: (mute) => mute.why },
-    { title: "From", cell: starts },
-    { title: "Until", cell: (mute) => (mute.until ? at(mute.until) : "no end") },
-    { title: "", kind: "actions", cell: (mute) => h("div", {}, unmuteButton(app, mute)) },
-  ], page.items, { id: (mute) => mute.id, kind: "stacks" }), pager.view(page)], { note: count(mutes.length), id: "mutes" });
 }

@@ -10,6 +10,7 @@ import { icon } from "../lib/icons.js";
 import { tracksOf } from "../lib/map-places.js";
 import { loadZones } from "../lib/map-zones.js";
 import { FleetMap } from "../lib/map.js";
+import { mutesCard } from "../lib/mute-list.js";
 import { planMute } from "../lib/mutes.js";
 import { button, card, facts, heading, loading, tone } from "../lib/parts.js";
 import { Background } from "../lib/polling.js";
@@ -19,9 +20,11 @@ import { Pager } from "../lib/table.js";
 import { ago, at, MINUTE, now } from "../lib/time.js";
 
 const MOST_OPEN = 100;
+const MOST_SHADED = 1000;
 
 export function devicePage(app, [name, key]) {
-  const [charts, zones, pastPager] = [new Charts(), new Background(app), new Pager(5, "Past")];
+  const [charts, zones, shaded] = [new Charts(), new Background(app), new Background(app)];
+  const [pastPager, mutesPager] = [new Pager(5, "Past"), new Pager(5, "Mutes")];
   const history = new History(app, ["readings", name, { key }], { noun: "reading", timeOf: (r) => r.time, valuesOf: (r) => dotted(r.data) });
   let map = null;
 
@@ -30,14 +33,18 @@ export function devicePage(app, [name, key]) {
     if (!feed) throw refusal(404, `there is no feed called ${name}.`);
     const shown = await history.load();
     if (feed.position) zones.want("zones", MINUTE, loadZones);
-    const [last, open, past, placed] = await Promise.all([
+    const over = { feed: name, key, state: "past", during: true, ...shown.query };
+    const [last, open, past, mutes, placed] = await Promise.all([
       // A retired device has no last reading, but its past is still there.
       get(["devices", name, { key }]).catch((error) => (error.status === 404 && history.hasAny ? null : Promise.reject(error))),
       get(["alerts"], { feed: name, key, state: "firing", sort: "severity", limit: MOST_OPEN }),
-      get(["alerts"], { feed: name, key, state: "past", during: true, ...shown.query, ...pastPager.query }),
+      get(["alerts"], { ...over, ...pastPager.query }),
+      get(["mutes"], { feed: name, key }),
       feed.position && get(["map", name], { key }),
     ]);
-    return { feed, shown, last, open, past, placed };
+    // The charts shade the whole period's alerts, and not only those on the list's page.
+    shaded.want([shown.id, past.total], MINUTE, () => get(["alerts"], { ...over, limit: MOST_SHADED }));
+    return { feed, shown, last, open, past, mutes, placed };
   }
 
   function mapCard({ feed, placed, shown }) {
@@ -50,23 +57,25 @@ export function devicePage(app, [name, key]) {
     return points.length > 0 && card("Track", map.view({ points, tracks, zones: zones.value }), { tools: mapLegend() });
   }
 
-  function chartCards({ feed, open, past }) {
+  function chartCards({ feed, open }) {
     const types = Object.fromEntries(fieldsOf(feed).filter(([field, type]) => [...NUMBERS, "bool"].includes(type) && !feed.position?.includes(field)));
-    const bands = [...open.items, ...past.items].map((alert) => ({
+    const bands = [...open.items, ...shaded.value?.items ?? []].map((alert) => ({
       from: Date.parse((alert.fired ?? alert).time), tone: tone(alert.severity),
       to: alert.state === "firing" ? history.thinned.value?.shown.to ?? now() : Date.parse(alert.time),
     }));
     // What never changes, like a serial number or a lookup's limit, is in the table.
     const wanted = (field, points) =>
-      (types[field] === "float" && !field.includes(".")) || Object.keys(types).length === 1 || new Set(points.map(([, y]) => y)).size > 1;
+      (types[field] === "float" && !field.includes(".")) || Object.keys(types).length === 1 ||
+      new Set(points.map(([, y]) => y).filter((y) => y !== null)).size > 1;
     return history.charts(charts, Object.keys(types), { bands, wanted });
   }
 
   function body(loaded) {
-    const { feed, shown, last, open, past, placed } = loaded;
+    const { feed, shown, last, open, past, mutes, placed } = loaded;
     return h("div", { class: "split" },
       h("div", {},
         open.total > 0 && card("Open alerts", alertList(app, open.items), { note: count(open.total), id: "firing" }),
+        mutesCard(app, mutesPager, mutes),
         chartCards(loaded),
         placed && mapCard(loaded),
         past.total > 0 && card("Past alerts", [alertList(app, past.items), pastPager.view(past)], { note: `${count(past.total)} in this period`, id: "past" }),

@@ -28,7 +28,7 @@ export function pipelinePage(app) {
       h("div", { class: "grid top" }, feedsCard(status), workersCard(status)),
     ] : loading(),
   ];
-  return { load: () => get(["status"]), view };
+  return { load: () => get(["status"]), view, listsTrouble: true };
 }
 
 /** Many of one kind, like the edges behind a lost relay, are one notice that opens. */
@@ -54,7 +54,8 @@ function problemList({ problems, alerts, warnings, rebuilding }) {
 function stats(status) {
   const sources = status.edges.flatMap((edge) => Object.values(edge.sources));
   const total = (name) => sum(sources, (source) => source.ledger[name]);
-  const late = sum(Object.entries(status.counts), ([name, n]) => (name.startsWith("late/") ? n : 0));
+  // Each rule counts the same late reading, so their sum would be of no readings.
+  const [[worst, late] = ["", 0]] = Object.entries(status.counts).filter(([name]) => name.startsWith("late/")).sort(([, a], [, b]) => b - a);
   const deadOf = (parts) => sum(Object.values(parts), (part) => part.dead);
   // The sources' counts include keyless readings only since each worker started, and the ledgers lack `kafka` sources.
   const dead = Math.max(deadOf(status.sources), total("dead") + deadOf(status.feeds)) + deadOf(status.sinks);
@@ -62,7 +63,7 @@ function stats(status) {
   return h("div", { class: "stats" },
     stat("Messages", rate(sum(sources, (source) => source.rate)), { note: `${count(total("received"))} received` }),
     stat("Backlog", count(total("spooled") + total("waiting")), { note: status.backlog_counted ? "spooled or waiting" : "and still counting" }),
-    stat("Late", count(late), { note: "readings" }),
+    stat("Late", count(late), { note: late ? `readings, for ${worst.slice("late/".length)}` : "readings" }),
     stat("Dead", count(dead), { note: "letters", kind: dead ? "warning" : "", href: link(["pipeline", "dead"]) }),
     stat("Lost", count(lost), { note: "evicted or expired", kind: lost ? "critical" : "" }));
 }

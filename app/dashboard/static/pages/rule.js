@@ -8,6 +8,7 @@ import { h } from "../lib/dom.js";
 import { definitionCard, evidence, why } from "../lib/explanation.js";
 import { count } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
+import { mutesCard } from "../lib/mute-list.js";
 import { planMute } from "../lib/mutes.js";
 import { awaited, badge, button, card, empty, heading, loading, stat, tone } from "../lib/parts.js";
 import { periodPicker } from "../lib/period-picker.js";
@@ -23,7 +24,7 @@ const USUAL = { span: "24h" };
 const MOST_SUGGESTED = 50;
 
 export function rulePage(app, [name]) {
-  const [charts, pager] = [new Charts(), new Pager(10)];
+  const [charts, pager, mutesPager] = [new Charts(), new Pager(10), new Pager(5, "Mutes")];
   const [explanation, chart, keys] = [new Background(app), new Background(app), new Background(app)];
   let asked = 0; // An explanation replays stored readings, so it is made again only when asked for.
   let typed = null;
@@ -42,11 +43,12 @@ export function rulePage(app, [name]) {
       explanation.want([key, time, asked], Infinity, async () => ({ ...await get(["rules", name, { key }], { at: time }), made: iso(now()) }));
       chart.want([key, shown.id], freshFor(shown), () => loadRuleChart(name, key, shown));
     }
-    const [activity, alerts] = await Promise.all([
+    const [activity, alerts, mutes] = await Promise.all([
       loadActivity(shown, { rule: name }),
       get(["alerts"], { rule: name, key, during: true, ...shown.query, ...pager.query }),
+      get(["mutes"], { rule: name }),
     ]);
-    return { rule, activity, alerts, key };
+    return { rule, activity, alerts, mutes, key };
   }
 
   function question(rule) {
@@ -56,7 +58,7 @@ export function rulePage(app, [name]) {
       event.preventDefault();
       const form = valuesOf(event.target);
       [asked, typed] = [asked + 1, null];
-      go({ key: form.key.trim(), at: form.at && iso(Date.parse(form.at)) });
+      go({ key: form.key === key ? key : form.key.trim(), at: form.at && iso(Date.parse(form.at)) });
       app.refresh();
     };
     const oninput = ({ currentTarget }) => { typed = valuesOf(currentTarget); suggest(rule); };
@@ -81,13 +83,13 @@ export function rulePage(app, [name]) {
   }
 
   function body(loaded) {
-    const { rule, activity, alerts, key } = loaded;
+    const { rule, activity, alerts, mutes, key } = loaded;
     const listed = alerts.total ? [alertList(app, alerts.items), pager.view(alerts)] : empty("None in this period.");
     return [
       rule.raises && h("div", { class: "overview" }, stats(rule), activityCard(charts, activity, "low")),
       h("div", { class: "split wide" },
         h("div", {}, answer(loaded), rule.raises && card("Alerts", listed, { note: [count(alerts.total), key && ` for ${key}`] })),
-        h("div", {}, definitionCard(rule))),
+        h("div", {}, definitionCard(rule), rule.raises && mutesCard(app, mutesPager, mutes))),
     ];
   }
 

@@ -23,11 +23,11 @@ const counted = (title, sort, of) => ({
 const COLUMNS = [
   { title: "Rule", kind: "key", sort: "name", of: (rule) => rule.name, cell: (rule) => [h("a", { href: href(rule), title: rule.name }, rule.name), ruleBadges(rule)] },
   { title: "Severity", cell: (rule) => (rule.raises ? state(rule.severity, tone(rule.severity)) : h("span", { class: "note" }, "rows only")) },
-  { title: "Kind", kind: "muted", cell: (rule) => rule.type },
-  { title: "Reads", kind: "text", cell: (rule) => rule.from.join(", ") },
   counted("Open", "open", (rule) => rule.open),
   ...["hour", "day", "week"].map((span) => counted(`Last ${span}`, span, (rule) => rule.fired[span])),
   { title: "Last fired", kind: "number", sort: "fired", of: (rule) => rule.last_fired ?? "", cell: (rule) => (rule.last_fired ? ago(rule.last_fired) : "–") },
+  { title: "Kind", kind: "muted", cell: (rule) => rule.type },
+  { title: "Reads", kind: "text", cell: (rule) => rule.from.join(", ") },
   { title: "Deployed", kind: "number", sort: "deployed", of: (rule) => rule.deployed ?? "", cell: (rule) => (rule.deployed ? ago(rule.deployed) : "–") },
 ];
 
