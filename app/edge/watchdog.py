@@ -1,7 +1,6 @@
 """Notices, from a thread of its own, that an edge hangs."""
 
 import threading
-import time
 from collections.abc import Callable
 
 HUNG_S = 180  # Longer than a start and the longest trial together.
@@ -23,8 +22,9 @@ class Watchdog:
         self._unfed_s = 0
 
     def _watch(self) -> None:
+        pause = threading.Event()  # `time.sleep` fails under libfaketime, which tests use.
         while self._unfed_s is None or self._unfed_s < HUNG_S:
-            time.sleep(1)
+            pause.wait(1)
             if self._unfed_s is not None:
                 self._unfed_s += 1
         self._on_hang()
