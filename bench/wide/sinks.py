@@ -9,7 +9,16 @@ from pathlib import Path
 from bench.fleet.topics import Feeder
 from bench.fleet.workload import DRIVERS
 from bench.wide import receivers
-from bench.wide.cases import Bench, Case, Work, against_baseline, expect_same, fleet_load
+from bench.wide.cases import (
+    Bench,
+    Case,
+    Figure,
+    Work,
+    against_baseline,
+    expect_same,
+    fleet_load,
+    ratio,
+)
 from bench.wide.job import PLAIN, site
 from bench.wide.programs import Tree
 from bench.wide.receivers import Receiver
@@ -17,6 +26,7 @@ from bench.wide.receivers import Receiver
 Opener = Callable[[Bench, Path], AbstractContextManager[Receiver]]
 
 BULK, SINGLY = 160_000, 4_000  # Records, for sinks that write batches and for those that do not.
+_PEER_TARGET = 0.5
 
 
 def _measure(opener: Opener, records: int, bench: Bench, tree: Tree, name: str) -> Work:
@@ -59,19 +69,40 @@ def _case(name: str, what: str, opener: Opener, records: int = BULK) -> Case:
     return against_baseline(f"sink-{name}", what, partial(_measure, opener, records))
 
 
+def _beside(name: str, what: str, opener: Opener, peer: Opener, records: int = BULK) -> Case:
+    """For a store that the baseline lacks."""
+
+    def compare(bench: Bench) -> Figure:
+        works = (_measure(it, records, bench, bench.ours, name) for it in (opener, peer))
+        return ratio(*(work.records / work.cpu_s for work in works), "a CPU-second")
+
+    return Case(f"sink-{name}", compare, _PEER_TARGET, what)
+
+
 CASES = [
     *(
         _case(f"files-{kind}", f"a `files` sink of {kind}", partial(receivers.files, kind))
         for kind in ("jsonl", "csv", "parquet", "orc", "flowfile")
     ),
     _case("files-raw", "a `files` sink, a file each", partial(receivers.files, "raw"), SINGLY),
-    _case("s3-parquet", "a `files` sink of parquet on MinIO", partial(receivers.bucket, "parquet")),
-    _case("s3-raw", "a file each on MinIO", partial(receivers.bucket, "raw"), SINGLY),
     _case("sqlite", "a `sql` sink on SQLite", receivers.sqlite),
     _case("postgres-insert", "a `sql` sink on PostgreSQL", partial(receivers.postgres, False)),
     _case("postgres-upsert", "upserts on PostgreSQL", partial(receivers.postgres, True)),
-    _case("mariadb-insert", "a `sql` sink on MariaDB", partial(receivers.mariadb, False)),
-    _case("mariadb-upsert", "upserts on MariaDB", partial(receivers.mariadb, True)),
+    *(
+        _beside(
+            f"mariadb-{way}",
+            f"{way}s on MariaDB / on PostgreSQL",
+            partial(receivers.mariadb, way == "upsert"),
+            partial(receivers.postgres, way == "upsert"),
+        )
+        for way in ("insert", "upsert")
+    ),
+    _beside(
+        "s3",
+        "a `files` sink of parquet on MinIO / on a disk",
+        partial(receivers.bucket, "parquet"),
+        partial(receivers.files, "parquet"),
+    ),
     _case("http-single", "an `http` sink", partial(receivers.http, {}), SINGLY),
     _case("http-batch", "an `http` sink, 500 a request", partial(receivers.http, {"batch": 500})),
     _case("mqtt", "an `mqtt` sink", receivers.mqtt, 30_000),

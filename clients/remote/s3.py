@@ -1,6 +1,7 @@
 """A bucket on S3, or on a server that speaks its protocol."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +16,7 @@ _PART_BYTES = 8 * 2**20  # Of an upload, and so what one holds in memory.
 _READ_AHEAD_BYTES = 2**16
 _CONNECT_S, _ANSWER_S = 10, 60
 _TRIES = 2  # For a connection that was closed while idle. Whoever calls does the real retrying.
+_REQUEST = re.compile(r'(https?://[^/\s"]+)[^\s"]*')  # One outage should have one wording.
 
 
 class S3Files(RemoteFiles):
@@ -26,12 +28,12 @@ class S3Files(RemoteFiles):
 
     def entries(self, folder: str) -> list[Entry]:
         """A folder is only the start of its files' names, so one that has none is not missing."""
-        with self.explained():
-            try:
-                found = self._fs().ls(f"{folder}/", detail=True)
-            except FileNotFoundError:
-                return self.find(folder)[:0]  # This raises if the bucket is missing.
-        return [it for it in map(_entry, found) if it.path.rstrip("/") != folder and it.name]
+        if folder != self._bucket:  # For an empty one, `ls` would go on to list its parent.
+            return [
+                it for it in self._starting_with(f"{folder}/", maxdepth=1, withdirs=True) if it.name
+            ]
+        with self._bucket_explained():
+            return list(map(_entry, self._fs().ls(folder, detail=True)))
 
     def find(self, folder: str) -> list[Entry]:
         """The files in a folder and those within it."""
@@ -78,10 +80,10 @@ class S3Files(RemoteFiles):
         self.copy(path, target)
         self.remove(path)
 
-    def _starting_with(self, start: str) -> list[Entry]:
+    def _starting_with(self, start: str, **how: Any) -> list[Entry]:
         key = start.partition("/")[2]
         with self._bucket_explained():
-            found = self._fs().find(self._bucket, prefix=key, detail=True)
+            found = self._fs().find(self._bucket, prefix=key, detail=True, **how)
         return list(map(_entry, found.values()))
 
     @contextmanager
@@ -98,7 +100,7 @@ class S3Files(RemoteFiles):
         return _file_system(self._access)
 
     def _explain(self, error: Exception) -> Exception:
-        reason = reason_of(error)
+        reason = _REQUEST.sub(r"\1", reason_of(error))
         if isinstance(error, PermissionError):
             return FileRefused(f"{reason}; check the keys under `s3`, and what they may do")
         if isinstance(error, require("s3fs.utils", "s3").FileExpired):

@@ -1,5 +1,6 @@
 """An SFTP server, which is told nothing until its host key is known to be right."""
 
+import io
 import threading
 from contextlib import suppress
 from typing import IO, Any
@@ -40,8 +41,7 @@ class SftpFiles(RemoteFiles):
             file = self._fs().open(path, "rb")
             if whole:
                 file.prefetch()  # Or each 32 kB would wait for a round trip.
-        opened: IO[bytes] = file
-        return opened
+        return io.BufferedReader(_StandardFile(file))
 
     def move(self, path: str, target: str) -> None:
         with self.explained():
@@ -128,6 +128,33 @@ class SftpFiles(RemoteFiles):
         if isinstance(error, TimeoutError | EOFError):
             return Unreachable("the server stopped answering")
         return Unreachable(reason_of(error))
+
+
+class _StandardFile(io.RawIOBase):
+    """paramiko's file with the interface of Python's, whose `seek` gives the position."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        some = self._file.read(len(buffer))
+        buffer[: len(some)] = some
+        return len(some)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return int(self._file.tell())
+
+    def close(self) -> None:
+        super().close()
+        with suppress(Exception):  # The connection is lost, and the file closed with it.
+            self._file.close()
 
 
 def _entry(info: dict[str, Any]) -> Entry:

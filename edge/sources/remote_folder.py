@@ -12,11 +12,9 @@ from typing import IO
 from clients.exports import open_export
 from clients.remote import (
     Entry,
-    FileRefused,
     RemoteFiles,
     S3Files,
     SftpFiles,
-    Unreachable,
     require_library,
 )
 from edge.line import SourcePort
@@ -76,7 +74,8 @@ class RemoteFolder:
             except (UserError, OSError):
                 await line.fetch(self.close)  # With whatever of the file is still on its way.
                 raise
-            await line.fetch(self._close, file)
+            await line.fetch(file.close)
+            await line.fetch(copy.seek, 0)
         except BaseException:
             copy.close()
             raise
@@ -146,10 +145,6 @@ class RemoteFolder:
         with self._remote.explained():
             some = file.read(_BYTES_AT_ONCE)
         return bool(copy.write(some))
-
-    def _close(self, file: IO[bytes]) -> None:
-        with suppress(Unreachable, FileRefused), self._remote.explained():
-            file.close()
 
 
 def _files_at(location: RemotePath, source: FileSource) -> RemoteFiles:

@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import aclosing, nullcontext
+from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
@@ -8,9 +9,11 @@ from clients import lookups
 from clients.lookups import check_not_emptied, load_lookup, watch_lookups
 from clients.sql import Database
 from feeds.enrich.lookups import LookupTable
+from models.config.enrichment import Lookup
 from models.faults import UserError
 from models.problems import Reporter
 from tests.support import eventually, free_port
+from tests.support.mysql import MysqlClient
 from tests.support.routing import parse_config
 from tests.support.serving import serving
 
@@ -91,6 +94,33 @@ async def test_a_query_that_is_given_up_leaves_no_session_behind(postgres, tmp_p
     others = "SELECT pid FROM pg_stat_activity WHERE query LIKE $1 AND pid <> pg_backend_pid()"
     with Database(lookup.sql.url) as database:
         await eventually(lambda: not database.query(others, ["%pg_sleep(3600)%"]))
+
+
+async def test_mysqls_types_and_a_query_that_is_given_up(mysql, tmp_path, monkeypatch):
+    def lookup(rows, **fields):
+        given = {"sql": {"url": mysql} | rows, "key": "id", "fields": fields}
+        return Lookup.model_validate(given, context={"folder": tmp_path})
+
+    with MysqlClient(mysql) as db:
+        db.execute(
+            "CREATE TABLE t (id text, a bit, b boolean, c timestamp NULL, d datetime, e date)"
+        )
+        db.execute(
+            "INSERT INTO t VALUES ('x', 1, 0, '2026-01-01 05:30', '2026-01-01', '0000-00-00')"
+        )
+        db.execute("INSERT INTO t (id) VALUES ('X')")
+        fields = {"a": "bool", "b": "bool", "c": "time", "d": "time", "e": "time"}
+        table = await load_lookup("t", lookup({"table": "t"}, **fields))
+        new_year = datetime(2026, 1, 1, tzinfo=UTC)
+        assert table.rows == {
+            "x": {"a": True, "b": False, "c": new_year, "d": new_year, "e": None},
+            "X": dict.fromkeys(fields),
+        }
+        monkeypatch.setattr(lookups, "TIMEOUT_MS", 500)
+        with pytest.raises(UserError, match="time"):
+            await load_lookup("t", lookup({"query": "SELECT id, sleep(3600) a FROM t"}, a="int"))
+        others = "SELECT id FROM information_schema.processlist WHERE info LIKE 'SELECT *%sleep(%'"
+        await eventually(lambda: not db.rows(others))
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,12 @@ from pydantic import ValidationError
 from clients.remote import FileRefused, RemoteFiles, SftpFiles, Unreachable
 from edge.sharing.places import Reach, place_of
 from edge.sources.remote_folder import RemoteFolder
+from models.readings import Meta
+from tests.data.making import FORMATS, export
 from tests.edge.harness import configure, running
 from tests.support import eventually
 from tests.support.needs import needs
+from tests.support.routing import T0, Routing
 
 QUICK = {"type": "file", "every": "10ms", "settle": "30ms"}
 
@@ -157,6 +160,24 @@ async def test_files_that_may_not_be_deleted_are_a_problem_and_are_read_once(
             assert "cannot delete stored files: Access Denied" in (await eventually(held))[0]
         await eventually(lambda: not bucket.names("in") and not held())
     assert sorted(source.payloads) == [b"a", b"b"]
+
+
+async def test_a_whole_bucket_is_a_folder_and_a_folders_marker_is_no_file(tmp_path, bucket):
+    async with running(tmp_path, QUICK | bucket.section("**") | {"after": "move"}) as source:
+        bucket.fs.call_s3("put_object", Bucket=bucket.name, Key="x/", Body=b"")
+        for name in ("a", "x/b"):
+            bucket.put(name, name.encode())
+        await eventually(lambda: bucket.names("done") == ["a", "x/b"])
+    assert sorted(source.payloads) == [b"a", b"x/b"]
+
+
+@pytest.mark.parametrize("format_", FORMATS)
+async def test_an_export_is_loaded_whatever_its_size(tmp_path, place, format_):
+    payloads = [os.urandom(4000) for _ in range(20)]
+    routing = Routing("{sources: {s: {type: file, path: x}}}")
+    place.put("saved", export(routing, format_, [(it, Meta("e", "s", T0, T0)) for it in payloads]))
+    async with running(tmp_path, place.source(), max_size="100kB") as source:
+        assert await source.has(20) == payloads
 
 
 async def test_a_wrong_key_or_bucket_is_not_taken_for_an_empty_folder(tmp_path, bucket):

@@ -81,7 +81,7 @@ async def test_a_lost_link_or_bucket_is_never_taken_for_files_already_published(
 ):
     worker = await staged(sink(link=(link := proxy(bucket.server.port))))
     link.cut()
-    with pytest.raises(UserError, match="connect"):
+    with pytest.raises(UserError, match=f'connect.*{link.port}"$'):
         await worker.publish("log1-0001-1")
     with pytest.raises(UserError, match="no bucket typo"):
         await sink(path="s3://typo/out").sink.publish("log1-0001-1")

@@ -1,18 +1,23 @@
 """What MySQL and MariaDB would get wrong if they were left to their defaults."""
 
 import asyncio
+import subprocess
 from datetime import datetime
 
 import pytest
 from pydantic import SecretStr, ValidationError
 
+from agents.sinks.interface import Rewound
+from agents.sinks.sql import NOTHING_STORED
 from agents.sinks.sql_dialects import sink_dialect
 from app.changes.sink_stores import inspect_store
-from clients.sql import Database, SqlError
+from clients.sql import Database, SqlError, ValueRefused
+from models.config.mysql_url import parse_mysql_url
 from models.times import to_datetime
 from tests.sinks.making import SHAPE, T0, config_of, reading
 from tests.support import eventually, free_port
 from tests.support.mysql import LARGEST_PACKET, MysqlClient
+from tests.support.needs import needs
 
 LOOKALIKES = ["a", "A", "a ", "á", "🚚", "🚛", "", " ", "x" * 5000 + "1", "x" * 5000 + "2", "a\0"]
 
@@ -139,7 +144,52 @@ async def test_workers_wait_for_a_replacement_and_say_why(sink, mysql):
     assert await sending == []
 
 
-async def test_a_session_outlasts_the_servers_wait_timeout(sink, db, mysql_server):
+async def test_workers_that_upsert_side_by_side_meet_no_deadlock(sink, db):
+    async def upsert(worker):
+        out = sink(upsert="id")
+        for offset in range(5):
+            items = [reading(offset, f"{n * 7 % 300}-{worker}", T0 + offset) for n in range(300)]
+            await out.sink.write(out.events(items, offset=offset, log=f"log{worker}"))
+
+    await asyncio.gather(*map(upsert, range(3)))
+    assert db.rows("SELECT n, count(*) FROM out GROUP BY n") == [(4, 900)]
+
+
+async def test_a_restored_dump_is_noticed_and_keeps_its_upsert(sink, db, mysql_server, mysql):
+    await (out := sink(upsert="id")).send([reading(0)])
+    at = ["--no-defaults", "-uroot", "-h127.0.0.1", f"-P{mysql_server.port}"]
+    at.append(parse_mysql_url(mysql).database)
+    dump = subprocess.check_output([needs("mariadb-dump"), *at, "--single-transaction"])
+    await out.send([reading(1), reading(1, "A")], offset=1)
+    subprocess.run([needs("mariadb"), *at], input=dump, check=True)
+    with pytest.raises(Rewound):
+        await out.send([reading(2)], offset=2)
+    await sink(upsert="id").send([reading(1), reading(1, "A")], offset=1)
+    assert sorted(db.rows("SELECT id, n FROM out")) == [("A", 1), ("a", 1)]
+    db.execute("DELETE FROM headwater_positions")
+    assert await out.sink.position("log1", out.topics.readings.name) == NOTHING_STORED
+
+
+async def test_the_manuals_privileges_do_and_a_refused_replacement_changes_nothing(rig, db, mysql):
+    database = parse_mysql_url(mysql).database
+    db.execute("CREATE USER sink")
+    rights = "SELECT, INSERT, UPDATE, CREATE, ALTER, INDEX"
+    db.execute(f"GRANT {rights}, DELETE, CREATE TEMPORARY TABLES ON * TO sink")
+    url, table = mysql.replace("root", "sink"), f"{database}.t"
+    for offset, upsert in enumerate((["id", "n"], ["id"])):
+        out = rig({"type": "sql", "url": url, "table": table, "upsert": upsert})
+        await out.sink.write(out.events([reading(1, "a"), reading(1, "A")], offset=offset))
+    with Database(SecretStr(url)) as command:
+        dialect = sink_dialect(command, table)
+        with pytest.raises(ValueRefused), command.transaction():
+            dialect.create_marks({"`key`": "longtext", "`time`": "datetime(6)"})
+            dialect.add_marks([("a", *dialect.times([T0]))])
+            assert dialect.remove_marked("`key`", "`time`", [], []) == 1
+            command.execute("INSERT INTO t (n) VALUES ('text')")
+    assert db.rows("SELECT count(*) FROM t") == [(2,)]
+
+
+async def test_a_session_outlasts_the_servers_wait_timeout(sink, db):
     await (out := sink()).send([reading(0)])
     session = "SELECT max(time) FROM information_schema.processlist WHERE db = database()"
     await eventually(lambda: db.rows(session)[0][0] >= 2)
