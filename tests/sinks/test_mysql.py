@@ -17,7 +17,6 @@ from models.times import to_datetime
 from tests.sinks.making import SHAPE, T0, config_of, reading
 from tests.support import eventually, free_port
 from tests.support.mysql import LARGEST_PACKET, MysqlClient
-from tests.support.needs import needs
 
 LOOKALIKES = ["a", "A", "a ", "á", "🚚", "🚛", "", " ", "x" * 5000 + "1", "x" * 5000 + "2", "a\0"]
 
@@ -159,9 +158,9 @@ async def test_a_restored_dump_is_noticed_and_keeps_its_upsert(sink, db, mysql_s
     await (out := sink(upsert="id")).send([reading(0)])
     at = ["--no-defaults", "-uroot", "-h127.0.0.1", f"-P{mysql_server.port}"]
     at.append(parse_mysql_url(mysql).database)
-    dump = subprocess.check_output([needs("mariadb-dump"), *at, "--single-transaction"])
+    dump = subprocess.check_output([mysql_server.tool("mysqldump"), *at, "--single-transaction"])
     await out.send([reading(1), reading(1, "A")], offset=1)
-    subprocess.run([needs("mariadb"), *at], input=dump, check=True)
+    subprocess.run([mysql_server.tool("mysql"), *at], input=dump, check=True)
     with pytest.raises(Rewound):
         await out.send([reading(2)], offset=2)
     await sink(upsert="id").send([reading(1), reading(1, "A")], offset=1)

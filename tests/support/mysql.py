@@ -1,11 +1,13 @@
 """MariaDB on loopback, with the worst defaults that servers really have; and a plain client.
 
-HEADWATER_TEST_MYSQLD names a `mysqld` of MySQL's, to run the same tests on that.
+HEADWATER_TEST_MYSQLD names a `mysqld` of MySQL's, with its clients beside it, to run the same
+tests on that.
 """
 
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pymysql
 
@@ -44,6 +46,10 @@ class Mysql:
 
     def url(self, database="mysql"):
         return f"mysql://root@{LOOPBACK}:{self.port}/{database}?ssl-mode=disabled"
+
+    def tool(self, name):
+        """The server's own `mysql` or `mysqldump`."""
+        return needs(name) if "mariadb" in self._program else Path(self._program).with_name(name)
 
     def start(self, sync=False, awkward=True):
         command = [self._program, *self._options, *_AWKWARD * awkward, "--socket=s"]

@@ -13,8 +13,8 @@ _MINIO = Path.home() / ".cache/headwater/minio/bin"  # Where .ci/run puts it.
 _DEBIAN_PACKAGES = {
     "initdb": "postgresql",
     "postgres": "postgresql",
-    "mariadb": "mariadb-client",
-    "mariadb-dump": "mariadb-client",
+    "mysql": "mariadb-client",
+    "mysqldump": "mariadb-client",
     "mariadbd": "mariadb-server",
     "mariadb-install-db": "mariadb-server",
     "sshd": "openssh-server",
