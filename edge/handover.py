@@ -37,7 +37,7 @@ class _Parcel(Struct):
 _PARCEL: Codec[_Parcel] = Codec("handover", _Parcel)
 
 
-class Handover:
+class KeptSockets:
     """This process's kept sockets, by the name under which a listener asks for them."""
 
     def __init__(self) -> None:
@@ -88,4 +88,4 @@ def _anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
-handover = Handover()
+handover = KeptSockets()

@@ -49,7 +49,7 @@ class Arrival(Struct, array_like=True, gc=False):
 ARRIVAL: Codec[Arrival] = Codec("local arrival", Arrival)
 
 
-class Receipt(NamedTuple):
+class SpooledArrival(NamedTuple):
     """An encoded Arrival, with the key under which the spool has it. A tick has no key."""
 
     key: str | None
@@ -75,12 +75,14 @@ class Inbox:
         self._tick_file = beside(spool.path, "-listened")
         self._limit = min(_MOST_BYTES, spool.max_size // 4)
         spool.capacity -= self._limit // 2  # Copies are stored even when messages are not.
-        self._waiting = deque(Receipt(*it) for it in sorted(spool.cursors.pop(INBOX, {}).items()))
+        self._waiting = deque(
+            SpooledArrival(*it) for it in sorted(spool.cursors.pop(INBOX, {}).items())
+        )
         self._numbers = count(int(self._waiting[-1].key or 0) + 1 if self._waiting else 0)
         self._bytes = sum(len(each.stored) for each in self._waiting)
         with suppress(OSError, Damaged, UnreadableRecord):
             tick = read_sealed(ARRIVAL, self._tick_file.read_bytes())
-            self._waiting.append(Receipt(None, ARRIVAL.encode(tick)))
+            self._waiting.append(SpooledArrival(None, ARRIVAL.encode(tick)))
         left = [ARRIVAL.decode(each.stored) for each in list(self._waiting)[-2:]]
         self._run = 1 + max([last_run, *(each.run for each in left)])
         self.time = ForwardClock(clock, max([last_time, *(each.time for each in left)]))
@@ -105,24 +107,26 @@ class Inbox:
         self._listened = {name: self._listened[name] for name in self._hearing}
         self.is_held = False
 
-    def close(self) -> list[Receipt]:
+    def close(self) -> list[SpooledArrival]:
         """There are no rules any more. Returns what waited for them."""
         self._spool.capacity += self._limit // 2
         with suppress(OSError):
             self._tick_file.unlink()
         return list(self._waiting)
 
-    def admit(self, messages: Sequence[Message]) -> Receipt | None:
+    def admit(self, messages: Sequence[Message]) -> SpooledArrival | None:
         """They are of one source. The receipt is for their commit, and then for `settle`."""
         if self._bytes >= self._limit:
             self.turned_away[messages[0].source] += len(messages)
             return None
-        receipt = Receipt(f"{next(self._numbers):016}", ARRIVAL.encode(self._arrival(messages)))
+        receipt = SpooledArrival(
+            f"{next(self._numbers):016}", ARRIVAL.encode(self._arrival(messages))
+        )
         self._bytes += len(receipt.stored)
         self._unstored += 1
         return receipt
 
-    def settle(self, receipt: Receipt, *, is_stored: bool) -> None:
+    def settle(self, receipt: SpooledArrival, *, is_stored: bool) -> None:
         self._unstored -= 1
         if is_stored:
             self._waiting.append(receipt)
@@ -139,7 +143,7 @@ class Inbox:
             last = ARRIVAL.decode(self._waiting[-1].stored)
             if last.run == arrival.run:
                 self._waiting.pop()
-        self._waiting.append(Receipt(None, stored := ARRIVAL.encode(arrival)))
+        self._waiting.append(SpooledArrival(None, stored := ARRIVAL.encode(arrival)))
         self.changed.set()
         with suppress(OSError):
             self._tick_file.touch()
@@ -147,16 +151,16 @@ class Inbox:
                 file.write(seal(stored))
                 file.truncate()
 
-    def take(self) -> list[Receipt]:
+    def take(self) -> list[SpooledArrival]:
         """The oldest. They count against the limit until they are `judged`."""
-        taken: list[Receipt] = []
+        taken: list[SpooledArrival] = []
         size = 0
         while self._waiting and size < _BATCH_BYTES:
             taken.append(self._waiting.popleft())
             size += len(taken[-1].stored)
         return taken
 
-    def judged(self, receipts: Sequence[Receipt]) -> None:
+    def judged(self, receipts: Sequence[SpooledArrival]) -> None:
         self._bytes -= sum(len(each.stored) for each in receipts if each.key)
         self._judged_at = time.monotonic()
 

@@ -1,6 +1,6 @@
 """What an edge and its relay say to each other, in the bodies of HTTP POSTs. Pure.
 
-A request is a Batch, compressed and under a checksum. An edge numbers its batches within a
+A request is a RelayBatch, compressed and under a checksum. An edge numbers its batches within a
 *session*, and sends several before the first is answered. The first is empty: it tries the login
 and times the link. Only a Receipt that names the batch acknowledges it, whatever the HTTP status.
 """
@@ -33,7 +33,7 @@ _COMPRESSOR = zstandard.ZstdCompressor(level=1, dict_data=_WORDS, write_checksum
 _DECOMPRESSOR = zstandard.ZstdDecompressor(dict_data=_WORDS)
 
 
-class Batch(Struct, array_like=True, gc=False):
+class RelayBatch(Struct, array_like=True, gc=False):
     """One request: the parcels that a relay is to store together, or not at all."""
 
     session: int
@@ -54,7 +54,7 @@ class Receipt(Struct, array_like=True, gc=False):
     edges: list[str] = []  # If the refusal is of these edges' parcels alone.
 
 
-_BATCH: Codec[Batch] = Codec("batch of shipments", Batch)
+_BATCH: Codec[RelayBatch] = Codec("batch of shipments", RelayBatch)
 _RECEIPT: Codec[Receipt] = Codec("receipt", Receipt)
 
 
@@ -70,7 +70,7 @@ class TurnedAway(Exception):
         self.status, self.edges = status, list(edges)
 
 
-def encode_batch(batch: Batch) -> bytes:
+def encode_batch(batch: RelayBatch) -> bytes:
     return _MARK + _COMPRESSOR.compress(_BATCH.encode(batch))
 
 
@@ -91,7 +91,7 @@ def check_size(what: str, size: int, limit: int) -> None:
         raise Oversized(f"{what} of {size:,} bytes is over the limit of {limit:,}")
 
 
-def decode_batch(body: bytes) -> Batch:
+def decode_batch(body: bytes) -> RelayBatch:
     """Raises Oversized, UnreadableRecord or NewerFormat."""
     batch_size(body)
     try:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from clients.retries import Trouble
 from edge.clock import Clock
-from edge.inbox import INBOX, Inbox, Receipt
+from edge.inbox import INBOX, Inbox, SpooledArrival
 from edge.room import FillLimit
 from edge.spool.database import Unwritable
 from edge.spool.lanes import HeldParcel
@@ -45,7 +45,7 @@ class Deposit:
     owner: str | None = None  # Of the cursors, if they are not stored under the source's name.
     # For the edge's own alarms: all its messages, even those that are filtered out or dropped.
     to_judge: Sequence[Message] = ()
-    receipt: Receipt | None = None
+    receipt: SpooledArrival | None = None
     judged: Sequence[str] = ()  # The keys of the receipts that its cursors take the place of.
     parcels: Sequence[HeldParcel] = ()
 

@@ -15,7 +15,7 @@ MAX_METRICS = 1_000_000  # Over all of them.
 _SESSIONS, _BIRTHS = b"s", b"b"
 
 
-class Session(Struct, array_like=True, gc=False):
+class NodeSession(Struct, array_like=True, gc=False):
     """One edge node's connection, as far as its messages have shown it."""
 
     heard: int  # When its last message came.
@@ -36,7 +36,7 @@ class Birth(Struct, array_like=True, frozen=True):
 _PIECE: Codec[tuple[str, str, Birth]] = CompressedCodec("birth", tuple[str, str, Birth])
 
 
-class Births(Journal[str, Session]):
+class Births(Journal[str, NodeSession]):
     """The sessions, and the births of the nodes and devices that are online: a Share.
 
     A node is named `EDGE/GROUP/NODE`, and is its own device "". A session changes with each message
@@ -44,7 +44,7 @@ class Births(Journal[str, Session]):
     """
 
     def __init__(self) -> None:
-        super().__init__(str, Session, MAX_NODES, lambda session: session.heard, _SESSIONS)
+        super().__init__(str, NodeSession, MAX_NODES, lambda session: session.heard, _SESSIONS)
         self._online: dict[str, dict[str, Birth]] = {}
         self._size = 0
         self._declared: set[tuple[str, str]] = set()  # Since the last commit.
@@ -77,9 +77,9 @@ class Births(Journal[str, Session]):
         """A copy for messages that come out of turn, which must change nothing."""
         return _Draft(self)
 
-    def session(self, node: str, now: int) -> Session:
+    def session(self, node: str, now: int) -> NodeSession:
         """The node's, to be changed in place."""
-        session = self.entries.get(node) or Session(now)
+        session = self.entries.get(node) or NodeSession(now)
         session.heard = now
         self.put(node, session)
         return session
@@ -117,9 +117,9 @@ class _Draft(Births):
         super().__init__()
         self._real = real
 
-    def session(self, node: str, now: int) -> Session:
+    def session(self, node: str, now: int) -> NodeSession:
         if node not in self.entries and (known := self._real.entries.get(node)):
-            self.put(node, Session(now, bd_seq=known.bd_seq))
+            self.put(node, NodeSession(now, bd_seq=known.bd_seq))
             self._online[node] = dict(self._real.online(node))
         return super().session(node, now)
 

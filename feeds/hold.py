@@ -30,7 +30,7 @@ _TOO_LONG = "\0too long"  # Is remembered in place of a longer one.
 _NO_VALUES = (_TOO_LONG, UNKNOWN)
 
 
-class Hold:
+class HoldStep:
     """The step that fills one feed's absent fields, and remembers those that were sent."""
 
     def __init__(

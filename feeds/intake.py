@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from feeds.edge_clock import check_running_clock, place_past_epoch, possible_time
 from feeds.epochs import Epochs
 from feeds.holes import take_new
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from models.losses import Loss
 from models.outputs import Dead, stable_id
-from models.raw import EARLIEST_TIME, EdgeCounts, Entry, Heartbeat, Message, Part, Shipment
+from models.raw import EARLIEST_TIME, EdgeCounts, Entry, Heartbeat, Message, MessagePart, Shipment
 from models.readings import Meta
 from models.shares import Changes
 from models.status import EpochLedger
@@ -30,10 +30,10 @@ class Intake:
     For each shipment: `open`, `count` each run, `settle`. Later, `count_as_dead` what no feed read.
     """
 
-    def __init__(self, parts: Parts | None = None, await_ms: int = HOUR_MS) -> None:
+    def __init__(self, parts: PartialMessages | None = None, await_ms: int = HOUR_MS) -> None:
         """A relay that an edge has left is given `await_ms` to deliver what it holds."""
         self._await_ms = await_ms
-        self._parts = parts or Parts()
+        self._parts = parts or PartialMessages()
         self._epochs = Epochs()
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
@@ -181,7 +181,7 @@ class Intake:
         for span in spans:
             start = span.start - first
             for index, entry in enumerate(shipment.entries[start : start + len(span)], start):
-                if not isinstance(entry, Part):
+                if not isinstance(entry, MessagePart):
                     yield index, entry
                 elif whole := self._parts.add(
                     *origin,
@@ -194,7 +194,11 @@ class Intake:
 
 
 def _ends_message(entry: Entry) -> bool:
-    return entry.index == entry.count - 1 if isinstance(entry, Part) else isinstance(entry, Message)
+    return (
+        entry.index == entry.count - 1
+        if isinstance(entry, MessagePart)
+        else isinstance(entry, Message)
+    )
 
 
 def _take_counts(ledger: EpochLedger, sources: Mapping[str, EdgeCounts]) -> int:

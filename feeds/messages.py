@@ -65,7 +65,7 @@ class Messages:
         return Messages(self.payloads[start:stop], select.of_all(self.meta), notices)
 
 
-class Inbox:
+class MessageBuffer:
     """Gathers messages and notices as they come, since a few at a time would be slow to route."""
 
     def __init__(self) -> None:

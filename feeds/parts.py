@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from feeds.epochs import key_of
-from models.raw import MESSAGE, Message, Part
+from models.raw import MESSAGE, Message, MessagePart
 from models.shares import Changes, PendingChanges
 from models.versioned import UnreadableRecord
 
@@ -11,7 +11,7 @@ _MOST_PARTS = 1_000  # Far more than the largest message has.
 _MOST_SET_ASIDE = 4  # Messages of one epoch.
 
 
-class Parts:
+class PartialMessages:
     """The parts of large messages that are not yet whole: a Share.
 
     A message whose parts come in their turn goes by its edge and epoch. One that a hole runs
@@ -30,7 +30,14 @@ class Parts:
         return self._pending.take()
 
     def add(
-        self, edge: str, epoch: int, sequence: int, part: Part, *, in_turn: bool, has_holes: bool
+        self,
+        edge: str,
+        epoch: int,
+        sequence: int,
+        part: MessagePart,
+        *,
+        in_turn: bool,
+        has_holes: bool,
     ) -> Message | None:
         """Gives the message that it completes. It is `in_turn` unless it fills a hole."""
         if not 0 <= part.index < part.count <= _MOST_PARTS:

@@ -12,7 +12,7 @@ from functools import cache, partial
 from feeds.absence import marks, without_marks
 from feeds.entrance import TopicFields
 from feeds.feedset import FeedSet
-from feeds.hold import Hold
+from feeds.hold import HoldStep
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps, with_fields
@@ -52,7 +52,9 @@ class Pipeline:
             )
             for plan in plans
         ]
-        self._holds = [Hold(plan.id, plan.hold, feedset.identities) for plan in plans if plan.hold]
+        self._holds = [
+            HoldStep(plan.id, plan.hold, feedset.identities) for plan in plans if plan.hold
+        ]
         # How far a reading's place is from its parent's, and how many places each needs.
         self._offsets: dict[tuple[str, str], int] = {}
         room: dict[str, int] = {}

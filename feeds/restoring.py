@@ -23,7 +23,7 @@ from models.shapes import Shape
 from models.times import to_ms
 
 
-class Arrival(NamedTuple):
+class ExportedRouting(NamedTuple):
     """The part of an exported record's origin that decides which feeds it goes to.
 
     A name that this config lacks is empty.
@@ -49,12 +49,12 @@ class _Stored(Struct):
 _decode_stored = msgspec.json.Decoder(_Stored).decode
 
 
-def as_first_received(meta: Meta, feedset: FeedSet) -> tuple[Meta, Arrival | None]:
+def as_first_received(meta: Meta, feedset: FeedSet) -> tuple[Meta, ExportedRouting | None]:
     if not (origin := origin_in(meta.attributes)):
         return meta, None
     source = feedset.identities.current("source", origin.source)
     feed = origin.feed and feedset.identities.current("feed", origin.feed)
-    arrival = Arrival(
+    arrival = ExportedRouting(
         source if source in feedset.by_source else "",
         origin.source_type,
         feed if feed is None or feed in feedset.plans else "",
@@ -90,7 +90,7 @@ def message_takers(feedset: FeedSet, source: str, came_from: str) -> list[str]:
 
 
 def reading_entrances(
-    feedset: FeedSet, source: str, arrival: Arrival, as_feed: str | None
+    feedset: FeedSet, source: str, arrival: ExportedRouting, as_feed: str | None
 ) -> list[Entrance]:
     """The feed of its name. An export of just one feed may also go to one of another name."""
     if as_feed:

@@ -7,7 +7,7 @@ import msgspec
 
 from feeds.holes import fills_hole
 from feeds.intake import Intake, Run
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.source_names import SourceNames, renamed_heartbeat
 from models.identities import Identities
 from models.losses import Loss
@@ -43,7 +43,7 @@ class RouteStatus:
     def __init__(
         self,
         partition: int,
-        parts: Parts,
+        parts: PartialMessages,
         names: SourceNames | None = None,
         await_ms: int = HOUR_MS,
     ) -> None:

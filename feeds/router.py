@@ -17,7 +17,7 @@ from feeds.messages import Messages
 from feeds.pipeline import Pipeline
 from feeds.references import References
 from feeds.restoring import (
-    Arrival,
+    ExportedRouting,
     as_first_received,
     loads_files,
     message_takers,
@@ -39,7 +39,9 @@ _AT_ONCE = 2048  # Messages. Their columns then stay in the processor's cache.
 _DIVERTING = frozenset({ONLY_FEED, ORIGIN_ATTRIBUTE})
 
 AsFeed = str | tuple[str, ...] | None  # Several must all read one source.
-_Diversion = tuple[str | None, Arrival | None]  # The feed that it is redriven for, and its origin.
+_Diversion = tuple[
+    str | None, ExportedRouting | None
+]  # The feed that it is redriven for, and its origin.
 
 
 class Router:
@@ -172,7 +174,7 @@ class Router:
         self,
         as_feed: AsFeed,
         redriven_for: str | None,
-        arrival: Arrival | None,
+        arrival: ExportedRouting | None,
         rehearsing: bool,
     ) -> Way:
         """`redriven_for` is empty for a feed that the config has lost."""

@@ -9,7 +9,7 @@ from feeds.absence import final_marks, mark_computed
 from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
-from feeds.hold import Hold
+from feeds.hold import HoldStep
 from feeds.hold_plan import stamp_fields
 from feeds.key_memory import PREVIOUS, KeyMemory, PreviousReading
 from feeds.local_time import second_pass_test
@@ -36,7 +36,7 @@ def work_steps(
     keying = Step(partial(_give_keys, key, to_all), [key]) if key else None
     is_first_time = plan.name in mode.emitting or not mode.repeating
     if plan.hold:
-        hold = Hold(plan.id, plan.hold, feedset.identities, is_first_time)
+        hold = HoldStep(plan.id, plan.hold, feedset.identities, is_first_time)
         yield Step(partial(_hold, hold, keying), keying.inputs if keying else ())
     yield from field_steps(plan, plan.steps, plan.computed, references, mode)
     if keying:
@@ -128,7 +128,7 @@ def _mark(name: str, inputs: Collection[str], block: Block, out: StepOutput) -> 
 
 
 def _hold(
-    hold: Hold, keying: Step | None, block: Block, out: StepOutput, *key_values: Column
+    hold: HoldStep, keying: Step | None, block: Block, out: StepOutput, *key_values: Column
 ) -> Block | None:
     """The block keeps its keys for now, since until its own step `key` is that of its input."""
     if not keying:

@@ -24,7 +24,7 @@ class Message(Struct, array_like=True, omit_defaults=True, tag=0, gc=False):
     refused: str | None = None
 
 
-class Part(Struct, array_like=True, tag=1, gc=False):
+class MessagePart(Struct, array_like=True, tag=1, gc=False):
     """A slice of one large Message, encoded with MESSAGE. A message's parts are adjacent."""
 
     index: int
@@ -104,7 +104,7 @@ class EdgeCounts(Struct, array_like=True, gc=False):
         )
 
 
-Entry = Message | Part | Heartbeat
+Entry = Message | MessagePart | Heartbeat
 
 
 class Hop(Struct, array_like=True, gc=False):

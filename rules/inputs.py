@@ -36,7 +36,7 @@ class Limit(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Input:
+class RuleInput:
     """One entry of a rule's `from`: a feed, or another rule's rows or alerts."""
 
     name: str
@@ -59,12 +59,12 @@ def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:
     return Reading(output.rule, output.key, output.time, data, meta)
 
 
-def joined_shape(inputs: list[Input]) -> Shape:
+def joined_shape(inputs: list[RuleInput]) -> Shape:
     """The fields that a reading of any of them may have."""
     return merged_shape(each.shape for each in inputs)
 
 
-def own_scope(inputs: list[Input], functions: Functions) -> Scope:
+def own_scope(inputs: list[RuleInput], functions: Functions) -> Scope:
     """What can be told from the reading alone."""
     scope = reading_scope(joined_shape(inputs), functions)
     names = {"feed": Binding("str", "feed"), "device": Binding("str", "device")}
@@ -79,7 +79,7 @@ def own_scope(inputs: list[Input], functions: Functions) -> Scope:
     return Scope({**names, **scope.names}, functions)
 
 
-def remembered_shape(inputs: list[Input]) -> Shape:
+def remembered_shape(inputs: list[RuleInput]) -> Shape:
     """What a rule remembers of earlier readings. A field called `prev` keeps its name."""
     shape = joined_shape(inputs)
     previous: Shape = {} if "prev" in shape else {"prev": shape}

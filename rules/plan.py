@@ -21,7 +21,7 @@ from rules.checker import Checker
 from rules.inputs import (
     ALERT_FIELDS,
     ROW_FIELDS,
-    Input,
+    RuleInput,
     joined_shape,
     own_scope,
     remembered_shape,
@@ -63,7 +63,7 @@ class RulePlan:
         name: str,
         rule: Rule,
         kind: Kind,
-        inputs: list[Input],
+        inputs: list[RuleInput],
         functions: Functions,
         checker: Checker,
         hours: Timetable | None = None,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from models.config import Config
 from models.expressions import Expression, paths_in
 from models.readings import UNASKED, Reading
-from rules.inputs import Input, Origins
+from rules.inputs import Origins, RuleInput
 from rules.state import InContext
 
 
@@ -23,7 +23,7 @@ def origins_of(config: Config, feed: str) -> Origins:
     return found
 
 
-def missing_lookup(inputs: Sequence[Input], condition: Expression, reading: Reading) -> str:
+def missing_lookup(inputs: Sequence[RuleInput], condition: Expression, reading: Reading) -> str:
     """The lookup for want of whose row the condition is None, or "".
 
     A device that sends none of the other values is of another sort, and needs no row.

@@ -20,7 +20,7 @@ from models.readings import Reading
 from models.shapes import Enriched, Shape
 from rules.aggregates.calculation import AGGREGATES
 from rules.checker import Checker
-from rules.inputs import Input, Limit
+from rules.inputs import Limit, RuleInput
 from rules.kinds import kind_of
 from rules.plan import RulePlan
 from rules.provenance import origins_of
@@ -149,17 +149,17 @@ class RuleSet:
         self.warnings += checker.warnings
         return checker.faults
 
-    def _input(self, name: str, taker: Rule, checker: Checker) -> Input | None:
+    def _input(self, name: str, taker: Rule, checker: Checker) -> RuleInput | None:
         if name in self._feed_shapes:
             shape, enriched = self._feed_shapes[name], self._enriched.get(name, {})
             origins = origins_of(self._config, name)
             feed = self._config.feeds.get(name)
             limit = Limit(self.limits.get(name), bool(feed and feed.stale_after))
-            return Input(name, shape, Reading, frozenset({name}), enriched, origins, limit)
+            return RuleInput(name, shape, Reading, frozenset({name}), enriched, origins, limit)
         if plan := self.plans.get(name):
             if plan.kind == "window" and not (plan.when and _wants_alerts(taker, plan.row_shape)):
-                return Input(name, plan.row_shape, WindowRow, plan.feeds)
-            return Input(name, plan.alert_shape, Alert, plan.feeds)
+                return RuleInput(name, plan.row_shape, WindowRow, plan.feeds)
+            return RuleInput(name, plan.alert_shape, Alert, plan.feeds)
         if name in self._config.sources:
             checker.refuse(
                 "from", f"{name!r} is a source", "name a feed that is made from it", name

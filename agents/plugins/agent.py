@@ -14,7 +14,7 @@ from faust.types import TP
 from agents.plugins import refusals
 from agents.plugins.channels import TopicChannel, message_of, payload_of
 from agents.plugins.closing import WindowCloser
-from agents.plugins.events import Event, origin_of
+from agents.plugins.events import PluginEvent, origin_of
 from agents.plugins.held import HeldEvents
 from agents.plugins.losses import failed_event, give_up, late_event
 from agents.plugins.sending import PendingSends
@@ -82,7 +82,7 @@ class PluginAgent(Agent):
         if batch.records or HeldEvents.of(batch.task).holds(self.name):
             await super().deliver(batch, stage)
 
-    def keep(self, task: Task, passed: Sequence[Event]) -> Awaitable[None] | None:
+    def keep(self, task: Task, passed: Sequence[PluginEvent]) -> Awaitable[None] | None:
         """Keeps what the events in hand did. Returns the closing of any windows that are due.
 
         The `passed` events move the tables' clocks on, even if the agent used no table for them.
@@ -98,7 +98,7 @@ class PluginAgent(Agent):
         closer: WindowCloser = self.app.closer_of(task)
         return closer.close_due() if closer.is_due() else None
 
-    def give_up(self, task: Task, events: Sequence[Event], error: BaseException) -> None:
+    def give_up(self, task: Task, events: Sequence[PluginEvent], error: BaseException) -> None:
         task.local(PendingRows).discard()
         task.local(PendingSends, task).discard()
         for event in events:
@@ -119,7 +119,7 @@ class PluginAgent(Agent):
                 raise self._cannot_run(error) from error
             self.give_up(task, failed, error)
 
-    def _events(self, batch: Batch) -> Iterator[Event]:
+    def _events(self, batch: Batch) -> Iterator[PluginEvent]:
         task, topic, partition = batch.task, batch.topic, batch.partition
         for stored in HeldEvents.of(task).take_restored(self.name):
             try:
@@ -141,10 +141,10 @@ class PluginAgent(Agent):
                 yield from decoded
 
     def _undecodable(self, task: Task, message: Any, error: Exception) -> None:
-        event = Event(self.app, None, None, None, message)
+        event = PluginEvent(self.app, None, None, None, message)
         self._dead_letter(task, failed_event(self.name, error), describe(error), event)
 
-    def _dead_letter(self, task: Task, problem: Problem, reason: str, event: Event) -> None:
+    def _dead_letter(self, task: Task, problem: Problem, reason: str, event: PluginEvent) -> None:
         place = event.message.topic, event.message.partition, event.message.offset
         give_up(task, self.app.own_topics, problem, reason, payload_of(event), *place)
 

@@ -15,9 +15,9 @@ from agents.plugins.background import Background
 from agents.plugins.channels import RepartitionTopic, TopicChannel
 from agents.plugins.closing import WindowCloser
 from agents.plugins.committed import CommittedTables, committed_rows
-from agents.plugins.lanes import Lanes
+from agents.plugins.lanes import StageLanes
 from agents.plugins.refusals import refuse_options
-from agents.plugins.routing import Route
+from agents.plugins.routing import RequestKey
 from agents.plugins.sending import Send
 from agents.plugins.stage import PluginStage
 from agents.plugins.tables import PluginTable, SetTable
@@ -48,7 +48,7 @@ class PluginApp(App):
             config, fingerprint, Table=PluginTable, SetTable=SetTable, Topic=TopicChannel
         )
         self.plugin_stage: PluginStage | None = None
-        self.lanes = Lanes(self)
+        self.lanes = StageLanes(self)
         # The topics by which an agent's `send` may reach a table whose windows close.
         self.windowed_inputs: set[str] = set()
         self.test_task: LocalTask | None = None
@@ -147,10 +147,10 @@ class PluginApp(App):
         return super().SetTable(name, **self._table_options("app.SetTable", options))
 
     def table_route(self, table: Any, *args: Any, **where: Any) -> Any:
-        return Route(self, *args, **where).to_table
+        return RequestKey(self, *args, **where).to_table
 
     def topic_route(self, topic: Any, *args: Any, **where: Any) -> Any:
-        return partial(Route(self, *args, **where).to_topic, topic)
+        return partial(RequestKey(self, *args, **where).to_topic, topic)
 
     def timer(self, interval: Any, *args: Any, **options: Any) -> Any:  # type: ignore[override]
         if want_seconds(interval) <= 0:

@@ -9,14 +9,14 @@ from faust.types import TP, FutureMessage, Message, ModelT, RecordMetadata
 from faust.utils import json
 
 from agents.plugins import STAGE, refusals
-from agents.plugins.events import Event, origin_header, take_origin
+from agents.plugins.events import PluginEvent, origin_header, take_origin
 from agents.plugins.sending import PendingSends, Send, call_back
 from agents.runtime.task import Task, current_task
 from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.outputs import to_json
 
-Events = Iterator[Event]
+Events = Iterator[PluginEvent]
 
 
 class TopicChannel(faust.Topic):
@@ -29,10 +29,10 @@ class TopicChannel(faust.Topic):
         message = message_of(topic, partition, record)
         yield self.event(message, take_origin(message, origin) if message.headers else origin)
 
-    def event(self, message: Message, origin: str) -> Event:
+    def event(self, message: Message, origin: str) -> PluginEvent:
         """Of a message whose value is as `stored_value` gives it."""
         value, item = (None, None) if message.value is None else self.load_value(message)
-        event = Event(self.app, self._load_key(message), value, message.headers, message)
+        event = PluginEvent(self.app, self._load_key(message), value, message.headers, message)
         event.origin, event.item = origin, item
         return event
 
@@ -40,7 +40,7 @@ class TopicChannel(faust.Topic):
         """The event's value, and its `item`."""
         return self.schema.loads_value(self.app, message), None
 
-    def stored_value(self, event: Event) -> bytes | None:
+    def stored_value(self, event: PluginEvent) -> bytes | None:
         """An event's value, to be read back from another topic or from a task's state."""
         return event.message.value
 
@@ -56,7 +56,7 @@ class TopicChannel(faust.Topic):
         stored: bytes | None = self.prepare_key(key, None)[0]
         return stored
 
-    def relayed_value(self, event: Event) -> bytes | None:
+    def relayed_value(self, event: PluginEvent) -> bytes | None:
         """The value with which `through` or `group_by` sends an event here."""
         if event.item is None:
             return event.message.value
@@ -105,7 +105,9 @@ class TopicChannel(faust.Topic):
 
     def _send_in_task(self, task: Task, fut: FutureMessage) -> FutureMessage:
         send = self._send_of(fut)
-        if send.topic in self.app.windowed_inputs and isinstance(event := current_event(), Event):
+        if send.topic in self.app.windowed_inputs and isinstance(
+            event := current_event(), PluginEvent
+        ):
             send.headers.append(origin_header(event, with_time=False))
         return _set_sent(fut, send.topic, task.local(PendingSends, task).add(send, fut), -1)
 
@@ -132,7 +134,7 @@ class UnpackingTopic(TopicChannel):
             message = Message(
                 topic, partition, offset, time_ms / 1000, 0, [], key.encode(), None, None
             )
-            event = Event(self.app, key, self.items.record(item), None, message)
+            event = PluginEvent(self.app, key, self.items.record(item), None, message)
             event.origin, event.item = sender + origin, item
             yield event
 
@@ -140,7 +142,7 @@ class UnpackingTopic(TopicChannel):
         item = self.items.decode(message.value or b"")
         return self.items.record(item), item
 
-    def stored_value(self, event: Event) -> bytes | None:
+    def stored_value(self, event: PluginEvent) -> bytes | None:
         return self.items.encode(event.item)
 
     def derive_topic(self, **options: Any) -> NoReturn:
@@ -161,7 +163,7 @@ class RepartitionTopic(TopicChannel):
     def load_value(self, message: Message) -> tuple[Any, Any]:
         return self.source.load_value(message)
 
-    def relayed_value(self, event: Event) -> bytes | None:
+    def relayed_value(self, event: PluginEvent) -> bytes | None:
         return self.source.stored_value(event)
 
     def derive_topic(self, **options: Any) -> Any:
@@ -175,7 +177,7 @@ def message_of(topic: str, partition: int, record: KafkaRecord) -> Message:
     )
 
 
-def payload_of(event: Event) -> bytes:
+def payload_of(event: PluginEvent) -> bytes:
     """What a dead letter keeps of an event."""
     if event.item is not None:
         return to_json(event.item)

@@ -66,7 +66,7 @@ class Survey(NamedTuple):
     ends: Mapping[str, Offsets]  # By topic.
 
 
-class Step(NamedTuple):
+class UpstreamRead(NamedTuple):
     """Some partitions that a stage must read before their events can reach a lane's task."""
 
     stage: str | None  # None for the task itself.
@@ -83,7 +83,7 @@ class Lane:
     """One way by which events reach a task, and the event time up to which it has delivered."""
 
     def __init__(
-        self, origins: Sequence[str], steps: Sequence[Step], *, is_feed: bool = False
+        self, origins: Sequence[str], steps: Sequence[UpstreamRead], *, is_feed: bool = False
     ) -> None:
         """`origins` has one for each agent that reads the lane, or none if they cannot be known.
 

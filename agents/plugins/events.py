@@ -18,7 +18,7 @@ _LONGEST_PATH = 4  # Agents may send to each other in a circle.
 RELAYED = ">"
 
 
-class Event(faust.Event):
+class PluginEvent(faust.Event):
     """A Faust event with its origin."""
 
     origin = ""
@@ -38,7 +38,7 @@ def origin_of(agent: str, topic: str, partition: int) -> str:
     return f"{topic}/{partition}:{agent}"
 
 
-def origin_header(event: Event, *, with_time: bool) -> tuple[str, bytes]:
+def origin_header(event: PluginEvent, *, with_time: bool) -> tuple[str, bytes]:
     """The time goes here, as Kafka would expire a record that was stamped with an old one."""
     time = round(event.message.timestamp * 1000) if with_time else ""
     path = RELAYED.join(event.origin.split(RELAYED)[-_LONGEST_PATH:])

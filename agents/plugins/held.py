@@ -11,7 +11,7 @@ from aiokafka import TopicPartition
 from faust.types import Message
 
 from agents.plugins.channels import TopicChannel
-from agents.plugins.events import Event
+from agents.plugins.events import PluginEvent
 from agents.plugins.sending import header_pairs
 from agents.runtime.task import Task
 from models.shares import Changes, PendingChanges
@@ -47,9 +47,9 @@ class HeldEvents:
     def __init__(self) -> None:
         self.due: defaultdict[str, float] = defaultdict(lambda: math.inf)  # By the monotonic clock.
         self._restored: dict[str, dict[_Key, StoredEvent]] = {}
-        self._held: defaultdict[str, dict[_Key, Event]] = defaultdict(dict)
+        self._held: defaultdict[str, dict[_Key, PluginEvent]] = defaultdict(dict)
         self._numbers = count()
-        self._pending = PendingChanges[_Key, tuple[TopicChannel, Event]](
+        self._pending = PendingChanges[_Key, tuple[TopicChannel, PluginEvent]](
             msgspec.json.encode, _encode
         )
 
@@ -75,7 +75,7 @@ class HeldEvents:
             self._pending.delete(key)
             yield stored
 
-    def add(self, agent: str, channel: TopicChannel, event: Event) -> int:
+    def add(self, agent: str, channel: TopicChannel, event: PluginEvent) -> int:
         """Returns how many the agent has now."""
         key = agent, next(self._numbers), event.message.partition
         self._held[agent][key] = event
@@ -89,7 +89,7 @@ class HeldEvents:
     def is_empty(self) -> bool:
         return not (self._held or self._restored)
 
-    def release(self, agent: str) -> list[Event]:
+    def release(self, agent: str) -> list[PluginEvent]:
         held = self._held.pop(agent, {})
         self.due.pop(agent, None)
         for key in held:
@@ -105,7 +105,7 @@ class HeldEvents:
         return first
 
 
-def _encode(held: tuple[TopicChannel, Event]) -> bytes:
+def _encode(held: tuple[TopicChannel, PluginEvent]) -> bytes:
     channel, event = held
     it, value = event.message, channel.stored_value(event)
     headers: Any = header_pairs(it.headers)

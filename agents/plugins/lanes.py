@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from agents.plugins import STAGE
-from agents.plugins.clocks import Lane, Step, Survey
+from agents.plugins.clocks import Lane, Survey, UpstreamRead
 from agents.plugins.events import RELAYED, origin_of
 from agents.runtime.task import Task
 from clients.kafka import OUTAGE
@@ -21,7 +21,7 @@ _LOOK_S = 1
 _WANTED_S = 5
 
 
-class Lanes:
+class StageLanes:
     """The lanes of the plugins' stage, and the latest survey of them."""
 
     def __init__(self, app: Any) -> None:
@@ -41,8 +41,12 @@ class Lanes:
     def of_sends(self, task: Task) -> Lane:
         """For what agents send to each other with `send`, whose way is not known beforehand."""
         topics = list(self._app.stages[STAGE].listeners)
-        upstream = [*self._routing(topics), Step(STAGE, topics), Step(STAGE, topics)]
-        return Lane((), [*upstream, Step(None, topics, _inputs(task, topics))])
+        upstream = [
+            *self._routing(topics),
+            UpstreamRead(STAGE, topics),
+            UpstreamRead(STAGE, topics),
+        ]
+        return Lane((), [*upstream, UpstreamRead(None, topics, _inputs(task, topics))])
 
     def survey(self) -> Survey | None:
         self._wanted_until = time.monotonic() + _WANTED_S
@@ -75,20 +79,25 @@ class Lanes:
         *earlier, last = (leg.topics for leg in legs)
         routing = self._routing(legs[0].topics)
         for tp in _inputs(task, last):
-            own, origins = Step(None, last, [tp]), [origin_of(it.name, *tp) for it in agents]
+            own, origins = (
+                UpstreamRead(None, last, [tp]),
+                [origin_of(it.name, *tp) for it in agents],
+            )
             if not earlier:
                 yield Lane(origins, [*routing, own], is_feed=bool(routing))
             elif routing or len(earlier) > 1:
-                yield Lane((), [*routing, *(Step(STAGE, topics) for topics in earlier), own])
+                yield Lane(
+                    (), [*routing, *(UpstreamRead(STAGE, topics) for topics in earlier), own]
+                )
             else:
                 for source in self._partitions(earlier[0]):
                     path = f"{origin_of(agents[0].name, *source)}{RELAYED}{origins[0]}"
-                    yield Lane([path], [Step(STAGE, earlier[0], [source]), own])
+                    yield Lane([path], [UpstreamRead(STAGE, earlier[0], [source]), own])
 
-    def _routing(self, topics: Sequence[str]) -> list[Step]:
+    def _routing(self, topics: Sequence[str]) -> list[UpstreamRead]:
         if self._readings not in topics:
             return []
-        return [Step(_ROUTE, list(self._app.stages[_ROUTE].listeners))]
+        return [UpstreamRead(_ROUTE, list(self._app.stages[_ROUTE].listeners))]
 
     def _partitions(self, topics: Sequence[str]) -> list[TopicPartition]:
         counts = self._app.stages[STAGE].partition_counts

@@ -14,7 +14,7 @@ from models.faults import UserError
 Page = Callable[..., Awaitable[Any]]
 
 
-class Route:
+class RequestKey:
     """Finds the key of a request, in the place that the decorator's arguments name."""
 
     def __init__(

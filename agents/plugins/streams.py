@@ -18,7 +18,7 @@ from mode.utils.futures import maybe_async
 
 from agents.plugins import refusals
 from agents.plugins.channels import RepartitionTopic, TopicChannel, UnpackingTopic
-from agents.plugins.events import Event, origin_header
+from agents.plugins.events import PluginEvent, origin_header
 from agents.plugins.held import HeldEvents
 from agents.plugins.sending import PendingSends, Send, header_pairs
 from agents.runtime.actor import Stream
@@ -38,8 +38,8 @@ class StreamHost(Protocol):
     channel: Any
 
     def confirm_legs(self, channels: Sequence[TopicChannel]) -> None: ...
-    def keep(self, task: Task, passed: Sequence[Event]) -> Awaitable[None] | None: ...
-    def give_up(self, task: Task, events: Sequence[Event], error: BaseException) -> None: ...
+    def keep(self, task: Task, passed: Sequence[PluginEvent]) -> Awaitable[None] | None: ...
+    def give_up(self, task: Task, events: Sequence[PluginEvent], error: BaseException) -> None: ...
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Leg:
     target: TopicChannel | None = None
     new_key: Callable[[Any], Any] | None = None
 
-    async def passes(self, event: Event) -> bool:
+    async def passes(self, event: PluginEvent) -> bool:
         for test in self.filters:
             if not await maybe_async(test(event.value)):
                 return False
@@ -139,7 +139,7 @@ class PluginStream(Stream):
 
     noack_take, _join = noack, combine
 
-    def set_current_event(self, event: Event | None) -> None:
+    def set_current_event(self, event: PluginEvent | None) -> None:
         self._set_current_event(event)
 
     def _repartition_topic(self, name: str, partitions: int | None) -> TopicChannel:
@@ -167,7 +167,7 @@ class PluginStream(Stream):
             raise UserError(f"the stream already reads {target}; send it through another topic")
         return self
 
-    async def _arrivals(self) -> AsyncIterator[tuple[Task, Event | None]]:
+    async def _arrivals(self) -> AsyncIterator[tuple[Task, PluginEvent | None]]:
         """The events that pass the last leg's filters, and None at the end of each batch."""
         self._agent.confirm_legs([leg.channel for leg in self._legs])
         legs = {topic: leg for leg in self._legs for topic in leg.channel.topics}
@@ -188,7 +188,7 @@ class PluginStream(Stream):
             await self._finish(task)
             self._close_offer(offer)
 
-    async def _pass_on(self, task: Task, leg: Leg, event: Event) -> bool:
+    async def _pass_on(self, task: Task, leg: Leg, event: PluginEvent) -> bool:
         """Whether the event is for the agent."""
         try:
             if not await leg.passes(event):
@@ -202,7 +202,9 @@ class PluginStream(Stream):
             self._give_up(task, error)
         return False
 
-    async def _send_on(self, task: Task, leg: Leg, target: TopicChannel, event: Event) -> None:
+    async def _send_on(
+        self, task: Task, leg: Leg, target: TopicChannel, event: PluginEvent
+    ) -> None:
         message = event.message
         key = message.key
         if leg.new_key:
@@ -228,7 +230,7 @@ class PluginStream(Stream):
             if values := await self._processed(held.release(agent)):
                 yield values
 
-    async def _processed(self, events: Sequence[Event]) -> list[Any]:
+    async def _processed(self, events: Sequence[PluginEvent]) -> list[Any]:
         """The values of those that no processor skips, which are then `in_hand`."""
         self.in_hand, values, kept = events, [], []
         for event in events:

@@ -11,7 +11,7 @@ from faust.tables.sets import SetWindowSet
 
 from agents.plugins import STAGE
 from agents.plugins.committed import committed_rows
-from agents.plugins.events import Event
+from agents.plugins.events import PluginEvent
 from agents.plugins.windows import Hopping, WindowCodec, WindowRows, WindowWrapper
 from agents.runtime.rows import RowCodec, Rows
 from agents.runtime.tables import Table
@@ -41,7 +41,7 @@ class PluginTable(Table):
         self._by_stream = self.WindowWrapper(self)
         return self._by_stream
 
-    def pass_time(self, task: Task, events: Sequence[Event]) -> None:
+    def pass_time(self, task: Task, events: Sequence[PluginEvent]) -> None:
         """Once an origin has used the table, each of its events that has a time moves its clock."""
         rows: Any = self.rows_of(task)
         for event in events:
@@ -68,7 +68,7 @@ class PluginTable(Table):
     def _relative_now(self, event: Any = None) -> float:
         """In an agent it is the stream's time, so that a backlog gives the same windows."""
         event, rows = event or current_event(), self.data
-        if not (isinstance(event, Event) and isinstance(rows, WindowRows)):
+        if not (isinstance(event, PluginEvent) and isinstance(rows, WindowRows)):
             return time.time()
         latest = max(rows.clock(event.origin), rows.clocks.closed_until)
         if self._is_timed_by_field and latest > -math.inf:

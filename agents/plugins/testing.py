@@ -14,7 +14,7 @@ from agents.plugins.agent import PluginAgent
 from agents.plugins.channels import TopicChannel
 from agents.plugins.clocks import Lane
 from agents.plugins.closing import WindowCloser
-from agents.plugins.events import Event
+from agents.plugins.events import PluginEvent
 from agents.plugins.held import HeldEvents
 from agents.plugins.sending import PendingSends, Send, header_pairs
 from agents.plugins.streams import Leg, PluginStream
@@ -70,7 +70,7 @@ class LocalTask(Task):
 class _LocalStream(PluginStream):
     """A stream whose legs follow each other at once."""
 
-    async def _pass_on(self, task: Task, leg: Leg, event: Event) -> bool:
+    async def _pass_on(self, task: Task, leg: Leg, event: PluginEvent) -> bool:
         for each in self._legs:
             if not await each.passes(event):
                 return False
@@ -91,7 +91,7 @@ class AgentUnderTest(PluginAgent):
         options = {"name": agent.name, "channel": agent.channel, "sink": agent.info()["sink"]}
         super().__init__(agent.fun, app=agent.app, use_reply_headers=True, **options)
         self.results: dict[int, Any] = {}  # What it yielded, or else what it was given.
-        self.late: list[Event] = []
+        self.late: list[PluginEvent] = []
         self.sent = task.sent = []
         self._task, self._report_to = task, on_error
         self._offset = 0
@@ -130,7 +130,7 @@ class AgentUnderTest(PluginAgent):
         reply_to: Any = None,
         correlation_id: str | None = None,
         wait: bool = True,
-    ) -> Event:
+    ) -> PluginEvent:
         """Returns when the agent has finished the event, and raises what the agent raises."""
         if reply_to:
             value, headers = self._create_req(key, value, reply_to, correlation_id, headers)
@@ -138,14 +138,14 @@ class AgentUnderTest(PluginAgent):
         when, pairs = time.time() if timestamp is None else timestamp, header_pairs(headers)
         place = channel.topics[0], partition or 0, self._offset
         message = Message(*place, when, 0, pairs, key, value, None, 0, 0)
-        event = Event(self.app, key, value, pairs, message)
+        event = PluginEvent(self.app, key, value, pairs, message)
         event.origin, self._offset = _ORIGIN, self._offset + 1
         await self._offer([event])
         if not self._yields:
             self.results[message.offset] = value
         return event
 
-    def give_up(self, task: Task, events: Sequence[Event], error: BaseException) -> None:
+    def give_up(self, task: Task, events: Sequence[PluginEvent], error: BaseException) -> None:
         raise error
 
     async def _slurp(self, res: Any, it: Any) -> None:
@@ -156,10 +156,10 @@ class AgentUnderTest(PluginAgent):
         self.results[len(self.results)] = value
         await super()._delegate_to_sinks(value)
 
-    def _dead_letter(self, task: Task, problem: Problem, reason: str, event: Event) -> None:
+    def _dead_letter(self, task: Task, problem: Problem, reason: str, event: PluginEvent) -> None:
         self.late.append(event)
 
-    async def _offer(self, events: list[Event]) -> None:
+    async def _offer(self, events: list[PluginEvent]) -> None:
         task = self._task
         async with self._working:
             task.local(PendingRows).keep()  # What the test itself has put in the tables.

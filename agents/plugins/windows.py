@@ -14,7 +14,7 @@ from faust.types.windows import WindowRange
 from mode import Seconds, want_seconds
 
 from agents.plugins.clocks import EventClocks
-from agents.plugins.events import Event
+from agents.plugins.events import PluginEvent
 from agents.plugins.sending import MOST_AHEAD_S
 from agents.runtime.rows import RowCodec, Rows
 from agents.runtime.task import Task
@@ -98,12 +98,12 @@ class LateWrites:
     """A task's events that have changed closed windows, until they are made dead letters."""
 
     def __init__(self) -> None:
-        self._windows: dict[tuple[Event, str], set[tuple[int, int]]] = {}
+        self._windows: dict[tuple[PluginEvent, str], set[tuple[int, int]]] = {}
 
-    def add(self, event: Event, table: str, start: int, end: int) -> None:
+    def add(self, event: PluginEvent, table: str, start: int, end: int) -> None:
         self._windows.setdefault((event, table), set()).add((start, end))
 
-    def take(self) -> Iterator[tuple[Event, str, str]]:
+    def take(self) -> Iterator[tuple[PluginEvent, str, str]]:
         """Each with its table, and the reason."""
         while self._windows:
             event, table = late = next(iter(self._windows))
@@ -127,7 +127,7 @@ class WindowRows(Rows):
         self._by_end: defaultdict[int, set[bytes]] = defaultdict(set)
         self._ends: list[int] = []  # A heap of those.
         self._advanced: dict[str, float] = {}  # The clocks that the events in hand have moved.
-        self._late_events: defaultdict[bytes, dict[Event, None]] = defaultdict(dict)
+        self._late_events: defaultdict[bytes, dict[PluginEvent, None]] = defaultdict(dict)
 
     def restore(self, pieces: Mapping[bytes, bytes]) -> None:
         super().restore(pieces)
@@ -182,13 +182,13 @@ class WindowRows(Rows):
 
     def _stored_key(self, key: Any) -> bytes:
         stored, event = self._codec.dump_key(key), current_event()
-        own_clock = self.clock(event.origin) if isinstance(event, Event) else -math.inf
+        own_clock = self.clock(event.origin) if isinstance(event, PluginEvent) else -math.inf
         if round(key[1][1] + _SHORT_OF_END) > max(
             self.clocks.closed_until, own_clock - self.expires
         ):
             return stored
         events = self._late_events[_LATE + stored]
-        if isinstance(event, Event):
+        if isinstance(event, PluginEvent):
             events[event] = None
         return _LATE + stored
 
@@ -227,7 +227,7 @@ class WindowWrapper(wrappers.WindowWrapper):
                 f"{timestamp!r} is no time for the table {self.name}; give a datetime, ISO text "
                 "or seconds since 1970, at most an hour ahead"
             )
-        if isinstance(event, Event) and isinstance(rows := self.table.data, WindowRows):
+        if isinstance(event, PluginEvent) and isinstance(rows := self.table.data, WindowRows):
             rows.advance(event.origin, timestamp)
         return timestamp
 

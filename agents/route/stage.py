@@ -26,8 +26,8 @@ from feeds.feedset import FeedSet
 from feeds.intake import Run, refusal
 from feeds.key_memory import KeyMemory
 from feeds.local_time import LastRows
-from feeds.messages import Inbox, Messages
-from feeds.parts import Parts
+from feeds.messages import MessageBuffer, Messages
+from feeds.parts import PartialMessages
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.router import ONLY_FEED, Router
@@ -63,7 +63,7 @@ class _Work:
     packs: PackWriter
     had_messages: bool = False
     turn: Turn = field(default_factory=Turn)
-    inbox: Inbox = field(default_factory=Inbox)
+    inbox: MessageBuffer = field(default_factory=MessageBuffer)
     shipments: dict[int, Shipment] = field(default_factory=dict)  # By offset.
     epochs: dict[str, int] = field(default_factory=dict)  # Of each edge's last shipment.
 
@@ -94,7 +94,9 @@ class Route:
         for name, source in config.sources.items():
             if isinstance(source, KafkaSource) and feeds.by_source.get(name):
                 self._kafka_sources[source.topic].append(name)
-        parts = app.state_table("parts", lambda _: Parts(), "Large messages that have begun.")
+        parts = app.state_table(
+            "parts", lambda _: PartialMessages(), "Large messages that have begun."
+        )
         self._status = app.state_table(
             "status",
             lambda task: RouteStatus(

@@ -21,7 +21,7 @@ from aiokafka import TopicPartition
 from msgspec import Struct
 
 from agents.runtime.input_topics import INPUTS_TABLE, KnownInputs
-from agents.runtime.inputs import Connection, Gate, Input, Portion
+from agents.runtime.inputs import Gate, Input, InputContext, Portion
 from agents.runtime.placement import placement
 from agents.runtime.stage import Shared
 from agents.runtime.task import Task
@@ -104,7 +104,7 @@ class RawInput(Input):
         shared: Shared,
         task: Task,
         tp: TopicPartition,
-        connection: Connection,
+        connection: InputContext,
         gates: list[Gate],
     ) -> None:
         super().__init__(task, tp, connection, gates)

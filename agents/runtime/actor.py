@@ -15,7 +15,7 @@ from clients.activity import current_activity
 from clients.cancelling import cancel
 
 
-class Offer(NamedTuple):
+class OfferedEvents(NamedTuple):
     """Some events of one task, and the future that is set once all are finished."""
 
     task: Task
@@ -33,12 +33,12 @@ class Stream(faust.Stream[Any]):
         super().__init__(agent.channel, app=agent.app, **options)
         self.in_hand: Sequence[Any] = ()  # The events that the agent has yet to finish.
         self.is_read: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._offers: asyncio.Queue[Offer] = asyncio.Queue()
-        self._offer: Offer | None = None
+        self._offers: asyncio.Queue[OfferedEvents] = asyncio.Queue()
+        self._offer: OfferedEvents | None = None
 
     def offer(self, task: Task, events: Iterator[Any]) -> asyncio.Future[None]:
         finished = asyncio.get_running_loop().create_future()
-        self._offers.put_nowait(Offer(task, events, finished))
+        self._offers.put_nowait(OfferedEvents(task, events, finished))
         return finished
 
     async def __aiter__(self) -> AsyncIterator[Any]:
@@ -51,7 +51,7 @@ class Stream(faust.Stream[Any]):
                 await self._turn.give_way()
             self._close_offer(offer)
 
-    async def _open_offer(self) -> Offer:
+    async def _open_offer(self) -> OfferedEvents:
         """It is the same as before if the agent left its loop, and has begun another."""
         if not self.is_read.done():
             self.is_read.set_result(None)
@@ -63,7 +63,7 @@ class Stream(faust.Stream[Any]):
         current_activity.set(self._offer.task.activity)
         return self._offer
 
-    def _close_offer(self, offer: Offer) -> None:
+    def _close_offer(self, offer: OfferedEvents) -> None:
         self.in_hand, self._offer = (), None
         current_task.set(None)
         offer.finished.set_result(None)

@@ -15,7 +15,7 @@ from agents.runtime.failures import describe
 from agents.runtime.stage import JOINING, Shared, Stage
 from agents.runtime.tables import StateTable, Table
 from agents.runtime.task import Task
-from agents.runtime.transport import Step, Transport
+from agents.runtime.transport import FaustTransport, Step
 from agents.runtime.worker import WorkerProcess
 from clients.kafka import OUTAGE
 from clients.retries import Backoff, on_trouble
@@ -203,8 +203,8 @@ class App(faust.App):
     def is_leader(self) -> bool:
         return any(0 in stage.runners for stage in self.stages.values() if stage.name == "route")
 
-    def _new_transport(self) -> Transport:
-        return Transport(self.conf.broker, self)
+    def _new_transport(self) -> FaustTransport:
+        return FaustTransport(self.conf.broker, self)
 
     def _new_web(self) -> _Web:
         return _Web(self)

@@ -24,7 +24,7 @@ class Portion(NamedTuple):
     at_end: bool
 
 
-class Connection(NamedTuple):
+class InputContext(NamedTuple):
     """What a task's inputs have of their stage."""
 
     fetcher: Fetcher
@@ -47,7 +47,7 @@ class Input:
     """Gives a task the records of one of its partitions."""
 
     def __init__(
-        self, task: Task, tp: TopicPartition, connection: Connection, gates: list[Gate]
+        self, task: Task, tp: TopicPartition, connection: InputContext, gates: list[Gate]
     ) -> None:
         self.tp = tp
         self._task = task
@@ -94,4 +94,4 @@ class Input:
         return min((gate.offset for gate in self._gates if gate.offset is not None), default=None)
 
 
-InputKind = Callable[[Task, TopicPartition, Connection, list[Gate]], Input]
+InputKind = Callable[[Task, TopicPartition, InputContext, list[Gate]], Input]

@@ -11,7 +11,7 @@ from aiokafka import TopicPartition
 
 from agents.runtime.failures import NOT_THE_RECORDS_FAULT, Quarantine, describe
 from agents.runtime.input_topics import InputWatch
-from agents.runtime.inputs import Connection, Input, InputKind
+from agents.runtime.inputs import Input, InputContext, InputKind
 from agents.runtime.losses import quarantined
 from agents.runtime.membership import Membership
 from agents.runtime.positions import Positions, recover_offsets
@@ -201,7 +201,7 @@ class TaskRunner:
             gates = await positions.gates_of_growth(tp, progress)
         else:
             gates = await positions.gates_at(tp, stage.boundaries())
-        connection = Connection(self._fetcher, self._watch, self._awake.set, progress)
+        connection = InputContext(self._fetcher, self._watch, self._awake.set, progress)
         return stage.input_kinds.get(tp.topic, Input)(task, tp, connection, gates)
 
     async def _work(self, task: Task) -> None:

@@ -68,7 +68,7 @@ class Consumer(Service):
         return set()
 
 
-class Producer(Service):
+class FaustProducer(Service):
     """The producer for sends outside any transaction, which are at least once."""
 
     def __init__(self, settings: Kafka) -> None:
@@ -110,8 +110,8 @@ class Producer(Service):
             await kafka.stop(producer)
 
 
-class Transport(base.Transport):
-    """Gives Faust our `Consumer` and `Producer` in place of its own."""
+class FaustTransport(base.Transport):
+    """Gives Faust our `Consumer` and `FaustProducer` in place of its own."""
 
     driver_version = "headwater"
 
@@ -121,4 +121,4 @@ class Transport(base.Transport):
 
     def create_producer(self, **kwargs: Any) -> Any:
         app: Any = self.app
-        return Producer(app.shared.config.kafka)
+        return FaustProducer(app.shared.config.kafka)

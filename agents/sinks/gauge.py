@@ -32,7 +32,7 @@ _FETCH_BYTES = 2**17
 _MOST_COUNTED = 50_000  # Kafka records of one partition that have something for the sink.
 
 
-class Delivery(Protocol):
+class GaugedTask(Protocol):
     """One task's part of a sink, as the gauge sees it."""
 
     def in_hand(self) -> Owing:
@@ -78,11 +78,11 @@ class BacklogGauge:
         events_in: Callable[[Task, str, KafkaRecord], int],
     ) -> None:
         self._reader, self._tasks, self._events_in = Reader(kafka), tasks, events_in
-        self._deliveries: dict[Task, Delivery] = {}  # A task has none until its first turn.
+        self._deliveries: dict[Task, GaugedTask] = {}  # A task has none until its first turn.
         self._ahead = defaultdict[Task, dict[str, _Ahead]](lambda: {t: _Ahead() for t in topics})
         self._events, self._offsets = Counter[str](), Counter[str]()  # Ever counted, by topic.
 
-    def note(self, batch: Batch, delivery: Delivery) -> None:
+    def note(self, batch: Batch, delivery: GaugedTask) -> None:
         """The delivery is about to take this batch."""
         self._deliveries[batch.task], ahead = delivery, self._ahead[batch.task].get(batch.topic)
         if ahead and batch.caught_up:

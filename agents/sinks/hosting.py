@@ -20,7 +20,7 @@ class PagingTask(Protocol):
     def share(self, name: str, new: Callable[[Any], S], /) -> S: ...
 
 
-class Progress(Protocol):
+class DeliveryTally(Protocol):
     """Gathers what was sent or refused, for the next commit."""
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from agents.sinks.interface import Event, Refused, Unavailable
-from agents.sinks.targets import Failure, TargetResults
+from agents.sinks.targets import TargetFailure, TargetResults
 from clients.retries import back_off
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
@@ -42,7 +42,7 @@ class TargetQueue:
     """The notifications that one target has missed, with the back-off of its retries."""
 
     messages: list[Owed] = field(default_factory=list)
-    failure: Failure | None = None  # None until it has been tried since the task opened.
+    failure: TargetFailure | None = None  # None until it has been tried since the task opened.
     failures: int = 0
     due_at: float = 0.0
     works: bool = False  # It has accepted a message since it refused the first of these.

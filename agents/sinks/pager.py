@@ -12,7 +12,7 @@ from typing import Protocol
 from agents.sinks.addresses import OWN_URL
 from agents.sinks.escalation import Escalations
 from agents.sinks.failing import Troubled
-from agents.sinks.hosting import Progress
+from agents.sinks.hosting import DeliveryTally
 from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import OwedMessages
@@ -31,7 +31,7 @@ class Sender(Protocol):
     owed: OwedMessages
 
     @property
-    def progress(self) -> Progress: ...
+    def progress(self) -> DeliveryTally: ...
     def due(self) -> list[Event]: ...
     def note_sent(self, events: Sequence[Event], dead: Dead | None) -> None: ...
 

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 
-from agents.sinks.hosting import Progress
+from agents.sinks.hosting import DeliveryTally
 from agents.sinks.interface import Event, Refused, Unavailable
 from agents.sinks.letters import for_target
 from agents.sinks.notify import NotifyWriter
 from agents.sinks.owed import MOST_MESSAGES, OWED_TABLE, Owed, OwedMessages, TargetQueue
 from agents.sinks.retrying import RetryingWriter
-from agents.sinks.targets import Failure, TargetResults
+from agents.sinks.targets import TargetFailure, TargetResults
 from clients.activity import patience
 from models.problems import SINK_FAILING, Problem
 
@@ -23,7 +23,7 @@ class Resender:
         self,
         writer: NotifyWriter,
         retrier: RetryingWriter,
-        progress: Progress,
+        progress: DeliveryTally,
         route: Callable[[Event], tuple[NotifyWriter, RetryingWriter]] | None = None,
     ) -> None:
         """With `route`, each event has the writer and the retrier of its own address."""
@@ -50,7 +50,7 @@ class Resender:
     async def _try(self, queue: TargetQueue, owed: Owed) -> None:
         outcome = await self._send(owed, queue)
         if outcome.is_empty:
-            self._give_up(owed, Failure("", Unavailable("the url no longer has its target")))
+            self._give_up(owed, TargetFailure("", Unavailable("the url no longer has its target")))
         elif not (failure := outcome.failures.get(owed.target)):
             self.owed.remove(owed)
             self.owed.add(owed.events, outcome)  # A whole service may now have only some.
@@ -71,10 +71,10 @@ class Resender:
         except TimeoutError:
             name = queue.failure.name if queue.failure else "a target"
             return TargetResults(
-                failures={owed.target: Failure(name, Unavailable("it gave no answer"))}
+                failures={owed.target: TargetFailure(name, Unavailable("it gave no answer"))}
             )
 
-    def _give_up(self, owed: Owed, failure: Failure | None) -> None:
+    def _give_up(self, owed: Owed, failure: TargetFailure | None) -> None:
         self.owed.remove(owed)
         error = failure.error if failure else Unavailable("its target did not take it")
         for event in owed.events:
@@ -83,7 +83,7 @@ class Resender:
             self._progress.count([event], for_target(letter, owed.target))
         self._progress.release()
 
-    def _problem(self, target: str, failure: Failure, messages: list[Owed]) -> Problem:
+    def _problem(self, target: str, failure: TargetFailure, messages: list[Owed]) -> Problem:
         event = messages[0].events[0]
         sink, (_, retrier) = self._retrier.name, self._route(event)
         reason = retrier.redact(str(failure.error))

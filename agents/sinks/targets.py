@@ -34,7 +34,7 @@ class Notification(NamedTuple):
     options: dict[str, str]  # The service's own, as its URL could give them.
 
 
-class Failure(NamedTuple):
+class TargetFailure(NamedTuple):
     """Why one target did not get a notification."""
 
     name: str  # The target, in words that hold no secret.
@@ -50,7 +50,7 @@ class TargetResults:
 
     reached: set[str] = field(default_factory=set)
     skipped: set[str] = field(default_factory=set)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, TargetFailure] = field(default_factory=dict)
 
     def add(self, later: "TargetResults") -> None:
         self.failures |= later.failures
@@ -116,7 +116,7 @@ class _Attempt:
                 if not (outcome.reached or outcome.failures):
                     error = self.errors[-1] if self.errors else fallback
                     outcome.skipped.clear()
-                    outcome.failures[self._only or self._id] = Failure(self._name, error)
+                    outcome.failures[self._only or self._id] = TargetFailure(self._name, error)
                 return outcome
 
     def is_due(self, recipient: str) -> bool:
@@ -129,7 +129,7 @@ class _Attempt:
 
     def mailed(self, address: str, error: Refused | Unavailable | None) -> None:
         if error:
-            self.outcome.failures[self._target(address)] = Failure(address, error)
+            self.outcome.failures[self._target(address)] = TargetFailure(address, error)
         else:
             self.outcome.reached.add(self._target(address))
 
@@ -173,7 +173,7 @@ class _Attempt:
     def _end_target(self, fallback: Unavailable) -> None:
         if self._begun:
             (target, name), self._begun = self._begun, None
-            self.outcome.failures[target] = Failure(name, [fallback, *self.errors][-1])
+            self.outcome.failures[target] = TargetFailure(name, [fallback, *self.errors][-1])
 
 
 def send_to_targets(

@@ -21,7 +21,7 @@ from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
 from feeds.key_memory import KeyMemory
 from feeds.local_time import LastRows
-from feeds.messages import Inbox, Message
+from feeds.messages import Message, MessageBuffer
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
@@ -64,7 +64,7 @@ _POSITION: Codec[Position] = Codec("local position", Position)
 
 
 @dataclass(slots=True)
-class Judged:
+class JudgedArrivals:
     """What came of some arrivals, for the sinks."""
 
     readings: list[Reading] = field(default_factory=list)
@@ -146,8 +146,8 @@ class Judge:
             if key == order.key and order.applies_to([self._identities.reading(reading).feed]):
                 self._readings.forget(feed, key)
 
-    def take(self, arrivals: Sequence[Arrival]) -> Judged:
-        judged, inbox = Judged(), Inbox()
+    def take(self, arrivals: Sequence[Arrival]) -> JudgedArrivals:
+        judged, inbox = JudgedArrivals(), MessageBuffer()
         for arrival in arrivals:
             self._add(arrival, inbox)
         if inbox:
@@ -167,7 +167,7 @@ class Judge:
         changes = {table: list(share.changes()) for table, share in self._shares.items()}
         return changes | {POSITION: self._position.changes()}
 
-    def _add(self, arrival: Arrival, inbox: Inbox) -> None:
+    def _add(self, arrival: Arrival, inbox: MessageBuffer) -> None:
         position, renamed = self._position, self._renamed
         if (arrival.run, arrival.time) < (position.run, position.time) and not arrival.messages:
             return  # The last tick of a run, which later messages have overtaken.
@@ -204,7 +204,7 @@ class Judge:
                 if schemas and not schemas.is_certain_of(letter.payload):
                     yield unknown_schema(name)
 
-    def _note(self, outputs: list[Output], judged: Judged) -> None:
+    def _note(self, outputs: list[Output], judged: JudgedArrivals) -> None:
         for it in outputs:
             if isinstance(it, Alert | WindowRow):
                 judged.outputs.append(it)

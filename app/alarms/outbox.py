@@ -22,7 +22,7 @@ class _Waiting(NamedTuple):
     incident: str
 
 
-class Outbox:
+class EventQueue:
     """A queue of events, by their offsets: a Share.
 
     What says how things are now is never too old: a resolution, or the firing of an open incident.

@@ -9,7 +9,7 @@ from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.plan import SinkPlan
 from agents.sinks.refusals import FIRST_PAUSE_S, Refusals
 from app.alarms.incidents import alert_of, incident_ended_by
-from app.alarms.outbox import Outbox
+from app.alarms.outbox import EventQueue
 from app.alarms.sinks import Host, LocalSink
 from models.config.sinks import HttpSink, MqttSink
 from models.times import now_ms
@@ -25,7 +25,7 @@ class QueuedSink(LocalSink):
         super().__init__(host, slot, plan, written)
         sink = plan.sink
         assert isinstance(sink, MqttSink | HttpSink)
-        self.outbox = self.share("outbox", lambda _: Outbox(host.most_bytes, self._incidents))
+        self.outbox = self.share("outbox", lambda _: EventQueue(host.most_bytes, self._incidents))
         default = _MQTT_EXPIRY_MS if isinstance(sink, MqttSink) else None
         self._expiry = default if sink.expire_after is None else sink.expire_after
         self._writer = _StillOwed(plan.build(), self._still_owed)

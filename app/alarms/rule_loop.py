@@ -11,7 +11,7 @@ from agents.health.plugin_failures import PluginFailures
 from app.alarms import judge as judging
 from app.alarms import problems
 from app.alarms.edits import DEPLOYED, take_up
-from app.alarms.judge import Judge, Judged, Position, open_alerts
+from app.alarms.judge import Judge, JudgedArrivals, Position, open_alerts
 from app.alarms.lookups import LocalLookups
 from app.alarms.retiring import orders
 from app.alarms.sinks import LocalSink
@@ -19,7 +19,7 @@ from app.alarms.tables import Tables
 from app.project import Project
 from clients.threads import in_own_thread
 from edge import log
-from edge.inbox import ARRIVAL, Inbox, Receipt
+from edge.inbox import ARRIVAL, Inbox, SpooledArrival
 from edge.store import Store
 from models.expressions.plugins import calls
 from models.outputs import Alert
@@ -41,7 +41,9 @@ class SinkSide(Protocol):
     tables: Tables
     reporter: Reporter
 
-    async def hand_over(self, judged: Judged, receipts: Sequence[Receipt]) -> None: ...
+    async def hand_over(
+        self, judged: JudgedArrivals, receipts: Sequence[SpooledArrival]
+    ) -> None: ...
 
 
 class RuleLoop:
@@ -76,7 +78,7 @@ class RuleLoop:
 
     def tell_of_start(self, sinks: Sequence[LocalSink]) -> None:
         for sink in sinks:
-            sink.take(Judged(outputs=[*self._edited]))
+            sink.take(JudgedArrivals(outputs=[*self._edited]))
             sink.square(open_alerts(self.judge.engine))
 
     def _restore(self) -> None:
@@ -98,7 +100,7 @@ class RuleLoop:
             if not self._inbox:
                 await self._heed_clock()
 
-    async def _take(self, receipts: list[Receipt]) -> None:
+    async def _take(self, receipts: list[SpooledArrival]) -> None:
         for name, rows in self._lookups.take_changed().items():
             self.judge.set_lookup(name, rows)
         obeyed = self._take_orders()
@@ -114,7 +116,7 @@ class RuleLoop:
             log.exception("the local rules failed, and have passed over some messages")
             count = len(ARRIVAL.decode(receipts[0].stored).messages)
             self._reporter.note(problems.failed("judging", error, count))
-            judged, changes, obeyed = Judged(), {}, []
+            judged, changes, obeyed = JudgedArrivals(), {}, []
         self._inbox.judged(receipts)
         for table, each in changes.items():
             self._tables.apply(table, each)
@@ -135,9 +137,9 @@ class RuleLoop:
         return [file.unlink for file in found]
 
     async def _in_thread(
-        self, receipts: list[Receipt], is_due: bool
-    ) -> tuple[Judged, dict[str, Changes]]:
-        def work() -> tuple[Judged, dict[str, Changes]]:
+        self, receipts: list[SpooledArrival], is_due: bool
+    ) -> tuple[JudgedArrivals, dict[str, Changes]]:
+        def work() -> tuple[JudgedArrivals, dict[str, Changes]]:
             judged = self.judge.take([ARRIVAL.decode(each.stored) for each in receipts])
             must_save = is_due or judged or any(each.key for each in receipts)
             return judged, self.judge.changes() if must_save else {}
@@ -172,4 +174,4 @@ class RuleLoop:
             self._tables.clear(*judging.TABLES)
             self.judge = self._new_judge()
             clock.step_back()
-            await self._alarms.hand_over(Judged(outputs=[*ends]), ())
+            await self._alarms.hand_over(JudgedArrivals(outputs=[*ends]), ())

@@ -13,7 +13,7 @@ from functools import partial
 from app.alarms import judge as judging
 from app.alarms import problems
 from app.alarms.edits import DEPLOYED
-from app.alarms.judge import Judged, Position
+from app.alarms.judge import JudgedArrivals, Position
 from app.alarms.lookups import LOOKUPS
 from app.alarms.placing import forget_sink, open_sinks, wind_up_others
 from app.alarms.plugin_calls import time_limited
@@ -24,7 +24,7 @@ from app.alarms.tables import Tables
 from app.project import Project
 from clients.cancelling import cancel
 from edge import log
-from edge.inbox import ALARM_STATE, Inbox, Receipt
+from edge.inbox import ALARM_STATE, Inbox, SpooledArrival
 from edge.line import SourcePort
 from edge.store import Deposit, Store
 from models.config.loader import LoadedConfig
@@ -82,7 +82,7 @@ class LocalAlarms:
         self._copy_from(self._sources)
         self._inbox.start(self._sources)
         rules = self._take_up()
-        await self.hand_over(Judged(), ())
+        await self.hand_over(JudgedArrivals(), ())
         leaving = [asyncio.create_task(self._wind_up(sink)) for sink in self._leaving]
         jobs = rules.jobs() if rules else {}
         jobs.update((f"sink {it.name}", partial(self._send, it, leaving)) for it in self._sinks)
@@ -122,7 +122,7 @@ class LocalAlarms:
             async with asyncio.timeout(_GOODBYE_S):
                 await asyncio.gather(*(it.close() for it in (*self._sinks, *self._leaving)))
 
-    async def hand_over(self, judged: Judged, receipts: Sequence[Receipt]) -> None:
+    async def hand_over(self, judged: JudgedArrivals, receipts: Sequence[SpooledArrival]) -> None:
         """The tables must hold the state that it led to."""
         self._judged += [each.key for each in receipts if each.key]
         for sink in self._sinks if judged else ():

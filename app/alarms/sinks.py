@@ -23,7 +23,7 @@ from agents.sinks.plan import SinkPlan
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
 from app.alarms.incidents import Incidents, Verdict
-from app.alarms.judge import Judged
+from app.alarms.judge import JudgedArrivals
 from app.alarms.problems import undelivered
 from app.alarms.tables import Tables
 from edge.spool.ledger import SinkSnapshot
@@ -108,7 +108,7 @@ class LocalSink:
             self._host.tables.apply(table, share.changes())
         self._host.tables.apply(SINKS, [(self.slot.encode(), SINK_RECORD.encode(self.record))])
 
-    def take(self, judged: Judged) -> None:
+    def take(self, judged: JudgedArrivals) -> None:
         now = now_ms()
         readings = (it for it in judged.readings if it.feed in self._feeds)
         wanted = self._intake.wanted([Event(it, None, "", "", 0, 0, now) for it in readings])

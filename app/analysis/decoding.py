@@ -25,7 +25,7 @@ from feeds.feedset import FeedSet
 from feeds.formats import BadRow, Row, Undecodable
 from feeds.formats.base import FormatRequest
 from feeds.formats.catalog import find_format
-from feeds.infer.description import Description, describe, describe_added, key_expression
+from feeds.infer.description import FeedDescription, describe, describe_added, key_expression
 from feeds.infer.formats import guess_format
 from feeds.infer.notes import Hints
 from feeds.infer.records import NO_RECEIPT, is_retained
@@ -82,7 +82,7 @@ def sample_messages(decoding: Decoding, files: Sequence[InputFile]) -> Iterator[
 
 def infer_fields(
     decoding: Decoding, files: Sequence[InputFile], extensions: Extensions
-) -> Description:
+) -> FeedDescription:
     """From the first 100,000 records. Raises Undecodable if they hold none."""
     format_ = find_format(decoding.format_name, FormatRequest(decoding.format_options), extensions)
     records = sample_records(

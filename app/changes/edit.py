@@ -14,7 +14,7 @@ Verdict = Literal["kept", "renamed", "edited", "rebuilt", "new", "removed"]
 
 
 @dataclass(slots=True)
-class Change:
+class PartChange:
     """What an edit does to one source, feed, rule or sink, or to a setting."""
 
     kind: Kind | Literal["setting"]
@@ -51,7 +51,7 @@ class Edit:
     async def of(cls, project: Project) -> "Edit":
         return cls(project, await read_history(project), now_ms())
 
-    def of_kind(self, kind: Kind, *verdicts: Verdict) -> list[Change]:
+    def of_kind(self, kind: Kind, *verdicts: Verdict) -> list[PartChange]:
         own = (change for change in self.changes if change.kind == kind)
         return [change for change in own if change.verdict in verdicts or not verdicts]
 
@@ -66,7 +66,7 @@ class Edit:
         lines = (f"{c.kind} {c.name}: {each}" for c in self.changes for each in c.refusals)
         return "\n".join(lines) or None
 
-    def _changes_of(self, kind: Kind) -> list[Change]:
+    def _changes_of(self, kind: Kind) -> list[PartChange]:
         matcher, changes = self.succession.matchers[kind], []
         suspects = matcher.suspects()
         for name, after in self.succession.parts.of(kind).items():
@@ -81,8 +81,12 @@ class Edit:
                 or (kind == "feed" and before.models != after.models)
             ):
                 verdict = "edited"
-            change = Change(kind, name, verdict, None if origin == name else origin, before, after)
+            change = PartChange(
+                kind, name, verdict, None if origin == name else origin, before, after
+            )
             change.suspects = suspects.get(name, [])
             change.refusals += filter(None, [matcher.refusals.get(name)])
             changes.append(change)
-        return changes + [Change(kind, n, "removed", before=it) for n, it in matcher.gone.items()]
+        return changes + [
+            PartChange(kind, n, "removed", before=it) for n, it in matcher.gone.items()
+        ]

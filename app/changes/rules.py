@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
-from app.changes.edit import Change, Edit
+from app.changes.edit import Edit, PartChange
 from app.output.terminal import counted
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
@@ -24,7 +24,7 @@ async def judge_rules(edit: Edit) -> None:
     alerts = await _open_alerts(edit)
     mutes = Counter(mute.rule for mute in (await read_actions(edit.config)).mutes(edit.now))
 
-    def open_in(change: Change) -> list[Alert]:
+    def open_in(change: PartChange) -> list[Alert]:
         names = (change.was or change.name, *change.before.former) if change.before else ()
         return [alert for name in names for alert in alerts.get(name, ())]
 
@@ -59,7 +59,7 @@ async def _stored_since(edit: Edit) -> tuple[int, int]:
 
 
 def _history_read(
-    edit: Edit, change: Change, incidents: list[Alert], first_time: int, kept_from: int
+    edit: Edit, change: PartChange, incidents: list[Alert], first_time: int, kept_from: int
 ) -> list[str]:
     rules = edit.project.rules
     oldest = min((alert.since for alert in incidents), default=edit.now)
@@ -89,7 +89,7 @@ def _history_read(
     return notes
 
 
-def _effects(change: Change, rule: Rule, incidents: list[Alert]) -> list[str]:
+def _effects(change: PartChange, rule: Rule, incidents: list[Alert]) -> list[str]:
     notes = []
     if change.before and change.after.is_shared and not change.before.is_shared:
         notes.append("a feed's `latest` now needs its newest rows")

@@ -19,7 +19,7 @@ from models.faults import UserError
 _PATIENCE_S = 10
 
 
-class Holding(NamedTuple):
+class StoreContents(NamedTuple):
     """What is in a sink's table or folder already."""
 
     has_records: bool = False
@@ -27,12 +27,12 @@ class Holding(NamedTuple):
     obstacles: tuple[str, ...] = ()  # Why the sink could write nothing there, with the way out.
 
 
-async def inspect_store(plan: SinkPlan) -> Holding:
+async def inspect_store(plan: SinkPlan) -> StoreContents:
     """Raises UserError if the database or the folder does not say."""
     try:
         async with asyncio.timeout(_PATIENCE_S):
             if isinstance(sink := plan.sink, FilesSink):
-                return Holding(await in_own_thread(_has_files, store_of(sink), ""))
+                return StoreContents(await in_own_thread(_has_files, store_of(sink), ""))
             assert isinstance(sink, SqlSink)
             return await in_own_thread(_inspect_table, plan, sink)
     except TimeoutError:
@@ -46,17 +46,17 @@ def _has_files(store: FileStore, folder: str) -> bool:
     return bool(files) or any(_has_files(store, joined(folder, it)) for it in folders)
 
 
-def _inspect_table(plan: SinkPlan, sink: SqlSink) -> Holding:
+def _inspect_table(plan: SinkPlan, sink: SqlSink) -> StoreContents:
     file = Path(sink.url.get_secret_value().removeprefix(SQLITE_PREFIX))
     if is_sqlite(sink.url) and not file.exists():
-        return Holding()
+        return StoreContents()
     with Database(sink.url) as database:
         if not database.columns(table := plan.table):
-            return Holding()
+            return StoreContents()
         rows = database.query(f"SELECT 1 FROM {database.quote_table(table)} LIMIT 1")
         positions = database.columns(beside := positions_beside(table)) and database.query(
             f"SELECT 1 FROM {database.quote_table(beside)} WHERE target = {database.mark(1)}",
             [table],
         )
         found = obstacles(sink_dialect(database, table), plan.columns(flat=True), sink.upsert)
-        return Holding(bool(rows), bool(positions), tuple(found))
+        return StoreContents(bool(rows), bool(positions), tuple(found))

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterator
 
 from agents.sinks.plan import SinkPlan, plan_sink
-from app.changes.edit import Change, Edit
+from app.changes.edit import Edit, PartChange
 from app.changes.sink_backlogs import Undelivered, undelivered
 from app.changes.sink_facts import COLUMNS, ON_EDGE, PLACE, SERVER, START, TABLE, WHERE
-from app.changes.sink_stores import Holding, inspect_store
+from app.changes.sink_stores import StoreContents, inspect_store
 from models.config.sinks import ALERTS, SqlSink
 from models.faults import UserError
 from models.history import Part
@@ -43,7 +43,7 @@ async def judge_sinks(edit: Edit) -> None:
     await asyncio.gather(*inspections)
 
 
-async def _judge_edge_sink(edit: Edit, change: Change, plan: SinkPlan) -> None:
+async def _judge_edge_sink(edit: Edit, change: PartChange, plan: SinkPlan) -> None:
     """One that edges run, before this edit or after it."""
     if not plan.sink.runs_on_edge:
         if any(not plan.starts_now(one.kind) for one in plan.inputs.each):
@@ -72,7 +72,7 @@ def _left_behind(left: Undelivered) -> str:
     return f"it has yet to deliver {left}, or those that pass its `where`, and now never will"
 
 
-def _note_on_start(edit: Edit, change: Change, plan: SinkPlan) -> str:
+def _note_on_start(edit: Edit, change: PartChange, plan: SinkPlan) -> str:
     kinds = {one.kind for one in plan.inputs.each}
     is_back = any(part.id == change.after.id for part in _removed_earlier(edit).values())
     past = "goes on from where it was removed" if is_back else "gets all that Kafka still holds"
@@ -85,7 +85,7 @@ def _note_on_start(edit: Edit, change: Change, plan: SinkPlan) -> str:
     return f"it starts now for {' and '.join(now)}{told}; of the rest it {past}"
 
 
-def _notes_on_edit(change: Change, plan: SinkPlan) -> Iterator[str]:
+def _notes_on_edit(change: PartChange, plan: SinkPlan) -> Iterator[str]:
     before, after, sink = change.before, change.after, plan.sink
     if isinstance(sink, SqlSink) and not sink.table and plan.table != plan.name and change.was:
         yield f"it keeps the table {plan.table}"
@@ -125,7 +125,7 @@ def _notes_on_upsert(edit: Edit, plan: SinkPlan) -> Iterator[str]:
             )
 
 
-async def _judge_dropped_inputs(edit: Edit, change: Change) -> None:
+async def _judge_dropped_inputs(edit: Edit, change: PartChange) -> None:
     kept = since_of(change.after)
     dropped = {one for one in since_of(change.before) if not covering(kept, one)}
     if dropped and (left := await _undelivered(edit, change.before, dropped)).events:
@@ -133,7 +133,7 @@ async def _judge_dropped_inputs(edit: Edit, change: Change) -> None:
 
 
 def _judge_suspects(
-    edit: Edit, change: Change, plan: SinkPlan, left: dict[str, Undelivered]
+    edit: Edit, change: PartChange, plan: SinkPlan, left: dict[str, Undelivered]
 ) -> None:
     if plan.sink.was is not None:
         return
@@ -157,7 +157,7 @@ def _judge_suspects(
             change.refuse_as_unclear(old.name, f"{left[old.name]} will never be delivered")
 
 
-async def _judge_store(edit: Edit, change: Change, plan: SinkPlan) -> None:
+async def _judge_store(edit: Edit, change: PartChange, plan: SinkPlan) -> None:
     """Only a sink that the edit touches is looked at, so that no other can hold the edit up."""
     is_touched = not change.before or _differs(change, PLACE) or _differs(change, COLUMNS)
     if change.after.type not in _KEEPERS or not (is_touched or edit.is_upgrade_with_edit):
@@ -174,7 +174,9 @@ async def _judge_store(edit: Edit, change: Change, plan: SinkPlan) -> None:
         change.refusals += _doubling(edit, change, plan, holding)
 
 
-def _doubling(edit: Edit, change: Change, plan: SinkPlan, holding: Holding) -> Iterator[str]:
+def _doubling(
+    edit: Edit, change: PartChange, plan: SinkPlan, holding: StoreContents
+) -> Iterator[str]:
     if change.before:
         if _refills(change) and not holding.has_positions:
             yield (
@@ -199,14 +201,14 @@ def _doubling(edit: Edit, change: Change, plan: SinkPlan, holding: Holding) -> I
             )
 
 
-def _refills(change: Change) -> bool:
+def _refills(change: PartChange) -> bool:
     """A `sql` sink takes its table in another database for a backup, which has lost rows."""
     before, after = change.before, change.after
     is_same_table = before.type == after.type == "sql" and not _differs(change, TABLE)
     return is_same_table and _differs(change, SERVER)
 
 
-def _differs(change: Change, fact: str) -> bool:
+def _differs(change: PartChange, fact: str) -> bool:
     return bool(change.before.facts.get(fact) != change.after.facts[fact])
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from app.changes.edit import Change, Edit
+from app.changes.edit import Edit, PartChange
 from clients.kafka.reader import open_reader
 from models.config.sources import EdgeSource, KafkaSource
 from models.status import ROUTE_STATUS, STATUS_PREFIX, EdgeStatus
@@ -43,7 +43,7 @@ async def judge_sources(edit: Edit) -> None:
         _judge_unknown_names(edit, runners)
 
 
-def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
+def _notes(edit: Edit, change: PartChange, edges: Sequence[str]) -> Iterator[str]:
     source = edit.config.sources.get(change.name)
     if change.verdict == "removed" and edges and change.before.type == "relay":
         yield f"an edge that still ships to it on {_named(edges)} can only spool until it is moved"
@@ -63,7 +63,7 @@ def _notes(edit: Edit, change: Change, edges: Sequence[str]) -> Iterator[str]:
             yield f"{_named(kept)} will restart to take the new settings up"
 
 
-def _still_used(change: Change, statuses: Sequence[EdgeStatus]) -> Iterator[str]:
+def _still_used(change: PartChange, statuses: Sequence[EdgeStatus]) -> Iterator[str]:
     """An edge may go on with a source's former name for longer than Kafka keeps it."""
     users = defaultdict(list)
     for status in statuses:
@@ -74,7 +74,7 @@ def _still_used(change: Change, statuses: Sequence[EdgeStatus]) -> Iterator[str]
         yield f"{_named(edges)} still calls {source} so; update that first, or choose another name"
 
 
-def _judge_feeds_of(edit: Edit, change: Change) -> None:
+def _judge_feeds_of(edit: Edit, change: PartChange) -> None:
     if not (change.before and change.after):
         return
     if _readers(edit, change, "before") and not _readers(edit, change, "after"):
@@ -121,7 +121,7 @@ def _judge_unknown_names(edit: Edit, runners: dict[str, list[str]]) -> None:
             )
 
 
-def _readers(edit: Edit, source: Change, when: str) -> set[str]:
+def _readers(edit: Edit, source: PartChange, when: str) -> set[str]:
     """The ids of the feeds that read it `before` or `after` the edit."""
     id_, feeds = getattr(source, when).id, (getattr(it, when) for it in edit.of_kind("feed"))
     return {feed.id for feed in feeds if feed and id_ in feed.inputs}

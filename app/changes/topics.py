@@ -1,6 +1,6 @@
 """What an edit of `kafka.partitions` or `kafka.retention` does, or why it is refused."""
 
-from app.changes.edit import Change, Edit
+from app.changes.edit import Edit, PartChange
 from app.changes.partitioning import read_partitioning
 from app.changes.retention import plan_retention
 from clients.kafka.layout import read_layout
@@ -12,12 +12,12 @@ from models.topics import Topics
 
 async def judge_topics(edit: Edit) -> None:
     config = edit.config
-    partitions = Change("setting", "kafka.partitions", "edited")
+    partitions = PartChange("setting", "kafka.partitions", "edited")
     if refusal := await _partitions_refusal(config):
         partitions.refusals.append(refusal)
         edit.changes.append(partitions)
     if notes := (await plan_retention(config, edit.now)).notes():
-        edit.changes.append(Change("setting", "kafka.retention", "edited", notes=notes))
+        edit.changes.append(PartChange("setting", "kafka.retention", "edited", notes=notes))
 
 
 async def _partitions_refusal(config: Config) -> str | None:

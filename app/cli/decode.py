@@ -26,7 +26,7 @@ from app.project import Project
 from app.starter.text import flow, note_comments
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.infer.description import Description, key_expression, short_form
+from feeds.infer.description import FeedDescription, key_expression, short_form
 from feeds.infer.drafting import open_nested
 from feeds.router import Routed
 from models.config import Config
@@ -122,7 +122,7 @@ def _with_nesting(decoding: Decoding, files: Sequence[InputFile]) -> Decoding:
     return Decoding.model_validate({"format": setting})
 
 
-def _print_proposal(found: Description) -> None:
+def _print_proposal(found: FeedDescription) -> None:
     lines = [f"  {flow(name)}: {flow(short_form(spec))}" for name, spec in found.fields.items()]
     for option, guess in ("key", key_expression(found.key_fields)), ("time", found.time):
         lines += [f"# {option}: {flow(guess)}"] * bool(guess)

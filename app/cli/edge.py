@@ -12,7 +12,7 @@ from app.edge.checking import answer
 from app.edge.process import EdgeProcess
 from clients.logs import configure_logs
 from clients.tls import tls_context
-from edge.rollout.origins import FileOrigin, Origin
+from edge.rollout.origins import ConfigOrigin, FileOrigin
 from models.config.base import Tls
 from models.faults import UserError
 from models.times import parse_duration
@@ -81,7 +81,7 @@ def command(
     EdgeProcess(origin).run()
 
 
-def _web_origin(text: str, state: Path, every_s: float | None, pem: dict[str, str]) -> Origin:
+def _web_origin(text: str, state: Path, every_s: float | None, pem: dict[str, str]) -> ConfigOrigin:
     from edge.rollout.pacing import PollPace
     from edge.rollout.server import Access
     from edge.rollout.web_origin import WebOrigin, config_url

@@ -12,7 +12,7 @@ from app.changes.edit import Edit
 from app.cli.options import config_option, json_option, range_options
 from app.cli.outline import Outline
 from app.cli.running import run
-from app.history.export.records import Selection
+from app.history.export.records import ExportFilter
 from app.history.export.saving import save
 from app.history.export.writers import FORMAT_NAMES, format_of
 from app.history.ranges import Range
@@ -67,7 +67,7 @@ def command(
         project = load_project(config_file, Role.CLIENT)
         config, shapes = project.config, _shapes(project, feeds)
         identities = run(Edit.of(project)).identities
-    selection = Selection(shapes, sources, edges, set(keys), identities)
+    selection = ExportFilter(shapes, sources, edges, set(keys), identities)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the unfinished file is removed.
     count = run(save(config, selection, span, path, format_))
     unit = "messages" if raw else "readings"

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from app.changes.edit import Change
+from app.changes.edit import PartChange
 from app.changes.plan import plan_edit
 from app.cli.options import config_option, json_option
 from app.output.terminal import print_json, print_table, wants_json
@@ -44,14 +44,14 @@ def command(edited: Path | None, config_file: Path | None, as_json: bool) -> Non
     click.secho(f"{file} is safe to take up", err=True, fg="green")
 
 
-def _row(change: Change) -> tuple[str, ...]:
+def _row(change: PartChange) -> tuple[str, ...]:
     if change.refusals:
         return change.kind, change.name, "refused", "see below"
     notes = [f"it was {change.was}"] * bool(change.was) + change.notes
     return change.kind, change.name, change.verdict, "; ".join(dict.fromkeys(notes))
 
 
-def _public(change: Change) -> dict[str, Any]:
+def _public(change: PartChange) -> dict[str, Any]:
     return {
         "type": change.kind,
         "name": change.name,

@@ -10,7 +10,7 @@ from app.edge.assembly import assemble, load_edge_config
 from clients.edits import check_in_process
 from clients.tls import tls_context
 from edge.rollout.needs import own_lookups
-from edge.rollout.versions import Version
+from edge.rollout.versions import ConfigVersion
 from edge.sources import own_sources
 from models.config import Config
 from models.config.document import Document
@@ -30,7 +30,7 @@ class _Request(Struct):
     running: bytes  # What was wrong with this already is not held against the edit.
 
 
-async def check_edit(document: Document, running: Version) -> str | None:
+async def check_edit(document: Document, running: ConfigVersion) -> str | None:
     """What is wrong with it, if anything."""
     folder = str(document.data_folder) if document.data_folder else None
     request = _Request(document.content, str(document.file), folder, running.content)

@@ -11,16 +11,16 @@ import uvloop
 
 from app.edge.assembly import assemble, load_edge_config
 from app.edge.checking import check_edit
-from app.edge.watchdog import Watchdog
+from app.edge.watchdog import HangDetector
 from clients.cancelling import cancel
 from clients.threads import in_own_thread
 from edge import log
 from edge.handover import handover
 from edge.listening import handed_over_names
-from edge.rollout.origins import Origin
+from edge.rollout.origins import ConfigOrigin
 from edge.rollout.refusals import told
-from edge.rollout.versions import ROLLOUT_STATE, RolloutState, TrialTerms, Version
-from edge.rollout.watcher import Restart, Rollout, problem_with
+from edge.rollout.versions import ROLLOUT_STATE, ConfigVersion, RolloutState, TrialTerms
+from edge.rollout.watcher import EdgeRestart, Rollout, problem_with
 from edge.sources import own_sources
 from models.faults import ConfigError, UserError
 
@@ -28,7 +28,7 @@ from models.faults import ConfigError, UserError
 class EdgeProcess:
     """One run of `headwater edge`, from a start to the next stop or restart."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ConfigOrigin) -> None:
         self._origin = origin
         note = handover.receive()
         self._state = ROLLOUT_STATE.decode(note) if note else origin.state()
@@ -44,12 +44,12 @@ class EdgeProcess:
         version = state.start()
         origin.save(state)
         handover.is_expected = bool(state.trial)
-        watchdog = Watchdog(lambda: self._leave_hang(version))
+        watchdog = HangDetector(lambda: self._leave_hang(version))
         if state.trial or state.previous:  # With no other version, a slow start is waited for.
             watchdog.feed()
         try:
             uvloop.run(self._serve(version, watchdog))
-        except Restart:
+        except EdgeRestart:
             self._restart_unless_stopped()
         except Exception as error:
             if not self._go_back(version, error):
@@ -59,7 +59,7 @@ class EdgeProcess:
         state.stop()
         origin.save(state)
 
-    async def _serve(self, version: Version, watchdog: Watchdog) -> None:
+    async def _serve(self, version: ConfigVersion, watchdog: HangDetector) -> None:
         loaded = load_edge_config(self._origin.install(version))
         config = loaded.config
         if not own_sources(config):
@@ -83,14 +83,14 @@ class EdgeProcess:
         finally:
             await cancel([feeding])
 
-    async def _feed(self, watchdog: Watchdog) -> None:
+    async def _feed(self, watchdog: HangDetector) -> None:
         """A trial that never ends is a hang too."""
         while True:
             if not self._state.trial:
                 watchdog.feed()
             await asyncio.sleep(1)
 
-    def _go_back(self, version: Version, error: Exception) -> bool:
+    def _go_back(self, version: ConfigVersion, error: Exception) -> bool:
         if is_foreseen := isinstance(error, ConfigError | UserError):
             why = f"it failed to start: {error}"
         else:  # Its words may quote anything.
@@ -101,7 +101,7 @@ class EdgeProcess:
         log.error("going back to the last good config: %s", shown, exc_info=not is_foreseen)
         return True
 
-    def _leave_hang(self, version: Version) -> None:
+    def _leave_hang(self, version: ConfigVersion) -> None:
         """It is treated as a crash, unless the edge was stopping anyway."""
         log.error("the edge hangs; this is where each of its threads is")
         faulthandler.dump_traceback()
@@ -121,7 +121,7 @@ class EdgeProcess:
         handover.restart(ROLLOUT_STATE.encode(self._state))
 
 
-async def _find_a_version(origin: Origin, state: RolloutState) -> None:
+async def _find_a_version(origin: ConfigOrigin, state: RolloutState) -> None:
     """Waits for a first version. If there is one that keeps failing, it looks once for a cure."""
     before, refused = None, None
     for look in range(2 if state.good else 2**63):

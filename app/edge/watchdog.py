@@ -6,7 +6,7 @@ from collections.abc import Callable
 HUNG_S = 180  # Longer than a start and the longest trial together.
 
 
-class Watchdog:
+class HangDetector:
     """Calls `on_hang` once it has not been fed for `HUNG_S`.
 
     It counts its own steps, so the time for which the whole process was paused does not count.

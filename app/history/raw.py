@@ -13,7 +13,7 @@ from app.output.progress import Progress
 from clients.kafka.merged import Stretch
 from feeds.intake import Run
 from feeds.messages import Message, Messages
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames
 from models.config import Config
@@ -47,7 +47,7 @@ class RawHistory:
         self._config = config
         self._progress = progress
         self._status = RouteStatus(
-            0, Parts(), SourceNames(config.sources, identities), config.edge.backlog_wait
+            0, PartialMessages(), SourceNames(config.sources, identities), config.edge.backlog_wait
         )
         self._sources = _kafka_sources(config)
         # Nothing records when a `kafka` source listened, so it is taken always to have done.

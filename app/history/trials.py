@@ -18,7 +18,7 @@ from feeds.clock_steps import ClockSteps
 from feeds.conforming import Conformer
 from feeds.engine import RouteEngine
 from feeds.intake import Run
-from feeds.messages import Inbox
+from feeds.messages import MessageBuffer
 from feeds.references import References
 from feeds.router import Router
 from feeds.unique import Seen
@@ -239,7 +239,7 @@ class RawTrial:
         self._shown_feeds = feeds.plans if trial.with_readings else {}
         clocks = ClockSteps(feeds, many_partitions=True)
         router = Router(feeds, references, only=only)
-        self._engine, self._inbox = RouteEngine(router, Seen(), clocks), Inbox()
+        self._engine, self._inbox = RouteEngine(router, Seen(), clocks), MessageBuffer()
         self._answers, self._schemas = WebAnswers(feeds, references), SchemaFinder(feeds)
         self._references, self.births = references, self._engine.seen.births
         self.keys = self._engine.seen.keys

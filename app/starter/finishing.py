@@ -5,9 +5,9 @@ from pathlib import Path
 
 from app.project import Project, compile_project
 from app.starter.first_tests import tests_text
-from app.starter.plan import Entry, Plan
+from app.starter.plan import Plan, PlanEntry
 from app.starter.text import config_text
-from app.starter.trial import Trial, try_out
+from app.starter.trial import SampleResults, try_out
 from feeds.infer.drafts import Draft
 from feeds.infer.notes import unsure
 from feeds.infer.pace import silence_limit
@@ -26,7 +26,7 @@ class Starter:
 
     config: str
     tests: str | None
-    trial: Trial
+    trial: SampleResults
 
 
 def finish(plan: Plan, file: Path, origin: str, listened_ms: int | None = None) -> Starter:
@@ -53,7 +53,7 @@ def _compiled(text: str, file: Path) -> Project:
     )
 
 
-def _add_rule(plan: Plan, feed: Draft, trial: Trial, listened_ms: int | None) -> None:
+def _add_rule(plan: Plan, feed: Draft, trial: SampleResults, listened_ms: int | None) -> None:
     taken = {entry.name for section in plan.sections.values() for entry in section}
     if feed.tells_online:
         name = identifier(f"{feed.name.removesuffix('_availability')}_offline", taken)
@@ -62,12 +62,14 @@ def _add_rule(plan: Plan, feed: Draft, trial: Trial, listened_ms: int | None) ->
             "when": "not online",
             "message": "{key} is offline",
         }
-        plan.rules.append(Entry(name, settings))
+        plan.rules.append(PlanEntry(name, settings))
     if feed.usual_silence:
         result = trial.results[feed.name]
         limit, note = silence_limit(result.heard, feed.usual_silence, listened_ms)
         settings = {"from": feed.name, "silent_for": format_duration(limit)}
-        plan.rules.append(rule := Entry(identifier(f"{feed.name}_silent", taken), settings, [note]))
+        plan.rules.append(
+            rule := PlanEntry(identifier(f"{feed.name}_silent", taken), settings, [note])
+        )
         if not note.unsure and (feed.has_mixed_paces or result.keys - result.heard.keys()):
             text = "Other devices, which were not heard live, may report far less often."
             rule.notes.append(unsure("silent_for", text))

@@ -14,7 +14,7 @@ class Variable(str):
 
 
 @dataclass(slots=True)
-class Entry:
+class PlanEntry:
     """A source or a rule, with what there is to say of it."""
 
     name: str
@@ -26,13 +26,13 @@ class Entry:
 class Plan:
     """Sources, feeds and rules, with the messages that each source would have taken."""
 
-    sources: list[Entry] = field(default_factory=list)
+    sources: list[PlanEntry] = field(default_factory=list)
     feeds: list[Draft] = field(default_factory=list)
-    rules: list[Entry] = field(default_factory=list)
+    rules: list[PlanEntry] = field(default_factory=list)
     messages: dict[str, list[Message]] = field(default_factory=dict)
 
     @property
-    def sections(self) -> dict[str, Sequence[Entry | Draft]]:
+    def sections(self) -> dict[str, Sequence[PlanEntry | Draft]]:
         return {"sources": self.sources, "feeds": self.feeds, "rules": self.rules}
 
     @property
@@ -41,7 +41,7 @@ class Plan:
         entries = (entry for section in self.sections.values() for entry in section)
         return [(entry.name, note) for entry in entries for note in entry.notes if note.unsure]
 
-    def add_source(self, source: Entry, feeds: list[Draft], messages: list[Message]) -> None:
+    def add_source(self, source: PlanEntry, feeds: list[Draft], messages: list[Message]) -> None:
         """A feed that reads other feeds has its `from` already."""
         self.sources.append(source)
         self.messages[source.name] = messages

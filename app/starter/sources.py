@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from app.analysis.decoding import parse_format
 from app.analysis.files import InputFile
-from app.starter.plan import Entry, Plan, Variable
+from app.starter.plan import Plan, PlanEntry, Variable
 from app.starter.sample import MAX_BYTES, Sample
 from feeds.formats import Undecodable
 from feeds.infer.broker import propose_for_broker
@@ -48,9 +48,9 @@ def broker_settings(url: str, has_password: bool, tls: Tls | None, folder: Path)
     return settings
 
 
-def add_broker(plan: Plan, settings: dict[str, Any], sample: Sample, hints: Hints) -> Entry:
+def add_broker(plan: Plan, settings: dict[str, Any], sample: Sample, hints: Hints) -> PlanEntry:
     proposal = propose_for_broker(sample.messages, sample.asked, hints, _names(plan))
-    source = Entry("broker", settings, [*proposal.notes, *sample.notes()])
+    source = PlanEntry("broker", settings, [*proposal.notes, *sample.notes()])
     if not proposal.drafts:
         told = " ".join(note.text for note in source.notes)
         raise UserError(f"none of the messages holds a reading. {told}".strip())
@@ -86,7 +86,7 @@ def add_files(plan: Plan, files: Sequence[InputFile], folder: Path, hints: Hints
                 it for it, _ in propose_for_files({"readings": untitled}, hints, _names(plan))
             ]
             note = unsure("type", "The capture has no topics, so it is taken for a TCP port's.")
-            source = Entry("port", {"type": "tcp", "listen": "127.0.0.1:5005"}, [note])
+            source = PlanEntry("port", {"type": "tcp", "listen": "127.0.0.1:5005"}, [note])
             plan.add_source(source, drafts, untitled)
         _add_plain(plan, plain, folder, hints)
     except Undecodable as error:
@@ -139,7 +139,7 @@ def _add_plain(plan: Plan, files: dict[str, list[Message]], folder: Path, hints:
     for group, drafts in by_files.items():
         for path, names in _paths(group, folder):
             taken = {*_names(plan), *(it.name for each in by_files.values() for it in each)}
-            source = Entry(identifier("files", taken), {"type": "file", "path": path})
+            source = PlanEntry(identifier("files", taken), {"type": "file", "path": path})
             text = "A pattern such as inbox/*.csv takes later files too."
             source.notes += [Note("path", text)] if "*" not in path else []
             if any(

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from app.starter.plan import Entry, Plan, Variable
+from app.starter.plan import Plan, PlanEntry, Variable
 from feeds.formats.base import excerpt
 from feeds.infer.drafts import Draft
 from feeds.infer.notes import Note
@@ -37,7 +37,7 @@ def config_text(plan: Plan, origin: str) -> str:
     return "\n".join(lines) + "\n" + _NEXT
 
 
-def _entry(entry: Entry | Draft) -> Iterator[str]:
+def _entry(entry: PlanEntry | Draft) -> Iterator[str]:
     settings = {name: value for name, value in entry.settings.items() if value not in (None, {})}
     yield f"  {entry.name}:"
     named = [*_ORDER, *settings, *(note.setting for note in entry.notes)]

@@ -59,7 +59,7 @@ class Result:
 
 
 @dataclass(slots=True)
-class Trial:
+class SampleResults:
     """The result of each feed, and the dead letters of each source."""
 
     results: dict[str, Result]
@@ -79,9 +79,9 @@ class Trial:
             yield unsure("type", f"The sample gave {total}. {'. '.join(firsts)}.")
 
 
-def try_out(plan: Plan, feeds: FeedSet) -> Trial:
+def try_out(plan: Plan, feeds: FeedSet) -> SampleResults:
     trial, seen = (
-        Trial({feed.name: Result(bool(feed.settings.get("time"))) for feed in plan.feeds}),
+        SampleResults({feed.name: Result(bool(feed.settings.get("time"))) for feed in plan.feeds}),
         Seen(),
     )
     for source, messages in plan.messages.items():

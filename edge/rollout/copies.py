@@ -23,7 +23,7 @@ from typing import IO, TypeVar
 
 from edge import log
 from edge.rollout.server import ServedFile
-from edge.rollout.versions import ROLLOUT_STATE, EdgeIdentity, RolloutState, Version
+from edge.rollout.versions import ROLLOUT_STATE, ConfigVersion, EdgeIdentity, RolloutState
 from edge.spool.lock import lock
 from models.config.document import Document
 from models.config.loader import Role, load_document
@@ -106,13 +106,13 @@ class ConfigCopy:
                 with self.download() as file:
                     Path(shutil.copyfile(self.object(digest), file.name)).replace(path)
 
-    def show(self, version: Version) -> None:
+    def show(self, version: ConfigVersion) -> None:
         file = self.folder / "running.yaml"
         with suppress(OSError):  # An edge on a full disk must still start.
             if not file.exists() or file.read_bytes() != version.content:
                 file.write_bytes(version.content)
 
-    def document(self, version: Version, folder: Path) -> Document:
+    def document(self, version: ConfigVersion, folder: Path) -> Document:
         return Document.parse(version.content, self.file).with_data_in(folder)
 
     def is_ours(self) -> bool:
@@ -146,7 +146,7 @@ class ConfigCopy:
     def stored(self) -> RolloutState:
         return self._read("state", ROLLOUT_STATE) or RolloutState()
 
-    def _is_whole(self, version: Version) -> bool:
+    def _is_whole(self, version: ConfigVersion) -> bool:
         return all(map(self._has, filter(None, version.files.values())))
 
     def _has(self, digest: str) -> bool:

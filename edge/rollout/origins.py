@@ -6,7 +6,7 @@ from typing import Protocol
 
 from clients.edits import LOOK_S
 from edge.rollout.needs import files_read_at_start
-from edge.rollout.versions import RolloutState, Version
+from edge.rollout.versions import ConfigVersion, RolloutState
 from models.config import Config
 from models.config.document import MAX_BYTES, Document
 from models.config.loader import Role, load_document
@@ -14,7 +14,7 @@ from models.faults import ConfigError
 from models.onnx_files import file_digest
 
 
-class Origin(Protocol):
+class ConfigOrigin(Protocol):
     """A config's file or URL, with whatever the device keeps of it. Its calls may block."""
 
     file: Path  # The config's own relative paths start beside it.
@@ -35,12 +35,12 @@ class Origin(Protocol):
     def pause_s(self) -> float:
         """Until the next look."""
 
-    def look(self) -> Version | None: ...
+    def look(self) -> ConfigVersion | None: ...
 
-    def stage(self, version: Version) -> Document:
+    def stage(self, version: ConfigVersion) -> Document:
         """The version that was looked at last, ready to be checked. Raises ConfigError."""
 
-    def install(self, version: Version) -> Document:
+    def install(self, version: ConfigVersion) -> Document:
         """A version, with its files put where the running edge reads them. Raises ConfigError."""
 
 
@@ -66,23 +66,23 @@ class FileOrigin:
     def pause_s(self) -> float:
         return LOOK_S
 
-    def look(self) -> Version:
+    def look(self) -> ConfigVersion:
         try:
             with self.file.open("rb") as stream:
                 return self._version(stream.read(MAX_BYTES + 1))
         except OSError as error:
-            return Version(b"", problem=f"{self.file.name} cannot be read: {error.strerror}")
+            return ConfigVersion(b"", problem=f"{self.file.name} cannot be read: {error.strerror}")
 
-    def stage(self, version: Version) -> Document:
+    def stage(self, version: ConfigVersion) -> Document:
         return Document.parse(version.content, self.file)
 
     install = stage
 
-    def _version(self, content: bytes) -> Version:
+    def _version(self, content: bytes) -> ConfigVersion:
         if content != self._parsed[0]:
             self._parsed = content, None
             with suppress(ConfigError):
                 loaded = load_document(Document.parse(content, self.file), Role.EDGE)
                 self._parsed = content, loaded.config
         files = files_read_at_start(config) if (config := self._parsed[1]) else []
-        return Version(content, {str(file): file_digest(file) for file in files})
+        return ConfigVersion(content, {str(file): file_digest(file) for file in files})

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from edge.rollout.versions import EdgeIdentity, Refusal
+from edge.rollout.versions import EdgeIdentity, RefusedEdit
 from edge.sharing.places import Reach, place_of
 from edge.sources import own_sources
 from models.config import Config
@@ -93,7 +93,7 @@ def told(why: str, content: bytes, file: Path, environ: Mapping[str, str] = os.e
     return why if len(why) <= _WHY_LENGTH else f"{why[:_WHY_LENGTH]}..."
 
 
-def config_problems(edge: str, refusal: Refusal | None, outage: str | None) -> list[Problem]:
+def config_problems(edge: str, refusal: RefusedEdit | None, outage: str | None) -> list[Problem]:
     found = []
     if refusal:
         what = f"the edit {refusal.fingerprint} is refused, and an older config runs on"

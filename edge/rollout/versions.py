@@ -23,7 +23,7 @@ _COUNTED_CHECKS = 3
 _CUT_SHORT = "the edge crashed or lost its power"
 
 
-class Version(Struct, frozen=True):
+class ConfigVersion(Struct, frozen=True):
     """A config's text, with the files that it names and the edge uses."""
 
     content: bytes
@@ -49,7 +49,7 @@ class EdgeIdentity(Struct, frozen=True):
         return cls(config.name, config.edge.name, str(Path(config.edge.spool.path).resolve()))
 
 
-class Refusal(Struct, frozen=True):
+class RefusedEdit(Struct, frozen=True):
     """An edit that the edge is not running, and why."""
 
     fingerprint: str
@@ -66,10 +66,10 @@ class TrialTerms(Struct, frozen=True):
 class RolloutState(Struct):
     """All that an edge remembers of its config's versions."""
 
-    good: Version | None = None
-    previous: Version | None = None  # While `good` is on probation.
-    trial: Version | None = None
-    refusal: Refusal | None = None
+    good: ConfigVersion | None = None
+    previous: ConfigVersion | None = None  # While `good` is on probation.
+    trial: ConfigVersion | None = None
+    refusal: RefusedEdit | None = None
     attempts: dict[str, int] = {}  # How often the last edit to be refused was, by its fingerprint.
     crashes: int = 0  # Starts of `good` since one ended well, or lasted.
     identity: EdgeIdentity | None = None  # Once the edge has run.
@@ -81,7 +81,7 @@ class RolloutState(Struct):
         is_failing = self.crashes >= _MOST_CRASHES and not self.previous
         return not self.trial and (not self.good or is_failing)
 
-    def start(self) -> Version:
+    def start(self) -> ConfigVersion:
         """The version to run now."""
         if self.trial:
             return self.trial
@@ -97,16 +97,16 @@ class RolloutState(Struct):
             stored.go_back(f"{_CUT_SHORT} while it was being tried")
         return stored
 
-    def refuse(self, version: Version, why: str, *, was_run: bool = True) -> None:
+    def refuse(self, version: ConfigVersion, why: str, *, was_run: bool = True) -> None:
         """A check disturbs nothing, so its attempts are counted only so far."""
         fingerprint = version.fingerprint
-        self.refusal, attempts = Refusal(fingerprint, why), self.attempts.get(fingerprint, 0)
+        self.refusal, attempts = RefusedEdit(fingerprint, why), self.attempts.get(fingerprint, 0)
         self.attempts = {fingerprint: attempts + (was_run or attempts < _COUNTED_CHECKS)}
 
-    def begin_trial(self, version: Version, terms: TrialTerms) -> None:
+    def begin_trial(self, version: ConfigVersion, terms: TrialTerms) -> None:
         self.trial, self.terms, self.crashes = version, terms, 0
 
-    def adopt(self, version: Version) -> None:
+    def adopt(self, version: ConfigVersion) -> None:
         self.good, self.refusal = version, None
 
     def pass_trial(self) -> None:

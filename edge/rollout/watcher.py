@@ -10,7 +10,7 @@ from clients.threads import in_own_thread
 from edge import log
 from edge.handover import handover
 from edge.rollout.needs import settings_in_use
-from edge.rollout.origins import Origin
+from edge.rollout.origins import ConfigOrigin
 from edge.rollout.refusals import (
     config_problems,
     cut_short,
@@ -19,14 +19,14 @@ from edge.rollout.refusals import (
     told,
     unsafe_edit,
 )
-from edge.rollout.versions import EdgeIdentity, RolloutState, TrialTerms, Version
+from edge.rollout.versions import ConfigVersion, EdgeIdentity, RolloutState, TrialTerms
 from edge.service import Service
 from models.config import Config
 from models.config.document import Document
 from models.config.loader import LoadedConfig, Role, load_document
 from models.faults import ConfigError, UserError
 
-Check = Callable[[Document, Version], Awaitable[str | None]]
+Check = Callable[[Document, ConfigVersion], Awaitable[str | None]]
 
 _STEADY_S = 2  # By now, each source has opened its port or has failed to.
 _PROBATION_S = 600
@@ -34,7 +34,7 @@ _SHORTEST_TRIAL_S, _LONGEST_TRIAL_S = 5, 60
 _LONGEST_RETRY_S = 3600
 
 
-class Restart(Exception):
+class EdgeRestart(Exception):
     """Stops the edge cleanly, so that it starts again in place with what the state now says."""
 
 
@@ -44,7 +44,11 @@ def trial_s(config: Config) -> float:
 
 
 async def problem_with(
-    version: Version, origin: Origin, state: RolloutState, check: Check, service: Service | None
+    version: ConfigVersion,
+    origin: ConfigOrigin,
+    state: RolloutState,
+    check: Check,
+    service: Service | None,
 ) -> str | None:
     """What speaks against trying a version, which is the last that `origin` has looked at."""
     if version.problem:
@@ -66,12 +70,12 @@ async def problem_with(
     return f"the server does not have {absent[0]}" if absent and document.data_folder else why
 
 
-class Rollout(EditWatcher[Version]):
+class Rollout(EditWatcher[ConfigVersion]):
     """Takes up the edits of one run of an edge, and reports the one that it refuses."""
 
     def __init__(
         self,
-        origin: Origin,
+        origin: ConfigOrigin,
         state: RolloutState,
         loaded: LoadedConfig,
         service: Service,
@@ -88,7 +92,7 @@ class Rollout(EditWatcher[Version]):
         self._report()
 
     async def run(self) -> None:
-        """Raises Restart."""
+        """Raises EdgeRestart."""
         state = self._state
         await asyncio.sleep(_STEADY_S)
         if state.trial:
@@ -115,16 +119,16 @@ class Rollout(EditWatcher[Version]):
             self._state.pass_probation()
             await self._save()
 
-    async def look(self) -> Version | None:
+    async def look(self) -> ConfigVersion | None:
         try:
             return await in_own_thread(self._origin.look)
         except Exception as error:  # No edit may stop the edge.
             log.debug("the config could not be looked at", exc_info=True)
-            return Version(b"", problem=f"reading it failed with {type(error).__name__}")
+            return ConfigVersion(b"", problem=f"reading it failed with {type(error).__name__}")
         finally:
             self._report()
 
-    def is_due(self, version: Version) -> bool:
+    def is_due(self, version: ConfigVersion) -> bool:
         refusal = self._state.refusal
         if not refusal or refusal.fingerprint != version.fingerprint:
             return True
@@ -135,7 +139,7 @@ class Rollout(EditWatcher[Version]):
         wait_s = min(longest_s, first_s * 2.0 ** min(attempts - 1, 30)) * self._retry_share
         return time.monotonic() - self._refused_at >= wait_s
 
-    async def check(self, version: Version) -> str | None:
+    async def check(self, version: ConfigVersion) -> str | None:
         try:
             return await problem_with(
                 version, self._origin, self._state, self._check, self._service
@@ -144,7 +148,7 @@ class Rollout(EditWatcher[Version]):
             log.debug("the config could not be checked", exc_info=True)
             return f"checking it failed with {type(error).__name__}"
 
-    async def refuse(self, version: Version, problem: str) -> None:
+    async def refuse(self, version: ConfigVersion, problem: str) -> None:
         before = self._state.refusal
         why = told(problem, version.content, self._origin.file)
         self._state.refuse(version, why, was_run=False)
@@ -172,7 +176,7 @@ class Rollout(EditWatcher[Version]):
         is_judged = self._is_delivering or "uplink" in changed
         return TrialTerms(trial_s(self._loaded.config) if is_judged else None, "alarms" in changed)
 
-    async def _see_trial_through(self, trial: Version) -> None:
+    async def _see_trial_through(self, trial: ConfigVersion) -> None:
         limit_s, began = self._state.terms.deliver_within_s, time.monotonic() - _STEADY_S
         while limit_s and not self._is_delivering:
             if time.monotonic() - began > limit_s:
@@ -187,12 +191,12 @@ class Rollout(EditWatcher[Version]):
         self._state.pass_trial()
         await self._take(trial)
 
-    async def _take(self, version: Version) -> None:
+    async def _take(self, version: ConfigVersion) -> None:
         self.running = version
         await self._save()
         log.info("the config %s is in force", version.fingerprint)
 
-    def _changed_by(self, version: Version) -> set[str]:
+    def _changed_by(self, version: ConfigVersion) -> set[str]:
         """Which of the settings in use it changes."""
         try:
             edited = settings_in_use(load_document(self._origin.stage(version), Role.EDGE))
@@ -200,12 +204,12 @@ class Rollout(EditWatcher[Version]):
             return set(self._settings)
         return {name for name, it in edited.items() if it != self._settings[name]}
 
-    def _install(self, version: Version) -> LoadedConfig:
+    def _install(self, version: ConfigVersion) -> LoadedConfig:
         return load_document(self._origin.install(version), Role.EDGE)
 
-    def _restart(self) -> Restart:
+    def _restart(self) -> EdgeRestart:
         handover.is_expected = True
-        return Restart()
+        return EdgeRestart()
 
     async def _save(self) -> None:
         await in_own_thread(self._origin.save, self._state)

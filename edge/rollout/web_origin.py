@@ -15,7 +15,7 @@ from edge.rollout.copies import COPIES, claim_copy, find_copy
 from edge.rollout.needs import data_files
 from edge.rollout.pacing import PollPace
 from edge.rollout.server import Absent, Access, ConfigServer, ServedFile, TooLarge, is_private
-from edge.rollout.versions import RolloutState, Version
+from edge.rollout.versions import ConfigVersion, RolloutState
 from models.config import Config
 from models.config.document import MAX_BYTES, Document
 from models.config.loader import Role, load_document
@@ -66,8 +66,8 @@ class WebOrigin:
         self._in_use: set[str] = set()
         self._due: dict[str, float] = {}  # By file: when it is next worth asking for.
         self._repeats = Counter[str]()  # By file: how often in a row it came whole, and the same.
-        self._seen: Version | None = None
-        self._named: tuple[Version, list[str]] | None = None
+        self._seen: ConfigVersion | None = None
+        self._named: tuple[ConfigVersion, list[str]] | None = None
         self._changes = 0  # Looks in a row that found one.
         self._close_looks = 0
         self._first_s: float | None = pace.first_s()
@@ -99,7 +99,7 @@ class WebOrigin:
         is_settling = 0 < self._changes < _RESTLESS_LOOKS and not self._failures
         return self._pace.settle_s if is_settling else self._pace.next_s()
 
-    def look(self) -> Version | None:
+    def look(self) -> ConfigVersion | None:
         self._first_s, before = None, self._server.wire_bytes
         try:
             version = self._fetch_all()
@@ -114,14 +114,16 @@ class WebOrigin:
         self._close_looks = _CLOSE_LOOKS if self._changes else max(0, self._close_looks - 1)
         self._seen = version
         if self._changes >= _RESTLESS_LOOKS:
-            return Version(b"", problem="it, or a file that it names, differs at every request")
+            return ConfigVersion(
+                b"", problem="it, or a file that it names, differs at every request"
+            )
         return version
 
-    def stage(self, version: Version) -> Document:
+    def stage(self, version: ConfigVersion) -> Document:
         self._copy.lay_out(self._copy.staged, version.files)
         return self._copy.document(version, self._copy.staged)
 
-    def install(self, version: Version) -> Document:
+    def install(self, version: ConfigVersion) -> Document:
         self._copy.lay_out(self._copy.staged, {})  # Going back must find room on a full disk.
         self._copy.lay_out(self._copy.running, version.files)
         self._copy.show(version)
@@ -131,7 +133,7 @@ class WebOrigin:
         versions = filter(None, (state.good, state.previous, state.trial))
         self._in_use = {digest for version in versions for digest in version.files.values()}
 
-    def _fetch_all(self) -> Version:
+    def _fetch_all(self) -> ConfigVersion:
         content, files = b"", dict[str, str]()
         try:
             digest, cost = self._fetch(_CONFIG, self._url, MAX_BYTES)
@@ -141,15 +143,15 @@ class WebOrigin:
             self._warn_if_slow()
             is_close = not last or self._close_looks > 0
             # A schema names its imports, and a model its weights, so each may lead to more.
-            names = last[1] if last else self._names_in(Version(content))
+            names = last[1] if last else self._names_in(ConfigVersion(content))
             while new := [name for name in names if name not in files]:
                 files |= {name: self._file(name, is_close) for name in new}
-                names = self._names_in(Version(content, dict(files)))
-            return Version(content, {name: files[name] for name in names})
+                names = self._names_in(ConfigVersion(content, dict(files)))
+            return ConfigVersion(content, {name: files[name] for name in names})
         except _Unusable as error:
-            return Version(content, problem=str(error))
+            return ConfigVersion(content, problem=str(error))
         except OSError as error:
-            return Version(content, problem=f"the edge cannot store it: {error.strerror}")
+            return ConfigVersion(content, problem=f"the edge cannot store it: {error.strerror}")
         finally:
             with suppress(OSError):
                 self._tidy()
@@ -195,7 +197,7 @@ class WebOrigin:
         elif not known.is_fresh:
             self._repeats[name] += 1
 
-    def _names_in(self, version: Version) -> list[str]:
+    def _names_in(self, version: ConfigVersion) -> list[str]:
         if not self._named or self._named[0] != version:
             names = []
             with suppress(ConfigError):  # The check says so.

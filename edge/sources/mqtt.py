@@ -24,7 +24,7 @@ from edge import log
 from edge.line import SourcePort
 from edge.sources.envelope import Envelope
 from edge.sources.losses import Losses
-from edge.sources.mqtt_session import Grant, loss_between
+from edge.sources.mqtt_session import GrantedSession, loss_between
 from edge.sources.paho import ManualClient
 from edge.sources.redelivery import Redeliveries, RetainedFlag
 from edge.sources.waiting import WaitingRoom
@@ -163,17 +163,17 @@ class _Session:
                 now.expiry_s,
             )
 
-    def _grant(self, qos: int = 1) -> Grant:
+    def _grant(self, qos: int = 1) -> GrantedSession:
         expiry_s = self._client.granted_expiry_s
         is_shorter = expiry_s is not None and expiry_s < self._expiry_s
-        return Grant(self._broker, self._client_id, expiry_s if is_shorter else None, qos)
+        return GrantedSession(self._broker, self._client_id, expiry_s if is_shorter else None, qos)
 
-    def _stored_grant(self) -> Grant | None:
+    def _stored_grant(self) -> GrantedSession | None:
         cursors = self._line.cursors
         if _GRANT in cursors:
-            return msgpack.decode(cursors[_GRANT], type=Grant)
+            return msgpack.decode(cursors[_GRANT], type=GrantedSession)
         # Format version 1 stored only the filters.
-        return Grant(self._broker, self._client_id) if _SUBSCRIBED in cursors else None
+        return GrantedSession(self._broker, self._client_id) if _SUBSCRIBED in cursors else None
 
     async def _subscribe(self) -> None:
         """Each time, for the broker may have lost the session, or the config changed."""

@@ -6,7 +6,7 @@ from edge.sources.losses import SourceLoss
 from models.times import format_duration
 
 
-class Grant(Struct, frozen=True):
+class GrantedSession(Struct, frozen=True):
     """A subscribed session, as its broker granted it. It is stored among the source's cursors."""
 
     broker: str
@@ -15,7 +15,9 @@ class Grant(Struct, frozen=True):
     qos: int = 1  # The lowest of its subscriptions.
 
 
-def loss_between(before: Grant | None, now: Grant, session_present: bool) -> SourceLoss | None:
+def loss_between(
+    before: GrantedSession | None, now: GrantedSession, session_present: bool
+) -> SourceLoss | None:
     """What was lost between two connections. Before the first to a broker, it owed us nothing."""
     if before is None or before.broker != now.broker:
         return None
@@ -29,7 +31,7 @@ def loss_between(before: Grant | None, now: Grant, session_present: bool) -> Sou
     return SourceLoss(cause, f"lost whatever was published while it was away: {why}", remedy)
 
 
-def _why_gone(before: Grant, now: Grant) -> tuple[str, str, str]:
+def _why_gone(before: GrantedSession, now: GrantedSession) -> tuple[str, str, str]:
     if before.client_id != now.client_id:
         why = f"it has left its MQTT session, {before.client_id!r}, for a new one"
         return "mqtt_client_id", why, "to read that session's queue, set `client_id` to its name"

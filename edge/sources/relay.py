@@ -20,9 +20,9 @@ from edge.relay_protocol import (
     MAX_BATCH_BYTES,
     MAX_RELAYS,
     SENDER_HEADER,
-    Batch,
     Oversized,
     Receipt,
+    RelayBatch,
     TurnedAway,
     batch_size,
     check_parcel,
@@ -123,7 +123,7 @@ class _Relay:
         """Each relay tells its senders, so a loop of any length comes to be known all round it."""
         return list(dict.fromkeys([self._line.edge, *self._store.upstream]))[:MAX_RELAYS]
 
-    async def _take(self, request: HttpRequest, sender: str, user: str | None) -> Batch:
+    async def _take(self, request: HttpRequest, sender: str, user: str | None) -> RelayBatch:
         with self._counting(sender) as count, _refusing_bad_bytes():
             body = await _read(request, count)
             arrived = self._line.now()

@@ -11,7 +11,7 @@ from zlib import crc32
 
 from msgspec import Struct, msgpack
 
-from models.raw import MESSAGE, Entry, Heartbeat, Message, Part
+from models.raw import MESSAGE, Entry, Heartbeat, Message, MessagePart
 from models.versioned import Codec
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ def _parts(message: Message, epoch: int, sequence: int) -> Iterator[SpoolRow]:
     whole = MESSAGE.encode(message)
     starts = range(0, len(whole), PART_BYTES)
     for index, start in enumerate(starts):
-        part = Part(index, len(starts), whole[start : start + PART_BYTES])
+        part = MessagePart(index, len(starts), whole[start : start + PART_BYTES])
         counted = {message.source: 1} if start == starts[-1] else {}
         head = RowHeader(epoch, sequence + index, 1, counted, continues=index > 0)
         yield SpoolRow(head, _encode([seal(_encode(part))]))

@@ -17,7 +17,7 @@ from edge.spool.queue import Offer
 from edge.store import Deposit, Store
 from edge.uplink.moves import Moves
 from edge.uplink.pace import Pace
-from edge.uplink.transport import Busy, Refused, Transport
+from edge.uplink.transport import Busy, Transport, UplinkRefused
 from models.config import Config
 from models.faults import UserError
 from models.problems import DEAD_LETTERS, Problem
@@ -63,7 +63,7 @@ class Uplink:
             backoff = self._backoff
             try:
                 await self._connect_and_send()
-            except Refused as refusal:
+            except UplinkRefused as refusal:
                 if refusal.edges and self._edge not in refusal.edges:
                     self._leave_out(refusal)
                 else:
@@ -88,7 +88,7 @@ class Uplink:
             self._store.not_delivered()
             await backoff.wait()
 
-    def _leave_out(self, refusal: Refused) -> None:
+    def _leave_out(self, refusal: UplinkRefused) -> None:
         """This edge, and the others behind it, must not wait for those that are refused."""
         if not self._left_out.issuperset(refusal.edges):
             log.warning("uplink: %s", refusal)

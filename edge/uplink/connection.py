@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     is_last: bool  # The server will answer no more on this connection.
 
 
-class Connection:
+class PipelinedConnection:
     """Writes requests at once, and reads their answers in turn."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -32,7 +32,7 @@ class Connection:
     @classmethod
     async def open(
         cls, server: Address, tls: ssl.SSLContext | None, proxy: Proxy | None
-    ) -> "Connection":
+    ) -> "PipelinedConnection":
         if not (proxy and tls):
             return await cls._open(server, tls)
         proxy_tls = ssl.create_default_context() if proxy.has_tls else None
@@ -49,7 +49,7 @@ class Connection:
         return tunnel
 
     @classmethod
-    async def _open(cls, server: Address, tls: ssl.SSLContext | None) -> "Connection":
+    async def _open(cls, server: Address, tls: ssl.SSLContext | None) -> "PipelinedConnection":
         return cls(*await asyncio.open_connection(*server, ssl=tls))
 
     async def lead_to(self, server: Address, tls: ssl.SSLContext, proxy: Proxy) -> None:

@@ -19,13 +19,13 @@ from edge.relay_protocol import (
     MAX_RELAYS,
     PATH,
     SENDER_HEADER,
-    Batch,
     Receipt,
+    RelayBatch,
     decode_receipt,
     encode_batch,
 )
-from edge.uplink.connection import Answer, Connection, cause_of
-from edge.uplink.transport import Busy, Refused
+from edge.uplink.connection import Answer, PipelinedConnection, cause_of
+from edge.uplink.transport import Busy, UplinkRefused
 from models.config.base import Tls
 from models.config.sources import UplinkSettings
 from models.faults import UserError
@@ -76,7 +76,7 @@ class HttpsTransport:
             raise UserError("edge.uplink.token cannot be sent; take out its line breaks") from None
         self.relays: list[str] = []
         self._clock = Clock()
-        self._connection: Connection | None = None
+        self._connection: PipelinedConnection | None = None
         self._unanswered: deque[bytes] = deque()
         self._session = self._acknowledged = 0
 
@@ -94,7 +94,7 @@ class HttpsTransport:
 
     async def send(self, parcels: list[Parcel]) -> None:
         number, now = self._acknowledged + len(self._unanswered) + 1, self._clock.now()
-        body = encode_batch(Batch(self._session, number, self._acknowledged, now, parcels))
+        body = encode_batch(RelayBatch(self._session, number, self._acknowledged, now, parcels))
         self._unanswered.append(body)
         if self._connection:
             self._connection.write(self._head(len(body)), body)
@@ -120,7 +120,7 @@ class HttpsTransport:
                 if answer.status != 408:  # Some servers say so as they close an idle connection.
                     return answer
             self._close()
-        connection = await Connection.open(self._server, self._tls, self._proxy)
+        connection = await PipelinedConnection.open(self._server, self._tls, self._proxy)
         self._connection = connection
         for body in self._unanswered:
             connection.write(self._head(len(body)), body)
@@ -131,17 +131,17 @@ class HttpsTransport:
             reason = "".join(filter(str.isprintable, receipt.refusal[:_REASON_LENGTH]))
             if status in (409, 503):
                 raise Busy(f"{self.name} holds us back: {reason}")
-            raise Refused(f"{self.name} refuses us: {reason}", receipt.edges)
+            raise UplinkRefused(f"{self.name} refuses us: {reason}", receipt.edges)
         awaited = self._session, self._acknowledged + 1
         if not receipt or status != 200 or (receipt.session, receipt.number) != awaited:
             problem = f"{self._server} answers {status}, with no receipt from a relay"
-            failure = Busy if status >= 500 else Refused
+            failure = Busy if status >= 500 else UplinkRefused
             raise failure(f"{problem}; {_REMEDIES.get(status, _STRANGER)}")
         self.most_bytes = max(1, receipt.most_bytes)
 
     def _unreachable(self, error: OSError) -> UserError:
         if isinstance(error, ssl.SSLCertVerificationError):
-            return Refused(
+            return UplinkRefused(
                 f"the certificate of {self.name} is not trusted ({error.verify_message}); "
                 "check edge.uplink.tls.ca, and this machine's clock"
             )

@@ -12,7 +12,7 @@ class Busy(UserError):
     """The other side has no room now, and may soon have."""
 
 
-class Refused(UserError):
+class UplinkRefused(UserError):
     """The other side will not take it until somebody mends something."""
 
     def __init__(self, reason: str, edges: Sequence[str] = ()) -> None:

@@ -34,7 +34,7 @@ _STREAMS: dict[bytes, Any] = {
 }
 
 
-class Block(NamedTuple):
+class ContainerBlock(NamedTuple):
     """One block of an Avro container file: its writer schema, record count and bytes."""
 
     schema: Any
@@ -42,7 +42,7 @@ class Block(NamedTuple):
     body: bytes
 
 
-def read_blocks(file: bytes) -> Iterator[Block]:
+def read_blocks(file: bytes) -> Iterator[ContainerBlock]:
     """Raises Undecodable where the damage starts."""
     stream, unpacked = io.BytesIO(file), 0
     stream.seek(len(MAGIC))
@@ -56,7 +56,7 @@ def read_blocks(file: bytes) -> Iterator[Block]:
             body = _unpack(header["meta"].get("avro.codec", b"null"), block["data"])
             if (unpacked := unpacked + len(body)) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB")
-            yield Block(schema, block["count"], body)
+            yield ContainerBlock(schema, block["count"], body)
     except (EOFError, IndexError):
         raise Undecodable("the Avro file is cut short") from None
     except Exception as error:  # Each codec has errors of its own.

@@ -14,7 +14,14 @@ from feeds.infer.drafts import Draft
 from feeds.infer.formats import GENERAL, TREES, formats_of, has_own_key, opened
 from feeds.infer.notes import Hints, Note, unsure
 from feeds.infer.records import read_records
-from feeds.infer.topics import AVAILABILITY, Group, Topic, group_topics, literal, subscription
+from feeds.infer.topics import (
+    AVAILABILITY,
+    SampledTopic,
+    TopicGroup,
+    group_topics,
+    literal,
+    subscription,
+)
 from feeds.infer.values import availability_draft, family_drafts, tells_availability
 from feeds.infer.words import identifier
 from feeds.matching import MAX_TOPIC_LENGTH, captured_names
@@ -72,7 +79,7 @@ class _Proposer:
         self._read_by: dict[str, set[str]] = {}  # The topics of each feed.
 
     def run(self) -> BrokerProposal:
-        families: dict[object, list[Group]] = {}
+        families: dict[object, list[TopicGroup]] = {}
         for group in group_topics(self._topics()):
             families.setdefault(group.family or id(group), []).append(group)
             self._patterns |= {topic.name: group.patterns[0] for topic in group.topics}
@@ -90,7 +97,7 @@ class _Proposer:
         self._subscribe()
         return self._proposal
 
-    def _topics(self) -> Iterator[Topic]:
+    def _topics(self) -> Iterator[SampledTopic]:
         ignored: dict[str, list[str]] = {}
         for name, heard in sorted(self._heard.items()):
             if (noise := self._conventions.noise(name)) and not _is_singled_out(name, self._asked):
@@ -103,16 +110,16 @@ class _Proposer:
                 if convention and convention.ignored and format_ != "json":
                     ignored.setdefault("copies of Zigbee devices' values", []).append(name)
                 else:
-                    yield Topic(name, format_, _field_names(format_, messages), convention)
+                    yield SampledTopic(name, format_, _field_names(format_, messages), convention)
         for what, topics in ignored.items():
             self._proposal.notes.append(
                 Note("topics", f"Left out, as {what}: {listed(topics, 2)}.")
             )
 
-    def _size(self, group: Group) -> int:
+    def _size(self, group: TopicGroup) -> int:
         return sum(len(self._heard[topic.name]) for topic in group.topics)
 
-    def _sample(self, group: Group) -> list[Message]:
+    def _sample(self, group: TopicGroup) -> list[Message]:
         heard = (each for topic in group.topics for each in self._heard[topic.name])
         return [message for _, message in sorted(heard, key=lambda each: each[0])]
 
@@ -120,7 +127,7 @@ class _Proposer:
         self._names.add(name := identifier(wanted.lower()[:40], self._names, "feed"))
         return name
 
-    def _drafts(self, groups: list[Group]) -> Iterator[tuple[Draft, list[Group]]]:
+    def _drafts(self, groups: list[TopicGroup]) -> Iterator[tuple[Draft, list[TopicGroup]]]:
         group = groups[0]
         if group.format == "value":
             yield from family_drafts(_stem(group), groups, self._name, self._sample)
@@ -134,7 +141,7 @@ class _Proposer:
                 topics = listed([topic.name for topic in group.topics])
                 self._doubt(f"Left out, as unreadable: {topics} ({error.reason}).")
 
-    def _draft(self, group: Group) -> Draft:
+    def _draft(self, group: TopicGroup) -> Draft:
         patterns, convention = group.patterns, group.convention
         if has_own_key(group.format):
             patterns = [subscription(each) if "{" in each else each for each in patterns]
@@ -208,7 +215,7 @@ def _field_names(format_: str, messages: list[Message]) -> frozenset[str]:
     return frozenset(name for it in records if not isinstance(it, BadRow) for name in it)
 
 
-def _stem(group: Group) -> str:
+def _stem(group: TopicGroup) -> str:
     """What to call a group's feed, or the start of that."""
     if group.convention:
         return group.convention.name

@@ -10,7 +10,7 @@ from typing import Any
 
 from feeds.formats.stamp_cells import joined_stamp
 from feeds.infer.layouts import (
-    Layout,
+    StampLayout,
     is_date_alone,
     is_local,
     is_number,
@@ -43,7 +43,7 @@ class Candidate:
 
     paths: tuple[str, ...]
     values: Values
-    layout: Layout
+    layout: StampLayout
     records: Records
 
     @property
@@ -157,7 +157,7 @@ def _is_named_so(path: str) -> bool:
     return is_time_name(path) or is_start(path) or path == "0"  # The first cell of a row.
 
 
-def _columns(records: Records) -> Iterator[tuple[tuple[str, ...], Values, list[Layout]]]:
+def _columns(records: Records) -> Iterator[tuple[tuple[str, ...], Values, list[StampLayout]]]:
     filled = {path: values for path, values in records.columns.items() if values}
 
     def joined(*paths: str) -> Values:
@@ -182,7 +182,7 @@ def _columns(records: Records) -> Iterator[tuple[tuple[str, ...], Values, list[L
         yield (path,), values, []
     for day, clock in product(named("date"), named("time")):
         if mostly(lambda it: len(str(it)) == 6 and str(it).isdecimal(), clock):
-            yield (day, clock), joined(day, clock), [Layout("%Y%m%d %H%M%S")]
+            yield (day, clock), joined(day, clock), [StampLayout("%Y%m%d %H%M%S")]
     parts = {_SHORT.get(word := path.lower().strip("# "), word): path for path in filled}
     units = []
     for unit in _CALENDAR:
@@ -196,4 +196,4 @@ def _columns(records: Records) -> Iterator[tuple[tuple[str, ...], Values, list[L
             codes.append(
                 "%H:%M" + ":%S" * (str(next(iter(filled[clocks[0]].values()))).count(":") - 1)
             )
-        yield tuple(paths), joined(*paths), [Layout(" ".join(codes))]
+        yield tuple(paths), joined(*paths), [StampLayout(" ".join(codes))]

@@ -17,7 +17,7 @@ Spec = dict[str, Any]  # A field as a config has it, in the long form.
 
 
 @dataclass(slots=True)
-class Description:
+class FeedDescription:
     """What a sample shows of a feed."""
 
     names: dict[str, str]  # By the sender's path.
@@ -50,7 +50,7 @@ class Description:
 
 def describe(
     records: Records, hints: Hints, taken: Collection[str] = (), is_named_outside: bool = False
-) -> Description:
+) -> FeedDescription:
     """`taken` are the names of other fields. Raises Undecodable if there is no record."""
     if not records.columns:
         raise Undecodable(records.problem or "there is no record with any field")
@@ -77,7 +77,7 @@ def describe(
                 f"Left out, as past a limit or a path's reach: {listed(sorted(records.left_out))}.",
             )
         )
-    return Description(names, fields, stamp, key_paths, notes, instants)
+    return FeedDescription(names, fields, stamp, key_paths, notes, instants)
 
 
 def added_names(format_: Format, records: Records) -> dict[str, str]:
@@ -86,12 +86,12 @@ def added_names(format_: Format, records: Records) -> dict[str, str]:
     return field_names([path for path in records.columns if path not in own], own)
 
 
-def describe_added(format_: Format, records: Records) -> Description:
+def describe_added(format_: Format, records: Records) -> FeedDescription:
     """For a format that knows its key and its stamp."""
     names = added_names(format_, records)
     types = {path: type_of(records.columns[path].values()) for path in names}
     fields = {name: placed({"type": types[path]}, name, path) for path, name in names.items()}
-    return Description(names, fields, Stamp(), [])
+    return FeedDescription(names, fields, Stamp(), [])
 
 
 def placed(spec: Spec, name: str, path: str) -> Spec:

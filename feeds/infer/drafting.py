@@ -11,7 +11,7 @@ from feeds.formats.base import BadRow, Format, Undecodable
 from feeds.formats.csv import SHORT_ROWS
 from feeds.infer.conventions import Convention
 from feeds.infer.description import (
-    Description,
+    FeedDescription,
     added_names,
     describe,
     key_expression,
@@ -123,7 +123,7 @@ def _fill_general(
         draft.doubt("key", "No field seems to name a device, so all is one device's.")
 
 
-def _interval(format_: Any, records: Records, found: Description) -> str | None:
+def _interval(format_: Any, records: Records, found: FeedDescription) -> str | None:
     """The path of the time between zipped values that have no stamps of their own."""
     zipped = [] if isinstance(format_, str) else next(iter(format_.values())).get("zip", [])
     if not zipped or len(found.stamp.paths) != 1 or found.stamp.paths[0] in zipped:
@@ -134,7 +134,7 @@ def _interval(format_: Any, records: Records, found: Description) -> str | None:
     )
 
 
-def _count_from_start(draft: Draft, found: Description, interval: str) -> None:
+def _count_from_start(draft: Draft, found: FeedDescription, interval: str) -> None:
     (path,) = found.stamp.paths
     start, step, fields = found.names[path], found.names[interval], draft.settings["fields"]
     style = {"type": "time", "format": found.stamp.format, "zone": found.stamp.zone}
@@ -146,7 +146,7 @@ def _count_from_start(draft: Draft, found: Description, interval: str) -> None:
     draft.doubt("time", text)
 
 
-def _as_radio_events(draft: Draft, found: Description) -> None:
+def _as_radio_events(draft: Draft, found: FeedDescription) -> None:
     """rtl_433 hears many makes, whose ids may clash, and most of which send each event thrice."""
     fields = draft.settings["fields"]
     parts = [name for name in ("id", "channel") if name in fields]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feeds.formats.base import POSITIONS
-from feeds.infer.description import Description, Spec, listed, placed, short_form
+from feeds.infer.description import FeedDescription, Spec, listed, placed, short_form
 from feeds.infer.fields import NUMBER, has_unit, lasting_type, mixes_numbers_and_truths, type_of
 from feeds.infer.hold import is_event
 from feeds.infer.notes import Note, unsure
@@ -43,7 +43,7 @@ class Draft:
         self.notes.append(unsure(setting, text))
 
     def add_fields(
-        self, records: Records, names: Mapping[str, str], found: Description | None = None
+        self, records: Records, names: Mapping[str, str], found: FeedDescription | None = None
     ) -> None:
         """`names` are by path. `found` has the key and the stamp, unless the format knows those."""
         fields, empty = self.settings.setdefault("fields", {}), []

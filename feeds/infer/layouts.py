@@ -25,7 +25,7 @@ _AFTER_DATE = [
 ]
 
 
-class Layout(NamedTuple):
+class StampLayout(NamedTuple):
     """One way to read a column of stamps."""
 
     format: str | None = None
@@ -62,12 +62,12 @@ def is_plausible(stamp: int | None) -> bool:
     return stamp is not None and stamp in _PLAUSIBLE
 
 
-def is_local(value: Any, layout: Layout) -> bool:
+def is_local(value: Any, layout: StampLayout) -> bool:
     """Whether it names no zone."""
     return layout.read([value]) != layout.read([value], "Etc/GMT-5")
 
 
-def layouts_of(values: Sequence[Any]) -> list[Layout]:
+def layouts_of(values: Sequence[Any]) -> list[StampLayout]:
     """None if they are no stamps, and two if either the day or the month may come first."""
     tried = spread(values)
     if not tried:
@@ -76,19 +76,19 @@ def layouts_of(values: Sequence[Any]) -> list[Layout]:
         return _of_numeric_dates(values)
     digits = str(tried[0]).strip()
     if digits.isdigit() and digits.startswith(("19", "20")) and len(digits) in _RUN_TOGETHER:
-        together = Layout(_RUN_TOGETHER[len(digits)])
+        together = StampLayout(_RUN_TOGETHER[len(digits)])
         if all(map(is_plausible, together.read(tried))):
             return [together]
-    stamps = Layout().read(tried)
+    stamps = StampLayout().read(tried)
     # Any small number is a time in 1970. Text that is one comes from a clock that was never set.
     good = [
         is_plausible(stamp) if is_number(value) else stamp is not None
         for value, stamp in zip(tried, stamps, strict=True)
     ]
-    return [Layout()] if 2 * sum(good) >= len(good) else []
+    return [StampLayout()] if 2 * sum(good) >= len(good) else []
 
 
-def _of_numeric_dates(values: Sequence[Any]) -> list[Layout]:
+def _of_numeric_dates(values: Sequence[Any]) -> list[StampLayout]:
     texts = [str(value).strip() for value in values]
     proven = {written.order for text in texts if (written := numeric_date(text))} - {None}
     if len(proven) == 2:
@@ -99,9 +99,11 @@ def _of_numeric_dates(values: Sequence[Any]) -> list[Layout]:
     for order in orders:
         parts = ["%d", "%m"] if order == "day" else ["%m", "%d"]
         start = mark.join([*parts, "%Y" if len(year) == 4 else "%y"])
-        fitting = (start + rest for rest in _AFTER_DATE if Layout(start + rest).read(texts[:1])[0])
-        layout = Layout(next(fitting, None), None if proven else order)
+        fitting = (
+            start + rest for rest in _AFTER_DATE if StampLayout(start + rest).read(texts[:1])[0]
+        )
+        layout = StampLayout(next(fitting, None), None if proven else order)
         # Such as a midnight that is written as its date alone.
         is_uneven = None in layout.read(spread(texts))
-        found.append(Layout() if proven and is_uneven else layout)
+        found.append(StampLayout() if proven and is_uneven else layout)
     return found

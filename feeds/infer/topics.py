@@ -24,7 +24,7 @@ Template = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Topic:
+class SampledTopic:
     """One topic that was heard, in one format."""
 
     name: str
@@ -34,12 +34,12 @@ class Topic:
 
 
 @dataclass(slots=True)
-class Group:
+class TopicGroup:
     """The topics of one feed."""
 
     format: str
     patterns: list[str]
-    topics: list[Topic]
+    topics: list[SampledTopic]
     words: list[str] = field(default_factory=list)  # Its fixed levels.
     family: str | None = None  # For bare values, the pattern of the levels that name the device.
     quantity: str = ""  # And the levels that say what the value is.
@@ -49,8 +49,8 @@ class Group:
         return self.topics[0].convention
 
 
-def group_topics(topics: Iterable[Topic]) -> list[Group]:
-    whole: dict[tuple[str, str], list[Topic]] = {}
+def group_topics(topics: Iterable[SampledTopic]) -> list[TopicGroup]:
+    whole: dict[tuple[str, str], list[SampledTopic]] = {}
     bare, others = [], []
     for topic in topics:
         if topic.convention and topic.convention.is_whole:
@@ -59,11 +59,11 @@ def group_topics(topics: Iterable[Topic]) -> list[Group]:
             bare.append(topic)
         else:
             others.append(topic)
-    groups = [Group(format_, [pattern], alike) for (pattern, format_), alike in whole.items()]
+    groups = [TopicGroup(format_, [pattern], alike) for (pattern, format_), alike in whole.items()]
     return [*groups, *_by_fields(others), *_by_quantity(bare)]
 
 
-def _template(topic: Topic) -> Template:
+def _template(topic: SampledTopic) -> Template:
     """With what is known of its levels from this topic alone."""
     levels = topic.name.split("/")
     if topic.convention:
@@ -89,11 +89,11 @@ def _is_word(level: str) -> bool:
     return not looks_like_an_id(level) and is_one_of(KINDS | MEASURES | COLLECTIONS, level)
 
 
-def _by_fields(topics: list[Topic]) -> list[Group]:
-    same: dict[tuple[str, Template], list[Topic]] = {}
+def _by_fields(topics: list[SampledTopic]) -> list[TopicGroup]:
+    same: dict[tuple[str, Template], list[SampledTopic]] = {}
     for topic in topics:
         same.setdefault((topic.format, _template(topic)), []).append(topic)
-    alike: dict[object, list[tuple[set[str], list[Template], list[Topic]]]] = {}
+    alike: dict[object, list[tuple[set[str], list[Template], list[SampledTopic]]]] = {}
     for (format_, template), members in same.items():
         is_fixed = members[0].convention is not None
         frame = tuple(
@@ -121,9 +121,11 @@ def _widest(templates: Sequence[Template]) -> Template:
     return tuple(it[0] if len(set(it)) == 1 else _ANY for it in zip(*templates, strict=True))
 
 
-def _absorbed(found: list[tuple[Template, list[Topic]]]) -> list[tuple[Template, list[Topic]]]:
+def _absorbed(
+    found: list[tuple[Template, list[SampledTopic]]],
+) -> list[tuple[Template, list[SampledTopic]]]:
     """A device with other fields joins those beside it, as `sensors/door` does `sensors/+`."""
-    kept: list[tuple[Template, list[Topic]]] = []
+    kept: list[tuple[Template, list[SampledTopic]]] = []
     for template, members in sorted(found, key=lambda each: -each[0].count(_ANY)):
         for wide, its_members in (each for each in kept[:_MOST_COMPARED] if any(each[0])):
             is_alike = its_members[0].format == members[0].format and len(wide) == len(template)
@@ -139,16 +141,16 @@ def _absorbed(found: list[tuple[Template, list[Topic]]]) -> list[tuple[Template,
     return kept
 
 
-def _group(template: Template, members: list[Topic]) -> Group:
+def _group(template: Template, members: list[SampledTopic]) -> TopicGroup:
     fixed = [level for level in template if level]
     if fixed or len(template) > 1:
-        return Group(members[0].format, [_pattern(template)], members, fixed)
+        return TopicGroup(members[0].format, [_pattern(template)], members, fixed)
     # A pattern would take every topic of one level.
-    return Group(members[0].format, [literal(topic.name) for topic in members], members)
+    return TopicGroup(members[0].format, [literal(topic.name) for topic in members], members)
 
 
-def _by_quantity(topics: list[Topic]) -> list[Group]:
-    families: dict[object, list[tuple[Template, range, Topic]]] = {}
+def _by_quantity(topics: list[SampledTopic]) -> list[TopicGroup]:
+    families: dict[object, list[tuple[Template, range, SampledTopic]]] = {}
     for topic in topics:
         template = _template(topic)
         span = _quantity_levels(topic, template)
@@ -163,7 +165,7 @@ def _by_quantity(topics: list[Topic]) -> list[Group]:
         device = list(_widest([(*it[: span.start], *it[span.stop :]) for it, span, _ in members]))
         if device and _ANY not in device:
             device[-1] = _ANY
-        by_quantity: dict[tuple[str, ...], list[Topic]] = {}
+        by_quantity: dict[tuple[str, ...], list[SampledTopic]] = {}
         for _, span, topic in members:
             quantity = tuple(topic.name.split("/")[span.start : span.stop])
             by_quantity.setdefault(quantity, []).append(topic)
@@ -171,11 +173,11 @@ def _by_quantity(topics: list[Topic]) -> list[Group]:
         for quantity, alike in by_quantity.items():
             pattern = _pattern((*device[:start], *quantity, *device[start:]))
             fixed = [level for level in device if level]
-            groups.append(Group("value", [pattern], alike, fixed, family, "/".join(quantity)))
+            groups.append(TopicGroup("value", [pattern], alike, fixed, family, "/".join(quantity)))
     return groups
 
 
-def _quantity_levels(topic: Topic, template: Template) -> range:
+def _quantity_levels(topic: SampledTopic, template: Template) -> range:
     """Which levels of a bare value's topic say what it is. The others name the device."""
     levels, size = topic.name.split("/"), len(template)
     if topic.convention:

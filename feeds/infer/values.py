@@ -7,7 +7,7 @@ from feeds.infer.description import key_expression, placed, short_form
 from feeds.infer.drafts import Draft, lasting_spec
 from feeds.infer.notes import unsure
 from feeds.infer.records import Records, open_format
-from feeds.infer.topics import Group
+from feeds.infer.topics import TopicGroup
 from feeds.infer.words import identifier
 from feeds.matching import captured_names
 from feeds.messages import Message
@@ -18,14 +18,14 @@ _AVAILABILITY = re.compile(rb'(?i)\s*(\{\s*"(state|status)"\s*:\s*)?"?(online|of
 _SAYS_NOTHING = ("sensor", "binary_sensor", "text_sensor", "state", "value")
 
 Namer = Callable[[str], str]  # Makes a name that no other feed has.
-Sampler = Callable[[Group], list[Message]]
+Sampler = Callable[[TopicGroup], list[Message]]
 
 
 def tells_availability(payload: bytes) -> bool:
     return len(payload) < 100 and bool(_AVAILABILITY.fullmatch(payload))
 
 
-def availability_draft(name: str, group: Group, messages: list[Message]) -> Draft:
+def availability_draft(name: str, group: TopicGroup, messages: list[Message]) -> Draft:
     """A will is no sign of life, so it is kept apart from the device's readings."""
     state = {"type": "str", "from": "value", "pattern": "(?i)online|offline|true|false"}
     settings = {
@@ -39,8 +39,8 @@ def availability_draft(name: str, group: Group, messages: list[Message]) -> Draf
 
 
 def family_drafts(
-    stem: str, groups: Sequence[Group], name_feed: Namer, sample: Sampler
-) -> Iterator[tuple[Draft, list[Group]]]:
+    stem: str, groups: Sequence[TopicGroup], name_feed: Namer, sample: Sampler
+) -> Iterator[tuple[Draft, list[TopicGroup]]]:
     """A feed for each quantity, and one that joins them. Each comes with the groups it reads."""
     captured = captured_names(groups[0].patterns[0])
     if len(groups) > MAX_JOINED:
@@ -65,7 +65,9 @@ def family_drafts(
         yield joined, []
 
 
-def _part(name: str, field: str, group: Group, messages: list[Message], key: list[str]) -> Draft:
+def _part(
+    name: str, field: str, group: TopicGroup, messages: list[Message], key: list[str]
+) -> Draft:
     records = Records.of(open_format("value"), messages)
     spec = lasting_spec(records, "value", field)
     settings = {
@@ -78,7 +80,7 @@ def _part(name: str, field: str, group: Group, messages: list[Message], key: lis
     return Draft(name, settings, messages, examples=examples)
 
 
-def _by_topic(name: str, group: Group, messages: list[Message]) -> Draft:
+def _by_topic(name: str, group: TopicGroup, messages: list[Message]) -> Draft:
     assert group.family
     settings = {
         "match": [group.family.replace("\0", "{quantity...}")],

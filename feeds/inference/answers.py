@@ -21,7 +21,7 @@ _NO_PROBABILITY = NoAnswer("failed", "its answer is not a probability; write `gi
 _ONLY_WHOLE = "only classifiers and regressors can run here; use one, or call this from a plugin"
 
 
-class Decoder(Protocol):
+class OutputDecoder(Protocol):
     """Makes answers of a model's outputs."""
 
     outputs: list[str]
@@ -62,7 +62,7 @@ def chosen_outputs(graph: Graph, config: Enrichment) -> list[str]:
     return graph.outputs if config.output is None else [config.output]
 
 
-def decoder_for(graph: Graph, config: Enrichment, trial: Mapping[str, Array]) -> Decoder:
+def decoder_for(graph: Graph, config: Enrichment, trial: Mapping[str, Array]) -> OutputDecoder:
     """`trial` has the chosen outputs, for some made-up inputs. Raises Unfit."""
     floats = [name for name, table in trial.items() if table.dtype.kind == "f"]
     whole = [name for name in trial if name not in floats]

@@ -20,7 +20,7 @@ _PASSING |= {"QuantizeLinear", "DequantizeLinear"}
 _CLASS_LISTS = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
-class Input(NamedTuple):
+class InputTensor(NamedTuple):
     """One input tensor of a model."""
 
     name: str
@@ -143,14 +143,14 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.is_file() else 0
 
 
-def _input(info: Any) -> Input:
+def _input(info: Any) -> InputTensor:
     tensor = info.type.tensor_type
     if not tensor.elem_type:
         problem = f"its input {info.name!r} is a map or a sequence"
         raise Unfit("model", problem, "export it with tensors for inputs")
     if not tensor.HasField("shape"):
         raise Unfit("model", f"its input {info.name!r} has no shape", "export it with one")
-    return Input(
+    return InputTensor(
         info.name,
         np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)),
         tuple(each.dim_value if each.dim_value > 0 else None for each in tensor.shape.dim),

@@ -10,10 +10,10 @@ from feeds.batch_size import BatchSize
 from feeds.inference.answers import Answer, chosen_outputs, decoder_for, refuse_detectors
 from feeds.inference.faults import UNASKED, NoAnswer, Unfit
 from feeds.inference.graph import Array, Graph
-from feeds.inference.numbers import Given, Numbers, check_names
+from feeds.inference.numbers import InputExpression, Numbers, check_names
 from feeds.inference.picture_form import picture_form
 from feeds.inference.pictures import Pictures
-from feeds.inference.session import Session, brief
+from feeds.inference.session import ModelSession, brief
 from feeds.inference.tensors import Encoder
 from models.config.enrichment import PICTURE_KEYS, Enrichment
 from models.shapes import Type
@@ -30,7 +30,7 @@ class Model:
         graph = Graph(config.model)
         refuse_detectors(graph, config)
         self._encoder = _encoder(graph, config, types)
-        self._session = Session(graph, self._encoder, outputs := chosen_outputs(graph, config))
+        self._session = ModelSession(graph, self._encoder, outputs := chosen_outputs(graph, config))
         self._decoder = decoder_for(graph, config, self._session.trial)
         self._order = [outputs.index(name) for name in self._decoder.outputs]
         self.shape, self.labels = self._decoder.shape, self._decoder.labels
@@ -80,8 +80,11 @@ class Model:
 def _encoder(graph: Graph, config: Enrichment, types: Sequence[Type]) -> Encoder:
     if not graph.inputs:
         raise Unfit("model", "it has no input", "export it again")
-    given = [Given(*each, n) for n, each in enumerate(zip(config.expressions, types, strict=True))]
-    named: Mapping[str, Sequence[Given]] | None = None
+    given = [
+        InputExpression(*each, n)
+        for n, each in enumerate(zip(config.expressions, types, strict=True))
+    ]
+    named: Mapping[str, Sequence[InputExpression]] | None = None
     if isinstance(config.input, dict):
         each = iter(given)
         named = {name: [next(each) for _ in texts] for name, texts in config.input.items()}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feeds.inference.faults import UNASKED, NoAnswer, Unfit
-from feeds.inference.graph import Array, Graph, Input
+from feeds.inference.graph import Array, Graph, InputTensor
 from feeds.inference.tensors import Slot
 from models.faults import suggest
 from models.shapes import Type
@@ -15,7 +15,7 @@ from models.shapes import Type
 _NUMERIC = ("int", "float", "bool", "any")
 
 
-class Given(NamedTuple):
+class InputExpression(NamedTuple):
     """One expression of a step's `input`."""
 
     text: str
@@ -28,7 +28,11 @@ class Numbers:
 
     runs_alone = False
 
-    def __init__(self, graph: Graph, given: Sequence[Given] | Mapping[str, Sequence[Given]]):
+    def __init__(
+        self,
+        graph: Graph,
+        given: Sequence[InputExpression] | Mapping[str, Sequence[InputExpression]],
+    ):
         """Raises Unfit."""
         named = given if isinstance(given, Mapping) else _shared_out(graph.inputs, given)
         check_names(graph, named)
@@ -63,7 +67,9 @@ def check_names(graph: Graph, named: Mapping[str, object]) -> None:
         raise Unfit("input", f"the model also needs its input {absent[0]!r}", "add it")
 
 
-def _shared_out(inputs: list[Input], given: Sequence[Given]) -> dict[str, Sequence[Given]]:
+def _shared_out(
+    inputs: list[InputTensor], given: Sequence[InputExpression]
+) -> dict[str, Sequence[InputExpression]]:
     """Where each column is an input, names decide. They are in order only if none is shared."""
     names, by_text = [each.name for each in inputs], {each.text: each for each in given}
     if len(inputs) == 1:
@@ -78,7 +84,7 @@ def _shared_out(inputs: list[Input], given: Sequence[Given]) -> dict[str, Sequen
     raise Unfit("input", problem, f"name them, as in {{{names[0]}: {given[0].text}, ...}}")
 
 
-def _slot(tensor: Input, given: Sequence[Given]) -> Slot:
+def _slot(tensor: InputTensor, given: Sequence[InputExpression]) -> Slot:
     is_text = tensor.dtype.kind == "O"
     for each in given:
         if each.type not in (("str", "int", "any") if is_text else _NUMERIC):
@@ -108,7 +114,10 @@ def _texts(columns: Sequence[Sequence[Any]]) -> tuple[Array, Array]:
 
 
 def _numbers(
-    columns: Sequence[Sequence[Any]], given: Sequence[Given], width: int, bad: dict[int, NoAnswer]
+    columns: Sequence[Sequence[Any]],
+    given: Sequence[InputExpression],
+    width: int,
+    bad: dict[int, NoAnswer],
 ) -> Array:
     """A row for each reading, with NaN for what is missing."""
     if all(each.type != "any" for each in given):
@@ -127,7 +136,7 @@ def _numbers(
     return table
 
 
-def _flattened(values: Sequence[Any], given: Sequence[Given]) -> Iterator[Array]:
+def _flattened(values: Sequence[Any], given: Sequence[InputExpression]) -> Iterator[Array]:
     for value, each in zip(values, given, strict=True):
         try:
             yield np.array(value, np.float64).ravel()

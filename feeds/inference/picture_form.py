@@ -7,7 +7,7 @@ from math import isqrt
 import numpy as np
 
 from feeds.inference.faults import Unfit
-from feeds.inference.graph import Array, Graph, Input
+from feeds.inference.graph import Array, Graph, InputTensor
 from feeds.inference.tensors import Slot
 from models.config.enrichment import Enrichment
 
@@ -83,7 +83,7 @@ def _stated_colors(graph: Graph) -> str | None:
     return _COLORS[stated.lower()] if stated else None
 
 
-def _has_channels_first(tensor: Input, dims: _Sizes, config: Enrichment) -> bool:
+def _has_channels_first(tensor: InputTensor, dims: _Sizes, config: Enrichment) -> bool:
     denoted = tensor.denotations[-3:]
     fitting = {"nchw": dims[0], "nhwc": dims[2]}
     if config.layout:
@@ -102,7 +102,7 @@ def _has_channels_first(tensor: Input, dims: _Sizes, config: Enrichment) -> bool
     raise Unfit("layout", problem, "write `layout: nchw`, as for PyTorch, or `nhwc`, as for Keras")
 
 
-def _size(tensor: Input, own: _Sizes, config: Enrichment, graph: Graph) -> tuple[int, int]:
+def _size(tensor: InputTensor, own: _Sizes, config: Enrichment, graph: Graph) -> tuple[int, int]:
     stated = [int(each) for each in re.findall(r"\d{1,5}", graph.metadata.get("imgsz", ""))][::-1]
     given = config.size or stated or [0]
     width, height = own[0] or given[0], own[1] or given[-1]
@@ -119,7 +119,9 @@ def _size(tensor: Input, own: _Sizes, config: Enrichment, graph: Graph) -> tuple
     return width, height
 
 
-def _flat(tensor: Input, config: Enrichment, colors: str | None) -> tuple[int, int, int, bool]:
+def _flat(
+    tensor: InputTensor, config: Enrichment, colors: str | None
+) -> tuple[int, int, int, bool]:
     """A picture as one row of numbers, as scikit-learn has it."""
     count = tensor.dims[1]
     if not config.size:

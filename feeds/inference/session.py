@@ -23,7 +23,7 @@ _MIXING = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLST
 _FATAL_ONLY = 4  # Its errors are raised too, and are reported as problems.
 
 
-class Session:
+class ModelSession:
     """A loaded model that has been tried on made-up inputs."""
 
     def __init__(self, graph: Graph, encoder: Encoder, outputs: list[str]) -> None:

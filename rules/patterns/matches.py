@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from rules.patterns.automaton import SKIPPED, History
-from rules.patterns.progress import Entry, PartialMatches
+from rules.patterns.progress import LoggedReading, PartialMatches
 from rules.patterns.stages import PatternStage
 
 
@@ -69,7 +69,7 @@ def waiting_in(
 
 def _taken(
     stages: Sequence[PatternStage], progress: PartialMatches, history: History
-) -> Iterator[tuple[str, list[Entry]]]:
+) -> Iterator[tuple[str, list[LoggedReading]]]:
     """A step takes every reading that fits it, from its first to its last."""
     log = progress.log
     if len(history) % 2:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from rules.patterns.automaton import Automaton, History, Move, Place
 from rules.patterns.candidates import Candidates, GroupKey, References
 from rules.patterns.groups import Members, extended, merged
-from rules.patterns.progress import NO_CANDIDATES, Entry, PartialMatches
+from rules.patterns.progress import NO_CANDIDATES, LoggedReading, PartialMatches
 from rules.patterns.stages import PatternStage
 
 _Taker: TypeAlias = tuple[GroupKey, Members]
@@ -41,7 +41,9 @@ class Mover:
         progress.absent_from = next(start for start in starts if self.absent(progress, start))
         return progress.absent_from
 
-    def move(self, progress: PartialMatches, entry: Entry, args: tuple[Any, ...] | None) -> Members:
+    def move(
+        self, progress: PartialMatches, entry: LoggedReading, args: tuple[Any, ...] | None
+    ) -> Members:
         """Log the entry if it matters, and return the candidates that it completes.
 
         `args` is the reading as conditions take it, or None when the entry is being replayed.
@@ -88,7 +90,7 @@ class Mover:
     def _moves(
         self,
         progress: PartialMatches,
-        entry: Entry,
+        entry: LoggedReading,
         args: tuple[Any, ...] | None,
         answers: _Answers,
     ) -> dict[GroupKey, Move]:
@@ -157,7 +159,7 @@ def _judge(
     progress: PartialMatches,
     place: Place,
     references: References,
-    entry: Entry,
+    entry: LoggedReading,
     args: tuple[Any, ...] | None,
     answers: _Answers,
 ) -> int:

@@ -16,7 +16,7 @@ from rules.patterns.checks import warnings_in
 from rules.patterns.dfa import Dfa
 from rules.patterns.matches import Match, Waiting, last_number, match_of, waiting_in
 from rules.patterns.mover import Mover
-from rules.patterns.progress import ENTRY, Entry, PartialMatches, Unread
+from rules.patterns.progress import ENTRY, LoggedReading, PartialMatches, Unread
 from rules.patterns.stages import compile_stages
 
 MAX_HELD = 250_000  # Readings, candidates and verdicts together, for one key.
@@ -94,7 +94,9 @@ class Pattern:
                 return matches  # Out of order, and too old to share a window with what is held.
             if log[progress.first].clock + self._within <= clock:
                 self._expire(progress, clock, matches)
-        self._take(progress, Entry(time, clock, verdicts, _NO_VERDICTS, data), args, matches)
+        self._take(
+            progress, LoggedReading(time, clock, verdicts, _NO_VERDICTS, data), args, matches
+        )
         while len(progress.log) > _TOO_SHORT_TO_OVERFLOW and self._is_over_cap(progress):
             progress.overflowed = True
             progress.drop_through(progress.first + len(progress.log) // 4)
@@ -119,7 +121,9 @@ class Pattern:
         elif ahead is None or len(log) == _TOO_SHORT_TO_OVERFLOW:
             return False
         elif moves:
-            log[following] = Entry(time, time, verdicts, _NO_VERDICTS, data if taken else {})
+            log[following] = LoggedReading(
+                time, time, verdicts, _NO_VERDICTS, data if taken else {}
+            )
             progress.dfa_state = ahead
         return True
 
@@ -159,7 +163,7 @@ class Pattern:
             entries, progress.log, progress.dfa_state = progress.log.values(), {}, None
             self._replay(progress, entries)
 
-    def _replay(self, progress: PartialMatches, entries: Iterable[Entry]) -> None:
+    def _replay(self, progress: PartialMatches, entries: Iterable[LoggedReading]) -> None:
         reported: list[Match] = []
         for entry in entries:
             self._expire(progress, entry.clock, reported)
@@ -168,7 +172,7 @@ class Pattern:
     def _take(
         self,
         progress: PartialMatches,
-        entry: Entry,
+        entry: LoggedReading,
         args: tuple[Any, ...] | None,
         matches: list[Match],
     ) -> None:

@@ -19,7 +19,7 @@ from rules.patterns.dfa import DfaState
 Unread = tuple[Callable[[int], Reading], int]  # A way to read a block, and a row of it.
 
 
-class Entry(Struct, array_like=True, gc=False):
+class LoggedReading(Struct, array_like=True, gc=False):
     """One reading in a key's log, with what the pattern's conditions said of it."""
 
     time: int
@@ -30,7 +30,7 @@ class Entry(Struct, array_like=True, gc=False):
     data: Any  # Empty unless a candidate took it. It may be `Unread` until `read_in`.
 
 
-ENTRY: Codec[Entry] = Codec("pattern state", Entry)
+ENTRY: Codec[LoggedReading] = Codec("pattern state", LoggedReading)
 # Shared, and never added to. Most keys get no further than a DFA state.
 NO_CANDIDATES = Candidates()
 
@@ -51,7 +51,7 @@ class PartialMatches:
     )
 
     def __init__(self) -> None:
-        self.log: dict[int, Entry] = {}  # Numbered without gaps, from `first`.
+        self.log: dict[int, LoggedReading] = {}  # Numbered without gaps, from `first`.
         self.first = 0
         self.dfa_state: DfaState | None = None  # While set, the log has yet to be replayed.
         self.candidates = NO_CANDIDATES

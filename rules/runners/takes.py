@@ -39,7 +39,7 @@ class Inline(NamedTuple):
 Taker = Callable[[Names], list[str]]  # Writes its lines in a loop.
 
 
-class Member(Protocol):
+class TeamMember(Protocol):
     """A rule's runner, as its team sees it."""
 
     plan: RulePlan
@@ -54,12 +54,12 @@ class Team:
     """The rules that take the very same readings, and so share one test of each and one front."""
 
     def __init__(self, first: RulePlan, fronts: Fronts) -> None:
-        self._members: list[Member] = []
+        self._members: list[TeamMember] = []
         self._fronts = fronts
         self._hours = first.taking_hours
         self._where = None if first.where_looks_back else first.where
 
-    def add(self, member: Member) -> None:
+    def add(self, member: TeamMember) -> None:
         self._members.append(member)
         self._fronts.rules.append(member.states)
         member.fronts = self._fronts

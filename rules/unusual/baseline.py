@@ -54,7 +54,7 @@ _GAP = 2.5  # A wait of more than so many times the usual one between steps is a
 _GAP_LEARNS_MS = 6 * HOUR_MS  # The most that one wait counts towards `LEARNING_MS`.
 
 
-class Step(Struct, array_like=True, gc=False):
+class OpenStep(Struct, array_like=True, gc=False):
     """The readings of the step that is under way."""
 
     number: int = NEVER
@@ -104,7 +104,7 @@ class Baseline:
     )
 
     def __init__(self, margin: float) -> None:
-        self.step, self.recent, self.rhythm = Step(), Recent(margin), Rhythm()
+        self.step, self.recent, self.rhythm = OpenStep(), Recent(margin), Rhythm()
         self.days, self.extremes = array("q"), array("d")  # Each day with readings has a row.
         self.today, self.limits = row_of(-inf), row_of(inf)
         self.low, self.high = -inf, inf  # The band for the next reading.

@@ -9,10 +9,10 @@ from array import array
 from collections.abc import Mapping
 
 from models.versioned import Codec
-from rules.unusual.baseline import Baseline, Recent, Step
+from rules.unusual.baseline import Baseline, OpenStep, Recent
 from rules.unusual.rhythm import HOURS, Rhythm
 
-_STEP: Codec[Step] = Codec("baseline step", Step)
+_STEP: Codec[OpenStep] = Codec("baseline step", OpenStep)
 _RECENT: Codec[tuple[Recent, bytes, bytes, bytes]] = Codec(
     "baseline day", tuple[Recent, bytes, bytes, bytes]
 )

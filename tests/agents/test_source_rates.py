@@ -2,7 +2,7 @@
 
 import pytest
 
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.route_status import RouteStatus
 from models.raw import EdgeHealth, Heartbeat, Message, Shipment, SourceBeat
 
@@ -11,7 +11,7 @@ def rates(messages, down_from=None):
     """Gives both kinds of rate after each heartbeat, 5 s apart, with a restart before each."""
     stored, shown, reported = {}, [], []
     for n, count in enumerate([0, *messages]):
-        status, time = RouteStatus(0, Parts()), 1_800_000_000_000 + n * 5000
+        status, time = RouteStatus(0, PartialMessages()), 1_800_000_000_000 + n * 5000
         status.restore(stored)
         problem = "refused" if down_from is not None and n > down_from else None
         beat = Heartbeat(time, 5000, {"noaa": SourceBeat(5000, problem)}, EdgeHealth())

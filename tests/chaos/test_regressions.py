@@ -17,7 +17,7 @@ from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
 from clients.kafka.fetcher import Fetcher
 from clients.logs import _is_litter
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.route_status import RouteStatus
 from models.config import Config
 from models.config.system import Kafka
@@ -130,7 +130,7 @@ def test_a_restore_is_whole_although_a_broker_tells_of_an_old_end(
 
 @pytest.mark.parametrize("step_ms", [0, 40 * 86_400_000, -40 * 86_400_000])
 def test_a_step_of_an_edges_clock_neither_hastens_nor_delays_source_down(step_ms):
-    status, reporter, now = RouteStatus(0, Parts()), Reporter(), 1_800_000_000_000
+    status, reporter, now = RouteStatus(0, PartialMessages()), Reporter(), 1_800_000_000_000
     edges = EdgeProblems(Config.model_validate({"edge": {"silent_after": "60s"}}), reporter)
     for second in range(120):
         time = now + second * 1000 + (step_ms if second >= 5 else 0)

@@ -12,7 +12,7 @@ from edge.status import read_status
 from edge.store import Store
 from models.config import Config
 from models.config.loader import Role, load_config
-from models.raw import MESSAGE, SHIPMENT, Heartbeat, Message, Part
+from models.raw import MESSAGE, SHIPMENT, Heartbeat, Message, MessagePart
 from tests.support import eventually, wait_for
 
 
@@ -46,7 +46,7 @@ class Received:
         return [message.payload for message in self.messages]
 
     def _add(self, entry):
-        if isinstance(entry, Part):
+        if isinstance(entry, MessagePart):
             self._parts = [*(self._parts if entry.index else []), entry.chunk]
             if entry.index == entry.count - 1:
                 self.messages.append(MESSAGE.decode(b"".join(self._parts)))

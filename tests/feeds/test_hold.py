@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from feeds.key_memory import KeyMemory
 from feeds.letters import ONLY_FEED
-from feeds.messages import Inbox, Messages
+from feeds.messages import MessageBuffer, Messages
 from feeds.unique import Seen
 from models.faults import ConfigError
 from models.readings import Beat
@@ -38,7 +38,7 @@ def beat(at, listened):
 
 
 def route(routing, *items):
-    inbox = Inbox()
+    inbox = MessageBuffer()
     for item in items:
         inbox.add_notice(item) if isinstance(item, Beat) else inbox.add([item])
     parts = list(routing.router.route(inbox.take(), routing.seen))

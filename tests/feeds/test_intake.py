@@ -1,8 +1,8 @@
 import pytest
 
 from feeds.intake import Intake, Loss, Run
-from feeds.parts import Parts
-from models.raw import MESSAGE, EdgeCounts, Message, Part, Shipment
+from feeds.parts import PartialMessages
+from models.raw import MESSAGE, EdgeCounts, Message, MessagePart, Shipment
 
 NOW = 1_767_225_600_000
 HOUR = 3_600_000
@@ -53,14 +53,14 @@ def test_a_cloned_spool_loses_nothing():
 
 def parts_of(payload):
     whole = MESSAGE.encode(message(payload))
-    return [Part(n, 3, whole[n * 40 : None if n == 2 else (n + 1) * 40]) for n in range(3)]
+    return [MessagePart(n, 3, whole[n * 40 : None if n == 2 else (n + 1) * 40]) for n in range(3)]
 
 
 def test_parts_are_joined_across_a_restore_and_then_deleted():
-    parts, large = Parts(), parts_of(b"x" * 100)
+    parts, large = PartialMessages(), parts_of(b"x" * 100)
     intake = Intake(parts)
     assert payloads(intake, shipment(0, large[:2])) == []
-    parts = restored(parts, Parts)
+    parts = restored(parts, PartialMessages)
 
     assert payloads(restored(intake, Intake, parts), shipment(2, large[2:])) == [b"x" * 100]
     assert [value for _, value in parts.changes()] == [None, None]

@@ -3,11 +3,11 @@
 import pytest
 from aiokafka import TopicPartition
 
-from agents.plugins.clocks import GRACE_S, LONGEST_WAIT_MS, EventClocks, Lane, Step, Survey
+from agents.plugins.clocks import GRACE_S, LONGEST_WAIT_MS, EventClocks, Lane, Survey, UpstreamRead
 from models.shares import applied
 
 SOURCE, OWN = TopicPartition("source", 1), TopicPartition("own", 0)
-STEPS = [Step("plugins", ["source"], [SOURCE]), Step(None, ["own"])]
+STEPS = [UpstreamRead("plugins", ["source"], [SOURCE]), UpstreamRead(None, ["own"])]
 
 
 def survey(at, committed, source_end, own_end):

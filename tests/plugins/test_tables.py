@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from app.dashboard.store.errors import NotFound
-from app.dashboard.views.paging import Listing
+from app.dashboard.views.paging import ListQuery
 from app.dashboard.views.tables import TablesView
 from models.records import RecordType
 
@@ -32,7 +32,7 @@ async def test_rows_are_found_by_key_and_by_part_of_one(plugin):
     app.committed = SimpleNamespace(refresh=refresh, shares=lambda _: shares)
 
     async def values(key=None, **listing):
-        page = await TablesView(app).page("t", Listing(**listing), key)
+        page = await TablesView(app).page("t", ListQuery(**listing), key)
         return [row.value for row in page.items]
 
     assert await values() == [4, 2, 5, 3, 1]

@@ -10,9 +10,9 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from edge.parcels import Parcel
-from edge.relay_protocol import MAX_RELAYS, Batch, decode_receipt, encode_batch
+from edge.relay_protocol import MAX_RELAYS, RelayBatch, decode_receipt, encode_batch
 from edge.room import FillLimit
-from edge.sources.relay_sessions import Session
+from edge.sources.relay_sessions import RelaySession
 from models.raw import SHIPMENT, Hop, Message, Shipment
 from tests.support import eventually, free_port
 
@@ -92,7 +92,7 @@ def parcel(payload=b"m", edge="shop-1", sequence=0):
 
 
 def batch(*parcels, number=1):
-    return encode_batch(Batch(1, number, 0, 0, list(parcels)))
+    return encode_batch(RelayBatch(1, number, 0, 0, list(parcels)))
 
 
 async def post(relay, body):
@@ -120,7 +120,7 @@ async def test_damaged_oversized_and_forged_shipments_are_refused(network):
         (batch(Parcel("shop-1", b"\x02later")), 400, "upgrade the relay"),
         (batch(replace(parcel(edge="shop-2"), edge="shop-1")), 400, "not of the edge"),
         (batch(replace(parcel(), via=[Hop("shop-1", 2**62)])), 400, "impossible times"),
-        (encode_batch(Batch(1, 1, 0, 2**64 - 1, [parcel()])), 400, "an impossible time"),
+        (encode_batch(RelayBatch(1, 1, 0, 2**64 - 1, [parcel()])), 400, "an impossible time"),
         (batch(parcel(), parcel(edge="shop-2")), 403, "may not speak as the edge 'shop-2'"),
         (batch(replace(parcel(), via=[Hop("north", 0)])), 403, "another relay has forwarded"),
         (batch(parcel(bytes(700_000))), 413, "over the limit of 655,360"),
@@ -148,8 +148,8 @@ async def test_a_batch_never_overtakes_one_that_failed(network):
 
 
 def test_a_stall_on_the_way_counts_as_time_held():
-    session, sent = Session(), [(1, 0, 0), (2, 1, 1000), (3, 1, 2000), (4, 3, 31_000)]
-    batches = [Batch(1, number, acknowledged, time, []) for number, acknowledged, time in sent]
+    session, sent = RelaySession(), [(1, 0, 0), (2, 1, 1000), (3, 1, 2000), (4, 3, 31_000)]
+    batches = [RelayBatch(1, number, acknowledged, time, []) for number, acknowledged, time in sent]
     arrivals = [500, 30_500, 30_500, 31_500]
     assert list(map(session.delay, batches, arrivals)) == [0, 29_000, 28_000, 0]
 

@@ -7,7 +7,7 @@ import pytest
 from agents.route.edge_problems import EdgeProblems
 from app.dashboard.ledger import MessageLedger, message_ledgers
 from feeds.intake import Run
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.route_status import RouteStatus
 from models.config import Config
 from models.problems import Reporter
@@ -18,7 +18,7 @@ from models.raw import (
     Heartbeat,
     Hop,
     Message,
-    Part,
+    MessagePart,
     Shipment,
     SourceBeat,
 )
@@ -53,7 +53,7 @@ class Task:
         self._stored = {}, {}
 
     def take(self, shipment, ingested=NOW):
-        (parts := Parts()).restore(self._stored[0])
+        (parts := PartialMessages()).restore(self._stored[0])
         self.status = status = RouteStatus(0, parts)
         status.restore(self._stored[1])
         watcher = EdgeProblems(Config(), reporter := Reporter())
@@ -130,7 +130,7 @@ def test_an_overtaken_run_that_was_never_online_keeps_its_times():
 
 def test_a_part_with_an_impossible_number_is_refused():
     with pytest.raises(UnreadableRecord, match="number is impossible"):
-        Task().take(shipped(5, [Part(-1, 3, b"")], "a"))
+        Task().take(shipped(5, [MessagePart(-1, 3, b"")], "a"))
 
 
 @pytest.mark.parametrize("relay", ["a", "b"])
@@ -150,7 +150,7 @@ def test_any_split_between_two_relays_loses_and_doubles_nothing(seed):
         sent.append(payload := (b"%d" % number).ljust(generator.choice([1, 200])))
         whole = MESSAGE.encode(message := Message("s", NOW, 0, payload))
         chunks = [whole[start : start + 50] for start in range(0, len(whole), 50)]
-        parts = [Part(index, len(chunks), chunk) for index, chunk in enumerate(chunks)]
+        parts = [MessagePart(index, len(chunks), chunk) for index, chunk in enumerate(chunks)]
         entries += parts if len(parts) > 1 else [message]
         totals += [number] * (len(parts) - 1) + [number + 1]
 

@@ -10,7 +10,7 @@ from feeds.engine import RouteEngine
 from feeds.intake import Run
 from feeds.key_memory import KeyMemory
 from feeds.messages import Messages
-from feeds.parts import Parts
+from feeds.parts import PartialMessages
 from feeds.problems import FeedProblems
 from feeds.route_status import RouteStatus
 from feeds.source_names import SourceNames
@@ -156,7 +156,7 @@ def test_a_shipment_is_taken_under_the_workers_name(sent_as, other_names, worker
     beat = Heartbeat(T0, 5000, {sent_as: SourceBeat(5000)}, EdgeHealth())
     counts = {1: {sent_as: EdgeCounts(received=1, delivered=1)}}
     shipment = Shipment("e", 1, 0, [Message(sent_as, T0, 0, b""), beat], T0, True, {}, counts)
-    status = RouteStatus(0, Parts(), workers)
+    status = RouteStatus(0, PartialMessages(), workers)
     entries = list(status.open(replace(shipment, other_names=other_names), 0, 0, T0))
     [run], [listening] = ([it for it in entries if isinstance(it, kind)] for kind in (Run, Beat))
     assert (run.source, run.messages[0][1].source) == ("new", "new")

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from agents.route import strays
 from agents.route.strays import STRAYS_TABLE, Cursor, RawInput, Strays
 from agents.runtime.input_topics import INPUTS_TABLE, InputWatch, KnownInputs
-from agents.runtime.inputs import Connection
+from agents.runtime.inputs import InputContext
 from agents.runtime.stage import Shared
 from agents.runtime.task import Task
 from clients.cancelling import cancel
@@ -71,7 +71,9 @@ def rig(kafka, name):
         share.topic_id, share.cursors = "id", {1: Cursor(0, until), 2: Cursor(0, until)}
         async with open_reader(settings) as reader:
             watch = InputWatch(settings, [raw.name], await reader.topics([raw.name]))
-        source = RawInput(Shared(config, ""), task, tp, Connection(fetcher, watch, list, None), [])
+        source = RawInput(
+            Shared(config, ""), task, tp, InputContext(fetcher, watch, list, None), []
+        )
         async with (
             connected(fetcher.consumer, settings),
             connected(new_producer(settings), settings) as producer,

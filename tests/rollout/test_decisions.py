@@ -14,7 +14,13 @@ from edge.rollout.refusals import (
     told,
     unsafe_edit,
 )
-from edge.rollout.versions import ROLLOUT_STATE, EdgeIdentity, Refusal, RolloutState, Version
+from edge.rollout.versions import (
+    ROLLOUT_STATE,
+    ConfigVersion,
+    EdgeIdentity,
+    RefusedEdit,
+    RolloutState,
+)
 from models.config.document import Document
 from models.config.loader import Role, load_document
 from models.problems import combined, refusal_among
@@ -39,7 +45,7 @@ rules:
 sinks:
   tell: {type: http, from: warm, url: "http://127.0.0.1:1"}
 """
-OLD, NEW = Version(b"old"), Version(b"new", {"m.onnx": "ab"})
+OLD, NEW = ConfigVersion(b"old"), ConfigVersion(b"new", {"m.onnx": "ab"})
 
 
 def load(text):
@@ -190,7 +196,7 @@ def test_a_reason_leaves_the_device_short_and_without_its_secrets_or_its_folders
 
 
 def test_the_refusals_of_a_fleet_are_one_problem():
-    refusal = Refusal("3fa9", "it is wrong")
+    refusal = RefusedEdit("3fa9", "it is wrong")
     held = [it for number in range(20) for it in config_problems(f"e{number}", refusal, None)]
     (problem,) = combined(held).values()
     assert "3fa9 is refused" in problem.message and "20 edges, such as e0, e1" in problem.message

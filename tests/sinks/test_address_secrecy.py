@@ -9,7 +9,7 @@ from agents.sinks.interface import Unavailable
 from agents.sinks.owed import OwedMessages
 from agents.sinks.resending import Resender
 from agents.sinks.secrets import Redactor
-from agents.sinks.targets import Failure, TargetResults
+from agents.sinks.targets import TargetFailure, TargetResults
 from tests.sinks.making import Rig, alert
 
 
@@ -40,7 +40,7 @@ def test_a_real_host_is_shown():
 async def test_a_redriven_letter_that_misses_one_of_a_rows_mailboxes_does_not_name_it():
     [event] = rig_of("json://hq").events([alert()])  # Like a letter, it is bound to no address.
     owed, progress, own, of_the_row = OwedMessages(), Mock(), Mock(), Mock(redact=str)
-    failure = Failure("ann@shop.example", Unavailable("mailbox full"))
+    failure = TargetFailure("ann@shop.example", Unavailable("mailbox full"))
     owed.add([event], TargetResults(failures={"mail-1/ann": failure}))
     owed.targets["mail-1/ann"].due_at = float("inf")
     progress.task.share.return_value = owed

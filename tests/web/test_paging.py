@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from app.dashboard.ledger import MessageLedger, message_ledgers
 from app.dashboard.store.errors import BadRequest
 from app.dashboard.views.paging import (
-    Listing,
+    ListQuery,
     encode_cursor,
     key_order,
     page_of,
@@ -20,7 +20,7 @@ VALUES = st.none() | st.booleans() | st.integers(-5, 5) | st.floats(-5, 5) | st.
 
 
 def page(values, **listing):
-    asked = Listing(**listing)
+    asked = ListQuery(**listing)
     return page_of([place_of(value, key, asked.order) for key, value in values.items()], asked, str)
 
 

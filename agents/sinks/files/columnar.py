@@ -5,13 +5,13 @@ from typing import Any, BinaryIO
 
 from agents.sinks.columns import ReadingColumns
 from agents.sinks.events import Events
-from agents.sinks.files.layout import Layout
+from agents.sinks.files.layout import ChunkFormat
 from clients.parquet import GROUP_BYTES, ArrowSchema, ParquetWriter, RowGroups
 from models.extras import require
 from models.table_values import UnfitValue
 
 
-class _Columnar(Layout):
+class _Columnar(ChunkFormat):
     """The base of the formats that are written through Arrow."""
 
     _time_unit = "ms"

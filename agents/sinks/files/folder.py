@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import IO
 
 from agents.sinks.events import Events
-from agents.sinks.files.layout import Layout
+from agents.sinks.files.layout import ChunkFormat
 from agents.sinks.files.naming import STAGING, UNFINISHED, joined, safe_name
 from agents.sinks.files.replacing import SharedFolder
 from agents.sinks.files.stores import store_of
@@ -43,7 +43,7 @@ class Folder(Sink):
         self,
         sink: FilesSink,
         owner: Owner,
-        layout: Layout,
+        layout: ChunkFormat,
         folder_of: Callable[[Column], Column],
         name_each: Callable[[Reading], str] | None = None,
     ) -> None:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from agents.sinks.columns import ReadingColumns, SinkColumn, columns_of
 from agents.sinks.events import Events
-from agents.sinks.files.layout import Layout
+from agents.sinks.files.layout import ChunkFormat
 from feeds.formats.flowfile import pack_each
 from models.blocks import Block
 from models.columns import Column, Constant, mapped
@@ -25,7 +25,7 @@ FORMULA = r"\s*[=+\-@]|[\t\r]"
 _IS_RUN = re.compile(rf"(?![+-]\d+(\.\d+)?\Z)({FORMULA})")
 
 
-class JsonLines(Layout):
+class JsonLines(ChunkFormat):
     """Files with one JSON object a line: a reading, a window row or an alert."""
 
     suffix = ".jsonl"
@@ -34,7 +34,7 @@ class JsonLines(Layout):
         return b"\n".join([*events.jsons(), b""])
 
 
-class Csv(Layout):
+class Csv(ChunkFormat):
     """CSV files, each with a header row."""
 
     suffix = ".csv"
@@ -52,7 +52,7 @@ class Csv(Layout):
         file.writelines(chunks)
 
 
-class Raw(Layout):
+class Raw(ChunkFormat):
     """Files that hold the content of one field, as it is. A file holds one record."""
 
     def __init__(self, field: str) -> None:
@@ -62,7 +62,7 @@ class Raw(Layout):
         return b"".join(_content(self._field, it.data.get(self._field)) for it in events)
 
 
-class FlowFiles(Layout):
+class FlowFiles(ChunkFormat):
     """NiFi's FlowFile Stream v3: the envelope's attributes and the other fields go with it."""
 
     suffix = ".flowfile"
@@ -92,7 +92,7 @@ class FlowFiles(Layout):
         return b"".join(pack_each(own, list(zip(names, texts, strict=True)), contents))
 
 
-def table_layout(format_: FileFormat, shape: Shape, envelope: Sequence[str]) -> Layout:
+def table_layout(format_: FileFormat, shape: Shape, envelope: Sequence[str]) -> ChunkFormat:
     """For the formats that need only a shape: parquet, orc, csv and jsonl."""
     if format_ == "jsonl":
         return JsonLines()

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from agents.sinks.events import Events
 
 
-class Layout:
+class ChunkFormat:
     """A file format: `encode` makes a chunk of some records, and `join` a file of chunks."""
 
     suffix = ""

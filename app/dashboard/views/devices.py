@@ -16,7 +16,7 @@ from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.history import History
 from app.dashboard.views.kinship import rules_about
 from app.dashboard.views.paging import (
-    Listing,
+    ListQuery,
     Page,
     Shown,
     containing,
@@ -40,7 +40,7 @@ _TIMES = {"time": "time", "received": "meta.received"}
 _CSV_ENVELOPE = ("feed", "key", "time", "received", "flags")
 
 
-class DeviceListing(Listing, kw_only=True):
+class DeviceListing(ListQuery, kw_only=True):
     """The filter and order of a request for a feed's devices."""
 
     flag: Annotated[str, Meta(description="Only readings with this flag, such as clock.")] = ""

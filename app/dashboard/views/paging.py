@@ -51,7 +51,7 @@ class Page(Struct, Generic[T]):
     missing: list[TaskId] = []
 
 
-class Listing(Struct, kw_only=True, forbid_unknown_fields=True):
+class ListQuery(Struct, kw_only=True, forbid_unknown_fields=True):
     """The parameters that sorted lists share: search text, order, page size and cursor."""
 
     q: Search = ""
@@ -64,7 +64,7 @@ From = Annotated[str, Meta(description="In ISO 8601, by the records' own times. 
 To = Annotated[str, Meta(description="The first time that is left out. By default, none is.")]
 
 
-class PeriodListing(Listing, kw_only=True):
+class PeriodListing(ListQuery, kw_only=True):
     """The same, for a list of what has times."""
 
     from_: From = field(default="", name="from")
@@ -130,7 +130,9 @@ def containing(items: dict[str, T], text: str) -> dict[str, T]:
     return {key: item for key, item in items.items() if text in key.casefold()}
 
 
-def places_after(places: Sequence[Place], after: Place | None, listing: Listing) -> Iterator[Place]:
+def places_after(
+    places: Sequence[Place], after: Place | None, listing: ListQuery
+) -> Iterator[Place]:
     """In order. It sorts only as many as are taken."""
     if after and (after[1] == _TEXT) != isinstance(after[2], str):
         raise BadRequest(FOREIGN_CURSOR)
@@ -146,7 +148,7 @@ def places_after(places: Sequence[Place], after: Place | None, listing: Listing)
         after, count = first[-1], 8 * count
 
 
-def page_of(places: Sequence[Place], listing: Listing, show: Callable[[str], T]) -> Page[T]:
+def page_of(places: Sequence[Place], listing: ListQuery, show: Callable[[str], T]) -> Page[T]:
     after = decode_cursor(listing.cursor, Place) if listing.cursor else None
     chosen = list(islice(places_after(places, after, listing), listing.limit + 1))
     cursor = encode_cursor(chosen[-2]) if len(chosen) > listing.limit else None

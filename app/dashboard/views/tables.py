@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from app.dashboard.store.errors import NotFound
-from app.dashboard.views.paging import Listing, Page, key_order, page_of, place_of
+from app.dashboard.views.paging import ListQuery, Page, key_order, page_of, place_of
 from models.faults import suggest
 from models.times import format_time
 
@@ -69,7 +69,7 @@ class TablesView:
             for name, it in self._tables.items()
         ]
 
-    async def page(self, name: str, listing: Listing, key: str | None = None) -> Page[TableRow]:
+    async def page(self, name: str, listing: ListQuery, key: str | None = None) -> Page[TableRow]:
         """In order of key, then window. With a `key` it has only that one's, at any size."""
         if (table := self._tables.get(name)) is None:
             raise NotFound(f"the plugins have no table {name!r}; {suggest(name, self._tables)}")
@@ -88,7 +88,7 @@ class TablesView:
 
 
 def _page(
-    table: Any, shares: Mapping[int, Mapping[bytes, bytes]], listing: Listing, key: str | None
+    table: Any, shares: Mapping[int, Mapping[bytes, bytes]], listing: ListQuery, key: str | None
 ) -> Page[TableRow]:
     sought, rows = listing.q.strip().casefold(), {}
     for partition, share in shares.items():

@@ -11,7 +11,7 @@ import aiomqtt
 from pydantic import SecretStr
 from yarl import URL
 
-from app.demo.simulate.script import File, Message, Post, Publish, ScriptLine, Statement
+from app.demo.simulate.script import Message, Post, Publish, ScriptedFile, ScriptLine, Statement
 from clients.mqtt import MqttClient, client_options
 from models.config.base import Address
 from models.faults import UserError
@@ -28,14 +28,14 @@ class Targets:
     folder: Path
 
 
-class Unreachable(UserError):
+class TargetUnreachable(UserError):
     """A simulated message could not be delivered to its target."""
 
 
 class Links:
     """The simulator's connections to its targets.
 
-    It connects on first use. After `Unreachable`, the next message connects again.
+    It connects on first use. After `TargetUnreachable`, the next message connects again.
     """
 
     def __init__(self, targets: Targets) -> None:
@@ -53,14 +53,14 @@ class Links:
                     await self._write_line(message)
                 case Post():
                     await self._post(message)
-                case File():
+                case ScriptedFile():
                     self._write_file(message)
                 case Statement():
                     self._execute(message)
         except (OSError, aiomqtt.MqttError, aiohttp.ClientError, sqlite3.Error) as error:
             await self.aclose()
             where, remedy = self._describe(message)
-            raise Unreachable(f"cannot send to {where}: {error}; {remedy}") from None
+            raise TargetUnreachable(f"cannot send to {where}: {error}; {remedy}") from None
 
     async def aclose(self) -> None:
         self._mqtt = self._tcp = None
@@ -86,7 +86,7 @@ class Links:
             if not got.ok:
                 raise ConnectionError(f"it answered {got.status} {got.reason}")
 
-    def _write_file(self, message: File) -> None:
+    def _write_file(self, message: ScriptedFile) -> None:
         self._place(message.path).write_bytes(message.content)
 
     def _execute(self, message: Statement) -> None:

@@ -11,7 +11,7 @@ from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from aiohttp import web
 
 from app.demo.local.ports import require_free
-from app.demo.simulate.links import Links, Targets, Unreachable
+from app.demo.simulate.links import Links, Targets, TargetUnreachable
 from app.demo.simulate.script import Moment, Scenario
 from clients.mqtt import heed_cancellation
 
@@ -72,7 +72,7 @@ class Player:
                 await links.send(message)
                 self.sent += 1
                 heed_cancellation()
-        except Unreachable as error:
+        except TargetUnreachable as error:
             # At first it means a wrong address. Later, devices just carry on through an outage.
             if now.second <= 0:
                 raise
@@ -102,7 +102,7 @@ class Player:
                 try:
                     for message in reply(body):
                         await links.send(message)
-                except Unreachable as error:
+                except TargetUnreachable as error:
                     raise web.HTTPServiceUnavailable(text=str(error)) from None
         else:
             self._say(f"{request.path} was sent: {_title(body)}")

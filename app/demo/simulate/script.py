@@ -78,7 +78,7 @@ class Post:
 
 
 @dataclass(frozen=True)
-class File:
+class ScriptedFile:
     """A file to write in the example's folder."""
 
     path: str
@@ -94,7 +94,7 @@ class Statement:
     parameters: tuple[object, ...] = ()
 
 
-Message = Publish | ScriptLine | Post | File | Statement
+Message = Publish | ScriptLine | Post | ScriptedFile | Statement
 Page = Callable[[Moment, Mapping[str, str]], bytes]  # Also given the request's query.
 
 
@@ -103,7 +103,7 @@ class Scenario:
     """One example's simulated world: each second's messages, and the web services it needs."""
 
     messages: Callable[[Moment], Iterable[Message]] = lambda now: ()
-    setup: Sequence[File | Statement] = ()  # What must exist before an edge starts.
+    setup: Sequence[ScriptedFile | Statement] = ()  # What must exist before an edge starts.
     # Seconds of history sent at once, so that rules with real durations have something to say.
     backlog: int = 0
     # The web services that the example needs, by path.

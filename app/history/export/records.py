@@ -42,7 +42,7 @@ _NO_TEXTS: dict[str, str] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class ExportFilter:
     """A filter on what is exported. An empty collection leaves nothing out."""
 
     feeds: Mapping[str, Shape]  # None at all for raw messages.
@@ -103,7 +103,7 @@ def _origin_parts(source_type: str, attributes: Mapping[str, str] | None) -> dic
 
 
 async def readings(
-    config: Config, extent: Extent, selection: Selection, progress: Progress
+    config: Config, extent: Extent, selection: ExportFilter, progress: Progress
 ) -> AsyncGenerator[Pack]:
     async with aclosing(packs(config.kafka, extent, progress)) as stored:
         async for record in stored:
@@ -123,7 +123,7 @@ async def readings(
 
 
 async def messages(
-    config: Config, extent: Extent, selection: Selection, progress: Progress
+    config: Config, extent: Extent, selection: ExportFilter, progress: Progress
 ) -> AsyncGenerator[Messages]:
     gathered: list[Message] = []
     size = 0

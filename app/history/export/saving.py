@@ -4,7 +4,7 @@ from contextlib import aclosing, nullcontext, suppress
 from pathlib import Path
 
 from app.history.export import records
-from app.history.export.records import Selection
+from app.history.export.records import ExportFilter
 from app.history.export.writers import Write, compressed, writer
 from app.history.extents import Extent, locate
 from app.history.ranges import Range
@@ -22,7 +22,7 @@ class _TooNarrow(Exception):
 
 
 async def save(
-    config: Config, selection: Selection, span: Range, path: Path | None, format_: str
+    config: Config, selection: ExportFilter, span: Range, path: Path | None, format_: str
 ) -> int:
     """Gives the number of records. With no path, they go to standard output."""
     topics = [Topics(config).readings.name] if selection.feeds else raw_topics(config)
@@ -51,7 +51,7 @@ async def save(
 async def _copy(
     config: Config,
     extent: Extent,
-    selection: Selection,
+    selection: ExportFilter,
     write: Write,
     progress: Progress,
     is_printed: bool,

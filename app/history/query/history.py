@@ -11,7 +11,7 @@ from agents.sinks.columns import ReadingColumns
 from app.changes.edit import Edit
 from app.cli.running import run
 from app.history.dead.letters import Choice, Redriven, letters
-from app.history.export.records import ENVELOPE_SHAPE, Selection, envelopes_of, messages
+from app.history.export.records import ENVELOPE_SHAPE, ExportFilter, envelopes_of, messages
 from app.history.extents import Extent, locate
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable
@@ -167,7 +167,7 @@ class HistoryTables:
     async def _messages(self, progress: Progress) -> Batches:
         config = self._config
         extent = await locate(config, raw_topics(config), self._span, progress)
-        every = Selection({}, identities=await self._identities())
+        every = ExportFilter({}, identities=await self._identities())
         async with aclosing(messages(config, extent, every, progress)) as batches:
             async for batch in batches:
                 yield envelopes_of(batch.meta, config) | {"payload": batch.payloads}

@@ -13,7 +13,7 @@ from agents.sinks.files.replacing import LOCK, PREFIX, SharedFolder
 from agents.sinks.files.stores import FolderBusy, store_of
 from agents.sinks.interface import Unsendable
 from agents.sinks.replaced import Replacement, label_of
-from app.history.replace.rewriting import EDITORS, UNREADABLE, Found
+from app.history.replace.rewriting import EDITORS, UNREADABLE, FileRecord
 from app.history.replace.target import LOCK_WAIT_S, Job, Tally
 from app.output.progress import Progress
 from models.config.sinks import FilesSink
@@ -173,7 +173,7 @@ class FolderTarget:
             )
         self._progress.note(f"{file} is not a file of this sink, and is left alone")
 
-    def _is_own(self, found: Found) -> bool:
+    def _is_own(self, found: FileRecord) -> bool:
         input_ = self._inputs.get(str(found.feed))
         if found.is_foreign or (found.feed and not input_):
             return False

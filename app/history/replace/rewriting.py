@@ -29,7 +29,7 @@ _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 UNREADABLE = (ValueError, TypeError, LookupError, RecursionError, csv.Error, Undecodable, OSError)
 
 
-class Found(NamedTuple):
+class FileRecord(NamedTuple):
     """A record in a file: the parts that say whose it is, where it has them."""
 
     feed: str | None
@@ -46,7 +46,7 @@ class FileEditor:
     def __init__(self, foreign: Sequence[str]) -> None:
         self._foreign = foreign
 
-    def records(self, file: Path) -> Iterator[Found]:
+    def records(self, file: Path) -> Iterator[FileRecord]:
         raise NotImplementedError
 
     def copy(self, file: Path, copy: BinaryIO, kept: Iterator[int]) -> None:
@@ -61,22 +61,24 @@ class FileEditor:
                 parts[found[1]] = name
         return parts
 
-    def _found(self, parts: dict[str, Any]) -> Found:
-        feed, key, time, id_, revision = map(parts.get, Found._fields[:5])
+    def _found(self, parts: dict[str, Any]) -> FileRecord:
+        feed, key, time, id_, revision = map(parts.get, FileRecord._fields[:5])
         is_foreign = any(parts.get(name) not in (None, "") for name in self._foreign)
-        return Found(feed or None, key, _milliseconds(time), id_, revision, is_foreign)
+        return FileRecord(feed or None, key, _milliseconds(time), id_, revision, is_foreign)
 
 
 class _JsonLines(FileEditor):
     """Edits files that have a JSON object on each line."""
 
-    def records(self, file: Path) -> Iterator[Found]:
+    def records(self, file: Path) -> Iterator[FileRecord]:
         with file.open("rb") as lines:
             for line in lines:
                 shown = _decode_object(line) if line.strip() else {}
                 time = _milliseconds(shown.get("time") or shown.get("end"))
                 feed = shown.get("feed") or shown.get("rule")
-                yield Found(feed, shown.get("key"), time, shown.get("id"), shown.get("revision"))
+                yield FileRecord(
+                    feed, shown.get("key"), time, shown.get("id"), shown.get("revision")
+                )
 
     def copy(self, file: Path, copy: BinaryIO, kept: Iterator[int]) -> None:
         with file.open("rb") as lines:
@@ -86,7 +88,7 @@ class _JsonLines(FileEditor):
 class _Csv(FileEditor):
     """Edits CSV files that have a header."""
 
-    def records(self, file: Path) -> Iterator[Found]:
+    def records(self, file: Path) -> Iterator[FileRecord]:
         rows = self._rows(file)
         names: list[str] = next(rows, [])
         places = {part: names.index(name) for part, name in self._parts(names).items()}
@@ -112,7 +114,7 @@ class _Csv(FileEditor):
 class _FlowFiles(FileEditor):
     """Edits files of NiFi FlowFiles, which are known by their attributes."""
 
-    def records(self, file: Path) -> Iterator[Found]:
+    def records(self, file: Path) -> Iterator[FileRecord]:
         for attributes, _ in self._read(file):
             parts = {part: attributes.get(f"_{part}") for part in ("feed", "key", "time")}
             yield self._found(attributes | {part: it for part, it in parts.items() if it})
@@ -129,14 +131,14 @@ class _FlowFiles(FileEditor):
 class _Raw(FileEditor):
     """Edits files that hold one record each, which is known by the file's name."""
 
-    def records(self, file: Path) -> Iterator[Found]:
-        yield Found(None, None, None, file.name[:NAMING_ID], 0)
+    def records(self, file: Path) -> Iterator[FileRecord]:
+        yield FileRecord(None, None, None, file.name[:NAMING_ID], 0)
 
 
 class _Columnar(FileEditor):
     """The base of the formats that are read through Arrow. A copy keeps its file's own types."""
 
-    def records(self, file: Path) -> Iterator[Found]:
+    def records(self, file: Path) -> Iterator[FileRecord]:
         parts = self._parts(self._schema(file).names)
         for group in self._groups(file, list(parts.values())) if parts else ():
             for start in range(0, len(group), _ROWS_AT_ONCE):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from feeds.births import Birth, Births, Session
+from feeds.births import Birth, Births, NodeSession
 from feeds.cells import SenderRecord
 from feeds.formats.base import BadRow, Undecodable, excerpt
 from feeds.formats.sparkplug.payload import (
@@ -89,7 +89,7 @@ class _Message:
     def __init__(self, topic: _Topic, meta: Meta, births: Births) -> None:
         self._topic, self._meta, self._births = topic, meta, births
         self._node = f"{meta.edge}/{topic.group}/{topic.node}"
-        self._session: Session = births.session(self._node, meta.received)
+        self._session: NodeSession = births.session(self._node, meta.received)
         self._sent = 0  # The payload's stamp, where its metrics may have others.
 
     def void_aliases(self) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from app.demo.simulate.catalog import EXAMPLES, load_scenario
-from app.demo.simulate.script import File, Moment, Post, Publish, ScriptLine
+from app.demo.simulate.script import Moment, Post, Publish, ScriptedFile, ScriptLine
 from tests.app.starter.written import EPOCH, at, heard
 
 SECONDS = 40
@@ -29,7 +29,7 @@ def sent(example):
                         second + 1, message.path, message.body, peer="192.0.2.1", attributes=headers
                     )
                     lines.setdefault("http", []).append(line)
-                case File():
+                case ScriptedFile():
                     files[Path(message.path).name] = message.content
     return lines | ({"file": files} if files else {})
 

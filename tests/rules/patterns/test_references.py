@@ -18,7 +18,7 @@ from models.expressions import (
 )
 from rules.patterns import PartialMatches, Pattern, index, mover, stages
 from rules.patterns.candidates import Candidates
-from rules.patterns.progress import Entry
+from rules.patterns.progress import LoggedReading
 from tests.rules.patterns.test_patterns import FOREVER, STRATEGIES, feed, numbers, save
 from tests.support.expressions import as_reading
 from tests.support.patterns import brute_force, multiset
@@ -162,7 +162,7 @@ def test_the_index_finds_what_testing_each_reading_finds(seed, monkeypatch):
         assert sorted(asked.true_for(log, (as_reading(event, event["t"]),))) == expected, text
         for gone in [each for each in asked.askers if draw.random() < 0.03]:
             asked.remove(gone, "asker")
-        log[event["n"]] = Entry(event["t"], event["t"], 0, frozenset(), event)
+        log[event["n"]] = LoggedReading(event["t"], event["t"], 0, frozenset(), event)
         asked.add((event["n"],), "asker")
 
 

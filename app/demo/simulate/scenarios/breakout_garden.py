@@ -5,7 +5,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 
-from app.demo.simulate.script import File, Message, Moment, Scenario, ScriptLine, to_json
+from app.demo.simulate.script import Message, Moment, Scenario, ScriptedFile, ScriptLine, to_json
 
 _BACKLOG = 120
 _WIDTH, _HEIGHT = 160, 120
@@ -17,7 +17,7 @@ def messages(now: Moment) -> Iterator[Message]:
     yield ScriptLine(_record(now, unique))
     if now.second >= 0 and now.every(5):
         content = picture(now, has_person=now.second % 30 == 5)
-        yield File(f"data/breakout-garden/camera/bog_image_{unique}.png", content)
+        yield ScriptedFile(f"data/breakout-garden/camera/bog_image_{unique}.png", content)
 
 
 def _record(now: Moment, unique: str) -> str:

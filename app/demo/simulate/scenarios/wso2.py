@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from app.demo.simulate.script import File, Message, Moment, Post, Scenario
+from app.demo.simulate.script import Message, Moment, Post, Scenario, ScriptedFile
 
 SENSORS = {701: (-90.20, 38.63), 702: (-92.33, 38.96), 703: (-89.60, 39.78)}
 _PREFIXES = {"metaData": "meta_", "correlationData": "correlation_", "payloadData": ""}
@@ -12,7 +12,7 @@ _PREFIXES = {"metaData": "meta_", "correlationData": "correlation_", "payloadDat
 def messages(now: Moment) -> Iterator[Message]:
     if now.every(5):
         rows = "".join(_row(now, sensor) for sensor in SENSORS)
-        yield File(f"data/wso2/inbox/events-{now.epoch}.csv", rows.encode())
+        yield ScriptedFile(f"data/wso2/inbox/events-{now.epoch}.csv", rows.encode())
 
 
 def _row(now: Moment, sensor: int) -> str:
