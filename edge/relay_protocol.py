@@ -59,7 +59,7 @@ _RECEIPT: Codec[Receipt] = Codec("receipt", Receipt)
 
 
 class Oversized(ValueError):
-    """It is larger than any edge makes one."""
+    """A request or shipment that is larger than any edge makes one."""
 
 
 class TurnedAway(Exception):

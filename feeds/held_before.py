@@ -32,7 +32,10 @@ class FirstReading:
 
 @dataclass(slots=True)
 class HeldBefore:
-    """One feed's part. The replay's `hold` draws on it, and notes in it what it could not fill."""
+    """One feed's part of what `hold` remembers.
+
+    The replay's `hold` draws on it, and notes in it what it could not fill.
+    """
 
     feed: str
     firsts: dict[str, FirstReading] = field(default_factory=dict)  # By edge and key.

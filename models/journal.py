@@ -38,13 +38,13 @@ class Inhibited(Struct, tag="inhibited", kw_only=True):
 
 
 class Acted(Struct, tag="acted"):
-    """Somebody has acknowledged or muted."""
+    """The record of an acknowledgement or a mute."""
 
     action: Action
 
 
 class Withdrawn(Struct, tag="withdrawn", kw_only=True):
-    """Somebody has ended an acknowledgement or a mute."""
+    """The record that ends an acknowledgement or a mute."""
 
     action: Action
     time: int

@@ -20,7 +20,10 @@ from models.faults import UserError
 
 
 class PluginTable(Table):
-    """`app.Table(...)`. Outside an agent it shows this worker's rows, and in a route everyone's."""
+    """A plugin's table, as `app.Table(...)` makes it.
+
+    Outside an agent it shows this worker's rows, and in a route everyone's.
+    """
 
     app: Any
     window: Any

@@ -20,6 +20,8 @@ _FORGOTTEN_MS = 3_600_000
 
 
 class TaskId(Struct, frozen=True, order=True):
+    """A task, by its stage and partition."""
+
     stage: str
     partition: int
 

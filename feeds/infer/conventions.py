@@ -90,7 +90,7 @@ def noise_in(topic: str) -> str | None:
 
 
 class Conventions:
-    """Those that the topics of one broker follow."""
+    """The naming conventions that the topics of one broker follow."""
 
     def __init__(self, topics: Collection[str]) -> None:
         bases = {found[1] for topic in topics if (found := _BRIDGE.fullmatch(topic))}

@@ -16,6 +16,8 @@ from models.config.system import Kafka, Problems, Registry, Watchdog, Web, Worke
 
 
 class Config(Section):
+    """A whole config file: one installation's sources, feeds, rules and sinks."""
+
     name: TopicName = "headwater"
     """The prefix of topics and consumer groups."""
     kafka: Kafka = Field(default_factory=Kafka)

@@ -40,6 +40,8 @@ class Section(BaseModel):
 
 
 class Address(NamedTuple):
+    """A server's host and port."""
+
     host: str
     port: int
 
@@ -217,6 +219,8 @@ class Renameable(Section):
 
 
 class Tls(Section):
+    """The certificates that a TLS connection trusts and presents."""
+
     ca: LocalPath | None = None
     """Certificates to trust, in place of the system's."""
     cert: LocalPath | None = None

@@ -26,6 +26,8 @@ _QUOTE_IT = "check the indentation, and quote text that holds ': ', '#', ',' or 
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """A config file as parsed YAML, with the line of each key."""
+
     file: Path
     tree: Any
     lines: Mapping[KeyPath, int]

@@ -40,6 +40,8 @@ _one_or_more = BeforeValidator(
 
 
 class SqlQuery(Section):
+    """The database and query that a lookup's rows come from."""
+
     url: SqlUrl
     """The database: postgresql://HOST/DB, mysql://USER@HOST/DB or sqlite:///FILE."""
     query: str | None = None
@@ -56,6 +58,8 @@ class SqlQuery(Section):
 
 
 class Lookup(Section):
+    """A reference table, which `enrich` steps take fields from."""
+
     file: DataPath | None = None
     """A CSV, JSON or .xlsx file."""
     url: SecretStr | None = None
@@ -120,6 +124,8 @@ class Lookup(Section):
 
 
 class Enrichment(Section):
+    """One step of a feed's `enrich`, which adds fields to each reading."""
+
     lookup: str | None = None
     """Take a row of this lookup."""
     latest: str | None = None

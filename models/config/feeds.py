@@ -23,6 +23,8 @@ __all__ = ["Enrichment", "Feed", "Framing", "Lookup", "Unique"]
 
 
 class Unique(Section):
+    """How a feed recognises repeated readings, which it drops."""
+
     fields: Exprs | None = None
     """The fields, or expressions, that are equal in a repeat."""
     consecutive: bool = False
@@ -42,6 +44,8 @@ class Unique(Section):
 
 
 class Framing(Section):
+    """The header that names the schema of each Avro record in a feed's topic."""
+
     type: Literal["confluent", "hortonworks"] = "confluent"
     """Whose header names the schema."""
     protocol: Literal[1, 2, 3] = 1
@@ -80,6 +84,8 @@ _Framing = Annotated[
 
 
 class Feed(Decoding, Renameable):
+    """A named stream of typed readings, made from sources or from other feeds."""
+
     from_: Names = Field(alias="from", min_length=1)
     """A source or another feed, or a list of them."""
     match: Names | None = Field(None, min_length=1)

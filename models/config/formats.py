@@ -58,6 +58,8 @@ _REDUCED_TYPES: dict[str | None, tuple[str, ...]] = {
 
 
 class StampStyle(Section):
+    """How a time is written in a message."""
+
     format: Annotated[str, AfterValidator(_time_format)] | None = None
     """A time's layout, such as `%d/%m/%Y %H:%M`. ISO 8601, RFC 822 and epoch numbers need none."""
     unit: Literal["s", "ms", "us", "ns"] | None = None
@@ -67,6 +69,8 @@ class StampStyle(Section):
 
 
 class TimeSpec(StampStyle):
+    """Where a reading's time comes from."""
+
     field: str | Annotated[list[str], Field(min_length=1)] | None = None
     """The field with the device's stamp, or several to join by a space. It may be undeclared."""
     expr: Expr | None = None
@@ -93,6 +97,8 @@ FieldType = Literal[Scalar, "list"]
 
 
 class FieldSpec(StampStyle):
+    """One field of a feed: its type, and where a record has it."""
+
     type: FieldType
     """What the value is converted to. A `list` is of numbers, as a model may take them."""
     from_: str | None = Field(None, alias="from")
@@ -152,6 +158,8 @@ Time = Annotated[
 
 
 class JsonOptions(Section):
+    """The options of the `json` format."""
+
     records: str | None = None
     """The path of the readings, such as `data.rows`. A {name} in it walks an object's members."""
     zip: Names | None = Field(None, min_length=1)
@@ -159,6 +167,8 @@ class JsonOptions(Section):
 
 
 class CsvOptions(Section):
+    """The options of the `csv` format."""
+
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """What separates the cells. By default a comma, semicolon, tab or `|`, whichever fits."""
     header: bool = True
@@ -178,6 +188,8 @@ class CsvOptions(Section):
 
 
 class XlsxOptions(Section):
+    """The options of the `xlsx` format."""
+
     sheet: Names | None = Field(None, min_length=1)
     """The sheet to read, or several. By default, each that has the most of the wanted columns."""
     header: bool = True
@@ -196,6 +208,8 @@ _IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"'\0\n]+)["']""
 
 
 class ProtobufOptions(JsonOptions):
+    """The options of the `protobuf` format."""
+
     schema_: DataPath = Field(alias="schema")
     """A .proto file, or a descriptor set."""
     message: str | None = None
@@ -215,11 +229,15 @@ class ProtobufOptions(JsonOptions):
 
 
 class XmlOptions(Section):
+    """The options of the `xml` format."""
+
     records: str | None = None
     """The name of the element that is one reading. By default, the one that holds the fields."""
 
 
 class AvroOptions(Section):
+    """The options of the `avro` format."""
+
     schema_: DataPath | None = Field(None, alias="schema")
     """The writer's schema, for framed messages. A container file brings its own."""
     schemas: dict[str, DataPath] = Field(default_factory=dict)
@@ -232,16 +250,22 @@ class AvroOptions(Section):
 
 
 class TextOptions(Section):
+    """The options of the `text` format."""
+
     encoding: Encoding | None = None
     """Needed only if it is not UTF-8, UTF-16 or Windows-1252."""
 
 
 class RawOptions(Section):
+    """The options of the `raw` format."""
+
     unpack: bool = False
     """Open zip and gzip files, and give a reading for each file within."""
 
 
 class HappyBubblesOptions(Section):
+    """The options of the format of Happy Bubbles beacon detectors."""
+
     bystanders: bool = False
     """Also report devices that are not beacons, such as people's phones."""
     status: bool = False
@@ -249,6 +273,8 @@ class HappyBubblesOptions(Section):
 
 
 class FormatOptions(Section):
+    """A format's name, with its options."""
+
     json_: JsonOptions | None = Field(None, alias="json")
     """An object, an array of them, or one after another."""
     csv: CsvOptions | None = None
@@ -285,6 +311,8 @@ class FormatOptions(Section):
 
 
 class Decoding(Section):
+    """The settings that turn a message into typed records."""
+
     format: str | FormatOptions | None = None
     """A format's name, or the name with options: `{csv: {header: false}}`. By default `json`."""
     fields: FieldSpecs = Field(default_factory=dict)

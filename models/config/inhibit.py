@@ -6,6 +6,8 @@ from models.config.base import Duration, Names, Section
 
 
 class Inhibit(Section):
+    """Which open alerts hold back the notifications of which others."""
+
     while_: Names = Field(alias="while", min_length=1)
     """The rule whose alerts are the cause, or a list of them. It may be a built-in alert."""
     hold: Names = Field(min_length=1)

@@ -33,6 +33,8 @@ class Role(Enum):
 
 @dataclass(frozen=True, slots=True)
 class LoadedConfig:
+    """A validated config, with the document that it came from and its fingerprints."""
+
     config: Config
     document: Document  # As written, with no variable filled in, so it holds none of their secrets.
     unset: list[Fault]  # Missing variables, in the sections that this process does not use.

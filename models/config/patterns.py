@@ -34,6 +34,8 @@ Times = Annotated[
 
 
 class Step(Section):
+    """One step of a rule's `pattern`."""
+
     step: Name | None = None
     """The step's name. Later steps read the last reading that it took as `NAME.field`."""
     when: Expr | None = None

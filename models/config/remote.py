@@ -96,6 +96,8 @@ Location = Annotated[
 
 
 class S3(Section):
+    """The connection to S3-compatible storage."""
+
     endpoint: Annotated[str, AfterValidator(_endpoint)] | None = None
     """The server, such as https://minio.example.com:9000. By default, Amazon's."""
     region: str | None = None
@@ -121,6 +123,8 @@ class S3(Section):
 
 
 class Sftp(Section):
+    """The connection to an SFTP server."""
+
     password: Secret | None = None
     """The user's password."""
     key: LocalPath | None = None

@@ -62,6 +62,8 @@ Listed = Annotated[
 
 
 class Schedule(Section):
+    """Named times, which a rule can be limited to or kept out of."""
+
     zone: Zone = "UTC"
     """The time zone whose clocks the hours are read from, such as Europe/London."""
     hours: Listed = Field(default_factory=lambda: ["00:00-24:00"])
@@ -85,6 +87,8 @@ class Schedule(Section):
 
 
 class Window(Section):
+    """The stretches of readings that a rule computes over."""
+
     tumbling: Period | None = None
     """Back-to-back windows of this length, aligned to the epoch."""
     hopping: Period | None = None
@@ -161,6 +165,8 @@ class Window(Section):
 
 
 class Rule(Renameable):
+    """A rule, which turns readings into alerts or window rows."""
+
     from_: Names = Field(alias="from", min_length=1)
     """A feed, several that share keys, or another rule."""
     where: Expr | None = None

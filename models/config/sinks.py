@@ -39,6 +39,8 @@ Partitioning = Literal["hour", "day", "month", "none"]
 
 
 class BaseSink(Renameable):
+    """The settings that every sink has."""
+
     from_: Names = Field(alias="from", min_length=1)
     """`alerts`, a feed or a rule, or a list of them."""
     where: Expr | None = None
@@ -54,6 +56,8 @@ class BaseSink(Renameable):
 
 
 class Digest(Section):
+    """How a `notify` sink gathers many alerts into one message."""
+
     over: int = Field(10, ge=1)
     """How many notifications a worker sends singly in one period."""
     every: Period = 60_000
@@ -61,6 +65,8 @@ class Digest(Section):
 
 
 class Addressing(Section):
+    """Where a `notify` sink finds the addresses for each alert."""
+
     lookup: str
     """The lookup that has the addresses."""
     by: Exprs
@@ -70,6 +76,8 @@ class Addressing(Section):
 
 
 class NotifySink(BaseSink):
+    """A sink that tells people of alerts."""
+
     type: Literal["notify"]
     """Chat, e-mail and pagers, through Apprise."""
     url: SecretStr
@@ -93,6 +101,8 @@ class NotifySink(BaseSink):
 
 
 class Credentials(Section):
+    """A sink's login at a web server."""
+
     username: str | None = None
     """For basic authentication."""
     password: Secret | None = None
@@ -134,6 +144,8 @@ class WebSink(BaseSink):
 
 
 class HttpSink(WebSink):
+    """A sink that sends events in HTTP requests."""
+
     type: Literal["http"]
     """A request for each record, or for each batch."""
     method: Literal["POST", "PUT", "PATCH"] = "POST"
@@ -153,6 +165,8 @@ class HttpSink(WebSink):
 
 
 class AlertmanagerSink(WebSink):
+    """A sink that keeps Prometheus's Alertmanager told of the open alerts."""
+
     type: Literal["alertmanager"]
     """Alerts for Prometheus's Alertmanager."""
     url: WebUrl
@@ -162,6 +176,8 @@ class AlertmanagerSink(WebSink):
 
 
 class MqttSink(BaseSink):
+    """A sink that publishes events to an MQTT broker."""
+
     type: Literal["mqtt"]
     """A message for each record."""
     url: MqttUrl
@@ -185,6 +201,8 @@ class MqttSink(BaseSink):
 
 
 class SqlSink(BaseSink):
+    """A sink that writes rows to a database table."""
+
     type: Literal["sql"]
     """A row for each record."""
     url: SqlUrl
@@ -196,6 +214,8 @@ class SqlSink(BaseSink):
 
 
 class FilesSink(BaseSink):
+    """A sink that writes files to a folder or a bucket."""
+
     type: Literal["files"]
     """Files in a folder, partitioned by time."""
     path: Location
@@ -227,7 +247,7 @@ class FilesSink(BaseSink):
 
 
 class PluginSink(BaseSink):
-    """Every other key is an option of the plugin's."""
+    """A sink of a plugin's type. Every other key is an option of the plugin's."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -67,6 +67,8 @@ PayloadSize = Annotated[Size, AfterValidator(_payload_size)]
 
 
 class SpoolSettings(Section):
+    """The settings of an edge's queue on disk."""
+
     path: LocalPath = Field(Path("spool.db"), validate_default=True)
     """The file that holds messages until Kafka has them. One for each edge, on a local disk."""
     max_size: Annotated[Size, AfterValidator(_spool_size)] = 10**9
@@ -88,6 +90,8 @@ def has_uplink(written: Any) -> bool:
 
 
 class UplinkSettings(Section):
+    """The relay that an edge ships through, in place of Kafka."""
+
     url: Annotated[WebUrl, AfterValidator(_relay_url)]
     """The `relay` source of another edge. If it is empty, this edge ships to Kafka."""
     token: Secret | None = None
@@ -117,6 +121,8 @@ class UplinkSettings(Section):
 
 
 class Edge(Section):
+    """The settings of the edge process."""
+
     id: str | None = Field(None, min_length=1, max_length=200)
     """This edge's name: stable, and unique. By default, the host name."""
     tags: dict[str, Text] = Field(default_factory=dict)
@@ -145,6 +151,8 @@ class Edge(Section):
 
 
 class EdgeSource(Renameable):
+    """The settings of every source that an edge reads."""
+
     type: str
     edges: Names | None = None
     """The edges that run this source. By default, all."""
@@ -154,11 +162,15 @@ class EdgeSource(Renameable):
 
 
 class FetchedSource(EdgeSource):
+    """A source that the edge fetches from, so that two edges could read the same data."""
+
     shared: bool = True
     """Only one of the edges that reach it reads it. `false` says that each has its own."""
 
 
 class MqttSource(FetchedSource):
+    """A source that subscribes to an MQTT broker."""
+
     type: Literal["mqtt"]
     """Subscribes to a broker, in a persistent session."""
     url: MqttUrl
@@ -190,6 +202,8 @@ class MqttSource(FetchedSource):
 
 
 class Listener(EdgeSource):
+    """A source that listens on a port."""
+
     listen: Listen
     """The address to listen on. Devices on other machines need one such as 0.0.0.0:5005."""
     tls: OptionalTls = None
@@ -203,6 +217,8 @@ class Listener(EdgeSource):
 
 
 class TcpSource(Listener):
+    """A source that accepts messages over TCP connections."""
+
     type: Literal["tcp"]
     """Listens for lines, on one connection or many."""
     delimiter: Annotated[str, Field(min_length=1, max_length=16)] | Literal[False] = "\n"
@@ -212,6 +228,8 @@ class TcpSource(Listener):
 
 
 class HttpAuth(Section):
+    """The login that an `http` source asks of its senders."""
+
     username: str | None = None
     """For Basic authentication."""
     password: Secret | None = None
@@ -231,6 +249,8 @@ class HttpAuth(Section):
 
 
 class HttpSource(Listener):
+    """A source that accepts messages in HTTP requests."""
+
     type: Literal["http"]
     """Takes the body of each POST or PUT, on any path, or the query of one with no body."""
     methods: list[Literal["GET", "POST", "PUT"]] = Field(["POST", "PUT"], min_length=1)
@@ -259,6 +279,8 @@ class HttpSource(Listener):
 
 
 class RelaySource(Listener):
+    """A source that accepts other edges' shipments, and passes them on."""
+
     type: Literal["relay"]
     """Takes the shipments of other edges, and forwards them by this edge's uplink."""
     auth: HttpAuth | None = None
@@ -278,6 +300,8 @@ class RelaySource(Listener):
 
 
 class FileSource(FetchedSource):
+    """A source that reads files."""
+
     type: Literal["file"]
     """Reads the files that are dropped in a folder, or follows files as they grow."""
     path: Location
@@ -322,6 +346,8 @@ class FileSource(FetchedSource):
 
 
 class PollSource(FetchedSource):
+    """A source that fetches a URL at intervals."""
+
     type: Literal["poll"]
     """Fetches a URL again and again."""
     url: WebUrl
@@ -337,6 +363,8 @@ class PollSource(FetchedSource):
 
 
 class SqlSource(FetchedSource):
+    """A source that reads new rows from a database."""
+
     type: Literal["sql"]
     """Sends each new row of a table as a JSON object."""
     url: SqlUrl
@@ -352,6 +380,8 @@ class SqlSource(FetchedSource):
 
 
 class KafkaSource(Renameable):
+    """A source that the workers read straight from Kafka."""
+
     type: Literal["kafka"]
     """Read by the workers, with no edge."""
     topic: TopicName

@@ -47,6 +47,8 @@ def _extensions(pairs: dict[str, str]) -> dict[str, str]:
 
 
 class KafkaAuth(Section):
+    """The SASL login at Kafka."""
+
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] = (
         "SCRAM-SHA-512"
     )
@@ -91,6 +93,8 @@ class KafkaAuth(Section):
 
 
 class Kafka(Section):
+    """The connection to Kafka, and the settings of the topics there."""
+
     servers: str = "127.0.0.1:9092"
     """Bootstrap brokers, separated by commas."""
     partitions: int = Field(8, ge=1, le=1000)
@@ -112,6 +116,8 @@ class Kafka(Section):
 
 
 class Registry(Section):
+    """The connection to a schema registry."""
+
     url: SecretStr | None = None
     """A Confluent-compatible schema registry. Without it, the built-in one serves /registry."""
     tls: OptionalTls = None
@@ -126,6 +132,8 @@ def _tile_url(url: str) -> str:
 
 
 class Web(Section):
+    """The web server of the dashboard and the API."""
+
     listen: Listen = Address("127.0.0.1", 6066)
     """Where the dashboard and the API listen."""
     token: SecretStr | None = None
@@ -141,6 +149,8 @@ class Web(Section):
 
 
 class Worker(Section):
+    """The settings of the worker process."""
+
     id: str | None = None
     """Stable across restarts, and unique. By default, made from the host name and web port."""
     session_timeout: Period = 15_000
@@ -148,11 +158,15 @@ class Worker(Section):
 
 
 class Problems(Section):
+    """The settings of the built-in alerts about the pipeline itself."""
+
     after: Period = 60_000
     """How long an outage, such as a failing sink's, may last before it is a built-in alert."""
 
 
 class WatchdogSettings(Section):
+    """An outside URL that is requested for as long as alerting works."""
+
     url: WebUrl
     """The address to GET."""
     every: Period = 60_000

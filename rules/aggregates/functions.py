@@ -136,6 +136,8 @@ class Stddev(Sum):
 
 
 class Min(Aggregate):
+    """`min`: the least value."""
+
     example = "min(temp)"
     takes = "ordered"
     empty = ("None",)
@@ -146,6 +148,8 @@ class Min(Aggregate):
 
 
 class Max(Aggregate):
+    """`max`: the greatest value."""
+
     example = "max(temp)"
     takes = "ordered"
     empty = ("None",)

@@ -46,6 +46,8 @@ class Running(Generic[A]):
 
 
 class RunningCount(Running[functions.Count]):
+    """A running `count`."""
+
     count = 0
 
     def add(self, entry: Entry) -> None:
@@ -84,6 +86,8 @@ class RunningSum(Running[functions.Sum]):
 
 
 class RunningStddev(RunningSum):
+    """A running `stddev`, which also sums the squares."""
+
     def add(self, entry: Entry) -> None:
         super().add(entry)
         self.squares += exact.plus_square(0, entry[self.at])
@@ -111,11 +115,15 @@ class Queued(Running[A]):
 
 
 class RunningFirst(Queued[Aggregate]):
+    """A running `first`: the oldest entry's value."""
+
     def result(self, start: int, end: int) -> Any:
         return self.entries[0][self.at] if self.entries else None
 
 
 class RunningLast(Queued[functions.Last]):
+    """A running `last`: the newest entry's value."""
+
     def result(self, start: int, end: int) -> Any:
         return self.entries[-1][self.at] if self.entries else None
 

@@ -69,7 +69,10 @@ def _scope(action: Action) -> object:
 
 
 class ActionTable(StoreTable):
-    """NAME.actions and NAME.journal. What sinks did is decoded again when it is asked for."""
+    """The table of NAME.actions and NAME.journal.
+
+    What sinks did is decoded again when it is asked for.
+    """
 
     may_lack_topics = True
 

@@ -68,7 +68,7 @@ def spelt_label(name: str, text: str | None = None) -> str:
 
 
 class IncidentTable(StoreTable):
-    """NAME.alerts, and the open alerts, which outlast retention."""
+    """The table of NAME.alerts, and of the open alerts, which outlast retention."""
 
     def __init__(
         self, store: ViewStore, since: int | None = None, wants: Callable[[bytes], object] = bool

@@ -36,7 +36,7 @@ _WIDTH = 5  # An entry's numbers: its first and next offset, its two times, and 
 
 
 class Period(NamedTuple):
-    """From `start` up to `end`, by the records' own times. By default, all time."""
+    """A span of time from `start` up to `end`, by the records' own times. By default, all time."""
 
     start: int = -sys.maxsize
     end: int = sys.maxsize

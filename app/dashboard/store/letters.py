@@ -50,7 +50,7 @@ decode_letters = msgspec.msgpack.Decoder(list[LetterSample]).decode
 
 
 class DeadLetterTable(StoreTable):
-    """NAME.dead."""
+    """The table of NAME.dead."""
 
     def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.dead)

@@ -66,7 +66,7 @@ class CompactedTable(StoreTable):
 
 
 class DeviceTable(CompactedTable):
-    """NAME.devices."""
+    """The table of NAME.devices."""
 
     def __init__(self, store: ViewStore) -> None:
         super().__init__(store, store.topics.devices)

@@ -24,7 +24,7 @@ _Label = Annotated[str, Meta(description="NAME=VALUE. It may be repeated.", patt
 
 
 class AlertFilter(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Which alerts. One is in a period if it fired, matched or reached its state then."""
+    """A filter on alerts. One is in a period if it fired, matched or reached its state then."""
 
     q: Search = ""
     from_: From = field(default="", name="from")

@@ -34,7 +34,10 @@ class TableSummary(Struct):
 
 
 class TableRow(Struct, omit_defaults=True):
-    """One row. A key has one in each partition that wrote it, and in each open window."""
+    """One row of a plugin's table.
+
+    A key has one in each partition that wrote it, and in each open window.
+    """
 
     key: str  # Its JSON, if it is not text.
     value: Any

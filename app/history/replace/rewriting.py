@@ -41,7 +41,10 @@ class FileRecord(NamedTuple):
 
 
 class FileEditor:
-    """A file format. `foreign` names the columns that only other sinks fill."""
+    """An editor of the files of one format.
+
+    `foreign` names the columns that only other sinks fill.
+    """
 
     def __init__(self, foreign: Sequence[str]) -> None:
         self._foreign = foreign
