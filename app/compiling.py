@@ -39,19 +39,9 @@ def compile_config(
     return Compiled(feeds, rules, rounds)
 
 
-def lineage(config: Config, names: Collection[str]) -> set[str]:
-    """These rules, and all that feed them."""
-    found: set[str] = set()
-    waiting = set(names) & config.rules.keys()
-    while waiting:
-        found.add(name := waiting.pop())
-        waiting |= (config.rules.keys() & config.rules[name].from_) - config.feeds.keys() - found
-    return found
-
-
 def with_only_rules(config: Config, names: Collection[str]) -> Config:
     """A copy with these rules, and those that feed them."""
-    needed = lineage(config, names)
+    needed = config.rule_lineage(names)
     rules = {name: rule for name, rule in config.rules.items() if name in needed}
     return config.model_copy(update={"rules": rules})
 

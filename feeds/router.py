@@ -98,19 +98,6 @@ class Router:
             letters.post(place // step, place, reason, b"", rows[place // step].meta, failed)
         return Routed(Pack(out.blocks), letters.take(), dict(out.counts))
 
-    def missing_answers(
-        self,
-        messages: Messages,
-        now: int = 0,
-        as_feed: AsFeed = None,
-        seen: Seen | None = None,
-    ) -> set[WebRequest]:
-        """What `http` steps need first. Ask again once answered: one may lead to the next."""
-        requests: set[WebRequest] = set()
-        for _ in self.rehearse(messages, requests, now, as_feed, seen):
-            pass
-        return requests
-
     def rehearse(
         self,
         messages: Messages,
@@ -119,7 +106,10 @@ class Router:
         as_feed: AsFeed,
         seen: Seen | None,
     ) -> Iterator[Future[Any]]:
-        """Adds the missing answers to `requests`. It yields the calls of models, to be awaited."""
+        """Adds what `http` steps lack to `requests`, and yields the calls of models to be awaited.
+
+        Rehearse again once they are answered, since one answer may lead to the next request.
+        """
         if self._references.answers:
             new_output = partial(
                 StepOutput, seen.draft() if seen else Seen(), now, requests=requests

@@ -105,8 +105,7 @@ class RuleSet:
         return tags
 
     def lineage(self, names: Iterable[str]) -> set[str]:
-        """These rules, and all that feed them."""
-        return {it for name in names for it in (name, *self.lineage(self.plans[name].upstream))}
+        return self._config.rule_lineage(names)
 
     def sources_of(self, plan: RulePlan) -> set[str]:
         """Every name that the plan's feeds lead back to, which includes their sources."""

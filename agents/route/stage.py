@@ -177,11 +177,11 @@ class Route:
         if batch.topic != self._topics.raw.name:
             await self._take_kafka(work, batch, line)
         elif batch.records:
-            is_awaited = task.output_may_wait_s == 0
+            was_awaited = task.is_awaited
             await self._take_raw(work, batch)
-            if not is_awaited and not work.had_messages:
+            if not was_awaited and not work.had_messages:
                 # A transaction for each heartbeat of a large fleet would be most of an idle worker.
-                task.output_may_wait_s = min(self._heartbeat / 5_000, _HEARTBEATS_WAIT_S)
+                task.postpone_commit(min(self._heartbeat / 5_000, _HEARTBEATS_WAIT_S))
         else:
             self._keep_watch(work, line)
             self._watermarks(task).keep_time(packs, batch.caught_up, bool(work.status.edges))

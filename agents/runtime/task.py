@@ -149,6 +149,15 @@ class Task:
         if self.output_may_wait_s is None or seconds < self.output_may_wait_s:
             self.output_may_wait_s = seconds
 
+    def postpone_commit(self, seconds: float) -> None:
+        """Let all the output so far wait this long. Only for a task that was not `is_awaited`."""
+        self.output_may_wait_s = seconds
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether it has output that is to be committed at once."""
+        return self.output_may_wait_s == 0
+
     @property
     def has_moved(self) -> bool:
         return self.positions | self._held != self.committed

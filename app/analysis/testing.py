@@ -13,7 +13,6 @@ from app.analysis.decoding import enriching_lookups
 from app.analysis.run import FeedInput, feeds_run, judge, merged, packed, unpacked
 from app.analysis.scouting import scouts
 from app.analysis.timeline import Timeline
-from app.compiling import lineage
 from app.project import Project
 from clients.lookups import load_lookup
 from feeds.clock_steps import with_clocks_mended
@@ -37,7 +36,9 @@ def run_case(project: Project, case: Case, path: KeyPath = ()) -> list[Differenc
         raise ConfigError(*faults)
 
     rules = project.config.rules
-    judged = rules.keys() & (case.rules or rules) | lineage(project.config, feeds.reference_rules)
+    judged = rules.keys() & (case.rules or rules) | project.config.rule_lineage(
+        feeds.reference_rules
+    )
     expected = {lookup for name in judged if (lookup := rules[name].expect)}
     routed = feeds_run(feeds, (given.feed for given in case.input if given.reading is None))
     for name in sorted(expected | enriching_lookups(feeds, routed)):

@@ -18,7 +18,7 @@ from app.history.ranges import Offsets, Passage
 from app.history.raw import RawHistory, raw_topics
 from app.history.streams import first_written, packs
 from app.history.trials import RawTrial, Results, StoredTrial, Trial
-from app.history.versions import meaning
+from app.history.versions import definition
 from app.output.progress import Progress
 from clients.kafka import existing_topics
 from feeds.conforming import Conformer
@@ -252,7 +252,7 @@ class Rerun:
         edited = [
             name
             for name in sorted(self._trials[0].rules)
-            if any(meaning(then, name) != meaning(self._config, name) for then in ran)
+            if any(definition(then, name) != definition(self._config, name) for then in ran)
         ]
         if edited:
             self._progress.note(

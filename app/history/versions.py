@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from app.compiling import lineage, with_only_rules
+from app.compiling import with_only_rules
 from app.project import Project
 from models.config import Config
 from models.config.rules import Rule
@@ -26,9 +26,13 @@ def with_rules(
     return replace(project, loaded=replace(project.loaded, config=config), rules=ruleset)
 
 
-def meaning(config: Config, name: str) -> dict[str, Any]:
-    """Equal for two configs whose rule of this name makes the same of the same readings."""
-    rules = {each: config.rules[each] for each in lineage(config, [name])}
+def definition(config: Config, name: str) -> dict[str, Any]:
+    """Equal for two configs whose rule of this name makes the same of the same readings.
+
+    Wording counts here. It does not in the stored `meaning` of rules/digests.py, which says only
+    whether the rule's state still holds.
+    """
+    rules = {each: config.rules[each] for each in config.rule_lineage([name])}
     return {
         each: (
             rule.model_dump(exclude={"topic", "was"}),

@@ -1,5 +1,6 @@
 """The schema of the config file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -70,6 +71,15 @@ class Config(Section):
         named = {step.latest for feed in self.feeds.values() for step in feed.enrich.values()}
         windowed = {name for name, rule in self.rules.items() if rule.window}
         return {name for name in windowed - self.feeds.keys() if name in named}
+
+    def rule_lineage(self, names: Iterable[str]) -> set[str]:
+        """These rules, and all that feed them."""
+        found: set[str] = set()
+        waiting = set(names) & self.rules.keys()
+        while waiting:
+            found.add(name := waiting.pop())
+            waiting |= (self.rules.keys() & self.rules[name].from_) - self.feeds.keys() - found
+        return found
 
     def model_files(self) -> list[Path]:
         """Those of every `model` step: models, labels and weights."""

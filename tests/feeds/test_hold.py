@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from feeds.key_memory import KeyMemory
 from feeds.letters import ONLY_FEED
-from feeds.messages import MessageBuffer, Messages
+from feeds.messages import MessageBuffer
 from feeds.unique import Seen
 from models.faults import ConfigError
 from models.readings import Beat
@@ -214,7 +214,7 @@ def test_a_redriven_message_is_filled_and_changes_nothing():
 def test_a_web_service_is_asked_about_held_values():
     routing = pump('hold: true, enrich: {x: {http: "http://127.0.0.1/{a}/{b}", fields: {n: int}}}')
     route(routing, sent(0, a=1))
-    asked = routing.router.missing_answers(Messages.of([sent(1, b=2)]), seen=routing.seen)
+    asked = routing.missing_answers(sent(1, b=2))
     assert [each.url for each in asked] == ["http://127.0.0.1/1/2"]
     assert values(routing, sent(2), names="ab") == [(1, None)]
 

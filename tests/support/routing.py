@@ -71,6 +71,12 @@ class Routing:
         self.router = Router(self.feeds, self.references, **options)
         self.seen = Seen()
 
+    def missing_answers(self, *messages):
+        """The requests that `http` steps would need answered first."""
+        requests = set()
+        list(self.router.rehearse(Messages.of(list(messages)), requests, 0, None, self.seen))
+        return requests
+
     def set_lookup(self, name, content):
         content = content if isinstance(content, str) else json.dumps(content)
         self.references.set_lookup(name, self.feeds.lookups[name].parse(content.encode()))

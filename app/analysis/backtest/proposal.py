@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from app.history.versions import meaning
+from app.history.versions import definition
 from app.project import Project, compile_project
 from models.config.helpers import code_files
 from models.config.loader import Role, load_config
@@ -39,7 +39,7 @@ def propose(current: Project, file: Path) -> Proposal:
         if name not in current.config.rules or name not in new.config.rules:
             status[name] = "added" if name in new.config.rules else "removed"
         else:
-            same = meaning(current.config, name) == meaning(new.config, name)
+            same = definition(current.config, name) == definition(new.config, name)
             status[name] = "unchanged" if same else "changed"
     shared = sorted(new.feeds.reference_rules)
     inputs += [f"rules.{name}" for name in shared if status[name] != "unchanged"]

@@ -17,7 +17,7 @@ from app.analysis.explain.quiet import Quiet
 from app.analysis.explain.tracer import AlertTracer, MomentTracer
 from app.changes.deployments import config_then, in_force
 from app.history.identified import identified, read_aliases
-from app.history.versions import meaning, with_rules
+from app.history.versions import definition, with_rules
 from app.output.progress import Progress
 from app.output.yaml_text import definition_text
 from app.project import Project
@@ -193,7 +193,7 @@ async def rule_then(
             identities = Identities(_parts_then(today, ran), aliases)
             version.deployed = format_time(ran.time)
             config = await asyncio.to_thread(config_then, project, ran)
-            version.edited_since = meaning(config, name) != meaning(project.config, name)
+            version.edited_since = definition(config, name) != definition(project.config, name)
         elif written is None:
             note(f"no config that is still known has a rule {name!r}")
             return None

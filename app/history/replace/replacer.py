@@ -20,7 +20,6 @@ from agents.sinks.inputs import Inputs, SinkInput
 from agents.sinks.interface import Event
 from agents.sinks.plan import SinkPlan
 from agents.sinks.replaced import Replacement, still_owed
-from app.compiling import lineage
 from app.history.extents import Extent, NoHistory
 from app.history.held import lacks_within
 from app.history.ranges import Passage, Range
@@ -142,13 +141,15 @@ class Replacer:
         first, last = self._job.marks.span() or (times.start, times.stop)
         covered = range(min(first, times.start), max(last, times.stop))
         plans = self._project.rules.plans
-        earlier = sum(lead_in(plans[name]) for name in lineage(self._config, self._rules))
+        earlier = sum(lead_in(plans[name]) for name in self._config.rule_lineage(self._rules))
         covered = range(covered.start - earlier, covered.stop)
         retention.check_start(covered.start)
         if retention.message_starts:
             rules = self._project.config.rules
             read = {
-                feed for name in lineage(self._config, self._rules) for feed in rules[name].from_
+                feed
+                for name in self._config.rule_lineage(self._rules)
+                for feed in rules[name].from_
             }
             feeds = (self._feeds | read) & self._config.feeds.keys()
             self._check_held(feeds, covered)

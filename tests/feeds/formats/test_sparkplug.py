@@ -262,7 +262,7 @@ def test_a_web_service_is_asked_about_aliased_values():
     step = 'enrich: {w: {http: "http://127.0.0.1:1/{temp}", fields: {a: int}}}'
     routing = Routing(PLANT.replace("fields:", f"{step}, fields:"))
     read_message(*birth(TEMP), routing.seen.births)
-    asked = routing.router.missing_answers(Messages.of([data(1)]), seen=routing.seen)
+    asked = routing.missing_answers(data(1))
     assert [request.url for request in asked] == ["http://127.0.0.1:1/30"]
 
 
