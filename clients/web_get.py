@@ -4,7 +4,6 @@ It is the standard library's, as importing aiohttp would cost an edge some 12 MB
 """
 
 import asyncio
-import base64
 import functools
 import gzip
 import io
@@ -19,7 +18,10 @@ from typing import NamedTuple
 from pydantic import SecretStr
 from yarl import URL
 
+from clients.proxies import Proxy, basic_login, proxy_for
 from clients.threads import in_own_thread
+from models.config.base import Address
+from models.faults import UserError
 
 REDIRECTS = (301, 302, 303, 307, 308)
 MAX_REDIRECTS = 5
@@ -38,6 +40,24 @@ class Reply(NamedTuple):
 
 class NoReply(Exception):
     """A GET gave no usable response. The text says why, without the URL."""
+
+
+def tunnel_for(url: URL) -> Proxy | None:
+    """The proxy that a request must pass, if any. Only https goes through one."""
+    if url.scheme != "https":
+        return None
+    try:
+        proxy = proxy_for(Address(url.raw_host or "", url.port or 443))
+    except UserError as error:
+        raise NoReply(str(error)) from None
+    if proxy and proxy.has_tls:
+        raise NoReply("polls need a proxy whose address in HTTPS_PROXY starts with http://")
+    return proxy
+
+
+def login_in(url: URL) -> str | None:
+    """The Authorization header for the user and password that a URL holds, if it does."""
+    return basic_login(url.user or "", url.password or "") if url.user or url.password else None
 
 
 class Getter(NamedTuple):
@@ -83,11 +103,15 @@ class Getter(NamedTuple):
         host, timeout = url.raw_host, self.timeout_ms / 1000
         if url.scheme not in ("http", "https") or not host:
             raise NoReply("its address does not start with http:// or https://")
+        proxy = tunnel_for(url)
+        first_hop = proxy.address if proxy else (host, url.port)
         connection = (
-            HTTPSConnection(host, url.port, timeout=timeout, context=self.tls or _public_tls())
+            HTTPSConnection(*first_hop, timeout=timeout, context=self.tls or _public_tls())
             if url.scheme == "https"
-            else HTTPConnection(host, url.port, timeout)
+            else HTTPConnection(*first_hop, timeout)
         )
+        if proxy:
+            connection.set_tunnel(host, url.port, proxy.headers)
         try:
             connection.connect()
         except TimeoutError:
@@ -95,14 +119,14 @@ class Getter(NamedTuple):
         except ssl.SSLCertVerificationError:
             raise NoReply("its certificate is not trusted; check `tls.ca`") from None
         except OSError:
-            raise NoReply(f"cannot connect to {url.host}:{url.port}") from None
+            way = f" through the proxy {proxy.address} of HTTPS_PROXY" if proxy else ""
+            raise NoReply(f"cannot connect to {url.host}:{url.port}{way}") from None
         return connection
 
     def _headers(self, url: URL, given: Mapping[str, str]) -> dict[str, bytes]:
         headers = {**_USUAL_HEADERS, **given}
-        if url.user or url.password:
-            login = f"{url.user or ''}:{url.password or ''}".encode()
-            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        if login := login_in(url):
+            headers["Authorization"] = login
         headers |= {name: it.get_secret_value() for name, it in self.secret_headers.items()}
         # Of two that differ only in case, the later is sent.
         return dict({n.lower(): (n, it.strip().encode()) for n, it in headers.items()}.values())

@@ -1,6 +1,5 @@
 """The `http` sink: at least once, with an Idempotency-Key that is the same on every attempt."""
 
-import base64
 import time
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from agents.sinks import wso2
 from agents.sinks.events import Events
 from agents.sinks.http_status import raise_for
 from agents.sinks.interface import Event, Refused, Sink, Unavailable
+from clients.proxies import basic_login
 from clients.retries import retry_after_s
 from clients.tls import tls_context
 from models.config.sinks import Credentials, HttpSink
@@ -108,4 +108,4 @@ def _authorization(auth: Credentials) -> str:
     if auth.token:
         return f"Bearer {auth.token.get_secret_value()}"
     password = auth.password.get_secret_value() if auth.password else ""
-    return f"Basic {base64.b64encode(f'{auth.username}:{password}'.encode()).decode()}"
+    return basic_login(auth.username or "", password)

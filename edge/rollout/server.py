@@ -16,10 +16,8 @@ from typing import IO, NamedTuple
 from msgspec import Struct
 from yarl import URL
 
-from clients.proxies import Proxy, basic_login, proxy_for
-from clients.web_get import MAX_REDIRECTS, REDIRECTS, NoReply
+from clients.web_get import MAX_REDIRECTS, REDIRECTS, NoReply, login_in, tunnel_for
 from models.config.base import Address
-from models.faults import UserError
 
 _SILENCE_S = 20
 _SLOWEST_BYTES_A_SECOND = 1000
@@ -151,7 +149,7 @@ class ConfigServer:
         origin, headers = url.origin(), {"User-Agent": "Headwater", **conditions}
         if origin == self._access.url.origin():
             token = self._access.token
-            if login := f"Bearer {token}" if token else _basic(self._access.url):
+            if login := f"Bearer {token}" if token else login_in(self._access.url):
                 headers["Authorization"] = login
         if origin not in self._connections:
             for idle in list(self._connections)[MAX_REDIRECTS:]:
@@ -180,7 +178,7 @@ class _Connection(HTTPConnection):
         self._origin, self._owner = origin, owner
         self._tls = (tls or ssl.create_default_context()) if origin.scheme == "https" else None
         self._session: ssl.SSLSession | None = None
-        self._proxy = _proxy_for(origin) if self._tls else None
+        self._proxy = tunnel_for(origin)
         self.default_port = 443 if self._tls else 80
         server = origin.raw_host or "", origin.port
         super().__init__(*(self._proxy.address if self._proxy else server), _SILENCE_S)
@@ -254,17 +252,3 @@ def _served(response: HTTPResponse, content: IO[bytes]) -> ServedFile:
     while chunk := content.read(2**16):
         digest.update(chunk)
     return ServedFile(digest.hexdigest(), size, response.getheader("ETag"), modified, is_fresh)
-
-
-def _proxy_for(origin: URL) -> Proxy | None:
-    try:
-        proxy = proxy_for(Address(origin.raw_host or "", origin.port or 443))
-    except UserError as error:
-        raise NoReply(str(error)) from None
-    if proxy and proxy.has_tls:
-        raise NoReply("polls need a proxy whose address in HTTPS_PROXY starts with http://")
-    return proxy
-
-
-def _basic(url: URL) -> str | None:
-    return basic_login(url.user or "", url.password or "") if url.user or url.password else None

@@ -9,9 +9,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import onnx
 import pytest
+from pydantic import SecretStr
+from yarl import URL
 
 from app.edge.assembly import assemble
 from clients.tls import tls_context
+from clients.web_get import Getter, NoReply
 from edge.rollout.pacing import PollPace
 from edge.rollout.server import Access
 from edge.rollout.versions import RolloutState
@@ -154,7 +157,8 @@ def test_the_token_goes_only_to_its_own_server_and_never_by_plain_http(site, cap
         config_url("http://config.example/site.yaml")
 
 
-def test_it_goes_through_https_proxy(site, monkeypatch):
+def behind_a_proxy(site, monkeypatch):
+    """A server, and the heads of the requests for a tunnel to it."""
     nginx, heads = site.nginx(), []
 
     def copy(source, to):
@@ -175,6 +179,31 @@ def test_it_goes_through_https_proxy(site, monkeypatch):
     for name in ("no_proxy", "NO_PROXY", "https_proxy"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@127.0.0.1:{listener.getsockname()[1]}")
+    return nginx, heads
+
+
+async def test_lookups_and_polls_go_through_https_proxy_unless_exempt(site, monkeypatch):
+    nginx, heads = behind_a_proxy(site, monkeypatch)
+    url = URL(f"{nginx.url}/site.yaml")
+    getter = Getter(
+        {"X-Key": SecretStr("hunter2")}, tls_context(Tls(ca=site.tls["cert"])), 5000, 99
+    )
+    assert (await getter.get(url)).body == PLAIN.encode()
+    assert heads[0].startswith(f"CONNECT {nginx.address}".encode())
+    assert b"Basic bWU6cHc=" in heads[0] and b"hunter2" not in heads[0]
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@{address}")
+        with pytest.raises(NoReply, match=f"through the proxy {address} of HTTPS_PROXY$"):
+            await getter.get(url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.0/8")
+        assert (await getter.get(url)).body == PLAIN.encode()
+
+
+def test_it_goes_through_https_proxy(site, monkeypatch):
+    nginx, heads = behind_a_proxy(site, monkeypatch)
     assert site.origin(nginx.url, "hunter2").look().content == PLAIN.encode()
     assert heads[0].startswith(f"CONNECT {nginx.address}".encode())
     assert b"Basic bWU6cHc=" in heads[0] and b"hunter2" not in heads[0]
