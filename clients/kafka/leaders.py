@@ -33,8 +33,8 @@ from aiokafka.record.memory_records import MemoryRecords
 from clients.kafka.client import inner_client
 from clients.kafka.connections import client_options, start, stop
 from clients.kafka.metadata import TopicsRequest, TopicState, topics_in
-from clients.kafka.parts import Head
-from clients.kafka.records import Fetched, batches_in, committed_in, may_be_part
+from clients.kafka.parts import Head, home_of_parts
+from clients.kafka.records import Fetched, batches_in, committed_in, first_in, may_be_part
 from clients.kafka.refusals import forbidden
 from models.config.system import Kafka
 from models.faults import UserError
@@ -153,7 +153,8 @@ class Leaders:
 
     async def _parts(self, tp: TopicPartition, head: Head) -> list[bytes]:
         """As far as the first that has gone. They are committed, since their head is."""
-        home, wanted, parts = head.home(tp), deque(head.pointer.offsets), list[bytes]()
+        home = home_of_parts(tp, head.pointer.is_apart)
+        wanted, parts = deque(head.pointer.offsets), list[bytes]()
 
         def request(_: object) -> Any:
             size = head.pointer.size - sum(map(len, parts)) + 256 * len(wanted)
@@ -171,7 +172,7 @@ class Leaders:
                 raise OSError(f"a new leader of {home.topic} has yet to catch up")
             before = len(parts)
             for batch in filter(may_be_part, batches_in(home, MemoryRecords(reply[-1] or b""))):
-                if wanted and batch.base_offset == wanted[0] and (part := next(batch, None)):
+                if wanted and batch.base_offset == wanted[0] and (part := first_in(batch)):
                     parts.append(part.value or b"")
                     wanted.popleft()
             if len(parts) == before:

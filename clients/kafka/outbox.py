@@ -138,7 +138,7 @@ class Outbox:
         """Returns the offsets of each partition's last batch, having checked every write."""
         while self._replaced:
             tp, keys = self._replaced.popitem()
-            self.batches[tp] += deletions(producer, keys, now_ms())
+            self.batches[tp] += deletions(producer, tp.topic, keys)
         # What is on its way may go in one request, and a broker takes one as large as a record.
         most = max(self._destinations[tp.topic].batch_limit for tp in self.batches)
         sends: list[_Send] = []

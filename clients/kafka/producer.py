@@ -53,7 +53,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
 
     async def delete_parts(self, topic: str, partition: int, keys: Iterable[bytes]) -> None:
         """Those of records that have been replaced, in a compacted topic."""
-        for batch in deletions(self, keys, now_ms()):
+        for batch in deletions(self, topic, keys):
             await (await send_batch(self, batch, TopicPartition(topic, partition)))
 
 

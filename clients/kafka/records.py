@@ -13,7 +13,7 @@ from aiokafka.errors import CorruptRecordException
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
 
-from clients.kafka.parts import Head, is_part
+from clients.kafka.parts import MARK, Head, is_part
 from models.kafka_record import KafkaRecord
 
 Offsets = dict[TopicPartition, int]
@@ -72,8 +72,8 @@ def committed_in(
             pass
         elif not may_be_part(batch):
             fetched.batches.append(batch)
-        elif (record := next(batch, None)) and not is_part(record):
-            fetched.batches.append((head := Head.of(record)) or [record])
+        elif (record := first_in(batch)) and not is_part(record, tp.topic):
+            fetched.batches.append((head := Head.of(record, tp.topic)) or [record])
             fetched.has_heads |= head is not None
         fetched.next_offset = max(fetched.next_offset, batch.next_offset)
     return fetched
@@ -88,13 +88,21 @@ def batches_in(tp: TopicPartition, sent: MemoryRecords) -> Iterator[Any]:
 
 
 def may_be_part(batch: Any) -> bool:
-    """A part or a head is alone in its batch. An edge's shipments are left packed for later."""
+    """A part or a head is alone in its batch. An edge's shipments are left packed for later.
+
+    We compress no part, but a broker does if the topic's compression.type says so.
+    """
     if batch.producer_id is None or batch.next_offset - batch.base_offset != 1:
         return False
-    return bool(batch.producer_id >= 0 or not batch.compression_type)
+    return bool(batch.producer_id >= 0 or not batch.compression_type or batch.base_sequence == MARK)
+
+
+def first_in(batch: Any) -> Any:
+    """Its first record, if it has any. It is `iter` that decompresses a batch."""
+    return next(iter(batch), None)
 
 
 def _is_abort_marker(batch: Any) -> bool:
     """Compaction can leave a transaction's marker as an empty batch."""
-    record = next(batch, None)
+    record = first_in(batch)
     return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
