@@ -17,7 +17,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import CloseReason
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, RequestTimedOutError
 from aiokafka.protocol.metadata import MetadataRequest
 
 from clients.kafka.sessions import mend_connections
@@ -53,6 +53,15 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         finally:
             for attempt in attempts:
                 attempt.cancel()
+
+    async def send(self, node_id: int, request: Any, **options: Any) -> Any:
+        try:
+            return await super().send(node_id, request, **options)
+        except KeyError as error:
+            # After a timeout aiokafka looks for the connection, which may have been retired.
+            if isinstance(error.__context__, TimeoutError):
+                raise RequestTimedOutError from None
+            raise
 
     async def _get_conn(self, node_id: int, *, group: int = ConnectionGroup.DEFAULT) -> Any:
         if (connection := self._conns.get((node_id, group))) and connection.connected():

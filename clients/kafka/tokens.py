@@ -112,8 +112,9 @@ class _ClientCredentials:
         import httpx
 
         login = quote_plus(self._id), quote_plus(self._secret)
+        is_tls = self._url.lower().startswith("https:")  # Else a proxy would see the secret.
         try:
-            with httpx.Client(verify=self._verify, timeout=_TIMEOUT_S) as client:
+            with httpx.Client(verify=self._verify, timeout=_TIMEOUT_S, trust_env=is_tls) as client:
                 answer = client.post(self._url, data=self._form, auth=login)
                 if answer.status_code in (400, 401):  # Some take the login only in the form.
                     form = self._form | {"client_id": self._id, "client_secret": self._secret}

@@ -98,6 +98,12 @@ def _from_data_folder(path: Path, info: ValidationInfo) -> Path:
     return folder / path.expanduser() if folder else from_config_folder(path, info)
 
 
+def travels_in_the_clear(url: SecretStr) -> bool:
+    """Whether it is plain http to another machine."""
+    parts = urlsplit(url.get_secret_value())
+    return parts.scheme == "http" and not Address(parts.hostname or "", 0).is_loopback
+
+
 def _sql_url(url: SecretStr, info: ValidationInfo) -> SecretStr:
     text = url.get_secret_value()
     if file := re.fullmatch(r"sqlite:(?://)?/?(.+)", text):

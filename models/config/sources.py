@@ -25,6 +25,7 @@ from models.config.base import (
     TopicName,
     WebUrl,
     as_text,
+    travels_in_the_clear,
 )
 from models.config.remote import S3, Location, RemotePath, Sftp, check_access, server_of
 from models.mqtt_filters import check_filter, split_share
@@ -78,8 +79,7 @@ class SpoolSettings(Section):
 
 
 def _relay_url(url: SecretStr) -> SecretStr:
-    parts = urlsplit(url.get_secret_value())
-    if parts.scheme == "http" and not Address(parts.hostname or "", 0).is_loopback:
+    if travels_in_the_clear(url):
         raise ValueError("plain http is only for a relay on this machine; write https://")
     return url
 

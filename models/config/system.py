@@ -24,6 +24,7 @@ from models.config.base import (
     Section,
     WebUrl,
     short_for,
+    travels_in_the_clear,
 )
 
 # By mechanism: the settings that it needs, and those that it may have.
@@ -46,6 +47,12 @@ def _extensions(pairs: dict[str, str]) -> dict[str, str]:
     return pairs
 
 
+def _token_url(url: SecretStr) -> SecretStr:
+    if travels_in_the_clear(url):
+        raise ValueError("plain http would show the client's secret to the network; write https://")
+    return url
+
+
 class KafkaAuth(Section):
     """The SASL login at Kafka."""
 
@@ -57,7 +64,7 @@ class KafkaAuth(Section):
     """For PLAIN and SCRAM, the user."""
     password: SecretStr | None = None
     """That user's password."""
-    token_url: WebUrl | None = None
+    token_url: Annotated[WebUrl, AfterValidator(_token_url)] | None = None
     """For OAUTHBEARER, the provider's token endpoint, which is asked with client credentials."""
     client_id: str | None = None
     """The client's id at that provider."""

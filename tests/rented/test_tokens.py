@@ -2,15 +2,20 @@
 
 import asyncio
 import base64
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from aiokafka.client import AIOKafkaClient, ConnectionGroup
+from aiokafka.errors import RequestTimedOutError
 
 from clients.kafka import client_options
+from clients.kafka.client import mend
 from clients.kafka.tokens import NoToken, Token, Tokens
 from models.config import Config
 from models.config.loader import Role, load_config
 from models.faults import ConfigError
+from tests.rented.provider import Provider
 from tests.support import wait_for
 from tests.support.processes import write_yaml
 
@@ -65,6 +70,32 @@ async def test_a_token_that_kafka_refuses_is_soon_replaced():
     assert [await source.at(1), await source.at(20)] == ["t1", "t2"]
 
 
+async def test_a_request_on_a_retired_connection_times_out_like_any_other():
+    client, answer = AIOKafkaClient(bootstrap_servers="kafka.invalid:1"), asyncio.Future()
+    mend(SimpleNamespace(_client=client))
+    client._conns[1, ConnectionGroup.DEFAULT] = connection = SimpleNamespace(
+        connected=lambda: True, replace_at=float("inf"), retire=list, send=lambda *_, **__: answer
+    )
+    sending = asyncio.create_task(client.send(1, "request"))
+    await asyncio.sleep(0)
+    connection.replace_at = 0
+    assert not await client.ready(1)  # The broker has gone, so no connection takes its place.
+    answer.set_exception(TimeoutError())
+    with pytest.raises(RequestTimedOutError):
+        await sending
+
+
+async def test_a_secret_for_a_provider_on_this_machine_goes_to_no_proxy(monkeypatch):
+    with Provider() as provider, Provider() as proxy:
+        monkeypatch.setattr("os.environ", {"http_proxy": proxy.url})
+        kafka = {"auth": provider.auth("near")}
+        options = client_options(Config.model_validate({"name": "n", "kafka": kafka}).kafka)
+        await options["sasl_oauth_token_provider"].token()
+        provider.shutdown()
+        proxy.shutdown()
+    assert (provider.issued["near"], proxy.issued["near"]) == (1, 0)
+
+
 def iam_tokens(monkeypatch, tmp_path, region, **keys):
     """With no credentials but these: AWS's library is kept from files and from any server."""
     monkeypatch.setattr(
@@ -109,6 +140,7 @@ async def test_half_of_aws_credentials_are_a_clear_error(monkeypatch, tmp_path):
         (OAUTH | {"client_secret": "s", "password": "p"}, "`password` does nothing"),
         (OAUTH | {"client_secret": "s", "extensions": {"a-b": "c"}}, "no extension named 'a-b'"),
         (OAUTH | {"client_secret": "s", "extensions": {"a": "\x01"}}, "printable ASCII"),
+        (OAUTH | {"client_secret": "s", "token_url": "http://login.invalid/"}, "write https://"),
         ({"mechanism": "AWS_MSK_IAM", "region": "r"}, "add `tls: true`"),
     ],
 )
