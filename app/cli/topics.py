@@ -1,6 +1,8 @@
 """`headwater topics`."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +71,8 @@ def command(
     """List the topics, settings and ACLs that this config needs. It does not connect to Kafka."""
     if commands and as_json:
         raise click.UsageError("give --commands or --json, not both")
-    usage = find_usage(config_file)
+    with redirect_stdout(sys.stderr):  # What a plugin prints would be a line of the script.
+        usage = find_usage(config_file)
     replays = []
     if replay_into:
         replays = [

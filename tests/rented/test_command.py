@@ -17,6 +17,17 @@ sinks:
   hook: {type: http, from: alerts, url: "${HOOK}"}
   rows: {type: sql, from: probe, url: "${DATABASE}"}
 """
+PLUGIN = """
+from app.plugin import app
+
+print("chatter")
+
+@app.agent(app.feed("probe"))
+async def count(probes):
+    print("chatter")
+    async for _ in probes.group_by(lambda it: it.id, name="id"):
+        pass
+"""
 
 
 @pytest.fixture
@@ -65,3 +76,13 @@ def test_a_variable_in_a_topics_name_must_be_set(processes, tmp_path):
     done = processes.run("topics", config=config)
     assert (done.returncode, done.stdout) == (2, "")
     assert "OUT is not set" in done.stderr
+
+
+def test_what_a_plugin_prints_is_no_part_of_the_script(processes, tmp_path):
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    config = write_yaml(tmp_path / "h.yaml", CONFIG, {"plugins": ["plugin.py"]})
+    done = processes.run("topics", "--commands", config=config)
+    assert done.stdout.startswith("#!/bin/sh\n")
+    assert "--topic=shed.count-id-repartition" in done.stdout
+    assert "chatter" not in done.stdout
+    assert done.stderr.count("chatter") >= 2
