@@ -45,7 +45,7 @@ def load_worker_project(
 ) -> Project:
     """With its sinks checked too."""
     from agents.sinks.check import check_sinks
-    from app.alarms.check import check_local
+    from app.edge.alarms.check import check_local
 
     project = compile_project(adjust(load_config(file, Role.WORKER)), Role.WORKER)
     shapes = {**project.feeds.shapes, **project.rules.shapes}

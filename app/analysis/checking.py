@@ -6,12 +6,12 @@ from pathlib import Path
 
 from agents.sinks.addresses import AddressBook, unusable_addresses
 from agents.sinks.check import check_sinks
-from app.alarms.check import check_local
-from app.alarms.setup import local_alarms
 from app.analysis.salvage import PartialConfig
 from app.analysis.shared_subscriptions import shared_subscription_warnings
 from app.compiling import compile_config
 from app.dashboard.api.server import check_web
+from app.edge.alarms.check import check_local
+from app.edge.alarms.setup import local_alarms
 from app.plugin_loader import check_plugins, load_plugins
 from clients.lookups import load_lookup
 from edge.sources import own_sources

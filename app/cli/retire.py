@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from app.alarms.retiring import leave_order
 from app.cli.options import config_file_of, config_name_option, json_option, state_option
 from app.cli.outline import Outline, edge_config
 from app.cli.retiring import known_keys, retire_edge, retire_keys
 from app.cli.running import run
+from app.edge.alarms.retiring import leave_order
 from app.output.terminal import cell_text, print_json, wants_json
 from models.config import Config
 from models.config.local import local_config, sinks_on

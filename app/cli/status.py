@@ -9,9 +9,9 @@ from app.cli.edge_status import print_edge_status
 from app.cli.options import config_file_of, config_name_option, json_option, state_option
 from app.cli.outline import Outline, edge_config
 from app.cli.running import run
-from app.dashboard.conditions import owed_text
-from app.dashboard.ledger import MessageLedger, ReadingLedger
-from app.dashboard.status import Status
+from app.dashboard.overview.conditions import owed_text
+from app.dashboard.overview.ledger import MessageLedger, ReadingLedger
+from app.dashboard.overview.status import Status
 from app.dashboard.store.follower import reading
 from app.dashboard.views.reports import StatusView
 from app.output.terminal import cell_text, print_json, print_table, wants_json

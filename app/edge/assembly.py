@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from app.alarms.setup import local_alarms
+from app.edge.alarms.setup import local_alarms
 from edge.rollout.needs import filter_config
 from edge.service import Service
 from edge.uplink import make_transport

@@ -1,6 +1,6 @@
 import pytest
 
-from app.alarms import service
+from app.edge.alarms import service
 from tests.alarms.rig import Shop
 
 

@@ -5,7 +5,7 @@ import json
 from contextlib import AsyncExitStack
 from copy import deepcopy
 
-from app.alarms.setup import local_alarms
+from app.edge.alarms.setup import local_alarms
 from clients.cancelling import cancel
 from edge.clock import Clock
 from edge.line import SourcePort

@@ -2,8 +2,8 @@
 
 import pytest
 
-from app.alarms.setup import local_alarms
 from app.analysis.checking import faults_in
+from app.edge.alarms.setup import local_alarms
 from app.project import load_worker_project
 from models.config.loader import Role, load_config
 from models.config.local import local_config, sinks_on

@@ -8,9 +8,9 @@ import threading
 import pytest
 from click.testing import CliRunner
 
-from app.alarms import rule_loop
-from app.alarms.judge import Judge
 from app.cli import main
+from app.edge.alarms import rule_loop
+from app.edge.alarms.judge import Judge
 from edge.inbox import INBOX
 from edge.room import FillLimit
 from models.times import DAY_MS, HOUR_MS, parse_time

@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.alarms import plugin_calls, queued_sink, rule_loop
+from app.edge.alarms import plugin_calls, queued_sink, rule_loop
 from edge.inbox import ALARM_STATE
 from models.expressions.plugins import Calls
 from models.times import HOUR_MS, now_ms

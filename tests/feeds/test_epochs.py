@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from app.dashboard.ledger import MessageLedger, message_ledgers
+from app.dashboard.overview.ledger import MessageLedger, message_ledgers
 from edge.spool.queue import Work
 from feeds.intake import Intake
 from models.raw import EdgeCounts, Message

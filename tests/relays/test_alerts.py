@@ -3,7 +3,7 @@
 import pytest
 
 from agents.route.edge_problems import EdgeProblems
-from app.dashboard.conditions import of_edges
+from app.dashboard.overview.conditions import of_edges
 from models.config import Config
 from models.losses import Loss
 from models.problems import Problem, Reporter

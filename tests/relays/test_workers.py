@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agents.route.edge_problems import EdgeProblems
-from app.dashboard.ledger import MessageLedger, message_ledgers
+from app.dashboard.overview.ledger import MessageLedger, message_ledgers
 from feeds.intake import Run
 from feeds.parts import PartialMessages
 from feeds.route_status import RouteStatus

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.dashboard.ledger import MessageLedger, message_ledgers
+from app.dashboard.overview.ledger import MessageLedger, message_ledgers
 from app.dashboard.store.errors import BadRequest
 from app.dashboard.views.paging import (
     ListQuery,

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from app.dashboard.status import StatusInputs, status_of
-from app.dashboard.workers import Workers
+from app.dashboard.overview.status import StatusInputs, status_of
+from app.dashboard.overview.workers import Workers
 from models.config import Config
 from models.history import Part, Parts
 from models.identities import Identities

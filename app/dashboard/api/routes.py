@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 from app.dashboard.api import alert_routes, rule_routes, table_routes  # noqa: F401 (Endpoints.)
 from app.dashboard.api.endpoints import api
 from app.dashboard.api.openapi import describe_api
-from app.dashboard.pipeline import FeedNode, PipelineGraph, RuleNode
-from app.dashboard.status import Status
+from app.dashboard.overview.pipeline import FeedNode, PipelineGraph, RuleNode
+from app.dashboard.overview.status import Status
 from app.dashboard.store.follower import NEVER
 from app.dashboard.views.dead import DeadListing, DeadPage
 from app.dashboard.views.devices import DeviceListing, MapQuery

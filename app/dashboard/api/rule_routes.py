@@ -10,8 +10,8 @@ from msgspec.structs import asdict
 from app.analysis.explain.explanation import Explanation
 from app.dashboard.api.endpoints import api
 from app.dashboard.charts.view import Chart, ChartQuery
-from app.dashboard.pipeline import RuleNode
-from app.dashboard.status import rebuilding
+from app.dashboard.overview.pipeline import RuleNode
+from app.dashboard.overview.status import rebuilding
 from app.dashboard.store.errors import BadRequest, NotFound
 from app.dashboard.store.index import Period
 from app.dashboard.views.fleet import Fleet

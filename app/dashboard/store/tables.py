@@ -9,8 +9,8 @@ from aiokafka import TopicPartition
 
 from agents.rules.tables import KEY_STATES_PREFIX
 from agents.runtime.task import OFFSETS, OFFSETS_KEY
+from app.dashboard.overview.workers import REPORTS_KEPT
 from app.dashboard.store.follower import StoreTable, ViewStore
-from app.dashboard.workers import REPORTS_KEPT
 from clients.kafka.reader import Offsets
 from models.kafka_record import KafkaRecord
 from models.readings import READING

@@ -6,7 +6,7 @@ from app.analysis.explain.indexed import Index
 from app.analysis.explain.serving import Explainer
 from app.changes.deployments import read_deployments
 from app.dashboard.charts.view import ChartsView
-from app.dashboard.pipeline import PipelineGraph, describe
+from app.dashboard.overview.pipeline import PipelineGraph, describe
 from app.dashboard.store.database import ViewDatabase
 from app.dashboard.store.follower import ViewStore
 from app.dashboard.views.alerts import AlertsView

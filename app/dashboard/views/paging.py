@@ -17,9 +17,9 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from app.dashboard.overview.workers import TaskId
 from app.dashboard.store.errors import BadRequest
 from app.dashboard.store.index import Period
-from app.dashboard.workers import TaskId
 from models.times import parse_time, to_ms
 
 T = TypeVar("T")

@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import suppress
 
-from app.dashboard.status import Status, StatusInputs, status_of
+from app.dashboard.overview.status import Status, StatusInputs, status_of
+from app.dashboard.overview.workers import TaskId, Workers
 from app.dashboard.store.errors import NotReady
 from app.dashboard.store.follower import ViewStore
 from app.dashboard.store.tables import RouteTable, WorkerReports, built_in_alerts
 from app.dashboard.store.unread import UnreadShipments
-from app.dashboard.workers import TaskId, Workers
 from models.outputs import Alert
 from models.status import HEALTH_STAGE, ROUTE_STATUS
 from rules.health import INCIDENT

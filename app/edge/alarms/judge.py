@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.alarms.memory import Newest, last_readings
-from app.alarms.problems import unknown_schema
-from app.alarms.tables import Tables
+from app.edge.alarms.memory import Newest, last_readings
+from app.edge.alarms.problems import unknown_schema
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from edge.inbox import Arrival
 from feeds.births import Births

@@ -22,10 +22,10 @@ from agents.sinks.interface import Event
 from agents.sinks.plan import SinkPlan
 from agents.sinks.retrying import RetryingWriter
 from agents.sinks.secrets import Redactor
-from app.alarms.incidents import Incidents, Verdict
-from app.alarms.judge import JudgedArrivals
-from app.alarms.problems import undelivered
-from app.alarms.tables import Tables
+from app.edge.alarms.incidents import Incidents, Verdict
+from app.edge.alarms.judge import JudgedArrivals
+from app.edge.alarms.problems import undelivered
+from app.edge.alarms.tables import Tables
 from edge.spool.ledger import SinkSnapshot
 from models.config import Config
 from models.outputs import Alert, Dead, WindowRow, from_json, to_json

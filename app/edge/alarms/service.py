@@ -10,17 +10,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from app.alarms import judge as judging
-from app.alarms import problems
-from app.alarms.edits import DEPLOYED
-from app.alarms.judge import JudgedArrivals, Position
-from app.alarms.lookups import LOOKUPS
-from app.alarms.placing import forget_sink, open_sinks, wind_up_others
-from app.alarms.plugin_calls import time_limited
-from app.alarms.queued_sink import QueuedSink
-from app.alarms.rule_loop import RuleLoop
-from app.alarms.sinks import Host, LocalSink
-from app.alarms.tables import Tables
+from app.edge.alarms import judge as judging
+from app.edge.alarms import problems
+from app.edge.alarms.edits import DEPLOYED
+from app.edge.alarms.judge import JudgedArrivals, Position
+from app.edge.alarms.lookups import LOOKUPS
+from app.edge.alarms.placing import forget_sink, open_sinks, wind_up_others
+from app.edge.alarms.plugin_calls import time_limited
+from app.edge.alarms.queued_sink import QueuedSink
+from app.edge.alarms.rule_loop import RuleLoop
+from app.edge.alarms.sinks import Host, LocalSink
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from clients.cancelling import cancel
 from edge import log

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-from app.alarms.tables import Tables
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from clients.lookups import watch_lookups
 from edge.store import Store

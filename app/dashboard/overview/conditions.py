@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from agents.sinks.letters import source_of
-from app.dashboard.workers import Workers
+from app.dashboard.overview.workers import Workers
 from models.config import Config
 from models.identities import Identities
 from models.outputs import Alert

@@ -15,10 +15,10 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from app.alarms.judge import POSITION, READINGS, RULES, Position, open_alerts
-from app.alarms.memory import last_readings
-from app.alarms.tables import Tables
 from app.changes.parts import Succession
+from app.edge.alarms.judge import POSITION, READINGS, RULES, Position, open_alerts
+from app.edge.alarms.memory import last_readings
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from models.history import DEPLOYMENT, Deployment
 from models.outputs import Alert

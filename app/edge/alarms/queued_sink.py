@@ -8,9 +8,9 @@ from typing import Any
 from agents.sinks.interface import Event, NothingSent, Sink
 from agents.sinks.plan import SinkPlan
 from agents.sinks.refusals import FIRST_PAUSE_S, Refusals
-from app.alarms.incidents import alert_of, incident_ended_by
-from app.alarms.outbox import EventQueue
-from app.alarms.sinks import Host, LocalSink
+from app.edge.alarms.incidents import alert_of, incident_ended_by
+from app.edge.alarms.outbox import EventQueue
+from app.edge.alarms.sinks import Host, LocalSink
 from models.config.sinks import HttpSink, MqttSink
 from models.times import now_ms
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from agents.sinks.check import check_sinks
-from app.alarms.check import check_local
 from app.compiling import compile_config
+from app.edge.alarms.check import check_local
 from app.plugin_loader import load_plugins
 from app.project import Project
 from models.config import Config

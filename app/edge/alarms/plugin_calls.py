@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any
 
-from app.alarms.problems import hanging
+from app.edge.alarms.problems import hanging
 from clients.threads import start_thread
 from models.extensions import Extensions
 from models.problems import Reporter

@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from app.dashboard import conditions
-from app.dashboard.conditions import SinkSummary, SourceSummary, StatusWarning, edge_state
-from app.dashboard.ledger import (
+from app.dashboard.overview import conditions
+from app.dashboard.overview.conditions import SinkSummary, SourceSummary, StatusWarning, edge_state
+from app.dashboard.overview.ledger import (
     MessageLedger,
     ReadingLedger,
     message_ledgers,
     reading_ledgers,
 )
-from app.dashboard.rollout import EdgeGroup, edge_groups
+from app.dashboard.overview.rollout import EdgeGroup, edge_groups
+from app.dashboard.overview.workers import TaskId, Workers
 from app.dashboard.store.unread import UnreadCounts
-from app.dashboard.workers import TaskId, Workers
 from models.config import Config
 from models.identities import Identities
 from models.outputs import Alert, public

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Protocol
 
 from agents.health.plugin_failures import PluginFailures
-from app.alarms import judge as judging
-from app.alarms import problems
-from app.alarms.edits import DEPLOYED, take_up
-from app.alarms.judge import Judge, JudgedArrivals, Position, open_alerts
-from app.alarms.lookups import LocalLookups
-from app.alarms.retiring import orders
-from app.alarms.sinks import LocalSink
-from app.alarms.tables import Tables
+from app.edge.alarms import judge as judging
+from app.edge.alarms import problems
+from app.edge.alarms.edits import DEPLOYED, take_up
+from app.edge.alarms.judge import Judge, JudgedArrivals, Position, open_alerts
+from app.edge.alarms.lookups import LocalLookups
+from app.edge.alarms.retiring import orders
+from app.edge.alarms.sinks import LocalSink
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from clients.threads import in_own_thread
 from edge import log

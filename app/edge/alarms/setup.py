@@ -15,7 +15,7 @@ def local_alarms(loaded: LoadedConfig) -> Alarms:
     """Raises ConfigError. It only compiles: nothing is opened until the edge runs."""
     project = None
     if sinks := sinks_on(loaded.config, loaded.config.edge.name):
-        from app.alarms.plan import compile_local
+        from app.edge.alarms.plan import compile_local
 
         project = compile_local(loaded, sinks)
 
@@ -27,7 +27,7 @@ def local_alarms(loaded: LoadedConfig) -> Alarms:
         if not (project or store.spool.cursors.keys() & {ALARM_STATE, INBOX}):
             yield _nothing
             return
-        from app.alarms.service import LocalAlarms
+        from app.edge.alarms.service import LocalAlarms
 
         async with aclosing(LocalAlarms(loaded, project, store, lines, renamed)) as alarms:
             yield alarms.start

@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from agents.sinks.interface import Event
-from app.alarms.incidents import alert_of
+from app.edge.alarms.incidents import alert_of
 from models.shares import Changes, PendingChanges
 from models.versioned import Codec
 

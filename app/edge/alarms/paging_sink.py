@@ -9,8 +9,8 @@ from agents.sinks.interface import Event
 from agents.sinks.pager import Pager, Sender
 from agents.sinks.plan import SinkPlan
 from agents.sinks.resending import Resender
-from app.alarms.incidents import incident_ended_by
-from app.alarms.sinks import Host, LocalSink
+from app.edge.alarms.incidents import incident_ended_by
+from app.edge.alarms.sinks import Host, LocalSink
 from models.actions import Actions
 from models.config.sinks import NotifySink
 from models.outputs import Dead

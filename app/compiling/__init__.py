@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from app.feedback import rules_in_rounds
+from app.compiling.feedback import rules_in_rounds
 from feeds.enrich.rows import row_shape
 from feeds.feedset import FeedSet
 from models.config import Config

@@ -9,12 +9,12 @@ from dataclasses import replace
 from agents.sinks.expressions import sink_scope
 from agents.sinks.inputs import Inputs
 from agents.sinks.plan import SinkPlan, plan_sink
-from app.alarms.paging_sink import PagingSink
-from app.alarms.problems import undelivered
-from app.alarms.queued_sink import QueuedSink
-from app.alarms.sinks import SINK_RECORD, SINKS, Host, LocalSink, SinkRecord
-from app.alarms.tables import Tables
 from app.changes.sink_facts import address_of
+from app.edge.alarms.paging_sink import PagingSink
+from app.edge.alarms.problems import undelivered
+from app.edge.alarms.queued_sink import QueuedSink
+from app.edge.alarms.sinks import SINK_RECORD, SINKS, Host, LocalSink, SinkRecord
+from app.edge.alarms.tables import Tables
 from app.project import Project
 from edge import log
 from models.config.document import Document
