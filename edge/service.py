@@ -22,7 +22,7 @@ from edge.renames import (
     known_sources,
     other_names,
 )
-from edge.sharing.places import Reach, place_of
+from edge.sharing.places import AddressScope, place_of
 from edge.sharing.turns import Turns
 from edge.sources import own_sources, runner_for
 from edge.spool.queue import Spool
@@ -160,7 +160,8 @@ class Service:
         remote = {
             name: place
             for name, place in places.items()
-            if place.reach is not Reach.MACHINE and self._sources[name].edges != [config.edge.name]
+            if place.reach is not AddressScope.MACHINE
+            and self._sources[name].edges != [config.edge.name]
         }
         for name, place in remote.items():
             self.lines[name].place = place.key

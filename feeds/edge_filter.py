@@ -11,7 +11,7 @@ from feeds.messages import Message, Messages
 from feeds.pipeline import Blocks, fill_in
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps
+from feeds.steps import FeedStep, Mode, Pauses, StepOutput, run_steps
 from feeds.timing import Timing, computed_stamp_steps
 from feeds.unique import Seen
 from feeds.work import field_steps
@@ -116,15 +116,15 @@ class EdgeFilter:
             for each in self._way.entrances(meta.source).all
         )
 
-    def _filtering(self, plan: FeedPlan) -> Iterator[Step]:
+    def _filtering(self, plan: FeedPlan) -> Iterator[FeedStep]:
         assert plan.edge_filter
-        yield Step(partial(fill_in, plan))
+        yield FeedStep(partial(fill_in, plan))
         yield from computed_stamp_steps(plan)
-        yield Step(Timing(plan, self._mode).find_times)
+        yield FeedStep(Timing(plan, self._mode).find_times)
         steps, computed = plan.for_the_edge()
         yield from field_steps(plan, steps, computed, self._references, self._mode)
         doubts = {f"missing:{step.name}" for step in steps if step.config.model}
-        yield Step(partial(_keep_wanted, doubts), [plan.edge_filter])
+        yield FeedStep(partial(_keep_wanted, doubts), [plan.edge_filter])
 
     def _entrances(self, source: str) -> Entrances:
         plans = (self._feedset.plans[feed] for feed in self._feedset.by_source[source])

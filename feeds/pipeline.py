@@ -15,7 +15,7 @@ from feeds.feedset import FeedSet
 from feeds.hold import HoldStep
 from feeds.plan import FeedPlan
 from feeds.references import References
-from feeds.steps import Mode, Pauses, Step, StepOutput, run_steps, with_fields
+from feeds.steps import FeedStep, Mode, Pauses, StepOutput, run_steps, with_fields
 from feeds.timing import Timing, local_time_steps
 from feeds.work import twin_steps, work_steps
 from models.blocks import Block
@@ -29,9 +29,9 @@ class _Feed:
     """One feed's steps: for the rows of its sources, for those of its parents, and for both."""
 
     plan: FeedPlan
-    admit: list[Step]
-    take_over: list[Step]
-    work: list[Step]
+    admit: list[FeedStep]
+    take_over: list[FeedStep]
+    work: list[FeedStep]
 
 
 class Pipeline:
@@ -47,7 +47,7 @@ class Pipeline:
             _Feed(
                 plan,
                 list(self._admitting(plan)),
-                [Step(self.topic_fields(plan.name).fill), Step(partial(fill_in, plan))],
+                [FeedStep(self.topic_fields(plan.name).fill), FeedStep(partial(fill_in, plan))],
                 list(work_steps(plan, feedset, references, mode)),
             )
             for plan in plans
@@ -117,15 +117,15 @@ class Pipeline:
             out.blocks.append(block)
             out.counts[block.feed].kept += len(block)
 
-    def _admitting(self, plan: FeedPlan) -> Iterator[Step]:
+    def _admitting(self, plan: FeedPlan) -> Iterator[FeedStep]:
         if not plan.decoder:
             return
-        yield Step(partial(fill_in, plan))
+        yield FeedStep(partial(fill_in, plan))
         yield from local_time_steps(plan)
-        yield Step(Timing(plan, self.mode).find_times)
+        yield FeedStep(Timing(plan, self.mode).find_times)
         yield from twin_steps(plan, self.mode)
         if not plan.key and not plan.format_key:
-            yield Step(self._key_by_topic)
+            yield FeedStep(self._key_by_topic)
 
     def _key_by_topic(self, block: Block, out: StepOutput) -> Block:
         name = self._identities.first_name("feed", block.feed)

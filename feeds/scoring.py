@@ -7,7 +7,7 @@ from typing import Any
 
 from feeds.enrich.steps import EnrichStep
 from feeds.inference.faults import NoAnswer
-from feeds.steps import Pauses, Step, StepOutput, with_fields
+from feeds.steps import FeedStep, Pauses, StepOutput, with_fields
 from feeds.typers import flagged
 from models.blocks import Block
 from models.columns import Column
@@ -19,8 +19,8 @@ _WORDS = {
 }
 
 
-def model_step(feed: str, step: EnrichStep, is_emitted: bool) -> Step:
-    return Step(partial(_add, feed, step.name, is_emitted), step.inputs, partial(_ask, step))
+def model_step(feed: str, step: EnrichStep, is_emitted: bool) -> FeedStep:
+    return FeedStep(partial(_add, feed, step.name, is_emitted), step.inputs, partial(_ask, step))
 
 
 def _ask(

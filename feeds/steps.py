@@ -64,7 +64,7 @@ class StepOutput:
         return block.only(rows)
 
 
-class Step(NamedTuple):
+class FeedStep(NamedTuple):
     """One thing that a feed does to a block, given the columns of some expressions."""
 
     apply: Callable[..., Block | None]  # Takes a block to change, the output and those columns.
@@ -103,7 +103,7 @@ class Pauses:
 
 
 def run_steps(
-    steps: Iterable[Step], given: Block, out: StepOutput, pauses: Pauses
+    steps: Iterable[FeedStep], given: Block, out: StepOutput, pauses: Pauses
 ) -> Generator[None, None, Block | None]:
     """It yields where it pauses, and returns what is left of the block."""
     block: Block | None = given
@@ -127,7 +127,9 @@ def run_steps(
     return block
 
 
-def _applied(step: Step, block: Block, out: StepOutput, columns: Sequence[Column]) -> Block | None:
+def _applied(
+    step: FeedStep, block: Block, out: StepOutput, columns: Sequence[Column]
+) -> Block | None:
     """A step that raises is tried row by row, so that a fault of ours costs one reading."""
     try:
         return step.apply(block.copy(), out, *columns)

@@ -8,7 +8,7 @@ from feeds.cells import ABSENT
 from feeds.local_time import settler
 from feeds.plan import FeedPlan
 from feeds.stamps import FIRST_OF_THIS_CENTURY, has_wrong_unit, moment_reader, stamps_reader
-from feeds.steps import Mode, Step, StepOutput
+from feeds.steps import FeedStep, Mode, StepOutput
 from feeds.typers import flagged
 from models.blocks import Block, envelopes_in
 from models.columns import Column, Constant, bounds, distinct, mapped, rows_where, values_of
@@ -20,7 +20,7 @@ _LIVE_MAX_BEHIND = 30 * DAY_MS
 _NO_LIMIT = float("inf")
 
 
-def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
+def local_time_steps(plan: FeedPlan) -> Iterator[FeedStep]:
     """They settle the local times that could be two instants."""
     assert plan.decoder
     time = plan.decoder.time
@@ -42,14 +42,14 @@ def local_time_steps(plan: FeedPlan) -> Iterator[Step]:
 
     # The names under which the senders' last rows are stored are format.
     for name, zone in plan.decoder.zones.items():
-        yield Step(partial(settle_field, name, settler(zone, f"{plan.id}/d[{name!r}]")))
+        yield FeedStep(partial(settle_field, name, settler(zone, f"{plan.id}/d[{name!r}]")))
     yield from computed_stamp_steps(plan)
     if time and time.zone:
         settle = settler(time.zone, f"{plan.id}/stamp")
-        yield Step(partial(settle_stamps, moment_reader(time), settle))
+        yield FeedStep(partial(settle_stamps, moment_reader(time), settle))
 
 
-def computed_stamp_steps(plan: FeedPlan) -> Iterator[Step]:
+def computed_stamp_steps(plan: FeedPlan) -> Iterator[FeedStep]:
     """For `time: {expr: ...}`. A row of a test may bring its own stamp."""
 
     def either(own: Any, computed: Any) -> Any:
@@ -60,7 +60,7 @@ def computed_stamp_steps(plan: FeedPlan) -> Iterator[Step]:
         return block
 
     if plan.stamp:
-        yield Step(fill, [plan.stamp])
+        yield FeedStep(fill, [plan.stamp])
 
 
 class Timing:

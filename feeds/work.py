@@ -16,7 +16,7 @@ from feeds.local_time import second_pass_test
 from feeds.plan import FeedPlan
 from feeds.references import References
 from feeds.scoring import model_step
-from feeds.steps import Failure, Mode, Step, StepOutput, with_fields
+from feeds.steps import Failure, FeedStep, Mode, StepOutput, with_fields
 from feeds.typers import flagged
 from feeds.unique import digest
 from models.blocks import Block
@@ -30,24 +30,24 @@ MAX_KEY_LENGTH = 1024
 
 def work_steps(
     plan: FeedPlan, feedset: FeedSet, references: References, mode: Mode
-) -> Iterator[Step]:
+) -> Iterator[FeedStep]:
     key = plan.key or plan.format_key
     to_all = bool(plan.key or not plan.parents)
-    keying = Step(partial(_give_keys, key, to_all), [key]) if key else None
+    keying = FeedStep(partial(_give_keys, key, to_all), [key]) if key else None
     is_first_time = plan.name in mode.emitting or not mode.repeating
     if plan.hold:
         hold = HoldStep(plan.id, plan.hold, feedset.identities, is_first_time)
-        yield Step(partial(_hold, hold, keying), keying.inputs if keying else ())
+        yield FeedStep(partial(_hold, hold, keying), keying.inputs if keying else ())
     yield from field_steps(plan, plan.steps, plan.computed, references, mode)
     if keying:
         yield keying
     if plan.name in mode.emitting:
-        yield Step(_count_flags)
+        yield FeedStep(_count_flags)
     if plan.where:
-        yield Step(lambda block, out, verdicts: out.keep(block, verdicts), [plan.where])
+        yield FeedStep(lambda block, out, verdicts: out.keep(block, verdicts), [plan.where])
     if plan.unique and is_first_time and not mode.rehearsing:
-        yield Step(_Unique(plan, feedset).drop_repeats, plan.unique_values)
-    yield Step(partial(_select, plan))
+        yield FeedStep(_Unique(plan, feedset).drop_repeats, plan.unique_values)
+    yield FeedStep(partial(_select, plan))
 
 
 def field_steps(
@@ -56,21 +56,23 @@ def field_steps(
     computed: Mapping[str, Expression],
     references: References,
     mode: Mode,
-) -> Iterator[Step]:
+) -> Iterator[FeedStep]:
     for step in enrichments:
         if step.config.model:
             yield model_step(plan.name, step, plan.name in mode.emitting)
         else:
-            yield Step(partial(_enrich, plan.name, step, references, mode), step.inputs)
+            yield FeedStep(partial(_enrich, plan.name, step, references, mode), step.inputs)
         if plan.marks_absence:
-            yield Step(partial(_mark, step.name, {n for each in step.inputs for n in each.names}))
+            yield FeedStep(
+                partial(_mark, step.name, {n for each in step.inputs for n in each.names})
+            )
     for name, expression in computed.items():
-        yield Step(partial(_set, name), [expression])
+        yield FeedStep(partial(_set, name), [expression])
         if plan.marks_absence:
-            yield Step(partial(_mark, name, expression.names))
+            yield FeedStep(partial(_mark, name, expression.names))
 
 
-def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[Step]:
+def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[FeedStep]:
     """For a format that sends one event in two forms."""
     twins = plan.decoder and plan.decoder.format.twins
     if not twins or mode.rehearsing or mode.repeating:
@@ -82,7 +84,7 @@ def twin_steps(plan: FeedPlan, mode: Mode) -> Iterator[Step]:
         is_twin = partial(out.seen.is_twin, plan.id)
         return out.keep(block, [not is_twin(e, m is None, t, twins.within) for e, m, t in rows])
 
-    yield Step(drop_twins)
+    yield FeedStep(drop_twins)
 
 
 def _enrich(
@@ -128,7 +130,7 @@ def _mark(name: str, inputs: Collection[str], block: Block, out: StepOutput) -> 
 
 
 def _hold(
-    hold: HoldStep, keying: Step | None, block: Block, out: StepOutput, *key_values: Column
+    hold: HoldStep, keying: FeedStep | None, block: Block, out: StepOutput, *key_values: Column
 ) -> Block | None:
     """The block keeps its keys for now, since until its own step `key` is that of its input."""
     if not keying:

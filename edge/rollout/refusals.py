@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from edge.rollout.versions import EdgeIdentity, RefusedEdit
-from edge.sharing.places import Reach, place_of
+from edge.sharing.places import AddressScope, place_of
 from edge.sources import own_sources
 from models.config import Config
 from models.config.loader import variables_in
@@ -69,7 +69,9 @@ def deafened(config: Config, running: Config) -> str | None:
             return f"the `edges` of {name} has {like[0]!r}; did you mean {edge!r}?"
     # Were it to go on with a server that is handed to another edge, both would read that.
     places = (place_of(running.name, name, it, ()) for name, it in before.items())
-    if not own_sources(config) and any(not it or it.reach is not Reach.WORLD for it in places):
+    if not own_sources(config) and any(
+        not it or it.reach is not AddressScope.WORLD for it in places
+    ):
         return "it leaves an edge with no source; check each source's `edges`, or stop that edge"
     return None
 

@@ -23,7 +23,7 @@ _PORTS = MQTT_PORTS | {
 }
 
 
-class Reach(Enum):
+class AddressScope(Enum):
     """How far an address means one and the same thing: on a machine, at a site or everywhere."""
 
     MACHINE = "machine"
@@ -35,7 +35,7 @@ class SharedPlace(NamedTuple):
     """A broker, table, URL or folder that more than one edge could read."""
 
     key: str
-    reach: Reach
+    reach: AddressScope
     # Whether another edge can go on where the reader stopped. How far a table or a kept file was
     # read is known to the reader's spool alone.
     can_hand_over: bool
@@ -93,40 +93,43 @@ def place_of(
     return SharedPlace(key, reach, can_hand_over, tuple(former))
 
 
-def folder_of(source: FileSource) -> tuple[Reach, list[object]]:
+def folder_of(source: FileSource) -> tuple[AddressScope, list[object]]:
     if isinstance(path := source.path, Path):
-        return Reach.MACHINE, [str(path.absolute())]
+        return AddressScope.MACHINE, [str(path.absolute())]
     if path.scheme == "sftp":
         reach, server = address_of(f"sftp://{path.server}")
     elif source.s3 and source.s3.endpoint:
         reach, server = address_of(source.s3.endpoint)
     else:
-        reach, server = Reach.WORLD, []
+        reach, server = AddressScope.WORLD, []
     return reach, [*server, path.server if path.scheme == "s3" else None, path.path]
 
 
-def address_of(url: str) -> tuple[Reach, list[object]]:
+def address_of(url: str) -> tuple[AddressScope, list[object]]:
     if url.startswith(SQLITE_PREFIX):
-        return Reach.MACHINE, [str(Path(url.removeprefix(SQLITE_PREFIX)).absolute())]
+        return AddressScope.MACHINE, [str(Path(url.removeprefix(SQLITE_PREFIX)).absolute())]
     parts = urlsplit(url)
     # As text, for PostgreSQL takes a list of hosts, or the folder of a socket.
     server = parts.netloc.rpartition("@")[2].lower()
     host = parts.hostname or parse_qs(parts.query).get("host", [""])[0]
     reach = _reach(host)
     if "," not in server:
-        server = (
-            f"{'' if reach is Reach.MACHINE else host}:{parts.port or _PORTS.get(parts.scheme)}"
-        )
+        named = "" if reach is AddressScope.MACHINE else host
+        server = f"{named}:{parts.port or _PORTS.get(parts.scheme)}"
     return reach, [server, parts.username, parts.path.rstrip("/"), parts.query]
 
 
-def _reach(host: str) -> Reach:
+def _reach(host: str) -> AddressScope:
     if not host or host.startswith(("/", "%2f", "%2F")) or f".{host}".endswith(".localhost"):
-        return Reach.MACHINE
+        return AddressScope.MACHINE
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return Reach.SITE if "." not in host or host.endswith(_SITE_DOMAINS) else Reach.WORLD
+        return (
+            AddressScope.SITE
+            if "." not in host or host.endswith(_SITE_DOMAINS)
+            else AddressScope.WORLD
+        )
     if address.is_loopback or address.is_unspecified:
-        return Reach.MACHINE
-    return Reach.WORLD if address.is_global else Reach.SITE
+        return AddressScope.MACHINE
+    return AddressScope.WORLD if address.is_global else AddressScope.SITE

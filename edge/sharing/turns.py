@@ -16,7 +16,7 @@ from clients.cancelling import cancel
 from edge import log
 from edge.line import SourcePort
 from edge.sharing.machine import MachineClaim
-from edge.sharing.places import Reach, Rival, SharedPlace, SourceClaim
+from edge.sharing.places import AddressScope, Rival, SharedPlace, SourceClaim
 from edge.store import Deposit, Store
 from models.config import Config
 from models.problems import EDGE_CONFLICT, Problem
@@ -70,7 +70,9 @@ class Turns:
     async def run(self, listen: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
             # No claim in Kafka stops us reading a server nearby, so an alarm need not wait for one.
-            if self._fleet and (self._place.reach is Reach.WORLD or not self._line.feeds_alarms):
+            if self._fleet and (
+                self._place.reach is AddressScope.WORLD or not self._line.feeds_alarms
+            ):
                 await self._fleet.first_look()
             while True:
                 await self._wait_for_turn()
@@ -113,7 +115,7 @@ class Turns:
 
     def _certain_rival(self) -> Rival | None:
         """At an address such as 192.168.1.10, the other edge may well have another server."""
-        is_certain = self._place.reach is Reach.WORLD
+        is_certain = self._place.reach is AddressScope.WORLD
         return self._fleet.rival(self._place.key) if self._fleet and is_certain else None
 
     def _is_sure(self, rival: Rival) -> bool:
@@ -123,7 +125,9 @@ class Turns:
 
     def _may_follow(self, rival: Rival | None) -> bool:
         """An edge that Kafka does not hear may be reading still, into its spool."""
-        is_blind = self._fleet and self._place.reach is Reach.WORLD and not self._fleet.is_current
+        is_blind = (
+            self._fleet and self._place.reach is AddressScope.WORLD and not self._fleet.is_current
+        )
         return self._place.can_hand_over and not rival and not is_blind
 
     async def _take(self) -> bool:
@@ -133,7 +137,7 @@ class Turns:
             if not await claim.take(reader):
                 self._release_machine()
                 return False
-        if self._fleet and self._place.reach is Reach.WORLD:
+        if self._fleet and self._place.reach is AddressScope.WORLD:
             await self._fleet.take(self._place.key, reader)
             if self._certain_rival():
                 self._give_up()
@@ -152,7 +156,7 @@ class Turns:
             if reading.done():
                 reading.result()
                 return
-            if self._fleet and self._place.reach is Reach.SITE:
+            if self._fleet and self._place.reach is AddressScope.SITE:
                 await self._tell_of_doubt(self._fleet)
 
     async def _tell_of_doubt(self, fleet: "FleetClaims") -> None:

@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from clients.remote import FileRefused, RemoteFiles, SftpFiles, Unreachable
-from edge.sharing.places import Reach, place_of
+from edge.sharing.places import AddressScope, place_of
 from edge.sources.remote_folder import RemoteFolder
 from models.readings import Meta
 from tests.data.making import FORMATS, export
@@ -288,7 +288,11 @@ def test_edges_on_different_machines_know_one_place_whatever_their_keys(tmp_path
 
     one = place("sftp://me@files.example.com/in", sftp={"password": "a"}, after="move")
     assert one == place("sftp://me@files.example.com:22/in/", sftp={"key": "k"}, after="delete")
-    assert (one.reach, one.can_hand_over) == (Reach.WORLD, True)
+    assert (one.reach, one.can_hand_over) == (AddressScope.WORLD, True)
     amazon, own = place("s3://b/in"), place("s3://b/in", s3={"endpoint": "http://10.0.0.5:9000"})
-    assert (amazon.reach, amazon.can_hand_over, own.reach) == (Reach.WORLD, False, Reach.SITE)
+    assert (amazon.reach, amazon.can_hand_over, own.reach) == (
+        AddressScope.WORLD,
+        False,
+        AddressScope.SITE,
+    )
     assert len({amazon.key, own.key, place("s3://c/in").key, place("s3://b/out").key}) == 4

@@ -11,7 +11,7 @@ from clients.cancelling import cancel
 from edge.clock import Clock
 from edge.line import SourcePort
 from edge.sharing.fleet import FleetClaims
-from edge.sharing.places import Reach, SharedPlace, place_of
+from edge.sharing.places import AddressScope, SharedPlace, place_of
 from edge.sharing.turns import Turns
 from edge.spool.queue import Spool
 from edge.store import Store
@@ -27,16 +27,16 @@ def place(tmp_path, **source):
 @pytest.mark.parametrize(
     ("url", "reach"),
     [
-        ("postgresql://u@localhost/db", Reach.MACHINE),
-        ("postgresql:///db?host=/run/postgresql", Reach.MACHINE),
-        ("postgresql://%2Frun%2Fpostgresql/db", Reach.MACHINE),
-        ("postgresql://[::1]/db", Reach.MACHINE),
-        ("sqlite:///db", Reach.MACHINE),
-        ("postgresql://192.168.1.10/db", Reach.SITE),
-        ("postgresql://db/db", Reach.SITE),
-        ("postgresql://till.local/db", Reach.SITE),
-        ("postgresql://db.example.com/db", Reach.WORLD),
-        ("postgresql://a.example.com:1,b.example.com:2/db", Reach.WORLD),
+        ("postgresql://u@localhost/db", AddressScope.MACHINE),
+        ("postgresql:///db?host=/run/postgresql", AddressScope.MACHINE),
+        ("postgresql://%2Frun%2Fpostgresql/db", AddressScope.MACHINE),
+        ("postgresql://[::1]/db", AddressScope.MACHINE),
+        ("sqlite:///db", AddressScope.MACHINE),
+        ("postgresql://192.168.1.10/db", AddressScope.SITE),
+        ("postgresql://db/db", AddressScope.SITE),
+        ("postgresql://till.local/db", AddressScope.SITE),
+        ("postgresql://db.example.com/db", AddressScope.WORLD),
+        ("postgresql://a.example.com:1,b.example.com:2/db", AddressScope.WORLD),
     ],
 )
 def test_how_far_an_address_means_one_thing(tmp_path, url, reach):
@@ -106,8 +106,8 @@ def contender(tmp_path, kafka, name, monkeypatch):
 
 
 async def test_a_broker_is_handed_over_with_its_session(contender):
-    broker = SharedPlace("broker", Reach.WORLD, can_hand_over=True)
-    async with contender("b", SharedPlace("other", Reach.WORLD, True)) as bystander:
+    broker = SharedPlace("broker", AddressScope.WORLD, can_hand_over=True)
+    async with contender("b", SharedPlace("other", AddressScope.WORLD, True)) as bystander:
         await eventually(lambda: bystander.is_reading)
     async with asyncio.TaskGroup() as tasks:
         leave = asyncio.Event()
@@ -130,7 +130,7 @@ async def test_a_broker_is_handed_over_with_its_session(contender):
 
 
 async def test_a_table_stays_with_its_reader_through_restarts_and_outages(contender, kafka_link):
-    table = SharedPlace("table", Reach.WORLD, can_hand_over=False)
+    table = SharedPlace("table", AddressScope.WORLD, can_hand_over=False)
     async with contender("a", table) as first:
         await eventually(lambda: first.is_reading)
         async with contender("b", table) as second:
@@ -144,7 +144,7 @@ async def test_a_table_stays_with_its_reader_through_restarts_and_outages(conten
 
 
 async def test_of_two_that_started_offline_one_stands_down(contender, kafka_link):
-    url = SharedPlace("url", Reach.WORLD, can_hand_over=True)
+    url = SharedPlace("url", AddressScope.WORLD, can_hand_over=True)
     kafka_link.cut()
     async with (
         contender("a", url, kafka_link.address) as one,
@@ -157,7 +157,7 @@ async def test_of_two_that_started_offline_one_stands_down(contender, kafka_link
 
 
 async def test_at_a_private_address_both_read_and_the_doubt_is_told(contender):
-    lan = SharedPlace("lan", Reach.SITE, can_hand_over=True)
+    lan = SharedPlace("lan", AddressScope.SITE, can_hand_over=True)
     async with contender("a", lan) as one, contender("b", lan) as other:
         await eventually(lambda: one.says("shared: false") or other.says("shared: false"))
         assert one.is_reading and other.is_reading
@@ -174,10 +174,10 @@ def test_only_epochs_that_take_turns_are_two_edges(epochs, are_two):
 
 
 async def test_a_renamed_source_takes_turns_with_an_edge_that_has_only_its_old_name(contender):
-    renamed = SharedPlace("new", Reach.WORLD, can_hand_over=True, former_keys=("old",))
+    renamed = SharedPlace("new", AddressScope.WORLD, can_hand_over=True, former_keys=("old",))
     async with contender("a", renamed) as first:
         await eventually(lambda: first.is_reading)
         for name in ("old", "new"):
-            async with contender(name, SharedPlace(name, Reach.WORLD, True)) as other:
+            async with contender(name, SharedPlace(name, AddressScope.WORLD, True)) as other:
                 await eventually(lambda: other.says("edge a reads it"))
                 assert (first.is_reading, other.is_reading) == (True, False)
