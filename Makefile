@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/has-all
 	@exec $(BIN)/headwater demo $(EXAMPLE)
 
+# Three at once suit two cores, since most of the tests wait for servers.
 test: .venv/has-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
