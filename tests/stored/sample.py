@@ -3,6 +3,7 @@
 Run it once, for a release that changes a format. What earlier releases wrote is never touched.
 """
 
+import asyncio
 import base64
 import json
 import shutil
@@ -11,6 +12,8 @@ import sys
 from pathlib import Path
 
 from bench.rig import broker, rig
+from clients.kafka.reader import open_reader
+from models.config.system import Kafka
 from tests.support import free_port, wait_for
 from tests.support.processes import json_lines
 from tests.support.topics import admin_client, delete_topics, read_json, read_topic
@@ -56,7 +59,20 @@ def main(version):
         shutil.copy(run.folder / "spool.sqlite", folder)
         shutil.copytree(run.folder / "archive", folder / "archive")
         (folder / "topics.jsonl").write_text("".join(_dump(kafka, name)))
+        (folder / "topic-ids.json").write_text(json.dumps(topic_ids(kafka, name), indent=1) + "\n")
         delete_topics(kafka, name)
+
+
+def topic_ids(kafka, name):
+    async def ask():
+        async with open_reader(Kafka(servers=kafka)) as reader:
+            return await reader.topics(_topics_of(kafka, name))
+
+    return {topic: state.id for topic, state in sorted(asyncio.run(ask()).items())}
+
+
+def _topics_of(kafka, name):
+    return sorted(it for it in admin_client(kafka).list_topics().topics if it.startswith(name))
 
 
 def _spooled(run, config, env):
@@ -68,8 +84,8 @@ def _dump(kafka, name):
     def text(content):
         return None if content is None else base64.b64encode(content).decode()
 
-    for topic in sorted(t for t in admin_client(kafka).list_topics().topics if t.startswith(name)):
-        for record in read_topic(kafka, topic) if not topic.endswith(".workers") else ():
+    for topic in _topics_of(kafka, name):
+        for record in read_topic(kafka, topic):
             stored = {"key": text(record.key()), "value": text(record.value())}
             yield json.dumps({"topic": topic, "offset": record.offset()} | stored) + "\n"
 

@@ -1,6 +1,7 @@
 """What each release stored opens, whole, in this one."""
 
 import base64
+import json
 import shutil
 from collections import defaultdict
 
@@ -28,9 +29,25 @@ def stored(request, kafka, tmp_path):
     # Stored offsets count the commit markers, so something must stand where those did.
     for offset in range(max(readings) + 2):
         readings.setdefault(offset, (None, packed([])))
-    for topic, records in topics.items():
+    for topic in topics.keys() & {f"{name}.problems", f"{name}.workers"}:
+        records = topics[topic]
+        for offset in range(1, max(records) + 2):
+            records.setdefault(offset, records[offset - 1])
+    # An upgrade keeps the topics, so their stored ids must be those that they have here.
+    listed = tmp_path / "topic-ids.json"
+    old_ids = json.loads(listed.read_text()) if listed.exists() else {}
+    for topic in topics.keys() | old_ids.keys():
         create_topic(kafka, topic, partitions=1)
-        produce(kafka, topic, [records[offset] for offset in sorted(records)])
+    wait_for(lambda: sample.topic_ids(kafka, name).keys() >= old_ids.keys())
+    new_ids = sample.topic_ids(kafka, name)
+
+    def with_new_ids(value):
+        for topic, old in old_ids.items() if value else ():
+            value = value.replace(old.encode(), new_ids[topic].encode())
+        return value
+
+    for topic, records in topics.items():
+        produce(kafka, topic, [(key, with_new_ids(it)) for _, (key, it) in sorted(records.items())])
     yield name
     delete_topics(kafka, name)
 

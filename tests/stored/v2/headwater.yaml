@@ -2,6 +2,7 @@
 name: stored-v2
 kafka: {servers: "${KAFKA}", partitions: 1}
 web: {listen: "${WEB:-127.0.0.1:6066}"}
+worker: {id: first}
 edge: {id: depot, heartbeat: 1s, silent_after: 3650d, spool: {path: spool.sqlite}}
 plugins: [site.py]
 sources:
