@@ -173,7 +173,10 @@ def test_an_archive_is_read_with_no_kafka(format_, in_bucket, tmp_path, rows, bu
     ]
     later = ("--from", format_time(T0 + 1))
     assert rows("SELECT key FROM archive", *later, "-c", config) == [("007",)]
-    if format_ == "orc" and not in_bucket:  # As release 0.1.0 wrote its times.
+    if in_bucket:  # A day outside the range is not even downloaded.
+        bucket.put(f"kept [1]/dt=2001-01-01/damaged.{format_}", b"\xff")
+        assert rows("SELECT key FROM archive", *later, "-c", config) == [("007",)]
+    elif format_ == "orc":  # As release 0.1.0 wrote its times.
         zoned = pyarrow.table({"key": ["old"], "time": [to_datetime(T0 + 2)]})
         pyarrow.orc.write_table(zoned, next(tmp_path.glob("kept*/dt=*")) / "old.orc")
         found = rows("SELECT time FROM kept ORDER BY time", *later, "-c", config)

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from agents.sinks.files.hive import default_location, hive_ddl, type_warnings
-from agents.sinks.files.replacing import LOCK
+from agents.sinks.files.naming import LOCK
 from agents.sinks.files.stores import FolderBusy, leases, store_of
 from app.changes.sink_stores import inspect_store
 from clients.remote import S3Files
@@ -74,6 +74,44 @@ async def test_a_replacement_reaches_a_file_that_a_late_worker_has_published(sin
     assert {it: bucket.get(f"out/{it}") for it in bucket.names("out")} == (
         {PUBLISHED: kept} if kept else {}
     )
+
+
+async def test_a_replacement_cannot_begin_while_a_workers_copy_is_under_way(sink, monkeypatch):
+    worker = await staged(made := sink())
+    command, refusals = store_of(made.plan.sink), []
+
+    def copy(*arguments, real=S3Files.copy):
+        with pytest.raises(FolderBusy) as raised, command.locked(LOCK, alone=True):
+            pass
+        refusals.append(raised.value)
+        with store_of(made.plan.sink).locked(LOCK, alone=False):  # Another worker goes on.
+            real(*arguments)
+
+    monkeypatch.setattr(S3Files, "copy", copy)
+    with command.locked(LOCK, alone=True), pytest.raises(FolderBusy):
+        await worker.publish("log1-0001-1")
+    await worker.publish("log1-0001-1")
+    assert len(refusals) == 1
+
+
+@pytest.mark.parametrize("was_published", [False, True])
+async def test_the_next_worker_ends_a_killed_ones_claim(sink, bucket, monkeypatch, was_published):
+    killed = await staged(sink())
+    with monkeypatch.context() as patch:
+        patch.setattr(leases.Lease, "release", lambda _: None)
+        if not was_published:
+            patch.setattr(S3Files, "move", lambda *_: None)
+        await killed.publish("log1-0001-1")
+    assert bucket.names(f"out/{LOCK}.leases")
+    await sink().sink.publish("log1-0001-1")
+    assert bucket.names("out") == [PUBLISHED]
+
+
+async def test_a_sinks_keys_may_be_good_for_its_folder_alone(sink, bucket):
+    made = sink(s3=bucket.keys_for("out", "Get", "Put", "Delete"))
+    await (await staged(made)).publish("log1-0001-1")
+    assert bucket.names("out") == [PUBLISHED]
+    assert (await inspect_store(made.plan)).has_records
 
 
 async def test_a_lost_link_or_bucket_is_never_taken_for_files_already_published(

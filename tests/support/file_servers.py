@@ -1,6 +1,7 @@
 """MinIO and OpenSSH's SFTP server, on loopback."""
 
 import getpass
+import json
 import os
 import subprocess
 import urllib.request
@@ -18,6 +19,7 @@ class Minio:
     def __init__(self, folder):
         self.folder, self.port, self.child = folder, free_port(), None
         self.endpoint = f"http://{LOOPBACK}:{self.port}"
+        self.sftp_port = free_port()  # Unlike an sshd of ours, it can take a password.
         import s3fs  # Only the runs that need it pay for it.
 
         self.fs = s3fs.S3FileSystem(
@@ -29,6 +31,9 @@ class Minio:
         env |= dict.fromkeys(("MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER"), "off")
         env |= {"HOME": str(self.folder), "MINIO_CI_CD": "on"}  # It may then use the root disk.
         command = [needs("minio"), "server", "--address", f"{LOOPBACK}:{self.port}"]
+        _keygen("-q", "-t", "ed25519", "-N", "", "-f", key := self.folder / "host")
+        self.fingerprint = _keygen("-l", "-f", key).split()[1]
+        command += [f"--sftp=address={LOOPBACK}:{self.sftp_port}", f"--sftp=ssh-private-key={key}"]
         self.child = Child("MinIO", [*command, self.folder / "data"], self.folder / "log", env=env)
         self.child.wait_until(self._is_ready)
         return self
@@ -54,6 +59,34 @@ class Bucket:
         endpoint = f"http://{link.address}" if link else self.server.endpoint
         access = {"endpoint": endpoint, "access_key": ACCESS_KEY, "secret_key": SECRET_KEY}
         return {"path": f"s3://{self.name}/{folder}", "s3": access}
+
+    def keys_for(self, folder, *actions):
+        """`s3`, with temporary keys that may list that folder, and do only this below it."""
+        import botocore.session
+
+        arn, actions = f"arn:aws:s3:::{self.name}", [f"s3:{it}Object" for it in actions]
+        within = {"StringLike": {"s3:prefix": [f"{folder}/*"]}}
+        grants = [
+            {"Action": ["s3:ListBucket"], "Resource": [arn], "Condition": within},
+            {"Action": actions, "Resource": [f"{arn}/{folder}/*"]},
+        ]
+        policy = {"Version": "2012-10-17", "Statement": [it | {"Effect": "Allow"} for it in grants]}
+        sts = botocore.session.Session().create_client(
+            "sts",
+            "us-east-1",
+            endpoint_url=self.server.endpoint,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+        )
+        keys = sts.assume_role(
+            RoleArn="arn:minio:iam:::role/any", RoleSessionName="test", Policy=json.dumps(policy)
+        )["Credentials"]
+        return {
+            "endpoint": self.server.endpoint,
+            "access_key": keys["AccessKeyId"],
+            "secret_key": keys["SecretAccessKey"],
+            "session_token": keys["SessionToken"],
+        }
 
     def names(self, folder):
         start = f"{self.name}/{folder}/"

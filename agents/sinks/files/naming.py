@@ -12,6 +12,7 @@ from models.shapes import Shape
 from models.times import HOUR_MS, format_time
 
 STAGING = ".headwater"
+LOCK = f"{STAGING}/lock"
 UNFINISHED = ".part"  # Keeps a staged file out of globs that look into hidden folders.
 
 _PARTITION_COLUMNS: dict[Partitioning, tuple[str, ...]] = {
@@ -21,6 +22,7 @@ _PARTITION_COLUMNS: dict[Partitioning, tuple[str, ...]] = {
     "none": (),
 }
 
+_DATED = re.compile(r"(?:event_)?(?:dt|month)=(\d{4}-\d\d(?:-\d\d)?)")
 _LONGEST_NAME = 120
 _UNSAFE = re.compile(r"[^\w.-]", re.ASCII)
 
@@ -42,6 +44,15 @@ def partition_folders(partitioning: Partitioning, shape: Shape) -> Callable[[Col
         return "/".join(f"{name}={value}" for name, value in zip(columns, values, strict=False))
 
     return lambda times: mapped(folder, coded([ms // HOUR_MS for ms in times]))
+
+
+def lies_outside(folder: str, first: int | None, last: int | None) -> bool:
+    """Whether a folder's name shows that it holds no time from `first` to `last`."""
+    if not (dated := _DATED.fullmatch(folder)):
+        return False
+    date = dated[1]
+    since, until = (date if it is None else format_time(it)[: len(date)] for it in (first, last))
+    return not since <= date <= until
 
 
 def joined(*parts: str) -> str:

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pydantic import SecretStr
 
 from agents.sinks.events import Events
-from agents.sinks.files.naming import STAGING, UNFINISHED, published_name
+from agents.sinks.files.naming import LOCK, STAGING, UNFINISHED, published_name
 from agents.sinks.files.stores import FileStore, FolderBusy
 from agents.sinks.replaced import Owner, Replacement, still_owed
 from agents.sinks.replacement_log import ReplacementLog
@@ -24,7 +24,6 @@ from clients.sql import Database
 from models.config.base import SQLITE_PREFIX
 
 PREFIX = "replace"
-LOCK = f"{STAGING}/lock"
 _LOG = f"{STAGING}/replacements.db"
 _KEPT = ".kept"
 _TARGET = "files"  # In the log, in place of a table.

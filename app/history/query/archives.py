@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 
 from agents.sinks.files.formats import FORMULA
+from agents.sinks.files.naming import lies_outside
 from agents.sinks.files.stored_types import as_stored, finished_files, shapes_of
 from agents.sinks.files.stores import store_of
 from agents.sinks.plan import SinkPlan, plan_sink
 from app.history.query import shapes
 from app.history.query.database import QueryDatabase, QueryTable, columns_with_json, literal, quoted
 from app.history.query.native import listed, parquet_copies, read_parquet, rows_in
+from app.history.ranges import Range
 from app.project import Project
 from clients.parquet import ParquetWriter, transposed
 from feeds.formats import Undecodable, flowfile
@@ -34,17 +36,19 @@ _BYTES_AT_ONCE = 2**18
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def archives(project: Project) -> dict[str, QueryTable]:
+def archives(project: Project, span: Range) -> dict[str, QueryTable]:
     return {
         name: QueryTable(
-            f"the {sink.format} files in {sink.path}", partial(_load, project, name, sink)
+            f"the {sink.format} files in {sink.path}", partial(_load, project, name, sink, span)
         )
         for name, sink in project.config.sinks.items()
         if isinstance(sink, FilesSink)
     }
 
 
-def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase) -> str:
+def _load(
+    project: Project, name: str, sink: FilesSink, span: Range, database: QueryDatabase
+) -> str:
     if unset := [f for f in project.loaded.unset if f.path[:2] == ("sinks", name)]:
         raise ConfigError(*unset)
     known = project.feeds.shapes | project.rules.shapes
@@ -53,10 +57,13 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
     plan = plan_sink(name, project.config, known, project.extensions)
     store = store_of(sink)
     try:
-        files = store.fetch(finished_files(store, sink.format), database.new_file(""))
+        names = finished_files(store, sink.format)
+        # On a disk, the other files cost little, and may add a column that a field once had.
+        wanted = names if isinstance(sink.path, Path) else _within(names, span)
+        files = store.fetch(wanted, database.new_file(""))
     except (OSError, UserError) as error:
         raise UserError(f"cannot read {sink.path}: {error}") from None
-    if not files:
+    if not names:
         database.progress.note(f"{sink.path} holds no finished file of the sink {name!r}")
     if sink.format == "raw":
         return f"FROM read_blob({listed(files or [database.new_file('')])})"
@@ -65,6 +72,11 @@ def _load(project: Project, name: str, sink: FilesSink, database: QueryDatabase)
     select = _renamed(_select(database, plan, sink, files), plan, sink)
     is_rows = all(each.kind == "rows" for each in plan.inputs.each)
     return shapes.latest(select) if is_rows else select
+
+
+def _within(names: list[str], span: Range) -> list[str]:
+    first, last = (it if isinstance(it, int) else None for it in (span.start, span.end))
+    return [name for name in names if not lies_outside(name.partition("/")[0], first, last)]
 
 
 def _renamed(select: str, plan: SinkPlan, sink: FilesSink) -> str:

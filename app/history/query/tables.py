@@ -16,7 +16,7 @@ def configured_tables(project: Project, span: Range, with_meta: bool) -> dict[st
     from app.history.query.history import HistoryTables
 
     tables = HistoryTables(project, span, with_meta).tables()
-    stored = within(archives(project), span)
+    stored = within(archives(project, span), span)
     for name, table in stored.items():
         tables[f"{name}_archive" if name in tables else name] = table
     if len(stored) == 1:

@@ -1,15 +1,14 @@
 """Replaces a stretch of a `files` sink's folder, in the steps of agents/sinks/files/replacing."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from agents.sinks.events import Events
-from agents.sinks.files.naming import STAGING, UNFINISHED, is_staged, joined
-from agents.sinks.files.replacing import LOCK, PREFIX, SharedFolder
+from agents.sinks.files.naming import LOCK, STAGING, UNFINISHED, is_staged, joined, lies_outside
+from agents.sinks.files.replacing import PREFIX, SharedFolder
 from agents.sinks.files.stores import FolderBusy, store_of
 from agents.sinks.interface import Unsendable
 from agents.sinks.replaced import Replacement, label_of
@@ -18,9 +17,7 @@ from app.history.replace.target import LOCK_WAIT_S, Job, Tally
 from app.output.progress import Progress
 from models.config.sinks import FilesSink
 from models.faults import UserError
-from models.times import format_time
 
-_DATED = re.compile(r"(?:event_)?(?:dt|month)=(\d{4}-\d\d(?:-\d\d)?)")
 _LOCK_EVERY_S = 0.05
 
 
@@ -118,12 +115,10 @@ class FolderTarget:
         """Those that may hold the stretch, with the ones that a worker has yet to publish."""
         stretch = self._job.stretch
         span = self._job.marks.span() or (stretch.start, stretch.end)
-        first, last = map(format_time, (min(span[0], stretch.start), max(span[1], stretch.end)))
+        first, last = min(span[0], stretch.start), max(span[1], stretch.end)
 
         def may_hold(name: str) -> bool:
-            if dated := _DATED.fullmatch(name):
-                return first[: len(dated[1])] <= dated[1] <= last[: len(dated[1])]
-            return not name.startswith((".", PREFIX))
+            return not (name.startswith((".", PREFIX)) or lies_outside(name, first, last))
 
         def walk(folder: str, suffix: str) -> Iterator[str]:
             names, subfolders = self._store.children(folder)

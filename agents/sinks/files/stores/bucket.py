@@ -4,18 +4,20 @@ To publish is to have the server copy each staged file to its name, and then to 
 one. Whoever does that, and however late, copies what the staged file holds at that moment, or
 finds it gone. So a deposed worker can only repeat what its successor does, to the same name.
 
-`replay --replace` rests on the same: it rewrites a staged file first, and then any published twin.
+A copy takes time, and would undo a rewrite that it straddled. So a worker publishes under a shared
+lease, for which `replay --replace` waits. Should a worker outstay that, the command still rewrites
+a staged file first, and then any published twin.
 """
 
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from agents.sinks.files.naming import is_staged, published_name
+from agents.sinks.files.naming import LOCK, is_staged, published_name
 from agents.sinks.files.stores.base import FileStore, T
 from agents.sinks.files.stores.leases import Lease
 from clients.remote import S3Files, Unreachable
@@ -81,13 +83,19 @@ class BucketStore(FileStore):
 
     def publish(self, staged: str) -> None:
         def move(name: str) -> None:
+            self._check_leases()
             try:
                 self._remote.move(self._path(name), self._path(published_name(name)))
             except FileNotFoundError:
                 if self.exists(name):  # Or else another worker has published it.
                     raise Unreachable(f"{self.shown(name)} is listed, but not found") from None
 
-        self.each(move, self.files(staged))
+        lease = self._lease(LOCK, shared_for=staged.rpartition("/")[2])
+        if not (names := self.files(staged)):
+            lease.release()  # Its worker may have died just after the last file.
+            return
+        with nullcontext() if self._leases else self._holding(lease):
+            self.each(move, names)
 
     def put_in_place(self, copy: str, name: str) -> None:
         self._check_leases()
@@ -102,19 +110,10 @@ class BucketStore(FileStore):
     def remove_folder(self, folder: str) -> None:
         self.each(self._remote.remove, map(self._path, self.files(folder)))
 
-    @contextmanager
-    def locked(self, name: str, *, alone: bool) -> Iterator[None]:
-        """To share it is only to see that nobody has it alone."""
-        lease = Lease(self._remote, f"{self._path(name)}.leases")
-        if not alone and lease.is_unclaimed():
-            yield
-            return
-        with lease:
-            self._leases.append(lease)
-            try:
-                yield
-            finally:
-                self._leases.remove(lease)
+    def locked(self, name: str, *, alone: bool) -> AbstractContextManager[None]:
+        """To share it is only to see that nobody has it alone; `publish` makes its own claim."""
+        lease = self._lease(name)
+        return nullcontext() if not alone and lease.can_be_shared() else self._holding(lease)
 
     def database(self, name: str, *, newest: bool) -> Path:
         copy, tag = self._databases.get(name, (None, None))
@@ -149,6 +148,18 @@ class BucketStore(FileStore):
         threads = [start_thread(work_through) for _ in rest[:_AT_ONCE]]
         for thread in wait(threads).done:
             thread.result()
+
+    def _lease(self, name: str, shared_for: str = "") -> Lease:
+        return Lease(self._remote, f"{self._path(name)}.leases", shared_for)
+
+    @contextmanager
+    def _holding(self, lease: Lease) -> Iterator[None]:
+        with lease:
+            self._leases.append(lease)
+            try:
+                yield
+            finally:
+                self._leases.remove(lease)
 
     def _check_leases(self) -> None:
         for lease in self._leases:

@@ -3,6 +3,7 @@
 Each claimant writes a file of its own and then lists the others, so of two at least one sees the
 other, and gives way. The holder writes its file again and again. One that is old by the server's
 clock is a dead holder's. A holder that has been late takes itself for dead before others would.
+Those that share the lock give way only to one that wants it alone.
 """
 
 import threading
@@ -19,37 +20,46 @@ from models.faults import UserError
 LEASE_S = 30.0
 _RENEWALS = 10  # In that time.
 _TRUSTED_SHARE = 2 / 3
+_SHARED = "shared-"
 
 
 class Lease:
     """One claim to a lock, held as a context manager. Entering raises FolderBusy."""
 
-    def __init__(self, remote: S3Files, folder: str) -> None:
-        self._remote, self._folder = remote, folder
-        self._path = f"{folder}/{uuid.uuid4().hex}"
+    def __init__(self, remote: S3Files, folder: str, shared_for: str = "") -> None:
+        """A shared claim is named for its work, so that whoever finishes that work ends it."""
+        self._remote, self._folder, self._is_shared = remote, folder, bool(shared_for)
+        self._path = f"{folder}/{_SHARED + shared_for if shared_for else uuid.uuid4().hex}"
         self._ended = threading.Event()
         self._trusted_until = 0.0  # By the wall clock, which goes on while a laptop sleeps.
 
-    def is_unclaimed(self) -> bool:
-        return not self._remote.find(self._folder)
+    def can_be_shared(self) -> bool:
+        return all(it.name.startswith(_SHARED) for it in self._remote.find(self._folder))
 
     def check(self) -> None:
         if time.time() > self._trusted_until:
             raise UserError("the bucket's lock could not be renewed in time; run this again")
 
+    def release(self) -> None:
+        with suppress(UserError):  # Then it runs out.
+            self._remote.remove(self._path)
+
     def __enter__(self) -> None:
         try:
             self._trusted_until = self._write()
-            self._outlast_others()
+            if not self._is_shared:
+                self._outlast_others()
+            elif not self.can_be_shared():
+                raise FolderBusy
         except BaseException:
-            self._release()
+            self.release()
             raise
         self._renewing = start_thread(self._renew)
 
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._renewing.result()
-        self._release()
+        self.release()
 
     def _outlast_others(self) -> None:
         written = {it.path: it.modified for it in self._remote.find(self._folder) if it.modified}
@@ -73,7 +83,3 @@ class Lease:
         with self._remote.writing(self._path) as file:
             file.write(b"held")
         return began + LEASE_S * _TRUSTED_SHARE
-
-    def _release(self) -> None:
-        with suppress(UserError):  # Then it runs out.
-            self._remote.remove(self._path)
