@@ -65,6 +65,16 @@ async def test_values_of_every_kind(tmp_path, mysql, db):
     }  # fmt: skip
 
 
+async def test_a_float_keeps_all_the_digits_that_it_holds_and_gains_none(tmp_path, mysql, db):
+    values = [1234567.0, 51.50735, 0.1, -16777216.0, 3.40282e38, 0.0, None]
+    db.execute("CREATE TABLE orders (id serial, Level float)")
+    for value in values:
+        db.execute(f"INSERT INTO orders (level) VALUES ({json.dumps(value)})")
+    async with running(tmp_path, sql(mysql)) as source:
+        payloads = await source.has(len(values))
+    assert [json.loads(it)["Level"] for it in payloads] == values
+
+
 @pytest.mark.parametrize(
     ("type_", "values"),
     [

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import struct
 import tempfile
 import time
 import uuid
@@ -60,8 +61,11 @@ class MysqlTable(SourceTable):
         self._names = [it["field"] for it in described if "INVISIBLE" not in it["extra"].upper()]
         self._columns = [{"name": name} for name in self._names]
         self._json_texts = self._find_json_texts()
+        self._floats = [it for it in self._names if types[it.lower()] == "float"]
         value = _CURSOR_VALUES.get(self._cursor_type, "{}").format(self._cursor)
-        self._selected = ", ".join([value, *(f"t.{database.quote(it)}" for it in self._names)])
+        # The server would send a FLOAT with six digits, so that 1234567 came as 1234570.
+        cells = (f"t.{database.quote(it)}{' + 0e0' * (it in self._floats)}" for it in self._names)
+        self._selected = ", ".join([value, *cells])
         self._pages: Iterator[list[SqlRow]] = iter(())
 
     @property
@@ -90,6 +94,8 @@ class MysqlTable(SourceTable):
 
     def _row_of(self, values: tuple[Any, ...]) -> SqlRow:
         row = dict(zip(self._names, values[1:], strict=True))
+        for name in self._floats:
+            row[name] = row[name] and _shortest(row[name])
         for name in self._json_texts:
             with suppress(TypeError, DecodeError):
                 row[name] = json.decode(row[name])
@@ -138,6 +144,16 @@ class MysqlTable(SourceTable):
             if error.code in _NOT_ALLOWED:
                 return None
             raise
+
+
+def _shortest(single: float) -> float:
+    """The number with the fewest digits that single precision stores as this one."""
+    for digits in (6, 7, 8):
+        rounded = float(f"{single:.{digits}g}")
+        with suppress(OverflowError):
+            if struct.pack("<f", rounded) == struct.pack("<f", single):
+                return rounded
+    return float(f"{single:.9g}")
 
 
 def _pages_in(file: IO[bytes], count: int) -> Iterator[list[SqlRow]]:
