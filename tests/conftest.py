@@ -24,7 +24,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # No test may ask a cloud for credentials.
     config.addinivalue_line("markers", "chaos: a full-length run, left out unless -m asks for it")
     # No test, nor any process that one starts, may look for a cloud's or a developer's keys.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

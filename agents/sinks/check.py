@@ -11,7 +11,7 @@ from agents.sinks.expressions import template
 from agents.sinks.inputs import takes_alerts
 from agents.sinks.plan import SinkPlan, plan_sink
 from agents.sinks.services import load_service
-from clients.remote import require_library
+from clients.remote import check_ca, require_library
 from clients.sql import require_driver
 from clients.tls import tls_context
 from models.config import Config
@@ -135,6 +135,7 @@ def _needs(plan: SinkPlan) -> _Found:
                     require_installed("pyarrow", "files")
                 if isinstance(sink.path, RemotePath):
                     require_library(sink.path)
+                    check_ca(sink.s3)
             case WebSink() | MqttSink() if sink.tls:
                 tls_context(sink.tls)
     except UserError as error:

@@ -1,7 +1,7 @@
 """Files on S3 and SFTP servers, through fsspec. Every call blocks, so make it in a thread."""
 
-from clients.remote.files import Entry, FileRefused, RemoteFiles, Unreachable
-from clients.remote.s3 import S3Files
+from clients.remote.files import Entry, FileRefused, LeftBehind, RemoteFiles, Unreachable
+from clients.remote.s3 import S3Files, check_ca
 from clients.remote.sftp import SftpFiles
 from models.config.remote import RemotePath
 from models.extras import require_installed
@@ -9,10 +9,12 @@ from models.extras import require_installed
 __all__ = [
     "Entry",
     "FileRefused",
+    "LeftBehind",
     "RemoteFiles",
     "S3Files",
     "SftpFiles",
     "Unreachable",
+    "check_ca",
     "require_library",
 ]
 

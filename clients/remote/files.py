@@ -1,9 +1,9 @@
 """What is the same for every kind of file server."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from models.faults import UserError
 
@@ -14,6 +14,10 @@ class Unreachable(UserError):
 
 class FileRefused(UserError):
     """The server works, but will not do that with this file or folder."""
+
+
+class LeftBehind(FileRefused):
+    """A file that was to be moved has been copied, but may not be removed."""
 
 
 class Entry(NamedTuple):
@@ -38,7 +42,11 @@ class RemoteFiles:
     def entries(self, folder: str) -> list[Entry]:
         raise NotImplementedError
 
-    def entry(self, path: str) -> Entry | None:
+    def file(self, path: str) -> Entry | None:
+        """Just as `entries` would give it. None if no file has that name."""
+        raise NotImplementedError
+
+    def is_folder(self, path: str) -> bool:
         raise NotImplementedError
 
     def open(self, path: str, *, whole: bool = False) -> IO[bytes]:
@@ -49,8 +57,8 @@ class RemoteFiles:
         raise NotImplementedError
 
     def remove(self, path: str) -> None:
-        with self.explained(), suppress(FileNotFoundError):
-            self._fs().rm_file(path)
+        """One that is missing is no error."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """The next call connects again."""
@@ -64,14 +72,10 @@ class RemoteFiles:
         except Exception as error:  # The libraries' errors have no common base.
             raise self._explain(error) from None
 
-    def _fs(self) -> Any:
-        """The fsspec file system."""
-        raise NotImplementedError
-
     def _explain(self, error: Exception) -> Exception:
         raise NotImplementedError
 
 
 def reason_of(error: BaseException) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return " ".join(str(text).split()).rstrip(".")
+    return " ".join(str(text).split()).rstrip(".:")

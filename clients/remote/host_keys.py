@@ -49,8 +49,8 @@ class HostKeyCheck:
         is_other = self._access.host_key or self._known
         raise Unreachable(
             f"the host key of {self._name} is {'not the known one' if is_other else 'unknown'}, so "
-            f"we did not log in; if its owner confirms {key.fingerprint}, give that as "
-            "`host_key` under `sftp`"
+            f"we did not log in; if its owner confirms {key.fingerprint} for its "
+            f"{key.algorithm_name} key, give that as `host_key` under `sftp`"
         )
 
     def _read_known(self) -> list[Any]:

@@ -8,9 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-from clients.remote.files import Entry, FileRefused, RemoteFiles, Unreachable, reason_of
+from clients.remote.files import Entry, FileRefused, LeftBehind, RemoteFiles, Unreachable, reason_of
+from clients.tls import tls_context
+from models.config.base import Tls
 from models.config.remote import S3, RemotePath
 from models.extras import require
+from models.faults import UserError
 
 _PART_BYTES = 8 * 2**20  # Of an upload, and so what one holds in memory.
 _READ_AHEAD_BYTES = 2**16
@@ -28,25 +31,19 @@ class S3Files(RemoteFiles):
 
     def entries(self, folder: str) -> list[Entry]:
         """A folder is only the start of its files' names, so one that has none is not missing."""
-        if folder != self._bucket:  # For an empty one, `ls` would go on to list its parent.
-            return [
-                it for it in self._starting_with(f"{folder}/", maxdepth=1, withdirs=True) if it.name
-            ]
-        with self._bucket_explained():
-            return list(map(_entry, self._fs().ls(folder, detail=True)))
+        return [it for it in self._starting_with(f"{folder}/", Delimiter="/") if it.name]
 
     def find(self, folder: str) -> list[Entry]:
         """The files in a folder and those within it."""
         return [it for it in self._starting_with(f"{folder}/") if it.name]
 
-    def entry(self, path: str) -> Entry | None:
-        with self.explained(), suppress(FileNotFoundError):
-            return _entry(self._fs().info(path))
-        return None
-
     def file(self, path: str) -> Entry | None:
-        """In one request. Unlike `entry`, it does not take a missing bucket for a missing file."""
-        return next((it for it in self._starting_with(path) if it.path == path), None)
+        """A HEAD would take a missing bucket for a missing file, and may round the time."""
+        first = next(self._starting_with(path, MaxKeys=1), None)
+        return first if first and first.path == path else None
+
+    def is_folder(self, path: str) -> bool:
+        return any(self._starting_with(f"{path}/", MaxKeys=1))
 
     def open(self, path: str, *, whole: bool = False) -> IO[bytes]:
         with self.explained():
@@ -78,13 +75,29 @@ class S3Files(RemoteFiles):
 
     def move(self, path: str, target: str) -> None:
         self.copy(path, target)
-        self.remove(path)
+        try:
+            self.remove(path)
+        except FileRefused as refusal:
+            raise LeftBehind(str(refusal)) from None
 
-    def _starting_with(self, start: str, **how: Any) -> list[Entry]:
-        key = start.partition("/")[2]
-        with self._bucket_explained():
-            found = self._fs().find(self._bucket, prefix=key, detail=True, **how)
-        return list(map(_entry, found.values()))
+    def remove(self, path: str) -> None:
+        with self.explained(), suppress(FileNotFoundError):
+            self._fs().rm_file(path)
+
+    def _starting_with(self, start: str, **how: Any) -> Iterator[Entry]:
+        """fsspec's listings cannot stop early, and ask about names outside the folder."""
+        how |= {"Bucket": self._bucket, "Prefix": start.partition("/")[2]}
+        while True:
+            with self._bucket_explained():
+                page = self._fs().call_s3("list_objects_v2", **how)
+            for it in page.get("Contents", ()):
+                path = f"{self._bucket}/{it['Key']}"
+                yield Entry(path, False, it["Size"], it["LastModified"], it.get("ETag", ""))
+            for it in page.get("CommonPrefixes", ()):
+                yield Entry(f"{self._bucket}/{it['Prefix'][:-1]}", True)
+            if not page.get("IsTruncated"):
+                return
+            how["ContinuationToken"] = page["NextContinuationToken"]
 
     @contextmanager
     def _bucket_explained(self) -> Iterator[None]:
@@ -101,17 +114,32 @@ class S3Files(RemoteFiles):
 
     def _explain(self, error: Exception) -> Exception:
         reason = _REQUEST.sub(r"\1", reason_of(error))
+        no_keys = require("botocore.exceptions", "s3").NoCredentialsError
+        if not self._access.access_key and isinstance(error, PermissionError | no_keys):
+            _file_system.cache_clear()  # A client looks for its keys only once.
         if isinstance(error, PermissionError):
             return FileRefused(f"{reason}; check the keys under `s3`, and what they may do")
         if isinstance(error, require("s3fs.utils", "s3").FileExpired):
             return FileNotFoundError(errno.ENOENT, "it was replaced while it was read")
-        if isinstance(error, require("botocore.exceptions", "s3").NoCredentialsError):
+        if isinstance(error, no_keys):
             return Unreachable("there are no keys; give `access_key` and `secret_key` under `s3`")
-        return Unreachable(reason)
+        # A bad request, as for an object under a key of its own, must not hold up the others.
+        is_answer = isinstance(error, OSError) and error.errno == errno.EINVAL
+        return FileRefused(reason) if is_answer else Unreachable(reason)
+
+
+def check_ca(access: S3 | None) -> None:
+    """Raises UserError, which names the file, as the library's error would not."""
+    if access and access.ca:
+        tls_context(Tls.model_construct(ca=access.ca))
 
 
 @cache
 def _file_system(access: S3) -> Any:
+    try:
+        check_ca(access)
+    except UserError as error:
+        raise Unreachable(str(error)) from None
     secrets = (access.access_key, access.secret_key, access.session_token)
     key, secret, token = (it and it.get_secret_value() for it in secrets)
     config = {
@@ -136,9 +164,3 @@ def _file_system(access: S3) -> Any:
     )
     fs.retries = _TRIES
     return fs
-
-
-def _entry(info: dict[str, Any]) -> Entry:
-    if info["type"] == "directory":
-        return Entry(info["name"], True)
-    return Entry(info["name"], False, info["size"], info["LastModified"], info.get("ETag", ""))

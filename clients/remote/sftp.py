@@ -21,8 +21,7 @@ class SftpFiles(RemoteFiles):
     def __init__(self, location: RemotePath, access: Sftp) -> None:
         self._user, self._host, self._port = location.login
         self._access = access
-        is_in_home = f"{location.path}/".startswith("/~/")
-        self.root = f".{location.path[2:]}" if is_in_home else location.path
+        self.root = f".{location.path[2:]}" if location.is_in_home else location.path
         self._connected: Any = None
 
     def entries(self, folder: str) -> list[Entry]:
@@ -31,10 +30,13 @@ class SftpFiles(RemoteFiles):
         followed = (self._followed(it) if it["type"] == "link" else _entry(it) for it in found)
         return [entry for entry in followed if entry]
 
-    def entry(self, path: str) -> Entry | None:
-        with self.explained(), suppress(FileNotFoundError):
-            return _entry(self._fs().info(path or "/"))
-        return None
+    def file(self, path: str) -> Entry | None:
+        entry = self._entry_at(path)
+        return entry if entry and not entry.is_folder else None
+
+    def is_folder(self, path: str) -> bool:
+        entry = self._entry_at(path)
+        return bool(entry and entry.is_folder)
 
     def open(self, path: str, *, whole: bool = False) -> IO[bytes]:
         with self.explained():
@@ -60,8 +62,12 @@ class SftpFiles(RemoteFiles):
     def _followed(self, link: dict[str, Any]) -> Entry | None:
         """A link to a folder is passed over, since it may lead in a circle."""
         with suppress(FileRefused):
-            if (entry := self.entry(link["name"])) and not entry.is_folder:
-                return entry
+            return self.file(link["name"])
+        return None
+
+    def _entry_at(self, path: str) -> Entry | None:
+        with self.explained(), suppress(FileNotFoundError):
+            return _entry(self._fs().info(path))
         return None
 
     def _fs(self) -> Any:

@@ -98,27 +98,38 @@ class _Inbox:
         records = (value for key, value in line.cursors.items() if key.startswith("file/"))
         decoded = (msgpack.decode(value, type=_Known) for value in records)
         self._known = {os.fsdecode(each.name): each for each in decoded}
-        self._unchanged_since: dict[tuple[str, Version], float] = {}
+        # For how long each has been seen unchanged. What cut us off may have stalled an upload.
+        self._unchanged_s: dict[tuple[str, Version], float] = {}
+        self._looked_at = time.monotonic()
         # A server that lists its files, but fails to send one, must not look well at each look.
         self._was_cut_off = False
         self._tidying = Trouble(f"source {line.name}", "stored files are cleared away again")
 
     async def take_new(self, files: dict[str, Version]) -> None:
-        now = time.monotonic()
+        self._watch(files)
         if not self._was_cut_off:
             self._line.up()
         self._was_cut_off = True
         self._follow_renames(files)
-        self._unchanged_since = {it: self._unchanged_since.get(it, now) for it in files.items()}
-        for (name, version), since in self._unchanged_since.items():
-            is_settled = version.size and now - since >= self._source.settle / 1000
+        obstacle = None
+        for (name, version), unchanged_s in self._unchanged_s.items():
+            is_settled = version.size and unchanged_s >= self._source.settle / 1000
             if is_settled and not self._is_stored(name, version):
                 await self._take(name, version)
             if self._source.after != "keep" and self._is_stored(name, version):
-                await self._clear_away(name, version)
+                obstacle = await self._clear_away(name, version) or obstacle
+        self._report_tidying(obstacle)
         self._forget_vanished(files)
         self._was_cut_off = False
         self._line.up()
+
+    def _watch(self, files: dict[str, Version]) -> None:
+        now, before = time.monotonic(), self._unchanged_s
+        watched_s = 0 if self._line.is_down else now - self._looked_at
+        self._unchanged_s = {
+            it: before[it] + watched_s if it in before else 0 for it in files.items()
+        }
+        self._looked_at = now
 
     def _is_stored(self, name: str, version: Version) -> bool:
         known = self._known.get(name)
@@ -183,22 +194,23 @@ class _Inbox:
         is_same = breaks_at_a_line and _digest(memoryview(content)[:size]) == digest
         return size if is_same else 0
 
-    async def _clear_away(self, name: str, version: Version) -> None:
+    async def _clear_away(self, name: str, version: Version) -> str | None:
+        """Gives the reason, if that is refused."""
         try:
             await self._line.fetch(self._folder.clear_away, name, version)
         except Unreachable:
             raise
         except (OSError, UserError) as error:
-            reason = getattr(error, "strerror", error)
-            self._tidying.set(f"cannot {self._source.after} stored files: {reason}")
-            self._report_tidying()
+            return f"cannot {self._source.after} stored files: {getattr(error, 'strerror', error)}"
+        self._line.put([], self._remember(name, None))
+        return None
+
+    def _report_tidying(self, reason: str | None) -> None:
+        line = self._line
+        if reason:
+            self._tidying.set(reason)
         else:
             self._tidying.clear()
-            self._report_tidying()
-            self._line.put([], self._remember(name, None))
-
-    def _report_tidying(self) -> None:
-        line, reason = self._line, self._tidying.problem
         problem = Problem(
             rule=SOURCE_DOWN,
             key=f"{line.edge}/{line.name}",

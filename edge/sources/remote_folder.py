@@ -12,6 +12,8 @@ from typing import IO
 from clients.exports import open_export
 from clients.remote import (
     Entry,
+    FileRefused,
+    LeftBehind,
     RemoteFiles,
     S3Files,
     SftpFiles,
@@ -41,6 +43,7 @@ class RemoteFolder:
         parts = self._remote.root.split("/")
         self._fixed = "/".join(takewhile(lambda part: not set(part) & set("*?"), parts))
         self._root = self._fixed  # The deepest folder that holds every match, as last seen.
+        self._copied: set[Version] = set()  # Or each look would leave one more copy of them.
 
     def prepare(self) -> bool:
         return self._move_to != self._fixed
@@ -87,13 +90,18 @@ class RemoteFolder:
     def clear_away(self, name: str, version: Version) -> None:
         if not self._is_still(name, version):
             return
-        if not self._moves:
+        if not self._moves or version in self._copied:
             self._remote.remove(f"{self._root}/{name}")
+            self._copied.discard(version)
             return
         folder, _, last = f"{self._done}/{name}".rpartition("/")
         targets = (f"{folder}/{it}" for it in numbered(PurePosixPath(last)))
-        free = next(target for target in targets if not self._remote.entry(target))
-        self._remote.move(f"{self._root}/{name}", free)
+        free = next(target for target in targets if not self._remote.file(target))
+        try:
+            self._remote.move(f"{self._root}/{name}", free)
+        except LeftBehind:
+            self._copied.add(version)
+            raise
 
     def close(self) -> None:
         self._remote.close()
@@ -106,13 +114,20 @@ class RemoteFolder:
         """With the pattern below it. A name like `in [box]` that is there is no pattern."""
         parts = self._remote.root.split("/")
         for at, part in enumerate(parts[1:], 1):
-            is_wild, is_last = bool(WILDCARD.search(part)), at == len(parts) - 1
-            if is_wild or is_last:
-                entry = not set(part) & set("*?") and self._remote.entry("/".join(parts[: at + 1]))
-                # One file may be awaited, but a folder that is missing is a mistake.
-                if (not entry.is_folder) if entry else (is_wild or "." in part):
-                    return "/".join(parts[:at]), parts[at:]
+            is_wild, path = bool(WILDCARD.search(part)), "/".join(parts[: at + 1])
+            if not is_wild and at < len(parts) - 1:
+                continue
+            if not set(part) & set("*?") and self._remote.is_folder(path):
+                continue
+            # One file may be awaited, but a folder that is missing is a mistake.
+            if is_wild or "." in part or self._is_file(path):
+                return "/".join(parts[:at]), parts[at:]
         return self._remote.root, ["*"]
+
+    def _is_file(self, path: str) -> bool:
+        with suppress(FileRefused):  # A bucket's keys may be good only below that name.
+            return self._remote.file(path) is not None
+        return False
 
     def _matches(self, entries: list[Entry], pattern: Sequence[str]) -> Iterator[Entry]:
         """As a shell would find them, but a folder that cannot be read is an error."""
@@ -134,7 +149,7 @@ class RemoteFolder:
         return self._moves and folder.path == self._done
 
     def _is_still(self, name: str, version: Version) -> bool:
-        entry = self._remote.entry(f"{self._root}/{name}")
+        entry = self._remote.file(f"{self._root}/{name}")
         return entry is not None and _version(entry) == version
 
     def _is_export(self, path: str) -> bool:
@@ -152,7 +167,7 @@ def _files_at(location: RemotePath, source: FileSource) -> RemoteFiles:
 
 
 def _version(entry: Entry) -> Version:
-    """S3 gives the time of one file to the millisecond, and to the second, as it is asked."""
+    """A digest of its path and its tag stands for an inode."""
     digest = hashlib.blake2b(f"{entry.path} {entry.tag}".encode(), digest_size=7).digest()
     seconds = int(entry.modified.timestamp()) if entry.modified else 0
     return Version(int.from_bytes(digest), entry.size, seconds * 10**9)

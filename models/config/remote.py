@@ -21,7 +21,8 @@ from models.config.base import LocalPath, Names, Secret, Section, from_config_fo
 SFTP_PORT = 22
 
 _URL = re.compile(r"(\w[\w+.-]*)://([^/]*)(.*)", re.DOTALL)
-_BUCKET = re.compile(r"[\w.${}:-]+")
+_BUCKET = re.compile(r"[\w.-]+")
+_OPTION = re.compile(r"\?[\w-]+=")
 _FINGERPRINT = re.compile(r"SHA256:[A-Za-z0-9+/]{43}=?|.*\$\{.*")
 
 
@@ -35,6 +36,10 @@ class RemotePath:
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.server}{self.path}"
+
+    @property
+    def is_in_home(self) -> bool:
+        return self.scheme == "sftp" and f"{self.path}/".startswith("/~/")
 
     @property
     def login(self) -> tuple[str, str, int]:
@@ -56,7 +61,8 @@ def _location(value: Any, info: ValidationInfo) -> Path | RemotePath:
     remote = RemotePath(scheme, url[2], "".join(f"/{part}" for part in parts))
     if scheme not in ("s3", "sftp"):
         raise ValueError("write a folder here, s3://BUCKET/FOLDER or sftp://USER@HOST/FOLDER")
-    if ":" in remote.server.rpartition("@")[0] or (scheme == "s3" and "@" in remote.server):
+    login = remote.server.rpartition("@")[0]
+    if ":" in login or (scheme == "s3" and login) or _OPTION.search(url[3]):
         raise ValueError(f"a path is shown in logs and alerts; put its secrets under `{scheme}`")
     if ".." in parts:
         raise ValueError("write the folder without `..`")
@@ -67,8 +73,10 @@ def _location(value: Any, info: ValidationInfo) -> Path | RemotePath:
 
 
 def _is_server(remote: RemotePath) -> bool:
-    if remote.scheme == "s3" or "${" in remote.server:
-        return bool(remote.scheme != "s3" or _BUCKET.fullmatch(remote.server))
+    if "${" in remote.server:
+        return True
+    if remote.scheme == "s3":
+        return bool(_BUCKET.fullmatch(remote.server))
     try:
         return all(remote.login)
     except ValueError:
@@ -147,8 +155,11 @@ class Sftp(Section):
         return self
 
 
-def server_of(location: Path | RemotePath) -> tuple[str, str] | None:
-    return (location.scheme, location.server) if isinstance(location, RemotePath) else None
+def origin_of(location: Path | RemotePath) -> tuple[str, str, bool] | None:
+    """Where a path starts. Only those with one origin show whether one lies within another."""
+    if isinstance(location, Path):
+        return None
+    return location.scheme, location.server, location.is_in_home
 
 
 def check_access(path: Path | RemotePath, **given: S3 | Sftp | None) -> None:

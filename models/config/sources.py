@@ -27,7 +27,7 @@ from models.config.base import (
     as_text,
     travels_in_the_clear,
 )
-from models.config.remote import S3, Location, RemotePath, Sftp, check_access, server_of
+from models.config.remote import S3, Location, RemotePath, Sftp, check_access, origin_of
 from models.mqtt_filters import check_filter, split_share
 from models.raw import MAX_PAYLOAD_BYTES
 from models.times import DAY_MS
@@ -340,8 +340,8 @@ class FileSource(FetchedSource):
             raise ValueError(
                 "only local files are tailed; without `tail`, a file that grows gives its new lines"
             )
-        if self.move_to and server_of(self.move_to) != server_of(self.path):
-            raise ValueError("`move_to` must be where `path` is: write it in the same way")
+        if self.move_to and origin_of(self.move_to) != origin_of(self.path):
+            raise ValueError("`move_to` must be where `path` is: begin both in the same way")
         return self
 
 

@@ -1,19 +1,23 @@
 """A `file` source on an SFTP server and in a bucket."""
 
+import errno
 import os
 import shutil
 import subprocess
+import time
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
 
-from clients.remote import FileRefused, RemoteFiles, SftpFiles, Unreachable
+from clients.remote import FileRefused, S3Files, SftpFiles, Unreachable
 from edge.sharing.places import AddressScope, place_of
 from edge.sources.remote_folder import RemoteFolder
 from models.readings import Meta
 from tests.data.making import FORMATS, export
 from tests.edge.harness import configure, running
 from tests.support import eventually
+from tests.support.file_servers import ACCESS_KEY, SECRET_KEY
 from tests.support.needs import needs
 from tests.support.routing import T0, Routing
 
@@ -155,11 +159,120 @@ async def test_files_that_may_not_be_deleted_are_a_problem_and_are_read_once(
     bucket.put("in/a", b"a")
     async with running(tmp_path, QUICK | bucket.section("in") | {"after": "delete"}) as source:
         with monkeypatch.context() as patch:
-            patch.setattr(RemoteFiles, "remove", refuse)
+            patch.setattr(S3Files, "remove", refuse)
             bucket.put("in/b", b"b")
             assert "cannot delete stored files: Access Denied" in (await eventually(held))[0]
         await eventually(lambda: not bucket.names("in") and not held())
     assert sorted(source.payloads) == [b"a", b"b"]
+
+
+def count_looks(monkeypatch):
+    """Gives a list that grows with each listing of a folder."""
+
+    def files(folder, real=RemoteFolder.files):
+        found = real(folder)
+        looks.append(found)
+        return found
+
+    looks = []
+    monkeypatch.setattr(RemoteFolder, "files", files)
+    return looks
+
+
+async def test_keys_may_be_good_for_one_folder_and_a_file_that_stays_is_copied_once(
+    tmp_path, bucket, monkeypatch
+):
+    section = bucket.section("in") | {"s3": bucket.keys_for("in", "Get", "Put"), "after": "move"}
+    looks = count_looks(monkeypatch)
+    async with running(tmp_path, QUICK | section) as source:
+        bucket.put("in/a", b"a")
+        assert "cannot move" in (await eventually(source.line.reporter.held))[0].what
+        looks.clear()
+        await eventually(lambda: len(looks) > 3)
+        assert bucket.names("in") == ["a", "done/a"]
+        bucket.fs.rm_file(f"{bucket.name}/in/a")  # By hand, which ends the problem.
+        await eventually(lambda: not source.line.reporter.held())
+    assert source.payloads == [b"a"]
+
+
+async def test_an_object_that_the_server_will_not_send_holds_up_no_other(
+    tmp_path, bucket, monkeypatch
+):
+    def open_(fs, path, *arguments, **more):
+        if path.endswith("/a"):  # As s3fs words the answer for one under a customer's key.
+            raise OSError(errno.EINVAL, "Bad Request")
+        return real(fs, path, *arguments, **more)
+
+    real = type(bucket.fs)._open
+    for name in "ab":
+        bucket.put(f"in/{name}", name.encode())
+    monkeypatch.setattr(type(bucket.fs), "_open", open_)
+    async with running(tmp_path, QUICK | bucket.section("in")) as source:
+        await source.until(b"b")
+    assert [it.topic for it in source.messages if it.refused] == ["a"]
+
+
+async def test_keys_that_appear_or_change_in_awss_file_need_no_restart(
+    tmp_path, bucket, monkeypatch
+):
+    def save(secret):
+        file.write_text(
+            f"[default]\naws_access_key_id={ACCESS_KEY}\naws_secret_access_key={secret}"
+        )
+
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file := tmp_path / "credentials"))
+    bucket.put("in/a", b"a")
+    section = bucket.section("in") | {"s3": {"endpoint": bucket.server.endpoint}}
+    async with running(tmp_path, QUICK | section, ready=False) as source:
+        await source.reports("there are no keys")
+        save("expired")
+        await source.reports("check the keys")
+        save(SECRET_KEY)
+        await source.has(1)
+
+
+async def test_an_outage_does_not_settle_an_upload_that_it_stalled(tmp_path, request, monkeypatch):
+    def is_gone_a_minute_later():
+        clock.now += 60
+        return not place.names()
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, time=time.time)
+    monkeypatch.setattr("edge.sources.drop.time", clock)
+    place, looks = OnSftp(request.getfixturevalue), count_looks(monkeypatch)
+    async with running(tmp_path, place.source(after="delete", settle="30s")) as source:
+        place.put("a", b"half")
+        await eventually(lambda: any(looks))
+        place.link.cut()
+        await source.reports("cannot read")
+        assert not is_gone_a_minute_later()
+        looks.clear()
+        place.link.mend()
+        await eventually(lambda: len(looks) > 1)
+        place.put("a", b"half, and the rest")
+        await eventually(is_gone_a_minute_later)
+    assert source.payloads == [b"half, and the rest"]
+
+
+async def test_a_password_logs_in_to_a_server_that_is_not_openssh(tmp_path, bucket):
+    server = bucket.server
+    bucket.put("in/a.csv", b"a")
+    section = {
+        "path": f"sftp://{ACCESS_KEY}@127.0.0.1:{server.sftp_port}/{bucket.name}/in/*.csv",
+        "sftp": {"password": SECRET_KEY, "host_key": server.fingerprint},
+    }
+    async with running(tmp_path, QUICK | section) as source:
+        assert await source.has(1) == [b"a"]
+
+
+def test_a_listing_goes_on_past_its_first_page(tmp_path, bucket):
+    for name in ("a", "ab", "b/c", "b/d", "e"):
+        bucket.put(f"in/{name}", b"1")
+    source = configure(tmp_path, QUICK | bucket.section("in")).sources["s"]
+    remote = S3Files(source.path, source.s3)
+    paged = remote._starting_with(f"{remote.root}/", Delimiter="/", MaxKeys=1)
+    assert [it.name for it in paged] == ["a", "ab", "b", "e"]
+    assert [it for it in "abcde" if remote.file(f"{remote.root}/{it}")] == ["a", "e"]
+    assert [it for it in "abcde" if remote.is_folder(f"{remote.root}/{it}")] == ["b"]
 
 
 async def test_a_whole_bucket_is_a_folder_and_a_folders_marker_is_no_file(tmp_path, bucket):
@@ -182,10 +295,12 @@ async def test_an_export_is_loaded_whatever_its_size(tmp_path, place, format_):
 
 async def test_a_wrong_key_or_bucket_is_not_taken_for_an_empty_folder(tmp_path, bucket):
     right = QUICK | bucket.section("in/*.csv")
+    secure = bucket.server.endpoint.replace("http", "https")
     wrong_key = {"s3": right["s3"] | {"secret_key": "s3cret-wrong"}}
     for wrong, said in (
         (wrong_key, "check the keys"),
         ({"path": "s3://typo/in"}, "no bucket typo"),
+        ({"s3": right["s3"] | {"endpoint": secure, "ca": "typo.pem"}}, "typo.pem"),
     ):
         async with running(tmp_path, right | wrong, ready=False) as source:
             assert "s3cret" not in await source.reports(said)
@@ -266,6 +381,13 @@ def test_a_login_that_fails_says_why_and_shows_no_secret(sshd, tmp_path):
         ({"path": "sftp://me:s3cret@host/in"}, "put its secrets under `sftp`"),
         ({"path": "sftp://me:s3cret/x@host/in"}, "write it like sftp://user@host"),
         ({"path": "s3://key:s3cret@bucket/in"}, "put its secrets under `s3`"),
+        ({"path": "s3://key:s3cret/x@bucket/in"}, "write it like s3://bucket"),
+        ({"path": "s3://bucket/in?secret_key=s3cret"}, "put its secrets under `s3`"),
+        (
+            {"path": "sftp://me@host/~/in/**", "move_to": "sftp://me@host/home/me/in/done"}
+            | {"sftp": {"key": "k"}, "after": "move"},
+            "begin both in the same way",
+        ),
         ({"path": "sftp://me@host/in"}, "add `sftp`"),
         ({"path": "ftp://host/in"}, "write a folder here"),
         ({"path": "in", "s3": {"region": "x"}}, "`s3` would do nothing"),
