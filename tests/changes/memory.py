@@ -74,7 +74,8 @@ class Logs:
 
 class MemoryTask:
     local, share, send_keyed = Task.local, Task.share, Task.send_keyed
-    has_lost_state = False
+    commit_within = Task.commit_within
+    has_lost_state, output_may_wait_s = False, None
 
     def __init__(self, site, partition, stored, position):
         self.partition, self._site = partition, site
