@@ -14,11 +14,11 @@ from models.outputs import stable_id
 
 SHARED_BY_WORKERS = ("sources", "lookups", "feeds", "sinks")
 
-# Secrets and paths are known by their types. These are the other settings that change no result.
+# Secrets and local paths are known by their types. These are the others that change no result.
 _EACH_WORKERS_OWN = {
     "lookups": {"every", "tls"},
     "enrich": {"rate", "timeout", "tls"},
-    "sinks": {"username", "auth", "tls", "timeout", "resend", "max_size", "max_age"},
+    "sinks": {"path", "s3", "username", "auth", "tls", "timeout", "resend", "max_size", "max_age"},
 }
 
 
