@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import sqlite3
+import time
 import urllib.error
 from contextlib import closing
 
@@ -96,6 +97,7 @@ def test_s1_a_full_spool_keeps_all_that_it_acknowledged_and_counts_the_rest(
         return {alert["rule"]: alert["count"] for alert in edge.status()["alerts"]}
 
     wait_for(lambda: said() == {"spool_full": 0, "data_lost": lost})
+    is_an_alert_at = time.monotonic() + 1.5  # It must outlast `problems.after`.
     metrics = http_get(monitor, "/metrics").decode()
     assert 'headwater_edge_problems{rule="spool_full",severity="critical"} 1.0' in metrics
     assert b"data_lost" in http_get(monitor, "/healthz")
@@ -103,6 +105,7 @@ def test_s1_a_full_spool_keeps_all_that_it_acknowledged_and_counts_the_rest(
         http_get(monitor, "/readyz")
 
     worker = processes.worker(edge.file)
+    wait_for(lambda: time.monotonic() > is_an_alert_at)
     kafka_link.mend()
     wait_for(lambda: len(of(edge, "f")) == 40 and sure[-1] in of(edge, "m"))
     assert of(edge, "f") == files

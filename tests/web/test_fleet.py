@@ -23,9 +23,12 @@ def answers(web):
 
 
 def owners(web):
-    """The live workers that have a share of both stages, once every share has one."""
+    """The live workers that have a share of both stages, once every share has just one."""
     status = get(web, "/api/status")
-    live = (worker for worker in status["workers"] if worker["live"] and status["complete"])
+    live = [worker for worker in status["workers"] if worker["live"] and status["complete"]]
+    shares = [(task["stage"], task["partition"]) for worker in live for task in worker["tasks"]]
+    if len(set(shares)) < len(shares):  # One of them has yet to report that it gave a share up.
+        return []
     return [w["worker"] for w in live if {"route", "rules"} <= {t["stage"] for t in w["tasks"]}]
 
 
