@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from email.utils import formatdate
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -188,6 +189,7 @@ async def test_a_broker_that_speaks_only_mqtt_3_is_served(rig, tmp_path, monkeyp
 
 
 async def test_notifying_leaves_the_rest_of_the_process_unwatched(rig, receiver):
+    import_module("apprise.plugins.email")  # A sink loads only the service that it names.
     await rig(notify(receiver)).send([alert()])
     assert len(receiver.requests) == 1
     assert requests.Session().hooks == {"response": []}
