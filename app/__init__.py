@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.shadowing import refuse_shadows
+from app.plugin_loading.shadowing import refuse_shadows
 
 refuse_shadows()
 

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from app.plugin_loader import faust_app, last_loaded, loading
+from app.plugin_loading.loader import faust_app, last_loaded, loading
 from models.extensions import Extensions
 from models.faults import UserError
 

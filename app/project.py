@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.compiling import compile_config
-from app.plugin_loader import check_plugins, load_plugins
+from app.plugin_loading.loader import check_plugins, load_plugins
 from feeds.avro import check_schemas
 from feeds.feedset import FeedSet
 from models.config import Config

@@ -12,7 +12,7 @@ from app.compiling import compile_config
 from app.dashboard.api.server import check_web
 from app.edge.alarms.check import check_local
 from app.edge.alarms.setup import local_alarms
-from app.plugin_loader import check_plugins, load_plugins
+from app.plugin_loading.loader import check_plugins, load_plugins
 from clients.lookups import load_lookup
 from edge.sources import own_sources
 from feeds.avro.schemas import check_schemas

@@ -21,7 +21,7 @@ from app.analysis.files import InputFile
 from app.cli.options import as_time, config_option, json_option
 from app.compiling import compile_config
 from app.output.terminal import print_outputs
-from app.plugin_loader import load_plugins
+from app.plugin_loading.loader import load_plugins
 from app.project import Project
 from app.starter.text import flow, note_comments
 from feeds.feedset import FeedSet

@@ -53,7 +53,7 @@ def _filtering_feeds(loaded: LoadedConfig) -> "FeedSet | None":
     """An edge that filters nothing loads no feed, format or plugin."""
     if not (config := filter_config(loaded.config)):
         return None
-    from app.plugin_loader import load_plugins
+    from app.plugin_loading.loader import load_plugins
     from feeds.edge_filter import feeds_for_edge
 
     with loaded.document.locating():

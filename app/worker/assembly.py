@@ -23,7 +23,7 @@ from agents.route.stage import Route
 from agents.rules.stage import Rules
 from agents.sinks.agent import add_sinks
 from app.dashboard.api.server import check_web, mount
-from app.plugin_loader import faust_app
+from app.plugin_loading.loader import faust_app
 from app.project import Project, load_worker_project
 from app.worker.deploying import Deployer
 from app.worker.faust_app import HeadwaterApp

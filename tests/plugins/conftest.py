@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from app import plugin_loader
 from app.analysis.checking import faults_in
+from app.plugin_loading import loader
 from app.project import load_project
 from models.config.loader import Role
 from tests.support.processes import write_yaml
@@ -32,8 +32,8 @@ def write_plugin(tmp_path, monkeypatch):
         return write_yaml(tmp_path / "headwater.yaml", {"name": "t", "plugins": plugins, **FRIDGES})
 
     yield write
-    plugin_loader._make_importable([])
-    plugin_loader.last_loaded.clear()
+    loader._make_importable([])
+    loader.last_loaded.clear()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from dataclasses import replace
 from agents.sinks.check import check_sinks
 from app.compiling import compile_config
 from app.edge.alarms.check import check_local
-from app.plugin_loader import load_plugins
+from app.plugin_loading.loader import load_plugins
 from app.project import Project
 from models.config import Config
 from models.config.loader import LoadedConfig

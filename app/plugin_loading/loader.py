@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from app.shadowing import PACKAGES, ROOT, collision
+from app.plugin_loading.shadowing import PACKAGES, ROOT, collision
 from models.config import Config
 from models.config.helpers import code_files, files_of, imports_in, plugin_folders
 from models.config.loader import LoadedConfig
@@ -54,7 +54,7 @@ def check_plugins(config: Config, extensions: Extensions) -> list[Fault]:
     """The faults and warnings of what they do with Faust, which is loaded only if they use it."""
     if not (config.plugins and "faust" in sys.modules):
         return []
-    from app.plugin_faults import plugin_faults
+    from app.plugin_loading.faults import plugin_faults
 
     return plugin_faults(config, extensions)
 

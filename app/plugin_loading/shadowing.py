@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 PACKAGES = ("agents", "app", "clients", "edge", "feeds", "models", "rules")
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def collision(file: Path, name: str) -> str:

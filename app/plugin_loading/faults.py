@@ -17,7 +17,7 @@ from agents.plugins import refusals
 from agents.plugins.agent import PluginAgent
 from agents.plugins.app import PluginApp
 from agents.plugins.channels import TopicChannel
-from app.shadowing import ROOT
+from app.plugin_loading.shadowing import ROOT
 from models.config import Config
 from models.config.helpers import plugin_folders
 from models.extensions import Extensions
