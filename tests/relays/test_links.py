@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -14,6 +13,7 @@ from models.raw import MAX_PAYLOAD_BYTES
 from tests.edge.certificates import self_signed
 from tests.support import eventually, free_port
 from tests.support.nginx import Nginx
+from tests.support.tunnels import tunnels
 
 
 def numbers(start, stop, size=1):
@@ -97,30 +97,6 @@ async def test_an_untrusted_certificate_is_named(network, tmp_path):
     hq = await network.relay("hq", tls=self_signed(tmp_path))
     shop = await network.edge("shop", f"https://127.0.0.1:{hq.port}")
     assert "edge.uplink.tls.ca" in await shop.says("is not trusted")
-
-
-@asynccontextmanager
-async def tunnels(target_port, login):
-    """A proxy that leads to one loopback port. Gives its address, and the requests so far."""
-    asked = []
-
-    async def pipe(reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(2**16):
-                writer.write(data)
-        writer.close()
-
-    async def accept(reader, writer):
-        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
-        if login not in asked[-1]:
-            writer.write(b"HTTP/1.1 407 Login\r\nContent-Length: 0\r\n\r\n")
-            return writer.close()
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target_port)
-        writer.write(b"HTTP/1.0 200 Connection established\r\n\r\n")
-        return await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
-
-    async with await asyncio.start_server(accept, "127.0.0.1", port := free_port()):
-        yield f"127.0.0.1:{port}", asked
 
 
 async def test_https_proxy_is_used_with_its_login(network, tmp_path, monkeypatch):

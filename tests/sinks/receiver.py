@@ -1,6 +1,7 @@
 """An HTTP receiver on loopback that keeps what it is sent."""
 
 import json
+import ssl
 import threading
 import time
 from dataclasses import dataclass
@@ -23,12 +24,16 @@ class Request:
 class Receiver:
     """Set `answer` to a function from a request to a status, or to (status, headers, body)."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests = []
         self.answer = lambda request: 200
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.address = f"127.0.0.1:{self._server.server_port}"
-        self.url = f"http://{self.address}/in"
+        self.url = f"{'https' if tls else 'http'}://{self.address}/in"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls["cert"], tls["key"])
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def accepted(self, path=""):
