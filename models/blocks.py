@@ -62,6 +62,7 @@ class Block:
     _readings: Sequence[Reading] = field(default=(), repr=False)
     _made_singly: int = 0
     _read_row: RowReader | None = None
+    _read_record: RowReader | None = None
 
     @classmethod
     def decoded(
@@ -159,6 +160,13 @@ class Block:
         """Each reading's data."""
         rows = zip(*self.data.values(), strict=True) if self.data else repeat((), len(self))
         return list(map(dict, map(zip, repeat(tuple(self.data)), rows)))
+
+    def record(self, row: int) -> dict[str, Any]:
+        """One reading's data, for which its envelope need not be decoded."""
+        if self._readings:
+            return self._readings[row].data
+        self._read_record = self._read_record or RowReader(self.data.values())
+        return dict(zip(self.data, self._read_record(row), strict=True))
 
     def readings(self) -> Sequence[Reading]:
         if not self._readings:

@@ -119,7 +119,7 @@ class Engine:
                 self._take_notice(taken, lag_ms)
             else:
                 self._first_due = None
-                self._loops[block.feed, block.group].take(taken, block.reading)
+                self._loops[block.feed, block.group].take(taken, block.reading, block.record)
                 yield self._taken()
         yield self._taken()
 

@@ -10,13 +10,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from models.readings import Reading
 from models.versioned import Codec
 from rules.patterns.automaton import History
 from rules.patterns.candidates import Candidates
 from rules.patterns.dfa import DfaState
 
-Unread = tuple[Callable[[int], Reading], int]  # A way to read a block, and a row of it.
+Unread = tuple[Callable[[int], dict[str, Any]], int]  # A way to read a block's data, and a row.
 
 
 class LoggedReading(Struct, array_like=True, gc=False):
@@ -76,8 +75,8 @@ class PartialMatches:
     def read_in(self) -> None:
         for entry in self.log.values() if self.dfa_state else ():
             if type(entry.data) is tuple:
-                read, row = entry.data
-                entry.data = read(row).data
+                read_data, row = entry.data
+                entry.data = read_data(row)
 
     def clear(self) -> None:
         self.first += len(self.log)

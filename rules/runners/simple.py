@@ -195,7 +195,7 @@ class PatternRunner(Runner):
         pattern, progress = self._pattern, names.of(self._progress, "progress")
         moves = f"{pattern.starts} or ((begun := {progress}.get(key)) is not None and begun.log)"
         followed = names.of(self._followed, "followed")
-        follow = f"{names.of(pattern.follow)}({followed}[key], t, bits, (read, row))"
+        follow = f"{names.of(pattern.follow)}({followed}[key], t, bits, (read_data, row))"
         follows = f"(bits := {pattern.known_verdicts}) >= 0 and {follow}"
         streaks = names.of(self._blindness.streaks, "streaks")
         return Inline(f"key in {streaks} or (({moves}) and not ({follows}))")

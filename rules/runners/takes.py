@@ -21,8 +21,8 @@ from rules.plan import RulePlan
 from rules.runners.fronts import Fronts
 from rules.state import KeyState
 
-# In a rule's lines: the whole reading. `read` and `row` give it later, and `stamped`, `line` and
-# `listened_ms` and the key's `state` are set too, as are the variables of expressions.
+# In a rule's lines: the whole reading. `read(row)` gives it later, and `read_data(row)` its data.
+# `stamped`, `line`, `listened_ms`, the key's `state` and the variables of expressions are set too.
 WHOLE_READING = "(r or (r := in_hand(read(row))))"
 
 # Takes one reading, with its line and how long that had listened when it was received.
@@ -115,7 +115,7 @@ class Loop:
             "    listened_ms = before + listened",
             indented(body),
         ]
-        self.take = define("take", "rows, read", source, functions, **names)
+        self.take = define("take", "rows, read, read_data", source, functions, **names)
 
     def rows(self, block: Block) -> Iterator[tuple[Any, ...]]:
         meta = block.meta
@@ -131,7 +131,11 @@ class Loop:
 def take_one(taker: Taker, functions: Functions) -> TakeOne:
     """The same lines for a lone reading, which another rule has made."""
     names = Names()
-    source = ["read, row, stamped = [r].__getitem__, 0, r.has_true_time", *taker(names)]
+    source = [
+        "read, read_data, row = [r].__getitem__, [r.data].__getitem__, 0",
+        "stamped = r.has_true_time",
+        *taker(names),
+    ]
     return define("take", "r, line, listened_ms", source, functions, **names)
 
 
