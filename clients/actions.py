@@ -81,7 +81,7 @@ async def _write(
     standing, entries = await read_actions(config), list[Entry]()
     for action_id, action in changes.items():
         if before := standing.get(action_id):
-            entries.append(Acted(before))  # Release 5d20c1e left it out. A repeat changes nothing.
+            entries.append(Acted(before))  # Release 0.1.0 left it out. A repeat changes nothing.
         if action:
             entries.append(Acted(action))
         elif before:

@@ -66,7 +66,7 @@ async def patience(seconds: float) -> AsyncIterator[None]:
 
 
 class Activity:
-    """When a task last got something done."""
+    """The record of when a task last got something done."""
 
     def __init__(self) -> None:
         self._at = loop_clock.now()

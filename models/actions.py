@@ -31,7 +31,7 @@ class Ack(_Action, kw_only=True, frozen=True, tag="ack"):
     """An acknowledgement: somebody has this incident in hand."""
 
     alert: str
-    severity: str | None = None  # The incident's at the time. Release 5d20c1e did not note it.
+    severity: str | None = None  # The incident's at the time. Release 0.1.0 did not note it.
 
     @property
     def id(self) -> str:

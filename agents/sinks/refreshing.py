@@ -23,7 +23,7 @@ from models.topics import Topics
 
 
 class RefreshingDelivery(SinkDelivery):
-    """Also sends the partition's open alerts again every `every_ms`, once it has caught up."""
+    """A delivery that, once caught up, also repeats its open alerts every `every_ms`."""
 
     def __init__(
         self, progress: SinkProgress, parts: SinkParts, sink: Sink, config: Config, every_ms: int

@@ -60,17 +60,17 @@ class model(faust_model.model):
 
 
 class reset(AppCommand):
-    """Not needed: tables are kept in Kafka."""
+    """A command of Faust's that is not needed, since tables are kept in Kafka."""
 
     async def run(self) -> None:
         _refuse("a worker keeps no tables on disk; to start a table afresh, rename it")
 
 
 class clean_versions(AppCommand):
-    """Not needed: a worker keeps nothing on disk."""
+    """A command of Faust's that is not needed, since no table is on disk."""
 
     async def run(self) -> None:
-        self.say("A worker keeps nothing on disk, so there is nothing to remove.")
+        self.say("A worker keeps no tables on disk, so there is nothing to remove.")
 
 
 def _model_name(given: str) -> str:

@@ -86,7 +86,7 @@ class ActionTable(StoreTable):
 
     @property
     def spans(self) -> ActionSpans:
-        """Release 5d20c1e kept no journal, so its actions are known only while they stand."""
+        """Release 0.1.0 kept no journal, so its actions are known only while they stand."""
         if self._spans is None:
             changes = [*map(Acted, self.actions), *self._of_people.values()]
             self._spans = ActionSpans(changes, self._renamed)

@@ -12,7 +12,7 @@ class NotFound(UserError):
 
 
 class NotReady(UserError):
-    """There is no answer that is known to be right, so ask again: HTTP 503."""
+    """A view has no answer that is known to be right, so ask again: HTTP 503."""
 
 
 class NoRoom(NotReady):
