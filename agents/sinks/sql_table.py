@@ -6,7 +6,7 @@ from types import NoneType
 
 from agents.sinks.columns import SinkColumn
 from agents.sinks.sql_dialects import SinkDialect
-from agents.sinks.sql_dialects.base import OWN_INDEX, Cells, Layout
+from agents.sinks.sql_dialects.base import OWN_INDEX, DriverValues, FilledColumns
 from clients.sql import SqlError, ValueRefused
 from models.columns import Column, Rows, Selection
 from models.ordered import OrderedBlocks
@@ -27,9 +27,9 @@ class SinkTable:
         self.quoted = self._fit()
         self.types = self._fit_types()
         time = next(self.quoted[column.name] for column in columns if column.envelope == "time")
-        layout = Layout(self.types, [self.quoted[name] for name in upsert], time)
-        self._fit_indexes(layout)
-        self._write = dialect.writer(layout)
+        filled = FilledColumns(self.types, [self.quoted[name] for name in upsert], time)
+        self._fit_indexes(filled)
+        self._write = dialect.writer(filled)
 
     def write(self, blocks: OrderedBlocks) -> None:
         cells = [blocks.column(column.cells) for column in self._columns]
@@ -37,14 +37,14 @@ class SinkTable:
             cells = list(map(Selection(self._newest(blocks)), cells))
         self._write(list(map(self._cells, self._columns, cells)))
 
-    def _cells(self, column: SinkColumn, values: Column) -> Cells:
+    def _cells(self, column: SinkColumn, values: Column) -> DriverValues:
         if column.envelope == "time":
             times = self._dialect.times(values)
-            return Cells(times, {type(times[0])})
+            return DriverValues(times, {type(times[0])})
         # A reading stored before a config edit may hold another type, even a nested value.
         if dict in (kinds := types_in(values)) or list in kinds:
             raise ValueRefused(f"{column.name} holds a nested value, and not a {column.type}")
-        return Cells(self._dialect.cells(column, values, kinds), kinds)
+        return DriverValues(self._dialect.cells(column, values, kinds), kinds)
 
     def _newest(self, blocks: OrderedBlocks) -> Rows:
         """One row for each key, as one statement cannot change a row twice."""
@@ -89,17 +89,17 @@ class SinkTable:
             types[name] = type_
         return types
 
-    def _fit_indexes(self, layout: Layout) -> None:
+    def _fit_indexes(self, filled: FilledColumns) -> None:
         """One that we made for an earlier `upsert` would refuse today's rows."""
         dialect = self._dialect
         for name, drop in dialect.indexes().items():
-            if name.startswith(OWN_INDEX) and name != dialect.index_for(layout.keys):
+            if name.startswith(OWN_INDEX) and name != dialect.index_for(filled.keys):
                 self._database.execute(drop)
-        if layout.keys and not dialect.is_unique(layout.keys):
+        if filled.keys and not dialect.is_unique(filled.keys):
             try:
-                dialect.make_unique(layout)
+                dialect.make_unique(filled)
             except ValueRefused:
-                raise SqlError(_not_unique(dialect.name, layout.keys)) from None
+                raise SqlError(_not_unique(dialect.name, filled.keys)) from None
 
 
 def obstacles(

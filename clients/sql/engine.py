@@ -25,7 +25,7 @@ class ValueRefused(SqlError):
     """The database refused a value: the statement would have run with others."""
 
 
-class Engine:
+class DriverAdapter:
     """A driver's connection to one kind of database. It raises the driver's own errors."""
 
     quote_mark = '"'

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from clients.sql import engine
-from clients.sql.engine import Engine, Query, SqlError, ValueRefused
+from clients.sql.engine import DriverAdapter, Query, SqlError, ValueRefused
 from clients.tls import tls_context
 from models.config.base import Tls
 from models.config.mysql_url import MysqlUrl, parse_mysql_url
@@ -45,7 +45,7 @@ _TCP_OPTIONS = {
 }
 
 
-class Mysql(Engine):
+class Mysql(DriverAdapter):
     """A connection to a MySQL or MariaDB server."""
 
     quote_mark = "`"

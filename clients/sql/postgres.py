@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from clients.sql import engine
-from clients.sql.engine import Engine, Query, SqlError
+from clients.sql.engine import DriverAdapter, Query, SqlError
 
 _DEFAULTS = {
     "application_name": "headwater",
@@ -26,7 +26,7 @@ _COLUMNS = """
 """
 
 
-class Postgres(Engine):
+class Postgres(DriverAdapter):
     """A connection to a PostgreSQL server."""
 
     def open(self, create: bool) -> None:

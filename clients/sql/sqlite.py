@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from clients.sql.engine import Engine, Query, SqlError
+from clients.sql.engine import DriverAdapter, Query, SqlError
 from models.config.base import SQLITE_PREFIX
 
 _BUSY_S = 10
 
 
-class Sqlite(Engine):
+class Sqlite(DriverAdapter):
     """A connection to a SQLite file."""
 
     # SQLite takes a double-quoted name that it does not know for a string, and not an error.

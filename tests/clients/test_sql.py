@@ -9,7 +9,7 @@ from clients.sql import Database
 def test_closing_waits_for_a_query_in_another_thread(tmp_path):
     database = Database(SecretStr(f"sqlite:///{tmp_path}/a.db"), create=True)
     begun = threading.Event()
-    database._engine.connection.create_function("begun", 0, lambda: begun.set() or 1)
+    database._adapter.connection.create_function("begun", 0, lambda: begun.set() or 1)
     rows = "WITH RECURSIVE c(n) AS (SELECT begun() UNION ALL SELECT n + 1 FROM c LIMIT 50000)"
 
     with ThreadPoolExecutor() as pool:

@@ -18,14 +18,14 @@ MARKS = "headwater_own"  # A temporary table of the rows that `replay --replace`
 IDLE_S = 30  # A paused worker must not hold its locks for ever.
 
 
-class Cells(NamedTuple):
+class DriverValues(NamedTuple):
     """One column's values as the driver takes them, and which Python types are among them."""
 
     values: Column
     kinds: set[type]
 
 
-class Layout(NamedTuple):
+class FilledColumns(NamedTuple):
     """The columns that a sink fills, by their quoted names."""
 
     types: Mapping[str, str]  # In the order of the values.
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     time: str
 
 
-Writer = Callable[[Sequence[Cells]], None]
+Writer = Callable[[Sequence[DriverValues]], None]
 
 
 def beside(target: str, name: str) -> str:
@@ -169,8 +169,8 @@ class SinkDialect:
             return False
         return True
 
-    def make_unique(self, layout: Layout) -> None:
-        index, keys = self.index_for(layout.keys), ", ".join(layout.keys)
+    def make_unique(self, filled: FilledColumns) -> None:
+        index, keys = self.index_for(filled.keys), ", ".join(filled.keys)
         self.database.execute(f"CREATE UNIQUE INDEX {index} ON {self.table} ({keys})")
 
     # Rows.
@@ -183,20 +183,20 @@ class SinkDialect:
         """A field's values, as this database can hold them."""
         return values
 
-    def writer(self, layout: Layout) -> Writer:
+    def writer(self, filled: FilledColumns) -> Writer:
         raise NotImplementedError
 
     def between_writes(self) -> None:
         """In one transaction."""
 
-    def on_conflict(self, layout: Layout) -> str:
-        if not layout.keys:
+    def on_conflict(self, filled: FilledColumns) -> str:
+        if not filled.keys:
             return ""
-        changes = ", ".join(f"{name} = excluded.{name}" for name in layout.types)
-        stored = f"{self.database.quote(self.bare_name)}.{layout.time}"
+        changes = ", ".join(f"{name} = excluded.{name}" for name in filled.types)
+        stored = f"{self.database.quote(self.bare_name)}.{filled.time}"
         return (
-            f" ON CONFLICT ({', '.join(layout.keys)}) DO UPDATE SET {changes} "
-            f"WHERE {stored} IS NULL OR {stored} <= excluded.{layout.time}"
+            f" ON CONFLICT ({', '.join(filled.keys)}) DO UPDATE SET {changes} "
+            f"WHERE {stored} IS NULL OR {stored} <= excluded.{filled.time}"
         )
 
     # `replay --replace`.

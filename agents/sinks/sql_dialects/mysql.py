@@ -15,8 +15,8 @@ from agents.sinks.sql_dialects.base import (
     IDLE_S,
     MARKS,
     POSITIONS_TABLE,
-    Cells,
-    Layout,
+    DriverValues,
+    FilledColumns,
     SinkDialect,
     Writer,
     beside,
@@ -183,48 +183,48 @@ class MysqlDialect(SinkDialect):
         indexes = self._unique_indexes()
         return self.index_for(keys) in indexes or set(keys) in indexes.values()
 
-    def make_unique(self, layout: Layout) -> None:
-        parts = unique_key(self.index_for(layout.keys), {k: layout.types[k] for k in layout.keys})
+    def make_unique(self, filled: FilledColumns) -> None:
+        parts = unique_key(self.index_for(filled.keys), {k: filled.types[k] for k in filled.keys})
         self.database.execute(f"ALTER TABLE {self.table} ADD {', ADD '.join(parts)}")
 
     def times(self, times: Column) -> Column:
         return mapped(lambda text: text.removesuffix("Z"), time_texts(times))
 
-    def writer(self, layout: Layout) -> Writer:
-        database, names = self.database, list(layout.types)
-        into, then = f"{self.table} ({', '.join(names)})", self.on_conflict(layout)
+    def writer(self, filled: FilledColumns) -> Writer:
+        database, names = self.database, list(filled.types)
+        into, then = f"{self.table} ({', '.join(names)})", self.on_conflict(filled)
 
-        def write(columns: Sequence[Cells]) -> None:
+        def write(columns: Sequence[DriverValues]) -> None:
             texts = [
-                literals(name, layout.types[name], cells, database.mysql.literal)
+                literals(name, filled.types[name], cells, database.mysql.literal)
                 for name, cells in zip(names, columns, strict=True)
             ]
             rows = list(zip(*texts, strict=True))
-            if places := [names.index(key) for key in layout.keys]:
+            if places := [names.index(key) for key in filled.keys]:
                 # Workers that lock rows in the same order cannot deadlock.
                 rows.sort(key=lambda row: [row[place] for place in places])
             try:
                 database.insert_literals(into, rows, then)
             except ValueRefused as error:
                 if error.code == _OUT_OF_RANGE and "exp(" in str(error):
-                    raise ValueRefused(_merged(self.name, layout.keys)) from None
+                    raise ValueRefused(_merged(self.name, filled.keys)) from None
                 raise
 
         return write
 
-    def on_conflict(self, layout: Layout) -> str:
+    def on_conflict(self, filled: FilledColumns) -> str:
         """Any unique index leads here, even one that ignores case, and not only that of `upsert`.
 
         So the row that was found must have the very same keys. If not, `exp` overflows, which is
         the one way for an expression to fail its statement. The time is set last, as each
         assignment sees those before it.
         """
-        if not layout.keys:
+        if not filled.keys:
             return ""
-        time = layout.time
+        time = filled.time
         is_newer = f"({time} IS NULL OR {time} <= VALUES({time}))"
-        is_same = " AND ".join(are_identical(key, f"VALUES({key})") for key in layout.keys)
-        tests = {name: is_newer for name in layout.types if name not in (time, *layout.keys)}
+        is_same = " AND ".join(are_identical(key, f"VALUES({key})") for key in filled.keys)
+        tests = {name: is_newer for name in filled.types if name not in (time, *filled.keys)}
         tests[time] = f"exp(1000 * (1 - ({is_same}))) AND {is_newer}"
         changes = (f"{name} = IF({test}, VALUES({name}), {name})" for name, test in tests.items())
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"

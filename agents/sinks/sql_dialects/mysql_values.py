@@ -6,7 +6,7 @@ from datetime import datetime
 from math import isfinite
 from typing import Any
 
-from agents.sinks.sql_dialects.base import Cells
+from agents.sinks.sql_dialects.base import DriverValues
 from clients.sql import ValueRefused
 from clients.sql.mysql import base_type
 from models.columns import Column, mapped, values_of
@@ -19,7 +19,7 @@ _WHOLE = re.compile(r"\s*[+-]?\d+\s*", re.ASCII)
 _NEEDS_ESCAPING = re.compile(r"['\\]")
 
 
-def literals(name: str, type_: str, cells: Cells, literal: Callable[[Any], str]) -> Column:
+def literals(name: str, type_: str, cells: DriverValues, literal: Callable[[Any], str]) -> Column:
     (values, kinds), base = cells, base_type(type_)
     if base in (*INTEGERS, "bit") and kinds & {float, str}:
         values = mapped(lambda value: _whole(name, value), values)

@@ -11,8 +11,8 @@ from agents.sinks.columns import SinkColumn
 from agents.sinks.sql_dialects.base import (
     IDLE_S,
     MARKS,
-    Cells,
-    Layout,
+    DriverValues,
+    FilledColumns,
     SinkDialect,
     Writer,
     shortened,
@@ -126,18 +126,18 @@ class PostgresDialect(SinkDialect):
     def cells(self, column: SinkColumn, values: Column, kinds: set[type]) -> Column:
         return _without_nuls(values, is_json=column.type == "any") if str in kinds else values
 
-    def writer(self, layout: Layout) -> Writer:
-        database, listed, types = self.database, ", ".join(layout.types), [*layout.types.values()]
+    def writer(self, filled: FilledColumns) -> Writer:
+        database, listed, types = self.database, ", ".join(filled.types), [*filled.types.values()]
         database.execute(
             f"CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DELETE ROWS "
             f"AS SELECT {listed} FROM {self.table} WITH NO DATA"
         )
         # Workers that lock rows in the same order cannot deadlock.
-        order = f" ORDER BY {', '.join(layout.keys)}" * bool(layout.keys)
+        order = f" ORDER BY {', '.join(filled.keys)}" * bool(filled.keys)
         insert = f"INSERT INTO {self.table} ({listed}) SELECT * FROM {_STAGE}{order}"
-        insert += self.on_conflict(layout)
+        insert += self.on_conflict(filled)
 
-        def write(columns: Sequence[Cells]) -> None:
+        def write(columns: Sequence[DriverValues]) -> None:
             pairs = zip(columns, types, strict=True)
             fit = all(it.kinds <= _BINARY.get(type_, set()) for it, type_ in pairs)
             rows = zip(*(it.values for it in columns), strict=True)

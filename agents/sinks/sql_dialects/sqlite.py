@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import ClassVar
 
 from agents.sinks.columns import SinkColumn
-from agents.sinks.sql_dialects.base import Cells, Layout, SinkDialect, Writer
+from agents.sinks.sql_dialects.base import DriverValues, FilledColumns, SinkDialect, Writer
 from models.columns import Column, mapped
 from models.outputs import plain
 from models.shown import time_texts
@@ -47,10 +47,10 @@ class SqliteDialect(SinkDialect):
     def cells(self, column: SinkColumn, values: Column, kinds: set[type]) -> Column:
         return mapped(plain, values) if datetime in kinds else values
 
-    def writer(self, layout: Layout) -> Writer:
-        into, then = f"{self.table} ({', '.join(layout.types)})", self.on_conflict(layout)
+    def writer(self, filled: FilledColumns) -> Writer:
+        into, then = f"{self.table} ({', '.join(filled.types)})", self.on_conflict(filled)
 
-        def write(columns: Sequence[Cells]) -> None:
+        def write(columns: Sequence[DriverValues]) -> None:
             rows = zip(*(it.values for it in columns), strict=True)
             self.database.insert(into, rows, len(columns), then)
 
