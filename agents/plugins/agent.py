@@ -16,6 +16,7 @@ from agents.plugins.channels import TopicChannel, message_of, payload_of
 from agents.plugins.closing import WindowCloser
 from agents.plugins.events import PluginEvent, origin_of
 from agents.plugins.held import HeldEvents
+from agents.plugins.idle import AgentLines
 from agents.plugins.losses import failed_event, give_up, late_event
 from agents.plugins.sending import PendingSends
 from agents.plugins.streams import NOT_THE_EVENTS_FAULT, PluginStream
@@ -29,6 +30,7 @@ from agents.runtime.task import Batch, Task
 from clients.kafka import KafkaUnavailable
 from models.faults import UserError
 from models.problems import Problem
+from models.readings import Beat
 
 log = logging.getLogger("headwater")
 
@@ -41,6 +43,8 @@ class PluginAgent(Agent):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.legs: Sequence[TopicChannel] = ()  # Known once its function has read its stream.
+        # Idle time would close windows ahead of the events that `take` holds.
+        self.takes_groups = False
         self._last_problem = ""
 
     def new_stream(self, **options: Any) -> PluginStream:
@@ -137,8 +141,17 @@ class PluginAgent(Agent):
                 decoded = list(channel.events(topic, partition, record, origin))
             except Exception as error:
                 self._undecodable(task, message_of(topic, partition, record), error)
-            else:
-                yield from decoded
+                continue
+            for each in decoded:
+                if not isinstance(each, Beat):
+                    yield each
+                elif self.app.expiring_tables and not self.takes_groups:
+                    self._listen(task, each, origin)
+
+    def _listen(self, task: Task, beat: Beat, reader: str) -> None:
+        """Runs when the events before the heartbeat are finished, and none after it is begun."""
+        lines = task.share(AgentLines.share_name(self.name), lambda _: AgentLines())
+        lines.take(beat, reader, [table.rows_of(task).idle for table in self.app.expiring_tables])
 
     def _undecodable(self, task: Task, message: Any, error: Exception) -> None:
         event = PluginEvent(self.app, None, None, None, message)

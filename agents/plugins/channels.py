@@ -15,8 +15,9 @@ from agents.runtime.task import Task, current_task
 from models.faults import UserError
 from models.kafka_record import KafkaRecord
 from models.outputs import to_json
+from models.readings import Beat
 
-Events = Iterator[PluginEvent]
+Events = Iterator[PluginEvent | Beat]
 
 
 class TopicChannel(faust.Topic):
@@ -115,8 +116,8 @@ class TopicChannel(faust.Topic):
 class Items(Protocol):
     """The readings, alerts or rows that a plugin wants of one of Headwater's own topics."""
 
-    def unpack(self, stored: bytes) -> Iterable[tuple[str, int, str, Any]]:
-        """Each one's key, its time, who sent it, and the item."""
+    def unpack(self, stored: bytes) -> Iterable[tuple[str, int, str, Any] | Beat]:
+        """Each one's key, its time, who sent it, and the item. Heartbeats come in their places."""
 
     def record(self, item: Any) -> Any: ...
     def encode(self, item: Any) -> bytes: ...
@@ -130,7 +131,11 @@ class UnpackingTopic(TopicChannel):
 
     def events(self, topic: str, partition: int, record: KafkaRecord, origin: str) -> Events:
         offset = record.offset
-        for key, time_ms, sender, item in self.items.unpack(record.value or b""):
+        for each in self.items.unpack(record.value or b""):
+            if isinstance(each, Beat):
+                yield each
+                continue
+            key, time_ms, sender, item = each
             message = Message(
                 topic, partition, offset, time_ms / 1000, 0, [], key.encode(), None, None
             )

@@ -50,6 +50,10 @@ class EventClocks:
         self.by_origin[origin], self.latest = time, max(time, self.latest)
         self._pending.put(origin, time)
 
+    def reach(self, time: float) -> None:
+        """Idle time has taken every origin that far."""
+        self.latest = max(time, self.latest)
+
     def close_until(self, end: float) -> None:
         self.closed_until = max(end, self.closed_until)
         self._pending.put(CLOSED_KEY.decode(), self.closed_until)

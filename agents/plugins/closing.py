@@ -75,6 +75,8 @@ class WindowCloser:
 
     def _follow_lanes(self) -> None:
         self._follow_at = (now := time.monotonic()) + _FOLLOW_S
+        for _, rows in self._tables:
+            rows.clocks.reach(rows.idle.reached())
         if any(it.first_end + it.expires <= it.clocks.latest for _, it in self._tables):
             self._add_lane_of_sends()
             clocks = {rows.name: rows.clocks for _, rows in self._tables}

@@ -38,6 +38,11 @@ def origin_of(agent: str, topic: str, partition: int) -> str:
     return f"{topic}/{partition}:{agent}"
 
 
+def sender_of(edge: str, source: str) -> str:
+    """How the origin of a feed's reading begins."""
+    return f"{edge}/{source}@"
+
+
 def origin_header(event: PluginEvent, *, with_time: bool) -> tuple[str, bytes]:
     """The time goes here, as Kafka would expire a record that was stamped with an old one."""
     time = round(event.message.timestamp * 1000) if with_time else ""

@@ -36,6 +36,7 @@ class StreamHost(Protocol):
     name: str
     app: Any
     channel: Any
+    takes_groups: bool
 
     def confirm_legs(self, channels: Sequence[TopicChannel]) -> None: ...
     def keep(self, task: Task, passed: Sequence[PluginEvent]) -> Awaitable[None] | None: ...
@@ -216,7 +217,7 @@ class PluginStream(Stream):
     async def _groups(self, most: int, within: Seconds | None) -> AsyncIterator[list[Any]]:
         """The values of each group, whose events are then `in_hand`."""
         agent, within_s = self._agent.name, want_seconds(within) if within else math.inf
-        self._is_taken = True
+        self._is_taken = self._agent.takes_groups = True
         async for task, event in self._arrivals():
             held = HeldEvents.of(task)
             if event is None:

@@ -73,7 +73,7 @@ class PluginTable(Table):
         event, rows = event or current_event(), self.data
         if not (isinstance(event, PluginEvent) and isinstance(rows, WindowRows)):
             return time.time()
-        latest = max(rows.clock(event.origin), rows.clocks.closed_until)
+        latest = max(rows.clock(event.origin), rows.closed_for(event.origin))
         if self._is_timed_by_field and latest > -math.inf:
             return latest
         return max(latest, event.message.timestamp)

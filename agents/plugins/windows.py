@@ -15,13 +15,14 @@ from mode import Seconds, want_seconds
 
 from agents.plugins.clocks import EventClocks
 from agents.plugins.events import PluginEvent
+from agents.plugins.idle import IdleClocks
 from agents.plugins.sending import MOST_AHEAD_S
 from agents.runtime.rows import RowCodec, Rows
 from agents.runtime.task import Task
 from models.faults import UserError
 from models.times import format_time
 
-WINDOWS_SUFFIX, CLOCKS_SUFFIX = ":windows", ":clocks"  # Of the shares of a table.
+WINDOWS_SUFFIX, CLOCKS_SUFFIX, IDLE_SUFFIX = ":windows", ":clocks", ":idle"  # Of a table's shares.
 _SHORT_OF_END = 0.1  # Faust's ranges end that much early.
 _LATE = b"late:"  # Before the key of a closed window, so that an event finds it empty.
 _YEAR_10000 = 253_402_300_800
@@ -123,6 +124,8 @@ class WindowRows(Rows):
         super().__init__(table.name, table.codec)
         self.clocks = task.share(table.codec.clocks_share, lambda _: EventClocks())
         self.expires: float = table.window.expires or math.inf
+        shape = table.window.size, table.window.step, self.expires
+        self.idle = task.share(table.name + IDLE_SUFFIX, lambda _: IdleClocks(self.clocks, *shape))
         self._late = task.local(LateWrites)
         self._by_end: defaultdict[int, set[bytes]] = defaultdict(set)
         self._ends: list[int] = []  # A heap of those.
@@ -142,6 +145,10 @@ class WindowRows(Rows):
 
     def clock(self, origin: str) -> float:
         return self._advanced.get(origin) or self.clocks.by_origin.get(origin, -math.inf)
+
+    def closed_for(self, origin: str) -> float:
+        """Whatever the origin's next event is, the windows that end by then have closed for it."""
+        return max(self.clocks.closed_until, self.idle.closed_for(origin))
 
     def may_advance(self, origin: str) -> bool:
         """Whether it has a clock, which the events in hand have not moved."""
@@ -178,14 +185,15 @@ class WindowRows(Rows):
         for key, _ in closed:
             self._remove(key)
         self.clocks.close_until(end)
+        self.idle.forget_closed()
         return closed
 
     def _stored_key(self, key: Any) -> bytes:
         stored, event = self._codec.dump_key(key), current_event()
-        own_clock = self.clock(event.origin) if isinstance(event, PluginEvent) else -math.inf
-        if round(key[1][1] + _SHORT_OF_END) > max(
-            self.clocks.closed_until, own_clock - self.expires
-        ):
+        closed = self.clocks.closed_until
+        if isinstance(event, PluginEvent):
+            closed = max(self.closed_for(event.origin), self.clock(event.origin) - self.expires)
+        if round(key[1][1] + _SHORT_OF_END) > closed:
             return stored
         events = self._late_events[_LATE + stored]
         if isinstance(event, PluginEvent):

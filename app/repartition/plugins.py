@@ -12,7 +12,7 @@ import msgspec
 
 from agents.plugins.clocks import CLOSED_KEY, TIME
 from agents.plugins.held import HELD_TABLE, STORED_EVENT
-from agents.plugins.windows import CLOCKS_SUFFIX, WINDOWS_SUFFIX, split_key
+from agents.plugins.windows import CLOCKS_SUFFIX, IDLE_SUFFIX, WINDOWS_SUFFIX, split_key
 from agents.runtime.placement import placement
 from app.repartition.states import Pieces, TaskState, set_table, table_of, with_inputs_moved
 from models.faults import UserError
@@ -35,6 +35,7 @@ def move_plugins(
         windows, clocks = f"{table}{WINDOWS_SUFFIX}", f"{table}{CLOCKS_SUFFIX}"
         set_table(after, windows, _moved(table, table_of(before, windows), count, inputs, _own_key))
         set_table(after, clocks, _merged_clocks(table_of(before, clocks), count))
+        set_table(after, table + IDLE_SUFFIX, [{} for _ in after])  # Its origins are new too.
     set_table(after, HELD_TABLE, _held_by_partition(table_of(before, HELD_TABLE), count))
     return after
 

@@ -6,13 +6,15 @@ from typing import Any
 
 from agents.plugins.app import PluginApp
 from agents.plugins.channels import Items, UnpackingTopic
+from agents.plugins.events import sender_of
 from agents.runtime.stage import Shared
 from app.compiling import compile_config
 from models.config.loader import LoadedConfig
 from models.extensions import Extensions
 from models.faults import UserError, suggest
 from models.outputs import Alert, WindowRow, from_json, to_json
-from models.readings import READING, Reading
+from models.packs import Pack
+from models.readings import READING, Beat, Reading
 from models.records import RecordType, output_data, output_shape
 from models.shapes import Shape
 from models.stored_packs import PACK
@@ -81,9 +83,13 @@ class _Readings:
     def __init__(self, shared: Shared, feed: str, record_type: Callable[[], RecordType]) -> None:
         self._shared, self._feed, self._record_type = shared, feed, record_type
 
-    def unpack(self, stored: bytes) -> Iterator[tuple[str, int, str, Reading]]:
-        for it in self._shared.identities.pack(PACK.decode(stored)).readings([self._feed]):
-            yield it.key, it.time, f"{it.meta.edge}/{it.meta.source}@", it
+    def unpack(self, stored: bytes) -> Iterator[tuple[str, int, str, Reading] | Beat]:
+        pack = self._shared.identities.pack(PACK.decode(stored))
+        for it in Pack(pack.of_feeds([self._feed]).blocks, pack.notices):
+            if type(it) is Reading:
+                yield it.key, it.time, sender_of(it.meta.edge, it.meta.source), it
+            elif type(it) is Beat:
+                yield it
 
     def record(self, item: Reading) -> Any:
         return self._record_type().build(item.data)
