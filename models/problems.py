@@ -123,6 +123,12 @@ BUILT_IN_RULES = {
     ),
 }
 
+# The labels that a built-in alert may have, beside its edge's tags.
+BUILT_IN_LABELS = (
+    *("edge", "source", "feed", "rule", "lookup", "sink", "stage"),
+    *("agent", "function", "table"),  # Of plugins.
+)
+
 Identity = tuple[str, str, str]
 
 
@@ -142,7 +148,7 @@ class Problem(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     cause: str = ""  # Tells apart the problems of one rule and key that need different remedies.
     what: str  # What is wrong, as a clause that names its subject.
     remedy: str  # The way out.
-    labels: dict[str, str] = {}  # The edge's tags, and edge, source, feed, rule, lookup or sink.
+    labels: dict[str, str] = {}  # The edge's tags, and some of BUILT_IN_LABELS.
     count: int = 0  # How many `unit`s it affects. The counts of all its reports add up.
     unit: str = "message"
     examples: tuple[str, ...] = ()

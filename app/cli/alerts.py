@@ -14,10 +14,11 @@ from app.changes.deployments import read_identities
 from app.cli.options import as_moment, config_option, json_option
 from app.cli.outline import Outline
 from app.cli.running import run
-from app.dashboard.store.follower import reading
+from app.dashboard.store.follower import ViewStore, reading
 from app.dashboard.views.alert_filters import AlertListing
 from app.dashboard.views.alerts import AlertsView
 from app.dashboard.views.handling import Handling, Muting, moment, new_ack, new_mute
+from app.dashboard.views.mute_labels import MuteLabels
 from app.dashboard.views.paging import Shown
 from app.output.terminal import cell_text, print_json, print_table, wants_json
 from clients.actions import read_actions, withdraw_actions, write_actions
@@ -187,8 +188,24 @@ def mute(config_file: Path, as_json: bool, **asked: Any) -> None:
     """Notify nobody of some alerts, by their rule, key and labels; now, or --from a time."""
     outline = Outline(config_file)
     made = new_mute(outline.entries("rules"), Muting(**asked), now_ms())
+    if asked["labels"]:
+        run(_check_labels(outline, made))
     run(write_actions(outline.config, [made]))
     _print_actions([made], as_json)
+
+
+async def _check_labels(outline: Outline, made: Mute) -> None:
+    def names(part: Any, key: str) -> list[str]:
+        written = part.get(key) if isinstance(part, dict) else None
+        return list(map(str, written)) if isinstance(written, dict) else []
+
+    def view(store: ViewStore) -> MuteLabels:
+        of_rules = {name: names(rule, "labels") for name, rule in outline.entries("rules").items()}
+        tags = names(outline.entries("edge"), "tags")
+        return MuteLabels(store, AlertsView(store, since=now_ms()), of_rules, tags)
+
+    async with reading(view, outline.config) as labels:
+        await labels.check(made, now_ms())
 
 
 @command.command()

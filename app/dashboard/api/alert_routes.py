@@ -114,7 +114,7 @@ async def mutes(fleet: Fleet, query: MuteFilter, now: int) -> Page[ShownAction]:
 @api.add("POST", "mutes")
 async def mute(fleet: Fleet, body: Muting, now: int) -> ShownAction:
     """Mute by rule, key or labels. This replaces a mute with the same scope and start."""
-    return (await _write(fleet, [new_mute(fleet.config.rules, body, now)])).items[0]
+    return (await _write(fleet, [await _new_mute(fleet, body, now)])).items[0]
 
 
 @api.add("POST", "mutes/batch")
@@ -129,7 +129,7 @@ async def mute_many(fleet: Fleet, body: Bulk, now: int) -> Page[ShownAction]:
 @api.add("POST", "mutes/preview")
 async def preview_mute(fleet: Fleet, body: Muting, now: int) -> MutePreview:
     """The open alerts that a mute would cover. It makes none, and `by` may be empty."""
-    made = new_mute(fleet.config.rules, replace(body, by=body.by.strip() or "?"), now)
+    made = await _new_mute(fleet, replace(body, by=body.by.strip() or "?"), now)
     return MutePreview(*await fleet.alerts.under([_begun(made)], now), public_action(made))
 
 
@@ -163,6 +163,11 @@ async def unmute_many(fleet: Fleet, body: Unmuting, now: int) -> Page[ShownActio
 async def preview_unmute_many(fleet: Fleet, body: Unmuting, now: int) -> Reach:
     """The open alerts that ending many mutes together would lift. It ends nothing."""
     return Reach(*await fleet.alerts.under(await _standing(fleet, body.ids, now), now))
+
+
+async def _new_mute(fleet: Fleet, asked: Muting, now: int) -> Mute:
+    await fleet.mute_labels.check(made := new_mute(fleet.config.rules, asked, now), now)
+    return made
 
 
 async def _standing(fleet: Fleet, ids: Sequence[str], now: int) -> list[Mute]:

@@ -14,6 +14,7 @@ from app.dashboard.views.dead import DeadView
 from app.dashboard.views.devices import DevicesView
 from app.dashboard.views.history import History
 from app.dashboard.views.kinship import rules_about
+from app.dashboard.views.mute_labels import MuteLabels
 from app.dashboard.views.reports import StatusView
 from app.dashboard.views.tables import TablesView
 from app.dashboard.views.windows import WindowsView
@@ -31,6 +32,8 @@ class Fleet:
         )
         self.health = StatusView(store)
         self.alerts = AlertsView(store, self._rules_about)
+        labels = {name: rule.labels for name, rule in self.config.rules.items()}
+        self.mute_labels = MuteLabels(store, self.alerts, labels, self.config.edge.tags)
         self.history = History(store)
         self.devices = DevicesView(store, project, self.alerts, self.history)
         self.windows = WindowsView(store, project.rules, self.history)
