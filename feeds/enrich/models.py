@@ -45,8 +45,11 @@ def _opened(settings: str, types: tuple[Any, ...], digests: tuple[str, ...]) -> 
 
 
 def model_warnings(model: "Model", path: KeyPath) -> Iterator[Fault]:
-    if model.assumes_pixels:
-        problem = "the model does not say which numbers are black and white, so it gets 0 and 1"
+    if model.assumed_pixels:
+        problem = (
+            "the model does not say which numbers are black and white, so it gets "
+            f"`pixels: {model.assumed_pixels}`, and gives wrong answers if that guess is wrong"
+        )
         remedy = (
             "add those that it was trained on: `pixels: [0, 1]`, `[0, 255]` or `[-1, 1]`, "
             "or `pixels: imagenet` for most of torchvision and timm"

@@ -68,13 +68,8 @@ class Graph:
 
     def scales_bytes(self, name: str) -> bool:
         """Whether all that it first does to an input is to bring 0 to 255 down, as Keras may."""
-        takers = [n for n in self._graph.node if name in n.input and n.op_type != "Shape"]
-        if len(takers) != 1:
-            return False
-        node = takers[0]
-        if node.op_type in _PASSING:
-            return self.scales_bytes(node.output[0])
-        if node.op_type not in ("Mul", "Div"):
+        name, node = self._first_step(name)
+        if node is None or node.op_type not in ("Mul", "Div"):
             return False
         by = self._constant(node.input[node.input[0] == name])
         return by is not None and any(
@@ -82,11 +77,30 @@ class Graph:
             for top in (255, 127.5)
         )
 
+    def convolves_at_once(self, name: str) -> bool:
+        """Whether an input meets a convolution first, and so is not normalised in the model."""
+        _, node = self._first_step(name)
+        return node is not None and node.op_type == "Conv"
+
+    @property
+    def output_sizes(self) -> set[int]:
+        """The lengths of its outputs' dimensions. One that it does not state is 0."""
+        shapes = (each.type.tensor_type.shape for each in self._graph.output)
+        return {dim.dim_value for shape in shapes for dim in shape.dim}
+
     @property
     def takes_missing(self) -> bool:
         """Whether it has an imputer, or trees that were taught where NaN goes."""
         ways = self._attributes("nodes_missing_value_tracks_true")
         return bool(self.operators & {"Imputer", "IsNaN"}) or any(map(np.any, ways))
+
+    def _first_step(self, name: str) -> tuple[str, Any]:
+        """The one node that first works on a tensor, or None, and the name by which it has that."""
+        while True:
+            takers = [n for n in self._graph.node if name in n.input and n.op_type != "Shape"]
+            if len(takers) != 1 or takers[0].op_type not in _PASSING:
+                return name, takers[0] if len(takers) == 1 else None
+            name = takers[0].output[0]
 
     def _classes(self) -> list[int] | list[str]:
         """In the order of its scores. A ZipMap comes last, and has the whole model's."""

@@ -34,7 +34,8 @@ class Model:
         self._decoder = decoder_for(graph, config, self._session.trial)
         self._order = [outputs.index(name) for name in self._decoder.outputs]
         self.shape, self.labels = self._decoder.shape, self._decoder.labels
-        self.assumes_pixels = isinstance(self._encoder, Pictures) and self._encoder.assumes_pixels
+        encoder = self._encoder
+        self.assumed_pixels = encoder.assumed_pixels if isinstance(encoder, Pictures) else None
         self.batch = BatchSize(_TURN_S, self._session.stride)
         # One each, so that a slow model neither takes every core nor holds up another model.
         self.thread = ThreadPoolExecutor(1, "model")

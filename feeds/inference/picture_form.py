@@ -20,6 +20,7 @@ _RANGES = {
     "nominalrange_16_235": (16, 235),
 }
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_IMAGENET_CLASSES = 1000
 _USUAL_RANGE = 0, 1
 _MAX_SIDE = 4096
 
@@ -37,7 +38,7 @@ class PictureForm:
     fit: str
     scale: Array  # For each channel, as is the next.
     offset: Array
-    is_assumed: bool  # Neither the model nor its step says anything of the pixels' range.
+    assumed: str | None  # The `pixels` that it gets, if neither it nor its step says any.
 
 
 def picture_form(graph: Graph, config: Enrichment) -> PictureForm:
@@ -66,9 +67,18 @@ def picture_form(graph: Graph, config: Enrichment) -> PictureForm:
         raise Unfit("colors", problem, "`grey` has one, and `rgb` and `bgr` have three")
     is_cropped = _is_ultralytics(graph) and "fit" not in config.model_fields_set
     slot, fit = Slot(tensor.name, tensor.dtype, shape, batch), "crop" if is_cropped else config.fit
+    assumed = None
+    if not (config.pixels or config.mean or config.std or _stated_range(graph)):
+        assumed = "imagenet" if first and colors == "rgb" and _is_imagenets(graph) else "[0, 1]"
+    if assumed == "imagenet":
+        config = config.model_copy(update={"pixels": assumed})
     scaling = _scaling(graph, config, colors)
-    is_assumed = not (config.pixels or config.mean or config.std or _stated_range(graph))
-    return PictureForm(slot, (width, height), colors, first, fit, *scaling, is_assumed)
+    return PictureForm(slot, (width, height), colors, first, fit, *scaling, assumed)
+
+
+def _is_imagenets(graph: Graph) -> bool:
+    """Whether it is like the classifiers of torchvision, timm and the ONNX Model Zoo."""
+    return _IMAGENET_CLASSES in graph.output_sizes and graph.convolves_at_once(graph.inputs[0].name)
 
 
 def _is_ultralytics(graph: Graph) -> bool:

@@ -35,7 +35,7 @@ class Pictures:
     def __init__(self, form: PictureForm) -> None:
         self._form = form
         self.slots = [form.slot]
-        self.assumes_pixels = form.is_assumed
+        self.assumed_pixels = form.assumed
 
     def encode(self, columns: Sequence[Sequence[Any]]) -> tuple[list[Array], dict[int, NoAnswer]]:
         slot, refused = self._form.slot, {}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.onnx_models import LIGHT, brightness, dense, echo, picture
+from tests.support.onnx_models import LIGHT, brightness, dense, echo, network, node, picture, tensor
 
 COLOURS = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [51, 102, 153]]], np.uint8)
 GREYS = np.array([[0, 51], [102, 255]], np.uint8)
@@ -18,11 +18,11 @@ BYTES = "pixels: [0, 255]"
 
 @pytest.fixture
 def shown(ask):
-    def tensor(model, content, options=""):
+    def show(model, content, options=""):
         (answer,) = ask(model, f"input: content, gives: value, {options}", content)
         return answer["value"]
 
-    return tensor
+    return show
 
 
 def flat(array):
@@ -196,3 +196,32 @@ def test_a_picture_that_cannot_be_read_is_flagged_and_sent_on(routing, content, 
     assert outcome.data[1]["content"] == content
     (problem,) = outcome.parts[-1].problems
     assert reason in problem.what and problem.examples == ("a.png at depot",)
+
+
+def classifier(classes, first="Identity"):
+    """Its first three scores are the means of a picture's colours, as it was given them."""
+    nodes = [node(first, ["x"], ["taken"]), node("Conv", ["taken", "w"], ["maps"])]
+    nodes.append(node("Flatten", ["maps"], ["y"]))
+    weights = np.eye(classes, 3, dtype=np.float32)[..., None, None] * np.full((2, 2), 0.25, "f")
+    return network(nodes, [tensor("x", ["N", 3, 2, 2])], [tensor("y", ["N", classes])], w=weights)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "guess"),
+    [
+        (classifier(1000), "", "imagenet"),
+        (classifier(1000), "pixels: [0, 1]", None),
+        (classifier(1000, first="Abs"), "", "[0, 1]"),
+        (classifier(10), "", "[0, 1]"),
+    ],
+    ids=["ImageNet's", "told", "prepares its own input", "other classes"],
+)
+def test_only_a_classifier_like_imagenets_gets_its_numbers_unasked(
+    shown, routing, model, options, guess
+):
+    pixel = np.array([51, 102, 153])
+    expected = (pixel / 255 - MEAN) / STD if guess == "imagenet" else pixel / 255
+    assert shown(model, picture([[pixel] * 2] * 2), options)[:3] == flat(expected)
+    warnings = routing(model, f"input: content, gives: value, {options}").feeds.warnings
+    told = [it.problem for it in warnings if "black and white" in it.problem]
+    assert [f"`pixels: {guess}`" in each for each in told] == [True] * bool(guess)
