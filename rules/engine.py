@@ -208,12 +208,8 @@ class Engine:
 
     def resume(self, whole_from: Mapping[str, int], saved: Saved) -> None:
         """Run these paused rules from now on, with this state in place of what they had."""
-        ids = {self._ruleset.plans[name].id for name in whole_from}
-        for table in self._tables.values():
-            table.clear(lambda rule: pieces.rule_id(rule) in ids)
-        self._stale |= dict.fromkeys(self.paused.of(ids).pages)
+        self._drop_paused({self._ruleset.plans[name].id for name in whole_from})
         self._stale |= saved.pages
-        self.paused = self.paused.only(lambda id_, _: id_ not in ids)
         self._start(whole_from)
         self.load(saved)
         for name, time in whole_from.items():
@@ -221,6 +217,28 @@ class Engine:
                 runner.whole_from = time
                 runner.rule_state.table.touched |= dict.fromkeys(runner.states)
         self._problems.changed(0)
+
+    def store_paused(self, names: Iterable[str], saved: Saved) -> None:
+        """Give paused rules a copy of this state in place of what they had. They stay paused."""
+        plans = {plan.id: plan for plan in map(self._ruleset.plans.__getitem__, names)}
+        self._drop_paused(plans.keys())
+        self._stale |= saved.pages
+        self.paused.pages |= saved.pages
+        mover = KeyMover(saved.lines, self.lines)
+        for state in pieces.KEY_STATES.decode(pieces.KEY_STATES.encode(saved.states)):
+            mover.move(state)
+            name = plans[pieces.rule_id(state.rule)].table
+            if (table := self._tables.get(name)) is None:
+                table = self._tables[name] = RuleGroup(name)
+            table.rule_state(state.rule).states[state.key] = state
+            table.touched[state.key] = None
+            self.paused.states.append(state)
+
+    def _drop_paused(self, ids: Container[str]) -> None:
+        for table in self._tables.values():
+            table.clear(lambda rule: pieces.rule_id(rule) in ids)
+        self._stale |= dict.fromkeys(self.paused.of(ids).pages)
+        self.paused = self.paused.only(lambda id_, _: id_ not in ids)
 
     def _limit_kept(self) -> None:
         if self._uncounted > _COUNT_KEPT_AFTER_ITEMS:

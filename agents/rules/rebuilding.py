@@ -28,14 +28,15 @@ from models.topics import Topics
 from models.versioned import UnreadableRecord
 from rules.blindness import BLIND_AFTER_MS
 from rules.engine import Engine, Forward, Output
-from rules.rebuilding.editions import Edition, Editions, Pause
+from rules.rebuilding.editions import Edition, Editions, PacksTaken, Pause
 from rules.rebuilding.handover import Handover
 from rules.rebuilding.placement import forwarded_from, lacking_until, served_since
 from rules.rebuilding.reach import MARGIN_MS, span_of
 from rules.rebuilding.rebuild import Rebuild
 from rules.ruleset import RuleSet
+from rules.saved import Saved
 from rules.sequencer import Released
-from rules.state import FOREVER
+from rules.state import FOREVER, Line
 
 log = logging.getLogger("headwater")
 
@@ -44,6 +45,8 @@ log = logging.getLogger("headwater")
 _CHEAP = 250_000
 _WIDENING = 4
 _NEARLY_THERE = 50  # Packs. The engine waits while the rebuild takes its last few.
+# A checkpoint stores all of a rule's state, so a rule with more pieces than this waits for as many.
+_CHECKPOINT_OUTPUTS = 100_000
 
 
 @dataclass(slots=True)
@@ -77,9 +80,8 @@ class Rebuilds:
         parts, lines = rules.identities.parts.rule, engine.lines.by_number.values()
         editions.keep_only(part.id for part in parts.values())
         outdated = editions.outdated(parts)
-        time = min(max((line.time for line in lines), default=FOREVER), now_ms())
         copies = [replace(line, scheduled=dict(line.scheduled)) for line in lines]
-        here = Pause(task.positions[own], held, time if time > 0 else now_ms(), copies)
+        here = Pause(task.positions[own], held, _time_of(lines), copies)
         self._forwarded_from = forwarded_from(rules, outdated, history, task.partition)
         self._all_forwarded_from = max(self._forwarded_from.values(), default=0)
         together = defaultdict[tuple[int, int], list[Handover]](list)
@@ -125,25 +127,43 @@ class Rebuilds:
         for each in [each for each in self._running if each.is_ready(taken_until)]:
             if any(each.fed_by.intersection(other.names) for other in self._running):
                 continue  # It would miss what that one makes for it meanwhile.
-            rebuild = await each.finish()
-            self._engine.resume(rebuild.whole_from, rebuild.finish())
+            if (rebuild := each.full) is not None:
+                pause = self._checkpoint(each, rebuild.state())
+            else:
+                rebuild, pause = await each.finish(), None
+                self._engine.resume(rebuild.whole_from, rebuild.state())
+                self._running.remove(each)
+                for name in each.names:
+                    log.info("rule %s is rebuilt in partition %d", name, self._task.partition)
             for name, handover in rebuild.handovers.items():
                 part = handover.part
-                self._editions.put(part.id, Edition(part.edited, rebuild.whole_from[name]))
+                self._editions.put(part.id, Edition(part.edited, rebuild.whole_from[name], pause))
                 for own, kept in handover.aliases.items():
                     alias = ALIAS.encode(Alias(part.edited, own, kept))
                     self._task.send(
                         self._topics.aliases.name, f"{part.edited}/{own}".encode(), alias
                     )
-                log.info("rule %s is rebuilt in partition %d", name, self._task.partition)
+                handover.aliases.clear()
             share(row for row in rebuild.newest_rows.values() if not row.partial)
             outputs += rebuild.outputs
-            self._running.remove(each)
+            rebuild.newest_rows, rebuild.outputs = {}, []
         self._report()
         return outputs
 
     async def close(self) -> None:
         await cancel([each.task for each in self._running])
+
+    def _checkpoint(self, rebuilding: "_Rebuilding", saved: Saved) -> Pause:
+        """Stores how far a rebuild has come, and lets it go on."""
+        self._engine.store_paused(rebuilding.names, saved)
+        lines = []
+        for then in map(saved.lines.__getitem__, sorted({state.line for state in saved.states})):
+            now = self._engine.lines.like(then)  # By which the stored states count.
+            scheduled = dict(now.scheduled)
+            lines.append(replace(now, time=then.time, ended=then.ended, scheduled=scheduled))
+        taken = rebuilding.taken
+        rebuilding.go_on(max(_CHECKPOINT_OUTPUTS, len(saved.states) + len(saved.pages)))
+        return Pause(taken.offset, sorted(taken.held), _time_of(saved.lines.values()), lines)
 
     def _report(self) -> None:
         task, now = self._task, now_ms()
@@ -175,8 +195,12 @@ class _Rebuilding:
         self._conformer = Conformer(work.feeds, work.rules.identities, work.shared.deployments)
         self._turn = Turn()
         self._read = self._to_read = 0
-        self._cut: int | None = None  # Known once it has nearly caught up.
-        self._is_last_call = asyncio.Event()
+        self.taken = PacksTaken(self._pause, 0)
+        self.full: Rebuild | None = None  # While it waits, between two packs, for a checkpoint.
+        self._most_outputs = _CHECKPOINT_OUTPUTS
+        self._cut = 0  # Where its history ends, if that is past the pause.
+        self._is_nearly_there = False
+        self._is_last_call, self._has_room = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
     @property
@@ -184,10 +208,14 @@ class _Rebuilding:
         return round(min(self._read / max(self._to_read, 1), 0.99), 2)
 
     def is_ready(self, taken_until: int) -> bool:
-        """Raises what the rebuild has raised."""
+        """For a checkpoint, or to finish. Raises what the rebuild has raised."""
         if self.task.done():
             self.task.result()
-        return self._cut is not None and self._cut <= taken_until
+        return (self._is_nearly_there or self.full is not None) and self._cut <= taken_until
+
+    def go_on(self, most_outputs: int) -> None:
+        self.full, self._most_outputs = None, most_outputs
+        self._has_room.set()
 
     async def finish(self) -> Rebuild:
         self._is_last_call.set()
@@ -201,9 +229,11 @@ class _Rebuilding:
             stored = StoredPacks(reader, self._own, served, self._conformer, self._note_read)
             async with work.rebuilding:
                 rebuild = await self._take_history(stored)
-                cut = stored.cut.get(self._own, 0)
-                await self._take_missed(stored, rebuild, cut)
-            await self._follow(stored, rebuild, cut)
+            self._cut = stored.cut.get(self._own, 0)
+            self.taken = PacksTaken(self._pause, self._cut)
+            # Without the lock, as its checkpoints wait for the rebuilds of the rules that feed it.
+            await self._take_missed(stored, rebuild)
+            await self._follow(stored, rebuild)
         return rebuild
 
     async def _take_history(self, stored: StoredPacks) -> Rebuild:
@@ -248,19 +278,20 @@ class _Rebuilding:
                     await self._work_through(rebuild.take_past(pack, each.lag_ms))
         return rebuild
 
-    async def _take_missed(self, stored: StoredPacks, rebuild: Rebuild, cut: int) -> None:
+    async def _take_missed(self, stored: StoredPacks, rebuild: Rebuild) -> None:
         """What the engine took between the pause and a restart."""
         pause, opened = self._pause, self._opened
 
         def was_taken(offset: int) -> bool:
+            self.taken.note_read(offset)
             return (offset >= pause.offset or offset in pause.held) and offset not in opened.held
 
-        start = max(min([pause.offset, *pause.held]), cut)
+        start = max(min([pause.offset, *pause.held]), self._cut)
         async with aclosing(stored.in_order(start, opened.offset, was_taken)) as released:
             async for each in released:
                 await self._take(stored, rebuild, each)
 
-    async def _follow(self, stored: StoredPacks, rebuild: Rebuild, cut: int) -> None:
+    async def _follow(self, stored: StoredPacks, rebuild: Rebuild) -> None:
         waiting: dict[int, bytes] = {}
         read_until, to_follow = min([self._opened.offset, *self._opened.held]), self.to_follow
 
@@ -268,18 +299,19 @@ class _Rebuilding:
             while to_follow and to_follow[0][0] in waiting:
                 offset, lag_ms = to_follow.popleft()
                 released = Released(waiting.pop(offset), offset, lag_ms)
-                if offset >= cut:
+                if offset >= self._cut:
                     await self._take(stored, rebuild, released)
 
         while to_follow or not self._is_last_call.is_set():
             if len(to_follow) <= _NEARLY_THERE:
-                self._cut = cut
+                self._is_nearly_there = True
                 await self._is_last_call.wait()
             end = max([read_until, *(offset + 1 for offset, _ in to_follow)])
             await take_due()
             async with aclosing(stored.records(read_until, end)) as records:
                 async for record in records:
                     waiting[record.offset] = record.value or b""
+                    self.taken.note_read(record.offset)
                     await take_due()
             if to_follow and to_follow[0][0] < end:
                 raise OSError(f"{self._own.topic} has lost readings that a rebuild needed")
@@ -291,6 +323,11 @@ class _Rebuilding:
                 for outputs in rebuild.take(pack, released.lag_ms):
                     rebuild.outputs += self._wanted(outputs, released.offset)
                     await self._turn.give_way()
+        self.taken.note_taken(released.offset)
+        if len(rebuild.outputs) >= self._most_outputs and not self._is_last_call.is_set():
+            self.full = rebuild
+            self._has_room.clear()
+            await self._has_room.wait()
 
     async def _work_through(self, turns: Iterable[None]) -> None:
         """A pack whose columns turn out to be damaged became a dead letter in its day."""
@@ -301,6 +338,11 @@ class _Rebuilding:
 
     def _note_read(self, offsets: int) -> None:
         self._read += offsets
+
+
+def _time_of(lines: Iterable[Line]) -> int:
+    time = min(max((line.time for line in lines), default=FOREVER), now_ms())
+    return time if time > 0 else now_ms()
 
 
 def _still_rebuilding(rule: str) -> Problem:

@@ -13,7 +13,7 @@ EDITIONS_TABLE = "editions"
 
 
 class Pause(Struct):
-    """Where in its partition a rule was stopped by an edit."""
+    """Where in its partition a rule was stopped by an edit, or stood at a checkpoint."""
 
     offset: int
     held: list[int]  # The earlier packs that it had yet to take.
@@ -21,12 +21,28 @@ class Pause(Struct):
     lines: list[Line]
 
 
+class PacksTaken:
+    """Which packs of its partition a rebuild has taken: all before `offset` but the `held`."""
+
+    def __init__(self, pause: Pause, history_until: int) -> None:
+        self.offset = max(pause.offset, history_until)
+        self.held = {offset for offset in pause.held if offset >= history_until}
+
+    def note_read(self, offset: int) -> None:
+        if offset >= self.offset:
+            self.offset = offset + 1
+            self.held.add(offset)
+
+    def note_taken(self, offset: int) -> None:
+        self.held.discard(offset)
+
+
 class Edition(Struct, omit_defaults=True):
     """What a partition's state of one rule is."""
 
     number: int = 0  # Of the deployment that last edited the rule.
     whole_from: int = NEVER  # Its rebuild may have lacked readings before this time.
-    pause: Pause | None = None  # While a later edition is being rebuilt.
+    pause: Pause | None = None  # While it is being rebuilt, which may be from a checkpoint.
 
 
 EDITION: Codec[Edition] = Codec("rule edition", Edition)
@@ -48,7 +64,8 @@ class Editions:
 
     def outdated(self, parts: Mapping[str, RulePart]) -> list[str]:
         """The names of the rules that are to be rebuilt."""
-        return [name for name, part in parts.items() if self[part.id].number != part.edited]
+        editions = ((name, part, self[part.id]) for name, part in parts.items())
+        return [name for name, part, it in editions if it.pause or it.number != part.edited]
 
     def keep_only(self, ids: Iterable[str]) -> None:
         for id_ in self._by_id.keys() - set(ids):

@@ -130,7 +130,8 @@ class Rebuild:
         self._note_retirements(pack)
         self._note_pages(self._engine.tidy())
 
-    def finish(self) -> Saved:
+    def state(self) -> Saved:
+        """That of the rebuilt rules, as it is now."""
         return self._saved().of({each.plan.id for each in self.handovers.values()})
 
     def _new_engine(self, owns: Callable[[str], bool] | None) -> Engine:
