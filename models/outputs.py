@@ -81,6 +81,7 @@ class Dead(_Output, kw_only=True, tag="dead"):
 
 Output = WindowRow | Alert | Late | Dead
 
+PARTIAL_NOTE = "partial window: since an edit of its rule, it may lack readings"  # For people.
 TIME_FIELDS = ("time", "since", "start", "end", "received")
 _DATA = ("values", "labels", "steps")
 PLAIN_TYPES = frozenset({int, float, str, bool, type(None)})

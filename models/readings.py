@@ -10,6 +10,7 @@ from models.versioned import Codec
 CLOCK = "clock"  # The flag of a reading whose stamp was replaced or shifted.
 # The flag of a reading whose stamp was absent or unreadable, and which has its time of receipt.
 UNSTAMPED = "unstamped"
+PARTIAL = "partial"  # The flag of a partial window row, as a rule judges it.
 # Before an `enrich` step's name: the reading had no key or position to look for.
 UNASKED = "unasked:"
 UNHELD = "unheld:"  # And a field, whose last value `hold` could not give.

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from models.outputs import Alert, stable_id
+from models.outputs import PARTIAL_NOTE, Alert, stable_id
+from models.readings import PARTIAL
 from rules.outbox import RuleOutputs
 from rules.plan import RulePlan
 from rules.problems import TroubleKind
@@ -156,7 +157,8 @@ class Alerts:
 
     def _message(self, reading: InContext, default: str) -> str:
         """A rule's own message speaks of a device, and so would mislead about a gateway."""
-        return default if self._for_gateways else self._plan.wording.message(reading) or default
+        text = default if self._for_gateways else self._plan.wording.message(reading) or default
+        return f"{text} ({PARTIAL_NOTE})" if PARTIAL in reading.flags else text
 
 
 def end_incident(state: KeyState, time: int, reason: str, outbox: RuleOutputs) -> None:

@@ -8,7 +8,7 @@ from models.expressions import Binding, Scope, data_binding, reading_scope
 from models.expressions.scope import Functions
 from models.expressions.variables import CONTEXT, FIELD, variable
 from models.outputs import Alert, WindowRow
-from models.readings import Meta, Reading
+from models.readings import PARTIAL, Meta, Reading
 from models.shapes import Enriched, Shape, Type, merged_shape
 from models.times import to_datetime
 
@@ -53,7 +53,7 @@ def output_as_reading(output: WindowRow | Alert, meta: Meta) -> Reading:
         start, end = to_datetime(output.start), to_datetime(output.end)
         data = {"id": output.id, "key": output.key, "start": start, "end": end}
         data |= {"revision": output.revision} | output.values
-        return Reading(output.rule, output.key, output.end, data, meta)
+        return Reading(output.rule, output.key, output.end, data, meta, (PARTIAL,) * output.partial)
     data = {name: getattr(output, name) for name in (*ALERT_FIELDS, "values", "labels")}
     data |= {"time": to_datetime(output.time), "since": to_datetime(output.since)}
     return Reading(output.rule, output.key, output.time, data, meta)

@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.sinks.expressions import Template
 from agents.sinks.interface import Event
-from models.outputs import Alert, WindowRow, plain
+from models.outputs import PARTIAL_NOTE, Alert, WindowRow, plain
 from models.problems import BUILT_IN_RULES
 from models.times import format_duration, format_time
 
@@ -50,12 +50,14 @@ class PageWording:
         [event] = events
         title = self._title(event.reading) if self._title else self._escape(_headline(event))
         if self._message:
-            return title, self._message(event.reading).strip() or title
-        return title, "\n".join(self._escape(line) for line in _details(event) if line)
+            body = self._message(event.reading).strip() or title
+        else:
+            body = "\n".join(self._escape(line) for line in _details(event) if line)
+        return title, body + _caveat(event)
 
     def _digest(self, events: Sequence[Event]) -> tuple[str, str]:
         states = ", ".join(f"{n} {state}" for state, n in Counter(map(_state, events)).items())
-        lines = [self._digest_line(event) for event in events[:_LINES_IN_A_DIGEST]]
+        lines = [self._digest_line(it) + _caveat(it) for it in events[:_LINES_IN_A_DIGEST]]
         if rest := events[_LINES_IN_A_DIGEST:]:
             keys = list(dict.fromkeys(event.key for event in rest))
             shown = ", ".join(keys[:_KEYS_IN_A_DIGEST]) + ", ..." * (len(keys) > _KEYS_IN_A_DIGEST)
@@ -68,6 +70,11 @@ class PageWording:
         if isinstance(alert := event.output, Alert):
             return self._escape(f"{alert.key} {_state(event)}: {alert.message} ({alert.id})")
         return self._escape(f"{event.key}: {_pairs(event.data)}")
+
+
+def _caveat(event: Event) -> str:
+    is_partial = isinstance(event.output, WindowRow) and event.output.partial
+    return f" ({PARTIAL_NOTE})" if is_partial else ""
 
 
 def _state(event: Event) -> str:

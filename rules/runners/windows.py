@@ -3,7 +3,7 @@
 from typing import Any
 
 from models.outputs import WindowRow
-from models.readings import Reading
+from models.readings import PARTIAL, Reading
 from models.times import to_datetime
 from rules.alerts import alarm_of, end_incident
 from rules.plan import RulePlan
@@ -125,6 +125,7 @@ class WindowRunner(Runner):
     ) -> InContext:
         reading = self.memory.last(state, row.end)
         reading.context |= {"prev": previous} | _fields(row)
+        reading.flags += (PARTIAL,) * row.partial
         return reading
 
 
