@@ -59,7 +59,7 @@ def _notes(edit: Edit, change: PartChange, edges: Sequence[str]) -> Iterator[str
             yield f"{_named(dropped)} will stop listening to it"
         if (kept := [edge for edge in edges if edge not in dropped]) and change.was:
             yield f"{_named(kept)} may go on using the old name"
-        if kept and change.before.settings != change.after.settings:
+        if kept and change.before and change.before.settings != change.after.settings:
             yield f"{_named(kept)} will restart to take the new settings up"
 
 
