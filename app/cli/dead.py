@@ -29,7 +29,7 @@ _TABLE_ROWS = 100
 @click.argument("words", metavar="[list|group|show|redrive] [ID...]", nargs=-1)
 @click.option("--source", "sources", multiple=True, metavar="NAME", help="Only this source's.")
 @click.option("--feed", "feeds", multiple=True, metavar="FEED", help="Only this feed's bad rows.")
-@click.option("--edge", "edges", multiple=True, metavar="EDGE", help="Only through this edge.")
+@click.option("--edge", "edges", multiple=True, metavar="EDGE", help="Only this edge's own.")
 @click.option("--reason", "reasons", multiple=True, metavar="TEXT", help="Whose reason has this.")
 @click.option("--pending", is_flag=True, help="Leave out those that were redriven.")
 @range_options

@@ -33,7 +33,7 @@ from models.shapes import Shape
 )
 @click.option("--raw", is_flag=True, help="The messages as they came, not readings.")
 @click.option("--source", "sources", multiple=True, metavar="NAME", help="Only from this source.")
-@click.option("--edge", "edges", multiple=True, metavar="EDGE", help="Only through this edge.")
+@click.option("--edge", "edges", multiple=True, metavar="EDGE", help="Only this edge's own.")
 @click.option("--key", "keys", multiple=True, metavar="KEY", help="Only this device's readings.")
 @range_options
 @json_option

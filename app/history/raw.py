@@ -91,8 +91,9 @@ class RawHistory:
             try:
                 if notice := decode_notice(record.value or b""):
                     if isinstance(notice, RetireEdge):
-                        interval = self._config.edge.heartbeat
-                        yield Beat(_text(record.key), record.timestamp, interval, {}, True)
+                        edge, interval = _text(record.key), self._config.edge.heartbeat
+                        self._status.retire(edge)
+                        yield Beat(edge, record.timestamp, interval, {}, True)
                     continue
                 shipment, time = SHIPMENT.decode(record.value or b""), record.timestamp
                 yield from self._status.open(shipment, tp.partition, record.offset, time)

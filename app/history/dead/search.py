@@ -8,6 +8,7 @@ from app.cli.outline import Outline
 from app.history.dead.letters import Choice, Letter, Redriven, letters
 from app.history.extents import locate
 from app.history.ranges import Range
+from app.history.relayed import note_relays
 from app.output.progress import Progress
 from models.faults import UserError, suggest
 from models.topics import Topics
@@ -37,6 +38,9 @@ class Search:
             raise UserError(f"no dead letter here has the id {min(unseen)!r}; `dead` lists them")
         if not self.states:
             self._check_names()
+            sources = self._outline.entries("sources").items()
+            relays = [n for n, it in sources if isinstance(it, dict) and it.get("type") == "relay"]
+            note_relays(relays, choice.sources, choice.edges, self.progress)
 
     @property
     def any_pending(self) -> bool:

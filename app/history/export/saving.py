@@ -9,6 +9,7 @@ from app.history.export.writers import Write, compressed, writer
 from app.history.extents import Extent, locate
 from app.history.ranges import Range
 from app.history.raw import raw_topics
+from app.history.relayed import note_relays
 from app.output.progress import Progress
 from app.output.whole_file import whole_file
 from models.config import Config
@@ -68,4 +69,7 @@ async def _copy(
     if not count and (unknown := set(selection.sources) - config.sources.keys()):
         name = min(unknown)
         raise UserError(f"there is no source {name!r}; {suggest(name, config.sources)}")
+    if not count:
+        relays = [name for name, source in config.sources.items() if source.type == "relay"]
+        note_relays(relays, selection.sources, selection.edges, progress)
     return count
