@@ -1,68 +1,30 @@
 """What each release stored opens, whole, in this one."""
 
-import base64
-import json
-import shutil
-from collections import defaultdict
-
 import pytest
 
-from tests.stored import sample
+from tests.stored import depot
+from tests.stored.sample import HERE, VERSIONS
 from tests.support import wait_for
-from tests.support.packs import packed
-from tests.support.processes import json_lines
-from tests.support.topics import create_topic, delete_topics, produce, read_json
-
-VERSIONS = sorted(folder.name for folder in sample.HERE.glob("v*"))
+from tests.support.processes import json_lines, write_yaml
+from tests.support.topics import read_json
 
 
 @pytest.fixture(params=VERSIONS)
-def stored(request, kafka, tmp_path):
-    """That release's files in tmp_path, and its topics in Kafka. Gives its name."""
-    name = f"stored-{request.param}"
-    shutil.copytree(sample.HERE / request.param, tmp_path, dirs_exist_ok=True)
-    topics = defaultdict(dict)
-    for line in json_lines((tmp_path / "topics.jsonl").read_text()):
-        pair = tuple(line[part] and base64.b64decode(line[part]) for part in ("key", "value"))
-        topics[line["topic"]][line["offset"]] = pair
-    readings = topics[f"{name}.readings"]
-    # Stored offsets count the commit markers, so something must stand where those did.
-    for offset in range(max(readings) + 2):
-        readings.setdefault(offset, (None, packed([])))
-    for topic in topics.keys() & {f"{name}.problems", f"{name}.workers"}:
-        records = topics[topic]
-        for offset in range(1, max(records) + 2):
-            records.setdefault(offset, records[offset - 1])
-    # An upgrade keeps the topics, so their stored ids must be those that they have here.
-    listed = tmp_path / "topic-ids.json"
-    old_ids = json.loads(listed.read_text()) if listed.exists() else {}
-    for topic in topics.keys() | old_ids.keys():
-        create_topic(kafka, topic, partitions=1)
-    wait_for(lambda: sample.topic_ids(kafka, name).keys() >= old_ids.keys())
-    new_ids = sample.topic_ids(kafka, name)
-
-    def with_new_ids(value):
-        for topic, old in old_ids.items() if value else ():
-            value = value.replace(old.encode(), new_ids[topic].encode())
-        return value
-
-    for topic, records in topics.items():
-        produce(kafka, topic, [(key, with_new_ids(it)) for _, (key, it) in sorted(records.items())])
-    yield name
-    delete_topics(kafka, name)
+def stored(request, restore):
+    return restore(f"stored-{request.param}", HERE / request.param)
 
 
 def test_rules_that_are_renamed_and_edited_at_the_upgrade_keep_their_incidents(
     stored, processes, kafka, tmp_path
 ):
-    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    config, env = tmp_path / "headwater.yaml", depot.environment(kafka)
     [firing] = read_json(kafka, f"{stored}.alerts")
     edited = config.read_text().replace("too_warm:", "warm:").replace("sum(temp)", "sum(temp) * 2")
     config.write_text(edited)
     processes.worker(config, env)
     processes.edge(config, env).wait_for_output("is ready")
 
-    sample.send(env, sample.AFTERWARDS)
+    depot.send(env, depot.AFTERWARDS)
 
     alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
     assert [(a["id"], a["state"]) for a in alerts if a["rule"] == "warm"] == [
@@ -73,12 +35,12 @@ def test_rules_that_are_renamed_and_edited_at_the_upgrade_keep_their_incidents(
 
 
 def test_work_goes_on_from_its_spool_topics_and_tables(stored, processes, kafka, tmp_path):
-    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    config, env = tmp_path / "headwater.yaml", depot.environment(kafka)
     [firing] = read_json(kafka, f"{stored}.alerts")
     processes.worker(config, env)
     processes.edge(config, env).wait_for_output("is ready")
 
-    sample.send(env, sample.AFTERWARDS)
+    depot.send(env, depot.AFTERWARDS)
 
     alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
     by_rule = {alert["rule"]: alert for alert in alerts}
@@ -103,17 +65,22 @@ def test_work_goes_on_from_its_spool_topics_and_tables(stored, processes, kafka,
         assert sorted(o["id"] for o in replayed) == sorted(o["id"] for o in [*alerts, row])
 
 
-def test_it_can_be_repartitioned_before_any_worker_of_this_release_has_run(
+def test_it_can_be_repartitioned_before_any_worker_has_run_and_its_spool_relayed(
     stored, processes, kafka, tmp_path
 ):
-    config, env = tmp_path / "headwater.yaml", sample.environment(kafka)
+    config, env = tmp_path / "headwater.yaml", depot.environment(kafka, "RELAY")
     [firing] = read_json(kafka, f"{stored}.alerts")
 
     done = processes.run("repartition", 7, config=config, env=env)
     assert done.returncode == 0, done.stderr
     processes.worker(config, env)
-    processes.edge(config, env).wait_for_output("is ready")
-    sample.send(env, sample.AFTERWARDS)
+    relay = {"name": stored, "kafka": {"servers": kafka}, "edge": {"id": "hq"}}
+    relay["sources"] = {"depots": {"type": "relay", "listen": env["RELAY"]}}
+    processes.edge(write_yaml(tmp_path / "relay.yaml", relay)).wait_for_output("is ready")
+    uplink = {"edge": {"uplink": {"url": f"http://{env['RELAY']}"}}}
+    relayed = write_yaml(tmp_path / "relayed.yaml", config.read_text(), uplink)
+    processes.edge(relayed, env).wait_for_output("is ready")
+    depot.send(env, depot.AFTERWARDS)
 
     alerts = read_json(kafka, f"{stored}.alerts", at_least=4)
     assert [it["state"] for it in alerts if it["id"] == firing["id"]].count("resolved") == 1

@@ -1,6 +1,6 @@
 # The config under which the spool and the topics beside it were written.
 name: stored-v2
-kafka: {servers: "${KAFKA}", partitions: 1}
+kafka: {servers: "${KAFKA}", partitions: 1, retention: 3650d}
 web: {listen: "${WEB:-127.0.0.1:6066}"}
 worker: {id: first}
 edge: {id: depot, heartbeat: 1s, silent_after: 3650d, spool: {path: spool.sqlite}}
