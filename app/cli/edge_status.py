@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from app.output.terminal import cell_text, print_json, print_table, wants_json
+from app.output.terminal import message_text, print_json, print_table, wants_json
 
 _COUNTS = ("received", "filtered", "spooled", "evicted", "delivered", "refused")
 
@@ -16,7 +16,7 @@ def print_edge_status(status: Mapping[str, Any], as_json: bool) -> None:
         print_json([status])
         return
     for problem in status["problems"]:
-        click.secho(cell_text(problem), fg="red")
+        click.secho(message_text(problem), fg="red")
     spool, sources = status["spool"], status["sources"]
     room = f"{spool['bytes'] / 1e6:,.1f} of {spool['max_bytes'] / 1e6:,.1f} MB"
     relayed = f" and {spool['relayed']:,} shipments of other edges" if spool["relayed"] else ""

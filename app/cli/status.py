@@ -14,7 +14,7 @@ from app.dashboard.overview.ledger import MessageLedger, ReadingLedger
 from app.dashboard.overview.status import Status
 from app.dashboard.store.follower import reading
 from app.dashboard.views.reports import StatusView
-from app.output.terminal import cell_text, print_json, print_table, wants_json
+from app.output.terminal import message_text, print_json, print_table, wants_json
 from models.config import Config
 from models.config.document import file_fingerprint
 from models.problems import MAX_EXAMPLES
@@ -63,9 +63,9 @@ async def _read(config: Config) -> Status:
 
 def _print_tables(status: Status, fingerprint: str) -> None:
     for problem in status.problems:
-        click.secho(cell_text(problem), fg="red")
+        click.secho(message_text(problem), fg="red")
     for warning in status.warnings:
-        click.secho(cell_text(warning.text), fg="yellow")
+        click.secho(message_text(warning.text), fg="yellow")
     if status.light == "ok":
         click.secho(f"{status.name} is healthy", fg="green")
     for rule, share in status.rebuilding.items():
@@ -94,7 +94,13 @@ def _print_tables(status: Status, fingerprint: str) -> None:
         for edge in status.edges
     ]
     rollout = [
-        (it.config or "unknown", it.version, len(it.edges), _some(it.edges), it.refused or "")
+        (
+            it.config or "unknown",
+            it.version,
+            len(it.edges),
+            _some(it.edges),
+            " ".join((it.refused or "").splitlines()),
+        )
         for it in status.rollout
     ]
     messages = [

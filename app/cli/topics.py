@@ -1,6 +1,7 @@
 """`headwater topics`."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -13,7 +14,7 @@ from app.history.destination import replay_topics, topics_named
 from app.needs import script
 from app.needs.acls import ROLES, Grant, grants_for
 from app.needs.topics import Usage, find_usage, settings_of
-from app.output.terminal import print_json, print_table, wants_json
+from app.output.terminal import counted, print_json, print_table, wants_json
 from models.config.base import parse_size
 from models.faults import ConfigError, suggest
 from models.topics import MIN_RECORD_BYTES, Topic
@@ -113,9 +114,19 @@ def _acl_object(role: str, principal: str, grant: Grant) -> dict[str, Any]:
     }
 
 
+def _print_topics(topics: Sequence[dict[str, Any]]) -> None:
+    """Those that are made alike go together. A table would fold what is to be copied."""
+    alike: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for it in topics:
+        settings = {name: it[name] for name in ("partitions", "replication")} | it["settings"]
+        alike[tuple(f"{name}={value}" for name, value in settings.items())].append(it["name"])
+    for number, (lines, names) in enumerate(alike.items()):
+        click.secho("\n" * bool(number) + counted(len(names), "topic"), bold=True)
+        click.echo("\n".join([*(f" {it}" for it in names), " with", *(f"   {it}" for it in lines)]))
+
+
 def _print_tables(topics: Sequence[dict[str, Any]], acls: Sequence[dict[str, Any]]) -> None:
-    columns = ("name", "partitions", "replication", "settings")
-    print_table(columns, ([it[name] for name in columns] for it in topics), "Topics")
+    _print_topics(topics)
     for role, principal in dict.fromkeys((it["role"], it["principal"]) for it in acls):
         click.echo()
         acl_columns = ("resource", "name", "pattern", "operations")

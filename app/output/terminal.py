@@ -48,6 +48,11 @@ def cell_text(value: Any) -> str:
     return "-" if value is None else str(value).translate(_CONTROLS)
 
 
+def message_text(message: str) -> str:
+    """Its later lines are indented, so that none can pass for a message of its own."""
+    return "\n  ".join(map(cell_text, message.split("\n")))
+
+
 def print_outputs(
     objects: Iterable[Mapping[str, Any]], as_json: bool, follow: bool = False
 ) -> None:
