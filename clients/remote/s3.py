@@ -1,5 +1,6 @@
 """A bucket on S3, or on a server that speaks its protocol."""
 
+import asyncio
 import errno
 import re
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from models.faults import UserError
 _PART_BYTES = 8 * 2**20  # Of an upload, and so what one holds in memory.
 _READ_AHEAD_BYTES = 2**16
 _CONNECT_S, _ANSWER_S = 10, 60
+_CLOSE_S = 0.1
+_VERSION_MARK = "?versionId="  # s3fs cuts a name there, and so would take another file for it.
 _TRIES = 2  # For a connection that was closed while idle. Whoever calls does the real retrying.
 _REQUEST = re.compile(r'(https?://[^/\s"]+)[^\s"]*')  # One outage should have one wording.
 
@@ -46,6 +49,8 @@ class S3Files(RemoteFiles):
         return any(self._starting_with(f"{path}/", MaxKeys=1))
 
     def open(self, path: str, *, whole: bool = False) -> IO[bytes]:
+        if _VERSION_MARK in path:
+            raise FileRefused(f"its name has `{_VERSION_MARK}` in it; rename it")
         with self.explained():
             file: IO[bytes] = self._fs().open(path, "rb", block_size=_READ_AHEAD_BYTES)
         return file
@@ -105,9 +110,10 @@ class S3Files(RemoteFiles):
             with self.explained():
                 yield
         except FileNotFoundError:
-            raise Unreachable(
-                f"there is no bucket {self._bucket}; make it, or check `path`"
-            ) from None
+            remedy = "make it, or check `path`"
+            if self._access.endpoint:
+                remedy += ", and that `endpoint` is the S3 server's address with no bucket in it"
+            raise Unreachable(f"there is no bucket {self._bucket}; {remedy}") from None
 
     def _fs(self) -> Any:
         return _file_system(self._access)
@@ -163,4 +169,11 @@ def _file_system(access: S3) -> Any:
         skip_instance_cache=True,
     )
     fs.retries = _TRIES
+    fs.close_session = _close_client
     return fs
+
+
+def _close_client(loop: asyncio.AbstractEventLoop, client: Any) -> None:
+    """Closes a collected client on its own loop. s3fs would use ours, and log a traceback."""
+    with suppress(Exception):
+        asyncio.run_coroutine_threadsafe(client.__aexit__(None, None, None), loop).result(_CLOSE_S)

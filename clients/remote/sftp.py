@@ -127,8 +127,9 @@ class SftpFiles(RemoteFiles):
         if is_an_answer and self._is_connected():
             return FileRefused(reason_of(error))
         self.close()
-        if isinstance(error, UnicodeError):
-            return Unreachable("the name of a file there is not UTF-8; rename it")
+        if isinstance(error, UnicodeDecodeError):
+            name = error.object.decode(errors="backslashreplace")
+            return Unreachable(f"the name of the file {name} there is not UTF-8; rename it")
         if isinstance(error, require("paramiko", "sftp").AuthenticationException):
             return Unreachable(f"it refuses the user {self._user}; check `password` or `key`")
         if isinstance(error, TimeoutError | EOFError):

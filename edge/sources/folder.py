@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from edge import log
 from edge.line import SourcePort
 from models.faults import UserError
 
@@ -17,6 +18,7 @@ WILDCARD = re.compile(r"[*?[]")
 _BESIDE_THE_SPOOL = r"(\.lock|\.new|\.damaged)?(-wal|-shm|-journal)?"
 # What editors, browsers and uploaders call a file until it is whole.
 _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|swp)|~)$|^~\$", re.I)
+_HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")  # Explorer leaves them in the folders it shows.
 
 
 class Version(NamedTuple):
@@ -47,7 +49,10 @@ def oldest_first(files: dict[str, Version]) -> dict[str, Version]:
 
 def is_finished(name: str, pattern: str) -> bool:
     """A pattern may ask for the names that are otherwise passed over."""
-    return bool(_UNFINISHED.search(pattern)) or not _UNFINISHED.search(name.rpartition("/")[2])
+    last = name.rpartition("/")[2]
+    if last.lower() in _HIDDEN_ON_WINDOWS:
+        return pattern.endswith(last)
+    return bool(_UNFINISHED.search(pattern)) or not _UNFINISHED.search(last)
 
 
 class WatchedFolder:
@@ -108,11 +113,15 @@ async def watch(
     folder: Listing, line: SourcePort, every_ms: int
 ) -> AsyncIterator[dict[str, Version]]:
     """The files at each look. While the folder cannot be read, the line is down."""
+    is_first = True
     while True:
         try:
             files = await line.fetch(folder.files)
         except (OSError, UserError) as error:
             line.down(folder.problem(error))
         else:
+            if is_first and not files:
+                log.info("source %s: no file matches its `path` yet", line.name)
+            is_first = False
             yield files
         await asyncio.sleep(every_ms / 1000)

@@ -120,7 +120,7 @@ class RemoteFolder:
             if not set(part) & set("*?") and self._remote.is_folder(path):
                 continue
             # One file may be awaited, but a folder that is missing is a mistake.
-            if is_wild or "." in part or self._is_file(path):
+            if is_wild or ("." in part and not self._location.is_folder) or self._is_file(path):
                 return "/".join(parts[:at]), parts[at:]
         return self._remote.root, ["*"]
 

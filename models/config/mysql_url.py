@@ -33,7 +33,7 @@ def parse_mysql_url(text: str) -> MysqlUrl:
     """Raises ValueError, which quotes nothing of the URL."""
     try:
         parts = urlsplit(text)
-        port, database = parts.port or MYSQL_PORT, unquote(parts.path.removeprefix("/"))
+        port, database = parts.port or MYSQL_PORT, unquote(parts.path.strip("/"))
     except ValueError:
         raise ValueError(_UNREADABLE) from None
     if not (parts.hostname and parts.username and database) or "@" in parts.path or parts.fragment:

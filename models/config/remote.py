@@ -1,7 +1,7 @@
 """Folders on S3 and SFTP servers, and how to log in to those."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import unquote, urlsplit
@@ -33,6 +33,7 @@ class RemotePath:
     scheme: str  # s3 or sftp.
     server: str  # A bucket, or user@host with any port.
     path: str  # It is empty, or starts with a slash. It ends with none.
+    is_folder: bool = field(default=False, compare=False)  # It was written with a last slash.
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.server}{self.path}"
@@ -58,7 +59,7 @@ def _location(value: Any, info: ValidationInfo) -> Path | RemotePath:
         return from_config_folder(Path(value), info)
     scheme = "s3" if url[1].lower() == "s3a" else url[1].lower()
     parts = [part for part in url[3].split("/") if part not in ("", ".")]
-    remote = RemotePath(scheme, url[2], "".join(f"/{part}" for part in parts))
+    remote = RemotePath(scheme, url[2], "".join(f"/{part}" for part in parts), url[3].endswith("/"))
     if scheme not in ("s3", "sftp"):
         raise ValueError("write a folder here, s3://BUCKET/FOLDER or sftp://USER@HOST/FOLDER")
     login = remote.server.rpartition("@")[0]
