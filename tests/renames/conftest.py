@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from app.cli import main
 from tests.support.processes import get_json, json_lines
+from tests.support.sinks import wait_until_committed
 from tests.support.topics import create_topic, produce
 
 
@@ -24,16 +27,25 @@ class Site:
         if self.worker and self.worker.running:
             self.worker.stop()
 
+    def restart(self):
+        """With kill -9."""
+        self.worker.restart().wait_ready(self._web)
+
     def send(self, **temperatures):
         messages = [(key, json.dumps({"id": key, "temp": t})) for key, t in temperatures.items()]
         produce(self._kafka, f"{self.name}.in", messages)
+
+    def wait_until_committed(self, sink, topic):
+        wait_until_committed(self._kafka, self.name, sink, topic)
 
     def api(self, path):
         return get_json(self._web, f"/api/{path}")
 
     def command(self, *arguments):
-        done = self._processes.run(*arguments, config=self.file)
-        assert done.returncode in (0, 1), done.stderr
+        """It runs in this process, which has loaded the libraries already."""
+        words = [*map(str, arguments), "-c", str(self.file)]
+        done = CliRunner().invoke(main, words, catch_exceptions=False)
+        assert done.exit_code in (0, 1), done.stderr
         return json_lines(done.stdout)
 
     def plan(self, tree):

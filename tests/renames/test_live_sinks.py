@@ -92,9 +92,8 @@ def test_a_widened_sink_is_told_only_of_what_is_new_to_it_through_a_crash(site, 
     receiver.answer = lambda request: 503
     site.run(shop({"hook": hook(receiver, "hook"), "page": pager(receiver)}))
     wait_for(lambda: len({it.path for it in receiver.requests if it.status == 503}) == 2)
-    site.worker.kill()
+    site.restart()  # Before the mend, or a request of the killed worker might be accepted.
     receiver.answer = lambda request: 200
-    site.worker.start()
     site.send(a=1)
     after = sorted([*before, "hot a firing", "hot a resolved", "warm a resolved"])
     wait_for(lambda: told(receiver, "hook") == paged(receiver) == after)
@@ -122,6 +121,7 @@ def test_renames_keep_backlogs_letters_and_mutes_and_page_nobody(site, shop, rec
     wait_for(lambda: paged(receiver) == ["warm a firing"])
     site.send(m=9, n=1, o=1, p=1)
     wait_for(lambda: site.command("dead") and len(hooked()) == 5)
+    site.wait_until_committed("hook", "readings")
     [opened] = site.command("alerts", "--key", "a")
     site.command("alerts", "ack", opened["id"], "--by", "me")
     receiver.answer = lambda it: 503 if it.path == "/hook" else 200

@@ -10,6 +10,7 @@ import pytest
 from tests.repartition.chain import EDGES, WINDOW_STEPS, Chain
 from tests.support import wait_for
 from tests.support.processes import get_json, is_ready, json_lines
+from tests.support.sinks import wait_until_committed
 from tests.support.topics import partition_counts, read_topic
 
 
@@ -52,6 +53,7 @@ def test_nothing_is_lost_or_doubled(
     chain.send_step()
     chain.send_step()
     wait_for(lambda: len(told("/pager")) == len(chain.warm))
+    wait_until_committed(kafka, name, "pager")
 
     # Step 2 is cut off in the middle of the stages, 3 waits in Kafka, and 4 in a spool.
     chain.send_step()
@@ -68,8 +70,11 @@ def test_nothing_is_lost_or_doubled(
     while chain.steps <= WINDOW_STEPS:
         chain.send_step()
     wait_for(lambda: len(alerts.json()) >= 2 * len(chain.warm))
-    receiver.answer = lambda _: 200
+    wait_until_committed(kafka, name, "pager")
     chain.config(kafka, new)
+    # Only then is the hook mended, since the restart could cut a delivery short.
+    wait_for(lambda: worker.output().count("is ready") == 2 and is_ready(web))
+    receiver.answer = lambda _: 200
 
     def sums():
         return {(row["rule"], row["key"]): row["values"]["sum"] for row in windows.json()}
@@ -77,7 +82,6 @@ def test_nothing_is_lost_or_doubled(
     wait_for(lambda: stored().total() >= chain.readings().total(), timeout=600)
     wait_for(lambda: sums() == chain.first_rows(), "the rows")
     wait_for(lambda: min(len(told("/in/hook")), len(told("/pager"))) >= 2 * len(chain.warm))
-    wait_for(lambda: worker.output().count("is ready") == 2 and is_ready(web))
     assert stored() == chain.readings()
     assert max(Counter((it["id"], it["revision"]) for it in windows.json()).values()) == 1
     live = {(it["id"], it["key"], it["state"]) for it in alerts.json()}

@@ -9,6 +9,7 @@ from itertools import pairwise
 import duckdb
 
 from tests.support import wait_for
+from tests.support.sinks import wait_until_committed
 from tests.support.topics import read_json
 
 PLUGIN = """
@@ -33,7 +34,7 @@ def titles(receiver, path=""):
 
 
 def test_a_sink_that_is_down_loses_nothing_and_delays_nobody(
-    configure, send, processes, receiver, follow, name, tmp_path
+    configure, send, processes, receiver, follow, name, web, tmp_path
 ):
     (tmp_path / "lines.py").write_text(PLUGIN)
     sinks = {
@@ -56,7 +57,7 @@ def test_a_sink_that_is_down_loses_nothing_and_delays_nobody(
     assert len({request.headers["Idempotency-Key"] for request in tries}) == 1
     assert follow(f"{name}.dead").json() == []
 
-    worker.restart()
+    worker.restart().wait_ready(web)  # By now, the killed one's last request has been refused.
     receiver.answer = lambda r: 422 if "down" in r.path and r.json["key"] == "bad" else 200
     wait_for(lambda: len(receiver.accepted("/in/down")) == 4)
     wait_for(lambda: any(request.status == 422 for request in receiver.requests))
@@ -72,7 +73,7 @@ def test_a_sink_that_is_down_loses_nothing_and_delays_nobody(
 
 
 def test_an_acknowledged_alert_stops_escalating_across_a_restart(
-    configure, send, processes, receiver, follow, name
+    configure, send, processes, receiver, follow, kafka, name
 ):
     url = f"json://{receiver.address}"
     sink = {"type": "notify", "from": "alerts", "url": url, "after": "1s", "repeat": "1s"}
@@ -84,6 +85,7 @@ def test_an_acknowledged_alert_stops_escalating_across_a_restart(
         return titles(receiver).count(f"[STILL FIRING] warm: {key} (warning)")
 
     wait_for(lambda: reminders("a") and reminders("b"))
+    wait_until_committed(kafka, name, "on_call")
     worker.kill()
     [incident] = (a["id"] for a in follow(f"{name}.alerts").json() if a["key"] == "a")
     assert processes.run("alerts", "ack", incident, config=config).returncode == 0
