@@ -5,6 +5,7 @@ import textwrap
 import uuid
 from contextlib import ExitStack, closing
 
+import hypothesis
 import pytest
 
 from app.demo.local.kafka import Broker
@@ -15,6 +16,7 @@ from tests.support.mysql import Mysql, MysqlClient
 from tests.support.needs import needs, sample
 from tests.support.processes import Processes, write_yaml
 from tests.support.proxy import KafkaProxy, Proxy
+from tests.support.scheduling import HeavyFilesInTurn
 from tests.support.servers import Mosquitto, Postgres
 from tests.support.topics import TopicReader, delete_topics
 
@@ -29,6 +31,14 @@ def pytest_configure(config):
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
     config.option.markexpr = config.option.markexpr or "not chaos"
+    hypothesis.settings.register_profile(
+        "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+    )
+    hypothesis.settings.load_profile("untimed")
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return HeavyFilesInTurn(config, log) if config.option.dist == "loadfile" else None
 
 
 @pytest.hookimpl(wrapper=True)
