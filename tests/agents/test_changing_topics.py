@@ -18,7 +18,7 @@ from models.config.system import Kafka
 from models.layout import KnownTopic
 from models.raw import SHIPMENT, Message
 from models.times import DAY_MS
-from tests.support import free_port, wait_for
+from tests.support import free_port, wait_for, wait_until_equal
 from tests.support.processes import is_ready
 from tests.support.topics import (
     add_partitions,
@@ -65,14 +65,18 @@ def test_a_source_that_gains_partitions_silences_no_device(
     sent, readings = [], follow(f"{name}.feed.fridge")
     rules = {"quiet": {"from": "fridge", "silent_for": "4s"}}
     processes.worker(fridges(rules=rules, edge={"heartbeat": "500ms"})).wait_ready(web)
+    alerts = follow(f"{name}.alerts")
+    assert alerts.json() == []
     wait_for(report)
 
     add_partitions(kafka, f"{name}.in", 7)
     grown = time.monotonic()
     wait_for(lambda: report() and sent[-1] > grown + 6)
+    due = 40 * len(sent)
+    wait_for(lambda: report() >= due)  # The devices go on, however long the worker takes.
+    assert alerts.json() == []
     wait_for(lambda: len(readings.records()) == 40 * len(sent))
 
-    assert read_json(kafka, f"{name}.alerts") == []
     wait_for(lambda: len(alerts_of(kafka, name, "quiet")) == 40, "their true silence")
 
 
@@ -124,13 +128,13 @@ def test_own_topics_that_vanish_are_made_again_properly(fridges, send, processes
 
     [loss] = wait_for(lambda: alerts_of(kafka, name, "data_lost"))
     assert loss["key"] == f"{name}.alerts"
-    assert partition_counts(kafka, name) == counts
+    wait_until_equal(lambda: partition_counts(kafka, name), counts)
     wait_for(lambda: is_ready(web))
 
     delete_topics(kafka, name)
 
     wait_for(lambda: name in [it["key"] for it in alerts_of(kafka, name, "data_lost")])
-    assert partition_counts(kafka, name) == counts
+    wait_until_equal(lambda: partition_counts(kafka, name), counts)
     assert settings_of(kafka, f"{name}.rule-state")["cleanup.policy"] == "compact"
     assert settings_of(kafka, f"{name}.raw")["message.timestamp.type"] == "LogAppendTime"
     send(("a", 0, 9))

@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
+from functools import partial
 
 from confluent_kafka import Producer
 
 from app.demo.local.ports import free_port
 from models.times import parse_time
-from tests.support import wait_for
+from tests.support import wait_for, wait_until_equal
 from tests.support.processes import PROGRAMS, get_json
 from tests.support.topics import create_topic, partition_counts, read_json, read_topic
 from tests.web.browser import new_tab
@@ -127,7 +128,8 @@ def test_a_lopsided_backlog_is_counted_exactly_through_kills_and_a_repartition(
     assert max(map(len, groups.json())) == 7
     for worker, address in ((first, web), (second, other)):
         worker.wait_ready(address)
-        assert [get_json(address, f"/totals/{shop}") for shop in SHOPS] == [4340] * 5
+        for shop in SHOPS:
+            wait_until_equal(partial(get_json, address, f"/totals/{shop}"), 4340)
     assert read_topic(kafka, f"{name}.dead") == []
     tables = {it["name"]: it["rows"] for it in get_json(web, "/api/tables")["items"]}
     assert tables == {"by_field": 5, "by_hour": 2, "by_minute": 5, "totals": 5}

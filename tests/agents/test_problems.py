@@ -56,12 +56,12 @@ def test_s29_a_silent_edge_pages_its_own_site_and_every_view_agrees(
         assert (status["ok"], status["alerts"]) == (False, [alert])
         assert status["problems"] == [f"edge_silent: {alert['message']}"]
     gauge = b'headwater_problems{rule="edge_silent",severity="critical"} %.1f'
-    assert gauge % 1 in http_get(web, "/metrics")
+    wait_for(lambda: gauge % 1 in http_get(web, "/metrics"))
 
     edge.start()
     wait_for(lambda: len(receiver.accepted("/leeds")) == 2)
     assert processes.run("status", "--check", config=shop).returncode == 0
-    assert gauge % 0 in http_get(web, "/metrics")
+    wait_for(lambda: gauge % 0 in http_get(web, "/metrics"))
 
 
 def test_a_healthy_run_with_restarts_and_a_bad_message_raises_no_built_in_alert(

@@ -58,7 +58,9 @@ def test_s11_vans_that_swap_edges_while_the_worker_is_stopped_are_not_silent(
             return True
 
         wait_for(lambda: drive(0) and len(readings.records()) >= 10)
-        worker.stop()
+        worker.child.process.terminate()  # The vans go on, however long it takes to stop.
+        wait_for(lambda: drive(0) and not worker.running)
+        worker.kill()
         report(links[0], "dead")
         for shift in (1, 0, 1):
             for _ in range(4 * (LIMIT_S + 2)):
@@ -83,7 +85,7 @@ def test_s12_a_device_whose_edge_is_retired_still_alerts(
         wait_for(lambda: report(link, "van") or readings.records())
         edge.kill()
     assert processes.run("retire", "--edge", "old", config=config, env=ANY_EDGE).returncode == 0
-    wait_for(lambda: states(alerts.json()) == [("quiet", "van", "firing")], timeout=60)
+    wait_for(lambda: states(alerts.json()) == [("quiet", "van", "firing")])
 
 
 def test_s10_a_large_message_stops_no_other(write_config, processes, follow, name, web):
@@ -115,11 +117,11 @@ def test_s10_a_large_message_stops_no_other(write_config, processes, follow, nam
         urllib.request.urlopen(f"http://127.0.0.1:{port}/", body).close()
 
     def wait_for_alerts(*expected):
-        wait_for(lambda: {each[:2] for each in states(alerts.json())} == set(expected), timeout=90)
+        wait_for(lambda: {each[:2] for each in states(alerts.json())} == set(expected))
 
     large = "x" * 9_000_000
     post("a", 1, large)
-    wait_for(follow(f"{name}.devices").records, timeout=60)
+    wait_for(follow(f"{name}.devices").records)
     post("a", 4)
     wait_for_alerts(("done", "a"))
 
@@ -161,7 +163,7 @@ def test_s4_a_fridge_that_the_lookup_lacks_is_told_of_until_it_is_added(
 
     send(0, 5, 10)
     blind = [("rule_blind", "misspelt", "firing"), ("rule_blind", "warm", "firing")]
-    wait_for(lambda: states(alerts.json()) == blind, timeout=60)
+    wait_for(lambda: states(alerts.json()) == blind)
     assert states(json_lines(processes.run("replay", config=config).stdout)) == blind
     why = processes.run("explain", "--rule", "warm", "--key", "b", "--at", "0s", config=config)
     assert "it was blind to this key: `temp > limit.max` was None" in why.stdout

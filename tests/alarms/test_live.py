@@ -64,7 +64,7 @@ def test_a_buzzer_sounds_with_no_uplink_and_the_worker_later_agrees(
         wait_for(
             lambda: status()["sinks"]["buzzer"] == {"problem": None, "waiting": 0, "firing": 1}
         )
-        assert [each["key"] for each in status()["alerts"]] == ["shop/siren"]
+        assert [each["key"] for each in wait_for(lambda: status()["alerts"])] == ["shop/siren"]
 
         link.mend()
         worker.wait_ready(web)

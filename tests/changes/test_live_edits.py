@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.processes import get_json, json_lines
-from tests.support.topics import produce
+from tests.support.topics import produce, read_topic
 
 DAY = 86_400
 START = (int(time.time()) // DAY - 3) * DAY
@@ -97,7 +97,9 @@ def test_an_edit_is_planned_refused_while_unclear_and_then_taken_up_whole(
     assert explained["reproduced"] and "kwh > 8" in explained["rule"]["definition"]
 
 
-def test_a_partial_row_is_marked_in_a_table_and_in_a_query(meters, send, processes, web, tmp_path):
+def test_a_partial_row_is_marked_in_a_table_and_in_a_query(
+    meters, send, processes, kafka, name, web, tmp_path
+):
     sinks = {"days": {"type": "sql", "from": "daily", "url": "sqlite:///days.db"}}
     config = meters({"daily": DAILY}, sinks=sinks)
     worker = processes.worker(config).wait_ready(web)
@@ -110,6 +112,7 @@ def test_a_partial_row_is_marked_in_a_table_and_in_a_query(meters, send, process
 
     wait_for(lambda: stored("total") == [(24,)])
     assert stored("partial") == []
+    read_topic(kafka, f"{name}.feed.meter", at_least=44)  # All are decoded before the edit.
     edited = config.read_text().replace("sum(kwh)", "sum(twice)")
     config.write_text(edited.replace("format: json", "format: json\n    set: {twice: 2 * kwh}"))
     worker.wait_for_output("rule daily is rebuilt in partition 0")

@@ -66,7 +66,7 @@ def test_outputs_are_exact_or_a_built_in_alert_says_why_not(shop, seed, kinds, c
             wait_for(lambda: {it["rule"] for it in told.open()} <= lasting, "alerts to resolve")
         redrive = shop.processes.run("dead", "redrive", "--source", "sink:erp", config=shop.config)
         assert redrive.returncode == 0, redrive.stderr
-        wait_for(lambda: _nothing_in(unexplained(storm)[0]), "the last windows to close", 30)
+        wait_for(lambda: _nothing_in(unexplained(storm)[0]), "the last windows to close")
         fired = Counter(alert["rule"] for alert in told.fired())
         print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s", *storm.report(), sep="\n")
         print(f"Of {len(fridges.sent):,} fridges' messages, explained:", unexplained(storm)[1])

@@ -34,8 +34,8 @@ def test_a_quiet_run_a_second_edge_and_a_clean_stop(edge, port, processes, capsy
     assert not [heavy for heavy in ("faust", "aiohttp", "fastavro", "psycopg") if heavy in maps]
     send(port, b"last\n")
     assert edge.process.stop() == 0
+    wait_for(lambda: edge.received().beats[-1].sources["s"].problem == "the edge was stopped")
     assert edge.received().payloads == [b"last"]
-    assert edge.received().beats[-1].sources["s"].problem == "the edge was stopped"
     assert [line.split()[1] for line in edge.process.output().splitlines()] == ["info"]
     status = processes.run("status", "--edge", config=edge.file)
     assert json.loads(status.stdout)["sources"]["s"]["delivered"] == 1

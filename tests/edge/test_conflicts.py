@@ -42,7 +42,7 @@ def test_s16_two_edges_with_one_config_count_nothing_twice_and_say_so(
     processes.worker(edge.file)
     first, _ = start(edge, processes, "a"), start(edge, processes, "b")
     mosquitto.publish("t/x", b"1")
-    edge.wait_for_payload(b"1")
+    wait_for(lambda: of(edge, "m") and of(edge, "q"))
     edge.wait_for_beats(6)
     assert (of(edge, "m"), len(of(edge, "q"))) == ([b"1"], 1)
 
@@ -71,7 +71,7 @@ def test_s16_two_edges_with_one_id_are_a_conflict_and_a_restart_is_not(
     start(edge, processes, "twin", "one")
     clone = start(edge, processes, "twin", "two")
     restarted.restart().wait_for_output("is ready")
-    wait_for(lambda: conflicts(alerts), timeout=60)
+    wait_for(lambda: conflicts(alerts))
     clone.kill()
     wait_for(lambda: len(conflicts(alerts)) >= 2)
     told = [(alert["key"], alert["state"]) for alert in conflicts(alerts)]

@@ -136,7 +136,7 @@ def test_f19_a_start_with_no_uplink_spools_and_then_makes_the_topic(edge, kafka_
     sources = {"s": {"type": "tcp", "listen": port}}
     edge = edge(sources, kafka={"servers": kafka_link.address}, edge=settings).start()
     send(port, b"\n".join(numbers(0, 10)))
-    wait_for(lambda: "nothing listens there" in edge.status()["uplink"]["problem"])
+    wait_for(lambda: "nothing listens there" in (edge.status()["uplink"]["problem"] or ""))
     wait_for(lambda: ledger(edge)["spooled"] == 10)
     kafka_link.mend()
     assert edge.wait_for_payload(b"9") == numbers(0, 10)

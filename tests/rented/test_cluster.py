@@ -42,6 +42,7 @@ from tests.support.topics import (
     read_topic,
     settings_of,
 )
+from tests.support.waiting import TIMEOUT_S
 
 MIB = 2**20
 
@@ -140,7 +141,7 @@ async def test_state_in_parts_outlasts_compaction_and_leaves_none_behind(rented)
     state = Topics(config).rule_state.name
     set_on(rented, state, {"segment.ms": 100, "min.cleanable.dirty.ratio": 0})
 
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(TIMEOUT_S):
         while sum(len(it.value() or b"") for it in read_topic(rented.address, state)) > 4 * MIB:
             await task.commit()  # Only a write ends a segment.
             await asyncio.sleep(0.3)

@@ -10,7 +10,7 @@ import httpx
 from app.demo.local.ports import LOOPBACK, free_port
 from clients.kafka import partition_of
 from tests.support import wait_for
-from tests.support.processes import get_json
+from tests.support.processes import get_json, is_ready
 from tests.support.topics import create_topic, produce
 
 PARTITIONS = 3
@@ -81,6 +81,7 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     workers = [processes.worker(config, env={"WEB": web}) for web in webs]
     for worker, web in zip(workers, webs, strict=True):
         worker.wait_ready(web)
+    wait_for(lambda: all(map(is_ready, webs)), "the last rebalance")
     for start, why in (("0s", "refit"), ("1h", "next week")):
         site = "shut" if why == "refit" else "lit"
         mute = {"labels": {"site": site}, "from": start, "until": "1h", "by": "ana", "why": why}
@@ -92,7 +93,7 @@ def test_each_shop_gets_its_own_pages_and_no_others(
     wait_for(lambda: pages("lit") and pages("dark"))
     wait_for(lambda: any("sink_failing" in title for title in pages("hq")))
     assert pages("hung") == []
-    assert alert_of("dark_0")["inhibited_by"]["key"] == "dark_mains"
+    assert wait_for(lambda: alert_of("dark_0")["inhibited_by"])["key"] == "dark_mains"
 
     workers[0].kill()
     mended.set()

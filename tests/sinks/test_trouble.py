@@ -109,11 +109,12 @@ def test_s5_a_wrong_key_and_a_missing_partition_lose_nothing_and_reach_the_other
     assert told.json["labels"] == {"sink": "erp"} and "400" in told.json["message"]
 
     worker.kill()
-    receiver.answer = lambda _: 200
     sql("CREATE TABLE rest PARTITION OF t DEFAULT")
+    receiver.answer = lambda _: 200
     worker.start()
     wait_for(lambda: len(built_in("sink_failing", "resolved")) == 3)
     wait_for(lambda: len(receiver.accepted("/chat")) == 3 and len(sql("SELECT id FROM t")) == 5)
+    wait_for(lambda: len(receiver.accepted("/in/erp")) >= 5)
     readings = [(r.json["key"], r.json["data"]["temp"]) for r in receiver.accepted("/in/erp")]
     assert sorted(readings, key=lambda it: it[0]) == [
         ("a", 9),
@@ -161,6 +162,7 @@ def test_s5_one_bad_device_blocks_nobody_and_its_letters_go_back_to_their_sink_a
     assert all(r.body in refused for r in again)
     assert sql("SELECT temp FROM t WHERE id = 'bad' ORDER BY 1") == list(range(9, 34))
     assert sum(b"bad" in r.body for r in receiver.accepted("/chat")) == 1
+    wait_for(lambda: len(receiver.accepted("/in/other")) >= 25 + sent)
     assert len(receiver.accepted("/in/other")) == 25 + sent
     wait_for(lambda: keys(built_in("dead_letters")) == ["erp", "table"])
     assert all(alert["labels"] == {"sink": alert["key"]} for alert in built_in("dead_letters"))
@@ -203,6 +205,7 @@ def test_s7_each_address_gets_each_mail_once_and_a_bad_one_is_reported(
     mail.unknown = set()
     worker.start()
     wait_for(lambda: built_in("sink_failing", "resolved"))
+    wait_for(lambda: len(mail.subjects("gone@example.org")) >= 2)
     assert mail.subjects("gone@example.org") == mail.subjects("ana@example.org") == expected
 
 
@@ -301,7 +304,9 @@ def test_s30_a_digest_and_an_incident_that_resolves_while_muted_are_closed(
     wait_for(lambda: not still_open())
 
 
-def test_s28_a_star_in_a_mutes_key_stands_for_any_text(configure, send, processes, receiver):
+def test_s28_a_star_in_a_mutes_key_stands_for_any_text(
+    configure, send, processes, receiver, built_in
+):
     config = configure(
         {"chat": {"type": "notify", "from": "warm", "url": f"json://{receiver.address}"}}
     )
@@ -310,6 +315,7 @@ def test_s28_a_star_in_a_mutes_key_stands_for_any_text(configure, send, processe
     processes.worker(config)
     send(**dict.fromkeys(["S03-1", "S03-2", "S04-1", "S04-2"], 9))
     wait_for(lambda: any("S04-2" in r.json["title"] for r in receiver.requests))
+    wait_for(lambda: len(built_in("warm")) == 4)
     listed = json_lines(processes.run("alerts", config=config).stdout)
     assert keys(alert for alert in listed if alert["mute"]) == ["S03-1", "S03-2", "S04-1"]
     assert len(receiver.requests) == 1

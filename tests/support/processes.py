@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+import urllib.error
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -141,8 +143,34 @@ def http_get(address, path):
         return reply.read()
 
 
+def current_reply(request):
+    """The reply, of any status. That of a GET holds all that was committed before this call.
+
+    A busy worker answers from a view that is behind, and gives the most seconds of that as `Age`.
+    """
+    began = time.monotonic()
+    while True:
+        waited_s = time.monotonic() - began
+        try:
+            reply = _direct.open(request, timeout=60)
+        except urllib.error.HTTPError as refusal:
+            return refusal
+        if request.get_method() != "GET" or int(reply.headers.get("Age", 0)) <= waited_s:
+            return reply
+        reply.close()
+
+
 def get_json(address, path):
-    return json.loads(http_get(address, path))
+    """The current answer, once the worker is no longer loading it."""
+    request = urllib.request.Request(f"http://{address}{path}")
+    deadline = time.monotonic() + TIMEOUT_S
+    while (reply := current_reply(request)).status == 503 and time.monotonic() < deadline:
+        reply.close()
+        time.sleep(0.1)
+    with reply:
+        body = reply.read()
+    assert reply.status == 200, (reply.status, body)
+    return json.loads(body)
 
 
 def is_ready(web):

@@ -5,18 +5,30 @@ import inspect
 import time
 
 TIMEOUT_S = 120
+_NOT_YET = AssertionError, LookupError, OSError
 
 
 def wait_for(condition, what="", timeout=TIMEOUT_S):
-    """Return `condition()` once it is true. An AssertionError or OSError from it means not yet."""
+    """Return `condition()` once true. A failed assertion, lookup or request means not yet."""
     for pause in _pauses(timeout):
         try:
             if last := condition():
                 return last
-        except (AssertionError, OSError) as error:
+        except _NOT_YET as error:
             last = error
         time.sleep(pause)
     raise _gave_up(condition, what, last)
+
+
+def wait_until_equal(find, expected, what=""):
+    """Wait until `find()` gives `expected`. A failure shows what it gave instead."""
+
+    def is_equal():
+        found = find()
+        assert found == expected, f"{found!r}, and not {expected!r}"
+        return True
+
+    wait_for(is_equal, what or getattr(find, "__qualname__", ""))
 
 
 async def eventually(condition, what="", timeout=TIMEOUT_S):
@@ -26,7 +38,7 @@ async def eventually(condition, what="", timeout=TIMEOUT_S):
             last = condition()
             if last := await last if inspect.isawaitable(last) else last:
                 return last
-        except (AssertionError, OSError) as error:
+        except _NOT_YET as error:
             last = error
         await asyncio.sleep(pause)
     raise _gave_up(condition, what, last)

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import wait_for
+from tests.support import wait_for, wait_until_equal
 from tests.support.waiting import TIMEOUT_S
 
 ZONE = "Asia/Kolkata"  # Not UTC, so that a time which is shown in UTC is seen to be.
@@ -95,6 +95,10 @@ class Tab:
             return lines
 
         return wait_for(found, f"the chart of {name}")
+
+    def expect_chart(self, name, lines):
+        """Waits for exactly these, since a chart may at first be of an earlier answer or page."""
+        wait_until_equal(lambda: self.page.evaluate(_PLOTTED, name), lines, f"the chart of {name}")
 
     def inked(self, name, colour):
         """The share of a chart's width in which something "red" or "blue" is drawn."""

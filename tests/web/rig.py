@@ -2,7 +2,6 @@
 
 import json
 import socket
-import urllib.error
 import urllib.request
 import uuid
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from urllib.parse import quote
 
 from models.times import now_ms
 from tests.support import free_port, wait_for
-from tests.support.processes import Processes, write_yaml
+from tests.support.processes import Processes, current_reply, write_yaml
 from tests.support.topics import delete_topics
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -49,8 +48,6 @@ rules:
   site_hot: {from: van, by: limit.site, when: temp > 40}
 """
 
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
 
 def write_project(folder, defaults):
     (folder / "limits.csv").write_text("id,max,site\nv1,5,south\n")
@@ -78,11 +75,7 @@ def call(web, target, method="GET", body=None, headers=None):
     """The status and the JSON, whatever the status."""
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     request = urllib.request.Request(f"http://{web}{target}", data, headers or {}, method=method)
-    try:
-        reply = _direct.open(request, timeout=60)
-    except urllib.error.HTTPError as refusal:
-        reply = refusal
-    with reply:
+    with current_reply(request) as reply:
         return reply.status, json.loads(reply.read(), parse_constant=_refuse_constant)
 
 

@@ -70,7 +70,7 @@ def test_an_operator_handles_an_alert_by_keyboard_and_a_devices_text_stays_text(
 
     row.locator(".headline").press("Enter")
     expect(page.locator(".timeline")).to_contain_text(f"Ana: {MARKUP}")
-    assert tab.plotted("temp") == {"temp": [3, 4, 6, 9], "limit 8": [8] * 4, "clears at 7": [7] * 4}
+    tab.expect_chart("temp", {"temp": [3, 4, 6, 9], "limit 8": [8] * 4, "clears at 7": [7] * 4})
 
     page.locator(".subject a").last.click()
     expect(page.locator("h1")).to_have_text(MARKUP)
@@ -86,6 +86,7 @@ def test_any_period_of_a_device_is_shown_by_its_own_times_behind_others_traffic(
     times = [end - n * 10 * MINUTE for n in reversed(range(218)) if not 100 <= n < 130]
     depot.send(*(van("logger", 2 + n % 5 / 8, time) for n, time in enumerate(times)))
     depot.send(*(reading("door", f"busy{n % 50}", open=False) for n in range(10_000)))
+    depot.readings("van", "logger", len(times))
     depot.readings("door", "busy0", 200)
     page = tab.open("devices", "van", "logger", query="span=2d")
     line = tab.plotted("temp", lambda lines: len(lines["temp"]) > len(times))["temp"]
@@ -114,7 +115,7 @@ def test_any_period_of_a_device_is_shown_by_its_own_times_behind_others_traffic(
     page.mouse.up()
     zoomed = tab.plotted("temp", lambda lines: 9 <= len(lines["temp"]) <= 12)
     page.reload()
-    assert tab.plotted("temp") == zoomed
+    tab.expect_chart("temp", zoomed)
     page.go_back()
     tab.plotted("temp", lambda lines: len(lines["temp"]) == 40)
 
@@ -182,6 +183,7 @@ def test_the_map_shows_alerts_at_every_zoom_and_covers_no_count(tab, depot):
         *(van(f"map{n}", 9 * (n < 600), site="map", gear=1, lat=y, lon=x) for n, y, x in fleet)
     )
     depot.alerts(600, label="site=map")
+    wait_for(lambda: get(depot.rig.web, "/api/devices/moving?q=map")["total"] == len(fleet))
     page = tab.open("devices", "moving", query="q=map")
     expect(page.locator(".cluster.critical").first).to_be_visible()
     clusters = page.locator(".cluster").evaluate_all(
@@ -343,6 +345,7 @@ def test_a_rules_page_says_why_it_is_not_firing_for_a_key(tab, depot):
     depot.send(van("hot", 30))
     depot.post("mutes", rule="too_warm", key="spare", by="Dee")
     [alert] = depot.alerts(key="hot")
+    depot.readings("van", "cool", 1)
     page = tab.open("rules")
     expect(page.locator("tr", has_text="hourly")).to_contain_text("rows only")
     page.get_by_role("link", name="too_warm").click()
@@ -396,6 +399,7 @@ def test_the_band_of_an_unusual_alert_is_drawn_and_a_failed_explanation_is_retri
         *(reading("boiler", "b", start + t * 1000, c=v + 15 * (t == spike)) for t, v in series)
     )
     [alert] = depot.alerts(rule="odd")
+    depot.readings("boiler", "b", len(series))
     tab.page.clock.install()
     tab.page.route("**/explanation", lambda it: it.fulfill(status=503, json={"error": "busy"}))
     page = tab.open("alerts", alert["id"])
@@ -419,6 +423,7 @@ def test_windows_go_back_past_200_rows_and_old_ones_do_not_outrank_current_ones(
         reading("meter", "w-old", now - 9 * DAY, kw=400),
         reading("meter", "w-now", now, kw=20),
     )
+    depot.readings("meter", "w-now", 1)
     page = tab.open("windows", "surge", query="q=w-&sort=values.top&order=desc")
     expect(page.locator("td.key")).to_have_text(["w-now", "w-long", "w-old"])
     tab.open("windows", "hourly", "w-long")
@@ -434,7 +439,7 @@ def test_odd_keys_open_and_a_retired_one_leaves_the_windows(tab, depot):
     wait_for(lambda: get(depot.rig.web, "/api/windows/hourly?q=%F0%9F%A7%8A")["total"])
     for n, key in enumerate(keys):
         page = tab.open("windows", "hourly", key)
-        assert tab.plotted("mean_kw") == {"mean_kw": [n + 1]}
+        tab.expect_chart("mean_kw", {"mean_kw": [n + 1]})
     page.get_by_role("link", name="Device", exact=True).click()
     expect(page.locator(".facts").first).to_contain_text("kw3")
     assert emoji in tab.download("#records")
@@ -634,7 +639,7 @@ def test_an_edit_reaches_an_open_page_and_leaves_an_old_alert_its_old_limit(tab,
     expect(page.locator("td.number").first).to_have_text(re.compile("^(600|10)$"))
 
     tab.open("alerts", alert["id"])
-    assert tab.plotted("kw") == {"kw": [600, 10], "limit 500": [500, 500]}
+    tab.expect_chart("kw", {"kw": [600, 10], "limit 500": [500, 500]})
     expect(page.locator(".card:has(pre)")).to_contain_text(
         re.compile("edited since.*kw > 500", re.S)
     )

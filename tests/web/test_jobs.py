@@ -263,7 +263,8 @@ def test_current_windows_come_before_old_ones_and_a_retired_key_goes(rig):
         return [(it["key"], it.get("old")) for it in get(rig.web, target)["items"]]
 
     rig.send(*(line("w-old", 7, ts) for ts in (START, START + 2 * HOUR)))
-    rig.send(*(line("w-new", 2, ts) for ts in (NOW - HOUR, now_ms())))
+    now = now_ms()  # The hour may have turned since NOW.
+    rig.send(*(line("w-new", 2, ts) for ts in (now - HOUR, now)))
     wait_for(lambda: listed() == [("w-new", None), ("w-old", True)])
     assert rig.run("retire", "w-old").returncode == 0
     wait_for(lambda: listed() == [("w-new", None)])

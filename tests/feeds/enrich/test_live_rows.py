@@ -25,6 +25,7 @@ def test_every_worker_has_each_sites_row_through_a_kill_and_a_replay_agrees(
             "sources": {"in": {"type": "kafka", "topic": f"{name}.in"}},
             "feeds": {"fridge": feed},
             "rules": {rule: {"from": "fridge"} | settings for rule, settings in rules.items()},
+            "worker": {"session_timeout": "6s"},
             "web": {"listen": "${WEB:-" + web + "}"},
         }
     )
