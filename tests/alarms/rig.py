@@ -124,13 +124,17 @@ class Shop:
         return [(each["key"], each.get("state")) for each in self.heard(path)]
 
     async def hears(self, *states, path=""):
-        await eventually(lambda: len(self.heard(path)) >= len(states), f"{states}", 30)
+        await eventually(lambda: len(self.heard(path)) >= len(states), f"{states}")
         assert self.states(path) == list(states)
 
-    async def is_quiet(self):
+    async def delivered(self):
+        """Until every sink has had its receiver's answer, so that a restart repeats nothing."""
         await self.judged()
         self.store.local_sinks = None
         await eventually(lambda: not any(it.waiting for it in self._sinks()), "an empty outbox")
+
+    async def is_quiet(self):
+        await self.delivered()
         return self.states()
 
     def _sinks(self):
@@ -143,4 +147,4 @@ class Shop:
             self.noted = [*getattr(self, "noted", []), *reporter.take_noted()]
             return next((it for it in (*reporter.held(), *self.noted) if it.rule == rule), None)
 
-        return await eventually(find, rule, 30)
+        return await eventually(find, rule)

@@ -33,6 +33,7 @@ async def test_it_fires_within_a_second_of_listening_time_across_a_crash(shop, r
     assert await shop.is_quiet() == []
     await shop.listen(2)
     await shop.hears(FIRING)
+    await shop.delivered()
     await shop.start()
     await shop.send(SHUT)
     await shop.hears(FIRING, RESOLVED)
@@ -67,6 +68,7 @@ async def test_a_message_that_was_shipped_before_it_was_judged_is_judged_after_a
     monkeypatch.setattr(Judge, "take", take)
     await shop.start()
     await shop.hears(FIRING)
+    await shop.delivered()
     await shop.stop()
     await shop.start(sinks=None)
     assert INBOX not in shop.store.spool.cursors
@@ -241,6 +243,7 @@ async def test_a_device_that_is_retired_here_stops_its_buzzer(shop):
     await shop.start(rules=AT_ONCE)
     await shop.send(OPEN)
     await shop.hears(FIRING)
+    await shop.delivered()
     await shop.stop()
     done = CliRunner().invoke(main, ["retire", "a", "--local", "-c", str(shop.file)])
     assert done.exit_code == 0, done.output

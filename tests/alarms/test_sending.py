@@ -18,6 +18,7 @@ async def sounding(shop):
     await shop.start(rules=AT_ONCE)
     await shop.send(OPEN)
     await shop.hears(FIRING)
+    await shop.delivered()
     return shop
 
 
@@ -112,6 +113,7 @@ async def test_a_notify_sink_pages_once_across_a_restart(shop, receiver):
     await shop.start(rules=AT_ONCE, sinks={"buzzer": sink})
     await shop.send(OPEN)
     await eventually(shop.heard)
+    await shop.delivered()
     await shop.start(rules={"ajar": None, "other": {"from": "door", "when": "n > 9"}},
                      sinks={"buzzer": {"from": "other"}})  # fmt: skip
     await eventually(lambda: len(shop.heard()) > 1)
@@ -169,6 +171,7 @@ async def test_a_sink_that_hears_no_ends_is_sent_none_at_an_edit(shop):
     await shop.start(rules=AT_ONCE, sinks={"buzzer": {"where": "state == 'firing'"}})
     await shop.send(OPEN)
     await shop.hears(FIRING)
+    await shop.delivered()
     await shop.start(sinks={"buzzer": {"where": "key == 'b'"}})
     assert await shop.is_quiet() == [FIRING]
 
