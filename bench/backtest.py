@@ -13,10 +13,10 @@ from typing import Any
 from bench import backlog
 from bench.rig import Rig, broker, rig
 from clients.kafka import partition_of
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
+from feeds.memory.unique import Seen
 from feeds.router import Messages, Router
-from feeds.unique import Seen
 from models.config import Config
 from models.extensions import Extensions
 from models.packs import Pack

@@ -23,10 +23,10 @@ from typing import Any
 
 from bench import models
 from feeds.avro import feed_schema, record_writer
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
+from feeds.memory.unique import Seen
 from feeds.router import Messages, Router
-from feeds.unique import Seen
 from models.config import Config
 from models.config.document import Document
 from models.extensions import Extensions

@@ -22,10 +22,10 @@ from sklearn.linear_model import LogisticRegression
 from app.demo.local.example import EXAMPLES_FOLDER
 from app.demo.simulate.scenarios.breakout_garden import picture
 from app.demo.simulate.script import Moment
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
+from feeds.memory.unique import Seen
 from feeds.router import Messages, Router
-from feeds.unique import Seen
 from models.config import Config
 from models.extensions import Extensions
 from models.extras import require

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, Self
 
-from feeds.widening import fitter, holding_type, is_lost, widened
+from feeds.fields.widening import fitter, holding_type, is_lost, widened
 from models.columns import Column, Constant, joined
 from models.extras import require
 from models.shapes import Shape, Type

@@ -12,13 +12,13 @@ from clients.retries import Trouble, retry_after_s
 from clients.threads import until_done
 from clients.tls import tls_context
 from clients.web_get import Getter, NoReply, Reply
+from feeds.enrich.references import References
 from feeds.enrich.steps import EnrichStep
 from feeds.enrich.web import WebRequest
 from feeds.feedset import FeedSet
 from feeds.formats import Row, Undecodable
-from feeds.references import References
+from feeds.memory.unique import Seen
 from feeds.router import AsFeed, Messages, Router
-from feeds.unique import Seen
 from models.problems import LOOKUP_FAILING, Problem, Reporter
 from models.readings import NO_META
 from models.times import now_ms

@@ -14,9 +14,9 @@ from edge.room import FillLimit
 from edge.screening import Screen
 from edge.store import Store
 from feeds.edge_filter import EdgeFilter
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
-from feeds.steps import Pauses
+from feeds.work.steps import Pauses
 from models.config import Config
 from models.problems import MODEL_FAILING, Problem
 from models.raw import Message

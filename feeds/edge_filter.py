@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
-from feeds.delivery import Delivery, Routed, Way
-from feeds.entrance import Entrances, TopicFields
+from feeds.delivery.batch import Delivery, Routed, Way
+from feeds.delivery.entrance import Entrances, TopicFields
+from feeds.delivery.letters import Letters
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.letters import Letters
+from feeds.memory.unique import Seen
 from feeds.messages import Message, Messages
-from feeds.pipeline import Blocks, fill_in
-from feeds.plan import FeedPlan
-from feeds.references import References
-from feeds.steps import FeedStep, Mode, Pauses, StepOutput, run_steps
-from feeds.timing import Timing, computed_stamp_steps
-from feeds.unique import Seen
-from feeds.work import field_steps
+from feeds.plans.plan import FeedPlan
+from feeds.work.feed_steps import field_steps
+from feeds.work.pipeline import Blocks, fill_in
+from feeds.work.steps import FeedStep, Mode, Pauses, StepOutput, run_steps
+from feeds.work.timing import Timing, computed_stamp_steps
 from models.blocks import Block
 from models.columns import Column, mapped
 from models.config import Config

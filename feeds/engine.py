@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from feeds.clock_steps import ClockSteps
-from feeds.letters import MessageId
+from feeds.clocks.steps import ClockSteps
+from feeds.delivery.letters import MessageId
+from feeds.memory.unique import Seen
 from feeds.messages import Messages
 from feeds.problems import FeedProblems
 from feeds.router import AsFeed, Routed, Router
-from feeds.unique import Seen
 from models.blocks import Block
 from models.packs import Pack
 

@@ -6,9 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from feeds.enrich.lookups import LookupPlan
 from feeds.enrich.models import label_faults, model_warnings
 from feeds.enrich.rows import untyped_row_shapes
-from feeds.hold_plan import hold_faults, hold_warnings, plan_hold
-from feeds.key_memory import HELD, LISTENED, PREVIOUS
-from feeds.plan import FeedPlan, Planner
+from feeds.memory.key_memory import HELD, LISTENED, PREVIOUS
+from feeds.plans.hold_plan import hold_faults, hold_warnings, plan_hold
+from feeds.plans.plan import FeedPlan, Planner
 from models.config import Config
 from models.config.feeds import Feed
 from models.extensions import Extensions

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from feeds.delivery.letters import MESSAGE_ID, MessageId
 from feeds.feedset import FeedSet
-from feeds.letters import MESSAGE_ID, MessageId
 from feeds.router import Messages, Routed
 from feeds.streaks import EVERYONE, Streak, Streaks, Subject
 from models.blocks import Block, envelopes_in

@@ -7,16 +7,10 @@ from functools import cache, partial
 from itertools import chain, groupby
 from typing import Any
 
-from feeds.delivery import Delivery, Routed, Way
-from feeds.enrich.web import WebRequest
-from feeds.entrance import Entrances
-from feeds.feedset import FeedSet
-from feeds.formats import Row
-from feeds.letters import ONLY_FEED, Letters
-from feeds.messages import Messages
-from feeds.pipeline import Pipeline
-from feeds.references import References
-from feeds.restoring import (
+from feeds.delivery.batch import Delivery, Routed, Way
+from feeds.delivery.entrance import Entrances
+from feeds.delivery.letters import ONLY_FEED, Letters
+from feeds.delivery.restoring import (
     ExportedRouting,
     as_first_received,
     loads_files,
@@ -24,8 +18,14 @@ from feeds.restoring import (
     on_first_line,
     reading_entrances,
 )
-from feeds.steps import Mode, Pauses, StepOutput
-from feeds.unique import Seen
+from feeds.enrich.references import References
+from feeds.enrich.web import WebRequest
+from feeds.feedset import FeedSet
+from feeds.formats import Row
+from feeds.memory.unique import Seen
+from feeds.messages import Messages
+from feeds.work.pipeline import Pipeline
+from feeds.work.steps import Mode, Pauses, StepOutput
 from models.blocks import Block, envelope_columns
 from models.columns import values_of
 from models.exports import ORIGIN_ATTRIBUTE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from feeds.journal import Journal
+from feeds.memory.journal import Journal
 from models.problems import MISSED_GAPS
 from models.shares import Changes
 from models.times import DAY_MS, HOUR_MS

@@ -35,7 +35,7 @@ class EpochLedger(Struct, tag="epoch"):
     sequences: dict[int, int] = {}  # In the sum: each epoch's `next_sequence`, oldest first.
     # Its counts go by the edge's names for its sources. These are the workers', if they differ.
     names: dict[str, str] = {}
-    path: str | None = None  # Of the last shipment that told of it. See `feeds/holes.py`.
+    path: str | None = None  # Of the last shipment that told of it. See `feeds/intake/holes.py`.
     holes: list[tuple[int, int]] = []  # Sequence numbers that a relay may yet deliver.
     awaited_until: int = 0  # While what is missing may be in a relay that its edge has left.
     stepped: int = 0  # As in its last shipment.

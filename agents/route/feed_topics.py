@@ -6,7 +6,7 @@ from agents.publish import refused_by, send_dead
 from agents.runtime.task import Task
 from clients.kafka.outbox import RecordTooLarge
 from feeds.avro.writer import Writer
-from feeds.work import MAX_KEY_LENGTH
+from feeds.work.feed_steps import MAX_KEY_LENGTH
 from models.blocks import Block
 from models.columns import mapped
 from models.outputs import to_json

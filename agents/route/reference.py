@@ -24,8 +24,8 @@ from clients.lookups import check_not_emptied, load_lookup, lookup_problem, watc
 from clients.retries import Trouble
 from clients.web_answers import WebAnswers
 from feeds.enrich.lookups import LookupTable, LookupUnusable
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
 from models.config import Config
 from models.faults import UserError
 from models.kafka_record import KafkaRecord

@@ -19,20 +19,20 @@ from agents.runtime.app import App
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
 from clients.threads import until_done
-from feeds.births import BIRTHS_TABLE, Births
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.feedset import FeedSet
-from feeds.intake import Run, refusal
-from feeds.key_memory import KeyMemory
-from feeds.local_time import LastRows
+from feeds.fields.local_time import LastRows
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
+from feeds.intake.shipments import Run, refusal
+from feeds.intake.source_names import SourceNames
+from feeds.memory.births import BIRTHS_TABLE, Births
+from feeds.memory.key_memory import KeyMemory
+from feeds.memory.unique import Seen
 from feeds.messages import MessageBuffer, Messages
-from feeds.parts import PartialMessages
 from feeds.problems import FeedProblems
-from feeds.route_status import RouteStatus
 from feeds.router import ONLY_FEED, Router
-from feeds.source_names import SourceNames
-from feeds.unique import Seen
 from models.config.sources import KafkaSource
 from models.notices import Notice, Redrive, RetireEdge, Skipped, decode_notice
 from models.outputs import Dead

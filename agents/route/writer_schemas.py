@@ -16,7 +16,7 @@ from feeds.formats.avro import fits
 from feeds.formats.avro_framing import CONFLUENT, Frame
 from feeds.formats.avro_ids import WriterSchemas, frames_in
 from feeds.formats.avro_schema import parse_schema
-from feeds.matching import matcher
+from feeds.plans.matching import matcher
 from feeds.router import Messages
 from models.columns import values_of
 from models.faults import UserError

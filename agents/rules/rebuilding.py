@@ -18,8 +18,8 @@ from agents.runtime.turns import Turn
 from clients.activity import current_activity
 from clients.cancelling import cancel
 from clients.kafka.reader import open_reader
-from feeds.conforming import Conformer
 from feeds.feedset import FeedSet
+from feeds.plans.conforming import Conformer
 from models.history import ALIAS, Alias
 from models.outputs import WindowRow
 from models.problems import RULE_BLIND, Problem

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agents.publish import room_in
 from agents.runtime.task import Task
-from feeds.references import References
+from feeds.enrich.references import References
 from models.outputs import WindowRow
 from models.packs import Pack
 from models.readings import Retire

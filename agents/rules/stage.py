@@ -13,8 +13,8 @@ from agents.runtime.failures import NOT_THE_RECORDS_FAULT, describe
 from agents.runtime.losses import quarantined
 from agents.runtime.task import Batch, Task
 from agents.runtime.turns import Turn
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.references import References
 from models.outputs import Dead, stable_id
 from models.packs import Pack
 from models.readings import Beat

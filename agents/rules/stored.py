@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 
 from clients.kafka.merged import in_order_of_writing
 from clients.kafka.reader import Offsets, Reader
-from feeds.conforming import Conformer
+from feeds.plans.conforming import Conformer
 from models.history import Deployment
 from models.kafka_record import KafkaRecord
 from models.packs import Pack

@@ -9,11 +9,11 @@ import msgspec
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from feeds.cells import path_steps
-from feeds.fields import converter
+from feeds.fields.cells import path_steps
+from feeds.fields.converters import converter
+from feeds.fields.stamps import stamp_reader
 from feeds.formats import BadRow
 from feeds.messages import Message
-from feeds.stamps import stamp_reader
 from models.config.formats import Decoding, StampStyle
 from models.readings import Meta
 

@@ -17,10 +17,10 @@ from app.analysis.files import PIECE_BYTES, InputFile, Message
 from app.analysis.timed_rows import timed_rows
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
-from feeds.births import Births
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
 from feeds.formats import BadRow, Row, Undecodable
 from feeds.formats.base import FormatRequest
@@ -30,10 +30,10 @@ from feeds.infer.formats import guess_format
 from feeds.infer.notes import Hints
 from feeds.infer.records import NO_RECEIPT, is_retained
 from feeds.infer.tables import sample_records
-from feeds.matching import matcher
-from feeds.references import References
+from feeds.memory.births import Births
+from feeds.memory.unique import Seen
+from feeds.plans.matching import matcher
 from feeds.router import AsFeed, Messages, Routed, Router
-from feeds.unique import Seen
 from models.config import Config
 from models.config.formats import Decoding
 from models.config.validation import explain

@@ -15,9 +15,9 @@ from typing import Any
 from app.history.versions import with_rules
 from app.project import Project
 from feeds.enrich.history import ANY_AGE
+from feeds.enrich.references import References
 from feeds.enrich.rows import step_value
 from feeds.enrich.steps import EnrichStep
-from feeds.references import References
 from models.outputs import WindowRow
 
 _PAGE_ROWS = 32  # How many of a key's rows are read at once.

@@ -15,9 +15,9 @@ from app.analysis.scouting import scouts
 from app.analysis.timeline import Timeline
 from app.project import Project
 from clients.lookups import load_lookup
-from feeds.clock_steps import with_clocks_mended
+from feeds.clocks.steps import with_clocks_mended
 from feeds.enrich.lookups import LookupPlan, LookupTable, LookupUnusable
-from feeds.references import References
+from feeds.enrich.references import References
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.outputs import Output, public
 from models.problems import BUILT_IN_RULES

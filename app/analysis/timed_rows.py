@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from feeds.absence import mark_of
-from feeds.entrance import capturer
+from feeds.delivery.entrance import capturer
+from feeds.fields.absence import mark_of
+from feeds.fields.stamps import stamp_reader
 from feeds.formats import BadRow, Row, Undecodable
-from feeds.matching import matcher
-from feeds.plan import FeedPlan
-from feeds.stamps import stamp_reader
+from feeds.plans.matching import matcher
+from feeds.plans.plan import FeedPlan
 from models.config.formats import StampStyle
 from models.readings import Meta, Reading
 

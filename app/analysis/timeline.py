@@ -9,18 +9,18 @@ from typing import Any
 from app.analysis.cases import Case, Given
 from app.analysis.run import FeedInput, flatten, packed
 from app.analysis.series import GAP
-from feeds.absence import mark_of
-from feeds.entrance import capturer
+from feeds.delivery.entrance import capturer
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
-from feeds.fields import converter
+from feeds.fields.absence import mark_of
+from feeds.fields.converters import converter
 from feeds.formats import Row
 from feeds.formats.stamp_cells import joined_stamp
-from feeds.matching import matcher
+from feeds.memory.unique import Seen
 from feeds.messages import Message
-from feeds.plan import FeedPlan
-from feeds.references import References
+from feeds.plans.matching import matcher
+from feeds.plans.plan import FeedPlan
 from feeds.router import Messages, Router
-from feeds.unique import Seen
 from models.faults import ConfigError, Fault, KeyPath, suggest
 from models.outputs import Dead
 from models.packs import Pack

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from app.changes.matching import Matcher
 from app.changes.sink_facts import sink_facts
 from app.project import Project
-from feeds.plan import FeedPlan
+from feeds.plans.plan import FeedPlan
 from models.history import KINDS, Deployment, FeedPart, Kind, Part, Parts, RulePart
 from models.identities import Identities, sections_of
 from models.onnx_files import file_digest

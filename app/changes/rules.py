@@ -7,7 +7,7 @@ from app.changes.edit import Edit, PartChange
 from app.output.terminal import counted
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
-from feeds.conforming import Conformer
+from feeds.plans.conforming import Conformer
 from models.config.rules import Rule
 from models.outputs import Alert, from_json
 from models.times import HOUR_MS, format_duration, format_time

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from feeds.enrich.references import StepName
 from feeds.feedset import FeedSet
-from feeds.plan import FeedPlan
-from feeds.references import StepName
+from feeds.plans.plan import FeedPlan
 from models.expressions import Expression
 from models.faults import ConfigError, Fault
 from models.outputs import Alert

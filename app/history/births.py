@@ -8,10 +8,10 @@ from app.history.raw import RawHistory
 from app.history.streams import first_written
 from app.output.progress import Progress
 from clients.kafka.reader import open_reader
-from feeds.births import BIRTHS_TABLE, Births
 from feeds.feedset import FeedSet
 from feeds.formats import Undecodable
-from feeds.intake import Run
+from feeds.intake.shipments import Run
+from feeds.memory.births import BIRTHS_TABLE, Births
 from models.config import Config
 from models.topics import Topics
 

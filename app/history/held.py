@@ -11,7 +11,7 @@ from app.history.streams import first_written, packs
 from app.output.progress import Progress
 from clients.kafka.reader import open_reader
 from feeds.feedset import FeedSet
-from feeds.held_before import UNKNOWN, FirstReading, HeldBefore, Lack
+from feeds.memory.held_before import UNKNOWN, FirstReading, HeldBefore, Lack
 from models.blocks import Block
 from models.config import Config
 from models.history import Deployment, FeedPart

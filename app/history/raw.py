@@ -11,11 +11,11 @@ from app.history.extents import Extent
 from app.history.streams import note_foreign, stretches
 from app.output.progress import Progress
 from clients.kafka.merged import Stretch
-from feeds.intake import Run
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
+from feeds.intake.shipments import Run
+from feeds.intake.source_names import SourceNames
 from feeds.messages import Message, Messages
-from feeds.parts import PartialMessages
-from feeds.route_status import RouteStatus
-from feeds.source_names import SourceNames
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.faults import UserError

@@ -21,9 +21,9 @@ from app.history.trials import RawTrial, Results, StoredTrial, Trial
 from app.history.versions import definition
 from app.output.progress import Progress
 from clients.kafka import existing_topics
-from feeds.conforming import Conformer
-from feeds.held_before import HeldBefore
-from feeds.references import References
+from feeds.enrich.references import References
+from feeds.memory.held_before import HeldBefore
+from feeds.plans.conforming import Conformer
 from models.config import Config
 from models.faults import ConfigError
 from models.history import Deployment

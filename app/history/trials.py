@@ -14,14 +14,14 @@ from app.project import Project
 from clients.kafka import partition_of
 from clients.lookups import load_lookup
 from clients.web_answers import WebAnswers
-from feeds.clock_steps import ClockSteps
-from feeds.conforming import Conformer
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
-from feeds.intake import Run
+from feeds.enrich.references import References
+from feeds.intake.shipments import Run
+from feeds.memory.unique import Seen
 from feeds.messages import MessageBuffer
-from feeds.references import References
+from feeds.plans.conforming import Conformer
 from feeds.router import Router
-from feeds.unique import Seen
 from models.columns import values_of
 from models.outputs import Alert, Dead, Late, Output, WindowRow
 from models.packs import Pack

@@ -10,8 +10,8 @@ from app.starter.trial import route
 from feeds.feedset import FeedSet
 from feeds.infer.drafts import Draft
 from feeds.infer.records import NO_RECEIPT, RETAINED
+from feeds.memory.unique import Seen
 from feeds.messages import Message
-from feeds.unique import Seen
 from models.readings import Reading
 from models.times import format_time
 

@@ -11,8 +11,8 @@ from feeds.infer.broker import is_wanted
 from feeds.infer.description import listed
 from feeds.infer.notes import Note, unsure
 from feeds.infer.records import is_retained
-from feeds.matching import MAX_TOPIC_LENGTH
 from feeds.messages import Message
+from feeds.plans.matching import MAX_TOPIC_LENGTH
 from models.readings import Meta
 from models.times import format_time
 

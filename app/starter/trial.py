@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from app.output.terminal import counted
 from app.starter.plan import Plan
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
 from feeds.infer.notes import Note, unsure
 from feeds.infer.records import NO_RECEIPT, is_retained
+from feeds.memory.unique import Seen
 from feeds.messages import Message, Messages
-from feeds.references import References
 from feeds.router import Routed, Router
-from feeds.unique import Seen
 from models.outputs import Dead
 from models.readings import CLOCK, UNSTAMPED, Reading
 from models.times import now_ms

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
-from feeds.matching import ignorer, matcher
+from feeds.plans.matching import ignorer, matcher
 from models.config import Config
 from models.config.feeds import Feed
 

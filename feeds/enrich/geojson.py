@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from feeds.enrich.geofence import Ring, Zone
-from feeds.fields import number_in
+from feeds.fields.converters import number_in
 
 _RADIUS_NAMES = ("radius", "radius_m", "rad")
 # An edge this wide is taken to cross the date line, unless it runs from that line to itself.

@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feeds.cells import ABSENT, Cells, SenderRecord, follow, gather, path_steps
 from feeds.enrich.geofence import Zone
 from feeds.enrich.geojson import read_zones
-from feeds.fields import converter
+from feeds.fields.cells import ABSENT, Cells, SenderRecord, follow, gather, path_steps
+from feeds.fields.converters import converter
+from feeds.fields.typers import typer
 from feeds.formats import BadRow, Undecodable
 from feeds.formats.base import ORIGIN, FormatRequest, Read, singly
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, is_workbook
-from feeds.typers import typer
 from models.config.feeds import Lookup
 from models.config.formats import Decoding, FieldSpec
 from models.expressions import key_text

@@ -7,7 +7,7 @@ from typing import Any
 
 import fastavro
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.avro_container import MAGIC, read_blocks
 from feeds.formats.avro_framing import HORTONWORKS_JSON, Frame, read_frame
 from feeds.formats.avro_ids import WriterSchemas

@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from feeds.births import Births
-from feeds.cells import Cells, SenderRecord
+from feeds.fields.cells import Cells, SenderRecord
 from feeds.formats.tables import CellTable
+from feeds.memory.births import Births
 from models.columns import Column, Rows
 from models.config.formats import FieldSpec, TimeSpec
 from models.faults import KeyPath

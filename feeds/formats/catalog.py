@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable, storable
 from models.extensions import Extensions
 from models.extras import require_installed

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from feeds.cells import Cells, SenderRecord
+from feeds.fields.cells import Cells, SenderRecord
 from feeds.formats.base import (
     MAX_RUN,
     ORIGIN,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from feeds.numbers import decimal_mark, plain_number
-from feeds.stamps import numeric_date
+from feeds.fields.numbers import decimal_mark, plain_number
+from feeds.fields.stamps import numeric_date
 from models.config.formats import FieldSpec
 
 _THREE_AFTER_MARK = re.compile(r"[+\u2212-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)

@@ -6,6 +6,14 @@ from datetime import timedelta, timezone
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
+from feeds.fields.header_offsets import (
+    OFFSET,
+    OFFSET_OF,
+    UNCLEAR_ZONE,
+    offset_by_initials,
+    offset_in,
+)
+from feeds.fields.stamps import stamp_reader
 from feeds.formats.base import Undecodable
 from feeds.formats.csv_layout import (
     LOGGER_HEADERS,
@@ -15,8 +23,6 @@ from feeds.formats.csv_layout import (
     plain_name,
     split_rows,
 )
-from feeds.header_offsets import OFFSET, OFFSET_OF, UNCLEAR_ZONE, offset_by_initials, offset_in
-from feeds.stamps import stamp_reader
 from models.config.formats import CsvOptions, FieldSpec
 from models.expressions.runtime import regex
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from feeds.fields.header_offsets import INITIALS, OFFSET, UNCLEAR_ZONE
 from feeds.formats.base import Undecodable, excerpt
 from feeds.formats.text import LINE_TOO_LONG, MAX_LINE, split_lines, trim, trimmed
-from feeds.header_offsets import INITIALS, OFFSET, UNCLEAR_ZONE
 from models.config.formats import CsvOptions
 
 HEAD_ROWS = 100  # The header is looked for among these.

@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feeds.absence import mark_of
-from feeds.cells import ABSENT, Cells
+from feeds.fields.absence import mark_of
+from feeds.fields.cells import ABSENT, Cells
+from feeds.fields.typers import finders, typer
 from feeds.formats.base import (
     POSITIONS,
     RUN_TYPES,
@@ -26,7 +27,6 @@ from feeds.formats.base import (
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import is_container, open_containers
 from feeds.formats.stamp_cells import stamp_finder
-from feeds.typers import finders, typer
 from models.columns import Column, Columns, mapped
 from models.config.formats import Decoding, FieldSpec, TimeSpec
 from models.extensions import Extensions

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from urllib.parse import quote, unquote_plus
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import (
     ORIGIN,
     BadRow,

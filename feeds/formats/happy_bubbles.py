@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
-from feeds.fields import number_in
+from feeds.fields.cells import SenderRecord
+from feeds.fields.converters import number_in
 from feeds.formats.base import BadRow, Format, FormatRequest, Twins, typed
 from feeds.formats.ble import read_advertisement
 from feeds.formats.json import bad_record

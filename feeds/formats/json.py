@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, RecordRun, storable
 from feeds.formats.json_objects import ObjectReader
 from feeds.formats.json_syntax import json_objects, json_runs

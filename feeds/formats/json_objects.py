@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from feeds.cells import ABSENT, Cells, path_steps, spellings
+from feeds.fields.cells import ABSENT, Cells, path_steps, spellings
 from models.columns import LazyColumns, Rows
 
 _LARGEST = 2**20  # `json_syntax` looks harder at a larger message before it spends memory on it.

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import MAX_RUN, BadRow, RecordRun, Undecodable, excerpt, singly, storable
 from feeds.formats.json_lenient import COMMENT, MAX_DEPTH, read_leniently
 from feeds.formats.text import to_text

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, singly, typed
 from feeds.formats.csv import alone, table_reader
 from feeds.formats.weather import is_windy, position

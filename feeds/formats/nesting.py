@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feeds.cells import ABSENT, EACH, Cells, SenderRecord, follow, gather, path_steps
+from feeds.fields.cells import ABSENT, EACH, Cells, SenderRecord, follow, gather, path_steps
 from feeds.formats.base import (
     MAX_RUN,
     MAX_SHARED_FIELDS,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
-from feeds.fields import number_in
+from feeds.fields.cells import SenderRecord
+from feeds.fields.converters import number_in
 from feeds.formats.base import Format, FormatRequest, Undecodable, typed
 from feeds.formats.weather import is_windy, position
 from feeds.formats.xml import parse_xml

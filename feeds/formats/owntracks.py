@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, typed
 from feeds.formats.json import bad_record, to_json
 from feeds.formats.json_syntax import json_objects

@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from feeds.cells import ABSENT, Cells, SenderRecord, finder, follow, path_steps
+from feeds.fields.cells import ABSENT, Cells, SenderRecord, finder, follow, path_steps
 from feeds.formats import json
 from feeds.formats.base import BadRow, Format, ReadEach, Undecodable
 from feeds.formats.json_objects import ObjectReader

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from feeds.cells import ABSENT, Cells, SenderRecord, path_steps
+from feeds.fields.cells import ABSENT, Cells, SenderRecord, path_steps
 from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable
 from feeds.formats.float32 import as_written
 from feeds.formats.nesting import nested_format

@@ -4,7 +4,7 @@ import hashlib
 import mimetypes
 from collections.abc import Iterator
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats import flowfile
 from feeds.formats.base import Format, FormatRequest, typed
 from models.config.formats import RawOptions

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from feeds.cells import ABSENT, EACH, SenderRecord, follow, gather, path_steps, spellings
+from feeds.fields.cells import ABSENT, EACH, SenderRecord, follow, gather, path_steps, spellings
 from feeds.formats.base import MAX_SHARED_FIELDS, excerpt, shared
 from models.expressions.runtime import regex
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import Format, FormatRequest, Undecodable, typed
 from feeds.formats.xml import DECLARES_ENTITIES, xml_text
 from models.config.formats import TimeSpec

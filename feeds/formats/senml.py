@@ -10,8 +10,8 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from feeds.cells import SenderRecord
-from feeds.fields import number_in
+from feeds.fields.cells import SenderRecord
+from feeds.fields.converters import number_in
 from feeds.formats.base import (
     MAX_RUN,
     ORIGIN,

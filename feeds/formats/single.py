@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, count
 from typing import TypeVar
 
-from feeds.cells import Cells, SenderRecord
+from feeds.fields.cells import Cells, SenderRecord
 from feeds.formats.base import ReadEach, Undecodable
 from models.columns import Rows
 

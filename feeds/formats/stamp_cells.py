@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from typing import Any
 
-from feeds.cells import ABSENT, Cells, finder
-from feeds.fields import field_converter
-from feeds.header_offsets import in_header_offset
+from feeds.fields.cells import ABSENT, Cells, finder
+from feeds.fields.converters import field_converter
+from feeds.fields.header_offsets import in_header_offset
 from models.columns import Column, Constant, mapped
 from models.config.formats import FieldSpec, TimeSpec
 

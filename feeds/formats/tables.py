@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from feeds.cells import ABSENT, Cells, SenderRecord
+from feeds.fields.cells import ABSENT, Cells, SenderRecord
 from models.columns import Constant, LazyColumns, joined
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, storable, typed
 from models.config.formats import TextOptions
 from models.readings import Meta

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
-from feeds.cells import Cells, SenderRecord
+from feeds.fields.cells import Cells, SenderRecord
 from feeds.formats.base import (
     ORIGIN,
     BadRow,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress, count
 
-from feeds.cells import Cells, SenderRecord
+from feeds.fields.cells import Cells, SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, Undecodable, excerpt, typed
 from feeds.formats.text import bad_line, filled_lines, trim
 from models.columns import Rows

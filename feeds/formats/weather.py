@@ -1,6 +1,6 @@
 """What `noaa` and `metar` share: when it is windy, and when a position is unknown."""
 
-from feeds.fields import number_in
+from feeds.fields.converters import number_in
 from models.sphere import is_position
 
 # Where the National Weather Service starts to write "Breezy".

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats import csv
 from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, RecordRun, singly, typed
 from feeds.formats.json import to_json

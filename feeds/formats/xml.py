@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, tostring
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from feeds.cells import SenderRecord, path_steps
+from feeds.fields.cells import SenderRecord, path_steps
 from feeds.formats.base import ORIGIN, Format, FormatRequest, Undecodable, shared
 from feeds.formats.text import to_text, trim
 from models.config.formats import XmlOptions

@@ -24,8 +24,8 @@ from feeds.infer.topics import (
 )
 from feeds.infer.values import availability_draft, family_drafts, tells_availability
 from feeds.infer.words import identifier
-from feeds.matching import MAX_TOPIC_LENGTH, captured_names
 from feeds.messages import Message
+from feeds.plans.matching import MAX_TOPIC_LENGTH, captured_names
 from models.mqtt_filters import intersection, without_overlaps
 
 MAX_GROUPS = 100  # Feeds, or families of bare values.

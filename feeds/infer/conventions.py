@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from feeds.matching import Matcher, matcher
+from feeds.plans.matching import Matcher, matcher
 from models.times import HOUR_MS
 
 _COMMANDS = "commands to devices"

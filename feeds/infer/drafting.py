@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, Undecodable
 from feeds.formats.csv import SHORT_ROWS
 from feeds.infer.conventions import Convention
@@ -26,8 +26,8 @@ from feeds.infer.notes import Hints
 from feeds.infer.records import Records, open_format, read_records
 from feeds.infer.tables import sample_records
 from feeds.infer.words import is_interval, last_words
-from feeds.matching import captured_names
 from feeds.messages import Message
+from feeds.plans.matching import captured_names
 
 _NESTING_SAMPLE = 500
 _NO_CONVENTION = Convention("#", "")

@@ -8,9 +8,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from feeds.fields.numbers import AmbiguousNumber, plain_number
+from feeds.fields.stamps import numeric_date, stamp_reader
 from feeds.infer.words import identifier, is_one_of, last_words
-from feeds.numbers import AmbiguousNumber, plain_number
-from feeds.stamps import numeric_date, stamp_reader
 from models.config.formats import StampStyle
 from models.shapes import Scalar
 

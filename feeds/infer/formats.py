@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from feeds.fields.numbers import decimal_mark
 from feeds.formats.base import BadRow, Format, Undecodable
 from feeds.formats.containers import Member, is_workbook, open_containers
 from feeds.formats.text import to_text, trim
 from feeds.infer.records import open_format, read_records
-from feeds.numbers import decimal_mark
 from models.readings import Meta
 
 GATEWAY_STATUS = "happy_bubbles status"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
-from feeds.stamps import DateOrder, numeric_date, stamp_reader
+from feeds.fields.stamps import DateOrder, numeric_date, stamp_reader
 from models.config.formats import StampStyle
 
 _TRIED = 200  # Values, spread over the column, that a layout is tried on.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feeds.stamps import DateOrder
+from feeds.fields.stamps import DateOrder
 
 
 @dataclass(frozen=True, slots=True)

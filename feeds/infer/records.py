@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from feeds.births import Births
-from feeds.cells import SenderRecord, path_steps
+from feeds.fields.cells import SenderRecord, path_steps
 from feeds.formats.base import ORIGIN, BadRow, Format, FormatRequest, Undecodable, singly
 from feeds.formats.catalog import find_format
 from feeds.formats.containers import open_containers
+from feeds.memory.births import Births
 from feeds.messages import Message
 from models.config.formats import Decoding
 from models.extensions import Extensions

@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 from itertools import islice, tee
 from typing import Any
 
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
+from feeds.fields.header_offsets import OFFSET, OFFSET_OF
 from feeds.formats.base import BadRow, Format
-from feeds.header_offsets import OFFSET, OFFSET_OF
 from feeds.infer.records import Records, open_format, read_records
 from feeds.messages import Message
 

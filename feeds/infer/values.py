@@ -9,8 +9,8 @@ from feeds.infer.notes import unsure
 from feeds.infer.records import Records, open_format
 from feeds.infer.topics import TopicGroup
 from feeds.infer.words import identifier
-from feeds.matching import captured_names
 from feeds.messages import Message
+from feeds.plans.matching import captured_names
 
 MAX_JOINED = 40  # Quantities of one family. With more, each topic is a device.
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from feeds.parts import PartialMessages
-from feeds.route_status import RouteStatus
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
 from models.raw import EdgeHealth, Heartbeat, Message, Shipment, SourceBeat
 
 

@@ -17,8 +17,8 @@ from agents.runtime.placement import placement
 from clients.kafka import client_options, connected, existing_topics
 from clients.kafka.fetcher import Fetcher
 from clients.logs import _is_litter
-from feeds.parts import PartialMessages
-from feeds.route_status import RouteStatus
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
 from models.config import Config
 from models.config.system import Kafka
 from models.problems import Reporter

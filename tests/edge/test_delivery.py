@@ -14,7 +14,7 @@ import pytest
 from confluent_kafka.admin import ConfigResource
 
 from edge.uplink.pace import Pace
-from feeds.intake import Intake, Run
+from feeds.intake.shipments import Intake, Run
 from models.raw import SHIPMENT
 from tests.edge.harness import send
 from tests.support import free_port, wait_for

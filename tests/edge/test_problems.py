@@ -11,7 +11,7 @@ from edge.problems import OwnProblems
 from edge.spool.queue import Spool, Work
 from edge.store import Store
 from edge.uplink import restate
-from feeds.intake import Intake
+from feeds.intake.shipments import Intake
 from models.problems import DATA_LOST, Problem
 from models.raw import EdgeHealth, Heartbeat, Shipment
 from tests.edge.harness import configure

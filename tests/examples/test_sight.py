@@ -11,10 +11,10 @@ from app.demo.simulate.catalog import load_scenario
 from app.demo.simulate.script import Moment, Post, Publish, ScriptLine
 from app.project import load_project
 from clients.lookups import load_lookup
+from feeds.enrich.references import References
+from feeds.memory.unique import Seen
 from feeds.messages import Messages
-from feeds.references import References
 from feeds.router import Router
-from feeds.unique import Seen
 from models.config.loader import Role
 from models.outputs import Alert
 from models.problems import BUILT_IN_RULES

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from feeds import held
-from feeds.clock_steps import ClockSteps
+from feeds.clocks import held
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.messages import Messages
 from models.packs import Pack

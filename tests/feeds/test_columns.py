@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feeds import router, timing, work
+from feeds import router
 from feeds.avro import feed_schema, record_writer
-from feeds.cells import Cells
-from feeds.fields import field_converter
+from feeds.fields.cells import Cells
+from feeds.fields.converters import field_converter
+from feeds.fields.stamps import stamp_reader, stamps_reader
+from feeds.fields.typers import typer
 from feeds.messages import Messages
-from feeds.stamps import stamp_reader, stamps_reader
-from feeds.typers import typer
+from feeds.work import feed_steps, timing
 from models.config.formats import FieldSpec, StampStyle
 from tests.support.routing import T0, Outcome, Routing, message
 
@@ -202,7 +203,7 @@ def test_notices_keep_their_places_among_the_readings_of_several_parts(monkeypat
 
 
 def test_a_fault_of_ours_on_one_reading_costs_no_other(monkeypatch):
-    monkeypatch.setattr(work, "digest", lambda values: 10 // values[0])
+    monkeypatch.setattr(feed_steps, "digest", lambda values: 10 // values[0])
     routing = Routing("feeds: {f: {from: line, fields: {n: int}, unique: [n]}}")
     sent = routing.send({"n": 1}, {"n": 0}, {"n": 2}, {"n": 1})
     assert sent.data == [{"n": 1}, {"n": 2}]

@@ -6,7 +6,7 @@ import pytest
 
 from app.dashboard.overview.ledger import MessageLedger, message_ledgers
 from edge.spool.queue import Work
-from feeds.intake import Intake
+from feeds.intake.shipments import Intake
 from models.raw import EdgeCounts, Message
 from models.status import ROUTE_STATUS
 from tests.edge.test_spool import open_spool

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from feeds.fields import converter
+from feeds.fields.converters import converter
 from models.faults import ConfigError
 from tests.support.decoding import data, decode, decoder_for, times
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from feeds.key_memory import KeyMemory
-from feeds.letters import ONLY_FEED
+from feeds.delivery.letters import ONLY_FEED
+from feeds.memory.key_memory import KeyMemory
+from feeds.memory.unique import Seen
 from feeds.messages import MessageBuffer
-from feeds.unique import Seen
 from models.faults import ConfigError
 from models.readings import Beat
 from tests.support.routing import T0, Outcome, Routing, faults_of, message

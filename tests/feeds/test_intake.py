@@ -1,7 +1,7 @@
 import pytest
 
-from feeds.intake import Intake, Loss, Run
-from feeds.parts import PartialMessages
+from feeds.intake.parts import PartialMessages
+from feeds.intake.shipments import Intake, Loss, Run
 from models.raw import MESSAGE, EdgeCounts, Message, MessagePart, Shipment
 
 NOW = 1_767_225_600_000

@@ -1,6 +1,6 @@
 import random
 
-from feeds.journal import Journal
+from feeds.memory.journal import Journal
 
 
 def new_journal(limit=10_000):

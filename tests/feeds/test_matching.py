@@ -1,6 +1,6 @@
 import pytest
 
-from feeds.matching import captured_names, matcher
+from feeds.plans.matching import captured_names, matcher
 from tests.support.routing import Routing
 
 

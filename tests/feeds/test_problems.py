@@ -2,7 +2,7 @@
 
 import pytest
 
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.messages import Messages
 from feeds.problems import FeedProblems

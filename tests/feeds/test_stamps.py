@@ -3,7 +3,7 @@ from datetime import date, datetime
 import pytest
 from pydantic import ValidationError
 
-from feeds.stamps import stamp_reader
+from feeds.fields.stamps import stamp_reader
 from models.config.formats import StampStyle
 from models.times import parse_time
 

@@ -1,4 +1,4 @@
-from feeds.unique import Seen, digest
+from feeds.memory.unique import Seen, digest
 from tests.support.routing import T0, Routing
 
 

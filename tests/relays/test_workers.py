@@ -6,9 +6,9 @@ import pytest
 
 from agents.route.edge_problems import EdgeProblems
 from app.dashboard.overview.ledger import MessageLedger, message_ledgers
-from feeds.intake import Run
-from feeds.parts import PartialMessages
-from feeds.route_status import RouteStatus
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
+from feeds.intake.shipments import Run
 from models.config import Config
 from models.problems import Reporter
 from models.raw import (

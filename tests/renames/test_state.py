@@ -5,16 +5,16 @@ from msgspec.structs import replace
 
 from app.project import load_project
 from app.worker.faust_app import HeadwaterApp
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
-from feeds.intake import Run
-from feeds.key_memory import KeyMemory
+from feeds.intake.parts import PartialMessages
+from feeds.intake.route_status import RouteStatus
+from feeds.intake.shipments import Run
+from feeds.intake.source_names import SourceNames
+from feeds.memory.key_memory import KeyMemory
+from feeds.memory.unique import Seen
 from feeds.messages import Messages
-from feeds.parts import PartialMessages
 from feeds.problems import FeedProblems
-from feeds.route_status import RouteStatus
-from feeds.source_names import SourceNames
-from feeds.unique import Seen
 from models.actions import Actions, Mute, mute_id
 from models.config.loader import Role
 from models.history import Part

@@ -15,10 +15,10 @@ from app.repartition.states import TaskState
 from app.worker.assembly import assemble
 from clients.kafka import partition_of
 from clients.kafka.metadata import TopicState
-from feeds.births import Birth, Births
-from feeds.local_time import LastRow, LastRows
+from feeds.fields.local_time import LastRow, LastRows
+from feeds.memory.births import Birth, Births
+from feeds.memory.unique import Seen
 from feeds.streaks import Streaks, Subject
-from feeds.unique import Seen
 from models.faults import UserError
 from models.status import ROUTE_STATUS, EdgeStatus
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from feeds.cells import ABSENT
+from feeds.fields.cells import ABSENT
+from feeds.fields.stamps import stamp_reader
 from feeds.formats import BadRow, Row, Undecodable, build_decoder
-from feeds.stamps import stamp_reader
 from models.config.formats import Decoding
 from models.readings import Meta
 from models.times import format_time

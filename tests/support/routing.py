@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from feeds.enrich.references import References
 from feeds.feedset import FeedSet
+from feeds.memory.unique import Seen
 from feeds.messages import Messages
-from feeds.references import References
 from feeds.router import Router
-from feeds.unique import Seen
 from models.config import Config
 from models.config.document import Document
 from models.extensions import Extensions

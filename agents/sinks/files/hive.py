@@ -9,7 +9,7 @@ from agents.sinks.files.stored_types import StoredFile, as_stored, stored_files
 from agents.sinks.files.stores import store_of
 from agents.sinks.inputs import SinkInput
 from agents.sinks.plan import SinkPlan
-from feeds.widening import widened
+from feeds.fields.widening import widened
 from models.config.sinks import FilesSink
 from models.faults import UserError
 from models.shapes import Shape, Type

@@ -15,16 +15,16 @@ from app.edge.alarms.problems import unknown_schema
 from app.edge.alarms.tables import Tables
 from app.project import Project
 from edge.inbox import Arrival
-from feeds.births import Births
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.enrich.lookups import LookupTable
-from feeds.key_memory import KeyMemory
-from feeds.local_time import LastRows
+from feeds.enrich.references import References
+from feeds.fields.local_time import LastRows
+from feeds.memory.births import Births
+from feeds.memory.key_memory import KeyMemory
+from feeds.memory.unique import Seen
 from feeds.messages import Message, MessageBuffer
-from feeds.references import References
 from feeds.router import Router
-from feeds.unique import Seen
 from models.outputs import Alert, Dead, WindowRow
 from models.packs import Pack
 from models.problems import Problem, Reporter

@@ -9,7 +9,7 @@ from app.history.extents import Extent
 from app.history.raw import RawHistory
 from app.history.streams import packs
 from app.output.progress import Progress
-from feeds.intake import Run
+from feeds.intake.shipments import Run
 from feeds.messages import Message, Messages
 from feeds.router import ONLY_FEED
 from models.columns import Column, Columns, Rows, mapped, picked, rows_where, values_of

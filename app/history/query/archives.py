@@ -19,8 +19,8 @@ from app.history.query.native import listed, parquet_copies, read_parquet, rows_
 from app.history.ranges import Range
 from app.project import Project
 from clients.parquet import ParquetWriter, transposed
+from feeds.fields.widening import lenient, widened
 from feeds.formats import Undecodable, flowfile
-from feeds.widening import lenient, widened
 from models.config.sinks import FilesSink
 from models.faults import ConfigError, UserError
 from models.raw import MAX_PAYLOAD_BYTES

@@ -24,7 +24,7 @@ from app.project import Project
 from clients.actions import read_actions
 from clients.kafka.reader import open_reader
 from clients.parquet import Columns, ParquetWriter, transposed
-from feeds.widening import lenient
+from feeds.fields.widening import lenient
 from models.blocks import Block
 from models.faults import UserError
 from models.identities import Identities

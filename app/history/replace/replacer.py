@@ -35,7 +35,7 @@ from app.history.streams import outputs
 from app.history.trials import Results, Trial
 from app.output.progress import Progress
 from app.project import Project
-from feeds.held_before import HeldBefore
+from feeds.memory.held_before import HeldBefore
 from models.blocks import Block
 from models.columns import Column
 from models.config.sinks import FilesSink

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from feeds.births import Births
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Format, FormatRequest, all_but, typed
 from feeds.formats.sparkplug.host import OWN_NAMES, read_message
+from feeds.memory.births import Births
 from models.config.formats import TimeSpec
 from models.readings import Meta
 

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from feeds.births import Birth, Births, NodeSession
-from feeds.cells import SenderRecord
+from feeds.fields.cells import SenderRecord
 from feeds.formats.base import BadRow, Undecodable, excerpt
 from feeds.formats.sparkplug.payload import (
     AS_SENT,
@@ -18,7 +17,8 @@ from feeds.formats.sparkplug.payload import (
     parse_payload,
     value_of,
 )
-from feeds.matching import MAX_TOPIC_LENGTH
+from feeds.memory.births import Birth, Births, NodeSession
+from feeds.plans.matching import MAX_TOPIC_LENGTH
 from models.readings import Meta
 
 MAX_METRICS = 100_000  # In one message.

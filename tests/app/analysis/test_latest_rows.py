@@ -86,7 +86,7 @@ def test_a_reading_finds_the_newest_row_in_its_last_revision_however_the_file_is
     assert len(readings) > found > len(readings) / 3
     assert "sliding" in window or "last" in window or any(it["revision"] for it in rows.values())
 
-    monkeypatch.setattr("feeds.delivery.MAX_ROUTED", 100)
+    monkeypatch.setattr("feeds.delivery.batch.MAX_ROUTED", 100)
     assert headwater("eval -c site.yaml --readings fridge=f.csv").objects == result.objects
 
 

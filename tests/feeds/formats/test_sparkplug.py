@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from feeds import births as births_module
-from feeds.births import Births
-from feeds.clock_steps import ClockSteps
+from feeds.clocks.steps import ClockSteps
 from feeds.engine import RouteEngine
 from feeds.formats.sparkplug.host import read_message
+from feeds.memory import births as births_module
+from feeds.memory.births import Births
+from feeds.memory.unique import Seen
 from feeds.messages import Messages
-from feeds.unique import Seen
 from tests.support import protobuf as pb
 from tests.support.protobuf import bd_seq, field, metric, payload
 from tests.support.routing import T0, Outcome, Routing, faults_of, message

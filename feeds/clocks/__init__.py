@@ -1,0 +1,1 @@
+"""Devices' clocks, and what is done when one steps back."""

@@ -1,0 +1,1 @@
+"""Offering messages to the feeds, and accounting for each as taken or as a dead letter."""

@@ -1,0 +1,1 @@
+"""From a sender's values to typed fields and stamps."""

@@ -1,0 +1,1 @@
+"""Opening the edges' shipments: repeats, parts, wrong clocks and the ledger."""

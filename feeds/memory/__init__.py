@@ -1,0 +1,1 @@
+"""What the feeds remember from one batch to the next, and how that is stored."""

@@ -1,0 +1,1 @@
+"""A feed's config, checked and compiled."""

@@ -1,0 +1,1 @@
+"""What a feed does to a block of typed rows: times, `hold`, `enrich`, `set`, `key` and the rest."""
