@@ -13,7 +13,7 @@ from agents.health.peers import Peers
 from agents.health.plugin_failures import PluginFailures
 from agents.health.stage import HealthStage
 from agents.health.stuck import cannot_start, stuck_problems
-from agents.publish import spread
+from agents.publish_readings import spread
 from agents.runtime.app import App
 from agents.runtime.failures import describe
 from agents.runtime.placement import placement

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from agents.listening import Listening
-from agents.publish import PackWriter, send_dead
+from agents.publish import send_dead
+from agents.publish_readings import PackWriter
 from agents.route.edge_problems import EdgeProblems
 from agents.route.feed_topics import FeedTopics
 from agents.route.reference import ReferenceData

@@ -1,6 +1,6 @@
 """Tells the rules how far one route task has come in NAME.raw. See `rules/sequencer.py`."""
 
-from agents.publish import PackWriter
+from agents.publish_readings import PackWriter
 from models.config import Config
 from models.config.sources import KafkaSource
 from models.readings import ANY_EDGE, Beat, Watermark

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count, islice, repeat
 from typing import Any, NamedTuple
 
-from agents.publish import stored_last
+from agents.publish_readings import stored_last
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from clients.kafka.reader import Reader

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterable, Iterator
 from functools import partial
 
-from agents.publish import PackWriter, room_in, send_dead, send_outputs
+from agents.publish import room_in, send_dead, send_outputs
+from agents.publish_readings import PackWriter
 from agents.route.watermarks import has_edges
 from agents.rules.last_readings import LastReadings
 from agents.rules.rebuilding import Rebuilds, RuleWork

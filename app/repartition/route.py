@@ -18,8 +18,8 @@ from agents.runtime.input_topics import INPUTS_TABLE, KnownInputs
 from agents.runtime.placement import placement
 from app.repartition.states import Pieces, TaskState, set_table, table_of, with_inputs_moved
 from clients.kafka.metadata import TopicState
+from feeds.clocks.clock import heard_at
 from feeds.clocks.held import HELD
-from feeds.clocks.steps import heard_at
 from feeds.memory.births import BIRTHS_TABLE
 from feeds.memory.journal import stored_afresh, stored_entries
 from feeds.memory.unique import merged_memory

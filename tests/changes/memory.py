@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from aiokafka import TopicPartition
 
-from agents.publish import PackWriter
+from agents.publish_readings import PackWriter
 from agents.route.reference import ReferenceData
 from agents.rules.sharing import RowSharing
 from agents.rules.stage import Rules
