@@ -100,6 +100,9 @@ class Rebuild:
             is_short = are_unfilled(plan, states) or lack_lead_in(plan, states, self._history_from)
             if is_short or handover.lacks_history(runners):
                 needed = min(needed, self._history_from)
+        # A row that is owed may have closed since, as a session that began before history has.
+        if any(isinstance(row, WindowRow) and row.partial for row in self.outputs):
+            needed = min(needed, self._history_from)
         return needed
 
     def hand_over(self, lacking_until: Mapping[str, int]) -> None:

@@ -65,6 +65,14 @@ async def test_a_value_added_to_a_daily_window_covers_the_whole_day(fleet, no_sp
     assert (row.values, row.partial, row.revision) == ({"total": 24, "peak": 1}, False, 0)
 
 
+async def test_a_session_that_ended_before_the_edit_is_sent_whole(fleet, no_spare_history):
+    await fleet.edit({"daily": DAILY})
+    await hourly(fleet, range(10, 30))
+    await fleet.flush(until=40 * HOUR)
+    [row] = await fleet.edit({"daily": DAILY | {"window": {"session": "90m"}}})
+    assert (row.start, row.values, row.partial) == (ms(10 * HOUR), {"total": 20}, False)
+
+
 async def test_a_row_that_history_cannot_fill_is_partial_and_the_next_is_whole(fleet, site):
     await fleet.edit({"daily": DAILY})
     await hourly(fleet, range(20))
