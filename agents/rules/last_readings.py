@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count, islice, repeat
+from itertools import count, filterfalse, islice, repeat
 from typing import Any, NamedTuple
 
 from agents.publish_readings import stored_last
+from agents.rules.packed_times import PackedTimes
 from agents.runtime.placement import placement
 from agents.runtime.task import Task
 from clients.kafka.reader import Reader
@@ -26,6 +27,7 @@ from models.topics import Topic, device_key
 _HELD_DECODED = 2_000  # Items of one commit.
 _AHEAD_MS = 30_000  # A clock may be this far ahead, and still be right.
 _NEVER = -(2**63)
+_PACK_EVERY_MS = 60_000
 
 
 class _Run(NamedTuple):
@@ -48,9 +50,11 @@ class LastReadings:
         self._topic, self._partitions = topic.name, topic.partitions
         self._ids = {feed: identities.id_of("feed", feed) for feed in feeds}
         self._times: dict[str, dict[str, int]] = {feed: {} for feed in self._ids}  # And by key.
+        # The same, for keys not heard lately. Those that come and go would fill a dict.
+        self._packed = {feed: PackedTimes() for feed in self._ids}
         self._runs: list[_Run] = []  # Since the last commit, as is the next.
         self._taken = 0
-        self._forgot_at = now_ms()
+        self._forgot_at = self._packed_at = now_ms()
 
     async def restore(self, reader: Reader) -> None:
         """Learn the times of those that are stored, which older ones must not replace."""
@@ -93,8 +97,12 @@ class LastReadings:
     def before_commit(self) -> None:
         self._write()
         self._taken = 0
-        if (now := now_ms()) > self._forgot_at + HOUR_MS:
-            self._forget(now - self._kept_ms)
+        if (now := now_ms()) > self._packed_at + _PACK_EVERY_MS:
+            self._pack_times()
+            self._packed_at = now
+        if now > self._forgot_at + HOUR_MS:
+            for packed in self._packed.values():
+                packed.forget(now - self._kept_ms)  # The topic keeps them no longer either.
             self._forgot_at = now
 
     def _write(self) -> None:
@@ -102,7 +110,7 @@ class LastReadings:
         written: defaultdict[str, set[str]] = defaultdict(set)
         while self._runs:
             feed, keys, newest, rows, get_block = self._runs.pop()
-            times, later = self._times[feed], written[feed]
+            times, later = self._times_of(feed, keys), written[feed]
             if min(map(times.get, keys, repeat(_NEVER))) > newest:
                 continue
             block, found = get_block(), {}
@@ -120,13 +128,22 @@ class LastReadings:
         if placement(self._partitions)[order.key] == self._task.partition:
             self._write()
             for feed in filter(lambda feed: order.applies_to([feed]), self._ids):
-                self._times[feed].pop(order.key, None)
+                self._times_of(feed, [order.key]).pop(order.key, None)
                 self._send(feed, [order.key], [None])
 
-    def _forget(self, before: int) -> None:
-        """The topic does not keep them for longer either."""
+    def _times_of(self, feed: str, keys: Iterable[str]) -> dict[str, int]:
+        """The feed's times, with those of these keys unpacked."""
+        times, packed = self._times[feed], self._packed[feed]
+        for key in filterfalse(times.__contains__, keys) if packed else ():
+            if (time := packed.pop(key)) is not None:
+                times[key] = time
+        return times
+
+    def _pack_times(self) -> None:
         for feed, times in self._times.items():
-            self._times[feed] = {key: time for key, time in times.items() if time >= before}
+            for key, time in times.items():
+                self._packed[feed].add(key, time)
+            times.clear()
 
     def _send(self, feed: str, keys: list[str], values: Sequence[bytes | None]) -> None:
         """A key stays in its first partition, since readers could not tell which copy is newer."""

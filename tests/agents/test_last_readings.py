@@ -2,12 +2,14 @@
 
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agents.rules.last_readings import LastReadings
+from agents.rules.packed_times import PackedTimes
 from clients.kafka.outbox import Destination
 from models.identities import Identities
 from models.packs import Pack
@@ -47,8 +49,9 @@ ITEMS = st.builds(reading, st.integers(0, 5), st.integers(0, 999), KEYS, FEEDS) 
 )
 
 
+@pytest.mark.parametrize("pack_every_ms", [HOUR_MS, -1])
 @given(st.lists(st.lists(st.lists(ITEMS, min_size=1, max_size=6), max_size=3), max_size=3))
-def test_the_newest_since_retirement_is_last_however_it_was_batched(commits):
+def test_the_newest_since_retirement_is_last_however_it_was_batched(pack_every_ms, commits):
     newest = {}
     for item in (item for packs in commits for items in packs for item in items):
         if isinstance(item, Retire):
@@ -56,7 +59,17 @@ def test_the_newest_since_retirement_is_last_however_it_was_batched(commits):
                 newest.pop(f"{feed}/{item.key}", None)
         elif item.time >= newest.get(name := f"{item.feed}/{item.key}", item).time:
             newest[name] = item
-    assert table_after(*commits) == {name: it.data["value"] for name, it in newest.items()}
+    with patch("agents.rules.last_readings._PACK_EVERY_MS", pack_every_ms):
+        assert table_after(*commits) == {name: it.data["value"] for name, it in newest.items()}
+
+
+def test_packed_times_are_exact_until_they_are_forgotten():
+    packed = PackedTimes()
+    for number in range(5_000):
+        packed.add(f"key-{number}", number - 10)
+    assert [packed.pop(key) for key in ("key-0", "key-0", "other")] == [-10, None, None]
+    packed.forget(before=1_000)
+    assert [packed.pop(f"key-{n}") for n in range(5_000)] == [None] * 1_010 + [*range(1_000, 4_990)]
 
 
 @pytest.mark.parametrize("together", [True, False])
