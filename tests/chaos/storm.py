@@ -97,7 +97,7 @@ class Storm:
 
     def _strike(self, fault):
         time.sleep(fault.after_s)
-        wait_for(lambda: len(self.traffic.trucks) > self.outputs.feed.total(), "work in flight")
+        wait_for(lambda: self.traffic.begun > self.outputs.feed.total(), "work in flight")
         with fault.kind.strike(self, fault.target):
             self.struck.append(fault)
             time.sleep(fault.lasts_s)

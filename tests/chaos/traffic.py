@@ -16,6 +16,7 @@ class Traffic(Sender):
 
     def __init__(self, mosquitto, seed):
         self.trucks = []
+        self.begun = 0  # With the burst that is going out, which may arrive before it is confirmed.
         self.garbage = []
         self.messages = Counter()  # By edge.
         self.strangers = 0  # Readings that the feed's `where` drops.
@@ -32,6 +33,7 @@ class Traffic(Sender):
         while not self._stopping.wait(_PAUSE_S) or len(self.trucks) % DRIVERS:
             burst = self._coming[len(self.trucks) : len(self.trucks) + _BURST]
             with self.turn:
+                self.begun += len(burst)
                 for number, edge in enumerate(EDGES):
                     self._publish(edge, burst[number :: len(EDGES)])
                 self.trucks += burst
