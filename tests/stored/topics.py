@@ -5,6 +5,7 @@ import base64
 import json
 import zlib
 from collections import defaultdict, deque
+from contextlib import suppress
 
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewTopic, OffsetSpec
@@ -13,7 +14,7 @@ from clients.kafka.reader import open_reader
 from models.config.system import Kafka
 from tests.support import wait_for
 from tests.support.processes import json_lines
-from tests.support.topics import admin_client, read_topic
+from tests.support.topics import admin_client, delete_topics, partition_counts, read_topic
 from tests.support.waiting import TIMEOUT_S
 
 RECORDS, IDS = "topics.jsonl", "topic-ids.json"
@@ -29,7 +30,21 @@ def save_topics(kafka, name, folder, edit):
     (folder / IDS).write_text(json.dumps(ids, indent=1) + "\n")
 
 
+class _Overshot(Exception):
+    """A topic got a record that was not ours, so its offsets are not the stored ones."""
+
+
 def restore_topics(kafka, name, folder):
+    """A transaction of an earlier test may still put its marker in a topic of the same name."""
+    for _ in range(2):
+        with suppress(_Overshot):
+            return _restore(kafka, name, folder)
+        delete_topics(kafka, f"{name}.")
+        wait_for(lambda: not partition_counts(kafka, f"{name}."))
+    return _restore(kafka, name, folder)
+
+
+def _restore(kafka, name, folder):
     lines = json_lines((folder / RECORDS).read_text())
     old_ids = json.loads((folder / IDS).read_text()) if (folder / IDS).exists() else {}
     topics, admin = {line["topic"] for line in lines} | old_ids.keys(), admin_client(kafka)
@@ -129,4 +144,6 @@ def _await_ends(admin, ends):
         asked = admin.list_offsets({TopicPartition(it, 0): OffsetSpec.latest() for it in ends})
         return {tp.topic: answer.result().offset for tp, answer in asked.items()}
 
-    wait_for(lambda: found() == ends, f"the offsets {ends}")
+    wait_for(lambda: all(at >= ends[it] for it, at in found().items()), f"the offsets {ends}")
+    if (reached := found()) != ends:
+        raise _Overshot(f"{reached}, and not {ends}")
